@@ -1,0 +1,5 @@
+"""Chat with a language model on your own computer."""
+
+from fireside.errors import FiresideError
+
+__all__ = ["FiresideError"]

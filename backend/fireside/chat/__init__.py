@@ -1,0 +1,1 @@
+"""Conversations: the message tree, its store, and replies in flight."""

@@ -1,0 +1,1 @@
+"""The `fireside` command, a module for each subcommand."""

@@ -1,0 +1,1 @@
+"""One model serving many requests: scheduler, page pool, sampling and the step loop."""

@@ -1,0 +1,82 @@
+"""What the engine is asked and what it answers. These cross the process boundary, so no torch here."""
+
+from typing import Literal
+
+import msgspec
+
+from fireside.engine.settings import Sampling
+
+# "context" means that the reply reached the end of the context and could go on in a shorter window.
+FinishReason = Literal["stop", "length", "context", "cancelled"]
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True, tag=True):
+    id: int  # chosen by the sender, unique among its open requests
+    prompt: list[int]
+    sampling: Sampling = Sampling()
+    # A "side" job, such as a title, reads the cache but leaves nothing in it.
+    # A "warm" one only reads its prompt into the cache, and only while nothing else runs.
+    kind: Literal["reply", "side", "warm"] = "reply"
+    scope: str = ""  # pages are shared only within a scope
+    conversation: str = ""  # whose pages these are, for `Engine.forget`
+
+
+class Reading(msgspec.Struct, frozen=True, tag=True):
+    """Sent between the chunks of a long prompt."""
+
+    request: int
+    read_tokens: int  # cached ones included
+    prompt_tokens: int
+
+
+class TokenLogprobs(msgspec.Struct, frozen=True):
+    """A token's log-probability under the model, before any sampling setting."""
+
+    token_id: int
+    logprob: float
+    alternatives: list[tuple[int, float]]  # the likeliest tokens first
+
+
+class Piece(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+    """More of a reply. Text lags the tokens while it may be half a character or a stop string."""
+
+    request: int
+    text: str
+    token_ids: list[int]  # an end token is never among them
+    logprobs: list[TokenLogprobs] = []
+
+
+class Usage(msgspec.Struct, frozen=True):
+    prompt_tokens: int
+    cached_tokens: int  # of the prompt's, which were not read again
+    reply_tokens: int
+    first_token_seconds: float
+    tokens_per_second: float  # after the first
+
+
+class Finished(msgspec.Struct, frozen=True, tag=True):
+    request: int
+    reason: FinishReason
+    usage: Usage
+
+
+class Failed(msgspec.Struct, frozen=True, tag=True):
+    request: int
+    message: str
+
+
+# Every request that `Engine.submit` accepts ends with exactly one Finished or Failed.
+Event = Reading | Piece | Finished | Failed
+
+
+class Status(msgspec.Struct, frozen=True, tag=True):
+    running: int
+    waiting: int
+    pool_tokens: int
+    active_tokens: int  # held by running requests
+    cached_tokens: int  # kept on the device for later
+    host_cache_bytes: int
+    disk_cache_bytes: int
+    generated_tokens: int  # since the model was loaded, like the next two
+    read_tokens: int
+    reused_tokens: int

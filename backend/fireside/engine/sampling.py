@@ -1,0 +1,82 @@
+"""Picks a token from logits on the host. This defines what a device sampler must do.
+
+A draw is the argmax of the scores plus Gumbel noise that is a pure function of the seed, the
+position and the token. So a reply does not depend on what shares its batch, on whether the host or
+the device picked, or on speculation.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fireside.engine.settings import Sampling
+
+Floats = NDArray[np.float32]
+Ids = NDArray[np.intp]
+
+# Tokens this far below the best score can never be drawn: the noise spans less.
+REACH = 20.0
+
+
+def penalize(scores: Floats, history: Ids, prompt_tokens: int, settings: Sampling) -> None:
+    """Apply the repetition, presence and frequency penalties to `scores`, in place."""
+    reach = settings.repetition_range + settings.repetition_decay
+    if settings.repetition_penalty != 1 and reach:
+        recent = history[-reach:]
+        age = np.arange(len(recent), dtype=np.float32)[::-1]
+        strength = np.minimum((reach - age) / (settings.repetition_decay + 1), 1)
+        penalty = 1 + (settings.repetition_penalty - 1) * strength
+        seen = scores[recent]
+        # Of a repeated index the last assignment stands, so a token pays once, for its latest use.
+        scores[recent] = np.where(seen > 0, seen / penalty, seen * penalty)
+    if settings.presence_penalty or settings.frequency_penalty:
+        tokens, counts = np.unique(history[prompt_tokens:], return_counts=True)
+        scores[tokens] -= settings.presence_penalty + settings.frequency_penalty * counts
+
+
+def draw(scores: Floats, settings: Sampling, seed: int, position: int) -> int:
+    """Pick the token that follows `position`, from scores that are already biased and penalised."""
+    best = int(scores.argmax())
+    if settings.temperature == 0:
+        return best
+    tokens = np.flatnonzero(scores >= scores[best] - REACH * settings.temperature)
+    tempered = (scores[tokens] - scores[best]) / settings.temperature
+    kept = tempered >= _lowest_kept(tempered, settings)
+    tokens, tempered = tokens[kept], tempered[kept]
+    if 0 < settings.typical < 1:
+        kept = _typical(tempered, settings.typical)
+        tokens, tempered = tokens[kept], tempered[kept]
+    return int(tokens[(tempered + gumbel_noise(seed, position, tokens)).argmax()])
+
+
+def gumbel_noise(seed: int, position: int, tokens: Ids) -> Floats:
+    stream = _mix(_mix(np.array([seed], np.uint32)) + np.uint32(position))
+    bits = _mix(_mix(tokens.astype(np.uint32)) ^ stream) >> 9
+    uniform = (bits.astype(np.float32) + 0.5) * 2.0**-23
+    return -np.log(-np.log(uniform))
+
+
+def _mix(x: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """A 32-bit hash with the constants of MurmurHash3's finaliser."""
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def _lowest_kept(tempered: Floats, settings: Sampling) -> float:
+    """The score that top-k, top-p and min-p cut below. The best score is 0, and ties all stay."""
+    lowest = float(np.log(settings.min_p)) if settings.min_p else -np.inf
+    if settings.top_k or settings.top_p < 1:
+        ranked = np.sort(tempered)[::-1]
+        if 0 < settings.top_k < len(ranked):
+            ranked = ranked[ranked >= ranked[settings.top_k - 1]]
+        mass = np.exp(ranked).cumsum(dtype=np.float64)
+        lowest = max(lowest, float(ranked[mass.searchsorted(settings.top_p * mass[-1])]))
+    return lowest
+
+
+def _typical(tempered: Floats, mass: float) -> Ids:
+    """The tokens whose surprise is nearest the entropy, until they hold `mass`."""
+    logprobs = tempered - np.log(np.exp(tempered).sum())
+    probabilities = np.exp(logprobs)
+    nearest_first = np.abs(logprobs - probabilities @ logprobs).argsort(kind="stable")
+    return nearest_first[: probabilities[nearest_first].cumsum().searchsorted(mass) + 1]

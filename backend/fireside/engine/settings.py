@@ -1,0 +1,38 @@
+"""How one reply is sampled and when it ends. The library, the page and the store share this type."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Tokens = Annotated[int, Meta(ge=0, le=2**24)]
+StopString = Annotated[str, Meta(min_length=1, max_length=256)]
+
+
+class Sampling(msgspec.Struct, frozen=True, kw_only=True):
+    """Adjustments apply in the order of the fields, which is the order that transformers uses."""
+
+    logit_bias: dict[Tokens, Annotated[float, Meta(ge=-100, le=100)]] = {}
+    banned_tokens: tuple[Tokens, ...] = ()
+    ignore_eos: bool = False  # bans the end tokens
+
+    # Full strength for the last `range` tokens, then fading to nothing over `decay` more.
+    repetition_penalty: Annotated[float, Meta(ge=0.1, le=10)] = 1.0
+    repetition_range: Tokens = 1024
+    repetition_decay: Tokens = 0
+    # As in the OpenAI API, these two count the reply's own tokens only.
+    presence_penalty: Annotated[float, Meta(ge=-2, le=2)] = 0.0
+    frequency_penalty: Annotated[float, Meta(ge=-2, le=2)] = 0.0
+
+    temperature: Annotated[float, Meta(ge=0, le=10)] = 0.8  # 0 takes the likeliest token
+    top_k: Tokens = 0  # 0 keeps all
+    top_p: Fraction = 0.95
+    min_p: Fraction = 0.0
+    typical: Fraction = 1.0  # 0 and 1 both keep all
+    seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+
+    max_tokens: Annotated[int, Meta(ge=1, le=2**24)] | None = None  # None runs to an end token or a full context
+    stop: Annotated[tuple[StopString, ...], Meta(max_length=64)] = ()
+    token_healing: bool = False  # lets the first token replace the prompt's last, if it spells more of it
+    logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None  # alternatives to report for each token

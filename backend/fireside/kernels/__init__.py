@@ -1,0 +1,1 @@
+"""One kernel interface with three implementations: cpu, cuda and a plain PyTorch reference."""

@@ -1,0 +1,17 @@
+"""The units that the scheduler and the kernels share. No torch here, so that decisions test quickly."""
+
+from typing import NamedTuple
+
+PAGE_TOKENS = 32
+
+
+class Span(NamedTuple):
+    """Consecutive rows of a batch that hold consecutive positions of one sequence."""
+
+    slot: int
+    start: int  # the first position
+    length: int
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE_TOKENS)

@@ -1,0 +1,63 @@
+"""Chooses the device and the kernels for it."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from fireside.errors import DeviceError, OptionError
+from fireside.kernels.interface import Kernels
+from fireside.kernels.reference import ReferenceKernels
+
+
+def select_kernels(device_name: str, kernels: str, threads: int | None) -> tuple[Kernels[Any], tuple[str, ...]]:
+    """The kernels, and a note for the user if they are the slow fallback."""
+    device = _find_device(device_name)
+    if kernels == "reference":
+        return ReferenceKernels(device), ()
+    try:
+        if device.type == "cuda":
+            from fireside.kernels.cuda import CudaKernels
+
+            return CudaKernels(device), ()
+        from fireside.kernels.cpu import CpuKernels
+
+        return CpuKernels(threads), ()
+    except DeviceError as error:
+        return ReferenceKernels(device), (f"Running on plain PyTorch, which is many times slower. {error}",)
+
+
+def free_bytes(device: torch.device) -> int:
+    """Memory that could be taken on the device now."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0]
+    return min(psutil.virtual_memory().available, _container_headroom())
+
+
+def _container_headroom() -> int:
+    """A container's limit, which the system's figure ignores, less what it cannot give back."""
+    group = Path("/sys/fs/cgroup")
+    try:
+        used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        return int((group / "memory.max").read_text()) - int(used["anon"])
+    except (OSError, KeyError, ValueError):  # not in a container, or its limit reads "max"
+        return 2**63
+
+
+def _find_device(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device("cpu")
+    gpus = torch.cuda.device_count()
+    if name == "auto":
+        return torch.device("cuda:0" if gpus else "cpu")
+    present = ", ".join(["cpu", *(f"cuda:{index}" for index in range(gpus))])
+    match = re.fullmatch(r"cuda(?::(\d+))?", name)
+    if not match:
+        raise OptionError(f"Unknown device {name!r}. Choose from auto, {present}.")
+    index = int(match[1] or 0)
+    if index >= gpus:
+        raise DeviceError(f"There is no device {name} here. Choose from {present}.")
+    return torch.device("cuda", index)

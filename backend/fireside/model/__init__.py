@@ -1,0 +1,1 @@
+"""Checkpoints on disk, and the forward pass that runs them."""

@@ -1,0 +1,44 @@
+"""The choices made when a model is loaded. The library, the command line and the page share them."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+Count = Annotated[int, Meta(ge=1, le=2**24)]
+Factor = Annotated[float, Meta(gt=0, le=1e12)]
+Gigabytes = Annotated[float, Meta(ge=0, le=1e6)]
+
+
+class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Each field is a keyword of `fireside.load` and a flag; its description is the flag's help."""
+
+    device: Annotated[str, Meta(description="auto, cpu, cuda or cuda:N.")] = "auto"
+    bits: Annotated[
+        Literal["auto", 4, 8, 16],
+        Meta(description="Width for unquantised checkpoints. auto is 8 under 1B parameters and 4 above."),
+    ] = "auto"
+    context: Annotated[
+        Count | None, Meta(description="Tokens in one conversation. Default: the model's own, if that fits.")
+    ] = None
+    threads: Annotated[
+        Annotated[int, Meta(ge=1, le=1024)] | None, Meta(description="CPU threads. Default: one for each core.")
+    ] = None
+    kernels: Annotated[
+        Literal["auto", "reference"], Meta(description="reference runs plain PyTorch in float32, slowly.")
+    ] = "auto"
+    prompt_format: Annotated[
+        str | None, Meta(description="A built-in chat format to use in place of the model's template.")
+    ] = None
+    prefill_chunk: Annotated[
+        Count | None, Meta(description="Prompt tokens read in one step. Default: chosen for the device.")
+    ] = None
+    cache_bits: Annotated[Literal[8, 16], Meta(description="Width of cached keys and values.")] = 16
+    cache_tokens: Annotated[
+        Count | None, Meta(description="Tokens cached on the device in all. Default: from its free memory.")
+    ] = None
+    compress_pos_emb: Annotated[Factor | None, Meta(description="Divide RoPE positions by this.")] = None
+    rope_alpha: Annotated[Factor | None, Meta(description="Stretch the RoPE base by this NTK factor.")] = None
+    rope_theta: Annotated[Factor | None, Meta(description="Replace the RoPE base.")] = None

@@ -1,0 +1,19 @@
+"""How slow work tells the terminal and the page where it stands."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+
+
+class Progress(msgspec.Struct, frozen=True):
+    stage: Literal["downloading", "quantizing", "loading", "compiling"]
+    done: int = 0
+    total: int = 0  # 0 when unknown; bytes while downloading, otherwise parts
+
+
+OnProgress = Callable[[Progress], None]
+
+
+def ignore_progress(_: Progress) -> None:
+    """The listener for callers that show nothing."""

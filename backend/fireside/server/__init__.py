@@ -1,0 +1,1 @@
+"""The web process: routes, sockets and access control."""

@@ -1,0 +1,1 @@
+"""Tokenizers, chat templates, detokenising and stop strings. Nothing here imports torch."""

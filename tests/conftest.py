@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import pytest
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def shared(request):
+    """Checkpoints and samples written by other projects, which are kept outside the repository."""
+    folder = Path(request.config.getoption("--shared") or request.config.rootpath.parent / "shared")
+    if not (folder / "checkpoints").is_dir():
+        pytest.skip(f"needs the third-party files in {folder}")
+    return folder
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shared", help="the folder of third-party checkpoints and samples (default: ../shared)")
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    """The folder of a small real model, fetched on first use."""
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns="*/*"))
