@@ -1,0 +1,129 @@
+"""Runs the real `python app.py` on a loopback port, for tests and benchmarks."""
+
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import requests
+
+APP = Path(__file__).resolve().parents[2] / "app.py"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=60):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"
+        time.sleep(0.03)
+    return value
+
+
+class Api:
+    """Calls routes under /api. The verbs return the answer's JSON and fail on an error; `call` returns the response."""
+
+    def __init__(self, url):
+        self.url = url
+
+    def call(self, method, path, body=None, **options):
+        return requests.request(method, f"{self.url}/api{path}", json=body, timeout=60, **options)
+
+    def _answer(self, method, path, body=None, **options):
+        response = self.call(method, path, body, **options)
+        assert response.ok, f"{method} {path}: {response.status_code} {response.text}"
+        return response.json() if response.content else None
+
+    def get(self, path, **query):
+        return self._answer("GET", path, params=query)
+
+    def delete(self, path, **query):
+        return self._answer("DELETE", path, params=query)
+
+    def post(self, path, body=None, **options):
+        return self._answer("POST", path, body, **options)
+
+    def put(self, path, body):
+        return self._answer("PUT", path, body)
+
+    def patch(self, path, body):
+        return self._answer("PATCH", path, body)
+
+
+class Server:
+    """One data folder and one port, over any number of starts. As a context manager it starts and stops."""
+
+    def __init__(self, data_folder, model, *arguments, port=None, environment=None):
+        self.data_folder = Path(data_folder)
+        self.model = model  # None names no model
+        self.arguments = arguments
+        self.environment = environment
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.api = Api(self.url)
+        self.process = None
+        self._log = None
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+        self._log.close()
+
+    def launch(self):
+        """Start the process without waiting for anything."""
+        self._log = self._log or tempfile.TemporaryFile("a+")  # noqa: SIM115  (it outlives each process)
+        command = [sys.executable, APP, *([self.model] if self.model else []), "--port", self.port]
+        command += ["--sessions-dir", self.data_folder, "--no-browser", *self.arguments]
+        self.process = subprocess.Popen(
+            [str(part) for part in command], stdout=self._log, stderr=self._log, env=self.environment
+        )
+        return self
+
+    def start(self, wait=True):
+        """Return once the model is ready, or with `wait=False` once the port answers."""
+        self.launch()
+        try:
+            wait_for(lambda: self.health() in ((200,) if wait else (200, 503)), seconds=240)
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def health(self):
+        assert self.process.poll() is None, f"the server exited with {self.process.returncode}:\n{self.output()}"
+        try:
+            return requests.get(f"{self.url}/health", timeout=30).status_code
+        except requests.ConnectionError:
+            return None
+
+    def stop(self, how=signal.SIGTERM):
+        """End the server and return its exit status."""
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(30)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self, wait=True):
+        self.stop()
+        return self.start(wait)
+
+    def output(self):
+        """All that the server has printed, over every start."""
+        self._log.seek(0)
+        return self._log.read()
