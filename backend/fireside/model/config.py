@@ -1,10 +1,48 @@
-"""The shape of a decoder, whatever file described it."""
+"""The shape of a decoder, whatever file described it. No torch here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+from msgspec import Meta
+
+from fireside.model.options import Factor
+
+if TYPE_CHECKING:
+    from fireside.kernels.interface import Activation
+
+ROPE_KINDS = ("default", "linear", "dynamic", "llama3", "yarn", "longrope")
+
+
+class Rope(msgspec.Struct, frozen=True, kw_only=True):
+    """The fields are named as in a config's `rope_parameters`, and those after `truncate` are ours."""
+
+    rope_type: str = "default"
+    rope_theta: Annotated[float, Meta(gt=1, le=1e30)] = 10_000.0
+    partial_rotary_factor: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    factor: Factor = 1.0
+    original_max_position_embeddings: Annotated[int, Meta(ge=2, le=2**31)] = 2048
+    attention_factor: Factor | None = None
+    low_freq_factor: Factor = 1.0
+    high_freq_factor: Factor = 4.0
+    beta_fast: Factor = 32.0
+    beta_slow: Factor = 1.0
+    mscale: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
+    mscale_all_dim: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
+    short_factor: tuple[Factor, ...] = ()
+    long_factor: tuple[Factor, ...] = ()
+    truncate: bool = True
+    divisors: tuple[Factor, ...] = ()  # of each frequency; how GGUF stores Llama 3's scaling
+    compression: Factor = 1.0  # of the positions, on top of any scaling
+
+    def rotated_size(self, head_size: int) -> int:
+        return int(head_size * self.partial_rotary_factor)
 
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """The defaults describe a Llama."""
+
     layers: int
     hidden_size: int
     inner_size: int
@@ -13,3 +51,43 @@ class ModelConfig:
     head_size: int
     vocabulary: int
     trained_context: int
+
+    family: str = "llama"
+    tied_head: bool = False
+    norm_epsilon: float = 1e-5
+    activation: "Activation" = "silu"
+    rope: Rope = field(default_factory=Rope)
+
+    window: int | None = None
+    sliding_layers: frozenset[int] = frozenset()  # those that see only the window
+    sliding_rope: Rope | None = None  # for the sliding layers, where they have their own
+
+    head_norms: bool = False  # queries and keys are normalised
+    branch_norms: bool = False  # what attention and the MLP give is normalised before it is added
+    norm_offset: float = 0.0  # added to every stored norm weight
+    fused_on_disk: bool = False  # q, k and v are stored as one matrix, as are gate and up
+    embedding_scale: float = 1.0
+    score_scale: float | None = None  # None is 1 / sqrt(head_size)
+    score_cap: float | None = None
+    logit_cap: float | None = None
+
+    def rope_of(self, layer: int) -> Rope:
+        return self.sliding_rope if self.sliding_rope and layer in self.sliding_layers else self.rope
+
+    def layer_shapes(self) -> dict[str, tuple[int, int]]:
+        """The outputs and inputs of a layer's matrices, by their names in transformers."""
+        hidden, inner = self.hidden_size, self.inner_size
+        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        if self.fused_on_disk:
+            shared_inputs = {"self_attn.qkv_proj": queries + 2 * keys, "mlp.gate_up_proj": 2 * inner}
+        else:
+            shared_inputs = {"self_attn.q_proj": queries, "self_attn.k_proj": keys, "self_attn.v_proj": keys}
+            shared_inputs |= {"mlp.gate_proj": inner, "mlp.up_proj": inner}
+        shapes = {name: (outputs, hidden) for name, outputs in shared_inputs.items()}
+        return shapes | {"self_attn.o_proj": (hidden, queries), "mlp.down_proj": (hidden, inner)}
+
+    @property
+    def parameters(self) -> int:
+        """Those of the matrices and the embedding; norms and biases are too few to matter."""
+        in_layer = sum(outputs * inputs for outputs, inputs in self.layer_shapes().values())
+        return self.layers * in_layer + self.vocabulary * self.hidden_size * (1 if self.tied_head else 2)

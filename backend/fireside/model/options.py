@@ -39,6 +39,18 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     cache_tokens: Annotated[
         Count | None, Meta(description="Tokens cached on the device in all. Default: from its free memory.")
     ] = None
+    host_cache_gb: Annotated[
+        Gigabytes | None, Meta(description="Host memory for pages that leave the device. Default: 8, or 1 on a CPU.")
+    ] = None
+    disk_cache_gb: Annotated[
+        Gigabytes | None, Meta(description="Disk for cached pages in the data folder. Default: 10; 0 keeps none.")
+    ] = None
+    speculate: Annotated[
+        bool, Meta(description="Check several guessed tokens in a step, where that pays. Replies are the same.")
+    ] = True
+    draft: Annotated[
+        str | None, Meta(description="A small model with the same vocabulary, to guess tokens for this one.")
+    ] = None
     compress_pos_emb: Annotated[Factor | None, Meta(description="Divide RoPE positions by this.")] = None
     rope_alpha: Annotated[Factor | None, Meta(description="Stretch the RoPE base by this NTK factor.")] = None
     rope_theta: Annotated[Factor | None, Meta(description="Replace the RoPE base.")] = None

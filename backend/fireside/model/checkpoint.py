@@ -1,0 +1,54 @@
+"""What every reader gives: tensors under their names in transformers, checked first and read on demand."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from fireside.kernels.weights import Weight
+from fireside.model.config import ModelConfig
+
+HEAD = "lm_head"
+
+
+@dataclass(frozen=True)
+class StoredMatrix:
+    """A matrix whose shapes have been checked, and whose values are still on disk."""
+
+    read: Callable[[], Weight]
+    nbytes: int  # once read
+    bits: int = 16  # on disk
+    group_size: int | None = None
+    act_order: bool = False
+
+    @property
+    def bits_in_memory(self) -> int:
+        return next(width for width in (4, 8, 16) if width >= self.bits)
+
+
+class Checkpoint(Protocol):
+    config: ModelConfig
+    format: str
+    identity: str  # changes when the weights do
+    notes: list[str]  # for the user; complete once every matrix has been read
+
+    def matrix(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
+        """A linear layer with its bias, such as "model.layers.0.mlp.up_proj" or HEAD."""
+
+    def norm(self, name: str, size: int) -> Tensor:
+        """What a norm such as "model.norm" multiplies by, in float32."""
+
+    def embedding(self) -> Tensor:
+        """[vocabulary, hidden_size] in 16 bits, mapped from the file where that is possible."""
+
+
+def list_matrices(checkpoint: Checkpoint) -> dict[str, StoredMatrix]:
+    """Every matrix of the model, so that a faulty file is refused before any slow work."""
+    config = checkpoint.config
+    matrices = {
+        f"model.layers.{layer}.{name}": checkpoint.matrix(f"model.layers.{layer}.{name}", *shape)
+        for layer in range(config.layers)
+        for name, shape in config.layer_shapes().items()
+    }
+    return matrices | {HEAD: checkpoint.matrix(HEAD, config.vocabulary, config.hidden_size)}

@@ -1,0 +1,110 @@
+"""Which files make up a checkpoint, and whether they are whole. No torch here."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from fireside.errors import ModelError
+
+INDEX = "model.safetensors.index.json"
+FETCH_AGAIN = "Download it again."
+
+_SHARD = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.\w+)")
+_PICKLES = (".bin", ".pt", ".pth", ".ckpt")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a file, which may be UTF-8 with or without a BOM, or UTF-16."""
+    check_file(path)
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is not valid JSON ({error}). Mend it or download it again.") from None
+    if not isinstance(content, dict):
+        raise ModelError(f"{path} does not hold a JSON object. {FETCH_AGAIN}")
+    return content
+
+
+def check_file(path: Path) -> None:
+    """Refuse what a broken download or a clone without Git LFS leaves behind."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except FileNotFoundError:
+        raise ModelError(f"{path} is missing. {FETCH_AGAIN}") from None
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read ({error.strerror}). Check it and its permissions.") from None
+    if not start:
+        raise ModelError(f"{path} is empty. {FETCH_AGAIN}")
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")
+
+
+def shards_of(name: str) -> list[str]:
+    """Every part of a split file, given any one of them."""
+    match = _SHARD.fullmatch(name)
+    if not match or not int(match[3]):
+        return [name]
+    return [f"{match[1]}-{part:05}-of-{match[3]}{match[4]}" for part in range(1, int(match[3]) + 1)]
+
+
+def choose_weights(names: Collection[str], where: str) -> str:
+    """Among the files of a folder or a repository, the one that holds, lists or begins the weights."""
+    if "config.json" in names:
+        for usual in ("model.safetensors", INDEX):
+            if usual in names:
+                return usual
+    safetensors, ggufs = (_first_shards(names, suffix) for suffix in (".safetensors", ".gguf"))
+    found = (safetensors or ggufs) if "config.json" in names else (ggufs or safetensors)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise ModelError(f"{where} holds several models. Name one of its files: {', '.join(found)}.")
+    if any(name.endswith(_PICKLES) for name in names):
+        raise refuse_pickle(where)
+    raise ModelError(f"{where} holds no .safetensors or .gguf file. Name the folder of one model.")
+
+
+def refuse_pickle(where: str) -> ModelError:
+    return ModelError(
+        f"{where} has only pickled weights, which can run code and are never loaded. "
+        "Use a safetensors or GGUF copy of the model."
+    )
+
+
+def is_pickle(path: Path) -> bool:
+    return path.suffix in _PICKLES
+
+
+def weight_files(first: Path) -> list[Path]:
+    """The files that `choose_weights`'s choice stands for."""
+    if first.name != INDEX:
+        return [first.with_name(name) for name in shards_of(first.name)]
+    weight_map = read_json(first).get("weight_map")
+    names = list(weight_map.values()) if isinstance(weight_map, dict) else []
+    if not names or not all(isinstance(name, str) and re.fullmatch(r"[^/\\\0]+\.safetensors", name) for name in names):
+        raise ModelError(f"{first} does not list the .safetensors files beside it. {FETCH_AGAIN}")
+    return [first.with_name(name) for name in sorted(set(names))]
+
+
+def identify(paths: Iterable[Path]) -> str:
+    """A digest that changes when the files do, without reading gigabytes."""
+    digest = hashlib.sha256()
+    for path in paths:
+        status = path.stat()
+        digest.update(f"{status.st_size} {status.st_mtime_ns}".encode())
+        with path.open("rb") as file:  # Some tools give every file the same time, so sample the content too.
+            for sample in range(16):
+                file.seek(status.st_size * sample // 16)
+                digest.update(file.read(4096))
+    return digest.hexdigest()
+
+
+def _first_shards(names: Iterable[str], suffix: str) -> list[str]:
+    # A vision projector travels beside some GGUF models, and macOS leaves "._" twins on shared drives.
+    return sorted(
+        {shards_of(name)[0] for name in names if name.endswith(suffix) and not name.startswith(("mmproj", "."))}
+    )

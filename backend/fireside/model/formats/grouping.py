@@ -1,0 +1,100 @@
+"""Brings integer weights of any width, group size and row order into the one form that kernels know.
+
+"Words" are GPTQ's layout, int32 [inputs * bits / 32, outputs] with the first value in the lowest
+bits. Moving an input there moves a whole row, which is what makes undoing act-order quick.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fireside.kernels.weights import GROUP_SIZES, QuantizedWeight
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The inputs of a matrix, dealt into whole groups of a size that kernels know."""
+
+    inputs: int
+    size: int
+    sources: Tensor  # [groups]: the file's group whose scale each of ours takes
+    order: Tensor | None  # as in QuantizedWeight
+
+    def nbytes(self, outputs: int, bits: int, symmetric: bool) -> int:
+        return outputs * len(self.sources) * (self.size * bits // 8 + (2 if symmetric else 4))
+
+
+def plan_groups(group_of: Tensor) -> Grouping:
+    """`group_of` is int64 [inputs], the file's group for each input."""
+    counts = group_of.bincount()
+
+    def padded(size: int) -> Tensor:
+        return (counts + size - 1) // size * size
+
+    exact = [size for size in GROUP_SIZES if size >= 32 and padded(size).equal(counts)]
+    # Failing an exact fit, take the least memory. A scale and an offset weigh as much as 8 codes.
+    size = max(exact) if exact else min(GROUP_SIZES, key=lambda size: int(padded(size).sum()) * (1 + 8 / size))
+    room = padded(size)
+
+    groups, inputs = group_of.sort(stable=True)
+    padding_before = (room - counts).cumsum(0) - (room - counts)
+    order = torch.full((int(room.sum()),), -1)
+    order[torch.arange(len(inputs)) + padding_before[groups]] = inputs
+    in_place = order.equal(torch.arange(len(inputs)))
+    return Grouping(len(inputs), size, torch.repeat_interleave(room // size), None if in_place else order.int())
+
+
+def from_words(words: Tensor, bits: int, scales: Tensor, zeros: Tensor | None, grouping: Grouping) -> QuantizedWeight:
+    """The matrix `scale * (code - zero)`. Both are [groups, outputs]; no zeros means mid-range ones."""
+    middle = 2 ** (bits - 1)
+    offsets = None if zeros is None or bool((zeros == middle).all()) else scales.float() * (middle - zeros)
+    if bits not in (4, 8):
+        narrow, bits = unpack(words, bits)[: grouping.inputs], 4 if bits < 4 else 8
+        words = pack(narrow + (2 ** (bits - 1) - middle), bits)
+    if grouping.order is not None:
+        words = _gather(words, bits, grouping.order)
+    return QuantizedWeight(
+        bits=bits,
+        group_size=grouping.size,
+        inputs=grouping.inputs,
+        codes=words.T.contiguous().view(torch.uint8),
+        scales=scales[grouping.sources].half().T.contiguous(),
+        offsets=None if offsets is None else offsets[grouping.sources].half().T.contiguous(),
+        order=grouping.order,
+    )
+
+
+def unpack(words: Tensor, bits: int) -> Tensor:
+    """The values packed along the first dimension, as int32. At 3 bits, some straddle two words."""
+    starts = torch.arange(len(words) * 32 // bits, dtype=torch.int32) * bits
+    rows, shifts = starts // 32, (starts % 32)[:, None]
+    values = (words[rows] >> shifts) & ((1 << (32 - shifts).clamp(max=bits)) - 1)
+    split = shifts[:, 0] + bits > 32
+    values[split] |= (words[rows[split] + 1] << (32 - shifts[split])) & (2**bits - 1)
+    return values
+
+
+def pack(values: Tensor, bits: int) -> Tensor:
+    """int32 values of 4 or 8 bits as words along the first dimension."""
+    per_word = 32 // bits
+    words = values.new_zeros(-(-len(values) // per_word), values.shape[1])
+    for field in range(per_word):
+        rows = values[field::per_word]
+        words[: len(rows)] |= rows << (field * bits)
+    return words
+
+
+def _gather(words: Tensor, bits: int, order: Tensor) -> Tensor:
+    """Words whose value `c` is the given words' value `order[c]`, or mid-range where that is -1."""
+    per_word = 32 // bits
+    gathered = words.new_zeros(len(order) // per_word, words.shape[1])
+    for field in range(per_word):
+        inputs = order[field::per_word]
+        values = words.index_select(0, inputs.clamp(min=0) // per_word)
+        values >>= (inputs % per_word * bits)[:, None]
+        values &= 2**bits - 1
+        values[inputs < 0] = 2 ** (bits - 1)
+        values <<= field * bits
+        gathered |= values
+    return gathered

@@ -1,0 +1,135 @@
+"""From a model's name to a decoder that is ready to run."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fireside.kernels.interface import Kernels
+from fireside.kernels.select import free_bytes, select_kernels
+from fireside.model import rope
+from fireside.model.assembly import Assembler
+from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix, list_matrices
+from fireside.model.config import ModelConfig
+from fireside.model.decoder import Decoder
+from fireside.model.formats.folder import FolderCheckpoint
+from fireside.model.generation import read_sampling_defaults
+from fireside.model.info import ModelInfo
+from fireside.model.memory import Budget, choose_context
+from fireside.model.narrowing import NarrowedCheckpoint
+from fireside.model.options import ModelOptions
+from fireside.model.source import display_name, find_weights, home_of
+from fireside.progress import OnProgress, Progress, ignore_progress
+
+_FOUR_BIT_PARAMETERS = 10**9  # smaller models lose too much at 4 bits
+_WORKING_BYTES = 256 * 2**20
+
+
+def load_model(
+    model: str, options: ModelOptions, on_progress: OnProgress = ignore_progress
+) -> tuple[Decoder, ModelInfo]:
+    """`model` is a folder, a file or a Hugging Face id."""
+    # A wrong device should be found out before a long download.
+    kernels, notes = select_kernels(options.device, options.kernels, options.threads)
+    weights = find_weights(model, on_progress)
+    checkpoint = _open(weights)
+    defaults = read_sampling_defaults(home_of(weights))
+
+    if checkpoint.format == "safetensors":
+        automatic = 8 if checkpoint.config.parameters < _FOUR_BIT_PARAMETERS else 4
+        if (bits := automatic if options.bits == "auto" else options.bits) < 16:
+            checkpoint = NarrowedCheckpoint(checkpoint, bits, weights)
+
+    decoder, info = load_checkpoint(checkpoint, kernels, options, on_progress)
+    return decoder, msgspec.structs.replace(
+        info,
+        name=display_name(model, weights),
+        path=str(home_of(weights)),
+        sampling_defaults=defaults,
+        notes=notes + info.notes,
+    )
+
+
+def load_checkpoint(
+    checkpoint: Checkpoint, kernels: Kernels[Any], options: ModelOptions, on_progress: OnProgress
+) -> tuple[Decoder, ModelInfo]:
+    """Check every shape and the memory, and then read. The info is left without a name and a path."""
+    config = checkpoint.config
+    config = replace(config, rope=rope.apply_options(config.rope, options, config.head_size))
+    matrices = list_matrices(checkpoint)
+    typical = _typical(matrices)
+    can_narrow = checkpoint.format == "safetensors" and typical.bits > 4
+    own_context = min(config.trained_context, options.cache_tokens or config.trained_context)
+    budget = _budget(config, matrices, kernels, options)
+    context, notes = choose_context(budget, options.context, own_context, can_narrow)
+
+    def on_part(done: int, total: int) -> None:
+        quantizing = isinstance(checkpoint, NarrowedCheckpoint) and checkpoint.has_work
+        on_progress(Progress("quantizing" if quantizing else "loading", done, total))
+
+    decoder = Assembler(checkpoint, config, matrices, kernels).build(checkpoint.identity, context, on_part)
+    notes += [
+        *checkpoint.notes,
+        *_width_notes(matrices, checkpoint.format, options),
+        *_reach_notes(config, context, options),
+    ]
+    return decoder, ModelInfo(
+        name="",
+        path="",
+        family=config.family,
+        parameters=config.parameters,
+        format=checkpoint.format,
+        bits=typical.bits,
+        group_size=typical.group_size,
+        act_order=any(matrix.act_order for matrix in matrices.values()),
+        devices=(str(kernels.device),),
+        kernels=kernels.name,
+        kernels_description=kernels.description,
+        context=context,
+        vocabulary=config.vocabulary,
+        weight_bytes=decoder.weight_bytes,
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _open(weights: Path) -> Checkpoint:
+    return FolderCheckpoint(weights)
+
+
+def _typical(matrices: Mapping[str, StoredMatrix]) -> StoredMatrix:
+    """A matrix quantised as most of the layers' are."""
+    in_layers = [matrix for name, matrix in matrices.items() if name != HEAD]
+    counts = Counter((matrix.bits, matrix.group_size) for matrix in in_layers)
+    return max(in_layers, key=lambda matrix: counts[matrix.bits, matrix.group_size])
+
+
+def _budget(
+    config: ModelConfig, matrices: Mapping[str, StoredMatrix], kernels: Kernels[Any], options: ModelOptions
+) -> Budget:
+    embedding_bytes = 2 * config.vocabulary * config.hidden_size
+    return Budget(
+        device=str(kernels.device),
+        free_bytes=free_bytes(kernels.device),
+        weight_bytes=sum(matrix.nbytes for matrix in matrices.values()) + embedding_bytes,
+        working_bytes=_WORKING_BYTES,
+        page_bytes=config.layers * kernels.page_bytes(config.kv_heads, config.head_size, options.cache_bits),
+    )
+
+
+def _width_notes(matrices: Mapping[str, StoredMatrix], format_name: str, options: ModelOptions) -> list[str]:
+    widened = {(matrix.bits, matrix.bits_in_memory) for matrix in matrices.values()}
+    notes = [f"Its {bits}-bit weights take {held} bits in memory." for bits, held in sorted(widened) if bits != held]
+    if format_name != "safetensors" and options.bits not in ("auto", bits := _typical(matrices).bits):
+        notes.append(f"It runs at the {bits} bits of its file: --bits applies to unquantised checkpoints.")
+    return notes
+
+
+def _reach_notes(config: ModelConfig, context: int, options: ModelOptions) -> list[str]:
+    scaled = config.rope.factor * config.rope.original_max_position_embeddings
+    reach = int(max(config.trained_context, scaled if config.rope.factor > 1 else 0) * config.rope.compression)
+    if context <= reach or options.rope_alpha or options.rope_theta:
+        return []
+    return [f"The model was made for {reach} tokens and may ramble past them; --rope-alpha stretches its reach."]

@@ -1,0 +1,51 @@
+"""Decides, before any weight is read, whether a model fits and with how long a context."""
+
+from dataclasses import dataclass
+
+from fireside.errors import DeviceError
+from fireside.kernels.paging import PAGE_TOKENS, pages_for
+
+USUAL_CONTEXT = 8192  # the most that is taken unasked
+SHORTEST_CONTEXT = 256  # worth loading a model for
+
+
+@dataclass(frozen=True)
+class Budget:
+    device: str
+    free_bytes: int
+    weight_bytes: int
+    working_bytes: int  # scratch, logits and the copies made while loading
+    page_bytes: int  # in all layers
+
+    @property
+    def longest_context(self) -> int:
+        return max(0, self.free_bytes - self.weight_bytes - self.working_bytes) // self.page_bytes * PAGE_TOKENS
+
+    def needed_bytes(self, context: int) -> int:
+        return self.weight_bytes + self.working_bytes + pages_for(context) * self.page_bytes
+
+
+def choose_context(budget: Budget, asked: int | None, own: int, can_narrow: bool) -> tuple[int, list[str]]:
+    """The context, and a note if it is less than usual. `can_narrow` says that fewer bits would help."""
+    wanted, longest = asked or min(own, USUAL_CONTEXT), budget.longest_context
+    if wanted <= longest:
+        return wanted, []
+    free = f"{budget.device} has {_size(budget.free_bytes)} free"
+    least = min(wanted, SHORTEST_CONTEXT)
+    if longest < least:
+        mend = "load it with --bits 4" if can_narrow else "choose a smaller model"
+        raise DeviceError(
+            f"The model needs {_size(budget.needed_bytes(least))} of memory, but {free}. "
+            f"Close other programs, or {mend}."
+        )
+    if asked:
+        raise DeviceError(
+            f"A context of {asked} tokens needs {_size(budget.needed_bytes(asked))} with the model, but {free}. "
+            f"The largest that fits is --context {longest}."
+        )
+    lowered = longest // SHORTEST_CONTEXT * SHORTEST_CONTEXT
+    return lowered, [f"The context is {lowered} tokens, not {wanted}, because {free}."]
+
+
+def _size(nbytes: int) -> str:
+    return f"{nbytes / 1e9:.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.0f} MB"
