@@ -1,0 +1,110 @@
+"""Flags made from the fields of `ModelOptions` and `Sampling`, so that each setting is declared once."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+import msgspec
+from msgspec import inspect
+
+from fireside.engine.settings import Sampling
+from fireside.model.options import ModelOptions
+from fireside.validation import parse
+
+Command = Callable[..., Any]
+
+SAMPLING_HELP = {
+    "max_tokens": "Longest reply. Default: until the model ends it.",
+    "temperature": "Higher is more adventurous; 0 takes the likeliest token.",
+    "top_k": "Keep this many tokens; 0 keeps all.",
+    "top_p": "Keep the likeliest tokens that add up to this probability.",
+    "min_p": "Drop tokens below this share of the likeliest one's probability.",
+    "typical": "Keep the most typical tokens that add up to this probability.",
+    "repetition_penalty": "Above 1, recent tokens become less likely.",
+    "repetition_range": "How many recent tokens are penalised in full.",
+    "repetition_decay": "How many tokens before those the penalty fades over.",
+    "presence_penalty": "Lower the logit of each token that the reply has used.",
+    "frequency_penalty": "Lower a token's logit for each time the reply has used it.",
+    "logit_bias": "Add BIAS to the logit of token ID. May be repeated.",
+    "banned_tokens": "A token id that is never chosen. May be repeated.",
+    "ignore_eos": "Never choose an end token.",
+    "stop": "End the reply before this text. May be repeated.",
+    "token_healing": "Let the reply complete the prompt's last token.",
+    "seed": "Make the reply repeatable.",
+}
+
+
+def model_options(command: Command) -> Command:
+    """Add a flag for each model option, and hand the command `options: ModelOptions`."""
+    return _with_flags(command, "options", ModelOptions, {}, lambda given: parse(ModelOptions, given))
+
+
+def sampling_options(command: Command) -> Command:
+    """Add the sampling flags, and hand the command those that were given as `sampling: dict`."""
+
+    def checked(given: dict[str, Any]) -> dict[str, Any]:
+        sampling = parse(Sampling, given)  # fails now, rather than after the model has loaded
+        return {name: getattr(sampling, name) for name in given}
+
+    return _with_flags(command, "sampling", Sampling, SAMPLING_HELP, checked)
+
+
+def _with_flags(
+    command: Command,
+    keyword: str,
+    settings: type[msgspec.Struct],
+    descriptions: Mapping[str, str],
+    build: Callable[[dict[str, Any]], object],
+) -> Command:
+    """Every field with a description, in `descriptions` or in its annotation, becomes a flag."""
+    struct = inspect.type_info(settings)
+    assert isinstance(struct, inspect.StructType)
+    flags = {
+        field.name: _flag(field, description)
+        for field in struct.fields
+        if (description := descriptions.get(field.name) or _description(field.type))
+    }
+
+    @functools.wraps(command)
+    def run(*args: Any, **values: Any) -> Any:
+        given = {name: value for name in flags if (value := values.pop(name)) not in (None, (), {})}
+        return command(*args, **values, **{keyword: build(given)})
+
+    for add_flag in reversed(flags.values()):
+        add_flag(run)
+    return run
+
+
+def _description(kind: inspect.Type) -> str | None:
+    schema = kind.extra_json_schema if isinstance(kind, inspect.Metadata) else None
+    return schema.get("description") if schema else None
+
+
+def _flag(field: inspect.Field, description: str) -> Callable[[Command], Command]:
+    return click.option(f"--{field.name.replace('_', '-')}", default=None, help=description, **_reading(field.type))
+
+
+def _reading(kind: inspect.Type) -> dict[str, Any]:
+    """The keywords that make click read a value of this type."""
+    match kind:
+        case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, inspect.NoneType())):
+            return _reading(inner)
+        case inspect.VarTupleType(item_type=item):
+            return {**_reading(item), "multiple": True}
+        case inspect.DictType():
+            return {"type": (str, float), "multiple": True, "metavar": "ID BIAS", "callback": _pairs_to_dict}
+        case inspect.LiteralType(values=choices):
+            return {"type": click.Choice(choices)}
+        case inspect.BoolType():
+            return {"is_flag": True}
+        case inspect.IntType():
+            return {"type": int, "metavar": "N"}
+        case inspect.FloatType():
+            return {"type": float, "metavar": "X"}
+        case _:
+            return {"type": str}
+
+
+def _pairs_to_dict(_context: click.Context, _flag: click.Parameter, pairs: Any) -> dict[str, float]:
+    return dict(pairs or ())

@@ -1,0 +1,61 @@
+"""Progress bars on standard error, which leaves standard output to the results."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import filesize
+from rich.console import Console
+from rich.progress import BarColumn, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Bars
+
+from fireside.progress import OnProgress, Progress
+
+
+@contextmanager
+def progress_display() -> Iterator[OnProgress]:
+    """Yield a listener that draws the current stage as a bar, or logs a line for each stage when piped."""
+    console = Console(stderr=True, highlight=False)
+    if not console.is_interactive:
+        yield _Log(console).show
+        return
+    columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[amount]}"), TimeRemainingColumn()
+    with Bars(*columns, console=console, transient=True, redirect_stdout=False) as bars:
+        yield _Bar(bars).show
+
+
+class _Bar:
+    def __init__(self, bars: Bars) -> None:
+        self._bars = bars
+        self._stage = ""
+        self._task: TaskID | None = None
+
+    def show(self, progress: Progress) -> None:
+        if self._task is None or progress.stage != self._stage:
+            if self._task is not None:
+                self._bars.remove_task(self._task)
+            self._stage = progress.stage
+            self._task = self._bars.add_task(progress.stage.capitalize(), total=None, amount="")
+        self._bars.update(self._task, completed=progress.done, total=progress.total or None, amount=_amount(progress))
+
+
+class _Log:
+    """One line for each stage, and one for each tenth of a download."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._logged: set[tuple[str, int]] = set()
+
+    def show(self, progress: Progress) -> None:
+        measured = progress.stage == "downloading" and progress.total > 0
+        step = progress.stage, 10 * progress.done // progress.total if measured else -1
+        if step not in self._logged:
+            self._logged.add(step)
+            self._console.print(progress.stage.capitalize() + (f" {_amount(progress)}" if measured else "..."))
+
+
+def _amount(progress: Progress) -> str:
+    if not progress.total:
+        return ""
+    if progress.stage == "downloading":
+        return f"{filesize.decimal(progress.done)} of {filesize.decimal(progress.total)}"
+    return f"{progress.done} of {progress.total}"

@@ -1,0 +1,215 @@
+"""Turns a conversation into a prompt."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from fireside.errors import ModelError, OptionError, suggest
+from fireside.text.builtin_formats import BUILTIN_FORMATS, guess_format
+from fireside.text.chat_template import ChatTemplate, read_template
+from fireside.text.messages import Message
+from fireside.text.replies import Generated, find_generated
+from fireside.text.sandbox import TemplateFailure
+from fireside.text.shield import SHIELD, Shield, clean
+from fireside.text.tokenizer import Part, Tokenizer
+from fireside.text.vocabulary import AddedToken
+
+OWN_TEMPLATE = "model"  # the name of the format that a model brings
+REASONING_TAGS = ("<think>", "</think>")  # templates look for these in replies, where they are the model's own
+
+# Set after a message's last word, to find it again in what the template makes. No text can hold it: see shield.py.
+_END_MARK = "\ud801{}\ud802"
+_END_MARKS = re.compile(_END_MARK.format(r"(\d+)"))
+
+
+class ChatFormat:
+    """A template with a tokenizer. Only the template writes control tokens: text in a message stays text."""
+
+    def __init__(self, name: str, source: str, tokenizer: Tokenizer, stop_strings: Sequence[str] | None = None) -> None:
+        self.name = name
+        self.tokenizer = tokenizer
+        with _template_errors():
+            self._template = ChatTemplate(source, _special_tokens(tokenizer, own=name == OWN_TEMPLATE))
+        self.stop_strings = self._turn_ending() if stop_strings is None else tuple(stop_strings)
+
+        added = tokenizer.vocabulary.added.values()
+        written = source + self._template.sample
+        controls = {token.content for token in added if token.special or _is_marker(token, written)}
+        self._shield = Shield(controls)
+        self._shield_reply = Shield(controls - {tag for tag in REASONING_TAGS if _is_visible(tag, tokenizer)})
+        self._shield_fragments = Shield({control[0] for control in controls})
+        self._controls = controls
+        glue = self._template.after_question + self._template.after_reply
+        self._tokens_per_message = (len(tokenizer.encode(glue, add_bos=False)) + 1) // 2
+
+    def encode(
+        self, messages: Sequence[Message], *, continue_last: bool = False, variables: Mapping[str, object] = {}
+    ) -> list[int]:
+        """The prompt for the next reply, or with `continue_last` one that ends inside the last message.
+
+        `variables` are further ones for the template, such as `enable_thinking`.
+        """
+        return self.tokenizer.encode_parts(self._parts(messages, continue_last, variables))
+
+    def render(
+        self, messages: Sequence[Message], *, continue_last: bool = False, variables: Mapping[str, object] = {}
+    ) -> str:
+        """The same prompt as text, for people to read."""
+        return "".join(
+            part.replace(SHIELD, "")
+            if isinstance(part, str)
+            else b"".join(map(self.tokenizer.token_bytes, part)).decode(errors="replace")
+            for part in self._parts(messages, continue_last, variables)
+        )
+
+    def count(self, message: Message, limit: int, *, last: bool = False) -> int:
+        """About how many tokens a message adds to a prompt. Counting ends once past `limit`."""
+        text, generated = clean(message.content), 0
+        if message.role == "assistant" and self._template.drops_reasoning and not last:
+            text = text.rpartition(REASONING_TAGS[1])[2]
+        if found := self._generated(message, text):
+            text, generated = text[: found.start] + text[found.end :], len(found.ids)
+        return self._tokens_per_message + generated + self.tokenizer.count(text.strip(), limit)
+
+    def _parts(self, messages: Sequence[Message], continue_last: bool, variables: Mapping[str, object]) -> list[Part]:
+        messages = [
+            Message(message.role, clean(message.content), message.name and clean(message.name), message.token_ids)
+            for message in messages
+        ]
+        if not (continue_last and messages):
+            return self._rendered_parts(messages, True, variables)
+        *earlier, last = messages
+        found = self._generated(last, last.content)
+        if last.role == "assistant" and (not last.content.strip() or (found and _opens(found, last.content))):
+            # The prompt that began this reply, and then the reply: exactly what the cache holds.
+            speaker = last.name and self._shield(last.name)
+            opening = self._rendered_parts(earlier, True, {**variables, "speaker": speaker})
+            return (
+                [*opening, found.ids, self._shield_reply(last.content[found.end :])]
+                if found
+                else [*opening, last.content]
+            )
+        return self._rendered_parts(messages, False, variables)
+
+    def _rendered_parts(
+        self, messages: list[Message], before_reply: bool, variables: Mapping[str, object]
+    ) -> list[Part]:
+        """Without `before_reply`, the parts end with the last message's text."""
+        last = None if before_reply else len(messages) - 1
+        stretches = _END_MARKS.split(self._render_marked(messages, last, variables))
+        parts: list[Part] = []
+        text = stretches[0]
+        for number, following in zip(stretches[1::2], stretches[2::2], strict=True):
+            message = messages[int(number)]
+            trailing = message.content[len(message.content.rstrip()) :]
+            if int(number) == last:
+                following = trailing  # even if the template trims it, or the model would write it again
+            kept = trailing if following.startswith(trailing) else ""
+            *settled, text = self._with_generated(text + kept, message, message.content.rstrip() + kept)
+            assert isinstance(text, str)
+            parts += settled
+            text += following[len(kept) :]
+            if int(number) == last:
+                return [*parts, text]
+        if last is not None:
+            raise OptionError("This model's template leaves the last message out, so it cannot be continued.")
+        return [*parts, text]
+
+    def _render_marked(self, messages: list[Message], last: int | None, variables: Mapping[str, object]) -> str:
+        def render(shield: Shield, shield_reply: Shield) -> str:
+            marked = []
+            for index, message in enumerate(messages):
+                content = (shield_reply if message.role == "assistant" else shield)(message.content)
+                if index == last or (message.token_ids and content.strip()):
+                    end = len(content.rstrip())
+                    content = content[:end] + _END_MARK.format(index) + content[end:]
+                marked.append(Message(message.role, content, message.name and shield(message.name)))
+            arranged = self._template.rules.arrange(marked, before_reply=last is None)
+            with _template_errors():
+                return self._template.render(arranged, before_reply=last is None, **variables)
+
+        text = render(self._shield, self._shield_reply)
+        # A template that edits or abuts texts could join harmless fragments into a control token. Marking every
+        # character that may begin one rules that out, but may change what a template does, so it is the fallback.
+        if any(self._shield_fragments.finds(f"{message.content}{message.name}") for message in messages):
+            safe = render(self._shield_fragments, self._shield_fragments)
+            if self._count_controls(text) > self._count_controls(safe):
+                return safe
+        return text
+
+    def _count_controls(self, text: str) -> int:
+        spellings = (token.content for token in self.tokenizer.split(text) if isinstance(token, AddedToken))
+        return sum(spelling in self._controls and spelling not in REASONING_TAGS for spelling in spellings)
+
+    def _with_generated(self, text: str, message: Message, content: str) -> list[Part]:
+        """`text` ends with `content`, unless the template changed it. Put the message's own ids in their place."""
+        found = self._generated(message, content)
+        if not found or not text.endswith(shielded := self._shield_reply(content[found.start :])):
+            return [text]
+        before = text[: len(text) - len(shielded)]
+        if _opens(found, content):
+            # The model's own leading whitespace stands in for whatever the template made of it.
+            prompt = before.rstrip() + self._template.opening_space
+            before = prompt if before.startswith(prompt) else before.removesuffix(found.lead)
+        return [before, found.ids, self._shield_reply(content[found.end :])]
+
+    def _generated(self, message: Message, content: str) -> Generated | None:
+        if message.role != "assistant" or not message.token_ids:
+            return None
+        return find_generated(self.tokenizer, message.token_ids, content)
+
+    def _turn_ending(self) -> tuple[str, ...]:
+        """A stop string for a template that follows a reply with anything but an end token."""
+        ending = [*self.tokenizer.split(self._template.after_reply.rstrip())]
+        tokens = [part for part in ending if isinstance(part, AddedToken) and part.content.strip()]
+        if any(token.id in self.tokenizer.end_ids for token in tokens):
+            return ()
+        return (tokens[0].content,) if tokens else tuple(filter(None, [self._template.after_reply.rstrip()[:256]]))
+
+
+def load_chat_format(path: Path, tokenizer: Tokenizer, name: str | None = None) -> ChatFormat:
+    """The built-in format of that name, or else the model's own template, or else a guess."""
+    if name in (None, OWN_TEMPLATE):
+        if (source := read_template(path)) is not None:
+            return ChatFormat(OWN_TEMPLATE, source, tokenizer)
+        name = guess_format(path, tokenizer)
+    key = re.sub(r"[\s_-]", "", str(name).lower())
+    if key not in BUILTIN_FORMATS:
+        raise OptionError(f"Unknown prompt format {name!r}. {suggest(key, BUILTIN_FORMATS)}")
+    return ChatFormat(key, BUILTIN_FORMATS[key].template, tokenizer, BUILTIN_FORMATS[key].stop_strings)
+
+
+@contextmanager
+def _template_errors() -> Iterator[None]:
+    try:
+        yield
+    except TemplateFailure as failure:
+        mend = f"Choose a built-in prompt format with --prompt-format ({', '.join(BUILTIN_FORMATS)})."
+        raise ModelError(f"The model's chat template failed: {failure}. {mend}") from None
+
+
+def _special_tokens(tokenizer: Tokenizer, own: bool) -> dict[str, str]:
+    """A built-in format writes BOS only for a model that wants one: some give that name to a turn's marker."""
+    vocabulary = tokenizer.vocabulary
+    ids = {
+        "bos_token": tokenizer.bos_id if own or tokenizer.wants_bos else None,
+        "eos_token": min(tokenizer.end_ids, default=None) if vocabulary.eos_id is None else vocabulary.eos_id,
+        "unk_token": vocabulary.unknown_id,
+        "pad_token": vocabulary.pad_id,
+    }
+    return {name: tokenizer.spelling(token_id) for name, token_id in ids.items()}
+
+
+def _is_marker(token: AddedToken, template_text: str) -> bool:
+    """Many models leave their markers unflagged. Added words and runs of whitespace are not markers."""
+    return token.content in template_text and not re.fullmatch(r"[\w\s▁]+", token.content)
+
+
+def _is_visible(spelling: str, tokenizer: Tokenizer) -> bool:
+    token = tokenizer.vocabulary.added.get(spelling)
+    return token is not None and not token.special
+
+
+def _opens(found: Generated, content: str) -> bool:
+    return not content[: found.start].strip()

@@ -1,0 +1,74 @@
+"""Finds the chat template that a model brings, and learns its habits by trying it out."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from fireside.text.files import read_optional_json, read_text
+from fireside.text.messages import Message, Role
+from fireside.text.roles import RoleRules
+from fireside.text.sandbox import Template, TemplateFailure
+
+
+class _NamedTemplate(msgspec.Struct):
+    name: str
+    template: str
+
+
+class _Config(msgspec.Struct):
+    chat_template: str | list[_NamedTemplate] | None = None
+
+
+def read_template(path: Path) -> str | None:
+    """The source of the model's template, from the first of the places that transformers has kept it in."""
+    folder = path if path.is_dir() else path.parent
+    if (folder / "chat_template.jinja").exists():
+        return read_text(folder / "chat_template.jinja")
+    for name in ("tokenizer_config.json", "chat_template.json"):
+        found = read_optional_json(folder / name, _Config).chat_template
+        if isinstance(found, list) and found:
+            return next((named for named in found if named.name == "default"), found[0]).template
+        if isinstance(found, str) and found.strip():
+            return found
+    return None
+
+
+class ChatTemplate:
+    """Raises TemplateFailure at once if the template cannot render a single question."""
+
+    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
+        self._template = Template(source)
+        self._constants = {"tools": None, "documents": None, **special_tokens}
+        question = Message("user", "Question?")
+        opening = self.render([question], before_reply=True)
+        if question.content not in opening:
+            raise TemplateFailure("it leaves the user's message out")
+        self.rules = RoleRules.discover(self._accepts)
+        # The whitespace that ends the generation prompt. Any more before a reply is the reply's own.
+        self.opening_space = opening[len(opening.rstrip()) :]
+
+        turns = [question, Message("assistant", "<think>Reasoning.</think>Answer."), Message("user", "Another?")]
+        system = [Message("system", "Rules.")] if self.rules.system else []
+        exchange = self.render(turns, before_reply=True)
+        self.sample = self.render(system + turns, before_reply=True)
+        self.drops_reasoning = "Reasoning." not in exchange
+        self.after_question = exchange.partition("Question?")[2].partition("Answer.")[0].partition("<think>")[0]
+        self.after_reply = exchange.partition("Answer.")[2].partition("Another?")[0]
+
+    def render(self, messages: Sequence[Message], *, before_reply: bool, **variables: object) -> str:
+        plain = [
+            {"role": message.role, "content": message.content} | ({"name": message.name} if message.name else {})
+            for message in messages
+        ]
+        return self._template.render(
+            {**self._constants, **variables, "messages": plain, "add_generation_prompt": before_reply}
+        )
+
+    def _accepts(self, roles: Sequence[Role]) -> bool:
+        messages = [Message(role, f"Message number {index}.") for index, role in enumerate(roles)]
+        try:
+            text = self.render(messages, before_reply=True)
+        except TemplateFailure:
+            return False
+        return all(message.content in text for message in messages)

@@ -1,0 +1,48 @@
+"""Reads a model's small text files, with errors that name the file."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from fireside.errors import ModelError
+
+Shape = TypeVar("Shape")
+
+UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
+
+
+def damaged(path: Path, problem: object) -> ModelError:
+    return ModelError(f"{path} cannot be read ({' '.join(str(problem).split())[:200]}). Download it again.")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"{path} cannot be opened: {error.strerror}. Check the file and its permissions.") from None
+    if content.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")
+    if not content:
+        raise damaged(path, "it is empty")
+    return content
+
+
+def read_text(path: Path) -> str:
+    content = read_bytes(path)
+    try:
+        return content.decode("utf-16" if content.startswith(UTF16_BOMS) else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise damaged(path, "it is not UTF-8 text") from None
+
+
+def read_json(path: Path, shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.json.decode(read_text(path), type=shape)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise damaged(path, error) from None
+
+
+def read_optional_json(path: Path, shape: type[Shape]) -> Shape:
+    """A missing file reads as one that sets nothing."""
+    return read_json(path, shape) if path.exists() else shape()

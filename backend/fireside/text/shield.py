@@ -1,0 +1,41 @@
+"""Keeps text from being read as control tokens.
+
+Lone surrogates cannot be encoded, so `clean` replaces them in all text that comes in. That leaves them free to serve
+as marks that no text can forge. One of them, put inside a token's spelling, stops it from being recognised, and is
+taken out again before the text is encoded.
+"""
+
+import re
+from collections.abc import Iterable
+
+SHIELD = "\ud800"
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def clean(text: str) -> str:
+    """Join the surrogates that make a pair, and replace the others with U+FFFD."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def any_of(spellings: Iterable[str]) -> str:
+    """A pattern for the longest of the spellings. With none, it never matches."""
+    return "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
+
+
+class Shield:
+    def __init__(self, spellings: Iterable[str]) -> None:
+        self._pattern = re.compile(any_of(spellings))
+
+    def finds(self, text: str) -> bool:
+        return self._pattern.search(text) is not None
+
+    def __call__(self, text: str) -> str:
+        """Mark each of the spellings in `text` after its first character, also where they overlap."""
+        parts, position = [], 0
+        while match := self._pattern.search(text, position):
+            parts.append(text[position : match.start() + 1])
+            position = match.start() + 1
+        return SHIELD.join([*parts, text[position:]])
