@@ -1,0 +1,213 @@
+"""Turns each call of the kernel interface into an operation for the C++ library.
+
+The library trusts the shapes that it is given, so every tensor is checked here on its way in.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fireside.kernels.cpu import operations as native
+from fireside.kernels.cpu.cores import usable_cores
+from fireside.kernels.cpu.library import INSTRUCTION_SETS, Library
+from fireside.kernels.cpu.memory import Slabs, reserve
+from fireside.kernels.interface import Activation, Attention, Batch, DeviceSampler, Norm
+from fireside.kernels.paging import PAGE_TOKENS
+from fireside.kernels.weights import GROUP_SIZES, DenseWeight, QuantizedWeight, Weight
+
+_CACHE_DTYPES = {16: torch.int16, 8: torch.int8}
+
+
+@dataclass(frozen=True)
+class CpuMatrix:
+    shape: native.Shape
+    packed: Tensor  # see csrc/cpu/strips.h
+    order: Tensor | None
+    bias: Tensor | None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in (self.packed, self.order, self.bias) if part is not None)
+
+
+class CpuKernels:
+    """See `fireside.kernels.interface.Kernels`."""
+
+    name = "cpu"
+    device = torch.device("cpu")
+    activation_dtype = torch.float32
+    sampler: DeviceSampler | None = None
+
+    def __init__(self, threads: int | None = None, instruction_set: str | None = None) -> None:
+        self.threads = threads or usable_cores()
+        self.library = Library(instruction_set, self.threads)
+        count = f"{self.threads} threads" if self.threads > 1 else "1 thread"
+        self.description = f"{INSTRUCTION_SETS[self.library.instruction_set]}, {count}"
+        self._slabs = Slabs()
+        self._recording: list[native.Operation] | None = None
+
+    def pack(self, weight: Weight, gate: Activation | None = None) -> CpuMatrix:
+        _require(weight.outputs > 0 and weight.inputs > 0, "a matrix is empty")
+        _require(not gate or weight.outputs % 2 == 0, "a gated matrix has an odd number of rows")
+        shape = native.Shape(gate=native.ACTIVATIONS[gate], outputs=weight.outputs, inputs=weight.inputs)
+        if isinstance(weight, DenseWeight):
+            shape.format, shape.columns = native.DENSE_FORMATS[weight.values.dtype], weight.inputs
+            parts, order = {"values": weight.values.contiguous()}, None
+        else:
+            shape.format, shape.columns = native.QUANTIZED_FORMATS[weight.bits], weight.columns
+            shape.group_size, shape.has_offsets = weight.group_size, weight.offsets is not None
+            parts, order = _quantized_parts(weight), _order(weight)
+        packed = self._slabs.take(self.library.packed_bytes(shape))
+        self.library.program([native.Pack(shape=shape, packed=packed, **parts)])()
+        bias = None if weight.bias is None else _checked(weight.bias.contiguous(), weight.outputs)
+        return CpuMatrix(shape, packed, order, bias)
+
+    def place_embedding(self, table: Tensor) -> Tensor:
+        return table.contiguous()
+
+    def new_cache(self, layers: int, pages: int, kv_heads: int, head_size: int, bits: int) -> Tensor:
+        page_bytes = self.page_bytes(kv_heads, head_size, bits)
+        return reserve(layers * pages * page_bytes).view(layers, pages, page_bytes).view(_CACHE_DTYPES[bits])
+
+    def page_bytes(self, kv_heads: int, head_size: int, bits: int) -> int:
+        return self.library.page_bytes(kv_heads, head_size, bits)
+
+    def embed(self, table: Tensor, batch: Batch, out: Tensor, scale: float) -> None:
+        (vocabulary, width), rows, tokens = table.shape, out.shape[0], batch.token_table
+        _require(table.is_contiguous(), "the table was not placed")
+        self._submit(
+            native.Embed(
+                format=native.DENSE_FORMATS[table.dtype],
+                table=table,
+                vocabulary=vocabulary,
+                width=width,
+                token_table=_checked(tokens, *tokens.shape, dtype=torch.int32),
+                table_slots=tokens.shape[0],
+                table_positions=tokens.shape[1],
+                table_stride=tokens.stride(0),
+                scale=scale,
+                **_batch_rows(batch, rows),
+                **_strided("out", out, rows, width),
+            )
+        )
+
+    def linear(self, x: Tensor, matrix: CpuMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False) -> None:
+        shape, rows = matrix.shape, x.shape[0]
+        self._submit(
+            native.Linear(
+                shape=shape,
+                packed=matrix.packed,
+                order=matrix.order,
+                bias=matrix.bias,
+                rows=rows,
+                add=add,
+                **_norm("", norm, shape.inputs),
+                **_strided("x", x, rows, shape.inputs),
+                **_strided("out", out, rows, shape.outputs // 2 if shape.gate else shape.outputs),
+            )
+        )
+
+    def gate(self, x: Tensor, activation: Activation, out: Tensor) -> None:
+        rows, width = out.shape
+        tensors = _strided("x", x, rows, 2 * width) | _strided("out", out, rows, width)
+        self._submit(native.Gate(activation=native.ACTIVATIONS[activation], rows=rows, width=width, **tensors))
+
+    def add_normalized(self, x: Tensor, norm: Norm, out: Tensor) -> None:
+        rows, width = out.shape
+        tensors = _strided("x", x, rows, width) | _strided("out", out, rows, width)
+        self._submit(native.AddNormalized(rows=rows, width=width, **_norm("", norm, width), **tensors))
+
+    def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
+        heads, kv_heads, size = attention.heads, attention.kv_heads, attention.head_size
+        rows, pages, rotations, code_bytes = qkv.shape[0], batch.page_table, attention.rotations, cache.element_size()
+        _require(size % 2 == 0 and size <= 256 and heads % kv_heads == 0, "the heads have no kernel")
+        _require(rotations.is_contiguous(), "the rotations have gaps")
+        page_codes = self.page_bytes(kv_heads, size, 8 * code_bytes) // code_bytes
+        self._submit(
+            native.Attend(
+                heads=heads,
+                kv_heads=kv_heads,
+                head_size=size,
+                scale=attention.scale,
+                window=attention.window or 0,
+                soft_cap=attention.soft_cap or 0,
+                rotations=_checked(rotations, rotations.shape[0], size // 2, 2),
+                context=min(rotations.shape[0], pages.shape[1] * PAGE_TOKENS),
+                cache=_checked(cache, cache.shape[0], page_codes, dtype=_CACHE_DTYPES[8 * code_bytes]),
+                cache_bits=8 * code_bytes,
+                cache_pages=cache.shape[0],
+                page_stride_bytes=cache.stride(0) * code_bytes,
+                page_table=_checked(pages, *pages.shape, dtype=torch.int32),
+                table_slots=pages.shape[0],
+                table_stride=pages.stride(0),
+                **_norm("query_", attention.query_norm, size),
+                **_norm("key_", attention.key_norm, size),
+                **_batch_rows(batch, rows),
+                **_strided("qkv", qkv, rows, (heads + 2 * kv_heads) * size),
+                **_strided("out", out, rows, heads * size),
+            )
+        )
+
+    def record(self, step: Callable[[], None]) -> Callable[[], None]:
+        self._recording = []
+        try:
+            step()
+            return self.library.program(self._recording)
+        finally:
+            self._recording = None
+
+    def _submit(self, operation: native.Operation) -> None:
+        if self._recording is None:
+            self.library.program([operation])()
+        else:
+            self._recording.append(operation)
+
+
+def _require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(f"The CPU kernels cannot run this: {otherwise}.")
+
+
+def _checked(tensor: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    if (
+        tensor.shape != shape
+        or tensor.dtype != dtype
+        or not tensor.is_cpu
+        or (shape[-1] > 1 and tensor.stride(-1) != 1)
+    ):
+        found = f"{tensor.dtype} {list(tensor.shape)} with strides {list(tensor.stride())} on {tensor.device}"
+        _require(False, f"expected {dtype} {list(shape)} with a unit last stride, but got {found}")
+    return tensor
+
+
+def _strided(name: str, tensor: Tensor, rows: int, width: int) -> dict[str, object]:
+    return {name: _checked(tensor, rows, width), f"{name}_stride": tensor.stride(0)}
+
+
+def _norm(prefix: str, norm: Norm | None, width: int) -> dict[str, object]:
+    return {f"{prefix}norm": _checked(norm.weight, width), f"{prefix}epsilon": norm.epsilon} if norm else {}
+
+
+def _batch_rows(batch: Batch, rows: int) -> dict[str, object]:
+    slots, positions = (_checked(part, rows, dtype=torch.int32) for part in (batch.slots, batch.positions))
+    return {"rows": rows, "slots": slots, "positions": positions}
+
+
+def _quantized_parts(weight: QuantizedWeight) -> dict[str, Tensor]:
+    groups, rest = divmod(weight.columns, weight.group_size)
+    _require(weight.group_size in GROUP_SIZES and not rest, "the columns are not whole groups of a known size")
+    parts = {"values": _checked(weight.codes.contiguous(), *weight.codes.shape, dtype=torch.uint8)}
+    for name, part in (("scales", weight.scales), ("offsets", weight.offsets)):
+        if part is not None:
+            parts[name] = _checked(part.contiguous(), weight.outputs, groups, dtype=torch.float16)
+    return parts
+
+
+def _order(weight: QuantizedWeight) -> Tensor | None:
+    if weight.order is None:
+        _require(weight.columns == weight.inputs, "the columns are not the inputs, and there is no order")
+        return None
+    _require(int(weight.order.max()) < weight.inputs, "the order names an input that does not exist")
+    return _checked(weight.order.contiguous(), weight.columns, dtype=torch.int32)

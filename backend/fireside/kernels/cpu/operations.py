@@ -1,0 +1,82 @@
+"""The structures of csrc/cpu/operations.h, field for field."""
+
+import ctypes
+from ctypes import c_float, c_int64, c_void_p
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+QUANTIZED_FORMATS = {4: 0, 8: 1}
+DENSE_FORMATS = {torch.float16: 2, torch.bfloat16: 3}
+ACTIVATIONS = {None: 0, "silu": 1, "gelu_tanh": 2}
+
+
+def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Shape(ctypes.Structure):
+    _fields_ = _fields(c_int64, "format gate outputs inputs columns group_size has_offsets")
+
+
+class Operation(ctypes.Structure):
+    """Takes tensors for its pointers, and keeps them alive."""
+
+    KIND: ClassVar[int]
+    _fields_ = _fields(c_int64, "kind")
+
+    def __init__(self, **fields: object) -> None:
+        self.tensors = {name: value for name, value in fields.items() if isinstance(value, Tensor)}
+        super().__init__(self.KIND, **fields | {name: tensor.data_ptr() for name, tensor in self.tensors.items()})
+
+
+class Pack(Operation):
+    KIND = 0
+    _fields_ = _fields(Shape, "shape") + _fields(c_void_p, "values scales offsets packed")
+
+
+class Embed(Operation):
+    KIND = 1
+    _fields_ = (
+        _fields(c_int64, "format")
+        + _fields(c_void_p, "table slots positions token_table out")
+        + _fields(c_int64, "rows width vocabulary table_slots table_positions table_stride out_stride")
+        + _fields(c_float, "scale")
+    )
+
+
+class Linear(Operation):
+    KIND = 2
+    _fields_ = (
+        _fields(Shape, "shape")
+        + _fields(c_void_p, "packed order bias norm x out")
+        + _fields(c_int64, "rows x_stride out_stride add")
+        + _fields(c_float, "epsilon")
+    )
+
+
+class Gate(Operation):
+    KIND = 3
+    _fields_ = (
+        _fields(c_int64, "activation") + _fields(c_void_p, "x out") + _fields(c_int64, "rows width x_stride out_stride")
+    )
+
+
+class AddNormalized(Operation):
+    KIND = 4
+    _fields_ = (
+        _fields(c_void_p, "x norm out")
+        + _fields(c_int64, "rows width x_stride out_stride")
+        + _fields(c_float, "epsilon")
+    )
+
+
+class Attend(Operation):
+    KIND = 5
+    _fields_ = (
+        _fields(c_void_p, "qkv out cache slots positions page_table rotations query_norm key_norm")
+        + _fields(c_int64, "rows heads kv_heads head_size window cache_bits cache_pages page_stride_bytes context")
+        + _fields(c_int64, "table_slots table_stride qkv_stride out_stride")
+        + _fields(c_float, "scale soft_cap query_epsilon key_epsilon")
+    )

@@ -1,0 +1,194 @@
+// Attention over a paged cache.
+//
+// A task takes one KV head and a tile of the queries that read it: the heads of its group, for the rows of one
+// sequence. It passes over the keys, takes the softmax, and passes over the values, widening each code once for the
+// whole tile. A key that a query may not see gets a weight of exactly zero, so its tile does not change its result.
+#include <limits>
+
+#include "arithmetic.h"
+#include "page.h"
+#include "workspace.h"
+
+namespace fireside {
+namespace {
+
+constexpr float kHidden = -std::numeric_limits<float>::infinity();
+
+// Queries are numbered row * group + head of the group.
+struct Tile {
+    int64_t first_query, queries;
+    int64_t first_page, end_page;  // by their numbers within the sequence
+};
+
+int64_t first_seen(const Attend& op, int64_t position) {
+    return op.window ? std::max<int64_t>(0, position + 1 - op.window) : 0;
+}
+
+// sums[query] += weights[query][:depth] @ two vectors' width of codes[:depth], whose rows are `stride` apart.
+// It asks for the same part of `next` meanwhile, since no hardware can guess where the next page lies.
+template <int Queries, class Code>
+INLINE void accumulate(const Code* codes, const Code* next, int64_t stride, int64_t depth, const float* weights,
+                       int64_t weights_stride, Floats (&sums)[Queries][2]) {
+    for (int64_t i = 0; i < depth; ++i) {
+        __builtin_prefetch(next + i * stride);
+        const Floats first = widen(codes + i * stride), second = widen(codes + i * stride + kLanes);
+        UNROLL for (int query = 0; query < Queries; ++query) {
+            const Floats weight = splat(weights[query * weights_stride + i]);
+            sums[query][0] = multiply_add(first, weight, sums[query][0]);
+            sums[query][1] = multiply_add(second, weight, sums[query][1]);
+        }
+    }
+}
+
+template <class Code, int Queries>
+class TileAttention {
+public:
+    // `scores` has room for the tile's pages, as [page][query][token].
+    TileAttention(const Attend& op, const Tile& tile, int64_t kv_head, float* scores)
+        : op_(op), tile_(tile), kv_head_(kv_head), scores_(scores) {
+        const int64_t group = op.heads / op.kv_heads;
+        slot_ = op.slots[tile.first_query / group];
+        for (int query = 0; query < Queries; ++query) {
+            const int64_t row = (tile.first_query + query) / group;
+            const int64_t column = (kv_head * group + (tile.first_query + query) % group) * op.head_size;
+            const float* head = op.qkv + row * op.qkv_stride + column;
+            for (int64_t i = 0; i < op.head_size; ++i) queries_[query][i] = head[i] * op.scale;
+            std::fill_n(mixed_[query], value_width(op.head_size), 0.0f);
+            outs_[query] = op.out + row * op.out_stride + column;
+            last_[query] = op.positions[row];
+            first_[query] = int32_t(first_seen(op, last_[query]));
+            peaks_[query] = splat(kHidden);
+            totals_[query] = Floats{};
+        }
+    }
+
+    void run() {
+        for (int64_t page = tile_.first_page; page < tile_.end_page; ++page) score(page);
+        for (Floats& peak : peaks_) peak = splat(fold(peak, larger));
+        for (int64_t page = tile_.first_page; page < tile_.end_page; ++page) {
+            weigh(page);
+            mix(page);
+        }
+        for (int query = 0; query < Queries; ++query) {
+            const float inverse = 1 / fold(totals_[query], plus);
+            for (int64_t i = 0; i < op_.head_size; ++i) outs_[query][i] = mixed_[query][i] * inverse;
+        }
+    }
+
+private:
+    HeadPage<Code> page_at(int64_t page) const { return {op_, slot_, std::min(page, tile_.end_page - 1), kv_head_}; }
+    float* scores_at(int64_t page) const { return scores_ + (page - tile_.first_page) * Queries * kPageTokens; }
+
+    INLINE void score(int64_t number) {
+        const HeadPage<Code> page = page_at(number), next = page_at(number + 1);
+        const Code* coming = number + 1 < tile_.end_page ? next.keys : page_at(tile_.first_page).values;
+        for (int token = 0; token < kPageTokens; token += 2 * kLanes) {
+            __builtin_prefetch(next.key_scales + token);
+            __builtin_prefetch(next.key_scales + token + kLanes);
+            Floats sums[Queries][2] = {};
+            accumulate(page.keys + token, coming + token, kPageTokens, op_.head_size, queries_[0], kMostHeadSize, sums);
+            UNROLL for (int side = 0; side < 2; ++side) {
+                const int at = token + side * kLanes;
+                const Ints positions = lane_numbers() + int32_t(number * kPageTokens + at);
+                UNROLL for (int query = 0; query < Queries; ++query) {
+                    Floats scores = sums[query][side] * load<Floats>(page.key_scales + at);
+                    if (op_.soft_cap) scores = op_.soft_cap * hyperbolic_tangent(scores / op_.soft_cap);
+                    scores = positions < first_[query] ? splat(kHidden) : scores;
+                    scores = positions > last_[query] ? splat(kHidden) : scores;
+                    peaks_[query] = larger(peaks_[query], scores);
+                    store(scores_at(number) + query * kPageTokens + at, scores);
+                }
+            }
+        }
+    }
+
+    // Turns a page's scores into the factors of its value codes.
+    INLINE void weigh(int64_t number) {
+        const HeadPage<Code> page = page_at(number), next = page_at(number + 1);
+        for (int token = 0; token < kPageTokens; token += kLanes) {
+            __builtin_prefetch(next.value_scales + token);
+            const Floats scales = load<Floats>(page.value_scales + token);
+            for (int query = 0; query < Queries; ++query) {
+                float* scores = scores_at(number) + query * kPageTokens + token;
+                // Below e^-40 a weight is lost in the sum anyway, and its products could be slow subnormals.
+                const Floats below_peak = load<Floats>(scores) - peaks_[query], weights = exponential(below_peak);
+                totals_[query] += weights;
+                store(scores, below_peak < -40.0f ? Floats{} : weights * scales);
+            }
+        }
+    }
+
+    INLINE void mix(int64_t number) {
+        const HeadPage<Code> page = page_at(number), next = page_at(number + 1);
+        const int64_t width = value_width(op_.head_size);
+        for (int64_t i = 0; i < op_.head_size; i += 2 * kLanes) {
+            Floats sums[Queries][2] = {};
+            accumulate(page.values + i, next.values + i, width, kPageTokens, scores_at(number), kPageTokens, sums);
+            UNROLL for (int query = 0; query < Queries; ++query) {
+                UNROLL for (int side = 0; side < 2; ++side) {
+                    float* mixed = mixed_[query] + i + side * kLanes;
+                    store(mixed, load<Floats>(mixed) + sums[query][side]);
+                }
+            }
+        }
+    }
+
+    Floats peaks_[Queries], totals_[Queries];
+    float queries_[Queries][kMostHeadSize], mixed_[Queries][kMostHeadSize];
+    int32_t first_[Queries], last_[Queries];  // the positions that each query sees
+    float* outs_[Queries];
+    const Attend& op_;
+    const Tile& tile_;
+    int64_t kv_head_, slot_;
+    float* scores_;
+};
+
+// Finds the pages that a tile reads, and checks every index on the way to them.
+Tile locate(const Attend& op, int64_t first_query, int64_t queries) {
+    const int64_t group = op.heads / op.kv_heads, first_row = first_query / group;
+    int64_t first = op.context, last = 0;
+    for (int64_t row = first_row; row * group < first_query + queries; ++row) {
+        const int64_t position = checked(op.positions[row], op.context);
+        first = std::min(first, first_seen(op, position));
+        last = std::max(last, position);
+    }
+    const Tile tile{first_query, queries, first / kPageTokens, last / kPageTokens + 1};
+    const int32_t* pages = op.page_table + checked(op.slots[first_row], op.table_slots) * op.table_stride;
+    for (int64_t page = tile.first_page; page < tile.end_page; ++page) checked(pages[page], op.cache_pages);
+    return tile;
+}
+
+// Cuts each run of rows that share a slot into tiles, and returns how many there are.
+int64_t plan(const Attend& op, int threads, Tile* tiles) {
+    const int64_t group = op.heads / op.kv_heads;
+    // With fewer KV heads than threads, lower tiles give each thread one.
+    const int64_t tallest = std::clamp<int64_t>(divide_up(op.rows * op.heads, threads), 1, kTileRows);
+    int64_t count = 0;
+    for (int64_t row = 0, end; row < op.rows; row = end) {
+        for (end = row + 1; end < op.rows && op.slots[end] == op.slots[row];) ++end;
+        const int64_t queries = (end - row) * group, height = divide_up(queries, divide_up(queries, tallest));
+        for (int64_t query = row * group; query < end * group; query += height)
+            tiles[count++] = locate(op, query, std::min(height, end * group - query));
+    }
+    return count;
+}
+
+}  // namespace
+
+void run(const Attend& op, Workspace& workspace) {
+    Tile* const tiles = workspace.shared.take<Tile>(op.rows * op.heads / op.kv_heads);
+    const int64_t count = plan(op, workspace.pool.threads(), tiles);
+    const ThreadFloats scores = workspace.thread_floats(kTileRows * round_up(op.context, kPageTokens));
+    rotate_and_store(op, workspace);
+
+    // A head's tiles are neighbours, so that its keys and values stay in one core's cache.
+    workspace.pool.run(op.kv_heads * count, [&](int64_t task, int thread) {
+        const Tile& tile = tiles[task % count];
+        with_constant<kTileRows>(tile.queries, [&](auto queries) {
+            if (op.cache_bits == 8) return TileAttention<int8_t, queries()>(op, tile, task / count, scores[thread]).run();
+            TileAttention<int16_t, queries()>(op, tile, task / count, scores[thread]).run();
+        });
+    });
+}
+
+}  // namespace fireside

@@ -1,0 +1,78 @@
+// The entry points.
+#include <stdexcept>
+#include <string_view>
+
+#if defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+#include "operations.h"
+#include "page.h"
+#include "strips.h"
+#include "workspace.h"
+
+namespace fireside {
+namespace {
+
+void dispatch(const Kind* operation, Workspace& workspace) {
+    switch (*operation) {
+        case Kind::pack: return run(*reinterpret_cast<const Pack*>(operation), workspace);
+        case Kind::embed: return run(*reinterpret_cast<const Embed*>(operation), workspace);
+        case Kind::linear: return run(*reinterpret_cast<const Linear*>(operation), workspace);
+        case Kind::gate: return run(*reinterpret_cast<const Gate*>(operation), workspace);
+        case Kind::add_normalized: return run(*reinterpret_cast<const AddNormalized*>(operation), workspace);
+        case Kind::attend: return run(*reinterpret_cast<const Attend*>(operation), workspace);
+    }
+}
+
+}  // namespace
+
+bool fireside_supports(const char* instruction_set) {
+    const std::string_view name = instruction_set;
+#if defined(__x86_64__)
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");  // F16C came before both
+    if (name == "avx2") return avx2;
+    if (name == "avx512")
+        return avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+               __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+#elif defined(__aarch64__) && defined(__APPLE__)
+    int present = 0;
+    size_t size = sizeof present;
+    if (name == "neon") return !sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0) && present;
+#elif defined(__aarch64__) && defined(__linux__)
+    if (name == "neon") return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#endif
+    return name == "portable";
+}
+
+int64_t fireside_packed_bytes(const Shape* shape) { return Strips(*shape).total_bytes(); }
+
+int64_t fireside_page_bytes(int64_t kv_heads, int64_t head_size, int64_t bits) {
+    return kv_heads * (bits == 8 ? HeadPage<int8_t>::bytes(head_size) : HeadPage<int16_t>::bytes(head_size));
+}
+
+Workspace* fireside_open(int64_t threads) {
+    try {
+        return new Workspace(int(threads));
+    } catch (const std::exception&) {
+        return nullptr;
+    }
+}
+
+void fireside_close(Workspace* workspace) { delete workspace; }
+
+Status fireside_run(Workspace* workspace, const Kind* const* operations, int64_t count) {
+    const std::lock_guard turn(workspace->callers);
+    try {
+        for (int64_t i = 0; i < count; ++i) dispatch(operations[i], *workspace);
+        return Status::ok;
+    } catch (const std::bad_alloc&) {
+        return Status::out_of_memory;
+    } catch (const std::out_of_range&) {
+        return Status::bad_index;
+    }
+}
+
+}  // namespace fireside

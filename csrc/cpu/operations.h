@@ -1,0 +1,105 @@
+// The library's C interface. fireside/kernels/cpu/operations.py mirrors these structures field for field, and
+// fireside/kernels/interface.py says what each operation computes. Strides count elements.
+#pragma once
+
+#include <cstdint>
+
+namespace fireside {
+
+enum class Kind : int64_t { pack, embed, linear, gate, add_normalized, attend };
+enum class Format : int64_t { int4, int8, float16, bfloat16 };
+enum class Activation : int64_t { none, silu, gelu_tanh };
+enum class Status : int64_t { ok, out_of_memory, bad_index };
+
+struct Shape {
+    Format format;
+    Activation gate;
+    int64_t outputs, inputs;
+    int64_t columns;  // as stored: the inputs, unless there is an order
+    int64_t group_size, has_offsets;
+};
+
+struct Pack {
+    Kind kind;
+    Shape shape;
+    const uint8_t* values;
+    const uint16_t *scales, *offsets;
+    uint8_t* packed;
+};
+
+struct Embed {
+    Kind kind;
+    Format format;
+    const uint16_t* table;
+    const int32_t *slots, *positions, *token_table;
+    float* out;
+    int64_t rows, width, vocabulary, table_slots, table_positions, table_stride, out_stride;
+    float scale;
+};
+
+struct Linear {
+    Kind kind;
+    Shape shape;
+    const uint8_t* packed;
+    const int32_t* order;
+    const float *bias, *norm, *x;
+    float* out;
+    int64_t rows, x_stride, out_stride, add;
+    float epsilon;
+};
+
+struct Gate {
+    Kind kind;
+    Activation activation;
+    const float* x;
+    float* out;
+    int64_t rows, width, x_stride, out_stride;
+};
+
+struct AddNormalized {
+    Kind kind;
+    const float *x, *norm;
+    float* out;
+    int64_t rows, width, x_stride, out_stride;
+    float epsilon;
+};
+
+struct Attend {
+    Kind kind;
+    float *qkv, *out;
+    uint8_t* cache;
+    const int32_t *slots, *positions, *page_table;
+    const float *rotations, *query_norm, *key_norm;
+    int64_t rows, heads, kv_heads, head_size, window, cache_bits, cache_pages, page_stride_bytes, context;
+    int64_t table_slots, table_stride, qkv_stride, out_stride;
+    float scale, soft_cap, query_epsilon, key_epsilon;  // a window or a cap of 0 means none
+};
+
+class Workspace;
+
+#pragma GCC visibility push(default)
+extern "C" {
+// Whether this processor runs the build of that name. Ask the portable build, which is safe to load anywhere.
+bool fireside_supports(const char* instruction_set);
+
+// Both sizes are the same in every build.
+int64_t fireside_packed_bytes(const Shape* shape);
+int64_t fireside_page_bytes(int64_t kv_heads, int64_t head_size, int64_t bits);
+
+// Null if the threads cannot be started.
+Workspace* fireside_open(int64_t threads);
+void fireside_close(Workspace* workspace);
+
+// Runs operations in order. Each pointer is to the `kind` of one of the structures above.
+Status fireside_run(Workspace* workspace, const Kind* const* operations, int64_t count);
+}
+#pragma GCC visibility pop
+
+void run(const Pack&, Workspace&);
+void run(const Embed&, Workspace&);
+void run(const Linear&, Workspace&);
+void run(const Gate&, Workspace&);
+void run(const AddNormalized&, Workspace&);
+void run(const Attend&, Workspace&);
+
+}  // namespace fireside

@@ -1,0 +1,112 @@
+// The vectors that every kernel is written in. Arithmetic comes from the compiler's vector extensions; each
+// instruction set adds, in a file of its own, the few things that those cannot say:
+//
+//   kTileRows             rows that a kernel works on at once, as many as the registers hold
+//   multiply_add          a * b + c, fused where the hardware can
+//   widen, widen_halves,  load kLanes narrower numbers as Floats
+//   widen_bfloats
+//   store_bytes           store the low byte of each lane
+//   Dot<Bits>             in each lane, a running sum of products of four codes with four signed bytes,
+//                         over at most 32 columns. `prepare` readies codes for many uses, and the sum comes
+//                         out as if each code were kBias higher than its signed value.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "integers.h"
+
+namespace fireside {
+
+#if defined(FIRESIDE_AVX512)
+constexpr int kLanes = 16;
+#elif defined(FIRESIDE_AVX2)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+constexpr int kMostLanes = 16;  // layouts are padded to this, so that their sizes are the same everywhere
+
+template <class T, int Lanes>
+struct VectorOf {
+    typedef T type __attribute__((vector_size(sizeof(T) * Lanes)));
+};
+template <class T, int Lanes = kLanes>
+using Vector = typename VectorOf<T, Lanes>::type;
+
+using Floats = Vector<float>;
+using Ints = Vector<int32_t>;
+using Words = Vector<uint32_t>;
+
+template <class V>
+INLINE V load(const void* from) {
+    V vector;
+    std::memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
+template <class V>
+INLINE void store(void* to, V vector) {
+    std::memcpy(to, &vector, sizeof vector);
+}
+
+INLINE Floats splat(float value) { return value - Floats{}; }
+INLINE Ints splat(int32_t value) { return value - Ints{}; }
+INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+
+}  // namespace fireside
+
+#if defined(FIRESIDE_AVX512)
+#include "simd/avx512.h"
+#elif defined(FIRESIDE_AVX2)
+#include "simd/avx2.h"
+#elif defined(FIRESIDE_NEON)
+#include "simd/neon.h"
+#else
+#include "simd/portable.h"
+#endif
+
+namespace fireside {
+
+// The first `count` lanes, or all of them; the rest are zero.
+INLINE Floats load_up_to(const float* from, int64_t count) {
+    if (count >= kLanes) [[likely]]
+        return load<Floats>(from);
+    float padded[kLanes] = {};
+    std::copy_n(from, count, padded);
+    return load<Floats>(padded);
+}
+
+INLINE void store_up_to(float* to, Floats values, int64_t count) {
+    if (count >= kLanes) [[likely]]
+        return store(to, values);
+    float padded[kLanes];
+    store(padded, values);
+    std::copy_n(padded, count, to);
+}
+
+INLINE Ints lane_numbers() {
+    static constexpr int32_t kNumbers[kMostLanes] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load<Ints>(kNumbers);
+}
+
+// Both take vectors of any width, or numbers.
+inline constexpr auto larger = [](auto a, auto b) { return a > b ? a : b; };
+inline constexpr auto plus = [](auto a, auto b) { return a + b; };
+
+// Folds the lanes into one number, by halves.
+template <class V, class Combine>
+INLINE auto fold(V vector, Combine combine) {
+    using T = std::remove_cvref_t<decltype(vector[0])>;
+    constexpr int kHalf = sizeof vector / sizeof(T) / 2;
+    if constexpr (kHalf == 1) {
+        return T(combine(T(vector[0]), T(vector[1])));
+    } else {
+        Vector<T, kHalf> halves[2];
+        std::memcpy(halves, &vector, sizeof vector);
+        return fold(combine(halves[0], halves[1]), combine);
+    }
+}
+
+}  // namespace fireside

@@ -1,0 +1,99 @@
+"""Inputs for the kernel tests, and how close an answer must be."""
+
+from dataclasses import fields, replace
+
+import torch
+
+from fireside.kernels.interface import Attention, Batch, Norm
+from fireside.kernels.paging import pages_for
+from fireside.kernels.reference import ReferenceKernels
+from fireside.kernels.weights import DenseWeight, QuantizedWeight
+
+REFERENCE = ReferenceKernels(torch.device("cpu"))
+
+
+def rounding(kernels):
+    """The relative error allowed for a few roundings to the backend's activation type, or for float32 sums."""
+    return max(2 * torch.finfo(kernels.activation_dtype).eps, 1e-5)
+
+
+def assert_close(actual, expected, tolerance):
+    """Row by row, so that one wrong row cannot hide among many."""
+    errors = (actual.cpu().double() - expected).norm(dim=-1) / expected.double().norm(dim=-1)
+    assert errors.max() <= tolerance, f"row {errors.argmax()} is off by {errors.max():.2e}, over {tolerance:.2e}"
+
+
+def activations(kernels, values):
+    """A copy on the backend, and exactly the same numbers for the reference."""
+    rounded = values.to(kernels.activation_dtype)
+    return rounded.to(kernels.device, copy=True), rounded.to(torch.float32, copy=True)
+
+
+def blank(kernels, rows, width, dtype=None):
+    return torch.full((rows, width), torch.nan, dtype=dtype or kernels.activation_dtype, device=kernels.device)
+
+
+def moved(value, kernels):
+    """A Norm, Attention or Batch with its tensors on the backend's device."""
+    if isinstance(value, torch.Tensor):
+        return value.to(kernels.device)
+    if isinstance(value, Norm | Attention | Batch):
+        return replace(value, **{field.name: moved(getattr(value, field.name), kernels) for field in fields(value)})
+    return value
+
+
+def random_norm(width):
+    return Norm(0.5 + torch.rand(width), 1e-5)
+
+
+def dense_weight(outputs, inputs, dtype=torch.float16, bias=False):
+    return DenseWeight((torch.randn(outputs, inputs) / inputs**0.5).to(dtype), torch.randn(outputs) if bias else None)
+
+
+def quantized_weight(outputs, inputs, bits=4, group_size=32, offsets=False, order=False, bias=False):
+    """With `order`, the columns are shuffled and at least one group's worth of them multiplies nothing."""
+    columns = (inputs // group_size + 2) * group_size if order else inputs
+    groups = (outputs, columns // group_size)
+    scales = torch.randn(groups) * 2 ** (2 - bits) / inputs**0.5
+    scales[::7, 0] = 0
+    shuffled = torch.randperm(columns, dtype=torch.int32)
+    return QuantizedWeight(
+        bits=bits,
+        group_size=group_size,
+        inputs=inputs,
+        codes=torch.randint(256, (outputs, columns * bits // 8), dtype=torch.uint8),
+        scales=scales.half(),
+        offsets=(torch.randn(groups) / inputs**0.5).half() if offsets else None,
+        order=shuffled.masked_fill(shuffled >= inputs, -1) if order else None,
+        bias=torch.randn(outputs) if bias else None,
+    )
+
+
+def make_attention(heads, kv_heads, head_size, context, norms=False, **options):
+    angles = torch.arange(context)[:, None] * 10000 ** (-torch.arange(0, head_size, 2) / head_size)
+    if norms:
+        options |= {"query_norm": random_norm(head_size), "key_norm": random_norm(head_size)}
+    rotations = torch.stack((angles.cos(), angles.sin()), dim=-1)
+    return Attention(heads, kv_heads, head_size, head_size**-0.5, rotations, **options)
+
+
+def qkv_width(attention):
+    return (attention.heads + 2 * attention.kv_heads) * attention.head_size
+
+
+def scattered_pages(slots, context):
+    return torch.randperm(slots * pages_for(context), dtype=torch.int32).view(slots, -1)
+
+
+def make_batch(spans, page_table, token_table=None):
+    rows = [(span.slot, span.start + step) for span in spans for step in range(span.length)]
+    slots, positions = (torch.tensor(column, dtype=torch.int32) for column in zip(*rows, strict=True))
+    tokens = torch.zeros(len(page_table), 1, dtype=torch.int32) if token_table is None else token_table
+    return Batch(slots, positions, tokens, page_table, all(span.length == 1 for span in spans), spans)
+
+
+def poisoned_cache(kernels, pages, attention, bits=16, layers=1):
+    """Every byte is 0xFF, which is NaN in every floating-point type."""
+    cache = kernels.new_cache(layers, pages, attention.kv_heads, attention.head_size, bits)
+    cache.view(torch.uint8).fill_(0xFF)
+    return cache

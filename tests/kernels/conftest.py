@@ -1,0 +1,31 @@
+import pytest
+import torch
+
+from fireside.kernels.cpu import CpuKernels
+from fireside.kernels.cpu.library import supported_instruction_sets
+
+CPU_PATHS = supported_instruction_sets()
+
+
+def _open(path):
+    if path == "cuda":
+        from fireside.kernels.cuda import CudaKernels
+
+        return CudaKernels(torch.device("cuda"))
+    return CpuKernels(threads=3, instruction_set=path)  # an odd count shares the work out unevenly
+
+
+@pytest.fixture(scope="session", params=[*CPU_PATHS, pytest.param("cuda", marks=pytest.mark.cuda)])
+def kernels(request):
+    """Each backend that can run here."""
+    return _open(request.param)
+
+
+@pytest.fixture(scope="session", params=CPU_PATHS)
+def cpu_kernels(request):
+    return _open(request.param)
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
