@@ -1,0 +1,90 @@
+"""The header of a GGUF file, which describes both a model and its tokenizer.
+
+The gguf package's reader takes many seconds over a large vocabulary, and trusts the lengths that it finds.
+"""
+
+import mmap
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fireside.errors import ModelError
+
+_NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+
+
+@dataclass(frozen=True)
+class GgufTensor:
+    path: Path
+    shape: tuple[int, ...]  # outermost first, as in torch
+    kind: int  # a ggml type
+    start: int  # in the file; not checked against its size
+
+
+@dataclass(frozen=True)
+class GgufFile:
+    metadata: dict[str, Any]  # strings, numbers, booleans and lists of them
+    tensors: dict[str, GgufTensor]
+
+
+def read_gguf(path: Path) -> GgufFile:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return _Header(data).read(path)
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read ({error.strerror}). Check it and its permissions.") from None
+    except (ValueError, KeyError, OverflowError, RecursionError, struct.error):
+        raise ModelError(f"{path} is cut short or damaged. Download it again.") from None
+
+
+class _Header:
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data, self._at = data, 0
+
+    def read(self, path: Path) -> GgufFile:
+        magic, version, tensor_count, key_count = self._unpack("4sIQQ")
+        if magic != b"GGUF":
+            raise ModelError(f"{path} is not a GGUF file. Download it again.")
+        if version not in (2, 3):
+            raise ModelError(f"{path} is not GGUF version 2 or 3 in little-endian order. Use a current copy.")
+        metadata = {self._string(): self._value() for _ in range(key_count)}
+        entries = [self._tensor_entry() for _ in range(tensor_count)]
+
+        alignment = metadata.get("general.alignment", 32)
+        if not isinstance(alignment, int) or alignment < 1:
+            raise ValueError(alignment)
+        base = self._at + -self._at % alignment
+        tensors = {name: GgufTensor(path, shape, kind, base + offset) for name, shape, kind, offset in entries}
+        return GgufFile(metadata, tensors)
+
+    def _tensor_entry(self) -> tuple[str, tuple[int, ...], int, int]:
+        name, (dimensions,) = self._string(), self._unpack("I")
+        *shape, kind, offset = self._unpack(f"{dimensions}QIQ")
+        return name, tuple(reversed(shape)), kind, offset
+
+    def _value(self) -> Any:
+        (kind,) = self._unpack("I")
+        return self._values(kind, 1)[0]
+
+    def _values(self, kind: int, count: int) -> list[Any]:
+        if kind == _STRING:
+            return [self._string() for _ in range(count)]
+        if kind == _ARRAY:
+            return [self._values(*self._unpack("IQ")) for _ in range(count)]
+        return list(self._unpack(f"{count}{_NUMBERS[kind]}"))
+
+    def _string(self) -> str:
+        start = self._at + _LENGTH.size
+        self._at = start + _LENGTH.unpack_from(self._data, self._at)[0]
+        if self._at > len(self._data):
+            raise ValueError(self._at)
+        return self._data[start : self._at].decode(errors="replace")
+
+    def _unpack(self, layout: str) -> tuple[Any, ...]:
+        fields = struct.Struct("<" + layout)
+        values = fields.unpack_from(self._data, self._at)
+        self._at += fields.size
+        return values
