@@ -1,5 +1,27 @@
-"""Chat with a language model on your own computer."""
+"""Chat with a language model on your own computer.
 
-from fireside.errors import FiresideError
+with fireside.load("HuggingFaceTB/SmolLM2-1.7B-Instruct") as llm:
+    print(llm.session().send("Hello"))
+"""
 
-__all__ = ["FiresideError"]
+from typing import TYPE_CHECKING
+
+from fireside.errors import ContextLengthError, FiresideError
+
+if TYPE_CHECKING:
+    from fireside.llm import LLM, Result, Session, Stream, load
+
+__all__ = ["LLM", "ContextLengthError", "FiresideError", "Result", "Session", "Stream", "load"]
+
+
+def __getattr__(name: str) -> object:
+    """Imports the library on first use, so that `import fireside` loads no torch and touches no GPU."""
+    if name not in __all__:
+        raise AttributeError(f"module 'fireside' has no attribute {name!r}")
+    from fireside import llm
+
+    return getattr(llm, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

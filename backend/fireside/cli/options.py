@@ -82,7 +82,9 @@ def _description(kind: inspect.Type) -> str | None:
 
 
 def _flag(field: inspect.Field, description: str) -> Callable[[Command], Command]:
-    return click.option(f"--{field.name.replace('_', '-')}", default=None, help=description, **_reading(field.type))
+    name = field.name.replace("_", "-")
+    spelling = f"--{name}/--no-{name}" if field.default is True else f"--{name}"
+    return click.option(spelling, default=None, help=description, **_reading(field.type))
 
 
 def _reading(kind: inspect.Type) -> dict[str, Any]:

@@ -5,6 +5,8 @@ position and the token. So a reply does not depend on what shares its batch, on 
 the device picked, or on speculation.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,11 +19,11 @@ Ids = NDArray[np.intp]
 REACH = 20.0
 
 
-def penalize(scores: Floats, history: Ids, prompt_tokens: int, settings: Sampling) -> None:
+def penalize(scores: Floats, history: Sequence[int], prompt_tokens: int, settings: Sampling) -> None:
     """Apply the repetition, presence and frequency penalties to `scores`, in place."""
     reach = settings.repetition_range + settings.repetition_decay
     if settings.repetition_penalty != 1 and reach:
-        recent = history[-reach:]
+        recent = np.array(history[-reach:], np.intp)
         age = np.arange(len(recent), dtype=np.float32)[::-1]
         strength = np.minimum((reach - age) / (settings.repetition_decay + 1), 1)
         penalty = 1 + (settings.repetition_penalty - 1) * strength
@@ -29,7 +31,7 @@ def penalize(scores: Floats, history: Ids, prompt_tokens: int, settings: Samplin
         # Of a repeated index the last assignment stands, so a token pays once, for its latest use.
         scores[recent] = np.where(seen > 0, seen / penalty, seen * penalty)
     if settings.presence_penalty or settings.frequency_penalty:
-        tokens, counts = np.unique(history[prompt_tokens:], return_counts=True)
+        tokens, counts = np.unique(np.array(history[prompt_tokens:], np.intp), return_counts=True)
         scores[tokens] -= settings.presence_penalty + settings.frequency_penalty * counts
 
 
@@ -59,7 +61,8 @@ def _mix(x: NDArray[np.uint32]) -> NDArray[np.uint32]:
     """A 32-bit hash with the constants of MurmurHash3's finaliser."""
     x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
     x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
-    return x ^ (x >> 16)
+    x ^= x >> 16
+    return x
 
 
 def _lowest_kept(tempered: Floats, settings: Sampling) -> float:
@@ -78,5 +81,5 @@ def _typical(tempered: Floats, mass: float) -> Ids:
     """The tokens whose surprise is nearest the entropy, until they hold `mass`."""
     logprobs = tempered - np.log(np.exp(tempered).sum())
     probabilities = np.exp(logprobs)
-    nearest_first = np.abs(logprobs - probabilities @ logprobs).argsort(kind="stable")
-    return nearest_first[: probabilities[nearest_first].cumsum().searchsorted(mass) + 1]
+    nearest_first: Ids = np.abs(logprobs - probabilities @ logprobs).argsort(kind="stable")
+    return nearest_first[: int(probabilities[nearest_first].cumsum().searchsorted(mass)) + 1]

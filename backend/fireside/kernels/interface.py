@@ -91,9 +91,7 @@ class Kernels(Protocol[Matrix]):
     def embed(self, table: Tensor, batch: Batch, out: Tensor, scale: float) -> None:
         """out[row] = scale * table[token_table[slots[row], positions[row]]], in float32."""
 
-    def linear(
-        self, x: Tensor, matrix: Matrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
-    ) -> None:
+    def linear(self, x: Tensor, matrix: Matrix, out: Tensor, *, norm: Norm | None = None, add: bool = False) -> None:
         """out = matrix @ norm(x) + bias, or out += that with `add`.
 
         `x` is float32 with `norm` and has `activation_dtype` without. `out` is either, and float32
@@ -105,6 +103,9 @@ class Kernels(Protocol[Matrix]):
 
     def add_normalized(self, x: Tensor, norm: Norm, out: Tensor) -> None:
         """out += norm(x), both float32, for families that normalise what a block gives."""
+
+    def soft_cap(self, x: Tensor, cap: float) -> None:
+        """x = cap * tanh(x / cap), in float32, for families that bound their logits."""
 
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
         """Rotate queries and keys, store keys and values in one layer's `cache`, and attend causally.

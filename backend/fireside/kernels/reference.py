@@ -64,6 +64,9 @@ class ReferenceKernels:
     def add_normalized(self, x: Tensor, norm: Norm, out: Tensor) -> None:
         out += _normalize(x, norm)
 
+    def soft_cap(self, x: Tensor, cap: float) -> None:
+        x.div_(cap).tanh_().mul_(cap)
+
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
         heads = qkv.unflatten(1, (-1, attention.head_size))
         queries, keys, values = heads.split([attention.heads, attention.kv_heads, attention.kv_heads], dim=1)

@@ -1,0 +1,58 @@
+"""`fireside chat`: a conversation in the terminal."""
+
+import sys
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fireside.cli.loading import load_in_terminal
+from fireside.cli.options import model_options, sampling_options
+from fireside.errors import FiresideError
+from fireside.model.options import DEFAULT_MODEL, ModelOptions
+
+if TYPE_CHECKING:
+    from fireside.llm import Session
+
+HINT = "End a line with \\ to go on. /new starts again, Ctrl-C stops a reply, and /quit or Ctrl-D leaves."
+
+
+@click.command("chat")
+@click.argument("model", default=DEFAULT_MODEL)
+@click.option("--system", help="The system prompt.")
+@sampling_options
+@model_options
+def command(model: str, system: str | None, sampling: dict[str, Any], options: ModelOptions) -> None:
+    """Chat in the terminal. Nothing is saved; `fireside serve` keeps conversations."""
+    with load_in_terminal(model, options) as llm:
+        session = llm.session(system, **sampling)
+        if sys.stdin.isatty():
+            with suppress(ImportError):
+                import readline  # noqa: F401  (gives input() editing and history)
+            click.secho(f"{llm.info.name}. {HINT}", dim=True)
+        while (text := _read_message()) not in (None, "/quit"):
+            if text == "/new":
+                session = llm.session(system, **sampling)
+            elif text:
+                _answer(session, text)
+
+
+def _read_message() -> str | None:
+    first, later = ("\n> ", "  ") if sys.stdin.isatty() else ("", "")
+    try:
+        text = input(first)
+        while text.endswith("\\"):
+            text = f"{text[:-1]}\n{input(later)}"
+    except EOFError:
+        return None
+    return text.strip()
+
+
+def _answer(session: "Session", question: str) -> None:
+    try:
+        with suppress(KeyboardInterrupt), closing(session.stream(question)) as stream:
+            for text in stream:
+                click.echo(text, nl=False)
+        click.echo()
+    except FiresideError as error:
+        click.secho(str(error), fg="red", err=True)

@@ -1,0 +1,29 @@
+"""`fireside generate`: continue a prompt."""
+
+import sys
+from typing import Any
+
+import click
+
+from fireside.cli.loading import load_in_terminal
+from fireside.cli.options import model_options, sampling_options
+from fireside.model.options import DEFAULT_MODEL, ModelOptions
+
+
+@click.command("generate")
+@click.argument("model", default=DEFAULT_MODEL)
+@click.option("--prompt", "-p", help="The text to continue. Default: standard input.")
+@sampling_options
+@model_options
+def command(model: str, prompt: str | None, sampling: dict[str, Any], options: ModelOptions) -> None:
+    """Continue a prompt, as it is: no chat template is applied. Only the new text is printed."""
+    if prompt is None:
+        if sys.stdin.isatty():
+            raise click.UsageError("There is no prompt. Give one with --prompt, or pipe one in.")
+        prompt = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    with load_in_terminal(model, options) as llm:
+        try:
+            for text in llm.stream(prompt, **sampling):
+                click.echo(text, nl=False)
+        finally:
+            click.echo()

@@ -1,0 +1,76 @@
+"""Guesses from a small model, which runs on a scheduler and a cache of its own."""
+
+from pathlib import Path
+
+import msgspec
+
+from fireside.engine.job import Job, Outputs
+from fireside.engine.reply import Reply
+from fireside.engine.scheduler import Work
+from fireside.engine.sizing import choose_sizes
+from fireside.engine.stepper import Stepper
+from fireside.engine.tiers import Budgets, Tiers
+from fireside.errors import ModelError
+from fireside.model.info import ModelInfo
+from fireside.model.loading import load_model
+from fireside.model.options import ModelOptions
+from fireside.progress import OnProgress
+from fireside.text.tokenizer import Tokenizer, load_tokenizer
+
+# The draft model sees only the latest tokens, so that joining a long conversation costs little.
+CONTEXT = 1024
+CACHED_CONTEXTS = 4
+
+
+class DraftModel:
+    def __init__(
+        self, model: str, options: ModelOptions, target: ModelInfo, tokenizer: Tokenizer, on_progress: OnProgress
+    ) -> None:
+        own = ModelOptions(device=options.device, threads=options.threads, kernels=options.kernels, context=CONTEXT)
+        decoder, self.info = load_model(model, own, on_progress)
+        theirs = load_tokenizer(Path(self.info.path))
+        shared = range(min(tokenizer.size, theirs.size, target.vocabulary, self.info.vocabulary))
+        if len(shared) < 0.99 * tokenizer.size or any(
+            tokenizer.token_bytes(i) != theirs.token_bytes(i) for i in shared
+        ):
+            raise ModelError(
+                f"{self.info.name} cannot draft for {target.name}, because their tokens differ. "
+                "Choose a smaller model of the same family."
+            )
+        self._vocabulary = len(shared)
+        sizes = choose_sizes(decoder, msgspec.structs.replace(own, cache_tokens=CACHED_CONTEXTS * CONTEXT), CONTEXT)
+        self._stepper = Stepper(decoder, sizes, Tiers(Budgets()))
+
+    def guess(self, wanted: dict[Reply, int]) -> dict[Reply, tuple[int, ...]]:
+        """That many tokens for each reply, all in one batch."""
+        jobs = {reply: _Guessing(reply, count, self._vocabulary) for reply, count in wanted.items()}
+        for job in jobs.values():
+            self._stepper.scheduler.add(job)
+        while self._stepper.busy:
+            self._stepper.advance()
+        return {reply: tuple(job.history[len(reply.tokens) :]) for reply, job in jobs.items()}
+
+
+class _Guessing(Job):
+    """Draws with the reply's own noise, so that where the two models agree, so do their picks."""
+
+    def __init__(self, reply: Reply, count: int, vocabulary: int) -> None:
+        half = CONTEXT // 2
+        start = max((len(reply.tokens) + count - 1) // half - 1, 0) * half
+        window = [min(token, vocabulary - 1) for token in reply.tokens[start:]]
+        super().__init__(tokens=window, limit=len(window) + count, scope=reply.scope)
+        self.history = reply.tokens.copy()
+        self._picker = reply.picker
+        self._vocabulary = vocabulary
+
+    def absorb(self, work: Work[Job], outputs: Outputs) -> None:
+        if work.outputs:
+            assert not isinstance(outputs, list)
+            token = self._picker.pick(outputs[0, : self._vocabulary], self.history)
+            self.unseen -= 1
+            self.tokens.append(token)
+            self.history.append(token)
+            self.done = len(self.tokens) == self.limit
+
+    def fail(self, message: str) -> None:
+        self.done = True

@@ -1,0 +1,28 @@
+"""A sequence together with what becomes of its logits."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from fireside.engine.sampling import Floats
+from fireside.engine.scheduler import Sequence, Work
+from fireside.kernels.interface import DeviceSampling
+
+# Tokens that the device picked, or else the logits [rows, vocabulary], which last until the next step.
+Outputs = list[int] | Floats
+
+
+@dataclass(eq=False, kw_only=True)
+class Job(Sequence, ABC):
+    done: bool = False
+
+    def device_sampling(self) -> DeviceSampling | None:
+        """How a device may make the next pick, or None if the job must see the logits."""
+        return None
+
+    @abstractmethod
+    def absorb(self, work: Work["Job"], outputs: Outputs) -> None:
+        """Take the results of a step, and set `done` if that was the last."""
+
+    @abstractmethod
+    def fail(self, message: str) -> None:
+        """Tell whoever waits that the job cannot go on, and set `done`."""

@@ -1,0 +1,167 @@
+"""Where pages go when the device has no room for them: host memory, and disk behind it.
+
+Whatever enters host memory is also written to disk, by a thread of its own. Decoding does not wait for
+that thread: a page that host memory must drop before its turn comes is simply lost.
+"""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from fireside.engine.frames import Frames, Snapshot
+from fireside.engine.page_files import PageFiles, Record
+from fireside.engine.pages import Page, PageIndex
+
+POLL_SECONDS = 0.002
+
+
+@dataclass(frozen=True)
+class Budgets:
+    host_bytes: int = 0
+    disk_bytes: int = 0
+    folder: Path | None = None
+
+
+class _Shelf:
+    """The sizes of the pages in one tier."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.sizes: dict[Page, int] = {}
+        self.used_bytes = 0
+
+    def add(self, page: Page, size: int) -> None:
+        self.used_bytes += size - self.sizes.get(page, 0)
+        self.sizes[page] = size
+
+    def remove(self, page: Page) -> None:
+        self.used_bytes -= self.sizes.pop(page, 0)
+
+    def surplus(self) -> Iterable[Page]:
+        """Pages for the caller to remove, the least recently used first."""
+        while self.used_bytes > self.budget:
+            yield min(self.sizes, key=lambda page: page.last_used)
+
+
+class Tiers:
+    """Used from the engine's thread alone. The writing thread sees only records and snapshots."""
+
+    def __init__(self, budgets: Budgets) -> None:
+        self.index = PageIndex()
+        self.host = _Shelf(budgets.host_bytes)
+        self.disk = _Shelf(budgets.disk_bytes if budgets.folder else 0)
+        self._snapshots: dict[Page, Snapshot] = {}
+        self._writes: dict[Page, Future[bool]] = {}
+        self._outdated: set[Page] = set()  # whose records on disk lag their use
+        self._writer = ThreadPoolExecutor(1, "fireside-pages")
+        self._files = PageFiles(budgets.folder) if budgets.folder else None
+        if self._files:
+            for page, size in self._files.scan():
+                self.disk.add(self.index.add(page), size)
+            self._trim()
+
+    def take(self, page: Page, frames: Frames, frame: int) -> None:
+        """Keep a page that is leaving `frame`, as far as the budgets allow."""
+        # On a CPU the system's file cache does host memory's job for a page that is on disk.
+        redundant = frames.on_host and page in self.disk.sizes
+        if not redundant and frames.snapshot_bytes <= self.host.budget:
+            self._hold(page, frames, frame)
+        self._unlist_if_gone(page)
+
+    def back_up(self, page: Page, frames: Frames) -> None:
+        """Start writing a page that stays on the device."""
+        assert page.frame is not None
+        self._hold(page, frames, page.frame)
+
+    def give(self, page: Page, frames: Frames, frame: int) -> bool:
+        """Copy a page into `frame`. False if it turns out to be lost or damaged."""
+        if page in self._snapshots:
+            frames.restore(frame, self._snapshots[page])
+            return True
+        if self._files and page in self.disk.sizes and frames.fill(frame, partial(self._files.read, page.key)):
+            return True
+        self.discard(page)
+        return False
+
+    def note_return(self, page: Page) -> None:
+        """The page is on the device again, so host memory is better spent on others."""
+        if page not in self._writes:
+            self._drop_from_host(page)
+
+    def note_use(self, page: Page) -> None:
+        if page in self.disk.sizes:
+            self._outdated.add(page)
+
+    def discard(self, page: Page) -> None:
+        self._drop_from_host(page)
+        self._drop_from_disk(page)
+
+    def finish_writes(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Bring the records on disk up to date, and wait for the writing thread or for `until` to hold."""
+        if self._files:
+            for page in self._outdated:
+                self._writer.submit(self._files.update, Record.of(page))
+            self._outdated.clear()
+        caught_up = self._writer.submit(lambda: None)
+        while not caught_up.done() and not until():
+            wait([caught_up], POLL_SECONDS)
+        self._collect_writes()
+
+    @property
+    def writing(self) -> bool:
+        return bool(self._writes or self._outdated)
+
+    def close(self) -> None:
+        for write in self._writes.values():
+            write.cancel()
+        self._writer.shutdown()  # deletions are never given up
+
+    def _hold(self, page: Page, frames: Frames, frame: int) -> None:
+        self._collect_writes()
+        if page not in self._snapshots:
+            self._snapshots[page] = frames.snapshot(frame)
+            self.host.add(page, frames.snapshot_bytes)
+        if self._files and page not in self.disk.sizes and frames.frame_bytes <= self.disk.budget:
+            files, record, snapshot = self._files, Record.of(page), self._snapshots[page]
+            self._writes[page] = self._writer.submit(lambda: files.write(record, snapshot.layers()))
+            self.disk.add(page, frames.frame_bytes)
+        self._trim()
+
+    def _collect_writes(self) -> None:
+        for page, write in list(self._writes.items()):
+            if write.done():
+                del self._writes[page]
+                if not write.result():
+                    self._drop_from_disk(page)
+                if page.frame is not None:
+                    self._drop_from_host(page)
+
+    def _trim(self) -> None:
+        for page in self.disk.surplus():
+            self._drop_from_disk(page)
+        for page in self.host.surplus():
+            self._drop_from_host(page)
+
+    def _drop_from_host(self, page: Page) -> None:
+        self._snapshots.pop(page, None)
+        self.host.remove(page)
+        # A write that has not begun is given up. Only one can have begun, so that wait is short.
+        if (write := self._writes.pop(page, None)) and (write.cancel() or not write.result()):
+            self.disk.remove(page)
+            self._outdated.discard(page)
+        self._unlist_if_gone(page)
+
+    def _drop_from_disk(self, page: Page) -> None:
+        if write := self._writes.pop(page, None):
+            write.cancel()
+        if self._files and page in self.disk.sizes:
+            self._writer.submit(self._files.delete, page.key)
+        self.disk.remove(page)
+        self._outdated.discard(page)
+        self._unlist_if_gone(page)
+
+    def _unlist_if_gone(self, page: Page) -> None:
+        if page.frame is None and page not in self.host.sizes and page not in self.disk.sizes:
+            self.index.remove(page)

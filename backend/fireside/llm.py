@@ -1,0 +1,250 @@
+"""The library: a model on a thread of your own process."""
+
+import itertools
+import operator
+import os
+import sys
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Literal, Self, overload
+
+import torch
+from msgspec.structs import replace
+
+from fireside.engine.engine import Engine
+from fireside.engine.messages import Event, Failed, Finished, Piece, Request, TokenLogprobs
+from fireside.engine.settings import Sampling
+from fireside.errors import FiresideError, OptionError
+from fireside.model.info import ModelInfo
+from fireside.model.options import DEFAULT_MODEL, ModelOptions
+from fireside.progress import OnProgress, ignore_progress
+from fireside.text.chat_format import load_chat_format
+from fireside.text.messages import Message
+from fireside.text.window import fit
+from fireside.validation import parse
+
+DEFAULT_MAX_TOKENS = 1024  # so that a model that rambles still returns; max_tokens=None lifts it
+
+Pieces = Generator[str, None, None]
+
+
+@dataclass
+class Result:
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list)
+    finish_reason: Literal["stop", "length", "cancelled"] = "cancelled"
+    prompt_tokens: int = 0
+    cached_tokens: int = 0  # of the prompt's, which were not read again
+    first_token_seconds: float = 0.0
+    tokens_per_second: float = 0.0
+    logprobs: list[TokenLogprobs] = field(default_factory=list)  # one for each token, if asked for
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Stream(Iterator[str]):
+    """A reply's text as it comes. Closing or dropping the stream stops the reply."""
+
+    def __init__(self, write: Callable[[Result], Pieces]) -> None:
+        self.result = Result()  # grows with the text, and is whole once the stream has ended
+        self._pieces = write(self.result)
+
+    def __next__(self) -> str:
+        return next(self._pieces)
+
+    def close(self) -> None:
+        self._pieces.close()
+
+
+class LLM:
+    """A loaded model, as `fireside.load` returns it. Any number of threads may use it at once."""
+
+    def __init__(self, engine: Engine, prompt_format: str | None = None) -> None:
+        self.tokenizer = engine.tokenizer
+        self._engine = engine
+        self._close = weakref.finalize(self, engine.close)
+        self._prompt_format = prompt_format
+        self._request_ids = itertools.count()
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._engine.info
+
+    @overload
+    def generate(self, prompt: str | list[int], **sampling: Any) -> Result: ...
+
+    @overload
+    def generate(self, prompt: list[str] | list[list[int]], **sampling: Any) -> list[Result]: ...
+
+    def generate(self, prompt: str | Sequence[Any], **sampling: Any) -> Result | list[Result]:
+        """Continue a text or a list of token ids. A list of prompts runs as one batch, and gives a list."""
+        batch = isinstance(prompt, list | tuple) and all(isinstance(item, str | list | tuple) for item in prompt)
+        settings = self._settings(sampling)
+        work = [(self._encode(item), Result()) for item in (prompt if batch else [prompt])]
+        _exhaust(self._run(work, settings))
+        return [result for _, result in work] if batch else work[0][1]
+
+    def stream(self, prompt: str | list[int], **sampling: Any) -> Stream:
+        """Like `generate`, but gives the text as it comes."""
+        tokens, settings = self._encode(prompt), self._settings(sampling)
+        return Stream(lambda result: self._run([(tokens, result)], settings))
+
+    def session(self, system: str | None = None, **sampling: Any) -> "Session":
+        """Start a conversation. `sampling` holds for all its turns."""
+        return Session(self, system, sampling)
+
+    def logits(self, token_ids: Iterable[int]) -> torch.Tensor:
+        """What the model expects after each token, as float32 [tokens, vocabulary]."""
+        return torch.from_numpy(self._engine.logits(_token_ids(token_ids)))
+
+    def resize(self, *, context: int | None = None, prefill_chunk: int | None = None) -> None:
+        """Change the context or the prefill chunk without reloading the weights."""
+        checked = parse(ModelOptions, {"context": context, "prefill_chunk": prefill_chunk})
+        self._engine.resize(checked.context, checked.prefill_chunk)
+
+    def close(self) -> None:
+        """Stop all replies and free the model's memory."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<LLM {self.info.name}, {self.info.bits} bits, on {', '.join(self.info.devices)}>"
+
+    def _settings(self, sampling: Mapping[str, object]) -> Sampling:
+        values = {"max_tokens": DEFAULT_MAX_TOKENS, **self.info.sampling_defaults, **sampling}
+        if isinstance(stop := values.get("stop"), str | None):
+            values["stop"] = [stop] if stop else []
+        return parse(Sampling, values)
+
+    def _encode(self, prompt: Any) -> list[int]:
+        return self.tokenizer.encode(prompt) if isinstance(prompt, str) else _token_ids(prompt)
+
+    def _run(self, work: list[tuple[list[int], Result]], settings: Sampling) -> Pieces:
+        """Add each prompt's reply to its result. However this is left, Ctrl-C included, no request stays open."""
+        events = SimpleQueue[Event]()
+        unfinished: dict[int, Result] = {}
+        try:
+            for prompt, result in work:
+                request = Request(id=next(self._request_ids), prompt=prompt, sampling=settings)
+                unfinished[request.id] = result
+                self._engine.submit(request, events.put)
+            while unfinished:
+                match events.get():
+                    case Piece() as piece:
+                        result = unfinished[piece.request]
+                        result.text += piece.text
+                        result.token_ids += piece.token_ids
+                        result.logprobs += piece.logprobs
+                        if piece.text:
+                            yield piece.text
+                    case Finished() as finished:
+                        _conclude(unfinished.pop(finished.request), finished)
+                    case Failed(message=message):
+                        raise FiresideError(message)
+        finally:
+            for request_id in unfinished:
+                self._engine.cancel(request_id)
+
+
+class Session:
+    """One conversation. When it outgrows the context, the oldest turns are kept from the model."""
+
+    def __init__(self, llm: LLM, system: str | None, sampling: Mapping[str, object]) -> None:
+        llm._settings(sampling)
+        self.messages = [Message("system", _text(system))] if system else []
+        self._llm = llm
+        self._sampling = sampling
+        self._format = load_chat_format(Path(llm.info.path), llm.tokenizer, llm._prompt_format)
+        self._window_start = 0
+        self._latest_turn: weakref.ref[Stream] | None = None
+
+    def send(self, text: str, **sampling: Any) -> Result:
+        """Say something, and wait for the whole reply."""
+        stream = self.stream(text, **sampling)
+        _exhaust(stream)
+        return stream.result
+
+    def stream(self, text: str, **sampling: Any) -> Stream:
+        """Like `send`, but gives the text as it comes. A reply that is cut short is kept as far as it got."""
+        settings = self._llm._settings({**self._sampling, **sampling})
+        settings = replace(settings, stop=(*settings.stop, *self._format.stop_strings), token_healing=False)
+        question = Message("user", _text(text))
+        if earlier := self._latest_turn and self._latest_turn():
+            earlier.close()
+        stream = Stream(lambda result: self._take_turn(question, settings, result))
+        self._latest_turn = weakref.ref(stream)
+        return stream
+
+    def _take_turn(self, question: Message, settings: Sampling, result: Result) -> Pieces:
+        limit = settings.max_tokens or sys.maxsize
+        try:
+            while True:  # round again only when the reply reaches the edge of the context
+                begun = [Message("assistant", result.text, token_ids=result.token_ids)] if result.token_ids else []
+                wanted = limit - len(result.token_ids)
+                window = fit(
+                    self._format,
+                    [*self.messages, question, *begun],
+                    context=self._llm.info.context,
+                    reply_tokens=min(limit, self._llm.info.context // 4),
+                    start=self._window_start,
+                    continue_last=bool(begun),
+                )
+                self._window_start = window.start
+                yield from self._llm._run([(window.prompt, result)], replace(settings, max_tokens=wanted))
+                if result.finish_reason != "length" or len(result.token_ids) >= limit:
+                    return
+                result.finish_reason = "cancelled"
+        finally:
+            if result.token_ids or result.finish_reason == "stop":
+                self.messages += [question, Message("assistant", result.text, token_ids=tuple(result.token_ids))]
+
+
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL, *, on_progress: OnProgress = ignore_progress, **options: Any
+) -> LLM:
+    """Load a folder, a file or a Hugging Face id. `options` are the command line's, spelled with underscores."""
+    spelled = {name: str(value) if isinstance(value, Path | torch.device) else value for name, value in options.items()}
+    checked = parse(ModelOptions, spelled)
+    llm = LLM(Engine(os.fspath(model), checked, on_progress), checked.prompt_format)
+    for note in llm.info.notes:
+        warnings.warn(note, stacklevel=2)
+    return llm
+
+
+def _conclude(result: Result, finished: Finished) -> None:
+    usage = finished.usage
+    result.finish_reason = "length" if finished.reason == "context" else finished.reason
+    result.tokens_per_second = usage.tokens_per_second
+    if not result.prompt_tokens:  # a reply that went on in a new window is described by how it began
+        result.prompt_tokens, result.cached_tokens = usage.prompt_tokens, usage.cached_tokens
+        result.first_token_seconds = usage.first_token_seconds
+
+
+def _exhaust(pieces: Pieces | Stream) -> None:
+    with closing(pieces):
+        for _ in pieces:
+            pass
+
+
+def _token_ids(values: Iterable[int]) -> list[int]:
+    try:
+        return [operator.index(value) for value in values]
+    except TypeError:
+        raise OptionError(f"Expected text or a flat list of token ids, but got {values!r:.60}.") from None
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise OptionError(f"A message must be text, but got {value!r:.60}.")
+    return value
