@@ -26,7 +26,8 @@ INLINE Floats exponential(Floats x) {
     return x < -87.0f ? Floats{} : series * Floats((Words(twos) + 127) << 23);
 }
 
-INLINE Floats hyperbolic_tangent(Floats x) { return 1.0f - 2.0f / (exponential(x + x) + 1.0f); }
+// cap * tanh(x / cap)
+INLINE Floats soft_capped(Floats x, float cap) { return cap - 2 * cap / (exponential(x * (2 / cap)) + 1.0f); }
 
 // Both activations are x times a sigmoid, since (1 + tanh(u)) / 2 is the sigmoid of 2u.
 INLINE Floats activate(Floats x, Activation activation) {

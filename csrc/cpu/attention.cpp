@@ -92,7 +92,7 @@ private:
                 const Ints positions = lane_numbers() + int32_t(number * kPageTokens + at);
                 UNROLL for (int query = 0; query < Queries; ++query) {
                     Floats scores = sums[query][side] * load<Floats>(page.key_scales + at);
-                    if (op_.soft_cap) scores = op_.soft_cap * hyperbolic_tangent(scores / op_.soft_cap);
+                    if (op_.soft_cap) scores = soft_capped(scores, op_.soft_cap);
                     scores = positions < first_[query] ? splat(kHidden) : scores;
                     scores = positions > last_[query] ? splat(kHidden) : scores;
                     peaks_[query] = larger(peaks_[query], scores);

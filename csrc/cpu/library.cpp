@@ -24,6 +24,7 @@ void dispatch(const Kind* operation, Workspace& workspace) {
         case Kind::gate: return run(*reinterpret_cast<const Gate*>(operation), workspace);
         case Kind::add_normalized: return run(*reinterpret_cast<const AddNormalized*>(operation), workspace);
         case Kind::attend: return run(*reinterpret_cast<const Attend*>(operation), workspace);
+        case Kind::soft_cap: return run(*reinterpret_cast<const SoftCap*>(operation), workspace);
     }
 }
 

@@ -6,7 +6,7 @@
 
 namespace fireside {
 
-enum class Kind : int64_t { pack, embed, linear, gate, add_normalized, attend };
+enum class Kind : int64_t { pack, embed, linear, gate, add_normalized, attend, soft_cap };
 enum class Format : int64_t { int4, int8, float16, bfloat16 };
 enum class Activation : int64_t { none, silu, gelu_tanh };
 enum class Status : int64_t { ok, out_of_memory, bad_index };
@@ -75,6 +75,13 @@ struct Attend {
     float scale, soft_cap, query_epsilon, key_epsilon;  // a window or a cap of 0 means none
 };
 
+struct SoftCap {
+    Kind kind;
+    float* x;
+    int64_t rows, width, x_stride;
+    float cap;
+};
+
 class Workspace;
 
 #pragma GCC visibility push(default)
@@ -101,5 +108,6 @@ void run(const Linear&, Workspace&);
 void run(const Gate&, Workspace&);
 void run(const AddNormalized&, Workspace&);
 void run(const Attend&, Workspace&);
+void run(const SoftCap&, Workspace&);
 
 }  // namespace fireside

@@ -37,4 +37,12 @@ void run(const AddNormalized& op, Workspace& workspace) {
     });
 }
 
+void run(const SoftCap& op, Workspace& workspace) {
+    workspace.pool.run(op.rows, [&](int64_t row, int) {
+        float* x = op.x + row * op.x_stride;
+        for (int64_t i = 0; i < op.width; i += kLanes)
+            store_up_to(x + i, soft_capped(load_up_to(x + i, op.width - i), op.cap), op.width - i);
+    });
+}
+
 }  // namespace fireside

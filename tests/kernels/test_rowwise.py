@@ -1,4 +1,4 @@
-"""`embed`, `gate` and `add_normalized` of every backend against the reference."""
+"""`embed`, `gate`, `add_normalized` and `soft_cap` of every backend against the reference."""
 
 import pytest
 import torch
@@ -45,3 +45,11 @@ def test_add_normalized(kernels):
     kernels.add_normalized(x.to(kernels.device), moved(norm, kernels), out)
     REFERENCE.add_normalized(x, norm, expected)
     assert_close(out, expected, 1e-5)
+
+
+def test_soft_cap(kernels):
+    expected = torch.randn(3, 1101) * torch.tensor([3, 30, 1e6])[:, None]
+    x = expected.to(kernels.device, copy=True)
+    kernels.soft_cap(x, 30.0)
+    REFERENCE.soft_cap(expected, 30.0)
+    assert_close(x, expected, 1e-5)

@@ -119,6 +119,10 @@ class CpuKernels:
         tensors = _strided("x", x, rows, width) | _strided("out", out, rows, width)
         self._submit(native.AddNormalized(rows=rows, width=width, **_norm("", norm, width), **tensors))
 
+    def soft_cap(self, x: Tensor, cap: float) -> None:
+        rows, width = x.shape
+        self._submit(native.SoftCap(rows=rows, width=width, cap=cap, **_strided("x", x, rows, width)))
+
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
         heads, kv_heads, size = attention.heads, attention.kv_heads, attention.head_size
         rows, pages, rotations, code_bytes = qkv.shape[0], batch.page_table, attention.rotations, cache.element_size()

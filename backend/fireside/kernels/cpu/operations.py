@@ -80,3 +80,8 @@ class Attend(Operation):
         + _fields(c_int64, "table_slots table_stride qkv_stride out_stride")
         + _fields(c_float, "scale soft_cap query_epsilon key_epsilon")
     )
+
+
+class SoftCap(Operation):
+    KIND = 6
+    _fields_ = _fields(c_void_p, "x") + _fields(c_int64, "rows width x_stride") + _fields(c_float, "cap")
