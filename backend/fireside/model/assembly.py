@@ -95,7 +95,7 @@ class Assembler:
         rotated = self._config.rope_of(layer).rotated_size(size)
         if rotated == size:
             return weight
-        turning, still = torch.arange(size).split([rotated, size - rotated])
+        turning, still = torch.arange(rotated), torch.arange(rotated, size)
         within_head = torch.cat((turning.view(2, -1), still.view(2, -1)), dim=1).flatten()
         return take_rows(weight, torch.arange(weight.outputs).view(-1, size)[:, within_head].flatten())
 

@@ -27,7 +27,7 @@ def stream_logits(decoder: Decoder, tokens: Sequence[int], *, chunk: int, cache_
         slots, positions = integers([0] * rows), integers(range(start, start + rows))
         batch = Batch(slots, positions, token_table, page_table, rows == 1, [Span(0, start, rows)])
         decoder.read(batch, cache, scratch.first(rows))
-        for hidden in scratch.hidden[:rows].split(_PREDICTED_ROWS):
+        for hidden in torch.split(scratch.hidden[:rows], _PREDICTED_ROWS):
             logits = torch.empty(len(hidden), config.vocabulary, device=kernels.device)
             decoder.predict(hidden, logits)
             yield logits

@@ -57,7 +57,7 @@ def choose_weights(names: Collection[str], where: str) -> str:
         for usual in ("model.safetensors", INDEX):
             if usual in names:
                 return usual
-    safetensors, ggufs = (_first_shards(names, suffix) for suffix in (".safetensors", ".gguf"))
+    safetensors, ggufs = (first_shards(names, suffix) for suffix in (".safetensors", ".gguf"))
     found = (safetensors or ggufs) if "config.json" in names else (ggufs or safetensors)
     if len(found) == 1:
         return found[0]
@@ -103,8 +103,8 @@ def identify(paths: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
-def _first_shards(names: Iterable[str], suffix: str) -> list[str]:
+def first_shards(names: Iterable[str], suffix: str) -> list[str]:
     # A vision projector travels beside some GGUF models, and macOS leaves "._" twins on shared drives.
     return sorted(
-        {shards_of(name)[0] for name in names if name.endswith(suffix) and not name.startswith(("mmproj", "."))}
+        {shards_of(name)[0] for name in names if name.endswith(suffix) and not re.search(r"mmproj|^\.", name)}
     )

@@ -18,14 +18,11 @@ from fireside.model.decoder import Decoder
 from fireside.model.formats.folder import FolderCheckpoint
 from fireside.model.generation import read_sampling_defaults
 from fireside.model.info import ModelInfo
-from fireside.model.memory import Budget, choose_context
+from fireside.model.memory import Budget, choose_context, narrowed_bits
 from fireside.model.narrowing import NarrowedCheckpoint
 from fireside.model.options import ModelOptions
 from fireside.model.source import display_name, find_weights, home_of
 from fireside.progress import OnProgress, Progress, ignore_progress
-
-_FOUR_BIT_PARAMETERS = 10**9  # smaller models lose too much at 4 bits
-_WORKING_BYTES = 256 * 2**20
 
 
 def load_model(
@@ -38,15 +35,17 @@ def load_model(
     checkpoint = _open(weights)
     defaults = read_sampling_defaults(home_of(weights))
 
-    if checkpoint.format == "safetensors":
-        automatic = 8 if checkpoint.config.parameters < _FOUR_BIT_PARAMETERS else 4
-        if (bits := automatic if options.bits == "auto" else options.bits) < 16:
-            checkpoint = NarrowedCheckpoint(checkpoint, bits, weights)
+    bits = narrowed_bits(options, checkpoint.config)
+    if any(matrix.bits < 16 for matrix in list_matrices(checkpoint).values()):
+        if options.bits != "auto":
+            notes += ("It runs at the width of its file: --bits applies to unquantised checkpoints.",)
+    elif bits < 16:
+        checkpoint = NarrowedCheckpoint(checkpoint, bits, weights)
 
     decoder, info = load_checkpoint(checkpoint, kernels, options, on_progress)
     return decoder, msgspec.structs.replace(
         info,
-        name=display_name(model, weights),
+        name=display_name(weights),
         path=str(home_of(weights)),
         sampling_defaults=defaults,
         notes=notes + info.notes,
@@ -61,7 +60,7 @@ def load_checkpoint(
     config = replace(config, rope=rope.apply_options(config.rope, options, config.head_size))
     matrices = list_matrices(checkpoint)
     typical = _typical(matrices)
-    can_narrow = checkpoint.format == "safetensors" and typical.bits > 4
+    can_narrow = typical.bits == 16 or (isinstance(checkpoint, NarrowedCheckpoint) and typical.bits > 4)
     own_context = min(config.trained_context, options.cache_tokens or config.trained_context)
     budget = _budget(config, matrices, kernels, options)
     context, notes = choose_context(budget, options.context, own_context, can_narrow)
@@ -73,7 +72,7 @@ def load_checkpoint(
     decoder = Assembler(checkpoint, config, matrices, kernels).build(checkpoint.identity, context, on_part)
     notes += [
         *checkpoint.notes,
-        *_width_notes(matrices, checkpoint.format, options),
+        *_width_notes(matrices),
         *_reach_notes(config, context, options),
     ]
     return decoder, ModelInfo(
@@ -96,7 +95,11 @@ def load_checkpoint(
 
 
 def _open(weights: Path) -> Checkpoint:
-    return FolderCheckpoint(weights)
+    if weights.suffix != ".gguf":
+        return FolderCheckpoint(weights)
+    from fireside.model.formats.gguf import GgufCheckpoint  # The gguf package is slow to import.
+
+    return GgufCheckpoint(weights)
 
 
 def _typical(matrices: Mapping[str, StoredMatrix]) -> StoredMatrix:
@@ -114,17 +117,13 @@ def _budget(
         device=str(kernels.device),
         free_bytes=free_bytes(kernels.device),
         weight_bytes=sum(matrix.nbytes for matrix in matrices.values()) + embedding_bytes,
-        working_bytes=_WORKING_BYTES,
         page_bytes=config.layers * kernels.page_bytes(config.kv_heads, config.head_size, options.cache_bits),
     )
 
 
-def _width_notes(matrices: Mapping[str, StoredMatrix], format_name: str, options: ModelOptions) -> list[str]:
-    widened = {(matrix.bits, matrix.bits_in_memory) for matrix in matrices.values()}
-    notes = [f"Its {bits}-bit weights take {held} bits in memory." for bits, held in sorted(widened) if bits != held]
-    if format_name != "safetensors" and options.bits not in ("auto", bits := _typical(matrices).bits):
-        notes.append(f"It runs at the {bits} bits of its file: --bits applies to unquantised checkpoints.")
-    return notes
+def _width_notes(matrices: Mapping[str, StoredMatrix]) -> list[str]:
+    widths = {(matrix.bits, matrix.bits_in_memory) for matrix in matrices.values()}
+    return [f"Its {bits}-bit weights take {held} bits in memory." for bits, held in sorted(widths) if bits != held]
 
 
 def _reach_notes(config: ModelConfig, context: int, options: ModelOptions) -> list[str]:

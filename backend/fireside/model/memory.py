@@ -1,12 +1,17 @@
-"""Decides, before any weight is read, whether a model fits and with how long a context."""
+"""Decides, before any weight is read, whether a model fits and with how long a context. No torch here."""
 
 from dataclasses import dataclass
 
 from fireside.errors import DeviceError
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
+from fireside.model.config import ModelConfig
+from fireside.model.options import ModelOptions
 
 USUAL_CONTEXT = 8192  # the most that is taken unasked
 SHORTEST_CONTEXT = 256  # worth loading a model for
+WORKING_BYTES = 256 * 2**20  # scratch, logits and the copies made while loading
+
+_FOUR_BIT_PARAMETERS = 10**9  # smaller models lose too much at 4 bits
 
 
 @dataclass(frozen=True)
@@ -14,15 +19,21 @@ class Budget:
     device: str
     free_bytes: int
     weight_bytes: int
-    working_bytes: int  # scratch, logits and the copies made while loading
     page_bytes: int  # in all layers
 
     @property
     def longest_context(self) -> int:
-        return max(0, self.free_bytes - self.weight_bytes - self.working_bytes) // self.page_bytes * PAGE_TOKENS
+        return max(0, self.free_bytes - self.weight_bytes - WORKING_BYTES) // self.page_bytes * PAGE_TOKENS
 
     def needed_bytes(self, context: int) -> int:
-        return self.weight_bytes + self.working_bytes + pages_for(context) * self.page_bytes
+        return self.weight_bytes + WORKING_BYTES + pages_for(context) * self.page_bytes
+
+
+def narrowed_bits(options: ModelOptions, config: ModelConfig) -> int:
+    """The width at which an unquantised checkpoint runs."""
+    if options.bits == "auto":
+        return 8 if config.parameters < _FOUR_BIT_PARAMETERS else 4
+    return options.bits
 
 
 def choose_context(budget: Budget, asked: int | None, own: int, can_narrow: bool) -> tuple[int, list[str]]:

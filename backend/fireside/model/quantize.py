@@ -53,7 +53,8 @@ def quantize(weight: DenseWeight, bits: int) -> QuantizedWeight:
 def _widen(raw: NDArray[np.uint16], dtype: torch.dtype) -> Floats:
     if dtype == torch.float16:
         return raw.view(np.float16).astype(np.float32, order="C")
-    return (raw.astype(np.uint32, order="C") << 16).view(np.float32)
+    widened: Floats = (raw.astype(np.uint32, order="C") << 16).view(np.float32)
+    return widened
 
 
 def _peaks(groups: Floats) -> Floats:

@@ -15,8 +15,11 @@ def locate(model: str, on_progress: OnProgress = ignore_progress) -> Path:
     return home_of(find_weights(model, on_progress))
 
 
-def find_weights(model: str, on_progress: OnProgress) -> Path:
-    """The file that holds, lists or begins the weights of a folder, a file or a Hugging Face id."""
+def find_weights(model: str, on_progress: OnProgress | None) -> Path:
+    """The file that holds, lists or begins the weights of a folder, a file or a Hugging Face id.
+
+    Without a listener for its progress, nothing is downloaded.
+    """
     try:
         path = Path(model).expanduser().absolute()
         if model and path.exists():
@@ -30,20 +33,21 @@ def find_weights(model: str, on_progress: OnProgress) -> Path:
         )
     from fireside.model import hub  # Its client is slow to import.
 
-    return hub.fetch(hub_id[1], hub_id[2], on_progress)
+    repo, variant = hub_id.groups()
+    return hub.fetch(repo, variant, on_progress) if on_progress else hub.find_cached(repo, variant)
 
 
 def home_of(weights: Path) -> Path:
     return weights if weights.suffix == ".gguf" else weights.parent
 
 
-def display_name(model: str, weights: Path) -> str:
-    home = home_of(weights)
+def display_name(weights: Path) -> str:
+    if weights.suffix == ".gguf":
+        return re.sub(r"-\d{5}-of-\d{5}$", "", weights.stem)
+    home = weights.parent
     if home.parent.name == "snapshots" and home.parent.parent.name.startswith("models--"):
         return home.parent.parent.name.removeprefix("models--").replace("--", "/")
-    if _HUB_ID.fullmatch(model) and not Path(model).exists():
-        return model
-    return home.stem if home.is_file() else home.resolve().name
+    return home.resolve().name
 
 
 def _local_weights(path: Path) -> Path:

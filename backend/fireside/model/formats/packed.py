@@ -73,7 +73,7 @@ class PackedMatrices:
             # This writer subtracts from the whole word, so a zero point of 0 borrows from the next.
             ones = sum(1 << shift for shift in range(0, 32, bits))
             return unpack((words + ones).T, bits)[:outputs].T
-        return (stored + 1) % 2**bits
+        return (stored + 1) & ((1 << bits) - 1)
 
     def _awq(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
         files = self._files

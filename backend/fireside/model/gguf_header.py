@@ -25,26 +25,26 @@ class GgufTensor:
 
 
 @dataclass(frozen=True)
-class GgufFile:
+class GgufHeader:
     metadata: dict[str, Any]  # strings, numbers, booleans and lists of them
     tensors: dict[str, GgufTensor]
 
 
-def read_gguf(path: Path) -> GgufFile:
+def read_header(path: Path) -> GgufHeader:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _Header(data).read(path)
+            return _Parser(data).read(path)
     except OSError as error:
         raise ModelError(f"{path} cannot be read ({error.strerror}). Check it and its permissions.") from None
     except (ValueError, KeyError, OverflowError, RecursionError, struct.error):
         raise ModelError(f"{path} is cut short or damaged. Download it again.") from None
 
 
-class _Header:
+class _Parser:
     def __init__(self, data: mmap.mmap) -> None:
         self._data, self._at = data, 0
 
-    def read(self, path: Path) -> GgufFile:
+    def read(self, path: Path) -> GgufHeader:
         magic, version, tensor_count, key_count = self._unpack("4sIQQ")
         if magic != b"GGUF":
             raise ModelError(f"{path} is not a GGUF file. Download it again.")
@@ -58,7 +58,7 @@ class _Header:
             raise ValueError(alignment)
         base = self._at + -self._at % alignment
         tensors = {name: GgufTensor(path, shape, kind, base + offset) for name, shape, kind, offset in entries}
-        return GgufFile(metadata, tensors)
+        return GgufHeader(metadata, tensors)
 
     def _tensor_entry(self) -> tuple[str, tuple[int, ...], int, int]:
         name, (dimensions,) = self._string(), self._unpack("I")
