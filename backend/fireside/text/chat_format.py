@@ -148,10 +148,12 @@ class ChatFormat:
         if not found or not text.endswith(shielded := self._shield_reply(content[found.start :])):
             return [text]
         before = text[: len(text) - len(shielded)]
-        if _opens(found, content):
-            # The model's own leading whitespace stands in for whatever the template made of it.
-            prompt = before.rstrip() + self._template.opening_space
-            before = prompt if before.startswith(prompt) else before.removesuffix(found.lead)
+        if _opens(found, content) and (prompt := self._template.generation_prompt_in(before)):
+            before = prompt  # the model's own leading whitespace stands in for whatever the template made of it
+        elif before.endswith(found.lead):
+            before = before.removesuffix(found.lead)
+        else:
+            return [text]
         return [before, found.ids, self._shield_reply(content[found.end :])]
 
     def _generated(self, message: Message, content: str) -> Generated | None:

@@ -45,8 +45,7 @@ class ChatTemplate:
         if question.content not in opening:
             raise TemplateFailure("it leaves the user's message out")
         self.rules = RoleRules.discover(self._accepts)
-        # The whitespace that ends the generation prompt. Any more before a reply is the reply's own.
-        self.opening_space = opening[len(opening.rstrip()) :]
+        self._opening_end = opening[len(opening.rstrip()) - 1 :]  # its last visible character, and any whitespace
 
         turns = [question, Message("assistant", "<think>Reasoning.</think>Answer."), Message("user", "Another?")]
         system = [Message("system", "Rules.")] if self.rules.system else []
@@ -64,6 +63,12 @@ class ChatTemplate:
         return self._template.render(
             {**self._constants, **variables, "messages": plain, "add_generation_prompt": before_reply}
         )
+
+    def generation_prompt_in(self, before_reply: str) -> str | None:
+        """The text before a reply, cut to where the model began writing. None if no generation prompt ends there."""
+        end = len(before_reply.rstrip()) - 1
+        found = before_reply.startswith(self._opening_end, end)
+        return before_reply[: end + len(self._opening_end)] if found else None
 
     def _accepts(self, roles: Sequence[Role]) -> bool:
         messages = [Message(role, f"Message number {index}.") for index, role in enumerate(roles)]

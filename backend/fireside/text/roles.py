@@ -45,7 +45,8 @@ class RoleRules(NamedTuple):
                     arranged.append(Message("user", ""))
                 arranged.append(message)
             folding = fold
-        if before_reply and (not arranged or (arranged[-1].role != "user" and not self.repeats)):
+        last = arranged[-1].role if arranged else None
+        if last is None or (not self.repeats and (last == "system" or (last == "assistant" and before_reply))):
             arranged.append(Message("user", ""))
         return arranged
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fireside.text.folder import read_folder
+from fireside.text.pieces import sentencepiece_bytes
 from fireside.text.shield import SHIELD, Shield, any_of, clean
 from fireside.text.vocabulary import AddedToken, Vocabulary
 
@@ -142,7 +143,10 @@ def _pieces(vocabulary: Vocabulary) -> list[bytes]:
     size = max((token.id + 1 for token in vocabulary.added.values()), default=0)
     pieces = vocabulary.pieces + [b""] * (size - len(vocabulary.pieces))
     for token in vocabulary.added.values():
-        pieces[token.id] = b"" if token.special else token.content.replace("▁", " ").encode()
+        if token.special:
+            pieces[token.id] = b""
+        elif pieces[token.id] != sentencepiece_bytes(token.content):
+            pieces[token.id] = token.content.encode()
     return pieces
 
 

@@ -17,6 +17,7 @@ from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message
 
 MAX_CHARACTERS_PER_TOKEN = 8  # on average, generously
+TURN = 2  # messages: a question and its reply
 
 
 class Window(NamedTuple):
@@ -82,16 +83,24 @@ class _History:
 
     def candidate_starts(self, start: int) -> list[int]:
         """The starts to try, the earliest first."""
-        # All of it may fit again, as after an edit or in a larger context.
-        earliest = [self.first] if self.reach(self.budget) == self.first else []
-        # A step leaves more than this much unless the turn before is too large, so a smaller window is a stale one.
-        too_late = start > self.turn_from(self.reach(self.budget * 2 // 5))
-        if too_late or max(start, self.first) < self.reach(2 * self.context):
-            start = self.turn_from(self.reach(self.budget // 2))
-        starts = [max(start, self.first)]
+        starts = [self.turn_near(self.reach(self.budget // 2)) if self.is_stale(start) else max(start, self.first)]
         while (following := self.step(starts[-1])) is not None:
             starts.append(following)
-        return sorted({*earliest, *starts, max(starts[-1], self.last_turn())})
+        starts.append(max(starts[-1], self.last_turn()))
+        if self.reach(self.budget) == self.first:
+            starts.append(self.first)  # all of it may fit again, as after an edit or in a larger context
+        return sorted(set(starts))
+
+    def is_stale(self, start: int) -> bool:
+        """Whether no step can have led to `start`: it is far too early, far too late or in the middle of a turn."""
+        start = max(start, self.first)
+        if not self.reach(2 * self.context) <= start <= min(self.reach(self.budget // 3) + TURN, self.last):
+            return True
+        return start > self.first and not self.opens_turn(start)
+
+    def opens_turn(self, index: int) -> bool:
+        """A user's message does, and so does any reply but the first in a scene where characters go on talking."""
+        return self.messages[index].role == "user" or self.messages[index - 1].role != "user"
 
     def reach(self, tokens: int) -> int:
         """The earliest start from which the messages take at most `tokens`, or else the last message."""
@@ -100,12 +109,14 @@ class _History:
             index -= 1
         return min(index, self.last)
 
-    def turn_from(self, index: int) -> int:
-        """The first user turn from `index` on, or else the last turn."""
+    def turn_near(self, index: int) -> int:
+        """A start at `index` or just after it, on a user turn if there is one."""
         if index == self.first:
             return index
-        turns = (later for later in range(index, self.last + 1) if self.messages[later].role == "user")
-        return next(turns, min(index, self.last_turn()))
+        for later in range(index, min(index + TURN, self.last) + 1):
+            if self.messages[later].role == "user":
+                return later
+        return index if self.opens_turn(index) else index - 1
 
     def last_turn(self) -> int:
         """The last user message if it is near the end, which in a scene among characters it need not be."""
@@ -117,10 +128,8 @@ class _History:
         dropped = 0
         for index in range(start + 1, self.last + 1):
             dropped += self.size(index - 1)
-            if self.messages[index].role == "user":
-                if dropped >= self.budget // 2:
-                    return index
-            elif dropped >= self.budget * 3 // 4 and self.messages[index - 1].role != "user":
+            needed = self.budget // 2 if self.messages[index].role == "user" else self.budget * 3 // 5
+            if dropped >= needed and self.opens_turn(index):
                 return index
         return None
 
@@ -139,38 +148,34 @@ class _History:
 
     def last_resort(self) -> Window:
         """Not even the last turn leaves the reply its room."""
-        resuming = self.continue_last and bool(self.messages) and bool(self.messages[-1].content.strip())
+        after_reply = bool(self.messages) and self.messages[-1].role == "assistant"
+        resuming = after_reply and self.continue_last and bool(self.messages[-1].content.strip())
         least_room = max(min(self.room, self.context // 16), 1) if resuming else 1
-        start = self.last_turn()
-        prompt = self.prompt(start)
-        if prompt is not None and len(prompt) <= self.context - least_room:
-            return self.window(prompt, start)
-        if self.messages and self.messages[-1].role == "assistant" and (resuming or not self.continue_last):
-            window = self.reply_tail(start) if resuming else self.window_after_reply()
-            if window is not None:
-                return window
+        turn = self.last_turn()
+        for start in (turn, self.last) if after_reply and not self.continue_last else (turn,):
+            prompt = self.prompt(start)
+            if prompt is not None and len(prompt) <= self.context - least_room:
+                return self.window(prompt, start)
+        if resuming and self.pinned_size + sum(map(self.size, range(turn, self.last))) < self.context:
+            return self.reply_tail(turn)
         raise self.too_long()
 
-    def reply_tail(self, turn: int) -> Window | None:
+    def reply_tail(self, turn: int) -> Window:
         """A reply that has outgrown the context goes on from its end, after its question if that is short."""
-        reply = self.messages[-1]
-        limit = self.context - self.room
-        for start in (turn, self.last):
-            if sum(map(self.size, range(start, self.last))) + self.pinned_size > self.context:
-                continue
-            head = self.encode([*self.messages[start : self.last], replace(reply, content="", token_ids=())])
-            if len(head) < (limit // 2 if start < self.last else limit - 1):
-                ending = replace(reply, content=reply.content[-self.context * MAX_CHARACTERS_PER_TOKEN :])
-                whole = self.format.encode([ending], continue_last=True)
-                opening = self.format.encode([replace(reply, content="", token_ids=())], continue_last=True)
-                tail = whole[max(len(opening), len(whole) - (limit - len(head) + 1) // 2) :]
-                return self.window(head + tail, start)
-        return None
-
-    def window_after_reply(self) -> Window | None:
-        """Another reply is to follow one that, with its question, is too long."""
-        prompt = self.prompt(self.last)
-        return self.window(prompt, self.last) if prompt is not None and len(prompt) < self.context else None
+        reply, limit = self.messages[-1], self.context - self.room
+        blank = replace(reply, content="", token_ids=())
+        start, head = turn, self.encode([*self.messages[turn : self.last], blank])
+        if len(head) > limit // 2:
+            start, head = self.last, self.encode([blank])
+        if len(head) >= self.context - 1:
+            raise self.too_long()
+        keep = max((limit - len(head)) // 2, (self.context - len(head)) // 4, 1)
+        text = reply.content[-keep * MAX_CHARACTERS_PER_TOKEN :]
+        ending = self.format.encode(
+            [replace(reply, content=text, token_ids=reply.token_ids[-keep:])], continue_last=True
+        )
+        opening = self.format.encode([blank], continue_last=True)
+        return self.window(head + ending[len(opening) :][-keep:], start)
 
     def too_long(self) -> ContextLengthError:
         largest = max(map(self.size, range(self.last_turn(), len(self.messages))), default=0)
