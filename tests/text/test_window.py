@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from os.path import commonprefix
 from random import Random
 
 import pytest
@@ -23,6 +22,11 @@ def chatml(small_model, tokenizers):
 def words(count, random=None):
     """As many tokens too, for the small model."""
     return " ".join((random or Random(count)).choices(WORDS, k=count))
+
+
+def shared_length(ours, theirs):
+    pairs = enumerate(zip(ours, theirs, strict=False))
+    return next((index for index, (one, other) in pairs if one != other), min(len(ours), len(theirs)))
 
 
 def history(turns, size=20):
@@ -57,7 +61,7 @@ def test_a_long_chat_never_rereads_what_could_be_read_ahead(
         elif next_start is not None:
             assert window.next_start == next_start
         if cached:
-            unread = len(window.prompt) - max(len(commonprefix([window.prompt, ids])) for ids in cached)
+            unread = len(window.prompt) - max(shared_length(window.prompt, ids) for ids in cached)
             assert unread <= chat_format.count(messages[-1], 1024) + 16
         assert fit(chat_format, messages, start=window.start, pin_system=pin_system, **LIMITS) == window
 

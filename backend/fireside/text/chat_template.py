@@ -5,7 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from fireside.text.files import read_optional_json, read_text
+from fireside.text.files import folder_of, is_gguf, read_optional_json, read_text
+from fireside.text.gguf_vocabulary import read_gguf_template
 from fireside.text.messages import Message, Role
 from fireside.text.roles import RoleRules
 from fireside.text.sandbox import Template, TemplateFailure
@@ -22,7 +23,9 @@ class _Config(msgspec.Struct):
 
 def read_template(path: Path) -> str | None:
     """The source of the model's template, from the first of the places that transformers has kept it in."""
-    folder = path if path.is_dir() else path.parent
+    if is_gguf(path):
+        return read_gguf_template(path)
+    folder = folder_of(path)
     if (folder / "chat_template.jinja").exists():
         return read_text(folder / "chat_template.jinja")
     for name in ("tokenizer_config.json", "chat_template.json"):

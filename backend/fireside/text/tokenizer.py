@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from fireside.text.files import folder_of, is_gguf
 from fireside.text.folder import read_folder
+from fireside.text.gguf_vocabulary import read_gguf_vocabulary
 from fireside.text.pieces import sentencepiece_bytes
 from fireside.text.shield import SHIELD, Shield, any_of, clean
-from fireside.text.vocabulary import AddedToken, Vocabulary
+from fireside.text.vocabulary import TURN_ENDS, AddedToken, Vocabulary
 
-# These end a turn in every model that has them, though many configs do not list them.
-TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>")
 COUNTING_STEP = 2**14  # characters
 
 # A piece of a prompt: text, which may hold shielded spellings, or ids to take as they are.
@@ -136,7 +136,7 @@ class Tokenizer:
 
 def load_tokenizer(path: Path) -> Tokenizer:
     """The tokenizer of a model's folder or file."""
-    return Tokenizer(read_folder(path if path.is_dir() else path.parent))
+    return Tokenizer(read_gguf_vocabulary(path) if is_gguf(path) else read_folder(folder_of(path)))
 
 
 def _pieces(vocabulary: Vocabulary) -> list[bytes]:

@@ -10,6 +10,9 @@ import msgspec
 # of text, or of "every" stretch between added tokens. "forced" is "every", even before text that has a space.
 SpacePrefix = Literal["never", "first", "every", "forced"]
 
+# These end a turn in every model that has them, though many configs do not list them.
+TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>")
+
 
 class AddedToken(msgspec.Struct, frozen=True):
     """A token that is found by its spelling, before the text around it is encoded."""
