@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -21,5 +21,13 @@ def parse(kind: type[Settings], values: Mapping[str, object]) -> Settings:
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at ")
         field = re.search(r"\$\.(\w+)", path)
-        subject = f"Bad value for {field[1]}: " if field else ""
-        raise OptionError(f"{subject}{problem.replace('`', '').rstrip('.')}.") from None
+        problem = problem.replace("`", "").rstrip(".")
+        if field and (choices := _choices(kind, field[1])):
+            problem = f"Expected {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
+        raise OptionError(f"Bad value for {field[1]}: {problem}." if field else f"{problem}.") from None
+
+
+def _choices(kind: type[msgspec.Struct], name: str) -> tuple[object, ...]:
+    """The values of a field that is a Literal, which msgspec's own message leaves out."""
+    annotation = get_type_hints(kind).get(name)
+    return get_args(annotation) if get_origin(annotation) is Literal else ()

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from fireside.engine.job import Job, Outputs
 from fireside.engine.reply import Reply
@@ -37,13 +38,16 @@ class DraftModel:
                 f"{self.info.name} cannot draft for {target.name}, because their tokens differ. "
                 "Choose a smaller model of the same family."
             )
-        self._vocabulary = len(shared)
+        self._shared_tokens = len(shared)
+        self._vocabulary = target.vocabulary
         sizes = choose_sizes(decoder, msgspec.structs.replace(own, cache_tokens=CACHED_CONTEXTS * CONTEXT), CONTEXT)
         self._stepper = Stepper(decoder, sizes, Tiers(Budgets()))
 
     def guess(self, wanted: dict[Reply, int]) -> dict[Reply, tuple[int, ...]]:
         """That many tokens for each reply, all in one batch."""
-        jobs = {reply: _Guessing(reply, count, self._vocabulary) for reply, count in wanted.items()}
+        jobs = {
+            reply: _Guessing(reply, count, self._shared_tokens, self._vocabulary) for reply, count in wanted.items()
+        }
         for job in jobs.values():
             self._stepper.scheduler.add(job)
         while self._stepper.busy:
@@ -54,21 +58,23 @@ class DraftModel:
 class _Guessing(Job):
     """Draws with the reply's own noise, so that where the two models agree, so do their picks."""
 
-    def __init__(self, reply: Reply, count: int, vocabulary: int) -> None:
+    def __init__(self, reply: Reply, count: int, shared_tokens: int, vocabulary: int) -> None:
         half = CONTEXT // 2
         start = max((len(reply.tokens) + count - 1) // half - 1, 0) * half
-        window = [min(token, vocabulary - 1) for token in reply.tokens[start:]]
+        window = [min(token, shared_tokens - 1) for token in reply.tokens[start:]]
         super().__init__(tokens=window, limit=len(window) + count, scope=reply.scope)
         self.history = reply.tokens.copy()
         self._picker = reply.picker
-        self._vocabulary = vocabulary
+        self._shared_tokens = shared_tokens
+        self._logits = np.full(vocabulary, -np.inf, np.float32)  # models of one family pad their vocabularies unalike
 
     def absorb(self, work: Work[Job], outputs: Outputs) -> None:
         if work.outputs:
             assert not isinstance(outputs, list)
-            token = self._picker.pick(outputs[0, : self._vocabulary], self.history)
+            self._logits[: self._shared_tokens] = outputs[0, : self._shared_tokens]
+            token = self._picker.pick(self._logits, self.history)
             self.unseen -= 1
-            self.tokens.append(token)
+            self.tokens.append(min(token, self._shared_tokens - 1))
             self.history.append(token)
             self.done = len(self.tokens) == self.limit
 

@@ -36,8 +36,7 @@ class Picker:
                 "The model gave logits that are not numbers. Its weights may be damaged: fetch them again."
             )
         scores = logits.copy()
-        known = self._biased < len(scores)  # a draft model may have fewer tokens
-        scores[self._biased[known]] += self._biases[known]
+        scores[self._biased] += self._biases
         if allowed and (kept := scores[list(allowed)]).max() > -np.inf:
             scores[:] = -np.inf
             scores[list(allowed)] = kept

@@ -36,14 +36,7 @@ class Step:
     logits: Tensor
     picks: Tensor  # on the host, once `finished`
     finished: torch.cuda.Event | None
-
-    @property
-    def can_run_ahead(self) -> bool:
-        """Whether the next step can be launched before this one's outputs are seen."""
-        return self.finished is not None and all(
-            not work.draft and (on_device or not work.outputs)
-            for work, on_device in zip(self.plan, self.picked_on_device, strict=True)
-        )
+    can_run_ahead: bool  # whether the next step can be launched before this one's outputs are seen
 
     def outputs(self) -> list[Outputs]:
         """Wait for the step, and return the outputs of each work."""
@@ -101,7 +94,10 @@ class Runner:
         if any(on_device):
             self._host_picks[0].copy_(self._picks, non_blocking=True)
         finished = torch.cuda.current_stream().record_event() if self._on_gpu else None
-        return Step(plan, on_device, logits, self._host_picks[0], finished)
+        can_run_ahead = can_pick and all(
+            not work.draft and (picked or not work.outputs) for work, picked in zip(plan, on_device, strict=True)
+        )
+        return Step(plan, on_device, logits, self._host_picks[0], finished, can_run_ahead)
 
     def _update_slot(self, work: Work[Job], can_pick: bool) -> bool:
         """Bring the device's tables up to date for this work, and say whether the device picks for it."""

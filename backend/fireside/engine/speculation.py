@@ -22,14 +22,16 @@ STALL_COST = {"cuda": 0.12, "cpu": 0.0}  # a GPU cannot run ahead of a step with
 DRAFT_OVERHEAD = {"cuda": 0.3, "cpu": 0.03}  # of the draft model's step, beyond reading its weights
 
 DRAFT_PRIOR_CHANCE = 0.6
-DRAFT_LEARNING_RATE = 0.06
-DRAFT_RECOVERY_RATE = 0.01  # while the draft model is rested, its record fades back to the prior
+DRAFT_PRIOR_WEIGHT = 5  # in guesses
+DRAFT_MEMORY = 20  # in guesses
+DRAFT_RECOVERY_RATE = 0.003  # while the draft model is rested, its record fades back to the prior
 
 
 @dataclass
 class _Guesser:
     lookup: Lookup
     draft_chance: float = DRAFT_PRIOR_CHANCE
+    draft_evidence: int = DRAFT_PRIOR_WEIGHT
     drafted: dict[int, int] = field(default_factory=dict)  # the draft model's latest guesses, by position
 
     def follow(self, tokens: list[int]) -> None:
@@ -37,7 +39,8 @@ class _Guesser:
         for position, guess in self.drafted.items():
             if position >= len(tokens):
                 break
-            self.draft_chance += DRAFT_LEARNING_RATE * ((tokens[position] == guess) - self.draft_chance)
+            self.draft_evidence = min(self.draft_evidence + 1, DRAFT_MEMORY)
+            self.draft_chance += ((tokens[position] == guess) - self.draft_chance) / self.draft_evidence
         self.drafted = {}
 
 

@@ -1,0 +1,131 @@
+"""Drives a real engine, on any backend, and collects what it says."""
+
+import itertools
+import random
+from dataclasses import dataclass, field, replace
+from queue import SimpleQueue
+
+import pytest
+import torch
+
+from fireside.engine.engine import Engine, LoadedModel
+from fireside.engine.messages import Failed, Finished, Piece, Request
+from fireside.engine.sampling import draw, penalize
+from fireside.engine.settings import Sampling
+from fireside.model.loading import load_model
+from fireside.model.options import ModelOptions
+from fireside.text.tokenizer import load_tokenizer
+
+# "run-ahead" is the CPU with a stand-in for a GPU's sampler, so that CI takes the engine's GPU path too.
+BACKENDS = ["cpu", "run-ahead", pytest.param("cuda", marks=pytest.mark.cuda)]
+# The most that a log-probability may move by rounding. CPU rows do not depend on their batch; GPU ones are 16-bit.
+ROUNDING = {"cpu": 1e-4, "run-ahead": 1e-4, "cuda": 0.1}
+
+_request_ids = itertools.count()
+
+
+def random_prompt(length, seed=0):
+    return random.Random(seed).choices(range(3, 259), k=length)
+
+
+def open_engine(folder, backend="cpu", cache_folder=None, **options):
+    options = ModelOptions(device="cuda" if backend == "cuda" else "cpu", **{"bits": 16, **options})
+    if backend != "run-ahead":
+        return Engine(str(folder), options, cache_folder=cache_folder)
+    decoder, info = load_model(str(folder), options)
+    decoder = replace(decoder, kernels=_WithSampler(decoder.kernels))
+    return Engine(LoadedModel(decoder, info, load_tokenizer(folder)), options, cache_folder=cache_folder)
+
+
+@dataclass
+class Answer:
+    request: Request
+    queue: SimpleQueue = field(default_factory=SimpleQueue)
+    events: list = field(default_factory=list)
+
+    def wait(self, kind=Finished | Failed):
+        while not (self.events and isinstance(self.events[-1], kind)):
+            self.events.append(self.queue.get(timeout=120))
+        return self
+
+    @property
+    def pieces(self):
+        return [event for event in self.events if isinstance(event, Piece)]
+
+    @property
+    def tokens(self):
+        return [token for piece in self.pieces for token in piece.token_ids]
+
+    @property
+    def text(self):
+        return "".join(piece.text for piece in self.pieces)
+
+    @property
+    def logprobs(self):
+        return [entry for piece in self.pieces for entry in piece.logprobs]
+
+    @property
+    def reason(self):
+        return self.events[-1].reason
+
+    @property
+    def cached_tokens(self):
+        return self.events[-1].usage.cached_tokens
+
+
+def send(engine, prompt, *, kind="reply", scope="", conversation="", listener=None, **sampling):
+    settings = Sampling(**{"max_tokens": 8, "ignore_eos": True, "seed": 1, **sampling})
+    request = Request(
+        id=next(_request_ids), prompt=prompt, sampling=settings, kind=kind, scope=scope, conversation=conversation
+    )
+    answer = Answer(request)
+
+    def emit(event):
+        if listener:
+            listener(event)
+        answer.queue.put(event)
+
+    engine.submit(request, emit)
+    return answer
+
+
+def ask(engine, prompt, **settings):
+    return send(engine, prompt, **settings).wait()
+
+
+def assert_matches_cold_run(engine, answer, backend):
+    """The log-probabilities that a reply reported are those of its tokens read from cold, in one piece."""
+    prompt = answer.request.prompt
+    cold = torch.from_numpy(engine.logits(prompt + answer.tokens[:-1])).log_softmax(-1)[len(prompt) - 1 :]
+    assert len(answer.logprobs) == len(cold) > 0
+    for entry, expected in zip(answer.logprobs, cold, strict=True):
+        tokens, logprobs = zip((entry.token_id, entry.logprob), *entry.alternatives, strict=True)
+        assert logprobs == pytest.approx(expected[list(tokens)].tolist(), abs=ROUNDING[backend])
+
+
+class _WithSampler:
+    """CPU kernels that pick as a device does: from the token table, and into it."""
+
+    def __init__(self, kernels):
+        self._kernels = kernels
+        self._encoded = []
+        self.sampler = self
+
+    def __getattr__(self, name):
+        return getattr(self._kernels, name)
+
+    def record(self, step):
+        return step
+
+    def encode(self, settings):
+        self._encoded.append(settings)
+        return torch.tensor([len(self._encoded) - 1], dtype=torch.int32)
+
+    def sample(self, logits, batch, settings, picks):
+        for row, (slot, position) in enumerate(zip(batch.slots.tolist(), batch.positions.tolist(), strict=True)):
+            chosen = self._encoded[settings[slot, 0]]
+            shared = {name: value for name, value in vars(chosen).items() if name in Sampling.__struct_fields__}
+            scores = logits[row].numpy().copy()
+            scores[list(chosen.biases)] += list(chosen.biases.values())
+            penalize(scores, batch.token_table[slot, : position + 1].tolist(), chosen.prompt_tokens, Sampling(**shared))
+            picks[row] = batch.token_table[slot, position + 1] = draw(scores, Sampling(**shared), chosen.seed, position)

@@ -1,0 +1,251 @@
+"""A conversation is never read twice, and what comes from any tier is what a cold run would give."""
+
+import time
+
+import pytest
+
+from fireside.engine.messages import Piece, Reading
+from fireside.engine.page_files import PageFiles
+from fireside.errors import DeviceError, OptionError
+from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
+from tests.support.tiny import write_tiny_model
+
+SMALL_POOL = {"context": 128, "cache_tokens": 128}
+
+
+def first_turn(engine, seed=0, **settings):
+    """Returns the next turn's prompt, of which all but the last reply token and five new ones is cached."""
+    prompt = random_prompt(100, seed)
+    return prompt + ask(engine, prompt, **settings).tokens + random_prompt(5, 99)
+
+
+CACHED = 100 + 7
+
+
+def files(folder):
+    return sorted(folder.glob("*.page"))
+
+
+def wait_for_files(folder, count):
+    deadline = time.monotonic() + 60
+    while len(list(folder.glob("*.page"))) < count and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert len(files(folder)) >= count
+
+
+def test_the_next_turn_reads_only_new_tokens(start, backend):
+    engine = start(backend)
+    answer = ask(engine, first_turn(engine), logprobs=5)
+    assert answer.cached_tokens == CACHED
+    status = engine.status()
+    assert (status.reused_tokens, status.read_tokens, status.generated_tokens) == (CACHED, 100 + 6, 16)
+    assert_matches_cold_run(engine, answer, backend)
+
+
+@pytest.mark.parametrize("kept", [1, 31, 32, 33, 70, 99])
+def test_an_edit_reuses_everything_before_it_and_spares_the_original(start, backend, kept):
+    engine = start(backend)
+    original = first_turn(engine)
+    edited = ask(engine, original[:kept] + [300] * 20, logprobs=5)
+    assert edited.cached_tokens == kept
+    assert_matches_cold_run(engine, edited, backend)
+    again = ask(engine, original, logprobs=5)
+    assert again.cached_tokens == CACHED
+    assert_matches_cold_run(engine, again, backend)
+
+
+@pytest.mark.parametrize("cache_bits", [16, 8])
+def test_pages_come_back_from_host_memory(start, backend, cache_bits):
+    engine = start(backend, cache_bits=cache_bits, **SMALL_POOL)
+    prompts = [first_turn(engine, seed) for seed in range(4)]
+    assert engine.status().host_cache_bytes > 0
+    answer = ask(engine, prompts[0], logprobs=5)
+    assert answer.cached_tokens == CACHED
+    assert_matches_cold_run(engine, answer, backend)
+
+
+def test_pages_come_back_from_disk_after_a_restart(start, backend, tmp_path):
+    engine = start(backend, cache_folder=tmp_path)
+    prompt = first_turn(engine)
+    engine.close()
+    engine = start(backend, cache_folder=tmp_path)
+    answer = ask(engine, prompt, logprobs=5)
+    assert answer.cached_tokens == CACHED
+    assert_matches_cold_run(engine, answer, backend)
+
+
+def test_full_pages_reach_the_disk_while_idle_and_so_outlive_a_crash(start, tmp_path):
+    engine = start(cache_folder=tmp_path)
+    prompt = first_turn(engine)
+    wait_for_files(tmp_path, 3)
+    engine.forget("nobody")  # waits for the last write
+    assert ask(start(cache_folder=tmp_path), prompt).cached_tokens == 96
+
+
+def test_an_evicted_page_with_no_tier_is_read_again(start, backend):
+    engine = start(backend, host_cache_gb=0, **SMALL_POOL)
+    prompt, _ = first_turn(engine, 0), first_turn(engine, 1)
+    answer = ask(engine, prompt, logprobs=5)
+    assert answer.cached_tokens == 0
+    assert_matches_cold_run(engine, answer, backend)
+
+
+def test_tiers_keep_to_their_budgets_and_drop_the_least_recently_used(start, tmp_path):
+    page_bytes = start(**SMALL_POOL).info.cache_bytes // 4
+    options = {"cache_folder": tmp_path, "disk_cache_gb": 12.5 * page_bytes / 1e9, "host_cache_gb": 0, **SMALL_POOL}
+    prompts = []
+    for seed in (0, 1, 2, 0, 3):
+        engine = start(**options)
+        prompts.append(first_turn(engine, seed))
+        engine.close()
+    assert len(files(tmp_path)) == 12
+    on_disk = {page.tokens for page, _ in PageFiles(tmp_path).scan()}
+    assert [tuple(prompt[:32]) in on_disk for prompt in prompts] == [True, False, True, True, True]
+
+
+DAMAGE = {
+    "a flipped bit": lambda data: data[:500] + bytes([data[500] ^ 1]) + data[501:],
+    "cut short": lambda data: data[: len(data) // 2],
+    "cut at the start": lambda data: data[1000:],
+    "empty": lambda _: b"",
+    "a changed record": lambda data: data[:-80] + bytes(20) + data[-60:],
+    "gone": None,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("when", ["before the start", "while running"])
+def test_a_damaged_page_is_dropped_and_computed_again(start, tmp_path, damage, when):
+    engine = start(cache_folder=tmp_path)
+    prompt = first_turn(engine)
+    engine.close()
+    second = next(page for page, _ in PageFiles(tmp_path).scan() if list(page.tokens) == prompt[32:64])
+    path = tmp_path / f"{second.key.hex()}.page"
+    if when == "while running":
+        engine = start(cache_folder=tmp_path)
+    path.write_bytes(DAMAGE[damage](path.read_bytes())) if DAMAGE[damage] else path.unlink()
+    if when == "before the start":
+        engine = start(cache_folder=tmp_path)
+
+    answer = ask(engine, prompt, logprobs=5)
+    still_sound = (damage, when) == ("a changed record", "while running")
+    assert answer.cached_tokens == (CACHED if still_sound else 32)
+    assert_matches_cold_run(engine, answer, "cpu")
+
+
+def test_a_folder_that_cannot_be_written_costs_only_the_disk_tier(start, tmp_path):
+    (tmp_path / "file").touch()
+    engine = start(cache_folder=tmp_path / "file" / "pages", **SMALL_POOL)
+    prompts = [first_turn(engine, seed) for seed in range(3)]
+    assert ask(engine, prompts[0]).cached_tokens == CACHED
+
+
+@pytest.mark.parametrize("change", [{"rope_theta": 5e5}, {"cache_bits": 8}, {"bits": 8}, {"kernels": "reference"}, {}])
+def test_pages_of_other_weights_or_settings_are_not_used(start, tmp_path, change):
+    engine = start(cache_folder=tmp_path / "pages")
+    prompt = first_turn(engine)
+    engine.close()
+    other = change or {"model": write_tiny_model(tmp_path / "other", seed=1)}
+    assert ask(start(cache_folder=tmp_path / "pages", **other), prompt).cached_tokens == 0
+
+
+def test_pages_are_shared_only_within_a_scope(start):
+    engine = start()
+    prompt = first_turn(engine, scope="ann", conversation="a")
+    assert ask(engine, prompt, scope="bob", conversation="b").cached_tokens == 0
+    assert ask(engine, prompt, scope="ann", conversation="c").cached_tokens == CACHED
+
+
+@pytest.mark.parametrize("how", ["same engine", "after a restart", "another model", "no engine"])
+def test_forgetting_deletes_a_conversations_pages_but_not_those_that_another_uses(start, tmp_path, how):
+    engine = start(cache_folder=tmp_path)
+    system = random_prompt(64, 7)
+    secret, other = system + random_prompt(70, 1), system + random_prompt(70, 2)
+    ask(engine, secret, conversation="secret")
+    wait_for_files(tmp_path, 4)
+    ask(engine, other, conversation="other")
+    if how != "same engine":
+        engine.close()
+    if how == "no engine":
+        PageFiles(tmp_path).forget("secret")
+    else:
+        if how != "same engine":
+            engine = start(cache_folder=tmp_path, **({"bits": 8} if how == "another model" else {}))
+        engine.forget("secret")
+        engine.close()
+
+    assert all(page.conversations == {"other"} for page, _ in PageFiles(tmp_path).scan())
+    engine = start(cache_folder=tmp_path)
+    assert ask(engine, other, conversation="other").cached_tokens == len(other) - 1
+    assert ask(engine, secret, kind="side", conversation="other").cached_tokens == len(system)
+    engine.forget("other")
+    assert files(tmp_path) == []
+    assert engine.status().cached_tokens == 0
+
+
+def test_a_side_job_leaves_nothing_and_costs_a_conversation_nothing(start):
+    engine = start(**SMALL_POOL)
+    prompt = first_turn(engine)
+    for _ in range(2):
+        assert ask(engine, random_prompt(110, 5), kind="side").cached_tokens == 0
+    assert ask(engine, prompt).cached_tokens == CACHED
+
+
+def test_reading_ahead_generates_nothing_and_makes_the_turn_a_hit(start, backend):
+    engine = start(backend)
+    warm = ask(engine, random_prompt(90), kind="warm")
+    assert (warm.tokens, warm.reason) == ([], "stop")
+    answer = ask(engine, random_prompt(90) + [300] * 3, logprobs=5)
+    assert answer.cached_tokens == 90
+    assert_matches_cold_run(engine, answer, backend)
+
+
+@pytest.mark.parametrize("kind", ["warm", "side"])
+def test_background_work_yields_at_the_next_chunk_and_then_goes_on(start, kind):
+    engine, order, replies = start(prefill_chunk=64), [], []
+
+    def interrupt(event):
+        order.append(event)
+        if len(order) == 3:
+            replies.append(send(engine, random_prompt(10, 1), listener=order.append))
+
+    background = send(engine, random_prompt(400), kind=kind, listener=interrupt).wait()
+    reply_events = replies[0].wait().events
+    assert order[3 : 3 + len(reply_events)] == reply_events
+    progress = [event.read_tokens for event in background.events if isinstance(event, Reading)]
+    assert progress == list(range(8, 400, 8))
+
+
+def test_a_message_sent_while_its_draft_is_being_read_takes_over_that_work(start):
+    engine, replies = start(prefill_chunk=64), []
+
+    def send_early(event):
+        if isinstance(event, Reading) and event.read_tokens == 72:
+            replies.append(send(engine, random_prompt(210)))
+
+    send(engine, random_prompt(200), kind="warm", listener=send_early).wait()
+    assert replies[0].wait().cached_tokens == 72
+
+
+def test_resizing_keeps_the_cache_and_the_replies_in_flight(start, backend):
+    engine = start(backend, context=128)
+    prompt = first_turn(engine)
+    running = send(engine, random_prompt(10, 3), max_tokens=110, logprobs=3).wait(Piece)
+    assert engine.resize(400, 32).context == 400
+    assert len(running.wait().tokens) == 110
+    assert_matches_cold_run(engine, running, backend)
+    answer = ask(engine, prompt + random_prompt(200, 4), logprobs=3)
+    assert answer.cached_tokens == CACHED
+    assert_matches_cold_run(engine, answer, backend)
+
+
+def test_a_cache_that_cannot_be_had_is_refused_and_changes_nothing(start):
+    with pytest.raises(OptionError, match=r"cannot hold a context of 256.*--cache-tokens"):
+        start(context=256, cache_tokens=64)
+    engine = start()
+    prompt = first_turn(engine)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fireside.engine.sizing.free_bytes", lambda _: 0)
+        with pytest.raises(DeviceError, match=r"memory on cpu for .* tokens, not 1,000,000. Lower --context"):
+            engine.resize(1_000_000, None)
+    assert ask(engine, prompt).cached_tokens == CACHED

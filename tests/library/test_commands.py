@@ -1,0 +1,48 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from fireside.cli.main import commands
+from fireside.errors import OptionError
+
+
+def run(*args, typed=None):
+    result = CliRunner().invoke(commands, list(map(str, args)), input=typed, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def test_generate_prints_only_the_new_text(small_model):
+    flags = ["--temperature", 0, "--max-tokens", 6, "--no-speculate"]
+    assert run("generate", small_model, "--prompt", "1, 2, 3, 4,", *flags).stdout == " 5, 6,\n"
+    assert run("generate", small_model, *flags, typed="\ufeff1, 2, 3, 4,").stdout == " 5, 6,\n"
+
+
+def test_chat_remembers_until_told_to_start_again_and_survives_a_refusal(small_model):
+    typed = f"My name is \\\nAlice.\n{'word ' * 600}\nWhat is my name?\n/new\nWhat is my name?\n/quit\nHello\n"
+    flags = ["--system", "Be brief.", "--temperature", 0, "--max-tokens", 24, "--stop", "\n", "--context", 512]
+    result = run("chat", small_model, *flags, typed=typed)
+    _, remembered, forgotten = result.stdout.splitlines()
+    assert "Alice" in remembered
+    assert "Alice" not in forgotten
+    assert "context of 512" in result.stderr
+
+
+def test_bench_reports_every_figure(tmp_path):
+    flags = ["--synthetic", "tiny", "--act-order", "--group-size", 32, "--context", 300, "--tokens", 8, "--repeats", 1]
+    report = json.loads(run("bench", *flags, "--conversations", 3, "--plot", tmp_path / "plot.svg", "--json").stdout)
+    assert (report["model"]["group_size"], report["model"]["act_order"]) == (32, True)
+    assert report["prompt"]["tokens"] == report["generate_full"]["tokens"] == 292
+    assert [speed["conversations"] for speed in report["together"]] == [3]
+    assert [speed["tokens"] for speed in report["generate_sweep"]] == [128, 256]
+    assert "Generate" in (tmp_path / "plot.svg").read_text()
+    assert "groups of 32, act-order" in run("bench", *flags).stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [(["--context", 100], "do not fit a context of 100"), (["--plot", "a.txt"], "png or .svg")]
+)
+def test_bench_refuses_before_it_loads(flags, message):
+    with pytest.raises(OptionError, match=message):
+        run("bench", "no/model", *flags)

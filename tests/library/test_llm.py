@@ -1,0 +1,195 @@
+import gc
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import fireside
+
+GREEDY = {"temperature": 0, "max_tokens": 12}
+COUNTING = "1, 2, 3, 4,"
+
+
+def is_idle(llm):
+    status = llm._engine.status()
+    return (status.running, status.waiting, status.active_tokens) == (0, 0, 0)
+
+
+def engine_threads():
+    return sum(thread.name == "fireside-engine" for thread in threading.enumerate())
+
+
+def test_generate(llm):
+    result = llm.generate(COUNTING, **GREEDY)
+    assert result.text == str(result) == " 5, 6, 7, 8,"
+    assert llm.tokenizer.decode(result.token_ids) == result.text
+    assert (result.finish_reason, result.prompt_tokens) == ("length", len(llm.tokenizer.encode(COUNTING)))
+    again = llm.generate(llm.tokenizer.encode(COUNTING), **GREEDY)
+    assert (again.text, again.cached_tokens) == (result.text, result.prompt_tokens - 1)
+
+
+def test_a_batch_gives_what_each_prompt_gives_alone(llm):
+    prompts = ["Once upon", COUNTING, "The capital of France is"]
+    batch = llm.generate(prompts, **GREEDY)
+    assert [result.text for result in batch] == [llm.generate(prompt, **GREEDY).text for prompt in prompts]
+    assert "Paris" in batch[2].text
+    assert llm.generate([]) == []
+
+
+def test_streamed_pieces_are_whole_characters_that_join_to_the_text(llm):
+    prompt = "猫が好き🐈猫が好き🐈猫が好き🐈猫が"
+    stream = llm.stream(prompt, **GREEDY)
+    pieces = list(stream)
+    assert "".join(pieces) == stream.result.text == llm.generate(prompt, **GREEDY).text
+    assert stream.result.text.startswith("好き🐈")
+    assert len(pieces) < len(stream.result.token_ids)
+
+
+@pytest.mark.parametrize(
+    ("stop", "text", "reason"),
+    [("6, 7", " 5, ", "stop"), (["x", "7"], " 5, 6, ", "stop"), ("8, 9", " 5, 6, 7, 8,", "length")],
+)
+def test_stop_strings(llm, stop, text, reason):
+    stream = llm.stream(COUNTING, stop=stop, **GREEDY)
+    assert ("".join(stream), stream.result.finish_reason) == (text, reason)
+
+
+def test_token_healing_finishes_a_broken_word(llm):
+    prompt = "The capital of France is Par"
+    healed = llm.generate(prompt, token_healing=True, temperature=0, max_tokens=1)
+    assert healed.text == "is"
+    assert llm.tokenizer.decode(healed.token_ids) == " Paris"
+
+
+def test_logits_and_logprobs_agree(llm):
+    tokens = llm.tokenizer.encode("Once upon")
+    logits = llm.logits(torch.tensor(tokens))
+    assert (logits.shape, logits.dtype) == ((2, llm.info.vocabulary), torch.float32)
+    (entry,) = llm.generate(tokens, temperature=0, max_tokens=1, logprobs=2).logprobs
+    assert entry.token_id == logits[-1].argmax()
+    assert entry.logprob == pytest.approx(logits[-1].log_softmax(0).max().item(), abs=1e-4)
+
+
+def test_sessions_remember_apart_and_read_only_the_new_turn(llm):
+    turns = {}
+    for name in ("Alice", "Bob"):
+        session = llm.session(system="Be brief.", temperature=0, max_tokens=24)
+        turns[name] = session, session.send(f"My name is {name}.")
+    for name, (session, first) in turns.items():
+        second = session.send("What is my name?")
+        assert name in second.text
+        assert second.cached_tokens >= first.prompt_tokens + len(first.token_ids) - 1
+        assert [message.role for message in session.messages] == ["system", *["user", "assistant"] * 2]
+
+
+def test_a_reply_goes_on_past_the_edge_of_the_context(tiny):
+    with fireside.load(tiny, context=128) as llm:
+        session = llm.session(system="Hi.", ignore_eos=True, seed=1)
+        for _ in range(3):
+            result = session.send("Go on.", max_tokens=300)
+            assert (len(result.token_ids), result.finish_reason) == (300, "length")
+        with pytest.raises(fireside.ContextLengthError, match="message takes"):
+            session.send("word " * 500)
+        assert len(session.messages) == 7
+
+
+def test_a_dropped_stream_stops_and_its_session_keeps_what_came(llm):
+    session = llm.session()
+    for text in session.stream("Tell a long story.", ignore_eos=True, temperature=0):
+        first = text
+        break
+    assert is_idle(llm)
+    assert session.messages[-1].content == first
+
+
+def test_a_new_turn_stops_the_one_still_streaming(llm):
+    session = llm.session(temperature=0)
+    earlier = session.stream("Tell a long story.", ignore_eos=True)
+    next(earlier)
+    session.send("Stop.", max_tokens=2)
+    assert earlier.result.finish_reason == "cancelled"
+    assert [message.content for message in session.messages[::2]] == ["Tell a long story.", "Stop."]
+
+
+def test_ctrl_c_stops_a_reply_and_leaves_the_model_usable(llm):
+    def press_once_it_runs():
+        while is_idle(llm):
+            pass
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    threading.Thread(target=press_once_it_runs).start()
+    with pytest.raises(KeyboardInterrupt):
+        llm.generate(["Once upon", "Twice upon"], ignore_eos=True, max_tokens=None)
+    assert is_idle(llm)
+    assert llm.generate(COUNTING, **GREEDY).text.startswith(" 5, 6")
+
+
+def test_threads_share_a_model(llm):
+    with ThreadPoolExecutor(4) as threads:
+        texts = list(threads.map(lambda n: llm.generate(f"{n}, {n + 1}, {n + 2},", **GREEDY).text[:2], range(1, 5)))
+    assert texts == [" 4", " 5", " 6", " 7"]
+
+
+def test_one_bad_prompt_leaves_none_of_its_batch_running(llm):
+    with pytest.raises(fireside.ContextLengthError):
+        llm.generate(["Once upon", "word " * 600], ignore_eos=True)
+    assert is_idle(llm)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda llm: llm.generate("a", temprature=1), "Did you mean 'temperature'"),
+        (lambda llm: llm.stream("a", top_p=2), "top_p.*<= 1"),
+        (lambda llm: llm.generate("a", max_tokens=0), "max_tokens.*>= 1"),
+        (lambda llm: llm.generate("a", temperature=float("nan")), "temperature"),
+        (lambda llm: llm.generate(None), "Expected text"),
+        (lambda llm: llm.generate(""), "prompt is empty"),
+        (lambda llm: llm.session(sed=1), "Did you mean 'seed'"),
+        (lambda llm: llm.session().send(5), "must be text"),
+        (lambda llm: llm.logits([[1, 2]]), "flat list"),
+        (lambda llm: llm.resize(context=0), "context.*>= 1"),
+        (lambda _: fireside.load("x", contex=5), "Did you mean 'context'"),
+        (lambda _: fireside.load("x", bits=5), "bits.*'auto', 4, 8 or 16"),
+        (lambda _: fireside.load("x", device="cuda:99"), "no device cuda:99.*cpu"),
+        (lambda _: fireside.load("x", device="gpu"), "Unknown device 'gpu'.*auto, cpu"),
+    ],
+)
+def test_mistakes_name_their_mend(llm, call, message):
+    with pytest.raises(fireside.FiresideError, match=message):
+        call(llm)
+
+
+def test_the_reference_kernels_say_so_and_the_fallback_announces_itself(tiny, monkeypatch):
+    with fireside.load(tiny, kernels="reference") as llm:
+        assert llm.info.kernels == "reference"
+
+    def unavailable(_):
+        raise fireside.errors.DeviceError("They were not built.")
+
+    monkeypatch.setattr("fireside.kernels.cpu.CpuKernels", unavailable)
+    with pytest.warns(UserWarning, match=r"plain PyTorch.*not built"):
+        llm = fireside.load(tiny, device="cpu")
+    with llm:
+        assert llm.info.kernels == "reference"
+        assert len(llm.generate("a", max_tokens=3, ignore_eos=True).token_ids) == 3
+
+
+def test_closing_or_dropping_a_model_ends_its_thread(tiny):
+    before = engine_threads()
+    with fireside.load(tiny) as llm:
+        assert engine_threads() == before + 1
+    with pytest.raises(fireside.FiresideError, match="closed"):
+        llm.generate("a")
+    fireside.load(tiny)
+    gc.collect()
+    assert engine_threads() == before
+
+
+def test_importing_fireside_loads_neither_torch_nor_flask():
+    code = "import sys, fireside; print('torch' in sys.modules); fireside.load; print('flask' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split() == ["False"] * 2
