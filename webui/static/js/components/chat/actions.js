@@ -1,0 +1,91 @@
+import {
+  ChevronLeft,
+  ChevronRight,
+  Eye,
+  EyeOff,
+  GitFork,
+  Pencil,
+  RefreshCw,
+  StepForward,
+  TextCursorInput,
+  Trash2,
+} from "/static/vendor/icons.js";
+import { html } from "/static/vendor/preact.js";
+import { count, duration, plural, speed } from "../../rendering/format.js";
+import { splitReasoning } from "../../rendering/reasoning.js";
+import { CopyButton } from "../ui/copy-button.js";
+import { Facts } from "../ui/facts.js";
+import { IconButton } from "../ui/icon.js";
+import { Menu, usePopover } from "../ui/menu.js";
+import { Popover } from "../ui/popover.js";
+
+/** @import { Usage } from "../../services/shapes.js" */
+/** @import { Props } from "./message.js" */
+
+/** @param {Props} props */
+export function Actions({ thread, message }) {
+  const { id, hidden, content, usage } = message;
+  const isReply = message.role === "assistant";
+  const items = [
+    isReply && { label: "Continue", icon: StepForward, run: () => thread.continue(message) },
+    isReply && {
+      label: "Start it with my words",
+      icon: TextCursorInput,
+      run: () => thread.edit(id, { opening: true }),
+    },
+    { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) },
+    {
+      label: hidden ? "Show to the model" : "Hide from the model",
+      icon: hidden ? Eye : EyeOff,
+      run: () => thread.toggleHidden(message),
+    },
+    { label: "Delete", icon: Trash2, danger: true, run: () => thread.remove(message) },
+  ];
+  return html`<div class="actions">
+    <${Stepper} thread=${thread} message=${message} />
+    <div class="quiet">
+      <${CopyButton} label="Copy" text=${isReply ? splitReasoning(content).answer : content} />
+      <${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit(id)} />
+      ${isReply && html`<${IconButton} icon=${RefreshCw} label="Regenerate" onClick=${() => thread.reply({ replaces: id })} />`}
+      <${Menu} label="More" items=${items} />
+      ${usage && html`<${Figures} usage=${usage} />`}
+    </div>
+  </div>`;
+}
+
+/** @param {Props} props */
+function Stepper({ thread, message }) {
+  const { siblings, id } = message;
+  if (siblings.length < 2) return null;
+  const place = siblings.indexOf(id) + 1;
+  // `disabled` would take the focus away from an arrow that has just reached the end.
+  return html`<div class="stepper" role="group" aria-label="Alternatives">
+    <${IconButton} icon=${ChevronLeft} label="Previous alternative" aria-disabled=${place === 1}
+      onClick=${() => thread.step(message, -1)} />
+    <span aria-live="polite">${place} / ${siblings.length}</span>
+    <${IconButton} icon=${ChevronRight} label="Next alternative" aria-disabled=${place === siblings.length}
+      onClick=${() => thread.step(message, 1)} />
+  </div>`;
+}
+
+/** @param {{ usage: Usage }} props */
+function Figures({ usage }) {
+  const { anchor, close, trigger } = usePopover();
+  const rate = usage.tokens_per_second > 0 && speed(usage.tokens_per_second);
+  const rows = [
+    ["Tokens read", count(usage.prompt_tokens - usage.cached_tokens)],
+    ["Tokens reused", count(usage.cached_tokens)],
+    ["Tokens written", count(usage.reply_tokens)],
+    ["First token after", duration(usage.first_token_seconds)],
+    ["Speed", rate || "–"],
+  ];
+  return html`
+    <button class="figures" title="Figures for this reply" ...${trigger}>${rate || plural(usage.reply_tokens, "token")}</button>
+    ${
+      anchor &&
+      html`<${Popover} anchor=${anchor} label="Figures for this reply" onClose=${close}>
+        <div class="popover-text"><${Facts} rows=${rows} /></div>
+      <//>`
+    }
+  `;
+}

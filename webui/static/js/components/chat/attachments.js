@@ -1,0 +1,39 @@
+import { FileText, X } from "/static/vendor/icons.js";
+import { html, useState } from "/static/vendor/preact.js";
+import { count, plural } from "../../rendering/format.js";
+import { CopyButton } from "../ui/copy-button.js";
+import { Dialog } from "../ui/dialog.js";
+import { Icon, IconButton } from "../ui/icon.js";
+
+/** @import { Attachment } from "../../services/shapes.js" */
+
+const PREVIEW = 50_000;
+
+/** @param {{ list: Attachment[], onRemove?: (attachment: Attachment) => void }} props */
+export function Attachments({ list, onRemove }) {
+  const [shown, setShown] = useState(/** @type {Attachment | null} */ (null));
+  if (!list.length) return null;
+  return html`
+    <ul class="attachments" aria-label="Attached files">
+      ${list.map(
+        (item) => html`<li>
+          <button onClick=${() => setShown(item)}>
+            <${Icon} of=${FileText} /><span class="clipped" dir="auto">${item.name}</span>
+            ${item.tokens !== null && html`<span class="muted">${plural(item.tokens, "token")}</span>`}
+          </button>
+          ${onRemove && html`<${IconButton} icon=${X} label="Remove ${item.name}" onClick=${() => onRemove(item)} />`}
+        </li>`,
+      )}
+    </ul>
+    ${
+      shown &&
+      html`<${Dialog} title=${shown.name} wide onClose=${() => setShown(null)}>
+        <pre class="verbatim" tabindex="0" dir="auto">${shown.text.slice(0, PREVIEW)}</pre>
+        <div class="buttons">
+          ${shown.text.length > PREVIEW && html`<p class="hint">Only the first ${count(PREVIEW)} characters are shown.</p>`}
+          <${CopyButton} label="Copy the text" text=${shown.text} />
+        </div>
+      <//>`
+    }
+  `;
+}

@@ -1,0 +1,29 @@
+import { html } from "/static/vendor/preact.js";
+import { useDrop } from "../ui/drop.js";
+import { Pending } from "../ui/fetched.js";
+import { Composer } from "./composer.js";
+import { ModelState } from "./model-state.js";
+import { Transcript } from "./transcript.js";
+import { Welcome } from "./welcome.js";
+
+/** @import { Thread } from "../../stores/thread.js" */
+
+/** @param {{ thread: Thread }} props */
+export function Chat({ thread }) {
+  const { over, handlers } = useDrop((files) => thread.draft.attach(files));
+  return html`<div class="chat" ...${handlers}>
+    <${Messages} thread=${thread} />
+    <div class=${thread.replying.value ? "hearth lit" : "hearth"}>
+      <${ModelState} />
+      <${Composer} thread=${thread} />
+    </div>
+    ${over && html`<div class="drop-veil">Drop text files to attach them</div>`}
+  </div>`;
+}
+
+/** @param {{ thread: Thread }} props */
+function Messages({ thread }) {
+  if (thread.tree.path.value.length) return html`<${Transcript} thread=${thread} />`;
+  if (thread.stored.value && !thread.tree.conversation.value) return html`<div class="empty"><${Pending} /></div>`;
+  return html`<${Welcome} thread=${thread} />`;
+}

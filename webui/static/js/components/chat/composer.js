@@ -1,0 +1,77 @@
+import { ArrowUp, Paperclip, Square } from "/static/vendor/icons.js";
+import { html, useLayoutEffect } from "/static/vendor/preact.js";
+import { plural } from "../../rendering/format.js";
+import { pickFiles } from "../../services/files.js";
+import { online } from "../../stores/live.js";
+import { chord } from "../../stores/shortcuts.js";
+import { focusWriting, touch } from "../../stores/view.js";
+import { IconButton } from "../ui/icon.js";
+import { Problem } from "../ui/notices.js";
+import { Attachments } from "./attachments.js";
+import { ContextMeter } from "./context-meter.js";
+
+/** @import { Attachment } from "../../services/shapes.js" */
+/** @import { Thread } from "../../stores/thread.js" */
+
+const MOST_ROWS = 10;
+// Laying out more text than this in the box would make every key slow.
+const LONG_PASTE = 20_000;
+
+/** @param {{ thread: Thread }} props */
+export function Composer({ thread }) {
+  const { draft } = thread;
+  const { content, attachments } = draft.current.value;
+  const empty = !content.trim() && !attachments.length;
+  const replying = thread.replying.value;
+  useLayoutEffect(() => {
+    if (!touch.value) focusWriting();
+  }, []);
+
+  const onKeyDown = (/** @type {KeyboardEvent} */ event) => {
+    const pressed = chord(event);
+    const last = content ? null : thread.tree.last.value;
+    // On a touch screen Enter is the only way to start a new line.
+    if (pressed === "Mod+Enter" || (pressed === "Enter" && !touch.value)) thread.send();
+    else if (last && pressed === "ArrowLeft") thread.step(last, -1);
+    else if (last && pressed === "ArrowRight") thread.step(last, 1);
+    else if (last && pressed === "ArrowUp") {
+      thread.edit(thread.tree.path.value.findLast(({ value }) => value.role === "user")?.value.id ?? null);
+    } else return;
+    event.preventDefault();
+  };
+
+  const onPaste = (/** @type {ClipboardEvent} */ event) => {
+    const text = event.clipboardData?.getData("text/plain") ?? "";
+    const pasted = text ? [] : [...(event.clipboardData?.files ?? [])];
+    if (text.length > LONG_PASTE && online.value) pasted.push(new File([text], "Pasted text"));
+    if (!pasted.length) return;
+    event.preventDefault();
+    draft.attach(pasted);
+  };
+
+  const onInput = (/** @type {InputEvent & { currentTarget: HTMLTextAreaElement }} */ event) =>
+    draft.edit({ content: event.currentTarget.value });
+
+  return html`
+    ${online.value && html`<${Problem}>${draft.problem.value && `The draft is not saved. ${draft.problem.value}`}<//>`}
+    <div class="composer">
+      <${Attachments} list=${attachments} onRemove=${(/** @type {Attachment} */ item) => draft.detach(item)} />
+      <textarea id="writing" aria-label="Message" placeholder="Write a message…" dir="auto" value=${content}
+        rows=${content.split("\n", MOST_ROWS).length} onInput=${onInput} onKeyDown=${onKeyDown} onPaste=${onPaste} />
+      <div class="composer-tools">
+        <${IconButton} icon=${Paperclip} label="Attach text files" onClick=${async () => draft.attach(await pickFiles())} />
+        <span class="hint draft-size">${!empty && !!draft.tokens.value && plural(draft.tokens.value, "token")}</span>
+        <${ContextMeter} thread=${thread} />
+        ${replying && html`<${IconButton} icon=${Square} label="Stop" class="round stop" onClick=${() => thread.stop()} />`}
+        ${
+          !(replying && empty) &&
+          html`<${IconButton} icon=${ArrowUp} label="Send" class="round" disabled=${empty}
+            onMouseDown=${keepFocus} onClick=${() => thread.send()} />`
+        }
+      </div>
+    </div>
+  `;
+}
+
+/** @param {MouseEvent} event Or a phone would put its keyboard away after each message. */
+const keepFocus = (event) => event.preventDefault();

@@ -1,0 +1,86 @@
+import { Download, ScrollText, SlidersHorizontal, Sparkles } from "/static/vendor/icons.js";
+import { html } from "/static/vendor/preact.js";
+import { shortName } from "../../rendering/format.js";
+import { EXPORT_FORMATS, exportAs, restore, titleOf } from "../../stores/listings.js";
+import { reopen } from "../../stores/live.js";
+import { model } from "../../stores/status.js";
+import { roomForSettings, settingsOpen, showSheet, toggleSettings } from "../../stores/view.js";
+import { ConversationMenu } from "../conversation-menu.js";
+import { TopBar } from "../top-bar.js";
+import { Modal } from "../ui/dialog.js";
+import { lazy } from "../ui/fetched.js";
+import { IconButton } from "../ui/icon.js";
+import { Chat } from "./chat.js";
+
+/** @import { Thread } from "../../stores/thread.js" */
+
+const NotepadView = lazy(() => import("../pages/notepad.js"), "NotepadView");
+const SettingsPanel = lazy(() => import("../settings/panel.js"), "SettingsPanel");
+
+/**
+ * The frame around a chat or a notepad.
+ * @param {{ thread: Thread }} props
+ */
+export function Conversation({ thread }) {
+  const conversation = thread.tree.conversation.value;
+  const isChat = conversation?.kind !== "notepad";
+  const { settings } = thread;
+  const extra = [
+    isChat && { label: "Show the exact prompt", icon: ScrollText, run: () => showSheet("prompt") },
+    ...EXPORT_FORMATS.filter(({ format }) => isChat || format !== "sillytavern").map(({ format, name }) => ({
+      label: `Export as ${name}`,
+      icon: Download,
+      run: () => exportAs(format, thread.id),
+    })),
+  ];
+  const title =
+    conversation || !thread.stored.value ? titleOf(conversation ?? { title: "", kind: "chat" }) : "Conversation";
+  const panel = html`<${SettingsPanel} settings=${settings} isChat=${isChat} />`;
+  const drawer = html`<${Modal} label="Settings" class="drawer from-right" onClose=${toggleSettings}>${panel}<//>`;
+
+  return html`
+    <main class="main">
+      <${TopBar} title=${title} subtitle=${html`<${ModelLink} />`}>
+        ${
+          isChat &&
+          html`<${IconButton} icon=${Sparkles} label="Token probabilities"
+            aria-pressed=${settings.showsProbabilities.value} onClick=${() => settings.toggleProbabilities()} />`
+        }
+        <${IconButton} icon=${SlidersHorizontal} label="Settings" aria-expanded=${settingsOpen.value}
+          onClick=${toggleSettings} />
+        ${conversation && html`<${ConversationMenu} listing=${conversation} label="Conversation options" extra=${extra} />`}
+      <//>
+      ${
+        conversation?.trashed &&
+        html`<p class="offline">This conversation is in the trash.
+          <button class="link" onClick=${() => restore(thread.id)}>Restore</button></p>`
+      }
+      <${Body} thread=${thread} />
+    </main>
+    ${settingsOpen.value && (roomForSettings.value ? panel : drawer)}
+  `;
+}
+
+/** @param {{ thread: Thread }} props */
+function Body({ thread }) {
+  if (thread.failure.value) {
+    return html`<div class="empty">
+      <h2>This conversation could not be opened</h2>
+      <p role="alert">${thread.failure.value}</p>
+      <div class="buttons">
+        <button class="button" onClick=${reopen}>Try again</button>
+        <a class="button primary" href="/">New chat</a>
+      </div>
+    </div>`;
+  }
+  if (thread.tree.conversation.value?.kind === "notepad") return html`<${NotepadView} thread=${thread} />`;
+  return html`<${Chat} thread=${thread} />`;
+}
+
+function ModelLink() {
+  if (!model.value) return null;
+  const { state, name } = model.value;
+  return html`<a class="model-link ${state}" href="/models">
+    <span class="clipped">${state === "none" || !name ? "No model" : shortName(name)}</span>
+  </a>`;
+}

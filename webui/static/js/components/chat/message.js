@@ -1,0 +1,101 @@
+import { EyeOff } from "/static/vendor/icons.js";
+import { html, useState } from "/static/vendor/preact.js";
+import { count, moment, shortName } from "../../rendering/format.js";
+import { model } from "../../stores/status.js";
+import { Markdown } from "../prose/markdown.js";
+import { ReplyText } from "../prose/reply-text.js";
+import { lazy } from "../ui/fetched.js";
+import { Flame, Icon } from "../ui/icon.js";
+import { Problem } from "../ui/notices.js";
+import { Bar } from "../ui/progress.js";
+import { Actions } from "./actions.js";
+import { Attachments } from "./attachments.js";
+import { Editor } from "./editor.js";
+
+/** @import { Signal } from "@preact/signals" */
+/** @import { Message } from "../../services/shapes.js" */
+/** @import { Thread } from "../../stores/thread.js" */
+/** @typedef {{ thread: Thread, message: Message }} Props */
+
+const Tokens = lazy(() => import("./tokens.js"), "Tokens");
+const FOLD_AT = 2000;
+const ENDINGS = new Map([
+  ["length", "Cut off at the reply length."],
+  ["stopped", "Stopped."],
+  ["interrupted", "Interrupted."],
+]);
+
+/** @param {{ thread: Thread, source: Signal<Message>, last: boolean, found: boolean }} props */
+export function MessageView({ thread, source, last, found }) {
+  const message = source.value;
+  const { id, role, hidden } = message;
+  const editing = thread.editing.value?.id === id;
+  const writing = message.status === "writing";
+  const speaker =
+    message.name ?? { user: "You", system: "System", assistant: shortName(message.model ?? "Assistant") }[role];
+  const looks = Object.entries({ message: true, [role]: true, last, hidden, editing, found }).filter(([, on]) => on);
+
+  return html`<article id="message-${id}" class=${looks.map(([name]) => name).join(" ")} tabindex="-1"
+    aria-label=${speaker} aria-busy=${writing}>
+    ${role === "assistant" && html`<div class="portrait"><${Flame} lit=${writing} /></div>`}
+    ${(role !== "user" || message.name) && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
+    <div class="message-body">
+      <${Attachments} list=${message.attachments} />
+      ${editing ? html`<${Editor} thread=${thread} message=${message} />` : html`<${Content} thread=${thread} message=${message} />`}
+      ${writing && html`<${Waiting} thread=${thread} message=${message} />`}
+      <${Problem}>${message.error}<//>
+      ${hidden && html`<p class="aside"><${Icon} of=${EyeOff} />Hidden from the model</p>`}
+      ${!editing && html`<${Ending} thread=${thread} message=${message} last=${last} />`}
+      ${!writing && html`<${Actions} thread=${thread} message=${message} />`}
+    </div>
+  </article>`;
+}
+
+/** @param {Props} props */
+function Content({ thread, message }) {
+  const { content, role, status } = message;
+  const [unfolded, setUnfolded] = useState(false);
+  if (!content) return null;
+  if (role === "assistant") {
+    const text = html`<${ReplyText} text=${content} growing=${status === "writing"} />`;
+    const coloured = message.probabilities && status !== "writing" && thread.settings.showsProbabilities.value;
+    return html`<div class="content">
+      ${coloured ? html`<${Tokens} key=${message.id} thread=${thread} message=${message}>${text}<//>` : text}
+    </div>`;
+  }
+  const folded = content.length > FOLD_AT && !unfolded;
+  return html`<div class="content" title=${moment(message.created)}>
+    <${Markdown} text=${folded ? `${content.slice(0, FOLD_AT / 2)}…` : content} />
+    ${folded && html`<button class="link" onClick=${() => setUnfolded(true)}>Show all ${count(content.length)} characters</button>`}
+  </div>`;
+}
+
+/** @param {Props} props */
+function Waiting({ thread, message }) {
+  const reading = thread.tree.reading.value;
+  if (reading?.message === message.id && reading.read_tokens < reading.prompt_tokens) {
+    return html`<div class="progress reading">
+      <p class="aside">Reading ${count(reading.read_tokens)} of ${count(reading.prompt_tokens)} tokens…</p>
+      <${Bar} label="Reading the conversation" done=${reading.read_tokens} total=${reading.prompt_tokens} />
+    </div>`;
+  }
+  if (message.content) return null;
+  if (model.value?.state !== "ready") return html`<p class="aside glowing">Waiting for the model to load…</p>`;
+  return html`<p class="embers" aria-hidden="true"><span class="ember" /><span class="ember" /><span class="ember" /></p>`;
+}
+
+/**
+ * How a message ended, if not well, and the way on from there.
+ * @param {Props & { last: boolean }} props
+ */
+function Ending({ thread, message, last }) {
+  const { role, status, content, id } = message;
+  /** @type {(label: string, run: () => unknown) => unknown} */
+  const offer = (label, run) => last && html`<button class="link" onClick=${run}>${label}</button>`;
+  if (role !== "assistant") return last && html`<p class="aside">${offer("Get a reply", () => thread.reply())}</p>`;
+  if (status === "writing" || (status === "done" && content)) return null;
+  return html`<p class="aside">
+    ${status === "done" ? "The model said nothing." : ENDINGS.get(status)}
+    ${content ? offer("Continue", () => thread.continue(message)) : offer("Try again", () => thread.reply({ replaces: id }))}
+  </p>`;
+}

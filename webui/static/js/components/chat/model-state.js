@@ -1,0 +1,19 @@
+import { html } from "/static/vendor/preact.js";
+import { shortName } from "../../rendering/format.js";
+import { model } from "../../stores/status.js";
+import { Problem } from "../ui/notices.js";
+import { ModelProgress } from "../ui/progress.js";
+
+/** Why the model cannot answer just now. */
+export function ModelState() {
+  if (!model.value || model.value.state === "ready") return null;
+  const { state, name, progress, error } = model.value;
+  return html`<div class="card model-state">
+    <${Problem}>${error}<//>
+    ${
+      state === "loading"
+        ? html`<${ModelProgress} name=${shortName(name ?? "")} progress=${progress} />`
+        : html`<p>No model is loaded. <a href="/models">Choose one</a></p>`
+    }
+  </div>`;
+}

@@ -1,0 +1,103 @@
+import { ArrowDown } from "/static/vendor/icons.js";
+import { Fragment, html, useLayoutEffect, useRef, useState } from "/static/vendor/preact.js";
+import { splitReasoning } from "../../rendering/reasoning.js";
+import { attempt } from "../../stores/notices.js";
+import { showSheet } from "../../stores/view.js";
+import { IconButton } from "../ui/icon.js";
+import { MessageView } from "./message.js";
+import { useScroller } from "./scrolling.js";
+
+/** @import { Thread } from "../../stores/thread.js" */
+
+// Only a window of the path is drawn. It starts small, and slides a step when the reader nears its edge.
+const STEP = 12;
+const WINDOW = 6 * STEP;
+
+/** @param {{ thread: Thread }} props */
+export function Transcript({ thread }) {
+  const { tree } = thread;
+  const path = tree.path.value;
+  const target = thread.target.value;
+  const [scroller, away] = useScroller();
+  const [, redraw] = useState({});
+  const view = useRef({ depth: Infinity, target: /** @type {object | null} */ (null), fetching: false }).current;
+
+  const arriving = view.target !== target;
+  const targetIndex = arriving ? path.findIndex((message) => message.peek().id === target.message) : -1;
+  let first = path.findIndex((message) => message.peek().depth >= view.depth);
+  if (targetIndex >= 0) first = targetIndex - STEP;
+  else if (first < 0 || (arriving && first + WINDOW < path.length)) first = path.length - STEP;
+  else if (scroller.following) first = Math.max(first, path.length - WINDOW);
+  first = Math.max(0, first);
+  view.depth = path[first].peek().depth;
+  view.target = target;
+  const drawn = path.slice(first, first + WINDOW);
+  scroller.endDrawn = first + WINDOW >= path.length;
+
+  scroller.onNearEdge = async (edge) => {
+    if (edge === "top" && first === 0) {
+      if (!tree.hasOlder.value || view.fetching) return;
+      view.fetching = true;
+      await attempt(() => tree.loadOlder());
+      view.fetching = false;
+      return;
+    }
+    scroller.markPlace();
+    view.depth = path[Math.max(0, first + (edge === "top" ? -STEP : STEP))].peek().depth;
+    redraw({});
+  };
+
+  useLayoutEffect(() => {
+    if (targetIndex >= 0) {
+      scroller.release();
+      const element = document.getElementById(`message-${target.message}`);
+      element?.scrollIntoView({ block: "center" });
+      element?.focus({ preventScroll: true });
+    } else if (arriving) scroller.follow();
+    scroller.settle();
+  });
+
+  const memory = tree.conversation.value?.memory;
+  const forgets = memory?.start ? (tree.find(memory.start)?.depth ?? -1) : -1;
+  // Someone who acts on a message wants to stay with it, wherever the end moves to.
+  const onClick = () => thread.replying.value || scroller.release();
+
+  return html`<div class="transcript-frame">
+    <section class="transcript" ref=${scroller.ref} aria-label="Messages" tabindex="0" onClickCapture=${onClick}>
+      <div class="column">
+        ${drawn.map((message) => {
+          const { id, depth } = message.peek();
+          // Keyed by depth, so that the focus stays on an arrow while it steps between alternatives.
+          return html`<${Fragment} key=${depth}>
+            ${depth === forgets && html`<${MemoryLine} summarized=${!!memory?.summary || thread.settings.current.value.summarize} />`}
+            <${MessageView} thread=${thread} source=${message} last=${message === path.at(-1)} found=${id === target.message} />
+          <//>`;
+        })}
+      </div>
+    </section>
+    ${away && html`<${IconButton} icon=${ArrowDown} label="Go to the end" class="to-end" onClick=${() => thread.showEnd()} />`}
+    <${Announcer} thread=${thread} />
+  </div>`;
+}
+
+/** @param {{ summarized: boolean }} props */
+function MemoryLine({ summarized }) {
+  return html`<p class="memory-line">
+    <span>The model’s memory begins here</span>
+    ${summarized && html`<button class="link" onClick=${() => showSheet("summary")}>Summary</button>`}
+  </p>`;
+}
+
+/**
+ * Reads a reply to a screen reader once, when it is whole, and not token by token.
+ * @param {{ thread: Thread }} props
+ */
+function Announcer({ thread }) {
+  const last = thread.tree.last.value;
+  const watched = useRef("");
+  if (last?.status === "writing") watched.current = last.id;
+  let words = "";
+  if (last?.id === watched.current)
+    words = last.status === "writing" ? "Replying…" : splitReasoning(last.content).answer;
+  return html`<div class="unseen" role="status">${words}</div>`;
+}

@@ -1,0 +1,61 @@
+import { X } from "/static/vendor/icons.js";
+import { html, useState } from "/static/vendor/preact.js";
+import { cancelDownload, downloadModel, loadModel } from "../../stores/models.js";
+import { status } from "../../stores/status.js";
+import { IconButton } from "../ui/icon.js";
+import { Problem } from "../ui/notices.js";
+import { ModelProgress } from "../ui/progress.js";
+
+/** @import { Download } from "../../services/shapes.js" */
+
+const LOOKS_LIKE_PATH = /^([/\\~.]|[A-Za-z]:[/\\])/;
+
+export function Downloads() {
+  const [typed, setTyped] = useState("");
+  const name = typed.trim().replace(/^https:\/\/huggingface\.co\/([^/]+\/[^/?#]+).*/, "$1");
+  const isPath = LOOKS_LIKE_PATH.test(name);
+  const onSubmit = (/** @type {SubmitEvent} */ event) => {
+    event.preventDefault();
+    (isPath ? loadModel : downloadModel)(name);
+  };
+  const onInput = (/** @type {InputEvent & { currentTarget: HTMLInputElement }} */ event) =>
+    setTyped(event.currentTarget.value);
+  const downloads = status.value?.downloads ?? [];
+  return html`
+    <form class="field" onSubmit=${onSubmit}>
+      <div class="field-head">
+        <input class="input grows" aria-label="Hugging Face id or folder" aria-describedby="download-hint" required
+          placeholder="HuggingFaceTB/SmolLM2-360M-Instruct" autocapitalize="off" spellcheck=${false}
+          value=${typed} onInput=${onInput} />
+        <button class="button primary">${isPath ? "Load" : "Download"}</button>
+      </div>
+      <p id="download-hint" class="hint">
+        A Hugging Face id, or the path of a folder. A cancelled download goes on from where it stopped.
+      </p>
+    </form>
+    ${downloads.length > 0 && html`<ul class="rows card" aria-label="Downloads">${downloads.map(Row)}</ul>`}
+  `;
+}
+
+/** @param {Download} download */
+function Row({ model, state, progress, error }) {
+  const dismiss = html`<${IconButton} icon=${X} label="Dismiss ${model}" onClick=${() => cancelDownload(model)} />`;
+  if (state === "running") {
+    return html`<li key=${model}>
+      <div class="grows"><${ModelProgress} name=${model} progress=${progress ?? { stage: "downloading" }} /></div>
+      <button class="button" onClick=${() => cancelDownload(model)}>Cancel</button>
+    </li>`;
+  }
+  return html`<li key=${model}>
+    <div class="grows">
+      <strong>${model}</strong>
+      ${state === "done" ? html`<p class="hint">Downloaded.</p>` : html`<${Problem}>${error}<//>`}
+    </div>
+    ${
+      state === "done"
+        ? html`<button class="button" onClick=${() => loadModel(model)}>Load</button>`
+        : html`<button class="button" onClick=${() => downloadModel(model)}>Resume</button>`
+    }
+    ${dismiss}
+  </li>`;
+}

@@ -1,0 +1,66 @@
+import { html, useState } from "/static/vendor/preact.js";
+import { shortName } from "../../rendering/format.js";
+import { loadModel } from "../../stores/models.js";
+import { model as current } from "../../stores/status.js";
+import { Dialog } from "../ui/dialog.js";
+import { Choice, Fold, NumberField } from "../ui/fields.js";
+
+/** @import { ModelOptions } from "../../services/shapes.js" */
+
+const COUNT = { min: 1, max: 2 ** 24, whole: true, placeholder: "Automatic" };
+const FACTOR = { min: 1e-6, max: 1e12, placeholder: "As is" };
+
+/** @param {{ model: string, options: ModelOptions, onClose: () => void }} props */
+export function ModelOptionsDialog({ model, options, onClose }) {
+  const [values, setValues] = useState(options);
+  /** @param {string} name Left out, an option takes its default. */
+  const bind = (name) => ({
+    value: values[name] ?? null,
+    onChange: (/** @type {string | number | null} */ value) => {
+      const { [name]: _, ...others } = values;
+      setValues(value === null ? others : { ...others, [name]: value });
+    },
+  });
+  const onSubmit = async (/** @type {SubmitEvent} */ event) => {
+    event.preventDefault();
+    if (await loadModel(model, values)) onClose();
+  };
+  const loaded = current.value?.state === "ready" && current.value.name === model;
+  const automatic = [null, "Automatic"];
+  const devices = [...new Set(["cpu", "cuda", options.device ?? "cpu"])].map((name) => [
+    name,
+    String(name).toUpperCase(),
+  ]);
+  const formats = (current.value?.prompt_formats ?? []).map((name) => [name, name]);
+
+  return html`<${Dialog} title=${shortName(model)} onClose=${onClose}>
+    <form class="stack" onSubmit=${onSubmit}>
+      <${NumberField} label="Context" ...${COUNT} ...${bind("context")}
+        hint="Tokens that a conversation can hold. Changing this does not reload the weights." />
+      <${Choice} label="Device" choices=${[automatic, ...devices]} ...${bind("device")}
+        hint="Automatic takes a GPU where there is one." />
+      <${Choice} label="Weights" choices=${[automatic, [4, "4 bits"], [8, "8 bits"], [16, "16 bits"]]} ...${bind("bits")}
+        hint="Fewer bits are smaller and faster, and more are truer. For unquantised models." />
+      <${Fold} title="Advanced">
+        <${Choice} label="Prompt format" choices=${[[null, "The model’s own"], ...formats]} ...${bind("prompt_format")}
+          hint="For a model that has no chat template, or a wrong one." />
+        <${Choice} label="Cache" choices=${[[null, "16 bits"], [8, "8 bits"]]} ...${bind("cache_bits")}
+          hint="8 bits hold twice the tokens in the same memory." />
+        <${NumberField} label="Cache size" ...${COUNT} ...${bind("cache_tokens")}
+          hint="Tokens kept on the device for all conversations together." />
+        <${NumberField} label="Prefill chunk" ...${COUNT} ...${bind("prefill_chunk")}
+          hint="Prompt tokens read in one step. Smaller steps hold up other replies less." />
+        <${NumberField} label="Threads" ...${COUNT} max=${1024} ...${bind("threads")} hint="One for each core is best as a rule." />
+        <${NumberField} label="Position compression" ...${FACTOR} ...${bind("compress_pos_emb")}
+          hint="Divides RoPE positions, for models tuned to a longer context that way." />
+        <${NumberField} label="RoPE alpha" ...${FACTOR} ...${bind("rope_alpha")}
+          hint="Stretches the RoPE base, to go past the trained context." />
+        <${NumberField} label="RoPE theta" ...${FACTOR} ...${bind("rope_theta")} hint="Replaces the RoPE base." />
+      <//>
+      <div class="buttons">
+        <button type="button" class="button" onClick=${onClose}>Cancel</button>
+        <button class="button primary">${loaded ? "Apply" : "Load"}</button>
+      </div>
+    </form>
+  <//>`;
+}

@@ -1,0 +1,88 @@
+import { SlidersHorizontal } from "/static/vendor/icons.js";
+import { html, useState } from "/static/vendor/preact.js";
+import { bytes, count, parameters, shortName } from "../../rendering/format.js";
+import { listModels, loadModel, unloadModel } from "../../stores/models.js";
+import { model, status } from "../../stores/status.js";
+import { Pending, useFetched } from "../ui/fetched.js";
+import { Flame, IconButton } from "../ui/icon.js";
+import { Problem } from "../ui/notices.js";
+import { ModelProgress } from "../ui/progress.js";
+import { Downloads } from "./downloads.js";
+import { ModelOptionsDialog } from "./model-options.js";
+import { Page } from "./page.js";
+
+/** @import { LocalModel, ModelOptions } from "../../services/shapes.js" */
+/** @typedef {{ model: string, options: ModelOptions }} Choice */
+
+export function ModelsPage() {
+  const downloaded = status.value?.downloads.filter(({ state }) => state !== "running").length;
+  const { value: local, error } = useFetched(listModels, [model.value?.state, model.value?.name, downloaded]);
+  const [configuring, setConfiguring] = useState(/** @type {Choice | null} */ (null));
+  return html`<${Page} title="Models">
+    <${Current} onOptions=${setConfiguring} />
+    <h2>On this computer</h2>
+    ${!local && html`<${Pending} error=${error} />`}
+    ${local?.length === 0 && html`<p class="muted">None found. Download one below, or give the path of a folder.</p>`}
+    ${
+      !!local?.length &&
+      html`<ul class="rows card" aria-label="Models on this computer">
+        ${local.map((entry) => html`<${Row} key=${entry.model} entry=${entry} onOptions=${setConfiguring} />`)}
+      </ul>`
+    }
+    <h2>Add a model</h2>
+    <${Downloads} />
+    ${configuring && html`<${ModelOptionsDialog} ...${configuring} onClose=${() => setConfiguring(null)} />`}
+  <//>`;
+}
+
+/** @param {{ onOptions: (choice: Choice) => void }} props */
+function Current({ onOptions }) {
+  if (!model.value) return null;
+  const { state, name, options, info, progress, error } = model.value;
+  const traits = info && [
+    `${parameters(info.parameters)} parameters`,
+    `${info.bits}-bit`,
+    `${count(info.context)}-token context`,
+    info.devices.join(", ").toUpperCase(),
+  ];
+  return html`<section class="card stack current ${state}" aria-label="Loaded model">
+    <div class="current-head">
+      <${Flame} lit=${state === "loading"} />
+      <div class="grows">
+        ${state === "none" && html`<h2>No model is loaded</h2><p class="hint">Choose one below.</p>`}
+        ${state === "loading" && html`<${ModelProgress} name=${shortName(name ?? "")} progress=${progress} />`}
+        ${state === "ready" && html`<h2>${shortName(name ?? "")}</h2><p class="hint">${traits?.join(" · ")}</p>`}
+      </div>
+      <div class="buttons">
+        ${state === "ready" && html`<button class="button" onClick=${() => onOptions({ model: name ?? "", options })}>Options</button>`}
+        ${state !== "none" && html`<button class="button" onClick=${unloadModel}>${state === "ready" ? "Unload" : "Cancel"}</button>`}
+      </div>
+    </div>
+    <${Problem}>${error}<//>
+    ${info?.notes.map((note) => html`<p class="hint">${note}</p>`)}
+  </section>`;
+}
+
+/** @param {{ entry: LocalModel, onOptions: (choice: Choice) => void }} props */
+function Row({ entry, onOptions }) {
+  const { name, fits, problem, needs_bytes: needs } = entry;
+  const inUse = model.value?.state !== "none" && model.value?.name === entry.model;
+  const facts = [entry.source === "hub" ? "Hugging Face cache" : "Folder", `${bytes(entry.bytes)} on disk`];
+  if (needs) facts.push(`needs about ${bytes(needs)}`);
+  return html`<li>
+    <div class="grows">
+      <p title=${entry.model}>
+        <strong>${name}</strong>
+        ${!inUse && fits !== null && html`<span class=${fits ? "badge good" : "badge bad"}>${fits ? "Fits" : "Too large"}</span>`}
+      </p>
+      <p class="hint">${problem ?? facts.join(" · ")}</p>
+    </div>
+    ${inUse && html`<span class="badge">In use</span>`}
+    ${
+      !inUse &&
+      !problem &&
+      html`<${IconButton} icon=${SlidersHorizontal} label="Options for ${name}" onClick=${() => onOptions(entry)} />
+        <button class="button" aria-label="Load ${name}" onClick=${() => loadModel(entry.model)}>Load</button>`
+    }
+  </li>`;
+}

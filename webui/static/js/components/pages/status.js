@@ -1,0 +1,101 @@
+import { html, useEffect, useState } from "/static/vendor/preact.js";
+import { bytes, count, parameters, percent, shortName, speed } from "../../rendering/format.js";
+import { SPEED_SECONDS, speeds, status } from "../../stores/status.js";
+import { ModelState } from "../chat/model-state.js";
+import { Facts } from "../ui/facts.js";
+import { Bar } from "../ui/progress.js";
+import { Page } from "./page.js";
+
+export function StatusPage() {
+  const { model, engine, memory } = status.value ?? {};
+  const info = model?.info;
+  const seen = engine ? engine.read_tokens + engine.reused_tokens : 0;
+  return html`<${Page} title="Status">
+    <${ModelState} />
+    <${SpeedPlot} />
+    <div class="tiles">
+      ${
+        info &&
+        tile("Model", [
+          ["Name", shortName(info.name)],
+          ["Parameters", parameters(info.parameters)],
+          ["Weights", `${info.bits}-bit, from ${info.format}`],
+          ["Device", info.devices.join(", ")],
+          ["Kernels", info.kernels_description],
+        ])
+      }
+      ${
+        engine &&
+        tile("Queue", [
+          ["Running", count(engine.running)],
+          ["Waiting", count(engine.waiting)],
+          ["Tokens written", count(engine.generated_tokens)],
+          ["Tokens read", count(engine.read_tokens)],
+          [
+            "Tokens reused",
+            `${count(engine.reused_tokens)}${engine.reused_tokens ? ` (${percent(engine.reused_tokens / seen)})` : ""}`,
+          ],
+        ])
+      }
+      ${
+        memory &&
+        tile(
+          "Memory",
+          [
+            ["Weights", bytes(info?.weight_bytes ?? 0)],
+            ["Set aside for the cache", bytes(info?.cache_bytes ?? 0)],
+            ["Engine process", bytes(memory.engine_bytes)],
+            ["Free on this computer", `${bytes(memory.free_bytes)} of ${bytes(memory.total_bytes)}`],
+          ],
+          { done: memory.total_bytes - memory.free_bytes, total: memory.total_bytes },
+        )
+      }
+      ${
+        engine &&
+        tile(
+          "Cache",
+          [
+            ["In use", `${count(engine.active_tokens)} tokens`],
+            ["Kept for later", `${count(engine.cached_tokens)} of ${count(engine.pool_tokens)} tokens`],
+            ["In host memory", bytes(engine.host_cache_bytes)],
+            ["On disk", bytes(engine.disk_cache_bytes)],
+          ],
+          { done: engine.active_tokens + engine.cached_tokens, total: engine.pool_tokens },
+        )
+      }
+    </div>
+  <//>`;
+}
+
+/** @type {(title: string, rows: [string, string][], use?: { done: number, total: number }) => unknown} */
+const tile = (title, rows, use) => html`<section class="card" aria-label=${title}>
+  <h2>${title}</h2>
+  ${use && html`<${Bar} label="${title} in use" ...${use} />`}
+  <${Facts} rows=${rows} />
+</section>`;
+
+function SpeedPlot() {
+  const [, redraw] = useState({});
+  useEffect(() => {
+    const timer = setInterval(() => redraw({}), 1000);
+    return () => clearInterval(timer);
+  }, []);
+  const start = Date.now() / 1000 - SPEED_SECONDS;
+  const points = speeds.value.filter(({ time }) => time > start);
+  const peak = Math.max(0, ...points.map((point) => point.speed));
+  const now = points.at(-1)?.speed ?? 0;
+  const y = (/** @type {number} */ value) => 99 - (90 * value) / (peak || 1);
+  const line = [
+    `0,${y(points[0]?.speed ?? 0)}`,
+    ...points.map((point) => `${point.time - start},${y(point.speed)}`),
+    `${SPEED_SECONDS},${y(now)}`,
+  ];
+  return html`<section class="card plot" aria-label="Speed">
+    <div class="field-head"><h2>${now ? speed(now) : "Idle"}</h2>${peak > 0 && html`<p class="hint">Peak ${speed(peak)}</p>`}</div>
+    <svg viewBox="0 0 ${SPEED_SECONDS} 100" preserveAspectRatio="none" role="img" aria-label="Tokens written each second">
+      <polygon points="0,100 ${line.join(" ")} ${SPEED_SECONDS},100" />
+      <polyline points=${line.join(" ")} />
+    </svg>
+    <p class="field-head hint"><span>2 minutes ago</span><span>Now</span></p>
+  </section>`;
+}

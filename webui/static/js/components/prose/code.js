@@ -1,0 +1,49 @@
+import { Fragment, h, html, useEffect, useMemo, useRef, useState } from "/static/vendor/preact.js";
+import { highlight } from "../../services/highlight.js";
+import { CopyButton } from "../ui/copy-button.js";
+
+/** @import { Line } from "../../services/highlight.js" */
+
+/** @param {{ code: string, language: string }} props */
+export function Code({ code, language }) {
+  const coloured = useHighlighting(code, language);
+  const lines = code.split(/(?<=\n)/).map((text, index) => h(CodeLine, { text, spans: coloured[index] ?? [] }));
+  return html`<div class="code" dir="ltr">
+    <div class="code-head">
+      <span>${language || "text"}</span>
+      <${CopyButton} label="Copy code" text=${code.replace(/\n$/, "")} />
+    </div>
+    <pre class="scrolls" tabindex="0"><code>${lines}</code></pre>
+  </div>`;
+}
+
+/**
+ * The colours may lag behind a line that is being written. What they do not cover yet is shown plain.
+ * @param {{ text: string, spans: Line }} props
+ */
+function CodeLine({ text, spans }) {
+  return useMemo(() => {
+    const covered = spans.map(([, part]) => part).join("");
+    if (!text.startsWith(covered)) return html`<span class="line">${text}</span>`;
+    const parts = spans.map(([kind, part]) => (kind ? h("span", { class: kind }, part) : part));
+    return html`<span class="line">${h(Fragment, null, parts)}${text.slice(covered.length)}</span>`;
+  }, [text, String(spans)]);
+}
+
+/**
+ * Keeps one job in the worker at a time, however fast the code grows.
+ * @type {(code: string, language: string) => Line[]}
+ */
+function useHighlighting(code, language) {
+  const [done, setDone] = useState({ code: "", language, lines: /** @type {Line[]} */ ([]) });
+  const busy = useRef(false);
+  useEffect(() => {
+    if (!language || busy.current || (done.code === code && done.language === language)) return;
+    busy.current = true;
+    highlight(code, language).then((lines) => {
+      busy.current = false;
+      setDone({ code, language, lines });
+    });
+  }, [code, language, done]);
+  return done.lines;
+}

@@ -1,0 +1,67 @@
+import { X } from "/static/vendor/icons.js";
+import { html } from "/static/vendor/preact.js";
+import { model } from "../../stores/status.js";
+import { toggleSettings } from "../../stores/view.js";
+import { Choice, Fold, Switch, TextField } from "../ui/fields.js";
+import { IconButton } from "../ui/icon.js";
+import { Presets } from "./presets.js";
+import { SAMPLING_FIELDS } from "./sampling-fields.js";
+
+/** @import { Settings as Values } from "../../services/shapes.js" */
+/** @import { Settings } from "../../stores/settings.js" */
+
+/** @param {{ settings: Settings, isChat: boolean }} props */
+export function SettingsPanel({ settings, isChat }) {
+  /** @param {keyof Values} name */
+  const bind = (name) => ({
+    value: settings.current.value[name],
+    onChange: (/** @type {unknown} */ value) => settings.change({ [name]: value }),
+  });
+  /** @param {string[]} names */
+  const sampling = (...names) =>
+    model.value &&
+    names.map((name) => {
+      const { as, ...field } = SAMPLING_FIELDS[name];
+      const onChange = (/** @type {unknown} */ value) => settings.changeSampling(name, value);
+      return html`<${as} ...${field} value=${settings.sampling.value[name]} onChange=${onChange} />`;
+    });
+  const formats = [[null, "The model’s own"], ...(model.value?.prompt_formats ?? []).map((name) => [name, name])];
+
+  return html`<aside class="settings" aria-label="Settings">
+    <div class="sheet-head">
+      <h2>Settings</h2>
+      <${IconButton} icon=${X} label="Close the settings" onClick=${toggleSettings} />
+    </div>
+    <div class="settings-body">
+      <div class="stack">
+        <${Presets} settings=${settings} />
+        ${
+          isChat &&
+          html`<${TextField} label="System prompt" rows=${4} placeholder="You are a patient tutor who…"
+            hint="Tells the model who to be and how to answer." ...${bind("system_prompt")} />`
+        }
+        ${sampling("temperature", "max_tokens")}
+      </div>
+      <${Fold} title="Sampling">${sampling("top_p", "min_p", "typical", "top_k", "seed")}<//>
+      <${Fold} title="Repetition">
+        ${sampling("repetition_penalty", "repetition_range", "repetition_decay", "presence_penalty", "frequency_penalty")}
+      <//>
+      <${Fold} title="Stopping">
+        <${Switch} label="Stop at a new line" hint="Keeps each reply to one line." ...${bind("stop_at_newline")} />
+        ${sampling("stop", "ignore_eos")}
+      <//>
+      ${
+        isChat &&
+        html`<${Fold} title="Memory and format">
+          <${Switch} label="Pin the system prompt" ...${bind("pin_system")}
+            hint="Keeps it when old messages no longer fit the context." />
+          <${Switch} label="Keep a running summary" ...${bind("summarize")}
+            hint="Messages that no longer fit become a summary that you can edit." />
+          <${Choice} label="Prompt format" choices=${formats} ...${bind("prompt_format")}
+            hint="How the messages are laid out for the model." />
+        <//>`
+      }
+      <${Fold} title="Single tokens">${sampling("banned_tokens", "logit_bias")}<//>
+    </div>
+  </aside>`;
+}

@@ -1,0 +1,41 @@
+import { html, useEffect, useState } from "/static/vendor/preact.js";
+import { notify } from "../../stores/notices.js";
+import { deletePreset, presets, refreshPresets, savePreset } from "../../stores/presets.js";
+import { DEFAULT_SETTINGS } from "../../stores/settings.js";
+import { AskName } from "../ui/dialog.js";
+import { Choice } from "../ui/fields.js";
+
+/** @import { Preset, Settings as Values } from "../../services/shapes.js" */
+/** @import { Settings } from "../../stores/settings.js" */
+
+/** @type {Preset} */
+const DEFAULTS = { id: "", name: "The model’s defaults", settings: DEFAULT_SETTINGS };
+
+/** @param {Values} values The same text for the same settings, whatever the order of their keys. */
+const fingerprint = ({ sampling, ...rest }) =>
+  JSON.stringify([rest, sampling].map((part) => Object.entries(part).sort()));
+
+/** @param {{ settings: Settings }} props */
+export function Presets({ settings }) {
+  const [naming, setNaming] = useState(false);
+  useEffect(() => void refreshPresets(), []);
+  const current = settings.current.value;
+  const match = [...presets.value, DEFAULTS].find((preset) => fingerprint(preset.settings) === fingerprint(current));
+  const choices = [DEFAULTS, ...presets.value].map((preset) => [preset, preset.name]);
+  const apply = (/** @type {Preset} */ preset) => {
+    settings.change(preset.settings);
+    if (!match) notify({ text: "Your settings were replaced.", undo: () => settings.change(current) });
+  };
+  const hint = html`For this conversation only.${" "}
+    ${!match && html`<button class="link" onClick=${() => setNaming(true)}>Save as a preset</button>`}
+    ${match?.id && html`<button class="link" onClick=${() => deletePreset(match)}>Delete this preset</button>`}`;
+  return html`
+    <${Choice} label="Preset" hint=${hint} value=${match} onChange=${apply}
+      choices=${match ? choices : [...choices, [undefined, "Custom"]]} />
+    ${
+      naming &&
+      html`<${AskName} title="Save as a preset" name="" onClose=${() => setNaming(false)}
+        onSave=${(/** @type {string} */ name) => savePreset(name, current)} />`
+    }
+  `;
+}

@@ -1,0 +1,42 @@
+// What the model is given: the exact prompt, and the summary that stands in for dropped messages.
+
+import { html, useState } from "/static/vendor/preact.js";
+import { plural } from "../../rendering/format.js";
+import { closeSheet } from "../../stores/view.js";
+import { CopyButton } from "../ui/copy-button.js";
+import { Dialog } from "../ui/dialog.js";
+import { Pending, useFetched } from "../ui/fetched.js";
+import { TextField } from "../ui/fields.js";
+
+/** @import { Thread } from "../../stores/thread.js" */
+
+/** @param {{ thread: Thread }} props */
+export function Prompt({ thread }) {
+  const { value: prompt, error } = useFetched(() => thread.prompt(), []);
+  return html`<${Dialog} title="The exact prompt" wide onClose=${closeSheet}>
+    ${
+      prompt
+        ? html`<pre class="verbatim" tabindex="0">${prompt.text}</pre>
+          <div class="buttons">
+            <p class="hint">${plural(prompt.tokens, "token")}. This is what a reply would be given now.</p>
+            <${CopyButton} label="Copy the prompt" text=${prompt.text} />
+          </div>`
+        : html`<${Pending} error=${error} />`
+    }
+  <//>`;
+}
+
+/** @param {{ thread: Thread }} props */
+export function Summary({ thread }) {
+  const [edited, setEdited] = useState(/** @type {string | null} */ (null));
+  const save = async () => (await thread.saveSummary(edited ?? "")) && closeSheet();
+  return html`<${Dialog} title="Running summary" wide onClose=${closeSheet}>
+    <${TextField} label="Summary" rows=${8} placeholder="Nothing has been summarised yet."
+      hint="The model reads this in place of the messages that no longer fit. Correct it, or add what must not be forgotten."
+      value=${edited ?? thread.tree.conversation.value?.memory.summary ?? ""} onChange=${setEdited} />
+    <div class="buttons">
+      <button class="button" onClick=${closeSheet}>Cancel</button>
+      <button class="button primary" disabled=${edited === null} onClick=${save}>Save</button>
+    </div>
+  <//>`;
+}

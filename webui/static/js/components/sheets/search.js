@@ -1,0 +1,67 @@
+import { Search as Lens, X } from "/static/vendor/icons.js";
+import { html, useEffect, useState } from "/static/vendor/preact.js";
+import { period } from "../../rendering/format.js";
+import { search, titleOf } from "../../stores/listings.js";
+import { navigate } from "../../stores/route.js";
+import { chord } from "../../stores/shortcuts.js";
+import { closeSheet } from "../../stores/view.js";
+import { Modal } from "../ui/dialog.js";
+import { useFetched } from "../ui/fetched.js";
+import { Icon, IconButton } from "../ui/icon.js";
+import { Problem } from "../ui/notices.js";
+
+/** @import { Hit } from "../../services/shapes.js" */
+
+/** @param {Hit} hit */
+const open = ({ conversation, message }) => navigate(`/c/${conversation.id}${message ? `#${message}` : ""}`);
+
+export function Search() {
+  const [query, setQuery] = useState("");
+  const [place, setPlace] = useState(0);
+  const { value: hits, error } = useFetched(async () => (query.trim() ? search(query) : undefined), [query]);
+  useEffect(() => {
+    document.getElementById(`hit-${place}`)?.scrollIntoView({ block: "nearest" });
+  }, [place]);
+
+  const onInput = (/** @type {InputEvent & { currentTarget: HTMLInputElement }} */ event) => {
+    setQuery(event.currentTarget.value);
+    setPlace(0);
+  };
+  const onKeyDown = (/** @type {KeyboardEvent} */ event) => {
+    if (!hits?.length) return;
+    if (chord(event) === "ArrowDown") setPlace((place + 1) % hits.length);
+    else if (chord(event) === "ArrowUp") setPlace((place + hits.length - 1) % hits.length);
+    else if (chord(event) === "Enter" && hits[place]) open(hits[place]);
+    else return;
+    event.preventDefault();
+  };
+
+  return html`<${Modal} label="Search" class="sheet search" onClose=${closeSheet}>
+    <div class="search-box">
+      <${Icon} of=${Lens} />
+      <input role="combobox" aria-label="Search" aria-controls="hits" aria-expanded=${!!hits?.length} autofocus
+        aria-activedescendant=${hits?.length ? `hit-${place}` : undefined} placeholder="Search every conversation"
+        dir="auto" maxlength="200" value=${query} onInput=${onInput} onKeyDown=${onKeyDown} />
+      <${IconButton} icon=${X} label="Close" onClick=${closeSheet} />
+    </div>
+    <div id="hits" class="hits" role="listbox" aria-label="Results" hidden=${!hits?.length}>
+      ${hits?.map(
+        (hit, index) => html`<div id="hit-${index}" role="option" aria-selected=${index === place}
+          onPointerMove=${() => setPlace(index)} onClick=${() => open(hit)}>
+          <p class="hit-title">
+            <span class="clipped" dir="auto">${hit.message ? titleOf(hit.conversation) : marked(hit)}</span>
+            <span class="hint">${period(hit.conversation.updated)}</span>
+          </p>
+          ${hit.message && html`<p class="snippet" dir="auto">${marked(hit)}</p>`}
+        </div>`,
+      )}
+    </div>
+    <div class="search-note" role="status">
+      ${hits?.length === 0 && html`<p class="hint">Nothing matches “${query.trim()}”.</p>`}
+      <${Problem}>${error}<//>
+    </div>
+  <//>`;
+}
+
+/** @param {Hit} hit */
+const marked = ({ snippet }) => snippet.map((text, index) => (index % 2 ? html`<mark>${text}</mark>` : text));

@@ -1,0 +1,60 @@
+import { Download, Upload } from "/static/vendor/icons.js";
+import { html } from "/static/vendor/preact.js";
+import { count, plural } from "../../rendering/format.js";
+import { pickFiles } from "../../services/files.js";
+import { importFiles, imports } from "../../stores/imports.js";
+import { EXPORT_FORMATS, exportAs } from "../../stores/listings.js";
+import { closeSheet } from "../../stores/view.js";
+import { Dialog } from "../ui/dialog.js";
+import { useDrop } from "../ui/drop.js";
+import { Fold } from "../ui/fields.js";
+import { Icon } from "../ui/icon.js";
+import { Problem } from "../ui/notices.js";
+import { Bar } from "../ui/progress.js";
+
+/** @import { Import } from "../../stores/imports.js" */
+
+export function Transfer() {
+  const { over, handlers } = useDrop(importFiles);
+  return html`<${Dialog} title="Import and export" onClose=${closeSheet}>
+    <button class=${over ? "drop-zone over" : "drop-zone"} ...${handlers} onClick=${async () => importFiles(await pickFiles())}>
+      <${Icon} of=${Upload} />
+      <strong>Choose files to import, or drop them here</strong>
+      <span class="hint">From ChatGPT, Open WebUI, SillyTavern, ExUI, ExLlama or Fireside, zipped or not</span>
+    </button>
+    <ul class="rows" aria-label="Imports" aria-live="polite">${imports.value.map(Outcome)}</ul>
+    <h3>Export every conversation</h3>
+    <ul class="rows">
+      ${EXPORT_FORMATS.map(
+        ({ format, name, note }) => html`<li>
+          <div class="grows"><strong>${name}</strong><p class="hint">${note}</p></div>
+          <button class="button" aria-label="Export as ${name}" onClick=${() => exportAs(format)}>
+            <${Icon} of=${Download} />Export
+          </button>
+        </li>`,
+      )}
+    </ul>
+  <//>`;
+}
+
+/** @param {Import} entry */
+function Outcome({ name, report, error }) {
+  return html`<li>
+    <div class="grows">
+      <strong dir="auto">${name}</strong>
+      ${!report && !error && html`<${Bar} label="Importing ${name}" done=${0} total=${0} />`}
+      <${Problem}>${error}<//>
+      ${
+        report &&
+        html`<p class="hint">
+          Imported ${plural(report.imported.length, "conversation")} (${report.formats.join(", ")}).
+          ${report.duplicates > 0 && ` Already here: ${count(report.duplicates)}.`}
+        </p>`
+      }
+      ${
+        !!report?.skipped.length &&
+        html`<${Fold} title="What was skipped">${report.skipped.map((note) => html`<p class="hint">${note}</p>`)}<//>`
+      }
+    </div>
+  </li>`;
+}

@@ -1,0 +1,67 @@
+import { X } from "/static/vendor/icons.js";
+import { html, useLayoutEffect, useRef } from "/static/vendor/preact.js";
+import { IconButton } from "./icon.js";
+import { Notices } from "./notices.js";
+
+/**
+ * Open for as long as it is drawn. All else is inert meanwhile, so it shows the notices itself.
+ * @param {{ label: string, class: string, onClose: () => void, children: unknown }} props
+ */
+export function Modal({ label, class: variant, onClose, children }) {
+  const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
+  useLayoutEffect(() => {
+    const element = dialog.current;
+    element?.showModal();
+    return () => element?.close(); // which gives the focus back
+  }, []);
+  const onClick = (/** @type {MouseEvent} */ event) => event.target === dialog.current && onClose();
+  return html`<dialog ref=${dialog} class=${variant} aria-label=${label} onCancel=${onClose} onMouseDown=${onClick}>
+    ${children}<${Notices} />
+  </dialog>`;
+}
+
+/** @param {{ title: string, wide?: boolean, onClose: () => void, children: unknown }} props */
+export function Dialog({ title, wide, onClose, children }) {
+  return html`<${Modal} label=${title} class=${wide ? "sheet wide" : "sheet"} onClose=${onClose}>
+    <div class="sheet-body">
+      <div class="sheet-head"><h2>${title}</h2><${IconButton} icon=${X} label="Close" onClick=${onClose} /></div>
+      ${children}
+    </div>
+  <//>`;
+}
+
+/** @param {{ title: string, action: string, onConfirm: () => unknown, onClose: () => void, children: unknown }} props */
+export function Confirm({ title, action, onConfirm, onClose, children }) {
+  const confirm = () => {
+    onClose();
+    onConfirm();
+  };
+  return html`<${Dialog} title=${title} onClose=${onClose}>
+    <p>${children}</p>
+    <div class="buttons">
+      <button class="button" autofocus onClick=${onClose}>Cancel</button>
+      <button class="button primary" onClick=${confirm}>${action}</button>
+    </div>
+  <//>`;
+}
+
+/** @param {{ title: string, name: string, onSave: (name: string) => unknown, onClose: () => void }} props */
+export function AskName({ title, name, onSave, onClose }) {
+  const input = useRef(/** @type {HTMLInputElement | null} */ (null));
+  useLayoutEffect(() => input.current?.select(), []);
+  const onSubmit = (/** @type {SubmitEvent} */ event) => {
+    event.preventDefault();
+    onSave(input.current?.value.trim() ?? "");
+    onClose();
+  };
+  return html`<${Dialog} title=${title} onClose=${onClose}>
+    <form class="stack" onSubmit=${onSubmit}>
+      <input ref=${input} class="input" aria-label="Name" dir="auto" defaultValue=${name} autofocus
+        required pattern=".*\\S.*" maxlength="200" />
+      <div class="buttons">
+        <button type="button" class="button" onClick=${onClose}>Cancel</button>
+        <button class="button primary">Save</button>
+      </div>
+    </form>
+  <//>`;
+}

@@ -1,0 +1,28 @@
+import { CircleAlert, X } from "/static/vendor/icons.js";
+import { html } from "/static/vendor/preact.js";
+import { dismiss, notices } from "../../stores/notices.js";
+import { Icon, IconButton } from "./icon.js";
+
+export function Notices() {
+  return html`<div class="notices" aria-live="polite">
+    ${notices.value.map((notice) => {
+      const undo = () => {
+        dismiss(notice);
+        notice.undo?.();
+      };
+      return html`<div key=${notice.text} class="notice" role=${notice.error ? "alert" : undefined}>
+        ${notice.error && html`<${Icon} of=${CircleAlert} />`}
+        <p>${notice.text}</p>
+        ${notice.undo && html`<button class="undo" onClick=${undo}>Undo</button>`}
+        <${IconButton} icon=${X} label="Dismiss" onClick=${() => dismiss(notice)} />
+      </div>`;
+    })}
+  </div>`;
+}
+
+/** @param {{ children: unknown }} props */
+export function Problem({ children }) {
+  return children
+    ? html`<p class="problem" role="alert"><${Icon} of=${CircleAlert} /><span>${children}</span></p>`
+    : null;
+}

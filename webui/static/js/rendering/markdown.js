@@ -1,0 +1,50 @@
+// Text to top-level blocks of Markdown tokens, parsing only the end of a text that is still growing.
+
+import { MarkdownIt } from "/static/vendor/markdown.js";
+import { mathsSyntax } from "./maths-syntax.js";
+import { steadyEnd } from "./steady.js";
+
+/** @typedef {import("markdown-it/lib/token.mjs").default} Token */
+/** @typedef {{ settledText: string, settled: Token[][], blocks: Token[][] }} Parsed */
+
+const parser = new MarkdownIt({ html: false, linkify: true, breaks: true }).use(mathsSyntax);
+parser.linkify.set({ fuzzyLink: false }); // or "main.py" would be a link
+parser.validateLink = (url) => /^(https?:|mailto:)/i.test(url);
+
+// New text can change the last block and merge it with the one before: "2" becomes "2. " and joins a list.
+const OPEN_BLOCKS = 2;
+
+/**
+ * @param {string} text
+ * @returns {Parsed}
+ */
+export function parseWhole(text) {
+  return { settledText: "", settled: [], blocks: topLevelBlocks(text) };
+}
+
+/**
+ * Settled blocks keep their identity, so the caller can skip drawing them again.
+ * @param {string} text
+ * @param {Parsed} earlier
+ * @returns {Parsed}
+ */
+export function parseGrowing(text, earlier) {
+  const { settledText, settled } = text.startsWith(earlier.settledText) ? earlier : parseWhole("");
+  const rest = text.slice(settledText.length);
+  const fresh = topLevelBlocks(steadyEnd(rest));
+  const done = fresh.slice(0, -OPEN_BLOCKS);
+  const doneLines = done.length ? (fresh[done.length][0].map?.[0] ?? 0) : 0;
+  const lines = rest.split(/(?<=\n|\r(?!\n))/, doneLines);
+  return { settledText: settledText + lines.join(""), settled: [...settled, ...done], blocks: [...settled, ...fresh] };
+}
+
+/** @param {string} text */
+function topLevelBlocks(text) {
+  /** @type {Token[][]} */
+  const blocks = [];
+  for (const token of parser.parse(text, {})) {
+    if (token.level === 0 && token.nesting >= 0) blocks.push([]);
+    blocks[blocks.length - 1].push(token);
+  }
+  return blocks;
+}

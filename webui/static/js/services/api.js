@@ -1,0 +1,76 @@
+// A function for each route of docs/server.md.
+
+import { apiUrl, request } from "./http.js";
+
+/** @import * as Shapes from "./shapes.js" */
+
+const under = (/** @type {string} */ id) => `/conversations/${id}`;
+
+export const conversations = {
+  /** @type {(query: { trashed?: boolean, offset?: number, limit?: number }) => Promise<Shapes.Listing[]>} */
+  list: (query) => request("GET", "/conversations", { query }),
+  /** @type {(json: { id: string, kind?: string, settings?: Shapes.Settings }) => Promise<Shapes.Conversation>} */
+  create: (json) => request("POST", "/conversations", { json }),
+  /** @type {(id: string, json: Record<string, unknown>) => Promise<Shapes.Conversation>} */
+  change: (id, json) => request("PATCH", under(id), { json }),
+  /** @type {(id: string) => Promise<void>} */
+  destroy: (id) => request("DELETE", under(id)),
+  emptyTrash: () => request("DELETE", "/trash"),
+  /** @type {(id: string, json: { id: string, message: string }) => Promise<Shapes.Conversation>} */
+  fork: (id, json) => request("POST", `${under(id)}/forks`, { json }),
+  /** @type {(id: string) => Promise<Shapes.Draft & { tokens: number | null }>} */
+  draft: (id) => request("GET", `${under(id)}/draft`),
+  /** @type {(id: string, json: Shapes.Draft) => Promise<{ tokens: number | null }>} */
+  saveDraft: (id, json) => request("PUT", `${under(id)}/draft`, { json }),
+  /** @type {(id: string) => Promise<{ text: string, tokens: number }>} */
+  prompt: (id) => request("GET", `${under(id)}/prompt`),
+  /** @type {(q: string) => Promise<Shapes.Hit[]>} */
+  search: (q) => request("GET", "/search", { query: { q } }),
+};
+
+export const messages = {
+  /** @type {(id: string, query: { until: string, limit: number }) => Promise<Shapes.Message[]>} */
+  list: (id, query) => request("GET", `${under(id)}/messages`, { query }),
+  /** @type {(id: string, json: Record<string, unknown>) => Promise<Shapes.Message>} */
+  add: (id, json) => request("POST", `${under(id)}/messages`, { json }),
+  /** @type {(id: string, message: string, json: { hidden?: boolean, deleted?: boolean }) => Promise<Shapes.Message>} */
+  change: (id, message, json) => request("PATCH", `${under(id)}/messages/${message}`, { json }),
+  /** @type {(id: string, json: Record<string, unknown>) => Promise<Shapes.Message>} */
+  reply: (id, json) => request("POST", `${under(id)}/replies`, { json }),
+  /** @type {(id: string, message: string) => Promise<Shapes.Message>} */
+  continue: (id, message) => request("POST", `${under(id)}/messages/${message}/continue`),
+  /** @type {(id: string, message: string) => Promise<Shapes.Token[]>} */
+  tokens: (id, message) => request("GET", `${under(id)}/messages/${message}/tokens`),
+  /** @type {(id: string) => Promise<void>} */
+  stop: (id) => request("POST", `${under(id)}/stop`),
+  /** @type {(file: File) => Promise<Shapes.Attachment>} */
+  readAttachment: (file) => request("POST", "/attachments", { query: { name: file.name }, file }),
+};
+
+export const models = {
+  /** @type {() => Promise<Shapes.LocalModel[]>} */
+  list: () => request("GET", "/models"),
+  /** @type {(model: string, options?: Shapes.ModelOptions) => Promise<Shapes.Status>} */
+  load: (model, options) => request("PUT", "/model", { json: { model, options } }),
+  unload: () => request("DELETE", "/model"),
+  /** @type {(model: string) => Promise<Shapes.Status>} */
+  download: (model) => request("POST", "/downloads", { json: { model } }),
+  /** @type {(model: string) => Promise<Shapes.Status>} */
+  cancelDownload: (model) => request("DELETE", "/downloads", { query: { model } }),
+};
+
+export const presets = {
+  /** @type {() => Promise<Shapes.Preset[]>} */
+  list: () => request("GET", "/presets"),
+  /** @type {(preset: Shapes.Preset) => Promise<Shapes.Preset>} */
+  save: ({ id, ...json }) => request("PUT", `/presets/${id}`, { json }),
+  /** @type {(id: string) => Promise<void>} */
+  destroy: (id) => request("DELETE", `/presets/${id}`),
+};
+
+export const archive = {
+  /** @type {(file: File) => Promise<Shapes.ImportReport>} */
+  import: (file) => request("POST", "/import", { query: { name: file.name }, file }),
+  /** @type {(format: string, conversation?: string) => string} */
+  exportUrl: (format, conversation) => apiUrl("/export", { format, conversation }),
+};

@@ -1,0 +1,175 @@
+// What the server sends and takes. docs/server.md explains each field.
+
+export interface Listing {
+  id: string;
+  kind: "chat" | "notepad";
+  title: string;
+  updated: number;
+  pinned: boolean;
+  trashed: boolean;
+  replying: boolean;
+}
+
+export interface Conversation extends Listing {
+  settings: Settings;
+  leaf: string | null;
+  memory: { start: string | null; tokens: number | null; summary: string };
+}
+
+export type Sampling = Record<string, unknown>;
+
+export interface Settings {
+  system_prompt: string;
+  pin_system: boolean;
+  summarize: boolean;
+  stop_at_newline: boolean;
+  prompt_format: string | null;
+  sampling: Sampling;
+}
+
+export interface Message {
+  id: string;
+  parent: string | null;
+  depth: number;
+  siblings: string[];
+  role: "user" | "assistant" | "system";
+  name: string | null;
+  content: string;
+  attachments: Attachment[];
+  created: number;
+  hidden: boolean;
+  deleted: boolean;
+  status: "writing" | "done" | "length" | "stopped" | "interrupted" | "failed";
+  error: string | null;
+  model: string | null;
+  usage: Usage | null;
+  probabilities: boolean;
+}
+
+export interface Attachment {
+  name: string;
+  text: string;
+  tokens: number | null;
+}
+
+export interface Usage {
+  prompt_tokens: number;
+  cached_tokens: number;
+  reply_tokens: number;
+  first_token_seconds: number;
+  tokens_per_second: number;
+}
+
+export interface Draft {
+  content: string;
+  attachments: Attachment[];
+}
+
+export interface Token {
+  id: number | null;
+  text: string;
+  probability: number | null;
+  alternatives: { id: number; text: string; probability: number }[];
+}
+
+export interface Update {
+  id: string;
+  seq: number;
+  reset: boolean;
+  conversation: Conversation | null;
+  messages: Message[];
+  growth: { message: string; text: string }[];
+  reading: { message: string; read_tokens: number; prompt_tokens: number } | null;
+}
+
+export interface Hit {
+  conversation: Listing;
+  message: string | null;
+  snippet: string[];
+}
+
+export interface Preset {
+  id: string;
+  name: string;
+  settings: Settings;
+}
+
+export interface ImportReport {
+  formats: string[];
+  imported: Listing[];
+  duplicates: number;
+  skipped: string[];
+}
+
+export type ModelOptions = Record<string, string | number | null>;
+
+export interface LocalModel {
+  model: string;
+  name: string;
+  source: "folder" | "hub";
+  bytes: number;
+  needs_bytes: number | null;
+  fits: boolean | null;
+  problem: string | null;
+  options: ModelOptions;
+}
+
+export interface ModelInfo {
+  name: string;
+  path: string;
+  family: string;
+  parameters: number;
+  format: string;
+  bits: number;
+  group_size: number | null;
+  devices: string[];
+  kernels: string;
+  kernels_description: string;
+  context: number;
+  weight_bytes: number;
+  cache_bytes: number;
+  notes: string[];
+}
+
+export interface Progress {
+  stage: "downloading" | "quantizing" | "loading" | "compiling";
+  done: number;
+  total: number;
+}
+
+export interface Download {
+  model: string;
+  state: "running" | "done" | "failed";
+  progress: Progress | null;
+  error: string | null;
+}
+
+export interface EngineStatus {
+  running: number;
+  waiting: number;
+  pool_tokens: number;
+  active_tokens: number;
+  cached_tokens: number;
+  host_cache_bytes: number;
+  disk_cache_bytes: number;
+  generated_tokens: number;
+  read_tokens: number;
+  reused_tokens: number;
+}
+
+export interface Status {
+  time: number;
+  model: {
+    state: "none" | "loading" | "ready";
+    name: string | null;
+    options: ModelOptions;
+    progress: Progress | null;
+    error: string | null;
+    info: ModelInfo | null;
+    sampling: Sampling;
+    prompt_formats: string[];
+  };
+  engine: EngineStatus | null;
+  memory: { engine_bytes: number; free_bytes: number; total_bytes: number };
+  downloads: Download[];
+}

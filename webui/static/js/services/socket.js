@@ -1,0 +1,50 @@
+import { io } from "/static/vendor/socket.js";
+import { Refusal } from "./http.js";
+
+const HIDDEN_TAB_MS = 250;
+
+/** A hidden tab draws no frames, so a timer stands in. */
+const nextFrame = () =>
+  new Promise((resolve) => {
+    requestAnimationFrame(resolve);
+    setTimeout(resolve, HIDDEN_TAB_MS);
+  });
+
+/**
+ * The server rolls up what happens until an event is acknowledged. Acknowledging on the next frame
+ * gives one update a frame, however fast the model writes.
+ * @param {Record<string, (body: any) => unknown>} listeners
+ * @param {(online: boolean) => void} onLink
+ */
+export function connect(listeners, onLink) {
+  const socket = io({ transports: ["websocket", "polling"], tryAllTransports: true, reconnectionDelayMax: 3000 });
+  for (const [event, listener] of Object.entries(listeners)) {
+    socket.on(event, async (body, acknowledge) => {
+      try {
+        await listener(body);
+      } finally {
+        nextFrame().then(() => acknowledge());
+      }
+    });
+  }
+  socket.on("connect", () => onLink(true));
+  socket.on("connect_error", () => onLink(false));
+  socket.on("disconnect", (reason) => {
+    onLink(false);
+    if (reason === "io server disconnect") socket.connect();
+  });
+  addEventListener("online", () => socket.connected || socket.disconnect().connect());
+
+  return {
+    /** @type {(conversation: string, seq?: number) => Promise<void>} */
+    async watch(conversation, seq) {
+      // A link that drops first is no failure: the next one watches again.
+      const answer = await socket.emitWithAck("watch", { conversation, seq }).catch(() => ({}));
+      if (answer.error) throw new Refusal(answer.error.message, answer.error.code);
+    },
+    /** @param {string} conversation */
+    unwatch(conversation) {
+      if (socket.connected) socket.emit("unwatch", { conversation });
+    },
+  };
+}

@@ -1,0 +1,21 @@
+import { signal } from "/static/vendor/preact.js";
+import { archive } from "../services/api.js";
+import { explain } from "./notices.js";
+
+/** @import { ImportReport } from "../services/shapes.js" */
+/** @typedef {{ name: string, report?: ImportReport, error?: string }} Import With neither, it is under way. */
+
+export const imports = signal(/** @type {Import[]} */ ([]));
+
+/** @param {File[]} files */
+export async function importFiles(files) {
+  const waiting = files.map(({ name }) => ({ name }));
+  imports.value = [...waiting, ...imports.value];
+  for (const [index, file] of files.entries()) {
+    const outcome = await archive.import(file).then(
+      (report) => ({ report }),
+      (error) => ({ error: explain(error) }),
+    );
+    imports.value = imports.value.map((entry) => (entry === waiting[index] ? { ...entry, ...outcome } : entry));
+  }
+}

@@ -1,0 +1,59 @@
+// The link to the server: it follows the address, and hands each event to its store.
+
+import { effect, signal, untracked } from "/static/vendor/preact.js";
+import { connect } from "../services/socket.js";
+import { loadListings, takeListings } from "./listings.js";
+import { attempt, explain } from "./notices.js";
+import { navigate, route, routedId } from "./route.js";
+import { takeStatus } from "./status.js";
+import { Thread } from "./thread.js";
+
+/** @import { Update } from "../services/shapes.js" */
+
+/** Null until the first try to connect has ended. */
+export const online = signal(/** @type {boolean | null} */ (null));
+/** The conversation at the address. Where the address names none, a new chat. */
+export const thread = signal(new Thread(routedId.value));
+
+export function reopen() {
+  thread.value = new Thread(routedId.value);
+}
+
+export function startLive() {
+  const socket = connect({ update: takeUpdate, listings: takeListings, status: takeStatus }, (linked) => {
+    online.value = linked;
+    if (linked) attempt(loadListings);
+  });
+
+  /** @param {Update} update */
+  async function takeUpdate(update) {
+    const open = thread.value;
+    if (update.id !== open.id) return;
+    await open.tree.apply(update).catch((error) => {
+      if (online.value) open.failure.value = explain(error); // otherwise the next link brings it again
+    });
+  }
+
+  route.subscribe(({ message }) => {
+    const open = thread.peek();
+    if (routedId.peek() !== (open.stored.peek() ? open.id : null)) reopen();
+    if (message && routedId.peek()) thread.peek().reveal(message);
+  });
+
+  effect(() => {
+    const open = thread.value;
+    if (!open.stored.value || !online.value) return;
+    untracked(() => {
+      if (route.value.path === "/") navigate(`/c/${open.id}`, { replace: true }); // a new chat has just been stored
+      open.failure.value = "";
+      socket.watch(open.id, open.tree.seq).catch((error) => {
+        open.failure.value = explain(error);
+      });
+      open.draft.sync().catch((error) => {
+        open.draft.problem.value = explain(error);
+      });
+      open.settings.flush().catch(() => {});
+    });
+    return () => socket.unwatch(open.id);
+  });
+}

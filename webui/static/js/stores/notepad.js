@@ -1,0 +1,109 @@
+import { batch, computed, effect, signal, untracked } from "/static/vendor/preact.js";
+import { messages } from "../services/api.js";
+import { newId } from "../services/http.js";
+import { attempt, notify } from "./notices.js";
+
+/** @import { Thread } from "./thread.js" */
+/** @typedef {{ id: string, before: string, after: string }} Run A continuation that this tab asked for. */
+
+const TYPING_PAUSE_MS = 1000;
+const MOST_UNDOS = 200;
+
+/** A free-text document that the model continues. Its text is the thread's draft. */
+export class Notepad {
+  #thread;
+  #typedAt = 0;
+  #run = signal(/** @type {Run | null} */ (null));
+  #reply = computed(() => this.#thread.tree.find(this.#run.value?.id ?? null));
+  past = signal(/** @type {string[]} */ ([]));
+  future = signal(/** @type {string[]} */ ([]));
+
+  /** The text in three parts. The middle one is what the model wrote last, until the next edit. */
+  parts = computed(() => {
+    const run = this.#run.value;
+    if (!run) return [this.#thread.draft.current.value.content, "", ""];
+    return [run.before, this.#reply.value?.content ?? "", run.after];
+  });
+  text = computed(() => this.parts.value.join(""));
+  writing = computed(() => {
+    const own = this.#run.value && (this.#reply.value?.status ?? "writing") === "writing";
+    return own || this.#thread.replying.value;
+  });
+
+  /** @param {Thread} thread */
+  constructor(thread) {
+    this.#thread = thread;
+  }
+
+  /** The server saves the text while the model writes, whichever tab asked. This fetches it afterwards. */
+  follow() {
+    let wrote = false;
+    return effect(() => {
+      if (wrote && !this.writing.value) untracked(() => attempt(() => this.#finish()));
+      wrote = this.writing.value;
+    });
+  }
+
+  async #finish() {
+    const error = this.#reply.value?.error;
+    if (error) notify({ text: error, error: true });
+    const { draft } = this.#thread;
+    await draft.sync();
+    if (!this.writing.value && draft.current.value.content !== this.text.value) this.#run.value = null;
+  }
+
+  /** @param {string} text */
+  type(text) {
+    if (this.#run.value || Date.now() - this.#typedAt > TYPING_PAUSE_MS) this.#mark();
+    this.#typedAt = Date.now();
+    this.#set(text);
+  }
+
+  undo() {
+    this.#move(this.past, this.future);
+  }
+
+  redo() {
+    this.#move(this.future, this.past);
+  }
+
+  /** @param {number} cursor */
+  async continueFrom(cursor) {
+    if (this.writing.value) return;
+    const text = this.text.value;
+    const run = { id: newId(), before: text.slice(0, cursor), after: text.slice(cursor) };
+    const { id, draft, settings } = this.#thread;
+    this.#mark();
+    this.#run.value = run;
+    const started = await attempt(async () => {
+      await Promise.all([draft.flush(), settings.flush()]);
+      return messages.reply(id, run);
+    });
+    if (started) return;
+    this.past.value = this.past.value.slice(0, -1);
+    this.#set(text);
+  }
+
+  #mark() {
+    this.past.value = [...this.past.value.slice(-MOST_UNDOS), this.text.value];
+    this.future.value = [];
+  }
+
+  /** @type {(from: Notepad["past"], to: Notepad["past"]) => void} */
+  #move(from, to) {
+    const text = from.value.at(-1);
+    if (text === undefined || this.writing.value) return;
+    from.value = from.value.slice(0, -1);
+    to.value = [...to.value, this.text.value];
+    this.#typedAt = 0;
+    this.#set(text);
+  }
+
+  /** @param {string} content */
+  #set(content) {
+    batch(() => {
+      this.#run.value = null;
+      this.#thread.draft.edit({ content });
+    });
+  }
+}

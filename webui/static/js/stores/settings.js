@@ -1,0 +1,91 @@
+import { computed, signal } from "/static/vendor/preact.js";
+import { conversations } from "../services/api.js";
+import { Refusal } from "../services/http.js";
+import { recall, remember } from "../services/local.js";
+import { notify } from "./notices.js";
+import { Saver } from "./saver.js";
+import { model } from "./status.js";
+
+/** @import { Settings as Values } from "../services/shapes.js" */
+/** @import { Tree } from "./tree.js" */
+
+const SAVE_AFTER_MS = 300;
+const NEW_CHAT_KEY = "settings.new";
+const ALTERNATIVES = 8;
+
+/** @type {Values} */
+export const DEFAULT_SETTINGS = {
+  system_prompt: "",
+  pin_system: true,
+  summarize: false,
+  stop_at_newline: false,
+  prompt_format: null,
+  sampling: {},
+};
+
+/** A conversation's settings. A change shows at once and is saved soon after. */
+export class Settings {
+  #tree;
+  #stored;
+  #changed = signal(/** @type {Values | null} */ (null));
+  #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
+
+  current = computed(() => this.#changed.value ?? this.#tree.conversation.value?.settings ?? DEFAULT_SETTINGS);
+  /** Every sampling field, with the model's default where the conversation has none of its own. */
+  sampling = computed(() => ({ ...model.value?.sampling, ...this.current.value.sampling }));
+  showsProbabilities = computed(() => typeof this.current.value.sampling.logprobs === "number");
+
+  /**
+   * @param {Tree} tree
+   * @param {boolean} stored
+   */
+  constructor(tree, stored) {
+    this.#tree = tree;
+    this.#stored = stored;
+    if (!stored) this.#changed.value = recall(NEW_CHAT_KEY, null);
+  }
+
+  /** @param {Partial<Values>} change */
+  change(change) {
+    this.#changed.value = { ...this.current.value, ...change };
+    if (this.#stored) this.#saver.schedule();
+    else remember(NEW_CHAT_KEY, this.#changed.value);
+  }
+
+  /** @type {(name: string, value: unknown) => void} */
+  changeSampling(name, value) {
+    const { [name]: _, ...others } = this.current.value.sampling;
+    const isDefault = value === null || JSON.stringify(value) === JSON.stringify(model.value?.sampling[name]);
+    this.change({ sampling: isDefault ? others : { ...others, [name]: value } });
+  }
+
+  toggleProbabilities() {
+    this.changeSampling("logprobs", this.showsProbabilities.value ? null : ALTERNATIVES);
+  }
+
+  flush() {
+    return this.#saver.flush();
+  }
+
+  /** A new chat has been stored with these settings, so the next one starts afresh. */
+  markStored() {
+    this.#stored = true;
+    remember(NEW_CHAT_KEY, null);
+    if (this.#changed.value) this.#saver.schedule();
+  }
+
+  async #save() {
+    const settings = this.#changed.value;
+    try {
+      const saved = await conversations.change(this.#tree.id, { settings });
+      const { conversation } = this.#tree;
+      if (!conversation.value) return;
+      conversation.value = { ...conversation.value, settings: saved.settings };
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      notify({ text: error.message, error: true });
+      if (error.code !== "invalid") throw error;
+    }
+    if (this.#changed.value === settings) this.#changed.value = null;
+  }
+}

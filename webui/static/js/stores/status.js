@@ -1,0 +1,34 @@
+// The model and the machine, as the server last reported them.
+
+import { computed, signal } from "/static/vendor/preact.js";
+
+/** @import { Status } from "../services/shapes.js" */
+
+export const SPEED_SECONDS = 120;
+const IDLE_SECONDS = 3; // a working model reports every second
+
+export const status = signal(/** @type {Status | null} */ (null));
+/** Tokens a second over all conversations, by this browser's clock. */
+export const speeds = signal(/** @type {{ time: number, speed: number }[]} */ ([]));
+
+const modelText = computed(() => JSON.stringify(status.value?.model ?? null));
+/** Unlike `status`, this does not change every second. */
+export const model = computed(() => /** @type {Status["model"] | null} */ (JSON.parse(modelText.value)));
+
+/** @type {Status | null} */
+let sampled = null;
+
+/** @param {Status} next */
+export function takeStatus(next) {
+  status.value = next;
+  const seconds = next.time - (sampled?.time ?? 0);
+  if (seconds < 0.5 && next.engine?.running) return;
+  const tokens = Math.max(0, (next.engine?.generated_tokens ?? 0) - (sampled?.engine?.generated_tokens ?? Infinity));
+  const time = Date.now() / 1000;
+  const span = seconds > IDLE_SECONDS && !sampled?.engine?.running ? 1 : Math.max(seconds, 0.5);
+  const points = [{ time, speed: tokens / span }];
+  if (!sampled?.engine?.running) points.unshift({ time: time - Math.min(span, seconds), speed: 0 });
+  if (!next.engine?.running) points.push({ time, speed: 0 });
+  speeds.value = [...speeds.value.filter((point) => point.time > time - SPEED_SECONDS), ...points];
+  sampled = next;
+}

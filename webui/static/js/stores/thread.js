@@ -1,0 +1,160 @@
+import { computed, signal } from "/static/vendor/preact.js";
+import { conversations, messages } from "../services/api.js";
+import { newId, Refusal } from "../services/http.js";
+import { Draft } from "./draft.js";
+import { attempt, notify } from "./notices.js";
+import { navigate } from "./route.js";
+import { Settings } from "./settings.js";
+import { Tree } from "./tree.js";
+
+/** @import { Draft as Content, Message } from "../services/shapes.js" */
+
+/** An open conversation, and all that can be done in it. Changes come back as updates to its tree. */
+export class Thread {
+  /** Sending the same draft again uses the same ids, so an answer that was lost makes no double. */
+  #lastTry = { draft: /** @type {Content | null} */ (null), id: "", reply: "" };
+  sending = signal(false);
+  /** Why it could not be opened. */
+  failure = signal("");
+  /** The message being edited. With `opening`, the text is the first words of a new reply. */
+  editing = signal(/** @type {{ id: string, opening?: boolean } | null} */ (null));
+  /** Where the transcript should scroll to: a message, or the end for null. */
+  target = signal({ message: /** @type {string | null} */ (null) });
+
+  /** @param {string | null} id Null for a new chat, which is stored with its first message. */
+  constructor(id) {
+    this.id = id ?? newId();
+    this.stored = signal(id !== null);
+    this.tree = new Tree(this.id);
+    this.draft = new Draft(id);
+    this.settings = new Settings(this.tree, id !== null);
+    const { tree } = this;
+    this.replying = computed(() => tree.last.value?.status === "writing" || !!tree.conversation.value?.replying);
+  }
+
+  async send() {
+    const { content, attachments } = this.draft.current.value;
+    if (this.sending.value || (!content.trim() && !attachments.length)) return;
+    this.sending.value = true;
+    await this.#write(async () => {
+      await this.draft.handOver((draft) => this.#deliver(draft));
+      if (this.stored.value) return;
+      this.draft.moveTo(this.id);
+      this.settings.markStored();
+      this.stored.value = true;
+    });
+    this.sending.value = false;
+  }
+
+  /** @param {Content} draft */
+  async #deliver(draft) {
+    if (this.#lastTry.draft !== draft) this.#lastTry = { draft, id: newId(), reply: newId() };
+    const { id, reply } = this.#lastTry;
+    const isNew = !this.stored.value;
+    if (isNew) await conversations.create({ id: this.id, settings: this.settings.current.value });
+    try {
+      await messages.add(this.id, { ...draft, id, reply });
+    } catch (error) {
+      if (isNew && error instanceof Refusal) await conversations.destroy(this.id).catch(() => {});
+      throw error;
+    }
+  }
+
+  /**
+   * Asks for a reply at the end, or in place of another.
+   * @param {{ replaces?: string, prefix?: string, token?: { index: number, id: number } }} [how]
+   */
+  reply(how = {}) {
+    return this.#write(() => messages.reply(this.id, { id: newId(), ...how }));
+  }
+
+  /** @param {Message} message */
+  continue(message) {
+    return this.#write(() => messages.continue(this.id, message.id));
+  }
+
+  stop() {
+    return attempt(() => messages.stop(this.id));
+  }
+
+  /** @type {(message: Message, content: string) => Promise<unknown>} */
+  askAgain({ id, attachments }, content) {
+    return this.#write(() =>
+      messages.add(this.id, { id: newId(), content, attachments, replaces: id, reply: newId() }),
+    );
+  }
+
+  /** @type {(message: Message, content: string) => Promise<unknown>} */
+  correct({ id, attachments }, content) {
+    return attempt(() => messages.add(this.id, { id: newId(), content, attachments, replaces: id, keep_later: true }));
+  }
+
+  /** @type {(id: string | null, options?: { opening?: boolean }) => void} */
+  edit(id, options) {
+    this.editing.value = id ? { id, ...options } : null;
+  }
+
+  /** @type {(message: Message, step: number) => Promise<void>} */
+  async step({ id, siblings }, step) {
+    const select = siblings[siblings.indexOf(id) + step];
+    if (select) await attempt(() => conversations.change(this.id, { select }));
+  }
+
+  /** @param {Message} message */
+  toggleHidden({ id, hidden }) {
+    return attempt(() => messages.change(this.id, id, { hidden: !hidden }));
+  }
+
+  /** @param {Message} message */
+  async remove({ id }) {
+    const mark = (/** @type {boolean} */ deleted) => attempt(() => messages.change(this.id, id, { deleted }));
+    if (await mark(true)) notify({ text: "Message deleted.", undo: () => mark(false) });
+  }
+
+  /** @param {Message} message */
+  fork({ id }) {
+    return attempt(async () => navigate(`/c/${(await conversations.fork(this.id, { id: newId(), message: id })).id}`));
+  }
+
+  /** @param {string} summary */
+  saveSummary(summary) {
+    return attempt(() => conversations.change(this.id, { summary }));
+  }
+
+  /** @param {Message} message */
+  tokens({ id }) {
+    return messages.tokens(this.id, id);
+  }
+
+  async prompt() {
+    await this.settings.flush();
+    return conversations.prompt(this.id);
+  }
+
+  /** @param {string} message On any branch, and however far back. */
+  reveal(message) {
+    return attempt(async () => {
+      const { leaf } = await conversations.change(this.id, { select: message });
+      await this.tree.reaches(leaf);
+      await this.tree.loadBackTo(message);
+      this.target.value = { message };
+    });
+  }
+
+  showEnd() {
+    this.target.value = { message: null };
+  }
+
+  /**
+   * Starts a reply, under the settings as they are shown.
+   * @param {() => Promise<unknown>} start
+   */
+  #write(start) {
+    return attempt(async () => {
+      await this.settings.flush();
+      await start();
+      this.showEnd();
+      return true;
+    });
+  }
+}

@@ -1,0 +1,123 @@
+import { batch, computed, signal } from "/static/vendor/preact.js";
+import { messages } from "../services/api.js";
+
+/** @import { Signal } from "@preact/signals" */
+/** @import { Conversation, Message, Update } from "../services/shapes.js" */
+
+const PAGE = 100;
+const LARGEST_PAGE = 1000;
+const ENOUGH = 30;
+
+/** The part of a conversation that this tab holds, kept in step with the server's updates. */
+export class Tree {
+  /** @type {Map<string, Signal<Message>>} A signal each, so that a growing reply redraws nothing else. */
+  #messages = new Map();
+  #shape = signal(0);
+  /** @type {number | undefined} */
+  seq;
+  conversation = signal(/** @type {Conversation | null} */ (null));
+  reading = signal(/** @type {Update["reading"]} */ (null));
+
+  #walk = computed(() => {
+    this.#shape.value;
+    return this.#walkUp(this.conversation.value?.leaf ?? null);
+  });
+  /** The messages to show, oldest first. */
+  path = computed(() => this.#walk.value.path.filter((message) => !message.peek().deleted));
+  hasOlder = computed(() => this.#walk.value.missing !== null);
+  last = computed(() => this.path.value.at(-1)?.value ?? null);
+
+  /** @param {string} id */
+  constructor(id) {
+    this.id = id;
+  }
+
+  /** @param {string | null} id */
+  find(id) {
+    this.#shape.value;
+    return this.#messages.get(id ?? "")?.value;
+  }
+
+  /** @param {Update} update */
+  async apply(update) {
+    const { conversation } = update;
+    const depth = update.reset ? Infinity : (this.#walk.value.path[0]?.peek().depth ?? Infinity);
+    const whole = batch(() => {
+      if (update.reset) this.#messages.clear();
+      this.#store(update.messages, { overwrite: true });
+      for (const { message, text } of update.growth) {
+        const held = this.#messages.get(message);
+        if (held) held.value = { ...held.value, content: held.value.content + text };
+      }
+      this.reading.value = update.reading;
+      if (conversation && this.#gap(conversation.leaf, depth)) return false;
+      if (conversation) this.conversation.value = conversation;
+      return true;
+    });
+    if (!whole && conversation) {
+      // The old path stays until the new one is here, so that a change of branch never shows a blank.
+      await this.#fill(() => this.#gap(conversation.leaf, depth), PAGE);
+      this.conversation.value = conversation;
+    }
+    this.seq = update.seq;
+  }
+
+  /**
+   * Resolves once the path ends at this leaf.
+   * @param {string | null} leaf
+   */
+  async reaches(leaf) {
+    let stop = () => {};
+    await new Promise((resolve) => {
+      stop = this.conversation.subscribe((conversation) => conversation?.leaf === leaf && resolve(leaf));
+    });
+    stop();
+  }
+
+  loadOlder() {
+    const until = this.#walk.value.missing;
+    return this.#fill(() => (this.#messages.has(until ?? "") ? null : until), PAGE);
+  }
+
+  /** @param {string} id A message on the path. */
+  loadBackTo(id) {
+    const reached = () => this.#walk.value.path.some((message) => message.peek().id === id);
+    return this.#fill(() => (reached() ? null : this.#walk.value.missing), LARGEST_PAGE);
+  }
+
+  /** @type {(next: () => string | null, limit: number) => Promise<void>} */
+  async #fill(next, limit) {
+    for (let until = next(); until; until = next()) {
+      this.#store(await messages.list(this.id, { until, limit }), { overwrite: false });
+    }
+  }
+
+  /**
+   * The first message to fetch, if the path from `leaf` is short or does not reach up to `depth`.
+   * @type {(leaf: string | null, depth: number) => string | null}
+   */
+  #gap(leaf, depth) {
+    const { path, missing } = this.#walkUp(leaf);
+    return path.length < ENOUGH || path[0].peek().depth > depth ? missing : null;
+  }
+
+  /** @param {string | null} id */
+  #walkUp(id) {
+    const path = [];
+    for (let held = this.#messages.get(id ?? ""); held; held = this.#messages.get(id ?? "")) {
+      path.push(held);
+      id = held.peek().parent;
+    }
+    return { path: path.reverse(), missing: id };
+  }
+
+  /** @type {(list: Message[], options: { overwrite: boolean }) => void} */
+  #store(list, { overwrite }) {
+    for (const message of list) {
+      const held = this.#messages.get(message.id);
+      if (!held) this.#messages.set(message.id, signal(message));
+      else if (overwrite) held.value = message;
+    }
+    if (list.length) this.#shape.value++;
+  }
+}

@@ -1,0 +1,66 @@
+// What is open in this tab, and how this browser likes the page.
+
+import { effect, signal } from "/static/vendor/preact.js";
+import { recall, remember } from "../services/local.js";
+import { route } from "./route.js";
+
+/** @param {string} query */
+function media(query) {
+  const list = matchMedia(query);
+  const matches = signal(list.matches);
+  list.addEventListener("change", () => {
+    matches.value = list.matches;
+  });
+  return matches;
+}
+
+export const narrow = media("(max-width: 800px)");
+export const roomForSettings = media("(min-width: 1180px)");
+export const touch = media("(pointer: coarse)");
+
+export const theme = signal(recall("theme", "system"));
+export const sidebarOpen = signal(false);
+export const settingsOpen = signal(false);
+export const sheet = signal(/** @type {"search" | "shortcuts" | "transfer" | "prompt" | "summary" | null} */ (null));
+
+/** @param {typeof sheet.value} name */
+export function showSheet(name) {
+  sheet.value = name;
+}
+
+export const closeSheet = () => showSheet(null);
+
+export function toggleSidebar() {
+  sidebarOpen.value = !sidebarOpen.value;
+  if (!narrow.value) remember("sidebar", sidebarOpen.value);
+}
+
+export function toggleSettings() {
+  settingsOpen.value = !settingsOpen.value;
+}
+
+/** @param {string} name */
+export function chooseTheme(name) {
+  theme.value = name;
+  remember("theme", name);
+  document.documentElement.dataset.theme = name;
+}
+
+export function startView() {
+  effect(() => {
+    sidebarOpen.value = !narrow.value && recall("sidebar", true);
+  });
+  route.subscribe(() => {
+    closeSheet();
+    if (narrow.peek()) sidebarOpen.value = false;
+  });
+  // Safari lays its keyboard over the page instead of shrinking it, and scrolls the page to make up for that.
+  const viewport = /** @type {VisualViewport} */ (visualViewport);
+  viewport.addEventListener("resize", () => {
+    if (viewport.scale > 1) return;
+    document.documentElement.style.setProperty("--visible-height", `${viewport.height}px`);
+    scrollTo(0, 0);
+  });
+}
+
+export const focusWriting = () => document.getElementById("writing")?.focus();
