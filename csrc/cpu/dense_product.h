@@ -17,7 +17,7 @@ struct DenseProduct {
 
     // out[row][side] = the strip on that side times that row. `blocks` is [block][row].
     template <int Rows>
-    static void multiply(const Strips& strips, const uint8_t* strip, const Block* blocks, Floats (*out)[2]) {
+    static NOINLINE void multiply(const Strips& strips, const uint8_t* strip, const Block* blocks, Floats (*out)[2]) {
         constexpr int kColumnBytes = 2 * kLanes;
         const int64_t apart = strips.half_bytes();
         Floats sums[Rows][2] = {};

@@ -7,6 +7,7 @@
 // For loops over arrays that must live in registers, which needs every index to be a constant.
 #define UNROLL _Pragma("GCC unroll 16")
 #define INLINE inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))  // gives a hot loop all the registers
 
 namespace fireside {
 

@@ -31,13 +31,17 @@ void append(uint8_t*& to, V values) {
     to += sizeof values;
 }
 
-// Reorders the nibbles of each word from 01234567 to 04152637: the low ones then hold four consecutive columns
-// and the high ones the next four.
-Words interleave_nibbles(Words words) {
-    const Words bytes = (words ^ words >> 8) & 0x0000ff00;
-    words ^= bytes | bytes << 8;
-    const Words nibbles = (words ^ words >> 4) & 0x00f000f0;
-    return words ^ (nibbles | nibbles << 4);
+// Swaps the bits under `mask` with those `distance` above them.
+Words swap_bits(Words words, uint32_t mask, int distance) {
+    const Words differing = (words ^ words >> distance) & mask;
+    return words ^ (differing | differing << distance);
+}
+
+// Reorders a word's codes from 0123 to 0213, or from 01234567 to 04152637. Masking every other code
+// then gives consecutive columns, each in a field as wide as an input.
+Words interleave(Words words, bool nibbles) {
+    words = swap_bits(words, 0x0000ff00, 8);
+    return nibbles ? swap_bits(words, 0x00f000f0, 4) : words;
 }
 
 void pack_quantized(const Pack& op, const Strips& strips, int64_t first, int64_t end, uint8_t* to) {
@@ -50,7 +54,7 @@ void pack_quantized(const Pack& op, const Strips& strips, int64_t first, int64_t
         append(to, scales.column(group));
         if (op.offsets) append(to, offsets.column(group));
         for (int64_t word = group * group_words; word < (group + 1) * group_words; ++word)
-            append(to, nibbles ? interleave_nibbles(codes.column(word)) : codes.column(word));
+            append(to, interleave(codes.column(word), nibbles));
     }
 }
 

@@ -1,5 +1,8 @@
-// The product of 4- or 8-bit strips with inputs that are rounded to 8 bits, a block at a time.
+// The product of 4- or 8-bit strips with inputs that are rounded, a block at a time, to twice as many bits.
+// Inputs have outliers, so rounding them to 8 bits would cost an 8-bit model more than rounding its weights did.
 #pragma once
+
+#include <limits>
 
 #include "arithmetic.h"
 #include "strips.h"
@@ -8,33 +11,34 @@ namespace fireside {
 
 template <int Bits, int Columns>
 struct QuantizedProduct {
+    using Input = std::conditional_t<Bits == 4, int8_t, int16_t>;
     static constexpr int kColumns = Columns;
 
     // Consecutive inputs of one row. A block is short so that an outlier coarsens only its neighbours.
     struct Block {
-        int8_t codes[Columns];
+        Input codes[Columns];
         float scale;
-        int32_t correction;  // cancels the bias of the weights' codes, at no cost to the inner loop
+        int32_t correction;  // cancels the zero point of the weights' codes, at no cost to the inner loop
         float total;         // of the inputs, which is what a group's offset multiplies
     };
 
     static INLINE void encode(const float* inputs, Block& block) {
-        const float scale = scale_for(inputs, Columns, 127), inverse = 1 / scale;
+        const float scale = scale_for(inputs, Columns, std::numeric_limits<Input>::max()), inverse = 1 / scale;
         Ints sums{};
         UNROLL for (int i = 0; i < Columns; i += kLanes) {
             const Ints codes = round_to_ints(load<Floats>(inputs + i) * inverse);
-            store_bytes(block.codes + i, codes);
+            store_narrow(block.codes + i, codes);
             sums += codes;
         }
         const int32_t sum = fold(sums, plus);
         block.scale = scale;
-        block.correction = -Dot<Bits>::kBias * sum;
+        block.correction = -(1 << (Bits - 1)) * sum;
         block.total = scale * float(sum);
     }
 
     // out[row][side] = the strip on that side times that row. `blocks` is [block][row].
     template <int Rows>
-    static void multiply(const Strips& strips, const uint8_t* strip, const Block* blocks, Floats (*out)[2]) {
+    static NOINLINE void multiply(const Strips& strips, const uint8_t* strip, const Block* blocks, Floats (*out)[2]) {
         const int64_t apart = strips.half_bytes(), group_blocks = strips.group_size / Columns;
         const bool has_offsets = strips.header_bytes > kScaleBytes;
         Floats sums[Rows][2] = {};
@@ -52,11 +56,12 @@ private:
     static constexpr int kScaleBytes = 2 * kLanes;
     static constexpr int kCodeBytes = Columns * Bits / 8 * kLanes;
 
-    // Columns 4 * quad to 4 * quad + 3 of each output, a byte each.
-    static INLINE Words codes_at(const uint8_t* codes, int quad) {
-        if (Bits == 8) return Dot<Bits>::prepare(load<Words>(codes + quad * sizeof(Words)));
-        const Words both = load<Words>(codes + quad / 2 * sizeof(Words));
-        return Dot<Bits>::prepare((quad % 2 ? both >> 4 : both) & 0x0f0f0f0f);
+    static constexpr int kStepColumns = 4 / sizeof(Input);  // what one lane takes at once
+
+    // A stored vector holds two steps, in its even and its odd codes.
+    static INLINE Words codes_at(const uint8_t* codes, int step) {
+        const Words both = load<Words>(codes + step / 2 * sizeof(Words));
+        return (step % 2 ? both >> Bits : both) & (Bits == 4 ? 0x0f0f0f0f : 0x00ff00ff);
     }
 
     // Each code is unpacked once for all the rows, and each input is broadcast once for both strips.
@@ -65,19 +70,22 @@ private:
                                  Floats (&sums)[Rows][2]) {
         fetch_ahead<kCodeBytes + kScaleBytes>(codes);
         fetch_ahead<kCodeBytes + kScaleBytes>(codes + apart);
-        Ints dots[Rows][2];
-        UNROLL for (int row = 0; row < Rows; ++row) dots[row][0] = dots[row][1] = Dot<Bits>::start(blocks[row].correction);
-        UNROLL for (int quad = 0; quad < Columns / 4; ++quad) {
-            const Words first = codes_at(codes, quad), second = codes_at(codes + apart, quad);
+        Dot<Input> dots[Rows][2];
+        UNROLL for (int row = 0; row < Rows; ++row) {
+            dots[row][0].start(blocks[row].correction);
+            dots[row][1].start(blocks[row].correction);
+        }
+        UNROLL for (int step = 0; step < Columns / kStepColumns; ++step) {
+            const Words first = codes_at(codes, step), second = codes_at(codes + apart, step);
             UNROLL for (int row = 0; row < Rows; ++row) {
-                const Ints inputs = splat(load<int32_t>(blocks[row].codes + 4 * quad));
-                dots[row][0] = Dot<Bits>::add(dots[row][0], first, inputs);
-                dots[row][1] = Dot<Bits>::add(dots[row][1], second, inputs);
+                const Ints inputs = splat(load<int32_t>(blocks[row].codes + step * kStepColumns));
+                dots[row][0].add(first, inputs);
+                dots[row][1].add(second, inputs);
             }
         }
         UNROLL for (int row = 0; row < Rows; ++row) {
             UNROLL for (int side = 0; side < 2; ++side) {
-                const Floats dot = to_floats(Dot<Bits>::finish(dots[row][side], blocks[row].correction));
+                const Floats dot = to_floats(dots[row][side].finish(blocks[row].correction));
                 sums[row][side] = multiply_add(dot, scales[side] * blocks[row].scale, sums[row][side]);
             }
         }

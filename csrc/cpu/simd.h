@@ -5,10 +5,10 @@
 //   multiply_add          a * b + c, fused where the hardware can
 //   widen, widen_halves,  load kLanes narrower numbers as Floats
 //   widen_bfloats
-//   store_bytes           store the low byte of each lane
-//   Dot<Bits>             in each lane, a running sum of products of four codes with four signed bytes,
-//                         over at most 32 columns. `prepare` readies codes for many uses, and the sum comes
-//                         out as if each code were kBias higher than its signed value.
+//   store_narrow          store Ints as bytes or shorts, in which they fit
+//   Dot<Input>            a sum in each lane of the products of its four bytes, or two shorts, over at most 32
+//                         columns. Inputs are signed, and codes fill only the low half of their bits. The sum's
+//                         first term is given to both `start` and `finish`, to be added by the one that can.
 #pragma once
 
 #include <algorithm>

@@ -27,5 +27,10 @@ def cpu_kernels(request):
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _quiet_torch():
+    """Seeded, and on one thread: the reference's tensors are small, and a busy machine stalls torch's threads."""
     torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)

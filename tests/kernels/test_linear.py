@@ -57,13 +57,14 @@ def test_every_number_of_rows(kernels, weight):
 
 
 def test_inputs_that_need_rounding(kernels, weight):
-    """The CPU rounds the inputs of a quantised matrix to steps of a block's largest over 127. For normal inputs
-    that largest is about 2.4 deviations, so over many rows the error is 2.4 / 127 / sqrt(12), or 0.55%."""
+    """The CPU rounds inputs to twice the bits of a quantised matrix, in blocks. The largest of a block of normal
+    inputs is about 2.4 deviations, so over many rows the error is 2.4 / sqrt(12), or 0.7, over the top code."""
     x, same = activations(kernels, torch.randn(70, weight.inputs))
     out = blank(kernels, 70, weight.outputs)
     kernels.linear(x, kernels.pack(weight), out)
     rounds = kernels.name == "cpu" and isinstance(weight, QuantizedWeight)
-    assert_close(out.flatten(), expected_of(same, weight).flatten(), 0.006 if rounds else rounding(kernels))
+    tolerance = 0.76 / (2 ** (2 * weight.bits - 1) - 1) if rounds else rounding(kernels)
+    assert_close(out.flatten(), expected_of(same, weight).flatten(), tolerance)
 
 
 @pytest.mark.parametrize("rows", [1, 70])

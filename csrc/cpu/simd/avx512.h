@@ -21,20 +21,20 @@ INLINE Floats widen(const int16_t* from) { return to_floats(Ints(_mm512_cvtepi16
 INLINE Floats widen_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
 INLINE Floats widen_bfloats(const void* from) { return Floats(Words(_mm512_cvtepu16_epi32(load<__m256i>(from))) << 16); }
 
-INLINE void store_bytes(int8_t* to, Ints values) { store(to, _mm512_cvtepi32_epi8(__m512i(values))); }
+INLINE void store_narrow(int8_t* to, Ints values) { store(to, _mm512_cvtepi32_epi8(__m512i(values))); }
+INLINE void store_narrow(int16_t* to, Ints values) { store(to, _mm512_cvtepi32_epi16(__m512i(values))); }
 
-template <int Bits>
+template <class Input>
 struct Dot {
-    static constexpr int kBias = 1 << (Bits - 1);  // vpdpbusd takes the codes unsigned, just as they are stored
+    Ints sum;
 
-    static INLINE Words prepare(Words codes) { return codes; }
-    static INLINE Ints start(int32_t first) { return splat(first); }
-    static INLINE Ints add(Ints sum, Words codes, Ints inputs) {
-        // As an intrinsic, GCC copies the sum to another register and back around each use.
-        asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(inputs));
-        return sum;
+    INLINE void start(int32_t first) { sum = splat(first); }
+    // With the intrinsics, GCC copies the sum to another register and back around each use.
+    INLINE void add(Words codes, Ints inputs) {
+        if constexpr (sizeof(Input) == 1) asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(inputs));
+        if constexpr (sizeof(Input) == 2) asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(inputs));
     }
-    static INLINE Ints finish(Ints sum, int32_t) { return sum; }
+    INLINE Ints finish(int32_t) const { return sum; }
 };
 
 }  // namespace fireside

@@ -5,7 +5,7 @@
 
 namespace fireside {
 
-constexpr int kTileRows = 8;
+constexpr int kTileRows = 6;
 
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 
@@ -17,19 +17,35 @@ INLINE Floats widen(const int16_t* from) { return vcvtq_f32_s32(vmovl_s16(vld1_s
 INLINE Floats widen_halves(const void* from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
 INLINE Floats widen_bfloats(const void* from) { return Floats(vshll_n_u16(load<uint16x4_t>(from), 16)); }
 
-INLINE void store_bytes(int8_t* to, Ints values) { store(to, __builtin_convertvector(values, Vector<int8_t>)); }
+template <class T>
+INLINE void store_narrow(T* to, Ints values) {
+    store(to, __builtin_convertvector(values, Vector<T>));
+}
 
-// sdot takes both sides signed. Four-bit codes pass as they are, and eight-bit ones have their top bit flipped.
-template <int Bits>
-struct Dot {
-    static constexpr int kBias = Bits == 4 ? 8 : 0;
+template <class Input>
+struct Dot;
 
-    static INLINE Words prepare(Words codes) { return Bits == 4 ? codes : codes ^ 0x80808080; }
-    static INLINE Ints start(int32_t first) { return splat(first); }
-    static INLINE Ints add(Ints sum, Words codes, Ints inputs) {
-        return vdotq_s32(sum, int8x16_t(codes), int8x16_t(inputs));
+// sdot reads the codes as signed, which changes nothing below 128.
+template <>
+struct Dot<int8_t> {
+    Ints sum;
+
+    INLINE void start(int32_t first) { sum = splat(first); }
+    INLINE void add(Words codes, Ints inputs) { sum = vdotq_s32(sum, int8x16_t(codes), int8x16_t(inputs)); }
+    INLINE Ints finish(int32_t) const { return sum; }
+};
+
+// There is no dot product of shorts, so each has a sum of its own, and neighbours are added at the end.
+template <>
+struct Dot<int16_t> {
+    Ints low, high;
+
+    INLINE void start(int32_t) { low = high = Ints{}; }
+    INLINE void add(Words codes, Ints inputs) {
+        low = vmlal_s16(low, vget_low_s16(int16x8_t(codes)), vget_low_s16(int16x8_t(inputs)));
+        high = vmlal_high_s16(high, int16x8_t(codes), int16x8_t(inputs));
     }
-    static INLINE Ints finish(Ints sum, int32_t) { return sum; }
+    INLINE Ints finish(int32_t first) const { return Ints(vpaddq_s32(low, high)) + first; }
 };
 
 }  // namespace fireside

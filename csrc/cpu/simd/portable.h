@@ -24,25 +24,31 @@ INLINE Floats widen_halves(const void* from) {
     return Floats((magnitude < 0x400 ? subnormal : normal) | not_finite | Ints(Words(bits ^ magnitude) << 16));
 }
 
-INLINE void store_bytes(int8_t* to, Ints values) { store(to, __builtin_convertvector(values, Vector<int8_t>)); }
+template <class T>
+INLINE void store_narrow(T* to, Ints values) {
+    store(to, __builtin_convertvector(values, Vector<T>));
+}
 
-// Multiplies the even and the odd bytes as signed 16-bit numbers, in which the sum of two products fits.
-template <int Bits>
+template <class Input>
 struct Dot {
     using Shorts = Vector<int16_t, 2 * kLanes>;
     using UnsignedShorts = Vector<uint16_t, 2 * kLanes>;
-    static constexpr int kBias = Bits == 4 ? 8 : 0;
+    Ints sum;
 
-    static INLINE Shorts even_bytes(Shorts pairs) { return Shorts(UnsignedShorts(pairs) << 8) >> 8; }
+    static INLINE Ints low_shorts(Ints pairs) { return Ints(Words(pairs) << 16) >> 16; }
+    static INLINE Shorts low_bytes(Shorts pairs) { return Shorts(UnsignedShorts(pairs) << 8) >> 8; }
 
-    static INLINE Words prepare(Words codes) { return Bits == 4 ? codes : codes ^ 0x80808080; }
-    static INLINE Ints start(int32_t first) { return splat(first); }
-    static INLINE Ints add(Ints sum, Words codes, Ints inputs) {
-        const Shorts a = Shorts(codes), b = Shorts(inputs);
-        const Ints pairs = Ints(even_bytes(a) * even_bytes(b) + (a >> 8) * (b >> 8));
-        return sum + (Ints(Words(pairs) << 16) >> 16) + (pairs >> 16);
+    INLINE void start(int32_t first) { sum = splat(first); }
+    INLINE void add(Words codes, Ints inputs) {
+        if constexpr (sizeof(Input) == 1) {
+            const Shorts a = Shorts(codes), b = Shorts(inputs);
+            const Ints pairs = Ints((a & 0xff) * low_bytes(b) + (a >> 8) * (b >> 8));
+            sum += low_shorts(pairs) + (pairs >> 16);
+        } else {
+            sum += Ints(codes & 0xffff) * low_shorts(inputs) + Ints(codes >> 16) * (inputs >> 16);
+        }
     }
-    static INLINE Ints finish(Ints sum, int32_t) { return sum; }
+    INLINE Ints finish(int32_t) const { return sum; }
 };
 
 }  // namespace fireside
