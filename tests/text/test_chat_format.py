@@ -41,6 +41,7 @@ TEMPLATES = {
     "alternating": refusing("m.role != loop.cycle('user', 'assistant')"),
     "no system": refusing("m.role == 'system'"),
     "system first": refusing("m.role == 'system' and not loop.first"),
+    "needs a user": refusing("'user' not in messages | map(attribute='role')"),
     "drops system": template().replace("in messages", "in messages if m.role != 'system'"),
 }
 CHAT = [
@@ -217,7 +218,7 @@ def test_reasoning_tags_are_tokens_only_in_replies(marked):
     assert "<think></think>" in added_tokens(chat_format, [Message("assistant", "<think>a</think>")])
 
 
-@pytest.mark.parametrize("name", ["alternating", "no system", "system first", "drops system", "llama2"])
+@pytest.mark.parametrize("name", [*TEMPLATES, "llama2"])
 def test_any_order_of_roles_is_rendered_whole(marked, name):
     chat_format = ChatFormat("model", TEMPLATES.get(name) or BUILTIN_FORMATS[name].template, marked)
     orders = [roles for length in range(5) for roles in product(["system", "user", "assistant"], repeat=length)]

@@ -42,8 +42,10 @@ class ChatTemplate:
 
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
         self._template = Template(source)
-        self._constants = {"tools": None, "documents": None, **special_tokens}
+        self._constants: dict[str, object] = {"tools": None, "documents": None, **special_tokens}
         question = Message("user", "Question?")
+        if not self._accepts(["user"]):
+            self._constants["tools"] = []  # a template made for tools may loop over them unasked
         opening = self.render([question], before_reply=True)
         if question.content not in opening:
             raise TemplateFailure("it leaves the user's message out")

@@ -17,6 +17,7 @@ class RoleRules(NamedTuple):
     late_system: bool  # and further ones anywhere
     assistant_first: bool
     repeats: bool  # a role twice in a row
+    no_user: bool  # a conversation without one
 
     @classmethod
     def discover(cls, accepts: Callable[[Sequence[Role]], bool]) -> "RoleRules":
@@ -26,6 +27,7 @@ class RoleRules(NamedTuple):
             late_system=accepts(["system", "system", "user", "system", "assistant", "system", "user"]),
             assistant_first=accepts(["assistant", "user"]),
             repeats=accepts(["user", "user", "assistant", "assistant", "user"]),
+            no_user=accepts(["system"]) and accepts(["assistant"]),
         )
 
     def arrange(self, messages: Sequence[Message], *, before_reply: bool) -> list[Message]:
@@ -45,8 +47,10 @@ class RoleRules(NamedTuple):
                     arranged.append(Message("user", ""))
                 arranged.append(message)
             folding = fold
-        last = arranged[-1].role if arranged else None
-        if last is None or (not self.repeats and (last == "system" or (last == "assistant" and before_reply))):
+        roles = [message.role for message in arranged]
+        if not roles or ("user" not in roles and not self.no_user):
+            arranged.insert(roles.index("assistant") if "assistant" in roles else len(roles), Message("user", ""))
+        if before_reply and arranged[-1].role == "assistant" and not self.repeats:
             arranged.append(Message("user", ""))
         return arranged
 

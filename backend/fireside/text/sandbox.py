@@ -25,13 +25,14 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 MAX_SOURCE_CHARACTERS = 200_000
-MAX_CPU_SECONDS = 1.0  # for one rendering, and as much again for each million characters that it is given
+MAX_CPU_SECONDS = 1.0  # for one rendering, and as much again for each 50,000 characters given, up to ten times
 SPARE_CHARACTERS = 2**20  # a value may be this long, plus four times what the template is given
 MAX_INTEGER_BITS = 1024
+MAX_WIDTH = 10_000
 
-# No chat template needs these, and each can fill the memory or the CPU in one call.
-LEFT_OUT_FILTERS = ("batch", "center", "pprint", "round", "slice", "striptags", "sum", "urlize", "wordwrap")
-LEFT_OUT_METHODS = {"center", "encode", "expandtabs", "ljust", "rjust", "to_bytes", "translate", "zfill"}
+# Each of these filters and methods can fill the memory or the CPU in one call. No chat template needs the first lot.
+LEFT_OUT = {"encode", "expandtabs", "pprint", "striptags", "to_bytes", "translate", "urlize", "wordwrap"}
+TAKE_A_WIDTH = {"batch", "center", "ljust", "rjust", "round", "slice", "zfill"}
 
 
 class TemplateFailure(Exception):
@@ -51,7 +52,7 @@ class Template:
 
     def render(self, variables: Mapping[str, object]) -> str:
         given = _size(variables, float("inf"))
-        token = _budget.set(_Budget(SPARE_CHARACTERS + 4 * given, MAX_CPU_SECONDS * (1 + given / 1e6)))
+        token = _budget.set(_Budget(SPARE_CHARACTERS + 4 * given, MAX_CPU_SECONDS * min(1 + given / 50_000, 10)))
         try:
             return self._template.render(variables)
         except Exception as error:  # a template can cause any of them
@@ -69,12 +70,13 @@ def _describe(error: Exception) -> str:
 class _Budget:
     def __init__(self, max_size: int, seconds: float) -> None:
         self.max_size = max_size
-        self._deadline = time.thread_time() + seconds  # CPU time, so that a busy machine fails no honest template
+        # CPU time decides, so that a busy machine fails no honest template. The clock is cheaper to ask first.
+        self._deadline, self._cpu_deadline = time.monotonic() + seconds, time.thread_time() + seconds
 
     def allow(self, size: float = 0) -> None:
         if size > self.max_size:
             raise SecurityError("it builds too large a value")
-        if time.thread_time() > self._deadline:
+        if time.monotonic() > self._deadline and time.thread_time() > self._cpu_deadline:
             raise SecurityError("it takes too long")
 
 
@@ -83,6 +85,8 @@ _budget: ContextVar[_Budget] = ContextVar("budget")
 
 def _size(value: object, limit: float) -> int:
     """About how many characters `value` takes when written out. Measuring ends once past `limit`."""
+    if type(value) is str:
+        return len(value) + 4
     total, pending = 0, [value]
     while pending and total <= limit:
         item = pending.pop()
@@ -91,7 +95,9 @@ def _size(value: object, limit: float) -> int:
             total += len(item)
         elif isinstance(item, dict):
             pending += (*item, *item.values())
-        elif isinstance(item, list | tuple | set | range | MappingView):
+        elif isinstance(item, range):
+            total += 4 * len(item)
+        elif isinstance(item, list | tuple | set | MappingView):
             pending += item  # type: ignore[arg-type]
         elif isinstance(item, int) and item.bit_length() > MAX_INTEGER_BITS:
             raise SecurityError("it builds too large a number")
@@ -129,10 +135,14 @@ def _allow_formatting(pattern: str, values: object) -> None:
 
 
 def _allow_call(name: str, subject: Any, arguments: list[Any]) -> None:
-    """Refuse a filter or string method whose result would be a product of its inputs' sizes, if that is too large."""
+    """Refuse a filter or string method whose result could be far larger than its inputs, if it is too large."""
     budget = _budget.get()
     if name == "format":
         _allow_formatting(str(subject), arguments)
+    elif name in TAKE_A_WIDTH and any(isinstance(value, int) and abs(value) > MAX_WIDTH for value in arguments):
+        raise SecurityError("it builds too large a value")
+    elif name == "sum" and any(isinstance(value, list | tuple) for value in arguments):
+        raise SecurityError("it adds up lists, which is not allowed")
     elif name in ("replace", "join", "indent", "tojson") and arguments:
         widest = max(abs(value) if isinstance(value, int) else len(str(value)) for value in arguments)
         if name == "replace":
@@ -205,7 +215,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         # The optimiser would run filters while compiling, outside any budget.
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation], optimized=False)
         filters: dict[str, Any] = {**self.filters, "tojson": _to_json}
-        self.filters = {name: _guard_filter(name, run) for name, run in filters.items() if name not in LEFT_OUT_FILTERS}
+        self.filters = {name: _guard_filter(name, run) for name, run in filters.items() if name not in LEFT_OUT}
         self.filters |= {"_checked": _checked, "_timed": _timed_items}
         self.globals |= {"namespace": _Namespace, "raise_exception": _refuse, "strftime_now": _format_now}
         del self.globals["lipsum"]
@@ -215,9 +225,8 @@ class _Environment(ImmutableSandboxedEnvironment):
         return "".join(_checked_items(parts))
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        return not (isinstance(obj, str | int) and attr in LEFT_OUT_METHODS) and super().is_safe_attribute(
-            obj, attr, value
-        )
+        left_out = isinstance(obj, str | int) and attr in LEFT_OUT
+        return not left_out and super().is_safe_attribute(obj, attr, value)
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
         raise SecurityError(f"it reaches for {type(obj).__name__}.{attribute}, which is not allowed")
