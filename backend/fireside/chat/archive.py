@@ -1,0 +1,123 @@
+"""Whole conversations outside the database. This is Fireside's own JSON format, and what every importer makes."""
+
+import hashlib
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from fireside.chat import records
+from fireside.chat.records import Attachments, Draft, Id, Kind, MessageStatus, Name, Role, Settings, Token
+from fireside.chat.store import conversations, messages, tree
+from fireside.chat.store.database import Transaction
+from fireside.engine.messages import Usage
+
+FORMAT, VERSION = "fireside", 1
+
+LATEST_TIME = 2.0**35  # past the year 3000
+Time = Annotated[float, Meta(ge=0, le=LATEST_TIME)]
+
+
+class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: Id
+    parent: Id | None
+    role: Role
+    name: Name | None = None
+    content: str
+    attachments: Attachments = ()
+    created: Time
+    hidden: bool = False
+    deleted: bool = False
+    status: MessageStatus = "done"
+    error: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    tokens: tuple[Token, ...] = ()
+
+
+class Archived(msgspec.Struct, frozen=True, kw_only=True):
+    id: Id
+    kind: Kind = "chat"
+    title: Name
+    created: Time
+    updated: Time
+    pinned: bool = False
+    trashed: bool = False
+    settings: Settings = Settings()
+    summary: str = ""
+    draft: Draft = Draft()
+    leaf: Id | None = None
+    messages: tuple[ArchivedMessage, ...] = ()  # each after its parent
+
+    def __post_init__(self) -> None:
+        seen: set[str | None] = {None}
+        for message in self.messages:
+            if message.id in seen or message.parent not in seen:
+                raise ValueError(f"message {message.id} is repeated, or does not come after its parent")
+            seen.add(message.id)
+        if self.leaf not in seen:
+            raise ValueError(f"its leaf {self.leaf} is not among its messages")
+
+    def path(self) -> list[ArchivedMessage]:
+        """The branch that is shown."""
+        by_id = {message.id: message for message in self.messages}
+        found, id = [], self.leaf
+        while id:
+            found.append(by_id[id])
+            id = by_id[id].parent
+        return [message for message in reversed(found) if not message.deleted]
+
+
+def stable_id(*parts: object) -> str:
+    """The same id whenever the same thing is imported."""
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:24]
+
+
+def take(db: Transaction, person: str, id: str) -> Archived:
+    conversation = conversations.get(db, person, id)
+    kept = [
+        ArchivedMessage(**_shared_fields(message, ArchivedMessage), tokens=tuple(messages.tokens(db, id, message.id)))
+        for message in messages.everything(db, id)
+    ]
+    return Archived(
+        **_shared_fields(conversation, Archived),
+        summary=conversation.memory.summary,
+        draft=conversations.draft(db, person, id),
+        messages=tuple(kept),
+    )
+
+
+def put(db: Transaction, person: str, archived: Archived) -> str | None:
+    """Store what is not there yet, and return the conversation's id if that was anything."""
+    id = archived.id
+    if conversations.owner_of(db, id) not in (None, person):
+        id = stable_id(person, id)
+    created = conversations.create(db, person, id, archived.kind, archived.title, archived.settings)
+    depths: dict[str | None, int] = {None: -1} | messages.depths(db, id)
+    new = [message for message in archived.messages if message.id not in depths]
+    if not (created or new):
+        return None
+    seq = conversations.touch(db, id)
+    for message in new:
+        depths[message.id] = depths[message.parent] + 1
+        fields: dict[str, Any] = _shared_fields(message, records.Message) | {
+            "depth": depths[message.id],
+            "status": "interrupted" if message.status == "writing" else message.status,
+            "probabilities": any(token.logprob is not None for token in message.tokens),
+        }
+        messages.insert(db, id, records.Message(**fields), seq=seq)
+        if message.tokens:
+            messages.save_tokens(db, id, message.id, message.tokens)
+    tree.settle(db, id, archived.leaf)
+    if created:
+        memory = records.Memory(summary=archived.summary)
+        conversations.change(db, id, created=archived.created, trashed=archived.trashed, memory=memory)
+        conversations.pin(db, person, id, archived.pinned)
+        conversations.save_draft(db, person, id, archived.draft)
+    if created or archived.updated > conversations.get(db, person, id).updated:
+        conversations.change(db, id, updated=archived.updated)
+    return id
+
+
+def _shared_fields(source: msgspec.Struct, target: type[msgspec.Struct]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in source.__struct_fields__ if name in target.__struct_fields__}

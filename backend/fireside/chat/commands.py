@@ -1,0 +1,64 @@
+"""What a client may ask of a conversation. These are the bodies of the routes."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from fireside.chat.records import Attachments, Id, Kind, Name, Prose, Role, Settings
+
+
+class Command(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class NewConversation(Command, frozen=True):
+    id: Id
+    kind: Kind = "chat"
+    title: Name = ""
+    settings: Settings = Settings()
+
+
+class ConversationChange(Command, frozen=True):
+    title: Name | None = None
+    pinned: bool | None = None
+    trashed: bool | None = None
+    settings: Settings | None = None
+    summary: Prose | None = None
+    select: Id | None = None
+
+
+class Fork(Command, frozen=True):
+    id: Id
+    message: Id
+
+
+class NewMessage(Command, frozen=True):
+    """`role` and `attachments` are by default those of the message that it replaces."""
+
+    id: Id
+    content: str
+    role: Role | None = None
+    attachments: Attachments | None = None
+    replaces: Id | None = None
+    keep_later: bool = False
+    reply: Id | None = None
+
+
+class MessageChange(Command, frozen=True):
+    hidden: bool | None = None
+    deleted: bool | None = None
+
+
+class TokenChoice(Command, frozen=True):
+    index: Annotated[int, Meta(ge=0)]
+    id: int
+
+
+class NewReply(Command, frozen=True):
+    id: Id
+    replaces: Id | None = None
+    prefix: str = ""
+    token: TokenChoice | None = None
+    before: str | None = None
+    after: str = ""

@@ -1,0 +1,23 @@
+"""Why a change to a conversation can be refused."""
+
+from fireside.errors import FiresideError
+
+
+class NotFoundError(FiresideError):
+    """There is no such thing, or it belongs to someone else."""
+
+
+class ConflictError(FiresideError):
+    """What was asked cannot be done in the present state."""
+
+
+class TooLargeError(FiresideError):
+    """An input is past a stated limit."""
+
+
+class FormatError(FiresideError):
+    """A file is not what it should be."""
+
+
+class StorageError(FiresideError):
+    """The data folder or its database cannot be read or written."""

@@ -1,0 +1,136 @@
+"""From a file's bytes to stored conversations: unpack, decode, detect the format, read it all, and then store."""
+
+import io
+import json
+import lzma
+import zipfile
+import zlib
+from pathlib import PurePosixPath
+from typing import Any, Protocol
+
+import msgspec
+
+from fireside.chat import archive
+from fireside.chat.decoding import decode_text, parse_json
+from fireside.chat.errors import FormatError, TooLargeError
+from fireside.chat.importers import chatgpt, exllama, exui, open_webui, own, sillytavern
+from fireside.chat.importers.common import Findings
+from fireside.chat.records import Listing
+from fireside.chat.store import conversations, preferences
+from fireside.chat.store.database import Database
+
+MAX_BYTES = 512 * 2**20
+MESSAGES_PER_COMMIT = 2000  # so that replies can be saved between the parts of a large import
+
+
+class Importer(Protocol):
+    """`values` are the objects of a file: its one object, the items of its array, or its lines."""
+
+    NAME: str
+
+    def recognizes(self, values: list[Any]) -> bool: ...
+
+    def read(self, values: list[Any], title: str, findings: Findings) -> None: ...
+
+
+# ExLlama's format has no required key, so it is asked last.
+IMPORTERS: tuple[Importer, ...] = (own, chatgpt, open_webui, exui, sillytavern, exllama)
+_KNOWN = ", ".join(importer.NAME for importer in IMPORTERS)
+
+
+class Report(msgspec.Struct, frozen=True):
+    formats: list[str]
+    imported: list[Listing]  # the new ones, and those that have gained messages
+    duplicates: int
+    skipped: list[str]
+
+
+def import_file(database: Database, person: str, name: str, data: bytes) -> Report:
+    findings = read_file(name, data)
+    pending = findings.conversations[::-1]
+    stored = []
+    while pending:
+        with database.write() as db:
+            room = MESSAGES_PER_COMMIT
+            while pending and room > 0:
+                room -= len(pending[-1].messages) + 1
+                stored.append(archive.put(db, person, pending.pop()))
+    with database.write() as db:
+        known = {preset.id for preset in preferences.presets(db, person)}
+        for preset in findings.presets:
+            if preset.id not in known:
+                preferences.save_preset(db, person, preset)
+        imported = list(conversations.listings(db, person, [id for id in stored if id]).values())
+    skipped = [what if count == 1 else f"{what} ({count})" for what, count in findings.skipped.items()]
+    return Report(findings.formats, imported, stored.count(None), skipped)
+
+
+def read_file(name: str, data: bytes) -> Findings:
+    check_size(name, len(data))
+    findings = Findings()
+    if data.startswith(b"PK"):
+        _read_zip(name, data, findings)
+    else:
+        _read_document(name, data, findings)
+    if not findings.formats:
+        raise FormatError(f"{name} holds no conversations in a known format. Those are: {_KNOWN}.")
+    return findings
+
+
+def check_size(name: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise TooLargeError(f"{name} holds more than {MAX_BYTES >> 20} MB. Split it and import the parts.")
+
+
+def _read_zip(name: str, data: bytes, findings: Findings) -> None:
+    try:
+        bundle = zipfile.ZipFile(io.BytesIO(data))
+        entries = [entry for entry in bundle.infolist() if not entry.is_dir() and not _is_litter(entry.filename)]
+        wanted = [entry for entry in entries if entry.filename.lower().endswith((".json", ".jsonl"))]
+        check_size(name, sum(entry.file_size for entry in wanted))  # zipfile yields no more than is declared
+        documents = [(entry.filename, bundle.read(entry)) for entry in wanted]
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, RuntimeError) as error:
+        raise FormatError(f"{name} cannot be unpacked ({error}). Unpack it yourself, or export it again.") from None
+    others = len(entries) - len(wanted) + sum(not _read_document(*document, findings) for document in documents)
+    findings.skip("Other files in the ZIP", others)
+
+
+def _is_litter(path: str) -> bool:
+    return path.startswith("__MACOSX/") or PurePosixPath(path).name.startswith(".")
+
+
+def _read_document(name: str, data: bytes, findings: Findings) -> bool:
+    values = _values(name, decode_text(data, name))
+    objects = [value for value in values if isinstance(value, dict)]
+    importer = next((importer for importer in IMPORTERS if objects and importer.recognizes(objects)), None)
+    if not importer:
+        return False
+    findings.skip("Entries that are not JSON objects", len(values) - len(objects))
+    try:
+        importer.read(objects, PurePosixPath(name.replace("\\", "/")).stem, findings)
+    except msgspec.ValidationError as error:
+        raise FormatError(f"{name} is in {importer.NAME}'s format, but cannot be read: {error}.") from None
+    if importer.NAME not in findings.formats:
+        findings.formats.append(importer.NAME)
+    return True
+
+
+def _values(name: str, text: str) -> list[Any]:
+    if not text.strip():
+        raise FormatError(f"{name} is empty. Export it again.")
+    line_number = 0
+    try:
+        try:
+            whole = parse_json(text)
+            return whole if isinstance(whole, list) else [whole]
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data" or "\n" in text[: error.pos].strip():
+                raise
+        values = []
+        for line_number, line in enumerate(text.split("\n")):  # noqa: B007  (the error below names the line)
+            if line := line.strip().lstrip("\ufeff"):
+                values.append(parse_json(line))
+        return values
+    except ValueError as error:
+        where = f"line {line_number + error.lineno}: {error.msg}" if isinstance(error, json.JSONDecodeError) else error
+        raise FormatError(f"{name} is not valid JSON ({where}). If it was cut short, export it again.") from None

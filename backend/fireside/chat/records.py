@@ -1,0 +1,102 @@
+"""What is stored about conversations. Routes, events and exports carry these same shapes."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from fireside.engine.messages import Usage
+
+OWNER = "owner"  # the person who runs the server
+
+MAX_NAME = 200
+
+Id = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
+Name = Annotated[str, Meta(max_length=MAX_NAME)]
+Prose = Annotated[str, Meta(max_length=100_000)]
+Kind = Literal["chat", "notepad"]
+Role = Literal["user", "assistant", "system"]
+MessageStatus = Literal["writing", "done", "length", "stopped", "interrupted", "failed"]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    system_prompt: Prose = ""
+    pin_system: bool = True
+    summarize: bool = False
+    stop_at_newline: bool = False
+    prompt_format: Name | None = None
+    sampling: dict[str, Any] = {}  # the fields of `Sampling` that replace the model's defaults
+
+
+class Preset(msgspec.Struct, frozen=True):
+    id: Id
+    name: Name
+    settings: Settings
+
+
+class Attachment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: Name
+    text: str
+    tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
+
+
+Attachments = Annotated[tuple[Attachment, ...], Meta(max_length=20)]
+
+
+class Draft(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    content: str = ""
+    attachments: Attachments = ()
+
+
+class Listing(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    kind: Kind
+    title: str
+    owner: str
+    created: float
+    updated: float
+    pinned: bool
+    trashed: bool
+    replying: bool
+
+
+class Memory(msgspec.Struct, frozen=True):
+    """How much of a conversation the model sees."""
+
+    start: str | None = None  # the oldest message in the window, once some have been dropped
+    tokens: int = 0
+    summary: str = ""
+
+
+class Conversation(Listing, frozen=True, kw_only=True):
+    settings: Settings
+    leaf: str | None
+    memory: Memory
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    parent: str | None = None
+    depth: int = 0
+    siblings: tuple[str, ...] = ()
+    role: Role
+    name: str | None = None  # the speaker, where that is more than the role
+    content: str
+    attachments: tuple[Attachment, ...] = ()
+    created: float
+    hidden: bool = False
+    deleted: bool = False
+    status: MessageStatus = "done"
+    error: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    probabilities: bool = False
+
+
+class Token(msgspec.Struct, frozen=True, array_like=True):
+    """One token of a reply. It keeps its spelling, so that it can be shown after its model is gone."""
+
+    id: Annotated[int, Meta(ge=0, le=2**31)] | None  # None for words that the model did not choose
+    spelling: bytes
+    logprob: float | None = None
+    alternatives: tuple["Token", ...] = ()

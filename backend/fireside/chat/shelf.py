@@ -1,0 +1,124 @@
+"""Conversations as wholes: making, changing, forking and deleting them, and their drafts."""
+
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from fireside.chat.ahead import Ahead
+from fireside.chat.commands import ConversationChange, Fork, NewConversation
+from fireside.chat.errors import ConflictError
+from fireside.chat.prompts import History, notepad_prompt, with_attachments
+from fireside.chat.records import Conversation, Draft, Settings
+from fireside.chat.replies import Replies
+from fireside.chat.store import conversations, messages, tree
+from fireside.chat.store.database import Database
+from fireside.engine.settings import Sampling
+from fireside.errors import OptionError, suggest
+from fireside.text.builtin_formats import BUILTIN_FORMATS
+from fireside.text.chat_format import OWN_TEMPLATE
+from fireside.validation import parse
+from fireside.worker.supervisor import Supervisor
+
+PROMPT_FORMATS = (OWN_TEMPLATE, *BUILTIN_FORMATS)
+EXACT_COUNT_CHARACTERS = 200_000
+
+
+class ExactPrompt(msgspec.Struct, frozen=True):
+    text: str
+    tokens: int
+
+
+class Shelf:
+    def __init__(self, database: Database, supervisor: Supervisor, replies: Replies, ahead: Ahead) -> None:
+        self._database = database
+        self._supervisor = supervisor
+        self._replies = replies
+        self._ahead = ahead
+
+    def create(self, person: str, new: NewConversation) -> Conversation:
+        with self._database.write() as db:
+            conversations.create(db, person, new.id, new.kind, new.title.strip(), checked(new.settings))
+            return conversations.get(db, person, new.id)
+
+    def change(self, person: str, id: str, change: ConversationChange) -> Conversation:
+        if change.trashed:
+            self._replies.stop(id)
+        with self._database.write() as db:
+            if change.title is not None:
+                conversations.change(db, id, title=change.title.strip())
+            if change.pinned is not None:
+                conversations.pin(db, person, id, change.pinned)
+            if change.trashed is not None:
+                conversations.change(db, id, trashed=change.trashed)
+            if change.settings is not None:
+                conversations.change(db, id, settings=checked(change.settings))
+            if change.summary is not None:
+                state = conversations.state(db, id)
+                # The user's words stand for all that has been dropped, and the next summary must build on them.
+                bookmark = replace(state.bookmark, summarized=state.bookmark.start, next_summary=None)
+                conversations.change(db, id, memory=replace(state.memory, summary=change.summary), bookmark=bookmark)
+            if change.select is not None:
+                tree.select(db, id, messages.get(db, id, change.select).id)
+            changed = conversations.get(db, person, id)
+        if change.settings or change.select or change.summary is not None:
+            self._ahead.prepare(person, id)
+        return changed
+
+    def fork(self, person: str, id: str, fork: Fork) -> Conversation:
+        with self._database.write() as db:
+            source = conversations.state(db, id)
+            last = messages.get(db, id, fork.message)
+            if conversations.create(db, person, fork.id, source.kind, source.title, source.settings):
+                tree.copy_after_leaf(db, id, messages.path(db, id, last.id), fork.id)
+                if last.depth >= source.bookmark.start:  # it has the same past, and so the same cached window
+                    memory = replace(source.memory, start=None)
+                    conversations.change(db, fork.id, memory=memory, bookmark=source.bookmark)
+            return conversations.get(db, person, fork.id)
+
+    def delete(self, ids: list[str]) -> None:
+        """For good. Their cached pages go now, or once the model has loaded."""
+        for id in ids:
+            self._replies.stop(id)
+        with self._database.write() as db:
+            for id in ids:
+                conversations.delete(db, id)
+        self._supervisor.forget(ids)
+
+    def save_draft(self, person: str, id: str, draft: Draft) -> None:
+        with self._database.write() as db:
+            if conversations.state(db, id).kind == "notepad" and draft != conversations.draft(db, person, id):
+                conversations.change(db, id, updated=time.time())
+            conversations.save_draft(db, person, id, draft)
+        self._ahead.prepare(person, id)
+
+    def count_tokens(self, draft: Draft) -> int | None:
+        """None with no model. For a very long text it is scaled up from the beginning."""
+        model = self._supervisor.state.model
+        if not model:
+            return None
+        text = with_attachments(draft.content, draft.attachments)
+        sample = text[:EXACT_COUNT_CHARACTERS]
+        return len(model.tokenizer.encode(sample, add_bos=False, control=False)) * len(text) // max(len(sample), 1)
+
+    def exact_prompt(self, person: str, id: str) -> ExactPrompt:
+        model = self._supervisor.state.model
+        if not model:
+            raise ConflictError("The prompt depends on the model, and none is ready.")
+        history = History.load(self._database, model, id)
+        if history.state.kind == "notepad":
+            with self._database.read() as db:
+                document = conversations.draft(db, person, id).content
+            tokens = notepad_prompt(model, history.state.settings, document)
+            return ExactPrompt(model.tokenizer.decode(tokens), len(tokens))
+        prompt = history.prompt()
+        return ExactPrompt(history.format.render(prompt.messages), len(prompt.tokens))
+
+
+def checked(settings: Settings) -> Settings:
+    """`settings`, unless something in them would only fail later, when a reply is asked for."""
+    parse(Sampling, settings.sampling)
+    if settings.prompt_format not in (None, *PROMPT_FORMATS):
+        name = str(settings.prompt_format)
+        raise OptionError(f"Unknown prompt format {name!r}. {suggest(name, PROMPT_FORMATS)}")
+    return settings

@@ -1,0 +1,1 @@
+"""Everything on disk. Each module but `database` is plain functions over a transaction."""

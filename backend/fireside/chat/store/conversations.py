@@ -1,0 +1,150 @@
+"""Conversations, their members and their drafts."""
+
+import sqlite3
+import time
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from fireside.chat.errors import ConflictError, NotFoundError
+from fireside.chat.records import Conversation, Draft, Kind, Listing, Memory, Settings
+from fireside.chat.store.database import Transaction, to_json
+from fireside.chat.store.words import spaced
+
+_LISTED = """
+    c.id, kind, title, owner, created, updated, pinned, trashed,
+    EXISTS (SELECT 1 FROM messages WHERE conversation = c.id AND status = 'writing') AS replying
+    FROM conversations c JOIN members ON conversation = c.id AND person = ?
+"""
+
+
+class Bookmark(msgspec.Struct, frozen=True, kw_only=True):
+    """Where the model's window stands. Positions are depths in the tree, so they hold on every branch."""
+
+    start: int = 0
+    summarized: int = 0  # the summary covers the messages before this
+    next_start: int | None = None  # the coming step
+    next_summary: str | None = None  # covers the messages before `next_start`
+
+
+class State(msgspec.Struct, frozen=True):
+    """A conversation as the model needs it, whoever is asking."""
+
+    id: str
+    kind: Kind
+    title: str
+    seq: int
+    leaf: str | None
+    settings: Settings
+    memory: Memory
+    bookmark: Bookmark
+    scope: str  # equal for conversations that the same people may read
+
+
+def create(db: Transaction, person: str, id: str, kind: Kind, title: str, settings: Settings) -> bool:
+    """False if the person already made it."""
+    if owner := owner_of(db, id):
+        if owner != person:
+            raise ConflictError("That id is taken. Choose another.")
+        return False
+    now = time.time()
+    db.execute(
+        "INSERT INTO conversations (id, kind, owner, created, updated, title, search_title, settings)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (id, kind, person, now, now, title, spaced(title), to_json(settings)),
+    )
+    db.execute("INSERT INTO members (conversation, person) VALUES (?, ?)", (id, person))
+    touch(db, id)
+    return True
+
+
+def change(db: Transaction, id: str, **columns: object) -> None:
+    if "title" in columns:
+        columns["search_title"] = spaced(str(columns["title"]))
+    values = [to_json(value) if isinstance(value, msgspec.Struct) else value for value in columns.values()]
+    db.execute(f"UPDATE conversations SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ?", (*values, id))
+    touch(db, id)
+
+
+def touch(db: Transaction, id: str) -> int:
+    """Count this transaction as one change to the conversation, and return its sequence number."""
+    if id not in db.changed:
+        db.changed[id] = members(db, id)
+        db.execute("UPDATE conversations SET seq = seq + 1 WHERE id = ?", (id,))
+    return int(_found(db.one("SELECT seq FROM conversations WHERE id = ?", id)))
+
+
+def delete(db: Transaction, id: str) -> None:
+    touch(db, id)
+    db.execute("DELETE FROM conversations WHERE id = ?", (id,))
+    db.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", (id,))
+
+
+def forgotten(db: Transaction) -> list[str]:
+    return db.column("SELECT conversation FROM forgotten")
+
+
+def mark_forgotten(db: Transaction, ids: list[str]) -> None:
+    db.executemany("DELETE FROM forgotten WHERE conversation = ?", [(id,) for id in ids])
+
+
+def owner_of(db: Transaction, id: str) -> str | None:
+    owner: str | None = db.one("SELECT owner FROM conversations WHERE id = ?", id)
+    return owner
+
+
+def members(db: Transaction, id: str) -> list[str]:
+    return db.column("SELECT person FROM members WHERE conversation = ? ORDER BY person", id)
+
+
+def get(db: Transaction, person: str, id: str) -> Conversation:
+    row = _found(db.execute(f"SELECT settings, leaf, memory, {_LISTED} WHERE c.id = ?", (person, id)).fetchone())
+    return msgspec.convert(_decoded(row, "settings", "memory"), Conversation, strict=False)
+
+
+def state(db: Transaction, id: str) -> State:
+    row = _found(db.execute("SELECT * FROM conversations WHERE id = ?", (id,)).fetchone())
+    return msgspec.convert(
+        _decoded(row, "settings", "memory", "bookmark") | {"scope": " ".join(members(db, id))}, State
+    )
+
+
+def listed(db: Transaction, person: str, *, trashed: bool, offset: int = 0, limit: int = -1) -> list[Listing]:
+    return _listings(
+        db, "trashed = ? ORDER BY pinned DESC, updated DESC LIMIT ? OFFSET ?", person, trashed, limit, offset
+    )
+
+
+def listings(db: Transaction, person: str, ids: Collection[str]) -> dict[str, Listing]:
+    found = _listings(db, "c.id IN (SELECT value FROM json_each(?))", person, to_json(list(ids)))
+    return {listing.id: listing for listing in found}
+
+
+def pin(db: Transaction, person: str, id: str, pinned: bool) -> None:
+    db.execute("UPDATE members SET pinned = ? WHERE conversation = ? AND person = ?", (pinned, id, person))
+    touch(db, id)
+
+
+def draft(db: Transaction, person: str, id: str) -> Draft:
+    stored = db.one("SELECT draft FROM members WHERE conversation = ? AND person = ?", id, person)
+    return msgspec.json.decode(_found(stored), type=Draft)
+
+
+def save_draft(db: Transaction, person: str, id: str, draft: Draft) -> None:
+    db.execute("UPDATE members SET draft = ? WHERE conversation = ? AND person = ?", (to_json(draft), id, person))
+
+
+def _listings(db: Transaction, condition: str, *values: object) -> list[Listing]:
+    rows = db.execute(f"SELECT {_LISTED} WHERE {condition}", values)
+    return msgspec.convert([dict(row) for row in rows], list[Listing], strict=False)
+
+
+def _decoded(row: sqlite3.Row, *json_columns: str) -> dict[str, Any]:
+    return dict(row) | {name: msgspec.json.decode(row[name]) for name in json_columns}
+
+
+def _found(value: Any) -> Any:
+    if value is None:
+        raise NotFoundError("There is no such conversation.")
+    return value

@@ -1,0 +1,61 @@
+"""The data folder, and the lock that gives it one writer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from fireside.chat.errors import StorageError
+
+_ADDRESS = "server.url"
+
+
+class FolderInUseError(StorageError):
+    """Another process holds the data folder."""
+
+    def __init__(self, folder: Path, url: str | None) -> None:
+        mend = f"Open {url}" if url else "Wait for it to end"
+        super().__init__(f"Another Fireside is using {folder}. {mend}, or give another --sessions-dir.")
+        self.url = url
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    path: Path
+
+    @property
+    def cache(self) -> Path:
+        return self.path / "cache"
+
+    @property
+    def models(self) -> Path:
+        return self.path / "models"
+
+    def advertise(self, url: str) -> None:
+        """Say where the holder serves, so that those who find the folder in use can turn to it."""
+        with suppress(OSError):  # on a full disk, conversations can still be read
+            (self.path / _ADDRESS).write_text(url)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Be the folder's only writer."""
+        address = self.path / _ADDRESS
+        lock = filelock.FileLock(self.path / "writer.lock", timeout=0)
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock.acquire()
+            address.write_text("")
+        except filelock.Timeout:
+            raise FolderInUseError(self.path, address.read_text() or None if address.exists() else None) from None
+        except OSError as error:
+            raise StorageError(
+                f"Cannot write to {self.path} ({error.strerror}). Make it a writable folder, or give --sessions-dir."
+            ) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                address.unlink()
+            lock.release()

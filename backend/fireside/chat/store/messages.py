@@ -1,0 +1,155 @@
+"""Messages as rows: reading paths and changes, and writing one at a time. `tree` decides where they go."""
+
+import sqlite3
+from collections.abc import Sequence
+
+import msgspec
+
+from fireside.chat.errors import NotFoundError
+from fireside.chat.records import Attachment, Message, Token
+from fireside.chat.store import conversations
+from fireside.chat.store.database import Transaction, to_json
+from fireside.chat.store.words import spaced
+from fireside.chat.tokens import generated_ids
+from fireside.engine.messages import Usage
+
+PAGE = 50
+
+# The keys of message ?2 of conversation ?1 and of its ancestors, up to depth ?3.
+ANCESTRY = """
+    WITH RECURSIVE ancestry (key, parent, depth) AS (
+        SELECT key, parent, depth FROM messages WHERE conversation = ?1 AND id = ?2
+        UNION ALL
+        SELECT m.key, m.parent, m.depth FROM ancestry a JOIN messages m ON m.conversation = ?1 AND m.id = a.parent
+        WHERE a.depth > ?3
+    )
+    SELECT key FROM ancestry
+"""
+
+
+def find(db: Transaction, conversation: str, id: str) -> Message | None:
+    found = _select(db, "conversation = ? AND id = ?", conversation, id)
+    return found[0] if found else None
+
+
+def get(db: Transaction, conversation: str, id: str) -> Message:
+    if message := find(db, conversation, id):
+        return message
+    raise NotFoundError("There is no such message.")
+
+
+def path(db: Transaction, conversation: str, until: str | None, *, start: int = 0) -> list[Message]:
+    """The messages from depth `start` down to `until`."""
+    return _select(db, f"key IN ({ANCESTRY}) ORDER BY depth", conversation, until, start)
+
+
+def page(db: Transaction, conversation: str, until: str | None, limit: int = PAGE) -> list[Message]:
+    if until is None:
+        return []
+    start = get(db, conversation, until).depth - limit + 1
+    return with_siblings(db, conversation, path(db, conversation, until, start=start))
+
+
+def everything(db: Transaction, conversation: str) -> list[Message]:
+    """Every branch, in the order written, so that parents come before their children."""
+    return _select(db, "conversation = ? ORDER BY key", conversation)
+
+
+def depths(db: Transaction, conversation: str) -> dict[str, int]:
+    return dict(db.execute("SELECT id, depth FROM messages WHERE conversation = ?", (conversation,)))
+
+
+def changed_since(db: Transaction, conversation: str, seq: int, limit: int) -> list[Message]:
+    return with_siblings(
+        db, conversation, _select(db, "conversation = ? AND seq > ? LIMIT ?", conversation, seq, limit)
+    )
+
+
+def being_written(db: Transaction, conversation: str) -> list[Message]:
+    return with_siblings(db, conversation, _select(db, "conversation = ? AND status = 'writing'", conversation))
+
+
+def with_siblings(db: Transaction, conversation: str, found: Sequence[Message]) -> list[Message]:
+    sql = "SELECT id FROM messages WHERE conversation = ? AND parent IS ? AND pruned = 0 ORDER BY key"
+    siblings = {parent: tuple(db.column(sql, conversation, parent)) for parent in {each.parent for each in found}}
+    return [msgspec.structs.replace(message, siblings=siblings[message.parent]) for message in found]
+
+
+def insert(db: Transaction, conversation: str, message: Message, *, seq: int, author: str | None = None) -> None:
+    columns = _columns(message) | {"conversation": conversation, "seq": seq, "author": author}
+    db.execute(
+        f"INSERT INTO messages ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", [*columns.values()]
+    )
+
+
+def save_reply(db: Transaction, conversation: str, reply: Message, *, announce: bool) -> None:
+    """Store what writing changes in a reply. Mere growth is not announced: watchers get that from memory."""
+    written = ("content", "search_text", "status", "error", "model", "usage", "probabilities")
+    columns = {name: value for name, value in _columns(reply).items() if name in written}
+    if announce:
+        columns["seq"] = conversations.touch(db, conversation)
+    db.execute(
+        f"UPDATE messages SET {', '.join(f'{name} = ?' for name in columns)} WHERE conversation = ? AND id = ?",
+        (*columns.values(), conversation, reply.id),
+    )
+
+
+def interrupt_all(db: Transaction) -> None:
+    """Mark the replies that were being written when the server last died."""
+    for conversation in set(db.column("SELECT conversation FROM messages WHERE status = 'writing'")):
+        for reply in being_written(db, conversation):
+            save_reply(db, conversation, msgspec.structs.replace(reply, status="interrupted"), announce=True)
+
+
+def save_tokens(db: Transaction, conversation: str, id: str, tokens: Sequence[Token]) -> None:
+    db.execute(
+        "INSERT OR REPLACE INTO tokens SELECT key, ?, ? FROM messages WHERE conversation = ? AND id = ?",
+        (msgspec.msgpack.encode(generated_ids(tokens)), msgspec.msgpack.encode(tokens), conversation, id),
+    )
+
+
+def tokens(db: Transaction, conversation: str, id: str) -> list[Token]:
+    stored = _token_column(db, "details", conversation, id)
+    return msgspec.msgpack.decode(stored, type=list[Token]) if stored else []
+
+
+def token_ids(db: Transaction, conversation: str, id: str) -> tuple[int, ...]:
+    stored = _token_column(db, "ids", conversation, id)
+    return msgspec.msgpack.decode(stored, type=tuple[int, ...]) if stored else ()
+
+
+def searchable(message: Message) -> str:
+    return "\n".join([message.content, *(attachment.name for attachment in message.attachments)])
+
+
+def _token_column(db: Transaction, column: str, conversation: str, id: str) -> bytes | None:
+    sql = f"SELECT {column} FROM messages JOIN tokens ON message = key WHERE conversation = ? AND id = ?"
+    stored: bytes | None = db.one(sql, conversation, id)
+    return stored
+
+
+def _columns(message: Message) -> dict[str, object]:
+    columns = msgspec.structs.asdict(message)
+    del columns["siblings"]
+    words = spaced(searchable(message))
+    return columns | {
+        "attachments": to_json(message.attachments),
+        "usage": to_json(message.usage),
+        "search_text": None if words == message.content else words,
+    }
+
+
+def _select(db: Transaction, condition: str, *values: object) -> list[Message]:
+    return [from_row(row) for row in db.execute(f"SELECT * FROM messages WHERE {condition}", values)]
+
+
+def from_row(row: sqlite3.Row) -> Message:
+    plain = ("id", "parent", "depth", "role", "name", "content", "created", "status", "error", "model")
+    return Message(
+        **{name: row[name] for name in plain},
+        hidden=bool(row["hidden"]),
+        deleted=bool(row["deleted"]),
+        probabilities=bool(row["probabilities"]),
+        attachments=msgspec.json.decode(row["attachments"], type=tuple[Attachment, ...]),
+        usage=msgspec.json.decode(row["usage"], type=Usage | None),
+    )

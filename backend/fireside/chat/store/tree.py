@@ -1,0 +1,127 @@
+"""The shape of a conversation: where a message goes, which branch is shown, and what deleting one means."""
+
+import secrets
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from fireside.chat.errors import ConflictError
+from fireside.chat.records import Message
+from fireside.chat.store import conversations, messages
+from fireside.chat.store.database import Transaction
+
+# The tip below message ?2 (or below the roots, if that is null) that was shown last.
+_LATEST_TIP = """
+    WITH RECURSIVE below (id, visited, key) AS (
+        SELECT id, visited, key FROM messages WHERE conversation = ?1 AND parent IS ?2 AND pruned = 0
+        UNION ALL
+        SELECT m.id, m.visited, m.key FROM below b
+        JOIN messages m ON m.conversation = ?1 AND m.parent = b.id AND m.pruned = 0
+    )
+    SELECT id FROM below b
+    WHERE NOT EXISTS (SELECT 1 FROM messages WHERE conversation = ?1 AND parent = b.id AND pruned = 0)
+    ORDER BY visited DESC, key DESC LIMIT 1
+"""
+
+
+def add(
+    db: Transaction, conversation: str, message: Message, *, beside: Message | None = None, author: str | None = None
+) -> Message:
+    """Put `message` after the leaf, or as an alternative `beside` another, and make it the leaf."""
+    if messages.find(db, conversation, message.id):
+        raise ConflictError("That id is taken. Choose another.")
+    parent = beside.parent if beside else conversations.state(db, conversation).leaf
+    depth = messages.get(db, conversation, parent).depth + 1 if parent else 0
+    message = replace(message, parent=parent, depth=depth)
+    messages.insert(db, conversation, message, seq=conversations.touch(db, conversation), author=author)
+    _prune_upwards(db, conversation, parent)
+    _touch_children(db, conversation, parent)
+    _set_leaf(db, conversation, message.id)
+    conversations.change(db, conversation, updated=time.time())
+    return message
+
+
+def copy_after_leaf(db: Transaction, source: str, copied: Sequence[Message], target: str) -> None:
+    """Append copies of a run of messages, such as the rest of a path after a corrected one."""
+    seq = conversations.touch(db, target)
+    leaf = conversations.state(db, target).leaf
+    first_depth = messages.get(db, target, leaf).depth + 1 if leaf else 0
+    for depth, message in enumerate((each for each in copied if not each.deleted), start=first_depth):
+        status = "stopped" if message.status == "writing" else message.status
+        copy = replace(message, id=secrets.token_urlsafe(12), parent=leaf, depth=depth, status=status)
+        messages.insert(db, target, copy, seq=seq)
+        if tokens := messages.tokens(db, source, message.id):
+            messages.save_tokens(db, target, copy.id, tokens)
+        leaf = copy.id
+    _set_leaf(db, target, leaf)
+
+
+def select(db: Transaction, conversation: str, id: str | None) -> None:
+    """Show the branch through a message, down to where it was last left."""
+    while id and db.one("SELECT pruned FROM messages WHERE conversation = ? AND id = ?", conversation, id):
+        id = messages.get(db, conversation, id).parent
+    depth = messages.get(db, conversation, id).depth if id else 0
+    leaf = db.one(_LATEST_TIP, conversation, id) or id
+    _set_leaf(db, conversation, leaf)
+    if leaf:  # watchers are sent the end of the new path, so that they need not ask for it
+        start = max(depth, messages.get(db, conversation, leaf).depth - messages.PAGE + 1)
+        seq = conversations.touch(db, conversation)
+        db.execute(f"UPDATE messages SET seq = ?4 WHERE key IN ({messages.ANCESTRY})", (conversation, leaf, start, seq))
+
+
+def set_hidden(db: Transaction, conversation: str, id: str, hidden: bool) -> None:
+    _set(db, conversation, id, "hidden", hidden)
+
+
+def set_deleted(db: Transaction, conversation: str, id: str, deleted: bool) -> None:
+    _set(db, conversation, id, "deleted", deleted)
+    _prune_upwards(db, conversation, id)
+    select(db, conversation, conversations.state(db, conversation).leaf if deleted else id)
+
+
+def settle(db: Transaction, conversation: str, leaf: str | None) -> None:
+    """Work out what is pruned and shown, after messages were inserted in bulk."""
+    sql = "SELECT id FROM messages WHERE conversation = ? AND deleted ORDER BY depth DESC"
+    for id in db.column(sql, conversation):
+        _prune_upwards(db, conversation, id)
+    seq = conversations.touch(db, conversation)
+    db.execute("UPDATE messages SET seq = ?1 WHERE conversation = ?2 AND seq < ?1", (seq, conversation))
+    select(db, conversation, leaf)
+
+
+def clear(db: Transaction, conversation: str) -> None:
+    db.execute("DELETE FROM messages WHERE conversation = ?", (conversation,))
+    _set_leaf(db, conversation, None)
+
+
+def _prune_upwards(db: Transaction, conversation: str, id: str | None) -> None:
+    """Keep the rule that a message is pruned exactly when it is deleted and has no unpruned child."""
+    sql = """
+        UPDATE messages SET pruned = NOT pruned WHERE conversation = ?1 AND id = ?2 AND pruned != (
+            deleted AND NOT EXISTS (SELECT 1 FROM messages WHERE conversation = ?1 AND parent = ?2 AND pruned = 0)
+        )
+    """
+    while id and db.execute(sql, (conversation, id)).rowcount:
+        id = messages.get(db, conversation, id).parent
+        _touch_children(db, conversation, id)
+
+
+def _touch_children(db: Transaction, conversation: str, parent: str | None) -> None:
+    """Each message names its siblings, so they all change when one comes or goes."""
+    seq = conversations.touch(db, conversation)
+    db.execute("UPDATE messages SET seq = ? WHERE conversation = ? AND parent IS ?", (seq, conversation, parent))
+
+
+def _set_leaf(db: Transaction, conversation: str, id: str | None) -> None:
+    seq = conversations.touch(db, conversation)
+    db.execute("UPDATE messages SET visited = ? WHERE conversation = ? AND id = ?", (seq, conversation, id))
+    conversations.change(db, conversation, leaf=id)
+
+
+def _set(db: Transaction, conversation: str, id: str, column: str, value: bool) -> None:
+    messages.get(db, conversation, id)
+    db.execute(
+        f"UPDATE messages SET {column} = ?, seq = ? WHERE conversation = ? AND id = ?",
+        (value, conversations.touch(db, conversation), conversation, id),
+    )

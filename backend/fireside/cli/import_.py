@@ -1,0 +1,80 @@
+"""`fireside import`: bring in conversations from files."""
+
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+import click
+import msgspec
+
+from fireside.chat.errors import FormatError, StorageError
+from fireside.chat.importers.files import Report, check_size, import_file
+from fireside.chat.records import OWNER
+from fireside.chat.store.database import Database
+from fireside.chat.store.folder import DataFolder, FolderInUseError
+from fireside.cli.data_folder import data_folder_option
+from fireside.errors import FiresideError
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+@data_folder_option
+def command(files: tuple[Path, ...], folder: DataFolder) -> int:
+    """Import Fireside, ChatGPT, Open WebUI, SillyTavern, ExUI and ExLlama files, or a ZIP of them.
+
+    What is there already is not imported twice. A file that cannot be read is reported, and the others go on.
+    """
+    failures = 0
+    with _importer(folder) as bring_in:
+        for path in files:
+            try:
+                _print(path, bring_in(click.format_filename(path.name), _read(path)))
+            except FiresideError as error:
+                click.echo(f"{click.style('Error:', fg='red', bold=True)} {error}", err=True)
+                failures += 1
+    return 1 if failures else 0
+
+
+@contextmanager
+def _importer(folder: DataFolder) -> Iterator[Callable[[str, bytes], Report]]:
+    """The folder has one writer, so a server that is running there is asked to do the work."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(folder.held())
+            bring_in = partial(import_file, stack.enter_context(closing(Database(folder.path))), OWNER)
+        except FolderInUseError as error:
+            if not error.url:
+                raise
+            bring_in = partial(_upload, error.url)
+        yield bring_in
+
+
+def _upload(url: str, name: str, data: bytes) -> Report:
+    address = f"{url}/api/import?{urllib.parse.urlencode({'name': name})}"
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(address, data) as response:
+            return msgspec.json.decode(response.read(), type=Report)
+    except urllib.error.HTTPError as error:
+        raise FormatError(msgspec.json.decode(error.read())["error"]["message"]) from None
+    except OSError as error:
+        raise StorageError(f"The server at {url} did not answer ({error}). Stop it and try again.") from None
+
+
+def _read(path: Path) -> bytes:
+    try:
+        check_size(str(path), path.stat().st_size)
+        return path.read_bytes()
+    except OSError as error:
+        raise FormatError(f"Cannot read {click.format_filename(path)}: {error.strerror}. Name a file.") from None
+
+
+def _print(path: Path, report: Report) -> None:
+    counts = f"{len(report.imported):,} imported, {report.duplicates:,} already here"
+    click.echo(f"{click.format_filename(path)} ({', '.join(report.formats)}): {counts}")
+    for line in report.skipped:
+        click.echo(f"  Skipped: {line}")

@@ -1,0 +1,73 @@
+"""Builds the Flask application: routes, sockets, and what applies to every request."""
+
+import gzip
+
+from flask import Flask, Response, g, request
+from werkzeug.exceptions import HTTPException
+
+from fireside.errors import FiresideError
+from fireside.server.access import admit
+from fireside.server.calls import answer, services
+from fireside.server.errors import describe, error_body
+from fireside.server.gateway import guarded, on_threads
+from fireside.server.loop import Loop
+from fireside.server.routes import conversations, files, messages, models, page, presets
+from fireside.server.services import Services
+from fireside.server.sockets import Sockets
+
+# KaTeX places its glyphs with style attributes.
+_POLICY = (
+    "default-src 'self'; img-src 'self' data:; style-src-attr 'unsafe-inline'; "
+    "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Vary": "Accept-Encoding",
+}
+_COMPRESSED_FROM_BYTES = 4096
+
+
+def create_app(services: Services, loop: Loop) -> tuple[Flask, Sockets]:
+    app = Flask("fireside.webui", static_folder=None)
+    app.extensions["fireside"] = services
+    for module in (conversations, messages, presets, files, models, page):
+        app.register_blueprint(module.routes)
+    app.before_request(_check_access)
+    app.after_request(_finish)
+    app.register_error_handler(FiresideError, lambda error: answer(*describe(error)))
+    app.register_error_handler(HTTPException, _answer_http_error)
+
+    app.wsgi_app = on_threads(app.wsgi_app, loop)  # type: ignore[method-assign, assignment]
+    sockets = Sockets(app, loop, services)
+    app.wsgi_app = guarded(app.wsgi_app)  # type: ignore[method-assign, assignment]
+    services.database.on_change = sockets.note_change
+    services.replies.on_growth = sockets.note_growth
+    services.downloads.on_change = sockets.note_status
+    return app, sockets
+
+
+def _check_access() -> None:
+    named = (request.view_args or {}).get("conversation") or request.args.get("conversation")
+    g.person = admit(services().database, named)
+
+
+def _answer_http_error(error: HTTPException) -> Response:
+    if error.code == 500:
+        return answer(error_body("internal", "Fireside met an error of its own. The terminal has the details."), 500)
+    code = "not_found" if error.code in (404, 405) else "invalid"
+    return answer(error_body(code, f"{error.name}: {request.method} {request.path[:200]}"), error.code or 400)
+
+
+def _finish(response: Response) -> Response:
+    response.headers.update(_HEADERS)
+    if request.blueprint != page.routes.name:
+        response.cache_control.no_store = True
+        is_large = not response.direct_passthrough and (response.content_length or 0) > _COMPRESSED_FROM_BYTES
+        if is_large and request.accept_encodings["gzip"]:
+            response.set_data(gzip.compress(response.get_data(), compresslevel=1))
+            response.content_encoding = "gzip"
+    return response

@@ -1,0 +1,104 @@
+"""What one socket is sent. One event is in flight at a time, and whatever happens meanwhile rolls into the next."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+from flask_socketio import SocketIO
+
+from fireside.chat.errors import NotFoundError
+from fireside.chat.store import conversations
+from fireside.chat.updates import Watcher
+from fireside.server.loop import Loop
+from fireside.server.services import Services
+
+ROUND_SECONDS = 1 / 60  # more often than a screen is drawn would be wasted
+MOST_LISTINGS = 200  # in one event
+
+
+class Feed:
+    """Lives on the event loop. It keeps only marks of what is stale, so a stalled client costs no memory."""
+
+    def __init__(self, sockets: SocketIO, loop: Loop, services: Services, sid: str, person: str) -> None:
+        self.person = person
+        self._sockets = sockets
+        self._loop = loop
+        self._services = services
+        self._sid = sid
+        self._watchers: dict[str, Watcher] = {}
+        self._stale_watchers: set[str] = set()
+        self._stale_listings: set[str] = set()
+        self._stale_status = True
+        self._is_open = True
+        self._stirred = sockets.server.eio.create_event()
+        self._acknowledged = sockets.server.eio.create_event()
+
+    def watch(self, conversation: str, seq: int) -> None:
+        services = self._services
+        self._watchers[conversation] = Watcher(services.database, services.replies, self.person, conversation, seq)
+        self._stale_watchers.add(conversation)
+        self._stirred.set()
+
+    def unwatch(self, conversation: str) -> None:
+        self._watchers.pop(conversation, None)
+
+    def note_change(self, conversation: str) -> None:
+        self._stale_listings.add(conversation)
+        if conversation in self._watchers:
+            self._stale_watchers.add(conversation)
+        self._stirred.set()
+
+    def note_growth(self, conversation: str) -> None:
+        if conversation in self._watchers:
+            self._stirred.set()
+
+    def note_status(self) -> None:
+        self._stale_status = True
+        self._stirred.set()
+
+    def close(self) -> None:
+        self._is_open = False
+        self._stirred.set()
+        self._acknowledged.set()
+
+    def run(self) -> None:
+        while self._is_open:
+            self._stirred.clear()
+            for event, body in self._news():
+                if not self._is_open:
+                    return
+                self._acknowledged.clear()
+                self._sockets.server.emit(event, msgspec.to_builtins(body), to=self._sid, callback=self._acknowledge)
+                self._acknowledged.wait()
+            self._sockets.sleep(ROUND_SECONDS)
+            self._stirred.wait()
+
+    def _acknowledge(self, *_: object) -> None:
+        self._acknowledged.set()
+
+    def _news(self) -> Iterator[tuple[str, object]]:
+        """Each event is made only when the one before has been acknowledged."""
+        if self._stale_status:
+            self._stale_status = False
+            yield "status", self._loop.offload(self._services.models.status)
+        for conversation, watcher in list(self._watchers.items()):
+            is_stale = conversation in self._stale_watchers and self._watchers.get(conversation) is watcher
+            try:
+                if is_stale:
+                    self._stale_watchers.discard(conversation)
+                update = self._loop.offload(watcher.stored_changes) if is_stale else watcher.growth()
+            except NotFoundError:  # deleted, which `listings` reports
+                self.unwatch(conversation)
+                continue
+            if update and self._watchers.get(conversation) is watcher:
+                yield "update", update
+        if self._stale_listings:
+            ids = [self._stale_listings.pop() for _ in range(min(len(self._stale_listings), MOST_LISTINGS))]
+            if self._stale_listings:
+                self._stirred.set()
+            yield "listings", self._loop.offload(partial(self._listings, ids))
+
+    def _listings(self, ids: list[str]) -> dict[str, object]:
+        with self._services.database.read() as db:
+            found = conversations.listings(db, self.person, ids)
+        return {"changed": list(found.values()), "removed": [id for id in ids if id not in found]}

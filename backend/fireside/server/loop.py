@@ -1,0 +1,137 @@
+"""The event loop, and the one place that knows gevent from eventlet.
+
+Nothing is monkey-patched. The loop only moves bytes; all other work runs on real threads, which reach it through
+`call_soon`.
+"""
+
+import logging
+import signal
+import socket
+import warnings
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Literal, TypeVar
+from wsgiref.types import WSGIApplication
+
+from fireside.errors import OptionError
+
+T = TypeVar("T")
+Mode = Literal["gevent", "eventlet"]
+
+THREADS = 32
+
+
+class Loop(ABC):
+    mode: Mode
+
+    def __init__(self) -> None:
+        self._calls: deque[Callable[[], None]] = deque()
+        self._bell, self._clapper = socket.socketpair()
+        self._bell.setblocking(False)
+        self._clapper.setblocking(False)
+        self._running = True
+
+    def call_soon(self, function: Callable[[], None]) -> None:
+        """Have the loop call `function`, which must not block. Safe from any thread."""
+        self._calls.append(function)
+        with suppress(BlockingIOError):  # it is ringing already
+            self._clapper.send(b"\0")
+
+    def offload(self, function: Callable[[], T]) -> T:
+        """Run `function` on a thread, while the loop goes on with others."""
+        outcome = Future[T]()
+
+        def run() -> None:
+            try:
+                outcome.set_result(function())
+            except Exception as error:  # or both libraries would print it
+                outcome.set_exception(error)
+
+        self._run_on_thread(run)
+        return outcome.result()
+
+    def stop(self) -> None:
+        self._running = False
+        self.call_soon(lambda: None)
+
+    def serve(self, listener: socket.socket, app: WSGIApplication) -> None:
+        """Until `stop`, Ctrl-C or SIGTERM."""
+        signal.set_wakeup_fd(self._clapper.fileno(), warn_on_full_buffer=False)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: self.stop())
+        self._start_server(listener, app)
+        while self._running:
+            self._wait_until_readable(self._bell)
+            with suppress(BlockingIOError):
+                self._bell.recv(4096)
+            while self._calls:
+                self._calls.popleft()()
+
+    @abstractmethod
+    def _start_server(self, listener: socket.socket, app: WSGIApplication) -> None: ...
+
+    @abstractmethod
+    def _wait_until_readable(self, source: socket.socket) -> None: ...
+
+    @abstractmethod
+    def _run_on_thread(self, function: Callable[[], None]) -> None: ...
+
+
+class _Gevent(Loop):
+    mode = "gevent"
+
+    def __init__(self) -> None:
+        import gevent.pywsgi
+        import gevent.socket
+
+        super().__init__()
+        self._gevent = gevent
+        gevent.get_hub().threadpool.maxsize = THREADS
+
+    def _start_server(self, listener: socket.socket, app: WSGIApplication) -> None:
+        cooperative = self._gevent.socket.socket(fileno=listener.detach())
+        self._server = self._gevent.pywsgi.WSGIServer(cooperative, app, log=None)
+        self._server.start()
+
+    def _wait_until_readable(self, source: socket.socket) -> None:
+        self._gevent.socket.wait_read(source.fileno())
+
+    def _run_on_thread(self, function: Callable[[], None]) -> None:
+        self._gevent.get_hub().threadpool.apply(function)
+
+
+class _Eventlet(Loop):
+    mode = "eventlet"
+
+    def __init__(self) -> None:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # it declares itself deprecated, at length
+                import eventlet.greenio
+                import eventlet.hubs
+                import eventlet.tpool
+                import eventlet.wsgi
+        except ImportError:
+            raise OptionError("eventlet is not installed. Install fireside[eventlet], or drop --async-mode.") from None
+
+        super().__init__()
+        self._eventlet = eventlet
+        eventlet.tpool.set_num_threads(THREADS)
+
+    def _start_server(self, listener: socket.socket, app: WSGIApplication) -> None:
+        cooperative = self._eventlet.greenio.GreenSocket(listener)
+        self._eventlet.spawn(
+            self._eventlet.wsgi.server, cooperative, app, log_output=False, log=logging.getLogger(__name__), debug=False
+        )
+
+    def _wait_until_readable(self, source: socket.socket) -> None:
+        self._eventlet.hubs.trampoline(source.fileno(), read=True)
+
+    def _run_on_thread(self, function: Callable[[], None]) -> None:
+        self._eventlet.tpool.execute(function)
+
+
+def make_loop(mode: Mode) -> Loop:
+    return _Gevent() if mode == "gevent" else _Eventlet()

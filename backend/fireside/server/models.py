@@ -1,0 +1,172 @@
+"""Which models there are, which one to load with what options, and how it is doing."""
+
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import psutil
+
+from fireside.chat.errors import StorageError
+from fireside.chat.shelf import PROMPT_FORMATS
+from fireside.chat.store import conversations, preferences
+from fireside.chat.store.database import Database
+from fireside.engine import messages
+from fireside.engine.settings import Sampling
+from fireside.errors import FiresideError
+from fireside.model.info import ModelInfo
+from fireside.model.options import DEFAULT_MODEL, ModelOptions
+from fireside.progress import Progress
+from fireside.worker.downloads import Download, Downloads
+from fireside.worker.remote import RemoteModel
+from fireside.worker.supervisor import Choice, Supervisor
+
+
+class ListedModel(msgspec.Struct, frozen=True, kw_only=True):
+    model: str
+    name: str
+    source: Literal["folder", "hub"]
+    bytes: int
+    needs_bytes: int | None
+    fits: bool | None
+    problem: str | None
+    options: ModelOptions
+
+
+class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
+    state: Literal["none", "loading", "ready"]
+    name: str | None
+    options: ModelOptions
+    progress: Progress | None
+    error: str | None
+    info: ModelInfo | None
+    sampling: Sampling
+    prompt_formats: tuple[str, ...] = PROMPT_FORMATS
+
+
+class MemoryStatus(msgspec.Struct, frozen=True):
+    engine_bytes: int
+    free_bytes: int
+    total_bytes: int
+
+
+class Status(msgspec.Struct, frozen=True):
+    time: float
+    model: ModelStatus
+    engine: messages.Status | None
+    memory: MemoryStatus
+    downloads: list[Download]
+
+
+class Models:
+    def __init__(
+        self, database: Database, supervisor: Supervisor, downloads: Downloads, folders: Sequence[Path]
+    ) -> None:
+        self._database = database
+        self._supervisor = supervisor
+        self._downloads = downloads
+        self._folders = folders
+        self._for_this_run: Choice | None = None
+        supervisor.on_ready = self._on_ready
+        supervisor.on_forgotten = self._on_forgotten
+
+    def last_used(self) -> str | None:
+        return next(iter(self._remembered()), None)
+
+    def load(self, model: str, options: ModelOptions | None) -> None:
+        model = _full_name(model)
+        self._for_this_run = None
+        self._supervisor.load(Choice(model, options or self._remembered().get(model, ModelOptions())))
+
+    def load_at_start(self, model: str | None, flags: ModelOptions) -> None:
+        """Flags hold for this run only, over the options that were chosen in the page."""
+        model = _full_name(model or self.last_used() or DEFAULT_MODEL)
+        remembered = self._remembered().get(model, ModelOptions())
+        self._for_this_run = Choice(model, msgspec.structs.replace(remembered, **msgspec.to_builtins(flags)))
+        self._supervisor.load(self._for_this_run)
+
+    def status(self) -> Status:
+        state, memory = self._supervisor.state, psutil.virtual_memory()
+        model = ModelStatus(
+            state=state.phase,
+            name=state.choice.model if state.choice else None,
+            options=state.choice.options if state.choice else ModelOptions(),
+            progress=state.progress,
+            error=state.error,
+            info=state.model.info if state.model else None,
+            sampling=state.model.sampling if state.model else Sampling(),
+        )
+        used = MemoryStatus(self._supervisor.resident_bytes(), memory.available, memory.total)
+        return Status(time.time(), model, state.engine, used, self._downloads.listed())
+
+    def listed(self) -> list[ListedModel]:
+        from fireside.model.catalog import estimate_bytes, list_models  # it would slow the start
+
+        remembered = self._remembered()
+        elsewhere = [path.parent if path.is_file() else path for path in map(Path, remembered) if path.is_absolute()]
+        host_room, gpu_room = self._room()
+        found = []
+        for local in list_models([*self._folders, *elsewhere]):
+            options, problem, needs = remembered.get(local.model, ModelOptions()), local.problem, None
+            try:
+                needs = None if problem else estimate_bytes(local.model, options)
+            except FiresideError as error:
+                problem = str(error)
+            room = host_room if gpu_room is None or options.device == "cpu" else gpu_room
+            found.append(
+                ListedModel(
+                    model=local.model,
+                    name=local.name,
+                    source="folder" if Path(local.model).is_absolute() else "hub",
+                    bytes=local.disk_bytes,
+                    needs_bytes=needs,
+                    fits=None if needs is None else needs <= room,
+                    problem=problem,
+                    options=options,
+                )
+            )
+        return found
+
+    def _room(self) -> tuple[int, int | None]:
+        """Free bytes on the host and on the first GPU, if there is one, once the present model is unloaded."""
+        host, gpu = psutil.virtual_memory().available + self._supervisor.resident_bytes(), _free_gpu_bytes()
+        model = self._supervisor.state.model
+        if gpu is not None and model and model.info.devices != ("cpu",):
+            gpu += model.info.weight_bytes + model.info.cache_bytes
+        return host, gpu
+
+    def _remembered(self) -> dict[str, ModelOptions]:
+        with self._database.read() as db:
+            return preferences.models(db)
+
+    def _on_ready(self, choice: Choice, model: RemoteModel) -> None:
+        with suppress(StorageError), self._database.write() as db:  # on a full disk the model still serves
+            if deleted := conversations.forgotten(db):
+                model.forget(deleted)
+            kept = preferences.models(db).get(choice.model, ModelOptions())
+            preferences.remember_model(db, choice.model, kept if choice == self._for_this_run else choice.options)
+
+    def _on_forgotten(self, ids: list[str]) -> None:
+        with suppress(StorageError), self._database.write() as db:  # they are then forgotten once more next time
+            conversations.mark_forgotten(db, ids)
+
+
+def _full_name(model: str) -> str:
+    """A path that will mean the same from any working directory."""
+    with suppress(OSError, RuntimeError, ValueError):
+        if (path := Path(model).expanduser()).exists():
+            return str(path.absolute())
+    return model
+
+
+def _free_gpu_bytes() -> int | None:
+    """From the driver's own tool, since this process does not load CUDA."""
+    if tool := shutil.which("nvidia-smi"):
+        with suppress(OSError, subprocess.SubprocessError, ValueError, IndexError):
+            command = [tool, "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
+            return int(subprocess.run(command, capture_output=True, timeout=5, check=True).stdout.split()[0]) << 20
+    return None

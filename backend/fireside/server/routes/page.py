@@ -1,0 +1,55 @@
+"""The page and its files."""
+
+import gzip
+import mimetypes
+import os
+from functools import lru_cache
+from pathlib import Path
+
+from flask import Blueprint, Response, abort, current_app, request
+from werkzeug.security import safe_join
+
+routes = Blueprint("page", __name__)
+
+# Named here because Windows takes types from its registry, where they are often wrong.
+_TEXT_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".json": "application/json",
+    ".webmanifest": "application/manifest+json",
+}
+
+
+@routes.get("/")
+@routes.get("/<any(models, status, trash, notepad):view>")
+@routes.get("/<any(c, notepad):view>/<id>")
+def index(view: str = "", id: str = "") -> Response:
+    return _send(Path(current_app.root_path, "templates", "index.html"))
+
+
+@routes.get("/static/<path:name>")
+def static(name: str) -> Response:
+    return _send(Path(safe_join(current_app.root_path, "static", name) or abort(404)))
+
+
+def _send(path: Path) -> Response:
+    """The browser asks each time whether its copy is still good, so an upgrade never mixes old files with new."""
+    if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises for a name that is too long)
+        abort(404)
+    changed = path.stat().st_mtime_ns
+    is_compressed = path.suffix in _TEXT_TYPES and request.accept_encodings["gzip"] > 0
+    media_type = _TEXT_TYPES.get(path.suffix) or mimetypes.guess_type(path)[0] or "application/octet-stream"
+    response = Response(_compressed(path, changed) if is_compressed else path.read_bytes(), mimetype=media_type)
+    if is_compressed:
+        response.content_encoding = "gzip"
+    response.cache_control.no_cache = True
+    response.set_etag(f"{changed:x}-{response.content_length:x}")
+    response.make_conditional(request)
+    return response
+
+
+@lru_cache(maxsize=512)
+def _compressed(path: Path, changed: int) -> bytes:
+    return gzip.compress(path.read_bytes(), mtime=0)

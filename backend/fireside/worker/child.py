@@ -1,0 +1,64 @@
+"""The parent's end of the pipes to one child process."""
+
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+
+import psutil
+
+from fireside.worker import protocol
+
+EXIT_SECONDS = 3.5  # for the engine to flush its pages
+
+
+class Child:
+    def __init__(self, first: protocol.Load | protocol.Download) -> None:
+        # In a session of its own it misses the terminal's Ctrl-C, and ends in order when its input closes.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "fireside.worker.host"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._commands, self._reports = self._process.stdin, self._process.stdout
+        self._send_lock = threading.Lock()
+        self.send(first)
+
+    def send(self, command: protocol.Command) -> None:
+        """Safe from any thread. If the child has gone, `reports` ends, which is how its owner finds out."""
+        with self._send_lock, suppress(OSError, ValueError):
+            protocol.write_frame(self._commands, [command])
+
+    def reports(self) -> Iterator[protocol.Report]:
+        """All that the child says. When this ends, the child has exited and its memory is free."""
+        with self._reports:
+            yield from protocol.read_reports(self._reports)
+        self.stop()
+        self._process.wait()
+
+    def stop(self) -> None:
+        """Ask it to exit, and see to it if it does not."""
+        deadline = threading.Timer(EXIT_SECONDS, self._process.kill)
+        deadline.daemon = True
+        deadline.start()
+        with self._send_lock, suppress(OSError):
+            self._commands.close()
+
+    def resident_bytes(self) -> int:
+        try:
+            return psutil.Process(self._process.pid).memory_info().rss
+        except psutil.Error:
+            return 0
+
+    def cause_of_death(self) -> str:
+        status = self._process.returncode
+        if status >= 0:
+            return f"exited with status {status}; the terminal has the details"
+        if -status == signal.SIGKILL:
+            return "was killed, perhaps for want of memory"
+        return f"ended on a signal ({signal.strsignal(-status)})"

@@ -1,0 +1,133 @@
+"""The child's end: `python -m fireside.worker.host` obeys commands on standard input, and exits when that closes."""
+
+import os
+import queue
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from fireside.engine.messages import Failed, Request
+from fireside.errors import FiresideError
+from fireside.model.source import locate
+from fireside.progress import Progress
+from fireside.worker import protocol
+from fireside.worker.protocol import Cancel, Download, Downloaded, Forget, Load, Progressed, Ready, Refused, Resize
+
+if TYPE_CHECKING:
+    from fireside.engine.engine import Engine
+
+STATUS_SECONDS = 1.0
+GATHER_SECONDS = 0.008  # between frames, so that a fast engine seldom has to hand this thread the interpreter
+
+
+class Host:
+    def __init__(self, output: IO[bytes]) -> None:
+        self._output = output
+        self._outbox: queue.SimpleQueue[protocol.Report] = queue.SimpleQueue()
+        self._engine: Engine | None = None
+        self._stirred = threading.Event()
+
+    def serve(self, commands: IO[bytes]) -> None:
+        """Slow work runs on other threads, so that this one notices at once when the parent has gone."""
+        _start(self._send_reports)
+        for command in protocol.read_commands(commands):
+            match command:
+                case Load():
+                    _start(self._answer, partial(self._load, command))
+                case Download(model):
+                    _start(self._answer, partial(self._download, model))
+                case _:
+                    self._obey(command)
+            self._stirred.set()
+        if self._engine:
+            self._engine.close()
+
+    def _obey(self, command: Resize | Request | Cancel | Forget) -> None:
+        engine = self._engine
+        assert engine, "the parent waits for Ready"
+        match command:
+            case Request():
+                try:
+                    engine.submit(command, self._outbox.put)
+                except FiresideError as error:
+                    self._outbox.put(Failed(command.id, str(error)))
+            case Cancel(request):
+                engine.cancel(request)
+            case Forget():
+                _start(self._forget, engine, command)
+            case Resize(context, prefill_chunk):
+                self._answer(lambda: Ready(engine.resize(context, prefill_chunk)))
+
+    def _forget(self, engine: "Engine", command: Forget) -> None:
+        with suppress(FiresideError):  # the engine has closed, and the next one will be asked
+            for conversation in command.conversations:
+                engine.forget(conversation)
+            self._outbox.put(command)
+
+    def _download(self, model: str) -> Downloaded:
+        locate(model, self._report_progress)
+        return Downloaded()
+
+    def _load(self, command: Load) -> Ready:
+        locate(command.model, self._report_progress)  # refuses a wrong name without the wait for torch
+        self._report_progress(Progress("loading"))
+        from fireside.engine.engine import Engine
+
+        self._engine = Engine(command.model, command.options, self._report_progress, Path(command.cache_folder))
+        _start(self._report_status, self._engine)
+        return Ready(self._engine.info)
+
+    def _answer(self, work: Callable[[], protocol.Report]) -> None:
+        try:
+            self._outbox.put(work())
+        except FiresideError as error:
+            self._outbox.put(Refused(str(error)))
+
+    def _report_progress(self, progress: Progress) -> None:
+        self._outbox.put(Progressed(progress))
+
+    def _report_status(self, engine: "Engine") -> None:
+        """Each second while there is work, and never while there is none. Asking waits for the step to end."""
+        with suppress(FiresideError):  # the engine has closed
+            while self._stirred.wait():
+                self._stirred.clear()
+                self._outbox.put(status := engine.status())
+                if status.running or status.waiting:
+                    self._stirred.set()
+                time.sleep(STATUS_SECONDS)
+
+    def _send_reports(self) -> None:
+        with suppress(BrokenPipeError):
+            while True:
+                reports = [self._outbox.get()]
+                reports += [self._outbox.get() for _ in range(self._outbox.qsize())]
+                protocol.write_frame(self._output, reports)
+                time.sleep(GATHER_SECONDS)
+
+
+def _start(work: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def _die(failure: threading.ExceptHookArgs) -> None:
+    """A thread that died would leave requests hanging. A process that dies is replaced."""
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)
+
+
+def main() -> None:
+    output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a library's print must not land inside a frame
+    threading.excepthook = _die
+    Host(output).serve(sys.stdin.buffer)
+    os._exit(0)  # without waiting for a download or a load to end
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""What the web process and its children say to each other: lists of typed messages, each list in one frame."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+import msgspec
+
+from fireside.engine.messages import Event, Request, Status
+from fireside.model.info import ModelInfo
+from fireside.model.options import ModelOptions
+from fireside.progress import Progress
+
+_LENGTH = struct.Struct("<I")
+
+
+class Load(msgspec.Struct, frozen=True, tag=True):
+    """A child's first command, answered with Ready or Refused."""
+
+    model: str
+    options: ModelOptions
+    cache_folder: str
+
+
+class Download(msgspec.Struct, frozen=True, tag=True):
+    """The first command of a child that only fetches a model. Ending the child is what cancels it."""
+
+    model: str
+
+
+class Resize(msgspec.Struct, frozen=True, tag=True):
+    """Answered with Ready or Refused."""
+
+    context: int | None
+    prefill_chunk: int | None
+
+
+class Cancel(msgspec.Struct, frozen=True, tag=True):
+    request: int
+
+
+class Forget(msgspec.Struct, frozen=True, tag=True):
+    """Sent back once their pages are gone."""
+
+    conversations: list[str]
+
+
+class Progressed(msgspec.Struct, frozen=True, tag=True):
+    progress: Progress
+
+
+class Ready(msgspec.Struct, frozen=True, tag=True):
+    info: ModelInfo
+
+
+class Downloaded(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Refused(msgspec.Struct, frozen=True, tag=True):
+    message: str
+
+
+Command = Load | Download | Resize | Request | Cancel | Forget
+Report = Progressed | Ready | Downloaded | Refused | Forget | Event | Status
+
+
+def write_frame(pipe: IO[bytes], messages: Sequence[Command | Report]) -> None:
+    body = msgspec.msgpack.encode(messages)
+    pipe.write(_LENGTH.pack(len(body)) + body)
+    pipe.flush()
+
+
+def read_commands(pipe: IO[bytes]) -> Iterator[Command]:
+    return _read(pipe, msgspec.msgpack.Decoder(list[Command]))
+
+
+def read_reports(pipe: IO[bytes]) -> Iterator[Report]:
+    return _read(pipe, msgspec.msgpack.Decoder(list[Report]))
+
+
+def _read(pipe: IO[bytes], decoder: msgspec.msgpack.Decoder[Any]) -> Iterator[Any]:
+    """Ends when the other process does, even in the middle of a frame."""
+    while len(header := pipe.read(_LENGTH.size)) == _LENGTH.size:
+        (length,) = _LENGTH.unpack(header)
+        body = pipe.read(length)
+        if len(body) < length:
+            return
+        yield from decoder.decode(body)
