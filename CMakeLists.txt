@@ -27,3 +27,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_kernels(neon -march=armv8.2-a+dotprod)
 endif()
+
+include(scripts/page.cmake)
