@@ -10,11 +10,13 @@ import torch
 
 from fireside.engine.engine import Engine, LoadedModel
 from fireside.engine.messages import Failed, Finished, Piece, Request
+from fireside.engine.picker import Picker
 from fireside.engine.sampling import draw, penalize
 from fireside.engine.settings import Sampling
 from fireside.model.loading import load_model
 from fireside.model.options import ModelOptions
-from fireside.text.tokenizer import load_tokenizer
+from fireside.text.tokenizer import Tokenizer, load_tokenizer
+from fireside.text.vocabulary import Vocabulary
 
 # "run-ahead" is the CPU with a stand-in for a GPU's sampler, so that CI takes the engine's GPU path too.
 BACKENDS = ["cpu", "run-ahead", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -26,6 +28,13 @@ _request_ids = itertools.count()
 
 def random_prompt(length, seed=0):
     return random.Random(seed).choices(range(3, 259), k=length)
+
+
+def new_picker(vocabulary, end_token=None, **sampling):
+    """For a vocabulary in which token 0 is a line break and the others are letters."""
+    pieces = [b"\n", *(b"w" for _ in range(1, vocabulary))]
+    tokenizer = Tokenizer(Vocabulary(pieces, list, {}, eos_id=end_token))
+    return Picker(Sampling(**{"seed": 1, **sampling}), 0, tokenizer, vocabulary, None)
 
 
 def open_engine(folder, backend="cpu", cache_folder=None, **options):
@@ -73,10 +82,16 @@ class Answer:
         return self.events[-1].usage.cached_tokens
 
 
-def send(engine, prompt, *, kind="reply", scope="", conversation="", listener=None, **sampling):
+def send(engine, prompt, *, kind="reply", scope="", conversation="", grammar=None, listener=None, **sampling):
     settings = Sampling(**{"max_tokens": 8, "ignore_eos": True, "seed": 1, **sampling})
     request = Request(
-        id=next(_request_ids), prompt=prompt, sampling=settings, kind=kind, scope=scope, conversation=conversation
+        id=next(_request_ids),
+        grammar=grammar,
+        prompt=prompt,
+        sampling=settings,
+        kind=kind,
+        scope=scope,
+        conversation=conversation,
     )
     answer = Answer(request)
 

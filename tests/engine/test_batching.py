@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from fireside.engine.messages import Failed, Finished, Piece, Reading
+from fireside.engine.messages import Failed, Finished, Piece, Reading, Waiting
 from fireside.engine.scheduler import SLOTS
 from fireside.errors import ContextLengthError, FiresideError, OptionError
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
@@ -92,6 +92,8 @@ def test_more_requests_than_slots(start, backend):
     answers = [send(engine, random_prompt(3, n), max_tokens=3) for n in range(SLOTS + 9)]
     release.set()
     assert all(len(answer.wait().tokens) == 3 for answer in answers)
+    places = [[event.place for event in answer.events if isinstance(event, Waiting)] for answer in answers]
+    assert places == [[]] * SLOTS + [[place, 0] for place in range(1, 10)]
 
 
 def test_requests_that_begin_alike_read_that_part_once(start):

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from fireside.engine.picker import Picker, logprobs_of
+from fireside.engine.picker import logprobs_of
 from fireside.engine.sampling import REACH, draw, gumbel_noise, penalize
 from fireside.engine.settings import Sampling
 from fireside.errors import ModelError
-from tests.engine.harness import ask, random_prompt
+from tests.engine.harness import ask, new_picker, random_prompt
 
 LOGITS = np.random.default_rng(0).normal(size=40).astype(np.float32) * 2
 DRAWS = 4000
@@ -78,7 +78,7 @@ def test_biases_bans_and_ignored_end_tokens():
     first, second, third = np.argsort(-LOGITS)[:3].tolist()
 
     def pick(**chosen):
-        return Picker(Sampling(temperature=0, **chosen), 1, frozenset({first}), len(LOGITS)).pick(LOGITS, [0])
+        return new_picker(len(LOGITS), end_token=first, temperature=0, **chosen).pick(LOGITS, [0])
 
     assert pick() == first
     assert pick(ignore_eos=True) == second
@@ -88,7 +88,7 @@ def test_biases_bans_and_ignored_end_tokens():
 
 def test_logits_that_are_not_numbers_are_an_error_and_not_a_token():
     with pytest.raises(ModelError, match="not numbers"):
-        Picker(Sampling(), 1, frozenset(), 2).pick(np.array([0, np.nan], np.float32), [0])
+        new_picker(2).pick(np.array([0, np.nan], np.float32), [0])
 
 
 def test_logprobs_are_the_models_own_with_the_likeliest_first():

@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import pytest
 import torch
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from fireside.engine.frames import Frames
 from fireside.engine.pool import PagePool
-from fireside.engine.scheduler import PATIENCE_STEPS, Rank, Scheduler, Sequence
+from fireside.engine.scheduler import PATIENCE_STEPS, SLOTS, Rank, Scheduler, Sequence
 from fireside.engine.tiers import Budgets, Tiers
 from fireside.kernels.paging import PAGE_TOKENS
 
@@ -35,7 +36,7 @@ class Machine:
         self.cache = torch.zeros(1, pages, PAGE_TOKENS, dtype=torch.int64)
         self.tiers = Tiers(budgets)
         self.pool = PagePool(Frames(self.cache), self.tiers, "digests")
-        self.scheduler = Scheduler(self.pool, chunk)
+        self.scheduler = Scheduler(self.pool, chunk, fair_rows=2)
         self.in_flight = []
 
     @property
@@ -112,6 +113,7 @@ class RandomUse(RuleBasedStateMachine):
                 tokens=tokens,
                 limit=len(tokens) if rank == Rank.IDLE else min(len(tokens) + reply, CONTEXT),
                 rank=rank,
+                person=conversation,
                 scope="x" if conversation == "c" else "y",
                 conversation=conversation,
                 keeps_pages=rank != Rank.SIDE,
@@ -219,3 +221,23 @@ def test_a_side_job_gives_way_to_replies_but_not_for_ever():
 
     assert not finishes_among_endless_replies(side_job(), steps=PATIENCE_STEPS)
     assert finishes_among_endless_replies(side_job(), steps=PATIENCE_STEPS + 50)
+
+
+@pytest.mark.parametrize("pages", [8, 400], ids=["short of pages", "short of slots"])
+def test_one_persons_flood_does_not_hold_up_another(pages):
+    machine = Machine(pages, 64, Budgets())
+    flood = [Sequence(tokens=[n] * 40, limit=CONTEXT, person="script") for n in range(SLOTS + 20)]
+    for sequence in flood:
+        machine.scheduler.add(sequence)
+    for _ in range(30):
+        machine.step()
+    assert machine.scheduler.queue == sorted(machine.scheduler.waiting, key=flood.index) != []
+
+    chat = Sequence(tokens=[999] * 12, limit=32, person="reader")
+    machine.scheduler.add(chat)
+    rows = []
+    while chat in machine.open:
+        machine.step(run_ahead=True)
+        rows.append(sum(work.rows for work in machine.in_flight))
+    assert len(rows) <= 3 + 20 + 1  # its prompt at half of each small chunk, and then a token in every step
+    assert max(rows) <= 64 // 8 + 2 + 1

@@ -65,6 +65,7 @@ class _Guessing(Job):
         super().__init__(tokens=window, limit=len(window) + count, scope=reply.scope)
         self.history = reply.tokens.copy()
         self._picker = reply.picker
+        self._end_ids = reply.end_ids
         self._shared_tokens = shared_tokens
         self._logits = np.full(vocabulary, -np.inf, np.float32)  # models of one family pad their vocabularies unalike
 
@@ -76,7 +77,7 @@ class _Guessing(Job):
             self.unseen -= 1
             self.tokens.append(min(token, self._shared_tokens - 1))
             self.history.append(token)
-            self.done = len(self.tokens) == self.limit
+            self.done = len(self.tokens) == self.limit or token in self._end_ids
 
     def fail(self, message: str) -> None:
         self.done = True

@@ -13,6 +13,7 @@ import msgspec
 import torch
 
 from fireside.engine.draft_model import DraftModel
+from fireside.engine.grammar import Grammars
 from fireside.engine.job import Job
 from fireside.engine.messages import Event, Request, Status
 from fireside.engine.reply import Reply
@@ -58,6 +59,7 @@ class Engine:
             _load(model, options, on_progress) if isinstance(model, str) else model
         )
         self._options = options
+        self._grammars = Grammars(self.tokenizer, self.info.vocabulary)
         self._device = self._decoder.kernels.device
         draft = DraftModel(options.draft, options, self.info, self.tokenizer, on_progress) if options.draft else None
         self._speculator = Speculator(self.info, self._device.type, draft) if options.speculate else None
@@ -79,7 +81,7 @@ class Engine:
 
     def submit(self, request: Request, emit: Callable[[Event], None]) -> None:
         """Raises at once if the request is bad. `emit` is called on the engine's thread, and must not block."""
-        reply = Reply(request, emit, self.tokenizer, self.info)
+        reply = Reply(request, emit, self.tokenizer, self.info, self._grammars)
         self._post(lambda: self._add(reply))
 
     def cancel(self, request_id: int) -> None:

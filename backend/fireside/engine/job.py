@@ -14,10 +14,15 @@ Outputs = list[int] | Floats
 @dataclass(eq=False, kw_only=True)
 class Job(Sequence, ABC):
     done: bool = False
+    rewound: bool = False  # it has taken back tokens, whose pages others may share, and needs a new lease
+    place_in_queue: int = 0
 
     def device_sampling(self) -> DeviceSampling | None:
         """How a device may make the next pick, or None if the job must see the logits."""
         return None
+
+    def note_place(self, place: int) -> None:
+        self.place_in_queue = place
 
     @abstractmethod
     def absorb(self, work: Work["Job"], outputs: Outputs) -> None:

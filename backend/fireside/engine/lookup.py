@@ -20,7 +20,10 @@ class Lookup:
         self._search()
 
     def follow(self, tokens: Sequence[int]) -> None:
-        """Catch up with `tokens`, which begin with all those seen so far."""
+        """Catch up with `tokens`. If some were taken back, guesses may be poor for a while, but no worse."""
+        if len(tokens) < len(self._text):
+            self._text = self._text[: len(tokens)]
+            self._search()
         for token in map(chr, tokens[len(self._text) :]):
             hit = self._matched > 0 and self._text[self._source] == token
             if self._matched:

@@ -17,8 +17,17 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     # A "side" job, such as a title, reads the cache but leaves nothing in it.
     # A "warm" one only reads its prompt into the cache, and only while nothing else runs.
     kind: Literal["reply", "side", "warm"] = "reply"
+    grammar: str | None = None  # in llguidance's dialect of Lark; the reply ends when nothing more can follow
+    person: str = ""  # time is shared among people, not among requests
     scope: str = ""  # pages are shared only within a scope
     conversation: str = ""  # whose pages these are, for `Engine.forget`
+
+
+class Waiting(msgspec.Struct, frozen=True, tag=True):
+    """Sent whenever a reply that has no room to run changes its place in the queue."""
+
+    request: int
+    place: int  # 1 is next, and 0 says that the wait is over
 
 
 class Reading(msgspec.Struct, frozen=True, tag=True):
@@ -66,7 +75,7 @@ class Failed(msgspec.Struct, frozen=True, tag=True):
 
 
 # Every request that `Engine.submit` accepts ends with exactly one Finished or Failed.
-Event = Reading | Piece | Finished | Failed
+Event = Waiting | Reading | Piece | Finished | Failed
 
 
 class Status(msgspec.Struct, frozen=True, tag=True):

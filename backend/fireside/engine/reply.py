@@ -4,9 +4,23 @@ import time
 from collections.abc import Callable
 from itertools import zip_longest
 
+from fireside.engine.grammar import Grammars
 from fireside.engine.job import Job, Outputs
-from fireside.engine.messages import Event, Failed, Finished, FinishReason, Piece, Reading, Request, Usage
+from fireside.engine.messages import (
+    Event,
+    Failed,
+    Finished,
+    FinishReason,
+    Piece,
+    Reading,
+    Request,
+    TokenLogprobs,
+    Usage,
+    Waiting,
+)
+from fireside.engine.phrases import PhraseGuard
 from fireside.engine.picker import Picker, logprobs_of
+from fireside.engine.sampling import Floats
 from fireside.engine.scheduler import Rank, Work
 from fireside.errors import ContextLengthError, OptionError
 from fireside.kernels.interface import DeviceSampling
@@ -32,26 +46,34 @@ def check_tokens(tokens: list[int], most: int, info: ModelInfo) -> None:
 
 
 class Reply(Job):
-    def __init__(self, request: Request, emit: Callable[[Event], None], tokenizer: Tokenizer, info: ModelInfo) -> None:
+    def __init__(
+        self, request: Request, emit: Callable[[Event], None], tokenizer: Tokenizer, info: ModelInfo, grammars: Grammars
+    ) -> None:
         check_tokens(request.prompt, info.context - 1, info)
         settings, prompt = request.sampling, list(request.prompt)
-        self._healing = _completions(prompt, tokenizer, info.vocabulary) if settings.token_healing else []
+        heals = settings.token_healing and request.grammar is None
+        self._healing = _completions(prompt, tokenizer, info.vocabulary) if heals else []
         healed = tokenizer.token_bytes(prompt.pop()) if self._healing else b""
         wanted_tokens = 0 if request.kind == "warm" else settings.max_tokens or info.context
         super().__init__(
             tokens=prompt,
             limit=min(len(prompt) + wanted_tokens, info.context),
             rank=RANKS[request.kind],
+            person=request.person,
             scope=request.scope,
             conversation=request.conversation,
             keeps_pages=request.kind != "side",
         )
         self.request = request
+        self.end_ids = tokenizer.end_ids
         self.prompt_tokens = len(prompt)
-        self.picker = Picker(settings, len(prompt), tokenizer.end_ids, info.vocabulary)
+        constraint = None if request.grammar is None else grammars.compile(request.grammar)
+        self.picker = Picker(settings, len(prompt), tokenizer, info.vocabulary, constraint)
         self._emit = emit
-        self._end_ids = tokenizer.end_ids
         self._text = TextStream(tokenizer, prompt, settings.stop, len(healed))
+        self._guard = PhraseGuard(settings.banned_phrases, tokenizer.token_bytes) if settings.banned_phrases else None
+        self._logprobs: dict[int, TokenLogprobs] = {}  # by place in `tokens`, until they are sent
+        self._sent = len(prompt)  # the tokens from here on may yet be taken back
         self._submitted = self._first_token = self._last_token = time.perf_counter()
 
     @property
@@ -60,7 +82,11 @@ class Reply(Job):
         return len(self.tokens) - self.prompt_tokens
 
     def device_sampling(self) -> DeviceSampling | None:
-        return None if self._healing else self.picker.device_sampling
+        return None if self._healing and not self.reply_tokens else self.picker.device_sampling
+
+    def note_place(self, place: int) -> None:
+        super().note_place(place)
+        self._emit(Waiting(self.request.id, place))
 
     def absorb(self, work: Work[Job], outputs: Outputs) -> None:
         if work.outputs:
@@ -72,17 +98,18 @@ class Reply(Job):
 
     def finish(self, reason: FinishReason) -> None:
         self.done = True
+        self._send(len(self.tokens) - self._has_ended())
         if held := self._text.flush():
             self._emit(Piece(self.request.id, held, []))
         writing_seconds = self._last_token - self._first_token
         usage = Usage(
             prompt_tokens=len(self.request.prompt),
             cached_tokens=self.cached_tokens or 0,
-            reply_tokens=self.reply_tokens - self._has_ended(),
+            reply_tokens=self._sent - self.prompt_tokens,
             first_token_seconds=self._first_token - self._submitted,
-            tokens_per_second=(self.reply_tokens - 1) / writing_seconds if writing_seconds else 0.0,
+            tokens_per_second=max(self.reply_tokens - 1, 0) / writing_seconds if writing_seconds else 0.0,
         )
-        self._emit(Finished(self.request.id, reason, usage))
+        self._emit(Finished(self.request.id, "stop" if self._text.stopped else reason, usage))
 
     def fail(self, message: str) -> None:
         self.done = True
@@ -92,34 +119,52 @@ class Reply(Job):
         """Take one pick, and one more for each guess in `draft` that the picks bear out."""
         self.unseen -= 1
         self._last_token = time.perf_counter()
-        if not self.reply_tokens:
+        if self._first_token == self._submitted:
             self._first_token = self._last_token
-        alternatives = self.request.sampling.logprobs
-        text, token_ids, logprobs = "", [], []
         for output, guess in zip_longest(outputs, draft):
-            token = output if isinstance(output, int) else self.picker.pick(output, self.tokens, self._healing)
-            self._healing = []
+            token = output if isinstance(output, int) else self._pick(output)
             self.tokens.append(token)
-            if token in self._end_ids:
+            if self._guard and (place := self._guard.find(self.tokens, self._sent)) is not None:
+                del self.tokens[place:]
+                self.rewound = True
+            if self.rewound or token != guess or self._is_over():
                 break
-            text += self._text.push(token)
-            token_ids.append(token)
-            if alternatives is not None and not isinstance(output, int):
-                logprobs.append(logprobs_of(output, token, alternatives))
-            if token != guess or self._text.stopped:
-                break
-        if draft:
+        if draft or self.rewound:
             self.read = len(self.tokens) - 1
 
-        if token_ids:
-            self._emit(Piece(self.request.id, text, token_ids, logprobs))
-        if self._has_ended() or self._text.stopped:
+        if self._is_over():
             self.finish("stop")
         elif len(self.tokens) >= self.limit:
             self.finish("length" if self.reply_tokens == self.request.sampling.max_tokens else "context")
+        else:
+            self._send(self._guard.safe_until(self.tokens, self._sent) if self._guard else len(self.tokens))
+            if self._text.stopped:
+                self.finish("stop")
+
+    def _pick(self, logits: Floats) -> int:
+        only = () if self.reply_tokens else self._healing
+        token = self.picker.pick(
+            logits, self.tokens, only, self._guard.banned_at(len(self.tokens)) if self._guard else ()
+        )
+        if (alternatives := self.request.sampling.logprobs) is not None:
+            self._logprobs[len(self.tokens)] = logprobs_of(logits, token, alternatives)
+        return token
+
+    def _send(self, end: int) -> None:
+        """Give out the tokens up to `end`, or up to a stop string."""
+        start, text = self._sent, ""
+        while self._sent < end and not self._text.stopped:
+            text += self._text.push(self.tokens[self._sent])
+            self._sent += 1
+        if self._sent > start:
+            logprobs = [self._logprobs.pop(place) for place in range(start, self._sent)] if self._logprobs else []
+            self._emit(Piece(self.request.id, text, self.tokens[start : self._sent], logprobs))
 
     def _has_ended(self) -> bool:
-        return self.reply_tokens > 0 and self.tokens[-1] in self._end_ids
+        return self.reply_tokens > 0 and self.tokens[-1] in self.end_ids
+
+    def _is_over(self) -> bool:
+        return self._has_ended() or self.picker.is_complete(self.tokens)
 
 
 def _completions(prompt: list[int], tokenizer: Tokenizer, vocabulary: int) -> list[int]:

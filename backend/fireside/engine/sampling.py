@@ -36,25 +36,51 @@ def penalize(scores: Floats, history: Sequence[int], prompt_tokens: int, setting
 
 
 def draw(scores: Floats, settings: Sampling, seed: int, position: int) -> int:
-    """Pick the token that follows `position`, from scores that are already biased and penalised."""
-    best = int(scores.argmax())
+    """What a device picks after `position`, from scores that are already biased and penalised."""
     if settings.temperature == 0:
-        return best
-    tokens = np.flatnonzero(scores >= scores[best] - REACH * settings.temperature)
-    tempered = (scores[tokens] - scores[best]) / settings.temperature
-    kept = tempered >= _lowest_kept(tempered, settings)
-    tokens, tempered = tokens[kept], tempered[kept]
-    if 0 < settings.typical < 1:
-        kept = _typical(tempered, settings.typical)
-        tokens, tempered = tokens[kept], tempered[kept]
-    return int(tokens[(tempered + gumbel_noise(seed, position, tokens)).argmax()])
+        return int(scores.argmax())
+    tokens, tempered = temper(scores, settings.temperature)
+    kept = truncate(tempered, settings)
+    return int(tokens[kept][choose(tokens[kept], tempered[kept], seed, position)])
+
+
+def temper(scores: Floats, temperature: float) -> tuple[Ids, Floats]:
+    """The tokens that could be drawn, and their scores over the temperature, with the best at 0."""
+    best = scores.max()
+    tokens = np.flatnonzero(scores >= best - REACH * temperature)
+    return tokens, (scores[tokens] - best) / np.float32(max(temperature, 1e-30))
+
+
+def truncate(tempered: Floats, settings: Sampling) -> Ids:
+    """Which scores top-k, top-p, min-p and typical sampling keep."""
+    kept = np.flatnonzero(tempered >= _lowest_kept(tempered, settings))
+    return kept[_typical(tempered[kept], settings.typical)] if 0 < settings.typical < 1 else kept
+
+
+def choose(tokens: Ids, tempered: Floats, seed: int, position: int) -> int:
+    """An index into `tokens`, drawn by the softmax of their scores."""
+    return int((tempered + gumbel_noise(seed, position, tokens)).argmax())
+
+
+def log_softmax(scores: Floats) -> Floats:
+    shifted: Floats = scores - scores.max()
+    shifted -= np.log(np.exp(shifted).sum())
+    return shifted
+
+
+def coin(seed: int, position: int) -> float:
+    """A number between 0 and 1, drawn as the noise of a token that no vocabulary has."""
+    return float(_uniform(seed, position, np.array([2**31]))[0])
 
 
 def gumbel_noise(seed: int, position: int, tokens: Ids) -> Floats:
+    return -np.log(-np.log(_uniform(seed, position, tokens)))
+
+
+def _uniform(seed: int, position: int, tokens: Ids) -> Floats:
     stream = _mix(_mix(np.array([seed], np.uint32)) + np.uint32(position))
     bits = _mix(_mix(tokens.astype(np.uint32)) ^ stream) >> 9
-    uniform = (bits.astype(np.float32) + 0.5) * 2.0**-23
-    return -np.log(-np.log(uniform))
+    return (bits.astype(np.float32) + 0.5) * 2.0**-23
 
 
 def _mix(x: NDArray[np.uint32]) -> NDArray[np.uint32]:
@@ -79,7 +105,7 @@ def _lowest_kept(tempered: Floats, settings: Sampling) -> float:
 
 def _typical(tempered: Floats, mass: float) -> Ids:
     """The tokens whose surprise is nearest the entropy, until they hold `mass`."""
-    logprobs = tempered - np.log(np.exp(tempered).sum())
+    logprobs = log_softmax(tempered)
     probabilities = np.exp(logprobs)
     nearest_first: Ids = np.abs(logprobs - probabilities @ logprobs).argsort(kind="stable")
     return nearest_first[: int(probabilities[nearest_first].cumsum().searchsorted(mass)) + 1]

@@ -1,6 +1,7 @@
 """Decides what each step computes. It works on lists and integers, never on tensors."""
 
-from bisect import insort
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import count
@@ -27,6 +28,7 @@ class Sequence:
     tokens: list[int]
     limit: int  # the length at which it ends; no more than it has already, if it only reads
     rank: Rank = Rank.REPLY
+    person: str = ""
     scope: str = ""
     conversation: str = ""
     keeps_pages: bool = True
@@ -38,7 +40,9 @@ class Sequence:
     cached_tokens: int | None = None  # of those, how many it found when it first ran
     lease: Lease | None = None
     slot: int = 0
-    ticket: int = 0
+    ticket: int = 0  # the order of arrival
+    elders: int = 0  # open sequences of the same person and rank that arrived before it
+    last_step: int = 0  # in which it decoded
     steps_passed_over: int = 0
 
     @property
@@ -63,14 +67,19 @@ class Work(Generic[S]):
 class Scheduler(Generic[S]):
     """The pool must hold a whole context. Then the oldest sequence can always go on, and none starves."""
 
-    def __init__(self, pool: PagePool, chunk: int) -> None:
+    def __init__(self, pool: PagePool, chunk: int, fair_rows: int) -> None:
+        """`fair_rows` is how many of one person's sequences decode in a step while others have work too."""
         self.running: list[S] = []
         self.waiting: list[S] = []
+        self.queue: list[S] = []  # the replies that the last plan had no room for, the next one first
         self._pool = pool
         self._chunk = chunk
+        self._fair_rows = fair_rows
         self._free_slots = list(reversed(range(SLOTS)))
         self._tickets = count()
-        self._rank = Rank.REPLY
+        self._steps = 0
+        self._rank = Rank.REPLY  # whose turn it is
+        self._contested = False  # whether several people have work of that rank
 
     def add(self, sequence: S) -> None:
         sequence.ticket = next(self._tickets)
@@ -78,19 +87,26 @@ class Scheduler(Generic[S]):
 
     def remove(self, sequence: S) -> None:
         if sequence.lease:
-            self._stop(sequence)
-        else:
-            self.waiting.remove(sequence)
+            self.preempt(sequence)
+        self.waiting.remove(sequence)
+
+    def preempt(self, sequence: S) -> None:
+        """Send a running sequence back to wait. Its pages stay cached unless others need the room."""
+        assert sequence.lease
+        self._pool.release(sequence.lease, sequence.tokens[: sequence.read] if sequence.keeps_pages else [])
+        self._free_slots.append(sequence.slot)
+        sequence.lease, sequence.draft = None, ()
+        self.running.remove(sequence)
+        self.waiting.append(sequence)
 
     def plan(self) -> list[Work[S]]:
         """The next step. Sequences are moved on as if it had run, so the one after can be planned at once."""
-        rank = self._rank = self._choose_rank()
-        self._admit(rank)
+        self._steps += 1
+        self._take_stock()
+        self._admit()
         decoding = self._plan_decoding()
-        shared = decoding or rank != Rank.REPLY
-        plan = decoding + self._plan_reading(
-            rank, max(self._chunk // SHARED_CHUNK_DIVISOR, 1) if shared else self._chunk
-        )
+        shared = decoding or self._contested or self._rank != Rank.REPLY
+        plan = decoding + self._plan_reading(max(self._chunk // SHARED_CHUNK_DIVISOR, 1) if shared else self._chunk)
         for work in plan:
             work.sequence.read += work.rows
             work.sequence.draft = ()
@@ -99,37 +115,48 @@ class Scheduler(Generic[S]):
         return plan
 
     def decoding(self) -> list[S]:
-        """The sequences whose next row is their last token, among those that were last given a turn."""
-        return [s for s in self.running if s.rank == self._rank and s.read + 1 == s.length < s.limit]
+        """The sequences whose next row is their last token, and whose turn it is."""
+        ready = [s for s in self.running if s.rank == self._rank and s.read + 1 == s.length < s.limit]
+        return _each_persons(self._fair_rows, sorted(ready, key=lambda s: s.last_step)) if self._contested else ready
 
     def publish(self, sequence: S) -> None:
         """Share what a running sequence has read so far."""
         if sequence.lease and sequence.keeps_pages:
             self._pool.publish(sequence.lease, sequence.tokens[: sequence.read])
 
-    def _choose_rank(self) -> Rank:
-        everyone = self.running + self.waiting
-        rank = min((sequence.rank for sequence in everyone), default=Rank.IDLE)
+    def _take_stock(self) -> None:
+        everyone = sorted(self.running + self.waiting, key=lambda sequence: sequence.ticket)
+        self._rank = min((sequence.rank for sequence in everyone), default=Rank.IDLE)
+        seen = Counter[tuple[Rank, str]]()
         for sequence in everyone:
-            if sequence.rank == Rank.SIDE > rank:
+            if sequence.rank == Rank.SIDE > self._rank:
                 sequence.steps_passed_over += 1
                 if sequence.steps_passed_over > PATIENCE_STEPS:
                     sequence.rank = Rank.REPLY
-            elif sequence.rank > rank and sequence.lease:
-                self._preempt(sequence)  # what it has read ahead is most likely what the newcomer wants
-        return rank
+            elif sequence.rank > self._rank and sequence.lease:
+                self.preempt(sequence)  # what it has read ahead is most likely what the newcomer wants
+            sequence.elders = seen[sequence.rank, sequence.person]
+            seen[sequence.rank, sequence.person] += 1
+        self._contested = sum(rank == self._rank for rank, _ in seen) > 1
 
-    def _admit(self, rank: Rank) -> None:
-        for sequence in [sequence for sequence in self.waiting if sequence.rank == rank]:
-            if sequence.unseen:
+    def _admit(self) -> None:
+        line = sorted((sequence for sequence in self.waiting if sequence.rank == self._rank), key=_standing)
+        self.queue = []
+        for place, sequence in enumerate(line):
+            if not self._gains_by_waiting(sequence) and not self._make_room_and_start(sequence):
+                # Those behind it wait too, or small requests could keep a large one out for ever.
+                self.queue = line[place:] if self._rank == Rank.REPLY else []
                 return
-            if self._gains_by_waiting(sequence):
-                continue
-            while not self._start(sequence):
-                outranked = [other for other in self.running if other.rank > rank]
-                if not outranked:
-                    return  # those behind it wait too, or small requests could keep a large one out for ever
-                self._preempt(outranked[-1])
+
+    def _make_room_and_start(self, sequence: S) -> bool:
+        if sequence.unseen:
+            return False
+        while not self._start(sequence):
+            last = max(self.running, key=_standing)
+            if (last.rank, last.elders) <= (sequence.rank, sequence.elders):
+                return False
+            self.preempt(last)
+        return True
 
     def _gains_by_waiting(self, sequence: S) -> bool:
         """Whether another is about to read a page that this one needs as well."""
@@ -144,7 +171,7 @@ class Scheduler(Generic[S]):
         ready = self.decoding()
         for sequence in ready:
             while sequence.lease and not self._pool.grow(sequence.lease, sequence.length):
-                self._preempt(max(self.running, key=lambda other: (other.rank, other.ticket)))
+                self.preempt(max(self.running, key=_standing))
 
         plan: list[Work[S]] = []
         spare_rows = SLOTS - len(ready)
@@ -154,10 +181,11 @@ class Scheduler(Generic[S]):
                 if draft and not self._pool.grow(sequence.lease, sequence.length + len(draft)):
                     draft = ()
                 spare_rows -= len(draft)
+                sequence.last_step = self._steps
                 plan.append(Work(sequence, sequence.read, 1 + len(draft), 1 + len(draft), draft))
         return plan
 
-    def _plan_reading(self, rank: Rank, budget: int) -> list[Work[S]]:
+    def _plan_reading(self, budget: int) -> list[Work[S]]:
         """Share the chunk evenly, so that a short turn is not held up by a long prompt."""
 
         def unread(sequence: S) -> int:
@@ -166,9 +194,9 @@ class Scheduler(Generic[S]):
         def generates(sequence: S) -> bool:
             return len(sequence.tokens) < sequence.limit
 
-        # A last token that is to give a pick has been planned as decoding.
-        readers = [s for s in self.running if s.rank == rank and unread(s) > int(generates(s))]
-        readers = sorted(readers[:budget], key=unread)
+        # A last token that is to give a pick is planned as decoding.
+        readers = sorted((s for s in self.running if s.rank == self._rank and unread(s) > generates(s)), key=_standing)
+        readers = sorted((_each_persons(1, readers) if self._contested else readers)[:budget], key=unread)
         plan: list[Work[S]] = []
         for place, sequence in enumerate(readers):
             rows = min(unread(sequence), budget // (len(readers) - place))
@@ -185,21 +213,21 @@ class Scheduler(Generic[S]):
         if sequence.cached_tokens is None:
             sequence.cached_tokens = lease.cached_tokens
         self.waiting.remove(sequence)
-        insort(self.running, sequence, key=_ticket)
+        self.running.append(sequence)
         return True
 
-    def _stop(self, sequence: S) -> None:
-        assert sequence.lease
-        self._pool.release(sequence.lease, sequence.tokens[: sequence.read] if sequence.keeps_pages else [])
-        self._free_slots.append(sequence.slot)
-        self.running.remove(sequence)
-        sequence.lease, sequence.draft = None, ()
 
-    def _preempt(self, sequence: S) -> None:
-        """Send it back to wait. Its pages stay cached unless others need the room."""
-        self._stop(sequence)
-        insort(self.waiting, sequence, key=_ticket)
+def _standing(sequence: Sequence) -> tuple[Rank, int, int]:
+    """Who goes first. Everyone's first request comes before anyone's second."""
+    return sequence.rank, sequence.elders, sequence.ticket
 
 
-def _ticket(sequence: Sequence) -> int:
-    return sequence.ticket
+def _each_persons(most: int, sequences: Iterable[S]) -> list[S]:
+    """The first `most` of each person."""
+    taken = Counter[str]()
+    chosen = []
+    for sequence in sequences:
+        taken[sequence.person] += 1
+        if taken[sequence.person] <= most:
+            chosen.append(sequence)
+    return chosen

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Tokens = Annotated[int, Meta(ge=0, le=2**24)]
-StopString = Annotated[str, Meta(min_length=1, max_length=256)]
+Phrase = Annotated[str, Meta(min_length=1, max_length=256)]
 
 
 class Sampling(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,15 +24,27 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True):
     # As in the OpenAI API, these two count the reply's own tokens only.
     presence_penalty: Annotated[float, Meta(ge=-2, le=2)] = 0.0
     frequency_penalty: Annotated[float, Meta(ge=-2, le=2)] = 0.0
+    # DRY: a token that would lengthen a repeat loses multiplier * base ** (its length - allowed_length).
+    dry_multiplier: Annotated[float, Meta(ge=0, le=10)] = 0.0
+    dry_base: Annotated[float, Meta(ge=1, le=4)] = 1.75
+    dry_allowed_length: Annotated[int, Meta(ge=1, le=50)] = 2
+    dry_range: Tokens = 2048
+    dry_breakers: Annotated[tuple[Phrase, ...], Meta(max_length=64)] = ("\n", ":", '"', "*")  # no repeat spans these
 
     temperature: Annotated[float, Meta(ge=0, le=10)] = 0.8  # 0 takes the likeliest token
     top_k: Tokens = 0  # 0 keeps all
     top_p: Fraction = 0.95
     min_p: Fraction = 0.0
     typical: Fraction = 1.0  # 0 and 1 both keep all
+    mirostat_tau: Annotated[float, Meta(ge=0, le=20)] = 0.0  # above 0, Mirostat 2 replaces the four above
+    mirostat_eta: Fraction = 0.1
+    # XTC: this often, of the tokens above the threshold only the least likely stays.
+    xtc_probability: Fraction = 0.0
+    xtc_threshold: Annotated[float, Meta(gt=0, le=1)] = 0.1
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
 
     max_tokens: Annotated[int, Meta(ge=1, le=2**24)] | None = None  # None runs to an end token or a full context
-    stop: Annotated[tuple[StopString, ...], Meta(max_length=64)] = ()
+    stop: Annotated[tuple[Phrase, ...], Meta(max_length=64)] = ()
+    banned_phrases: Annotated[tuple[Phrase, ...], Meta(max_length=1000)] = ()  # in any case, also inside words
     token_healing: bool = False  # lets the first token replace the prompt's last, if it spells more of it
     logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None  # alternatives to report for each token

@@ -18,6 +18,7 @@ GB = 10**9
 POOL_CONTEXTS = 16  # more would rarely be in use at once, and the lower tiers keep the rest
 POOL_SHARE = {"cuda": 0.8, "cpu": 0.25}  # of free memory
 CHUNK = {"cuda": 2048, "cpu": 256}
+FAIR_ROWS = {"cuda": 16, "cpu": 3}  # about as many as make a step little slower than one row does
 KERNEL_RESERVE = {"cuda": GB // 2, "cpu": 0}  # for expanded matrices, graphs and cuBLAS
 HOST_BYTES = {"cuda": 8 * GB, "cpu": GB}
 DISK_BYTES = 10 * GB
@@ -30,6 +31,7 @@ class Sizes:
     chunk: int
     pages: int
     cache_bits: int
+    fair_rows: int
 
 
 def frame_bytes(decoder: Decoder, cache_bits: int) -> int:
@@ -58,7 +60,8 @@ def choose_sizes(decoder: Decoder, options: ModelOptions, context: int, reclaima
             f"Lower {flag} or --prefill-chunk, use --cache-bits 8, or close other programs."
         )
     generous = min(int(room * POOL_SHARE[device.type]), POOL_CONTEXTS * needed)
-    return Sizes(context, chunk, needed if options.cache_tokens else max(needed, generous), options.cache_bits)
+    pages = needed if options.cache_tokens else max(needed, generous)
+    return Sizes(context, chunk, pages, options.cache_bits, FAIR_ROWS[device.type])
 
 
 def choose_budgets(decoder: Decoder, options: ModelOptions, folder: Path | None) -> Budgets:

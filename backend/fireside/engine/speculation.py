@@ -24,7 +24,7 @@ DRAFT_OVERHEAD = {"cuda": 0.3, "cpu": 0.03}  # of the draft model's step, beyond
 DRAFT_PRIOR_CHANCE = 0.6
 DRAFT_PRIOR_WEIGHT = 5  # in guesses
 DRAFT_MEMORY = 20  # in guesses
-DRAFT_RECOVERY_RATE = 0.003  # while the draft model is rested, its record fades back to the prior
+DRAFT_RECOVERY_RATE = 0.001  # while the draft model is rested, its record fades back to the prior
 
 
 @dataclass

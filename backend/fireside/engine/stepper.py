@@ -30,7 +30,7 @@ class Stepper:
         cache = kernels.new_cache(config.layers, sizes.pages, config.kv_heads, config.head_size, sizes.cache_bits)
         identity = f"{decoder.fingerprint} {kernels.name} {sizes.cache_bits} {PAGE_TOKENS} {PAGE_FORMAT}"
         self.pool = PagePool(Frames(cache), tiers, identity)
-        self.scheduler = Scheduler[Job](self.pool, sizes.chunk)
+        self.scheduler = Scheduler[Job](self.pool, sizes.chunk, sizes.fair_rows)
         self.totals = Totals()
         self._runner = Runner(decoder, cache, sizes.context, sizes.chunk)
         self._in_flight: Step | None = None
@@ -63,6 +63,7 @@ class Stepper:
     def advance(self) -> None:
         """Launch a step, then attend to the one before it, so that a GPU never waits for Python."""
         plan = self.scheduler.plan()
+        self._tell_places()
         step = self._runner.launch(plan) if plan else None
         self.settle()
         self._in_flight = step
@@ -87,11 +88,20 @@ class Stepper:
             self._count(work, len(job.tokens) - known_tokens)
             if job.done:
                 self.scheduler.remove(job)
+            elif job.rewound:
+                job.rewound = False
+                self.scheduler.preempt(job)
             elif work.rows > work.outputs:
                 self.scheduler.publish(job)
 
+    def _tell_places(self) -> None:
+        places = {job: place for place, job in enumerate(self.scheduler.queue, 1)}
+        for job in self.jobs:
+            if places.get(job, 0) != job.place_in_queue:
+                job.note_place(places.get(job, 0))
+
     def _count(self, work: Work[Job], generated_tokens: int) -> None:
-        self.totals.generated_tokens += generated_tokens
+        self.totals.generated_tokens += max(generated_tokens, 0)
         if work.start == work.sequence.cached_tokens:
             self.totals.reused_tokens += work.start
         if work.start == work.sequence.cached_tokens or work.rows > work.outputs:
