@@ -141,15 +141,25 @@ class Engine:
     def _serve(self) -> None:
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
-        while self._running:
-            if not self._inbox.empty():
+        try:
+            while self._running:
+                self._do_next()
+        except BaseException:
+            self.close()
+            while self._running:  # so that nobody is left waiting for an answer
                 self._inbox.get()()
-            elif self._stepper.busy:
-                self._step()
-            elif self._stepper.pool.back_up_next(partial_pages=False) or self._tiers.writing:
-                self._tiers.finish_writes(until=lambda: not self._inbox.empty())
-            else:
-                self._inbox.get()()
+            raise
+
+    def _do_next(self) -> None:
+        """Commands come first, then steps, and writing pages only when there is neither."""
+        if not self._inbox.empty():
+            self._inbox.get()()
+        elif self._stepper.busy:
+            self._step()
+        elif self._stepper.pool.back_up_next(partial_pages=False) or self._tiers.writing:
+            self._tiers.finish_writes(until=lambda: not self._inbox.empty())
+        else:
+            self._inbox.get()()
 
     def _step(self) -> None:
         try:
@@ -159,6 +169,8 @@ class Engine:
         except Exception as error:
             log.exception("A step failed")
             self._abandon(self._stepper.jobs, _describe(error))
+            if self._device.type == "cuda":
+                torch.cuda.synchronize()  # raises again after a fault that only a new process can mend
 
     def _add(self, job: Job) -> None:
         job.limit = min(job.limit, self.info.context)

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from shutil import disk_usage
 
-import torch
-
 from fireside.engine.tiers import Budgets
 from fireside.errors import DeviceError, OptionError
+from fireside.host_memory import free_host_bytes
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.kernels.select import free_bytes
 from fireside.model.decoder import Decoder
@@ -65,7 +64,7 @@ def choose_sizes(decoder: Decoder, options: ModelOptions, context: int, reclaima
 
 
 def choose_budgets(decoder: Decoder, options: ModelOptions, folder: Path | None) -> Budgets:
-    host_bytes = min(HOST_BYTES[decoder.kernels.device.type], free_bytes(torch.device("cpu")) // 4)
+    host_bytes = min(HOST_BYTES[decoder.kernels.device.type], free_host_bytes() // 4)
     if options.host_cache_gb is not None:
         host_bytes = int(options.host_cache_gb * GB)
     if folder is None:

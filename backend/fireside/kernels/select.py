@@ -1,13 +1,12 @@
 """Chooses the device and the kernels for it."""
 
 import re
-from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from fireside.errors import DeviceError, OptionError
+from fireside.host_memory import free_host_bytes
 from fireside.kernels.interface import Kernels
 from fireside.kernels.reference import ReferenceKernels
 
@@ -34,17 +33,7 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
-    return min(psutil.virtual_memory().available, _container_headroom())
-
-
-def _container_headroom() -> int:
-    """A container's limit, which the system's figure ignores, less what it cannot give back."""
-    group = Path("/sys/fs/cgroup")
-    try:
-        used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-        return int((group / "memory.max").read_text()) - int(used["anon"])
-    except (OSError, KeyError, ValueError):  # not in a container, or its limit reads "max"
-        return 2**63
+    return free_host_bytes()
 
 
 def _find_device(name: str) -> torch.device:
