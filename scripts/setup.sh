@@ -8,11 +8,11 @@ python=$venv/bin/python
 # shellcheck source=scripts/system.sh
 source "$root/scripts/system.sh"
 
-# set_up [EXTRAS], such as "[test]". They are remembered, so that the two scripts do not undo each other's stamp.
+# set_up EXTRAS, as "" or "[test]". They are remembered, so that the two scripts do not undo each other's stamp.
 set_up() {
   cd "$root" || exit
-  "$python" -c '' 2>/dev/null && [ -x "$venv/bin/pip" ] || make_venv
-  [ $# = 0 ] && [ -f "$venv/extras" ] || echo "${1:-}" >"$venv/extras"
+  "$python" -c '' 2>/dev/null || make_venv
+  [ -z "$1" ] && [ -f "$venv/extras" ] || echo "$1" >"$venv/extras"
   [ -d webui/static/vendor ] || rm -f "$venv/stamps/build_page"
   step build_page package.json package-lock.json webui/bundle
   step install_fireside constraints.txt pyproject.toml CMakeLists.txt csrc/cpu "$venv/extras"
@@ -37,7 +37,9 @@ make_venv() {
   "$system_python" -m venv --clear "$venv"
 }
 
-pip_install() { "$python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt "$@"; }
+pip_install() { "$python" -m pip install --disable-pip-version-check --constraint constraints.txt "$@"; }
+
+pip_quietly() { pip_install --quiet --quiet "$@"; }
 
 pin() { sed -n "s/^$1==\([^ ;]*\).*/\1/p" constraints.txt; }
 
@@ -55,22 +57,23 @@ install_torch() {
     ! "$python" -m pip list --format=freeze 2>/dev/null | grep -E "^torch==$version(\+.*)?$" >/dev/null || return 0
     say "Installing PyTorch for the CPU"
     # First from wherever pip is set up to look, and then from PyTorch's own index, which uv knows.
-    pip_install --retries 1 --timeout 15 "torch==$version+cpu" 2>/dev/null && return
-    pip_install uv && UV_HTTP_TIMEOUT=20 UV_HTTP_RETRIES=1 "$python" -m uv pip install --quiet --python "$python" \
+    pip_quietly --retries 1 --timeout 15 "torch==$version+cpu" 2>/dev/null && return
+    pip_quietly uv && UV_HTTP_TIMEOUT=20 UV_HTTP_RETRIES=1 "$python" -m uv pip install --quiet --python "$python" \
       --torch-backend cpu --no-deps "torch==$version" 2>/dev/null && return
     say "No CPU build is in reach, so taking the usual one, which runs as well but is several GB larger"
   fi
   say "Installing PyTorch"
-  pip_install "torch===$version"  # three signs, so that a CPU build from before there was a card is replaced
+  pip_install "torch===$version"  # three signs, so that no CPU build will do
 }
 
 install_fireside() {
   need_compiler
-  { pip_install cmake ninja scikit-build-core && install_torch; } ||
+  "$python" -c 'import pip' 2>/dev/null || "$python" -m ensurepip >/dev/null
+  { pip_quietly cmake ninja scikit-build-core && install_torch; } ||
     fail "pip could not fetch Fireside's dependencies. Check the network and the free disk space, and try again."
-  say "Installing Fireside and building its kernels"
-  PATH="$venv/bin:$PATH" pip_install --no-build-isolation --editable ".$(cat "$venv/extras")" \
-    --config-settings cmake.define.FIRESIDE_BUILD_PAGE=OFF ||
+  say "Installing Fireside and building its kernels, which takes a minute or two"
+  PATH="$venv/bin:$PATH" pip_quietly --no-build-isolation --editable ".$(cat "$venv/extras")" \
+    --config-settings build-dir=.venv/build --config-settings cmake.define.FIRESIDE_BUILD_PAGE=OFF ||
     fail "Fireside could not be installed. The cause is above."
 }
 
