@@ -7,7 +7,7 @@ import msgspec
 
 
 class Progress(msgspec.Struct, frozen=True):
-    stage: Literal["downloading", "quantizing", "loading", "compiling"]
+    stage: Literal["downloading", "calibrating", "quantizing", "loading", "compiling", "measuring"]
     done: int = 0
     total: int = 0  # 0 when unknown; bytes while downloading, otherwise parts
 

@@ -12,15 +12,22 @@ from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix
 from fireside.model.config import ModelConfig
 from fireside.model.decoder import Decoder, Layer, Projection
 from fireside.model.fusing import fold_order, fuse, take_rows
+from fireside.model.rope import rotation_tables
 
 
 class Assembler:
     def __init__(
-        self, checkpoint: Checkpoint, config: ModelConfig, matrices: Mapping[str, StoredMatrix], kernels: Kernels[Any]
+        self,
+        checkpoint: Checkpoint,
+        config: ModelConfig,
+        matrices: Mapping[str, StoredMatrix],
+        kernels: Kernels[Any],
+        context: int,
     ) -> None:
         self._checkpoint, self._config, self._matrices, self._kernels = checkpoint, config, matrices, kernels
+        self._rotations = rotation_tables(config, context, kernels.device)
 
-    def build(self, identity: str, context: int, on_part: Callable[[int, int], None]) -> Decoder:
+    def build(self, on_part: Callable[[int, int], None]) -> Decoder:
         """`on_part` hears how many parts are done, and of how many."""
         config, kernels = self._config, self._kernels
         parts = config.layers + 1
@@ -30,13 +37,12 @@ class Assembler:
         layers = []
         for index in range(config.layers):
             on_part(index + 1, parts)
-            layers.append(self._layer(index))
+            layers.append(self.layer(index))
         embedding = kernels.place_embedding(self._checkpoint.embedding())
         on_part(parts, parts)
-        decoder = Decoder(config, kernels, embedding, layers, self._norm("model.norm"), head, identity)
-        return decoder.with_context(context)
+        return Decoder(config, kernels, embedding, layers, self._norm("model.norm"), head, self._checkpoint.identity)
 
-    def _layer(self, index: int) -> Layer:
+    def layer(self, index: int) -> Layer:
         config, kernels, prefix = self._config, self._kernels, f"model.layers.{index}"
         queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size
 
@@ -72,7 +78,7 @@ class Assembler:
             kv_heads=config.kv_heads,
             head_size=config.head_size,
             scale=config.score_scale or config.head_size**-0.5,
-            rotations=torch.empty(0),  # `Decoder.with_context` fills them in
+            rotations=self._rotations[index],
             window=config.window if index in config.sliding_layers else None,
             soft_cap=config.score_cap,
             query_norm=query_norm,

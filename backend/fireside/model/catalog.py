@@ -13,7 +13,7 @@ from fireside.model.config import ModelConfig
 from fireside.model.families import read_config
 from fireside.model.files import check_file, choose_weights, first_shards, read_json, weight_files
 from fireside.model.formats.gguf_config import read_gguf_config, read_headers
-from fireside.model.memory import USUAL_CONTEXT, WORKING_BYTES, narrowed_bits
+from fireside.model.memory import HOST_WORKING_BYTES, USUAL_CONTEXT, narrowed_bits
 from fireside.model.options import ModelOptions
 from fireside.model.source import display_name, find_weights
 
@@ -46,7 +46,7 @@ def estimate_bytes(model: str, options: ModelOptions) -> int:
         weight_bytes = int(in_layers * (bits + scale_bits) + table * (max(bits, 8) + scale_bits + 16)) // 8
     context = options.context or min(config.trained_context, USUAL_CONTEXT)
     cache_bytes = context * config.layers * 2 * config.kv_heads * config.head_size * options.cache_bits // 8
-    return weight_bytes + cache_bytes + WORKING_BYTES
+    return weight_bytes + cache_bytes + HOST_WORKING_BYTES
 
 
 def _describe(model: str) -> LocalModel:

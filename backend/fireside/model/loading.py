@@ -65,11 +65,13 @@ def load_checkpoint(
     budget = _budget(config, matrices, kernels, options)
     context, notes = choose_context(budget, options.context, own_context, can_narrow)
 
-    def on_part(done: int, total: int) -> None:
-        quantizing = isinstance(checkpoint, NarrowedCheckpoint) and checkpoint.has_work
-        on_progress(Progress("quantizing" if quantizing else "loading", done, total))
-
-    decoder = Assembler(checkpoint, config, matrices, kernels).build(checkpoint.identity, context, on_part)
+    quantizing = False
+    if isinstance(checkpoint, NarrowedCheckpoint):
+        checkpoint.prepare(kernels.device, on_progress)
+        quantizing = not checkpoint.has_cached(matrices)
+    decoder = Assembler(checkpoint, config, matrices, kernels, context).build(
+        lambda done, total: on_progress(Progress("quantizing" if quantizing else "loading", done, total))
+    )
     notes += [
         *checkpoint.notes,
         *_width_notes(matrices),

@@ -9,7 +9,9 @@ from fireside.model.options import ModelOptions
 
 USUAL_CONTEXT = 8192  # the most that is taken unasked
 SHORTEST_CONTEXT = 256  # worth loading a model for
-WORKING_BYTES = 256 * 2**20  # scratch, logits and the copies made while loading
+# For scratch, logits and the copies made while loading, and on a GPU for expanded matrices and graphs.
+HOST_WORKING_BYTES = 256 * 2**20
+GPU_WORKING_BYTES = 2**30
 
 _FOUR_BIT_PARAMETERS = 10**9  # smaller models lose too much at 4 bits
 
@@ -22,11 +24,15 @@ class Budget:
     page_bytes: int  # in all layers
 
     @property
+    def fixed_bytes(self) -> int:
+        return self.weight_bytes + (HOST_WORKING_BYTES if self.device == "cpu" else GPU_WORKING_BYTES)
+
+    @property
     def longest_context(self) -> int:
-        return max(0, self.free_bytes - self.weight_bytes - WORKING_BYTES) // self.page_bytes * PAGE_TOKENS
+        return max(0, self.free_bytes - self.fixed_bytes) // self.page_bytes * PAGE_TOKENS
 
     def needed_bytes(self, context: int) -> int:
-        return self.weight_bytes + WORKING_BYTES + pages_for(context) * self.page_bytes
+        return self.fixed_bytes + pages_for(context) * self.page_bytes
 
 
 def narrowed_bits(options: ModelOptions, config: ModelConfig) -> int:

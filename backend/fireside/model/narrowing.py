@@ -1,55 +1,122 @@
-"""Shows an unquantised checkpoint as a quantised one, rounding each matrix when it is first read."""
+"""Shows an unquantised checkpoint as a quantised one, rounding each matrix when it is first read.
+
+A few inputs of each matrix are far larger than the rest, and errors in their columns do most of the
+harm. So at 4 bits those columns are stretched before rounding, which rounds them more finely, and
+whatever makes those inputs, a norm or the rows of the up projection, is shrunk to match. The model
+computes the same function in the same steps.
+"""
 
 import hashlib
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from fireside.cache_folder import CACHE_VARIABLE
+from fireside.errors import ModelError
 from fireside.kernels.weights import DenseWeight, QuantizedWeight
+from fireside.model.calibration import calibration_tokens, measure_inputs
 from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix
-from fireside.model.quantize import GROUP_SIZE, RECIPE, quantize, quantized_bytes
-from fireside.model.weight_cache import CACHE_VARIABLE, WeightCache
+from fireside.model.quantize import GROUP_SIZE, Emphasis, quantize, quantized_bytes
+from fireside.model.weight_cache import WeightCache
+from fireside.progress import OnProgress
 
+RECIPE = 2  # keys what is cached, so raise it with any change to the results
 CACHED_PARAMETERS = 20_000_000  # smaller models are rounded about as quickly as they are read
+
+_STRETCH_POWER = 0.2  # of an input's mean square
+_STRETCH_LIMIT = 8.0
+_IMPORTANCE_FLOOR = 0.05  # of the median, for inputs that so short a text happened not to wake
+
+_SITES = {"q": "qkv", "k": "qkv", "v": "qkv", "qkv": "qkv", "o": "output"}
+_SITES |= {"gate": "gate_up", "up": "gate_up", "gate_up": "gate_up", "down": "down"}
 
 
 class NarrowedCheckpoint:
-    """See `fireside.model.checkpoint.Checkpoint`."""
+    """See `fireside.model.checkpoint.Checkpoint`. Nothing may be read before `prepare`."""
 
     def __init__(self, source: Checkpoint, bits: int, weights: Path) -> None:
         self.config, self.format, self.notes = source.config, source.format, source.notes
-        self.identity = hashlib.sha256(f"{source.identity} {bits} {RECIPE}".encode()).hexdigest()
-        self.has_work = False  # some matrix that was asked for is not in the cache
-        self._source, self._bits = source, bits
-        worth_keeping = source.config.parameters >= CACHED_PARAMETERS
-        self._cache = WeightCache(weights, bits, self.identity) if worth_keeping else None
+        self.identity = hashlib.sha256(f"{source.identity} {source.config} {bits} {RECIPE}".encode()).hexdigest()
+        self._source, self._bits, self._weights = source, bits, weights
+        self._cache = WeightCache(weights, bits) if source.config.parameters >= CACHED_PARAMETERS else None
+        self._squares: dict[str, Tensor] = {}
+
+    def prepare(self, device: torch.device, on_progress: OnProgress) -> None:
+        """Measure the inputs of the matrices, unless that has been done before or the width needs no help."""
+        if self._bits != 4:
+            return
+        self._squares = self._recall("inputs")
+        if not self._squares:
+            tokens = calibration_tokens(self._weights.parent, self.config.vocabulary)
+            self._squares = measure_inputs(self._source, tokens, device, on_progress)
+            self._keep("inputs", self._squares)
+        # Another device would measure a little differently, and matrices must match the norms that go with them.
+        digest = hashlib.sha256(self.identity.encode())
+        for site in sorted(self._squares):
+            digest.update(self._squares[site].numpy().tobytes())
+        self.identity = digest.hexdigest()
+
+    def has_cached(self, names: Iterable[str]) -> bool:
+        return self._cache is not None and all(self._cache.holds(name, self.identity) for name in names)
 
     def matrix(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
         stored = self._source.matrix(name, outputs, inputs)
         bits = 8 if name == HEAD else self._bits
-        self.has_work = self.has_work or not (self._cache and self._cache.holds(name))
 
         def read() -> QuantizedWeight:
-            if self._cache and (parts := self._cache.read(name)):
+            if parts := self._recall(name):
                 return QuantizedWeight(bits, GROUP_SIZE, inputs, **parts)
             dense = stored.read()
             assert isinstance(dense, DenseWeight)
-            weight = quantize(dense, bits)
-            self._keep(name, weight)
+            weight = quantize(dense, bits, self._emphasis(name, outputs) if bits == 4 else None)
+            if not np.isfinite(weight.scales.numpy()).all():
+                raise ModelError(f"{self._weights} has values in {name} that are not finite. Download it again.")
+            self._keep(name, {field: part for field, part in vars(weight).items() if isinstance(part, Tensor)})
             return weight
 
         return StoredMatrix(read, quantized_bytes(outputs, inputs, bits), bits, GROUP_SIZE)
 
     def norm(self, name: str, size: int) -> Tensor:
-        return self._source.norm(name, size)
+        weight = self._source.norm(name, size)
+        before_mlp = "pre_feedforward" if self.config.branch_norms else "post_attention"
+        feeds = re.fullmatch(rf"model\.layers\.(\d+)\.(input|{before_mlp})_layernorm", name)
+        if self._bits != 4 or not feeds:
+            return weight
+        return weight / self._stretch(feeds[1], "qkv" if feeds[2] == "input" else "gate_up")
 
     def embedding(self) -> Tensor:
         return self._source.embedding()
 
-    def _keep(self, name: str, weight: QuantizedWeight) -> None:
+    def _emphasis(self, name: str, outputs: int) -> Emphasis:
+        _, _, layer, _, role = name.removesuffix("_proj").split(".")
+        columns = self._stretch(layer, _SITES[role])
+        rows = torch.ones(outputs)
+        if role in ("up", "gate_up"):
+            rows[-self.config.inner_size :] /= self._stretch(layer, "down")
+        return Emphasis(self._importance(layer, _SITES[role]) / columns**2, columns, rows)
+
+    def _stretch(self, layer: str, site: str) -> Tensor:
+        importance = self._importance(layer, site)
+        if site == "output":  # Several heads share each row of v, so there is no one place to shrink their inputs.
+            return torch.ones_like(importance)
+        return importance.pow(_STRETCH_POWER).clamp(1 / _STRETCH_LIMIT, _STRETCH_LIMIT)
+
+    def _importance(self, layer: str, site: str) -> Tensor:
+        """About 1 for a typical input."""
+        squares = self._squares[f"{layer}.{site}"]
+        return (squares / squares.median()).nan_to_num(1).clamp(max=1e12) + _IMPORTANCE_FLOOR
+
+    def _recall(self, name: str) -> dict[str, Tensor]:
+        return self._cache.read(name, self.identity) if self._cache else {}
+
+    def _keep(self, name: str, tensors: dict[str, Tensor]) -> None:
         if not self._cache or self._cache.failure:
             return
-        self._cache.write(name, {field: part for field, part in vars(weight).items() if isinstance(part, Tensor)})
+        self._cache.write(name, self.identity, tensors)
         if self._cache.failure:
             self.notes.append(
                 f"The quantised weights cannot be kept in {self._cache.folder} ({self._cache.failure}), "

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from fireside.errors import OptionError
-from fireside.model.config import Rope
+from fireside.model.config import ModelConfig, Rope
 from fireside.model.options import ModelOptions
 
 
@@ -19,7 +19,14 @@ def apply_options(rope: Rope, options: ModelOptions, head_size: int) -> Rope:
     return replace(rope, rope_theta=theta, compression=options.compress_pos_emb or 1.0)
 
 
-def rotation_table(rope: Rope, head_size: int, context: int) -> Tensor:
+def rotation_tables(config: ModelConfig, context: int, device: torch.device) -> list[Tensor]:
+    """A table for each layer, shared among those that rotate alike."""
+    ropes = [config.rope_of(layer) for layer in range(config.layers)]
+    tables = {rope: _table(rope, config.head_size, context).to(device) for rope in set(ropes)}
+    return [tables[rope] for rope in ropes]
+
+
+def _table(rope: Rope, head_size: int, context: int) -> Tensor:
     """float32 [context, head_size / 2, (cos, sin)]. Pairs past the rotated size are left as they are."""
     speeds = frequencies(rope, head_size, context)
     angles = torch.outer(torch.arange(context, dtype=torch.float64), speeds)

@@ -124,7 +124,8 @@ def _fields(packed: Bytes, bits: int, run: int) -> Bytes:
 
 
 def _five_bits(packed: Bytes) -> Bytes:
-    return _fields(packed[:, 4:], 4, 16) | np.unpackbits(packed[:, :4], axis=1, bitorder="little") << 4
+    top_bits = np.unpackbits(packed[:, :4].view(np.uint8), axis=1, bitorder="little")
+    return _fields(packed[:, 4:], 4, 16) | top_bits << 4
 
 
 def _half(blocks: Bytes, at: int) -> Floats:

@@ -1,0 +1,71 @@
+"""Reads a short text through an unquantised model, a layer at a time, to learn which inputs matter most."""
+
+import contextlib
+from importlib import resources
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor
+from torch.nn import functional
+
+from fireside.kernels.interface import Norm
+from fireside.kernels.reference import ReferenceKernels, ReferenceMatrix
+from fireside.model.assembly import Assembler
+from fireside.model.checkpoint import Checkpoint, list_matrices
+from fireside.model.decoder import Scratch
+from fireside.model.direct import LoneSequence
+from fireside.progress import OnProgress, Progress
+
+SITES = ("qkv", "output", "gate_up", "down")  # a layer's distinct inputs, in the order that they are read
+
+_TOKENS = 512
+
+
+class _ListeningKernels(ReferenceKernels):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self.heard: dict[tuple[int, int], Tensor] = {}  # once for each input, however many matrices read it
+
+    def linear(
+        self, x: Tensor, matrix: ReferenceMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
+    ) -> None:
+        seen = functional.rms_norm(x, x.shape[-1:], norm.weight, norm.epsilon) if norm else x
+        self.heard[id(x), id(norm)] = seen.square().mean(0).cpu()
+        super().linear(seen, matrix, out, add=add)
+
+
+def measure_inputs(
+    checkpoint: Checkpoint, tokens: list[int], device: torch.device, on_progress: OnProgress
+) -> dict[str, Tensor]:
+    """The mean square of every input to the layers' matrices, under keys such as "0.qkv"."""
+    config, kernels = checkpoint.config, _ListeningKernels(device)
+    assembler = Assembler(checkpoint, config, list_matrices(checkpoint), kernels, len(tokens))
+    sequence = LoneSequence(config, kernels, tokens, layers=1)
+    batch = sequence.batch(0, len(tokens))
+    scratch = Scratch.allocate(config, kernels, len(tokens), split_gate=True)
+    scratch.hidden.copy_(checkpoint.embedding()[tokens].float() * config.embedding_scale)
+
+    squares = {}
+    for index in range(config.layers):
+        on_progress(Progress("calibrating", index, config.layers))
+        kernels.heard.clear()
+        assembler.layer(index).run(kernels, batch, sequence.cache[0], scratch)
+        squares |= {f"{index}.{site}": heard for site, heard in zip(SITES, kernels.heard.values(), strict=True)}
+    return squares
+
+
+def calibration_tokens(folder: Path, vocabulary: int) -> list[int]:
+    """A mixture of prose, chat, code and languages, if the folder has a tokenizer.json to spell it with."""
+    text = resources.files(__package__).joinpath("calibration.txt").read_text("utf-8")
+    # The tokenizers library raises plain Exceptions. A faulty file is reported where the tokenizer is loaded.
+    with contextlib.suppress(Exception):
+        tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8-sig"))
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(_TOKENS)
+        tokens: list[int] = tokenizer.encode(text).ids
+        if max(tokens) < vocabulary:
+            return tokens
+    # Vocabularies run from common tokens to rare ones, so ids drawn by Zipf's law do nearly as well.
+    draws = torch.rand(_TOKENS - 1, generator=torch.Generator().manual_seed(0))
+    return [token % vocabulary for token in [1, *(20 * (vocabulary / 20) ** draws).int().tolist()]]
