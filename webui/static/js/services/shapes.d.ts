@@ -132,7 +132,7 @@ export interface ModelInfo {
 }
 
 export interface Progress {
-  stage: "downloading" | "quantizing" | "loading" | "compiling";
+  stage: "downloading" | "calibrating" | "quantizing" | "loading" | "compiling";
   done: number;
   total: number;
 }

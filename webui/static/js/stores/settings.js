@@ -5,6 +5,7 @@ import { recall, remember } from "../services/local.js";
 import { notify } from "./notices.js";
 import { Saver } from "./saver.js";
 import { model } from "./status.js";
+import { probabilitiesShown } from "./view.js";
 
 /** @import { Settings as Values } from "../services/shapes.js" */
 /** @import { Tree } from "./tree.js" */
@@ -33,7 +34,6 @@ export class Settings {
   current = computed(() => this.#changed.value ?? this.#tree.conversation.value?.settings ?? DEFAULT_SETTINGS);
   /** Every sampling field, with the model's default where the conversation has none of its own. */
   sampling = computed(() => ({ ...model.value?.sampling, ...this.current.value.sampling }));
-  showsProbabilities = computed(() => typeof this.current.value.sampling.logprobs === "number");
 
   /**
    * @param {Tree} tree
@@ -59,8 +59,11 @@ export class Settings {
     this.change({ sampling: isDefault ? others : { ...others, [name]: value } });
   }
 
-  toggleProbabilities() {
-    this.changeSampling("logprobs", this.showsProbabilities.value ? null : ALTERNATIVES);
+  /** Where recording probabilities would slow the model, they are asked for only while they are shown. */
+  prepareForReply() {
+    const logprobs = probabilitiesShown.value && !model.value?.sampling.logprobs ? ALTERNATIVES : null;
+    if (logprobs !== (this.current.value.sampling.logprobs ?? null)) this.changeSampling("logprobs", logprobs);
+    return this.flush();
   }
 
   flush() {

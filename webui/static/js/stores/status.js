@@ -14,6 +14,9 @@ export const speeds = signal(/** @type {{ time: number, speed: number }[]} */ ([
 const modelText = computed(() => JSON.stringify(status.value?.model ?? null));
 /** Unlike `status`, this does not change every second. */
 export const model = computed(() => /** @type {Status["model"] | null} */ (JSON.parse(modelText.value)));
+export const promptFormats = computed(
+  () => model.value?.prompt_formats.map((name) => [name, name === "model" ? "The model’s own" : name]) ?? [],
+);
 
 /** @type {Status | null} */
 let sampled = null;

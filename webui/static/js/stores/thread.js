@@ -151,7 +151,7 @@ export class Thread {
    */
   #write(start) {
     return attempt(async () => {
-      await this.settings.flush();
+      await this.settings.prepareForReply();
       await start();
       this.showEnd();
       return true;

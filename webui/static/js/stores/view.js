@@ -19,6 +19,7 @@ export const roomForSettings = media("(min-width: 1180px)");
 export const touch = media("(pointer: coarse)");
 
 export const theme = signal(recall("theme", "system"));
+export const probabilitiesShown = signal(recall("probabilities", false));
 export const sidebarOpen = signal(false);
 export const settingsOpen = signal(false);
 export const sheet = signal(/** @type {"search" | "shortcuts" | "transfer" | "prompt" | "summary" | null} */ (null));
@@ -37,6 +38,11 @@ export function toggleSidebar() {
 
 export function toggleSettings() {
   settingsOpen.value = !settingsOpen.value;
+}
+
+export function toggleProbabilities() {
+  probabilitiesShown.value = !probabilitiesShown.value;
+  remember("probabilities", probabilitiesShown.value);
 }
 
 /** @param {string} name */

@@ -4,7 +4,14 @@ import { shortName } from "../../rendering/format.js";
 import { EXPORT_FORMATS, exportAs, restore, titleOf } from "../../stores/listings.js";
 import { reopen } from "../../stores/live.js";
 import { model } from "../../stores/status.js";
-import { roomForSettings, settingsOpen, showSheet, toggleSettings } from "../../stores/view.js";
+import {
+  probabilitiesShown,
+  roomForSettings,
+  settingsOpen,
+  showSheet,
+  toggleProbabilities,
+  toggleSettings,
+} from "../../stores/view.js";
 import { ConversationMenu } from "../conversation-menu.js";
 import { TopBar } from "../top-bar.js";
 import { Modal } from "../ui/dialog.js";
@@ -24,7 +31,6 @@ const SettingsPanel = lazy(() => import("../settings/panel.js"), "SettingsPanel"
 export function Conversation({ thread }) {
   const conversation = thread.tree.conversation.value;
   const isChat = conversation?.kind !== "notepad";
-  const { settings } = thread;
   const extra = [
     isChat && { label: "Show the exact prompt", icon: ScrollText, run: () => showSheet("prompt") },
     ...EXPORT_FORMATS.filter(({ format }) => isChat || format !== "sillytavern").map(({ format, name }) => ({
@@ -35,7 +41,7 @@ export function Conversation({ thread }) {
   ];
   const title =
     conversation || !thread.stored.value ? titleOf(conversation ?? { title: "", kind: "chat" }) : "Conversation";
-  const panel = html`<${SettingsPanel} settings=${settings} isChat=${isChat} />`;
+  const panel = html`<${SettingsPanel} settings=${thread.settings} isChat=${isChat} />`;
   const drawer = html`<${Modal} label="Settings" class="drawer from-right" onClose=${toggleSettings}>${panel}<//>`;
 
   return html`
@@ -44,7 +50,7 @@ export function Conversation({ thread }) {
         ${
           isChat &&
           html`<${IconButton} icon=${Sparkles} label="Token probabilities"
-            aria-pressed=${settings.showsProbabilities.value} onClick=${() => settings.toggleProbabilities()} />`
+            aria-pressed=${probabilitiesShown.value} onClick=${toggleProbabilities} />`
         }
         <${IconButton} icon=${SlidersHorizontal} label="Settings" aria-expanded=${settingsOpen.value}
           onClick=${toggleSettings} />

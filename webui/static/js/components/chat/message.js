@@ -2,6 +2,7 @@ import { EyeOff } from "/static/vendor/icons.js";
 import { html, useState } from "/static/vendor/preact.js";
 import { count, moment, shortName } from "../../rendering/format.js";
 import { model } from "../../stores/status.js";
+import { probabilitiesShown } from "../../stores/view.js";
 import { Markdown } from "../prose/markdown.js";
 import { ReplyText } from "../prose/reply-text.js";
 import { lazy } from "../ui/fetched.js";
@@ -58,7 +59,7 @@ function Content({ thread, message }) {
   if (!content) return null;
   if (role === "assistant") {
     const text = html`<${ReplyText} text=${content} growing=${status === "writing"} />`;
-    const coloured = message.probabilities && status !== "writing" && thread.settings.showsProbabilities.value;
+    const coloured = message.probabilities && status !== "writing" && probabilitiesShown.value;
     return html`<div class="content">
       ${coloured ? html`<${Tokens} key=${message.id} thread=${thread} message=${message}>${text}<//>` : text}
     </div>`;
@@ -93,7 +94,11 @@ function Ending({ thread, message, last }) {
   /** @type {(label: string, run: () => unknown) => unknown} */
   const offer = (label, run) => last && html`<button class="link" onClick=${run}>${label}</button>`;
   if (role !== "assistant") return last && html`<p class="aside">${offer("Get a reply", () => thread.reply())}</p>`;
-  if (status === "writing" || (status === "done" && content)) return null;
+  if (status === "writing") return null;
+  if (status === "done" && content) {
+    const colourless = last && probabilitiesShown.value && !message.probabilities;
+    return colourless && html`<p class="aside">This reply has no recorded probabilities. The next one will.</p>`;
+  }
   return html`<p class="aside">
     ${status === "done" ? "The model said nothing." : ENDINGS.get(status)}
     ${content ? offer("Continue", () => thread.continue(message)) : offer("Try again", () => thread.reply({ replaces: id }))}

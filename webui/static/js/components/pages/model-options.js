@@ -1,7 +1,7 @@
 import { html, useState } from "/static/vendor/preact.js";
 import { shortName } from "../../rendering/format.js";
 import { loadModel } from "../../stores/models.js";
-import { model as current } from "../../stores/status.js";
+import { model as current, promptFormats } from "../../stores/status.js";
 import { Dialog } from "../ui/dialog.js";
 import { Choice, Fold, NumberField } from "../ui/fields.js";
 
@@ -31,7 +31,6 @@ export function ModelOptionsDialog({ model, options, onClose }) {
     name,
     String(name).toUpperCase(),
   ]);
-  const formats = (current.value?.prompt_formats ?? []).map((name) => [name, name]);
 
   return html`<${Dialog} title=${shortName(model)} onClose=${onClose}>
     <form class="stack" onSubmit=${onSubmit}>
@@ -42,7 +41,7 @@ export function ModelOptionsDialog({ model, options, onClose }) {
       <${Choice} label="Weights" choices=${[automatic, [4, "4 bits"], [8, "8 bits"], [16, "16 bits"]]} ...${bind("bits")}
         hint="Fewer bits are smaller and faster, and more are truer. For unquantised models." />
       <${Fold} title="Advanced">
-        <${Choice} label="Prompt format" choices=${[[null, "The model’s own"], ...formats]} ...${bind("prompt_format")}
+        <${Choice} label="Prompt format" choices=${[automatic, ...promptFormats.value]} ...${bind("prompt_format")}
           hint="For a model that has no chat template, or a wrong one." />
         <${Choice} label="Cache" choices=${[[null, "16 bits"], [8, "8 bits"]]} ...${bind("cache_bits")}
           hint="8 bits hold twice the tokens in the same memory." />

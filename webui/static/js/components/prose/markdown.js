@@ -52,7 +52,7 @@ function container(token, children) {
   if (tag === "table") return html`<div class="scrolls" tabindex="0"><table dir="auto">${children}</table></div>`;
   if (tag === "th" || tag === "td") return h(tag, { class: token.attrGet("style")?.split(":")[1] }, children);
   const dir = token.level === 0 && DIRECTED.has(tag) ? "auto" : undefined;
-  return h(tag, { dir, start: token.attrGet("start") }, children);
+  return h(tag, tag === "ol" ? { dir, start: token.attrGet("start") ?? 1 } : { dir }, children);
 }
 
 /** @type {(token: Token) => ComponentChild} */

@@ -1,6 +1,6 @@
 import { X } from "/static/vendor/icons.js";
 import { html } from "/static/vendor/preact.js";
-import { model } from "../../stores/status.js";
+import { model, promptFormats } from "../../stores/status.js";
 import { toggleSettings } from "../../stores/view.js";
 import { Choice, Fold, Switch, TextField } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
@@ -25,7 +25,7 @@ export function SettingsPanel({ settings, isChat }) {
       const onChange = (/** @type {unknown} */ value) => settings.changeSampling(name, value);
       return html`<${as} ...${field} value=${settings.sampling.value[name]} onChange=${onChange} />`;
     });
-  const formats = [[null, "The model’s own"], ...(model.value?.prompt_formats ?? []).map((name) => [name, name])];
+  const formats = [[null, "Automatic"], ...promptFormats.value];
 
   return html`<aside class="settings" aria-label="Settings">
     <div class="sheet-head">
@@ -45,7 +45,9 @@ export function SettingsPanel({ settings, isChat }) {
       <${Fold} title="Sampling">${sampling("top_p", "min_p", "typical", "top_k", "seed")}<//>
       <${Fold} title="Repetition">
         ${sampling("repetition_penalty", "repetition_range", "repetition_decay", "presence_penalty", "frequency_penalty")}
+        ${sampling("dry_multiplier", "dry_base", "dry_allowed_length", "dry_range", "dry_breakers")}
       <//>
+      <${Fold} title="Surprise">${sampling("xtc_probability", "xtc_threshold", "mirostat_tau", "mirostat_eta")}<//>
       <${Fold} title="Stopping">
         <${Switch} label="Stop at a new line" hint="Keeps each reply to one line." ...${bind("stop_at_newline")} />
         ${sampling("stop", "ignore_eos")}
@@ -61,7 +63,7 @@ export function SettingsPanel({ settings, isChat }) {
             hint="How the messages are laid out for the model." />
         <//>`
       }
-      <${Fold} title="Single tokens">${sampling("banned_tokens", "logit_bias")}<//>
+      <${Fold} title="Bans and biases">${sampling("banned_phrases", "banned_tokens", "logit_bias")}<//>
     </div>
   </aside>`;
 }

@@ -11,8 +11,11 @@ import { Choice } from "../ui/fields.js";
 /** @type {Preset} */
 const DEFAULTS = { id: "", name: "The model’s defaults", settings: DEFAULT_SETTINGS };
 
-/** @param {Values} values The same text for the same settings, whatever the order of their keys. */
-const fingerprint = ({ sampling, ...rest }) =>
+/**
+ * The same text for the same settings, whatever the order of their keys. `logprobs` follows a switch of its own.
+ * @param {Values} values
+ */
+const fingerprint = ({ sampling: { logprobs: _, ...sampling }, ...rest }) =>
   JSON.stringify([rest, sampling].map((part) => Object.entries(part).sort()));
 
 /** @param {{ settings: Settings }} props */

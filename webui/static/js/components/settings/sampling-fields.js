@@ -5,6 +5,18 @@ import { NumberField, Switch, TextField } from "../ui/fields.js";
 const TOKENS = { as: NumberField, min: 0, max: 2 ** 24, whole: true };
 const FRACTION = { as: NumberField, min: 0, max: 1, slider: [0, 1, 0.01] };
 const PENALTY = { as: NumberField, min: -2, max: 2, slider: [-2, 2, 0.05] };
+const PHRASES = {
+  as: TextField,
+  rows: 2,
+  placeholder: "One on each line",
+  write: (/** @type {string[]} */ phrases) =>
+    phrases.map((phrase) => phrase.replaceAll("\\", "\\\\").replaceAll("\n", "\\n")).join("\n"),
+  read: (/** @type {string} */ text) =>
+    text
+      .split("\n")
+      .filter(Boolean)
+      .map((line) => line.replace(/\\([n\\])/g, (_, escaped) => (escaped === "n" ? "\n" : "\\"))),
+};
 
 /** @param {string} text */
 const items = (text) => text.split(/[,\n]/).filter((item) => item.trim());
@@ -50,20 +62,47 @@ export const SAMPLING_FIELDS = {
   repetition_decay: { ...TOKENS, label: "Decay", hint: "Over how many tokens before those it fades away." },
   presence_penalty: { ...PENALTY, label: "Presence penalty", hint: "Discourages any token that the reply has used." },
   frequency_penalty: { ...PENALTY, label: "Frequency penalty", hint: "Discourages a token more with each use." },
+  dry_multiplier: {
+    as: NumberField,
+    min: 0,
+    max: 10,
+    slider: [0, 3, 0.05],
+    label: "DRY strength",
+    hint: "Penalises repeating a whole passage. 0 is off and 0.8 is usual.",
+  },
+  dry_base: {
+    as: NumberField,
+    min: 1,
+    max: 4,
+    label: "DRY base",
+    hint: "How fast that grows with the passage’s length.",
+  },
+  dry_allowed_length: { ...TOKENS, min: 1, max: 50, label: "DRY free length", hint: "Shorter repeats cost nothing." },
+  dry_range: { ...TOKENS, label: "DRY range", hint: "How many recent tokens are searched." },
+  dry_breakers: { ...PHRASES, label: "DRY breakers", hint: "No repeat counts across one of these." },
+  xtc_probability: { ...FRACTION, label: "XTC chance", hint: "How often the most predictable tokens are left out." },
+  xtc_threshold: {
+    ...FRACTION,
+    min: 0.001,
+    slider: [0.01, 1, 0.01],
+    label: "XTC threshold",
+    hint: "A token likelier than this is predictable.",
+  },
+  mirostat_tau: {
+    as: NumberField,
+    min: 0,
+    max: 20,
+    slider: [0, 10, 0.1],
+    label: "Mirostat target",
+    hint: "Holds surprise at this level, in place of top-p and its kin. 0 is off.",
+  },
+  mirostat_eta: { ...FRACTION, label: "Mirostat rate", hint: "How fast it corrects." },
   stop: {
-    as: TextField,
-    rows: 2,
-    placeholder: "One on each line",
+    ...PHRASES,
     label: "Stop strings",
     hint: "The reply ends just before any of these. Write \\n for a line break.",
-    write: (/** @type {string[]} */ strings) =>
-      strings.map((string) => string.replaceAll("\\", "\\\\").replaceAll("\n", "\\n")).join("\n"),
-    read: (/** @type {string} */ text) =>
-      text
-        .split("\n")
-        .filter(Boolean)
-        .map((line) => line.replace(/\\([n\\])/g, (_, escaped) => (escaped === "n" ? "\n" : "\\"))),
   },
+  banned_phrases: { ...PHRASES, label: "Banned phrases", hint: "The model backs up rather than write one of these." },
   ignore_eos: {
     as: Switch,
     label: "Ignore the end token",

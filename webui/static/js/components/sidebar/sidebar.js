@@ -14,20 +14,31 @@ import {
 } from "/static/vendor/icons.js";
 import { html } from "/static/vendor/preact.js";
 import { newNotepad } from "../../stores/listings.js";
-import { route } from "../../stores/route.js";
+import { navigate, route } from "../../stores/route.js";
 import { chooseTheme, showSheet, theme, toggleSidebar } from "../../stores/view.js";
 import { Flame, Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
 import { ConversationList } from "./list.js";
 
+const TOOLS = [
+  { label: "Import and export", icon: Import, run: () => showSheet("transfer") },
+  { label: "Trash", icon: Trash2, run: () => navigate("/trash") },
+  { label: "Keyboard shortcuts", icon: Keyboard, run: () => showSheet("shortcuts") },
+];
+
 const THEMES = [
-  { name: "light", label: "Light", icon: Sun },
-  { name: "dark", label: "Dark", icon: Moon },
-  { name: "system", label: "Follow the system", icon: Monitor },
+  { name: "light", label: "Light theme", icon: Sun },
+  { name: "dark", label: "Dark theme", icon: Moon },
+  { name: "system", label: "The system’s theme", icon: Monitor },
 ];
 
 export function Sidebar() {
-  const themes = THEMES.map(({ name, ...item }) => ({ ...item, run: () => chooseTheme(name) }));
+  const themes = THEMES.map((item) => ({
+    ...item,
+    checked: item.name === theme.value,
+    run: () => chooseTheme(item.name),
+  }));
+  const current = (/** @type {string} */ path) => (route.value.path === path ? "page" : undefined);
   return html`<nav class="sidebar" aria-label="Conversations and tools">
     <div class="brand">
       <${Flame} /><span>Fireside</span>
@@ -40,20 +51,9 @@ export function Sidebar() {
     </div>
     <${ConversationList} />
     <div class="sidebar-foot">
-      <${PageLink} path="/models" class="row"><${Icon} of=${Boxes} />Models<//>
-      <div class="tools">
-        <${PageLink} path="/status" class="icon-button" label="Status"><${Icon} of=${Activity} /><//>
-        <${IconButton} icon=${Import} label="Import and export" onClick=${() => showSheet("transfer")} />
-        <${PageLink} path="/trash" class="icon-button" label="Trash"><${Icon} of=${Trash2} /><//>
-        <${IconButton} icon=${Keyboard} label="Keyboard shortcuts" onClick=${() => showSheet("shortcuts")} />
-        <${Menu} label="Theme" icon=${THEMES.find(({ name }) => name === theme.value)?.icon} items=${themes} />
-      </div>
+      <a class="row" href="/models" aria-current=${current("/models")}><${Icon} of=${Boxes} />Models</a>
+      <a class="row" href="/status" aria-current=${current("/status")}><${Icon} of=${Activity} />Status</a>
+      <${Menu} label="Tools" items=${[...TOOLS, ...themes]} />
     </div>
   </nav>`;
-}
-
-/** @param {{ path: string, class: string, label?: string, children: unknown }} props */
-function PageLink({ path, class: look, label, children }) {
-  const current = route.value.path === path ? "page" : undefined;
-  return html`<a href=${path} class=${look} aria-label=${label} title=${label} aria-current=${current}>${children}</a>`;
 }

@@ -4,7 +4,7 @@ import { Icon, IconButton } from "./icon.js";
 import { Popover } from "./popover.js";
 
 /** @import { Drawing } from "./icon.js" */
-/** @typedef {{ label: string, icon: Drawing, run: () => unknown, danger?: boolean }} Item */
+/** @typedef {{ label: string, icon: Drawing, run: () => unknown, danger?: boolean, checked?: boolean }} Item */
 
 /**
  * The state of a button that opens a popover.
@@ -35,7 +35,8 @@ export function Menu({ label, icon = Ellipsis, items }) {
       close();
       item.run();
     };
-    return html`<button role="menuitem" class=${item.danger ? "menu-item danger" : "menu-item"} onClick=${choose}>
+    return html`<button role=${"checked" in item ? "menuitemradio" : "menuitem"} aria-checked=${item.checked}
+      class=${item.danger ? "menu-item danger" : "menu-item"} onClick=${choose}>
       <${Icon} of=${item.icon} />${item.label}
     </button>`;
   };

@@ -13,6 +13,7 @@ export function Bar({ label, done, total }) {
 
 const STAGES = {
   downloading: "Downloading",
+  calibrating: "Calibrating",
   quantizing: "Quantising",
   loading: "Loading",
   compiling: "Compiling kernels for",

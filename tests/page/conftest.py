@@ -1,0 +1,57 @@
+import os
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.page.driver import DESKTOP, PATIENCE_MS, Tab, launch
+from tests.page.reciter import write_reciter
+from tests.support.server import Server
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with sync_playwright() as playwright:
+        yield launch(playwright)
+
+
+@pytest.fixture(scope="package")
+def reciter(tmp_path_factory):
+    return write_reciter(tmp_path_factory.mktemp("models") / "reciter", layers=8)
+
+
+@pytest.fixture(scope="package")
+def server(tmp_path_factory, reciter):
+    """The reference kernels are slow enough for a reply to be watched."""
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    arguments = "--kernels", "reference", "--threads", 1
+    with Server(tmp_path_factory.mktemp("data"), reciter, *arguments, environment=environment) as server:
+        yield server
+
+
+@pytest.fixture
+def new_tab(browser, server):
+    """Opens tabs, each in a browser profile of its own. A script error or a breach of the policy fails the test."""
+    tabs, faults = [], []
+
+    def new_tab(**options):
+        page = browser.new_context(**(DESKTOP | {"reduced_motion": "reduce"} | options)).new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", lambda error: faults.append(error.stack or error.message))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        tabs.append(Tab(page, server))
+        return tabs[-1]
+
+    yield new_tab
+    for tab in tabs:
+        tab.page.context.close()
+    for listing in server.api.get("/conversations"):
+        if listing["replying"]:
+            server.api.post(f"/conversations/{listing['id']}/stop")
+    assert not faults
+
+
+@pytest.fixture
+def tab(new_tab):
+    return new_tab()

@@ -1,0 +1,121 @@
+"""The page as a user finds it, by roles and names, and a quick way to give the server a history."""
+
+import json
+import secrets
+import shutil
+import time
+
+from playwright.sync_api import expect
+
+DESKTOP = {"viewport": {"width": 1440, "height": 900}}
+PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
+ENDLESS = {"sampling": {"ignore_eos": True}}
+PATIENCE_MS = 60_000
+
+
+def launch(playwright, *arguments):
+    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
+
+
+def archive_of(*turns, **fields):
+    """A conversation in Fireside's own format. Turns alternate, the user's first; each is a text or a dict."""
+    id, now = secrets.token_hex(8), time.time()
+    messages = [
+        {"id": f"{id}-{index}", "parent": f"{id}-{index - 1}" if index else None, "created": now}
+        | {"role": "assistant" if index % 2 else "user"}
+        | ({"content": turn} if isinstance(turn, str) else turn)
+        for index, turn in enumerate(turns)
+    ]
+    leaf = messages[-1]["id"] if messages else None
+    conversation = {"id": id, "title": f"Chat {id}", "created": now, "updated": now, "messages": messages, "leaf": leaf}
+    return {"format": "fireside", "version": 1, "conversations": [conversation | fields]}
+
+
+def seed(server, *turns, **fields):
+    """Store a conversation and return its id."""
+    data = json.dumps(archive_of(*turns, **fields))
+    return server.api.post("/import", params={"name": "seed.json"}, data=data)["imported"][0]["id"]
+
+
+class Tab:
+    def __init__(self, page, server):
+        self.page, self.server = page, server
+        self.box = page.get_by_role("textbox", name="Message", exact=True)
+        self.messages = page.get_by_role("article")
+        self.contents = page.locator("article .content")
+        self.last = self.messages.last
+        self.title = page.locator(".top-bar h1")
+        self.transcript = page.get_by_role("region", name="Messages")
+        self.sidebar = page.get_by_role("navigation")
+        self.settings = page.get_by_role("complementary", name="Settings")
+        self.dialog = page.get_by_role("dialog")
+        self.alert = page.get_by_role("alert")
+
+    @property
+    def id(self):
+        return self.page.url.partition("/c/")[2].partition("#")[0]
+
+    def go(self, path="/"):
+        self.page.goto(self.server.url + path)
+        return self
+
+    def open(self, *turns, **fields):
+        self.go(f"/c/{seed(self.server, *turns, **fields)}")
+        expect(self.title).not_to_have_text("Conversation")
+        return self
+
+    def button(self, name, within=None):
+        return (within or self.page).get_by_role("button", name=name, exact=True)
+
+    def link(self, name):
+        return self.page.get_by_role("link", name=name, exact=True)
+
+    def listing(self, id):
+        return self.sidebar.locator(f"li:has(a[href='/c/{id}'])")
+
+    def choose(self, item, menu="More", within=None):
+        self.button(menu, within).click()
+        self.page.get_by_role("menu").get_by_text(item, exact=True).click()
+
+    def send(self, text):
+        self.box.fill(text)
+        self.button("Send").click()
+        expect(self.box).to_have_value("")
+
+    def finished(self):
+        """The last message, once it is a reply that has ended."""
+        expect(self.button("Regenerate", self.last)).to_be_visible()
+        return self.last.locator(".content")
+
+    def ask(self, text):
+        self.send(text)
+        expect(self.page.locator("article.user").last).to_contain_text(text)
+        return self.finished()
+
+    def grows(self, by=20):
+        """Wait until the last reply is longer than it is now."""
+        length = "(document.querySelector('article.assistant.last')?.textContent.length ?? 0)"
+        self.until(f"{length} > {self.page.evaluate(length) + by}")
+
+    def until(self, condition):
+        """Wait for a JavaScript expression. Playwright's own way needs `eval`, which the page forbids."""
+        deadline = time.monotonic() + PATIENCE_MS / 1000
+        while not self.page.evaluate(condition):
+            assert time.monotonic() < deadline, f"still false: {condition}"
+            self.page.wait_for_timeout(30)
+
+    def stop(self):
+        self.button("Stop").click()
+        return self.finished()
+
+    def open_settings(self, *folds):
+        self.button("Settings").click()
+        for fold in folds:
+            self.settings.get_by_text(fold, exact=True).click()
+
+    def stored(self):
+        """The path as the server has it."""
+        return self.server.api.get(f"/conversations/{self.id}/messages")
+
+    def stored_settings(self):
+        return self.server.api.get(f"/conversations/{self.id}")["conversation"]["settings"]
