@@ -1,0 +1,79 @@
+"""What speculation gains and what the story samplers cost, each turn about with plain decoding.
+
+python -m benchmarks.decoding [MODEL] [--draft MODEL] [--device DEVICE]
+"""
+
+import argparse
+import statistics
+
+import fireside
+from fireside.model.options import DEFAULT_MODEL
+
+TEXT = (
+    "The ferry left the harbour at seven, half an hour late, because the captain had waited for a van full of bread. "
+    "Most of the passengers was islanders going home, and they sat inside with there bags on their knees. "
+    "Only the two visitors stood on the deck, where the wind was cold and the spray came over the rail. "
+    "By eight the fog had closed in, and the engine slowed until it could hardly be heard. "
+    "Nobody seemed worried. A woman poured tea from a flask, a boy done his homework, and an old man explained to "
+    "anyone who would listen that the crossing had once took three days."
+)
+REWRITE = [f"Repeat this text word for word, correcting only its grammar mistakes:\n\n{TEXT}"]
+OPEN_CHAT = [
+    "Tell me a short story about a lighthouse keeper.",
+    "Why is the sky blue?",
+    "What should I think about before adopting a dog?",
+]
+STORY_SAMPLERS = {
+    "dry_multiplier": 0.8,
+    "xtc_probability": 0.5,
+    "mirostat_tau": 5,
+    "banned_phrases": ["shivers down", "a testament to", "couldn't help but", "barely above a whisper", "tapestry"],
+}
+
+
+def speed(llm, questions, seed, **sampling):
+    results = [llm.session().send(question, max_tokens=128, seed=seed, **sampling) for question in questions]
+    tokens = [len(result.token_ids) for result in results]
+    return sum(tokens) / sum(count / result.tokens_per_second for count, result in zip(tokens, results, strict=True))
+
+
+def compare(label, baseline, candidate, rounds):
+    pairs = [(baseline(seed), candidate(seed)) for seed in range(rounds)]
+    ratios = sorted(after / before for before, after in pairs)
+    print(
+        f"{label:<34} {statistics.median(before for before, _ in pairs):7.1f} -> "
+        f"{statistics.median(after for _, after in pairs):7.1f} tokens/s   "
+        f"median ratio {statistics.median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
+    parser.add_argument("--draft", help="also try this draft model")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    options = {"device": arguments.device, "context": 1024}
+
+    with fireside.load(arguments.model, speculate=False, **options) as plain:
+        for name, draft in [("n-grams", None), *([("draft model", arguments.draft)] if arguments.draft else [])]:
+            with fireside.load(arguments.model, draft=draft, **options) as guessing:
+                for task, questions in [("Rewrite", REWRITE), ("Open chat", OPEN_CHAT)]:
+                    compare(
+                        f"{task}, {name}",
+                        lambda seed, questions=questions: speed(plain, questions, seed),
+                        lambda seed, questions=questions: speed(guessing, questions, seed),
+                        arguments.rounds,
+                    )
+        compare(
+            "Story samplers",
+            lambda seed: speed(plain, OPEN_CHAT[:1], seed, ignore_eos=True),
+            lambda seed: speed(plain, OPEN_CHAT[:1], seed, ignore_eos=True, **STORY_SAMPLERS),
+            arguments.rounds,
+        )
+
+
+if __name__ == "__main__":
+    main()
