@@ -11,6 +11,7 @@ from fireside.errors import ContextLengthError, FiresideError
 if TYPE_CHECKING:
     from fireside.llm import LLM, Result, Session, Stream, load
 
+__version__ = "0.1.0"
 __all__ = ["LLM", "ContextLengthError", "FiresideError", "Result", "Session", "Stream", "load"]
 
 

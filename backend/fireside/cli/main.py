@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from fireside import __version__
 from fireside.errors import FiresideError, suggest
 
 # Each command's module in this package, and its line in `fireside --help`.
@@ -54,7 +55,7 @@ def _is_mistyped_command(word: str) -> bool:
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="MODEL is a folder, a file or a Hugging Face id. `fireside COMMAND --help` lists a command's options.",
 )
-@click.version_option(package_name="fireside", message="Fireside %(version)s")
+@click.version_option(__version__, message="Fireside %(version)s")
 def commands() -> None:
     """Chat with a language model on your own computer."""
 

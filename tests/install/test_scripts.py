@@ -1,0 +1,132 @@
+"""What start.sh decides to do, with stand-ins for the tools that would take minutes and a network."""
+
+import shutil
+import subprocess
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+BASIC_TOOLS = ["bash", "cat", "cksum", "cp", "dirname", "find", "grep", "mkdir", "rm", "sed", "sort"]
+PYTHON = """
+case "$*" in
+  "-m venv"*) mkdir -p "$4/bin" && cp "$0" "$4/bin/python" ;;
+  *"$FAILING"*|*"$ALSO_FAILING"*) exit 1 ;;
+esac
+"""
+
+
+class Checkout:
+    def __init__(self, folder, project):
+        self.root, self.tools, self.log = folder / "a checkout", folder / "tools", folder / "log"
+        shutil.copytree(project / "scripts", self.root / "scripts")
+        for name in ("start.sh", "constraints.txt"):
+            shutil.copy(project / name, self.root)
+        for name in ("pyproject.toml", "CMakeLists.txt", "package.json", "package-lock.json"):
+            (self.root / name).touch()
+        for name in ("csrc/cpu", "webui/bundle"):
+            (self.root / name).mkdir(parents=True)
+        self.tools.mkdir()
+        for name in BASIC_TOOLS:
+            (self.tools / name).symlink_to(shutil.which(name))
+        stand_ins = {"python3": PYTHON, "npm": "mkdir -p webui/static/vendor", "node": "", "c++": "cat >/dev/null"}
+        for name, body in (stand_ins | {"uname": "echo Linux", "id": "echo 1000"}).items():
+            self.add_tool(name, body)
+
+    def add_tool(self, name, body):
+        (self.tools / name).write_text(f'#!/bin/sh\necho "{name} $*" >> "{self.log}"\n{body}\n')
+        (self.tools / name).chmod(0o755)
+
+    def start(self, *arguments, failing="nothing", also_failing="nothing"):
+        self.log.write_text("")
+        environment = {"PATH": str(self.tools), "FAILING": failing, "ALSO_FAILING": also_failing}
+        result = subprocess.run([self.root / "start.sh", *arguments], env=environment, capture_output=True, text=True)
+        self.calls = self.log.read_text()
+        return result
+
+
+@pytest.fixture
+def checkout(tmp_path, pytestconfig):
+    return Checkout(tmp_path, pytestconfig.rootpath)
+
+
+def test_a_second_start_installs_nothing_and_passes_its_arguments(checkout):
+    assert checkout.start().returncode == 0
+    assert "npm ci" in checkout.calls
+    assert "--editable" in checkout.calls
+    result = checkout.start("--port", "1")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert checkout.calls.splitlines() == ["python3 -c ", f"python3 {checkout.root}/app.py --port 1"]
+
+
+@pytest.mark.parametrize(
+    ("changed", "redone", "skipped"),
+    [
+        ("constraints.txt", "--editable", "npm"),
+        ("csrc/cpu/new.cpp", "--editable", "npm"),
+        ("package-lock.json", "npm ci", "--editable"),
+    ],
+)
+def test_a_changed_input_redoes_its_step(checkout, changed, redone, skipped):
+    checkout.start()
+    with (checkout.root / changed).open("a") as file:
+        file.write("\n")
+    checkout.start()
+    assert redone in checkout.calls
+    assert skipped not in checkout.calls
+
+
+def test_a_failed_step_is_tried_again(checkout):
+    assert checkout.start(failing="--editable").returncode == 1
+    assert "app.py" not in checkout.calls
+    assert checkout.start().returncode == 0
+    assert "--editable" in checkout.calls
+
+
+@pytest.mark.parametrize(
+    ("failures", "last_tried"),
+    [
+        ({}, "+cpu"),
+        ({"failing": "+cpu"}, "--torch-backend cpu"),
+        ({"failing": "+cpu", "also_failing": "--torch-backend"}, "torch==="),
+    ],
+)
+def test_with_no_card_a_cpu_build_of_torch_is_preferred(checkout, failures, last_tried):
+    assert checkout.start(**failures).returncode == 0
+    assert last_tried in [call for call in checkout.calls.splitlines() if "torch==" in call][-1]
+
+
+def test_with_a_card_the_usual_torch_is_installed(checkout):
+    checkout.add_tool("nvidia-smi", "echo 'GPU 0: A card'")
+    checkout.start()
+    assert "torch===" in checkout.calls
+    assert "+cpu" not in checkout.calls
+
+
+@pytest.mark.parametrize(("tool", "mend"), [("python3", "Python 3.11"), ("node", "Node.js 20"), ("c++", "install g++")])
+@pytest.mark.parametrize("too_old", [False, True])
+def test_a_missing_tool_is_named_with_its_mend(checkout, tool, mend, too_old):
+    (checkout.tools / tool).unlink()
+    if too_old:
+        checkout.add_tool(tool, "exit 1")
+    result = checkout.start()
+    (complaint,) = [line for line in result.stderr.splitlines() if not line.startswith("==>")]
+    assert result.returncode == 1
+    assert mend in complaint
+
+
+def test_every_dependency_has_a_pin_that_fits(pytestconfig):
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
+    lines = (pytestconfig.rootpath / "constraints.txt").read_text().splitlines()
+    pins = dict(line.split()[0].split("==") for line in lines if not line.startswith("#"))
+    wanted = [
+        Requirement(text)
+        for texts in (project["dependencies"], *project["optional-dependencies"].values())
+        for text in texts
+    ]
+    for requirement in wanted:
+        if requirement.name != "fireside":
+            pin = pins.get(canonicalize_name(requirement.name))
+            assert pin, f"{requirement.name} has no pin: run scripts/pin.sh"
+            assert pin in requirement.specifier
