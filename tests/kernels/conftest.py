@@ -5,17 +5,18 @@ from fireside.kernels.cpu import CpuKernels
 from fireside.kernels.cpu.library import supported_instruction_sets
 
 CPU_PATHS = supported_instruction_sets()
+CUDA_PATHS = [pytest.param(path, marks=pytest.mark.cuda) for path in ("cuda", "cuda portable")]
 
 
 def _open(path):
-    if path == "cuda":
+    if path.startswith("cuda"):
         from fireside.kernels.cuda import CudaKernels
 
-        return CudaKernels(torch.device("cuda"))
+        return CudaKernels(torch.device("cuda"), portable=path != "cuda")
     return CpuKernels(threads=3, instruction_set=path)  # an odd count shares the work out unevenly
 
 
-@pytest.fixture(scope="session", params=[*CPU_PATHS, pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(scope="session", params=[*CPU_PATHS, *CUDA_PATHS])
 def kernels(request):
     """Each backend that can run here."""
     return _open(request.param)
@@ -23,6 +24,11 @@ def kernels(request):
 
 @pytest.fixture(scope="session", params=CPU_PATHS)
 def cpu_kernels(request):
+    return _open(request.param)
+
+
+@pytest.fixture(scope="session", params=CUDA_PATHS)
+def cuda_kernels(request):
     return _open(request.param)
 
 

@@ -1,0 +1,160 @@
+"""The size of a cache page, and which attention kernel takes which rows."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fireside.kernels.cuda.driver import Argument
+from fireside.kernels.cuda.queue import Queue
+from fireside.kernels.cuda.target import Kernel, Target, ceil_div, kernel
+from fireside.kernels.interface import Attention, Batch
+from fireside.kernels.paging import PAGE_TOKENS, Span
+
+STRIP_TOKENS = 16
+CACHE_GROUP = 32
+NO_WINDOW = 2**30
+
+SHORTEST_SPAN = 16  # fewer rows of a sequence are quicker one by one, where a long context is split among blocks
+ROW_WARPS = 8
+ROW_ROUNDS = 2
+ROW_PREFETCHED = 2
+ROW_BLOCKS_PER_SM = 1
+MOST_SPLITS = 32
+SPAN_WARPS = 4
+SPAN_TILES = 2
+STORE_WARPS = 8
+
+
+class Shape(NamedTuple):
+    """Everything about a layer's attention that its kernels are compiled for."""
+
+    heads: int
+    kv_heads: int
+    head_size: int
+    cache_bits: int
+    query_norm: bool
+    key_norm: bool
+    soft_cap: bool
+
+    @property
+    def width(self) -> int:
+        return _padded_size(self.head_size)
+
+    @property
+    def block_queries(self) -> int:
+        return min(self.heads // self.kv_heads, 16)
+
+    @property
+    def tile_bytes(self) -> int:
+        return 16 * 2 * (self.width + 8)
+
+    @property
+    def landing_bytes(self) -> int:
+        return self.tile_bytes + (_strip_bytes(self.head_size, 8) if self.cache_bits == 8 else 0)
+
+    @property
+    def partials_bytes(self) -> int:
+        return self.block_queries * 4 * (self.width + 2)
+
+    def macros(self) -> dict[str, int]:
+        return {name.upper(): value for name, value in self._asdict().items()} | {"PAGE_TOKENS": PAGE_TOKENS}
+
+
+def page_bytes(kv_heads: int, head_size: int, bits: int) -> int:
+    return kv_heads * 2 * PAGE_TOKENS // STRIP_TOKENS * _strip_bytes(head_size, bits)
+
+
+class Attender:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        # Contexts are split only while there are fewer of them than this. The kernel leaves every count at zero.
+        self._arrivals = torch.zeros(4 * queue.target.multiprocessors, dtype=torch.int32, device=queue.device)
+
+    def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
+        queue, shape = self._queue, _shape_of(attention, cache)
+        problem = _problem(qkv, cache, attention, batch, out)
+        if not batch.one_row_each:
+            queue.launch(plan_store(shape), (len(qkv), ceil_div(shape.kv_heads, STORE_WARPS)), *problem)
+        for first_row, rows, span in _runs(batch):
+            if span:
+                wide = rows * shape.heads >= 128 * queue.target.multiprocessors
+                specialised, block_rows = plan_span(shape, wide)
+                queue.launch(
+                    specialised, (shape.heads, ceil_div(rows, block_rows)), *problem, first_row, span.start, rows
+                )
+            else:
+                self._attend_rows(shape, problem, first_row, rows, store=batch.one_row_each)
+
+    def _attend_rows(self, shape: Shape, problem: list[Argument], first_row: int, rows: int, store: bool) -> None:
+        queue = self._queue
+        teams = shape.kv_heads * ceil_div(shape.heads // shape.kv_heads, shape.block_queries)
+        splits = min(max(ROW_BLOCKS_PER_SM * queue.target.multiprocessors // (rows * teams), 1), MOST_SPLITS)
+        partials = queue.scratch("partials", rows * teams * splits * shape.partials_bytes) if splits > 1 else None
+        specialised = plan_rows(queue.target, shape, store)
+        queue.launch(specialised, (splits, teams, rows), *problem, first_row, partials, self._arrivals)
+
+
+@cache
+def plan_store(shape: Shape) -> Kernel:
+    return kernel("store_rows", STORE_WARPS, **shape.macros())
+
+
+@cache
+def plan_rows(target: Target, shape: Shape, store: bool) -> Kernel:
+    warp_bytes = 2 * shape.landing_bytes  # the partials that later take their place are never larger
+    warps = min(ROW_WARPS, (target.shared_bytes - shape.tile_bytes) // warp_bytes)
+    macros = shape.macros() | {"ROUNDS": ROW_ROUNDS, "PREFETCHED": ROW_PREFETCHED, "STORE": store}
+    return kernel("attend_rows", warps, warps * warp_bytes + shape.tile_bytes, **macros)
+
+
+@cache
+def plan_span(shape: Shape, wide: bool) -> tuple[Kernel, int]:
+    """The kernel and the rows of its block. `wide` blocks read shared memory half as much, but are half as many."""
+    small_heads = shape.width <= 128  # larger ones leave registers for no more than this
+    warp_tiles, strips = SPAN_TILES if wide and small_heads else 1, 4 if small_heads else 2
+    shared_bytes = 2 * strips * shape.landing_bytes + SPAN_WARPS * warp_tiles * shape.tile_bytes
+    macros = shape.macros() | {"WARP_TILES": warp_tiles, "STRIPS": strips}
+    return kernel("attend_span", SPAN_WARPS, shared_bytes, **macros), SPAN_WARPS * warp_tiles * 16
+
+
+def _runs(batch: Batch) -> Iterator[tuple[int, int, Span | None]]:
+    """The first row and the length of each long span, and of each run of rows between them."""
+    if batch.spans is None:
+        yield 0, len(batch.slots), None
+        return
+    row = 0
+    for long_span, spans in groupby(batch.spans, lambda span: span if span.length >= SHORTEST_SPAN else None):
+        rows = sum(span.length for span in spans)
+        yield row, rows, long_span
+        row += rows
+
+
+def _shape_of(attention: Attention, cache: Tensor) -> Shape:
+    bits = 16 if cache.shape[1] == page_bytes(attention.kv_heads, attention.head_size, 16) else 8
+    norms = attention.query_norm is not None, attention.key_norm is not None
+    return Shape(attention.heads, attention.kv_heads, attention.head_size, bits, *norms, bool(attention.soft_cap))
+
+
+def _problem(qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> list[Argument]:
+    """The fields of Problem in csrc/cuda/attention.cuh."""
+    norms = attention.query_norm, attention.key_norm
+    return [
+        *(qkv, out, cache, batch.slots, batch.positions, batch.page_table, attention.rotations),
+        *(norm.weight if norm else None for norm in norms),
+        *(qkv.stride(0), out.stride(0), batch.page_table.stride(0), min(attention.window or NO_WINDOW, NO_WINDOW)),
+        *(float(norm.epsilon if norm else 0) for norm in norms),
+        *(float(attention.scale), float(attention.soft_cap or 0)),
+    ]
+
+
+def _padded_size(head_size: int) -> int:
+    return ceil_div(head_size, CACHE_GROUP) * CACHE_GROUP
+
+
+def _strip_bytes(head_size: int, bits: int) -> int:
+    width = _padded_size(head_size)
+    return STRIP_TOKENS * (2 * width if bits == 16 else width + 2 * width // CACHE_GROUP)

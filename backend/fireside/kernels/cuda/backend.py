@@ -1,0 +1,84 @@
+"""The kernel interface on an NVIDIA GPU."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fireside.kernels.cuda.attention import Attender, page_bytes
+from fireside.kernels.cuda.compiler import nvrtc_version
+from fireside.kernels.cuda.driver import describe
+from fireside.kernels.cuda.linear import linear
+from fireside.kernels.cuda.packing import CudaMatrix, pack
+from fireside.kernels.cuda.queue import Queue
+from fireside.kernels.cuda.sampler import CudaSampler
+from fireside.kernels.cuda.target import LANES, TYPE_NAMES, ceil_div, kernel, vector_width
+from fireside.kernels.interface import Activation, Attention, Batch, DeviceSampler, Norm
+from fireside.kernels.weights import Weight
+
+WARPS = 8  # of the kernels launched here
+
+
+class CudaKernels:
+    """See `fireside.kernels.interface.Kernels`. With `portable`, any card runs the code that an RTX 30 would."""
+
+    name = "cuda"
+    activation_dtype = torch.bfloat16
+
+    def __init__(self, device: torch.device, *, portable: bool = False) -> None:
+        target, self.description = describe(device)
+        nvrtc_version()  # fails now if NVRTC is missing, while the caller can still fall back
+        self.device = torch.empty(0, device=device).device  # with its index
+        self._queue = Queue(self.device, target.as_portable() if portable else target)
+        self._attender = Attender(self._queue)
+        self.sampler: DeviceSampler | None = CudaSampler(self._queue)
+        self.soft_cap(torch.zeros(1, 1, device=self.device), 1.0)  # and likewise if nothing can be built or loaded
+
+    def pack(self, weight: Weight, gate: Activation | None = None) -> CudaMatrix:
+        matrix = pack(weight, gate, self.device)
+        torch.cuda.current_stream(self.device).synchronize()  # kernels read weights before they wait for anything
+        return matrix
+
+    def place_embedding(self, table: Tensor) -> Tensor:
+        """In pinned host memory: a step reads so little of it that it is not worth the GPU's."""
+        return table.contiguous().pin_memory()
+
+    def new_cache(self, layers: int, pages: int, kv_heads: int, head_size: int, bits: int) -> Tensor:
+        return torch.empty(layers, pages, page_bytes(kv_heads, head_size, bits), dtype=torch.uint8, device=self.device)
+
+    def page_bytes(self, kv_heads: int, head_size: int, bits: int) -> int:
+        return page_bytes(kv_heads, head_size, bits)
+
+    def embed(self, table: Tensor, batch: Batch, out: Tensor, scale: float) -> None:
+        rows, width = out.shape
+        vector = min(vector_width(table, 8), vector_width(out, 8))
+        specialised = kernel("embed", WARPS, TABLE_TYPE=TYPE_NAMES[table.dtype], VECTOR=vector)
+        tokens = (batch.slots, batch.positions, batch.token_table, batch.token_table.stride(0))
+        grid = _grid(rows, width // vector)
+        self._queue.launch(specialised, grid, table, width, float(scale), *tokens, out, out.stride(0))
+
+    def linear(
+        self, x: Tensor, matrix: CudaMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
+    ) -> None:
+        linear(self._queue, x, matrix, out, norm, add)
+
+    def gate(self, x: Tensor, activation: Activation, out: Tensor) -> None:
+        specialised = kernel("gate", WARPS, GATE=activation)
+        self._queue.launch(specialised, _grid(*out.shape), x, x.stride(0), out.shape[1], out, out.stride(0))
+
+    def add_normalized(self, x: Tensor, norm: Norm, out: Tensor) -> None:
+        arguments = (x, x.stride(0), x.shape[1], norm.weight, float(norm.epsilon), out, out.stride(0))
+        self._queue.launch(kernel("add_normalized", WARPS), (len(x),), *arguments)
+
+    def soft_cap(self, x: Tensor, cap: float) -> None:
+        self._queue.launch(kernel("soft_cap", WARPS), _grid(*x.shape), x, x.stride(0), x.shape[1], float(cap))
+
+    def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
+        self._attender.attend(qkv, cache, attention, batch, out)
+
+    def record(self, step: Callable[[], None]) -> Callable[[], None]:
+        return self._queue.record(step)
+
+
+def _grid(rows: int, threads_in_a_row: int) -> tuple[int, int]:
+    return rows, ceil_div(threads_in_a_row, WARPS * LANES)

@@ -1,0 +1,131 @@
+"""Loads and launches kernels through the CUDA driver, in PyTorch's context and on its current stream."""
+
+import ctypes
+import struct
+import weakref
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from cuda.bindings import driver
+from torch import Tensor
+
+from fireside.errors import DeviceError
+from fireside.kernels.cuda.compiler import compiled
+from fireside.kernels.cuda.target import LANES, OLDEST_CAPABILITY, Kernel, Target
+
+Argument = Tensor | None | int | float  # a pointer, a null one, an int or a float
+Grid = tuple[int, ...]
+
+
+def describe(device: torch.device) -> tuple[Target, str]:
+    """The GPU's traits and its name."""
+    if not torch.cuda.is_available():
+        raise DeviceError("PyTorch sees no NVIDIA GPU. Check the driver, and that PyTorch was built for CUDA.")
+    card: Any = torch.cuda.get_device_properties(device)
+    capability = 10 * card.major + card.minor
+    if capability < OLDEST_CAPABILITY:
+        raise DeviceError(f"The CUDA kernels need an RTX 30, an A100 or newer, not a {card.name}. Try --device cpu.")
+    return Target(capability, card.multi_processor_count, card.shared_memory_per_block_optin), card.name
+
+
+class Launch:
+    """A kernel with its arguments. It keeps its tensors alive, since a recorded launch runs long after it is made."""
+
+    def __init__(self, device: int, target: Target, kernel: Kernel, grid: Grid, arguments: Sequence[Argument]) -> None:
+        self._device, self._arguments = device, arguments
+        self._function = _load(device, target, kernel)
+        config = self._config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ = kernel.warps * LANES, 1, 1
+        config.sharedMemBytes = kernel.shared_bytes
+        if target.overlap:
+            config.attrs, config.numAttrs = [_overlap()], 1
+
+        # Native alignment lays the arguments out as the kernel's parameters are.
+        layout = "".join("f" if type(value) is float else "i" if type(value) is int else "P" for value in arguments)
+        values = [value.data_ptr() if isinstance(value, Tensor) else value or 0 for value in arguments]
+        packed = struct.pack(layout, *values)
+        self._buffer, self._size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
+        self._extra = (ctypes.c_void_p * 5)(
+            driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT,
+            ctypes.addressof(self._buffer),
+            driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT,
+            ctypes.addressof(self._size),
+            driver.CU_LAUNCH_PARAM_END_AS_INT,
+        )
+
+    def __call__(self, stream: Any = None) -> None:
+        self._config.hStream = _enter(self._device) if stream is None else stream
+        _check(driver.cuLaunchKernelEx(self._config, self._function, 0, ctypes.addressof(self._extra)))
+
+
+class Graph:
+    """Launches that the GPU runs one after another at a single call."""
+
+    def __init__(self, device: int, launches: Sequence[Launch]) -> None:
+        self._device, self._launches = device, launches
+        _enter(device)
+        stream = _check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        try:
+            _check(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+            try:
+                for launch in launches:
+                    launch(stream)
+            finally:
+                ended = driver.cuStreamEndCapture(stream)
+            graph = _check(ended)
+            made = driver.cuGraphInstantiate(graph, 0)
+            driver.cuGraphDestroy(graph)
+        finally:
+            driver.cuStreamDestroy(stream)
+        self._executable = _check(made)
+        weakref.finalize(self, driver.cuGraphExecDestroy, self._executable).atexit = False
+
+    def __call__(self) -> None:
+        _check(driver.cuGraphLaunch(self._executable, _enter(self._device)))
+
+
+def _enter(device: int) -> Any:
+    """Bind the device's context, which PyTorch does only lazily on a new thread, and return its current stream."""
+    _check(driver.cuCtxSetCurrent(_context(device)))
+    return driver.CUstream(torch.cuda.current_stream(device).cuda_stream)
+
+
+@cache
+def _context(device: int) -> Any:
+    _check(driver.cuInit(0))
+    return _check(driver.cuDevicePrimaryCtxRetain(_check(driver.cuDeviceGet(device))))
+
+
+@cache
+def _load(device: int, target: Target, kernel: Kernel) -> Any:
+    code = compiled(kernel, target)
+    _enter(device)
+    function = _check(driver.cuModuleGetFunction(_check(driver.cuModuleLoadData(code)), kernel.name.encode()))
+    names = driver.CUfunction_attribute
+    _check(
+        driver.cuFuncSetAttribute(function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.shared_bytes)
+    )
+    # Kernels can overlap on a multiprocessor only if they divide its memory with the L1 cache in the same way.
+    _check(driver.cuFuncSetAttribute(function, names.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100))
+    return function
+
+
+@cache
+def _overlap() -> Any:
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    return attribute
+
+
+def _check(result: tuple[Any, ...]) -> Any:
+    """The value of a driver call that succeeded."""
+    status = result[0]
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise DeviceError("The GPU ran out of memory. Lower --cache-tokens or --context, or close other programs.")
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise DeviceError(f"The CUDA driver reported {status.name}. Start again, and update the driver if it recurs.")
+    return result[-1]

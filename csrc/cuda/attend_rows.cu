@@ -1,0 +1,156 @@
+// Attention for rows that each stand alone, as in a decode step, whose time is that of reading the cache.
+//
+// The query heads that share a key head are the rows of one matrix product, so the cache is read once for all of
+// them. A context is dealt out in strips to the warps of several blocks (blockIdx.x), and the last block to finish
+// joins their results. A recorded step has a fixed grid, so blocks that a short context does not need just leave.
+//
+// Compiled with WARPS, ROUNDS (the strips a warp takes before another block is worth its joining) and STORE
+// (whether to put the row's own key and value into the cache, which saves a launch if no other row needs them).
+#include "attention.cuh"
+
+constexpr int THREADS = WARPS * LANES;
+constexpr int QUERIES = SHARING_HEADS < 16 ? SHARING_HEADS : 16;
+constexpr int QUERY_BLOCKS = ceil_div(SHARING_HEADS, QUERIES);
+
+// One query's attention to some of the keys.
+struct Partial {
+  float sums[WIDTH];
+  float peak, mass;
+};
+
+union WarpMemory {
+  Landing landings[2];
+  Partial partials[QUERIES];
+};
+
+struct Shared {
+  WarpMemory warps[WARPS];
+  HeadTile queries;
+};
+static_assert(sizeof(Shared) == SHARED_BYTES);
+
+struct Joined {
+  float sum = 0, peak = -1e30f, mass = 0;
+
+  void add(const Partial& partial, int column) {
+    const float higher = max(peak, partial.peak);
+    const float old_share = fast_exp2(peak - higher), new_share = fast_exp2(partial.peak - higher);
+    sum = sum * old_share + partial.sums[column] * new_share;
+    mass = mass * old_share + partial.mass * new_share;
+    peak = higher;
+  }
+};
+
+inline void write_partials(const Softmax<1, 1>& softmax, Partial* partials) {
+  UNROLLED for (int half = 0; half < ceil_div(QUERIES, 8); half++) {
+    const int query = 8 * half + lane() / 4;
+    const float mass = softmax.mass(0, half);
+    if (query >= QUERIES) break;
+    UNROLLED for (int i = 0; i < WIDTH / 4; i++) {
+      partials[query].sums[i / 2 * 8 + lane() % 4 * 2 + i % 2] = softmax.sums[0][i / 2][2 * half + i % 2];
+    }
+    if (lane() % 4 == 0) partials[query].peak = softmax.peaks[0][half], partials[query].mass = mass;
+  }
+}
+
+// Whether all the other blocks have been here, in which case what they wrote can be read. Leaves the count at zero.
+inline bool arrives_last(u32* arrivals, int blocks) {
+  __syncthreads();
+  bool last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicInc(arrivals, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(last);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, WIDTH <= 128 ? 2 : 1)
+attend_rows(const Problem problem, int first_row, Partial* all_partials, u32* all_arrivals) {
+  auto& shared = shared_memory<Shared>();
+  const int row = first_row + blockIdx.z, kv_head = blockIdx.y / QUERY_BLOCKS;
+  const int first_head = kv_head * SHARING_HEADS + blockIdx.y % QUERY_BLOCKS * QUERIES;
+  const int queries = min(QUERIES, (kv_head + 1) * SHARING_HEADS - first_head);
+  const int position = problem.positions[row], first_seen = problem.first_seen(position);
+  const int first_strip = first_seen / STRIP_TOKENS, last_strip = position / STRIP_TOKENS;
+  const int blocks = min(int(gridDim.x), ceil_div(last_strip + 1 - first_strip, WARPS * ROUNDS));
+  if (blockIdx.x >= blocks) return;
+
+  // `start` is the first token of the warp's strip. Its page is looked up a round before it is needed.
+  const int stride = blocks * WARPS * STRIP_TOKENS;
+  int start = (first_strip + blockIdx.x * WARPS + warp()) * STRIP_TOKENS;
+  const int* pages = problem.pages_of(row);
+  const auto page_at = [&](int token) { return problem.pages + pages[min(token, position) / PAGE_TOKENS]; };
+  Page *page = page_at(start), *next_page = page_at(start + stride), *newest_page = page_at(position);
+  Landing(&landings)[2] = shared.warps[warp()].landings;
+  const auto fetch = [&](Page* from, int token, int part) {
+    if (token <= position) landings[part].fetch(from->at(kv_head, token, part), first_seen - token, position - token);
+    commit_copies();
+  };
+  if (lane() < PREFETCHED && start + lane() * stride <= position) {
+    const int token = start + lane() * stride;
+    prefetch_to_l2(&page_at(token)->at(kv_head, token, KEYS), 2 * sizeof(Strip));
+  }
+  Rotation rotation;
+  rotation.read(problem.rotations, position);
+  await_inputs();
+
+  const bool awaits_store = STORE && start / STRIP_TOKENS == last_strip;
+  if (!awaits_store) fetch(page, start, KEYS), fetch(page, start, VALUES);
+  const bool stores = STORE && (last_strip - first_strip) / WARPS % blocks == blockIdx.x;
+  for (int i = warp(); i < queries + (stores ? 2 : 0); i += WARPS) {
+    const int part = i - queries;
+    Head head;
+    head.read(problem.qkv_row(row), part < 0 ? first_head + i : HEADS + part * KV_HEADS + kv_head);
+    if (part < 0) problem.write_query(head, rotation, shared.queries.rows[i]);
+    else problem.write_cached(head, rotation, *newest_page, kv_head, position, part);
+  }
+  __syncthreads();
+  if (awaits_store) fetch(page, start, KEYS), fetch(page, start, VALUES);
+
+  // Rows of the query tile past `queries` hold anything; a matrix product keeps them apart from the others.
+  Softmax<1, 1> softmax;
+  const auto receive = [&](int part) {
+    await_copies<1>();
+    landings[part].unpack(first_seen - start, position - start);
+    __syncwarp();
+  };
+  for (; start <= position; start += stride) {
+    page = next_page, next_page = page_at(start + 2 * stride);
+    receive(KEYS);
+    softmax.score(&shared.queries, &landings[KEYS], problem);
+    __syncwarp();
+    fetch(page, start + stride, KEYS);
+    softmax.mask([&](int, int key) { return first_seen <= start + key && start + key <= position; });
+    softmax.weigh();
+    receive(VALUES);
+    softmax.add(&landings[VALUES]);
+    __syncwarp();
+    fetch(page, start + stride, VALUES);
+  }
+  write_partials(softmax, shared.warps[warp()].partials);
+  __syncthreads();
+
+  const int team = blockIdx.z * gridDim.y + blockIdx.y;
+  Partial* partials = all_partials + size_t(team) * gridDim.x * QUERIES;  // [block][query]
+  for (int i = threadIdx.x; i < queries * HEAD_SIZE; i += THREADS) {
+    const int query = i / HEAD_SIZE, column = i % HEAD_SIZE;
+    Joined joined;
+    UNROLLED for (int other = 0; other < WARPS; other++) joined.add(shared.warps[other].partials[query], column);
+    if (blocks == 1) {
+      problem.out_head(row, first_head)[i] = bf16(joined.sum / joined.mass);
+    } else {
+      Partial& partial = partials[blockIdx.x * QUERIES + query];
+      partial.sums[column] = joined.sum;
+      if (column == 0) partial.peak = joined.peak, partial.mass = joined.mass;
+    }
+  }
+  if (blocks == 1 || !arrives_last(all_arrivals + team, blocks)) return;
+
+  for (int i = threadIdx.x; i < queries * HEAD_SIZE; i += THREADS) {
+    Joined joined;
+#pragma unroll 8
+    for (int other = 0; other < blocks; other++) joined.add(partials[other * QUERIES + i / HEAD_SIZE], i % HEAD_SIZE);
+    problem.out_head(row, first_head)[i] = bf16(joined.sum / joined.mass);
+  }
+}

@@ -1,0 +1,90 @@
+// Number types, and sums across threads.
+#pragma once
+#include "ptx.cuh"
+
+// For loops that index registers, which only a constant can do.
+#define UNROLLED _Pragma("unroll")
+// For long loops whose code would otherwise outgrow the instruction cache.
+#define ROLLED _Pragma("unroll 1")
+#define NEGATIVE_INFINITY __uint_as_float(0xff800000)
+
+constexpr float LOG2_E = 1.4426950409f;
+constexpr int LANES = 32;
+constexpr u32 ALL_LANES = 0xffffffff;
+
+inline int lane() { return threadIdx.x % LANES; }
+inline int warp() { return threadIdx.x / LANES; }
+constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// Activations are bfloat16, because real models overflow float16.
+struct bf16 {
+  unsigned short bits;
+  bf16() = default;
+  explicit bf16(float value) : bits(pair_of(value, 0)) {}
+  operator float() const { return __uint_as_float(u32(bits) << 16); }
+};
+
+struct fp16 {
+  unsigned short bits;
+  operator float() const { return half_to_float(bits); }
+};
+
+// N numbers that are moved by as few instructions as can be.
+template <typename T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
+  T at[N];
+};
+
+template <int N, typename T>
+inline Vector<T, N> load(const T* source) {
+  return *reinterpret_cast<const Vector<T, N>*>(source);
+}
+
+template <int N>
+inline void store(float* target, const float (&values)[N]) {
+  Vector<float, N> vector;
+  UNROLLED for (int i = 0; i < N; i++) vector.at[i] = values[i];
+  *reinterpret_cast<Vector<float, N>*>(target) = vector;
+}
+
+template <int N>
+inline void store(bf16* target, const float (&values)[N]) {
+  if constexpr (N == 1) {
+    *target = bf16(values[0]);
+  } else {
+    Vector<u32, N / 2> pairs;
+    UNROLLED for (int i = 0; i < N / 2; i++) pairs.at[i] = pair_of(values[2 * i], values[2 * i + 1]);
+    *reinterpret_cast<Vector<u32, N / 2>*>(target) = pairs;
+  }
+}
+
+struct Sum {
+  template <typename T>
+  static T of(T a, T b) { return a + b; }
+};
+
+struct Max {
+  template <typename T>
+  static T of(T a, T b) { return max(a, b); }
+};
+
+// Every lane gets the result for its run of WIDTH lanes.
+template <typename Operation, int WIDTH = LANES, typename T>
+inline T across_lanes(T value) {
+  UNROLLED for (int gap = WIDTH / 2; gap; gap /= 2) {
+    value = Operation::of(value, __shfl_xor_sync(ALL_LANES, value, gap));
+  }
+  return value;
+}
+
+// Every thread gets the result. Zero must change nothing under the operation.
+template <typename Operation, typename T>
+inline T across_block(T value) {
+  __shared__ T of_warp[LANES];
+  value = across_lanes<Operation>(value);
+  if (lane() == 0) of_warp[warp()] = value;
+  __syncthreads();
+  value = across_lanes<Operation>(lane() < blockDim.x / LANES ? of_warp[lane()] : T(0));
+  __syncthreads();
+  return value;
+}

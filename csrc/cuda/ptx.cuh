@@ -1,0 +1,141 @@
+// The instructions that have no built-in function, so that no kernel needs the CUDA toolkit's headers.
+//
+// Compiled with OVERLAP: whether a kernel may start before the one ahead of it has ended (sm_90 and later).
+#pragma once
+
+using u32 = unsigned;
+using u64 = unsigned long long;
+
+template <typename Layout>
+inline Layout& shared_memory() {
+  extern __shared__ __align__(1024) char bytes[];
+  return *reinterpret_cast<Layout*>(bytes);
+}
+
+inline u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Until this call a kernel may read only what no kernel writes (weights, and a batch's positions and pages),
+// and may write nothing. What it fetches early keeps the memory bus busy across the gap between two kernels.
+inline void await_inputs() {
+#if OVERLAP
+#if EARLY
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Of use only before `await_inputs`, so it does nothing where kernels do not overlap.
+inline void prefetch_to_l2(const void* source, int bytes) {
+#if OVERLAP
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
+#endif
+}
+
+// Each of these starts to copy 16 bytes into shared memory. None is a branch, which would fence in the scheduler.
+inline void copy_or_zero(void* target, const void* source, bool exists) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)), "l"(source),
+               "r"(exists ? 16 : 0)
+               : "memory");
+}
+
+inline void copy_if(void* target, const void* source, bool exists) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(
+                   shared_address(target)),
+               "l"(source), "r"(int(exists))
+               : "memory");
+}
+
+// For bytes that are read once, and should not push activations and code out of L2.
+inline void stream_if(void* target, const void* source, bool exists) {
+#if NO_EVICT
+  copy_if(target, source, exists);
+#else
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %3; }" ::"r"(
+                   shared_address(target)),
+               "l"(source), "r"(int(exists)), "l"(policy)
+               : "memory");
+#endif
+}
+
+inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all of this thread's copies but those of its last PENDING commits.
+template <int PENDING>
+inline void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// Loads four 8x8 matrices of 16-bit numbers from shared memory. Lane l names row l % 8 of matrix l / 8,
+// and gets elements 2 * (l % 4) and the next from row l / 4 of each.
+inline void load_matrices(u32 (&out)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+inline void load_transposed_matrices(u32 (&out)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+// c[16x8] += a[16x16] * b[16x8] in bfloat16. With g = lane / 4 and t = lane % 4, a lane holds
+//   a: rows g, g + 8, g, g + 8, at columns 2t and 2t + 1 in the first two words and 8 further on in the others;
+//   b: column g, at the same places along the shared dimension;
+//   c: (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1).
+inline void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// (word & mask) | bits. Given two constants, the compiler would spend two instructions.
+inline u32 mask_and_set(u32 word, u32 mask, u32 bits) {
+  u32 out;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(out) : "r"(word), "r"(mask), "r"(bits));
+  return out;
+}
+
+// Two bfloat16 in a word.
+inline u32 pair_of(float low, float high) {
+  u32 out;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(out) : "f"(high), "f"(low));
+  return out;
+}
+
+inline u32 pair_fma(u32 a, u32 b, u32 c) {
+  u32 out;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(out) : "r"(a), "r"(b), "r"(c));
+  return out;
+}
+
+inline float half_to_float(unsigned short bits) {
+  float out;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(out) : "h"(bits));
+  return out;
+}
+
+inline float fast_exp2(float x) {
+  float out;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(out) : "f"(x));
+  return out;
+}
+
+// Adds without waiting for a read. `target` is aligned to the whole vector.
+template <int N>
+inline void add_in_memory(float* target, const float (&values)[N]) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (N == 4) {
+    asm volatile("red.global.add.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(target), "f"(values[0]), "f"(values[1]),
+                 "f"(values[2]), "f"(values[3])
+                 : "memory");
+  } else
+#endif
+    for (int i = 0; i < N; i++) atomicAdd(target + i, values[i]);
+}

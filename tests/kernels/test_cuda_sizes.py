@@ -1,0 +1,91 @@
+"""The CUDA kernels at the sizes where they change their plan: real matrices, long contexts, many rows."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from fireside.kernels.paging import Span
+from fireside.kernels.reference import ReferenceKernels
+from tests.kernels.cases import (
+    assert_close,
+    blank,
+    dense_weight,
+    make_attention,
+    make_batch,
+    moved,
+    poisoned_cache,
+    qkv_width,
+    quantized_weight,
+    random_norm,
+    rounding,
+    scattered_pages,
+)
+
+pytestmark = pytest.mark.cuda
+
+MATRICES = {
+    "gate and up": (lambda: quantized_weight(22016, 4096, group_size=128, offsets=True), "silu"),
+    "act-order down": (lambda: quantized_weight(4096, 11008, order=True, bias=True), None),
+    "8-bit": (lambda: quantized_weight(6002, 2048, bits=8, group_size=16, offsets=True), None),
+    "head": (lambda: dense_weight(32001, 1152), None),
+    "wide": (lambda: dense_weight(64, 28672), None),
+}
+
+
+@pytest.mark.parametrize("name", MATRICES)
+def test_real_matrices(cuda_kernels, name):
+    make, gate = MATRICES[name]
+    weight, reference = make(), ReferenceKernels(cuda_kernels.device)
+    matrix, norm = cuda_kernels.pack(weight, gate), moved(random_norm(weight.inputs), cuda_kernels)
+    x, width = torch.randn(2000, weight.inputs).to(cuda_kernels.device), weight.outputs // (2 if gate else 1)
+    expected = blank(reference, len(x), width)
+    reference.linear(x, reference.pack(weight, gate), expected, norm=norm)
+    results = {}
+    for rows in (1, 7, 32, 33, 300, 2000):
+        results[rows] = blank(cuda_kernels, rows, width, torch.float32)
+        cuda_kernels.linear(x[:rows], matrix, results[rows], norm=norm)
+        assert_close(results[rows], expected[:rows].cpu(), rounding(cuda_kernels))
+    # A decode step's row does not depend on how many share it.
+    assert torch.equal(results[1], results[32][:1])
+    assert torch.equal(results[7], results[32][:7])
+
+
+@pytest.mark.parametrize("bits", [16, 8])
+@pytest.mark.parametrize(
+    "heads",
+    [
+        {"heads": 12, "kv_heads": 2, "head_size": 128},
+        {"heads": 20, "kv_heads": 1, "head_size": 96, "window": 5000},
+        {"heads": 2, "kv_heads": 2, "head_size": 256, "norms": True, "soft_cap": 30.0},
+    ],
+    ids=["grouped", "window", "wide"],
+)
+def test_a_context_of_20000(cuda_kernels, heads, bits):
+    """Prompt chunks, then rows whose contexts are split among blocks beside one that is too short to be."""
+    kernels, reference = cuda_kernels, ReferenceKernels(cuda_kernels.device)
+    attention, page_table = moved(make_attention(context=20000, **heads), kernels), scattered_pages(2, 20000)
+    cache, reference_cache = (
+        poisoned_cache(each, page_table.numel(), attention, bits) for each in (kernels, reference)
+    )
+    steps = [[Span(1, start, 1999)] for start in range(0, 19990, 1999)]
+    steps += [[Span(1, 19990, 1)], [Span(0, 0, 3), Span(1, 19991, 7)], [Span(1, 19998, 1), Span(0, 3, 1)]]
+    steps += [[Span(1, 19999, 1)]]
+    for spans in steps:
+        batch = moved(make_batch(spans, page_table), kernels)
+        rows, width = len(batch.slots), attention.heads * attention.head_size
+        qkv = torch.randn(rows, qkv_width(attention)).to(kernels.device, kernels.activation_dtype)
+        out, expected = blank(kernels, rows, width), blank(reference, rows, width)
+        for first in range(0, rows, 100):  # the reference holds all its scores at once
+            some = slice(first, first + 100)
+            piece = replace(batch, slots=batch.slots[some], positions=batch.positions[some])
+            reference.attend(qkv[some].float(), reference_cache[0], attention, piece, expected[some])
+        kernels.attend(qkv, cache[0], attention, batch if rows > 64 else replace(batch, spans=None), out)
+        assert_close(out, expected.cpu(), 0.02 if bits == 8 else rounding(kernels))
+        torch.cuda.empty_cache()  # every step's scores are larger than the last's, so none would be used again
+
+
+def test_a_matrix_refuses_the_wrong_width(cuda_kernels):
+    matrix = cuda_kernels.pack(dense_weight(16, 64))
+    with pytest.raises(ValueError, match="16 x 64"):
+        cuda_kernels.linear(blank(cuda_kernels, 2, 32), matrix, blank(cuda_kernels, 2, 16))
