@@ -278,6 +278,12 @@ def test_a_reply_begun_by_the_user_keeps_the_models_ids(chat_format, generate):
     assert chat_format.encode([*SHORT_CHAT, reply, Message("user", "W")])[: len(prompt + ids)] == prompt + ids
 
 
+def test_whitespace_that_the_user_began_a_reply_with_is_kept(marked, generate):
+    chat_format, ids = ChatFormat("model", TEMPLATES["verbatim"], marked), generate(marked, "Hello", Random(0))
+    reply = Message("assistant", "\n\nHello", token_ids=ids)
+    assert "<|assistant|>\n\n\nHello<|end|>" in chat_format.render([*SHORT_CHAT, reply, Message("user", "W")])
+
+
 def test_a_reply_cut_by_a_stop_string_keeps_the_ids_before_the_cut(chat_format, generate):
     prompt = chat_format.encode(SHORT_CHAT)
     kept = generate(chat_format.tokenizer, " Hello 🦙", Random(0))

@@ -78,56 +78,53 @@ class ChatFormat:
             for message in messages
         ]
         if not (continue_last and messages):
-            return self._rendered_parts(messages, True, variables)
+            return self._rendered_parts(messages, variables)
         *earlier, last = messages
         found = self._generated(last, last.content)
-        if last.role == "assistant" and (not last.content.strip() or (found and _opens(found, last.content))):
-            # The prompt that began this reply, and then the reply: exactly what the cache holds.
-            speaker = last.name and self._shield(last.name)
-            opening = self._rendered_parts(earlier, True, {**variables, "speaker": speaker})
-            return (
-                [*opening, found.ids, self._shield_reply(last.content[found.end :])]
-                if found
-                else [*opening, last.content]
-            )
-        return self._rendered_parts(messages, False, variables)
+        if found and found.opens:
+            reply: list[Part] = [found.ids, self._shield_reply(last.content[found.end :])]
+        elif last.role == "assistant" and not last.content.strip():
+            reply = [last.content]
+        else:
+            return self._rendered_parts(messages, variables, cut_in=len(earlier))
+        # The prompt that began this reply, and then the reply: exactly what the cache holds.
+        speaker = last.name and self._shield(last.name)
+        return [*self._rendered_parts(earlier, {**variables, "speaker": speaker}), *reply]
 
     def _rendered_parts(
-        self, messages: list[Message], before_reply: bool, variables: Mapping[str, object]
+        self, messages: list[Message], variables: Mapping[str, object], cut_in: int | None = None
     ) -> list[Part]:
-        """Without `before_reply`, the parts end with the last message's text."""
-        last = None if before_reply else len(messages) - 1
-        stretches = _END_MARKS.split(self._render_marked(messages, last, variables))
+        """The parts end with the generation prompt, or else with the text of the message at `cut_in`."""
+        text, *marked = _END_MARKS.split(self._render_marked(messages, variables, cut_in))
         parts: list[Part] = []
-        text = stretches[0]
-        for number, following in zip(stretches[1::2], stretches[2::2], strict=True):
-            message = messages[int(number)]
-            trailing = message.content[len(message.content.rstrip()) :]
-            if int(number) == last:
-                following = trailing  # even if the template trims it, or the model would write it again
-            kept = trailing if following.startswith(trailing) else ""
-            *settled, text = self._with_generated(text + kept, message, message.content.rstrip() + kept)
-            assert isinstance(text, str)
+        for index, following in zip(map(int, marked[::2]), marked[1::2], strict=True):
+            words = messages[index].content.rstrip()
+            spaces = messages[index].content[len(words) :]
+            if index != cut_in and not following.startswith(spaces):
+                spaces = ""  # trimmed by the template; at a cut they stay, or the model would write them again
+            settled, text = self._with_generated(text + spaces, messages[index], words + spaces)
             parts += settled
-            text += following[len(kept) :]
-            if int(number) == last:
+            if index == cut_in:
                 return [*parts, text]
-        if last is not None:
+            text += following[len(spaces) :]
+        if cut_in is not None:
             raise OptionError("This model's template leaves the last message out, so it cannot be continued.")
         return [*parts, text]
 
-    def _render_marked(self, messages: list[Message], last: int | None, variables: Mapping[str, object]) -> str:
+    def _render_marked(self, messages: list[Message], variables: Mapping[str, object], cut_in: int | None) -> str:
+        """The template's text, with an end mark in each message that has ids of its own or is cut in."""
+
         def render(shield: Shield, shield_reply: Shield) -> str:
             marked = []
             for index, message in enumerate(messages):
                 content = (shield_reply if message.role == "assistant" else shield)(message.content)
-                if index == last or (message.token_ids and content.strip()):
+                if index == cut_in or (message.token_ids and content.strip()):
                     end = len(content.rstrip())
                     content = content[:end] + _END_MARK.format(index) + content[end:]
                 marked.append(Message(message.role, content, message.name and shield(message.name)))
-            arranged = self._template.rules.arrange(marked, before_reply=last is None)
+            arranged = self._template.rules.arrange(marked, before_reply=cut_in is None)
             with _template_errors():
-                return self._template.render(arranged, before_reply=last is None, **variables)
+                return self._template.render(arranged, before_reply=cut_in is None, **variables)
 
         text = render(self._shield, self._shield_reply)
         # A template that edits or abuts texts could join harmless fragments into a control token. Marking every
@@ -142,19 +139,19 @@ class ChatFormat:
         spellings = (token.content for token in self.tokenizer.split(text) if isinstance(token, AddedToken))
         return sum(spelling in self._controls and spelling not in REASONING_TAGS for spelling in spellings)
 
-    def _with_generated(self, text: str, message: Message, content: str) -> list[Part]:
-        """`text` ends with `content`, unless the template changed it. Put the message's own ids in their place."""
+    def _with_generated(self, text: str, message: Message, content: str) -> tuple[list[Part], str]:
+        """Put the message's own ids into `text`, if that ends with its `content`. Also returns the text after them."""
         found = self._generated(message, content)
         if not found or not text.endswith(shielded := self._shield_reply(content[found.start :])):
-            return [text]
+            return [], text
         before = text[: len(text) - len(shielded)]
-        if _opens(found, content) and (prompt := self._template.generation_prompt_in(before)):
+        if found.opens and (prompt := self._template.generation_prompt_in(before)):
             before = prompt  # the model's own leading whitespace stands in for whatever the template made of it
         elif before.endswith(found.lead):
             before = before.removesuffix(found.lead)
         else:
-            return [text]
-        return [before, found.ids, self._shield_reply(content[found.end :])]
+            return [], text
+        return [before, found.ids], self._shield_reply(content[found.end :])
 
     def _generated(self, message: Message, content: str) -> Generated | None:
         if message.role != "assistant" or not message.token_ids:
@@ -211,7 +208,3 @@ def _is_marker(token: AddedToken, template_text: str) -> bool:
 def _is_visible(spelling: str, tokenizer: Tokenizer) -> bool:
     token = tokenizer.vocabulary.added.get(spelling)
     return token is not None and not token.special
-
-
-def _opens(found: Generated, content: str) -> bool:
-    return not content[: found.start].strip()

@@ -18,7 +18,8 @@ class Generated(NamedTuple):
     ids: Sequence[int]
     start: int
     end: int
-    lead: str = ""
+    lead: str
+    opens: bool  # or else the reply began with someone's own words
 
 
 def find_generated(tokenizer: Tokenizer, ids: Sequence[int], text: str) -> Generated | None:
@@ -31,13 +32,12 @@ def find_generated(tokenizer: Tokenizer, ids: Sequence[int], text: str) -> Gener
     start = len(text) - len(text.lstrip())
     lead = spelled[: len(spelled) - len(body)]
     # A stop string leaves the text shorter than the ids, and words added later leave it longer.
-    if not (
-        lead.endswith(text[:start])
-        and (body.startswith(text[start:].rstrip()) or text.startswith(body.rstrip(), start))
-    ):
+    same_start = body.startswith(text.strip()) or text.startswith(body.rstrip(), start)
+    opens = same_start and lead.endswith(text[:start])
+    if not opens:
         if not text.rstrip().endswith(spelled.rstrip()):
             return None
-        start, lead = len(text.rstrip()) - len(spelled.rstrip()), ""  # the reply began with someone's own words
+        start, lead = len(text.rstrip()) - len(spelled.rstrip()), ""
 
     wanted = lead + text[start:]
     count = bisect_right(list(accumulate(map(len, pieces))), len(wanted.encode()))
@@ -45,4 +45,4 @@ def find_generated(tokenizer: Tokenizer, ids: Sequence[int], text: str) -> Gener
         count -= 1
     if len(spelled) <= len(lead):
         return None
-    return Generated(ids[:count], start, start + len(spelled) - len(lead), lead)
+    return Generated(ids[:count], start, start + len(spelled) - len(lead), lead, opens)
