@@ -1,6 +1,7 @@
 """Reads a short text through an unquantised model, a layer at a time, to learn which inputs matter most."""
 
 import contextlib
+import json
 from importlib import resources
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from fireside.model.assembly import Assembler
 from fireside.model.checkpoint import Checkpoint, list_matrices
 from fireside.model.decoder import Scratch
 from fireside.model.direct import LoneSequence
+from fireside.model.files import read_json
 from fireside.progress import OnProgress, Progress
 
 SITES = ("qkv", "output", "gate_up", "down")  # a layer's distinct inputs, in the order that they are read
@@ -60,7 +62,7 @@ def calibration_tokens(folder: Path, vocabulary: int) -> list[int]:
     text = resources.files(__package__).joinpath("calibration.txt").read_text("utf-8")
     # The tokenizers library raises plain Exceptions. A faulty file is reported where the tokenizer is loaded.
     with contextlib.suppress(Exception):
-        tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8-sig"))
+        tokenizer = Tokenizer.from_str(json.dumps(read_json(folder / "tokenizer.json")))
         tokenizer.no_padding()
         tokenizer.enable_truncation(_TOKENS)
         tokens: list[int] = tokenizer.encode(text).ids

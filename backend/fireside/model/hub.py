@@ -11,7 +11,8 @@ from pathlib import Path
 from huggingface_hub import constants, errors
 
 from fireside.errors import ModelError
-from fireside.model.files import INDEX, choose_weights, first_shards, shards_of, weight_files
+from fireside.model.families import read_config
+from fireside.model.files import INDEX, choose_weights, first_shards, read_json, shards_of, weight_files
 from fireside.progress import OnProgress, Progress
 
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model")
@@ -72,7 +73,9 @@ def fetch(repo: str, variant: str | None, on_progress: OnProgress) -> Path:
         # The weights come last, so that a cache which has them all is known to be complete.
         for name in _COMPANIONS:
             if name in names and not first.endswith(".gguf"):
-                download(repo, name)
+                path = download(repo, name)
+                if name == "config.json":
+                    read_config(read_json(path), repo)  # A model that cannot run is not worth gigabytes.
         for file in weights:
             path = file.download(meter.advance)
             meter.finish_file(file.size)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from fireside.errors import ModelError
-from fireside.model.files import INDEX, choose_weights, is_pickle, refuse_pickle
+from fireside.model.files import INDEX, choose_weights, is_pickle, refuse_pickle, shards_of
 from fireside.progress import OnProgress, ignore_progress
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w./-]+))?", re.ASCII)
@@ -52,7 +52,7 @@ def display_name(weights: Path) -> str:
 
 def _local_weights(path: Path) -> Path:
     if path.suffix in (".safetensors", ".gguf") and path.is_file():
-        return path
+        return path.with_name(shards_of(path.name)[0])
     if path.is_dir() or path.name in ("config.json", INDEX):
         folder = path if path.is_dir() else path.parent
         return folder / choose_weights([file.name for file in folder.iterdir()], str(folder))

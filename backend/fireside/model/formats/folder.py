@@ -34,6 +34,8 @@ class FolderCheckpoint:
         self._files = TensorFiles(paths)
         self._packed = PackedMatrices(self._files, settings, self.notes)
         self._files.expect(f"{_EMBEDDING}.weight", (config.vocabulary, config.hidden_size))
+        if any(name.startswith(f"model.layers.{config.layers}.") for name in self._files.names()):
+            raise self._files.fault(f"has more layers than the {config.layers} that are expected")
         has_head = any(name.startswith(f"{HEAD}.") and name != f"{HEAD}.bias" for name in self._files.names())
         self._head_is_embedding = config.tied_head and not has_head
         self.config = config

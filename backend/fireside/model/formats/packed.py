@@ -175,7 +175,7 @@ class PackedMatrices:
         elif not method and "qweight" in suffixes:
             method = "awq" if "zero_point" in self._settings or self._layout == "gemm" else "gptq"
         elif not method:
-            signs = {"weight_packed": "compressed-tensors", "q_weight": "exl2", "trellis": "exl3"}
+            signs = {"weight_packed": "compressed-tensors", "q_weight": "exl2", "trellis": "exl3", "biases": "MLX"}
             method = next((signs[suffix] for suffix in signs if suffix in suffixes), "safetensors")
 
         if method == "gptq":

@@ -1,0 +1,68 @@
+"""Converts a folder to GGUF with the gguf package's names and writer, following llama.cpp's conventions."""
+
+import json
+
+import gguf
+import numpy as np
+
+from tests.model.oracle import read_tensors
+
+ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
+
+
+def write_gguf(folder, path, *, kind="F16", split_tensors=0, extra=None, rope_divisors=None):
+    """Matrices take the type `kind`. Returns the first file; there is no tokenizer in it."""
+    config = json.loads((folder / "config.json").read_text())
+    family = config["model_type"].removesuffix("_text")
+    head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    writer = gguf.GGUFWriter(path, family, split_max_tensors=split_tensors)
+    _describe(writer, config, head_size)
+    for key, value in (extra or {}).items():
+        writer.add_uint32(key, value)
+    if rope_divisors is not None:
+        writer.add_tensor("rope_freqs.weight", np.array(rope_divisors, np.float32))
+
+    names = gguf.get_tensor_name_map(ARCHITECTURES[family], config["num_hidden_layers"])
+    for name, tensor in read_tensors(folder).items():
+        values = tensor.float()
+        if family == "llama" and ("q_proj" in name or "k_proj" in name):
+            values = values.unflatten(0, (-1, 2, head_size // 2)).transpose(1, 2).flatten(0, 2)
+        if family.startswith("gemma") and "norm" in name:
+            values = values + 1
+        own_type = gguf.GGMLQuantizationType[kind if values.dim() == 2 else "F32"]
+        own_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
+        writer.add_tensor(own_name, gguf.quantize(values.contiguous().numpy(), own_type), raw_dtype=own_type)
+
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return writer.format_shard_names(path)[0]
+
+
+def _describe(writer, config, head_size):
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_key_length(head_size)
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    for key in ("sliding_window", "attn_logit_softcapping", "final_logit_softcapping"):
+        if config.get(key):
+            getattr(writer, f"add_{key}")(config[key])
+
+    rope = config.get("rope_parameters") or {"rope_theta": config["rope_theta"]}
+    if "sliding_attention" in rope:
+        writer.add_rope_freq_base_swa(rope["sliding_attention"]["rope_theta"])
+        rope = rope["full_attention"]
+    writer.add_rope_freq_base(rope["rope_theta"])
+    writer.add_rope_dimension_count(int(head_size * rope.get("partial_rotary_factor", 1)))
+    if rope.get("rope_type") == "linear":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(rope["factor"])
+    if rope.get("rope_type") == "longrope":
+        writer.add_rope_scaling_orig_ctx_len(config["original_max_position_embeddings"])
+        writer.add_tensor("rope_factors_long.weight", np.array(rope["long_factor"], np.float32))
+        writer.add_tensor("rope_factors_short.weight", np.array(rope["short_factor"], np.float32))

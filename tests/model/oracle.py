@@ -1,0 +1,78 @@
+"""Runs a model through Fireside and through transformers, and edits its files."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from fireside.errors import FiresideError
+from fireside.model.direct import stream_logits
+from fireside.model.loading import load_model
+from fireside.model.options import ModelOptions
+
+TOKENS = torch.randint(3, 259, (70,), generator=torch.Generator().manual_seed(0)).tolist()
+
+REFERENCE = {"device": "cpu", "kernels": "reference"}
+COMPILED = [pytest.param("cpu", id="cpu"), pytest.param("cuda", id="cuda", marks=pytest.mark.cuda)]
+EXACT = 1e-4  # two float32 passes over the same weights
+HALF_SCALES = 2e-3  # the same, with scales and offsets rounded to float16
+ROUNDED = 0.03  # 8- or 16-bit activations in a random model, which amplifies errors more than a trained one
+
+
+def load(path, on_progress=lambda _: None, **options):
+    """On the reference kernels unless a device is named, and unquantised unless a width is."""
+    defaults = {"bits": 16} | ({} if "device" in options else REFERENCE)
+    decoder, info = load_model(str(path), ModelOptions(**defaults | options), on_progress)
+    assert info.kernels == options.get("device", "reference")
+    return decoder, info
+
+
+def run(decoder, tokens=TOKENS, chunk=512):
+    return torch.cat(list(stream_logits(decoder, tokens, chunk=chunk))).cpu()
+
+
+def logits(path, tokens=TOKENS, chunk=512, **options):
+    return run(load(path, **options)[0], tokens, chunk)
+
+
+def error(found, expected):
+    return ((found - expected).norm() / expected.float().norm()).item()
+
+
+def mean_kl(found, expected):
+    found, expected = found.log_softmax(-1), expected.log_softmax(-1)
+    return (expected.exp() * (expected - found)).sum(-1).mean().item()
+
+
+def transformers_logits(path, tokens=TOKENS, **options):
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32, attn_implementation="eager", **options)
+    with torch.no_grad():
+        return model(torch.tensor([tokens])).logits[0]
+
+
+def refusal(path, **options):
+    with pytest.raises(FiresideError) as caught:
+        load(path, **options)
+    message = str(caught.value)
+    assert "\n" not in message
+    return message
+
+
+def edit_config(folder, **changes):
+    """A value of `...` removes the key."""
+    content = json.loads((folder / "config.json").read_text()) | changes
+    (folder / "config.json").write_text(json.dumps({key: value for key, value in content.items() if value is not ...}))
+
+
+def read_tensors(folder):
+    return {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+
+
+def edit_tensors(folder, changes):
+    """A value of None removes the tensor."""
+    tensors = read_tensors(folder) | changes
+    kept = {name: tensor.contiguous() for name, tensor in tensors.items() if tensor is not None}
+    save_file(kept, folder / "model.safetensors", {"format": "pt"})

@@ -1,0 +1,95 @@
+import gguf
+import numpy as np
+import pytest
+import torch
+
+from fireside.errors import FiresideError
+from fireside.model.formats.gguf_blocks import BLOCK_TYPES, from_blocks
+from tests.model.gguf_writer import write_gguf
+from tests.model.oracle import COMPILED, EXACT, ROUNDED, edit_config, error, load, logits, refusal, run
+
+# Where each type keeps its float16 factors, which random bytes would make infinite.
+FACTORS = {
+    "Q4_1": [0, 2],
+    "Q5_1": [0, 2],
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
+    "Q4_K": [0, 2],
+    "Q5_K": [0, 2],
+    "Q6_K": [208],
+}
+
+
+@pytest.mark.parametrize("name", BLOCK_TYPES)
+def test_blocks_hold_what_the_gguf_package_decodes(name):
+    kind, random = gguf.GGMLQuantizationType[name], np.random.default_rng(0)
+    block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    blocks = random.integers(0, 256, (5 * 512 // block_values, block_bytes), dtype=np.uint8)
+    for at in FACTORS.get(name, [0]):
+        blocks[:, at : at + 2] = random.normal(0, 0.01, (len(blocks), 1)).astype(np.float16).view(np.uint8)
+    rows = blocks.reshape(5, -1)
+
+    weight = from_blocks(rows.copy(), BLOCK_TYPES[name], 512)
+    assert error(weight.expand(), torch.from_numpy(gguf.dequantize(rows, kind))) < 5e-4
+    parts = [weight.codes, weight.scales, weight.offsets]
+    assert sum(part.nbytes for part in parts if part is not None) == BLOCK_TYPES[name].nbytes(5 * 512)
+
+
+@pytest.mark.parametrize("device", COMPILED)
+def test_a_widened_type_runs_on_the_kernels_and_says_so(tiny, tmp_path, device):
+    path = write_gguf(tiny, tmp_path / "model.gguf", kind="Q5_1")
+    decoder, info = load(path, device=device, bits="auto")
+    assert (info.format, info.bits, info.name, info.path) == ("gguf", 5, "model", str(path))
+    assert info.notes == ("Its 5-bit weights take 8 bits in memory.",)
+    assert error(run(decoder), logits(path)) < ROUNDED
+
+
+@pytest.mark.parametrize("kind", ["F32", "F16", "BF16"])
+def test_an_unquantised_file_is_quantised_on_load(tiny, tmp_path, kind):
+    decoder, info = load(write_gguf(tiny, tmp_path / "model.gguf", kind=kind), bits="auto")
+    assert info.bits == 8
+    assert error(run(decoder), logits(tiny)) < ROUNDED
+
+
+def test_a_split_file_opens_from_any_part_or_its_folder(tiny, tmp_path):
+    (folder := tmp_path / "split").mkdir()
+    write_gguf(tiny, folder / "model.gguf", split_tensors=8)
+    first, second, _ = sorted(folder.iterdir())
+    for path in (folder, first, second):
+        decoder, info = load(path)
+        assert (info.name, info.path) == ("model", str(first))
+        assert error(run(decoder), logits(tiny)) < EXACT
+    second.unlink()
+    assert f"{second} is missing" in refusal(first)
+
+
+def test_frequency_divisors_carry_rope_scaling(tiny, tmp_path):
+    path = write_gguf(tiny, tmp_path / "model.gguf", rope_divisors=[4.0] * 16)
+    edit_config(tiny, rope_scaling={"rope_type": "linear", "factor": 4})
+    assert error(logits(path), logits(tiny)) < EXACT
+
+
+def test_other_types_and_experts_are_refused_by_name(tiny, tmp_path):
+    message = refusal(write_gguf(tiny, tmp_path / "a.gguf", kind="MXFP4"))
+    assert "as MXFP4" in message
+    assert "Q4_K_M" in message
+    assert "mixture of experts" in refusal(write_gguf(tiny, tmp_path / "b.gguf", extra={"llama.expert_count": 8}))
+
+
+@pytest.mark.parametrize("kept", [3, 30, 400, 5000, -100])
+def test_a_cut_file_is_named(tiny, tmp_path, kept):
+    path = write_gguf(tiny, tmp_path / "model.gguf")
+    path.write_bytes(path.read_bytes()[:kept])
+    assert f"{path} is cut short" in refusal(path)
+
+
+def test_a_damaged_header_is_refused_or_harmless(tiny, tmp_path):
+    path = write_gguf(tiny, tmp_path / "model.gguf", kind="Q8_0")
+    whole, random, refused = path.read_bytes(), np.random.default_rng(0), 0
+    for at in random.integers(0, 1700, 150):
+        path.write_bytes(whole[:at] + bytes([random.integers(256)]) + whole[at + 1 :])
+        try:
+            assert logits(path, [1, 2]).shape == (2, 320)
+        except FiresideError:
+            refused += 1
+    assert refused > 100

@@ -1,0 +1,122 @@
+"""Quantising on load, and the cache of its results."""
+
+import pytest
+import torch
+
+from fireside.cache_folder import CACHE_VARIABLE
+from fireside.kernels.weights import DenseWeight
+from fireside.model import narrowing
+from fireside.model.config import ModelConfig
+from fireside.model.memory import narrowed_bits
+from fireside.model.options import ModelOptions
+from fireside.model.quantize import Emphasis, quantize, quantized_bytes
+from tests.model.oracle import error, load, logits, run
+from tests.support.tiny import write_tiny_model
+
+
+def random_weight(outputs, inputs, dtype=torch.float16):
+    return DenseWeight(torch.randn(outputs, inputs, generator=torch.Generator().manual_seed(0)).to(dtype))
+
+
+def even(weight, importance=None):
+    ones = torch.ones(weight.inputs)
+    return Emphasis(ones if importance is None else importance, ones, torch.ones(weight.outputs))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("outputs", "inputs"), [(1, 32), (7, 72), (1100, 256)])
+@pytest.mark.parametrize(("bits", "limit"), [(4, 0.11), (8, 0.008)])
+def test_rounding_is_as_fine_as_the_width(outputs, inputs, dtype, bits, limit):
+    weight = random_weight(outputs, inputs, dtype)
+    rounded = quantize(weight, bits, even(weight) if bits == 4 else None)
+    assert error(rounded.expand(), weight.expand()) < limit
+    assert rounded.codes.nbytes + rounded.scales.nbytes == quantized_bytes(outputs, inputs, bits)
+
+
+def test_the_search_beats_plain_rounding_most_where_it_matters():
+    weight = random_weight(200, 256)
+    importance = torch.ones(256).index_fill(0, torch.arange(0, 256, 32), 1000)
+    plain, searched, weighted = (
+        quantize(weight, 4, emphasis).expand() for emphasis in (None, even(weight), even(weight, importance))
+    )
+    assert error(searched, weight.expand()) < 0.96 * error(plain, weight.expand())
+    assert error(weighted[:, ::32], weight.expand()[:, ::32]) < 0.5 * error(plain[:, ::32], weight.expand()[:, ::32])
+
+
+@pytest.mark.parametrize("value", [0.0, 1e-38, -3.0])
+def test_flat_groups_survive(value):
+    weight = DenseWeight(torch.full((2, 64), value, dtype=torch.bfloat16))
+    for rounded in (quantize(weight, 8), quantize(weight, 4, even(weight))):
+        assert torch.allclose(rounded.expand(), weight.expand(), rtol=1e-3)
+
+
+def test_auto_is_8_bits_for_small_models_and_4_for_large():
+    small, large = (ModelConfig(layers, 2048, 8192, 32, 32, 64, 49152, 8192) for layers in (10, 24))
+    assert [narrowed_bits(ModelOptions(), config) for config in (small, large)] == [8, 4]
+
+
+def test_the_head_stays_at_8_bits(tiny):
+    decoder, info = load(tiny, bits=4)
+    assert (info.bits, info.group_size, decoder.layers[0].down.weight.bits, decoder.head.weight.bits) == (4, 32, 4, 8)
+
+
+def test_a_model_without_tokenizer_json_is_calibrated_too(tiny):
+    with_text = error(logits(tiny, bits=4), logits(tiny))
+    (tiny / "tokenizer.json").unlink()
+    assert error(logits(tiny, bits=4), logits(tiny)) == pytest.approx(with_text, rel=0.2)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(narrowing, "CACHED_PARAMETERS", 0)
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def load_4_bits(folder):
+    stages = []
+    decoder, info = load(folder, stages.append, bits=4)
+    return run(decoder), list(dict.fromkeys(progress.stage for progress in stages)), info.notes
+
+
+def test_a_second_load_only_reads(tmp_path, cache, monkeypatch):
+    folder = write_tiny_model(tmp_path / "model", biases=True, inner_size=200)
+    first, stages, _ = load_4_bits(folder)
+    assert stages == ["calibrating", "quantizing"]
+    monkeypatch.delattr(narrowing, "quantize")
+    second, stages, _ = load_4_bits(folder)
+    assert stages == ["loading"]
+    assert second.equal(first)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda _: b"",
+        lambda content: content[:-5],
+        lambda content: content[:-5] + bytes(byte ^ 1 for byte in content[-5:]),
+    ],
+    ids=["empty", "cut", "changed"],
+)
+def test_a_damaged_cache_is_made_again(tiny, cache, damage):
+    expected, _, _ = load_4_bits(tiny)
+    for path in cache.rglob("*.safetensors"):
+        path.write_bytes(damage(path.read_bytes()))
+    assert load_4_bits(tiny)[0].equal(expected)
+    assert load_4_bits(tiny)[1] == ["loading"]
+
+
+def test_new_weights_in_the_same_place_replace_the_cached_ones(tiny, cache, tmp_path):
+    load_4_bits(tiny)
+    files = sorted(cache.rglob("*"))
+    found, _, _ = load_4_bits(write_tiny_model(tiny, seed=1))
+    assert sorted(cache.rglob("*")) == files
+    assert found.equal(load_4_bits(write_tiny_model(tmp_path / "elsewhere", seed=1))[0])
+
+
+def test_an_unwritable_cache_is_survived_with_a_note(tiny, cache):
+    cache.write_text("a file where the folder should be")
+    found, _, [note] = load_4_bits(tiny)
+    assert CACHE_VARIABLE in note
+    cache.unlink()
+    assert found.equal(load_4_bits(tiny)[0])

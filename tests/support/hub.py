@@ -1,0 +1,106 @@
+"""A stand-in for Hugging Face on loopback, which serves folders as repositories."""
+
+import contextlib
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+COMMIT = "c0ffee".ljust(40, "0")
+WEIGHTS = (".safetensors", ".gguf")
+
+
+class Hub:
+    """Use as a context manager, and give `environment(cache)` to the process that downloads.
+
+    Set `hold_at` to stall weights files at that byte until `release()`, `drop_at` to cut the link there once,
+    and `damage` to change their last byte. `requests` lists (method, path, Range header).
+    """
+
+    def __init__(self, repos=None):
+        self.repos = dict(repos or {})  # id to folder
+        self.gated = set()
+        self.hold_at = self.drop_at = None
+        self.damage = False
+        self.requests = []
+        self.released = threading.Event()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.hub = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def environment(self, cache):
+        return {
+            "HF_ENDPOINT": self.url,
+            "HF_HOME": str(cache),
+            "HF_HUB_CACHE": str(cache / "hub"),
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+        }
+
+    def release(self):
+        self.hold_at = None
+        self.released.set()
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.release()
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, path = self.server.hub, unquote(urlsplit(self.path).path)
+        hub.requests.append((self.command, path, self.headers["Range"]))
+        match = re.fullmatch(r"/api/models/([^/]+/[^/]+).*", path) or re.fullmatch(r"/(.+?)/resolve/\w+/(.+)", path)
+        if not match or match[1] not in hub.repos:
+            self._answer(404, {"X-Error-Code": "RepoNotFound"})
+            return
+        folder = hub.repos[match[1]]
+        files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
+        if path.startswith("/api/"):
+            listing = {"id": match[1], "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+            self._answer(200, {"Content-Type": "application/json"}, json.dumps(listing).encode())
+        elif match[1] in hub.gated:
+            self._answer(401, {"X-Error-Code": "GatedRepo"})
+        elif match[2] in files:
+            self._send_file(hub, files[match[2]])
+        else:
+            self._answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
+
+    do_HEAD = do_GET
+
+    def _send_file(self, hub, file):
+        content, large = file.read_bytes(), file.suffix in WEIGHTS
+        digest = (hashlib.sha256 if large else hashlib.sha1)(content).hexdigest()
+        headers = {"ETag": f'"{digest}"', "X-Repo-Commit": COMMIT}
+        start = int(re.search(r"\d+", self.headers["Range"] or "0")[0])
+        if large and hub.damage:
+            content = content[:-1] + bytes([content[-1] ^ 1])
+        pause = (hub.hold_at or hub.drop_at) if large and self.command == "GET" else None
+        if not pause:
+            self._answer(206 if start else 200, headers, content[start:])
+            return
+        self._answer(206 if start else 200, headers, content[start:pause], length=len(content) - start)
+        if hub.drop_at:
+            hub.drop_at = None
+            return
+        hub.released.wait()
+        with contextlib.suppress(ConnectionError):
+            self.wfile.write(content[max(start, pause) :])
+
+    def _answer(self, status, headers, body=b"", length=None):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": length or len(body)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
