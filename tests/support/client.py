@@ -7,6 +7,10 @@ import socketio
 
 from tests.support.server import wait_for
 
+# Sampling for the tiny model: whole words in place of random bytes, and a reply that goes on until it is stopped.
+WORDS = {"logit_bias": dict.fromkeys(map(str, range(259, 300)), 100)}
+ENDLESS = WORDS | {"max_tokens": 2**24}
+
 
 def new_id():
     return secrets.token_urlsafe(9)

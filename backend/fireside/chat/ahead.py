@@ -29,14 +29,21 @@ class Ahead:
         self._lock = threading.Lock()
         self._asked_again: dict[Seat, bool] = {}
         self._warming: dict[Seat, list[Job]] = {}
+        self._last_opened: dict[str, str] = {}
 
     def opened(self, person: str, conversation: str) -> None:
         """The person has turned to this conversation, so reading ahead in their others must not come first."""
         with self._lock:
+            self._last_opened[person] = conversation
             others = [seat for seat in self._warming if seat[0] == person]
         for seat in others:
             self._cancel_warming(seat)
         self.prepare(person, conversation)
+
+    def reopen(self) -> None:
+        """A new model has read nothing, and may have another context."""
+        for seat in list(self._last_opened.items()):
+            self.opened(*seat)
 
     def prepare(self, person: str, conversation: str) -> None:
         seat = person, conversation

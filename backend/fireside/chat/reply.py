@@ -14,7 +14,7 @@ from fireside.chat.prompts import History, keep_window, notepad_prompt, sampling
 from fireside.chat.records import Draft, Message, MessageStatus, Settings, Token
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.database import Database
-from fireside.engine.messages import Failed, Finished, FinishReason, Piece, Reading, Usage
+from fireside.engine.messages import Failed, Finished, FinishReason, Piece, Reading, Usage, Waiting
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError
 from fireside.text.messages import Message as Said
@@ -38,7 +38,7 @@ class Cursor(NamedTuple):
 
 
 class Reply:
-    """Its own thread runs it. Others may read `text`, which only grows, `reading` and `unsaved`, and may `stop` it."""
+    """Its own thread runs it. Others may read `text`, which only grows, `delay` and `unsaved`, and may `stop` it."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Reply:
         self.person = person
         self.id = message.id
         self.text = message.content
-        self.reading: Reading | None = None
+        self.delay: Waiting | Reading | None = None  # why there is no more text yet
         self.unsaved: Message | None = None  # how it ended, while the disk refuses that
         self.ended = threading.Event()
         self._message = message
@@ -157,13 +157,13 @@ class Reply:
         """`healed` is the prompt's last token, if the reply's first is to spell it again."""
         for event in job:
             match event:
-                case Reading():
-                    self.reading = event
+                case Waiting() | Reading():
+                    self.delay = event
                 case Piece():
                     if healed is not None and self.text:
                         typed = self._tokens.pop().spelling.removesuffix(model.tokenizer.token_bytes(healed))
                         self._tokens += [Token(None, typed)] if typed else []
-                    healed = self.reading = None
+                    healed = self.delay = None
                     self._tokens += tokens.of_piece(event, model.tokenizer)
                     self.text += event.text
                 case Failed(message=message):

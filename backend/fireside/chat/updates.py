@@ -8,6 +8,7 @@ from fireside.chat.replies import Replies
 from fireside.chat.reply import Reply
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.database import Database
+from fireside.engine.messages import Reading
 
 MOST_CHANGES = 200  # a watcher that has missed more starts anew
 
@@ -23,6 +24,11 @@ class ReadingProgress(msgspec.Struct, frozen=True):
     prompt_tokens: int
 
 
+class Queued(msgspec.Struct, frozen=True):
+    message: str
+    place: int
+
+
 class Update(msgspec.Struct, kw_only=True):
     id: str
     seq: int
@@ -31,6 +37,7 @@ class Update(msgspec.Struct, kw_only=True):
     messages: list[Message] = []
     growth: list[Growth] = []
     reading: ReadingProgress | None = None
+    waiting: Queued | None = None
 
 
 class Watcher:
@@ -72,16 +79,18 @@ class Watcher:
         """Only what has grown in memory, which is quick enough for the event loop."""
         update = Update(id=self._conversation, seq=self._seq)
         self._with_growth(update, self._replies.open_in(self._conversation))
-        return update if update.growth or update.messages or update.reading else None
+        return update if update.growth or update.messages or update.reading or update.waiting else None
 
     def _with_growth(self, update: Update, live: list[Reply]) -> Update:
         for reply in {reply.id: reply for reply in live if reply.id in self._open}.values():
-            known, text = self._open[reply.id], reply.text
+            known, text, delay = self._open[reply.id], reply.text, reply.delay
             if reply.unsaved:
                 update.messages.append(replace(reply.unsaved, siblings=self._open.pop(reply.id).siblings))
             elif len(text) > len(known.content):
                 update.growth.append(Growth(reply.id, text[len(known.content) :]))
                 self._open[reply.id] = replace(known, content=text)
-            elif reading := reply.reading:
-                update.reading = ReadingProgress(reply.id, reading.read_tokens, reading.prompt_tokens)
+            elif isinstance(delay, Reading):
+                update.reading = ReadingProgress(reply.id, delay.read_tokens, delay.prompt_tokens)
+            elif delay:
+                update.waiting = Queued(reply.id, delay.place)
         return update

@@ -14,6 +14,7 @@ from fireside.model.options import ModelOptions
 from fireside.progress import OnProgress
 from fireside.server.browser import open_tab, open_window
 from fireside.server.loop import Mode
+from fireside.server.routes import page
 from fireside.server.running import Plan, serve
 from fireside.worker.supervisor import State
 
@@ -70,6 +71,8 @@ class _Narrator:
         if not self._has_begun and (state.progress or state.phase != "loading"):
             self._has_begun = True
             click.echo(f"Fireside is at {click.style(url, bold=True)}  (Ctrl-C stops it)")
+            if not page.is_built():
+                click.echo("The page lacks its libraries. Install Node.js, then install Fireside again.", err=True)
             if self._open_page:
                 self._open_page(url)
         if not state.progress:

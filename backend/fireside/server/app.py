@@ -32,7 +32,7 @@ _COMPRESSED_FROM_BYTES = 4096
 
 
 def create_app(services: Services, loop: Loop) -> tuple[Flask, Sockets]:
-    app = Flask("fireside.webui", static_folder=None)
+    app = Flask(__name__, static_folder=None)
     app.extensions["fireside"] = services
     for module in (conversations, messages, presets, files, models, page):
         app.register_blueprint(module.routes)

@@ -62,6 +62,13 @@ class Feed:
         self._acknowledged.set()
 
     def run(self) -> None:
+        try:
+            self._send_news()
+        finally:
+            if self._is_open:  # it has failed, and a client that knows can connect again
+                self._sockets.server.eio.disconnect(self._sockets.server.manager.eio_sid_from_sid(self._sid, "/"))
+
+    def _send_news(self) -> None:
         while self._is_open:
             self._stirred.clear()
             for event, body in self._news():

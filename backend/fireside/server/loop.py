@@ -4,17 +4,18 @@ Nothing is monkey-patched. The loop only moves bytes; all other work runs on rea
 `call_soon`.
 """
 
+import errno
 import logging
 import signal
 import socket
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Literal, TypeVar
-from wsgiref.types import WSGIApplication
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from fireside.errors import OptionError
 
@@ -92,8 +93,15 @@ class _Gevent(Loop):
         gevent.get_hub().threadpool.maxsize = THREADS
 
     def _start_server(self, listener: socket.socket, app: WSGIApplication) -> None:
+        def handle(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+            answer = app(environ, start_response)
+            if "HTTP_UPGRADE" in environ and not answer:
+                # A WebSocket has ended. gevent takes this for a hang-up; otherwise it would read on, expecting HTTP.
+                raise ConnectionResetError(errno.ECONNRESET, "The WebSocket has closed.")
+            return answer
+
         cooperative = self._gevent.socket.socket(fileno=listener.detach())
-        self._server = self._gevent.pywsgi.WSGIServer(cooperative, app, log=None)
+        self._server = self._gevent.pywsgi.WSGIServer(cooperative, handle, log=None)
         self._server.start()
 
     def _wait_until_readable(self, source: socket.socket) -> None:

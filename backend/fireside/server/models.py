@@ -11,18 +11,17 @@ from typing import Literal
 import msgspec
 import psutil
 
-from fireside.chat.errors import StorageError
 from fireside.chat.shelf import PROMPT_FORMATS
-from fireside.chat.store import conversations, preferences
+from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
 from fireside.engine import messages
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError
+from fireside.host_memory import free_host_bytes
 from fireside.model.info import ModelInfo
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress import Progress
 from fireside.worker.downloads import Download, Downloads
-from fireside.worker.remote import RemoteModel
 from fireside.worker.supervisor import Choice, Supervisor
 
 
@@ -71,8 +70,6 @@ class Models:
         self._downloads = downloads
         self._folders = folders
         self._for_this_run: Choice | None = None
-        supervisor.on_ready = self._on_ready
-        supervisor.on_forgotten = self._on_forgotten
 
     def last_used(self) -> str | None:
         return next(iter(self._remembered()), None)
@@ -86,11 +83,17 @@ class Models:
         """Flags hold for this run only, over the options that were chosen in the page."""
         model = _full_name(model or self.last_used() or DEFAULT_MODEL)
         remembered = self._remembered().get(model, ModelOptions())
-        self._for_this_run = Choice(model, msgspec.structs.replace(remembered, **msgspec.to_builtins(flags)))
+        given = {name: getattr(flags, name) for name in msgspec.to_builtins(flags)}
+        self._for_this_run = Choice(model, msgspec.structs.replace(remembered, **given))
         self._supervisor.load(self._for_this_run)
 
+    def remember(self, choice: Choice) -> None:
+        kept = self._remembered().get(choice.model, ModelOptions())
+        with self._database.write() as db:
+            preferences.remember_model(db, choice.model, kept if choice == self._for_this_run else choice.options)
+
     def status(self) -> Status:
-        state, memory = self._supervisor.state, psutil.virtual_memory()
+        state = self._supervisor.state
         model = ModelStatus(
             state=state.phase,
             name=state.choice.model if state.choice else None,
@@ -100,7 +103,7 @@ class Models:
             info=state.model.info if state.model else None,
             sampling=state.model.sampling if state.model else Sampling(),
         )
-        used = MemoryStatus(self._supervisor.resident_bytes(), memory.available, memory.total)
+        used = MemoryStatus(self._supervisor.resident_bytes(), free_host_bytes(), psutil.virtual_memory().total)
         return Status(time.time(), model, state.engine, used, self._downloads.listed())
 
     def listed(self) -> list[ListedModel]:
@@ -133,7 +136,7 @@ class Models:
 
     def _room(self) -> tuple[int, int | None]:
         """Free bytes on the host and on the first GPU, if there is one, once the present model is unloaded."""
-        host, gpu = psutil.virtual_memory().available + self._supervisor.resident_bytes(), _free_gpu_bytes()
+        host, gpu = free_host_bytes() + self._supervisor.resident_bytes(), _free_gpu_bytes()
         model = self._supervisor.state.model
         if gpu is not None and model and model.info.devices != ("cpu",):
             gpu += model.info.weight_bytes + model.info.cache_bytes
@@ -142,17 +145,6 @@ class Models:
     def _remembered(self) -> dict[str, ModelOptions]:
         with self._database.read() as db:
             return preferences.models(db)
-
-    def _on_ready(self, choice: Choice, model: RemoteModel) -> None:
-        with suppress(StorageError), self._database.write() as db:  # on a full disk the model still serves
-            if deleted := conversations.forgotten(db):
-                model.forget(deleted)
-            kept = preferences.models(db).get(choice.model, ModelOptions())
-            preferences.remember_model(db, choice.model, kept if choice == self._for_this_run else choice.options)
-
-    def _on_forgotten(self, ids: list[str]) -> None:
-        with suppress(StorageError), self._database.write() as db:  # they are then forgotten once more next time
-            conversations.mark_forgotten(db, ids)
 
 
 def _full_name(model: str) -> str:

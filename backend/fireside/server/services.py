@@ -1,18 +1,21 @@
 """The server's long-lived parts, wired together once."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fireside.chat.ahead import Ahead
+from fireside.chat.errors import StorageError
 from fireside.chat.replies import Replies, wait_until_ended
 from fireside.chat.shelf import Shelf
-from fireside.chat.store import messages
+from fireside.chat.store import conversations, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.turns import Turns
 from fireside.server.models import Models
 from fireside.worker.downloads import Downloads
-from fireside.worker.supervisor import Supervisor
+from fireside.worker.remote import RemoteModel
+from fireside.worker.supervisor import Choice, Supervisor
 
 LAST_SAVE_SECONDS = 0.5
 
@@ -27,12 +30,26 @@ class Services:
         self.models = Models(self.database, self.supervisor, self.downloads, [folder.models, *model_folders])
         self.replies = Replies(self.database, self.supervisor)
         self.ahead = Ahead(self.database, self.supervisor, self.replies)
-        self.replies.on_end = self.ahead.prepare
         self.shelf = Shelf(self.database, self.supervisor, self.replies, self.ahead)
         self.turns = Turns(self.database, self.supervisor, self.replies, self.ahead)
+        self.replies.on_end = self.ahead.prepare
+        self.supervisor.on_ready = self._on_ready
+        self.supervisor.on_forgotten = self._on_forgotten
 
     def close(self) -> None:
         """Open replies are saved as interrupted while the engine writes its pages."""
         self.supervisor.close()
         wait_until_ended(self.replies.open_in(), LAST_SAVE_SECONDS)
         self.database.close()
+
+    def _on_ready(self, choice: Choice, model: RemoteModel) -> None:
+        self.ahead.reopen()
+        with suppress(StorageError):  # on a full disk the model still serves
+            with self.database.read() as db:
+                model.forget(conversations.forgotten(db))
+            self.models.remember(choice)
+
+    def _on_forgotten(self, ids: list[str]) -> None:
+        if ids:
+            with suppress(StorageError), self.database.write() as db:  # or they are forgotten once more next time
+                conversations.mark_forgotten(db, ids)

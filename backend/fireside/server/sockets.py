@@ -10,6 +10,7 @@ from flask_socketio import SocketIO
 
 from fireside.chat.commands import Command
 from fireside.chat.records import Id
+from fireside.chat.updates import Watcher
 from fireside.errors import FiresideError
 from fireside.server.access import admit
 from fireside.server.calls import converted
@@ -56,7 +57,8 @@ class Sockets:
         self._loop.call_soon(on_loop)
 
     def _connect(self, _auth: object = None) -> None:
-        feed = self._feeds[_sid()] = Feed(self._io, self._loop, self._services, _sid(), self._admit(None))
+        person = admit(self._services.database, None)
+        feed = self._feeds[_sid()] = Feed(self._io, self._loop, self._services, _sid(), person)
         self._io.start_background_task(feed.run)
 
     def _disconnect(self, _reason: object = None) -> None:
@@ -71,15 +73,18 @@ class Sockets:
         return {}
 
     def _watch(self, feed: Feed, watch: Watch) -> None:
-        person = self._loop.offload(partial(self._admit, watch.conversation))
+        self._loop.offload(partial(self._open, watch.conversation))
         feed.watch(watch.conversation, watch.seq or 0)
-        self._loop.offload(partial(self._services.ahead.opened, person, watch.conversation))
+
+    def _open(self, conversation: str) -> None:
+        """It is read once here, so that one which cannot be is refused in the acknowledgement."""
+        services = self._services
+        person = admit(services.database, conversation)
+        Watcher(services.database, services.replies, person, conversation).stored_changes()
+        services.ahead.opened(person, conversation)
 
     def _unwatch(self, feed: Feed, watch: Watch) -> None:
         feed.unwatch(watch.conversation)
-
-    def _admit(self, conversation: str | None) -> str:
-        return admit(self._services.database, conversation)
 
 
 def _sid() -> str:

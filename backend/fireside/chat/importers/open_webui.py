@@ -90,7 +90,7 @@ def _conversation(value: Any, findings: Findings) -> Archived:
 def _node(id: str, message: _Message, findings: Findings) -> Node:
     def unfold(details: re.Match[str]) -> str:
         if details[1] == "reasoning":
-            return with_reasoning(html.unescape(re.sub(r"(?m)^> ?", "", details[2])), "")
+            return with_reasoning(html.unescape(re.sub(r"(?m)^(>|&gt;) ?", "", details[2])), "")
         findings.skip("Tool calls and their results")
         return ""
 

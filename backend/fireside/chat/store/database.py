@@ -44,11 +44,14 @@ class Database:
         self.on_change: OnChange = lambda conversation, people: None
         self._idle_readers: queue.SimpleQueue[Transaction] = queue.SimpleQueue()
         self._write_lock = threading.Lock()
+        self._is_closed = False
         with self._explaining():
             # Nothing is written before this check, so a file that fails it stays as it was.
             version = self._version() if self.path.exists() else 0
+            if read_only and not version:
+                raise StorageError(f"There are no conversations in {folder}. Name their folder with --sessions-dir.")
             if read_only and version < len(MIGRATIONS):
-                raise StorageError(f"There are no conversations of this version in {folder}. Start Fireside on it.")
+                raise StorageError(f"{self.path} is from an older Fireside. Start the server on it once.")
             self._writer = self._connect(read_only)
             if not read_only:
                 self._migrate(version)
@@ -73,6 +76,8 @@ class Database:
         """Once the block ends, its changes are on disk."""
         changed: dict[str, list[str]] = {}
         with self._write_lock, self._explaining():
+            if self._is_closed:
+                raise StorageError("Fireside is stopping. Try again once it has started.")
             self._writer.changed = changed
             try:
                 self._writer.execute("BEGIN IMMEDIATE")
@@ -87,6 +92,7 @@ class Database:
         while not self._idle_readers.empty():
             self._idle_readers.get().close()
         with self._write_lock:
+            self._is_closed = True
             self._writer.close()
 
     def _connect(self, read_only: bool) -> Transaction:
@@ -119,6 +125,8 @@ class Database:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
+        except msgspec.DecodeError as error:
+            raise StorageError(f"A record in {self.path} is damaged ({error}). Restore it from a backup.") from error
         except sqlite3.DatabaseError as error:
             match getattr(error, "sqlite_errorcode", 0) & 0xFF:
                 case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:

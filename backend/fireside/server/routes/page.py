@@ -6,10 +6,14 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
-from flask import Blueprint, Response, abort, current_app, request
+from flask import Blueprint, Response, abort, request
 from werkzeug.security import safe_join
 
 routes = Blueprint("page", __name__)
+
+# A wheel holds the page inside the package, and a checkout holds it beside backend/.
+_PACKAGE = Path(__file__).resolve().parents[2]
+FOLDER = _PACKAGE / "webui" if (_PACKAGE / "webui").is_dir() else _PACKAGE.parents[1] / "webui"
 
 # Named here because Windows takes types from its registry, where they are often wrong.
 _TEXT_TYPES = {
@@ -26,12 +30,16 @@ _TEXT_TYPES = {
 @routes.get("/<any(models, status, trash, notepad):view>")
 @routes.get("/<any(c, notepad):view>/<id>")
 def index(view: str = "", id: str = "") -> Response:
-    return _send(Path(current_app.root_path, "templates", "index.html"))
+    return _send(FOLDER / "templates" / "index.html")
 
 
 @routes.get("/static/<path:name>")
 def static(name: str) -> Response:
-    return _send(Path(safe_join(current_app.root_path, "static", name) or abort(404)))
+    return _send(Path(safe_join(str(FOLDER / "static"), name) or abort(404)))
+
+
+def is_built() -> bool:
+    return (FOLDER / "static" / "vendor").is_dir()
 
 
 def _send(path: Path) -> Response:

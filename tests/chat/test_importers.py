@@ -1,0 +1,224 @@
+import codecs
+import io
+import json
+import zipfile
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fireside.chat.errors import FormatError, TooLargeError
+from fireside.chat.importers import files
+from fireside.chat.importers.files import import_file, read_file
+from fireside.chat.records import OWNER
+from fireside.chat.store import conversations, messages
+
+SAMPLES = Path(__file__).parent / "samples"
+NAMES = sorted(path.name for path in SAMPLES.iterdir())
+
+
+def sample(name):
+    return (SAMPLES / name).read_bytes()
+
+
+def read_one(name, data=None):
+    findings = read_file(name, data or sample(name))
+    (conversation,) = findings.conversations
+    return conversation, findings
+
+
+def said(listed):
+    return [(message.role, message.name, message.content) for message in listed]
+
+
+def zipped(**entries):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as bundle:
+        for name, data in entries.items():
+            bundle.writestr(name, data)
+    return buffer.getvalue()
+
+
+def test_chatgpt_keeps_branches_dates_and_reasoning_and_drops_tools():
+    chat, findings = read_one("chatgpt.json")
+    question, first, second = chat.messages
+    assert (chat.title, chat.created, chat.updated) == ("Crème brûlée", 1700000000.5, 1700000900.25)
+    assert chat.path() == [question, first]
+    assert (question.content, question.parent, question.created) == ("How do I brown the sugar?", None, 1700000010)
+    assert (first.content, first.model) == ("With a torch.\nMove it slowly.", "gpt-4o")
+    assert (second.parent, second.status) == (question.id, "interrupted")
+    assert second.content == "<think>\nNo torch?\n</think>\n\nUse a grill"
+    assert findings.skipped == {"Tool calls and their results": 2, "Pictures and other media": 1}
+
+
+def test_open_webui_keeps_branches_settings_and_both_kinds_of_reasoning():
+    chat, findings = read_one("open-webui.json")
+    question, first, second = chat.messages
+    assert chat.path() == [question, first]
+    assert first.content == "<think>\nIt's the Moon\nand 1 < 2\n</think>\n\nThe Moon."
+    assert (second.parent, second.content) == (question.id, "<think>\nAgain\n</think>\n\nGravity.")
+    assert (chat.pinned, chat.created, second.created) == (True, 1710000000, 1710000200)
+    assert (chat.settings.system_prompt, chat.settings.sampling) == ("Be brief.", {"temperature": 0.4})
+    assert findings.skipped == {"Tool calls and their results": 1}
+
+
+def test_wrapped_and_legacy_forms_read_the_same():
+    wrapped = json.dumps({"conversations": json.loads(sample("chatgpt.json"))}).encode()
+    assert read_one("a.json", wrapped)[0] == read_one("chatgpt.json")[0]
+    legacy = json.dumps([json.loads(sample("open-webui.json"))[0]["chat"]]).encode()
+    assert read_one("a.json", legacy)[0].messages == read_one("open-webui.json")[0].messages
+
+
+def test_sillytavern_makes_branches_of_swipes_and_reads_every_date():
+    chat, findings = read_one("sillytavern.jsonl")
+    assert said(chat.path()) == [
+        ("assistant", "Zoë", "*waves* Hello!"),
+        ("user", "Tom", "Is the inn open?\nI am soaked."),
+        ("system", "System", "Thunder rolls."),
+        ("assistant", "Zoë", "<think>\nBe warm.\n</think>\n\nAlways."),
+    ]
+    greetings = [message for message in chat.messages if not message.parent]
+    assert [message.content for message in greetings] == ["Good evening.", "*waves* Hello!", "Who goes there?"]
+    assert (greetings[0].created, greetings[0].model) == (1720779000, "mythos")
+    local = [datetime(2024, 7, 12, 14, 20).timestamp(), datetime(2024, 7, 12, 14, 56, 50, 682000).timestamp()]
+    assert [message.created for message in chat.path()] == [1720779630, 1720779700, *local]
+    assert chat.created == datetime(2024, 7, 12, 1, 31, 37).timestamp()
+    assert [message.hidden for message in chat.path()] == [False, False, False, True]
+    assert findings.skipped == {"The author's note": 1}
+
+
+def test_a_sillytavern_group_chat_has_no_header():
+    headless = sample("sillytavern.jsonl").split(b"\n", 1)[1]
+    assert said(read_one("a.jsonl", headless)[0].path()) == said(read_one("sillytavern.jsonl")[0].path())
+
+
+def test_exllama_takes_its_title_from_the_file_and_reports_a_bad_setting():
+    chat, findings = read_one("exllama.json")
+    assert said(chat.path()) == [
+        ("user", "René", "Name a fish."),
+        ("assistant", "Chatbort", "Cod."),
+        ("system", None, "Time passes."),
+    ]
+    assert (chat.title, chat.settings.system_prompt) == ("exllama", "Chatbort is helpful.")
+    assert (chat.settings.pin_system, chat.settings.stop_at_newline) == (False, True)
+    expected = {"temperature": 0.95, "top_p": 1, "top_k": 40, "repetition_penalty": 1.15, "max_tokens": 300}
+    assert chat.settings.sampling == expected
+    assert findings.skipped == {"The setting typical, which is out of range": 1}
+
+
+def test_exui_takes_speakers_out_of_the_text_and_reads_notepads():
+    chat, findings = read_one("exui.json")
+    assert said(chat.path()) == [("user", "Ada", "Tea or coffee?"), ("assistant", "Bo", "Note: tea.")]
+    assert (chat.title, chat.settings.system_prompt) == ("Café talk", "Bo runs a café.")
+    assert findings.skipped == {"The sampler mirostat": 1}
+    notepad, _ = read_one("n.json", b'{"notepad_uuid": "n", "name": "Ode", "text": "O wild"}')
+    assert (notepad.kind, notepad.title, notepad.draft.content) == ("notepad", "Ode", "O wild")
+
+
+SAVINGS = {
+    "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-be without a mark": lambda text: text.encode("utf-16-be"),
+    "windows-1252": lambda text: text.encode("cp1252"),
+    "blank lines": lambda text: ("\n \n" + text.replace("\n", "\n\n\t\n")).encode(),
+    "zip": lambda text: zipped(**{"x/a.json": text, "__MACOSX/x/._a.json": b"\0\5"}),
+}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_however_it_is_saved_a_file_is_the_same_and_is_not_imported_twice(database, name):
+    (listing,) = import_file(database, OWNER, name, sample(name)).imported
+    for saving, save in SAVINGS.items():
+        data = save(sample(name).decode())
+        assert said(read_one(name, data)[0].messages) == said(read_one(name)[0].messages), saving
+        again = import_file(database, OWNER, "renamed.json", data)
+        assert (again.imported, again.duplicates) == ([], 1), saving
+    with database.read() as db:
+        assert conversations.listed(db, OWNER, trashed=False) == [listing]
+
+
+def test_a_later_export_adds_only_what_is_new(database):
+    (first,) = import_file(database, OWNER, "a.json", sample("open-webui.json")).imported
+    later = json.loads(sample("open-webui.json"))
+    later[0]["chat"]["history"]["messages"]["d"] = {"parentId": "b", "role": "user", "content": "Thanks"}
+    (second,) = import_file(database, OWNER, "a.json", json.dumps(later).encode()).imported
+    with database.read() as db:
+        assert (second.id, len(messages.everything(db, first.id))) == (first.id, 4)
+        assert messages.get(db, first.id, conversations.state(db, first.id).leaf).content == "Thanks"
+
+
+def test_a_zip_reports_its_other_files_and_a_list_its_unreadable_items(database):
+    listed = json.dumps([{"mapping": 3}, *json.loads(sample("chatgpt.json"))])
+    data = zipped(**{"conversations.json": listed, "user.json": "{}", "a.png": "x", "b.json": sample("exui.json")})
+    report = import_file(database, OWNER, "export.zip", data)
+    assert (report.formats, len(report.imported)) == (["ChatGPT", "ExUI"], 2)
+    assert "Other files in the ZIP (2)" in report.skipped
+    assert any(line.startswith("Unreadable conversation 1") for line in report.skipped)
+
+
+def test_half_an_emoji_and_a_loop_of_parents_cost_only_themselves():
+    history = {
+        "a": {"role": "user", "content": "cut \ud83d"},
+        "b": {"role": "user", "content": "b", "parentId": "c"},
+        "c": {"role": "user", "content": "c", "parentId": "b"},
+    }
+    chat, findings = read_one("a.json", json.dumps({"history": {"messages": history}}).encode())
+    assert said(chat.messages) == [("user", None, "cut \ufffd")]
+    assert findings.skipped == {"Messages that are their own ancestors": 2}
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b" \n", "is empty"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
+        ('{"mes": "こんにちは世界"}'.encode("shift_jis"), "Save it as UTF-8"),
+        (b'{"hello": 1}', "known format"),
+        (b"[" * 100_000, "nested too deeply"),
+        (sample("chatgpt.json")[:900], "not valid JSON"),
+        (sample("sillytavern.jsonl")[:-20], "line 5"),
+        (b'{"mes": "fine"}\n{"mes": 3}', "SillyTavern's format, but"),
+        (b'{"format": "fireside", "version": 99, "conversations": []}', "newer Fireside"),
+        (zipped(**{"a.json": sample("exui.json")})[:-30], "cannot be unpacked"),
+        (zipped(**{"a.json": sample("exui.json"), "b.json": "{"}), "b.json is not valid JSON"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_read_names_the_cause_and_imports_nothing(database, data, cause):
+    with pytest.raises(FormatError, match=cause):
+        import_file(database, OWNER, "a.json", data)
+    with database.read() as db:
+        assert conversations.listed(db, OWNER, trashed=False) == []
+
+
+def test_the_limit_applies_to_what_a_zip_unpacks_to(monkeypatch):
+    monkeypatch.setattr(files, "MAX_BYTES", 2**20)
+    with pytest.raises(TooLargeError, match="more than 1 MB"):
+        read_file("a.zip", zipped(**{"a.json": " " * 2**21}))
+
+
+def places(value):
+    """Every (container, key) in a JSON value."""
+    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    for key in keys:
+        yield value, key
+        yield from places(value[key])
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(st.sampled_from(NAMES), st.data())
+def test_a_wrong_value_anywhere_is_read_or_refused_in_words(name, data):
+    text = sample(name).decode()
+    document = [json.loads(line) for line in text.splitlines()] if name.endswith("l") else json.loads(text)
+    container, key = data.draw(st.sampled_from(list(places(document))))
+    container[key] = data.draw(st.sampled_from([None, True, -1, 1e300, 10**30, "", "x" * 300, [], [3], {}, {"a": 1}]))
+    try:
+        findings = read_file(name, json.dumps(document).encode())
+    except FormatError as error:
+        assert name in str(error)  # noqa: PT017  (either outcome is right)
+    else:
+        assert findings.conversations

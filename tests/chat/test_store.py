@@ -1,0 +1,181 @@
+import random
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from fireside.chat.errors import StorageError
+from fireside.chat.records import OWNER, Attachment, Message, Settings
+from fireside.chat.store import conversations, messages, tree
+from fireside.chat.store.database import FILE_NAME, Database
+from fireside.chat.store.search import search
+
+
+def start(db, id="c", title="", person=OWNER):
+    conversations.create(db, person, id, "chat", title, Settings())
+
+
+def add(db, id, content=None, *, beside=None, conversation="c", **fields):
+    message = Message(id=id, role="user", content=content or id, created=time.time(), **fields)
+    return tree.add(db, conversation, message, beside=beside and messages.get(db, conversation, beside))
+
+
+def shown(db):
+    return "".join(each.id for each in messages.path(db, "c", conversations.state(db, "c").leaf) if not each.deleted)
+
+
+def test_selecting_returns_to_where_a_branch_was_left(database):
+    with database.write() as db:
+        start(db)
+    for id, beside in [("a", None), ("b", None), ("c", None), ("d", "c"), ("e", "b")]:
+        with database.write() as db:
+            add(db, id, beside=beside)
+    for id, path in [("b", "abd"), ("c", "abc"), ("e", "ae"), ("b", "abc"), ("a", "abc")]:
+        with database.write() as db:
+            tree.select(db, "c", id)
+            assert shown(db) == path
+
+
+def test_deleting_keeps_what_follows_and_can_be_undone(database):
+    with database.write() as db:
+        start(db)
+        for id, beside in [("a", None), ("x", None), ("b", "x"), ("c", None)]:
+            add(db, id, beside=beside)
+        tree.set_deleted(db, "c", "b", True)
+        assert shown(db) == "ac"
+        tree.set_deleted(db, "c", "c", True)
+        assert (shown(db), messages.page(db, "c", "x")[-1].siblings) == ("ax", ("x",))
+        tree.set_deleted(db, "c", "b", False)
+        assert (shown(db), messages.page(db, "c", "b")[-1].siblings) == ("ab", ("x", "b"))
+
+
+def test_a_copy_kept_by_sequence_number_matches_the_tree_after_any_changes(database):
+    chance, ids, copy, seq = random.Random(0), [], {}, 0
+    with database.write() as db:
+        start(db)
+    for number in range(300):
+        with database.write() as db:
+            action = chance.random() if ids else 0
+            if action < 0.35:
+                ids.append(add(db, f"m{number}", beside=chance.choice([None, *ids[-3:]])).id)
+            elif action < 0.5:
+                tree.select(db, "c", chance.choice(ids))
+            else:
+                tree.set_deleted(db, "c", chance.choice(ids[-8:]), action < 0.9)
+            copy |= {message.id: message for message in messages.changed_since(db, "c", seq, 1000)}
+            state = conversations.state(db, "c")
+            seq, everything = state.seq, messages.with_siblings(db, "c", messages.everything(db, "c"))
+        assert copy == {message.id: message for message in everything}
+        if state.leaf:
+            assert not copy[state.leaf].deleted
+            assert all(message.deleted for message in everything if message.parent == state.leaf)
+        else:
+            assert all(message.deleted for message in everything)
+
+
+def test_a_failed_transaction_stores_and_announces_nothing(database):
+    heard = []
+    database.on_change = lambda *change: heard.append(change)
+
+    def fail_halfway():
+        with database.write() as db:
+            start(db)
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail_halfway()
+    with database.write() as db:
+        assert conversations.owner_of(db, "c") is None
+        start(db, "d")
+    assert heard == [("d", [OWNER])]
+
+
+def test_the_file_is_durable(database):
+    with database.write() as db:
+        assert (db.one("PRAGMA journal_mode"), db.one("PRAGMA synchronous")) == ("wal", 2)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [("PRAGMA user_version = 999", "newer Fireside"), ("CREATE TABLE t (a)", "another program"), (None, "damaged")],
+)
+def test_a_file_that_is_not_ours_is_refused_and_left_alone(tmp_path, script, cause):
+    path = tmp_path / FILE_NAME
+    if script:
+        with closing(sqlite3.connect(path)) as other:
+            other.executescript(script)
+    else:
+        path.write_bytes(b"not a database" * 500)
+    before = path.read_bytes()
+    with pytest.raises(StorageError, match=cause):
+        Database(tmp_path)
+    assert path.read_bytes() == before
+
+
+@pytest.fixture
+def find(database):
+    with database.write() as db:
+        start(db, title="Crème recipes")
+        add(db, "latin", "Filler words go here. " * 5 + "The CAFÉ serves crème brûlée. " + "More filler. " * 20)
+        add(db, "cjk", "我们明天去北京看长城，然后用Python写代码。")
+        add(db, "kana", "東京タワーへ行きます")
+        add(db, "hindi", "मुझे हिन्दी पसंद है")
+        add(db, "syntax", 'He said "NEAR OR not" <b>x</b> to user_name')
+        add(db, "file", "See this", attachments=(Attachment("budget.csv", "1,2"),))
+
+    def find(query):
+        with database.read() as db:
+            return {hit.message: hit.snippet for hit in search(db, OWNER, query, 30)}
+
+    return find
+
+
+@pytest.mark.parametrize(
+    ("query", "message", "marked"),
+    [
+        ("cafe", "latin", ["CAFÉ"]),
+        ("serves brul", "latin", ["serves", "brûl"]),
+        ("北京", "cjk", ["北京"]),
+        ("城", "cjk", ["城"]),
+        ("python", "cjk", ["Python"]),
+        ("タワー", "kana", ["タワー"]),
+        ("हिन्दी", "hindi", ["हिन्दी"]),
+        ('"NEAR OR', "syntax", ["NEAR", "OR"]),
+        ("user_name", "syntax", ["user_name"]),
+        ("budget.csv", "file", ["budget.csv"]),
+        ("recipes", None, ["recipes"]),
+    ],
+)
+def test_search_finds_and_marks(find, query, message, marked):
+    assert {id: snippet[1::2] for id, snippet in find(query).items()} == {message: marked}
+
+
+@pytest.mark.parametrize("query", ["", "*", '"', "京北", "cafe OR nothing", "text:cafe", "(", "\0", "cafe -absent"])
+def test_a_query_is_text_and_never_syntax(find, query):
+    assert find(query) == {}
+
+
+def test_a_snippet_is_cut_around_the_match(find):
+    before, match, after = find("cafe")["latin"]
+    assert (before[0], before[-5:], match, after[-1]) == ("…", " The ", "CAFÉ", "…")
+    assert len(before + after) < 200
+
+
+def test_search_follows_changes_and_leaves_out_what_is_not_yours(database, find):
+    with database.write() as db:
+        db.execute("INSERT INTO people VALUES ('guest', 'Guest')")
+        start(db, "theirs", "cafe", person="guest")
+        add(db, "theirs", "cafe", conversation="theirs")
+        tree.set_deleted(db, "c", "latin", True)
+        add(db, "open", "unfinished cafe", status="writing")
+    assert find("cafe") == {}
+    with database.write() as db:
+        messages.interrupt_all(db)
+    assert list(find("cafe")) == ["open"]
+    with database.write() as db:
+        conversations.change(db, "c", trashed=True)
+    assert find("cafe") == {}
+    with database.write() as db:
+        conversations.delete(db, "c")
+        assert db.one("SELECT count(*) FROM message_words WHERE message_words MATCH 'cafe OR 北'") == 1

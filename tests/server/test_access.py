@@ -1,0 +1,84 @@
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+import requests
+import websocket
+from flask import Flask
+
+from fireside.server.routes import conversations, messages
+from tests.support.client import Chat, Tab
+
+POLLING = "/socket.io/?EIO=4&transport=polling"
+
+
+def handshake_status(server, **headers):
+    address = f"ws://127.0.0.1:{server.port}/socket.io/?EIO=4&transport=websocket"
+    try:
+        websocket.create_connection(address, **headers).close()
+    except websocket.WebSocketBadStatusException as refusal:
+        return refusal.status_code
+    return 101
+
+
+@pytest.mark.parametrize("name", ["other.test", "localhost.other.test", "127.0.0.1.other.test", "localhost@other.test"])
+def test_an_unlisted_host_is_refused_even_with_a_matching_origin(server, name):
+    host = f"{name}:{server.port}"
+    for path in ("/", "/health", "/api/conversations", "/v1/models", POLLING):
+        refused = requests.get(server.url + path, headers={"Host": host, "Origin": f"http://{host}"})
+        assert (refused.status_code, refused.json()["error"]["code"]) == (403, "forbidden")
+    assert handshake_status(server, host=host, origin=f"http://{host}") == 403
+
+
+@pytest.mark.parametrize("origin", ["http://other.test", "null", "http://127.0.0.1:1", "http://127.0.0.1", ""])
+def test_a_foreign_origin_is_refused(server, origin):
+    assert server.api.call("POST", "/conversations", {"id": "foreign"}, headers={"Origin": origin}).status_code == 403
+    assert server.api.call("GET", "/conversations/foreign").status_code == 404
+    assert requests.get(server.url + POLLING, headers={"Origin": origin}).status_code == 403
+    assert handshake_status(server, header=[f"Origin: {origin}"], suppress_origin=True) == 403
+
+
+@pytest.mark.parametrize("name", ["localhost", "127.0.0.1", "[::1]"])
+def test_its_own_page_is_let_in_by_any_loopback_name(server, name):
+    host = f"{name}:{server.port}"
+    assert requests.get(server.url + POLLING, headers={"Host": host, "Origin": f"http://{host}"}).status_code == 200
+    assert handshake_status(server, host=host, origin=f"http://{host}") == 101
+
+
+def test_no_route_reaches_another_persons_conversation(server):
+    chat = Chat(server, title="Secret")
+    id = chat.add("Secret")
+    with closing(sqlite3.connect(server.data_folder / "fireside.db")) as db, db:
+        db.execute("INSERT INTO people VALUES ('guest', 'Guest')")
+        db.execute("UPDATE members SET person = 'guest' WHERE conversation = ?", (chat.id,))
+    app = Flask(__name__)
+    for module in (conversations, messages):
+        app.register_blueprint(module.routes)
+    rules = [rule for rule in app.url_map.iter_rules() if "conversation" in rule.arguments]
+    assert len(rules) > 10
+    for rule in rules:
+        path = rule.rule.replace("<conversation>", chat.id).replace("<message>", id)
+        for method in rule.methods - {"HEAD", "OPTIONS"}:
+            assert requests.request(method, server.url + path, json={}).status_code == 404, (method, path)
+    assert server.api.call("GET", f"/export?conversation={chat.id}").status_code == 404
+    assert "Secret" not in str([server.api.get(path) for path in ("/conversations", "/export", "/search?q=Secret")])
+    with Tab(server) as tab:
+        assert tab.socket.call("watch", {"conversation": chat.id})["error"]["code"] == "not_found"
+
+
+def test_the_page_has_a_strict_policy_and_its_files_are_compressed_and_revalidated(server):
+    page = requests.get(f"{server.url}/c/anything")
+    assert page.headers["Content-Security-Policy"].startswith("default-src 'self';")
+    address = server.url + re.search(r'src="(/static/[^"]+\.js)"', page.text)[1]
+    script = requests.get(address)
+    assert (script.headers["Content-Encoding"], script.headers["Content-Type"][:15]) == ("gzip", "text/javascript")
+    assert requests.get(address, headers={"Accept-Encoding": "identity"}).content == script.content
+    assert requests.get(address, headers={"If-None-Match": script.headers["ETag"]}).status_code == 304
+
+
+@pytest.mark.parametrize(
+    "name", ["..%2f__init__.py", "%2e%2e/templates/index.html", "a%00.js", "x" * 1000, "absent.js"]
+)
+def test_only_static_files_are_served(server, name):
+    assert requests.get(f"{server.url}/static/{name}").status_code == 404

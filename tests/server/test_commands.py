@@ -1,0 +1,48 @@
+"""`fireside import` and `fireside export`."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.client import WORDS, Chat
+from tests.support.server import APP
+
+SAMPLES = Path(__file__).parents[1] / "chat" / "samples"
+
+
+def run(*arguments):
+    return subprocess.run([sys.executable, APP, *arguments], capture_output=True, text=True, check=False)
+
+
+def test_json_loses_nothing_on_its_way_through_another_folder(server, tmp_path):
+    chat = Chat(server, system_prompt="Be brief.", sampling=WORDS)
+    first = chat.ask("Hello", attachments=[{"name": "a.txt", "text": "A file", "tokens": 6}])
+    second = chat.reply(replaces=first["id"], prefix="Well")
+    server.api.patch(f"{chat.path}/messages/{first['parent']}", {"hidden": True})
+    server.api.patch(f"{chat.path}/messages/{second['id']}", {"deleted": True})
+    server.api.put(f"{chat.path}/draft", {"content": "Unsent"})
+    chat.change(pinned=True, summary="So far")
+
+    file = tmp_path / "out.json"
+    run("export", "--conversation", chat.id, "--output", file, "--sessions-dir", server.data_folder)
+    exported = json.loads(file.read_text())
+    assert exported == server.api.get("/export", conversation=chat.id)
+    (conversation,) = exported["conversations"]
+    assert [len(message.get("tokens", ())) > 0 for message in conversation["messages"]] == [False, True, True]
+    assert (conversation["draft"]["content"], conversation["summary"]) == ("Unsent", "So far")
+
+    imported = run("import", file, file, tmp_path / "absent.json", "--sessions-dir", tmp_path / "other")
+    assert [line.partition(": ")[2] for line in imported.stdout.splitlines()] == [
+        "1 imported, 0 already here",
+        "0 imported, 1 already here",
+    ]
+    assert (imported.returncode, len(imported.stderr.splitlines())) == (1, 1)
+    assert json.loads(run("export", "--format", "json", "--sessions-dir", tmp_path / "other").stdout) == exported
+
+
+def test_importing_beside_a_running_server_goes_through_it(server):
+    result = run("import", SAMPLES / "exui.json", __file__, "--sessions-dir", server.data_folder)
+    assert "Skipped: The sampler mirostat" in result.stdout
+    assert "test_commands.py is not valid JSON" in result.stderr
+    assert server.api.get("/search", q="coffee")[0]["conversation"]["title"] == "Café talk"
