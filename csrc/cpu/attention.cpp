@@ -184,9 +184,10 @@ void run(const Attend& op, Workspace& workspace) {
     // A head's tiles are neighbours, so that its keys and values stay in one core's cache.
     workspace.pool.run(op.kv_heads * count, [&](int64_t task, int thread) {
         const Tile& tile = tiles[task % count];
+        const int64_t kv_head = task / count;
         with_constant<kTileRows>(tile.queries, [&](auto queries) {
-            if (op.cache_bits == 8) return TileAttention<int8_t, queries()>(op, tile, task / count, scores[thread]).run();
-            TileAttention<int16_t, queries()>(op, tile, task / count, scores[thread]).run();
+            if (op.cache_bits == 8) return TileAttention<int8_t, queries()>(op, tile, kv_head, scores[thread]).run();
+            TileAttention<int16_t, queries()>(op, tile, kv_head, scores[thread]).run();
         });
     });
 }

@@ -2,7 +2,9 @@
 #include <stdexcept>
 #include <string_view>
 
-#if defined(__aarch64__) && defined(__APPLE__)
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
 #include <sys/sysctl.h>
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
@@ -35,6 +37,9 @@ bool fireside_supports(const char* instruction_set) {
 #if defined(__x86_64__)
     const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");  // F16C came before both
     if (name == "avx2") return avx2;
+    unsigned features, unused;  // older compilers do not know AVX-VNNI by name
+    if (name == "avxvnni")
+        return avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & 16;
     if (name == "avx512")
         return avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");

@@ -24,16 +24,16 @@ struct QuantizedProduct {
 
     static INLINE void encode(const float* inputs, Block& block) {
         const float scale = scale_for(inputs, Columns, std::numeric_limits<Input>::max()), inverse = 1 / scale;
-        Ints sums{};
+        Words sums{};  // unsigned, so that the codes of a NaN may wrap around
         UNROLL for (int i = 0; i < Columns; i += kLanes) {
             const Ints codes = round_to_ints(load<Floats>(inputs + i) * inverse);
             store_narrow(block.codes + i, codes);
-            sums += codes;
+            sums += Words(codes);
         }
-        const int32_t sum = fold(sums, plus);
+        const uint32_t sum = fold(sums, plus);
         block.scale = scale;
-        block.correction = -(1 << (Bits - 1)) * sum;
-        block.total = scale * float(sum);
+        block.correction = int32_t(-sum << (Bits - 1));
+        block.total = scale * float(int32_t(sum));
     }
 
     // out[row][side] = the strip on that side times that row. `blocks` is [block][row].

@@ -21,7 +21,7 @@ namespace fireside {
 
 #if defined(FIRESIDE_AVX512)
 constexpr int kLanes = 16;
-#elif defined(FIRESIDE_AVX2)
+#elif defined(FIRESIDE_AVX2) || defined(FIRESIDE_AVXVNNI)
 constexpr int kLanes = 8;
 #else
 constexpr int kLanes = 4;
@@ -59,7 +59,7 @@ INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Fl
 
 #if defined(FIRESIDE_AVX512)
 #include "simd/avx512.h"
-#elif defined(FIRESIDE_AVX2)
+#elif defined(FIRESIDE_AVX2) || defined(FIRESIDE_AVXVNNI)
 #include "simd/avx2.h"
 #elif defined(FIRESIDE_NEON)
 #include "simd/neon.h"

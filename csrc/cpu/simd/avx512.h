@@ -19,7 +19,9 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_p
 INLINE Floats widen(const int8_t* from) { return to_floats(Ints(_mm512_cvtepi8_epi32(load<__m128i>(from)))); }
 INLINE Floats widen(const int16_t* from) { return to_floats(Ints(_mm512_cvtepi16_epi32(load<__m256i>(from)))); }
 INLINE Floats widen_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
-INLINE Floats widen_bfloats(const void* from) { return Floats(Words(_mm512_cvtepu16_epi32(load<__m256i>(from))) << 16); }
+INLINE Floats widen_bfloats(const void* from) {
+    return Floats(Words(_mm512_cvtepu16_epi32(load<__m256i>(from))) << 16);
+}
 
 INLINE void store_narrow(int8_t* to, Ints values) { store(to, _mm512_cvtepi32_epi8(__m512i(values))); }
 INLINE void store_narrow(int16_t* to, Ints values) { store(to, _mm512_cvtepi32_epi16(__m512i(values))); }

@@ -5,13 +5,14 @@ The library trusts the shapes that it is given, so every tensor is checked here 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from fireside.kernels.cpu import operations as native
 from fireside.kernels.cpu.cores import usable_cores
-from fireside.kernels.cpu.library import INSTRUCTION_SETS, Library
+from fireside.kernels.cpu.library import INSTRUCTION_SETS, Library, Program
 from fireside.kernels.cpu.memory import Slabs, reserve
 from fireside.kernels.interface import Activation, Attention, Batch, DeviceSampler, Norm
 from fireside.kernels.paging import PAGE_TOKENS
@@ -41,9 +42,9 @@ class CpuKernels:
     sampler: DeviceSampler | None = None
 
     def __init__(self, threads: int | None = None, instruction_set: str | None = None) -> None:
-        self.threads = threads or usable_cores()
-        self.library = Library(instruction_set, self.threads)
-        count = f"{self.threads} threads" if self.threads > 1 else "1 thread"
+        threads = threads or usable_cores()
+        self.library = Library(instruction_set, threads)
+        count = f"{threads} threads" if threads > 1 else "1 thread"
         self.description = f"{INSTRUCTION_SETS[self.library.instruction_set]}, {count}"
         self._slabs = Slabs()
         self._recording: list[native.Operation] | None = None
@@ -60,7 +61,7 @@ class CpuKernels:
             shape.group_size, shape.has_offsets = weight.group_size, weight.offsets is not None
             parts, order = _quantized_parts(weight), _order(weight)
         packed = self._slabs.take(self.library.packed_bytes(shape))
-        self.library.program([native.Pack(shape=shape, packed=packed, **parts)])()
+        self.library.run(Program([native.Pack(shape=shape, packed=packed, **parts)]))
         bias = None if weight.bias is None else _checked(weight.bias.contiguous(), weight.outputs)
         return CpuMatrix(shape, packed, order, bias)
 
@@ -158,13 +159,13 @@ class CpuKernels:
         self._recording = []
         try:
             step()
-            return self.library.program(self._recording)
+            return partial(self.library.run, Program(self._recording))
         finally:
             self._recording = None
 
     def _submit(self, operation: native.Operation) -> None:
         if self._recording is None:
-            self.library.program([operation])()
+            self.library.run(Program([operation]))
         else:
             self._recording.append(operation)
 

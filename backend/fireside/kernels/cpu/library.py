@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_int64, c_void_p
 from pathlib import Path
 
@@ -12,7 +12,13 @@ from fireside.errors import DeviceError, OptionError
 from fireside.kernels.cpu.operations import Operation, Shape
 
 # The fastest first.
-INSTRUCTION_SETS = {"avx512": "AVX-512 VNNI", "avx2": "AVX2", "neon": "NEON dot product", "portable": "portable C++"}
+INSTRUCTION_SETS = {
+    "avx512": "AVX-512 VNNI",
+    "avxvnni": "AVX-VNNI",
+    "avx2": "AVX2",
+    "neon": "NEON dot product",
+    "portable": "portable C++",
+}
 
 _OUT_OF_MEMORY, _BAD_INDEX = 1, 2
 _SIGNATURES = {
@@ -31,11 +37,20 @@ def supported_instruction_sets() -> list[str]:
     return [name for name in INSTRUCTION_SETS if portable.fireside_supports(name.encode())]
 
 
+class Program:
+    """Operations to run in one native call."""
+
+    def __init__(self, operations: Sequence[Operation]) -> None:
+        self.operations = operations
+        self.pointers = (c_void_p * len(operations))(*map(ctypes.addressof, operations))
+
+
 class Library:
     """One build of the library with its threads, which end when this is collected."""
 
     def __init__(self, instruction_set: str | None, threads: int) -> None:
         supported = supported_instruction_sets()
+        self.threads = threads
         self.instruction_set = instruction_set or os.environ.get("FIRESIDE_INSTRUCTION_SET") or supported[0]
         if self.instruction_set not in supported:
             raise OptionError(
@@ -55,24 +70,21 @@ class Library:
     def page_bytes(self, kv_heads: int, head_size: int, bits: int) -> int:
         return int(self._native.fireside_page_bytes(kv_heads, head_size, bits))
 
-    def program(self, operations: Sequence[Operation]) -> Callable[[], None]:
-        """A function that runs the operations in one native call, during which other Python threads go on."""
-        pointers = (c_void_p * len(operations))(*map(ctypes.addressof, operations))
+    def run(self, program: Program) -> None:
+        """Other Python threads go on meanwhile."""
+        status = self._run(program)
+        if status == _OUT_OF_MEMORY:
+            raise DeviceError("Ran out of memory in the middle of a step. Try a smaller --context.")
+        if status == _BAD_INDEX:
+            raise IndexError("A batch names a slot, position, page or token that does not exist.")
 
-        def run() -> None:
-            status = self._native.fireside_run(self._workspace, pointers, len(operations))
-            if status == _OUT_OF_MEMORY:
-                raise DeviceError("Ran out of memory in the middle of a step. Try a smaller --context.")
-            if status == _BAD_INDEX:
-                raise IndexError("A batch names a slot, position, page or token that does not exist.")
-
-        return run
+    def _run(self, program: Program) -> int:
+        return int(self._native.fireside_run(self._workspace, program.pointers, len(program.operations)))
 
 
 def _load(instruction_set: str) -> ctypes.CDLL:
     # An editable install spreads the package over the source tree and site-packages.
-    chosen = os.environ.get("FIRESIDE_CPU_BUILD")
-    folders = [chosen] if chosen else sys.modules["fireside.kernels.cpu"].__path__
+    folders = sys.modules["fireside.kernels.cpu"].__path__
     paths = (Path(folder, f"libfireside_{instruction_set}.so") for folder in folders)
     path = next((path for path in paths if path.exists()), None)
     if path is None:
