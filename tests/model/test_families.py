@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from fireside.model import narrowing
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import (
     COMPILED,
@@ -108,16 +109,18 @@ def test_family_reads_from_gguf(build, family, tmp_path):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_stretching_for_4_bits_leaves_the_function_as_it_was(build, family, monkeypatch):
-    from fireside.kernels.weights import QuantizedWeight
-    from fireside.model import narrowing
-
-    def round_finely(weight, _bits, emphasis, quantize=narrowing.quantize) -> QuantizedWeight:
+    def round_finely(weight, _bits, emphasis, quantize=narrowing.quantize):
         return quantize(weight, 8, emphasis)
 
     monkeypatch.setattr(narrowing, "quantize", round_finely)
     monkeypatch.setattr(narrowing, "_STRETCH_POWER", 1.0)  # so that a stretch left unmatched is plain to see
     folder, expected = build(family)
     assert error(logits(folder, bits=4), expected) < 0.08
+
+
+def test_qwen2_reads_from_gguf_which_gives_it_no_window(tmp_path):
+    folder = write_family(tmp_path, "qwen2", use_sliding_window=False)
+    assert error(logits(write_gguf(folder, tmp_path / "model.gguf")), transformers_logits(folder)) < EXACT
 
 
 def test_gemma_scales_scores_by_its_own_number(tmp_path):
@@ -162,9 +165,7 @@ def test_activations_beyond_float16_give_correct_logits(tiny, bits, device):
     assert error(logits(tiny, device=device, bits=bits), logits(tiny, bits=bits)) < ROUNDED
 
 
-@pytest.mark.parametrize(
-    "shape", [{"shards": 3}, {"tied": True}, {"dtype": torch.bfloat16}, {"biases": True}], ids=lambda shape: str(shape)
-)
+@pytest.mark.parametrize("shape", [{"shards": 3}, {"tied": True}, {"dtype": torch.bfloat16}, {"biases": True}], ids=str)
 def test_ways_of_saving_a_llama(tmp_path, shape):
     folder = write_tiny_model(tmp_path, **shape)
     assert error(logits(folder), transformers_logits(folder)) < EXACT

@@ -138,9 +138,13 @@ def test_the_catalog_lists_the_cache_and_folders_without_the_network(hub, tiny, 
     assert hub.requests == []
 
 
-@pytest.mark.parametrize(("shape", "bits"), [({}, 4), ({"tied": True}, 8), ({}, 16), ({"gptq_bits": 4}, "auto")])
+@pytest.mark.parametrize(
+    ("shape", "bits"), [({}, 4), ({"tied": True}, 8), ({}, 16), ({"gptq_bits": 4}, "auto"), ({}, "Q5_0")]
+)
 def test_the_estimate_is_near_what_loading_takes(tmp_path, shape, bits):
     folder = write_tiny_model(tmp_path, **shape)
+    if bits == "Q5_0":
+        folder, bits = write_gguf(folder, tmp_path / "widened.gguf", kind=bits), "auto"
     decoder, info = load(folder, bits=bits)
     taken = info.weight_bytes + decoder.embedding.nbytes + 512 * 2 * 2 * 64 * 2
     estimate = estimate_bytes(str(folder), ModelOptions(bits=bits, device="cpu")) - HOST_WORKING_BYTES

@@ -204,6 +204,7 @@ def test_compressed_tensors(write, bits, zero_points):
         ({"quant_method": "exl2"}, "exl2"),
         ({"quant_method": "bitsandbytes"}, "bitsandbytes"),
         ({"quant_method": "fp8"}, "fp8"),
+        ({"quant_method": "auto-round", "packing_format": "auto_round"}, "auto-round"),
         ({"quant_method": "gptq", "checkpoint_format": "marlin"}, "marlin"),
         ({"quant_method": "gptq", "is_marlin_format": True}, "marlin"),
         ({"quant_method": "gptq", "pack_dtype": "int16"}, "int16"),

@@ -17,6 +17,7 @@ from fireside.model.checkpoint import Checkpoint, list_matrices
 from fireside.model.decoder import Scratch
 from fireside.model.direct import LoneSequence
 from fireside.model.files import read_json
+from fireside.model.memory import return_freed_memory
 from fireside.progress import OnProgress, Progress
 
 SITES = ("qkv", "output", "gate_up", "down")  # a layer's distinct inputs, in the order that they are read
@@ -48,12 +49,13 @@ def measure_inputs(
     scratch = Scratch.allocate(config, kernels, len(tokens), split_gate=True)
     scratch.hidden.copy_(checkpoint.embedding()[tokens].float() * config.embedding_scale)
 
-    squares = {}
+    squares: dict[str, Tensor] = {}
     for index in range(config.layers):
         on_progress(Progress("calibrating", index, config.layers))
         kernels.heard.clear()
         assembler.layer(index).run(kernels, batch, sequence.cache[0], scratch)
         squares |= {f"{index}.{site}": heard for site, heard in zip(SITES, kernels.heard.values(), strict=True)}
+        return_freed_memory()
     return squares
 
 

@@ -1,6 +1,7 @@
 """The models already on this computer, and the memory that one would take. No torch and no network here."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -44,9 +45,23 @@ def estimate_bytes(model: str, options: ModelOptions) -> int:
         in_layers = config.parameters - table * (1 if config.tied_head else 2)
         scale_bits = 0.5 if bits < 16 else 0
         weight_bytes = int(in_layers * (bits + scale_bits) + table * (max(bits, 8) + scale_bits + 16)) // 8
+    elif weights.suffix == ".gguf":
+        weight_bytes = _gguf_bytes(paths, config)
     context = options.context or min(config.trained_context, USUAL_CONTEXT)
     cache_bytes = context * config.layers * 2 * config.kv_heads * config.head_size * options.cache_bits // 8
     return weight_bytes + cache_bytes + HOST_WORKING_BYTES
+
+
+def _gguf_bytes(paths: list[Path], config: ModelConfig) -> int:
+    """Some types are widened in memory, and the embedding is expanded to 16 bits."""
+    from fireside.model.formats.gguf_blocks import BLOCK_TYPES, type_name  # The gguf package is slow to import.
+
+    total = 2 * config.vocabulary * config.hidden_size
+    for name, tensor in read_headers(paths).tensors.items():
+        if name != "token_embd.weight" or config.tied_head:
+            kind, values = BLOCK_TYPES.get(type_name(tensor.kind)), math.prod(tensor.shape)
+            total += kind.nbytes(values) if kind else 2 * values
+    return total
 
 
 def _describe(model: str) -> LocalModel:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,5 +58,11 @@ def _stack(weights: Sequence[Weight]) -> Weight:
                 model.new_zeros(weight.outputs, *model.shape[1:]) if part is None else part
                 for weight, part in zip(weights, parts, strict=True)
             ]
-            stacked[name] = torch.cat(filled)
+            stacked[name] = _concatenate(filled)
     return replace(weights[0], **stacked)
+
+
+def _concatenate(parts: Sequence[Tensor]) -> Tensor:
+    """On one thread. torch's would gain little on a copy, and on a busy computer they wait long for each other."""
+    joined = np.concatenate([part.flatten().view(torch.uint8).numpy() for part in parts])
+    return torch.from_numpy(joined).view(parts[0].dtype).view(-1, *parts[0].shape[1:])

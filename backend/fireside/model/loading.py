@@ -18,7 +18,7 @@ from fireside.model.decoder import Decoder
 from fireside.model.formats.folder import FolderCheckpoint
 from fireside.model.generation import read_sampling_defaults
 from fireside.model.info import ModelInfo
-from fireside.model.memory import Budget, choose_context, narrowed_bits
+from fireside.model.memory import Budget, choose_context, narrowed_bits, return_freed_memory
 from fireside.model.narrowing import NarrowedCheckpoint
 from fireside.model.options import ModelOptions
 from fireside.model.source import display_name, find_weights, home_of
@@ -72,6 +72,7 @@ def load_checkpoint(
     decoder = Assembler(checkpoint, config, matrices, kernels, context).build(
         lambda done, total: on_progress(Progress("quantizing" if quantizing else "loading", done, total))
     )
+    return_freed_memory()
     notes += [
         *checkpoint.notes,
         *_width_notes(matrices),

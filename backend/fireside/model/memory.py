@@ -1,5 +1,7 @@
-"""Decides, before any weight is read, whether a model fits and with how long a context. No torch here."""
+"""Whether a model fits, at what width and with how long a context, before any weight is read. No torch here."""
 
+import contextlib
+import ctypes
 from dataclasses import dataclass
 
 from fireside.errors import DeviceError
@@ -62,6 +64,12 @@ def choose_context(budget: Budget, asked: int | None, own: int, can_narrow: bool
         )
     lowered = longest // SHORTEST_CONTEXT * SHORTEST_CONTEXT
     return lowered, [f"The context is {lowered} tokens, not {wanted}, because {free}."]
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what loading has freed, which can come to a gigabyte, until it is told to let go."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # other C libraries
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _size(nbytes: int) -> str:

@@ -113,7 +113,8 @@ def _round(groups: Floats, per_step: Floats, middle: int, out: Floats) -> Floats
 def _peaks(groups: Floats) -> Floats:
     """Each group's value of the greatest size, with its sign."""
     low, high = groups.min(0), groups.max(0)
-    return np.where(high > -low, high, low)
+    peaks: Floats = np.where(high > -low, high, low)
+    return peaks
 
 
 def _inverse(values: Floats) -> Floats:

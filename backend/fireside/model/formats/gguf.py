@@ -11,16 +11,15 @@ from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
 from torch import Tensor
 
 from fireside.errors import ModelError
-from fireside.kernels.weights import DenseWeight, Weight
+from fireside.kernels.weights import DenseWeight, QuantizedWeight, Weight
 from fireside.model.checkpoint import HEAD, StoredMatrix
 from fireside.model.files import FETCH_AGAIN, identify, weight_files
-from fireside.model.formats.gguf_blocks import BLOCK_TYPES, Bytes, from_blocks
+from fireside.model.formats.gguf_blocks import BLOCK_TYPES, BlockType, Bytes, split_rows, type_name
 from fireside.model.formats.gguf_config import read_gguf_config, read_headers
 from fireside.model.formats.tensors import to_16_bits
 from fireside.model.fusing import take_rows
 
 _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
-_TYPE_NAMES = {kind.value: kind.name for kind in GGMLQuantizationType}
 _EMBEDDING = "token_embd.weight"
 _EMBEDDING_ROWS = 4096  # expanded at a time
 
@@ -120,7 +119,7 @@ class GgufCheckpoint:
         return kind
 
     def _kind(self, name: str) -> str:
-        return _TYPE_NAMES.get(self._tensors[name].kind, f"type {self._tensors[name].kind}")
+        return type_name(self._tensors[name].kind)
 
     def _row_bytes(self, name: str) -> int:
         tensor = self._tensors[name]
@@ -142,3 +141,7 @@ class GgufCheckpoint:
         if not np.isfinite(weight.scales.numpy()).all():
             raise ModelError(f"{self._where} has scales for {name} that are not finite. {FETCH_AGAIN}")
         return weight
+
+
+def from_blocks(rows: Bytes, kind: BlockType, inputs: int) -> QuantizedWeight:
+    return QuantizedWeight(kind.bits_in_memory, kind.group_size, inputs, *map(torch.from_numpy, split_rows(rows, kind)))

@@ -1,4 +1,4 @@
-"""Splits ggml's blocks into codes, scales and offsets, so that they run without being rounded again.
+"""Splits ggml's blocks into codes, scales and offsets, so that they run without being rounded again. No torch here.
 
 Each function takes uint8 [blocks, bytes in a block]. It gives unsigned codes, and a scale and perhaps
 an offset for each group, such that a value is `scale * (code - middle) + offset`.
@@ -8,10 +8,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
+from gguf.constants import GGMLQuantizationType
 from numpy.typing import NDArray
-
-from fireside.kernels.weights import QuantizedWeight
 
 # NumPy's stubs widen a type at each shift or product, so these name only its kind.
 Bytes = NDArray[np.integer[Any]]
@@ -94,26 +92,20 @@ BLOCK_TYPES = {
 }
 
 
-def from_blocks(rows: Bytes, kind: BlockType, inputs: int) -> QuantizedWeight:
-    """`rows` is [outputs, bytes in a row]."""
-    bits = kind.bits_in_memory
+def split_rows(rows: Bytes, kind: BlockType) -> list[NDArray[Any]]:
+    """[outputs, bytes in a row] as the codes, the scales and any offsets of a `QuantizedWeight`."""
     with np.errstate(all="ignore"):  # The caller checks that the scales are finite.
-        codes, scales, offsets = kind.split(rows.reshape(-1, kind.block_bytes))
-        halves = [
-            None if part is None else part.astype(np.float16).reshape(len(rows), -1) for part in (scales, offsets)
-        ]
-    codes += 2 ** (bits - 1) - 2 ** (kind.bits - 1)
-    if bits == 4:
+        codes, *factors = kind.split(rows.reshape(-1, kind.block_bytes))
+        halves = [part.astype(np.float16) for part in factors if part is not None]
+    codes += 2 ** (kind.bits_in_memory - 1) - 2 ** (kind.bits - 1)
+    if kind.bits_in_memory == 4:
         pairs = codes.view(np.uint16)
         codes = (pairs | pairs >> 4).astype(np.uint8)
-    return QuantizedWeight(
-        bits,
-        kind.group_size,
-        inputs,
-        codes=torch.from_numpy(codes.reshape(len(rows), -1)),
-        scales=torch.from_numpy(halves[0]),
-        offsets=None if halves[1] is None else torch.from_numpy(halves[1]),
-    )
+    return [part.reshape(len(rows), -1) for part in (codes, *halves)]
+
+
+def type_name(number: int) -> str:
+    return next((kind.name for kind in GGMLQuantizationType if kind == number), f"type {number}")
 
 
 def _fields(packed: Bytes, bits: int, run: int) -> Bytes:

@@ -170,8 +170,9 @@ class PackedMatrices:
     def _recognize(self) -> str:
         suffixes = {name.rpartition(".")[2] for name in self._files.names()}
         method = str(self._setting("quant_method", "method") or "").lower()
-        if method in ("auto-round", "intel/auto-round"):
-            method = "awq" if "awq" in str(self._setting("packing_format", "backend")) else "gptq"
+        if method == "auto-round":  # Its own packing is refused; these two are the usual ones under its name.
+            packing = self._setting("packing_format")
+            method = {"auto_round:auto_gptq": "gptq", "auto_round:auto_awq": "awq"}.get(str(packing), method)
         elif not method and "qweight" in suffixes:
             method = "awq" if "zero_point" in self._settings or self._layout == "gemm" else "gptq"
         elif not method:
