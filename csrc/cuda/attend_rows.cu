@@ -4,8 +4,8 @@
 // them. A context is dealt out in strips to the warps of several blocks (blockIdx.x), and the last block to finish
 // joins their results. A recorded step has a fixed grid, so blocks that a short context does not need just leave.
 //
-// Compiled with WARPS, ROUNDS (the strips a warp takes before another block is worth its joining) and STORE
-// (whether to put the row's own key and value into the cache, which saves a launch if no other row needs them).
+// Compiled with WARPS and STORE: whether to put the row's own key and value into the cache, which saves a launch
+// when no other row needs them.
 #include "attention.cuh"
 
 constexpr int THREADS = WARPS * LANES;
@@ -65,7 +65,8 @@ inline bool arrives_last(u32* arrivals, int blocks) {
   return __syncthreads_or(last);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, WIDTH <= 128 ? 2 : 1)
+// The bound leaves a thread 128 registers if its sums fit in them, so that a multiprocessor holds 16 warps.
+extern "C" __global__ void __launch_bounds__(THREADS, WIDTH <= 128 ? 512 / THREADS : 1)
 attend_rows(const Problem problem, int first_row, Partial* all_partials, u32* all_arrivals) {
   auto& shared = shared_memory<Shared>();
   const int row = first_row + blockIdx.z, kv_head = blockIdx.y / QUERY_BLOCKS;
@@ -73,7 +74,7 @@ attend_rows(const Problem problem, int first_row, Partial* all_partials, u32* al
   const int queries = min(QUERIES, (kv_head + 1) * SHARING_HEADS - first_head);
   const int position = problem.positions[row], first_seen = problem.first_seen(position);
   const int first_strip = first_seen / STRIP_TOKENS, last_strip = position / STRIP_TOKENS;
-  const int blocks = min(int(gridDim.x), ceil_div(last_strip + 1 - first_strip, WARPS * ROUNDS));
+  const int blocks = min(int(gridDim.x), ceil_div(last_strip + 1 - first_strip, WARPS));
   if (blockIdx.x >= blocks) return;
 
   // `start` is the first token of the warp's strip. Its page is looked up a round before it is needed.
@@ -87,10 +88,6 @@ attend_rows(const Problem problem, int first_row, Partial* all_partials, u32* al
     if (token <= position) landings[part].fetch(from->at(kv_head, token, part), first_seen - token, position - token);
     commit_copies();
   };
-  if (lane() < PREFETCHED && start + lane() * stride <= position) {
-    const int token = start + lane() * stride;
-    prefetch_to_l2(&page_at(token)->at(kv_head, token, KEYS), 2 * sizeof(Strip));
-  }
   Rotation rotation;
   rotation.read(problem.rotations, position);
   await_inputs();

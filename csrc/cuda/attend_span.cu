@@ -9,6 +9,7 @@
 constexpr int WARP_ROWS = 16 * WARP_TILES;
 constexpr int BLOCK_ROWS = WARPS * WARP_ROWS;
 constexpr int ROUND_TOKENS = STRIPS * STRIP_TOKENS;
+using WarpSoftmax = Softmax<WARP_TILES, STRIPS>;
 
 struct Shared {
   Landing landings[2][STRIPS];
@@ -33,7 +34,7 @@ inline void prepare_queries(const Problem& problem, HeadTile* tiles, int first_r
   }
 }
 
-inline void write_rows(const Problem& problem, const Softmax<WARP_TILES, STRIPS>& softmax, int first_row, int last_row) {
+inline void write_rows(const Problem& problem, const WarpSoftmax& softmax, int first_row, int last_row) {
   UNROLLED for (int i = 0; i < 2 * WARP_TILES; i++) {
     const int tile = i / 2, half = i % 2, row = first_row + 8 * i + lane() / 4;
     const float share = 1 / softmax.mass(tile, half);
@@ -83,7 +84,7 @@ attend_span(const Problem problem, int span_row, int span_position, int span_len
   fetch(page, start, KEYS);
   prepare_queries(problem, shared.queries[warp()], warp_row, last_row, row_to_position);
 
-  Softmax<WARP_TILES, STRIPS> softmax;
+  WarpSoftmax softmax;
   ROLLED for (; start <= last_position; start += ROUND_TOKENS) {
     receive(start, KEYS);
     fetch(page, start, VALUES);

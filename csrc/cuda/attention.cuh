@@ -52,7 +52,9 @@ struct Softmax {
     UNROLLED for (int i = 0; i < TILES * ROUND * 8; i++) each_score(i) = 0;
     UNROLLED for (int column = 0; column < WIDTH; column += 16) {
       u32 q[TILES][4], k[4];
-      UNROLLED for (int i = 0; i < TILES; i++) load_matrices(q[i], &queries[i].rows[lane() % 16][column + lane() / 16 * 8]);
+      UNROLLED for (int i = 0; i < TILES; i++) {
+        load_matrices(q[i], &queries[i].rows[lane() % 16][column + lane() / 16 * 8]);
+      }
       UNROLLED for (int strip = 0; strip < ROUND; strip++) {
         load_matrices(k, &keys[strip].tile.rows[lane() / 16 * 8 + lane() % 8][column + lane() / 8 % 2 * 8]);
         UNROLLED for (int i = 0; i < TILES; i++) {

@@ -14,7 +14,7 @@ struct alignas(16) Strip {
 
   void write(int token, const Head& head) { head.write(values[token]); }
 #else
-  signed char codes[STRIP_TOKENS][WIDTH];
+  unsigned char codes[STRIP_TOKENS][WIDTH];  // 128 stands for zero
   bf16 scales[STRIP_TOKENS][WIDTH / CACHE_GROUP];
 
   void write(int token, const Head& head) {
@@ -25,7 +25,7 @@ struct alignas(16) Strip {
       const float inverse = largest > 1e-30f ? 1 / scale : 0;
       const int column = 2 * pair_index(i);
       if (column >= WIDTH) break;
-      for (int j = 0; j < 2; j++) codes[token][column + j] = __float2int_rn(pair[j] * inverse);
+      for (int j = 0; j < 2; j++) codes[token][column + j] = 128 + __float2int_rn(pair[j] * inverse);
       if (column % CACHE_GROUP == 0) scales[token][column / CACHE_GROUP] = scale;
     }
   }
@@ -37,7 +37,9 @@ enum Part { KEYS, VALUES };
 struct Page {
   Strip strips[KV_HEADS][PAGE_TOKENS / STRIP_TOKENS][2];
 
-  Strip& at(int kv_head, int position, int part) { return strips[kv_head][position % PAGE_TOKENS / STRIP_TOKENS][part]; }
+  Strip& at(int kv_head, int position, int part) {
+    return strips[kv_head][position % PAGE_TOKENS / STRIP_TOKENS][part];
+  }
 };
 
 // Sixteen heads as matrix operands. The padding puts each row in other banks.
@@ -62,10 +64,10 @@ struct Landing {
   Strip packed;
 
   void fetch(const Strip& strip, int, int) {
-    UNROLLED for (int i = 0; i < sizeof(Strip) / 16; i += LANES) {
-      const int at = i + lane();
-      copy_if(reinterpret_cast<uint4*>(&packed) + at, reinterpret_cast<const uint4*>(&strip) + at, at < sizeof(Strip) / 16);
-    }
+    constexpr int VECTORS = sizeof(Strip) / sizeof(uint4);
+    auto* to = reinterpret_cast<uint4*>(&packed) + lane();
+    auto* from = reinterpret_cast<const uint4*>(&strip) + lane();
+    UNROLLED for (int i = 0; i < VECTORS; i += LANES) copy_if(to + i, from + i, i + lane() < VECTORS);
   }
 
   void unpack(int first, int last) {
@@ -73,9 +75,13 @@ struct Landing {
     UNROLLED for (int i = 0; i < STRIP_TOKENS * WIDTH / 8; i += LANES) {
       const int token = u32(i + lane()) / (WIDTH / 8), column = u32(i + lane()) % (WIDTH / 8) * 8;
       const float scale = first <= token && token <= last ? float(packed.scales[token][column / CACHE_GROUP]) : 0;
-      const auto codes = load<8>(&packed.codes[token][column]);
+      const auto words = load<2>(reinterpret_cast<const u32*>(&packed.codes[token][column]));
       float values[8];
-      UNROLLED for (int j = 0; j < 8; j++) values[j] = codes.at[j] * scale;
+      UNROLLED for (int j = 0; j < 8; j++) {
+        // A byte put in the mantissa of 32768.0 is added to it, which is four times as quick as a conversion.
+        const float raised = __uint_as_float(__byte_perm(words.at[j / 4], 0x47000000, 0x7404 | j % 4 << 4));
+        values[j] = raised * scale - (32768 + 128) * scale;
+      }
       store(&tile.rows[token][column], values);
     }
   }

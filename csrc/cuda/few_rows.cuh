@@ -1,19 +1,22 @@
 // The matrix product of a decode step, whose time is that of reading the weights.
 //
-// Weights are the A operand and rows the B operand, so eight rows cost the same instructions as one. A block owns
-// BLOCK_TILES tiles and its warps take turns at the steps. So a warp loads each part of the input once, streams its
-// own records through its own ring, and meets the others only to add up at the end.
+// Weights are the A operand and rows the B operand, so eight rows cost the same instructions as one. The tiles are
+// shared evenly among the blocks, and a block's warps take turns at the steps. So a warp loads each part of the input
+// once, streams its own records through its own ring, and meets the others only to add up at the end.
 //
-// Compiled with ROWS (1, 8 or 16), WARPS, BLOCK_TILES, STAGES (the records in a ring) and PREFETCHED (how many
-// more a warp asks into L2 while it waits to start).
+// Compiled with ROWS (1, 8 or 16), BLOCKS, WARPS and STAGES (the records in a ring).
 #pragma once
 #include "output.cuh"
 
+constexpr int BLOCK_TILES = ceil_div(TILES, BLOCKS);
 constexpr int ROW_TILES = ceil_div(ROWS, 8);
 constexpr int THREADS = WARPS * LANES;
+constexpr int EARLY_LINES = 64 / WARPS;  // of the next matrix, for each record that a warp no longer has to fetch
 
 // One step of the input as B operands: [8 rows][two slices][two words of each].
 using Operands = u32[ROW_TILES][SLICES / 2][4];
+
+using Line = char[128];  // of the L2 cache
 
 union WarpMemory {
   Record ring[STAGES];
@@ -25,12 +28,14 @@ class FewRows {
   int step = warp();
 
   // Fills the ring, which can be done before `await_inputs`.
-  FewRows(WarpMemory (&memory)[WARPS], const Record* matrix, int first_tile)
-      : memory(memory), source(lane_start(matrix + size_t(first_tile) * STEPS + step)), first_tile(first_tile) {
+  FewRows(WarpMemory (&memory)[WARPS], const Record* matrix, int block, const Line* next_matrix, int next_matrix_lines)
+      : memory(memory),
+        first_tile(block * TILES / BLOCKS),
+        tiles((block + 1) * TILES / BLOCKS - first_tile),
+        source(lane_start(matrix + size_t(first_tile) * STEPS + step)),
+        next_lines(next_matrix + size_t(next_matrix_lines / BLOCKS) * block),
+        next_count(next_matrix_lines / BLOCKS) {
     UNROLLED for (int i = 0; i < STAGES; i++) fetch(memory[warp()].ring[i], i);
-    for (int i = STAGES + lane(); i < STAGES + PREFETCHED; i += LANES) {
-      if (exists(i)) prefetch_to_l2(source - lane() + distance(i), sizeof(Record));
-    }
   }
 
   // Multiplies by the input of `step`, and moves on to this warp's next.
@@ -50,7 +55,9 @@ class FewRows {
       __syncwarp();
       fetch(oldest, tile + STAGES);
       slot = (slot + 1) % STAGES;
-      if (!NO_SKIP && first_tile >= TILES - tile) continue;
+      if (!has_step(tile + STAGES)) prefetch_next_matrix();
+      // The branch also stops the compiler from putting off products until it runs out of registers.
+      if (tile >= tiles) continue;
       UNROLLED for (int group = 0; group < GROUPS; group++) add_group(totals[tile], share, group, starts[group], x);
     }
     step += WARPS, source += WARPS * RECORD_VECTORS;
@@ -69,6 +76,7 @@ class FewRows {
     constexpr int RESULTS = BLOCK_TILES * TILE_RESULTS;
     for (int i = threadIdx.x; i < rows * RESULTS; i += THREADS) {
       const int row = i / RESULTS;
+      if (i % RESULTS >= tiles * TILE_RESULTS) continue;
       write_results<1>(out + size_t(row) * out_stride, first_tile, i % RESULTS, gain_of(row), bias, [&](int output) {
         Vector<float, 1> sum = {};
         UNROLLED for (int other = 0; other < WARPS; other++) sum.at[0] += memory[other].sums[row][output];
@@ -80,18 +88,21 @@ class FewRows {
  private:
   using Sums = float[ROW_TILES][4];
 
-  // Whether this warp has a record `ahead` after the first of its step, and how many vectors on it lies.
-  bool exists(int ahead) const {
-    const int tile = ahead % BLOCK_TILES;
-    const bool in_every_block = tile <= (TILES - 1) % BLOCK_TILES;
-    return step < STEPS - ahead / BLOCK_TILES * WARPS && (in_every_block || first_tile < TILES - tile);
-  }
-  static int distance(int ahead) { return (ahead % BLOCK_TILES * STEPS + ahead / BLOCK_TILES * WARPS) * RECORD_VECTORS; }
+  // `ahead` counts this warp's records from the first of its step.
+  bool has_step(int ahead) const { return step < STEPS - ahead / BLOCK_TILES * WARPS; }
+  bool has_tile(int ahead) const { return ahead % BLOCK_TILES < TILES / BLOCKS || ahead % BLOCK_TILES < tiles; }
+  static int distance(int ahead) { return ahead % BLOCK_TILES * STEPS + ahead / BLOCK_TILES * WARPS; }
 
   // Commits even when there is nothing left to fetch, so that the count of pending commits never changes.
   void fetch(Record& target, int ahead) const {
-    fetch_record<true>(target, source + distance(ahead), exists(ahead));
+    fetch_record<true>(target, source + distance(ahead) * RECORD_VECTORS, has_step(ahead) && has_tile(ahead));
     commit_copies();
+  }
+
+  // While the rings drain and the next kernel starts, the memory bus would otherwise be idle.
+  void prefetch_next_matrix() {
+    if (lane() < EARLY_LINES && next_line < next_count) prefetch_line(next_lines + next_line);
+    next_line += WARPS * EARLY_LINES;
   }
 
   static void add_slice(Sums& sums, const u32 (&a)[4], const Operands& x, int slice) {
@@ -102,27 +113,28 @@ class FewRows {
 
   // Scales and offsets apply to a group's sum, in float32, so the weights are never rounded.
   static void add_group(Sums& totals, const Share& share, int group, const Sums& start, const Operands& x) {
-    Sums sums, others = {};
-    constexpr bool TWO = CHAINS == 2 && GROUP_SLICES == 8;
+    Sums sums;
     UNROLLED for (int i = 0; i < 4 * ROW_TILES; i++) sums[i / 4][i % 4] = start[i / 4][i % 4];
     UNROLLED for (int slice = group * GROUP_SLICES; slice < (group + 1) * GROUP_SLICES; slice++) {
       UNROLLED for (int plane = 0; plane < (BITS == 8 ? 2 : 1); plane++) {
         u32 a[4];
         share.operand(a, slice, plane);
-        add_slice(TWO && slice % 2 ? others : sums, a, x, slice);
+        add_slice(sums, a, x, slice);
       }
     }
     UNROLLED for (int i = 0; i < 4 * ROW_TILES; i++) {
       float& total = totals[i / 4][i % 4];
-      if (TWO) sums[i / 4][i % 4] += others[i / 4][i % 4];
       total += sums[i / 4][i % 4] * (QUANTIZED ? share.scale(group, i % 4 / 2) : 1);
       if (OFFSETS) total += start[i / 4][i % 2] * (-1 / EXCESS) * share.offset(group, i % 4 / 2);
     }
   }
 
   WarpMemory (&memory)[WARPS];
+  const int first_tile, tiles;
   const uint4* source;  // in the first record of `step`
-  const int first_tile;
+  const Line* next_lines;  // this block's share of the next matrix
+  const int next_count;
+  int next_line = warp() * EARLY_LINES + lane();
   u32 slot = 0;
   Sums totals[BLOCK_TILES] = {};
 };

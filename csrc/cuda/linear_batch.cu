@@ -11,13 +11,13 @@ struct Shared {
   WarpMemory warps[WARPS];
   Window windows[WARPS];
 };
-static_assert(sizeof(Shared) == SHARED_BYTES && ROWS % 8 == 0);
+static_assert(sizeof(Shared) <= SHARED_BYTES && ROWS % 8 == 0);
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 linear_batch(const Record* matrix, const float* bias, const bf16* x, int x_stride, const float* gains, int all_rows,
-             OUT_TYPE* out, int out_stride) {
+             OUT_TYPE* out, int out_stride, const Line* next_matrix, int next_lines) {
   auto& shared = shared_memory<Shared>();
-  FewRows product(shared.warps, matrix, blockIdx.y * BLOCK_TILES);
+  FewRows product(shared.warps, matrix, blockIdx.y, next_matrix, next_lines);
   const int first_row = blockIdx.x * ROWS, rows = min(ROWS, all_rows - first_row);
   await_inputs();
 

@@ -81,33 +81,34 @@ linear_prompt(const Record* matrix, const float* bias, const bf16* x, int x_stri
   const int first_row = blockIdx.x * ROWS, rows = min(ROWS, all_rows - first_row);
   const int first_tile = blockIdx.y * BLOCK_TILES;
 
+  // A step is fetched a quarter at a time, since the tensor cores would run dry while a whole one was asked for.
   // With a branch in the main loop, the assembler would make each of Hopper's products wait for the one before.
   const int own_row = threadIdx.x / 16, own_vector = threadIdx.x % 16, own_tile = first_tile + warp() * WARP_TILES;
   const bf16* own_input = x + size_t(first_row + own_row) * x_stride + 8 * own_vector;
   const uint4* own_records = lane_start(matrix + size_t(own_tile) * STEPS);
-  const auto fetch = [&](u32 step) {
+  const auto fetch = [&](u32 step, int quarter) {
     uint4* target = &shared.stages.inputs[step % STAGES].at(own_row, own_vector);
     const bf16* source = own_input + step * STEP_COLUMNS;
     const int rows_left = step * STEP_COLUMNS + 8 * own_vector < INPUTS ? rows - own_row : 0;
     UNROLLED for (int i = 0; i < ROWS; i += THREADS / 16, source += THREADS / 16 * x_stride) {
-      copy_or_zero(target + 8 * i, source, i < rows_left);
+      if (4 * i / ROWS == quarter) copy_or_zero(target + 8 * i, source, i < rows_left);
     }
     UNROLLED for (int i = 0; i < WARP_TILES; i++) {
       const bool exists = step < STEPS && (TILES % BLOCK_TILES == 0 || own_tile + i < TILES);
       const uint4* record = own_records + step * RECORD_VECTORS + i * STEPS * RECORD_VECTORS;
-      fetch_record<false>(shared.stages.records[step % STAGES][warp()][i], record, exists);
+      if (quarter == 2 * i + 1) fetch_record<false>(shared.stages.records[step % STAGES][warp()][i], record, exists);
     }
-    commit_copies();
+    if (quarter == 3) commit_copies();
   };
   await_inputs();
-  UNROLLED for (int step = 0; step < LOOKAHEAD; step++) fetch(step);
+  UNROLLED for (int i = 0; i < 4 * LOOKAHEAD; i++) fetch(i / 4, i % 4);
   if (GAINS && threadIdx.x < rows) row_gains[threadIdx.x] = gains[first_row + threadIdx.x];
 
   Sums sums = {};
   SlicePair weights[2];
   ROLLED for (u32 step = 0; step < STEPS; step++) {
     await_copies<LOOKAHEAD - 1>();
-#if WARPGROUPS && !NO_FENCE
+#if WARPGROUPS
     publish_copies();
 #endif
     __syncthreads();
@@ -118,7 +119,7 @@ linear_prompt(const Record* matrix, const float* bias, const bf16* x, int x_stri
         shares[i / 2].expand(weights[pair % 2][i / 2][i % 2], 2 * pair + i % 2);
       }
       multiply_pair(sums, weights[pair % 2], shared.stages.inputs[step % STAGES], pair);
-      if (pair == 0) fetch(step + LOOKAHEAD);  // once the tensor cores have something to do
+      fetch(step + LOOKAHEAD, pair);
     }
   }
 

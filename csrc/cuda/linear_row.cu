@@ -6,14 +6,13 @@ struct Shared {
   WarpMemory warps[WARPS];
   StagedRow row;
 };
-static_assert(sizeof(Shared) == SHARED_BYTES && ROWS == 1);
+static_assert(sizeof(Shared) <= SHARED_BYTES && ROWS == 1);
 
-// Two blocks must fit on a multiprocessor, so that the next kernel's can fill its rings while this one works.
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 linear_row(const Record* matrix, const float* bias, const IN_TYPE* x, const float* norm_weights, float epsilon,
-           const unsigned short* columns, OUT_TYPE* out) {
+           const unsigned short* columns, OUT_TYPE* out, const Line* next_matrix, int next_lines) {
   auto& shared = shared_memory<Shared>();
-  FewRows product(shared.warps, matrix, blockIdx.x * BLOCK_TILES);
+  FewRows product(shared.warps, matrix, blockIdx.x, next_matrix, next_lines);
   Stager<THREADS> stager(shared.row, norm_weights, columns);
   await_inputs();
   stager.stage(x);

@@ -14,51 +14,41 @@ inline Layout& shared_memory() {
 
 inline u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Until this call a kernel may read only what no kernel writes (weights, and a batch's positions and pages),
-// and may write nothing. What it fetches early keeps the memory bus busy across the gap between two kernels.
+// In a recorded step a kernel starts as soon as there is room for it, and waits here for the one before to end.
+// Until then it may read only what no kernel writes (weights, settings, and a batch's positions and pages), and may
+// write nothing. What it fetches meanwhile keeps the memory bus busy across the gap between the two.
 inline void await_inputs() {
 #if OVERLAP
-#if EARLY
   asm volatile("griddepcontrol.launch_dependents;");
-#endif
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-// Of use only before `await_inputs`, so it does nothing where kernels do not overlap.
-inline void prefetch_to_l2(const void* source, int bytes) {
-#if OVERLAP
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
-#endif
-}
+inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Each of these starts to copy 16 bytes into shared memory. None is a branch, which would fence in the scheduler.
 inline void copy_or_zero(void* target, const void* source, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)), "l"(source),
-               "r"(exists ? 16 : 0)
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(target)), "l"(source), "r"(exists ? 16 : 0)
                : "memory");
 }
 
 inline void copy_if(void* target, const void* source, bool exists) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(
-                   shared_address(target)),
-               "l"(source), "r"(int(exists))
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }"
+               :
+               : "r"(shared_address(target)), "l"(source), "r"(int(exists))
                : "memory");
 }
 
 // For bytes that are read once, and should not push activations and code out of L2.
 inline void stream_if(void* target, const void* source, bool exists) {
-#if NO_EVICT
-  copy_if(target, source, exists);
-#else
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %3; }" ::"r"(
-                   shared_address(target)),
-               "l"(source), "r"(int(exists)), "l"(policy)
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %3; }"
+               :
+               : "r"(shared_address(target)), "l"(source), "r"(int(exists)), "l"(policy)
                : "memory");
-#endif
 }
 
 inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -30,7 +30,7 @@ def layout(inputs, rows, bits=4, group_size=128, offsets=True, ordered=False, ga
 
 def matrix_kernels(card, matrix, source, sink):
     return [
-        linear.plan_staging(matrix, source),
+        linear.plan_staging(card, matrix, source),
         linear.plan_batch(card, matrix, 8, matrix.columns, source.norm, sink).kernel,
         linear.plan_batch(card, matrix, 16, matrix.columns, source.norm, sink).kernel,
         linear.plan_prompt(card, matrix, 2048, matrix.columns, source.norm, sink, 4).kernel,
@@ -40,7 +40,7 @@ def matrix_kernels(card, matrix, source, sink):
 def attention_kernels(card, shape):
     return [
         attention.plan_store(shape),
-        attention.plan_rows(card, shape, store=True),
+        attention.plan_rows(card, shape, store=True, crowded=False),
         attention.plan_span(shape, wide=True)[0],
     ]
 
@@ -54,7 +54,7 @@ def test_every_kernel_compiles(name):
         linear.plan_row(card, layout(4096, 32000, 16, offsets=False), NORMED, STORED).kernel,
         *matrix_kernels(card, gated, NORMED, STORED),
         *attention_kernels(card, attention.Shape(32, 8, 128, 16, False, False, False)),
-        attention.plan_rows(card, attention.Shape(9, 3, 80, 8, True, True, True), store=True),
+        attention.plan_rows(card, attention.Shape(9, 3, 80, 8, True, True, True), store=True, crowded=False),
         kernel("embed", 8, TABLE_TYPE="fp16", VECTOR=8),
         kernel("gate", 8, GATE="gelu_tanh"),
         kernel("add_normalized", 8),

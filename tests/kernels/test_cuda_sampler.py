@@ -6,6 +6,8 @@ import torch
 from fireside.engine.picker import Picker
 from fireside.engine.settings import Sampling
 from fireside.kernels.interface import Batch
+from fireside.text.tokenizer import Tokenizer
+from fireside.text.vocabulary import Vocabulary
 
 pytestmark = pytest.mark.cuda
 
@@ -38,7 +40,8 @@ class Draws:
         self.slots = torch.randperm(ROWS, dtype=torch.int32)
         self.positions = torch.linspace(PROMPT_TOKENS - 1, CONTEXT - 1, ROWS).int()
         each = [Sampling(seed=2**32 - 1 - slot, **settings) for slot in range(ROWS)]
-        self.pickers = [Picker(sampling, PROMPT_TOKENS, frozenset(), vocabulary, None) for sampling in each]
+        tokenizer = Tokenizer(Vocabulary([b"w"], list, {}))
+        self.pickers = [Picker(sampling, PROMPT_TOKENS, tokenizer, vocabulary, None) for sampling in each]
 
     def on_host(self):
         return [

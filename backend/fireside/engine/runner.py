@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -167,7 +168,7 @@ class Runner:
 
     def _upload(self, values: list[int] | Tensor, target: Tensor) -> None:
         """From pinned memory, since a copy from any other would wait for the steps already launched."""
-        source = torch.as_tensor(values, dtype=torch.int32)
+        source = torch.from_numpy(np.asarray(values, np.int32))  # NumPy reads a long list several times as fast
         target.copy_(source.pin_memory() if self._on_gpu else source, non_blocking=True)
 
 

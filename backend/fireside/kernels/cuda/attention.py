@@ -19,13 +19,9 @@ CACHE_GROUP = 32
 NO_WINDOW = 2**30
 
 SHORTEST_SPAN = 16  # fewer rows of a sequence are quicker one by one, where a long context is split among blocks
-ROW_WARPS = 8
-ROW_ROUNDS = 2
-ROW_PREFETCHED = 2
-ROW_BLOCKS_PER_SM = 1
-MOST_SPLITS = 32
+ROW_BLOCKS_PER_SM = 2
+MOST_SPLITS = 32  # of one context; joining more takes longer than it saves
 SPAN_WARPS = 4
-SPAN_TILES = 2
 STORE_WARPS = 8
 
 
@@ -72,7 +68,9 @@ class Attender:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         # Contexts are split only while there are fewer of them than this. The kernel leaves every count at zero.
-        self._arrivals = torch.zeros(4 * queue.target.multiprocessors, dtype=torch.int32, device=queue.device)
+        self._arrivals = torch.zeros(
+            ROW_BLOCKS_PER_SM * queue.target.multiprocessors, dtype=torch.int32, device=queue.device
+        )
 
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
         queue, shape = self._queue, _shape_of(attention, cache)
@@ -92,9 +90,10 @@ class Attender:
     def _attend_rows(self, shape: Shape, problem: list[Argument], first_row: int, rows: int, store: bool) -> None:
         queue = self._queue
         teams = shape.kv_heads * ceil_div(shape.heads // shape.kv_heads, shape.block_queries)
-        splits = min(max(ROW_BLOCKS_PER_SM * queue.target.multiprocessors // (rows * teams), 1), MOST_SPLITS)
+        spare = ROW_BLOCKS_PER_SM * queue.target.multiprocessors // (rows * teams)
+        splits = min(max(spare, 1), MOST_SPLITS)
         partials = queue.scratch("partials", rows * teams * splits * shape.partials_bytes) if splits > 1 else None
-        specialised = plan_rows(queue.target, shape, store)
+        specialised = plan_rows(queue.target, shape, store, crowded=not spare)
         queue.launch(specialised, (splits, teams, rows), *problem, first_row, partials, self._arrivals)
 
 
@@ -104,18 +103,18 @@ def plan_store(shape: Shape) -> Kernel:
 
 
 @cache
-def plan_rows(target: Target, shape: Shape, store: bool) -> Kernel:
+def plan_rows(target: Target, shape: Shape, store: bool, crowded: bool) -> Kernel:
+    """Blocks are half as large when there are too many to run at once."""
     warp_bytes = 2 * shape.landing_bytes  # the partials that later take their place are never larger
-    warps = min(ROW_WARPS, (target.shared_bytes - shape.tile_bytes) // warp_bytes)
-    macros = shape.macros() | {"ROUNDS": ROW_ROUNDS, "PREFETCHED": ROW_PREFETCHED, "STORE": store}
-    return kernel("attend_rows", warps, warps * warp_bytes + shape.tile_bytes, **macros)
+    warps = min(4 if crowded else 8, (target.shared_bytes - shape.tile_bytes) // warp_bytes)
+    return kernel("attend_rows", warps, warps * warp_bytes + shape.tile_bytes, **shape.macros(), STORE=store)
 
 
 @cache
 def plan_span(shape: Shape, wide: bool) -> tuple[Kernel, int]:
     """The kernel and the rows of its block. `wide` blocks read shared memory half as much, but are half as many."""
     small_heads = shape.width <= 128  # larger ones leave registers for no more than this
-    warp_tiles, strips = SPAN_TILES if wide and small_heads else 1, 4 if small_heads else 2
+    warp_tiles, strips = 2 if wide and small_heads else 1, 4 if small_heads else 2
     shared_bytes = 2 * strips * shape.landing_bytes + SPAN_WARPS * warp_tiles * shape.tile_bytes
     macros = shape.macros() | {"WARP_TILES": warp_tiles, "STRIPS": strips}
     return kernel("attend_span", SPAN_WARPS, shared_bytes, **macros), SPAN_WARPS * warp_tiles * 16

@@ -35,9 +35,7 @@ class CudaKernels:
         self.soft_cap(torch.zeros(1, 1, device=self.device), 1.0)  # and likewise if nothing can be built or loaded
 
     def pack(self, weight: Weight, gate: Activation | None = None) -> CudaMatrix:
-        matrix = pack(weight, gate, self.device)
-        torch.cuda.current_stream(self.device).synchronize()  # kernels read weights before they wait for anything
-        return matrix
+        return pack(weight, gate, self.device)
 
     def place_embedding(self, table: Tensor) -> Tensor:
         """In pinned host memory: a step reads so little of it that it is not worth the GPU's."""

@@ -18,6 +18,21 @@ from fireside.kernels.cuda.target import LANES, OLDEST_CAPABILITY, Kernel, Targe
 Argument = Tensor | None | int | float  # a pointer, a null one, an int or a float
 Grid = tuple[int, ...]
 
+_STRUCT_CODES = {int: "i", float: "f"}
+_BUFFER_FOLLOWS, _SIZE_FOLLOWS = 1, 2
+
+
+class _Buffers(ctypes.Structure):
+    """The `extra` list of cuLaunchKernel, which takes all of a kernel's arguments as one buffer."""
+
+    _fields_ = (
+        ("buffer_follows", ctypes.c_size_t),
+        ("buffer", ctypes.c_char_p),
+        ("size_follows", ctypes.c_size_t),
+        ("size", ctypes.c_void_p),
+        ("end", ctypes.c_size_t),
+    )
+
 
 def describe(device: torch.device) -> tuple[Target, str]:
     """The GPU's traits and its name."""
@@ -36,35 +51,38 @@ class Launch:
     def __init__(self, device: int, target: Target, kernel: Kernel, grid: Grid, arguments: Sequence[Argument]) -> None:
         self._device, self._arguments = device, arguments
         self._function = _load(device, target, kernel)
-        config = self._config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
-        config.blockDimX, config.blockDimY, config.blockDimZ = kernel.warps * LANES, 1, 1
-        config.sharedMemBytes = kernel.shared_bytes
-        if target.overlap:
-            config.attrs, config.numAttrs = [_overlap()], 1
-
+        self._shape = (*(*grid, 1, 1)[:3], kernel.warps * LANES, 1, 1, kernel.shared_bytes)
         # Native alignment lays the arguments out as the kernel's parameters are.
-        layout = "".join("f" if type(value) is float else "i" if type(value) is int else "P" for value in arguments)
+        layout = "".join([_STRUCT_CODES.get(type(value), "P") for value in arguments])
         values = [value.data_ptr() if isinstance(value, Tensor) else value or 0 for value in arguments]
-        packed = struct.pack(layout, *values)
-        self._buffer, self._size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
-        self._extra = (ctypes.c_void_p * 5)(
-            driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT,
-            ctypes.addressof(self._buffer),
-            driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT,
-            ctypes.addressof(self._size),
-            driver.CU_LAUNCH_PARAM_END_AS_INT,
-        )
+        self._packed = struct.pack(layout, *values)
+        self._size = ctypes.c_size_t(len(self._packed))
+        self._buffers = _Buffers(_BUFFER_FOLLOWS, self._packed, _SIZE_FOLLOWS, ctypes.addressof(self._size))
 
-    def __call__(self, stream: Any = None) -> None:
-        self._config.hStream = _enter(self._device) if stream is None else stream
-        _check(driver.cuLaunchKernelEx(self._config, self._function, 0, ctypes.addressof(self._extra)))
+    def __call__(self) -> None:
+        stream = _enter(self._device)
+        _check(driver.cuLaunchKernel(self._function, *self._shape, stream, 0, ctypes.addressof(self._buffers)))
+
+    def capture(self, stream: Any, overlap: bool) -> None:
+        config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = self._shape[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes = self._shape[3:]
+        config.hStream = stream
+        if overlap:
+            attribute = driver.CUlaunchAttribute()
+            attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            attribute.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [attribute], 1
+        _check(driver.cuLaunchKernelEx(config, self._function, 0, ctypes.addressof(self._buffers)))
 
 
 class Graph:
-    """Launches that the GPU runs one after another at a single call."""
+    """Launches that the GPU runs at a single call.
 
-    def __init__(self, device: int, launches: Sequence[Launch]) -> None:
+    Only here may they `overlap`: elsewhere, the kernel before could be one of PyTorch's that writes a batch's tables.
+    """
+
+    def __init__(self, device: int, launches: Sequence[Launch], overlap: bool) -> None:
         self._device, self._launches = device, launches
         _enter(device)
         stream = _check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
@@ -72,7 +90,7 @@ class Graph:
             _check(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
             try:
                 for launch in launches:
-                    launch(stream)
+                    launch.capture(stream, overlap)
             finally:
                 ended = driver.cuStreamEndCapture(stream)
             graph = _check(ended)
@@ -90,7 +108,7 @@ class Graph:
 def _enter(device: int) -> Any:
     """Bind the device's context, which PyTorch does only lazily on a new thread, and return its current stream."""
     _check(driver.cuCtxSetCurrent(_context(device)))
-    return driver.CUstream(torch.cuda.current_stream(device).cuda_stream)
+    return driver.CUstream(torch._C._cuda_getCurrentRawStream(device))  # the public way takes as long as a launch
 
 
 @cache
@@ -113,19 +131,11 @@ def _load(device: int, target: Target, kernel: Kernel) -> Any:
     return function
 
 
-@cache
-def _overlap() -> Any:
-    attribute = driver.CUlaunchAttribute()
-    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    attribute.value.programmaticStreamSerializationAllowed = 1
-    return attribute
-
-
 def _check(result: tuple[Any, ...]) -> Any:
     """The value of a driver call that succeeded."""
     status = result[0]
+    if status == driver.CUresult.CUDA_SUCCESS:
+        return result[-1]
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise DeviceError("The GPU ran out of memory. Lower --cache-tokens or --context, or close other programs.")
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise DeviceError(f"The CUDA driver reported {status.name}. Start again, and update the driver if it recurs.")
-    return result[-1]
+    raise DeviceError(f"The CUDA driver reported {status.name}. Start again, and update the driver if it recurs.")

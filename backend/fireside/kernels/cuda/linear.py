@@ -8,23 +8,27 @@ from torch import Tensor
 
 from fireside.kernels.cuda.packing import STEP_COLUMNS, TILE_OUTPUTS, CudaMatrix, Layout
 from fireside.kernels.cuda.queue import Queue
-from fireside.kernels.cuda.target import LANES, TYPE_NAMES, Kernel, Target, ceil_div, kernel, vector_width
+from fireside.kernels.cuda.target import (
+    LANES,
+    RTX_SHARED_BYTES,
+    TYPE_NAMES,
+    Kernel,
+    Target,
+    ceil_div,
+    kernel,
+    vector_width,
+)
 from fireside.kernels.interface import Norm
 
-WARPS = 8  # the same for any number of rows, which therefore add up in the same order
 MOST_BATCH_ROWS = 32  # more rows are quicker on the prompt kernel
+MOST_BLOCK_TILES = 16  # their sums must fit in registers
+RING_BYTES = 70 * 1024  # of weights on their way to a block: enough to cover the memory's latency
 
-RING_BYTES = 72 * 1024  # of weights on their way to a block: enough to cover the memory's latency
-PREFETCHED_BYTES = 64 * 1024  # asked into L2 by a block that waits to start
-BLOCKS_PER_SM = 1
-TUNE = {"NO_SKIP": 0, "CHAINS": 2}
-MIN_BLOCKS = {1: 2, 8: 2, 16: 1}
-MOST_BLOCK_TILES = {1: 12, 8: 12, 16: 6}  # by rows; their sums must fit in registers
-
+PROMPT_WARPS = 8
 PROMPT_SHAPES = [(128, 2), (128, 1), (64, 1)]  # (rows, tiles for each warp)
 PROMPT_BLOCK_COST = 48  # what a block costs beside its products, as so many more rows
 PROMPT_STATIC_BYTES = 1024
-MOST_PROMPT_STAGES = 4
+MOST_PROMPT_STAGES = 8
 
 Macros = dict[str, int | str]
 
@@ -54,25 +58,26 @@ def linear(queue: Queue, x: Tensor, matrix: CudaMatrix, out: Tensor, norm: Norm 
     staging = (norm.weight if norm else None, float(norm.epsilon if norm else 0), matrix.input_columns)
 
     if rows == 1 and (plan := plan_row(target, layout, source, sink)).kernel.shared_bytes <= target.shared_bytes:
-        queue.launch(plan.kernel, (plan.column_blocks,), matrix.records, matrix.bias, x, *staging, out)
+        queue.launch_streaming(plan.kernel, (plan.column_blocks,), matrix.records, matrix.bias, x, *staging, out)
         return
 
     width, stride, gains = layout.inputs, x.stride(0), None
     if norm or layout.ordered or x.dtype != torch.bfloat16 or vector_width(x, 8) == 1:
         staged, gains = queue.scratch("staged", 2 * rows * layout.columns), queue.scratch("gains", 4 * rows)
-        queue.launch(plan_staging(layout, source), (rows,), x, stride, *staging, staged, gains)
+        queue.launch(plan_staging(target, layout, source), (rows,), x, stride, *staging, staged, gains)
         x, width, stride = staged, layout.columns, layout.columns
     if rows <= MOST_BATCH_ROWS:
         plan = plan_batch(target, layout, 8 if rows <= 8 else 16, width, source.norm, sink)
     else:
         plan = plan_prompt(target, layout, ceil_div(rows, 64) * 64, width, source.norm, sink, vector_width(out, 4))
     grid = (ceil_div(rows, plan.block_rows), plan.column_blocks)
-    queue.launch(plan.kernel, grid, matrix.records, matrix.bias, x, stride, gains, rows, out, out.stride(0))
+    launch = queue.launch_streaming if rows <= MOST_BATCH_ROWS else queue.launch
+    launch(plan.kernel, grid, matrix.records, matrix.bias, x, stride, gains, rows, out, out.stride(0))
 
 
 @cache
-def plan_staging(layout: Layout, source: Source) -> Kernel:
-    return kernel("stage_rows", WARPS, _staged_row_bytes(layout), **_input_macros(layout, source))
+def plan_staging(target: Target, layout: Layout, source: Source) -> Kernel:
+    return kernel("stage_rows", _warps(target, 1), _staged_row_bytes(layout), **_input_macros(layout, source))
 
 
 @cache
@@ -83,24 +88,31 @@ def plan_row(target: Target, layout: Layout, source: Source, sink: Sink) -> Plan
 
 @cache
 def plan_batch(target: Target, layout: Layout, rows: int, width: int, gains: bool, sink: Sink) -> Plan:
-    window_bytes = WARPS * rows * 2 * (STEP_COLUMNS + 8)
+    window_bytes = _warps(target, rows) * rows * 2 * (STEP_COLUMNS + 8)
     macros = _matrix_macros(layout, sink) | {"INPUTS": width, "GAINS": gains}
     return _plan_few_rows("linear_batch", target, layout, rows, window_bytes, macros)
 
 
 def _plan_few_rows(name: str, target: Target, layout: Layout, rows: int, input_bytes: int, macros: Macros) -> Plan:
     """Every multiprocessor gets about as many tiles, in as few blocks as can hold them."""
-    waves = max(BLOCKS_PER_SM, ceil_div(layout.tiles, target.multiprocessors * MOST_BLOCK_TILES[rows]))
-    block_tiles = ceil_div(layout.tiles, target.multiprocessors * waves)
-    ring_bytes = min(RING_BYTES, target.shared_bytes // 2 - 1024 - input_bytes)  # leaves room for a second block
-    stages = max(2, ring_bytes // (WARPS * layout.record_bytes))
-    warp_bytes = max(stages * layout.record_bytes, rows * 4 * (block_tiles * TILE_OUTPUTS + 4))
-    prefetched = PREFETCHED_BYTES // (WARPS * layout.record_bytes)
-    macros |= {"ROWS": rows, "BLOCK_TILES": block_tiles, "STAGES": stages, "PREFETCHED": prefetched}
-    macros["MIN_BLOCKS"] = MIN_BLOCKS[rows]
-    macros |= TUNE
-    specialised = kernel(name, WARPS, WARPS * warp_bytes + input_bytes, **macros)
-    return Plan(specialised, rows, ceil_div(layout.tiles, block_tiles))
+    warps = _warps(target, rows)
+    warp_room = (target.shared_bytes - input_bytes) // warps
+    most_tiles = max(1, min(MOST_BLOCK_TILES, (warp_room // (4 * rows) - 4) // TILE_OUTPUTS))
+    waves = ceil_div(layout.tiles, target.multiprocessors * most_tiles)
+    blocks = min(layout.tiles, target.multiprocessors * waves)
+    stages = max(2, min(RING_BYTES // warps, warp_room) // layout.record_bytes)
+    sums_bytes = 4 * rows * (ceil_div(layout.tiles, blocks) * TILE_OUTPUTS + 4)
+    shared_bytes = warps * max(stages * layout.record_bytes, sums_bytes) + input_bytes
+    if target.overlap and waves == 1:
+        # A kernel that starts early would put two blocks wherever there is room for them, and they would end late.
+        shared_bytes = max(shared_bytes, target.shared_bytes // 2 + 1024)
+    macros |= {"ROWS": rows, "BLOCKS": blocks, "STAGES": stages}
+    return Plan(kernel(name, warps, shared_bytes, **macros), rows, blocks)
+
+
+def _warps(target: Target, rows: int) -> int:
+    """Only a data-centre card's memory needs 16 to keep up with it, and 16 rows leave registers for only 8."""
+    return 16 if target.shared_bytes > RTX_SHARED_BYTES and rows <= 8 else 8
 
 
 @cache
@@ -110,14 +122,14 @@ def plan_prompt(target: Target, layout: Layout, rows: int, width: int, gains: bo
     macros = _matrix_macros(layout, sink) | {"INPUTS": width, "GAINS": gains, "OUT_VECTOR": vector}
     choices = []
     for block_rows, warp_tiles in PROMPT_SHAPES:
-        block_tiles = WARPS * warp_tiles
+        block_tiles = PROMPT_WARPS * warp_tiles
         stage_bytes = 2 * block_rows * STEP_COLUMNS + block_tiles * layout.record_bytes
         stages = min(MOST_PROMPT_STAGES, room // stage_bytes)
         shared_bytes = max(stages * stage_bytes, block_rows * 4 * (block_tiles * TILE_OUTPUTS + 4))
         if stages < 2 + target.warpgroups or shared_bytes > room:
             continue
         shape = {"ROWS": block_rows, "WARP_TILES": warp_tiles, "STAGES": stages, "WARPGROUPS": target.warpgroups}
-        specialised = kernel("linear_prompt", WARPS, shared_bytes, **macros, **shape)
+        specialised = kernel("linear_prompt", PROMPT_WARPS, shared_bytes, **macros, **shape)
         plan = Plan(specialised, block_rows, ceil_div(layout.tiles, block_tiles))
         waves = ceil_div(ceil_div(rows, block_rows) * plan.column_blocks, target.multiprocessors)
         choices.append((waves * (block_rows * warp_tiles + PROMPT_BLOCK_COST), plan))

@@ -1,6 +1,7 @@
 """Where kernel calls go: to the GPU at once, or into a step that is being recorded."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import torch
@@ -9,30 +10,44 @@ from torch import Tensor
 from fireside.kernels.cuda.driver import Argument, Graph, Grid, Launch
 from fireside.kernels.cuda.target import Kernel, Target
 
+LINE_BYTES = 128
+
+
+class _Call(NamedTuple):
+    kernel: Kernel
+    grid: Grid
+    arguments: tuple[Argument, ...]
+    streamed: Tensor | None
+
 
 class Queue:
     def __init__(self, device: torch.device, target: Target) -> None:
         self.device, self.target = device, target
-        self._recorded: list[Launch] | None = None
+        self._recorded: list[_Call] | None = None
         self._recorded_scratch = WeakValueDictionary[tuple[str, int], Tensor]()
 
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Argument) -> None:
-        if 0 in grid:
-            return
-        launch = Launch(self.device.index, self.target, kernel, grid, arguments)
-        if self._recorded is None:
-            launch()
-        else:
-            self._recorded.append(launch)
+        self._submit(_Call(kernel, grid, arguments, None))
+
+    def launch_streaming(self, kernel: Kernel, grid: Grid, weights: Tensor, *arguments: Argument) -> None:
+        """For a kernel whose time is that of reading `weights`, and which starts on the next such kernel's as it ends.
+
+        It gets two more arguments: those weights and their length in cache lines. Only a recording knows them.
+        """
+        self._submit(_Call(kernel, grid, (weights, *arguments), weights))
 
     def record(self, step: Callable[[], None]) -> Graph:
-        """The launches are collected first, so `step` is free to compile and to allocate."""
-        launches = self._recorded = list[Launch]()
+        """The calls are collected first, so `step` is free to allocate."""
+        calls = self._recorded = list[_Call]()
         try:
             step()
         finally:
             self._recorded = None
-        return Graph(self.device.index, launches)
+        launches, upcoming = [], None
+        for call in reversed(calls):
+            launches.append(self._prepare(call, upcoming))
+            upcoming = upcoming if call.streamed is None else call.streamed
+        return Graph(self.device.index, launches[::-1], self.target.overlap)
 
     def scratch(self, purpose: str, nbytes: int) -> Tensor:
         """Memory that is good until the next request for the same purpose.
@@ -46,3 +61,17 @@ class Queue:
         if shared is None:
             shared = self._recorded_scratch[purpose, size] = torch.empty(size, dtype=torch.uint8, device=self.device)
         return shared
+
+    def _submit(self, call: _Call) -> None:
+        if 0 in call.grid:
+            return
+        if self._recorded is None:
+            self._prepare(call, None)()
+        else:
+            self._recorded.append(call)
+
+    def _prepare(self, call: _Call, upcoming: Tensor | None) -> Launch:
+        arguments = call.arguments
+        if call.streamed is not None:
+            arguments += (upcoming, 0 if upcoming is None else upcoming.nbytes // LINE_BYTES)
+        return Launch(self.device.index, self.target, call.kernel, call.grid, arguments)

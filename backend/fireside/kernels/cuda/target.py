@@ -1,6 +1,5 @@
 """What the kernels need to know about a GPU, and the form in which they are asked for."""
 
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -11,8 +10,7 @@ OLDEST_CAPABILITY = 80  # the first with bfloat16 tensor cores and asynchronous 
 RTX_SHARED_BYTES = 99 * 1024
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     capability: int  # 86 for sm_86
     multiprocessors: int
     shared_bytes: int  # the most that one block may have
@@ -34,7 +32,7 @@ class Target:
 
     def as_portable(self) -> "Target":
         """The same card running the code of an RTX 30, so that one machine can test both paths."""
-        return replace(self, portable=True, shared_bytes=min(self.shared_bytes, RTX_SHARED_BYTES))
+        return self._replace(portable=True, shared_bytes=min(self.shared_bytes, RTX_SHARED_BYTES))
 
 
 class Kernel(NamedTuple):
