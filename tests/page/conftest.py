@@ -18,14 +18,14 @@ def browser():
 
 @pytest.fixture(scope="package")
 def reciter(tmp_path_factory):
-    return write_reciter(tmp_path_factory.mktemp("models") / "reciter", layers=8)
+    return write_reciter(tmp_path_factory.mktemp("models") / "reciter", layers=4)
 
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory, reciter):
     """The reference kernels are slow enough for a reply to be watched."""
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
-    arguments = "--kernels", "reference", "--threads", 1
+    arguments = "--kernels", "reference", "--threads", 1, "--prefill-chunk", 64
     with Server(tmp_path_factory.mktemp("data"), reciter, *arguments, environment=environment) as server:
         yield server
 

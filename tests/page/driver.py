@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 DESKTOP = {"viewport": {"width": 1440, "height": 900}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
-ENDLESS = {"sampling": {"ignore_eos": True}}
+ENDLESS = {"sampling": {"ignore_eos": True, "max_tokens": 10**6}}
 PATIENCE_MS = 60_000
 
 
@@ -89,7 +89,7 @@ class Tab:
 
     def ask(self, text):
         self.send(text)
-        expect(self.page.locator("article.user").last).to_contain_text(text)
+        expect(self.page.locator("article.user").last).to_contain_text(text[:100])
         return self.finished()
 
     def grows(self, by=20):

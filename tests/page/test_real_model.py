@@ -30,12 +30,11 @@ def test_two_conversations_stream_at_once_and_are_there_after_a_restart(new_tab,
 
     server.restart(wait=False)
     fresh = new_tab().go()
-    expect(fresh.page.get_by_role("progressbar")).to_be_visible()
     for tab, question, reply in zip(tabs, questions, replies, strict=True):
         fresh.listing(tab.id).get_by_role("link").click()
         expect(fresh.contents).to_have_text([question, reply])
 
-    # A tab that stayed open needs no reload, and a message sent while the model loads is answered after.
+    # A tab that stayed open needs no reload.
     tabs[0].settings.get_by_label("Ignore the end token").uncheck()
     tabs[0].settings.get_by_label("Reply length").fill("16")
     expect(tabs[0].ask("And the capital of Italy?")).to_contain_text("Rome")

@@ -17,6 +17,7 @@ const EMPTY = { content: "", attachments: [] };
 export class Draft {
   #id;
   #key;
+  /** @type {Partial<Content> | null} */
   #unsaved;
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
   current = signal(EMPTY);
@@ -29,31 +30,31 @@ export class Draft {
   constructor(id) {
     this.#id = id;
     this.#key = `draft.${id ?? "new"}`;
-    const kept = recall(this.#key, EMPTY);
-    this.current.value = kept;
-    this.#unsaved = kept !== EMPTY;
+    this.#unsaved = recall(this.#key, /** @type {Partial<Content> | null} */ (null));
+    this.current.value = { ...EMPTY, ...this.#unsaved };
   }
 
-  /** Sends the server what it lacks, or else takes what it has. */
+  /** Takes what the server has, with any changes made here on top, and sends it those. */
   async sync() {
     const id = this.#id;
-    if (id && this.#unsaved) this.#saver.schedule();
-    else if (id) {
-      const before = this.current.value;
-      const { tokens, ...draft } = await this.#saver.exclusively(() => conversations.draft(id));
-      if (this.current.value === before) {
-        this.current.value = draft;
-        this.tokens.value = tokens;
-      }
-    }
+    if (!id) return;
+    await this.#saver.exclusively(async () => {
+      const { tokens, ...saved } = await conversations.draft(id);
+      const merged = { ...saved, ...this.#unsaved };
+      // An unchanged draft keeps its identity, by which sending it again is told from sending another.
+      if (JSON.stringify(merged) !== JSON.stringify(this.current.value)) this.current.value = merged;
+      this.tokens.value = tokens;
+    });
+    this.problem.value = "";
     this.loaded.value = true;
+    if (this.#unsaved) this.#saver.schedule();
   }
 
   /** @param {Partial<Content>} change */
   edit(change) {
     this.current.value = { ...this.current.value, ...change };
-    this.#unsaved = true;
-    remember(this.#key, this.current.value);
+    this.#unsaved = { ...this.#unsaved, ...change };
+    remember(this.#key, this.#unsaved);
     if (this.#id) this.#saver.schedule();
   }
 
@@ -86,7 +87,7 @@ export class Draft {
       this.tokens.value = null;
       this.edit({
         content: content.startsWith(sent.content) ? content.slice(sent.content.length) : content,
-        attachments: attachments.filter((attachment) => !sent.attachments.includes(attachment)),
+        attachments: attachments.filter(({ text }) => !sent.attachments.some((gone) => gone.text === text)),
       });
     });
   }
@@ -109,7 +110,7 @@ export class Draft {
       throw error;
     }
     if (this.current.value !== draft) return;
-    this.#unsaved = false;
+    this.#unsaved = null;
     remember(this.#key, null);
   }
 }

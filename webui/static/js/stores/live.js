@@ -37,8 +37,13 @@ export function startLive() {
   route.subscribe(({ message }) => {
     const open = thread.peek();
     if (routedId.peek() !== (open.stored.peek() ? open.id : null)) reopen();
-    if (message && routedId.peek()) thread.peek().reveal(message);
+    if (!message || !routedId.peek()) return;
+    thread.peek().reveal(message);
+    history.replaceState(null, "", location.pathname); // or a reload would go back to that branch
   });
+
+  // Another tab or device may have changed the draft, and for a notepad the draft is the whole document.
+  addEventListener("focus", () => thread.value.draft.sync().catch(() => {}));
 
   effect(() => {
     const open = thread.value;

@@ -1,4 +1,4 @@
-import { batch, computed, effect, signal, untracked } from "/static/vendor/preact.js";
+import { batch, computed, signal } from "/static/vendor/preact.js";
 import { messages } from "../services/api.js";
 import { newId } from "../services/http.js";
 import { attempt, notify } from "./notices.js";
@@ -26,7 +26,7 @@ export class Notepad {
   });
   text = computed(() => this.parts.value.join(""));
   writing = computed(() => {
-    const own = this.#run.value && (this.#reply.value?.status ?? "writing") === "writing";
+    const own = this.#run.value !== null && (this.#reply.value?.status ?? "writing") === "writing";
     return own || this.#thread.replying.value;
   });
 
@@ -35,21 +35,24 @@ export class Notepad {
     this.#thread = thread;
   }
 
-  /** The server saves the text while the model writes, whichever tab asked. This fetches it afterwards. */
+  /** The server saves the text while the model writes, whichever tab asked. This takes it over afterwards. */
   follow() {
-    let wrote = false;
-    return effect(() => {
-      if (wrote && !this.writing.value) untracked(() => attempt(() => this.#finish()));
-      wrote = this.writing.value;
-    });
-  }
-
-  async #finish() {
-    const error = this.#reply.value?.error;
-    if (error) notify({ text: error, error: true });
     const { draft } = this.#thread;
-    await draft.sync();
-    if (!this.writing.value && draft.current.value.content !== this.text.value) this.#run.value = null;
+    let wrote = false;
+    const stops = [
+      this.writing.subscribe((writing) => {
+        const error = wrote && !writing && this.#reply.value?.error;
+        if (error) notify({ text: error, error: true });
+        if (wrote && !writing) attempt(() => draft.sync());
+        wrote = writing;
+      }),
+      draft.current.subscribe(({ content }) => {
+        if (!this.writing.value && content !== this.text.value) this.#run.value = null;
+      }),
+    ];
+    return () => {
+      for (const stop of stops) stop();
+    };
   }
 
   /** @param {string} text */

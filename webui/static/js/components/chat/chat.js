@@ -1,4 +1,5 @@
-import { html } from "/static/vendor/preact.js";
+import { html, useRef } from "/static/vendor/preact.js";
+import { splitReasoning } from "../../rendering/reasoning.js";
 import { useDrop } from "../ui/drop.js";
 import { Pending } from "../ui/fetched.js";
 import { Composer } from "./composer.js";
@@ -17,6 +18,7 @@ export function Chat({ thread }) {
       <${ModelState} />
       <${Composer} thread=${thread} />
     </div>
+    <${Announcer} thread=${thread} />
     ${over && html`<div class="drop-veil">Drop text files to attach them</div>`}
   </div>`;
 }
@@ -26,4 +28,20 @@ function Messages({ thread }) {
   if (thread.tree.path.value.length) return html`<${Transcript} thread=${thread} />`;
   if (thread.stored.value && !thread.tree.conversation.value) return html`<div class="empty"><${Pending} /></div>`;
   return html`<${Welcome} thread=${thread} />`;
+}
+
+/**
+ * Reads each new reply to a screen reader once, when it is whole, and not token by token.
+ * @param {{ thread: Thread }} props
+ */
+function Announcer({ thread }) {
+  const last = thread.tree.last.value;
+  const lastAtOpening = useRef(thread.stored.peek() ? undefined : "");
+  if (thread.tree.conversation.value) lastAtOpening.current ??= last?.id ?? "";
+  if (last?.status === "writing") lastAtOpening.current = "";
+  let words = "";
+  if (last?.role === "assistant" && last.id !== lastAtOpening.current) {
+    words = last.status === "writing" ? "Replying…" : splitReasoning(last.content).answer;
+  }
+  return html`<div class="unseen" role="status">${words}</div>`;
 }

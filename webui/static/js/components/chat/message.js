@@ -96,11 +96,16 @@ function Ending({ thread, message, last }) {
   if (role !== "assistant") return last && html`<p class="aside">${offer("Get a reply", () => thread.reply())}</p>`;
   if (status === "writing") return null;
   if (status === "done" && content) {
-    const colourless = last && probabilitiesShown.value && !message.probabilities;
-    return colourless && html`<p class="aside">This reply has no recorded probabilities. The next one will.</p>`;
+    return last && probabilitiesShown.value && html`<${Legend} recorded=${message.probabilities} />`;
   }
   return html`<p class="aside">
     ${status === "done" ? "The model said nothing." : ENDINGS.get(status)}
     ${content ? offer("Continue", () => thread.continue(message)) : offer("Try again", () => thread.reply({ replaces: id }))}
   </p>`;
+}
+
+/** @param {{ recorded: boolean }} props */
+function Legend({ recorded }) {
+  if (!recorded) return html`<p class="aside">This reply has no recorded probabilities. The next one will.</p>`;
+  return html`<p class="aside"><span class="scale" />The warmer, the less likely. Choose a token to see the others.</p>`;
 }

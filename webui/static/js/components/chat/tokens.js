@@ -51,7 +51,6 @@ export function Tokens({ thread, message, children }) {
   };
   return html`
     <div class="tokens" dir="auto" onClick=${onClick} onKeyDown=${onKeyDown}>${spans}</div>
-    <p class="aside"><span class="scale" aria-hidden="true" />The warmer, the less likely. Choose a token to see the others.</p>
     ${
       chosen &&
       html`<${Popover} anchor=${chosen} role="menu" label="Branch with another token" onClose=${() => setChosen(null)}>

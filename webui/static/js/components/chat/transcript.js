@@ -1,6 +1,5 @@
 import { ArrowDown } from "/static/vendor/icons.js";
 import { Fragment, html, useLayoutEffect, useRef, useState } from "/static/vendor/preact.js";
-import { splitReasoning } from "../../rendering/reasoning.js";
 import { attempt } from "../../stores/notices.js";
 import { showSheet } from "../../stores/view.js";
 import { IconButton } from "../ui/icon.js";
@@ -76,7 +75,6 @@ export function Transcript({ thread }) {
       </div>
     </section>
     ${away && html`<${IconButton} icon=${ArrowDown} label="Go to the end" class="to-end" onClick=${() => thread.showEnd()} />`}
-    <${Announcer} thread=${thread} />
   </div>`;
 }
 
@@ -86,18 +84,4 @@ function MemoryLine({ summarized }) {
     <span>The model’s memory begins here</span>
     ${summarized && html`<button class="link" onClick=${() => showSheet("summary")}>Summary</button>`}
   </p>`;
-}
-
-/**
- * Reads a reply to a screen reader once, when it is whole, and not token by token.
- * @param {{ thread: Thread }} props
- */
-function Announcer({ thread }) {
-  const last = thread.tree.last.value;
-  const watched = useRef("");
-  if (last?.status === "writing") watched.current = last.id;
-  let words = "";
-  if (last?.id === watched.current)
-    words = last.status === "writing" ? "Replying…" : splitReasoning(last.content).answer;
-  return html`<div class="unseen" role="status">${words}</div>`;
 }

@@ -29,7 +29,7 @@ export function Presets({ settings }) {
     settings.change(preset.settings);
     if (!match) notify({ text: "Your settings were replaced.", undo: () => settings.change(current) });
   };
-  const hint = html`For this conversation only.${" "}
+  const hint = html`Settings hold for this conversation only.${" "}
     ${!match && html`<button class="link" onClick=${() => setNaming(true)}>Save as a preset</button>`}
     ${match?.id && html`<button class="link" onClick=${() => deletePreset(match)}>Delete this preset</button>`}`;
   return html`

@@ -34,9 +34,9 @@ export const SAMPLING_FIELDS = {
   max_tokens: {
     ...TOKENS,
     min: 1,
-    placeholder: "No limit",
+    placeholder: "Automatic",
     label: "Reply length",
-    hint: "The most tokens in one reply. A word is one or two.",
+    hint: "The most tokens to write at a time. A word is one or two.",
   },
   top_p: { ...FRACTION, label: "Top-p", hint: "Keeps the likeliest tokens that add up to this. 1 keeps all." },
   min_p: { ...FRACTION, label: "Min-p", hint: "Drops tokens below this share of the likeliest. 0 keeps all." },

@@ -1,0 +1,151 @@
+import json
+import re
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from tests.page.driver import archive_of, seed
+from tests.page.reciter import GREETING
+from tests.support.server import wait_for
+
+
+def test_a_new_chat_gets_an_address_and_a_title_and_can_be_renamed(tab):
+    tab.go().button("Explain something").click()
+    expect(tab.box).to_have_value(re.compile("fire crackles"))
+    tab.box.press("Enter")
+    expect(tab.finished()).to_have_text(GREETING)
+    expect(tab.page).to_have_url(re.compile(r"/c/\w+$"))
+    expect(tab.title).not_to_have_text("New chat")
+
+    tab.choose("Rename", "Conversation options")
+    tab.page.keyboard.type("Crackling")
+    tab.page.keyboard.press("Enter")
+    expect(tab.listing(tab.id)).to_have_text("Crackling")
+    tab.page.reload()
+    expect(tab.page).to_have_title("Crackling · Fireside")
+
+
+def test_a_pinned_conversation_heads_the_list(tab):
+    old = seed(tab.server, "Hi", title="From long ago", updated=1e9)
+    tab.go().choose("Pin", "Options for From long ago")
+    expect(tab.sidebar.get_by_role("list", name="Pinned")).to_have_text("From long ago")
+    tab.choose("Unpin", "Options for From long ago")
+    expect(tab.sidebar.get_by_role("list", name="September 2001").locator(f"[href='/c/{old}']")).to_be_visible()
+
+
+def test_the_trash_gives_back_until_it_is_emptied(tab):
+    id = tab.open("Hi", title="Old news").id
+    tab.choose("Move to the trash", "Conversation options")
+    expect(tab.listing(id)).to_have_count(0)
+    tab.button("Undo").click()
+    tab.choose("Move to the trash", "Options for Old news")
+    tab.choose("Trash", "Tools")
+    tab.button("Restore").click()
+    expect(tab.page.get_by_text("The trash is empty")).to_be_visible()
+
+    tab.choose("Move to the trash", "Options for Old news")
+    tab.button("Delete for good").click()
+    tab.button("Delete").click()
+    expect(tab.page.get_by_text("The trash is empty")).to_be_visible()
+    assert tab.server.api.call("GET", f"/conversations/{id}").status_code == 404
+
+
+def test_search_jumps_to_a_message_far_back_and_the_reader_can_scroll_on(tab):
+    turns = [f"Line number {index}" for index in range(400)]
+    turns[30] = "The <b>quince</b> tree is in flower"
+    seed(tab.server, *turns, title="Orchard")
+    tab.go().button("Search").click()
+    tab.page.keyboard.type("quince")
+    expect(tab.page.get_by_role("option")).to_contain_text([turns[30]])
+    expect(tab.dialog.locator("mark")).to_have_text("quince")
+    tab.page.keyboard.press("Enter")
+    expect(tab.transcript.get_by_text("quince")).to_be_in_viewport()
+    expect(tab.messages.filter(has_text="quince")).to_be_focused()
+
+    tab.until(
+        "document.querySelector('.transcript').scrollBy(0, 600) || document.body.innerText.includes('number 130')"
+    )
+    tab.button("Go to the end").click()
+    expect(tab.transcript.get_by_text("Line number 399")).to_be_in_viewport()
+
+
+def test_search_finds_another_branch_and_says_when_nothing_matches(tab):
+    tab.open("Hi", "A medlar")
+    tab.button("Regenerate").click()
+    expect(tab.contents.last).to_have_text(GREETING)
+    tab.button("Search").click()
+    tab.dialog.get_by_role("combobox").fill('zzz "')
+    expect(tab.dialog).to_contain_text("Nothing matches")
+    tab.dialog.get_by_role("combobox").fill("medlar")
+    tab.page.get_by_role("option").click()
+    expect(tab.contents).to_have_text(["Hi", "A medlar"])
+
+
+def test_drafts_survive_a_reload_and_reach_the_server(new_tab):
+    tab = new_tab().go()
+    tab.box.fill("Not yet a chat")
+    tab.open("Hi", "Hello").box.fill("Half a thought")
+    tab.page.reload()
+    expect(tab.box).to_have_value("Half a thought")
+    expect(tab.page.get_by_text("14 tokens")).to_be_visible()
+    expect(new_tab().go(f"/c/{tab.id}").box).to_have_value("Half a thought")
+
+    tab.button("Send").click()
+    tab.finished()
+    wait_for(lambda: len(tab.stored()) == 4)
+    tab.page.reload()
+    expect(tab.messages).to_have_count(4)
+    expect(tab.box).to_have_value("")
+    tab.link("New chat").click()
+    expect(tab.box).to_have_value("Not yet a chat")
+
+
+def test_importing_reports_on_each_file_and_makes_no_doubles(tab):
+    lines = [{"chat_metadata": {"note_prompt": "Be eerie"}}, {"name": "Morwen", "mes": "The ford is flooded."}]
+    files = [
+        {"name": "Morwen.jsonl", "mimeType": "text/plain", "buffer": "\r\n".join(map(json.dumps, lines)).encode()},
+        {"name": "broken.json", "mimeType": "text/plain", "buffer": b'{"history": ['},
+    ]
+    tab.go().choose("Import and export", "Tools")
+    reports = tab.page.get_by_role("list", name="Imports").get_by_role("listitem")
+    for outcome in ["Imported 1 conversation (SillyTavern)", "Already here: 1"]:
+        with tab.page.expect_file_chooser() as chooser:
+            tab.page.get_by_role("button", name="Choose files").click()
+        chooser.value.set_files(files)
+        expect(reports.first).to_contain_text(outcome)
+        expect(reports.nth(1).get_by_role("alert")).to_contain_text("JSON")
+    expect(reports.first).to_contain_text("author's note")
+    tab.button("Close").click()
+    tab.link("Morwen").click()
+    expect(tab.page.get_by_role("article", name="Morwen")).to_contain_text("The ford is flooded.")
+
+
+def test_one_or_all_can_be_exported(tab):
+    def saved(action):
+        with tab.page.expect_download() as download:
+            action()
+        return Path(download.value.path()).read_text()
+
+    other = seed(tab.server, "Elsewhere")
+    tab.open("Is it raining?", "Only a little.")
+    for name in ["JSON", "Markdown", "SillyTavern"]:
+        text = saved(lambda name=name: tab.choose(f"Export as {name}", "Conversation options"))
+        assert "Only a little." in text
+        assert "Elsewhere" not in text
+    tab.choose("Import and export", "Tools")
+    everything = json.loads(saved(tab.button("Export as JSON").click))
+    assert {other, tab.id} <= {conversation["id"] for conversation in everything["conversations"]}
+
+
+def test_older_conversations_are_listed_on_request(tab):
+    archive = archive_of()
+    archive["conversations"] = [archive_of("Hi", updated=1e8 + n)["conversations"][0] for n in range(110)]
+    imported = tab.server.api.post("/import", params={"name": "many.json"}, data=json.dumps(archive))["imported"]
+    oldest = tab.listing(archive["conversations"][0]["id"])
+    expect(tab.go().button("Show older")).to_be_visible()
+    expect(oldest).to_have_count(0)
+    tab.button("Show older").click()
+    expect(oldest).to_have_count(1)
+    for listing in imported:
+        tab.server.api.delete(f"/conversations/{listing['id']}")
+    expect(oldest).to_have_count(0)

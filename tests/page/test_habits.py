@@ -1,0 +1,135 @@
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.page.driver import PHONE, seed
+from tests.page.reciter import ESSAY, GREETING
+
+AXE = Path(__file__).resolve().parents[2] / "node_modules/axe-core/axe.min.js"
+
+
+def test_a_whole_chat_by_keyboard(tab):
+    press = tab.page.keyboard.press
+    tab.open("Earlier", "Yes")
+    press("Control+Shift+O")
+    expect(tab.title).to_have_text("New chat")
+    tab.page.keyboard.type("One")
+    press("Shift+Enter")
+    tab.page.keyboard.type("two\n")
+    tab.finished()
+    expect(tab.page.get_by_role("status").filter(has_text=GREETING)).to_be_attached()
+    assert tab.stored()[0]["content"] == "One\ntwo"
+
+    alternatives = tab.last.get_by_role("group", name="Alternatives")
+    press("Control+Shift+Enter")
+    expect(alternatives).to_have_text("2 / 2")
+    press("ArrowLeft")
+    expect(alternatives).to_have_text("1 / 2")
+    press("ArrowUp")
+    expect(tab.page.get_by_label("Edited message")).to_be_focused()
+    tab.page.keyboard.type(", three")
+    press("Control+Enter")
+    expect(tab.contents.first).to_contain_text("two, three")
+    expect(tab.box).to_be_focused()
+
+    tab.finished()
+    tab.button("More", tab.last).press("Enter")
+    press("ArrowUp")
+    expect(tab.page.get_by_role("menuitem", name="Delete")).to_be_focused()
+    press("Escape")
+    expect(tab.button("More", tab.last)).to_be_focused()
+
+    press("Control+/")
+    expect(tab.dialog).to_contain_text("New chatCtrlShiftO")
+    press("Escape")
+    expect(tab.dialog).to_have_count(0)
+    expect(tab.button("More", tab.last)).to_be_focused()
+    press("Alt+ArrowDown")
+    expect(tab.contents).to_have_text(["Earlier", "Yes"])
+    press("Control+b")
+    expect(tab.sidebar).to_have_count(0)
+
+
+def test_a_phone_has_drawers_and_keeps_the_box_above_its_keyboard(new_tab):
+    tab = new_tab(**PHONE)
+    id = seed(tab.server, "Explain", f"{ESSAY}\n\n{'w' * 200}\n\nThe last line.")
+    tab.go().button("Show the sidebar").tap()
+    tab.listing(id).get_by_role("link").tap()
+    expect(tab.sidebar).to_have_count(0)
+    expect(tab.last.locator(".katex")).to_have_count(2)
+    assert tab.transcript.evaluate("transcript => transcript.scrollWidth <= innerWidth && innerWidth === 390")
+
+    tab.box.tap()
+    tab.page.set_viewport_size({"width": 390, "height": 420})  # what the keyboard leaves
+    tab.page.keyboard.type("One\ntwo")
+    expect(tab.box).to_have_value("One\ntwo")
+    for part in (tab.title, tab.last.get_by_text("The last line."), tab.box, tab.button("Send")):
+        expect(part).to_be_in_viewport(ratio=1)
+    tab.button("Send").tap()
+    expect(tab.contents.last).to_have_text(GREETING)
+    expect(tab.box).to_be_focused()
+
+
+def test_the_theme_follows_the_system_until_one_is_chosen(new_tab):
+    tab = new_tab(color_scheme="dark").go()
+    body = tab.page.locator("body")
+    expect(body).to_have_css("background-color", "rgb(29, 24, 21)")
+    tab.choose("Light theme", "Tools")
+    tab.page.reload()
+    expect(body).to_have_css("background-color", "rgb(251, 247, 240)")
+
+
+def test_the_manifest_is_sound_and_its_icons_are_there(tab):
+    manifest = tab.go().page.context.new_cdp_session(tab.page).send("Page.getAppManifest")
+    assert manifest["errors"] == []
+    icons = tab.page.request.get(manifest["url"]).json()["icons"]
+    assert [tab.page.request.get(tab.server.url + icon["src"]).status for icon in icons] == [200, 200]
+
+
+def test_without_its_libraries_the_page_says_how_to_build_them(tab):
+    tab.page.route("**/static/vendor/**", lambda route: route.fulfill(status=404))
+    expect(tab.go().page.get_by_role("main")).to_contain_text("npm ci && npm run build")
+
+
+@pytest.mark.parametrize(("scheme", "device"), [("light", {}), ("dark", PHONE)])
+def test_axe_finds_nothing_serious(new_tab, scheme, device):
+    tab = new_tab(color_scheme=scheme, **device)
+    tab.page.add_init_script(path=AXE)
+    faults = []
+
+    def audit(ready):
+        expect(ready).to_be_visible()
+        for fault in tab.page.evaluate("axe.run({ resultTypes: ['violations'] }).then((result) => result.violations)"):
+            if fault["impact"] in ("serious", "critical"):
+                faults.extend((fault["id"], node["html"], node["failureSummary"]) for node in fault["nodes"])
+
+    def from_sidebar(control):
+        if not tab.sidebar.count():
+            tab.button("Show the sidebar").click()
+        control.click()
+
+    audit(tab.go().page.get_by_text("Pull up a chair"))
+    failed = {"content": "", "status": "failed", "error": "The engine stopped."}
+    tab.open({"content": "Hi", "hidden": True}, failed, "Explain", f"<think>Hm.</think>{ESSAY}")
+    tab.button("Token probabilities").click()
+    tab.ask("Thanks")
+    tab.last.locator(".token").first.click()
+    audit(tab.page.get_by_role("menu"))
+    tab.page.keyboard.press("Escape")
+    tab.open_settings("Sampling", "Stopping", "Memory and format")
+    audit(tab.settings)
+    tab.button("Close the settings").click()
+
+    from_sidebar(tab.button("Search"))
+    tab.page.keyboard.type("fire")
+    audit(tab.page.get_by_role("option").first)
+    tab.button("Close").click()
+    from_sidebar(tab.button("Tools"))
+    tab.page.get_by_role("menuitem", name="Import and export").click()
+    audit(tab.button("Export as JSON"))
+    audit(tab.go("/models").button("Unload"))
+    audit(tab.go("/status").page.get_by_role("region", name="Cache"))
+    audit(tab.open(kind="notepad", draft={"content": "Once"}).page.get_by_text(re.compile(r"^\d+ tokens")))
+    assert faults == []

@@ -1,0 +1,77 @@
+"""What the page shows of the context and the cache. To the reciter a character is a token, and 4,096 fit."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.server import wait_for
+
+LONG_HISTORY = [f"Turn {index}. " + "word " * 90 for index in range(12)]
+NOTE_PROGRESS = """new MutationObserver(() => {
+    window.progress ??= document.querySelector("article :has(> [role=progressbar])")?.textContent;
+}).observe(document.body, { subtree: true, childList: true })"""
+
+
+def figures(tab):
+    tab.last.get_by_title("Figures for this reply").click()
+    expect(tab.dialog).to_contain_text(re.compile(r"First token after[\d.,]+ m?sSpeed[\d.,]+ tokens/s"))
+    names, values = (tab.dialog.get_by_role(role).all_text_contents() for role in ("term", "definition"))
+    return {name: int(value.replace(",", "")) for name, value in zip(names[:3], values, strict=False)}
+
+
+def test_history_and_draft_are_read_ahead_and_the_reply_says_so(tab):
+    def read():
+        return tab.server.api.get("/status")["engine"]["read_tokens"]
+
+    before = read()
+    tab.open("Ahead of time. " * 20, "Noted.")
+    wait_for(lambda: read() >= before + 250)
+    tab.box.fill("While I type. " * 20)
+    tab.until("document.body.innerText.includes('280 tokens')")
+    wait_for(lambda: read() >= before + 550)
+    tab.button("Send").click()
+    expect(tab.messages).to_have_count(4)
+    tab.finished()
+
+    usage, shown = tab.stored()[-1]["usage"], figures(tab)
+    assert shown["Tokens reused"] == usage["cached_tokens"] > 550
+    assert shown["Tokens read"] == usage["prompt_tokens"] - usage["cached_tokens"] < 100
+    assert shown["Tokens written"] == usage["reply_tokens"]
+
+
+def test_a_long_read_shows_its_progress_and_fills_the_meter(tab):
+    tab.go().page.evaluate(NOTE_PROGRESS)
+    tab.ask("A long letter. " * 140)
+    assert re.fullmatch(r"Reading [\d,]+ of 2,1\d\d tokens…", tab.page.evaluate("window.progress"))
+    tab.page.get_by_role("button", name=re.compile(r"Context: 5\d%")).click()
+    expect(tab.dialog).to_contain_text(re.compile(r"2,1\d\d of 4,096 tokens"))
+
+
+def test_a_line_marks_where_memory_begins_and_the_pin_keeps_the_system_prompt(tab):
+    tab.open(*LONG_HISTORY, settings={"system_prompt": "Remember the harvest."})
+    remembered = tab.page.locator(".memory-line + article .content")
+    expect(remembered).to_be_visible()
+    first = int(remembered.text_content().split()[1].rstrip("."))
+    tab.choose("Show the exact prompt", "Conversation options")
+    expect(tab.dialog).to_contain_text(re.compile(rf"Remember the harvest.*Turn {first}\.", re.DOTALL))
+    expect(tab.dialog).not_to_contain_text(f"Turn {first - 1}.")
+    tab.button("Close").click()
+
+    tab.open_settings("Memory and format")
+    tab.settings.get_by_label("Pin the system prompt").uncheck()
+    tab.choose("Show the exact prompt", "Conversation options")
+    expect(tab.dialog).to_contain_text("Turn 11.")
+    expect(tab.dialog).not_to_contain_text("Remember the harvest")
+
+
+def test_the_running_summary_can_be_read_and_edited(tab):
+    tab.open(*LONG_HISTORY).open_settings("Memory and format")
+    tab.settings.get_by_label("Keep a running summary").check()
+    tab.ask("And then?")
+    tab.button("Summary").click()
+    summary = tab.dialog.get_by_role("textbox")
+    expect(summary).to_have_value(re.compile("Hello from the hearth"))
+    summary.fill("They agreed to meet at the mill.")
+    tab.button("Save").click()
+    tab.choose("Show the exact prompt", "Conversation options")
+    expect(tab.dialog).to_contain_text("They agreed to meet at the mill.")

@@ -1,0 +1,108 @@
+import os
+import re
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from tests.page.reciter import GREETING, write_reciter
+from tests.support.hub import Hub
+from tests.support.server import Server
+from tests.support.tiny import write_tiny_model
+
+REPO, LATE_REPO = "hearth/ember", "hearth/cinder"
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    folder = write_reciter(tmp_path_factory.mktemp("repo"), inner_size=4096)
+    with Hub({REPO: folder, LATE_REPO: folder}) as hub:
+        yield hub
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, hub, reciter):
+    folder = tmp_path_factory.mktemp("shelf")
+    write_tiny_model(folder / "lame", config={"num_hidden_layers": 3})  # its weights have only two
+    environment = os.environ | hub.environment(tmp_path_factory.mktemp("cache"))
+    arguments = "--models-dir", folder, "--threads", 1
+    with Server(tmp_path_factory.mktemp("data"), reciter, *arguments, environment=environment) as server:
+        yield server
+
+
+def loaded(tab):
+    return tab.page.get_by_role("region", name="Loaded model")
+
+
+def expect_ready(tab, name):
+    expect(loaded(tab).get_by_role("heading")).to_have_text(name)
+
+
+def test_a_download_is_cancelled_and_resumed(tab, hub):
+    hub.hold_at = 8_000_000
+    downloads = tab.go("/models").page.get_by_role("list", name="Downloads")
+    tab.page.get_by_label("Hugging Face id or folder").fill(f"https://huggingface.co/{REPO}/tree/main")
+    tab.button("Download").click()
+    expect(downloads).to_contain_text(re.compile(r"\d [kM]B of 14 MB"))
+    tab.button("Cancel", downloads).click()
+    expect(downloads).to_have_count(0)
+
+    hub.release()
+    tab.button("Download").click()
+    expect(downloads).to_contain_text("Downloaded")
+    assert any(int(re.search(r"\d+", start or "0")[0]) > 0 for _, _, start in hub.requests)
+    row = tab.page.get_by_role("listitem").filter(has_text="Hugging Face cache").filter(has_text=REPO)
+    expect(row).to_contain_text(re.compile(r"ember.*Fits.*on disk · needs about"))
+    expect(tab.button("Load", downloads)).to_be_visible()
+
+
+def test_a_chat_shows_a_model_arriving_and_is_answered_once_it_has(tab, hub, server):
+    hub.hold_at = 8_000_000
+    hub.released.clear()
+    server.api.put("/model", {"model": LATE_REPO})
+    expect(tab.go().page.get_by_role("progressbar", name="Downloading cinder")).to_be_visible()
+    tab.send("Are you there?")
+    expect(tab.last).to_contain_text("Waiting for the model")
+    hub.release()
+    expect(tab.finished()).to_have_text(GREETING)
+    expect(tab.link("cinder")).to_be_visible()
+
+
+def test_an_unknown_id_is_explained(tab):
+    tab.go("/models").page.get_by_label("Hugging Face id or folder").fill("hearth/nothing")
+    tab.button("Download").click()
+    expect(tab.alert).to_contain_text("Check the spelling")
+    tab.button("Dismiss hearth/nothing").click()
+    expect(tab.alert).to_have_count(0)
+
+
+def test_the_old_model_comes_back_when_a_new_one_fails(tab):
+    before = tab.go("/models").page.get_by_role("region").get_by_role("heading").text_content()
+    tab.button("Load lame").click()
+    expect(loaded(tab).get_by_role("alert")).to_contain_text("layers.2")
+    expect_ready(tab, before)
+
+
+def test_the_context_changes_without_a_reload_and_is_remembered(tab, server):
+    def processes():
+        return {child.pid for child in psutil.Process(server.process.pid).children()}
+
+    name = loaded(tab.go("/models")).get_by_role("heading").text_content()
+    before = processes()
+    tab.button("Options").click()
+    tab.dialog.get_by_label("Context").fill("1024")
+    tab.button("Apply").click()
+    expect(loaded(tab)).to_contain_text("1,024-token context")
+    assert processes() == before
+
+    tab.button("Unload").click()
+    tab.link("New chat").click()
+    tab.box.fill("Anyone there?")
+    tab.box.press("Enter")
+    expect(tab.alert).to_contain_text("model")
+    tab.link("Choose one").click()
+    tab.page.get_by_role("button", name=re.compile(f"^Load .*{name}$")).click()
+    expect(loaded(tab)).to_contain_text("1,024-token context")
+    tab.link("New chat").click()
+    tab.box.press("Enter")
+    expect(tab.contents).to_have_text(["Anyone there?", GREETING])
