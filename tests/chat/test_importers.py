@@ -105,7 +105,7 @@ def test_exllama_takes_its_title_from_the_file_and_reports_a_bad_setting():
     assert (chat.settings.pin_system, chat.settings.stop_at_newline) == (False, True)
     expected = {"temperature": 0.95, "top_p": 1, "top_k": 40, "repetition_penalty": 1.15, "max_tokens": 300}
     assert chat.settings.sampling == expected
-    assert findings.skipped == {"The setting typical, which is out of range": 1}
+    assert findings.skipped == {"The setting typical, whose value cannot be used": 1}
 
 
 def test_exui_takes_speakers_out_of_the_text_and_reads_notepads():
@@ -115,6 +115,24 @@ def test_exui_takes_speakers_out_of_the_text_and_reads_notepads():
     assert findings.skipped == {"The sampler mirostat": 1}
     notepad, _ = read_one("n.json", b'{"notepad_uuid": "n", "name": "Ode", "text": "O wild"}')
     assert (notepad.kind, notepad.title, notepad.draft.content) == ("notepad", "Ode", "O wild")
+
+
+def test_numbers_may_be_spelled_as_text_or_with_a_point():
+    session = json.loads(sample("exllama.json")) | {"temperature": "0.95", "max_response_tokens": 300.0}
+    assert read_one("a.json", json.dumps(session).encode())[0].settings == read_one("exllama.json")[0].settings
+
+
+def test_a_sillytavern_chat_whose_dates_were_respelled_is_the_same_chat():
+    respelled = sample("sillytavern.jsonl").replace(b"July 12, 2024 2:20pm", b"2024-07-12T14:20:00")
+    assert read_one("a.jsonl", respelled)[0].id == read_one("sillytavern.jsonl")[0].id
+
+
+def test_our_own_format_drops_settings_that_would_fail_every_reply():
+    sampling = {"temperature": "n/a", "novel": 1, "logit_bias": {"5": 2.0}, "max_tokens": None}
+    chat = {"id": "c", "title": "", "created": 1, "updated": 1, "settings": {"sampling": sampling}}
+    data = json.dumps({"format": "fireside", "version": 1, "conversations": [chat]}).encode()
+    read, findings = read_one("a.json", data)
+    assert (read.settings.sampling, len(findings.skipped)) == ({"logit_bias": {"5": 2.0}, "max_tokens": None}, 2)
 
 
 SAVINGS = {

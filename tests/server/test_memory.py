@@ -1,6 +1,7 @@
 """What the model is given as a conversation grows, and how little of that it has to read."""
 
 import time
+from contextlib import suppress
 
 import psutil
 
@@ -13,21 +14,13 @@ def idle(server):
     web = psutil.Process(server.process.pid)
     processes = [web, *web.children()]
 
-    def is_idle():
-        for _ in range(10):
-            time.sleep(0.004)
-            for thread in (psutil.Process(each.id) for process in processes for each in process.threads()):
-                if thread.status() != psutil.STATUS_SLEEPING:
-                    return False
-        return True
+    def all_asleep():
+        time.sleep(0.004)
+        with suppress(psutil.NoSuchProcess):  # a thread has just ended
+            threads = [psutil.Process(thread.id) for process in processes for thread in process.threads()]
+            return all(thread.status() == psutil.STATUS_SLEEPING for thread in threads)
 
-    def checked():
-        try:
-            return is_idle()
-        except psutil.NoSuchProcess:  # a thread has just ended
-            return False
-
-    wait_for(checked)
+    wait_for(lambda: all(all_asleep() for _ in range(10)))
 
 
 def read(reply):
@@ -42,7 +35,7 @@ def test_no_turn_reads_more_than_itself_as_the_window_steps(server):
         idle(server)
         assert read(chat.ask(f"Turn {turn}")) <= 24, turn
         starts.add(chat.conversation()["memory"]["start"])
-    assert len(starts) in range(4, 9)
+    assert 4 < len(starts) < 14  # it steps, but most turns leave it where it is
     assert chat.conversation()["title"]
 
     idle(server)

@@ -68,7 +68,7 @@ def test_a_fork_has_the_path_and_settings_and_shares_the_cache(server):
     assert len(chat.contents()) == 4
     chat.path = f"/conversations/{fork['id']}"
     assert chat.contents() == ["One", reply["content"]]
-    assert chat.ask("Three")["usage"]["cached_tokens"] >= reply["usage"]["prompt_tokens"]
+    assert chat.ask("Three")["usage"]["cached_tokens"] >= reply["usage"]["prompt_tokens"] + 8
 
 
 def test_an_attachment_is_decoded_counted_and_given_to_the_model(server):

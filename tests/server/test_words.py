@@ -58,6 +58,16 @@ def test_continuing_a_finished_reply_adds_to_it(chat):
     assert len(tokens_of(chat, longer)) > 9
 
 
+def test_a_reply_cut_inside_a_character_goes_on_with_the_whole_of_it(chat):
+    chat.add("Repeat this: 🦔🦔🦔🦔🦔🦔")
+    chat.configure(sampling={"max_tokens": 4})
+    cut = chat.reply(prefix="🦔🦔🦔🦔🦔🦔 🦔🦔🦔")
+    chat.api.post(f"{chat.path}/messages/{cut['id']}/continue")
+    longer = chat.ended(cut["id"])["content"]
+    assert longer.count("🦔") > cut["content"].count("🦔") > 9
+    assert "\ufffd" not in longer
+
+
 def test_stop_strings_and_the_prompt_format_are_the_conversations_own(chat):
     chat.configure(sampling={"stop": ["nce is"]})
     cut = chat.ask("What is the capital of France?")

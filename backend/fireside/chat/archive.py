@@ -97,7 +97,7 @@ def put(db: Transaction, person: str, archived: Archived) -> str | None:
     new = [message for message in archived.messages if message.id not in depths]
     if not (created or new):
         return None
-    seq = conversations.touch(db, id)
+    rows = []
     for message in new:
         depths[message.id] = depths[message.parent] + 1
         fields: dict[str, Any] = _shared_fields(message, records.Message) | {
@@ -105,7 +105,9 @@ def put(db: Transaction, person: str, archived: Archived) -> str | None:
             "status": "interrupted" if message.status == "writing" else message.status,
             "probabilities": any(token.logprob is not None for token in message.tokens),
         }
-        messages.insert(db, id, records.Message(**fields), seq=seq)
+        rows.append(records.Message(**fields))
+    messages.insert(db, id, rows)
+    for message in new:
         if message.tokens:
             messages.save_tokens(db, id, message.id, message.tokens)
     tree.settle(db, id, archived.leaf)

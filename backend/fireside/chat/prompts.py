@@ -28,7 +28,7 @@ Sliceable = TypeVar("Sliceable", str, list[int])
 
 
 class Turn(NamedTuple):
-    id: str
+    id: str | None  # None for one that has not been sent
     depth: int
     message: Message
 
@@ -75,7 +75,7 @@ class History:
     def format(self) -> ChatFormat:
         return self.model.chat_format(self.state.settings.prompt_format)
 
-    def plus(self, message: Message, id: str = "") -> "History":
+    def plus(self, message: Message, id: str | None = None) -> "History":
         return replace(self, turns=[*self.turns, Turn(id, self.turns[-1].depth + 1 if self.turns else 0, message)])
 
     def between(self, start: int, end: int) -> list[Message]:
@@ -94,8 +94,7 @@ class History:
         """The window stays where it is if it can. If it steps, it takes up the summary that was prepared for that."""
         bookmark, summary = self.state.bookmark, self.state.memory.summary
         prompt = self._fit(bookmark.start, summary, continue_last)
-        if bookmark.next_summary is not None and bookmark.next_start and prompt.start >= bookmark.next_start:
-            summary = bookmark.next_summary
+        summary = bookmark.summary_prepared_for(prompt.start) or summary
         # Whether anything is dropped decides the system message, which in turn takes room.
         if summary != prompt.summary or bool(prompt.start) != bool(bookmark.start):
             prompt = self._fit(prompt.start, summary, continue_last)
@@ -103,7 +102,7 @@ class History:
 
     def next_window(self, next_start: int, summary: str) -> list[int]:
         """What the prompt will begin with after the step to `next_start`."""
-        kept = [turn.message for turn in self.turns if turn.depth >= next_start and turn.id]
+        kept = [turn.message for turn in self.turns if turn.depth >= next_start]
         return read_ahead(self.format, [*self.opening(summary, dropping=True), *kept], 0)
 
     def _fit(self, start: int, summary: str, continue_last: bool) -> Prompt:
@@ -129,7 +128,7 @@ class History:
             tokens=window.prompt,
             messages=[*head, *listed[window.start :]],
             start=max(first.depth, 1) if first else 0,
-            start_id=first.id or None if first else None,
+            start_id=first.id if first else None,
             next_start=turn_at(window.next_start).depth if window.next_start else None,
             summary=summary,
         )
@@ -139,13 +138,10 @@ def keep_window(database: Database, state: State, prompt: Prompt) -> None:
     """Store where `prompt` starts and how large it is. `state` is what it was made from."""
 
     def moved(now: State) -> tuple[Memory, Bookmark]:
-        bookmark, summary = now.bookmark, now.memory.summary
-        if bookmark.next_start and bookmark.next_summary is not None and prompt.start >= bookmark.next_start:
-            summary = bookmark.next_summary
-            bookmark = Bookmark(summarized=bookmark.next_start)
-        return Memory(prompt.start_id, len(prompt.tokens), summary), msgspec.structs.replace(
-            bookmark, start=prompt.start
-        )
+        prepared = now.bookmark.summary_prepared_for(prompt.start)
+        bookmark = now.bookmark if prepared is None else Bookmark(summarized=now.bookmark.next_start or 0)
+        memory = Memory(prompt.start_id, len(prompt.tokens), prepared or now.memory.summary)
+        return memory, msgspec.structs.replace(bookmark, start=prompt.start)
 
     if moved(state) != (state.memory, state.bookmark):
         with database.write() as db:

@@ -165,7 +165,8 @@ class Reply:
                         self._tokens += [Token(None, typed)] if typed else []
                     healed = self.delay = None
                     self._tokens += tokens.of_piece(event, model.tokenizer)
-                    self.text += event.text
+                    # A reply cut inside a character leaves that out, so that going on can write it whole.
+                    self.text += event.text if event.token_ids else event.text.rstrip("\ufffd")
                 case Failed(message=message):
                     raise FiresideError(message)
                 case Finished():

@@ -84,8 +84,11 @@ def _node(id: str, mapping: dict[str, _Entry], findings: Findings) -> Node:
         return left_out
     if role == "system" and not metadata.get("is_user_system_message"):
         return left_out
-    if not role or message.recipient not in (None, "all"):
+    if message.author.role == "tool" or message.recipient not in (None, "all"):
         findings.skip("Tool calls and their results")
+        return left_out
+    if not role:
+        findings.skip(f"Messages from {message.author.role!r}")
         return left_out
     if message.content.parts is None:
         findings.skip(f"Messages of type {message.content.content_type}")

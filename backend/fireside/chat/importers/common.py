@@ -11,8 +11,6 @@ import msgspec
 from fireside.chat.archive import LATEST_TIME, Archived, ArchivedMessage, stable_id
 from fireside.chat.records import MAX_NAME, Preset, Role, Settings
 from fireside.engine.settings import Sampling
-from fireside.errors import OptionError
-from fireside.validation import parse
 
 Shape = TypeVar("Shape")
 
@@ -59,7 +57,7 @@ class Node:
 
 def shaped(value: Any, shape: type[Shape]) -> Shape:
     """`value` as `shape`, with numbers and switches also accepted in quotes."""
-    return msgspec.convert(value, shape, strict=False)
+    return msgspec.convert(value, shape, strict=False, str_keys=True)
 
 
 def seconds(stamp: float | None) -> float | None:
@@ -75,17 +73,24 @@ def with_reasoning(reasoning: str | None, content: str) -> str:
     return f"<think>\n{reasoning.strip()}\n</think>\n\n{content}" if reasoning and reasoning.strip() else content
 
 
+def usable_sampling(findings: Findings, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `values` that `Sampling` accepts, since one that it does not would fail every reply."""
+    usable = {}
+    for name, value in values.items():
+        try:
+            usable[name] = msgspec.structs.asdict(shaped({name: value}, Sampling))[name]
+        except (msgspec.ValidationError, KeyError):
+            findings.skip(f"The setting {name}, whose value cannot be used")
+    return msgspec.to_builtins(usable, str_keys=True)  # type: ignore[no-any-return]
+
+
 def settings_from(
     findings: Findings, source: Mapping[str, Any], names: Mapping[str, str], system_prompt: str, **switches: Any
 ) -> Settings:
-    """Settings with each of `source`'s values that `names` maps to a field of `Sampling`, if it is in range."""
-    sampling = {}
-    for theirs, ours in names.items():
-        if (value := source.get(theirs)) is not None:
-            try:
-                sampling[ours] = getattr(parse(Sampling, {ours: value}), ours)
-            except OptionError:
-                findings.skip(f"The setting {theirs}, which is out of range")
+    """Settings with each of `source`'s values that `names` maps to a field of `Sampling`."""
+    sampling = usable_sampling(
+        findings, {ours: source[theirs] for theirs, ours in names.items() if source.get(theirs) is not None}
+    )
     if sampling.get("top_p") == 0:  # their way to turn it off
         sampling["top_p"] = 1.0
     return shaped({"system_prompt": system_prompt, "sampling": sampling, **switches}, Settings)

@@ -133,4 +133,4 @@ def _values(name: str, text: str) -> list[Any]:
         return values
     except ValueError as error:
         where = f"line {line_number + error.lineno}: {error.msg}" if isinstance(error, json.JSONDecodeError) else error
-        raise FormatError(f"{name} is not valid JSON ({where}). If it was cut short, export it again.") from None
+        raise FormatError(f"{name} is not valid JSON ({where}). Mend it there, or export it again.") from None

@@ -1,15 +1,18 @@
 """Fireside's own JSON export."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from fireside.chat import archive
 from fireside.chat.archive import Archived
-from fireside.chat.importers.common import Findings, shaped
+from fireside.chat.importers.common import Findings, shaped, usable_sampling
 from fireside.chat.records import Preset
 
 NAME = "Fireside"
+
+HasSettings = TypeVar("HasSettings", Archived, Preset)
 
 
 class _Export(msgspec.Struct):
@@ -26,5 +29,10 @@ def read(values: list[Any], title: str, findings: Findings) -> None:
         if shaped(value.get("version"), int) > archive.VERSION:
             raise msgspec.ValidationError("a newer Fireside wrote it, so upgrade this one")
         export = shaped(value, _Export)
-        findings.read_each(export.conversations, lambda item: shaped(item, Archived))
-        findings.presets += export.presets
+        findings.read_each(export.conversations, lambda item: _checked(shaped(item, Archived), findings))
+        findings.presets += [_checked(preset, findings) for preset in export.presets]
+
+
+def _checked(holder: HasSettings, findings: Findings) -> HasSettings:
+    settings = holder.settings
+    return replace(holder, settings=replace(settings, sampling=usable_sampling(findings, settings.sampling)))

@@ -65,8 +65,8 @@ def read(values: list[Any], title: str, findings: Findings) -> None:
             if text is not None:
                 nodes.append(_node(f"{number}.{index}", leaf, line, text, infos.get(index) or _Swipe(), findings))
         leaf = f"{number}.{chosen}"
-    # A chat has no id, and its branches share their beginnings, so only the whole of it tells it from others.
-    identity = NAME, [(line.name, line.mes, line.send_date, line.swipes) for line in lines] or header.create_date
+    # A chat has no id, and its branches share their beginnings, so only all of its words tell it from others.
+    identity = NAME, [(line.name, line.mes, line.swipes) for line in lines] or header.create_date
     created = _date(header.create_date, findings)
     findings.conversations.append(build(findings, identity, title, nodes, leaf, created=created))
 

@@ -27,6 +27,9 @@ class Bookmark(msgspec.Struct, frozen=True, kw_only=True):
     next_start: int | None = None  # the coming step
     next_summary: str | None = None  # covers the messages before `next_start`
 
+    def summary_prepared_for(self, start: int) -> str | None:
+        return self.next_summary if self.next_start and start >= self.next_start else None
+
 
 class State(msgspec.Struct, frozen=True):
     """A conversation as the model needs it, whoever is asking."""

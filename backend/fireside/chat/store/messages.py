@@ -14,6 +14,7 @@ from fireside.chat.tokens import generated_ids
 from fireside.engine.messages import Usage
 
 PAGE = 50
+_ROWS_PER_STATEMENT = 100
 
 # The keys of message ?2 of conversation ?1 and of its ancestors, up to depth ?3.
 ANCESTRY = """
@@ -75,11 +76,16 @@ def with_siblings(db: Transaction, conversation: str, found: Sequence[Message]) 
     return [msgspec.structs.replace(message, siblings=siblings[message.parent]) for message in found]
 
 
-def insert(db: Transaction, conversation: str, message: Message, *, seq: int, author: str | None = None) -> None:
-    columns = _columns(message) | {"conversation": conversation, "seq": seq, "author": author}
-    db.execute(
-        f"INSERT INTO messages ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", [*columns.values()]
-    )
+def insert(db: Transaction, conversation: str, new: Sequence[Message], *, author: str | None = None) -> None:
+    """Many rows go into one statement, since the search index is written out after each."""
+    shared = {"conversation": conversation, "seq": conversations.touch(db, conversation), "author": author}
+    for start in range(0, len(new), _ROWS_PER_STATEMENT):
+        rows = [_columns(message) | shared for message in new[start : start + _ROWS_PER_STATEMENT]]
+        places = f"({', '.join('?' * len(rows[0]))})"
+        db.execute(
+            f"INSERT INTO messages ({', '.join(rows[0])}) VALUES {', '.join([places] * len(rows))}",
+            [value for row in rows for value in row.values()],
+        )
 
 
 def save_reply(db: Transaction, conversation: str, reply: Message, *, announce: bool) -> None:
@@ -106,6 +112,12 @@ def save_tokens(db: Transaction, conversation: str, id: str, tokens: Sequence[To
         "INSERT OR REPLACE INTO tokens SELECT key, ?, ? FROM messages WHERE conversation = ? AND id = ?",
         (msgspec.msgpack.encode(generated_ids(tokens)), msgspec.msgpack.encode(tokens), conversation, id),
     )
+
+
+def copy_tokens(db: Transaction, source: tuple[str, str], target: tuple[str, str]) -> None:
+    """Each is a conversation and a message of it."""
+    key = "(SELECT key FROM messages WHERE conversation = ? AND id = ?)"
+    db.execute(f"INSERT INTO tokens SELECT {key}, ids, details FROM tokens WHERE message = {key}", (*target, *source))
 
 
 def tokens(db: Transaction, conversation: str, id: str) -> list[Token]:

@@ -34,7 +34,7 @@ def add(
     parent = beside.parent if beside else conversations.state(db, conversation).leaf
     depth = messages.get(db, conversation, parent).depth + 1 if parent else 0
     message = replace(message, parent=parent, depth=depth)
-    messages.insert(db, conversation, message, seq=conversations.touch(db, conversation), author=author)
+    messages.insert(db, conversation, [message], author=author)
     _prune_upwards(db, conversation, parent)
     _touch_children(db, conversation, parent)
     _set_leaf(db, conversation, message.id)
@@ -44,16 +44,16 @@ def add(
 
 def copy_after_leaf(db: Transaction, source: str, copied: Sequence[Message], target: str) -> None:
     """Append copies of a run of messages, such as the rest of a path after a corrected one."""
-    seq = conversations.touch(db, target)
     leaf = conversations.state(db, target).leaf
     first_depth = messages.get(db, target, leaf).depth + 1 if leaf else 0
+    copies = {}
     for depth, message in enumerate((each for each in copied if not each.deleted), start=first_depth):
         status = "stopped" if message.status == "writing" else message.status
-        copy = replace(message, id=secrets.token_urlsafe(12), parent=leaf, depth=depth, status=status)
-        messages.insert(db, target, copy, seq=seq)
-        if tokens := messages.tokens(db, source, message.id):
-            messages.save_tokens(db, target, copy.id, tokens)
-        leaf = copy.id
+        copies[message.id] = replace(message, id=secrets.token_urlsafe(12), parent=leaf, depth=depth, status=status)
+        leaf = copies[message.id].id
+    messages.insert(db, target, list(copies.values()))
+    for original, copy in copies.items():
+        messages.copy_tokens(db, (source, original), (target, copy.id))
     _set_leaf(db, target, leaf)
 
 

@@ -7,9 +7,9 @@ UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 )
 
-_CHARACTER = re.compile(f"[{UNSPACED}]")
+_RUN = re.compile(f"[{UNSPACED}]+")
 
 
 def spaced(text: str) -> str:
     """`text` with each such character as a word of its own. A run of them is then found as a phrase."""
-    return text if text.isascii() else _CHARACTER.sub(r" \g<0> ", text)
+    return text if text.isascii() else _RUN.sub(lambda run: " ".join(["", *run[0], ""]), text)
