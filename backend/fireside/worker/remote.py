@@ -30,9 +30,10 @@ class EngineLostError(FiresideError):
 class Job:
     """One request in flight. Iterating gives its events, up to the last."""
 
-    def __init__(self, child: Child, id: int) -> None:
+    def __init__(self, child: Child, id: int, events: queue.SimpleQueue[Event | None]) -> None:
+        self.id = id
         self.cancel = partial(child.send, Cancel(id))
-        self.events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self.events = events
 
     def __iter__(self) -> Iterator[Event]:
         while event := self.events.get():
@@ -74,15 +75,27 @@ class RemoteModel:
         *,
         scope: str,
         conversation: str,
+        person: str = "",
+        grammar: str | None = None,
+        events: queue.SimpleQueue[Event | None] | None = None,
     ) -> Job:
+        """Jobs that are given the same queue of `events` can be followed together."""
         with self._lock:
             if self._lost:
                 raise EngineLostError("The model has stopped.")
             id = next(self._ids)
-            job = self._jobs[id] = Job(self._child, id)
-        self._child.send(
-            Request(id=id, kind=kind, prompt=prompt, sampling=sampling, scope=scope, conversation=conversation)
+            job = self._jobs[id] = Job(self._child, id, events or queue.SimpleQueue())
+        request = Request(
+            id=id,
+            kind=kind,
+            prompt=prompt,
+            sampling=sampling,
+            grammar=grammar,
+            person=person,
+            scope=scope,
+            conversation=conversation,
         )
+        self._child.send(request)
         return job
 
     def forget(self, conversations: list[str]) -> None:
