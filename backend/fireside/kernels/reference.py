@@ -68,15 +68,15 @@ class ReferenceKernels:
         x.div_(cap).tanh_().mul_(cap)
 
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
-        heads = qkv.unflatten(1, (-1, attention.head_size))
-        queries, keys, values = heads.split([attention.heads, attention.kv_heads, attention.kv_heads], dim=1)
+        heads = qkv.view(len(qkv), -1, attention.head_size)
+        queries, keys, values = torch.split(heads, [attention.heads, attention.kv_heads, attention.kv_heads], dim=1)
         rotations = attention.rotations[batch.positions]
         queries = _rotate(_normalize(queries, attention.query_norm), rotations)
         keys = _rotate(_normalize(keys, attention.key_norm), rotations)
         pages = batch.page_table[batch.slots, batch.positions // PAGE_TOKENS]
         cache[pages, batch.positions % PAGE_TOKENS] = torch.stack((keys, values), dim=1)
 
-        for slot in batch.slots.unique().tolist():
+        for slot in set(batch.slots.tolist()):
             rows = batch.slots == slot
             length = int(batch.positions[rows].max()) + 1
             seen = cache[batch.page_table[slot, : pages_for(length)]].flatten(0, 1)[:length]

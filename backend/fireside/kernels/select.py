@@ -15,6 +15,8 @@ def select_kernels(device_name: str, kernels: str, threads: int | None) -> tuple
     """The kernels, and a note for the user if they are the slow fallback."""
     device = _find_device(device_name)
     if kernels == "reference":
+        if threads:
+            torch.set_num_threads(threads)
         return ReferenceKernels(device), ()
     try:
         if device.type == "cuda":

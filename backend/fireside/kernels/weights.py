@@ -55,7 +55,7 @@ class QuantizedWeight:
     def expand(self) -> Tensor:
         """The matrix as float32 [outputs, inputs]."""
         codes = unpack_nibbles(self.codes) if self.bits == 4 else self.codes
-        groups = codes.view(self.outputs, -1, self.group_size).float() - 2 ** (self.bits - 1)
+        groups: Tensor = codes.view(self.outputs, -1, self.group_size).float() - 2 ** (self.bits - 1)
         groups *= self.scales[..., None]
         if self.offsets is not None:
             groups += self.offsets[..., None]
