@@ -119,7 +119,7 @@ attend_rows(const Problem problem, int first_row, Partial* all_partials, u32* al
     __syncwarp();
     fetch(page, start + stride, KEYS);
     softmax.mask([&](int, int key) { return first_seen <= start + key && start + key <= position; });
-    softmax.weigh();
+    softmax.weigh(problem);
     receive(VALUES);
     softmax.add(&landings[VALUES]);
     __syncwarp();

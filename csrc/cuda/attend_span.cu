@@ -97,7 +97,7 @@ attend_span(const Problem problem, int span_row, int span_position, int span_len
     if (gap < ROUND_TOKENS - 1 || gap + WARP_ROWS > problem.window) {
       softmax.mask([&](int query, int key) { return u32(gap + query - key) < u32(problem.window); });
     }
-    softmax.weigh();
+    softmax.weigh(problem);
     softmax.add(shared.landings[VALUES]);
   }
   write_rows(problem, softmax, warp_row, last_row);

@@ -63,10 +63,9 @@ struct Softmax {
         }
       }
     }
-    UNROLLED for (int i = 0; i < TILES * ROUND * 8; i++) {
-      float& score = each_score(i);
-      score = SOFT_CAP ? problem.soft_cap * LOG2_E * tanhf(score * (problem.scale / problem.soft_cap))
-                       : score * (problem.scale * LOG2_E);
+    if (SOFT_CAP) {
+      const float to_caps = problem.scale / problem.soft_cap;
+      UNROLLED for (int i = 0; i < TILES * ROUND * 8; i++) each_score(i) = tanhf(each_score(i) * to_caps);
     }
   }
 
@@ -81,19 +80,20 @@ struct Softmax {
   }
 
   // Turns scores into weights, and shrinks what has been summed if the peak has risen.
-  void weigh() {
+  void weigh(const Problem& problem) {
+    const float to_powers = (SOFT_CAP ? problem.soft_cap : problem.scale) * LOG2_E;
     UNROLLED for (int i = 0; i < 2 * TILES; i++) {
       const int tile = i / 2, half = i % 2;
-      float peak = peaks[tile][half];
+      float peak = NEGATIVE_INFINITY;
       UNROLLED for (int j = 0; j < 4 * ROUND; j++) peak = max(peak, scores[tile][j / 2][2 * half + j % 2]);
-      peak = across_lanes<Max, 4>(peak);
+      peak = max(peaks[tile][half], across_lanes<Max, 4>(peak) * to_powers);
       const float shrink = fast_exp2(peaks[tile][half] - peak);
       peaks[tile][half] = peak;
       masses[tile][half] *= shrink;
       UNROLLED for (int j = 0; j < WIDTH / 4; j++) sums[tile][j / 2][2 * half + j % 2] *= shrink;
       UNROLLED for (int j = 0; j < 4 * ROUND; j++) {
         float& score = scores[tile][j / 2][2 * half + j % 2];
-        score = fast_exp2(score - peak);
+        score = fast_exp2(score * to_powers - peak);
         masses[tile][half] += score;
       }
     }

@@ -8,7 +8,7 @@
 #pragma once
 #include "output.cuh"
 
-constexpr int BLOCK_TILES = ceil_div(TILES, BLOCKS);
+constexpr int FEWEST_TILES = TILES / BLOCKS, BLOCK_TILES = ceil_div(TILES, BLOCKS);
 constexpr int ROW_TILES = ceil_div(ROWS, 8);
 constexpr int THREADS = WARPS * LANES;
 constexpr int EARLY_LINES = 64 / WARPS;  // of the next matrix, for each record that a warp no longer has to fetch
@@ -90,7 +90,7 @@ class FewRows {
 
   // `ahead` counts this warp's records from the first of its step.
   bool has_step(int ahead) const { return step < STEPS - ahead / BLOCK_TILES * WARPS; }
-  bool has_tile(int ahead) const { return ahead % BLOCK_TILES < TILES / BLOCKS || ahead % BLOCK_TILES < tiles; }
+  bool has_tile(int ahead) const { return ahead % BLOCK_TILES < FEWEST_TILES || ahead % BLOCK_TILES < tiles; }
   static int distance(int ahead) { return ahead % BLOCK_TILES * STEPS + ahead / BLOCK_TILES * WARPS; }
 
   // Commits even when there is nothing left to fetch, so that the count of pending commits never changes.
@@ -131,7 +131,7 @@ class FewRows {
 
   WarpMemory (&memory)[WARPS];
   const int first_tile, tiles;
-  const uint4* source;  // in the first record of `step`
+  const uint4* source;     // in the first record of `step`
   const Line* next_lines;  // this block's share of the next matrix
   const int next_count;
   int next_line = warp() * EARLY_LINES + lane();

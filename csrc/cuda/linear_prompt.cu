@@ -30,8 +30,46 @@ union Shared {
 };
 static_assert(sizeof(Shared) == SHARED_BYTES && LOOKAHEAD > 0);
 
+// One thread's part in copying a block's rows, and its warp's records, into the stages.
+class Fetcher {
+ public:
+  Fetcher(const Record* records, int tiles, const bf16* x, int x_stride, int rows)
+      : own_records(lane_start(records + warp() * WARP_TILES * STEPS)),
+        own_tiles(tiles - warp() * WARP_TILES),
+        own_input(x + own_row() * x_stride + 8 * own_vector()),
+        x_stride(x_stride),
+        own_rows(rows - own_row()) {}
+
+  // A quarter at a time, since the tensor cores would run dry while a whole step was being asked for. Nothing here
+  // is a branch: given one in the main loop, the assembler makes each of Hopper's products wait for the one before.
+  void fetch(Shared& shared, u32 step, int quarter) const {
+    uint4* target = &shared.stages.inputs[step % STAGES].at(own_row(), own_vector());
+    const bf16* source = own_input + step * STEP_COLUMNS;
+    const int rows = step * STEP_COLUMNS + 8 * own_vector() < INPUTS ? own_rows : 0;
+    UNROLLED for (int row = 0; row < ROWS; row += ROWS_AT_ONCE, source += ROWS_AT_ONCE * x_stride) {
+      if (4 * row / ROWS == quarter) copy_or_zero(target + 8 * row, source, row < rows);
+    }
+    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
+      const bool exists = step < STEPS && (TILES % BLOCK_TILES == 0 || i < own_tiles);
+      const uint4* record = own_records + step * RECORD_VECTORS + i * STEPS * RECORD_VECTORS;
+      if (quarter == 2 * i + 1) fetch_record<false>(shared.stages.records[step % STAGES][warp()][i], record, exists);
+    }
+    if (quarter == 3) commit_copies();
+  }
+
+ private:
+  static constexpr int ROW_VECTORS = STEP_COLUMNS / 8, ROWS_AT_ONCE = THREADS / ROW_VECTORS;
+  static int own_row() { return threadIdx.x / ROW_VECTORS; }
+  static int own_vector() { return threadIdx.x % ROW_VECTORS; }
+
+  const uint4* own_records;
+  const int own_tiles;
+  const bf16* own_input;
+  const int x_stride, own_rows;
+};
+
 using Sums = float[WARP_TILES][ROWS / 8][4];
-using SlicePair = u32[WARP_TILES][2][4];
+using SlicePair = u32[WARP_TILES][2][4];  // a quarter of a step's weights, expanded
 
 inline void multiply_pair(Sums& sums, SlicePair& weights, InputStep& input, int pair) {
 #if WARPGROUPS
@@ -80,28 +118,10 @@ linear_prompt(const Record* matrix, const float* bias, const bf16* x, int x_stri
   __shared__ float row_gains[ROWS];
   const int first_row = blockIdx.x * ROWS, rows = min(ROWS, all_rows - first_row);
   const int first_tile = blockIdx.y * BLOCK_TILES;
-
-  // A step is fetched a quarter at a time, since the tensor cores would run dry while a whole one was asked for.
-  // With a branch in the main loop, the assembler would make each of Hopper's products wait for the one before.
-  const int own_row = threadIdx.x / 16, own_vector = threadIdx.x % 16, own_tile = first_tile + warp() * WARP_TILES;
-  const bf16* own_input = x + size_t(first_row + own_row) * x_stride + 8 * own_vector;
-  const uint4* own_records = lane_start(matrix + size_t(own_tile) * STEPS);
-  const auto fetch = [&](u32 step, int quarter) {
-    uint4* target = &shared.stages.inputs[step % STAGES].at(own_row, own_vector);
-    const bf16* source = own_input + step * STEP_COLUMNS;
-    const int rows_left = step * STEP_COLUMNS + 8 * own_vector < INPUTS ? rows - own_row : 0;
-    UNROLLED for (int i = 0; i < ROWS; i += THREADS / 16, source += THREADS / 16 * x_stride) {
-      if (4 * i / ROWS == quarter) copy_or_zero(target + 8 * i, source, i < rows_left);
-    }
-    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
-      const bool exists = step < STEPS && (TILES % BLOCK_TILES == 0 || own_tile + i < TILES);
-      const uint4* record = own_records + step * RECORD_VECTORS + i * STEPS * RECORD_VECTORS;
-      if (quarter == 2 * i + 1) fetch_record<false>(shared.stages.records[step % STAGES][warp()][i], record, exists);
-    }
-    if (quarter == 3) commit_copies();
-  };
+  const Fetcher fetcher(matrix + size_t(first_tile) * STEPS, TILES - first_tile, x + size_t(first_row) * x_stride,
+                        x_stride, rows);
   await_inputs();
-  UNROLLED for (int i = 0; i < 4 * LOOKAHEAD; i++) fetch(i / 4, i % 4);
+  UNROLLED for (int i = 0; i < 4 * LOOKAHEAD; i++) fetcher.fetch(shared, i / 4, i % 4);
   if (GAINS && threadIdx.x < rows) row_gains[threadIdx.x] = gains[first_row + threadIdx.x];
 
   Sums sums = {};
@@ -119,7 +139,7 @@ linear_prompt(const Record* matrix, const float* bias, const bf16* x, int x_stri
         shares[i / 2].expand(weights[pair % 2][i / 2][i % 2], 2 * pair + i % 2);
       }
       multiply_pair(sums, weights[pair % 2], shared.stages.inputs[step % STAGES], pair);
-      fetch(step + LOOKAHEAD, pair);
+      fetcher.fetch(shared, step + LOOKAHEAD, pair);
     }
   }
 

@@ -7,6 +7,8 @@ import torch
 
 from fireside.kernels.paging import Span
 from fireside.kernels.reference import ReferenceKernels
+from fireside.model.options import ModelOptions
+from fireside.model.synthetic import load_synthetic
 from tests.kernels.cases import (
     assert_close,
     blank,
@@ -82,6 +84,30 @@ def test_a_context_of_20000(cuda_kernels, heads, bits):
         kernels.attend(qkv, cache[0], attention, batch if rows > 64 else replace(batch, spans=None), out)
         assert_close(out, expected.cpu(), 0.02 if bits == 8 else rounding(kernels))
         torch.cuda.empty_cache()  # every step's scores are larger than the last's, so none would be used again
+
+
+def test_overlapping_kernels_give_what_kernels_in_turn_do():
+    """Only a recorded step overlaps them, and only a full-sized one keeps many running at once."""
+    decoder, _ = load_synthetic("llama-7b", ModelOptions(device="cuda", context=512), act_order=True)
+    kernels, config = decoder.kernels, decoder.config
+    tables = scattered_pages(1, 512).repeat(40, 1), torch.randint(32000, (40, 513), dtype=torch.int32)
+    tables[0][:, -1] = 16 + torch.arange(40)  # the sequences share all their pages but the last
+    cache = kernels.new_cache(config.layers, 56, config.kv_heads, config.head_size, 16)
+    cache.view(torch.bfloat16).normal_()
+    for rows in (1, 8, 20, 40):
+        batch = moved(make_batch([Span(slot, 500, 1) for slot in range(rows)], *tables), kernels)
+        scratch, logits = decoder.new_scratch(rows), blank(kernels, rows, config.vocabulary, torch.float32)
+
+        def step(batch=batch, scratch=scratch, logits=logits):
+            decoder.read(batch, cache, scratch)
+            decoder.predict(scratch.hidden, logits)
+
+        step()
+        expected, replay = logits.clone(), kernels.record(step)
+        for _ in range(50):
+            logits.fill_(torch.nan)
+            replay()
+            assert torch.equal(logits, expected)
 
 
 def test_a_matrix_refuses_the_wrong_width(cuda_kernels):

@@ -22,6 +22,7 @@ SHORTEST_SPAN = 16  # fewer rows of a sequence are quicker one by one, where a l
 ROW_BLOCKS_PER_SM = 2
 MOST_SPLITS = 32  # of one context; joining more takes longer than it saves
 SPAN_WARPS = 4
+WIDE_SPAN_ROWS = SPAN_WARPS * 32
 STORE_WARPS = 8
 
 
@@ -67,10 +68,9 @@ def page_bytes(kv_heads: int, head_size: int, bits: int) -> int:
 class Attender:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        # Contexts are split only while there are fewer of them than this. The kernel leaves every count at zero.
-        self._arrivals = torch.zeros(
-            ROW_BLOCKS_PER_SM * queue.target.multiprocessors, dtype=torch.int32, device=queue.device
-        )
+        self._blocks_at_once = ROW_BLOCKS_PER_SM * queue.target.multiprocessors
+        # A count for each context that is split among blocks. The kernel leaves them all at zero.
+        self._arrivals = torch.zeros(self._blocks_at_once, dtype=torch.int32, device=queue.device)
 
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
         queue, shape = self._queue, _shape_of(attention, cache)
@@ -79,18 +79,20 @@ class Attender:
             queue.launch(plan_store(shape), (len(qkv), ceil_div(shape.kv_heads, STORE_WARPS)), *problem)
         for first_row, rows, span in _runs(batch):
             if span:
-                wide = rows * shape.heads >= 128 * queue.target.multiprocessors
-                specialised, block_rows = plan_span(shape, wide)
-                queue.launch(
-                    specialised, (shape.heads, ceil_div(rows, block_rows)), *problem, first_row, span.start, rows
-                )
+                self._attend_span(shape, problem, first_row, span)
             else:
                 self._attend_rows(shape, problem, first_row, rows, store=batch.one_row_each)
+
+    def _attend_span(self, shape: Shape, problem: list[Argument], first_row: int, span: Span) -> None:
+        fills_the_card = span.length * shape.heads >= WIDE_SPAN_ROWS * self._queue.target.multiprocessors
+        specialised, block_rows = plan_span(shape, wide=fills_the_card)
+        grid = (shape.heads, ceil_div(span.length, block_rows))
+        self._queue.launch(specialised, grid, *problem, first_row, span.start, span.length)
 
     def _attend_rows(self, shape: Shape, problem: list[Argument], first_row: int, rows: int, store: bool) -> None:
         queue = self._queue
         teams = shape.kv_heads * ceil_div(shape.heads // shape.kv_heads, shape.block_queries)
-        spare = ROW_BLOCKS_PER_SM * queue.target.multiprocessors // (rows * teams)
+        spare = self._blocks_at_once // (rows * teams)
         splits = min(max(spare, 1), MOST_SPLITS)
         partials = queue.scratch("partials", rows * teams * splits * shape.partials_bytes) if splits > 1 else None
         specialised = plan_rows(queue.target, shape, store, crowded=not spare)
@@ -114,7 +116,8 @@ def plan_rows(target: Target, shape: Shape, store: bool, crowded: bool) -> Kerne
 def plan_span(shape: Shape, wide: bool) -> tuple[Kernel, int]:
     """The kernel and the rows of its block. `wide` blocks read shared memory half as much, but are half as many."""
     small_heads = shape.width <= 128  # larger ones leave registers for no more than this
-    warp_tiles, strips = 2 if wide and small_heads else 1, 4 if small_heads else 2
+    warp_tiles = 2 if wide and small_heads else 1
+    strips = 4 if small_heads else 2
     shared_bytes = 2 * strips * shape.landing_bytes + SPAN_WARPS * warp_tiles * shape.tile_bytes
     macros = shape.macros() | {"WARP_TILES": warp_tiles, "STRIPS": strips}
     return kernel("attend_span", SPAN_WARPS, shared_bytes, **macros), SPAN_WARPS * warp_tiles * 16

@@ -8,16 +8,7 @@ from torch import Tensor
 
 from fireside.kernels.cuda.packing import STEP_COLUMNS, TILE_OUTPUTS, CudaMatrix, Layout
 from fireside.kernels.cuda.queue import Queue
-from fireside.kernels.cuda.target import (
-    LANES,
-    RTX_SHARED_BYTES,
-    TYPE_NAMES,
-    Kernel,
-    Target,
-    ceil_div,
-    kernel,
-    vector_width,
-)
+from fireside.kernels.cuda.target import LANES, TYPE_NAMES, Kernel, Target, ceil_div, kernel, vector_width
 from fireside.kernels.interface import Norm
 
 MOST_BATCH_ROWS = 32  # more rows are quicker on the prompt kernel
@@ -27,15 +18,17 @@ RING_BYTES = 70 * 1024  # of weights on their way to a block: enough to cover th
 PROMPT_WARPS = 8
 PROMPT_SHAPES = [(128, 2), (128, 1), (64, 1)]  # (rows, tiles for each warp)
 PROMPT_BLOCK_COST = 48  # what a block costs beside its products, as so many more rows
-PROMPT_STATIC_BYTES = 1024
+PROMPT_STATIC_BYTES = 1024  # of shared memory, for the rows' gains
 MOST_PROMPT_STAGES = 8
+
+SUMS_PADDING = 4  # floats after each row of sums in shared memory
 
 Macros = dict[str, int | str]
 
 
 class Source(NamedTuple):
     dtype: torch.dtype
-    vector: int
+    vector: int  # how many numbers can be loaded at once
     norm: bool
 
 
@@ -66,12 +59,13 @@ def linear(queue: Queue, x: Tensor, matrix: CudaMatrix, out: Tensor, norm: Norm 
         staged, gains = queue.scratch("staged", 2 * rows * layout.columns), queue.scratch("gains", 4 * rows)
         queue.launch(plan_staging(target, layout, source), (rows,), x, stride, *staging, staged, gains)
         x, width, stride = staged, layout.columns, layout.columns
-    if rows <= MOST_BATCH_ROWS:
+    is_batch = rows <= MOST_BATCH_ROWS
+    if is_batch:
         plan = plan_batch(target, layout, 8 if rows <= 8 else 16, width, source.norm, sink)
     else:
         plan = plan_prompt(target, layout, ceil_div(rows, 64) * 64, width, source.norm, sink, vector_width(out, 4))
     grid = (ceil_div(rows, plan.block_rows), plan.column_blocks)
-    launch = queue.launch_streaming if rows <= MOST_BATCH_ROWS else queue.launch
+    launch = queue.launch_streaming if is_batch else queue.launch
     launch(plan.kernel, grid, matrix.records, matrix.bias, x, stride, gains, rows, out, out.stride(0))
 
 
@@ -97,11 +91,11 @@ def _plan_few_rows(name: str, target: Target, layout: Layout, rows: int, input_b
     """Every multiprocessor gets about as many tiles, in as few blocks as can hold them."""
     warps = _warps(target, rows)
     warp_room = (target.shared_bytes - input_bytes) // warps
-    most_tiles = max(1, min(MOST_BLOCK_TILES, (warp_room // (4 * rows) - 4) // TILE_OUTPUTS))
+    most_tiles = max(1, min(MOST_BLOCK_TILES, (warp_room // (4 * rows) - SUMS_PADDING) // TILE_OUTPUTS))
     waves = ceil_div(layout.tiles, target.multiprocessors * most_tiles)
     blocks = min(layout.tiles, target.multiprocessors * waves)
     stages = max(2, min(RING_BYTES // warps, warp_room) // layout.record_bytes)
-    sums_bytes = 4 * rows * (ceil_div(layout.tiles, blocks) * TILE_OUTPUTS + 4)
+    sums_bytes = 4 * rows * (ceil_div(layout.tiles, blocks) * TILE_OUTPUTS + SUMS_PADDING)
     shared_bytes = warps * max(stages * layout.record_bytes, sums_bytes) + input_bytes
     if target.overlap and waves == 1:
         # A kernel that starts early would put two blocks wherever there is room for them, and they would end late.
@@ -112,7 +106,7 @@ def _plan_few_rows(name: str, target: Target, layout: Layout, rows: int, input_b
 
 def _warps(target: Target, rows: int) -> int:
     """Only a data-centre card's memory needs 16 to keep up with it, and 16 rows leave registers for only 8."""
-    return 16 if target.shared_bytes > RTX_SHARED_BYTES and rows <= 8 else 8
+    return 16 if target.data_centre and rows <= 8 else 8
 
 
 @cache
@@ -125,7 +119,7 @@ def plan_prompt(target: Target, layout: Layout, rows: int, width: int, gains: bo
         block_tiles = PROMPT_WARPS * warp_tiles
         stage_bytes = 2 * block_rows * STEP_COLUMNS + block_tiles * layout.record_bytes
         stages = min(MOST_PROMPT_STAGES, room // stage_bytes)
-        shared_bytes = max(stages * stage_bytes, block_rows * 4 * (block_tiles * TILE_OUTPUTS + 4))
+        shared_bytes = max(stages * stage_bytes, block_rows * 4 * (block_tiles * TILE_OUTPUTS + SUMS_PADDING))
         if stages < 2 + target.warpgroups or shared_bytes > room:
             continue
         shape = {"ROWS": block_rows, "WARP_TILES": warp_tiles, "STAGES": stages, "WARPGROUPS": target.warpgroups}

@@ -27,6 +27,11 @@ class Target(NamedTuple):
         return self.capability == 90 and not self.portable
 
     @property
+    def data_centre(self) -> bool:
+        """Whether it is a card like the A100 and H100, which alone have this much shared memory."""
+        return self.shared_bytes > RTX_SHARED_BYTES
+
+    @property
     def architecture(self) -> str:
         return f"sm_{self.capability}{'a' if self.warpgroups else ''}"
 
