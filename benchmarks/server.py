@@ -111,7 +111,7 @@ def time_idling(server: Server) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        model = write_tiny_model(Path(scratch, "model"), layers=6, hidden_size=512, inner_size=1024, context=2048)
+        model = write_tiny_model(Path(scratch, "model"), layers=6, hidden_size=512, inner_size=2048, context=2048)
         server = Server(Path(scratch, "data"), model, "--threads", "1", "--no-speculate")
         show("Start, until the page answers", f"{seconds(lambda: server.start(wait=False)):.2f} s")
         try:

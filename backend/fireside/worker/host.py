@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from fireside.engine.messages import Failed, Request
+from fireside.engine.messages import Failed, Piece, Request
 from fireside.errors import FiresideError
 from fireside.model.source import locate
 from fireside.progress import Progress
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from fireside.engine.engine import Engine
 
 STATUS_SECONDS = 1.0
-GATHER_SECONDS = 0.008  # between frames, so that a fast engine seldom has to hand this thread the interpreter
+GATHER_SECONDS = 1 / 60  # between frames, so that the work of streaming does not grow with the engine's speed
 
 
 class Host:
@@ -107,8 +107,23 @@ class Host:
             while True:
                 reports = [self._outbox.get()]
                 reports += [self._outbox.get() for _ in range(self._outbox.qsize())]
-                protocol.write_frame(self._output, reports)
+                protocol.write_frame(self._output, join_pieces(reports))
                 time.sleep(GATHER_SECONDS)
+
+
+def join_pieces(reports: list[protocol.Report]) -> list[protocol.Report]:
+    """Make one piece of each request's tokens. Text that was held back until the end stays a piece of its own."""
+    joined: list[protocol.Report] = []
+    places: dict[int, int] = {}
+    for report in reports:
+        if isinstance(report, Piece) and report.token_ids:
+            place = places.setdefault(report.request, len(joined))
+            if place < len(joined) and isinstance(first := joined[place], Piece):
+                token_ids, logprobs = first.token_ids + report.token_ids, first.logprobs + report.logprobs
+                joined[place] = Piece(report.request, first.text + report.text, token_ids, logprobs)
+                continue
+        joined.append(report)
+    return joined
 
 
 def _start(work: Callable[..., None], *arguments: object) -> None:
