@@ -4,19 +4,23 @@ python -m benchmarks.page
 """
 
 import argparse
+import os
 import statistics
 import tempfile
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import sync_playwright
 
+from fireside.cache_folder import CACHE_VARIABLE
 from tests.page.driver import DESKTOP, Tab, launch, seed
 from tests.page.reciter import ESSAY, write_reciter
 from tests.support.server import Server
 
 MESSAGES = 5000
-STREAMED_TOKENS = 4000
+STREAMED_TOKENS = 3000
 RUNS = 5
+SETTLE_MS = 1500  # Chromium works for a while after it opens a profile
 
 # Resolves `window.shown` with the time of the first frame after the one that drew the last message.
 WATCH_FOR_END = """window.shown = new Promise((resolve) => {
@@ -44,6 +48,7 @@ def new_tab(browser, server):
     """With an empty cache."""
     page = browser.new_context(**DESKTOP).new_page()
     page.add_init_script(WATCH_FOR_END)
+    page.wait_for_timeout(SETTLE_MS)
     return Tab(page, server)
 
 
@@ -65,7 +70,8 @@ def opening(browser, server, id):
     for _ in range(RUNS):
         tab = new_tab(browser, server)
         cold.append(tab.go(f"/c/{id}").page.evaluate("shown"))
-        tab.go().listing(id).get_by_role("link").click()
+        tab.go().page.wait_for_load_state("networkidle")
+        tab.listing(id).get_by_role("link").click()
         clicked.append(tab.page.evaluate("shown.then((time) => time - clicked)"))
         tab.page.context.close()
     for how, times in [("by its address, with an empty browser cache", cold), ("from the sidebar", clicked)]:
@@ -109,11 +115,16 @@ def streaming(browser, server):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--inner-size", type=int, default=4096, help="a larger one slows the model that streams")
-    inner_size = parser.parse_args().inner_size
+    parser.add_argument("--layers", type=int, default=8, help="of the model that streams; more make it slower")
+    layers = parser.parse_args().layers
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        model = write_reciter(Path(folder, "reciter"), inner_size=inner_size, context=8192)
-        with Server(Path(folder, "data"), model, "--threads", 1) as server:
+        model = write_reciter(Path(folder, "reciter"), layers=layers, inner_size=4096, context=8192)
+        environment = os.environ | {CACHE_VARIABLE: folder}
+        with Server(Path(folder, "data"), model, "--threads", 1, environment=environment) as server:
+            # A model this fast would be on a GPU, so here it gets only the CPU time that the browser leaves.
+            for engine in psutil.Process(server.process.pid).children():
+                for thread in engine.threads():
+                    os.setpriority(os.PRIO_PROCESS, thread.id, 19)
             browser = launch(playwright)
             first_load(browser, server)
             id = seed(server, *["How does a fire burn?", ESSAY] * (MESSAGES // 2))

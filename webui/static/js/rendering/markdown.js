@@ -5,7 +5,7 @@ import { mathsSyntax } from "./maths-syntax.js";
 import { steadyEnd } from "./steady.js";
 
 /** @typedef {import("markdown-it/lib/token.mjs").default} Token */
-/** @typedef {{ settledText: string, settled: Token[][], blocks: Token[][] }} Parsed */
+/** @typedef {{ text: string, settledLength: number, settled: Token[][], blocks: Token[][] }} Parsed */
 
 const parser = new MarkdownIt({ html: false, linkify: true, breaks: true }).use(mathsSyntax);
 parser.linkify.set({ fuzzyLink: false }); // or "main.py" would be a link
@@ -13,29 +13,33 @@ parser.validateLink = (url) => /^(https?:|mailto:)/i.test(url);
 
 // New text can change the last block and merge it with the one before: "2" becomes "2. " and joins a list.
 const OPEN_BLOCKS = 2;
+// A link's definition may come after its use, and so changes blocks that had settled.
+const DEFINITION = /^ {0,3}\[[^\]\n]+\]:/m;
 
-/**
- * @param {string} text
- * @returns {Parsed}
- */
-export function parseWhole(text) {
-  return { settledText: "", settled: [], blocks: topLevelBlocks(text) };
-}
+/** @type {Parsed} */
+export const NOTHING_PARSED = { text: "", settledLength: 0, settled: [], blocks: [] };
 
 /**
  * Settled blocks keep their identity, so the caller can skip drawing them again.
  * @param {string} text
+ * @param {boolean} growing
  * @param {Parsed} earlier
  * @returns {Parsed}
  */
-export function parseGrowing(text, earlier) {
-  const { settledText, settled } = text.startsWith(earlier.settledText) ? earlier : parseWhole("");
-  const rest = text.slice(settledText.length);
-  const fresh = topLevelBlocks(steadyEnd(rest));
+export function parse(text, growing, earlier) {
+  const builds = text.startsWith(earlier.text) && (growing || !DEFINITION.test(text));
+  const { settledLength, settled } = builds ? earlier : NOTHING_PARSED;
+  const rest = text.slice(settledLength);
+  const fresh = topLevelBlocks(growing ? steadyEnd(rest) : rest);
   const done = fresh.slice(0, -OPEN_BLOCKS);
   const doneLines = done.length ? (fresh[done.length][0].map?.[0] ?? 0) : 0;
-  const lines = rest.split(/(?<=\n|\r(?!\n))/, doneLines);
-  return { settledText: settledText + lines.join(""), settled: [...settled, ...done], blocks: [...settled, ...fresh] };
+  const doneLength = rest.split(/(?<=\n|\r(?!\n))/, doneLines).join("").length;
+  return {
+    text,
+    settledLength: settledLength + doneLength,
+    settled: [...settled, ...done],
+    blocks: [...settled, ...fresh],
+  };
 }
 
 /** @param {string} text */

@@ -80,6 +80,7 @@ export interface Update {
   messages: Message[];
   growth: { message: string; text: string }[];
   reading: { message: string; read_tokens: number; prompt_tokens: number } | null;
+  waiting: { message: string; place: number } | null;
 }
 
 export interface Hit {

@@ -17,6 +17,7 @@ export class Tree {
   seq;
   conversation = signal(/** @type {Conversation | null} */ (null));
   reading = signal(/** @type {Update["reading"]} */ (null));
+  waiting = signal(/** @type {Update["waiting"]} */ (null));
 
   #walk = computed(() => {
     this.#shape.value;
@@ -50,6 +51,7 @@ export class Tree {
         if (held) held.value = { ...held.value, content: held.value.content + text };
       }
       this.reading.value = update.reading;
+      this.waiting.value = update.waiting;
       if (conversation && this.#gap(conversation.leaf, depth)) return false;
       if (conversation) this.conversation.value = conversation;
       return true;

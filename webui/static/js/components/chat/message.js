@@ -80,8 +80,12 @@ function Waiting({ thread, message }) {
       <${Bar} label="Reading the conversation" done=${reading.read_tokens} total=${reading.prompt_tokens} />
     </div>`;
   }
+  const waiting = thread.tree.waiting.value;
+  if (waiting?.message === message.id && waiting.place) {
+    return html`<p class="aside">Waiting for a turn: number ${waiting.place} in line…</p>`;
+  }
   if (message.content) return null;
-  if (model.value?.state !== "ready") return html`<p class="aside glowing">Waiting for the model to load…</p>`;
+  if (model.value?.state !== "ready") return html`<p class="aside">Waiting for the model to load…</p>`;
   return html`<p class="embers" aria-hidden="true"><span class="ember" /><span class="ember" /><span class="ember" /></p>`;
 }
 

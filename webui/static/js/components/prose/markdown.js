@@ -2,7 +2,7 @@
 
 import { Image } from "/static/vendor/icons.js";
 import { Fragment, h, html, useLayoutEffect, useMemo, useRef } from "/static/vendor/preact.js";
-import { parseGrowing, parseWhole } from "../../rendering/markdown.js";
+import { NOTHING_PARSED, parse } from "../../rendering/markdown.js";
 import { typeset } from "../../services/maths.js";
 import { Icon } from "../ui/icon.js";
 import { Code } from "./code.js";
@@ -16,8 +16,8 @@ const DIRECTED = new Set(["p", "ul", "ol", "blockquote", "h1", "h2", "h3", "h4",
 
 /** @param {{ text: string, growing?: boolean }} props */
 export function Markdown({ text, growing = false }) {
-  const parsed = useRef(parseWhole(""));
-  parsed.current = useMemo(() => (growing ? parseGrowing(text, parsed.current) : parseWhole(text)), [text, growing]);
+  const parsed = useRef(NOTHING_PARSED);
+  parsed.current = useMemo(() => parse(text, growing, parsed.current), [text, growing]);
   return html`<div class="prose">${parsed.current.blocks.map((tokens) => h(Block, { tokens }))}</div>`;
 }
 
