@@ -94,7 +94,11 @@ def time_streaming(server: Server, model: Path) -> None:
             replaced = next(iter(tab.messages), None)
             served.append(seconds(lambda replaced=replaced: tab.ended(chat.send("Go on", replaces=replaced))))
     library, socket = (STREAMED_TOKENS / statistics.median(times) for times in (direct, served))
+    spread = ", ".join(
+        f"{STREAMED_TOKENS / one:.0f}/{STREAMED_TOKENS / other:.0f}" for one, other in zip(direct, served, strict=True)
+    )
     show("Stream: library, and socket client", f"{library:.0f} and {socket:.0f} tokens/s ({socket / library:.0%})")
+    show("  each turn", spread)
 
 
 def time_idling(server: Server) -> None:
