@@ -12,12 +12,19 @@
 namespace fireside {
 namespace {
 
+// How far ahead of its use the cache is fetched. No hardware can guess where the next page lies.
+constexpr int64_t kLeadBytes = 8 << 10;
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 // Queries are numbered row * group + head of the group.
 struct Tile {
-    int64_t first_query, queries;
-    int64_t first_page, end_page;  // by their numbers within the sequence
+    int64_t slot, first_query, queries;
+    int64_t first_page, pages;  // of the sequence, that any of the queries sees
+};
+
+struct Task {
+    const Tile& tile;
+    int64_t kv_head;
 };
 
 int64_t first_seen(const Attend& op, int64_t position) {
@@ -25,7 +32,7 @@ int64_t first_seen(const Attend& op, int64_t position) {
 }
 
 // sums[query] += weights[query][:depth] @ two vectors' width of codes[:depth], whose rows are `stride` apart.
-// It asks for the same part of `next` meanwhile, since no hardware can guess where the next page lies.
+// It asks for the same part of `next` meanwhile.
 template <int Queries, class Code>
 INLINE void accumulate(const Code* codes, const Code* next, int64_t stride, int64_t depth, const float* weights,
                        int64_t weights_stride, Floats (&sums)[Queries][2]) {
@@ -44,13 +51,12 @@ template <class Code, int Queries>
 class TileAttention {
 public:
     // `scores` has room for the tile's pages, as [page][query][token].
-    TileAttention(const Attend& op, const Tile& tile, int64_t kv_head, float* scores)
-        : op_(op), tile_(tile), kv_head_(kv_head), scores_(scores) {
+    TileAttention(const Attend& op, const Task& task, float* scores)
+        : op_(op), tile_(task.tile), kv_head_(task.kv_head), scores_(scores) {
         const int64_t group = op.heads / op.kv_heads;
-        slot_ = op.slots[tile.first_query / group];
         for (int query = 0; query < Queries; ++query) {
-            const int64_t row = (tile.first_query + query) / group;
-            const int64_t column = (kv_head * group + (tile.first_query + query) % group) * op.head_size;
+            const int64_t row = (tile_.first_query + query) / group;
+            const int64_t column = (kv_head_ * group + (tile_.first_query + query) % group) * op.head_size;
             const float* head = op.qkv + row * op.qkv_stride + column;
             for (int64_t i = 0; i < op.head_size; ++i) queries_[query][i] = head[i] * op.scale;
             std::fill_n(mixed_[query], value_width(op.head_size), 0.0f);
@@ -62,12 +68,13 @@ public:
         }
     }
 
-    void run() {
-        for (int64_t page = tile_.first_page; page < tile_.end_page; ++page) score(page);
+    void run(const Task& next) {
+        const int64_t pages = tile_.pages, lead = divide_up(kLeadBytes, kPageTokens * op_.head_size * sizeof(Code));
+        for (int64_t page = 0; page < pages; ++page) score(page, upcoming(page + lead, next));
         for (Floats& peak : peaks_) peak = splat(fold(peak, larger));
-        for (int64_t page = tile_.first_page; page < tile_.end_page; ++page) {
+        for (int64_t page = 0; page < pages; ++page) {
             weigh(page);
-            mix(page);
+            mix(page, upcoming(pages + page + lead, next));
         }
         for (int query = 0; query < Queries; ++query) {
             const float inverse = 1 / fold(totals_[query], plus);
@@ -76,20 +83,30 @@ public:
     }
 
 private:
-    HeadPage<Code> page_at(int64_t page) const { return {op_, slot_, std::min(page, tile_.end_page - 1), kv_head_}; }
-    float* scores_at(int64_t page) const { return scores_ + (page - tile_.first_page) * Queries * kPageTokens; }
+    HeadPage<Code> page_of(const Task& task, int64_t page) const {
+        return {op_, task.tile.slot, task.tile.first_page + page, task.kv_head};
+    }
+    HeadPage<Code> page_at(int64_t page) const { return page_of({tile_, kv_head_}, page); }
+    float* scores_at(int64_t page) const { return scores_ + page * Queries * kPageTokens; }
 
-    INLINE void score(int64_t number) {
-        const HeadPage<Code> page = page_at(number), next = page_at(number + 1);
-        const Code* coming = number + 1 < tile_.end_page ? next.keys : page_at(tile_.first_page).values;
+    // The codes that a step reads, where steps run through the keys, the values, and then the next task's keys.
+    // The scales that go with keys are fetched here.
+    INLINE const Code* upcoming(int64_t step, const Task& next) const {
+        const int64_t pages = tile_.pages;
+        if (step >= pages && step < 2 * pages) return page_at(step - pages).values;
+        const auto page = step < pages ? page_at(step) : page_of(next, std::min(step - 2 * pages, next.tile.pages - 1));
+        page.fetch_scales();
+        return page.keys;
+    }
+
+    INLINE void score(int64_t number, const Code* next) {
+        const HeadPage<Code> page = page_at(number);
         for (int token = 0; token < kPageTokens; token += 2 * kLanes) {
-            __builtin_prefetch(next.key_scales + token);
-            __builtin_prefetch(next.key_scales + token + kLanes);
             Floats sums[Queries][2] = {};
-            accumulate(page.keys + token, coming + token, kPageTokens, op_.head_size, queries_[0], kMostHeadSize, sums);
+            accumulate(page.keys + token, next + token, kPageTokens, op_.head_size, queries_[0], kMostHeadSize, sums);
             UNROLL for (int side = 0; side < 2; ++side) {
                 const int at = token + side * kLanes;
-                const Ints positions = lane_numbers() + int32_t(number * kPageTokens + at);
+                const Ints positions = lane_numbers() + int32_t((tile_.first_page + number) * kPageTokens + at);
                 UNROLL for (int query = 0; query < Queries; ++query) {
                     Floats scores = sums[query][side] * load<Floats>(page.key_scales + at);
                     if (op_.soft_cap) scores = soft_capped(scores, op_.soft_cap);
@@ -104,9 +121,8 @@ private:
 
     // Turns a page's scores into the factors of its value codes.
     INLINE void weigh(int64_t number) {
-        const HeadPage<Code> page = page_at(number), next = page_at(number + 1);
+        const HeadPage<Code> page = page_at(number);
         for (int token = 0; token < kPageTokens; token += kLanes) {
-            __builtin_prefetch(next.value_scales + token);
             const Floats scales = load<Floats>(page.value_scales + token);
             for (int query = 0; query < Queries; ++query) {
                 float* scores = scores_at(number) + query * kPageTokens + token;
@@ -118,12 +134,12 @@ private:
         }
     }
 
-    INLINE void mix(int64_t number) {
-        const HeadPage<Code> page = page_at(number), next = page_at(number + 1);
+    INLINE void mix(int64_t number, const Code* next) {
+        const HeadPage<Code> page = page_at(number);
         const int64_t width = value_width(op_.head_size);
         for (int64_t i = 0; i < op_.head_size; i += 2 * kLanes) {
             Floats sums[Queries][2] = {};
-            accumulate(page.values + i, next.values + i, width, kPageTokens, scores_at(number), kPageTokens, sums);
+            accumulate(page.values + i, next + i, width, kPageTokens, scores_at(number), kPageTokens, sums);
             UNROLL for (int query = 0; query < Queries; ++query) {
                 UNROLL for (int side = 0; side < 2; ++side) {
                     float* mixed = mixed_[query] + i + side * kLanes;
@@ -139,7 +155,7 @@ private:
     float* outs_[Queries];
     const Attend& op_;
     const Tile& tile_;
-    int64_t kv_head_, slot_;
+    int64_t kv_head_;
     float* scores_;
 };
 
@@ -152,9 +168,10 @@ Tile locate(const Attend& op, int64_t first_query, int64_t queries) {
         first = std::min(first, first_seen(op, position));
         last = std::max(last, position);
     }
-    const Tile tile{first_query, queries, first / kPageTokens, last / kPageTokens + 1};
-    const int32_t* pages = op.page_table + checked(op.slots[first_row], op.table_slots) * op.table_stride;
-    for (int64_t page = tile.first_page; page < tile.end_page; ++page) checked(pages[page], op.cache_pages);
+    const int64_t slot = checked(op.slots[first_row], op.table_slots);
+    const Tile tile{slot, first_query, queries, first / kPageTokens, last / kPageTokens + 1 - first / kPageTokens};
+    const int32_t* pages = op.page_table + slot * op.table_stride + tile.first_page;
+    for (int64_t page = 0; page < tile.pages; ++page) checked(pages[page], op.cache_pages);
     return tile;
 }
 
@@ -173,23 +190,28 @@ int64_t plan(const Attend& op, int threads, Tile* tiles) {
     return count;
 }
 
-}  // namespace
-
-void run(const Attend& op, Workspace& workspace) {
+template <class Code>
+void run_with(const Attend& op, Workspace& workspace) {
     Tile* const tiles = workspace.shared.take<Tile>(op.rows * op.heads / op.kv_heads);
-    const int64_t count = plan(op, workspace.pool.threads(), tiles);
+    const int64_t count = plan(op, workspace.pool.threads(), tiles), tasks = op.kv_heads * count;
     const ThreadFloats scores = workspace.thread_floats(kTileRows * round_up(op.context, kPageTokens));
     rotate_and_store(op, workspace);
 
     // A head's tiles are neighbours, so that its keys and values stay in one core's cache.
-    workspace.pool.run(op.kv_heads * count, [&](int64_t task, int thread) {
-        const Tile& tile = tiles[task % count];
-        const int64_t kv_head = task / count;
-        with_constant<kTileRows>(tile.queries, [&](auto queries) {
-            if (op.cache_bits == 8) return TileAttention<int8_t, queries()>(op, tile, kv_head, scores[thread]).run();
-            TileAttention<int16_t, queries()>(op, tile, kv_head, scores[thread]).run();
+    const auto task_at = [&](int64_t index) { return Task{tiles[index % count], index / count}; };
+    workspace.pool.run(tasks, [&](int64_t index, int thread) {
+        const Task task = task_at(index);
+        with_constant<kTileRows>(task.tile.queries, [&](auto queries) {
+            TileAttention<Code, queries()>(op, task, scores[thread]).run(task_at((index + 1) % tasks));
         });
     });
+}
+
+}  // namespace
+
+void run(const Attend& op, Workspace& workspace) {
+    if (op.cache_bits == 8) return run_with<int8_t>(op, workspace);
+    run_with<int16_t>(op, workspace);
 }
 
 }  // namespace fireside

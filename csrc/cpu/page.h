@@ -34,6 +34,10 @@ struct HeadPage {
         keys = reinterpret_cast<Code*>(value_scales + kPageTokens);
         values = keys + op.head_size * kPageTokens;
     }
+
+    INLINE void fetch_scales() const {
+        UNROLL for (int i = 0; i < 2 * kPageTokens; i += kLineBytes / sizeof(float)) __builtin_prefetch(key_scales + i);
+    }
 };
 
 // Readies the queries in place, and writes the step's keys and values to their pages.
