@@ -76,4 +76,4 @@ def test_smollm2_is_close_at_8_bits(compare):
 
 
 def test_smollm2_at_4_bits_is_well_ahead_of_plain_rounding(compare):
-    assert mean_kl(*compare(bits=4)) < 0.13  # Q4_0's rule gives 0.23 on such text
+    assert mean_kl(*compare(bits=4)) < 0.12  # Q4_0's rule gives 0.18 on this passage
