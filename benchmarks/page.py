@@ -1,6 +1,6 @@
 """The page in headless Chromium against the real server: its first load, a long conversation and a fast stream.
 
-python -m benchmarks.page
+python -m benchmarks.page    (on Linux)
 """
 
 import argparse
@@ -115,16 +115,16 @@ def streaming(browser, server):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=8, help="of the model that streams; more make it slower")
+    parser.add_argument("--layers", type=int, default=4, help="of the model that streams; more make it slower")
     layers = parser.parse_args().layers
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         model = write_reciter(Path(folder, "reciter"), layers=layers, inner_size=4096, context=8192)
         environment = os.environ | {CACHE_VARIABLE: folder}
-        with Server(Path(folder, "data"), model, "--threads", 1, environment=environment) as server:
+        with Server(Path(folder, "data"), model, "--threads", 1, "--no-speculate", environment=environment) as server:
             # A model this fast would be on a GPU, so here it gets only the CPU time that the browser leaves.
             for engine in psutil.Process(server.process.pid).children():
                 for thread in engine.threads():
-                    os.setpriority(os.PRIO_PROCESS, thread.id, 19)
+                    os.sched_setscheduler(thread.id, os.SCHED_IDLE, os.sched_param(0))
             browser = launch(playwright)
             first_load(browser, server)
             id = seed(server, *["How does a fire burn?", ESSAY] * (MESSAGES // 2))

@@ -1,18 +1,11 @@
 import { io } from "/static/vendor/socket.js";
 import { Refusal } from "./http.js";
 
-const HIDDEN_TAB_MS = 250;
-
-/** A hidden tab draws no frames, so a timer stands in. */
-const nextFrame = () =>
-  new Promise((resolve) => {
-    requestAnimationFrame(resolve);
-    setTimeout(resolve, HIDDEN_TAB_MS);
-  });
+const PACE_MS = 25;
 
 /**
- * The server rolls up what happens until an event is acknowledged. Acknowledging on the next frame
- * gives one update a frame, however fast the model writes.
+ * The server rolls up what happens until an event is acknowledged. Waiting a little before that
+ * gives about 30 updates a second, however fast the model writes, and fewer on a slow device.
  * @param {Record<string, (body: any) => unknown>} listeners
  * @param {(online: boolean) => void} onLink
  */
@@ -23,7 +16,7 @@ export function connect(listeners, onLink) {
       try {
         await listener(body);
       } finally {
-        nextFrame().then(() => acknowledge());
+        setTimeout(acknowledge, PACE_MS);
       }
     });
   }
