@@ -1,0 +1,1 @@
+"""Roleplay: characters, lore and scenes."""
