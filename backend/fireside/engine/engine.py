@@ -151,13 +151,14 @@ class Engine:
             raise
 
     def _do_next(self) -> None:
-        """Commands come first, then steps, and writing pages only when there is neither."""
+        """Commands come first, then steps that someone waits for, then writing pages, and last reading ahead."""
+        stepper = self._stepper
         if not self._inbox.empty():
             self._inbox.get()()
-        elif self._stepper.busy:
-            self._step()
-        elif self._stepper.pool.back_up_next(partial_pages=False) or self._tiers.writing:
+        elif not stepper.awaited and (stepper.pool.back_up_next(partial_pages=False) or self._tiers.writing):
             self._tiers.finish_writes(until=lambda: not self._inbox.empty())
+        elif stepper.busy:
+            self._step()
         else:
             self._inbox.get()()
 

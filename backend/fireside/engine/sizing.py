@@ -20,7 +20,7 @@ CHUNK = {"cuda": 2048, "cpu": 256}
 FAIR_ROWS = {"cuda": 16, "cpu": 3}  # about as many as make a step little slower than one row does
 KERNEL_RESERVE = {"cuda": GB // 2, "cpu": 0}  # for staged rows, the sampler and graphs
 HOST_BYTES = {"cuda": 8 * GB, "cpu": GB}
-DISK_BYTES = 10 * GB
+DISK_BYTES = 20 * GB
 WRITE_BUFFER_PAGES = 4  # pages reach the disk through host memory, which therefore keeps room for these
 
 

@@ -6,7 +6,7 @@ from fireside.engine.frames import Frames
 from fireside.engine.job import Job
 from fireside.engine.pool import PagePool
 from fireside.engine.runner import Runner, Step
-from fireside.engine.scheduler import Scheduler, Work
+from fireside.engine.scheduler import Rank, Scheduler, Work
 from fireside.engine.sizing import Sizes
 from fireside.engine.tiers import Tiers
 from fireside.errors import FiresideError
@@ -42,6 +42,11 @@ class Stepper:
     @property
     def busy(self) -> bool:
         return bool(self.scheduler.running or self.scheduler.waiting or self._in_flight)
+
+    @property
+    def awaited(self) -> bool:
+        """Whether there is work beyond reading ahead."""
+        return any(job.rank != Rank.IDLE for job in self.jobs)
 
     @property
     def running_ahead(self) -> bool:

@@ -43,7 +43,7 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         Gigabytes | None, Meta(description="Host memory for pages that leave the device. Default: 8, or 1 on a CPU.")
     ] = None
     disk_cache_gb: Annotated[
-        Gigabytes | None, Meta(description="Disk for cached pages in the data folder. Default: 10; 0 keeps none.")
+        Gigabytes | None, Meta(description="Disk for cached pages in the data folder. Default: 20; 0 keeps none.")
     ] = None
     speculate: Annotated[
         bool, Meta(description="Check several guessed tokens in a step, where that pays. Replies are the same.")
