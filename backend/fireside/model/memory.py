@@ -11,7 +11,7 @@ from fireside.model.options import ModelOptions
 
 USUAL_CONTEXT = 8192  # the most that is taken unasked
 SHORTEST_CONTEXT = 256  # worth loading a model for
-# For scratch, logits and the copies made while loading, and on a GPU for expanded matrices and graphs.
+# For scratch, logits and the copies made while loading, and on a GPU for compiled kernels and graphs.
 HOST_WORKING_BYTES = 256 * 2**20
 GPU_WORKING_BYTES = 2**30
 
