@@ -1,9 +1,12 @@
 """Turns a conversation into a prompt."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from fireside.errors import ModelError, OptionError, suggest
 from fireside.text.builtin_formats import BUILTIN_FORMATS, guess_format
@@ -11,8 +14,9 @@ from fireside.text.chat_template import ChatTemplate, read_template
 from fireside.text.messages import Message
 from fireside.text.replies import Generated, find_generated
 from fireside.text.sandbox import TemplateFailure
-from fireside.text.shield import SHIELD, Shield, clean
+from fireside.text.shield import SHIELD, Shield, clean, each_text
 from fireside.text.tokenizer import Part, Tokenizer
+from fireside.text.tool_calls import CallSyntax, discover_syntax
 from fireside.text.vocabulary import AddedToken
 
 OWN_TEMPLATE = "model"  # the name of the format that a model brings
@@ -43,12 +47,17 @@ class ChatFormat:
         glue = self._template.after_question + self._template.after_reply
         self._tokens_per_message = (len(tokenizer.encode(glue, add_bos=False)) + 1) // 2
 
+    @cached_property
+    def call_syntax(self) -> CallSyntax | None:
+        """How the template writes tool calls. With None, give it `tool_calls.without_tool_roles` instead."""
+        return discover_syntax(self.render, self.tokenizer)
+
     def encode(
         self, messages: Sequence[Message], *, continue_last: bool = False, variables: Mapping[str, object] = {}
     ) -> list[int]:
         """The prompt for the next reply, or with `continue_last` one that ends inside the last message.
 
-        `variables` are further ones for the template, such as `enable_thinking`.
+        `variables` are further ones for the template, such as `enable_thinking` or `tools`. Their text stays text.
         """
         return self.tokenizer.encode_parts(self._parts(messages, continue_last, variables))
 
@@ -73,10 +82,8 @@ class ChatFormat:
         return self._tokens_per_message + generated + self.tokenizer.count(text.strip(), limit)
 
     def _parts(self, messages: Sequence[Message], continue_last: bool, variables: Mapping[str, object]) -> list[Part]:
-        messages = [
-            Message(message.role, clean(message.content), message.name and clean(message.name), message.token_ids)
-            for message in messages
-        ]
+        messages = [_rewritten(message, clean(message.content), clean) for message in messages]
+        variables = each_text(clean, dict(variables))
         if not (continue_last and messages):
             return self._rendered_parts(messages, variables)
         *earlier, last = messages
@@ -88,8 +95,7 @@ class ChatFormat:
         else:
             return self._rendered_parts(messages, variables, cut_in=len(earlier))
         # The prompt that began this reply, and then the reply: exactly what the cache holds.
-        speaker = last.name and self._shield(last.name)
-        return [*self._rendered_parts(earlier, {**variables, "speaker": speaker}), *reply]
+        return [*self._rendered_parts(earlier, {**variables, "speaker": last.name}), *reply]
 
     def _rendered_parts(
         self, messages: list[Message], variables: Mapping[str, object], cut_in: int | None = None
@@ -121,15 +127,16 @@ class ChatFormat:
                 if index == cut_in or (message.token_ids and content.strip()):
                     end = len(content.rstrip())
                     content = content[:end] + _END_MARK.format(index) + content[end:]
-                marked.append(Message(message.role, content, message.name and shield(message.name)))
+                marked.append(_rewritten(message, content, shield))
             arranged = self._template.rules.arrange(marked, before_reply=cut_in is None)
             with _template_errors():
-                return self._template.render(arranged, before_reply=cut_in is None, **variables)
+                return self._template.render(arranged, before_reply=cut_in is None, **each_text(shield, variables))
 
         text = render(self._shield, self._shield_reply)
         # A template that edits or abuts texts could join harmless fragments into a control token. Marking every
         # character that may begin one rules that out, but may change what a template does, so it is the fallback.
-        if any(self._shield_fragments.finds(f"{message.content}{message.name}") for message in messages):
+        has_tools = variables.get("tools") or any(message.calls for message in messages)
+        if has_tools or any(self._shield_fragments.finds(f"{message.content}{message.name}") for message in messages):
             safe = render(self._shield_fragments, self._shield_fragments)
             if self._count_controls(text) > self._count_controls(safe):
                 return safe
@@ -177,6 +184,16 @@ def load_chat_format(path: Path, tokenizer: Tokenizer, name: str | None = None) 
     if key not in BUILTIN_FORMATS:
         raise OptionError(f"Unknown prompt format {name!r}. {suggest(key, BUILTIN_FORMATS)}")
     return ChatFormat(key, BUILTIN_FORMATS[key].template, tokenizer, BUILTIN_FORMATS[key].stop_strings)
+
+
+def _rewritten(message: Message, content: str, change: Callable[[str], str]) -> Message:
+    """The message with that content, and with each of its other texts changed."""
+    calls = [
+        replace(call, id=change(call.id), name=change(call.name), arguments=each_text(change, call.arguments))
+        for call in message.calls
+    ]
+    name, call_id = each_text(change, [message.name, message.call_id])
+    return replace(message, content=content, name=name, calls=calls, call_id=call_id)
 
 
 @contextmanager

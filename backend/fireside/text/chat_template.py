@@ -61,10 +61,7 @@ class ChatTemplate:
         self.after_reply = exchange.partition("Answer.")[2].partition("Another?")[0]
 
     def render(self, messages: Sequence[Message], *, before_reply: bool, **variables: object) -> str:
-        plain = [
-            {"role": message.role, "content": message.content} | ({"name": message.name} if message.name else {})
-            for message in messages
-        ]
+        plain = [_as_dict(message) for message in messages]
         return self._template.render(
             {**self._constants, **variables, "messages": plain, "add_generation_prompt": before_reply}
         )
@@ -82,3 +79,13 @@ class ChatTemplate:
         except TemplateFailure:
             return False
         return all(message.content in text for message in messages)
+
+
+def _as_dict(message: Message) -> dict[str, object]:
+    """Templates ask whether a key is there, so an empty one is left out."""
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in message.calls
+    ]
+    extras = {"name": message.name, "tool_calls": calls, "tool_call_id": message.call_id}
+    return {"role": message.role, "content": message.content} | {key: value for key, value in extras.items() if value}

@@ -40,7 +40,7 @@ class RoleRules(NamedTuple):
             if fold:
                 message = replace(message, role="user")
             must_merge = folding or fold or not (self.late_system if message.role == "system" else self.repeats)
-            if arranged and arranged[-1].role == message.role and must_merge:
+            if must_merge and arranged and arranged[-1].role == message.role != "tool":
                 arranged[-1] = _merged(arranged[-1], message)
             else:
                 if opening and message.role == "assistant" and not (self.assistant_first and self.repeats):
@@ -57,4 +57,5 @@ class RoleRules(NamedTuple):
 
 def _merged(first: Message, second: Message) -> Message:
     content = JOINER.join(filter(None, (first.content, second.content)))
-    return replace(first, content=content, name=first.name if first.name == second.name else None)
+    name = first.name if first.name == second.name else None
+    return replace(first, content=content, name=name, calls=(*first.calls, *second.calls))

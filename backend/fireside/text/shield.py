@@ -6,7 +6,8 @@ taken out again before the text is encoded.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 SHIELD = "\ud800"
 
@@ -18,6 +19,15 @@ def clean(text: str) -> str:
     if text.isascii() or not _SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def each_text(change: Callable[[str], str], value: Any) -> Any:
+    """A JSON value with every string in it changed, keys too."""
+    if isinstance(value, dict):
+        return {each_text(change, key): each_text(change, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [each_text(change, item) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def any_of(spellings: Iterable[str]) -> str:

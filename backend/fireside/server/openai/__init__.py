@@ -1,0 +1,1 @@
+"""The OpenAI API, on the same engine and cache as the page."""
