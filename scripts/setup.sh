@@ -77,6 +77,9 @@ install_fireside() {
     fail "Fireside could not be installed. The cause is above."
 }
 
+# The reverse proxy's test skips without it.
+install_proxy() { has nginx || [ -x /usr/sbin/nginx ] || apt_install nginx-light || true; }
+
 install_browser() {
   has chromium || has chromium-browser || apt_install chromium fonts-dejavu-core fonts-noto-color-emoji ||
     "$python" -m playwright install chromium ||

@@ -1,6 +1,10 @@
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 
-from tests.support.server import Server
+from tests.support.people import House
+from tests.support.server import ASYNC_MODE, Server
 from tests.support.tiny import write_tiny_model
 
 
@@ -25,3 +29,28 @@ def server(tmp_path_factory, tiny):
 @pytest.fixture(scope="session")
 def talker(tmp_path_factory, small_model):
     yield from serve_quietly(tmp_path_factory.mktemp("data"), small_model, "--context", "512")
+
+
+@pytest.fixture(scope="session")
+def houses(tmp_path_factory, tiny):
+    """A shared server for each event loop, started when it is first asked for."""
+    with ExitStack() as stack:
+
+        @cache
+        def house(mode):
+            arguments = "--threads", "1", "--async-mode", mode, "--cors-origin", "http://app.test:3000"
+            started = stack.enter_context(House(tmp_path_factory.mktemp("data"), tiny, *arguments))
+            stack.callback(lambda: "Traceback" not in started.output() or pytest.fail(started.output()))
+            return started
+
+        yield house
+
+
+@pytest.fixture
+def house(houses):
+    return houses(ASYNC_MODE)
+
+
+@pytest.fixture(params=["gevent", "eventlet"])
+def either_house(houses, request):
+    return houses(request.param)

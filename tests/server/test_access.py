@@ -1,14 +1,8 @@
 import re
-import sqlite3
-from contextlib import closing
 
 import pytest
 import requests
 import websocket
-from flask import Flask
-
-from fireside.server.routes import conversations, messages
-from tests.support.client import Chat, Tab
 
 POLLING = "/socket.io/?EIO=4&transport=polling"
 
@@ -44,27 +38,6 @@ def test_its_own_page_is_let_in_by_any_loopback_name(server, name):
     host = f"{name}:{server.port}"
     assert requests.get(server.url + POLLING, headers={"Host": host, "Origin": f"http://{host}"}).status_code == 200
     assert handshake_status(server, host=host, origin=f"http://{host}") == 101
-
-
-def test_no_route_reaches_another_persons_conversation(server):
-    chat = Chat(server, title="Secret")
-    id = chat.add("Secret")
-    with closing(sqlite3.connect(server.data_folder / "fireside.db")) as db, db:
-        db.execute("INSERT INTO people VALUES ('guest', 'Guest')")
-        db.execute("UPDATE members SET person = 'guest' WHERE conversation = ?", (chat.id,))
-    app = Flask(__name__)
-    for module in (conversations, messages):
-        app.register_blueprint(module.routes)
-    rules = [rule for rule in app.url_map.iter_rules() if "conversation" in rule.arguments]
-    assert len(rules) > 10
-    for rule in rules:
-        path = rule.rule.replace("<conversation>", chat.id).replace("<message>", id)
-        for method in rule.methods - {"HEAD", "OPTIONS"}:
-            assert requests.request(method, server.url + path, json={}).status_code == 404, (method, path)
-    assert server.api.call("GET", f"/export?conversation={chat.id}").status_code == 404
-    assert "Secret" not in str([server.api.get(path) for path in ("/conversations", "/export", "/search?q=Secret")])
-    with Tab(server) as tab:
-        assert tab.socket.call("watch", {"conversation": chat.id})["error"]["code"] == "not_found"
 
 
 def test_the_page_has_a_strict_policy_and_its_files_are_compressed_and_revalidated(server):

@@ -1,8 +1,10 @@
 """A client that follows docs/server.md, as the page does."""
 
+import copy
 import secrets
 import threading
 
+import requests
 import socketio
 
 from tests.support.server import wait_for
@@ -25,6 +27,16 @@ class Chat:
         self.path = f"/conversations/{self.id}"
         settings["sampling"] = {"max_tokens": 8, "ignore_eos": True} | (sampling or {})
         self.api.post("/conversations", {"id": self.id, "kind": kind, "title": title, "settings": settings})
+
+    def of(self, person):
+        """The same conversation, as another person calls it."""
+        theirs = copy.copy(self)
+        theirs.api = person.api
+        return theirs
+
+    def share(self, person, access="play"):
+        self.api.put(f"{self.path}/members/{person.id}", {"access": access})
+        return self.of(person)
 
     def conversation(self):
         return self.api.get(self.path)["conversation"]
@@ -77,15 +89,19 @@ class Tab:
         self.server, self.chat, self.transport = server, chat, transport
         self.seq = self.conversation = self.status = None
         self.messages, self.updates, self.listings, self.statuses = {}, [], [], []
+        self.presence = None
         self.reading = threading.Event()  # cleared, it acknowledges nothing
         self.reading.set()
 
     def __enter__(self):
-        self.socket = socketio.Client(reconnection=False)
+        polling = requests.Session()  # the client gives its own headers to the first request only
+        polling.headers.update(self.server.api.headers)
+        self.socket = socketio.Client(reconnection=False, http_session=polling)
         self.socket.on("update", self._apply)
         self.socket.on("listings", self.listings.append)
         self.socket.on("status", self.statuses.append)
-        self.socket.connect(self.server.url, transports=[self.transport], wait_timeout=30)
+        self.socket.on("presence", lambda presence: setattr(self, "presence", presence))
+        self.socket.connect(self.server.url, self.server.api.headers, transports=[self.transport], wait_timeout=30)
         if self.chat:
             assert self.socket.call("watch", {"conversation": self.chat.id, "seq": self.seq}) == {}
         return self

@@ -1,5 +1,6 @@
 """Runs the real `python app.py` on a loopback port, for tests and benchmarks."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import requests
 
 APP = Path(__file__).resolve().parents[2] / "app.py"
+ASYNC_MODE = os.environ.get("FIRESIDE_TEST_ASYNC_MODE", "gevent")  # for every server that names none
 
 
 def free_port():
@@ -31,10 +33,11 @@ def wait_for(condition, seconds=60):
 class Api:
     """Calls routes under /api. The verbs return the answer's JSON and fail on an error; `call` returns the response."""
 
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, headers=None):
+        self.url, self.headers = url, headers or {}
 
-    def call(self, method, path, body=None, **options):
+    def call(self, method, path, body=None, headers=None, **options):
+        options["headers"] = self.headers | (headers or {})
         return requests.request(method, f"{self.url}/api{path}", json=body, timeout=60, **options)
 
     def _answer(self, method, path, body=None, **options):
@@ -83,7 +86,7 @@ class Server:
         """Start the process without waiting for anything."""
         self._log = self._log or tempfile.TemporaryFile("a+")  # noqa: SIM115  (it outlives each process)
         command = [sys.executable, APP, *([self.model] if self.model else []), "--port", self.port]
-        command += ["--sessions-dir", self.data_folder, "--no-browser", *self.arguments]
+        command += ["--sessions-dir", self.data_folder, "--no-browser", "--async-mode", ASYNC_MODE, *self.arguments]
         self.process = subprocess.Popen(
             [str(part) for part in command], stdout=self._log, stderr=self._log, env=self.environment
         )

@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from fireside.chat import side_jobs
 from fireside.chat.prompts import History, Prompt, keep_window, notepad_prompt, with_attachments
+from fireside.chat.records import Draft
 from fireside.chat.replies import Replies
 from fireside.chat.store import conversations
 from fireside.chat.store.database import Database
+from fireside.chat.story.script import staged
 from fireside.engine.settings import Sampling
 from fireside.errors import ContextLengthError, FiresideError
 from fireside.text.messages import Message
@@ -70,9 +72,11 @@ class Ahead:
 
     def _prepare(self, seat: Seat, model: RemoteModel) -> None:
         person, conversation = seat
-        history = History.load(self._database, model, conversation)
+        history = staged(self._database, History.load(self._database, model, conversation), person)
         with self._database.read() as db:
-            draft = conversations.draft(db, person, conversation)
+            # A room's pages serve all its members, who could tell from a reply's figures what had been typed.
+            is_alone = conversations.members(db, conversation) == [person]
+            draft = conversations.draft(db, person, conversation) if is_alone else Draft()
         self._cancel_warming(seat)
         if history.state.kind == "notepad":
             self._warm(seat, history, notepad_prompt(model, history.state.settings, draft.content))
@@ -97,7 +101,7 @@ class Ahead:
 
     def _prepare_summary(self, seat: Seat, model: RemoteModel, prompt: Prompt) -> None:
         """Catch up on what was dropped unsummarised, or else summarise what the next step will drop."""
-        history = History.load(self._database, model, seat[1])
+        history = staged(self._database, History.load(self._database, model, seat[1]), seat[0])
         memory, bookmark = history.state.memory, history.state.bookmark
         if bookmark.summarized < prompt.start:
             summary = side_jobs.summary(history, memory.summary, bookmark.summarized, prompt.start)
@@ -118,7 +122,7 @@ class Ahead:
 
     def _warm(self, seat: Seat, history: History, prompt: list[int]) -> None:
         model, state = history.model, history.state
-        job = model.start("warm", prompt, Sampling(), scope=state.scope, conversation=state.id)
+        job = model.start("warm", prompt, Sampling(), scope=state.scope, conversation=state.id, person=seat[0])
         with self._lock:
             self._warming.setdefault(seat, []).append(job)
         with self._database.read() as db:

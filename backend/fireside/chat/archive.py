@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from fireside.chat import records
-from fireside.chat.records import Attachments, Draft, Id, Kind, MessageStatus, Name, Role, Settings, Token
-from fireside.chat.store import conversations, messages, tree
+from fireside.chat.records import Attachments, Draft, Id, Kind, MessageStatus, Name, Role, Scene, Settings, Token
+from fireside.chat.store import conversations, library, messages, tree
 from fireside.chat.store.database import Transaction
 from fireside.engine.messages import Usage
 
@@ -23,6 +23,8 @@ class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     parent: Id | None
     role: Role
     name: Name | None = None
+    speaker: Id | None = None
+    lore: tuple[str, ...] = ()
     content: str
     attachments: Attachments = ()
     created: Time
@@ -44,6 +46,8 @@ class Archived(msgspec.Struct, frozen=True, kw_only=True):
     pinned: bool = False
     trashed: bool = False
     settings: Settings = Settings()
+    scene: Scene | None = None
+    persona: Id | None = None
     summary: str = ""
     draft: Draft = Draft()
     leaf: Id | None = None
@@ -114,6 +118,8 @@ def put(db: Transaction, person: str, archived: Archived) -> str | None:
     if created:
         memory = records.Memory(summary=archived.summary)
         conversations.change(db, id, created=archived.created, trashed=archived.trashed, memory=memory)
+        conversations.change(db, id, scene=archived.scene)
+        library.set_persona(db, person, id, archived.persona)
         conversations.pin(db, person, id, archived.pinned)
         conversations.save_draft(db, person, id, archived.draft)
     if created or archived.updated > conversations.get(db, person, id).updated:

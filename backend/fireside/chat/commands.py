@@ -3,9 +3,9 @@
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
-from fireside.chat.records import Attachments, Id, Kind, Name, Prose, Role, Settings
+from fireside.chat.records import Answers, Attachments, Id, Kind, Name, Prose, Role, Scene, Settings
 
 
 class Command(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -17,6 +17,8 @@ class NewConversation(Command, frozen=True):
     kind: Kind = "chat"
     title: Name = ""
     settings: Settings = Settings()
+    scene: Scene | None = None
+    persona: Id | UnsetType | None = UNSET
 
 
 class ConversationChange(Command, frozen=True):
@@ -26,6 +28,9 @@ class ConversationChange(Command, frozen=True):
     settings: Settings | None = None
     summary: Prose | None = None
     select: Id | None = None
+    answers: Answers | None = None
+    scene: Scene | UnsetType | None = UNSET
+    persona: Id | UnsetType | None = UNSET
 
 
 class Fork(Command, frozen=True):
@@ -43,6 +48,7 @@ class NewMessage(Command, frozen=True):
     replaces: Id | None = None
     keep_later: bool = False
     reply: Id | None = None
+    speaker: Id | None = None
 
 
 class MessageChange(Command, frozen=True):
@@ -62,3 +68,5 @@ class NewReply(Command, frozen=True):
     token: TokenChoice | None = None
     before: str | None = None
     after: str = ""
+    speaker: Id | None = None
+    turns: Annotated[int, Meta(ge=1, le=100)] | None = None

@@ -21,3 +21,11 @@ class FormatError(FiresideError):
 
 class StorageError(FiresideError):
     """The data folder or its database cannot be read or written."""
+
+
+class BusyError(FiresideError):
+    """It will be possible after a while."""
+
+    def __init__(self, message: str, retry_seconds: int) -> None:
+        super().__init__(message)
+        self.retry_seconds = retry_seconds

@@ -5,7 +5,7 @@ import re
 import zipfile
 from collections import defaultdict
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -13,8 +13,13 @@ from fireside.chat import archive
 from fireside.chat.archive import Archived, ArchivedMessage
 from fireside.chat.errors import NotFoundError
 from fireside.chat.prompts import with_attachments
+from fireside.chat.records import Scene
 from fireside.chat.store import conversations, preferences
+from fireside.chat.store import library as rows
 from fireside.chat.store.database import Transaction
+from fireside.chat.story import library
+from fireside.chat.story.shapes import ItemKind, Record
+from fireside.errors import OptionError
 
 Format = Literal["json", "markdown", "sillytavern"]
 
@@ -41,6 +46,7 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
             "version": archive.VERSION,
             "conversations": [msgspec.Raw(msgspec.json.encode(each)) for each in taken],
             "presets": [] if conversation else preferences.presets(db, person),
+            **_library(db, person, conversation),
         }
         return File(f"{stem}.json", "application/json", msgspec.json.encode(document) + b"\n")
     write = _markdown if format == "markdown" else _sillytavern
@@ -48,6 +54,32 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
     if not files:
         raise NotFoundError("There are no conversations to export.")
     return files[0] if len(files) == 1 else File(f"{stem}.zip", "application/zip", _zipped(files))
+
+
+def export_item(db: Transaction, person: str, kind: ItemKind, id: str, format: Literal["json", "png"]) -> File:
+    """A card, lorebook or persona in the form that it came in."""
+    record = rows.take(db, rows.item(db, person, kind, id).id)
+    if format == "json":
+        return File(f"{_file_stem(record.name)}.json", "application/json", library.as_json(record))
+    if kind != "character":
+        raise OptionError(f"Only a character can be a PNG. Export a {kind} as JSON.")
+    return File(f"{_file_stem(record.name)}.png", "image/png", library.as_png(record))
+
+
+def _library(db: Transaction, person: str, conversation: str | None) -> dict[str, list[Record]]:
+    """All of the person's, or what of theirs one conversation uses."""
+    wanted = None
+    if conversation:
+        used = conversations.get(db, person, conversation)
+        scene = used.scene or Scene()
+        brought = (book for id in scene.characters if (stored := rows.find(db, id)) for book in stored.lorebooks)
+        wanted = {used.persona, *scene.characters, *scene.lorebooks, *brought}
+    return {
+        f"{kind}s": [
+            rows.take(db, item.id) for item in rows.listed(db, person, kind) if not wanted or item.id in wanted
+        ]
+        for kind in get_args(ItemKind)
+    }
 
 
 def _markdown(conversation: Archived) -> File:
@@ -74,7 +106,7 @@ def _sillytavern(conversation: Archived) -> File:
             "user_name": names.get("user", "User"),
             "character_name": names.get("assistant", "Assistant"),
             "create_date": _iso_date(conversation.created),
-            "chat_metadata": {},
+            "chat_metadata": _note_metadata(conversation.scene or Scene()),
         }
     ]
     for message in path:
@@ -87,6 +119,13 @@ def _sillytavern(conversation: Archived) -> File:
         lines.append(line)
     data = msgspec.json.Encoder().encode_lines(lines)
     return File(f"{_file_stem(conversation.title)}.jsonl", "application/jsonl", data)
+
+
+def _note_metadata(scene: Scene) -> dict[str, object]:
+    note, role = scene.note, ("system", "user", "assistant").index(scene.note.role)
+    return (
+        {"note_prompt": note.text, "note_position": 1, "note_depth": note.depth, "note_role": role} if note.text else {}
+    )
 
 
 def _swipe_info(message: ArchivedMessage) -> dict[str, object]:

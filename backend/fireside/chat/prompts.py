@@ -31,6 +31,8 @@ class Turn(NamedTuple):
     id: str | None  # None for one that has not been sent
     depth: int
     message: Message
+    speaker: str | None = None
+    lore: tuple[str, ...] = ()
 
 
 class Prompt(NamedTuple):
@@ -52,6 +54,7 @@ class History:
     state: State
     turns: list[Turn]
     is_whole: bool = True
+    reserved: int = 0  # tokens of the context that the window must leave alone
 
     @classmethod
     def load(cls, database: Database, model: RemoteModel, conversation: str, below: str | None = None) -> "History":
@@ -60,13 +63,17 @@ class History:
         characters_wanted = 2 * model.info.context * MAX_CHARACTERS_PER_TOKEN
         with database.read() as db:
             state = conversations.state(db, conversation)
+            names_people = len(conversations.members(db, conversation)) > 1 and not (state.scene and state.scene.cast)
             id = messages.get(db, conversation, below).parent if below else state.leaf
             while id and characters_wanted > 0:
                 stored = messages.get(db, conversation, id)
                 text = with_attachments(stored.content, stored.attachments)
                 if text.strip() and not (stored.hidden or stored.deleted):
                     token_ids = messages.token_ids(db, conversation, id) if stored.role == "assistant" else ()
-                    turns.append(Turn(id, stored.depth, Message(stored.role, text, stored.name, token_ids)))
+                    message = Message(stored.role, text, stored.name, token_ids)
+                    if names_people and stored.author and stored.name:  # few templates show a message's name
+                        message = Message(stored.role, f"{stored.name}: {text}")
+                    turns.append(Turn(id, stored.depth, message, stored.speaker, stored.lore))
                     characters_wanted -= len(text) + 4 * MAX_CHARACTERS_PER_TOKEN
                 id = stored.parent
         return cls(model, state, turns[::-1], is_whole=id is None)
@@ -75,16 +82,20 @@ class History:
     def format(self) -> ChatFormat:
         return self.model.chat_format(self.state.settings.prompt_format)
 
+    @property
+    def instructions(self) -> str:
+        return self.state.settings.system_prompt
+
     def plus(self, message: Message, id: str | None = None) -> "History":
         return replace(self, turns=[*self.turns, Turn(id, self.turns[-1].depth + 1 if self.turns else 0, message)])
 
     def between(self, start: int, end: int) -> list[Message]:
         return [turn.message for turn in self.turns if start <= turn.depth < end]
 
-    def opening(self, summary: str, *, dropping: bool) -> list[Message]:
+    def opening(self, summary: str, *, dropping: bool, instructions: str | None = None) -> list[Message]:
         """The system message, if there is one to give."""
         settings = self.state.settings
-        parts = [settings.system_prompt] if settings.pin_system or not dropping else []
+        parts = [instructions or self.instructions] if settings.pin_system or not dropping else []
         if settings.summarize and dropping and summary.strip():
             parts.append(f"{SUMMARY_HEADING}\n{summary.strip()}")
         text = "\n\n".join(part for part in parts if part.strip())
@@ -112,7 +123,7 @@ class History:
         window = fit(
             self.format,
             listed,
-            context=self.model.info.context,
+            context=self.model.info.context - self.reserved,
             reply_tokens=reply_room(self.model, self.state.settings),
             start=len(opening) + bisect_left(self.turns, start, key=lambda turn: turn.depth) if start else 0,
             pin_system=pinned,

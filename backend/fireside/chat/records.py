@@ -9,12 +9,19 @@ from fireside.engine.messages import Usage
 
 OWNER = "owner"  # the person who runs the server
 
+NARRATOR, PLAYER = "narrator", "player"  # speakers that are not in the library
+
 MAX_NAME = 200
+MAX_CAST = 16
 
 Id = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
 Name = Annotated[str, Meta(max_length=MAX_NAME)]
 Prose = Annotated[str, Meta(max_length=100_000)]
+Ids = Annotated[tuple[Id, ...], Meta(max_length=64)]
+Count = Annotated[int, Meta(ge=0, le=2**24)]
 Kind = Literal["chat", "notepad"]
+Access = Literal["own", "play", "read"]
+Answers = Literal["always", "asked", "round"]  # when the model speaks in a room
 Role = Literal["user", "assistant", "system"]
 MessageStatus = Literal["writing", "done", "length", "stopped", "interrupted", "failed"]
 
@@ -26,6 +33,41 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     stop_at_newline: bool = False
     prompt_format: Name | None = None
     sampling: dict[str, Any] = {}  # the fields of `Sampling` that replace the model's defaults
+
+
+class Note(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Words for the model alone, which stay `depth` messages from the end."""
+
+    text: Prose = ""
+    depth: Count = 0
+    role: Role = "system"
+
+
+class CastMember(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    character: Id
+    colour: Annotated[str, Meta(pattern=r"\A#[0-9a-fA-F]{6}\Z")] | None = None
+    muted: bool = False
+
+
+class Scene(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    cast: Annotated[tuple[CastMember, ...], Meta(max_length=MAX_CAST)] = ()
+    order: Literal["model", "fixed", "mention", "manual"] = "model"
+    scenario: Prose = ""  # replaces those of the cards
+    note: Note = Note()
+    lorebooks: Ids = ()
+    lore_placement: Literal["end", "file"] = "end"
+    lore_budget: Count | None = None  # in tokens; None is a quarter of the context
+    scan_depth: Count = 2
+    began: Annotated[float, Meta(ge=0, le=2**35)] = 0  # the clock and the seed of macros that must not change
+    variables: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        if len(set(self.characters)) < len(self.cast):
+            raise ValueError("a character is in the cast twice")
+
+    @property
+    def characters(self) -> list[str]:
+        return [member.character for member in self.cast]
 
 
 class Preset(msgspec.Struct, frozen=True):
@@ -58,6 +100,14 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
     pinned: bool
     trashed: bool
     replying: bool
+    access: Access  # the asker's
+    shared: bool
+
+
+class Member(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    access: Access
 
 
 class Memory(msgspec.Struct, frozen=True):
@@ -72,6 +122,10 @@ class Conversation(Listing, frozen=True, kw_only=True):
     settings: Settings
     leaf: str | None
     memory: Memory
+    members: list[Member]
+    answers: Answers
+    scene: Scene | None
+    persona: str | None  # of the person who asks
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True):
@@ -81,6 +135,9 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     siblings: tuple[str, ...] = ()
     role: Role
     name: str | None = None  # the speaker, where that is more than the role
+    speaker: str | None = None  # in a scene: a character, a persona or the narrator
+    lore: tuple[str, ...] = ()  # the marks of the sticky and cooling entries that this reply set off
+    author: str | None = None  # the person who wrote it
     content: str
     attachments: tuple[Attachment, ...] = ()
     created: float

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from fireside.chat.admission import Admission
 from fireside.chat.reply import Reply
 from fireside.chat.store.database import Database
 from fireside.worker.supervisor import Supervisor
@@ -13,11 +14,12 @@ STOP_SECONDS = 10.0  # the engine hears of a stop between steps, and a step of a
 
 
 class Replies:
-    def __init__(self, database: Database, supervisor: Supervisor) -> None:
+    def __init__(self, database: Database, supervisor: Supervisor, admission: Admission) -> None:
         self.on_growth: Callable[[str], None] = lambda conversation: None
         self.on_end: Callable[[str, str], None] = lambda person, conversation: None
         self._database = database
         self._supervisor = supervisor
+        self._admission = admission
         self._lock = threading.Lock()
         self._open: list[Reply] = []
 
@@ -28,6 +30,7 @@ class Replies:
     def start(self, reply: Reply) -> None:
         """It is written after those that are open in its conversation."""
         earlier = self.open_in(reply.conversation)
+        self._admission.enter(reply.person, 1, is_promised=True)
         with self._lock:
             self._open.append(reply)
         threading.Thread(target=self._run, args=(reply, earlier), name="reply", daemon=True).start()
@@ -45,6 +48,7 @@ class Replies:
         finally:
             with self._lock:
                 self._open.remove(reply)
+            self._admission.leave(reply.person, 1)
             reply.ended.set()
         self.on_end(reply.person, reply.conversation)
 

@@ -104,16 +104,11 @@ class Reply:
         self._message = replace(self._message, model=model.info.name)
         written = 0
         while not self._stopping.is_set():
-            history = History.load(self._database, model, self.conversation, below=self.id)
+            history = self._history(model)
             prompt = self._prompt(history)
             sampling = self._sampling(history, written)
-            self._job = model.start(
-                "reply", prompt, sampling, scope=history.state.scope, conversation=self.conversation
-            )
-            if self._stopping.is_set():
-                self._job.cancel()
             healed = prompt[-1] if sampling.token_healing and len(model.tokenizer.completions(prompt[-1])) > 1 else None
-            end = self._follow(self._job, model, healed)
+            end = self._follow(self._start(history, prompt, sampling), model, healed)
             written += end.usage.reply_tokens
             self._usage = replace(self._usage, reply_tokens=written) if self._usage else end.usage
             if end.reason == "stop" and not written and self._insists:
@@ -123,6 +118,26 @@ class Reply:
                 return _STATUSES.get(end.reason, "length")
             self._tokens = [token for token, _ in tokens.aligned(self._tokens, self.text)]
         return "stopped"
+
+    def _history(self, model: RemoteModel) -> History:
+        return History.load(self._database, model, self.conversation, below=self.id)
+
+    def _start(self, history: History, prompt: list[int], sampling: Sampling, grammar: str | None = None) -> Job:
+        self._job = history.model.start(
+            "reply",
+            prompt,
+            sampling,
+            scope=history.state.scope,
+            conversation=self.conversation,
+            person=self.person,
+            grammar=grammar,
+        )
+        if self._stopping.is_set():
+            self._job.cancel()
+        return self._job
+
+    def _grown(self, text: str) -> str:
+        return self.text + text
 
     def _prompt(self, history: History) -> list[int]:
         if self._cursor:
@@ -166,7 +181,7 @@ class Reply:
                     healed = self.delay = None
                     self._tokens += tokens.of_piece(event, model.tokenizer)
                     # A reply cut inside a character leaves that out, so that going on can write it whole.
-                    self.text += event.text if event.token_ids else event.text.rstrip("\ufffd")
+                    self.text = self._grown(event.text if event.token_ids else event.text.rstrip("\ufffd"))
                 case Failed(message=message):
                     raise FiresideError(message)
                 case Finished():

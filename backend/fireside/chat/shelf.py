@@ -2,7 +2,7 @@
 
 import time
 
-import msgspec
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from fireside.chat.ahead import Ahead
@@ -12,7 +12,11 @@ from fireside.chat.prompts import History, notepad_prompt, with_attachments
 from fireside.chat.records import Conversation, Draft, Settings
 from fireside.chat.replies import Replies
 from fireside.chat.store import conversations, messages, tree
-from fireside.chat.store.database import Database
+from fireside.chat.store.database import Database, Transaction
+from fireside.chat.store.library import last_persona
+from fireside.chat.story import scenes, starter
+from fireside.chat.story.script import staged
+from fireside.chat.story.view import ExactPrompt, exact_prompt
 from fireside.engine.settings import Sampling
 from fireside.errors import OptionError, suggest
 from fireside.text.builtin_formats import BUILTIN_FORMATS
@@ -24,11 +28,6 @@ PROMPT_FORMATS = (OWN_TEMPLATE, *BUILTIN_FORMATS)
 EXACT_COUNT_CHARACTERS = 200_000
 
 
-class ExactPrompt(msgspec.Struct, frozen=True):
-    text: str
-    tokens: int
-
-
 class Shelf:
     def __init__(self, database: Database, supervisor: Supervisor, replies: Replies, ahead: Ahead) -> None:
         self._database = database
@@ -38,8 +37,11 @@ class Shelf:
 
     def create(self, person: str, new: NewConversation) -> Conversation:
         with self._database.write() as db:
-            conversations.create(db, person, new.id, new.kind, new.title.strip(), checked(new.settings))
-            return conversations.get(db, person, new.id)
+            return _created(db, person, new)
+
+    def create_starter(self, person: str, id: str) -> Conversation:
+        with self._database.write() as db:
+            return _created(db, person, starter.prepare(db, person, id))
 
     def change(self, person: str, id: str, change: ConversationChange) -> Conversation:
         if change.trashed:
@@ -58,10 +60,16 @@ class Shelf:
                 # The user's words stand for all that has been dropped, and the next summary must build on them.
                 bookmark = replace(state.bookmark, summarized=state.bookmark.start, next_summary=None)
                 conversations.change(db, id, memory=replace(state.memory, summary=change.summary), bookmark=bookmark)
+            if change.persona is not UNSET:
+                scenes.set_persona(db, person, id, change.persona)
+            if change.scene is not UNSET:
+                scenes.set_scene(db, person, id, change.scene)
+            if change.answers is not None:
+                conversations.change(db, id, answers=change.answers)
             if change.select is not None:
                 tree.select(db, id, messages.get(db, id, change.select).id)
             changed = conversations.get(db, person, id)
-        if change.settings or change.select or change.summary is not None:
+        if change.settings or change.select or change.scene or change.persona or change.summary is not None:
             self._ahead.prepare(person, id)
         return changed
 
@@ -70,6 +78,7 @@ class Shelf:
             source = conversations.state(db, id)
             last = messages.get(db, id, fork.message)
             if conversations.create(db, person, fork.id, source.kind, source.title, source.settings):
+                scenes.copy_scene(db, person, id, fork.id)
                 tree.copy_after_leaf(db, id, messages.path(db, id, last.id), fork.id)
                 if last.depth >= source.bookmark.start:  # it has the same past, and so the same cached window
                     memory = replace(source.memory, start=None)
@@ -101,7 +110,7 @@ class Shelf:
         sample = text[:EXACT_COUNT_CHARACTERS]
         return len(model.tokenizer.encode(sample, add_bos=False, control=False)) * len(text) // max(len(sample), 1)
 
-    def exact_prompt(self, person: str, id: str) -> ExactPrompt:
+    def exact_prompt(self, person: str, id: str, speaker: str | None = None) -> ExactPrompt:
         model = self._supervisor.state.model
         if not model:
             raise ConflictError("The prompt depends on the model, and none is ready.")
@@ -111,8 +120,15 @@ class Shelf:
                 document = conversations.draft(db, person, id).content
             tokens = notepad_prompt(model, history.state.settings, document)
             return ExactPrompt(model.tokenizer.decode(tokens), len(tokens))
-        prompt = history.prompt()
-        return ExactPrompt(history.format.render(prompt.messages), len(prompt.tokens))
+        return exact_prompt(staged(self._database, history, person), speaker)
+
+
+def _created(db: Transaction, person: str, new: NewConversation) -> Conversation:
+    if conversations.create(db, person, new.id, new.kind, new.title.strip(), checked(new.settings)):
+        persona = (last_persona(db, person) if new.scene else None) if new.persona is UNSET else new.persona
+        scenes.set_persona(db, person, new.id, persona)
+        scenes.set_scene(db, person, new.id, new.scene)
+    return conversations.get(db, person, new.id)
 
 
 def checked(settings: Settings) -> Settings:

@@ -1,11 +1,13 @@
 """Adds to a conversation: messages, replies and their alternatives. Nothing that was said is overwritten."""
 
+import secrets
 import threading
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from fireside.chat import tokens
+from fireside.chat import rooms, tokens
 from fireside.chat.ahead import Ahead
 from fireside.chat.commands import MessageChange, NewMessage, NewReply
 from fireside.chat.errors import ConflictError
@@ -16,6 +18,12 @@ from fireside.chat.reply import Cursor, Reply
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store.conversations import State
 from fireside.chat.store.database import Database, Transaction
+from fireside.chat.story import scenes
+from fireside.chat.story.order import Run
+from fireside.chat.story.script import staged
+from fireside.chat.story.speaking import SceneReply
+from fireside.chat.story.stage import Speaker, Stage
+from fireside.engine.messages import Usage
 from fireside.errors import OptionError
 from fireside.text.messages import Message as Said
 from fireside.worker.supervisor import Supervisor
@@ -33,16 +41,19 @@ class Turns:
         state, repeated, replaced = self._look_up(conversation, new.id, new.replaces)
         if repeated:
             return repeated
-        message = self._checked(state, new, replaced)
+        message = self._checked(person, state, new, replaced)
         if replaced:
             self._replies.stop(conversation)
         with self._in_order:
             reply = None
             with self._database.write() as db:
                 if not messages.find(db, conversation, new.id):  # a retry may have overtaken it
+                    if state.scene or new.speaker:
+                        message = scenes.typed(db, person, conversation, message, new.speaker)
                     self._add(db, person, conversation, message, replaced, keep_later=new.keep_later)
-                    if new.reply:
-                        reply = Reply(conversation, person, tree.add(db, conversation, _reply_row(new.reply, "")))
+                    if new.reply and _answers_unasked(state) and (replaced or rooms.is_answered(db, conversation)):
+                        row = tree.add(db, conversation, _reply_row(new.reply, ""))
+                        reply = self._writer(state, person, row, run=Run(None))
             if reply:
                 self._replies.start(reply)
         self._ahead.prepare(person, conversation)
@@ -58,8 +69,11 @@ class Turns:
         cursor = None if new.before is None else Cursor(new.before, new.after)
         if replaced or cursor:
             self._replies.stop(conversation)
-        known_tokens, text = self._beginning(state, new, replaced)
-        row = _reply_row(new.id, text, name=replaced.name if replaced and replaced.role == "assistant" else None)
+        known_tokens, text = self._beginning(person, state, new, replaced)
+        row = _reply_row(new.id, text, self._speaker(person, state, new, replaced))
+        if row.role == "user":  # written for a person
+            row = replace(row, author=replaced.author if replaced else person)
+        run = Run(new.turns or (1 if new.speaker or replaced else None))
         if known_tokens and not known_tokens[-1].spelling:  # the token that was chosen ends the reply
             row = replace(row, status="done", probabilities=True)
         with self._in_order:
@@ -72,7 +86,7 @@ class Turns:
                 row = tree.add(db, conversation, row, beside=None if cursor else replaced)
                 messages.save_tokens(db, conversation, row.id, known_tokens)
             if row.status == "writing":
-                self._replies.start(Reply(conversation, person, row, known_tokens, cursor=cursor))
+                self._replies.start(self._writer(state, person, row, known_tokens, run=run, cursor=cursor))
         return self._stored(conversation, new.id)
 
     def resume(self, person: str, conversation: str, id: str) -> Message:
@@ -80,14 +94,15 @@ class Turns:
         with self._in_order:
             with self._database.write() as db:
                 message = messages.get(db, conversation, id)
-                if message.role != "assistant" or conversations.state(db, conversation).kind != "chat":
+                state = conversations.state(db, conversation)
+                if not (message.role == "assistant" or (message.model and state.scene)) or state.kind != "chat":
                     raise ConflictError("Only the model's own messages in a chat can be continued.")
                 if message.status == "writing":
                     return self._stored(conversation, id)
                 row = replace(message, status="writing", error=None)
                 messages.save_reply(db, conversation, row, announce=True)
                 known_tokens = messages.tokens(db, conversation, id)
-            self._replies.start(Reply(conversation, person, row, known_tokens, insists=message.status == "done"))
+            self._replies.start(self._writer(state, person, row, known_tokens, insists=message.status == "done"))
         return self._stored(conversation, id)
 
     def change(self, person: str, conversation: str, id: str, change: MessageChange) -> Message:
@@ -101,6 +116,48 @@ class Turns:
         self._ahead.prepare(person, conversation)
         return self._stored(conversation, id)
 
+    def _writer(
+        self,
+        state: State,
+        person: str,
+        row: Message,
+        known_tokens: Sequence[Token] = (),
+        *,
+        run: Run | None = None,
+        cursor: Cursor | None = None,
+        insists: bool = False,
+    ) -> Reply:
+        if not state.scene:
+            return Reply(state.id, person, row, known_tokens, cursor=cursor, insists=insists)
+        reply = SceneReply(state.id, person, row, known_tokens, insists=insists)
+        reply.turns, reply.follow = run or Run(), self._follow
+        return reply
+
+    def _follow(self, last: SceneReply, speaker: Speaker, choosing: Usage | None) -> None:
+        """Add the next turn of a run, unless someone has spoken or stopped it meanwhile."""
+        with self._in_order:
+            with self._database.write() as db:
+                if last.is_stopping or conversations.state(db, last.conversation).leaf != last.id:
+                    return
+                row = tree.add(db, last.conversation, _reply_row(secrets.token_urlsafe(12), "", speaker))
+            reply = SceneReply(last.conversation, last.person, row)
+            reply.turns, reply.follow, reply.choosing = last.turns.next(), self._follow, choosing
+            self._replies.start(reply)
+        if last.is_stopping:  # too late to have seen this one
+            reply.stop()
+
+    def _speaker(self, person: str, state: State, new: NewReply, replaced: Message | None) -> Speaker | None:
+        """None where there is no cast, or its order is to decide."""
+        if new.speaker:
+            with self._database.read() as db:
+                return Stage.load(db, state).speaker(person, new.speaker)
+        cast = state.scene.cast if state.scene else ()
+        if replaced and replaced.name and (cast or replaced.role == "assistant"):
+            return Speaker(replaced.speaker, replaced.name, replaced.role)
+        if cast and all(member.muted for member in cast):
+            raise ConflictError("Every character is muted. Unmute one, or choose who speaks.")
+        return None
+
     def _look_up(
         self, conversation: str, id: str, replaces: str | None
     ) -> tuple[State, Message | None, Message | None]:
@@ -110,12 +167,14 @@ class Turns:
             repeated = self._stored(conversation, id) if messages.find(db, conversation, id) else None
             return state, repeated, messages.get(db, conversation, replaces) if replaces else None
 
-    def _checked(self, state: State, new: NewMessage, replaced: Message | None) -> Message:
+    def _checked(self, person: str, state: State, new: NewMessage, replaced: Message | None) -> Message:
         template = replaced or Message(id="", role="user", content="", created=0)
         message = Message(
             id=new.id,
             role=new.role or template.role,
             name=template.name,
+            speaker=template.speaker,
+            lore=template.lore,
             content=new.content,
             attachments=template.attachments if new.attachments is None else new.attachments,
             created=time.time(),
@@ -126,7 +185,7 @@ class Turns:
             raise OptionError("The message is empty. Write something, or attach a file.")
         if new.reply:
             self._require_model()
-        self._require_room(state, with_attachments(message.content, message.attachments))
+        self._require_room(person, state, with_attachments(message.content, message.attachments))
         return message
 
     def _add(
@@ -145,15 +204,15 @@ class Turns:
             later = messages.path(db, conversation, conversations.state(db, conversation).leaf, start=replaced.depth)[
                 1:
             ]
-        tree.add(db, conversation, message, beside=replaced, author=person)
+        tree.add(db, conversation, rooms.signed(db, conversation, person, message, replaced), beside=replaced)
         tree.copy_after_leaf(db, conversation, later, conversation)
         if not replaced:
             conversations.save_draft(db, person, conversation, Draft())
 
-    def _beginning(self, state: State, new: NewReply, replaced: Message | None) -> tuple[list[Token], str]:
+    def _beginning(self, person: str, state: State, new: NewReply, replaced: Message | None) -> tuple[list[Token], str]:
         """The tokens and text that a reply starts from."""
         if not new.token:
-            self._require_room(state, new.prefix)
+            self._require_room(person, state, new.prefix)
             return tokens.given(new.prefix), new.prefix
         if not replaced or new.prefix:
             raise OptionError("To branch from a token, give the reply that it `replaces`, and no `prefix`.")
@@ -165,15 +224,21 @@ class Turns:
         if self._supervisor.state.phase == "none":
             raise ConflictError("No model is loaded. Choose one under Models.")
 
-    def _require_room(self, state: State, text: str) -> None:
+    def _require_room(self, person: str, state: State, text: str) -> None:
         """Raise ContextLengthError if `text` cannot fit even alone. While a model loads there is no telling."""
         if text and (model := self._supervisor.state.model):
-            History(model, state, []).plus(Said("user", text)).prompt()
+            staged(self._database, History(model, state, []), person).plus(Said("user", text)).prompt()
 
     def _stored(self, conversation: str, id: str) -> Message:
         with self._database.read() as db:
             return messages.with_siblings(db, conversation, [messages.get(db, conversation, id)])[0]
 
 
-def _reply_row(id: str, text: str, name: str | None = None) -> Message:
-    return Message(id=id, role="assistant", name=name, content=text, created=time.time(), status="writing")
+def _reply_row(id: str, text: str, speaker: Speaker | None = None) -> Message:
+    row = Message(id=id, role="assistant", content=text, created=time.time(), status="writing")
+    return scenes.spoken(row, speaker) if speaker else row
+
+
+def _answers_unasked(state: State) -> bool:
+    scene = state.scene
+    return not (scene and scene.cast) or (scene.order != "manual" and not all(member.muted for member in scene.cast))

@@ -23,7 +23,8 @@ from fireside.cli.data_folder import data_folder_option
 def command(format: Format, conversation: str | None, output: Path | None, folder: DataFolder) -> None:
     """Write conversations as JSON, which loses nothing and imports again, as Markdown, or for SillyTavern.
 
-    The last two hold the branch that is shown, and several of them make a ZIP. A server may be running meanwhile.
+    JSON also holds characters, personas and lore. The other two hold the branch that is shown, and several of them
+    make a ZIP. A server may be running meanwhile.
     """
     with closing(Database(folder.path, read_only=True)) as database, database.read() as db:
         file = export(db, OWNER, format, conversation)

@@ -1,8 +1,6 @@
-"""`fireside import`: bring in conversations from files."""
+"""`fireside import`: bring in conversations, characters and lore from files."""
 
-import urllib.error
 import urllib.parse
-import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -11,11 +9,12 @@ from pathlib import Path
 import click
 import msgspec
 
-from fireside.chat.errors import FormatError, StorageError
+from fireside.chat.errors import FormatError
 from fireside.chat.importers.files import Report, check_size, import_file
 from fireside.chat.records import OWNER
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder, FolderInUseError
+from fireside.cli import holder
 from fireside.cli.data_folder import data_folder_option
 from fireside.errors import FiresideError
 
@@ -24,9 +23,10 @@ from fireside.errors import FiresideError
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 @data_folder_option
 def command(files: tuple[Path, ...], folder: DataFolder) -> int:
-    """Import Fireside, ChatGPT, Open WebUI, SillyTavern, ExUI and ExLlama files, or a ZIP of them.
+    """Import character cards, lorebooks, and Fireside, ChatGPT, Open WebUI, SillyTavern, ExUI and ExLlama files.
 
-    What is there already is not imported twice. A file that cannot be read is reported, and the others go on.
+    A ZIP of them will do too. What is there already is not imported twice. A file that cannot be read is reported, and
+    the others go on.
     """
     failures = 0
     with _importer(folder) as bring_in:
@@ -41,7 +41,6 @@ def command(files: tuple[Path, ...], folder: DataFolder) -> int:
 
 @contextmanager
 def _importer(folder: DataFolder) -> Iterator[Callable[[str, bytes], Report]]:
-    """The folder has one writer, so a server that is running there is asked to do the work."""
     with ExitStack() as stack:
         try:
             stack.enter_context(folder.held())
@@ -49,20 +48,13 @@ def _importer(folder: DataFolder) -> Iterator[Callable[[str, bytes], Report]]:
         except FolderInUseError as error:
             if not error.url:
                 raise
-            bring_in = partial(_upload, error.url)
+            bring_in = partial(_upload, error)
         yield bring_in
 
 
-def _upload(url: str, name: str, data: bytes) -> Report:
-    address = f"{url}/api/import?{urllib.parse.urlencode({'name': name})}"
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with direct.open(address, data) as response:
-            return msgspec.json.decode(response.read(), type=Report)
-    except urllib.error.HTTPError as error:
-        raise FormatError(msgspec.json.decode(error.read())["error"]["message"]) from None
-    except OSError as error:
-        raise StorageError(f"The server at {url} did not answer ({error}). Stop it and try again.") from None
+def _upload(server: FolderInUseError, name: str, data: bytes) -> Report:
+    report = holder.post(server, f"/api/import?{urllib.parse.urlencode({'name': name})}", data)
+    return msgspec.json.decode(report, type=Report)
 
 
 def _read(path: Path) -> bytes:
@@ -74,7 +66,7 @@ def _read(path: Path) -> bytes:
 
 
 def _print(path: Path, report: Report) -> None:
-    counts = f"{len(report.imported):,} imported, {report.duplicates:,} already here"
+    counts = f"{len(report.imported) + len(report.library):,} imported, {report.duplicates:,} already here"
     click.echo(f"{click.format_filename(path)} ({', '.join(report.formats)}): {counts}")
     for line in report.skipped:
         click.echo(f"  Skipped: {line}")

@@ -18,6 +18,7 @@ COMMANDS = {
     "perplexity": ("perplexity", "Measure how well a model predicts a text."),
     "import": ("import_", "Bring in conversations from files."),
     "export": ("export", "Write conversations out."),
+    "password": ("password", "Reset the password of someone on a shared server."),
 }
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 

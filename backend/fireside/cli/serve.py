@@ -1,10 +1,12 @@
 """`fireside serve`: chat in the browser."""
 
+import io
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import click
+import segno
 
 from fireside.chat.store.folder import DataFolder
 from fireside.cli.data_folder import data_folder_option
@@ -13,18 +15,26 @@ from fireside.cli.terminal import progress_display
 from fireside.model.options import ModelOptions
 from fireside.progress import OnProgress
 from fireside.server.browser import open_tab, open_window
-from fireside.server.loop import Mode
+from fireside.server.loop import Mode, Tls
 from fireside.server.routes import page
 from fireside.server.running import Plan, serve
+from fireside.server.services import Services
+from fireside.server.site import Site
 from fireside.worker.supervisor import State
 
 DEFAULT_PORT = 8451
+_PEM = click.Path(exists=True, dir_okay=False)
 
 
 @click.command()
 @click.argument("model", required=False)
-@click.option("--host", default="127.0.0.1", show_default=True, help="A loopback address to listen on.")
+@click.option("--host", help="The address to listen on. Default: 127.0.0.1, or with --lan every one.")
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True, help="0 takes any.")
+@click.option("--lan", is_flag=True, help="Share with your network. Everyone then signs in.")
+@click.option("--allowed-host", metavar="NAME", multiple=True, help="Also answer to this name. Everyone then signs in.")
+@click.option("--cors-origin", metavar="URL", multiple=True, help="Let the pages of this site call /v1.")
+@click.option("--tls-cert", type=_PEM, help="Serve HTTPS with this certificate.")
+@click.option("--tls-key", type=_PEM, help="The certificate's key.")
 @data_folder_option
 @click.option(
     "--models-dir",
@@ -39,8 +49,13 @@ DEFAULT_PORT = 8451
 @model_options
 def command(
     model: str | None,
-    host: str,
+    host: str | None,
     port: int,
+    lan: bool,
+    allowed_host: tuple[str, ...],
+    cors_origin: tuple[str, ...],
+    tls_cert: str | None,
+    tls_key: str | None,
     folder: DataFolder,
     models_dir: tuple[Path, ...],
     no_browser: bool,
@@ -49,8 +64,15 @@ def command(
     options: ModelOptions,
 ) -> None:
     """Chat in the browser. With no MODEL, the last one used is loaded, or else a small default."""
+    if bool(tls_cert) != bool(tls_key):
+        raise click.UsageError("HTTPS needs both --tls-cert and --tls-key.")
+    tls = Tls(tls_cert, tls_key) if tls_cert and tls_key else None
+    host = host or ("0.0.0.0" if lan else "127.0.0.1")
+    site = Site(host=host, port=port, is_tls=bool(tls), allowed_hosts=allowed_host, cors_origins=cors_origin)
+    if lan and not site.is_shared:
+        raise click.UsageError(f"Nobody on your network can reach --host {host}. Leave it out, or leave out --lan.")
     plan = Plan(
-        folder=folder, host=host, port=port, mode=async_mode, model=model, options=options, model_folders=models_dir
+        folder=folder, site=site, tls=tls, mode=async_mode, model=model, options=options, model_folders=models_dir
     )
     with closing(_Narrator(_open_window if window else None if no_browser else open_tab)) as narrator:
         serve(plan, narrator.tell)
@@ -66,11 +88,15 @@ class _Narrator:
         self._bars = ExitStack()
         self._show_progress: OnProgress | None = None
 
-    def tell(self, url: str, state: State) -> None:
+    def tell(self, services: Services, state: State) -> None:
         last, self._last = self._last, state
         if not self._has_begun and (state.progress or state.phase != "loading"):
             self._has_begun = True
+            site = services.site
+            url = site.url if site.is_tls else site.local_url  # a certificate names the former
             click.echo(f"Fireside is at {click.style(url, bold=True)}  (Ctrl-C stops it)")
+            if site.is_shared:
+                _tell_of_sharing(site, url, services.accounts.owner_secret)
             if not page.is_built():
                 click.echo("The page lacks its libraries. Install Node.js, then install Fireside again.", err=True)
             if self._open_page:
@@ -90,6 +116,18 @@ class _Narrator:
     def close(self) -> None:
         self._bars.close()
         self._show_progress = None
+
+
+def _tell_of_sharing(site: Site, own_url: str, owner_secret: str | None) -> None:
+    click.echo(f"Others reach it at {click.style(site.url, bold=True)}, and everyone signs in.")
+    drawing = io.StringIO()
+    segno.make_qr(site.url).terminal(drawing, compact=True, border=2)
+    with suppress(UnicodeEncodeError):  # a terminal without block characters
+        for line in drawing.getvalue().splitlines():  # light on dark whatever the theme, or it would not scan
+            click.secho(line, fg="bright_white", bg="black")
+    if owner_secret:
+        click.echo("To become its owner, open this link. It works once:")
+        click.secho(f"  {own_url}/join#{owner_secret}", bold=True)
 
 
 def _open_window(url: str) -> None:

@@ -1,43 +1,163 @@
-"""Who may do what. Every route and every socket event is checked here, and nowhere else."""
+"""Who may do what. Every route and every socket event is checked here, and nowhere else.
 
-import ipaddress
-import re
+What a person may list, such as their conversations or characters, the store selects by their id.
+"""
+
+import secrets
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import NamedTuple
 from wsgiref.types import WSGIEnvironment
+
+from werkzeug.http import parse_cookie
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER
-from fireside.chat.store import conversations
-from fireside.chat.store.database import Database
-from fireside.server.errors import ForbiddenError
+from fireside.chat.store import conversations, messages
+from fireside.chat.store.database import Transaction
+from fireside.chat.store.people import Pass
+from fireside.server.errors import ForbiddenError, UnknownCallerError
+from fireside.server.services import Services
 
-_HOST = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[a-z0-9.-]+))(?::\d{1,5})?")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+CALLER = "fireside.caller"  # its key in a request's environment
 
 
-def check_site(environ: WSGIEnvironment) -> None:
-    """Refuse what another website made the browser send.
-
-    A site that points its own name at this machine has an Origin that matches its Host, so Host is checked as well.
-    """
-    host = environ.get("HTTP_HOST", "").lower()
-    parts = _HOST.fullmatch(host)
-    if not parts or not is_loopback(parts["address"] or parts["name"]):
-        raise ForbiddenError("Fireside does not answer to that host name. Open it as localhost or 127.0.0.1.")
-    origin = environ.get("HTTP_ORIGIN")
-    if origin is not None and origin.lower() != f"{environ['wsgi.url_scheme']}://{host}":
-        raise ForbiddenError("Fireside answers only its own page, not another site's.")
+class Need(Enum):
+    NOTHING = "nothing"
+    PERSON = "to be signed in"
+    READ = "to be in the conversation"
+    PLAY = "to play in it"
+    OWN = "to own it"
+    SERVER = "to own the server"
+    TERMINAL = "to read the data folder"
 
 
-def admit(database: Database, conversation: str | None) -> str:
-    """The person who is asking, if they may use `conversation`. On loopback that is always the server's owner."""
-    if conversation is not None:
-        with database.read() as db:
-            if OWNER not in conversations.members(db, conversation):
-                raise NotFoundError("There is no such conversation.")
-    return OWNER
+_ENDPOINTS = {
+    Need.NOTHING: {
+        "page": "index static",
+        "models": "health",
+        "people": "session sign_in check_link join",
+    },
+    Need.PERSON: {
+        "conversations": "listed create empty_trash find",
+        "files": "read_attachment bring_in write_out",
+        "library": "listed show save delete show_portrait change_portrait write_out count_tokens start",
+        "models": "status",
+        "openai": "list_models get_model chat complete describe metrics",
+        "people": "sign_out change_password listed passes revoke make_key address",
+        "presets": "listed save delete",
+        "socket": "connect unwatch",
+    },
+    Need.READ: {
+        "conversations": "show change fork show_draft leave",
+        "library": "players show_players_portrait",
+        "messages": "page show_tokens",
+        "socket": "watch",
+    },
+    Need.PLAY: {
+        "conversations": "save_draft",
+        "messages": "send change reply resume stop",
+        "socket": "typing",
+    },
+    Need.OWN: {"conversations": "delete show_prompt seat unseat"},  # the prompt holds the owner's cards and lore
+    Need.SERVER: {"models": "listed load unload download cancel_download", "people": "invite remove"},
+    Need.TERMINAL: {"people": "reset_password"},
+}
+NEEDS = {
+    f"{group}.{name}": need
+    for need, groups in _ENDPOINTS.items()
+    for group, names in groups.items()
+    for name in names.split()
+}
+_FOR_THE_TERMINAL = ("people.reset_password", "files.bring_in")
+_CHANGES = {"pinned": Need.READ, "persona": Need.PLAY, "select": Need.PLAY}  # any other needs OWN
+_GRANTS = {
+    "read": {Need.PERSON, Need.READ},
+    "play": {Need.PERSON, Need.READ, Need.PLAY},
+}
+
+
+class Caller(NamedTuple):
+    person: str | None  # None for a stranger
+    by: Pass | None = None
+    is_terminal: bool = False
+
+
+def cookie_name(environ: WSGIEnvironment) -> str:
+    return "__Host-fireside" if environ["wsgi.url_scheme"] == "https" else "fireside"
+
+
+def identify(services: Services, environ: WSGIEnvironment, *, is_foreign: bool) -> Caller:
+    """Quick enough for the event loop. A key opens only the OpenAI API, and a cookie serves only our own page."""
+    scheme, _, secret = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+    secret = secret.strip() if scheme.lower() == "bearer" else ""
+    if secrets.compare_digest(secret.encode(errors="replace"), services.terminal_secret.encode()):
+        return Caller(OWNER, is_terminal=True)
+    if not services.site.is_shared:
+        return Caller(OWNER)
+    if secret and _takes_keys(environ["PATH_INFO"]):
+        found = services.accounts.recognize("key", secret)
+    else:
+        cookie = "" if is_foreign else parse_cookie(environ).get(cookie_name(environ), "")
+        found = services.accounts.recognize("device", cookie)
+    return Caller(found.person, found) if found else Caller(None)
+
+
+def unknown(path: str) -> UnknownCallerError:
+    if _takes_keys(path):
+        return UnknownCallerError("Send an API key as a Bearer token. Make one in the page, under Account.")
+    return UnknownCallerError("Sign in first.")
+
+
+def admit(
+    services: Services,
+    caller: Caller,
+    endpoint: str,
+    path: str,
+    named: Mapping[str, str],
+    body: Callable[[], Mapping[str, object]] = dict,
+) -> None:
+    """Raise unless the caller may. `named` has the ids in the address. What is not listed is for the owner alone."""
+    need = NEEDS.get(endpoint, Need.SERVER)
+    if need is Need.NOTHING:
+        return
+    if not caller.person or (caller.by and not services.accounts.get(caller.by.id)):
+        raise unknown(path)
+    if endpoint not in _FOR_THE_TERMINAL if caller.is_terminal else need is Need.TERMINAL:
+        raise ForbiddenError("The terminal imports files and resets passwords, and nobody else does the latter.")
+    if need is Need.SERVER and caller.person != OWNER:
+        raise ForbiddenError("Only the server's owner can do that.")
+    if "pass_id" in named:
+        held = services.accounts.get(named["pass_id"])
+        if not held or caller.person not in (held.person, OWNER):
+            raise NotFoundError("There is no such device, key or invitation.")
+    if "conversation" in named:
+        with services.database.read() as db:
+            _admit_to_conversation(db, caller.person, endpoint, need, named, body)
+    if caller.by:
+        services.accounts.note_use(caller.by)
+
+
+def _admit_to_conversation(
+    db: Transaction,
+    person: str,
+    endpoint: str,
+    need: Need,
+    named: Mapping[str, str],
+    body: Callable[[], Mapping[str, object]],
+) -> None:
+    access = conversations.access(db, person, named["conversation"])
+    if access == "own":
+        return
+    needs = {_CHANGES.get(field, Need.OWN) for field in body()} if endpoint == "conversations.change" else {need}
+    if not needs <= _GRANTS[access]:
+        who = "its players" if needs <= _GRANTS["play"] else "its owner"
+        raise ForbiddenError(f"In this conversation only {who} can do that.")
+    if need is Need.PLAY and isinstance(id := named.get("message") or body().get("replaces"), str):
+        message = messages.get(db, named["conversation"], id)
+        if message.author != person and (message.author or message.role != "assistant"):
+            raise ForbiddenError("That is someone else's message. You can change your own and the model's.")
+
+
+def _takes_keys(path: str) -> bool:
+    return path.startswith("/v1/") or path == "/metrics"

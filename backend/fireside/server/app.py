@@ -1,17 +1,20 @@
 """Builds the Flask application: routes, sockets, and what applies to every request."""
 
 import gzip
+from contextlib import suppress
 
-from flask import Flask, Response, g, request
+from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException
 
+from fireside.chat.decoding import parse_json
 from fireside.errors import FiresideError
 from fireside.server.access import admit
-from fireside.server.calls import answer, services
-from fireside.server.errors import describe, error_body
+from fireside.server.calls import answer, caller, services
+from fireside.server.errors import error_body, refusal
 from fireside.server.gateway import guarded, on_threads
 from fireside.server.loop import Loop
-from fireside.server.routes import conversations, files, messages, models, page, presets
+from fireside.server.openai import routes as openai
+from fireside.server.routes import conversations, files, library, messages, models, page, people, presets
 from fireside.server.services import Services
 from fireside.server.sockets import Sockets
 
@@ -34,25 +37,35 @@ _COMPRESSED_FROM_BYTES = 4096
 def create_app(services: Services, loop: Loop) -> tuple[Flask, Sockets]:
     app = Flask(__name__, static_folder=None)
     app.extensions["fireside"] = services
-    for module in (conversations, messages, presets, files, models, page):
+    for module in (conversations, messages, people, presets, files, library, models, openai, page):
         app.register_blueprint(module.routes)
     app.before_request(_check_access)
     app.after_request(_finish)
-    app.register_error_handler(FiresideError, lambda error: answer(*describe(error)))
+    app.register_error_handler(FiresideError, refusal)
     app.register_error_handler(HTTPException, _answer_http_error)
 
     app.wsgi_app = on_threads(app.wsgi_app, loop)  # type: ignore[method-assign, assignment]
     sockets = Sockets(app, loop, services)
-    app.wsgi_app = guarded(app.wsgi_app)  # type: ignore[method-assign, assignment]
+    app.wsgi_app = guarded(app.wsgi_app, services)  # type: ignore[method-assign, assignment]
     services.database.on_change = sockets.note_change
     services.replies.on_growth = sockets.note_growth
+    services.accounts.on_change = sockets.note_passes
     services.downloads.on_change = sockets.note_status
     return app, sockets
 
 
 def _check_access() -> None:
-    named = (request.view_args or {}).get("conversation") or request.args.get("conversation")
-    g.person = admit(services().database, named)
+    if request.endpoint:  # or it is about to be told that there is no such route
+        named = request.args.to_dict() | (request.view_args or {})
+        admit(services(), caller(), request.endpoint, request.path, named, _fields)
+
+
+def _fields() -> dict[str, object]:
+    """Of a body that is no JSON object there are none, and the route refuses it."""
+    with suppress(ValueError):
+        if isinstance(value := parse_json(request.get_data()), dict):
+            return value
+    return {}
 
 
 def _answer_http_error(error: HTTPException) -> Response:
@@ -64,7 +77,7 @@ def _answer_http_error(error: HTTPException) -> Response:
 
 def _finish(response: Response) -> Response:
     response.headers.update(_HEADERS)
-    if request.blueprint != page.routes.name:
+    if request.blueprint != page.routes.name and not response.cache_control.private:
         response.cache_control.no_store = True
         is_large = not response.direct_passthrough and (response.content_length or 0) > _COMPRESSED_FROM_BYTES
         if is_large and request.accept_encodings["gzip"]:

@@ -3,10 +3,11 @@
 from typing import TypeVar, cast
 
 import msgspec
-from flask import Response, current_app, g, request
+from flask import Response, current_app, request
 
 from fireside.chat.decoding import parse_json
 from fireside.errors import OptionError
+from fireside.server.access import CALLER, Caller
 from fireside.server.services import Services
 from fireside.validation import parse
 
@@ -17,8 +18,13 @@ def services() -> Services:
     return cast(Services, current_app.extensions["fireside"])
 
 
+def caller() -> Caller:
+    return cast(Caller, request.environ[CALLER])
+
+
 def person() -> str:
-    return cast(str, g.person)
+    """For a route that no stranger reaches."""
+    return cast(str, caller().person)
 
 
 def body(shape: type[Shape]) -> Shape:

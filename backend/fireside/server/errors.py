@@ -1,6 +1,9 @@
 """How a refusal is put on the wire."""
 
-from fireside.chat.errors import ConflictError, NotFoundError, StorageError, TooLargeError
+import msgspec
+from flask import Response
+
+from fireside.chat.errors import BusyError, ConflictError, NotFoundError, StorageError, TooLargeError
 from fireside.errors import ContextLengthError, FiresideError
 
 
@@ -8,14 +11,26 @@ class ForbiddenError(FiresideError):
     """The request comes from somewhere that may not use this server."""
 
 
+class UnknownCallerError(FiresideError):
+    """The caller has not shown who they are."""
+
+
+class TooManyTriesError(BusyError):
+    """Too many wrong passwords came from one address, or for one name."""
+
+
 _KINDS = {
     ContextLengthError: (400, "context_length"),
+    UnknownCallerError: (401, "unauthorized"),
     ForbiddenError: (403, "forbidden"),
     NotFoundError: (404, "not_found"),
     ConflictError: (409, "conflict"),
     TooLargeError: (413, "too_large"),
+    TooManyTriesError: (429, "too_many_tries"),
+    BusyError: (429, "queue_full"),
     StorageError: (507, "storage"),
 }
+_TYPES = {"queue_full": "rate_limit_error", **dict.fromkeys(["internal", "storage", "unavailable"], "server_error")}
 
 
 def describe(error: FiresideError) -> tuple[dict[str, object], int]:
@@ -24,5 +39,17 @@ def describe(error: FiresideError) -> tuple[dict[str, object], int]:
     return error_body(code, str(error)), status
 
 
-def error_body(code: str, message: str) -> dict[str, object]:
-    return {"error": {"code": code, "message": message}}
+def refusal(error: FiresideError) -> Response:
+    body, status = describe(error)
+    response = Response(msgspec.json.encode(body), status, mimetype="application/json")
+    if isinstance(error, BusyError):
+        response.retry_after = error.retry_seconds
+    elif isinstance(error, UnknownCallerError):
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def error_body(code: str, message: str, param: str | None = None) -> dict[str, object]:
+    """The one shape of every refusal, which is OpenAI's."""
+    kind = _TYPES.get(code, "invalid_request_error")
+    return {"error": {"code": code, "message": message, "type": kind, "param": param}}

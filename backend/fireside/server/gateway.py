@@ -1,36 +1,60 @@
 """The two layers that a request passes on the event loop before Flask sees it."""
 
 import io
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-import msgspec
 from werkzeug.test import run_wsgi_app
 from werkzeug.wrappers import Response
 
 from fireside.chat.errors import TooLargeError
 from fireside.chat.importers.files import MAX_BYTES as MAX_IMPORT_BYTES
 from fireside.errors import FiresideError
-from fireside.server.access import check_site
-from fireside.server.errors import describe
+from fireside.server.access import CALLER, identify, unknown
+from fireside.server.errors import refusal
 from fireside.server.loop import Loop
+from fireside.server.relay import relay
+from fireside.server.services import Services
 
 MAX_BODY_BYTES = 8 * 2**20
+MAX_STRANGERS_BYTES = 2**14  # enough to sign in
 
 
-def guarded(app: WSGIApplication) -> WSGIApplication:
+def guarded(app: WSGIApplication, services: Services) -> WSGIApplication:
     """Outermost, so that it also covers Socket.IO, whose own check believes the Host header."""
 
     def handle(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         try:
-            check_site(environ)
+            if foreign_origin := services.site.check(environ):
+                start_response = _opened_to(foreign_origin, start_response)
+                if environ["REQUEST_METHOD"] == "OPTIONS":
+                    return _preflight(environ)(environ, start_response)
+            caller = environ[CALLER] = identify(services, environ, is_foreign=bool(foreign_origin))
+            if not caller.person and environ["PATH_INFO"].startswith("/socket.io"):
+                raise unknown(environ["PATH_INFO"])
             return app(environ, start_response)
         except FiresideError as error:
-            body, status = describe(error)
-            return Response(msgspec.json.encode(body), status, mimetype="application/json")(environ, start_response)
+            return refusal(error)(environ, start_response)
 
     return handle
+
+
+def _opened_to(origin: str, start_response: StartResponse) -> StartResponse:
+    opening = [("Access-Control-Allow-Origin", origin), ("Access-Control-Expose-Headers", "Retry-After")]
+
+    def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Callable[[bytes], object]:
+        return start_response(status, [*headers, *opening, ("Vary", "Origin")], *error)
+
+    return start
+
+
+def _preflight(environ: WSGIEnvironment) -> Response:
+    asked = re.findall(r"[\w-]+", environ.get("HTTP_ACCESS_CONTROL_REQUEST_HEADERS", ""))
+    allowed = {"Allow-Methods": "GET, POST", "Allow-Headers": ", ".join(asked), "Max-Age": "600"}
+    return Response(status=204, headers={f"Access-Control-{name}": value for name, value in allowed.items()})
 
 
 def on_threads(app: WSGIApplication, loop: Loop) -> WSGIApplication:
@@ -40,6 +64,8 @@ def on_threads(app: WSGIApplication, loop: Loop) -> WSGIApplication:
         body = _read_body(environ)
         buffered = environ | {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
         buffered.pop("HTTP_TRANSFER_ENCODING", None)
+        if environ["PATH_INFO"].startswith("/v1/"):
+            return relay(app, loop, environ, buffered, start_response)
         chunks, status, headers = loop.offload(partial(run_wsgi_app, app, buffered, buffered=True))
         start_response(status, headers.to_wsgi_list())
         return chunks
@@ -48,9 +74,12 @@ def on_threads(app: WSGIApplication, loop: Loop) -> WSGIApplication:
 
 
 def _read_body(environ: WSGIEnvironment) -> bytes:
-    limit = MAX_IMPORT_BYTES if environ["PATH_INFO"] == "/api/import" else MAX_BODY_BYTES
+    path, is_known = environ["PATH_INFO"], bool(environ[CALLER].person)
+    limit = (MAX_IMPORT_BYTES if path == "/api/import" else MAX_BODY_BYTES) if is_known else MAX_STRANGERS_BYTES
     if int(environ.get("CONTENT_LENGTH") or 0) <= limit:
         body: bytes = environ["wsgi.input"].read(limit + 1)
         if len(body) <= limit:
             return body
+    if not is_known:
+        raise unknown(path)
     raise TooLargeError(f"That is more than the limit of {limit >> 20} MB. Send it in smaller parts.")

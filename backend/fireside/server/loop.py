@@ -8,13 +8,14 @@ import errno
 import logging
 import signal
 import socket
+import ssl
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from fireside.errors import OptionError
@@ -23,6 +24,11 @@ T = TypeVar("T")
 Mode = Literal["gevent", "eventlet"]
 
 THREADS = 32
+
+
+class Tls(NamedTuple):
+    certificate: str
+    key: str
 
 
 class Loop(ABC):
@@ -54,16 +60,31 @@ class Loop(ABC):
         self._run_on_thread(run)
         return outcome.result()
 
+    def on_hang_up(self, environ: WSGIEnvironment, notice: Callable[[], None]) -> Callable[[], None]:
+        """Call `notice` if the client leaves before the function that is returned is called.
+
+        A client says nothing between its request and the answer, so anything to read means that it has gone.
+        """
+
+        def watch() -> None:
+            self._wait_until_readable(environ["wsgi.input"].rfile)
+            notice()
+
+        return self._spawn(watch)
+
+    def bound_messages(self, engine_io: Any) -> None:  # noqa: B027  (eventlet does so by itself)
+        """End a WebSocket as soon as a message passes Engine.IO's limit, and not once it is all in memory."""
+
     def stop(self) -> None:
         self._running = False
         self.call_soon(lambda: None)
 
-    def serve(self, listener: socket.socket, app: WSGIApplication) -> None:
+    def serve(self, listener: socket.socket, app: WSGIApplication, tls: Tls | None) -> None:
         """Until `stop`, Ctrl-C or SIGTERM."""
         signal.set_wakeup_fd(self._clapper.fileno(), warn_on_full_buffer=False)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self.stop())
-        self._start_server(listener, app)
+        self._start_server(listener, app, tls)
         while self._running:
             self._wait_until_readable(self._bell)
             with suppress(BlockingIOError):
@@ -72,7 +93,15 @@ class Loop(ABC):
                 self._calls.popleft()()
 
     @abstractmethod
-    def _start_server(self, listener: socket.socket, app: WSGIApplication) -> None: ...
+    def new_queue(self) -> Any:
+        """One whose `get` lets the loop go on with others. Only the loop may use it."""
+
+    @abstractmethod
+    def _spawn(self, function: Callable[[], None]) -> Callable[[], None]:
+        """Run `function` on the loop, where it may wait. Returns a way to end it."""
+
+    @abstractmethod
+    def _start_server(self, listener: socket.socket, app: WSGIApplication, tls: Tls | None) -> None: ...
 
     @abstractmethod
     def _wait_until_readable(self, source: socket.socket) -> None: ...
@@ -86,13 +115,31 @@ class _Gevent(Loop):
 
     def __init__(self) -> None:
         import gevent.pywsgi
+        import gevent.queue
         import gevent.socket
+        import gevent.ssl
 
         super().__init__()
         self._gevent = gevent
         gevent.get_hub().threadpool.maxsize = THREADS
 
-    def _start_server(self, listener: socket.socket, app: WSGIApplication) -> None:
+    def new_queue(self) -> Any:
+        return self._gevent.queue.Queue()
+
+    def bound_messages(self, engine_io: Any) -> None:
+        unbounded = engine_io._async["websocket"]
+
+        def bounded(*arguments: object) -> object:
+            websocket = unbounded(*arguments)
+            websocket.server_args["max_message_size"] = engine_io.max_http_buffer_size
+            return websocket
+
+        engine_io._async = engine_io._async | {"websocket": bounded}
+
+    def _spawn(self, function: Callable[[], None]) -> Callable[[], None]:
+        return self._gevent.spawn(function).kill  # type: ignore[no-any-return]
+
+    def _start_server(self, listener: socket.socket, app: WSGIApplication, tls: Tls | None) -> None:
         def handle(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
             answer = app(environ, start_response)
             if "HTTP_UPGRADE" in environ and not answer:
@@ -101,7 +148,12 @@ class _Gevent(Loop):
             return answer
 
         cooperative = self._gevent.socket.socket(fileno=listener.detach())
-        self._server = self._gevent.pywsgi.WSGIServer(cooperative, handle, log=None)
+        secure = {}
+        if tls:
+            secure["ssl_context"] = context = self._gevent.ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*tls)
+            self._gevent.get_hub().NOT_ERROR += (ssl.SSLError, ConnectionError)  # a browser that distrusts us
+        self._server = self._gevent.pywsgi.WSGIServer(cooperative, handle, log=None, **secure)
         self._server.start()
 
     def _wait_until_readable(self, source: socket.socket) -> None:
@@ -119,6 +171,7 @@ class _Eventlet(Loop):
             with warnings.catch_warnings(action="ignore"):  # it declares itself deprecated, at length
                 import eventlet.greenio
                 import eventlet.hubs
+                import eventlet.queue
                 import eventlet.tpool
                 import eventlet.wsgi
         except ImportError:
@@ -128,10 +181,26 @@ class _Eventlet(Loop):
         self._eventlet = eventlet
         eventlet.tpool.set_num_threads(THREADS)
 
-    def _start_server(self, listener: socket.socket, app: WSGIApplication) -> None:
+    def new_queue(self) -> Any:
+        return self._eventlet.queue.LightQueue()
+
+    def _spawn(self, function: Callable[[], None]) -> Callable[[], None]:
+        return self._eventlet.spawn(function).kill  # type: ignore[no-any-return]
+
+    def _start_server(self, listener: socket.socket, app: WSGIApplication, tls: Tls | None) -> None:
         cooperative = self._eventlet.greenio.GreenSocket(listener)
+        if tls:
+            cooperative = self._eventlet.wrap_ssl(
+                cooperative, certfile=tls.certificate, keyfile=tls.key, server_side=True
+            )
         self._eventlet.spawn(
-            self._eventlet.wsgi.server, cooperative, app, log_output=False, log=logging.getLogger(__name__), debug=False
+            self._eventlet.wsgi.server,
+            cooperative,
+            app,
+            log_output=False,
+            log=logging.getLogger(__name__),
+            debug=False,
+            minimum_chunk_size=0,  # or it would gather a stream into blocks
         )
 
     def _wait_until_readable(self, source: socket.socket) -> None:

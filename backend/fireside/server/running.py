@@ -2,46 +2,44 @@
 
 import errno
 import socket
+import ssl
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fireside.chat.store.folder import DataFolder
 from fireside.errors import ModelError, OptionError
 from fireside.model.options import ModelOptions
-from fireside.server.access import is_loopback
 from fireside.server.app import create_app
-from fireside.server.loop import Mode, make_loop
+from fireside.server.loop import Mode, Tls, make_loop
 from fireside.server.services import Services
+from fireside.server.site import Site
 from fireside.worker.supervisor import State
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     folder: DataFolder
-    host: str
-    port: int
+    site: Site
+    tls: Tls | None
     mode: Mode
     model: str | None
     options: ModelOptions
     model_folders: Sequence[Path]
 
 
-def serve(plan: Plan, on_state: Callable[[str, State], None]) -> None:
-    """Until Ctrl-C or SIGTERM. `on_state` is given the server's address and each new state of the model."""
-    if not is_loopback(plan.host):
-        raise OptionError(
-            f"--host {plan.host} would let others in without signing in. Use 127.0.0.1, ::1 or localhost."
-        )
+def serve(plan: Plan, on_state: Callable[[Services, State], None]) -> None:
+    """Until Ctrl-C or SIGTERM. `on_state` is given each new state of the model."""
+    if plan.tls:
+        _check(plan.tls)
     loop = make_loop(plan.mode)
     with (
         plan.folder.held(),
-        _listen(plan.host, plan.port) as listener,
-        closing(Services(plan.folder, plan.model_folders)) as services,
+        _listen(plan.site.host, plan.site.port) as listener,
+        closing(Services(plan.folder, plan.model_folders, _with_port(plan.site, listener))) as services,
     ):
-        url = _url_of(listener)
-        plan.folder.advertise(url)
+        plan.folder.advertise(services.site.local_url, services.terminal_secret)
         app, sockets = create_app(services, loop)
         # If the last model used has gone, the page is the place to choose another. Any other first model must load.
         must_load = bool(plan.model or not services.models.last_used())
@@ -54,11 +52,11 @@ def serve(plan: Plan, on_state: Callable[[str, State], None]) -> None:
                 return
             must_load &= state.phase == "loading"
             sockets.note_status()
-            on_state(url, state)
+            on_state(services, state)
 
         services.supervisor.on_change = on_change
         services.models.load_at_start(plan.model, plan.options)
-        loop.serve(listener, app)
+        loop.serve(listener, app, plan.tls)
         services.supervisor.on_change = lambda: None
         if must_load and (error := services.supervisor.state.error):
             raise ModelError(error)
@@ -77,6 +75,14 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def _with_port(site: Site, listener: socket.socket) -> Site:
+    return replace(site, port=listener.getsockname()[1])
+
+
+def _check(tls: Tls) -> None:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*tls, password="")
+    except OSError:
+        raise OptionError(
+            f"{tls.certificate} and {tls.key} are not a certificate and its key. Give PEM files with no passphrase."
+        ) from None

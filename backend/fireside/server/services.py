@@ -1,9 +1,11 @@
 """The server's long-lived parts, wired together once."""
 
+import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from fireside.chat.admission import Admission
 from fireside.chat.ahead import Ahead
 from fireside.chat.errors import StorageError
 from fireside.chat.replies import Replies, wait_until_ended
@@ -12,7 +14,9 @@ from fireside.chat.store import conversations, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.turns import Turns
+from fireside.server.accounts import Accounts
 from fireside.server.models import Models
+from fireside.server.site import Site
 from fireside.worker.downloads import Downloads
 from fireside.worker.remote import RemoteModel
 from fireside.worker.supervisor import Choice, Supervisor
@@ -21,14 +25,18 @@ LAST_SAVE_SECONDS = 0.5
 
 
 class Services:
-    def __init__(self, folder: DataFolder, model_folders: Sequence[Path]) -> None:
+    def __init__(self, folder: DataFolder, model_folders: Sequence[Path], site: Site) -> None:
+        self.site = site
+        self.terminal_secret = secrets.token_urlsafe(24)
         self.database = Database(folder.path)
+        self.accounts = Accounts(self.database)
+        self.admission = Admission()
         with self.database.write() as db:
             messages.interrupt_all(db)
         self.supervisor = Supervisor(folder.cache)
         self.downloads = Downloads()
         self.models = Models(self.database, self.supervisor, self.downloads, [folder.models, *model_folders])
-        self.replies = Replies(self.database, self.supervisor)
+        self.replies = Replies(self.database, self.supervisor, self.admission)
         self.ahead = Ahead(self.database, self.supervisor, self.replies)
         self.shelf = Shelf(self.database, self.supervisor, self.replies, self.ahead)
         self.turns = Turns(self.database, self.supervisor, self.replies, self.ahead)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from flask import Flask, request
@@ -12,12 +12,15 @@ from fireside.chat.commands import Command
 from fireside.chat.records import Id
 from fireside.chat.updates import Watcher
 from fireside.errors import FiresideError
-from fireside.server.access import admit
-from fireside.server.calls import converted
+from fireside.server.access import Caller, admit
+from fireside.server.audience import TYPING_SECONDS, Audience
+from fireside.server.calls import caller, converted, person
 from fireside.server.errors import describe
 from fireside.server.feed import Feed
 from fireside.server.loop import Loop
 from fireside.server.services import Services
+
+MAX_EVENT_BYTES = 2**14
 
 
 class Watch(Command, frozen=True):
@@ -25,66 +28,129 @@ class Watch(Command, frozen=True):
     seq: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
+class Typing(Command, frozen=True):
+    conversation: Id
+    typing: bool = True
+
+
+class _Client(NamedTuple):
+    caller: Caller
+    feed: Feed
+
+
 class Sockets:
     def __init__(self, app: Flask, loop: Loop, services: Services) -> None:
         # Handlers run in the order of their events. `gateway.guarded` checks the origin, so Engine.IO need not.
         self._io = SocketIO(
-            app, async_mode=loop.mode, async_handlers=False, cors_allowed_origins=[], manage_session=False
+            app,
+            async_mode=loop.mode,
+            async_handlers=False,
+            cors_allowed_origins=[],
+            manage_session=False,
+            max_http_buffer_size=MAX_EVENT_BYTES,
         )
+        loop.bound_messages(self._io.server.eio)
         self._loop = loop
         self._services = services
-        self._feeds: dict[str, Feed] = {}
+        self._clients: dict[str, _Client] = {}
+        self._audience = Audience()
+        self._is_status_stale = self._is_making_status = False
         self._io.on_event("connect", self._connect)
         self._io.on_event("disconnect", self._disconnect)
-        self._io.on_event("watch", partial(self._answer, self._watch))
-        self._io.on_event("unwatch", partial(self._answer, self._unwatch))
+        self._io.on_event("watch", partial(self._answer, "watch", Watch, self._watch))
+        self._io.on_event("unwatch", partial(self._answer, "unwatch", Watch, self._unwatch))
+        self._io.on_event("typing", partial(self._answer, "typing", Typing, self._type))
 
     def note_change(self, conversation: str, people: list[str]) -> None:
-        """Like the next two, safe from any thread."""
-        self._tell_each(lambda feed: feed.note_change(conversation) if feed.person in people else None)
+        """Like the next three, safe from any thread."""
+
+        def tell() -> None:
+            for client in self._clients.values():
+                if client.feed.person in people:
+                    client.feed.note_change(conversation)
+
+        self._loop.call_soon(tell)
 
     def note_growth(self, conversation: str) -> None:
-        self._tell_each(lambda feed: feed.note_growth(conversation))
+        self._loop.call_soon(partial(self._audience.stir, conversation))
 
     def note_status(self) -> None:
-        self._tell_each(Feed.note_status)
+        self._loop.call_soon(partial(self._io.start_background_task, self._spread_status))
 
-    def _tell_each(self, tell: Callable[[Feed], None]) -> None:
-        def on_loop() -> None:
-            for feed in self._feeds.values():
-                tell(feed)
+    def note_passes(self) -> None:
+        """Close the sockets of devices that have been signed out."""
 
-        self._loop.call_soon(on_loop)
+        def sweep() -> None:
+            for client in list(self._clients.values()):
+                if client.caller.by and not self._services.accounts.get(client.caller.by.id):
+                    client.feed.hang_up()
 
-    def _connect(self, _auth: object = None) -> None:
-        person = admit(self._services.database, None)
-        feed = self._feeds[_sid()] = Feed(self._io, self._loop, self._services, _sid(), person)
+        self._loop.call_soon(sweep)
+
+    def _spread_status(self) -> None:
+        """It is made once for all, and by one task at a time, so that an older one never comes last."""
+        self._is_status_stale = True
+        if self._is_making_status:
+            return
+        self._is_making_status = True
+        try:
+            while self._is_status_stale:
+                self._is_status_stale = False
+                status = self._loop.offload(self._services.models.status)
+                for client in self._clients.values():
+                    client.feed.note_status(status)
+        finally:
+            self._is_making_status = False
+
+    def _connect(self, _auth: object = None) -> bool:
+        """It is listed before it is checked, so that neither a sign-out nor a new status can slip between."""
+        feed = Feed(self._io, self._loop, self._services, self._audience, _sid(), person())
+        self._clients[_sid()] = _Client(caller(), feed)
+        try:
+            self._loop.offload(partial(admit, self._services, caller(), "socket.connect", "", {}))
+        except FiresideError:
+            self._disconnect()
+            return False
         self._io.start_background_task(feed.run)
+        return True
 
     def _disconnect(self, _reason: object = None) -> None:
-        if feed := self._feeds.pop(_sid(), None):
-            feed.close()
+        if client := self._clients.pop(_sid(), None):
+            client.feed.close()
 
-    def _answer(self, handle: Callable[[Feed, Watch], None], body: object = None, *_: object) -> dict[str, object]:
-        try:
-            handle(self._feeds[_sid()], converted(body, Watch))
-        except FiresideError as error:
-            return describe(error)[0]
+    def _answer(
+        self, event: str, shape: type[Watch | Typing], handle: Callable[[Feed, Any], None], body: object = None, *_: Any
+    ) -> dict[str, object]:
+        if client := self._clients.get(_sid()):
+            try:
+                command = converted(body, shape)
+                named = {} if event == "unwatch" else {"conversation": command.conversation}  # one may always stop
+                self._loop.offload(partial(admit, self._services, client.caller, f"socket.{event}", "", named))
+                handle(client.feed, command)
+            except FiresideError as error:
+                return describe(error)[0]
         return {}
 
     def _watch(self, feed: Feed, watch: Watch) -> None:
-        self._loop.offload(partial(self._open, watch.conversation))
+        self._loop.offload(partial(self._open, feed.person, watch.conversation))
         feed.watch(watch.conversation, watch.seq or 0)
 
-    def _open(self, conversation: str) -> None:
+    def _open(self, person: str, conversation: str) -> None:
         """It is read once here, so that one which cannot be is refused in the acknowledgement."""
         services = self._services
-        person = admit(services.database, conversation)
         Watcher(services.database, services.replies, person, conversation).stored_changes()
         services.ahead.opened(person, conversation)
 
     def _unwatch(self, feed: Feed, watch: Watch) -> None:
         feed.unwatch(watch.conversation)
+
+    def _type(self, feed: Feed, typing: Typing) -> None:
+        def lapse() -> None:
+            self._io.sleep(TYPING_SECONDS + 0.1)
+            self._audience.stir(typing.conversation)
+
+        self._audience.note_typing(feed, typing.conversation, typing.typing)
+        self._io.start_background_task(lapse)
 
 
 def _sid() -> str:

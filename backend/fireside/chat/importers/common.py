@@ -10,6 +10,7 @@ import msgspec
 
 from fireside.chat.archive import LATEST_TIME, Archived, ArchivedMessage, stable_id
 from fireside.chat.records import MAX_NAME, Preset, Role, Settings
+from fireside.chat.story.library import Found
 from fireside.engine.settings import Sampling
 
 Shape = TypeVar("Shape")
@@ -20,7 +21,13 @@ class Findings:
     formats: list[str] = field(default_factory=list)
     conversations: list[Archived] = field(default_factory=list)
     presets: list[Preset] = field(default_factory=list)
+    library: list[Found] = field(default_factory=list)
+    uncast: set[str] = field(default_factory=set)  # conversations whose speakers may be characters of the library
     skipped: Counter[str] = field(default_factory=Counter)
+
+    def note_format(self, name: str) -> None:
+        if name not in self.formats:
+            self.formats.append(name)
 
     def skip(self, what: str, count: int = 1) -> None:
         if count:

@@ -13,13 +13,17 @@ import msgspec
 from fireside.chat import archive
 from fireside.chat.decoding import decode_text, parse_json
 from fireside.chat.errors import FormatError, TooLargeError
-from fireside.chat.importers import chatgpt, exllama, exui, open_webui, own, sillytavern
+from fireside.chat.importers import cards, chatgpt, exllama, exui, lorebooks, open_webui, own, sillytavern
 from fireside.chat.importers.common import Findings
 from fireside.chat.records import Listing
 from fireside.chat.store import conversations, preferences
 from fireside.chat.store.database import Database
+from fireside.chat.story import library, pictures, scenes
+from fireside.chat.story.shapes import Item
 
 MAX_BYTES = 512 * 2**20
+_JPEG = b"\xff\xd8\xff"
+_PICTURES = (pictures.PNG, _JPEG, b"RIFF", b"GIF8")
 MESSAGES_PER_COMMIT = 2000  # so that replies can be saved between the parts of a large import
 
 
@@ -33,20 +37,25 @@ class Importer(Protocol):
     def read(self, values: list[Any], title: str, findings: Findings) -> None: ...
 
 
-# ExLlama's format has no required key, so it is asked last.
-IMPORTERS: tuple[Importer, ...] = (own, chatgpt, open_webui, exui, sillytavern, exllama)
+# A card may have a `chat` key, so cards come before Open WebUI. ExLlama's format has no required key, so it is last.
+IMPORTERS: tuple[Importer, ...] = (own, cards, lorebooks, chatgpt, open_webui, exui, sillytavern, exllama)
 _KNOWN = ", ".join(importer.NAME for importer in IMPORTERS)
 
 
 class Report(msgspec.Struct, frozen=True):
     formats: list[str]
     imported: list[Listing]  # the new ones, and those that have gained messages
+    library: list[Item]
     duplicates: int
     skipped: list[str]
 
 
 def import_file(database: Database, person: str, name: str, data: bytes) -> Report:
     findings = read_file(name, data)
+    items = []
+    for found in findings.library:
+        with database.write() as db:
+            items.append(library.add(db, person, found))
     pending = findings.conversations[::-1]
     stored = []
     while pending:
@@ -54,7 +63,8 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
             room = MESSAGES_PER_COMMIT
             while pending and room > 0:
                 room -= len(pending[-1].messages) + 1
-                stored.append(archive.put(db, person, pending.pop()))
+                by_name = pending[-1].id in findings.uncast
+                stored.append(archive.put(db, person, scenes.adopted(db, person, pending.pop(), by_name=by_name)))
     with database.write() as db:
         known = {preset.id for preset in preferences.presets(db, person)}
         for preset in findings.presets:
@@ -62,18 +72,23 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
                 preferences.save_preset(db, person, preset)
         imported = list(conversations.listings(db, person, [id for id in stored if id]).values())
     skipped = [what if count == 1 else f"{what} ({count})" for what, count in findings.skipped.items()]
-    return Report(findings.formats, imported, stored.count(None), skipped)
+    return Report(findings.formats, imported, list(filter(None, items)), [*stored, *items].count(None), skipped)
 
 
 def read_file(name: str, data: bytes) -> Findings:
     check_size(name, len(data))
     findings = Findings()
-    if data.startswith(b"PK"):
+    if _is_zip(data):
         _read_zip(name, data, findings)
-    else:
+    elif not data.startswith(_PICTURES):
         _read_document(name, data, findings)
+    elif not (data.startswith(pictures.PNG) and cards.read_png(name, data, findings)):
+        raise FormatError(
+            f"{name} is a picture with no character card in it. Sites that shrink or convert a picture lose its card, "
+            "so download the original PNG."
+        )
     if not findings.formats:
-        raise FormatError(f"{name} holds no conversations in a known format. Those are: {_KNOWN}.")
+        raise FormatError(f"{name} holds nothing in a known format. Those are: {_KNOWN}.")
     return findings
 
 
@@ -82,17 +97,40 @@ def check_size(name: str, size: int) -> None:
         raise TooLargeError(f"{name} holds more than {MAX_BYTES >> 20} MB. Split it and import the parts.")
 
 
-def _read_zip(name: str, data: bytes, findings: Findings) -> None:
+def _is_zip(data: bytes) -> bool:
+    """Some programs put a CHARX behind a JPEG of its portrait."""
+    return data.startswith(b"PK") or (data.startswith(_JPEG) and zipfile.is_zipfile(io.BytesIO(data)))
+
+
+def _read_zip(name: str, data: bytes, findings: Findings, *, is_inner: bool = False) -> bool:
+    """Of the archives inside it only a CHARX is opened."""
     try:
         bundle = zipfile.ZipFile(io.BytesIO(data))
+        if cards.CHARX_CARD in bundle.namelist():
+            cards.read_charx(name, bundle, findings)
+            return True
+        if is_inner:
+            return False
         entries = [entry for entry in bundle.infolist() if not entry.is_dir() and not _is_litter(entry.filename)]
-        wanted = [entry for entry in entries if entry.filename.lower().endswith((".json", ".jsonl"))]
+        is_chatgpt = any(entry.filename.endswith("conversations.json") for entry in entries)  # with pictures galore
+        suffixes = (".json", ".jsonl") if is_chatgpt else (".json", ".jsonl", ".png", ".charx")
+        wanted = [entry for entry in entries if entry.filename.lower().endswith(suffixes)]
         check_size(name, sum(entry.file_size for entry in wanted))  # zipfile yields no more than is declared
         documents = [(entry.filename, bundle.read(entry)) for entry in wanted]
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, RuntimeError) as error:
         raise FormatError(f"{name} cannot be unpacked ({error}). Unpack it yourself, or export it again.") from None
-    others = len(entries) - len(wanted) + sum(not _read_document(*document, findings) for document in documents)
+    others = len(entries) - len(wanted) + sum(not _read_part(*document, findings) for document in documents)
     findings.skip("Other files in the ZIP", others)
+    return True
+
+
+def _read_part(name: str, data: bytes, findings: Findings) -> bool:
+    check_size("The ZIP", sum(len(found.record.picture or b"") for found in findings.library))
+    if _is_zip(data):
+        return _read_zip(name, data, findings, is_inner=True)
+    if name.lower().endswith(".png"):
+        return data.startswith(pictures.PNG) and cards.read_png(name, data, findings)
+    return _read_document(name, data, findings)
 
 
 def _is_litter(path: str) -> bool:
@@ -110,8 +148,7 @@ def _read_document(name: str, data: bytes, findings: Findings) -> bool:
         importer.read(objects, PurePosixPath(name.replace("\\", "/")).stem, findings)
     except msgspec.ValidationError as error:
         raise FormatError(f"{name} is in {importer.NAME}'s format, but cannot be read: {error}.") from None
-    if importer.NAME not in findings.formats:
-        findings.formats.append(importer.NAME)
+    findings.note_format(importer.NAME)
     return True
 
 

@@ -9,6 +9,8 @@ from fireside.chat import archive
 from fireside.chat.archive import Archived
 from fireside.chat.importers.common import Findings, shaped, usable_sampling
 from fireside.chat.records import Preset
+from fireside.chat.story import library
+from fireside.chat.story.shapes import Record
 
 NAME = "Fireside"
 
@@ -18,6 +20,9 @@ HasSettings = TypeVar("HasSettings", Archived, Preset)
 class _Export(msgspec.Struct):
     conversations: list[Any]
     presets: list[Preset] = []
+    lorebooks: list[Record] = []
+    characters: list[Record] = []
+    personas: list[Record] = []
 
 
 def recognizes(values: list[Any]) -> bool:
@@ -31,6 +36,8 @@ def read(values: list[Any], title: str, findings: Findings) -> None:
         export = shaped(value, _Export)
         findings.read_each(export.conversations, lambda item: _checked(shaped(item, Archived), findings))
         findings.presets += [_checked(preset, findings) for preset in export.presets]
+        for record in (*export.lorebooks, *export.characters, *export.personas):
+            findings.library.append(library.checked(record, record.name, findings.skip)._replace(keeps_id=True))
 
 
 def _checked(holder: HasSettings, findings: Findings) -> HasSettings:

@@ -8,10 +8,13 @@ from typing import Any
 import msgspec
 
 from fireside.chat.importers.common import Findings, Node, build, seconds, shaped, with_reasoning
-from fireside.chat.records import Role
+from fireside.chat.records import Note, Role, Scene
+from fireside.chat.story.books import ROLES
+from fireside.chat.story.fields import Field, read_fields
 
 NAME = "SillyTavern"
 
+_NOTE = {"text": Field("note_prompt"), "depth": Field("note_depth"), "role": Field("note_role", ROLES)}
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SPOKEN_DATE = re.compile(r"([a-z]{3})[a-z]* (\d+), (\d{4}),? (\d+):(\d+)\s*([ap])m")
 _STAMPED_DATE = re.compile(r"(\d{4})-(\d+)-(\d+) ?@(\d+)h ?(\d+)m ?(\d+)s(?: ?(\d+)ms)?")
@@ -50,7 +53,7 @@ def recognizes(values: list[Any]) -> bool:
 def read(values: list[Any], title: str, findings: Findings) -> None:
     has_header = "mes" not in values[0]
     header = shaped(values[0], _Header) if has_header else _Header()
-    findings.skip("The author's note", bool((header.chat_metadata or {}).get("note_prompt")))
+    note = read_fields(header.chat_metadata or {}, Note, _NOTE, findings.skip)
     lines = shaped(values[has_header:], list[_Line])
     nodes: list[Node] = []
     leaf = None
@@ -68,7 +71,9 @@ def read(values: list[Any], title: str, findings: Findings) -> None:
     # A chat has no id, and its branches share their beginnings, so only all of its words tell it from others.
     identity = NAME, [(line.name, line.mes, line.swipes) for line in lines] or header.create_date
     created = _date(header.create_date, findings)
-    findings.conversations.append(build(findings, identity, title, nodes, leaf, created=created))
+    scene = Scene(note=note, began=created or 0) if note.text.strip() else None
+    findings.conversations.append(build(findings, identity, title, nodes, leaf, created=created, scene=scene))
+    findings.uncast.add(findings.conversations[-1].id)
 
 
 def _node(id: str, parent: str | None, line: _Line, text: str, swipe: _Swipe, findings: Findings) -> Node:

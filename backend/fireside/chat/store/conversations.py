@@ -8,14 +8,17 @@ from typing import Any
 import msgspec
 
 from fireside.chat.errors import ConflictError, NotFoundError
-from fireside.chat.records import Conversation, Draft, Kind, Listing, Memory, Settings
+from fireside.chat.records import Access, Answers, Conversation, Draft, Kind, Listing, Member, Memory, Scene, Settings
 from fireside.chat.store.database import Transaction, to_json
 from fireside.chat.store.words import spaced
 
-_LISTED = """
-    c.id, kind, title, owner, created, updated, pinned, trashed,
+# In the trash, it is its owner's alone.
+_SEEN = "FROM conversations c JOIN members ON conversation = c.id AND person = ? AND (access = 'own' OR NOT trashed)"
+_LISTED = f"""
+    c.id, kind, title, owner, created, updated, pinned, trashed, access,
+    (SELECT count(*) > 1 FROM members WHERE conversation = c.id) AS shared,
     EXISTS (SELECT 1 FROM messages WHERE conversation = c.id AND status = 'writing') AS replying
-    FROM conversations c JOIN members ON conversation = c.id AND person = ?
+    {_SEEN}
 """
 
 
@@ -36,12 +39,15 @@ class State(msgspec.Struct, frozen=True):
 
     id: str
     kind: Kind
+    owner: str
     title: str
     seq: int
     leaf: str | None
     settings: Settings
     memory: Memory
     bookmark: Bookmark
+    scene: Scene | None
+    answers: Answers
     scope: str  # equal for conversations that the same people may read
 
 
@@ -101,15 +107,38 @@ def members(db: Transaction, id: str) -> list[str]:
     return db.column("SELECT person FROM members WHERE conversation = ? ORDER BY person", id)
 
 
+def seated(db: Transaction, id: str) -> list[Member]:
+    """Its owner first."""
+    sql = "SELECT id, name, access FROM members JOIN people ON id = person WHERE conversation = ?"
+    return [Member(*row) for row in db.execute(f"{sql} ORDER BY access != 'own', plain_name", (id,))]
+
+
+def access(db: Transaction, person: str, id: str) -> Access:
+    found: Access = _found(db.one(f"SELECT access {_SEEN} WHERE c.id = ?", person, id))
+    return found
+
+
+def set_access(db: Transaction, id: str, person: str, access: Access | None) -> None:
+    touch(db, id)
+    if access:
+        sql = "INSERT INTO members (conversation, person, access) VALUES (?1, ?2, ?3)"
+        db.execute(f"{sql} ON CONFLICT DO UPDATE SET access = ?3", (id, person, access))
+        db.changed[id].append(person)
+    else:
+        db.execute("DELETE FROM members WHERE conversation = ? AND person = ?", (id, person))
+
+
 def get(db: Transaction, person: str, id: str) -> Conversation:
-    row = _found(db.execute(f"SELECT settings, leaf, memory, {_LISTED} WHERE c.id = ?", (person, id)).fetchone())
-    return msgspec.convert(_decoded(row, "settings", "memory"), Conversation, strict=False)
+    sql = f"SELECT answers, settings, leaf, memory, scene, persona, {_LISTED} WHERE c.id = ?"
+    row = _found(db.execute(sql, (person, id)).fetchone())
+    fields = _decoded(row, "settings", "memory", "scene") | {"members": seated(db, id)}
+    return msgspec.convert(fields, Conversation, strict=False)
 
 
 def state(db: Transaction, id: str) -> State:
     row = _found(db.execute("SELECT * FROM conversations WHERE id = ?", (id,)).fetchone())
     return msgspec.convert(
-        _decoded(row, "settings", "memory", "bookmark") | {"scope": " ".join(members(db, id))}, State
+        _decoded(row, "settings", "memory", "bookmark", "scene") | {"scope": " ".join(members(db, id))}, State
     )
 
 
@@ -144,7 +173,7 @@ def _listings(db: Transaction, condition: str, *values: object) -> list[Listing]
 
 
 def _decoded(row: sqlite3.Row, *json_columns: str) -> dict[str, Any]:
-    return dict(row) | {name: msgspec.json.decode(row[name]) for name in json_columns}
+    return dict(row) | {name: msgspec.json.decode(row[name]) for name in json_columns if row[name]}
 
 
 def _found(value: Any) -> Any:

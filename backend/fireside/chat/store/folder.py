@@ -15,7 +15,8 @@ _ADDRESS = "server.url"
 class FolderInUseError(StorageError):
     """Another process holds the data folder."""
 
-    def __init__(self, folder: Path, url: str | None) -> None:
+    def __init__(self, folder: Path, advertised: str) -> None:
+        url, _, self.secret = advertised.partition("\n")
         mend = f"Open {url}" if url else "Wait for it to end"
         super().__init__(f"Another Fireside is using {folder}. {mend}, or give another --sessions-dir.")
         self.url = url
@@ -33,10 +34,10 @@ class DataFolder:
     def models(self) -> Path:
         return self.path / "models"
 
-    def advertise(self, url: str) -> None:
-        """Say where the holder serves, so that those who find the folder in use can turn to it."""
+    def advertise(self, url: str, secret: str) -> None:
+        """Say where the holder serves, and how to prove to it that one can read its folder."""
         with suppress(OSError):  # on a full disk, conversations can still be read
-            (self.path / _ADDRESS).write_text(url)
+            (self.path / _ADDRESS).write_text(f"{url}\n{secret}")
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -46,9 +47,10 @@ class DataFolder:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.acquire()
-            address.write_text("")
+            address.unlink(missing_ok=True)
+            address.touch(mode=0o600)
         except filelock.Timeout:
-            raise FolderInUseError(self.path, address.read_text() or None if address.exists() else None) from None
+            raise FolderInUseError(self.path, address.read_text() if address.exists() else "") from None
         except OSError as error:
             raise StorageError(
                 f"Cannot write to {self.path} ({error.strerror}). Make it a writable folder, or give --sessions-dir."

@@ -76,9 +76,9 @@ def with_siblings(db: Transaction, conversation: str, found: Sequence[Message]) 
     return [msgspec.structs.replace(message, siblings=siblings[message.parent]) for message in found]
 
 
-def insert(db: Transaction, conversation: str, new: Sequence[Message], *, author: str | None = None) -> None:
+def insert(db: Transaction, conversation: str, new: Sequence[Message]) -> None:
     """Many rows go into one statement, since the search index is written out after each."""
-    shared = {"conversation": conversation, "seq": conversations.touch(db, conversation), "author": author}
+    shared = {"conversation": conversation, "seq": conversations.touch(db, conversation)}
     for start in range(0, len(new), _ROWS_PER_STATEMENT):
         rows = [_columns(message) | shared for message in new[start : start + _ROWS_PER_STATEMENT]]
         places = f"({', '.join('?' * len(rows[0]))})"
@@ -90,7 +90,8 @@ def insert(db: Transaction, conversation: str, new: Sequence[Message], *, author
 
 def save_reply(db: Transaction, conversation: str, reply: Message, *, announce: bool) -> None:
     """Store what writing changes in a reply. Mere growth is not announced: watchers get that from memory."""
-    written = ("content", "search_text", "status", "error", "model", "usage", "probabilities")
+    written: tuple[str, ...] = ("content", "search_text", "status", "error", "model", "usage", "probabilities")
+    written += ("name", "speaker", "lore")
     columns = {name: value for name, value in _columns(reply).items() if name in written}
     if announce:
         columns["seq"] = conversations.touch(db, conversation)
@@ -147,6 +148,7 @@ def _columns(message: Message) -> dict[str, object]:
     return columns | {
         "attachments": to_json(message.attachments),
         "usage": to_json(message.usage),
+        "lore": to_json(message.lore),
         "search_text": None if words == message.content else words,
     }
 
@@ -156,12 +158,14 @@ def _select(db: Transaction, condition: str, *values: object) -> list[Message]:
 
 
 def from_row(row: sqlite3.Row) -> Message:
-    plain = ("id", "parent", "depth", "role", "name", "content", "created", "status", "error", "model")
+    plain = ("id", "parent", "depth", "role", "name", "speaker", "content", "created", "status", "error", "model")
     return Message(
         **{name: row[name] for name in plain},
+        author=row["author"],
         hidden=bool(row["hidden"]),
         deleted=bool(row["deleted"]),
         probabilities=bool(row["probabilities"]),
         attachments=msgspec.json.decode(row["attachments"], type=tuple[Attachment, ...]),
+        lore=tuple(msgspec.json.decode(row["lore"])),
         usage=msgspec.json.decode(row["usage"], type=Usage | None),
     )

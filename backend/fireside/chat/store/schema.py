@@ -2,8 +2,24 @@
 
 MIGRATIONS = (
     """
-    CREATE TABLE people (id TEXT PRIMARY KEY, name TEXT NOT NULL) STRICT;
-    INSERT INTO people VALUES ('owner', '');
+    CREATE TABLE people (
+        id TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        plain_name TEXT NOT NULL UNIQUE,
+        password TEXT                       -- its hash
+    ) STRICT;
+    INSERT INTO people VALUES ('owner', '', '', NULL);
+
+    CREATE TABLE passes (
+        id TEXT PRIMARY KEY,                -- the hash of its secret
+        kind TEXT NOT NULL,
+        person TEXT NOT NULL REFERENCES people ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        created REAL NOT NULL,
+        used REAL,
+        expires REAL,
+        places INTEGER
+    ) STRICT;
 
     CREATE TABLE conversations (
         key INTEGER PRIMARY KEY,
@@ -15,21 +31,42 @@ MIGRATIONS = (
         trashed INTEGER NOT NULL DEFAULT 0,
         seq INTEGER NOT NULL DEFAULT 0,     -- counts its changes
         leaf TEXT,
+        answers TEXT NOT NULL DEFAULT 'always',
         title TEXT NOT NULL,
         search_title TEXT NOT NULL,
         settings TEXT NOT NULL,
         memory TEXT NOT NULL DEFAULT '{}',
-        bookmark TEXT NOT NULL DEFAULT '{}'
+        bookmark TEXT NOT NULL DEFAULT '{}',
+        scene TEXT
     ) STRICT;
+
+    CREATE TABLE library (
+        id TEXT PRIMARY KEY,
+        owner TEXT NOT NULL REFERENCES people ON DELETE CASCADE,
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        updated REAL NOT NULL,
+        tags TEXT NOT NULL,
+        blurb TEXT NOT NULL,
+        portrait TEXT,                      -- the thumbnail's hash
+        lorebooks TEXT NOT NULL,
+        search_text TEXT NOT NULL,
+        document TEXT NOT NULL,             -- the JSON of its file, with all that Fireside does not know
+        thumbnail BLOB,
+        picture BLOB
+    ) STRICT;
+    CREATE INDEX library_by_owner ON library (owner, kind, name);
 
     CREATE TABLE members (
         conversation TEXT NOT NULL REFERENCES conversations (id) ON DELETE CASCADE,
-        person TEXT NOT NULL REFERENCES people,
+        person TEXT NOT NULL REFERENCES people ON DELETE CASCADE,
+        access TEXT NOT NULL DEFAULT 'own',
         pinned INTEGER NOT NULL DEFAULT 0,
         draft TEXT NOT NULL DEFAULT '{}',
+        persona TEXT REFERENCES library ON DELETE SET NULL,
         PRIMARY KEY (conversation, person)
     ) STRICT;
-    CREATE INDEX members_by_person ON members (person, conversation, pinned);
+    CREATE INDEX members_by_person ON members (person, conversation, pinned, access);
 
     CREATE TABLE messages (
         key INTEGER PRIMARY KEY,
@@ -44,8 +81,10 @@ MIGRATIONS = (
         pruned INTEGER NOT NULL DEFAULT 0,  -- deleted, like everything below it
         status TEXT NOT NULL,
         role TEXT NOT NULL,
-        author TEXT REFERENCES people,
+        author TEXT,                        -- the person who wrote it, who may have gone
         name TEXT,
+        speaker TEXT,
+        lore TEXT NOT NULL,
         created REAL NOT NULL,
         model TEXT,
         error TEXT,
@@ -67,7 +106,7 @@ MIGRATIONS = (
     ) STRICT;
 
     CREATE TABLE presets (
-        owner TEXT NOT NULL REFERENCES people,
+        owner TEXT NOT NULL REFERENCES people ON DELETE CASCADE,
         id TEXT NOT NULL,
         name TEXT NOT NULL,
         settings TEXT NOT NULL,

@@ -25,16 +25,14 @@ _LATEST_TIP = """
 """
 
 
-def add(
-    db: Transaction, conversation: str, message: Message, *, beside: Message | None = None, author: str | None = None
-) -> Message:
+def add(db: Transaction, conversation: str, message: Message, *, beside: Message | None = None) -> Message:
     """Put `message` after the leaf, or as an alternative `beside` another, and make it the leaf."""
     if messages.find(db, conversation, message.id):
         raise ConflictError("That id is taken. Choose another.")
     parent = beside.parent if beside else conversations.state(db, conversation).leaf
     depth = messages.get(db, conversation, parent).depth + 1 if parent else 0
     message = replace(message, parent=parent, depth=depth)
-    messages.insert(db, conversation, [message], author=author)
+    messages.insert(db, conversation, [message])
     _prune_upwards(db, conversation, parent)
     _touch_children(db, conversation, parent)
     _set_leaf(db, conversation, message.id)

@@ -1,13 +1,14 @@
 """Conversations, their drafts, and search."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from flask import Blueprint, Response
+from flask import Blueprint, Response, request
 from msgspec import Meta
 from msgspec.structs import asdict
 
+from fireside.chat import rooms
 from fireside.chat.commands import Command, ConversationChange, Fork, NewConversation
-from fireside.chat.records import Draft
+from fireside.chat.records import Access, Draft
 from fireside.chat.store import conversations
 from fireside.chat.store.search import search
 from fireside.chat.updates import Watcher
@@ -25,6 +26,10 @@ class ListQuery(Command, frozen=True):
 class SearchQuery(Command, frozen=True):
     q: Annotated[str, Meta(max_length=1000)]
     limit: Annotated[int, Meta(ge=1, le=200)] = 30
+
+
+class Seat(Command, frozen=True):
+    access: Literal["play", "read"]
 
 
 @routes.get("/conversations")
@@ -83,7 +88,22 @@ def save_draft(conversation: str) -> Response:
 
 @routes.get("/conversations/<conversation>/prompt")
 def show_prompt(conversation: str) -> Response:
-    return answer(services().shelf.exact_prompt(person(), conversation))
+    return answer(services().shelf.exact_prompt(person(), conversation, request.args.get("speaker")))
+
+
+@routes.put("/conversations/<conversation>/members/<member>")
+def seat(conversation: str, member: str) -> Response:
+    return _seat(conversation, member, body(Seat).access)
+
+
+@routes.delete("/conversations/<conversation>/members/<member>")
+def unseat(conversation: str, member: str) -> Response:
+    return _seat(conversation, member, None)
+
+
+@routes.post("/conversations/<conversation>/leave")
+def leave(conversation: str) -> Response:
+    return _seat(conversation, person(), None)
 
 
 @routes.get("/search")
@@ -91,3 +111,9 @@ def find() -> Response:
     asked = query(SearchQuery)
     with services().database.read() as db:
         return answer(search(db, person(), asked.q, asked.limit))
+
+
+def _seat(conversation: str, member: str, access: Access | None) -> Response:
+    with services().database.write() as db:
+        rooms.seat(db, conversation, member, access)
+    return no_content()

@@ -1,5 +1,6 @@
 """Messages and replies."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 from flask import Blueprint, Response
@@ -30,7 +31,9 @@ def page(conversation: str) -> Response:
 
 @routes.post("/messages")
 def send(conversation: str) -> Response:
-    return answer(services().turns.send(person(), conversation, body(NewMessage)))
+    new = body(NewMessage)
+    with services().admission.holding_place(person()) if new.reply else nullcontext():
+        return answer(services().turns.send(person(), conversation, new))
 
 
 @routes.patch("/messages/<message>")
@@ -40,12 +43,14 @@ def change(conversation: str, message: str) -> Response:
 
 @routes.post("/replies")
 def reply(conversation: str) -> Response:
-    return answer(services().turns.reply(person(), conversation, body(NewReply)))
+    with services().admission.holding_place(person()):
+        return answer(services().turns.reply(person(), conversation, body(NewReply)))
 
 
 @routes.post("/messages/<message>/continue")
 def resume(conversation: str, message: str) -> Response:
-    return answer(services().turns.resume(person(), conversation, message))
+    with services().admission.holding_place(person()):
+        return answer(services().turns.resume(person(), conversation, message))
 
 
 @routes.get("/messages/<message>/tokens")

@@ -1,0 +1,106 @@
+"""People, and the passes that let them in. A pass is known by the hash of its secret, which is not kept."""
+
+import sqlite3
+import unicodedata
+from typing import Literal
+
+import msgspec
+
+from fireside.chat.errors import ConflictError, NotFoundError
+from fireside.chat.store import conversations
+from fireside.chat.store.database import Transaction
+
+PassKind = Literal["device", "key", "invitation"]
+
+
+class Person(msgspec.Struct, frozen=True):
+    id: str
+    name: str  # empty for an owner who has never shared the server
+
+
+class Pass(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    kind: PassKind
+    person: str  # who holds it, or who gave an invitation
+    name: str
+    created: float
+    used: float | None = None
+    expires: float | None = None
+    places: int | None = None  # how many more may join by an invitation
+
+
+def everyone(db: Transaction) -> list[Person]:
+    return [Person(*row) for row in db.execute("SELECT id, name FROM people ORDER BY plain_name")]
+
+
+def get(db: Transaction, id: str) -> Person:
+    name = db.one("SELECT name FROM people WHERE id = ?", id)
+    if name is None:
+        raise NotFoundError("There is no such person.")
+    return Person(id, name)
+
+
+def plain(name: str) -> str:
+    """What is left of a name once case, spacing and the ways to type one letter are set aside."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def named(db: Transaction, name: str) -> str | None:
+    id: str | None = db.one("SELECT id FROM people WHERE plain_name = ? AND password IS NOT NULL", plain(name))
+    return id
+
+
+def save(db: Transaction, person: Person, password_hash: str) -> None:
+    try:
+        db.execute(
+            "INSERT INTO people VALUES (?1, ?2, ?3, ?4)"
+            " ON CONFLICT (id) DO UPDATE SET name = ?2, plain_name = ?3, password = ?4",
+            (person.id, person.name, plain(person.name), password_hash),
+        )
+    except sqlite3.IntegrityError:
+        raise ConflictError("Someone here has that name. Choose another.") from None
+
+
+def password_hash(db: Transaction, id: str | None) -> str | None:
+    stored: str | None = db.one("SELECT password FROM people WHERE id = ?", id)
+    return stored
+
+
+def remove(db: Transaction, id: str) -> list[str]:
+    """With all that is theirs; what they said in others' rooms stays. Returns whose cached pages must go."""
+    owned = db.column("SELECT id FROM conversations WHERE owner = ?", id)
+    for conversation in db.column("SELECT conversation FROM members WHERE person = ?", id):
+        conversations.touch(db, conversation)
+    for conversation in owned:
+        conversations.delete(db, conversation)
+    db.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", (f"api:{id}",))  # the pages of their API calls
+    db.execute("DELETE FROM people WHERE id = ?", (id,))
+    return [*owned, f"api:{id}"]
+
+
+def passes(db: Transaction) -> list[Pass]:
+    return [Pass(**row) for row in db.execute("SELECT * FROM passes ORDER BY created")]
+
+
+def add_pass(db: Transaction, new: Pass) -> None:
+    db.execute("INSERT INTO passes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(new))
+
+
+def note_use(db: Transaction, id: str, used: float, expires: float | None) -> None:
+    db.execute("UPDATE passes SET used = ?, expires = ? WHERE id = ?", (used, expires, id))
+
+
+def take_place(db: Transaction, invitation: str) -> bool:
+    return db.execute("UPDATE passes SET places = places - 1 WHERE id = ? AND places > 0", (invitation,)).rowcount > 0
+
+
+def revoke(db: Transaction, id: str) -> None:
+    db.execute("DELETE FROM passes WHERE id = ?", (id,))
+
+
+def sign_out_everywhere(db: Transaction, person: str, *, but: str | None) -> None:
+    db.execute("DELETE FROM passes WHERE person = ? AND kind = 'device' AND id IS NOT ?", (person, but))
+
+
+def drop_spent_passes(db: Transaction, now: float) -> None:
+    db.execute("DELETE FROM passes WHERE expires < ? OR places = 0", (now,))

@@ -1,0 +1,28 @@
+"""The data folder has one writer, so a command that finds a server running there asks it to do the work."""
+
+import ssl
+import urllib.error
+import urllib.request
+
+import msgspec
+
+from fireside.chat.errors import StorageError
+from fireside.chat.store.folder import FolderInUseError
+from fireside.errors import FiresideError
+
+
+def post(holder: FolderInUseError, path: str, data: bytes) -> bytes:
+    if not holder.url:
+        raise holder
+    # The address is this computer's own, which the server's certificate need not name.
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
+    request = urllib.request.Request(holder.url + path, data, {"Authorization": f"Bearer {holder.secret}"})
+    try:
+        with direct.open(request) as response:
+            return bytes(response.read())
+    except urllib.error.HTTPError as error:
+        raise FiresideError(msgspec.json.decode(error.read())["error"]["message"]) from None
+    except OSError as error:
+        raise StorageError(f"The server at {holder.url} did not answer ({error}). Stop it and try again.") from None

@@ -1,0 +1,155 @@
+"""Every route and socket event of the app itself, tried by each kind of caller. What each may do is restated here."""
+
+import re
+from contextlib import closing
+
+import pytest
+import requests
+import socketio
+
+from fireside.chat.store.folder import DataFolder
+from fireside.server import access
+from fireside.server.app import create_app
+from fireside.server.errors import ForbiddenError
+from fireside.server.loop import make_loop
+from fireside.server.services import Services
+from fireside.server.site import Site
+from tests.support.client import Chat, Tab, new_id
+
+C = "/api/conversations/<conversation>"
+PUBLIC = {"GET /health", "GET /api/session", "POST /api/session", "POST /api/people", "POST /api/link-checks"}
+FOR_READERS = {
+    f"{method} {C}{rest}"
+    for method, rests in {
+        "GET": ["", "/draft", "/messages", "/messages/<message>/tokens", "/players", "/players/<id>/portrait"],
+        "PATCH": [""],  # with no fields; test_rooms tries each
+        "POST": ["/forks", "/leave"],
+    }.items()
+    for rest in rests
+}
+FOR_PLAYERS = FOR_READERS | {f"PUT {C}/draft", f"PATCH {C}/messages/<message>"}
+FOR_PLAYERS |= {f"POST {C}/{rest}" for rest in ("messages", "replies", "stop", "messages/<message>/continue")}
+FOR_THE_OWNER = {"GET /api/models", "PUT /api/model", "DELETE /api/model", "POST /api/downloads"}
+FOR_THE_OWNER |= {"DELETE /api/downloads", "POST /api/invitations", "DELETE /api/people/<member>"}
+FOR_THE_TERMINAL = {"POST /api/password-resets"}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    site = Site(host="127.0.0.1", port=0)
+    with closing(Services(DataFolder(tmp_path_factory.mktemp("data")), [], site)) as services:
+        yield create_app(services, make_loop("gevent"))[0], services
+
+
+@pytest.fixture(scope="module")
+def routes(built):
+    rules = built[0].url_map.iter_rules()
+    return {f"{method} {rule.rule}": rule for rule in rules for method in rule.methods - {"HEAD", "OPTIONS"}}
+
+
+@pytest.fixture(scope="module")
+def events(built):
+    return set(built[0].extensions["socketio"].server.handlers["/"]) - {"disconnect"}
+
+
+def call(house, route, headers, **ids):
+    def filled(part):
+        choices = re.fullmatch(r"any\((\w+).*", part[1])
+        return choices[1] if choices else ids.get(part[1], "x")
+
+    method, rule = route.split(" ", 1)
+    return requests.request(method, house.url + re.sub(r"<([^>]+)>", filled, rule), json={}, headers=headers)
+
+
+def room(house):
+    """One of Ann's, which the server's owner is not in."""
+    chat = Chat(house.ann, title="Secret")
+    chat.add("Secret")
+    return chat, {"conversation": chat.id, "message": chat.reply()["id"], "member": house.ann.id}
+
+
+def test_every_route_and_event_says_what_it_needs(routes, events):
+    assert {rule.endpoint for rule in routes.values()} | {f"socket.{event}" for event in events} == set(access.NEEDS)
+
+
+def test_one_that_does_not_say_is_refused(built):
+    with pytest.raises(ForbiddenError):
+        access.admit(built[1], access.Caller("guest"), "new.route", "/api/new", {})
+
+
+@pytest.mark.parametrize("stranger", ["nobody", "signed out", "revoked key", "invitation"])
+def test_a_stranger_gets_only_the_page_and_the_door(either_house, routes, stranger):
+    house, headers = either_house, {}
+    if stranger == "signed out":
+        (gone := house.newcomer()).api.delete("/session")
+        headers = gone.api.headers
+    elif stranger == "revoked key":
+        house.ann.api.delete(f"/passes/{(key := house.ann.make_key())['id']}")
+        headers = {"Authorization": f"Bearer {key['secret']}"}
+    elif stranger == "invitation":
+        headers = {"Authorization": f"Bearer {(secret := house.invite())}", "Cookie": f"fireside={secret}"}
+    _, ids = room(house)
+    let_in = {route for route in routes if call(house, route, headers, **ids).status_code != 401}
+    assert let_in == PUBLIC | {route for route, rule in routes.items() if rule.endpoint.startswith("page.")}
+    for transport in ("polling", "websocket"):
+        with pytest.raises(socketio.exceptions.ConnectionError):
+            socketio.Client(reconnection=False).connect(house.url, headers, transports=[transport])
+
+
+def test_a_key_opens_only_the_api(house, routes):
+    headers = {"Authorization": f"Bearer {house.ann.make_key()['secret']}"}
+    _, ids = room(house)
+    guarded = {route for route, rule in routes.items() if route not in PUBLIC and not rule.endpoint.startswith("page.")}
+    let_in = {route for route in guarded if call(house, route, headers, **ids).status_code != 401}
+    assert let_in == {route for route in routes if " /v1/" in route} | {"GET /metrics"}
+
+
+@pytest.mark.parametrize("who", ["ben", "owner"])
+def test_another_person_finds_nothing_of_mine(house, routes, events, who):
+    other, (chat, ids) = getattr(house, who), room(house)
+    for route in routes:
+        if "<conversation>" in route:
+            assert call(house, route, other.api.headers, **ids).status_code == 404, route
+    assert other.api.call("GET", f"/export?conversation={chat.id}").status_code == 404
+    with Tab(other) as tab:
+        for event in events - {"connect", "unwatch"}:
+            assert tab.socket.call(event, {"conversation": chat.id})["error"]["code"] == "not_found"
+        chat.add("Secret again")
+        other.api.post("/conversations", {"id": (own := new_id())})
+        tab.socket.call("watch", {"conversation": own})
+    assert chat.id not in str([tab.updates, tab.listings])
+
+    house.ann.api.put("/presets/mine", {"name": "Secret", "settings": {}})
+    house.ann.api.put(f"/characters/{(card := new_id())}", {"name": "Secret"})
+    for route in routes:
+        if "shelf>/<id>" in route and not route.startswith("PUT"):
+            assert call(house, route, other.api.headers, id=card).status_code == 404, route
+    assert other.api.call("PUT", f"/characters/{card}", {"name": "Mine now"}).status_code == 409
+    lists = ("/conversations", "/export", "/search?q=Secret", "/presets", "/characters", "/personas", "/lorebooks")
+    assert "Secret" not in str([other.api.get(path) for path in lists])
+
+
+def test_only_the_servers_owner_manages_models_and_people(house, routes):
+    guest, key = house.newcomer(), house.ann.make_key()
+    tried = sorted(set(routes) - {"DELETE /api/session"})
+    ids = {"member": house.ann.id, "pass_id": key["id"]}
+    statuses = {route: call(house, route, guest.api.headers, **ids).status_code for route in tried}
+    assert {route for route in tried if statuses[route] == 403} == FOR_THE_OWNER | FOR_THE_TERMINAL
+    assert statuses["DELETE /api/passes/<pass_id>"] == 404
+    assert [each["id"] for each in guest.api.get("/passes")] == [guest.device]
+    assert house.owner.api.call("POST", "/password-resets", {"name": "Ann", "password": "x" * 8}).status_code == 403
+
+
+@pytest.mark.parametrize(("granted", "allowed"), [("read", FOR_READERS), ("play", FOR_PLAYERS)])
+def test_a_member_does_only_what_they_were_let_in_for(house, routes, events, granted, allowed):
+    chat, ids = room(house)
+    inside, let_in = {route for route in routes if "<conversation>" in route}, set()
+    for route in inside:
+        chat.share(house.ben, granted)  # again, since one route is the way out
+        if call(house, route, house.ben.api.headers, **ids).status_code != 403:
+            let_in.add(route)
+    assert let_in == allowed
+    chat.share(house.ben, granted)
+    with Tab(house.ben) as tab:
+        refused = {event for event in events - {"connect"} if tab.socket.call(event, {"conversation": chat.id})}
+    assert refused == ({"typing"} if granted == "read" else set())
