@@ -5,6 +5,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.page.driver import DESKTOP, PATIENCE_MS, Tab, launch
 from tests.page.reciter import write_reciter
+from tests.support.people import HOST
 from tests.support.server import Server
 
 expect.set_options(timeout=PATIENCE_MS)
@@ -13,7 +14,7 @@ expect.set_options(timeout=PATIENCE_MS)
 @pytest.fixture(scope="package")
 def browser():
     with sync_playwright() as playwright:
-        yield launch(playwright)
+        yield launch(playwright, f"--host-resolver-rules=MAP {HOST} 127.0.0.1")
 
 
 @pytest.fixture(scope="package")

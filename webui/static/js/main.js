@@ -1,12 +1,21 @@
 import { h, render } from "/static/vendor/preact.js";
 import { App } from "./components/app.js";
-import { startLive } from "./stores/live.js";
+import { reopen, startLive } from "./stores/live.js";
 import { startRouting } from "./stores/route.js";
+import { loadSession, me } from "./stores/session.js";
 import { startShortcuts } from "./stores/shortcuts.js";
 import { startView } from "./stores/view.js";
 
-startRouting();
-startView();
-startLive();
-startShortcuts();
-render(h(App, null), /** @type {HTMLElement} */ (document.getElementById("app")));
+const root = /** @type {HTMLElement} */ (document.getElementById("app"));
+
+await loadSession();
+if (me.value && location.pathname !== "/join") {
+  reopen(); // a draft that another person left here has just been forgotten
+  startRouting();
+  startView();
+  startLive();
+  startShortcuts();
+  render(h(App, null), root);
+} else {
+  render(h((await import("./components/people/door.js")).Door, null), root);
+}

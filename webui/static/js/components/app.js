@@ -10,6 +10,8 @@ import { lazy } from "./ui/fetched.js";
 import { Notices } from "./ui/notices.js";
 
 const PAGES = new Map([
+  ["/account", lazy(() => import("./people/account.js"), "AccountPage")],
+  ["/people", lazy(() => import("./people/people.js"), "PeoplePage")],
   ["/models", lazy(() => import("./pages/models.js"), "ModelsPage")],
   ["/status", lazy(() => import("./pages/status.js"), "StatusPage")],
   ["/trash", lazy(() => import("./pages/trash.js"), "TrashPage")],
@@ -17,6 +19,7 @@ const PAGES = new Map([
 
 const SHEETS = {
   search: Search,
+  share: lazy(() => import("./people/share.js"), "Share"),
   shortcuts: lazy(() => import("./sheets/shortcuts.js"), "Shortcuts"),
   transfer: lazy(() => import("./sheets/transfer.js"), "Transfer"),
   prompt: lazy(() => import("./sheets/memory.js"), "Prompt"),

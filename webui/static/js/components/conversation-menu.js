@@ -1,6 +1,7 @@
-import { Pencil, Pin, PinOff, Trash2 } from "/static/vendor/icons.js";
+import { LogOut, Pencil, Pin, PinOff, Trash2 } from "/static/vendor/icons.js";
 import { html, useState } from "/static/vendor/preact.js";
 import { moveToTrash, rename, togglePin } from "../stores/listings.js";
+import { leave } from "../stores/room.js";
 import { AskName } from "./ui/dialog.js";
 import { Menu } from "./ui/menu.js";
 
@@ -10,11 +11,14 @@ import { Menu } from "./ui/menu.js";
 /** @param {{ listing: Listing, label: string, extra?: (Item | false)[] }} props */
 export function ConversationMenu({ listing, label, extra = [] }) {
   const [renaming, setRenaming] = useState(false);
+  const isMine = listing.access === "own";
   const items = [
-    { label: "Rename", icon: Pencil, run: () => setRenaming(true) },
+    isMine && { label: "Rename", icon: Pencil, run: () => setRenaming(true) },
     { label: listing.pinned ? "Unpin" : "Pin", icon: listing.pinned ? PinOff : Pin, run: () => togglePin(listing) },
     ...extra,
-    !listing.trashed && { label: "Move to the trash", icon: Trash2, danger: true, run: () => moveToTrash(listing) },
+    !isMine && { label: "Leave", icon: LogOut, danger: true, run: () => leave(listing.id) },
+    isMine &&
+      !listing.trashed && { label: "Move to the trash", icon: Trash2, danger: true, run: () => moveToTrash(listing) },
   ];
   return html`
     <${Menu} label=${label} items=${items} />

@@ -29,3 +29,14 @@ export function remember(key, value) {
     // The value lives on in memory.
   }
 }
+
+/** @param {RegExp} pattern */
+export function forgetAll(pattern) {
+  try {
+    for (const key of Object.keys(localStorage)) {
+      if (pattern.test(key.slice(PREFIX.length))) localStorage.removeItem(key);
+    }
+  } catch {
+    // With no storage, nothing was kept.
+  }
+}

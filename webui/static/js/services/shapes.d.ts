@@ -8,11 +8,15 @@ export interface Listing {
   pinned: boolean;
   trashed: boolean;
   replying: boolean;
+  access: Access;
+  shared: boolean;
 }
 
 export interface Conversation extends Listing {
   settings: Settings;
   leaf: string | null;
+  members: (Person & { access: Access })[];
+  answers: "always" | "asked" | "round";
   memory: { start: string | null; tokens: number | null; summary: string };
 }
 
@@ -34,6 +38,7 @@ export interface Message {
   siblings: string[];
   role: "user" | "assistant" | "system";
   name: string | null;
+  author: string | null;
   content: string;
   attachments: Attachment[];
   created: number;
@@ -81,6 +86,42 @@ export interface Update {
   growth: { message: string; text: string }[];
   reading: { message: string; read_tokens: number; prompt_tokens: number } | null;
   waiting: { message: string; place: number } | null;
+}
+
+export type Access = "own" | "play" | "read";
+
+export interface Person {
+  id: string;
+  name: string;
+}
+
+export interface Session {
+  shared: boolean;
+  claimed: boolean;
+  person: Person | null;
+  device: string | null;
+}
+
+export interface Pass {
+  id: string;
+  kind: "device" | "key" | "invitation";
+  person: string;
+  name: string;
+  created: number;
+  used: number | null;
+  expires: number | null;
+  places: number | null;
+}
+
+export interface Scannable {
+  url: string;
+  qr: string;
+}
+
+export interface Presence {
+  id: string;
+  present: string[];
+  typing: string[];
 }
 
 export interface Hit {

@@ -39,5 +39,9 @@ export function connect(listeners, onLink) {
     unwatch(conversation) {
       if (socket.connected) socket.emit("unwatch", { conversation });
     },
+    /** @param {{ conversation: string, typing: boolean }} news */
+    tellTyping({ conversation, typing }) {
+      if (socket.connected) socket.emit("typing", { conversation, typing });
+    },
   };
 }

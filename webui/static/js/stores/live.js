@@ -4,7 +4,9 @@ import { effect, signal, untracked } from "/static/vendor/preact.js";
 import { connect } from "../services/socket.js";
 import { loadListings, takeListings } from "./listings.js";
 import { attempt, explain } from "./notices.js";
+import { takePresence, typing } from "./room.js";
 import { navigate, route, routedId } from "./route.js";
+import { checkSession } from "./session.js";
 import { takeStatus } from "./status.js";
 import { Thread } from "./thread.js";
 
@@ -20,10 +22,15 @@ export function reopen() {
 }
 
 export function startLive() {
-  const socket = connect({ update: takeUpdate, listings: takeListings, status: takeStatus }, (linked) => {
-    online.value = linked;
-    if (linked) attempt(loadListings);
-  });
+  const socket = connect(
+    { update: takeUpdate, listings: takeListings, status: takeStatus, presence: takePresence },
+    (linked) => {
+      online.value = linked;
+      if (linked) attempt(loadListings);
+      else checkSession();
+    },
+  );
+  typing.subscribe(socket.tellTyping);
 
   /** @param {Update} update */
   async function takeUpdate(update) {

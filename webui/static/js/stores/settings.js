@@ -47,6 +47,7 @@ export class Settings {
 
   /** @param {Partial<Values>} change */
   change(change) {
+    if (this.#tree.access.value !== "own") return;
     this.#changed.value = { ...this.current.value, ...change };
     if (this.#stored) this.#saver.schedule();
     else remember(NEW_CHAT_KEY, this.#changed.value);

@@ -134,7 +134,11 @@ export class Thread {
   /** @param {string} message On any branch, and however far back. */
   reveal(message) {
     return attempt(async () => {
-      const { leaf } = await conversations.change(this.id, { select: message });
+      // A reader cannot move the room to another branch, so is shown the message only if it is on this one.
+      const { leaf } = await conversations.change(this.id, { select: message }).catch((error) => {
+        if (error.code !== "forbidden") throw error;
+        return conversations.change(this.id, {});
+      });
       await this.tree.reaches(leaf);
       await this.tree.loadBackTo(message);
       this.target.value = { message };

@@ -19,6 +19,9 @@ export class Tree {
   reading = signal(/** @type {Update["reading"]} */ (null));
   waiting = signal(/** @type {Update["waiting"]} */ (null));
 
+  /** What I may do here. A chat that is not stored yet is mine. */
+  access = computed(() => this.conversation.value?.access ?? "own");
+
   #walk = computed(() => {
     this.#shape.value;
     return this.#walkUp(this.conversation.value?.leaf ?? null);

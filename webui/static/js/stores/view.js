@@ -22,7 +22,9 @@ export const theme = signal(recall("theme", "system"));
 export const probabilitiesShown = signal(recall("probabilities", false));
 export const sidebarOpen = signal(false);
 export const settingsOpen = signal(false);
-export const sheet = signal(/** @type {"search" | "shortcuts" | "transfer" | "prompt" | "summary" | null} */ (null));
+export const sheet = signal(
+  /** @type {"search" | "share" | "shortcuts" | "transfer" | "prompt" | "summary" | null} */ (null),
+);
 
 /** @param {typeof sheet.value} name */
 export function showSheet(name) {

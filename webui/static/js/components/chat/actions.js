@@ -13,6 +13,7 @@ import {
 import { html } from "/static/vendor/preact.js";
 import { count, duration, plural, speed } from "../../rendering/format.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
+import { mayChange } from "../../stores/room.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Facts } from "../ui/facts.js";
 import { IconButton } from "../ui/icon.js";
@@ -26,6 +27,8 @@ import { Popover } from "../ui/popover.js";
 export function Actions({ thread, message }) {
   const { id, hidden, content, usage } = message;
   const isReply = message.role === "assistant";
+  const fork = { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
+  const changeable = mayChange(thread, message);
   const items = [
     isReply && { label: "Continue", icon: StepForward, run: () => thread.continue(message) },
     isReply && {
@@ -33,7 +36,7 @@ export function Actions({ thread, message }) {
       icon: TextCursorInput,
       run: () => thread.edit(id, { opening: true }),
     },
-    { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) },
+    fork,
     {
       label: hidden ? "Show to the model" : "Hide from the model",
       icon: hidden ? Eye : EyeOff,
@@ -45,9 +48,9 @@ export function Actions({ thread, message }) {
     <${Stepper} thread=${thread} message=${message} />
     <div class="quiet">
       <${CopyButton} label="Copy" text=${isReply ? splitReasoning(content).answer : content} />
-      <${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit(id)} />
-      ${isReply && html`<${IconButton} icon=${RefreshCw} label="Regenerate" onClick=${() => thread.reply({ replaces: id })} />`}
-      <${Menu} label="More" items=${items} />
+      ${changeable && html`<${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit(id)} />`}
+      ${isReply && changeable && html`<${IconButton} icon=${RefreshCw} label="Regenerate" onClick=${() => thread.reply({ replaces: id })} />`}
+      <${Menu} label="More" items=${changeable ? items : [fork]} />
       ${usage && html`<${Figures} usage=${usage} />`}
     </div>
   </div>`;
@@ -56,7 +59,7 @@ export function Actions({ thread, message }) {
 /** @param {Props} props */
 function Stepper({ thread, message }) {
   const { siblings, id } = message;
-  if (siblings.length < 2) return null;
+  if (siblings.length < 2 || thread.tree.access.value === "read") return null;
   const place = siblings.indexOf(id) + 1;
   // `disabled` would take the focus away from an arrow that has just reached the end.
   return html`<div class="stepper" role="group" aria-label="Alternatives">

@@ -1,5 +1,6 @@
 import { html, useRef } from "/static/vendor/preact.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
+import { ReadOnly, RoomLine } from "../people/room.js";
 import { useDrop } from "../ui/drop.js";
 import { Pending } from "../ui/fetched.js";
 import { Composer } from "./composer.js";
@@ -16,7 +17,8 @@ export function Chat({ thread }) {
     <${Messages} thread=${thread} />
     <div class=${thread.replying.value ? "hearth lit" : "hearth"}>
       <${ModelState} />
-      <${Composer} thread=${thread} />
+      <${RoomLine} thread=${thread} />
+      <${thread.tree.access.value === "read" ? ReadOnly : Composer} thread=${thread} />
     </div>
     <${Announcer} thread=${thread} />
     ${over && html`<div class="drop-veil">Drop text files to attach them</div>`}

@@ -3,6 +3,7 @@ import { html, useLayoutEffect } from "/static/vendor/preact.js";
 import { plural } from "../../rendering/format.js";
 import { pickFiles } from "../../services/files.js";
 import { online } from "../../stores/live.js";
+import { otherAuthor } from "../../stores/room.js";
 import { chord } from "../../stores/shortcuts.js";
 import { focusWriting, touch } from "../../stores/view.js";
 import { IconButton } from "../ui/icon.js";
@@ -35,7 +36,10 @@ export function Composer({ thread }) {
     else if (last && pressed === "ArrowLeft") thread.step(last, -1);
     else if (last && pressed === "ArrowRight") thread.step(last, 1);
     else if (last && pressed === "ArrowUp") {
-      thread.edit(thread.tree.path.value.findLast(({ value }) => value.role === "user")?.value.id ?? null);
+      thread.edit(
+        thread.tree.path.value.findLast(({ value }) => value.role === "user" && !otherAuthor(thread, value))?.value
+          .id ?? null,
+      );
     } else return;
     event.preventDefault();
   };

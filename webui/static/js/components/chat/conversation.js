@@ -3,6 +3,7 @@ import { html } from "/static/vendor/preact.js";
 import { shortName } from "../../rendering/format.js";
 import { EXPORT_FORMATS, exportAs, restore, titleOf } from "../../stores/listings.js";
 import { reopen } from "../../stores/live.js";
+import { ownsServer } from "../../stores/session.js";
 import { model } from "../../stores/status.js";
 import {
   probabilitiesShown,
@@ -13,6 +14,7 @@ import {
   toggleSettings,
 } from "../../stores/view.js";
 import { ConversationMenu } from "../conversation-menu.js";
+import { RoomButton } from "../people/room.js";
 import { TopBar } from "../top-bar.js";
 import { Modal } from "../ui/dialog.js";
 import { lazy } from "../ui/fetched.js";
@@ -31,8 +33,9 @@ const SettingsPanel = lazy(() => import("../settings/panel.js"), "SettingsPanel"
 export function Conversation({ thread }) {
   const conversation = thread.tree.conversation.value;
   const isChat = conversation?.kind !== "notepad";
+  const isMine = thread.tree.access.value === "own";
   const extra = [
-    isChat && { label: "Show the exact prompt", icon: ScrollText, run: () => showSheet("prompt") },
+    isChat && isMine && { label: "Show the exact prompt", icon: ScrollText, run: () => showSheet("prompt") },
     ...EXPORT_FORMATS.filter(({ format }) => isChat || format !== "sillytavern").map(({ format, name }) => ({
       label: `Export as ${name}`,
       icon: Download,
@@ -47,13 +50,17 @@ export function Conversation({ thread }) {
   return html`
     <main class="main">
       <${TopBar} title=${title} subtitle=${html`<${ModelLink} />`}>
+        <${RoomButton} thread=${thread} />
         ${
           isChat &&
           html`<${IconButton} icon=${Sparkles} label="Token probabilities"
             aria-pressed=${probabilitiesShown.value} onClick=${toggleProbabilities} />`
         }
-        <${IconButton} icon=${SlidersHorizontal} label="Settings" aria-expanded=${settingsOpen.value}
-          onClick=${toggleSettings} />
+        ${
+          isMine &&
+          html`<${IconButton} icon=${SlidersHorizontal} label="Settings" aria-expanded=${settingsOpen.value}
+          onClick=${toggleSettings} />`
+        }
         ${conversation && html`<${ConversationMenu} listing=${conversation} label="Conversation options" extra=${extra} />`}
       <//>
       ${
@@ -63,7 +70,7 @@ export function Conversation({ thread }) {
       }
       <${Body} thread=${thread} />
     </main>
-    ${settingsOpen.value && (roomForSettings.value ? panel : drawer)}
+    ${settingsOpen.value && isMine && (roomForSettings.value ? panel : drawer)}
   `;
 }
 
@@ -86,7 +93,7 @@ function Body({ thread }) {
 function ModelLink() {
   if (!model.value) return null;
   const { state, name } = model.value;
-  return html`<a class="model-link ${state}" href="/models">
+  return html`<a class="model-link ${state}" href=${ownsServer.value ? "/models" : "/status"}>
     <span class="clipped">${state === "none" || !name ? "No model" : shortName(name)}</span>
   </a>`;
 }

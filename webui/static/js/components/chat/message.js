@@ -1,6 +1,7 @@
 import { EyeOff } from "/static/vendor/icons.js";
 import { html, useState } from "/static/vendor/preact.js";
 import { count, moment, shortName } from "../../rendering/format.js";
+import { otherAuthor } from "../../stores/room.js";
 import { model } from "../../stores/status.js";
 import { probabilitiesShown } from "../../stores/view.js";
 import { Markdown } from "../prose/markdown.js";
@@ -32,14 +33,19 @@ export function MessageView({ thread, source, last, found }) {
   const { id, role, hidden } = message;
   const editing = thread.editing.value?.id === id;
   const writing = message.status === "writing";
+  const theirs = otherAuthor(thread, message);
   const speaker =
-    message.name ?? { user: "You", system: "System", assistant: shortName(message.model ?? "Assistant") }[role];
-  const looks = Object.entries({ message: true, [role]: true, last, hidden, editing, found }).filter(([, on]) => on);
+    message.name ??
+    theirs ??
+    { user: "You", system: "System", assistant: shortName(message.model ?? "Assistant") }[role];
+  const looks = Object.entries({ message: true, [role]: true, last, hidden, editing, found, theirs }).filter(
+    ([, on]) => on,
+  );
 
   return html`<article id="message-${id}" class=${looks.map(([name]) => name).join(" ")} tabindex="-1"
     aria-label=${speaker} aria-busy=${writing}>
     ${role === "assistant" && html`<div class="portrait"><${Flame} lit=${writing} /></div>`}
-    ${(role !== "user" || message.name) && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
+    ${(role !== "user" || message.name || theirs) && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
     <div class="message-body">
       <${Attachments} list=${message.attachments} />
       ${editing ? html`<${Editor} thread=${thread} message=${message} />` : html`<${Content} thread=${thread} message=${message} />`}
@@ -96,7 +102,8 @@ function Waiting({ thread, message }) {
 function Ending({ thread, message, last }) {
   const { role, status, content, id } = message;
   /** @type {(label: string, run: () => unknown) => unknown} */
-  const offer = (label, run) => last && html`<button class="link" onClick=${run}>${label}</button>`;
+  const offer = (label, run) =>
+    last && thread.tree.access.value !== "read" && html`<button class="link" onClick=${run}>${label}</button>`;
   if (role !== "assistant") return last && html`<p class="aside">${offer("Get a reply", () => thread.reply())}</p>`;
   if (status === "writing") return null;
   if (status === "done" && content) {

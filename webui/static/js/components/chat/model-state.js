@@ -1,5 +1,6 @@
 import { html } from "/static/vendor/preact.js";
 import { shortName } from "../../rendering/format.js";
+import { ownsServer } from "../../stores/session.js";
 import { model } from "../../stores/status.js";
 import { Problem } from "../ui/notices.js";
 import { ModelProgress } from "../ui/progress.js";
@@ -13,7 +14,7 @@ export function ModelState() {
     ${
       state === "loading"
         ? html`<${ModelProgress} name=${shortName(name ?? "")} progress=${progress} />`
-        : html`<p>No model is loaded. <a href="/models">Choose one</a></p>`
+        : html`<p>No model is loaded. ${ownsServer.value && html`<a href="/models">Choose one</a>`}</p>`
     }
   </div>`;
 }

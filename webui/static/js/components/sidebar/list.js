@@ -1,4 +1,4 @@
-import { NotebookPen } from "/static/vendor/icons.js";
+import { NotebookPen, Users } from "/static/vendor/icons.js";
 import { html, useMemo } from "/static/vendor/preact.js";
 import { period } from "../../rendering/format.js";
 import { hasMore, listings, loadMoreListings, titleOf } from "../../stores/listings.js";
@@ -36,6 +36,7 @@ function Row({ listing, open }) {
     () => html`<li class="listing">
       <a class="row" href="/c/${listing.id}" aria-current=${open ? "page" : undefined}>
         ${listing.kind === "notepad" && html`<${Icon} of=${NotebookPen} />`}
+        ${listing.shared && html`<${Icon} of=${Users} />`}
         <span class="clipped" dir="auto">${title}</span>
         ${listing.replying && html`<span class="ember" role="img" aria-label="Replying" />`}
       </a>

@@ -1,6 +1,7 @@
 import {
   Activity,
   Boxes,
+  CircleUser,
   Import,
   Keyboard,
   Monitor,
@@ -11,16 +12,19 @@ import {
   SquarePen,
   Sun,
   Trash2,
+  Users,
 } from "/static/vendor/icons.js";
 import { html } from "/static/vendor/preact.js";
 import { newNotepad } from "../../stores/listings.js";
 import { navigate, route } from "../../stores/route.js";
+import { ownsServer, session } from "../../stores/session.js";
 import { chooseTheme, showSheet, theme, toggleSidebar } from "../../stores/view.js";
 import { Flame, Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
 import { ConversationList } from "./list.js";
 
 const TOOLS = [
+  { label: "Account and API keys", icon: CircleUser, run: () => navigate("/account") },
   { label: "Import and export", icon: Import, run: () => showSheet("transfer") },
   { label: "Trash", icon: Trash2, run: () => navigate("/trash") },
   { label: "Keyboard shortcuts", icon: Keyboard, run: () => showSheet("shortcuts") },
@@ -50,8 +54,17 @@ export function Sidebar() {
       <button class="row" onClick=${() => showSheet("search")}><${Icon} of=${Search} />Search</button>
     </div>
     <${ConversationList} />
+    ${
+      session.value.shared &&
+      html`<div class="sidebar-group">
+        ${ownsServer.value && html`<a class="row" href="/people" aria-current=${current("/people")}><${Icon} of=${Users} />People</a>`}
+        <a class="row" href="/account" aria-current=${current("/account")}>
+          <${Icon} of=${CircleUser} /><span class="clipped" dir="auto">${session.value.person?.name}</span>
+        </a>
+      </div>`
+    }
     <div class="sidebar-foot">
-      <a class="row" href="/models" aria-current=${current("/models")}><${Icon} of=${Boxes} />Models</a>
+      ${ownsServer.value && html`<a class="row" href="/models" aria-current=${current("/models")}><${Icon} of=${Boxes} />Models</a>`}
       <a class="row" href="/status" aria-current=${current("/status")}><${Icon} of=${Activity} />Status</a>
       <${Menu} label="Tools" items=${[...TOOLS, ...themes]} />
     </div>

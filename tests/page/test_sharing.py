@@ -1,0 +1,175 @@
+"""Three people in three browser profiles, over plain HTTP at a host name that Chromium maps to loopback."""
+
+import os
+import re
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.page.driver import DESKTOP, PATIENCE_MS, PHONE, Tab
+from tests.page.test_habits import AXE
+from tests.support.client import Chat
+from tests.support.people import HOST, PASSWORD, House
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def house(tmp_path_factory, reciter):
+    with House(tmp_path_factory.mktemp("data"), reciter, "--threads", 1) as house:
+        yield house
+        assert "Traceback" not in house.output()
+
+
+@pytest.fixture
+def visit(browser, house):
+    """Opens an address in a new profile, as a stranger or signed in."""
+    tabs, faults = [], []
+    site = SimpleNamespace(url=f"http://{HOST}:{house.port}")
+
+    def visit(path, person=None, **options):
+        context = browser.new_context(**(DESKTOP | {"reduced_motion": "reduce"} | options))
+        if person:
+            name, _, value = person.api.headers["Cookie"].partition("=")
+            context.add_cookies([{"name": name, "value": value, "url": site.url}])
+        context.add_init_script(path=AXE)
+        page = context.new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", lambda error: faults.append(error.stack or error.message))
+        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        tabs.append(Tab(page, site))
+        return tabs[-1].go(path.removeprefix(site.url))
+
+    yield visit
+    for tab in tabs:
+        tab.page.context.close()
+    assert not faults
+
+
+def look(tab, name):
+    """Check a screen with axe in both themes. With FIRESIDE_TEST_SCREENS, keep pictures of it in that folder."""
+    for scheme in ("dark", "light"):
+        tab.page.emulate_media(color_scheme=scheme)
+        faults = tab.page.evaluate("axe.run({ resultTypes: ['violations'] }).then((result) => result.violations)")
+        assert not [
+            (each["id"], each["nodes"][0]["html"]) for each in faults if each["impact"] in ("serious", "critical")
+        ]
+        if folder := os.environ.get("FIRESIDE_TEST_SCREENS"):
+            tab.page.screenshot(path=f"{folder}/{name}-{scheme}.png")
+
+
+def enter(tab, name, action, password=PASSWORD):
+    tab.page.get_by_label("Name").fill(name)
+    tab.page.get_by_label("Password").fill(password)
+    tab.button(action).click()
+
+
+def test_three_people_join_and_play_in_one_room(house, visit):
+    secret = house.owner.api.post("/invitations", {"places": 2})["url"]
+    olive, ann, ben = visit("/people", house.owner), visit(secret, **PHONE), visit(secret)
+    assert not ann.page.evaluate("isSecureContext")
+    expect(ann.button("Join")).to_be_visible()
+    look(ann, "join")
+    enter(ann, "Ann", "Join")
+    enter(ben, "olive", "Join")
+    expect(ben.alert).to_contain_text("Someone here has that name")
+    enter(ben, MARKUP, "Join")
+    expect(ann.box).to_be_visible()
+    expect(ben.link("Status")).to_be_visible()
+    expect(ben.link("Models")).to_have_count(0)
+
+    olive.link("New chat").click()
+    olive.ask("Shall we begin?")
+    olive.button("Share").click()
+    olive.dialog.get_by_label("Ann").select_option("Plays")
+    olive.dialog.get_by_label(MARKUP).select_option("Plays")
+    olive.dialog.get_by_label("The model answers").select_option("After every player")
+    ben.listing(olive.id).get_by_role("link").click()
+    ann.go(f"/c/{olive.id}")
+    expect(olive.dialog.get_by_text("Here", exact=True)).to_have_count(3)
+    look(olive, "share")
+    olive.button("Close").click()
+
+    ann.box.fill("I open the")
+    expect(ben.page.get_by_text("Ann is typing…")).to_be_visible()
+    expect(ben.box).to_have_value("")
+    ann.send("I open the door.")
+    ben.send("I light a torch.")
+    expect(ann.page.locator(".room-line")).to_have_text("Waiting for Olive.")
+    expect(olive.page.locator(".room-line")).to_have_text("Waiting for you.")
+    expect(ben.button("Edit", ben.messages.nth(2))).to_have_count(0)
+    look(ann, "room-phone")
+    reply = olive.ask("I follow.").text_content()
+    for tab in (olive, ann, ben):
+        expect(tab.finished()).to_have_text(reply)
+        expect(tab.page.locator("article.user .speaker")).to_contain_text(["Ann", MARKUP, "Olive"])
+    look(ben, "room")
+
+    olive.page.get_by_role("button", name=re.compile("^Here: ")).click()
+    olive.dialog.get_by_label("Ann").select_option("Reads")
+    expect(ann.page.get_by_text("shared with you to read")).to_be_visible()
+    expect(ann.button("Regenerate")).to_have_count(0)
+    olive.dialog.get_by_label(MARKUP).select_option("Not in it")
+    expect(ben.messages).to_have_count(0)
+
+
+def test_the_owner_invites_signs_a_device_out_and_removes_a_person(house, visit):
+    olive = visit("/people", house.owner)
+    olive.button("Invite").click()
+    olive.button("Make the link").click()
+    link = olive.dialog.locator("code").text_content()
+    olive.until("document.querySelector('dialog img').naturalWidth > 0")
+    look(olive, "invite")
+    cleo = visit(link, **PHONE)
+    enter(cleo, "Cleo", "Join")
+    cleo.box.fill("Unsent")
+    expect(visit(link).alert).to_contain_text("has been used")
+
+    olive.button("Close").click()
+    card = olive.page.get_by_role("region", name="Cleo")
+    expect(card).to_be_visible()
+    look(olive, "people")
+    card.get_by_role("button", name="Sign out").click()
+    enter(cleo, "Cleo", "Sign in", "not her password")
+    expect(cleo.alert).to_contain_text("The name or the password is wrong")
+    look(cleo, "sign-in")
+    enter(cleo, "Cleo", "Sign in")
+    expect(cleo.box).to_have_value("Unsent")
+
+    olive.button("Remove", card).click()
+    olive.button("Remove", olive.dialog).click()
+    enter(cleo, "Olive", "Sign in")
+    expect(cleo.box).to_have_value("")
+
+
+def test_keys_passwords_and_signing_out(house, visit):
+    dan = house.newcomer("Dan")
+    tab = visit("/account", dan, **PHONE)
+
+    def models(key):
+        headers = {"Authorization": f"Bearer {key}"}
+        return tab.page.evaluate("async (headers) => (await fetch('/v1/models', { headers })).status", headers)
+
+    tab.button("New key").click()
+    tab.dialog.get_by_label("Name").fill("Editor")
+    tab.button("Save").click()
+    key = tab.dialog.locator("code").text_content()
+    tab.button("Close").click()
+    assert models(key) == 200
+    look(tab, "account")
+    tab.button("Revoke Editor").click()
+    expect(tab.button("Revoke Editor")).to_have_count(0)
+    assert models(key) == 401
+
+    tab.button("Change password").click()
+    tab.dialog.get_by_label("Present password").fill(PASSWORD)
+    tab.dialog.get_by_label("New password").fill("another secret")
+    tab.button("Change", tab.dialog).click()
+    expect(tab.dialog).to_have_count(0)
+    chat = Chat(dan, title="Kept")
+    tab.button("Sign out").click()
+    expect(tab.button("Sign in")).to_be_visible()
+    enter(tab.go(f"/c/{chat.id}"), "Dan", "Sign in", "another secret")
+    expect(tab.title).to_have_text("Kept")

@@ -1,0 +1,63 @@
+// What a shared conversation adds around the messages.
+
+import { UserPlus } from "/static/vendor/icons.js";
+import { html, useEffect } from "/static/vendor/preact.js";
+import { awaited, noteTyping, presence } from "../../stores/room.js";
+import { me, session } from "../../stores/session.js";
+import { showSheet } from "../../stores/view.js";
+import { IconButton } from "../ui/icon.js";
+import { Avatar } from "./avatar.js";
+
+/** @import { Person } from "../../services/shapes.js" */
+/** @import { Thread } from "../../stores/thread.js" */
+
+const MOST_FACES = 4;
+
+/** @param {Person[]} people */
+const names = (people) =>
+  new Intl.ListFormat("en").format(people.map(({ id, name }) => (id === me.value ? "you" : name)));
+
+/** @type {(thread: Thread, doing: "present" | "typing") => Person[]} */
+function those({ id, tree }, doing) {
+  const ids = presence.value?.id === id ? presence.value[doing] : [];
+  return tree.conversation.value?.members.filter((member) => ids.includes(member.id)) ?? [];
+}
+
+/**
+ * Who is here, and the way to let others in.
+ * @param {{ thread: Thread }} props
+ */
+export function RoomButton({ thread }) {
+  const conversation = thread.tree.conversation.value;
+  if (!session.value.shared || conversation?.kind !== "chat") return null;
+  const open = () => showSheet("share");
+  const here = those(thread, "present");
+  if (!conversation.shared || !here.length)
+    return html`<${IconButton} icon=${UserPlus} label="Share" onClick=${open} />`;
+  return html`<button class="faces" aria-label="Here: ${names(here)}" onClick=${open}>
+    ${here.slice(0, MOST_FACES).map((person) => html`<${Avatar} key=${person.id} person=${person} />`)}
+    ${here.length > MOST_FACES && html`<span class="avatar" aria-hidden="true">+${here.length - MOST_FACES}</span>`}
+  </button>`;
+}
+
+/**
+ * Who is typing, or whose turn it still is. It keeps its height when empty, so that nothing jumps.
+ * @param {{ thread: Thread }} props
+ */
+export function RoomLine({ thread }) {
+  const { content } = thread.draft.current.value;
+  useEffect(() => {
+    if (!content || document.activeElement?.id === "writing") noteTyping(thread);
+  }, [content]);
+  const conversation = thread.tree.conversation.value;
+  if (!conversation?.shared) return null;
+  const typists = those(thread, "typing").filter(({ id }) => id !== me.value);
+  const silent = awaited(thread, conversation);
+  const parts = [
+    typists.length > 0 && `${names(typists)} ${typists.length > 1 ? "are" : "is"} typing…`,
+    silent.length > 0 && `Waiting for ${names(silent)}.`,
+  ];
+  return html`<p class="room-line hint clipped" role="status">${parts.filter(Boolean).join(" ")}</p>`;
+}
+
+export const ReadOnly = () => html`<p class="card read-only muted">This conversation is shared with you to read.</p>`;

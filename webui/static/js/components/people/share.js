@@ -1,0 +1,65 @@
+import { html } from "/static/vendor/preact.js";
+import { listPeople } from "../../stores/people.js";
+import { chooseAnswers, presence, seat } from "../../stores/room.js";
+import { ownsServer } from "../../stores/session.js";
+import { closeSheet } from "../../stores/view.js";
+import { Dialog } from "../ui/dialog.js";
+import { Pending, useFetched } from "../ui/fetched.js";
+import { Choice } from "../ui/fields.js";
+import { Avatar } from "./avatar.js";
+
+/** @import { Access, Person } from "../../services/shapes.js" */
+/** @import { Thread } from "../../stores/thread.js" */
+
+const ACCESS = { "": "Not in it", read: "Reads", play: "Plays", own: "Owner" };
+const ANSWERS = {
+  always: ["Every message", "Each message gets a reply of its own."],
+  asked: ["When asked", "The model keeps quiet until a player asks for a reply."],
+  round: ["After every player", "The model waits until each player has spoken, or one asks it to go on."],
+};
+
+/** @param {{ thread: Thread }} props */
+export function Share({ thread }) {
+  const { value: everyone, error } = useFetched(listPeople, []);
+  const conversation = thread.tree.conversation.value;
+  if (!conversation) return null;
+  const { id, members, answers } = conversation;
+  const isMine = conversation.access === "own";
+
+  const row = (/** @type {Person} */ person) => {
+    const access = members.find((member) => member.id === person.id)?.access ?? "";
+    const choose = (/** @type {{ currentTarget: HTMLSelectElement }} */ event) =>
+      seat(id, person.id, /** @type {Access} */ (event.currentTarget.value) || null);
+    const options = Object.entries(ACCESS).filter(([value]) => value !== "own");
+    return html`<li key=${person.id}>
+      <${Avatar} person=${person} />
+      <p class="grows">
+        <bdi>${person.name}</bdi>${presence.value?.present.includes(person.id) && html`<span class="badge good">Here</span>`}
+      </p>
+      ${
+        isMine && access !== "own"
+          ? html`<select class="input" aria-label=${person.name} value=${access} onChange=${choose}>
+              ${options.map(([value, name]) => html`<option value=${value}>${name}</option>`)}
+            </select>`
+          : html`<span class="muted">${ACCESS[access]}</span>`
+      }
+    </li>`;
+  };
+
+  const listed = isMine ? everyone && [members[0], ...everyone.filter(({ id }) => id !== members[0].id)] : members;
+  return html`<${Dialog} title=${isMine ? "Share" : "In this room"} onClose=${closeSheet}>
+    ${listed ? html`<ul class="rows" aria-label="People">${listed.map(row)}</ul>` : html`<${Pending} error=${error} />`}
+    ${
+      isMine &&
+      html`<p class="hint">Whoever you add sees all of it, from its beginning and on every branch.${" "}
+      ${ownsServer.value && html`<a href="/people">Invite someone new</a>`}</p>`
+    }
+    ${
+      isMine
+        ? html`<${Choice} label="The model answers" hint=${ANSWERS[answers][1]} value=${answers}
+            choices=${Object.entries(ANSWERS).map(([value, [name]]) => [value, name])}
+            onChange=${(/** @type {typeof answers} */ value) => chooseAnswers(id, value)} />`
+        : html`<p class="hint">${ANSWERS[answers][1]}</p>`
+    }
+  <//>`;
+}

@@ -1,0 +1,30 @@
+// People, and their devices, keys and invitations.
+
+import { signal } from "/static/vendor/preact.js";
+import * as api from "../services/people.js";
+import { attempt } from "./notices.js";
+
+/** Counts the changes made from this tab, for the views that fetch a list. */
+export const changes = signal(0);
+
+/**
+ * @template T
+ * @param {() => Promise<T>} action
+ */
+async function change(action) {
+  const outcome = await attempt(action);
+  changes.value++;
+  return outcome;
+}
+
+export const { list: listPeople, address } = api.people;
+export const listPasses = api.passes.list;
+
+/** @param {string} id */
+export const removePerson = (id) => change(() => api.people.remove(id));
+/** @param {string} id */
+export const revoke = (id) => change(() => api.passes.revoke(id));
+/** @param {string} name */
+export const makeKey = (name) => change(() => api.passes.makeKey(name));
+/** @param {{ seconds: number, places: number }} terms */
+export const invite = (terms) => change(() => api.passes.invite(terms));

@@ -1,0 +1,65 @@
+// A shared conversation: who is in it, who is here, and what I may do.
+
+import { signal } from "/static/vendor/preact.js";
+import { conversations } from "../services/api.js";
+import { members } from "../services/people.js";
+import { attempt } from "./notices.js";
+import { me } from "./session.js";
+
+/** @import { Access, Conversation, Message, Presence } from "../services/shapes.js" */
+/** @import { Thread } from "./thread.js" */
+
+const TYPING_EVERY_MS = 2500; // the server forgets after twice as long
+
+export const presence = signal(/** @type {Presence | null} */ (null));
+/** What the server was last told of my typing. */
+export const typing = signal({ conversation: "", typing: false, at: 0 });
+
+/** @param {Presence} next */
+export function takePresence(next) {
+  presence.value = next;
+}
+
+/** @param {Thread} thread */
+export function noteTyping({ id, tree, draft }) {
+  const last = typing.peek();
+  const now = { conversation: id, typing: draft.current.peek().content !== "", at: Date.now() };
+  const isNews = now.typing ? !last.typing || now.at - last.at > TYPING_EVERY_MS : last.typing;
+  if (isNews && tree.conversation.peek()?.shared) typing.value = now;
+}
+
+/** @type {(thread: Thread, message: Message) => boolean} */
+export function mayChange(thread, { author, role }) {
+  const access = thread.tree.access.value;
+  return access === "own" || (access === "play" && (author ? author === me.value : role === "assistant"));
+}
+
+/**
+ * The name of the other person who wrote a message, or null if it is mine or the model's.
+ * @type {(thread: Thread, message: Message) => string | null}
+ */
+export function otherAuthor(thread, { author, role }) {
+  if (role !== "user" || (author ? author === me.value : thread.tree.access.value === "own")) return null;
+  const seated = thread.tree.conversation.peek()?.members ?? [];
+  return (author ? seated.find(({ id }) => id === author) : seated[0])?.name ?? "Someone";
+}
+
+/**
+ * The players who have not spoken since the model's last turn.
+ * @type {(thread: Thread, conversation: Conversation) => Conversation["members"]}
+ */
+export function awaited({ tree }, conversation) {
+  const path = tree.path.value.map((message) => message.peek());
+  const round = path.slice(path.findLastIndex(({ role, author }) => role === "assistant" && !author) + 1);
+  const silent = conversation.members.filter(({ id }) => !round.some(({ author }) => author === id));
+  return conversation.answers === "round" && round.length ? silent.filter(({ access }) => access !== "read") : [];
+}
+
+/** @type {(id: string, person: string, access: Access | null) => Promise<unknown>} */
+export const seat = (id, person, access) => attempt(() => members.set(id, person, access));
+
+/** @param {string} id */
+export const leave = (id) => attempt(() => members.leave(id));
+
+/** @type {(id: string, answers: Conversation["answers"]) => Promise<unknown>} */
+export const chooseAnswers = (id, answers) => attempt(() => conversations.change(id, { answers }));

@@ -1,0 +1,54 @@
+// Who is signed in here. Whenever that changes the page starts anew, so nothing of one person's is left for the next.
+
+import { computed, signal } from "/static/vendor/preact.js";
+import { forgetAll, recall, remember } from "../services/local.js";
+import { sessions } from "../services/people.js";
+import { attempt } from "./notices.js";
+
+/** @import { Session } from "../services/shapes.js" */
+
+const OWNER = "owner";
+const PERSONAL_KEYS = /^(draft|settings)\./;
+
+/** Until the server says otherwise, it is not shared. */
+export const session = signal(
+  /** @type {Session} */ ({ shared: false, claimed: false, person: { id: OWNER, name: "" }, device: null }),
+);
+export const me = computed(() => session.value.person?.id ?? null);
+export const ownsServer = computed(() => me.value === OWNER);
+
+export async function loadSession() {
+  session.value = await sessions.get().catch(() => session.value);
+  if (me.value && me.value !== recall("person", OWNER)) {
+    forgetAll(PERSONAL_KEYS);
+    remember("person", me.value);
+  }
+}
+
+/** For when the link has dropped, which is what being signed out looks like. */
+export async function checkSession() {
+  const now = await sessions.get().catch(() => session.value);
+  if (now.person?.id !== me.value || now.shared !== session.value.shared) location.reload();
+}
+
+/** @param {Record<string, string>} fields */
+export async function signIn(fields) {
+  await sessions.signIn(fields);
+  location.reload();
+}
+
+/** @param {Record<string, string>} fields */
+export async function join(fields) {
+  await sessions.join(fields);
+  location.replace("/");
+}
+
+export function signOut() {
+  return attempt(async () => {
+    await sessions.signOut();
+    forgetAll(PERSONAL_KEYS);
+    location.replace("/");
+  });
+}
+
+export const { checkLink, changePassword } = sessions;
