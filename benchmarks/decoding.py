@@ -1,14 +1,20 @@
 """What speculation gains and what the story samplers cost, each turn about with plain decoding.
 
-python -m benchmarks.decoding [MODEL] [--draft MODEL] [--device DEVICE]
+python -m benchmarks.decoding [MODEL] [--draft MODEL]
+python -m benchmarks.decoding --synthetic llama-7b
 """
 
 import argparse
 import statistics
+from functools import partial
 
 import fireside
-from fireside.model.options import DEFAULT_MODEL
+from fireside.benchmark import synthetic_model
+from fireside.engine.engine import Engine
+from fireside.model.options import DEFAULT_MODEL, ModelOptions
+from fireside.progress import ignore_progress
 
+CONTEXT = 1024
 TEXT = (
     "The ferry left the harbour at seven, half an hour late, because the captain had waited for a van full of bread. "
     "Most of the passengers was islanders going home, and they sat inside with there bags on their knees. "
@@ -31,8 +37,8 @@ STORY_SAMPLERS = {
 }
 
 
-def speed(llm, questions, seed, **sampling):
-    results = [llm.session().send(question, max_tokens=128, seed=seed, **sampling) for question in questions]
+def speed(llm, questions, seed):
+    results = [llm.session().send(question, max_tokens=128, seed=seed) for question in questions]
     tokens = [len(result.token_ids) for result in results]
     return sum(tokens) / sum(count / result.tokens_per_second for count, result in zip(tokens, results, strict=True))
 
@@ -48,31 +54,39 @@ def compare(label, baseline, candidate, rounds):
     )
 
 
+def compare_speculation(plain, guessing, name, rounds):
+    for task, questions in [("Rewrite", REWRITE), ("Open chat", OPEN_CHAT)]:
+        compare(f"{task}, {name}", partial(speed, plain, questions), partial(speed, guessing, questions), rounds)
+
+
+def compare_samplers(llm, rounds):
+    prompt = list(range(100, 600))
+
+    def run(seed, **sampling):
+        return llm.generate(prompt, max_tokens=128, ignore_eos=True, seed=seed, **sampling).tokens_per_second
+
+    run(0)
+    compare("Story samplers", run, partial(run, **STORY_SAMPLERS), rounds)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
     parser.add_argument("--draft", help="also try this draft model")
-    parser.add_argument("--device", default="auto")
+    parser.add_argument("--synthetic", metavar="SHAPE", help="time only the samplers, on random weights")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    options = {"device": arguments.device, "context": 1024}
+    if arguments.synthetic:
+        options = ModelOptions(context=CONTEXT, speculate=False)
+        model = synthetic_model(arguments.synthetic, options, 128, False, ignore_progress)
+        compare_samplers(fireside.LLM(Engine(model, options)), arguments.rounds)
+        return
 
-    with fireside.load(arguments.model, speculate=False, **options) as plain:
+    with fireside.load(arguments.model, context=CONTEXT, speculate=False) as plain:
         for name, draft in [("n-grams", None), *([("draft model", arguments.draft)] if arguments.draft else [])]:
-            with fireside.load(arguments.model, draft=draft, **options) as guessing:
-                for task, questions in [("Rewrite", REWRITE), ("Open chat", OPEN_CHAT)]:
-                    compare(
-                        f"{task}, {name}",
-                        lambda seed, questions=questions: speed(plain, questions, seed),
-                        lambda seed, questions=questions: speed(guessing, questions, seed),
-                        arguments.rounds,
-                    )
-        compare(
-            "Story samplers",
-            lambda seed: speed(plain, OPEN_CHAT[:1], seed, ignore_eos=True),
-            lambda seed: speed(plain, OPEN_CHAT[:1], seed, ignore_eos=True, **STORY_SAMPLERS),
-            arguments.rounds,
-        )
+            with fireside.load(arguments.model, context=CONTEXT, draft=draft) as guessing:
+                compare_speculation(plain, guessing, name, arguments.rounds)
+        compare_samplers(plain, arguments.rounds)
 
 
 if __name__ == "__main__":
