@@ -1,12 +1,15 @@
 """The page as a user finds it, by roles and names, and a quick way to give the server a history."""
 
 import json
+import os
 import secrets
 import shutil
 import time
+from pathlib import Path
 
 from playwright.sync_api import expect
 
+AXE = Path(__file__).resolve().parents[2] / "node_modules/axe-core/axe.min.js"
 DESKTOP = {"viewport": {"width": 1440, "height": 900}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 ENDLESS = {"sampling": {"ignore_eos": True, "max_tokens": 10**6}}
@@ -35,6 +38,17 @@ def seed(server, *turns, **fields):
     """Store a conversation and return its id."""
     data = json.dumps(archive_of(*turns, **fields))
     return server.api.post("/import", params={"name": "seed.json"}, data=data)["imported"][0]["id"]
+
+
+def look(tab, name):
+    """Check a screen with axe in both themes. With FIRESIDE_TEST_SCREENS, keep pictures of it in that folder."""
+    for scheme in ("dark", "light"):
+        tab.page.emulate_media(color_scheme=scheme)
+        faults = tab.page.evaluate("axe.run({ resultTypes: ['violations'] }).then((result) => result.violations)")
+        serious = [(each["id"], each["nodes"][0]) for each in faults if each["impact"] in ("serious", "critical")]
+        assert not serious, serious
+        if folder := os.environ.get("FIRESIDE_TEST_SCREENS"):
+            tab.page.screenshot(path=f"{folder}/{name}-{scheme}.png")
 
 
 class Tab:

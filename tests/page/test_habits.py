@@ -1,13 +1,10 @@
 import re
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import PHONE, seed
+from tests.page.driver import AXE, PHONE, seed
 from tests.page.reciter import ESSAY, GREETING
-
-AXE = Path(__file__).resolve().parents[2] / "node_modules/axe-core/axe.min.js"
 
 
 def test_a_whole_chat_by_keyboard(tab):

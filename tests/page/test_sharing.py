@@ -1,23 +1,29 @@
 """Three people in three browser profiles, over plain HTTP at a host name that Chromium maps to loopback."""
 
-import os
 import re
 from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import DESKTOP, PATIENCE_MS, PHONE, Tab
-from tests.page.test_habits import AXE
-from tests.support.client import Chat
-from tests.support.people import HOST, PASSWORD, House
+from tests.page.driver import AXE, DESKTOP, ENDLESS, PATIENCE_MS, PHONE, Tab, look
+from tests.support.client import Chat, new_id
+from tests.support.people import HOST, PASSWORD, House, Person
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
-def house(tmp_path_factory, reciter):
-    with House(tmp_path_factory.mktemp("data"), reciter, "--threads", 1) as house:
+def house(tmp_path_factory, reciter, browser):
+    """Its owner comes in by the terminal's link. Its cache is so small that two long replies must take turns."""
+    arguments = "--threads", 1, "--context", 1024, "--cache-tokens", 1024
+    with House(tmp_path_factory.mktemp("data"), reciter, *arguments) as house:
+        with browser.new_context() as context:
+            tab = Tab(context.new_page(), house).go()
+            expect(tab.page.get_by_role("main")).to_contain_text("open the link in its terminal")
+            enter(tab.go(f"/join#{house.owner_secret()}"), "Olive", "Join")
+            expect(tab.link("People")).to_be_visible()
+        house.owner = Person(house, house.sign_in("Olive"))
         yield house
         assert "Traceback" not in house.output()
 
@@ -46,18 +52,6 @@ def visit(browser, house):
     for tab in tabs:
         tab.page.context.close()
     assert not faults
-
-
-def look(tab, name):
-    """Check a screen with axe in both themes. With FIRESIDE_TEST_SCREENS, keep pictures of it in that folder."""
-    for scheme in ("dark", "light"):
-        tab.page.emulate_media(color_scheme=scheme)
-        faults = tab.page.evaluate("axe.run({ resultTypes: ['violations'] }).then((result) => result.violations)")
-        assert not [
-            (each["id"], each["nodes"][0]["html"]) for each in faults if each["impact"] in ("serious", "critical")
-        ]
-        if folder := os.environ.get("FIRESIDE_TEST_SCREENS"):
-            tab.page.screenshot(path=f"{folder}/{name}-{scheme}.png")
 
 
 def enter(tab, name, action, password=PASSWORD):
@@ -173,3 +167,17 @@ def test_keys_passwords_and_signing_out(house, visit):
     expect(tab.button("Sign in")).to_be_visible()
     enter(tab.go(f"/c/{chat.id}"), "Dan", "Sign in", "another secret")
     expect(tab.title).to_have_text("Kept")
+
+
+def test_someone_who_waits_sees_their_place(house, visit):
+    chats = [Chat(house.owner, system_prompt=new_id() * 50, **ENDLESS) for _ in range(2)]
+    tab = visit(f"/c/{chats[1].id}", house.owner)
+    try:
+        chats[0].send("Go on")
+        tab.send("Me too")
+        expect(tab.last).to_contain_text("number 1 in line")
+    finally:
+        chats[0].stop()
+    tab.grows()
+    expect(tab.last).not_to_contain_text("in line")
+    chats[1].stop()

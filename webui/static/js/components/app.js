@@ -9,9 +9,13 @@ import { Modal } from "./ui/dialog.js";
 import { lazy } from "./ui/fetched.js";
 import { Notices } from "./ui/notices.js";
 
+const Library = lazy(() => import("./story/library.js"), "LibraryPage");
 const PAGES = new Map([
   ["/account", lazy(() => import("./people/account.js"), "AccountPage")],
   ["/people", lazy(() => import("./people/people.js"), "PeoplePage")],
+  ["/characters", Library],
+  ["/personas", Library],
+  ["/lorebooks", Library],
   ["/models", lazy(() => import("./pages/models.js"), "ModelsPage")],
   ["/status", lazy(() => import("./pages/status.js"), "StatusPage")],
   ["/trash", lazy(() => import("./pages/trash.js"), "TrashPage")],

@@ -2,12 +2,13 @@
 
 import { MarkdownIt } from "/static/vendor/markdown.js";
 import { mathsSyntax } from "./maths-syntax.js";
+import { speechSyntax } from "./speech-syntax.js";
 import { steadyEnd } from "./steady.js";
 
 /** @typedef {import("markdown-it/lib/token.mjs").default} Token */
 /** @typedef {{ text: string, settledLength: number, settled: Token[][], blocks: Token[][] }} Parsed */
 
-const parser = new MarkdownIt({ html: false, linkify: true, breaks: true }).use(mathsSyntax);
+const parser = new MarkdownIt({ html: false, linkify: true, breaks: true }).use(mathsSyntax).use(speechSyntax);
 parser.linkify.set({ fuzzyLink: false }); // or "main.py" would be a link
 parser.validateLink = (url) => /^(https?:|mailto:)/i.test(url);
 

@@ -3,13 +3,14 @@
 import { apiUrl, request } from "./http.js";
 
 /** @import * as Shapes from "./shapes.js" */
+/** @import { Fired, Scene } from "./story-shapes.js" */
 
 const under = (/** @type {string} */ id) => `/conversations/${id}`;
 
 export const conversations = {
   /** @type {(query: { trashed?: boolean, offset?: number, limit?: number }) => Promise<Shapes.Listing[]>} */
   list: (query) => request("GET", "/conversations", { query }),
-  /** @type {(json: { id: string, kind?: string, settings?: Shapes.Settings }) => Promise<Shapes.Conversation>} */
+  /** @type {(json: { id: string, kind?: string, settings?: Shapes.Settings, scene?: Scene }) => Promise<Shapes.Conversation>} */
   create: (json) => request("POST", "/conversations", { json }),
   /** @type {(id: string, json: Record<string, unknown>) => Promise<Shapes.Conversation>} */
   change: (id, json) => request("PATCH", under(id), { json }),
@@ -22,7 +23,7 @@ export const conversations = {
   draft: (id) => request("GET", `${under(id)}/draft`),
   /** @type {(id: string, json: Shapes.Draft) => Promise<{ tokens: number | null }>} */
   saveDraft: (id, json) => request("PUT", `${under(id)}/draft`, { json }),
-  /** @type {(id: string) => Promise<{ text: string, tokens: number }>} */
+  /** @type {(id: string) => Promise<{ text: string, tokens: number, lore: Fired[] }>} */
   prompt: (id) => request("GET", `${under(id)}/prompt`),
   /** @type {(q: string) => Promise<Shapes.Hit[]>} */
   search: (q) => request("GET", "/search", { query: { q } }),

@@ -1,5 +1,7 @@
 // What the server sends and takes. docs/server.md explains each field.
 
+import type { Item, Scene } from "./story-shapes.js";
+
 export interface Listing {
   id: string;
   kind: "chat" | "notepad";
@@ -15,6 +17,8 @@ export interface Listing {
 export interface Conversation extends Listing {
   settings: Settings;
   leaf: string | null;
+  scene: Scene | null;
+  persona: string | null;
   members: (Person & { access: Access })[];
   answers: "always" | "asked" | "round";
   memory: { start: string | null; tokens: number | null; summary: string };
@@ -39,6 +43,7 @@ export interface Message {
   role: "user" | "assistant" | "system";
   name: string | null;
   author: string | null;
+  speaker: string | null;
   content: string;
   attachments: Attachment[];
   created: number;
@@ -139,6 +144,7 @@ export interface Preset {
 export interface ImportReport {
   formats: string[];
   imported: Listing[];
+  library: Item[];
   duplicates: number;
   skipped: string[];
 }

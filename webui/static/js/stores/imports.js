@@ -7,6 +7,10 @@ import { explain } from "./notices.js";
 
 export const imports = signal(/** @type {Import[]} */ ([]));
 
+export function forgetImports() {
+  imports.value = imports.value.filter(({ report, error }) => !report && !error);
+}
+
 /** @param {File[]} files */
 export async function importFiles(files) {
   const waiting = files.map(({ name }) => ({ name }));

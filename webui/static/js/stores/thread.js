@@ -4,6 +4,7 @@ import { newId, Refusal } from "../services/http.js";
 import { Draft } from "./draft.js";
 import { attempt, notify } from "./notices.js";
 import { navigate } from "./route.js";
+import { Scene } from "./scene.js";
 import { Settings } from "./settings.js";
 import { Tree } from "./tree.js";
 
@@ -28,6 +29,7 @@ export class Thread {
     this.tree = new Tree(this.id);
     this.draft = new Draft(id);
     this.settings = new Settings(this.tree, id !== null);
+    this.scene = new Scene(this);
     const { tree } = this;
     this.replying = computed(() => tree.last.value?.status === "writing" || !!tree.conversation.value?.replying);
   }
@@ -38,12 +40,23 @@ export class Thread {
     this.sending.value = true;
     await this.#write(async () => {
       await this.draft.handOver((draft) => this.#deliver(draft));
-      if (this.stored.value) return;
-      this.draft.moveTo(this.id);
-      this.settings.markStored();
-      this.stored.value = true;
+      if (!this.stored.value) this.#markStored();
     });
     this.sending.value = false;
+  }
+
+  /** Stores a new chat ahead of its first message. */
+  async store() {
+    if (this.stored.value) return;
+    await conversations.create({ id: this.id, settings: this.settings.current.value });
+    this.#markStored();
+    await this.tree.reaches(null);
+  }
+
+  #markStored() {
+    this.draft.moveTo(this.id);
+    this.settings.markStored();
+    this.stored.value = true;
   }
 
   /** @param {Content} draft */
@@ -53,7 +66,7 @@ export class Thread {
     const isNew = !this.stored.value;
     if (isNew) await conversations.create({ id: this.id, settings: this.settings.current.value });
     try {
-      await messages.add(this.id, { ...draft, id, reply });
+      await messages.add(this.id, { ...draft, id, reply, speaker: this.scene.speaker.value });
     } catch (error) {
       if (isNew && error instanceof Refusal) await conversations.destroy(this.id).catch(() => {});
       throw error;
@@ -62,7 +75,8 @@ export class Thread {
 
   /**
    * Asks for a reply at the end, or in place of another.
-   * @param {{ replaces?: string, prefix?: string, token?: { index: number, id: number } }} [how]
+   * @param {{ replaces?: string, prefix?: string, token?: { index: number, id: number }, speaker?: string,
+   *   turns?: number }} [how]
    */
   reply(how = {}) {
     return this.#write(() => messages.reply(this.id, { id: newId(), ...how }));
@@ -128,6 +142,7 @@ export class Thread {
 
   async prompt() {
     await this.settings.flush();
+    await this.scene.flush();
     return conversations.prompt(this.id);
   }
 
@@ -155,6 +170,7 @@ export class Thread {
    */
   #write(start) {
     return attempt(async () => {
+      await this.scene.flush();
       await this.settings.prepareForReply();
       await start();
       this.showEnd();

@@ -22,6 +22,7 @@ export const theme = signal(recall("theme", "system"));
 export const probabilitiesShown = signal(recall("probabilities", false));
 export const sidebarOpen = signal(false);
 export const settingsOpen = signal(false);
+export const sceneOpen = signal(false);
 export const sheet = signal(
   /** @type {"search" | "share" | "shortcuts" | "transfer" | "prompt" | "summary" | null} */ (null),
 );
@@ -40,6 +41,12 @@ export function toggleSidebar() {
 
 export function toggleSettings() {
   settingsOpen.value = !settingsOpen.value;
+  sceneOpen.value = false;
+}
+
+export function toggleScene() {
+  sceneOpen.value = !sceneOpen.value;
+  settingsOpen.value = false;
 }
 
 export function toggleProbabilities() {

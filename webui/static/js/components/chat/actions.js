@@ -26,7 +26,7 @@ import { Popover } from "../ui/popover.js";
 /** @param {Props} props */
 export function Actions({ thread, message }) {
   const { id, hidden, content, usage } = message;
-  const isReply = message.role === "assistant";
+  const isReply = message.role === "assistant" || !!message.model; // in a scene, the model writes others too
   const fork = { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
   const changeable = mayChange(thread, message);
   const items = [

@@ -2,13 +2,15 @@ import { html, useRef } from "/static/vendor/preact.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { ReadOnly, RoomLine } from "../people/room.js";
 import { useDrop } from "../ui/drop.js";
-import { Pending } from "../ui/fetched.js";
+import { lazy, Pending } from "../ui/fetched.js";
 import { Composer } from "./composer.js";
 import { ModelState } from "./model-state.js";
 import { Transcript } from "./transcript.js";
 import { Welcome } from "./welcome.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
+
+const Stage = lazy(() => import("../story/stage.js"), "Stage");
 
 /** @param {{ thread: Thread }} props */
 export function Chat({ thread }) {
@@ -18,6 +20,7 @@ export function Chat({ thread }) {
     <div class=${thread.replying.value ? "hearth lit" : "hearth"}>
       <${ModelState} />
       <${RoomLine} thread=${thread} />
+      ${thread.scene.exists.value && html`<${Stage} thread=${thread} />`}
       <${thread.tree.access.value === "read" ? ReadOnly : Composer} thread=${thread} />
     </div>
     <${Announcer} thread=${thread} />

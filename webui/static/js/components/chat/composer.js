@@ -6,6 +6,7 @@ import { online } from "../../stores/live.js";
 import { otherAuthor } from "../../stores/room.js";
 import { chord } from "../../stores/shortcuts.js";
 import { focusWriting, touch } from "../../stores/view.js";
+import { lazy } from "../ui/fetched.js";
 import { IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { Attachments } from "./attachments.js";
@@ -14,6 +15,7 @@ import { ContextMeter } from "./context-meter.js";
 /** @import { Attachment } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
 
+const Voice = lazy(() => import("../story/stage.js"), "Voice");
 const MOST_ROWS = 10;
 // Laying out more text than this in the box would make every key slow.
 const LONG_PASTE = 20_000;
@@ -64,6 +66,7 @@ export function Composer({ thread }) {
         rows=${content.split("\n", MOST_ROWS).length} onInput=${onInput} onKeyDown=${onKeyDown} onPaste=${onPaste} />
       <div class="composer-tools">
         <${IconButton} icon=${Paperclip} label="Attach text files" onClick=${async () => draft.attach(await pickFiles())} />
+        ${thread.scene.cast.value.length > 0 && html`<${Voice} thread=${thread} />`}
         <span class="hint draft-size">${!empty && !!draft.tokens.value && plural(draft.tokens.value, "token")}</span>
         <${ContextMeter} thread=${thread} />
         ${replying && html`<${IconButton} icon=${Square} label="Stop" class="round stop" onClick=${() => thread.stop()} />`}

@@ -1,4 +1,4 @@
-import { Download, ScrollText, SlidersHorizontal, Sparkles } from "/static/vendor/icons.js";
+import { Download, Drama, ScrollText, SlidersHorizontal, Sparkles } from "/static/vendor/icons.js";
 import { html } from "/static/vendor/preact.js";
 import { shortName } from "../../rendering/format.js";
 import { EXPORT_FORMATS, exportAs, restore, titleOf } from "../../stores/listings.js";
@@ -8,9 +8,11 @@ import { model } from "../../stores/status.js";
 import {
   probabilitiesShown,
   roomForSettings,
+  sceneOpen,
   settingsOpen,
   showSheet,
   toggleProbabilities,
+  toggleScene,
   toggleSettings,
 } from "../../stores/view.js";
 import { ConversationMenu } from "../conversation-menu.js";
@@ -24,6 +26,7 @@ import { Chat } from "./chat.js";
 /** @import { Thread } from "../../stores/thread.js" */
 
 const NotepadView = lazy(() => import("../pages/notepad.js"), "NotepadView");
+const ScenePanel = lazy(() => import("../story/scene-panel.js"), "ScenePanel");
 const SettingsPanel = lazy(() => import("../settings/panel.js"), "SettingsPanel");
 
 /**
@@ -44,13 +47,13 @@ export function Conversation({ thread }) {
   ];
   const title =
     conversation || !thread.stored.value ? titleOf(conversation ?? { title: "", kind: "chat" }) : "Conversation";
-  const panel = html`<${SettingsPanel} settings=${thread.settings} isChat=${isChat} />`;
-  const drawer = html`<${Modal} label="Settings" class="drawer from-right" onClose=${toggleSettings}>${panel}<//>`;
+  const hasScene = isChat && (isMine || (thread.scene.exists.value && thread.tree.access.value === "play"));
 
   return html`
     <main class="main">
       <${TopBar} title=${title} subtitle=${html`<${ModelLink} />`}>
         <${RoomButton} thread=${thread} />
+        ${hasScene && html`<${IconButton} icon=${Drama} label="Scene" aria-expanded=${sceneOpen.value} onClick=${toggleScene} />`}
         ${
           isChat &&
           html`<${IconButton} icon=${Sparkles} label="Token probabilities"
@@ -70,9 +73,20 @@ export function Conversation({ thread }) {
       }
       <${Body} thread=${thread} />
     </main>
-    ${settingsOpen.value && isMine && (roomForSettings.value ? panel : drawer)}
+    ${
+      settingsOpen.value &&
+      isMine &&
+      beside("Settings", toggleSettings, html`<${SettingsPanel} settings=${thread.settings} isChat=${isChat} />`)
+    }
+    ${sceneOpen.value && hasScene && beside("Scene", toggleScene, html`<${ScenePanel} thread=${thread} />`)}
   `;
 }
+
+/** @type {(label: string, onClose: () => void, panel: unknown) => unknown} A drawer, where there is no room. */
+const beside = (label, onClose, panel) =>
+  roomForSettings.value
+    ? panel
+    : html`<${Modal} label=${label} class="drawer from-right" onClose=${onClose}>${panel}<//>`;
 
 /** @param {{ thread: Thread }} props */
 function Body({ thread }) {

@@ -6,6 +6,7 @@ import { model } from "../../stores/status.js";
 import { probabilitiesShown } from "../../stores/view.js";
 import { Markdown } from "../prose/markdown.js";
 import { ReplyText } from "../prose/reply-text.js";
+import { Portrait } from "../story/portrait.js";
 import { lazy } from "../ui/fetched.js";
 import { Flame, Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
@@ -38,13 +39,14 @@ export function MessageView({ thread, source, last, found }) {
     message.name ??
     theirs ??
     { user: "You", system: "System", assistant: shortName(message.model ?? "Assistant") }[role];
-  const looks = Object.entries({ message: true, [role]: true, last, hidden, editing, found, theirs }).filter(
+  const played = message.speaker && thread.scene.look(message.speaker, speaker);
+  const looks = Object.entries({ message: true, [role]: true, last, hidden, editing, found, theirs, played }).filter(
     ([, on]) => on,
   );
 
   return html`<article id="message-${id}" class=${looks.map(([name]) => name).join(" ")} tabindex="-1"
-    aria-label=${speaker} aria-busy=${writing}>
-    ${role === "assistant" && html`<div class="portrait"><${Flame} lit=${writing} /></div>`}
+    aria-label=${speaker} aria-busy=${writing} style=${{ "--voice": played ? played.colour : undefined }}>
+    ${played ? html`<${Portrait} of=${played} />` : role === "assistant" && html`<div class="portrait"><${Flame} lit=${writing} /></div>`}
     ${(role !== "user" || message.name || theirs) && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
     <div class="message-body">
       <${Attachments} list=${message.attachments} />
@@ -104,8 +106,8 @@ function Ending({ thread, message, last }) {
   /** @type {(label: string, run: () => unknown) => unknown} */
   const offer = (label, run) =>
     last && thread.tree.access.value !== "read" && html`<button class="link" onClick=${run}>${label}</button>`;
-  if (role !== "assistant") return last && html`<p class="aside">${offer("Get a reply", () => thread.reply())}</p>`;
   if (status === "writing") return null;
+  if (role !== "assistant") return last && html`<p class="aside">${offer("Get a reply", () => thread.reply())}</p>`;
   if (status === "done" && content) {
     return last && probabilitiesShown.value && html`<${Legend} recorded=${message.probabilities} />`;
   }

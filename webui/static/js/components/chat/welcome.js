@@ -1,5 +1,6 @@
 import { html } from "/static/vendor/preact.js";
 import { listings } from "../../stores/listings.js";
+import { playStarter } from "../../stores/scene.js";
 import { session } from "../../stores/session.js";
 import { focusWriting, showSheet } from "../../stores/view.js";
 import { Flame } from "../ui/icon.js";
@@ -26,6 +27,7 @@ export function Welcome({ thread }) {
     <p>${session.value.shared ? "A conversation is yours alone until you share it." : "The model runs on this computer, and what you say stays here."}</p>
     <div class="starters" inert=${draft.current.value.content !== ""}>
       ${STARTERS.map(([name, text]) => html`<button class="button" onClick=${() => start(text)}>${name}</button>`)}
+      <button class="button" onClick=${playStarter}>Play a scene</button>
     </div>
     ${
       listings.value?.length === 0 &&

@@ -3,6 +3,7 @@
 import { html, useState } from "/static/vendor/preact.js";
 import { plural } from "../../rendering/format.js";
 import { closeSheet } from "../../stores/view.js";
+import { FiredLore } from "../story/fired.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
@@ -20,7 +21,8 @@ export function Prompt({ thread }) {
           <div class="buttons">
             <p class="hint">${plural(prompt.tokens, "token")}. This is what a reply would be given now.</p>
             <${CopyButton} label="Copy the prompt" text=${prompt.text} />
-          </div>`
+          </div>
+          ${thread.scene.exists.value && html`<${FiredLore} lore=${prompt.lore} />`}`
         : html`<${Pending} error=${error} />`
     }
   <//>`;

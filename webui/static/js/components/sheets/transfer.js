@@ -37,8 +37,15 @@ export function Transfer() {
   <//>`;
 }
 
+/** @param {NonNullable<Import["report"]>} report */
+function gains({ imported, library }) {
+  const kinds = [...imported.map(() => "conversation"), ...library.map(({ kind }) => kind)];
+  const each = [...new Set(kinds)].map((kind) => plural(kinds.filter((other) => other === kind).length, kind));
+  return each.join(", ") || "nothing new";
+}
+
 /** @param {Import} entry */
-function Outcome({ name, report, error }) {
+export function Outcome({ name, report, error }) {
   return html`<li>
     <div class="grows">
       <strong dir="auto">${name}</strong>
@@ -47,7 +54,7 @@ function Outcome({ name, report, error }) {
       ${
         report &&
         html`<p class="hint">
-          Imported ${plural(report.imported.length, "conversation")} (${report.formats.join(", ")}).
+          Imported ${gains(report)} (${report.formats.join(", ")}).
           ${report.duplicates > 0 && ` Already here: ${count(report.duplicates)}.`}
         </p>`
       }

@@ -2,6 +2,7 @@ import {
   Activity,
   Boxes,
   CircleUser,
+  Drama,
   Import,
   Keyboard,
   Monitor,
@@ -51,6 +52,7 @@ export function Sidebar() {
     <div class="sidebar-group">
       <a class="row accented" href="/"><${Icon} of=${SquarePen} />New chat</a>
       <button class="row" onClick=${newNotepad}><${Icon} of=${NotebookPen} />New notepad</button>
+      <a class="row" href="/characters" aria-current=${current("/characters")}><${Icon} of=${Drama} />Characters</a>
       <button class="row" onClick=${() => showSheet("search")}><${Icon} of=${Search} />Search</button>
     </div>
     <${ConversationList} />

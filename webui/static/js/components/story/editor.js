@@ -1,0 +1,50 @@
+import { ImagePlus } from "/static/vendor/icons.js";
+import { html } from "/static/vendor/preact.js";
+import { changeEdit, choosePortrait, discardEdit, editing, saveEdit } from "../../stores/library.js";
+import { Dialog } from "../ui/dialog.js";
+import { Icon } from "../ui/icon.js";
+import { CharacterForm, PersonaForm } from "./character.js";
+import { binder, LineField, ListField, TokenCount } from "./fields.js";
+import { LorebookForm } from "./lorebook.js";
+import { Portrait } from "./portrait.js";
+
+/** @import { Content } from "../../services/story-shapes.js" */
+/** @import { Edit } from "../../stores/library.js" */
+
+const FORMS = { character: CharacterForm, persona: PersonaForm, lorebook: LorebookForm };
+const ALWAYS_READ = ["description", "personality", "scenario", "system_prompt", "post_history_instructions"];
+
+/** Whatever of the library is being edited. Nothing is stored until Save. */
+export function ItemEditor() {
+  const edit = editing.value;
+  if (!edit) return null;
+  const { kind, content, isNew } = edit;
+  const form = { value: content, onChange: (/** @type {Content} */ next) => changeEdit({ content: next }) };
+  const bind = binder(form);
+  const alwaysRead = kind === "character" ? ALWAYS_READ.flatMap((name) => content[name] || []).join("\n") : "";
+  return html`<${Dialog} title="${isNew ? "New" : "Edit the"} ${kind}" wide onClose=${discardEdit}>
+    <div class="identity">
+      ${kind !== "lorebook" && html`<${PortraitField} edit=${edit} />`}
+      <div class="stack grows">
+        <${LineField} label="Name" ...${bind("name")} />
+        ${kind === "character" && html`<${ListField} label="Tags" hint="With commas between them." separator=", " ...${bind("tags")} />`}
+      </div>
+    </div>
+    <${FORMS[kind]} ...${form} />
+    <div class="buttons sheet-foot">
+      <p class="hint in-every-prompt"><${TokenCount} text=${alwaysRead} /><span> in every prompt</span></p>
+      <button class="button" onClick=${discardEdit}>Cancel</button>
+      <button class="button primary" disabled=${!content.name} onClick=${() => saveEdit(edit)}>Save</button>
+    </div>
+  <//>`;
+}
+
+/** @param {{ edit: Edit }} props */
+function PortraitField({ edit: { content, portrait } }) {
+  return html`<div class="portrait-field">
+    <button aria-label="Choose a portrait" title="Choose a portrait" onClick=${choosePortrait}>
+      <${Portrait} of=${{ name: content.name, portrait }} /><${Icon} of=${ImagePlus} />
+    </button>
+    ${portrait && html`<button class="link hint" onClick=${() => changeEdit({ portrait: null, picture: undefined })}>Remove</button>`}
+  </div>`;
+}

@@ -1,0 +1,79 @@
+// The settings of a lorebook's entry, by the fold that they stand in.
+
+import { Choice, NumberField, Switch } from "../ui/fields.js";
+import { LineField, ListField, ROLES, WHOLE_NUMBER } from "./fields.js";
+
+/** @typedef {{ as: unknown, label: string, hint: string } & Record<string, unknown>} Setting */
+
+/** @type {(label: string, hint: string) => Setting} */
+const flag = (label, hint) => ({ as: Switch, label, hint });
+/** @type {(label: string, hint: string, more?: object) => Setting} */
+const number = (label, hint, more) => ({ as: NumberField, label, hint, ...WHOLE_NUMBER, ...more });
+/** @type {(label: string, hint: string, names: Record<string, string>) => Setting} */
+const choice = (label, hint, names) => ({ as: Choice, label, hint, choices: Object.entries(names) });
+
+const ANY_NUMBER = { whole: false, min: -1e15, max: 1e15 };
+
+export const ENTRY_DEFAULTS = {
+  enabled: true,
+  logic: "any",
+  order: 100,
+  position: "before_character",
+  depth: 4,
+  role: "system",
+  probability: 100,
+  sticky: 0,
+  cooldown: 0,
+  delay: 0,
+  group_weight: 100,
+};
+
+/** @type {Record<string, Record<string, Setting>>} */
+export const ENTRY_FOLDS = {
+  Matching: {
+    secondary_keys: { as: ListField, label: "Secondary keys", hint: "One on each line. They narrow a match." },
+    logic: choice("Logic", "What must hold of the secondary keys.", {
+      any: "Any is there",
+      all: "All are there",
+      none: "None is there",
+      not_all: "Not all are there",
+    }),
+    use_regex: flag("Keys are patterns", "Reads every key as a regular expression."),
+    case_sensitive: flag("Match case", "“Rose” no longer matches “rose”."),
+    whole_words: flag("Whole words", "“ash” no longer matches “flash”."),
+    scan_depth: number("Scan depth", "How many recent messages are searched.", { placeholder: "The book’s" }),
+  },
+  Placing: {
+    position: choice("Position", "Lore that comes and goes is put near the end, unless the scene says otherwise.", {
+      before_character: "Before the characters",
+      after_character: "After the characters",
+      before_examples: "Before the examples",
+      after_examples: "After the examples",
+      before_note: "Before the author’s note",
+      after_note: "After the author’s note",
+      depth: "At a depth",
+    }),
+    depth: number("Depth", "At a depth: how many messages come after it."),
+    role: { as: Choice, label: "Said by", hint: "At a depth: whose words it is taken for.", choices: ROLES },
+    order: number("Order", "A higher one stands later.", ANY_NUMBER),
+    priority: number("Priority", "The lowest is dropped first from a full budget.", {
+      ...ANY_NUMBER,
+      placeholder: "Its order",
+    }),
+    ignore_budget: flag("Ignore the budget", "Goes in even when the budget is spent."),
+  },
+  "Chance and timing": {
+    probability: number("Probability", "The chance, in percent, that a match counts.", { whole: false, max: 100 }),
+    sticky: number("Sticky", "Stays for this many messages once it has fired."),
+    cooldown: number("Cooldown", "Then rests for this many."),
+    delay: number("Delay", "Waits until the story has this many."),
+    group: { as: LineField, label: "Group", hint: "Of the entries in one group, only one fires." },
+    group_weight: number("Weight in the group", "A higher one is picked more often.", { whole: false }),
+    group_override: flag("Wins in the group", "Goes before the others, whatever their weight."),
+  },
+  Recursion: {
+    exclude_recursion: flag("Only messages set it off", "Keys in other entries do not count."),
+    only_recursion: flag("Only other entries set it off", "Keys in messages do not count."),
+    prevent_recursion: flag("Sets off no others", "Its text is not searched for keys."),
+  },
+};

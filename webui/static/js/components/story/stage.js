@@ -1,0 +1,92 @@
+// What a scene adds around the text box: the cast above it, and the choice of a voice inside it.
+
+import { FastForward, Feather, Play, VolumeX, WandSparkles } from "/static/vendor/icons.js";
+import { html, useState } from "/static/vendor/preact.js";
+import { libraryRevision } from "../../stores/library.js";
+import { online } from "../../stores/live.js";
+import { NARRATOR } from "../../stores/scene.js";
+import { focusWriting } from "../../stores/view.js";
+import { Dialog } from "../ui/dialog.js";
+import { useFetched } from "../ui/fetched.js";
+import { NumberField } from "../ui/fields.js";
+import { Icon, IconButton } from "../ui/icon.js";
+import { usePopover } from "../ui/menu.js";
+import { Popover } from "../ui/popover.js";
+import { Portrait } from "./portrait.js";
+
+/** @import { Thread } from "../../stores/thread.js" */
+/** @typedef {{ thread: Thread }} Props */
+
+/** @param {Props} props */
+export function Stage({ thread }) {
+  const { scene, tree } = thread;
+  const [asking, setAsking] = useState(false);
+  const saved = tree.conversation.value;
+  // Another person's persona is first heard of when they speak as it.
+  const lastPersona = tree.path.value.findLast((message) => message.peek().role === "user")?.peek().speaker;
+  const who = [saved?.scene?.cast.map(({ character }) => character), saved?.persona, lastPersona].join();
+  useFetched(() => scene.loadPlayers(), [who, libraryRevision.value, online.value]);
+  if (!scene.current.value.cast.length || tree.access.value === "read") return null;
+
+  const speaking = tree.last.value?.status === "writing" ? tree.last.value.speaker : null;
+  return html`<div class="stage" role="group" aria-label="Cast">
+    <div class="stage-cast">
+      ${scene.cast.value.map((member) => {
+        const label = `Have ${member.name} speak${member.muted ? " (muted)" : ""}`;
+        return html`<button key=${member.id} class=${member.muted ? "chip silent" : "chip"} aria-label=${label}
+          title=${label} aria-current=${member.id === speaking} style=${{ "--voice": member.colour }}
+          onClick=${() => thread.reply({ speaker: member.id })}>
+          <${Portrait} of=${member} /><bdi class="clipped">${member.name}</bdi>
+          ${member.muted && html`<${Icon} of=${VolumeX} />`}
+        </button>`;
+      })}
+    </div>
+    <${IconButton} icon=${Feather} label="Have the narrator speak" onClick=${() => thread.reply({ speaker: NARRATOR })} />
+    <${IconButton} icon=${Play} label="Have the cast go on" onClick=${() => thread.reply()} />
+    <${IconButton} icon=${FastForward} label="Let the scene run" onClick=${() => setAsking(true)} />
+    ${asking && html`<${Run} thread=${thread} onClose=${() => setAsking(false)} />`}
+  </div>`;
+}
+
+/** @param {Props & { onClose: () => void }} props */
+function Run({ thread, onClose }) {
+  const [turns, setTurns] = useState(/** @type {number | null} */ (6));
+  const onSubmit = (/** @type {SubmitEvent} */ event) => {
+    event.preventDefault();
+    onClose();
+    thread.reply({ turns: turns ?? 1 });
+  };
+  return html`<${Dialog} title="Let the scene run" onClose=${onClose}>
+    <form class="stack" onSubmit=${onSubmit}>
+      <${NumberField} label="Turns" whole min=${1} max=${100} slider=${[1, 30, 1]} value=${turns} onChange=${setTurns}
+        hint="The cast plays on without you. Stop, or a message of yours, ends it sooner." />
+      <div class="buttons"><button class="button primary" autofocus disabled=${!turns}>Run</button></div>
+    </form>
+  <//>`;
+}
+
+/** @param {Props} props */
+export function Voice({ thread }) {
+  const { scene } = thread;
+  const { anchor, close, trigger } = usePopover();
+  const own = { name: "You", ...scene.player(scene.persona.value), id: undefined };
+  const voices = [own, ...scene.cast.value, { id: NARRATOR, name: "Narrator" }];
+  const chosen = voices.find(({ id }) => id === scene.speaker.value) ?? own;
+  const row = (/** @type {(typeof voices)[number]} */ voice) => {
+    const choose = () => {
+      close();
+      scene.speakAs(voice.id);
+      focusWriting();
+    };
+    return html`<button role="menuitemradio" class="menu-item" aria-checked=${voice === chosen} onClick=${choose}>
+      <${Portrait} of=${voice} /><bdi class="clipped">${voice.name}</bdi>
+    </button>`;
+  };
+  return html`
+    <button class="chip voice" aria-label="Speak as: ${chosen.name}" title="Speak as" aria-haspopup="menu" ...${trigger}>
+      <${Portrait} of=${chosen} /><bdi class="clipped">${chosen.name}</bdi>
+    </button>
+    ${anchor && html`<${Popover} anchor=${anchor} role="menu" label="Speak as" onClose=${close}>${voices.map(row)}<//>`}
+    <${IconButton} icon=${WandSparkles} label="Write my turn for me" onClick=${() => thread.reply({ speaker: "player" })} />
+  `;
+}

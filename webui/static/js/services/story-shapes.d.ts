@@ -1,0 +1,50 @@
+// What the server sends and takes for roleplay. docs/server-roleplay.md explains each field.
+
+export type Kind = "character" | "persona" | "lorebook";
+
+export interface Player {
+  id: string;
+  kind: Kind;
+  name: string;
+  portrait: string | null;
+}
+
+export interface Item extends Player {
+  tags: string[];
+  blurb: string;
+}
+
+/** A Character, a Persona, a Lorebook or an Entry. Its form names the fields, and the rest pass through. */
+export type Content = Record<string, any>;
+
+export interface Note {
+  text: string;
+  depth: number;
+  role: "system" | "user" | "assistant";
+}
+
+export interface CastMember {
+  character: string;
+  colour?: string;
+  muted?: boolean;
+}
+
+export interface Scene {
+  cast: CastMember[];
+  order: "model" | "fixed" | "mention" | "manual";
+  scenario: string;
+  note: Note;
+  lorebooks: string[];
+  lore_placement: "end" | "file";
+  lore_budget: number | null;
+  scan_depth: number;
+}
+
+export interface Fired {
+  book: string;
+  title: string;
+  why: string;
+  tokens: number;
+  used: boolean;
+  placed: string;
+}

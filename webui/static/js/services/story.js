@@ -1,0 +1,33 @@
+// A function for each route of docs/server-roleplay.md.
+
+import { apiUrl, request } from "./http.js";
+
+/** @import { Conversation } from "./shapes.js" */
+/** @import { Content, Item, Kind, Player } from "./story-shapes.js" */
+/** @typedef {{ kind: Kind, id: string }} Which */
+
+const at = (/** @type {Which} */ { kind, id }) => `/${kind}s/${id}`;
+
+export const library = {
+  /** @type {(kind: Kind, q?: string) => Promise<Item[]>} */
+  list: (kind, q) => request("GET", `/${kind}s`, { query: { q } }),
+  /** @type {(item: Which) => Promise<Item & { content: Content }>} */
+  get: (item) => request("GET", at(item)),
+  /** @type {(item: Which, json: Content) => Promise<Item>} */
+  save: (item, json) => request("PUT", at(item), { json }),
+  /** @type {(item: Which) => Promise<void>} */
+  destroy: (item) => request("DELETE", at(item)),
+  /** @type {(item: Which, file?: Blob) => Promise<Item>} */
+  setPortrait: (item, file) => request(file ? "PUT" : "DELETE", `${at(item)}/portrait`, { file }),
+  /** @type {(item: Which, format: string) => string} */
+  exportUrl: (item, format) => apiUrl(`${at(item)}/export`, { format }),
+  /** @type {(texts: string[]) => Promise<{ tokens: number[] | null }>} */
+  countTokens: (texts) => request("POST", "/tokens", { json: { texts } }),
+};
+
+export const scenes = {
+  /** @type {(id: string) => Promise<Conversation>} */
+  starter: (id) => request("POST", "/starter", { json: { id } }),
+  /** @type {(id: string) => Promise<Player[]>} */
+  players: (id) => request("GET", `/conversations/${id}/players`),
+};
