@@ -121,7 +121,7 @@ def chat_order(asked: ChatRequest, sampling: Sampling, model: RemoteModel, perso
     several = asked.parallel_tool_calls and not isinstance(asked.tool_choice, Tool)
     offer = Offer(functions, syntax, required, several) if functions else None
     is_free = not (content or required)
-    thinking = _thinking(prompt, tokenizer)
+    thinking = _thinking(asked, prompt, tokenizer)
 
     triggers = syntax.triggers([function.name for function in functions])
     writers = [
@@ -158,10 +158,11 @@ def _callable(asked: ChatRequest) -> list[Function]:
     return [] if choice == "none" else list(functions.values())
 
 
-def _thinking(prompt: list[int], tokenizer: Tokenizer) -> Thinking:
+def _thinking(asked: ChatRequest, prompt: list[int], tokenizer: Tokenizer) -> Thinking:
     """Some templates open the reasoning themselves, and some close it at once to switch it off."""
     since_control_token = list(takewhile(tokenizer.token_bytes, reversed(prompt[-16:])))
     ending = tokenizer.decode(reversed(since_control_token)).rstrip()
     if ending.endswith(THINK):
         return "begun"
-    return "maybe" if THINK in tokenizer.vocabulary.added and not ending.endswith(END_THINK) else "no"
+    is_wanted = asked.chat_template_kwargs.get("enable_thinking", asked.reasoning_effort != "none")
+    return "maybe" if is_wanted and THINK in tokenizer.vocabulary.added and not ending.endswith(END_THINK) else "no"

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from fireside.engine.settings import Phrase, Sampling, Tokens
+from fireside.engine.settings import Sampling, Tokens
 from fireside.server.openai.errors import ApiError
 
 MAX_CHOICES = 64
 MAX_TOOLS = 128
 
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
+Stop = Annotated[str, Meta(max_length=256)]  # an empty one is left out
 Schema = dict[str, Any]
 Shape = TypeVar("Shape", bound=Struct)
 
@@ -84,7 +85,7 @@ class Asking(Struct, frozen=True, kw_only=True):
 
     model: Annotated[str, Meta(description="Any name reaches the loaded model.")] = ""
     n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
-    stop: Annotated[str, Meta(max_length=256)] | Annotated[list[Phrase], Meta(max_length=32)] = ""
+    stop: Stop | Annotated[list[Stop], Meta(max_length=32)] = ""
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     response_format: ResponseFormat = ResponseFormat("text")
