@@ -123,7 +123,7 @@ def run(house, pool):
         assert {token["id"] for token in tokens} <= words_of(number), "a token crossed"
         assert {client.streamed for client in clients[number::ROOMS]} == {"".join(token["text"] for token in tokens)}
 
-    cuts = statistics.quantiles(times, n=100)
+    cuts = statistics.quantiles(times, n=100, method="inclusive")
     print(f"{CLIENTS} clients, {ROOMS} replies of {REPLY_TOKENS} tokens: none lost or crossed, in {seconds:.1f} s")
     print(f"Updates for each client: {statistics.mean(client.updates for client in clients) / seconds:.1f} a second")
     print(f"{len(times)} page requests: median {cuts[49]:.0f} ms, 95% {cuts[94]:.0f} ms, slowest {max(times):.0f} ms")

@@ -1,13 +1,14 @@
 """Three people in three browser profiles, over plain HTTP at a host name that Chromium maps to loopback."""
 
 import re
+import secrets
 from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.page.driver import AXE, DESKTOP, ENDLESS, PATIENCE_MS, PHONE, Tab, look
-from tests.support.client import Chat, new_id
+from tests.support.client import Chat
 from tests.support.people import HOST, PASSWORD, House, Person
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -16,7 +17,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 @pytest.fixture(scope="module")
 def house(tmp_path_factory, reciter, browser):
     """Its owner comes in by the terminal's link. Its cache is so small that two long replies must take turns."""
-    arguments = "--threads", 1, "--context", 1024, "--cache-tokens", 1024
+    arguments = "--threads", 1, "--no-speculate", "--context", 4096, "--cache-tokens", 4096
     with House(tmp_path_factory.mktemp("data"), reciter, *arguments) as house:
         with browser.new_context() as context:
             tab = Tab(context.new_page(), house).go()
@@ -170,14 +171,15 @@ def test_keys_passwords_and_signing_out(house, visit):
 
 
 def test_someone_who_waits_sees_their_place(house, visit):
-    chats = [Chat(house.owner, system_prompt=new_id() * 50, **ENDLESS) for _ in range(2)]
+    chats = [Chat(house.owner, system_prompt=secrets.token_hex(1100), **ENDLESS) for _ in range(2)]
     tab = visit(f"/c/{chats[1].id}", house.owner)
     try:
         chats[0].send("Go on")
         tab.send("Me too")
         expect(tab.last).to_contain_text("number 1 in line")
-    finally:
         chats[0].stop()
-    tab.grows()
-    expect(tab.last).not_to_contain_text("in line")
-    chats[1].stop()
+        tab.grows()
+        expect(tab.last).not_to_contain_text("in line")
+    finally:
+        for chat in chats:
+            chat.stop()

@@ -147,7 +147,7 @@ def test_a_port_or_a_folder_in_use_is_one_line(server, tmp_path, tiny):
     assert_refused(Server(server.data_folder, tiny), f"Open {server.url}")
 
 
-def test_a_wrong_model_a_public_host_or_an_unusable_folder_is_one_line(tmp_path, tiny):
+def test_a_wrong_model_or_an_unusable_folder_is_one_line(tmp_path, tiny):
     assert_refused(Server(tmp_path, tmp_path / "absent"), "There is no folder or file")
     assert_refused(Server(tmp_path / "fireside.db" / "data", tiny), "Cannot write to")
     (tmp_path / "fireside.db").write_bytes(b"x" * 4096)

@@ -162,3 +162,20 @@ def test_the_terminal_imports_through_a_shared_server_and_can_do_little_else(hou
     assert "1 imported" in run(house, "import", APP.parent / "tests/chat/samples/exllama.json").stdout
     secret = (house.data_folder / "server.url").read_text().split()[1]
     assert house.api.call("GET", "/export", headers={"Authorization": f"Bearer {secret}"}).status_code == 403
+
+
+@pytest.mark.parametrize("name", ["../../outside", "..\\outside", ".", "a\0b", "x" * 1000])
+def test_an_odd_name_is_kept_as_text_or_refused_and_becomes_no_file(house, name):
+    api, id = house.ann.api, new_id()
+    answers = [
+        (api.call("POST", "/conversations", {"id": id, "title": name}), "title"),
+        (api.call("PUT", f"/presets/{id}", {"name": name, "settings": {}}), "name"),
+        (api.call("PUT", f"/characters/{id}", {"name": name}), "name"),
+        (api.call("POST", "/keys", {"name": name}), "name"),
+    ]
+    for answer, field in answers:
+        assert answer.status_code == 400 if len(name) > 200 else answer.json()[field] == name
+    assert api.call("POST", "/conversations", {"id": name}).status_code == 400
+    assert not list(house.data_folder.parent.parent.glob("outside*")) + list(
+        house.data_folder.parent.rglob("*outside*")
+    )

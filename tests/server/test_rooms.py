@@ -90,7 +90,7 @@ def test_a_player_changes_only_their_own_messages_and_the_models(house):
     for method, path, body in [
         ("PATCH", f"/messages/{hosts}", {"deleted": True}),
         ("POST", "/messages", {"id": new_id(), "content": "Forged", "replaces": hosts}),
-        ("POST", "/replies", {"id": new_id(), "replaces": hosts}),
+        ("POST", f"/replies?message={own}", {"id": new_id(), "replaces": hosts}),
         *(("PATCH", "", {field: None}) for field in ("title", "trashed", "settings", "summary", "scene", "answers")),
     ]:
         assert house.ann.api.call(method, room.path + path, body).status_code == 403, body

@@ -168,7 +168,7 @@ def test_https(tmp_path, tiny, certificate, mode):
         subprocess.run([*command, "--sessions-dir", tmp_path], check=True, capture_output=True)
     finally:
         assert house.stop() == 0
-    assert "Traceback" not in house.output()
+    assert "Traceback" not in house.output(), house.output()
 
 
 def test_the_manuals_nginx_configuration(tmp_path, house, certificate):

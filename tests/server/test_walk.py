@@ -93,7 +93,7 @@ def test_a_stranger_gets_only_the_page_and_the_door(either_house, routes, strang
     assert let_in == PUBLIC | {route for route, rule in routes.items() if rule.endpoint.startswith("page.")}
     for transport in ("polling", "websocket"):
         with pytest.raises(socketio.exceptions.ConnectionError):
-            socketio.Client(reconnection=False).connect(house.url, headers, transports=[transport])
+            socketio.Client(reconnection=False).connect(house.url, dict(headers), transports=[transport])
 
 
 def test_a_key_opens_only_the_api(house, routes):

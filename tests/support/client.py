@@ -101,7 +101,8 @@ class Tab:
         self.socket.on("listings", self.listings.append)
         self.socket.on("status", self.statuses.append)
         self.socket.on("presence", lambda presence: setattr(self, "presence", presence))
-        self.socket.connect(self.server.url, self.server.api.headers, transports=[self.transport], wait_timeout=30)
+        headers = dict(self.server.api.headers)  # it takes the cookie out
+        self.socket.connect(self.server.url, headers, transports=[self.transport], wait_timeout=30)
         if self.chat:
             assert self.socket.call("watch", {"conversation": self.chat.id, "seq": self.seq}) == {}
         return self

@@ -123,8 +123,10 @@ def admit(
         return
     if not caller.person or (caller.by and not services.accounts.get(caller.by.id)):
         raise unknown(path)
-    if endpoint not in _FOR_THE_TERMINAL if caller.is_terminal else need is Need.TERMINAL:
-        raise ForbiddenError("The terminal imports files and resets passwords, and nobody else does the latter.")
+    if caller.is_terminal and endpoint not in _FOR_THE_TERMINAL:
+        raise ForbiddenError("The terminal's token only imports files and resets passwords.")
+    if need is Need.TERMINAL and not caller.is_terminal:
+        raise ForbiddenError("That is done from the terminal, with `fireside password`.")
     if need is Need.SERVER and caller.person != OWNER:
         raise ForbiddenError("Only the server's owner can do that.")
     if "pass_id" in named:

@@ -56,7 +56,8 @@ def create_app(services: Services, loop: Loop) -> tuple[Flask, Sockets]:
 
 def _check_access() -> None:
     if request.endpoint:  # or it is about to be told that there is no such route
-        named = request.args.to_dict() | (request.view_args or {})
+        asked = {name: id for name, id in request.args.items() if name == "conversation"}  # as an export does
+        named = asked | (request.view_args or {})
         admit(services(), caller(), request.endpoint, request.path, named, _fields)
 
 

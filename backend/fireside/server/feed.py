@@ -13,7 +13,6 @@ from fireside.server.audience import Audience, Presence
 from fireside.server.loop import Loop
 from fireside.server.services import Services
 
-ROUND_SECONDS = 1 / 60  # more often than a screen is drawn would be wasted
 MOST_LISTINGS = 200  # in one event
 
 
@@ -97,7 +96,7 @@ class Feed:
                 self._acknowledged.clear()
                 self._sockets.server.emit(event, msgspec.to_builtins(body), to=self._sid, callback=self._acknowledge)
                 self._acknowledged.wait()
-            self._sockets.sleep(ROUND_SECONDS)
+            self._sockets.sleep(self._audience.seconds_to_next_round())
             self._stirred.wait()
 
     def _acknowledge(self, *_: object) -> None:
@@ -119,8 +118,8 @@ class Feed:
                 continue
             if update and self._watchers.get(conversation) is watcher:
                 yield "update", update
-            presence = self._audience.presence(conversation)
-            if conversation in self._watchers and presence != self._presences.get(conversation):
+            presence = self._audience.presences.get(conversation)
+            if presence and conversation in self._watchers and presence != self._presences.get(conversation):
                 self._presences[conversation] = presence
                 yield "presence", presence
         if self._stale_listings:

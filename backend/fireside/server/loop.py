@@ -188,6 +188,11 @@ class _Eventlet(Loop):
         return self._eventlet.spawn(function).kill  # type: ignore[no-any-return]
 
     def _start_server(self, listener: socket.socket, app: WSGIApplication, tls: Tls | None) -> None:
+        class Protocol(self._eventlet.wsgi.HttpProtocol):  # type: ignore[name-defined, misc]
+            def handle(self) -> None:
+                with suppress(ssl.SSLError):  # a browser that distrusts us
+                    super().handle()
+
         cooperative = self._eventlet.greenio.GreenSocket(listener)
         if tls:
             cooperative = self._eventlet.wrap_ssl(
@@ -197,6 +202,7 @@ class _Eventlet(Loop):
             self._eventlet.wsgi.server,
             cooperative,
             app,
+            protocol=Protocol,
             log_output=False,
             log=logging.getLogger(__name__),
             debug=False,

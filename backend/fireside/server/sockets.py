@@ -147,7 +147,7 @@ class Sockets:
     def _type(self, feed: Feed, typing: Typing) -> None:
         def lapse() -> None:
             self._io.sleep(TYPING_SECONDS + 0.1)
-            self._audience.stir(typing.conversation)
+            self._audience.take_stock(typing.conversation)
 
         self._audience.note_typing(feed, typing.conversation, typing.typing)
         self._io.start_background_task(lapse)

@@ -36,7 +36,7 @@ export function RoomButton({ thread }) {
     return html`<${IconButton} icon=${UserPlus} label="Share" onClick=${open} />`;
   return html`<button class="faces" aria-label="Here: ${names(here)}" onClick=${open}>
     ${here.slice(0, MOST_FACES).map((person) => html`<${Avatar} key=${person.id} person=${person} />`)}
-    ${here.length > MOST_FACES && html`<span class="avatar" aria-hidden="true">+${here.length - MOST_FACES}</span>`}
+    ${here.length > MOST_FACES && html`<span class="avatar" data-mark="+${here.length - MOST_FACES}" />`}
   </button>`;
 }
 
