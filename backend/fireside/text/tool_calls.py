@@ -22,7 +22,7 @@ You can call these functions:
 
 To call one, write:
 {_OPENING}{{{{"name": "its name", "arguments": {{{{"a parameter": "its value"}}}}}}}}{_CLOSING}
-The result will come back in <tool_response> tags. If no function helps, answer in words."""
+Call a function only if the question needs it. Answer any other question yourself, in words."""
 
 _PARAMETERS = {
     "type": "object",
