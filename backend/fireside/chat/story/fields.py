@@ -53,7 +53,8 @@ def write_fields(document: Document, old: Shape, new: Shape, fields: Mapping[str
     for name, field in fields.items():
         if (value := getattr(new, name)) != getattr(old, name):
             value = next((theirs for theirs, ours in field.codes.items() if ours == value), value)
-            value = int(value) if isinstance(value, float) and value.is_integer() else msgspec.to_builtins(value)
+            value = int(value) if isinstance(value, float) and value.is_integer() else value
+            value = list(value) if isinstance(value, tuple) else value
             first, *others = field.paths.split()
             for path in [first, *(path for path in others if not value and look_up(document, path))]:
                 document = with_value(document, path, value)  # or an alternative would show through an emptied field

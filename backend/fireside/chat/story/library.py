@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +21,7 @@ from fireside.chat.story.rules import Rule, rule_of
 from fireside.chat.story.shapes import Character, Content, Item, ItemKind, Lorebook, Persona, Record
 
 MAX_DOCUMENT_BYTES = 8 * 2**20
+MAX_NESTING = 100  # well within what SQLite and the JSON writers take
 
 
 class Found(NamedTuple):
@@ -79,6 +81,12 @@ def edit(db: Transaction, person: str, kind: ItemKind, id: str, content: Content
 
 
 def checked(record: Record, file: str, skip: Skip = ignore) -> Found:
+    level: list[object] = [record.document]
+    for _ in range(MAX_NESTING):
+        parts = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = list(chain.from_iterable(parts))
+    if level:
+        raise TooLargeError(f"The JSON of the {record.kind} {file} is nested more than {MAX_NESTING} deep. Flatten it.")
     if len(msgspec.json.encode(record.document)) > MAX_DOCUMENT_BYTES:
         raise TooLargeError(f"The {record.kind} {file} has more than {MAX_DOCUMENT_BYTES >> 20} MB of JSON. Split it.")
     content = read(record.kind, record.name, record.document, skip)

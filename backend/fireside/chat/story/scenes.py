@@ -16,7 +16,7 @@ from fireside.chat.store.database import Transaction
 from fireside.chat.story import wording
 from fireside.chat.story.library import own_id, own_ids
 from fireside.chat.story.shapes import ItemKind
-from fireside.chat.story.stage import Actor, Speaker, Stage
+from fireside.chat.story.stage import Actor, Player, Speaker, Stage
 
 COLOURS = (
     *("#d9822b", "#3f8fd2", "#4fa36b", "#c75b9b", "#8a6fd6", "#2fa5a5", "#d4554f", "#a59a2e"),
@@ -25,7 +25,7 @@ COLOURS = (
 MOST_GREETINGS = 100
 
 
-class Player(msgspec.Struct, frozen=True):
+class ShownPlayer(msgspec.Struct, frozen=True):
     id: str
     kind: ItemKind
     name: str
@@ -99,13 +99,13 @@ def withdraw(db: Transaction, id: str) -> None:
     rows.delete(db, id)
 
 
-def players(db: Transaction, conversation: str) -> list[Player]:
+def players(db: Transaction, conversation: str) -> list[ShownPlayer]:
     stage = Stage.load(db, conversations.state(db, conversation))
     listed = []
     for speaker in (*stage.cast, *stage.players.values()):
         if stored := rows.find(db, speaker.id):
             address = f"/api/conversations/{conversation}/players/{stored.id}/portrait?v={stored.portrait}"
-            listed.append(Player(stored.id, stored.kind, speaker.name, address if stored.portrait else None))
+            listed.append(ShownPlayer(stored.id, stored.kind, speaker.name, address if stored.portrait else None))
     return listed
 
 
@@ -125,7 +125,7 @@ def typed(db: Transaction, person: str, conversation: str, message: Message, spe
     if speaker_id or (message.role == "user" and not message.name):
         message = spoken(message, stage.speaker(person, speaker_id or PLAYER))
     actor = next((actor for actor in stage.cast if actor.id == message.speaker), None)
-    return replace(message, content=_settled(db, conversation, stage, message, actor, stage.speaker(person, PLAYER)))
+    return replace(message, content=_settled(db, conversation, stage, message, actor, stage.player(person)))
 
 
 def _coloured(cast: tuple[CastMember, ...]) -> tuple[CastMember, ...]:
@@ -151,7 +151,7 @@ def _greet(db: Transaction, conversation: str, stage: Stage) -> None:
 
 
 def _settled(
-    db: Transaction, conversation: str | None, stage: Stage, message: Message, actor: Actor | None, user: Speaker
+    db: Transaction, conversation: str | None, stage: Stage, message: Message, actor: Actor | None, user: Player
 ) -> str:
     """The message's text for good. Variables that it sets are kept with the `conversation`, if one is given."""
     from_cards: dict[str, str] = {}
@@ -160,6 +160,8 @@ def _settled(
     last = messages.get(db, conversation, leaf).content if conversation and leaf else ""
     before = from_cards | stage.scene.variables
     macros = stage.macros(actor, dict(before), user=user.name, lastmessage=last)
+    if user is not stage.host:  # a guest may not read the cards
+        macros = evolve(macros, texts={"persona": user.description})
     text = evolve(macros, moment=message.id, time=message.created, settled={}).expand(message.content, keep="comment")
     changed = {name: value for name, value in macros.variables.items() if before.get(name) != value}
     if changed and conversation:

@@ -85,18 +85,23 @@ class Script(History):
 
     def plus(self, message: Message, id: str | None = None) -> "Script":
         if message.role == "user" and not message.name:
-            message = msgspec.structs.replace(message, name=self.stage.players.get(self.person, self.stage.host).name)
+            message = msgspec.structs.replace(message, name=self.stage.player(self.person).name)
         turn = Turn(id, self._depth, message)
         return replace(self, turns=self.turns + self.lines(turn, self._last_line), said=[*self.said, turn])
 
     def spoken_by(self, speaker: Speaker, text: str = "", ids: Sequence[int] = (), id: str | None = None) -> "Script":
         """With the reply begun, so that its prompt is one with `continue_last`. Lore does not look at the reply."""
         turn = Turn(id, self._depth, Message("assistant", text, speaker.name or None, ids))
-        return replace(self, turns=self.turns + self.lines(turn, self._last_line, is_open=True), speaker=speaker)
+        turns = self.turns
+        if speaker.role != "assistant" and self.format.name != "transcript":
+            turns = [*turns, Turn(id, self._depth, Message("user", wording.direction(speaker)))]
+        return replace(
+            self, turns=turns + self.lines(turn, turns[-1] if turns else None, is_open=True), speaker=speaker
+        )
 
     def prompt(self, *, continue_last: bool = False) -> Prompt:
         """With no speaker it ends where the next one's name goes."""
-        cue = [] if continue_last else self._cue(self._last_line, self._depth)
+        cue = [] if continue_last else self._cue(self._last_line, self._depth, None)
         if cue:
             return replace(self, turns=self.turns + cue).prompt()
         try:
@@ -120,7 +125,7 @@ class Script(History):
 
     def prologue(self) -> list[Turn]:
         """Sample dialogues are the first turn and not part of the opening, so they are the first to be dropped."""
-        if not (self.stage.cast and self.is_whole):
+        if not self._has_prologue:
             return []
         samples = wording.examples(self.stage, self._frozen)
         sizes = accumulate(map(self._count, samples))
@@ -138,7 +143,7 @@ class Script(History):
         if message.role != "assistant":
             return [turn._replace(message=Message("user", text))]
         return [
-            *self._cue(before, turn.depth),
+            *self._cue(before, turn.depth, turn.id),
             turn._replace(message=Message("assistant", text, None, message.token_ids)),
         ]
 
@@ -170,7 +175,7 @@ class Script(History):
         messages, end = [], 0
         for note in sorted(self._notes(), key=lambda note: -note.depth):
             depth = self.said[-min(note.depth, len(self.said))].depth if note.depth and self.said else self._depth
-            later = len(self.turns) - bisect_left(self.turns, max(depth, 1), key=lambda turn: turn.depth)
+            later = len(self.turns) - bisect_left(self.turns, depth, self._has_prologue, key=lambda turn: turn.depth)
             start, end = end, max(len(turns) - max(later, bool(self.speaker)), end)
             text = f"[{note.text}]" if self.format.name == "transcript" and note.text[0] != "[" else note.text
             messages += [*turns[start:end], Message(note.role, text)]
@@ -194,8 +199,6 @@ class Script(History):
             expand, own = self._live(actor).expand, actor.card.depth_prompt
             own = own if scene.lore_placement == "file" else Note(own.text)
             notes += [Note(expand(own.text), own.depth, own.role), Note(expand(actor.card.post_history_instructions))]
-        elif speaker and speaker.role != "assistant" and self.format.name != "transcript":
-            notes.append(Note(wording.direction(speaker)))
         merged: dict[tuple[int, str], Note] = {}
         for note in (note for note in notes if note.text.strip()):
             text = wording.joined([merged.get((note.depth, note.role), Note()).text, note.text])
@@ -227,10 +230,10 @@ class Script(History):
     def _is_in_opening(self, rule: Rule) -> bool:
         return rule.entry.position in _IN_OPENING and (rule.is_steady or self.stage.scene.lore_placement == "file")
 
-    def _cue(self, before: Turn | None, depth: int) -> list[Turn]:
+    def _cue(self, before: Turn | None, depth: int, id: str | None) -> list[Turn]:
         """A template would merge two replies in a row, or its model has never seen them. A cue parts them for good."""
         is_needed = before and before.message.role == "assistant" and self.format.name != "transcript"
-        return [Turn(None, depth, Message("user", wording.GOES_ON))] if is_needed and self.stage.cast else []
+        return [Turn(id, depth, Message("user", wording.GOES_ON))] if is_needed and self.stage.cast else []
 
     def _name(self, message: Message) -> str:
         if message.role == "assistant":
@@ -243,6 +246,10 @@ class Script(History):
     @property
     def _depth(self) -> int:
         return self.said[-1].depth + 1 if self.said else 0
+
+    @property
+    def _has_prologue(self) -> bool:
+        return bool(self.stage.cast) and self.is_whole
 
     @property
     def _last_line(self) -> Turn | None:

@@ -71,9 +71,12 @@ class Stage:
         """`{{user}}` in a card is the same whoever asks, or each player would need a prompt of their own."""
         return next(iter(self.players.values()))
 
+    def player(self, person: str) -> Player:
+        return self.players.get(person, self.host)
+
     def speaker(self, person: str, id: str) -> Speaker:
         """Whom a request means."""
-        known = {each.id: each for each in (*self.cast, THE_NARRATOR)} | {PLAYER: self.players.get(person, self.host)}
+        known = {each.id: each for each in (*self.cast, THE_NARRATOR)} | {PLAYER: self.player(person)}
         if id not in known or not (self.cast or id == PLAYER):
             raise NotFoundError("There is no such speaker in this scene. Add the character to its cast.")
         return known[id]

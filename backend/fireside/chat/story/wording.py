@@ -62,10 +62,11 @@ def examples(stage: Stage, macros_of: MacrosOf) -> list[str]:
 
 
 def direction(speaker: Speaker) -> str:
-    """The opening tells the model to write neither of these."""
+    """The opening asks for neither the player's turn nor the narrator's. A small model needs this as the last word."""
     if speaker.role == "user":
-        return f"[For this turn only, write as {speaker.name}: what {speaker.name} says and does next, briefly.]"
-    return "[For this turn only, write as the narrator: tell what happens next around the characters, with no speech.]"
+        style = 'in the first person, with speech in "quotes" and actions in *asterisks*'
+        return f"[The scene goes on. Write the next turn for {speaker.name}, {style}.]"
+    return "[The scene goes on. Write the next turn for the narrator, who tells what happens around the characters.]"
 
 
 def turn_openings(names: Sequence[str]) -> list[str]:
