@@ -2,8 +2,8 @@
 
     python benchmarks/cpu_vs_llama_cpp.py LLAMA_CPP/build/bin SmolLM2-1.7B-Q4_0.gguf SmolLM2-135M-Q8_0.gguf
 
-The folder holds llama-bench and llama-batched-bench, built for this machine. The peer runs with and without flash
-attention and is given the better figure. Its figures leave out sampling; ours come from `fireside bench`, with it.
+The folder holds llama-bench and llama-batched-bench, built for this machine. The first round tries them with and
+without flash attention, and the faster stands. Their figures leave out sampling; those of `fireside bench` include it.
 """
 
 import json
@@ -15,7 +15,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.cpu.library import INSTRUCTION_SETS, supported_instruction_sets
 
 LARGE, SMALL = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
-DEPTH, PROMPT, TOGETHER = 2048, 512, 4
+DEPTH, PROMPT, TOGETHER, REPEATS = 2048, 512, 4, 2
 FIRESIDE = [sys.executable, "-c", "from fireside.cli.main import main; main()"]
 PEER = "llama.cpp"
 ROWS = {
@@ -55,26 +55,25 @@ class Peer:
     small: Path
     threads: int
     tokens: int
+    flash_attention: dict[str, str] = field(default_factory=dict)  # the faster setting for each row, once known
 
     def speeds(self) -> Speeds:
-        both = [self._speeds(["-t", self.threads, "-fa", flash]) for flash in ("on", "off")]
-        return {row: max(speeds[row] for speeds in both) for row in ROWS}
+        speeds = {}
+        for row in ROWS:
+            settings = [self.flash_attention[row]] if row in self.flash_attention else ["on", "off"]
+            speeds[row], self.flash_attention[row] = max((self._speed(row, flash), flash) for flash in settings)
+        return speeds
 
-    def _speeds(self, common: list[object]) -> Speeds:
-        def bench(model: Path, prompt: int, tokens: int, depth: int = 0, repeats: int = 1) -> float:
-            sizes = ["-p", prompt, "-n", tokens, "-d", depth, "-r", repeats]
-            (test,) = json.loads(output_of(self.binaries / "llama-bench", "-m", model, *common, *sizes, "-o", "json"))
-            return float(statistics.median(test["samples_ts"]))
-
-        sizes = ["-c", 1024, "-npp", 8, "-ntg", self.tokens, "-npl", TOGETHER, "--output-format", "jsonl"]
-        batched = output_of(self.binaries / "llama-batched-bench", "-m", self.large, *common, *sizes)
-        return {
-            "short": bench(self.large, 0, self.tokens),
-            "deep": bench(self.large, 0, self.tokens, DEPTH),
-            "prompt": bench(self.large, PROMPT, 0),
-            "together": json.loads(batched[batched.index("{") : batched.index("}") + 1])["speed_tg"],
-            "small": bench(self.small, 0, self.tokens, repeats=3),
-        }
+    def _speed(self, row: str, flash: str) -> float:
+        common = ["-m", self.small if row == "small" else self.large, "-t", self.threads, "-fa", flash]
+        if row == "together":
+            sizes = ["-c", 1024, "-npp", 8, "-ntg", self.tokens, "-npl", TOGETHER, "--output-format", "jsonl"]
+            text = output_of(self.binaries / "llama-batched-bench", *common, *sizes)
+            return float(json.loads(text[text.index("{") : text.index("}") + 1])["speed_tg"])
+        sizes = ["-p", PROMPT, "-n", 0] if row == "prompt" else ["-p", 0, "-n", self.tokens]
+        sizes += ["-d", DEPTH if row == "deep" else 0, "-r", 1 if row == "prompt" else REPEATS]
+        (test,) = json.loads(output_of(self.binaries / "llama-bench", *common, *sizes, "-o", "json"))
+        return float(statistics.median(test["samples_ts"]))
 
 
 @dataclass(frozen=True)
@@ -87,8 +86,8 @@ class Fireside:
         command = [*FIRESIDE, *arguments, "--device", "cpu", "--threads", self.threads]
         return output_of(*command, FIRESIDE_INSTRUCTION_SET=self.instruction_set)
 
-    def bench(self, model: str, depth: int, *options: object, repeats: int = 1) -> Any:
-        sizes = ["--context", depth + self.tokens, "--tokens", self.tokens, "--repeats", repeats]
+    def bench(self, model: str, depth: int, *options: object) -> Any:
+        sizes = ["--context", depth + self.tokens, "--tokens", self.tokens, "--repeats", REPEATS]
         return json.loads(self.run("bench", model, "--json", *sizes, *options))
 
     def speeds(self) -> tuple[Speeds, Any]:
@@ -98,7 +97,7 @@ class Fireside:
             "deep": large["generate_full"],
             "prompt": large["prompt"],
             "together": large["together"][0],
-            "small": self.bench(SMALL, 8, repeats=3)["generate_short"],
+            "small": self.bench(SMALL, 8)["generate_short"],
         }
         return {row: speed["tokens_per_second"] for row, speed in found.items()}, large
 
@@ -137,7 +136,7 @@ def print_table(rounds: dict[str, list[Speeds]]) -> None:
 @click.argument("small_gguf", type=File)
 @click.option("--threads", type=click.IntRange(min=1), default=usable_cores(), show_default=True)
 @click.option("--tokens", type=click.IntRange(1, 240), default=64, show_default=True, help="Generated in each run.")
-@click.option("--rounds", type=click.IntRange(min=1), default=3, show_default=True)
+@click.option("--rounds", type=click.IntRange(min=1), default=2, show_default=True)
 def main(binaries: Path, large_gguf: Path, small_gguf: Path, threads: int, tokens: int, rounds: int) -> None:
     peer = Peer(binaries, large_gguf, small_gguf, threads, tokens)
     fastest, *others = supported_instruction_sets()
@@ -156,10 +155,11 @@ def main(binaries: Path, large_gguf: Path, small_gguf: Path, threads: int, token
             reports.append(report)
         click.echo({engine: runs[-1] for engine, runs in results.items()}, err=True)
     print_table(results)
+    click.echo(f"\nThe peer's flash attention: {peer.flash_attention}")
 
     largest = max(reports, key=lambda report: report["peak_bytes"])
     peak, weights, cache = largest["peak_bytes"], largest["model"]["weight_bytes"], largest["model"]["cache_bytes"]
-    click.echo(f"\nPeak resident memory: {peak / 1e6:,.0f} MB ({weights / 1e6:,.0f} weights, {cache / 1e6:,.0f} cache)")
+    click.echo(f"Peak resident memory: {peak / 1e6:,.0f} MB ({weights / 1e6:,.0f} weights, {cache / 1e6:,.0f} cache)")
     click.echo(f"Start to first token: {statistics.median(best.seconds_to_first_token() for _ in range(3)):.1f} s")
     with busy_neighbour():
         crowded = best.bench(LARGE, 8)["generate_short"]["tokens_per_second"]

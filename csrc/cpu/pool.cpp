@@ -12,8 +12,9 @@ using namespace std::chrono_literals;
 constexpr auto kCallerSpin = 50us;
 // Covers the gap between two jobs of a step.
 constexpr auto kWorkerSpin = 10us;
-// Covers the gap between two calls from Python, while offering the core to whoever else wants it.
-constexpr auto kWorkerYield = 200us;
+// Covers the gap between two steps, while offering the core to whoever else wants it. A thread that slept
+// there would be slow to wake, and might be woken on the caller's core.
+constexpr auto kWorkerYield = 3ms;
 
 void relax() {
 #if defined(__x86_64__)
