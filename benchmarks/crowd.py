@@ -21,9 +21,9 @@ from tests.support.people import House
 from tests.support.server import wait_for
 from tests.support.tiny import write_tiny_model
 
-CLIENTS, ROOMS, PEOPLE, REPLY_TOKENS = 200, 32, 16, 1500
+CLIENTS, ROOMS, PEOPLE = 200, 32, 16
 FIRST_WORD, COMMON_WORDS = 259, 8  # of the tiny model's vocabulary
-LONGEST_SECONDS = 120
+TIMED_SECONDS, LONGEST_SECONDS = 10, 120
 
 
 class Client:
@@ -75,11 +75,12 @@ def words_of(room):
     return {*range(FIRST_WORD, FIRST_WORD + COMMON_WORDS), FIRST_WORD + COMMON_WORDS + room}
 
 
-def time_pages(house, room, is_loaded):
+def time_pages(house, room):
     """Milliseconds for each request, made one after another while every reply is being written."""
     paths = ["/", "/static/js/main.js", "/api/conversations", f"/api{room.path}", "/api/search?q=go"]
     browser, times = requests.Session(), []
-    while is_loaded():
+    end = time.monotonic() + TIMED_SECONDS
+    while time.monotonic() < end:
         started = time.perf_counter()
         browser.get(house.url + paths[len(times) % len(paths)], headers=room.api.headers).raise_for_status()
         times.append(1000 * (time.perf_counter() - started))
@@ -93,7 +94,7 @@ def run(house, pool):
     rooms, clients = [], []
     for number in range(ROOMS):
         bias = dict.fromkeys(map(str, words_of(number)), 100)
-        sampling = {"logit_bias": bias, "max_tokens": REPLY_TOKENS, "logprobs": None}
+        sampling = {"logit_bias": bias, "max_tokens": 2**24, "logprobs": None}
         rooms.append(Chat(people[number % PEOPLE], sampling=sampling))
     for number in range(CLIENTS):
         room, person = rooms[number % ROOMS], people[(number + number // ROOMS) % PEOPLE]
@@ -112,19 +113,23 @@ def run(house, pool):
         started = time.perf_counter()
         replies = list(pool.map(lambda room: room.send("Go on"), rooms))
         when(lambda client: client.streamed)
-        times = time_pages(house, rooms[0], lambda: not (listening.done() or any(each.final for each in clients)))
+        times = time_pages(house, rooms[0])
+        assert not any(client.final for client in clients), "a reply ended early"
+        list(pool.map(Chat.stop, rooms))
         when(lambda client: client.final)
         seconds = time.perf_counter() - started
     finally:
         done.set()
+    written = 0
     for number, (room, reply) in enumerate(zip(rooms, replies, strict=True)):
         tokens = room.api.get(f"{room.path}/messages/{reply}/tokens")
-        assert len(tokens) == REPLY_TOKENS, "a token was lost"
+        written += len(tokens)
+        assert len(tokens) == clients[number].final["usage"]["reply_tokens"], "a token was lost"
         assert {token["id"] for token in tokens} <= words_of(number), "a token crossed"
         assert {client.streamed for client in clients[number::ROOMS]} == {"".join(token["text"] for token in tokens)}
 
     cuts = statistics.quantiles(times, n=100, method="inclusive")
-    print(f"{CLIENTS} clients, {ROOMS} replies of {REPLY_TOKENS} tokens: none lost or crossed, in {seconds:.1f} s")
+    print(f"{CLIENTS} clients, {ROOMS} replies, {written:,} tokens: none lost or crossed, in {seconds:.1f} s")
     print(f"Updates for each client: {statistics.mean(client.updates for client in clients) / seconds:.1f} a second")
     print(f"{len(times)} page requests: median {cuts[49]:.0f} ms, 95% {cuts[94]:.0f} ms, slowest {max(times):.0f} ms")
 
@@ -132,7 +137,7 @@ def run(house, pool):
 def main():
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(4) as pool:
         model = write_tiny_model(Path(scratch, "model"), context=2048)
-        with House(Path(scratch, "data"), model, "--threads", "1", *sys.argv[1:]) as house:
+        with House(Path(scratch, "data"), model, "--threads", "1", "--no-speculate", *sys.argv[1:]) as house:
             run(house, pool)
 
 
