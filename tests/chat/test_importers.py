@@ -86,7 +86,7 @@ def test_sillytavern_makes_branches_of_swipes_and_reads_every_date():
     assert [message.created for message in chat.path()] == [1720779630, 1720779700, *local]
     assert chat.created == datetime(2024, 7, 12, 1, 31, 37).timestamp()
     assert [message.hidden for message in chat.path()] == [False, False, False, True]
-    assert findings.skipped == {"The author's note": 1}
+    assert (chat.scene.note.text, findings.skipped) == ("Keep it eerie.", {})
 
 
 def test_a_sillytavern_group_chat_has_no_header():
@@ -193,7 +193,8 @@ def test_half_an_emoji_and_a_loop_of_parents_cost_only_themselves():
     ("data", "cause"),
     [
         (b" \n", "is empty"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "no character card"),
+        (b"\x7fELF\x02\x01\x01" + bytes(range(9)) * 9, "not a text file"),
         ('{"mes": "こんにちは世界"}'.encode("shift_jis"), "Save it as UTF-8"),
         (b'{"hello": 1}', "known format"),
         (b"[" * 100_000, "nested too deeply"),

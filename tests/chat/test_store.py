@@ -164,7 +164,7 @@ def test_a_snippet_is_cut_around_the_match(find):
 
 def test_search_follows_changes_and_leaves_out_what_is_not_yours(database, find):
     with database.write() as db:
-        db.execute("INSERT INTO people VALUES ('guest', 'Guest')")
+        db.execute("INSERT INTO people (id, name, plain_name) VALUES ('guest', 'Guest', 'guest')")
         start(db, "theirs", "cafe", person="guest")
         add(db, "theirs", "cafe", conversation="theirs")
         tree.set_deleted(db, "c", "latin", True)
