@@ -68,7 +68,7 @@ def test_a_new_lorebook_and_a_note_steer_an_ordinary_chat(tab):
     panel.get_by_label("Place lore where its file asks").check()
     tab.ask("Is that a light?")
     tab.choose("Show the exact prompt", "Conversation options")
-    expect(tab.dialog.locator("pre")).to_contain_text(re.compile("(?s)Lantern is green.*a light.*Keep it eerie"))
+    expect(tab.dialog.locator("pre")).to_contain_text(re.compile("Lantern is green.*a light.*Keep it eerie", re.S))
     fired = tab.dialog.get_by_role("listitem")
     expect(fired.filter(has_text="Lantern")).to_contain_text(re.compile("key .light.*Fired"))
     expect(fired.filter(has_text="Ghost")).to_contain_text("Held back")
