@@ -30,8 +30,14 @@ class StoredMatrix:
 class Checkpoint(Protocol):
     config: ModelConfig
     format: str
-    identity: str  # changes when the weights do
-    notes: list[str]  # for the user; complete once every matrix has been read
+
+    @property
+    def identity(self) -> str:
+        """Changes when the weights do."""
+
+    @property
+    def notes(self) -> list[str]:
+        """For the user; complete once every matrix has been read."""
 
     def matrix(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
         """A linear layer with its bias, such as "model.layers.0.mlp.up_proj" or HEAD."""

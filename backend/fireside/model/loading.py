@@ -19,6 +19,7 @@ from fireside.model.formats.folder import FolderCheckpoint
 from fireside.model.generation import read_sampling_defaults
 from fireside.model.info import ModelInfo
 from fireside.model.memory import Budget, choose_context, narrowed_bits, return_freed_memory
+from fireside.model.mixing import MixedCheckpoint, parse_mix
 from fireside.model.narrowing import NarrowedCheckpoint
 from fireside.model.options import ModelOptions
 from fireside.model.source import display_name, find_weights, home_of
@@ -35,12 +36,16 @@ def load_model(
     checkpoint = _open(weights)
     defaults = read_sampling_defaults(home_of(weights))
 
-    bits = narrowed_bits(options, checkpoint.config)
-    if any(matrix.bits < 16 for matrix in list_matrices(checkpoint).values()):
-        if options.bits != "auto":
-            notes += ("It runs at the width of its file: --bits applies to unquantised checkpoints.",)
-    elif bits < 16:
-        checkpoint = NarrowedCheckpoint(checkpoint, bits, weights)
+    all_quantized = _is_quantized(checkpoint)
+    checkpoint = _at_width(checkpoint, weights, options)
+    if options.mix_layers:
+        layers, other_model = parse_mix(options.mix_layers, checkpoint.config.layers)
+        other_weights = find_weights(other_model, on_progress)
+        other = _open(other_weights)
+        all_quantized &= _is_quantized(other)
+        checkpoint = MixedCheckpoint(checkpoint, _at_width(other, other_weights, options), layers, other_model)
+    if all_quantized and options.bits != "auto":
+        notes += ("It runs at the width of its file: --bits applies to unquantised checkpoints.",)
 
     decoder, info = load_checkpoint(checkpoint, kernels, options, on_progress)
     return decoder, msgspec.structs.replace(
@@ -60,15 +65,16 @@ def load_checkpoint(
     config = replace(config, rope=rope.apply_options(config.rope, options, config.head_size))
     matrices = list_matrices(checkpoint)
     typical = _typical(matrices)
-    can_narrow = typical.bits == 16 or (isinstance(checkpoint, NarrowedCheckpoint) and typical.bits > 4)
+    parts = checkpoint.parts if isinstance(checkpoint, MixedCheckpoint) else (checkpoint,)
+    narrowed = [part for part in parts if isinstance(part, NarrowedCheckpoint)]
+    can_narrow = typical.bits == 16 or (bool(narrowed) and typical.bits > 4)
     own_context = min(config.trained_context, options.cache_tokens or config.trained_context)
     budget = _budget(config, matrices, kernels, options)
     context, notes = choose_context(budget, options.context, own_context, can_narrow)
 
-    quantizing = False
-    if isinstance(checkpoint, NarrowedCheckpoint):
-        checkpoint.prepare(kernels.device, on_progress)
-        quantizing = not checkpoint.has_cached(matrices)
+    for part in narrowed:
+        part.prepare(kernels.device, on_progress)
+    quantizing = any(not part.has_cached() for part in narrowed)
     decoder = Assembler(checkpoint, config, matrices, kernels, context).build(
         lambda done, total: on_progress(Progress("quantizing" if quantizing else "loading", done, total))
     )
@@ -103,6 +109,15 @@ def _open(weights: Path) -> Checkpoint:
     from fireside.model.formats.gguf import GgufCheckpoint  # The gguf package is slow to import.
 
     return GgufCheckpoint(weights)
+
+
+def _is_quantized(checkpoint: Checkpoint) -> bool:
+    return any(matrix.bits < 16 for matrix in list_matrices(checkpoint).values())
+
+
+def _at_width(checkpoint: Checkpoint, weights: Path, options: ModelOptions) -> Checkpoint:
+    bits = narrowed_bits(options, checkpoint.config)
+    return checkpoint if bits == 16 or _is_quantized(checkpoint) else NarrowedCheckpoint(checkpoint, bits, weights)
 
 
 def _typical(matrices: Mapping[str, StoredMatrix]) -> StoredMatrix:

@@ -8,7 +8,6 @@ computes the same function in the same steps.
 
 import hashlib
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +43,7 @@ class NarrowedCheckpoint:
         self._source, self._bits, self._weights = source, bits, weights
         self._cache = WeightCache(weights, bits) if source.config.parameters >= CACHED_PARAMETERS else None
         self._squares: dict[str, Tensor] = {}
+        self._listed: set[str] = set()  # the matrices that have been asked for
 
     def prepare(self, device: torch.device, on_progress: OnProgress) -> None:
         """Measure the inputs of the matrices, unless that has been done before or the width needs no help."""
@@ -60,12 +60,13 @@ class NarrowedCheckpoint:
             digest.update(self._squares[site].numpy().tobytes())
         self.identity = digest.hexdigest()
 
-    def has_cached(self, names: Iterable[str]) -> bool:
-        return self._cache is not None and all(self._cache.holds(name, self.identity) for name in names)
+    def has_cached(self) -> bool:
+        return self._cache is not None and all(self._cache.holds(name, self.identity) for name in self._listed)
 
     def matrix(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
         stored = self._source.matrix(name, outputs, inputs)
         bits = 8 if name == HEAD else self._bits
+        self._listed.add(name)
 
         def read() -> QuantizedWeight:
             if parts := self._recall(name):

@@ -51,6 +51,9 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     draft: Annotated[
         str | None, Meta(description="A small model with the same vocabulary, to guess tokens for this one.")
     ] = None
+    mix_layers: Annotated[
+        str | None, Meta(description="Take layers, from 0, from another model of the same shape: 1,6-7:OTHER_MODEL.")
+    ] = None
     compress_pos_emb: Annotated[Factor | None, Meta(description="Divide RoPE positions by this.")] = None
     rope_alpha: Annotated[Factor | None, Meta(description="Stretch the RoPE base by this NTK factor.")] = None
     rope_theta: Annotated[Factor | None, Meta(description="Replace the RoPE base.")] = None
