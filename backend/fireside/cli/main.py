@@ -16,6 +16,7 @@ COMMANDS = {
     "generate": ("generate", "Continue a prompt."),
     "bench": ("bench", "Measure speed and memory."),
     "perplexity": ("perplexity", "Measure how well a model predicts a text."),
+    "quantize": ("quantize", "Write a GPTQ copy of a model."),
     "import": ("import_", "Bring in conversations from files."),
     "export": ("export", "Write conversations out."),
     "password": ("password", "Reset the password of someone on a shared server."),

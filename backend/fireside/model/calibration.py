@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 
@@ -25,16 +26,23 @@ SITES = ("qkv", "output", "gate_up", "down")  # a layer's distinct inputs, in th
 _TOKENS = 512
 
 
-class _ListeningKernels(ReferenceKernels):
-    def __init__(self, device: torch.device) -> None:
+def site_of(name: str) -> str:
+    """Which of its layer's inputs a matrix reads."""
+    role = name.rpartition(".")[2].removesuffix("_proj")
+    return {"o": "output", "down": "down"}.get(role, "qkv" if "self_attn" in name else "gate_up")
+
+
+class ListeningKernels(ReferenceKernels):
+    def __init__(self, device: torch.device, summarize: Callable[[Tensor], Tensor]) -> None:
         super().__init__(device)
+        self._summarize = summarize
         self.heard: dict[tuple[int, int], Tensor] = {}  # once for each input, however many matrices read it
 
     def linear(
         self, x: Tensor, matrix: ReferenceMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
         seen = functional.rms_norm(x, x.shape[-1:], norm.weight, norm.epsilon) if norm else x
-        self.heard[id(x), id(norm)] = seen.square().mean(0).cpu()
+        self.heard[id(x), id(norm)] = self._summarize(seen)
         super().linear(seen, matrix, out, add=add)
 
 
@@ -42,7 +50,7 @@ def measure_inputs(
     checkpoint: Checkpoint, tokens: list[int], device: torch.device, on_progress: OnProgress
 ) -> dict[str, Tensor]:
     """The mean square of every input to the layers' matrices, under keys such as "0.qkv"."""
-    config, kernels = checkpoint.config, _ListeningKernels(device)
+    config, kernels = checkpoint.config, ListeningKernels(device, lambda inputs: inputs.square().mean(0).cpu())
     assembler = Assembler(checkpoint, config, list_matrices(checkpoint), kernels, len(tokens))
     sequence = LoneSequence(config, kernels, tokens, layers=1)
     batch = sequence.batch(0, len(tokens))

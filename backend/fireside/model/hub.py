@@ -16,7 +16,7 @@ from fireside.model.files import INDEX, choose_weights, first_shards, read_json,
 from fireside.progress import OnProgress, Progress
 
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model")
-_COMPANIONS = (
+COMPANIONS = (
     "config.json",
     "generation_config.json",
     "quantize_config.json",
@@ -71,7 +71,7 @@ def fetch(repo: str, variant: str | None, on_progress: OnProgress) -> Path:
         meter = _Meter(sum(file.size for file in weights), on_progress)
         meter.advance(0)
         # The weights come last, so that a cache which has them all is known to be complete.
-        for name in _COMPANIONS:
+        for name in COMPANIONS:
             if name in names and not first.endswith(".gguf"):
                 path = download(repo, name)
                 if name == "config.json":

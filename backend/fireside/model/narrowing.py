@@ -17,7 +17,7 @@ from torch import Tensor
 from fireside.cache_folder import CACHE_VARIABLE
 from fireside.errors import ModelError
 from fireside.kernels.weights import DenseWeight, QuantizedWeight
-from fireside.model.calibration import calibration_tokens, measure_inputs
+from fireside.model.calibration import calibration_tokens, measure_inputs, site_of
 from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix
 from fireside.model.quantize import GROUP_SIZE, Emphasis, quantize, quantized_bytes
 from fireside.model.weight_cache import WeightCache
@@ -29,9 +29,6 @@ CACHED_PARAMETERS = 20_000_000  # smaller models are rounded about as quickly as
 _STRETCH_POWER = 0.2  # of an input's mean square
 _STRETCH_LIMIT = 8.0
 _IMPORTANCE_FLOOR = 0.05  # of the median, for inputs that so short a text happened not to wake
-
-_SITES = {"q": "qkv", "k": "qkv", "v": "qkv", "qkv": "qkv", "o": "output"}
-_SITES |= {"gate": "gate_up", "up": "gate_up", "gate_up": "gate_up", "down": "down"}
 
 
 class NarrowedCheckpoint:
@@ -93,12 +90,12 @@ class NarrowedCheckpoint:
         return self._source.embedding()
 
     def _emphasis(self, name: str, outputs: int) -> Emphasis:
-        _, _, layer, _, role = name.removesuffix("_proj").split(".")
-        columns = self._stretch(layer, _SITES[role])
+        layer, site = name.split(".")[2], site_of(name)
+        columns = self._stretch(layer, site)
         rows = torch.ones(outputs)
-        if role in ("up", "gate_up"):
+        if name.endswith("up_proj"):
             rows[-self.config.inner_size :] /= self._stretch(layer, "down")
-        return Emphasis(self._importance(layer, _SITES[role]) / columns**2, columns, rows)
+        return Emphasis(self._importance(layer, site) / columns**2, columns, rows)
 
     def _stretch(self, layer: str, site: str) -> Tensor:
         importance = self._importance(layer, site)

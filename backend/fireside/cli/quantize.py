@@ -1,0 +1,70 @@
+"""`fireside quantize`: write a GPTQ copy of a model."""
+
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import click
+
+from fireside.cli.terminal import progress_display
+from fireside.errors import OptionError
+from fireside.model.corpus import cut_rows, read_passages
+from fireside.model.source import find_weights
+
+FEWEST_TOKENS = 256  # with fewer, the result can be worse than plain rounding
+
+
+@click.command("quantize", context_settings={"show_default": True})
+@click.argument("model")
+@click.argument("out", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--calibration",
+    required=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help='Text like that which the model will see, or JSON Lines or Parquet with a "text" field.',
+)
+@click.option("--bits", type=click.Choice([2, 3, 4, 8]), default=4, help="Width of a weight.")
+@click.option("--group-size", type=click.Choice([32, 64, 128]), default=128, help="Weights that share a scale.")
+@click.option("--act-order/--no-act-order", default=True, help="Round the columns of the largest inputs first.")
+@click.option("--rows", type=click.IntRange(1), default=128, metavar="N", help="Calibrate on at most N rows.")
+@click.option("--length", type=click.IntRange(16, 8192), default=1024, metavar="N", help="Tokens in a row.")
+@click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
+def command(
+    model: str,
+    out: Path,
+    calibration: Path,
+    bits: int,
+    group_size: int,
+    act_order: bool,
+    rows: int,
+    length: int,
+    device: str,
+) -> None:
+    """Quantise MODEL with GPTQ into the new folder OUT. If it is stopped, the same command goes on from there."""
+    passages = read_passages(calibration)
+    opening = next(passages)  # A faulty file is found out before the model is fetched.
+
+    # Imported late, so that --help and a mistyped flag do not wait for torch.
+    from fireside.kernels.select import select_kernels
+    from fireside.model.conversion import Conversion
+    from fireside.model.gptq import Scheme
+    from fireside.text.tokenizer import load_tokenizer
+
+    kernels, _ = select_kernels(device, "reference", None)
+    with progress_display() as show:
+        weights = find_weights(model, show)
+        conversion = Conversion(weights, out, Scheme(bits, group_size, act_order), kernels.device)
+        tokenizer = load_tokenizer(weights.parent)
+        start = tokenizer.encode("")  # BOS, where the model wants one
+        encode = partial(tokenizer.encode, add_bos=False, control=False)
+        length = min(length, conversion.config.trained_context) - len(start)
+        token_rows = [start + row for row in cut_rows(chain([opening], passages), encode, length, rows)]
+        if (count := sum(map(len, token_rows))) < FEWEST_TOKENS:
+            raise OptionError(
+                f"{count} tokens are too few to calibrate on: {FEWEST_TOKENS} are needed, and thousands are better. "
+                "Give a longer file, or raise --rows."
+            )
+        if max(map(max, token_rows)) >= conversion.config.vocabulary:
+            raise OptionError(f"The tokenizer of {model} has tokens that its weights lack. Use the model's own.")
+        conversion.run(token_rows, show)
+    click.echo(f"Wrote {out}, calibrated on {count:,} tokens.")
