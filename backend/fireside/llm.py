@@ -99,9 +99,9 @@ class LLM:
         """Start a conversation. `sampling` holds for all its turns."""
         return Session(self, system, sampling)
 
-    def logits(self, token_ids: Iterable[int]) -> torch.Tensor:
+    def logits(self, token_ids: Iterable[int], *, adapter: str | None = None) -> torch.Tensor:
         """What the model expects after each token, as float32 [tokens, vocabulary]."""
-        return torch.from_numpy(self._engine.logits(_token_ids(token_ids)))
+        return torch.from_numpy(self._engine.logits(_token_ids(token_ids), adapter))
 
     def resize(self, *, context: int | None = None, prefill_chunk: int | None = None) -> None:
         """Change the context or the prefill chunk without reloading the weights."""
@@ -215,6 +215,9 @@ def load(
 ) -> LLM:
     """Load a folder, a file or a Hugging Face id. `options` are the command line's, spelled with underscores."""
     spelled = {name: str(value) if isinstance(value, Path | torch.device) else value for name, value in options.items()}
+    lora = spelled.get("lora") or []
+    folders = lora if isinstance(lora, list | tuple) else [lora]
+    spelled["lora"] = [str(folder) if isinstance(folder, Path) else folder for folder in folders]
     checked = parse(ModelOptions, spelled)
     llm = LLM(Engine(os.fspath(model), checked, on_progress), checked.prompt_format)
     for note in llm.info.notes:

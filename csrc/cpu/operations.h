@@ -6,7 +6,9 @@
 
 namespace fireside {
 
-enum class Kind : int64_t { pack, embed, linear, gate, add_normalized, attend, soft_cap };
+enum class Kind : int64_t {
+    pack, embed, linear, gate, add_normalized, attend, soft_cap, linear_chosen, route, add_weighted
+};
 enum class Format : int64_t { int4, int8, float16, bfloat16 };
 enum class Activation : int64_t { none, silu, gelu_tanh };
 enum class Status : int64_t { ok, out_of_memory, bad_index };
@@ -82,6 +84,31 @@ struct SoftCap {
     float cap;
 };
 
+struct LinearChosen {
+    Kind kind;
+    const Linear* const* matrices;  // with only their shapes, weights, orders and biases filled in
+    const int32_t* choices;
+    const float *norm, *x;
+    float* out;
+    int64_t count, rows, repeats, width, x_stride, out_stride, add;
+    float epsilon;
+};
+
+struct Route {
+    Kind kind;
+    const float* scores;
+    int32_t* choices;
+    float* weights;
+    int64_t rows, experts, chosen, renormalize;
+};
+
+struct AddWeighted {
+    Kind kind;
+    const float *x, *weights;
+    float* out;
+    int64_t rows, parts, width, x_stride, out_stride;
+};
+
 class Workspace;
 
 #pragma GCC visibility push(default)
@@ -109,5 +136,8 @@ void run(const Gate&, Workspace&);
 void run(const AddNormalized&, Workspace&);
 void run(const Attend&, Workspace&);
 void run(const SoftCap&, Workspace&);
+void run(const LinearChosen&, Workspace&);
+void run(const Route&, Workspace&);
+void run(const AddWeighted&, Workspace&);
 
 }  // namespace fireside

@@ -63,9 +63,9 @@ class FewRows {
     step += WARPS, source += WARPS * RECORD_VECTORS;
   }
 
-  // Adds up the warps' sums and writes the first `rows` rows. gain_of(row) is called after a barrier.
-  template <typename Gain>
-  void finish(OUT_TYPE* out, int out_stride, int rows, const float* bias, Gain gain_of) {
+  // Adds up the warps' sums and writes the first `rows` rows, each at out_of(row). gain_of(row) follows a barrier.
+  template <typename Out, typename Gain>
+  void finish(Out out_of, int rows, const float* bias, Gain gain_of) {
     UNROLLED for (int tile = 0; tile < BLOCK_TILES; tile++) {
       UNROLLED for (int i = 0; i < 4 * ROW_TILES; i++) {
         const int row = i / 4 * 8 + lane() % 4 * 2 + i % 2, output = tile * TILE_OUTPUTS + lane() / 4 + i % 4 / 2 * 8;
@@ -77,7 +77,7 @@ class FewRows {
     for (int i = threadIdx.x; i < rows * RESULTS; i += THREADS) {
       const int row = i / RESULTS;
       if (i % RESULTS >= tiles * TILE_RESULTS) continue;
-      write_results<1>(out + size_t(row) * out_stride, first_tile, i % RESULTS, gain_of(row), bias, [&](int output) {
+      write_results<1>(out_of(row), first_tile, i % RESULTS, gain_of(row), bias, [&](int output) {
         Vector<float, 1> sum = {};
         UNROLLED for (int other = 0; other < WARPS; other++) sum.at[0] += memory[other].sums[row][output];
         return sum;

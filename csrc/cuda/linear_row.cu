@@ -23,5 +23,5 @@ linear_row(const Record* matrix, const float* bias, const IN_TYPE* x, const floa
     UNROLLED for (int i = 0; i < SLICES / 2; i++) load_matrices(operands[0][i], values + 32 * i);
     product.multiply(operands);
   }
-  product.finish(out, 0, 1, bias, [&](int) { return stager.gain(epsilon); });
+  product.finish([&](int) { return out; }, 1, bias, [&](int) { return stager.gain(epsilon); });
 }

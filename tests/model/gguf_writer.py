@@ -1,12 +1,15 @@
 """Converts a folder to GGUF with the gguf package's names and writer, following llama.cpp's conventions."""
 
 import json
+import re
 
 import gguf
 import numpy as np
+import torch
 
 from tests.model.oracle import read_tensors
 
+MIXTRAL_ROLES = {".w1.weight": "gate", ".w3.weight": "up", ".w2.weight": "down"}
 ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
 
 
@@ -14,6 +17,7 @@ def write_gguf(folder, path, *, kind="F16", split_tensors=0, extra=None, rope_di
     """Matrices take the type `kind`. Returns the first file; there is no tokenizer in it."""
     config = json.loads((folder / "config.json").read_text())
     family = config["model_type"].removesuffix("_text")
+    family = {"mixtral": "llama", "qwen3_moe": "qwen3moe"}.get(family, family)
     head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     writer = gguf.GGUFWriter(path, family, split_max_tensors=split_tensors)
     _describe(writer, config, head_size)
@@ -23,13 +27,13 @@ def write_gguf(folder, path, *, kind="F16", split_tensors=0, extra=None, rope_di
         writer.add_tensor("rope_freqs.weight", np.array(rope_divisors, np.float32))
 
     names = gguf.get_tensor_name_map(ARCHITECTURES[family], config["num_hidden_layers"])
-    for name, tensor in read_tensors(folder).items():
+    for name, tensor in _stack_experts(read_tensors(folder)).items():
         values = tensor.float()
         if family == "llama" and ("q_proj" in name or "k_proj" in name):
             values = values.unflatten(0, (-1, 2, head_size // 2)).transpose(1, 2).flatten(0, 2)
         if family.startswith("gemma") and "norm" in name:
             values = values + 1
-        own_type = gguf.GGMLQuantizationType[kind if values.dim() == 2 else "F32"]
+        own_type = gguf.GGMLQuantizationType[kind if values.dim() >= 2 and not name.endswith(".gate.weight") else "F32"]
         own_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
         writer.add_tensor(own_name, gguf.quantize(values.contiguous().numpy(), own_type), raw_dtype=own_type)
 
@@ -38,6 +42,15 @@ def write_gguf(folder, path, *, kind="F16", split_tensors=0, extra=None, rope_di
     writer.write_tensors_to_file()
     writer.close()
     return writer.format_shard_names(path)[0]
+
+
+def _stack_experts(tensors):
+    stacks = {}
+    for name in sorted(tensors):
+        if expert := re.fullmatch(r"(.+\.)(\w+\.experts)\.\d(\..+)", name):
+            role = expert[3] if "proj" in name else f".{MIXTRAL_ROLES[expert[3]]}_proj.weight"
+            stacks.setdefault(f"{expert[1]}mlp.experts{role}", []).append(tensors.pop(name))
+    return tensors | {name: torch.stack(parts) for name, parts in stacks.items()}
 
 
 def _describe(writer, config, head_size):
@@ -52,6 +65,12 @@ def _describe(writer, config, head_size):
     for key in ("sliding_window", "attn_logit_softcapping", "final_logit_softcapping"):
         if config.get(key):
             getattr(writer, f"add_{key}")(config[key])
+
+    if "num_experts_per_tok" in config:
+        writer.add_expert_count(config.get("num_local_experts") or config["num_experts"])
+        writer.add_expert_used_count(config["num_experts_per_tok"])
+    if "moe_intermediate_size" in config:
+        writer.add_expert_feed_forward_length(config["moe_intermediate_size"])
 
     rope = config.get("rope_parameters") or {"rope_theta": config["rope_theta"]}
     if "sliding_attention" in rope:

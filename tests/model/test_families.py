@@ -72,11 +72,11 @@ def build(tmp_path_factory):
 def write_family(folder, family, **changes):
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **SHAPE | FAMILIES[family] | changes)
+    config = transformers.AutoConfig.for_model(family, **SHAPE | FAMILIES.get(family, {}) | changes)
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, parameter in model.named_parameters():
-        if parameter.dim() == 2:
-            parameter.data.normal_(std=parameter.shape[1] ** -0.5)
+        if parameter.dim() >= 2:
+            parameter.data.normal_(std=parameter.shape[-1] ** -0.5)
         else:
             parameter.data += torch.randn_like(parameter) * (0.2 if "norm" in name else 0.3)
     model.half().save_pretrained(folder)

@@ -74,7 +74,9 @@ def test_other_types_and_experts_are_refused_by_name(tiny, tmp_path):
     message = refusal(write_gguf(tiny, tmp_path / "a.gguf", kind="MXFP4"))
     assert "as MXFP4" in message
     assert "Q4_K_M" in message
-    assert "mixture of experts" in refusal(write_gguf(tiny, tmp_path / "b.gguf", extra={"llama.expert_count": 8}))
+    assert "no tensor blk.0.ffn_gate_inp.weight" in refusal(
+        write_gguf(tiny, tmp_path / "b.gguf", extra={"llama.expert_count": 8})
+    )
 
 
 @pytest.mark.parametrize("kept", [3, 30, 400, 5000, -100])

@@ -117,8 +117,7 @@ def test_folders_without_a_usable_model(tiny):
     [
         ({"model_type": "gpt2"}, "architecture 'gpt2'.*llama, mistral"),
         ({"model_type": ...}, "names no architecture"),
-        ({"model_type": "mixtral"}, "mixture of experts"),
-        ({"model_type": "qwen3_moe"}, "mixture of experts"),
+        ({"model_type": "qwen2_moe"}, "the architecture 'qwen2_moe'"),
         ({"hidden_size": ...}, "hidden_size"),
         ({"num_hidden_layers": -1}, "num_hidden_layers"),
         ({"num_hidden_layers": 3}, "no tensor model.layers.2"),

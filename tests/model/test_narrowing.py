@@ -57,7 +57,12 @@ def test_auto_is_8_bits_for_small_models_and_4_for_large():
 
 def test_the_head_stays_at_8_bits(tiny):
     decoder, info = load(tiny, bits=4)
-    assert (info.bits, info.group_size, decoder.layers[0].down.weight.bits, decoder.head.weight.bits) == (4, 32, 4, 8)
+    assert (info.bits, info.group_size, decoder.layers[0].mlp.down.weight.bits, decoder.head.weight.bits) == (
+        4,
+        32,
+        4,
+        8,
+    )
 
 
 def test_a_model_without_tokenizer_json_is_calibrated_too(tiny):

@@ -102,10 +102,10 @@ def test_act_order_gives_the_same_logits_in_any_chunks(write, group_size, device
 def test_shared_inputs_are_fused_and_the_last_order_is_folded_away(write):
     layer = load(write(act_order=True))[0].layers[0]
     assert len(layer.qkv) == 1
-    assert layer.gate_up.gate == "silu"
+    assert layer.mlp.gate_up.gate == "silu"
     assert layer.output.weight.order is not None
-    assert layer.down.weight.order is None
-    assert layer.down.weight.offsets is None
+    assert layer.mlp.down.weight.order is None
+    assert layer.mlp.down.weight.offsets is None
 
 
 @pytest.mark.parametrize("device", COMPILED)

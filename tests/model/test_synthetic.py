@@ -25,7 +25,7 @@ def test_it_runs_as_a_gptq_model(group_size, act_order, device):
 def test_a_deep_model_has_separate_layers_and_lifelike_logits(monkeypatch):
     monkeypatch.setitem(SHAPES, "deep", replace(SHAPES["tiny"], layers=40))
     decoder, _ = load_synthetic("deep", ModelOptions(**REFERENCE))
-    assert len({layer.down.weight.codes.data_ptr() for layer in decoder.layers}) == 40
+    assert len({layer.mlp.down.weight.codes.data_ptr() for layer in decoder.layers}) == 40
     logits = run(decoder, TOKENS[:24])
     assert 2.5 < logits.std() < 3.5
     assert len(logits.argmax(1).unique()) > 5

@@ -39,7 +39,7 @@ TYPED = {
 
 
 def test_every_sampler_can_be_set_and_is_explained(tab):
-    switches = {"ignore_eos", "logprobs", "token_healing"}
+    switches = {"adapter", "ignore_eos", "logprobs", "token_healing"}
     fields = {field.name for field in msgspec.structs.fields(Sampling)}
     assert {name for name, _, _ in TYPED.values()} == fields - switches
 

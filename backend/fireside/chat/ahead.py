@@ -122,7 +122,9 @@ class Ahead:
 
     def _warm(self, seat: Seat, history: History, prompt: list[int]) -> None:
         model, state = history.model, history.state
-        job = model.start("warm", prompt, Sampling(), scope=state.scope, conversation=state.id, person=seat[0])
+        job = model.start(
+            "warm", prompt, Sampling(adapter=history.adapter), scope=state.scope, conversation=state.id, person=seat[0]
+        )
         with self._lock:
             self._warming.setdefault(seat, []).append(job)
         with self._database.read() as db:

@@ -83,6 +83,11 @@ class History:
         return self.model.chat_format(self.state.settings.prompt_format)
 
     @property
+    def adapter(self) -> str | None:
+        """Cached pages belong to an adapter, so work that shares a reply's pages must name it too."""
+        return self.state.settings.sampling.get("adapter")
+
+    @property
     def instructions(self) -> str:
         return self.state.settings.system_prompt
 

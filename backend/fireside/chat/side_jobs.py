@@ -46,7 +46,14 @@ def _ask(
     except ContextLengthError:
         return ""
     stop = (*stop, *history.format.stop_strings)
-    sampling = Sampling(temperature=0, repetition_penalty=1.05, repetition_range=32, max_tokens=max_tokens, stop=stop)
+    sampling = Sampling(
+        temperature=0,
+        repetition_penalty=1.05,
+        repetition_range=32,
+        max_tokens=max_tokens,
+        stop=stop,
+        adapter=history.adapter,
+    )
     job = model.start("side", window.prompt, sampling, scope=state.scope, conversation=state.id, person=state.owner)
     return "".join(event.text for event in job if isinstance(event, Piece))
 

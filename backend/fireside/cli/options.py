@@ -15,6 +15,7 @@ from fireside.validation import parse
 Command = Callable[..., Any]
 
 SAMPLING_HELP = {
+    "adapter": "The --lora adapter to use, by name, or none. Default: the first.",
     "max_tokens": "Longest reply. Default: until the model ends it.",
     "temperature": "Higher is more adventurous; 0 takes the likeliest token.",
     "top_k": "Keep this many tokens; 0 keeps all.",

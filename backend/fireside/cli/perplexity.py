@@ -71,7 +71,9 @@ def command(
 
         other = None
         if against:
-            unrounded = replace(options, bits=16, cache_bits=16, mix_layers=None, context=options.context or length)
+            unrounded = replace(
+                options, bits=16, cache_bits=16, lora=(), mix_layers=None, context=options.context or length
+            )
             other, other_info = load_model(against, unrounded, show)
             sample = opening[:4096]
             other_ids = load_tokenizer(Path(other_info.path)).encode(sample, add_bos=False, control=False)

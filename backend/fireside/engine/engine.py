@@ -90,8 +90,8 @@ class Engine:
             if self._open:
                 self._inbox.put(lambda: self._cancel(lambda reply: reply.request.id == request_id))
 
-    def logits(self, tokens: list[int]) -> Floats:
-        job = Scoring(tokens, self.info)
+    def logits(self, tokens: list[int], adapter: str | None = None) -> Floats:
+        job = Scoring(tokens, self.info, adapter)
         self._post(lambda: self._add(job))
         try:
             return job.result.result()

@@ -13,6 +13,7 @@ Outputs = list[int] | Floats
 
 @dataclass(eq=False, kw_only=True)
 class Job(Sequence, ABC):
+    adapter: int = -1  # its place among the decoder's; the scope must tell adapters apart too
     done: bool = False
     rewound: bool = False  # it has taken back tokens, whose pages others may share, and needs a new lease
     place_in_queue: int = 0

@@ -55,12 +55,14 @@ class Reply(Job):
         self._healing = _completions(prompt, tokenizer, info.vocabulary) if heals else []
         healed = tokenizer.token_bytes(prompt.pop()) if self._healing else b""
         wanted_tokens = 0 if request.kind == "warm" else settings.max_tokens or info.context
+        adapter = info.adapter_index(settings.adapter)
         super().__init__(
             tokens=prompt,
             limit=min(len(prompt) + wanted_tokens, info.context),
             rank=RANKS[request.kind],
             person=request.person,
-            scope=request.scope,
+            scope=f"{adapter} {request.scope}" if info.adapters else request.scope,
+            adapter=adapter,
             conversation=request.conversation,
             keeps_pages=request.kind != "side",
         )

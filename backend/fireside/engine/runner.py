@@ -63,12 +63,13 @@ class Runner:
         self._device = decoder.kernels.device
         self._on_gpu = self._device.type == "cuda"
         self._slots = [_Slot() for _ in range(SLOTS)]
-        self._replays: dict[tuple[int, bool], Callable[[], None]] = {}
+        self._replays: dict[tuple[int, bool, bool], Callable[[], None]] = {}
 
         most_rows = chunk + SLOTS
         self._scratch = decoder.new_scratch(most_rows)
         self._logits = torch.empty(SLOTS, decoder.config.vocabulary, device=self._device)
         self._rows = self._integers(2 * most_rows)  # a step's slots, then its positions
+        self._adapters = self._integers(most_rows)
         self._token_table = self._integers(SLOTS, context + 1)
         self._page_table = self._integers(SLOTS, pages_for(context))
         self._picks = self._integers(SLOTS)
@@ -84,12 +85,16 @@ class Runner:
         can_pick = self._sampler is not None and outputs <= SLOTS
         on_device = [self._update_slot(work, can_pick) for work in plan]
         self._upload(slots + positions, self._rows[: 2 * len(slots)])
+        if adapted := any(work.sequence.adapter >= 0 for work in plan):
+            self._upload(
+                [work.sequence.adapter for work in plan for _ in range(work.rows)], self._adapters[: len(slots)]
+            )
 
         logits = self._logits if outputs <= SLOTS else self._logits.new_empty(outputs, self._logits.shape[1])
         if outputs == len(slots) <= SLOTS:
-            self.prepare(outputs, one_row_each=outputs == len(plan))()
+            self.prepare(outputs, one_row_each=outputs == len(plan), adapted=adapted)()
         else:
-            self._run(plan, logits[:outputs], any(on_device))
+            self._run(plan, logits[:outputs], any(on_device), adapted)
 
         self._host_picks.reverse()
         if any(on_device):
@@ -126,11 +131,12 @@ class Runner:
         slot.tokens = work.start + work.rows - work.outputs + 1 + (sampling is not None)
         return sampling is not None
 
-    def prepare(self, rows: int, one_row_each: bool) -> Callable[[], None]:
+    def prepare(self, rows: int, one_row_each: bool, adapted: bool) -> Callable[[], None]:
         """The replay of a step whose every row gives logits."""
-        if (rows, one_row_each) not in self._replays:
+        key = rows, one_row_each, adapted
+        if key not in self._replays:
             decoder, cache, sampler = self._decoder, self._cache, self._sampler
-            batch, scratch = self._batch(rows, one_row_each, None), self._scratch.first(rows)
+            batch, scratch = self._batch(rows, one_row_each, None, adapted), self._scratch.first(rows)
             logits, picks, settings = self._logits[:rows], self._picks[:rows], self._settings
 
             def step() -> None:
@@ -139,13 +145,13 @@ class Runner:
                 if sampler:
                     sampler.sample(logits, batch, settings, picks)
 
-            self._replays[rows, one_row_each] = decoder.kernels.record(step)
-        return self._replays[rows, one_row_each]
+            self._replays[key] = decoder.kernels.record(step)
+        return self._replays[key]
 
-    def _run(self, plan: Plan, logits: Tensor, picks_wanted: bool) -> None:
+    def _run(self, plan: Plan, logits: Tensor, picks_wanted: bool, adapted: bool) -> None:
         ends = list(accumulate(work.rows for work in plan))
         spans = [Span(work.sequence.slot, work.start, work.rows) for work in plan]
-        batch, scratch = self._batch(ends[-1], ends[-1] == len(plan), spans), self._scratch.first(ends[-1])
+        batch, scratch = self._batch(ends[-1], ends[-1] == len(plan), spans, adapted), self._scratch.first(ends[-1])
         self._decoder.read(batch, self._cache, scratch)
         if not len(logits):
             return
@@ -159,9 +165,10 @@ class Runner:
             picking = Batch(slots, positions, self._token_table, self._page_table, False, None)
             self._sampler.sample(logits, picking, self._settings, self._picks[: len(logits)])
 
-    def _batch(self, rows: int, one_row_each: bool, spans: list[Span] | None) -> Batch:
+    def _batch(self, rows: int, one_row_each: bool, spans: list[Span] | None, adapted: bool) -> Batch:
         slots, positions = self._rows[:rows], self._rows[rows : 2 * rows]
-        return Batch(slots, positions, self._token_table, self._page_table, one_row_each, spans)
+        adapters = self._adapters[:rows] if adapted else None
+        return Batch(slots, positions, self._token_table, self._page_table, one_row_each, spans, adapters)
 
     def _integers(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=torch.int32, device=self._device)

@@ -14,10 +14,11 @@ from fireside.model.info import ModelInfo
 
 
 class Scoring(Job):
-    def __init__(self, tokens: list[int], info: ModelInfo) -> None:
+    def __init__(self, tokens: list[int], info: ModelInfo, adapter: str | None) -> None:
         check_tokens(tokens, info.context, info)
         unshared = secrets.token_hex()  # cached rows would give no logits
         super().__init__(tokens=tokens, limit=len(tokens), scope=unshared, keeps_pages=False, wants_all_logits=True)
+        self.adapter = info.adapter_index(adapter)
         self.result = Future[Floats]()
         self._logits = np.empty((len(tokens), info.vocabulary), np.float32)
 

@@ -13,6 +13,9 @@ Phrase = Annotated[str, Meta(min_length=1, max_length=256)]
 class Sampling(msgspec.Struct, frozen=True, kw_only=True):
     """Adjustments apply in the order of the fields, which is the order that transformers uses."""
 
+    # One of those loaded with `lora`, or "none". None is the first.
+    adapter: Annotated[str, Meta(max_length=64)] | None = None
+
     logit_bias: dict[Tokens, Annotated[float, Meta(ge=-100, le=100)]] = {}
     banned_tokens: tuple[Tokens, ...] = ()
     ignore_eos: bool = False  # bans the end tokens

@@ -33,6 +33,7 @@ class Stepper:
         self.scheduler = Scheduler[Job](self.pool, sizes.chunk, sizes.fair_rows)
         self.totals = Totals()
         self._runner = Runner(decoder, cache, sizes.context, sizes.chunk)
+        self._has_adapters = bool(decoder.adapters)
         self._in_flight: Step | None = None
 
     @property
@@ -54,7 +55,7 @@ class Stepper:
 
     def warm_up(self) -> None:
         """Record the commonest step, so that its kernels are compiled before anyone waits for them."""
-        self._runner.prepare(rows=1, one_row_each=True)
+        self._runner.prepare(rows=1, one_row_each=True, adapted=self._has_adapters)
 
     def drain(self) -> list[Job]:
         """Move the pages to the lower tiers, and give up the jobs for another stepper to finish."""

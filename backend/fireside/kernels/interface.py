@@ -11,7 +11,7 @@ float16 there. Everything between them has the backend's `activation_dtype`.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -53,6 +53,7 @@ class Batch:
     page_table: Tensor  # [slots, pages in a context], int32
     one_row_each: bool  # no two rows share a slot, so none reads a key that this step writes
     spans: Sequence[Span] | None  # the same rows as the host knows them; None while recording
+    adapters: Tensor | None = None  # [rows], int32: each row's, or -1; None when no row has one
 
 
 class Packed(Protocol):
@@ -97,6 +98,27 @@ class Kernels(Protocol[Matrix]):
         `x` is float32 with `norm` and has `activation_dtype` without. `out` is either, and float32
         with `add`. A gated matrix gives activation(gate) * up, half as wide as it has rows.
         """
+
+    def stack(self, matrices: Sequence[Matrix]) -> Packed:
+        """Matrices of one size, however each is quantised, for `linear_chosen`. It must outlive what is recorded."""
+
+    def linear_chosen(
+        self, x: Tensor, stack: Any, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False
+    ) -> None:
+        """As `linear`, with the stack's matrix choices[i] for out[i], which is left as it was where that is -1.
+
+        `choices` is int32. If it is n times as long as `x`, each row of that makes n choices in turn. A matrix that
+        nobody chose is not read. `out` may have `activation_dtype` even with `add`.
+        """
+
+    def route(self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor) -> None:
+        """The best of each row's float32 `scores`, into int32 `choices` [rows, at most 32], the best first.
+
+        `weights` gets their softmax among all scores, or among the chosen with `renormalize`. All are contiguous.
+        """
+
+    def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor) -> None:
+        """out[row] += the sum of weights[row, i] * x[n * row + i], for contiguous weights [rows, n]. All float32."""
 
     def gate(self, x: Tensor, activation: Activation, out: Tensor) -> None:
         """out = activation(left half of x) * right half, for a gate and an up that cannot be fused."""

@@ -1,6 +1,6 @@
 """The kernels in plain PyTorch and float32: the oracle for the others, and the fallback without them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -20,6 +20,15 @@ class ReferenceMatrix:
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in _tensors(self.weight).values())
+
+
+@dataclass(frozen=True)
+class ReferenceStack:
+    matrices: Sequence[ReferenceMatrix]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(matrix.nbytes for matrix in self.matrices)
 
 
 class ReferenceKernels:
@@ -53,10 +62,36 @@ class ReferenceKernels:
     def linear(
         self, x: Tensor, matrix: ReferenceMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
-        y = functional.linear(_normalize(x, norm), matrix.weight.expand(), matrix.weight.bias)
-        if matrix.gate:
-            y = _gated(y, matrix.gate)
+        y = _product(_normalize(x, norm), matrix)
         out.copy_(out + y if add else y)
+
+    def stack(self, matrices: Sequence[ReferenceMatrix]) -> ReferenceStack:
+        return ReferenceStack(matrices)
+
+    def linear_chosen(
+        self,
+        x: Tensor,
+        stack: ReferenceStack,
+        choices: Tensor,
+        out: Tensor,
+        *,
+        norm: Norm | None = None,
+        add: bool = False,
+    ) -> None:
+        inputs = _normalize(x, norm).repeat_interleave(len(choices) // len(x), dim=0)
+        for choice in set(choices.tolist()) - {-1}:
+            rows = choices == choice
+            y = _product(inputs[rows], stack.matrices[choice])
+            out[rows] = out[rows] + y if add else y
+
+    def route(self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor) -> None:
+        best = scores.argsort(dim=1, descending=True, stable=True)[:, : choices.shape[1]]
+        shares = scores.softmax(1).gather(1, best)
+        choices.copy_(best)
+        weights.copy_(shares / shares.sum(1, keepdim=True) if renormalize else shares)
+
+    def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor) -> None:
+        out += (x.view(*weights.shape, -1) * weights[..., None]).sum(1)
 
     def gate(self, x: Tensor, activation: Activation, out: Tensor) -> None:
         out.copy_(_gated(x, activation))
@@ -92,6 +127,11 @@ def _tensors(weight: Weight) -> dict[str, Tensor]:
 
 def _normalize(x: Tensor, norm: Norm | None) -> Tensor:
     return functional.rms_norm(x, x.shape[-1:], norm.weight, norm.epsilon) if norm else x
+
+
+def _product(x: Tensor, matrix: ReferenceMatrix) -> Tensor:
+    y = functional.linear(x, matrix.weight.expand(), matrix.weight.bias)
+    return _gated(y, matrix.gate) if matrix.gate else y
 
 
 def _gated(x: Tensor, activation: Activation) -> Tensor:

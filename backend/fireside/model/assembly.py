@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 
+from fireside.errors import ModelError
 from fireside.kernels.interface import Attention, Kernels, Norm
 from fireside.kernels.weights import Weight
+from fireside.model.adapters import Adapter, merge_by_site
 from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix
-from fireside.model.config import ModelConfig
-from fireside.model.decoder import Decoder, Layer, Projection
+from fireside.model.config import ROUTER, Experts, ModelConfig
+from fireside.model.decoder import Decoder, Layer, LowRank, Mixture, Mlp, Projection
 from fireside.model.fusing import fold_order, fuse, take_rows
 from fireside.model.rope import rotation_tables
 
@@ -23,7 +25,9 @@ class Assembler:
         matrices: Mapping[str, StoredMatrix],
         kernels: Kernels[Any],
         context: int,
+        adapters: Sequence[Adapter] = (),
     ) -> None:
+        self._adapters = adapters
         self._checkpoint, self._config, self._matrices, self._kernels = checkpoint, config, matrices, kernels
         self._rotations = rotation_tables(config, context, kernels.device)
 
@@ -40,7 +44,8 @@ class Assembler:
             layers.append(self.layer(index))
         embedding = kernels.place_embedding(self._checkpoint.embedding())
         on_part(parts, parts)
-        return Decoder(config, kernels, embedding, layers, self._norm("model.norm"), head, self._checkpoint.identity)
+        identities = self._checkpoint.identity, tuple(adapter.identity for adapter in self._adapters)
+        return Decoder(config, kernels, embedding, layers, self._norm("model.norm"), head, *identities)
 
     def layer(self, index: int) -> Layer:
         config, kernels, prefix = self._config, self._kernels, f"model.layers.{index}"
@@ -49,9 +54,11 @@ class Assembler:
         q, k, v = self._read(f"{prefix}.self_attn", "qkv", {"q": queries, "k": keys, "v": keys})
         qkv = self._projection(fuse([self._pair_up(q, index), self._pair_up(k, index), v]))
         output = kernels.pack(self._matrices[f"{prefix}.self_attn.o_proj"].read())
-        gate, up = self._read(f"{prefix}.mlp", "gate_up", {"gate": config.inner_size, "up": config.inner_size})
-        gate, up, down = fold_order(gate, up, self._matrices[f"{prefix}.mlp.down_proj"].read())
-        gate_up = fuse([gate, up])
+        low_ranks = self._low_ranks(index)
+        if experts := config.experts_of(index):
+            mlp: Mlp | Mixture = self._mixture(prefix, experts)
+        else:
+            mlp = self._mlp(f"{prefix}.mlp", config.inner_size, adapted=bool(low_ranks.keys() & {"gate_up", "down"}))
 
         after_attention = self._norm(f"{prefix}.post_attention_layernorm")
         return Layer(
@@ -60,12 +67,47 @@ class Assembler:
             attention=self._attention(index),
             output=output,
             mlp_norm=self._norm(f"{prefix}.pre_feedforward_layernorm") if config.branch_norms else after_attention,
-            gate_up=kernels.pack(gate_up[0], config.activation) if len(gate_up) == 1 else self._projection(gate_up),
-            activation=config.activation,
-            down=kernels.pack(down),
+            mlp=mlp,
             output_norm=after_attention if config.branch_norms else None,
             down_norm=self._norm(f"{prefix}.post_feedforward_layernorm") if config.branch_norms else None,
+            low_ranks=low_ranks,
         )
+
+    def _mlp(self, block: str, inner_size: int, adapted: bool = False) -> Mlp:
+        """An adapter adds to the gate and the up before they meet, and knows the inner values in their first order."""
+        kernels, activation = self._kernels, self._config.activation
+        gate, up = self._read(block, "gate_up", {"gate": inner_size, "up": inner_size})
+        down = self._matrices[f"{block}.down_proj"].read()
+        if not adapted:
+            gate, up, down = fold_order(gate, up, down)
+        parts = fuse([gate, up])
+        gate_up = self._projection(parts) if adapted or len(parts) > 1 else kernels.pack(parts[0], activation)
+        return Mlp(gate_up, activation, kernels.pack(down))
+
+    def _mixture(self, prefix: str, experts: Experts) -> Mixture:
+        kernels = self._kernels
+        mlps = [self._mlp(f"{prefix}.mlp.experts.{index}", experts.inner_size) for index in range(experts.count)]
+        if any(isinstance(mlp.gate_up, list) for mlp in mlps):
+            raise ModelError(
+                f"An expert in {prefix} has its gate and up matrices quantised differently, which Fireside does not "
+                "run. Choose another quantisation of the model."
+            )
+        router = kernels.pack(self._matrices[f"{prefix}.{ROUTER}"].read())
+        gate_up, down = kernels.stack([mlp.gate_up for mlp in mlps]), kernels.stack([mlp.down for mlp in mlps])
+        return Mixture(router, experts.renormalize, gate_up, down)
+
+    def _low_ranks(self, index: int) -> dict[str, LowRank]:
+        kernels, config = self._kernels, self._config
+        queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size
+        low_ranks = {}
+        for site, pairs in merge_by_site(self._adapters, config, index, self._matrices).items():
+            shrinks, expands = zip(*pairs, strict=True)
+            if site == "qkv":
+                parts = ([take_rows(whole, rows) for rows in _spans([queries, keys, keys])] for whole in expands)
+                expands = tuple(fuse([self._pair_up(q, index), self._pair_up(k, index), v])[0] for q, k, v in parts)
+            shrink, expand = (kernels.stack([kernels.pack(each) for each in side]) for side in (shrinks, expands))
+            low_ranks[site] = LowRank(shrink, expand, shrinks[0].outputs)
+        return low_ranks
 
     def _attention(self, index: int) -> Attention:
         config = self._config

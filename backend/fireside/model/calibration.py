@@ -12,24 +12,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from fireside.kernels.interface import Norm
-from fireside.kernels.reference import ReferenceKernels, ReferenceMatrix
+from fireside.kernels.reference import ReferenceKernels, ReferenceMatrix, ReferenceStack
 from fireside.model.assembly import Assembler
-from fireside.model.checkpoint import Checkpoint, list_matrices
+from fireside.model.checkpoint import SITES, Checkpoint, list_matrices
 from fireside.model.decoder import Scratch
 from fireside.model.direct import LoneSequence
 from fireside.model.files import read_json
 from fireside.model.memory import return_freed_memory
 from fireside.progress import OnProgress, Progress
 
-SITES = ("qkv", "output", "gate_up", "down")  # a layer's distinct inputs, in the order that they are read
-
 _TOKENS = 512
-
-
-def site_of(name: str) -> str:
-    """Which of its layer's inputs a matrix reads."""
-    role = name.rpartition(".")[2].removesuffix("_proj")
-    return {"o": "output", "down": "down"}.get(role, "qkv" if "self_attn" in name else "gate_up")
 
 
 class ListeningKernels(ReferenceKernels):
@@ -44,6 +36,20 @@ class ListeningKernels(ReferenceKernels):
         seen = functional.rms_norm(x, x.shape[-1:], norm.weight, norm.epsilon) if norm else x
         self.heard[id(x), id(norm)] = self._summarize(seen)
         super().linear(seen, matrix, out, add=add)
+
+    def linear_chosen(
+        self,
+        x: Tensor,
+        stack: ReferenceStack,
+        choices: Tensor,
+        out: Tensor,
+        *,
+        norm: Norm | None = None,
+        add: bool = False,
+    ) -> None:
+        # The router has heard the experts' input. Each sees too little of the text to judge its inner values by.
+        self.heard.setdefault((id(x), id(norm)), self._summarize(torch.ones_like(x)))
+        super().linear_chosen(x, stack, choices, out, norm=norm, add=add)
 
 
 def measure_inputs(

@@ -10,6 +10,7 @@ from fireside.kernels.weights import Weight
 from fireside.model.config import ModelConfig
 
 HEAD = "lm_head"
+SITES = ("qkv", "output", "gate_up", "down")  # a layer's distinct inputs, in the order that they are read
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class StoredMatrix:
     bits: int = 16  # on disk
     group_size: int | None = None
     act_order: bool = False
+    # What its rows and its columns were multiplied by, which an adapter's must be too.
+    stretch: Callable[[], tuple[Tensor, Tensor]] | None = None
 
     @property
     def bits_in_memory(self) -> int:
@@ -49,12 +52,18 @@ class Checkpoint(Protocol):
         """[vocabulary, hidden_size] in 16 bits, mapped from the file where that is possible."""
 
 
+def site_of(name: str) -> str:
+    """Which of its layer's inputs a matrix reads."""
+    role = name.rpartition(".")[2].removesuffix("_proj")
+    return {"o": "output", "down": "down"}.get(role, "qkv" if "self_attn" in name else "gate_up")
+
+
 def list_matrices(checkpoint: Checkpoint) -> dict[str, StoredMatrix]:
     """Every matrix of the model, so that a faulty file is refused before any slow work."""
     config = checkpoint.config
     matrices = {
         f"model.layers.{layer}.{name}": checkpoint.matrix(f"model.layers.{layer}.{name}", *shape)
         for layer in range(config.layers)
-        for name, shape in config.layer_shapes().items()
+        for name, shape in config.layer_shapes(layer).items()
     }
     return matrices | {HEAD: checkpoint.matrix(HEAD, config.vocabulary, config.hidden_size)}

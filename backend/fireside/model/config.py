@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fireside.kernels.interface import Activation
 
 ROPE_KINDS = ("default", "linear", "dynamic", "llama3", "yarn", "longrope")
+ROUTER = "mlp.gate"
 
 
 class Rope(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,6 +38,17 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
 
     def rotated_size(self, head_size: int) -> int:
         return int(head_size * self.partial_rotary_factor)
+
+
+@dataclass(frozen=True)
+class Experts:
+    """A mixture of small MLPs in place of one, of which a router chooses a few for each token."""
+
+    count: int
+    chosen: int
+    inner_size: int
+    renormalize: bool  # the weights of the chosen add up to 1
+    layers: frozenset[int]
 
 
 @dataclass(frozen=True)
@@ -70,11 +82,15 @@ class ModelConfig:
     score_scale: float | None = None  # None is 1 / sqrt(head_size)
     score_cap: float | None = None
     logit_cap: float | None = None
+    experts: Experts | None = field(default=None, repr=False)
+
+    def experts_of(self, layer: int) -> Experts | None:
+        return self.experts if self.experts and layer in self.experts.layers else None
 
     def rope_of(self, layer: int) -> Rope:
         return self.sliding_rope if self.sliding_rope and layer in self.sliding_layers else self.rope
 
-    def layer_shapes(self) -> dict[str, tuple[int, int]]:
+    def layer_shapes(self, layer: int) -> dict[str, tuple[int, int]]:
         """The outputs and inputs of a layer's matrices, by their names in transformers."""
         hidden, inner = self.hidden_size, self.inner_size
         queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
@@ -84,10 +100,18 @@ class ModelConfig:
             shared_inputs = {"self_attn.q_proj": queries, "self_attn.k_proj": keys, "self_attn.v_proj": keys}
             shared_inputs |= {"mlp.gate_proj": inner, "mlp.up_proj": inner}
         shapes = {name: (outputs, hidden) for name, outputs in shared_inputs.items()}
-        return shapes | {"self_attn.o_proj": (hidden, queries), "mlp.down_proj": (hidden, inner)}
+        shapes |= {"self_attn.o_proj": (hidden, queries), "mlp.down_proj": (hidden, inner)}
+        if not (experts := self.experts_of(layer)):
+            return shapes
+        inner = experts.inner_size
+        expert = {"gate_proj": (inner, hidden), "up_proj": (inner, hidden), "down_proj": (hidden, inner)}
+        mlps = {f"mlp.experts.{index}.{name}": expert[name] for index in range(experts.count) for name in expert}
+        attention = {name: shape for name, shape in shapes.items() if name.startswith("self_attn")}
+        return attention | {ROUTER: (experts.count, hidden)} | mlps
 
     @property
     def parameters(self) -> int:
         """Those of the matrices and the embedding; norms and biases are too few to matter."""
-        in_layer = sum(outputs * inputs for outputs, inputs in self.layer_shapes().values())
-        return self.layers * in_layer + self.vocabulary * self.hidden_size * (1 if self.tied_head else 2)
+        shapes = (shape for layer in range(self.layers) for shape in self.layer_shapes(layer).values())
+        in_layers = sum(outputs * inputs for outputs, inputs in shapes)
+        return in_layers + self.vocabulary * self.hidden_size * (1 if self.tied_head else 2)

@@ -22,8 +22,8 @@ from fireside.errors import DeviceError, ModelError, OptionError
 from fireside.kernels.reference import ReferenceKernels
 from fireside.kernels.weights import Weight
 from fireside.model.assembly import Assembler
-from fireside.model.calibration import SITES, ListeningKernels, site_of
-from fireside.model.checkpoint import StoredMatrix, list_matrices
+from fireside.model.calibration import ListeningKernels
+from fireside.model.checkpoint import SITES, StoredMatrix, list_matrices, site_of
 from fireside.model.decoder import Scratch
 from fireside.model.direct import LoneSequence
 from fireside.model.files import FETCH_AGAIN, INDEX, read_json, weight_files
@@ -45,8 +45,9 @@ class Conversion:
         if source is None or source.format != "safetensors":
             raise ModelError(f"{weights} is not unquantised safetensors. Name the model that it was made from.")
         self._description = read_json(weights.with_name("config.json"))
-        if "text_config" in self._description:
-            raise ModelError(f"{weights.parent} is multimodal, which cannot be written. Use --bits 4 when loading it.")
+        if "text_config" in self._description or source.config.experts:
+            kind = "a mixture of experts" if source.config.experts else "multimodal"
+            raise ModelError(f"{weights.parent} is {kind}, which cannot be written. Load it with --bits 4 instead.")
         self.config = source.config
         self._source, self._matrices, self._files = source, list_matrices(source), TensorFiles(weight_files(weights))
         self._home, self._out, self._scheme, self._device = weights.parent, out, scheme, device
@@ -111,7 +112,7 @@ class Conversion:
         readers = defaultdict(list)
         for name in self._shapes(layer):
             readers[site_of(name)].append(name)
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for site, names in readers.items():
             matrices = [self._files.read(f"{name}.weight") for name in names]
             if not all(values.isfinite().all() for values in (*matrices, hessians[site])):
@@ -153,7 +154,7 @@ class Conversion:
         (out / UNFINISHED).unlink()
 
     def _shapes(self, layer: int) -> dict[str, tuple[int, int]]:
-        return {f"model.layers.{layer}.{name}": shape for name, shape in self.config.layer_shapes().items()}
+        return {f"model.layers.{layer}.{name}": shape for name, shape in self.config.layer_shapes(layer).items()}
 
     def _shard(self, index: int) -> Path:
         """One for each layer, and a last one for everything that is not quantised."""

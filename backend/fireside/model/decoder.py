@@ -1,14 +1,14 @@
 """The forward pass, written once against the kernel interface."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fireside.kernels.interface import Activation, Attention, Batch, Kernels, Norm, Packed
-from fireside.model.config import ModelConfig
+from fireside.model.config import Experts, ModelConfig
 from fireside.model.rope import frequencies, rotation_tables
 
 # Matrices that share an input, each with the columns that it writes. Usually they are fused into one.
@@ -25,12 +25,20 @@ class Scratch:
     gate_up: Tensor  # has no columns where every gate and up are fused
     inner: Tensor
     branch: Tensor  # has no columns unless what a block gives is normalised
+    low_rank: Tensor  # between an adapter's two matrices
+    # The rest have no columns without experts. A row holds what its chosen experts need, one after another.
+    expert_scores: Tensor
+    expert_choices: Tensor
+    expert_weights: Tensor
+    expert_inner: Tensor
+    expert_outputs: Tensor
 
     @staticmethod
-    def allocate(config: ModelConfig, kernels: Kernels[Any], rows: int, split_gate: bool) -> "Scratch":
+    def allocate(config: ModelConfig, kernels: Kernels[Any], rows: int, split_gate: bool, rank: int = 0) -> "Scratch":
         def buffer(width: int, dtype: torch.dtype = kernels.activation_dtype) -> Tensor:
             return torch.empty(rows, width, dtype=dtype, device=kernels.device)
 
+        experts = config.experts or Experts(0, 0, 0, False, frozenset())
         return Scratch(
             hidden=buffer(config.hidden_size, torch.float32),
             qkv=buffer((config.heads + 2 * config.kv_heads) * config.head_size),
@@ -38,10 +46,58 @@ class Scratch:
             gate_up=buffer(2 * config.inner_size if split_gate else 0),
             inner=buffer(config.inner_size),
             branch=buffer(config.hidden_size if config.branch_norms else 0, torch.float32),
+            low_rank=buffer(rank),
+            expert_scores=buffer(experts.count, torch.float32),
+            expert_choices=buffer(experts.chosen, torch.int32),
+            expert_weights=buffer(experts.chosen, torch.float32),
+            expert_inner=buffer(experts.chosen * experts.inner_size),
+            expert_outputs=buffer(experts.chosen * config.hidden_size, torch.float32),
         )
 
     def first(self, rows: int) -> "Scratch":
         return Scratch(**{name: tensor[:rows] for name, tensor in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Mlp:
+    gate_up: Packed | Projection  # one gated matrix, unless the two are quantised differently or adapted
+    activation: Activation
+    down: Packed
+
+    def matrices(self) -> list[Packed]:
+        gate_up = [matrix for matrix, _ in self.gate_up] if isinstance(self.gate_up, list) else [self.gate_up]
+        return [*gate_up, self.down]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Experts in place of an MLP. The device chooses among them, so the step is the same whichever run."""
+
+    router: Packed
+    renormalize: bool
+    gate_up: Packed  # these two are stacks
+    down: Packed
+
+    def run(self, kernels: Kernels[Any], norm: Norm, scratch: Scratch) -> None:
+        choices = scratch.expert_choices.view(-1)
+        inner, outputs = scratch.expert_inner.view(len(choices), -1), scratch.expert_outputs.view(len(choices), -1)
+        kernels.linear(scratch.hidden, self.router, scratch.expert_scores, norm=norm)
+        kernels.route(scratch.expert_scores, self.renormalize, scratch.expert_choices, scratch.expert_weights)
+        kernels.linear_chosen(scratch.hidden, self.gate_up, choices, inner, norm=norm)
+        kernels.linear_chosen(inner, self.down, choices, outputs)
+        kernels.add_weighted(outputs, scratch.expert_weights, scratch.hidden)
+
+    def matrices(self) -> list[Packed]:
+        return [self.router, self.gate_up, self.down]
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """What adapters add to the matrices that read one input, as two stacks with a matrix for each adapter."""
+
+    shrink: Packed
+    expand: Packed
+    rank: int
 
 
 @dataclass(frozen=True)
@@ -51,40 +107,49 @@ class Layer:
     attention: Attention
     output: Packed
     mlp_norm: Norm
-    gate_up: Packed | Projection  # one gated matrix, unless the two are quantised differently
-    activation: Activation
-    down: Packed
+    mlp: Mlp | Mixture
     output_norm: Norm | None = None  # these two apply to what a block gives, in the families that have them
     down_norm: Norm | None = None
+    low_ranks: dict[str, LowRank] = field(default_factory=dict)  # by the input: qkv, output, gate_up or down
 
     def run(self, kernels: Kernels[Any], batch: Batch, cache: Tensor, scratch: Scratch) -> None:
         """Add attention and the MLP to `scratch.hidden`, and the batch's keys and values to this layer's `cache`."""
 
-        def project(norm: Norm, projection: Projection, out: Tensor) -> None:
+        def adapt(site: str, x: Tensor, out: Tensor, norm: Norm | None = None) -> None:
+            if batch.adapters is not None and (low_rank := self.low_ranks.get(site)):
+                narrow = scratch.low_rank[:, : low_rank.rank]
+                kernels.linear_chosen(x, low_rank.shrink, batch.adapters, narrow, norm=norm)
+                kernels.linear_chosen(narrow, low_rank.expand, batch.adapters, out, add=True)
+
+        def project(site: str, norm: Norm, projection: Projection, out: Tensor) -> None:
             for matrix, columns in projection:
                 kernels.linear(scratch.hidden, matrix, out[:, columns], norm=norm)
+            adapt(site, scratch.hidden, out, norm)
 
-        def add(x: Tensor, matrix: Packed, norm: Norm | None) -> None:
+        def add(site: str, x: Tensor, matrix: Packed, norm: Norm | None) -> None:
+            out = scratch.branch if norm else scratch.hidden
+            kernels.linear(x, matrix, out, add=not norm)
+            adapt(site, x, out)
             if norm:
-                kernels.linear(x, matrix, scratch.branch)
-                kernels.add_normalized(scratch.branch, norm, scratch.hidden)
-            else:
-                kernels.linear(x, matrix, scratch.hidden, add=True)
+                kernels.add_normalized(out, norm, scratch.hidden)
 
-        project(self.attention_norm, self.qkv, scratch.qkv)
+        project("qkv", self.attention_norm, self.qkv, scratch.qkv)
         kernels.attend(scratch.qkv, cache, self.attention, batch, scratch.attended)
-        add(scratch.attended, self.output, self.output_norm)
+        add("output", scratch.attended, self.output, self.output_norm)
 
-        if isinstance(self.gate_up, list):
-            project(self.mlp_norm, self.gate_up, scratch.gate_up)
-            kernels.gate(scratch.gate_up, self.activation, scratch.inner)
+        if isinstance(self.mlp, Mixture):
+            self.mlp.run(kernels, self.mlp_norm, scratch)
+            return
+        if isinstance(self.mlp.gate_up, list):
+            project("gate_up", self.mlp_norm, self.mlp.gate_up, scratch.gate_up)
+            kernels.gate(scratch.gate_up, self.mlp.activation, scratch.inner)
         else:
-            kernels.linear(scratch.hidden, self.gate_up, scratch.inner, norm=self.mlp_norm)
-        add(scratch.inner, self.down, self.down_norm)
+            kernels.linear(scratch.hidden, self.mlp.gate_up, scratch.inner, norm=self.mlp_norm)
+        add("down", scratch.inner, self.mlp.down, self.down_norm)
 
     def matrices(self) -> list[Packed]:
-        gate_up = [matrix for matrix, _ in self.gate_up] if isinstance(self.gate_up, list) else [self.gate_up]
-        return [*(matrix for matrix, _ in self.qkv), self.output, *gate_up, self.down]
+        adapters = [stack for low_rank in self.low_ranks.values() for stack in (low_rank.shrink, low_rank.expand)]
+        return [*(matrix for matrix, _ in self.qkv), self.output, *self.mlp.matrices(), *adapters]
 
 
 @dataclass(frozen=True)
@@ -96,6 +161,7 @@ class Decoder:
     final_norm: Norm
     head: Packed
     identity: str  # of the weights, as they were quantised
+    adapters: tuple[str, ...] = ()  # the identity of each
 
     @property
     def fingerprint(self) -> str:
@@ -103,7 +169,8 @@ class Decoder:
         config, context = self.config, len(self.layers[0].attention.rotations)
         # Some RoPE scalings change with the context and most do not, so the frequencies stand in for it.
         speeds = frequencies(config.rope, config.head_size, context).tolist()
-        return hashlib.sha256(f"{self.identity} {self.kernels.name} {config} {speeds}".encode()).hexdigest()
+        facts = self.identity, self.adapters, self.kernels.name, config, config.experts, speeds
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     @property
     def weight_bytes(self) -> int:
@@ -121,8 +188,9 @@ class Decoder:
         return replace(self, layers=layers)
 
     def new_scratch(self, rows: int) -> Scratch:
-        split_gate = any(isinstance(layer.gate_up, list) for layer in self.layers)
-        return Scratch.allocate(self.config, self.kernels, rows, split_gate)
+        split_gate = any(isinstance(layer.mlp, Mlp) and isinstance(layer.mlp.gate_up, list) for layer in self.layers)
+        rank = max((low_rank.rank for layer in self.layers for low_rank in layer.low_ranks.values()), default=0)
+        return Scratch.allocate(self.config, self.kernels, rows, split_gate, rank)
 
     def read(self, batch: Batch, cache: Tensor, scratch: Scratch) -> None:
         """Run the layers over the batch, filling `cache` and leaving the result in `scratch.hidden`."""

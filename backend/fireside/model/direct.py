@@ -25,10 +25,11 @@ class LoneSequence:
         self._token_table = torch.tensor([[*tokens, 0]], dtype=torch.int32, device=kernels.device)
         self._page_table = torch.arange(pages, dtype=torch.int32, device=kernels.device)[None]
 
-    def batch(self, start: int, rows: int) -> Batch:
+    def batch(self, start: int, rows: int, adapted: bool = False) -> Batch:
         positions = torch.arange(start, start + rows, dtype=torch.int32, device=self._token_table.device)
         slots = torch.zeros_like(positions)
-        return Batch(slots, positions, self._token_table, self._page_table, rows == 1, [Span(0, start, rows)])
+        spans, first_adapter = [Span(0, start, rows)], torch.zeros_like(positions) if adapted else None
+        return Batch(slots, positions, self._token_table, self._page_table, rows == 1, spans, first_adapter)
 
 
 def stream_logits(decoder: Decoder, tokens: Sequence[int], *, chunk: int, cache_bits: int = 16) -> Iterator[Tensor]:
@@ -39,7 +40,7 @@ def stream_logits(decoder: Decoder, tokens: Sequence[int], *, chunk: int, cache_
     hidden = torch.empty(len(tokens), config.hidden_size, device=kernels.device)
     for start in range(0, len(tokens), chunk):
         rows = min(chunk, len(tokens) - start)
-        decoder.read(sequence.batch(start, rows), sequence.cache, scratch.first(rows))
+        decoder.read(sequence.batch(start, rows, bool(decoder.adapters)), sequence.cache, scratch.first(rows))
         hidden[start : start + rows] = scratch.hidden[:rows]
     for part in torch.split(hidden, _PREDICTED_ROWS):
         logits = torch.empty(len(part), config.vocabulary, device=kernels.device)

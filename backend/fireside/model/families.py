@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from fireside.errors import ModelError
-from fireside.model.config import ROPE_KINDS, ModelConfig, Rope
+from fireside.model.config import ROPE_KINDS, Experts, ModelConfig, Rope
 from fireside.model.options import Factor
 
 Size = Annotated[int, Meta(ge=1, le=2**24)]
@@ -44,6 +44,14 @@ class Settings(msgspec.Struct, kw_only=True):
     max_window_layers: Index = 28
     sliding_window_pattern: Size = 2
 
+    num_local_experts: Annotated[int, Meta(ge=0, le=1024)] | None = None
+    num_experts: Annotated[int, Meta(ge=0, le=1024)] | None = None
+    num_experts_per_tok: Size = 2
+    moe_intermediate_size: Size = 768
+    norm_topk_prob: bool = False
+    decoder_sparse_step: Size = 1
+    mlp_only_layers: list[int] | None = None
+
     query_pre_attn_scalar: Factor = 256
     attn_logit_softcapping: Factor | None = None
     final_logit_softcapping: Factor | None = None
@@ -70,6 +78,25 @@ def _qwen2(config: ModelConfig, settings: Settings) -> ModelConfig:
 
 def _qwen3(config: ModelConfig, settings: Settings) -> ModelConfig:
     return replace(_qwen2(config, settings), head_norms=True)
+
+
+def _mixtral(config: ModelConfig, settings: Settings) -> ModelConfig:
+    count = settings.num_local_experts or settings.num_experts or 8
+    experts = Experts(count, settings.num_experts_per_tok, config.inner_size, True, frozenset(range(config.layers)))
+    return replace(_mistral(config, settings), experts=experts)
+
+
+def _qwen3_moe(config: ModelConfig, settings: Settings) -> ModelConfig:
+    step = settings.decoder_sparse_step
+    experts = Experts(
+        count=settings.num_local_experts or settings.num_experts or 128,
+        chosen=settings.num_experts_per_tok,
+        inner_size=settings.moe_intermediate_size,
+        renormalize=settings.norm_topk_prob,
+        layers=frozenset(range(step - 1, config.layers, step)).difference(settings.mlp_only_layers or ()),
+    )
+    windowed = _mistral(config, settings) if settings.use_sliding_window else config
+    return replace(windowed, head_norms=True, experts=experts)
 
 
 def _phi3(config: ModelConfig, settings: Settings) -> ModelConfig:
@@ -110,6 +137,8 @@ FAMILIES = {
     "mistral": Family(_mistral, {"sliding_window": 4096}),
     "qwen2": Family(_qwen2, {"sliding_window": 4096}),
     "qwen3": Family(_qwen3, {"sliding_window": 4096, "head_dim": 128}),
+    "mixtral": Family(_mixtral, {"rms_norm_eps": 1e-5, "rope_theta": 1e6}),
+    "qwen3_moe": Family(_qwen3_moe, {"sliding_window": 4096, "num_experts_per_tok": 8}),
     "phi3": Family(_phi3, {"rms_norm_eps": 1e-5}),
     "gemma2": Family(_gemma2, _GEMMA | {"attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0}),
     # The text half of a multimodal Gemma 3 lists only what differs from these.
@@ -142,8 +171,6 @@ def family_name(model_type: object, where: str) -> str:
         return name
     if model_type is None:
         problem = "names no architecture"
-    elif "moe" in name or name == "mixtral":
-        problem = f"is a mixture of experts ({name!r}), which Fireside does not run"
     else:
         problem = f"has the architecture {name!r}, which Fireside does not run"
     raise ModelError(f"{where} {problem}. Choose a model of one of these families: {', '.join(FAMILIES)}.")
@@ -203,6 +230,8 @@ def _check(config: ModelConfig, settings: Settings) -> None:
     """Refuse what the kernels, which trust these numbers, could not handle."""
     if config.activation == "silu" and settings.hidden_act not in ("silu", "swish"):
         raise ValueError(f"its activation is {settings.hidden_act!r}, not silu")
+    if config.experts and config.experts.chosen > (most := min(config.experts.count, 32)):
+        raise ValueError(f"it chooses {config.experts.chosen} experts for a token, not 1 to {most}")
     if config.heads % config.kv_heads:
         raise ValueError(f"its {config.heads} heads cannot be shared among {config.kv_heads} key-value heads")
     if config.head_size % 2 or not 4 <= config.head_size <= 256:

@@ -100,7 +100,7 @@ def _steps(values: Tensor, scales: Tensor, scheme: Scheme) -> Tensor:
 
 def _words(values: Tensor, bits: int) -> Tensor:
     """Each column as a stream of bits in int32 words, the first value lowest. At 3 bits, some straddle two words."""
-    runs = functional.pad(values, (0, 0, 0, -len(values) % 32)).unflatten(0, (-1, 32))
+    runs = functional.pad(values, (0, 0, 0, -len(values) % 32)).reshape(-1, 32, values.shape[1])
     words = torch.zeros(len(runs), bits, values.shape[1], dtype=torch.int32)
     for place in range(32):
         word, shift = divmod(place * bits, 32)

@@ -2,6 +2,10 @@
 
 import msgspec
 
+from fireside.errors import OptionError, suggest
+
+NO_ADAPTER = "none"
+
 
 class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     name: str
@@ -19,5 +23,16 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     vocabulary: int
     weight_bytes: int
     cache_bytes: int = 0
+    adapters: tuple[str, ...] = ()  # the first is the default
     sampling_defaults: dict[str, float | int] = {}  # the model's own, as fields of `Sampling`
     notes: tuple[str, ...] = ()  # what a user should be told, such as a fallback or a widened width
+
+    def adapter_index(self, name: str | None) -> int:
+        """An adapter's place among those loaded, or -1 for the model alone. None names the default."""
+        if name is None:
+            return 0 if self.adapters else -1
+        choices = (NO_ADAPTER, *self.adapters)
+        if name not in choices:
+            mend = suggest(name, choices) if self.adapters else f"Load it with --lora, or choose {NO_ADAPTER!r}."
+            raise OptionError(f"No adapter named {name!r} is loaded. {mend}")
+        return choices.index(name) - 1

@@ -8,9 +8,11 @@ from typing import Any
 
 import msgspec
 
+from fireside.errors import DeviceError
 from fireside.kernels.interface import Kernels
 from fireside.kernels.select import free_bytes, select_kernels
 from fireside.model import rope
+from fireside.model.adapters import held_bytes, open_adapters
 from fireside.model.assembly import Assembler
 from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix, list_matrices
 from fireside.model.config import ModelConfig
@@ -63,19 +65,22 @@ def load_checkpoint(
     """Check every shape and the memory, and then read. The info is left without a name and a path."""
     config = checkpoint.config
     config = replace(config, rope=rope.apply_options(config.rope, options, config.head_size))
+    _refuse_experts_on_cuda(config, kernels)
     matrices = list_matrices(checkpoint)
+    adapters = open_adapters(options.lora, config)
     typical = _typical(matrices)
     parts = checkpoint.parts if isinstance(checkpoint, MixedCheckpoint) else (checkpoint,)
     narrowed = [part for part in parts if isinstance(part, NarrowedCheckpoint)]
     can_narrow = typical.bits == 16 or (bool(narrowed) and typical.bits > 4)
     own_context = min(config.trained_context, options.cache_tokens or config.trained_context)
     budget = _budget(config, matrices, kernels, options)
+    budget = replace(budget, weight_bytes=budget.weight_bytes + held_bytes(list(adapters.values()), config))
     context, notes = choose_context(budget, options.context, own_context, can_narrow)
 
     for part in narrowed:
         part.prepare(kernels.device, on_progress)
     quantizing = any(not part.has_cached() for part in narrowed)
-    decoder = Assembler(checkpoint, config, matrices, kernels, context).build(
+    decoder = Assembler(checkpoint, config, matrices, kernels, context, list(adapters.values())).build(
         lambda done, total: on_progress(Progress("quantizing" if quantizing else "loading", done, total))
     )
     return_freed_memory()
@@ -99,6 +104,7 @@ def load_checkpoint(
         context=context,
         vocabulary=config.vocabulary,
         weight_bytes=decoder.weight_bytes,
+        adapters=tuple(adapters),
         notes=tuple(dict.fromkeys(notes)),
     )
 
@@ -109,6 +115,12 @@ def _open(weights: Path) -> Checkpoint:
     from fireside.model.formats.gguf import GgufCheckpoint  # The gguf package is slow to import.
 
     return GgufCheckpoint(weights)
+
+
+def _refuse_experts_on_cuda(config: ModelConfig, kernels: Kernels[Any]) -> None:
+    """Stands until the cuda cases of tests/model/test_experts.py have passed on a GPU."""
+    if config.experts and kernels.name == "cuda":
+        raise DeviceError("Mixtures of experts have not been checked on a GPU yet. Load it with --device cpu.")
 
 
 def _is_quantized(checkpoint: Checkpoint) -> bool:

@@ -66,5 +66,6 @@ def _shape(config: ModelConfig) -> dict[str, object]:
         "their number of layers": config.layers,
         "their heads": (config.heads, config.kv_heads, config.head_size),
         "their sizes": (config.hidden_size, config.inner_size),
+        "their experts": config.experts,
         "their family": (config.head_norms, config.branch_norms, config.fused_on_disk, config.activation),
     }

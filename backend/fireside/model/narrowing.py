@@ -8,6 +8,7 @@ computes the same function in the same steps.
 
 import hashlib
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,11 @@ from torch import Tensor
 
 from fireside.cache_folder import CACHE_VARIABLE
 from fireside.errors import ModelError
-from fireside.kernels.weights import DenseWeight, QuantizedWeight
-from fireside.model.calibration import calibration_tokens, measure_inputs, site_of
-from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix
+from fireside.kernels.weights import DenseWeight, QuantizedWeight, Weight
+from fireside.model.calibration import calibration_tokens, measure_inputs
+from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix, site_of
+from fireside.model.config import ROUTER
+from fireside.model.formats.tensors import to_16_bits
 from fireside.model.quantize import GROUP_SIZE, Emphasis, quantize, quantized_bytes
 from fireside.model.weight_cache import WeightCache
 from fireside.progress import OnProgress
@@ -62,6 +65,8 @@ class NarrowedCheckpoint:
 
     def matrix(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
         stored = self._source.matrix(name, outputs, inputs)
+        if name.endswith(ROUTER):  # It is tiny, and an error in it changes which experts run.
+            return replace(stored, read=lambda: self._stretched(name, stored.read()))
         bits = 8 if name == HEAD else self._bits
         self._listed.add(name)
 
@@ -76,7 +81,12 @@ class NarrowedCheckpoint:
             self._keep(name, {field: part for field, part in vars(weight).items() if isinstance(part, Tensor)})
             return weight
 
-        return StoredMatrix(read, quantized_bytes(outputs, inputs, bits), bits, GROUP_SIZE)
+        def stretch() -> tuple[Tensor, Tensor]:
+            emphasis = self._emphasis(name, outputs)
+            return emphasis.rows, emphasis.columns
+
+        nbytes = quantized_bytes(outputs, inputs, bits)
+        return StoredMatrix(read, nbytes, bits, GROUP_SIZE, stretch=stretch if bits == 4 else None)
 
     def norm(self, name: str, size: int) -> Tensor:
         weight = self._source.norm(name, size)
@@ -89,12 +99,18 @@ class NarrowedCheckpoint:
     def embedding(self) -> Tensor:
         return self._source.embedding()
 
+    def _stretched(self, name: str, weight: Weight) -> Weight:
+        if self._bits != 4:
+            return weight
+        return DenseWeight(to_16_bits(weight.expand() * self._emphasis(name, weight.outputs).columns), weight.bias)
+
     def _emphasis(self, name: str, outputs: int) -> Emphasis:
         layer, site = name.split(".")[2], site_of(name)
         columns = self._stretch(layer, site)
         rows = torch.ones(outputs)
         if name.endswith("up_proj"):
-            rows[-self.config.inner_size :] /= self._stretch(layer, "down")
+            inner = self._stretch(layer, "down")
+            rows[-len(inner) :] /= inner
         return Emphasis(self._importance(layer, site) / columns**2, columns, rows)
 
     def _stretch(self, layer: str, site: str) -> Tensor:

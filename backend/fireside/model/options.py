@@ -51,6 +51,13 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     draft: Annotated[
         str | None, Meta(description="A small model with the same vocabulary, to guess tokens for this one.")
     ] = None
+    lora: Annotated[
+        tuple[str, ...],
+        Meta(
+            max_length=64,
+            description="A PEFT adapter, as FOLDER or NAME=FOLDER. May be repeated; the first is the default.",
+        ),
+    ] = ()
     mix_layers: Annotated[
         str | None, Meta(description="Take layers, from 0, from another model of the same shape: 1,6-7:OTHER_MODEL.")
     ] = None

@@ -65,7 +65,7 @@ class SceneReply(Reply):
             return next(iter(speakers.values()), None), None
         grammar = f'start: " "? ({" | ".join(json.dumps(name, ensure_ascii=False) for name in speakers)})'
         given = sampling_for(script.model, script.state.settings)
-        sampling = Sampling(temperature=given.temperature, top_p=1, seed=given.seed)
+        sampling = Sampling(temperature=given.temperature, top_p=1, seed=given.seed, adapter=given.adapter)
         prompt = script.prompt()
         keep_window(self._database, script.state, prompt)
         written = ""

@@ -3,7 +3,7 @@
 The library trusts the shapes that it is given, so every tensor is checked here on its way in.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -31,6 +31,15 @@ class CpuMatrix:
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in (self.packed, self.order, self.bias) if part is not None)
+
+
+class CpuStack:
+    def __init__(self, matrices: Sequence[CpuMatrix]) -> None:
+        sizes = {(each.shape.inputs, each.shape.outputs // (2 if each.shape.gate else 1)) for each in matrices}
+        _require(len(sizes) == 1, "the matrices of a stack differ in size")
+        self.inputs, self.outputs = sizes.pop()
+        self.nbytes = sum(matrix.nbytes for matrix in matrices)
+        self.products = Program([native.Linear(**vars(matrix)) for matrix in matrices])
 
 
 class CpuKernels:
@@ -109,6 +118,52 @@ class CpuKernels:
                 **_strided("out", out, rows, shape.outputs // 2 if shape.gate else shape.outputs),
             )
         )
+
+    def stack(self, matrices: Sequence[CpuMatrix]) -> CpuStack:
+        return CpuStack(matrices)
+
+    def linear_chosen(
+        self, x: Tensor, stack: CpuStack, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False
+    ) -> None:
+        rows = len(choices)
+        _require(rows % len(x) == 0, "the choices are not shared evenly among the rows")
+        self._submit(
+            native.LinearChosen(
+                matrices=torch.frombuffer(stack.products.pointers, dtype=torch.int64),
+                count=len(stack.products.operations),
+                choices=_checked(choices, rows, dtype=torch.int32),
+                rows=rows,
+                repeats=rows // len(x),
+                width=stack.outputs,
+                add=add,
+                **_norm("", norm, stack.inputs),
+                **_strided("x", x, len(x), stack.inputs),
+                **_strided("out", out, rows, stack.outputs),
+            )
+        )
+
+    def route(self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor) -> None:
+        (rows, experts), chosen = scores.shape, choices.shape[1]
+        _require(all(part.is_contiguous() for part in (scores, choices, weights)), "the routing has gaps")
+        _require(0 < chosen <= experts, "there are not so many experts to choose")
+        self._submit(
+            native.Route(
+                scores=_checked(scores, rows, experts),
+                choices=_checked(choices, rows, chosen, dtype=torch.int32),
+                weights=_checked(weights, rows, chosen),
+                rows=rows,
+                experts=experts,
+                chosen=chosen,
+                renormalize=renormalize,
+            )
+        )
+
+    def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor) -> None:
+        (rows, width), parts = out.shape, weights.shape[1]
+        _require(weights.is_contiguous(), "the weights have gaps")
+        tensors = _strided("x", x, rows * parts, width) | _strided("out", out, rows, width)
+        sizes = {"rows": rows, "parts": parts, "width": width}
+        self._submit(native.AddWeighted(weights=_checked(weights, rows, parts), **sizes, **tensors))
 
     def gate(self, x: Tensor, activation: Activation, out: Tensor) -> None:
         rows, width = out.shape

@@ -85,3 +85,22 @@ class Attend(Operation):
 class SoftCap(Operation):
     KIND = 6
     _fields_ = _fields(c_void_p, "x") + _fields(c_int64, "rows width x_stride") + _fields(c_float, "cap")
+
+
+class LinearChosen(Operation):
+    KIND = 7
+    _fields_ = (
+        _fields(c_void_p, "matrices choices norm x out")
+        + _fields(c_int64, "count rows repeats width x_stride out_stride add")
+        + _fields(c_float, "epsilon")
+    )
+
+
+class Route(Operation):
+    KIND = 8
+    _fields_ = _fields(c_void_p, "scores choices weights") + _fields(c_int64, "rows experts chosen renormalize")
+
+
+class AddWeighted(Operation):
+    KIND = 9
+    _fields_ = _fields(c_void_p, "x weights out") + _fields(c_int64, "rows parts width x_stride out_stride")

@@ -1,11 +1,12 @@
 """The kernel interface on an NVIDIA GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from fireside.kernels.cuda.attention import Attender, page_bytes
+from fireside.kernels.cuda.chosen import CudaStack, linear_chosen
 from fireside.kernels.cuda.compiler import nvrtc_version
 from fireside.kernels.cuda.driver import describe
 from fireside.kernels.cuda.linear import linear
@@ -59,6 +60,22 @@ class CudaKernels:
         self, x: Tensor, matrix: CudaMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
         linear(self._queue, x, matrix, out, norm, add)
+
+    def stack(self, matrices: Sequence[CudaMatrix]) -> CudaStack:
+        return CudaStack(matrices)
+
+    def linear_chosen(
+        self, x: Tensor, stack: CudaStack, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False
+    ) -> None:
+        linear_chosen(self._queue, x, stack, choices, out, norm, add)
+
+    def route(self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor) -> None:
+        specialised = kernel("route", 1, EXPERTS=scores.shape[1], CHOSEN=choices.shape[1], RENORMALIZE=renormalize)
+        self._queue.launch(specialised, (len(scores),), scores, choices, weights)
+
+    def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor) -> None:
+        arguments = (x, x.stride(0), weights, weights.shape[1], out.shape[1], out, out.stride(0))
+        self._queue.launch(kernel("add_weighted", WARPS), _grid(*out.shape), *arguments)
 
     def gate(self, x: Tensor, activation: Activation, out: Tensor) -> None:
         specialised = kernel("gate", WARPS, GATE=activation)

@@ -37,6 +37,10 @@ _NAMES = {
     "mlp.up_proj": "ffn_up",
     "mlp.gate_up_proj": "ffn_up",
     "mlp.down_proj": "ffn_down",
+    "mlp.gate": "ffn_gate_inp",
+    "mlp.experts.gate_proj": "ffn_gate_exps",
+    "mlp.experts.up_proj": "ffn_up_exps",
+    "mlp.experts.down_proj": "ffn_down_exps",
 }
 _BRANCH_NORM_NAMES = {
     "post_attention_layernorm": "post_attention_norm",
@@ -60,17 +64,23 @@ class GgufCheckpoint:
         self._check(_EMBEDDING, (self.config.vocabulary, self.config.hidden_size))
 
     def matrix(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
+        shape: tuple[int, ...] = (outputs, inputs)
+        first_row = 0
+        if self.config.experts and (expert := re.fullmatch(r"(.+\.experts)\.(\d+)(\..+)", name)):
+            # A layer's experts lie one after another in one tensor.
+            name, shape = expert[1] + expert[3], (self.config.experts.count, outputs, inputs)
+            first_row = int(expert[2]) * outputs
         own = self._own_name(name)
         values = _EMBEDDING if name == HEAD and self.config.tied_head else f"{own}.weight"
-        kind = BLOCK_TYPES.get(self._check(values, (outputs, inputs)))
+        kind = BLOCK_TYPES.get(self._check(values, shape))
         if has_bias := f"{own}.bias" in self._tensors:
             self._check(f"{own}.bias", (outputs,))
 
         def read() -> Weight:
-            weight = self._weight(values, 0, outputs)
+            weight = self._weight(values, first_row, outputs)
             if has_bias:
                 weight = replace(weight, bias=self._vector(f"{own}.bias"))
-            if self.config.family == "llama" and own.endswith(("attn_q", "attn_k")):
+            if self.config.family in ("llama", "mixtral") and own.endswith(("attn_q", "attn_k")):
                 # These files put the two rows of a rotated pair side by side, rather than half a head apart.
                 pairs = torch.arange(outputs).view(-1, self.config.head_size // 2, 2)
                 return take_rows(weight, pairs.mT.flatten())

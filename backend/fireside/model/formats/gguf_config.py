@@ -18,6 +18,9 @@ _KEYS = {
     "context_length": "max_position_embeddings",
     "embedding_length": "hidden_size",
     "feed_forward_length": "intermediate_size",
+    "expert_count": "num_local_experts",
+    "expert_used_count": "num_experts_per_tok",
+    "expert_feed_forward_length": "moe_intermediate_size",
     "attention.head_count": "num_attention_heads",
     "attention.head_count_kv": "num_key_value_heads",
     "attention.key_length": "head_dim",
@@ -35,6 +38,7 @@ _ROPE_KEYS = {
     "rope.scaling.original_context_length": "original_max_position_embeddings",
 }
 _ROPE_TENSORS = {"rope_freqs": "divisors", "rope_factors_long": "long_factor", "rope_factors_short": "short_factor"}
+_MIXTURES = {"llama": "mixtral", "qwen3moe": "qwen3_moe"}
 _GEMMA_27B = (("gemma2", 46), ("gemma3", 62))  # known by their layers, as nothing else in the file tells them apart
 
 
@@ -49,12 +53,14 @@ def read_headers(paths: Sequence[Path]) -> GgufHeader:
 def read_gguf_config(file: GgufHeader, where: str) -> ModelConfig:
     architecture = file.metadata.get("general.architecture")
     own = {key.removeprefix(f"{architecture}."): value for key, value in file.metadata.items()}
-    family = family_name("mixtral" if architecture == "llama" and own.get("expert_count") else architecture, where)
+    mixture = _MIXTURES.get(str(architecture)) if own.get("expert_count") else None
+    family = family_name(mixture or architecture, where)
     embedding = file.tensors.get("token_embd.weight")
     if not embedding or len(embedding.shape) != 2:
         raise ModelError(f"{where} holds no embedding, so it is not a whole model. Name the model's own file.")
 
-    content = {ours: own[key] for key, ours in _KEYS.items() if key in own}
+    content = {ours: own[key] for key, ours in _KEYS.items() if key in own and (mixture or "expert" not in key)}
+    content["norm_topk_prob"] = True  # as llama.cpp takes it to be
     content |= {"model_type": family, "vocab_size": embedding.shape[0]}
     content["tie_word_embeddings"] = "output.weight" not in file.tensors
     config = read_config(content, where)  # The rest is worked out from sizes, so these are checked first.

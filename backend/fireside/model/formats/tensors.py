@@ -16,6 +16,7 @@ INTEGERS = ("I32", "I64", "I16", "I8", "U8")
 
 # Where multimodal checkpoints keep their language model.
 _PREFIXES = {"language_model.model.": "model.", "model.language_model.": "model.", "language_model.lm_": "lm_"}
+_MIXTRAL_NAMES = {".block_sparse_moe.": ".mlp.", ".w1.": ".gate_proj.", ".w3.": ".up_proj.", ".w2.": ".down_proj."}
 
 
 class TensorFiles:
@@ -83,6 +84,8 @@ def _open(path: Path, backend: str) -> Any:
 
 
 def _plain(stored: str) -> str:
+    for own, usual in _MIXTRAL_NAMES.items():
+        stored = stored.replace(own, usual)
     for prefix, plain in _PREFIXES.items():
         if stored.startswith(prefix):
             return plain + stored.removeprefix(prefix)

@@ -149,7 +149,7 @@ export interface ImportReport {
   skipped: string[];
 }
 
-export type ModelOptions = Record<string, string | number | null>;
+export type ModelOptions = Record<string, string | string[] | number | null>;
 
 export interface LocalModel {
   model: string;
@@ -176,6 +176,7 @@ export interface ModelInfo {
   context: number;
   weight_bytes: number;
   cache_bytes: number;
+  adapters: string[];
   notes: string[];
 }
 

@@ -26,6 +26,7 @@ export function SettingsPanel({ settings, isChat }) {
       return html`<${as} ...${field} value=${settings.sampling.value[name]} onChange=${onChange} />`;
     });
   const formats = [[null, "Automatic"], ...promptFormats.value];
+  const adapter = /** @type {string | null} */ (settings.sampling.value.adapter ?? null);
 
   return html`<aside class="settings" aria-label="Settings">
     <div class="sheet-head">
@@ -40,6 +41,7 @@ export function SettingsPanel({ settings, isChat }) {
           html`<${TextField} label="System prompt" rows=${4} placeholder="You are a patient tutor who…"
             hint="Tells the model who to be and how to answer." ...${bind("system_prompt")} />`
         }
+        <${AdapterChoice} chosen=${adapter} onChange=${(/** @type {unknown} */ name) => settings.changeSampling("adapter", name)} />
         ${sampling("temperature", "max_tokens")}
       </div>
       <${Fold} title="Sampling">${sampling("top_p", "min_p", "typical", "top_k", "seed")}<//>
@@ -66,4 +68,17 @@ export function SettingsPanel({ settings, isChat }) {
       <${Fold} title="Bans and biases">${sampling("banned_phrases", "banned_tokens", "logit_bias")}<//>
     </div>
   </aside>`;
+}
+
+/**
+ * An adapter that is no longer loaded stays in the list, so that another can be chosen in its place.
+ * @param {{ chosen: string | null, onChange: (name: unknown) => void }} props
+ */
+function AdapterChoice({ chosen, onChange }) {
+  const loaded = model.value?.info?.adapters ?? [];
+  if (!loaded.length && !chosen) return null;
+  const choices = [[null, `Default (${loaded[0] ?? "none"})`], ...[...loaded, "none"].map((name) => [name, name])];
+  if (!choices.some(([name]) => name === chosen)) choices.push([chosen, `${chosen} (not loaded)`]);
+  return html`<${Choice} label="Adapter" choices=${choices} value=${chosen} onChange=${onChange}
+    hint="A LoRA fine-tune that was loaded with the model." />`;
 }

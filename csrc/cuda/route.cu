@@ -1,0 +1,36 @@
+// Chooses a row's experts and weighs them. A block of one warp takes a row.
+//
+// Compiled with EXPERTS, CHOSEN (at most LANES) and RENORMALIZE.
+#include "numbers.cuh"
+
+// Higher for a higher score, and among equals for a lower expert. Never zero, even for NaN.
+inline u64 rank_of(float score, int expert) {
+  const u32 bits = __float_as_uint(score);
+  return u64(bits >> 31 ? ~bits : bits | 0x80000000) << 32 | ~u32(expert);
+}
+
+extern "C" __global__ void route(const float* scores, int* choices, float* weights) {
+  scores += size_t(blockIdx.x) * EXPERTS;
+  await_inputs();
+  u64 last = 0;
+  int choice = 0;  // lane i keeps the i-th
+  for (int place = 0; place < CHOSEN; place++) {
+    u64 best = 0;
+    for (int expert = lane(); expert < EXPERTS; expert += LANES) {
+      const u64 rank = rank_of(scores[expert], expert);
+      if (place == 0 || rank < last) best = max(best, rank);
+    }
+    last = across_lanes<Max>(best);
+    if (lane() == place) choice = ~u32(last);
+  }
+
+  const float top = scores[__shfl_sync(ALL_LANES, choice, 0)];
+  const float odds = lane() < CHOSEN ? expf(scores[choice] - top) : 0;
+  float total = RENORMALIZE ? odds : 0;
+  for (int expert = lane(); !RENORMALIZE && expert < EXPERTS; expert += LANES) total += expf(scores[expert] - top);
+  total = across_lanes<Sum>(total);
+  if (lane() < CHOSEN) {
+    choices[blockIdx.x * CHOSEN + lane()] = choice;
+    weights[blockIdx.x * CHOSEN + lane()] = odds / total;
+  }
+}

@@ -1,0 +1,21 @@
+// Stages each group's rows side by side, in the column order of its matrix. blockIdx.y is a place in the group.
+#include "chosen.cuh"
+#include "input.cuh"
+
+static_assert(sizeof(StagedRow) == SHARED_BYTES);
+
+extern "C" __global__ void __launch_bounds__(WARPS * LANES)
+stage_chosen(const Candidate* candidates, const int* choices, const int* members, const IN_TYPE* x, int x_stride,
+             int repeats, const float* norm_weights, float epsilon, bf16* staged, float* gains) {
+  await_inputs();
+  const int member = member_at(members, blockIdx.y), place = blockIdx.x * ROWS + blockIdx.y;
+  const Candidate matrix = choice_of(candidates, choices, member);
+  if (!matrix.records) return;
+  auto& row = shared_memory<StagedRow>();
+  Stager<WARPS * LANES> stager(row, norm_weights, matrix.columns);
+  stager.stage(x + size_t(member / repeats) * x_stride);
+
+  auto* target = reinterpret_cast<uint4*>(staged + size_t(place) * COLUMNS);
+  for (int i = threadIdx.x; i < COLUMNS / 8; i += WARPS * LANES) target[i] = reinterpret_cast<uint4*>(row.values)[i];
+  if (threadIdx.x == 0) gains[place] = stager.gain(epsilon);
+}

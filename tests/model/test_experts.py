@@ -1,0 +1,129 @@
+"""Mixtral and Qwen3-MoE against transformers, from each format, in prefill and in decode past the window."""
+
+import re
+
+import gguf
+import pytest
+import torch
+
+import fireside
+from fireside.model import loading, narrowing
+from tests.model.gguf_writer import write_gguf
+from tests.model.oracle import (
+    COMPILED,
+    EXACT,
+    HALF_SCALES,
+    ROUNDED,
+    TOKENS,
+    edit_config,
+    edit_tensors,
+    error,
+    load,
+    logits,
+    read_tensors,
+    refusal,
+    run,
+    transformers_logits,
+)
+from tests.model.test_families import write_family
+from tests.support.tiny import gptq_groups, gptq_tensors, write_tokenizer
+
+QWEN = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 96, "head_dim": 64}
+MIXTURES = {
+    "mixtral": {"num_local_experts": 4, "sliding_window": 20},
+    "qwen3_moe": QWEN | {"mlp_only_layers": [0], "use_sliding_window": True, "sliding_window": 20},
+}
+
+
+@pytest.fixture(autouse=True)
+def _allow_cuda(monkeypatch):
+    monkeypatch.setattr(loading, "_refuse_experts_on_cuda", lambda *_: None)
+
+
+@pytest.fixture(scope="module", params=MIXTURES)
+def model(request, tmp_path_factory):
+    folder = write_family(tmp_path_factory.mktemp(request.param), request.param, **MIXTURES[request.param])
+    write_tokenizer(folder, 300)
+    return folder, transformers_logits(folder)
+
+
+def usual_error(found, expected):
+    """Of the worst row but a few. Where two experts nearly tie, rounding may choose the other, and rightly."""
+    return ((found - expected).norm(dim=1) / expected.norm(dim=1)).quantile(0.8).item()
+
+
+def as_gptq(folder, family):
+    """Rewrite a model with an act-order for each expert, and give the logits of the values that it then holds."""
+    write_family(folder, family, **MIXTURES[family])
+    packed, expanded = {}, {}
+    for name, weight in read_tensors(folder).items():
+        if expert := re.search(r"experts\.(\d+)", name):
+            group_of = gptq_groups(weight.shape[1], 32, int(expert[1]))
+            parts = gptq_tensors(weight, 4, group_of, symmetric=True)
+            codes = (parts["qweight"][:, None] >> torch.arange(0, 32, 4)[:, None] & 15).flatten(0, 1)
+            expanded[name] = ((codes - 8) * parts["scales"][group_of].float()).T
+            packed |= {name: None} | {name.replace("weight", part): tensor for part, tensor in parts.items()}
+    edit_tensors(folder, expanded)
+    expected = transformers_logits(folder)
+    edit_tensors(folder, packed)
+    return expected
+
+
+def test_mixtures_match_transformers(model):
+    folder, expected = model
+    decoder, _ = load(folder)
+    assert error(run(decoder), expected) < EXACT
+    assert error(run(decoder, chunk=1), expected) < EXACT
+
+
+@pytest.mark.parametrize("device", COMPILED)
+@pytest.mark.parametrize("family", MIXTURES)
+def test_gptq_experts_each_keep_their_own_order(tmp_path, family, device):
+    expected = as_gptq(tmp_path, family)
+    assert error(logits(tmp_path), expected) < HALF_SCALES
+    decoder, _ = load(tmp_path, device=device)
+    assert usual_error(run(decoder, chunk=48), expected) < ROUNDED
+    assert usual_error(run(decoder, chunk=1), expected) < ROUNDED
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"), [("mixtral", MIXTURES["mixtral"]), ("qwen3_moe", QWEN | {"norm_topk_prob": True})]
+)
+def test_mixtures_read_from_gguf(tmp_path, family, settings):
+    folder = write_family(tmp_path, family, **settings)
+    expected = transformers_logits(folder)
+    assert error(logits(write_gguf(folder, tmp_path / "f16.gguf")), expected) < EXACT
+
+    rounded, kind = write_gguf(folder, tmp_path / "q8.gguf", kind="Q8_0"), gguf.GGMLQuantizationType.Q8_0
+    for name, values in read_tensors(folder).items():
+        if values.dim() == 2 and not name.endswith(".gate.weight"):
+            held = gguf.dequantize(gguf.quantize(values.float().numpy(), kind), kind)
+            edit_tensors(folder, {name: torch.from_numpy(held)})
+    assert usual_error(logits(rounded), transformers_logits(folder)) < HALF_SCALES
+
+
+@pytest.mark.parametrize("device", COMPILED)
+def test_the_replayed_step_routes_each_token_afresh(model, device):
+    folder, _ = model
+    prompts = [TOKENS[:5], TOKENS[5:14]]
+    with fireside.load(folder, device=device, bits=16) as llm:
+        replies = llm.generate(prompts, max_tokens=30, ignore_eos=True, seed=1, logprobs=0)
+    for prompt, reply in zip(prompts, replies, strict=True):
+        expected = transformers_logits(folder, prompt + reply.token_ids)[len(prompt) - 1 : -1].log_softmax(1)
+        found = torch.tensor([token.logprob for token in reply.logprobs])
+        assert (found - expected[range(30), reply.token_ids]).abs().quantile(0.8) < ROUNDED
+
+
+def test_stretching_for_4_bits_reaches_the_router(model, monkeypatch):
+    monkeypatch.setattr(
+        narrowing, "quantize", lambda weight, _, emphasis, rounding=narrowing.quantize: rounding(weight, 8, emphasis)
+    )
+    monkeypatch.setattr(narrowing, "_STRETCH_POWER", 1.0)
+    folder, expected = model
+    assert usual_error(logits(folder, bits=4), expected) < 0.08
+
+
+def test_more_chosen_experts_than_there_are_is_refused(tmp_path):
+    folder = write_family(tmp_path, "mixtral", num_local_experts=2)
+    edit_config(folder, num_experts_per_tok=3)
+    assert "chooses 3 experts for a token, not 1 to 2" in refusal(folder)
