@@ -40,7 +40,7 @@ def test_serve_is_the_default_command(fireside, monkeypatch, arguments, model, p
     plans = []
     monkeypatch.setattr(serve, "serve", lambda plan, *_: plans.append(plan))
     assert fireside(*arguments)[0] == 0
-    assert [(plan.model, plan.port) for plan in plans] == [(model, port)]
+    assert [(plan.model, plan.site.port) for plan in plans] == [(model, port)]
 
 
 @pytest.mark.parametrize(

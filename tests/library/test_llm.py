@@ -115,7 +115,10 @@ def test_a_new_turn_stops_the_one_still_streaming(llm):
     assert [message.content for message in session.messages[::2]] == ["Tell a long story.", "Stop."]
 
 
-def test_ctrl_c_stops_a_reply_and_leaves_the_model_usable(llm):
+def test_ctrl_c_stops_a_reply_and_leaves_the_model_usable(llm, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def press_once_it_runs():
         while is_idle(llm):
             pass

@@ -101,7 +101,7 @@ def test_drafts_survive_a_reload_and_reach_the_server(new_tab):
 
 
 def test_importing_reports_on_each_file_and_makes_no_doubles(tab):
-    lines = [{"chat_metadata": {"note_prompt": "Be eerie"}}, {"name": "Morwen", "mes": "The ford is flooded."}]
+    lines = [{"chat_metadata": {}}, {"name": "Morwen", "mes": "The ford is flooded.", "send_date": "Midwinter"}]
     files = [
         {"name": "Morwen.jsonl", "mimeType": "text/plain", "buffer": "\r\n".join(map(json.dumps, lines)).encode()},
         {"name": "broken.json", "mimeType": "text/plain", "buffer": b'{"history": ['},
@@ -114,7 +114,7 @@ def test_importing_reports_on_each_file_and_makes_no_doubles(tab):
         chooser.value.set_files(files)
         expect(reports.first).to_contain_text(outcome)
         expect(reports.nth(1).get_by_role("alert")).to_contain_text("JSON")
-    expect(reports.first).to_contain_text("author's note")
+    expect(reports.first).to_contain_text("Dates that could not be read")
     tab.button("Close").click()
     tab.link("Morwen").click()
     expect(tab.page.get_by_role("article", name="Morwen")).to_contain_text("The ford is flooded.")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fireside.cli.terminal import progress_display
+from fireside.collector import collector_paused
 from fireside.model.options import ModelOptions
 
 if TYPE_CHECKING:
@@ -13,8 +14,9 @@ if TYPE_CHECKING:
 
 def load_in_terminal(model: str, options: ModelOptions) -> "LLM":
     # Imported late, so that --help and a mistyped flag do not wait for torch.
-    from fireside.engine.engine import Engine
-    from fireside.llm import LLM
+    with collector_paused():
+        from fireside.engine.engine import Engine
+        from fireside.llm import LLM
 
     with progress_display() as show:
         engine = Engine(model, options, show)

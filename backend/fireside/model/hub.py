@@ -4,7 +4,6 @@ import contextlib
 import errno
 import re
 import shutil
-import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -30,7 +29,7 @@ COMPANIONS = (
     "chat_template.json",
 )
 _LISTING_SECONDS = 20
-_REPORT_SECONDS = 0.1
+_REPORTS = 1000
 
 
 def find_cached(repo: str, variant: str | None) -> Path:
@@ -125,17 +124,18 @@ def _check_space(repo: str, needed: int) -> None:
 
 
 class _Meter:
-    """Adds up the bytes of several files, and reports them a few times a second."""
+    """Adds up the bytes of several files, and reports each thousandth. By the clock, a stall would hide the last."""
 
     def __init__(self, total: int, on_progress: OnProgress) -> None:
         self._total, self._on_progress = total, on_progress
         self._finished = 0
-        self._reported_at = 0.0
+        self._reported = -1
 
     def advance(self, file_bytes: int) -> None:
-        if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
-            self._reported_at = time.monotonic()
-            self._report(self._finished + file_bytes)
+        done = self._finished + file_bytes
+        if (step := done * _REPORTS // max(self._total, 1)) != self._reported:
+            self._reported = step
+            self._report(done)
 
     def finish_file(self, size: int) -> None:
         self._finished += size

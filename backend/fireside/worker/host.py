@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from fireside.collector import collector_paused
 from fireside.engine.messages import Failed, Piece, Request
 from fireside.errors import FiresideError
 from fireside.model.source import locate
@@ -77,7 +78,8 @@ class Host:
     def _load(self, command: Load) -> Ready:
         locate(command.model, self._report_progress)  # refuses a wrong name without the wait for torch
         self._report_progress(Progress("loading"))
-        from fireside.engine.engine import Engine
+        with collector_paused():
+            from fireside.engine.engine import Engine
 
         self._engine = Engine(command.model, command.options, self._report_progress, Path(command.cache_folder))
         _start(self._report_status, self._engine)
