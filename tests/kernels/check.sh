@@ -31,6 +31,13 @@ cmake --build "$build" --parallel "${JOBS:-2}"
 # shellcheck disable=SC2086 # the flags are several words
 "$compiler" -std=c++20 $flags tests/kernels/outside/runner.cpp -o "$build/runner" -ldl
 
+if [ "$mode" = address ]; then
+  # These operations hold tables of pointers, which cannot travel to the runner.
+  LD_PRELOAD="$("$compiler" -print-file-name=libasan.so) $("$compiler" -print-file-name=libstdc++.so)" \
+    ASAN_OPTIONS=detect_leaks=0 FIRESIDE_TEST_BUILD=$build \
+    .venv/bin/python -m pytest -p tests.kernels.outside.preloaded -m "not cuda" tests/kernels/test_chosen.py "${@:2}"
+fi
+
 exec .venv/bin/python -m pytest -p tests.kernels.outside.plugin -m "not cuda" \
   --runner="$launcher $build/runner" --build="$build" "${options[@]}" \
   tests/kernels/test_{linear,attention,rowwise,recording,cpu_promises}.py "${@:2}"

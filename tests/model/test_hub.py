@@ -61,7 +61,7 @@ def test_a_stopped_download_resumes(hub, tiny, monkeypatch):
         if progress.done == 300_000:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(hub_module, "_REPORT_SECONDS", 0)
+    monkeypatch.setattr(hub_module, "_REPORTS", 10**12)
     hub.hold_at = 300_000
     with pytest.raises(KeyboardInterrupt):
         locate("owner/tiny", stop)
