@@ -120,7 +120,9 @@ def _open(weights: Path) -> Checkpoint:
 def _refuse_experts_on_cuda(config: ModelConfig, kernels: Kernels[Any]) -> None:
     """Stands until the cuda cases of tests/model/test_experts.py have passed on a GPU."""
     if config.experts and kernels.name == "cuda":
-        raise DeviceError("Mixtures of experts do not yet pass their accuracy checks on a GPU. Load it with --device cpu.")
+        raise DeviceError(
+            "Mixtures of experts do not yet pass their accuracy checks on a GPU. Load it with --device cpu."
+        )
 
 
 def _is_quantized(checkpoint: Checkpoint) -> bool:
