@@ -19,11 +19,21 @@ def test_a_reply_streams_and_is_what_is_stored(server, transport):
     with Tab(server, chat, transport) as tab:
         id = chat.send("Hello")
         reply = tab.ended(id)
+        assert reply == chat.message(id)
+        assert (reply["status"], reply["model"], reply["usage"]["reply_tokens"]) == ("length", "tiny", 400)
+
+        def pieces():
+            return [growth["text"] for update in tab.updates for growth in update["growth"] if growth["message"] == id]
+
+        # One with an end of its own could be over within a single update.
+        chat.configure(sampling=ENDLESS)
+        id = chat.send("Go on")
+        wait_for(lambda: len(pieces()) > 1 and len(tab.text(id)) > 400)
+        chat.stop()
+        reply = tab.ended(id)
     assert reply == chat.message(id)
-    assert (reply["status"], reply["model"], reply["usage"]["reply_tokens"]) == ("length", "tiny", 400)
-    pieces = [growth["text"] for update in tab.updates for growth in update["growth"]]
-    assert 1 < len(pieces) < 400
-    assert all(piece in reply["content"] for piece in pieces)
+    assert len(pieces()) < reply["usage"]["reply_tokens"]
+    assert all(piece in reply["content"] for piece in pieces())
 
 
 def test_conversations_reply_at_once_and_each_tab_hears_only_its_own(server):
