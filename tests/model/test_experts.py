@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fireside
-from fireside.model import loading, narrowing
+from fireside.model import narrowing
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import (
     COMPILED,
@@ -33,11 +33,6 @@ MIXTURES = {
     "mixtral": {"num_local_experts": 4, "sliding_window": 20},
     "qwen3_moe": QWEN | {"mlp_only_layers": [0], "use_sliding_window": True, "sliding_window": 20},
 }
-
-
-@pytest.fixture(autouse=True)
-def _allow_cuda(monkeypatch):
-    monkeypatch.setattr(loading, "_refuse_experts_on_cuda", lambda *_: None)
 
 
 @pytest.fixture(scope="module", params=MIXTURES)
@@ -69,6 +64,34 @@ def as_gptq(folder, family):
     return expected
 
 
+def logits_and_choices(folder, device, chunk):
+    decoder, _ = load(folder, device=device)
+    route, choices = decoder.kernels.route, []
+
+    def watched(scores, renormalize, chosen, weights):
+        route(scores, renormalize, chosen, weights)
+        choices.append(chosen.cpu().long())
+
+    decoder.kernels.route = watched
+    return run(decoder, chunk=chunk), choices
+
+
+def reference_logits_choosing(folder, choices, chunk):
+    """A near tie that goes the other way changes every later row that attends to it, so ties are settled as given."""
+    decoder, _ = load(folder)
+
+    def told(scores, renormalize, chosen, weights):
+        given = choices.pop(0)
+        shortfall = scores.topk(given.shape[1]).values - scores.gather(1, given)
+        assert (shortfall <= ROUNDED * scores.norm(dim=1, keepdim=True)).all(), "that was no near tie"
+        shares = scores.softmax(1).gather(1, given)
+        chosen.copy_(given)
+        weights.copy_(shares / shares.sum(1, keepdim=True) if renormalize else shares)
+
+    decoder.kernels.route = told
+    return run(decoder, chunk=chunk)
+
+
 def test_mixtures_match_transformers(model):
     folder, expected = model
     decoder, _ = load(folder)
@@ -81,9 +104,9 @@ def test_mixtures_match_transformers(model):
 def test_gptq_experts_each_keep_their_own_order(tmp_path, family, device):
     expected = as_gptq(tmp_path, family)
     assert error(logits(tmp_path), expected) < HALF_SCALES
-    decoder, _ = load(tmp_path, device=device)
-    assert usual_error(run(decoder, chunk=48), expected) < ROUNDED
-    assert usual_error(run(decoder, chunk=1), expected) < ROUNDED
+    for chunk in (48, 1):
+        found, choices = logits_and_choices(tmp_path, device, chunk)
+        assert error(found, reference_logits_choosing(tmp_path, choices, chunk)) < ROUNDED
 
 
 @pytest.mark.parametrize(
