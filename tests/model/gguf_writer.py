@@ -13,14 +13,15 @@ MIXTRAL_ROLES = {".w1.weight": "gate", ".w3.weight": "up", ".w2.weight": "down"}
 ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
 
 
-def write_gguf(folder, path, *, kind="F16", split_tensors=0, extra=None, rope_divisors=None):
-    """Matrices take the type `kind`. Returns the first file; there is no tokenizer in it."""
+def write_gguf(folder, path, *, kind="F16", split_tensors=0, extra=None, rope_divisors=None, vocabulary=None):
+    """Matrices take the type `kind`. Returns the first file."""
     config = json.loads((folder / "config.json").read_text())
     family = config["model_type"].removesuffix("_text")
     family = {"mixtral": "llama", "qwen3_moe": "qwen3moe"}.get(family, family)
     head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     writer = gguf.GGUFWriter(path, family, split_max_tensors=split_tensors)
     _describe(writer, config, head_size)
+    add_vocabulary(writer, **(vocabulary or {}))
     for key, value in (extra or {}).items():
         writer.add_uint32(key, value)
     if rope_divisors is not None:
@@ -42,6 +43,28 @@ def write_gguf(folder, path, *, kind="F16", split_tensors=0, extra=None, rope_di
     writer.write_tensors_to_file()
     writer.close()
     return writer.format_shard_names(path)[0]
+
+
+def add_vocabulary(writer, template=None, **keys):
+    keys = {f"tokenizer.ggml.{name}": value for name, value in keys.items()} | {"tokenizer.chat_template": template}
+    for name, value in keys.items():
+        if value is not None:
+            writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
+
+
+def smollm_vocabulary(folder):
+    file = json.loads((folder / "tokenizer.json").read_text("utf-8"))
+    tokens = sorted(file["model"]["vocab"], key=file["model"]["vocab"].get)
+    return {
+        "template": json.loads((folder / "tokenizer_config.json").read_text())["chat_template"],
+        "model": "gpt2",
+        "pre": "smollm",
+        "tokens": tokens,
+        "token_type": [3 if token_id < len(file["added_tokens"]) else 1 for token_id in range(len(tokens))],
+        "merges": file["model"]["merges"],
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    }
 
 
 def _stack_experts(tensors):

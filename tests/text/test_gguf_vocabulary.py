@@ -1,5 +1,3 @@
-import json
-
 import gguf
 import pytest
 from hypothesis import given, settings
@@ -11,16 +9,14 @@ from fireside.text.chat_format import load_chat_format
 from fireside.text.messages import Message
 from fireside.text.sentencepiece_model import ModelProto
 from fireside.text.tokenizer import load_tokenizer
+from tests.model.gguf_writer import add_vocabulary, smollm_vocabulary
 
 LETTERS = {"model": "gpt2", "tokens": ["1", "2", "12", "1212", "121", "Ġ"], "merges": ["1 2", "12 12"]}
 
 
-def write_gguf(path, template=None, architecture="llama", **keys):
+def write_gguf(path, architecture="llama", **keys):
     writer = gguf.GGUFWriter(path, architecture)
-    keys = {f"tokenizer.ggml.{name}": value for name, value in keys.items()} | {"tokenizer.chat_template": template}
-    for name, value in keys.items():
-        if value is not None:
-            writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
+    add_vocabulary(writer, **keys)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
@@ -60,19 +56,7 @@ def test_a_converted_checkpoint_gives_its_expected_ids(shared):
 
 
 def test_a_byte_level_file_agrees_with_its_folder(small_model, tokenizers, tmp_path):
-    file = json.loads((small_model / "tokenizer.json").read_text("utf-8"))
-    tokens = sorted(file["model"]["vocab"], key=file["model"]["vocab"].get)
-    path = write_gguf(
-        tmp_path / "model.gguf",
-        json.loads((small_model / "tokenizer_config.json").read_text())["chat_template"],
-        model="gpt2",
-        pre="smollm",
-        tokens=tokens,
-        token_type=[3 if token_id < len(file["added_tokens"]) else 1 for token_id in range(len(tokens))],
-        merges=file["model"]["merges"],
-        bos_token_id=1,
-        eos_token_id=2,
-    )
+    path = write_gguf(tmp_path / "model.gguf", **smollm_vocabulary(small_model))
     ours, folder = load_tokenizer(path), tokenizers["byte-level"]
     assert list(map(ours.token_bytes, range(ours.size))) == list(map(folder.token_bytes, range(folder.size)))
     assert ours.end_ids == {0, 2}
