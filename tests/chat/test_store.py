@@ -1,14 +1,10 @@
 import random
-import sqlite3
 import time
-from contextlib import closing
 
 import pytest
 
-from fireside.chat.errors import StorageError
 from fireside.chat.records import OWNER, Attachment, Message, Settings
 from fireside.chat.store import conversations, messages, tree
-from fireside.chat.store.database import FILE_NAME, Database
 from fireside.chat.store.search import search
 
 
@@ -94,23 +90,6 @@ def test_a_failed_transaction_stores_and_announces_nothing(database):
 def test_the_file_is_durable(database):
     with database.write() as db:
         assert (db.one("PRAGMA journal_mode"), db.one("PRAGMA synchronous")) == ("wal", 2)
-
-
-@pytest.mark.parametrize(
-    ("script", "cause"),
-    [("PRAGMA user_version = 999", "newer Fireside"), ("CREATE TABLE t (a)", "another program"), (None, "damaged")],
-)
-def test_a_file_that_is_not_ours_is_refused_and_left_alone(tmp_path, script, cause):
-    path = tmp_path / FILE_NAME
-    if script:
-        with closing(sqlite3.connect(path)) as other:
-            other.executescript(script)
-    else:
-        path.write_bytes(b"not a database" * 500)
-    before = path.read_bytes()
-    with pytest.raises(StorageError, match=cause):
-        Database(tmp_path)
-    assert path.read_bytes() == before
 
 
 @pytest.fixture

@@ -1,18 +1,12 @@
 """`fireside import` and `fireside export`."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 from tests.support.client import WORDS, Chat
-from tests.support.server import APP
+from tests.support.server import run
 
 SAMPLES = Path(__file__).parents[1] / "chat" / "samples"
-
-
-def run(*arguments):
-    return subprocess.run([sys.executable, APP, *arguments], capture_output=True, text=True, check=False)
 
 
 def test_json_loses_nothing_on_its_way_through_another_folder(server, tmp_path):

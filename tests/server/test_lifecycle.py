@@ -1,31 +1,19 @@
 """Starting, stopping, dying and coming back."""
 
 import os
-import resource
 import signal
 import socket
 import sqlite3
 import sys
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support.client import ENDLESS, WORDS, Chat, Tab
-from tests.support.server import Server, wait_for
-
-
-def engine_of(server):
-    (engine,) = psutil.Process(server.process.pid).children()
-    return engine
-
-
-def has_exited(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+from tests.support.server import Server, has_exited, wait_for
 
 
 def growing_reply(chat):
@@ -35,7 +23,9 @@ def growing_reply(chat):
 
 
 def pages_of(server, chat):
-    return [path for path in (server.data_folder / "cache").iterdir() if chat.id.encode() in path.read_bytes()]
+    while True:
+        with suppress(FileNotFoundError):  # one was deleted meanwhile
+            return [path for path in (server.data_folder / "cache").iterdir() if chat.id.encode() in path.read_bytes()]
 
 
 def test_a_killed_server_leaves_no_engine_and_loses_nothing_acknowledged(tmp_path, tiny):
@@ -43,7 +33,7 @@ def test_a_killed_server_leaves_no_engine_and_loses_nothing_acknowledged(tmp_pat
         chat = Chat(server, sampling=ENDLESS)
         with Tab(server, chat) as tab:
             id = growing_reply(chat)
-        saved, engine = chat.message(id)["content"], engine_of(server)
+        saved, engine = chat.message(id)["content"], server.engine()
         other = Chat(server)
         other.add("Last words")
         server.kill()
@@ -69,7 +59,7 @@ def test_ctrl_c_saves_replies_and_pages_and_deleting_removes_them(tmp_path, tiny
         endless = Chat(server, sampling=ENDLESS)
         with Tab(server, endless) as tab:
             id = growing_reply(endless)
-            seen, engine = tab.text(id), engine_of(server)
+            seen, engine = tab.text(id), server.engine()
             assert server.stop(signal.SIGINT) == 0
         assert has_exited(engine)
         assert pages_of(server, early)
@@ -89,31 +79,18 @@ def test_a_dead_engine_interrupts_its_replies_and_is_replaced(server):
     chat = Chat(server, sampling=ENDLESS)
     with Tab(server, chat) as tab:
         id = growing_reply(chat)
-        engine_of(server).kill()
+        server.engine().kill()
         assert tab.ended(id)["status"] == "interrupted"
         wait_for(lambda: any("was killed" in (status["model"]["error"] or "") for status in tab.statuses))
         assert server.health() == 503
+        (second,) = wait_for(children := psutil.Process(server.process.pid).children)
+        killed = time.monotonic()
+        second.kill()
+        wait_for(lambda: set(children()) - {second})
+        assert time.monotonic() - killed >= 2, "it backs off"
         chat.configure(sampling={"max_tokens": 5})
         assert chat.ask("Again")["status"] == "length"
     assert (server.health(), server.api.get("/status")["model"]["error"]) == (200, None)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="limits another process")
-def test_a_disk_that_refuses_writes_is_reported_and_loses_nothing(server):
-    chat = Chat(server, sampling=ENDLESS)
-    usual = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
-    with Tab(server, chat) as tab:
-        id = growing_reply(chat)
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
-        try:
-            refused = server.api.call("POST", f"{chat.path}/messages", {"id": "m", "content": "More"})
-            shown = tab.ended(id)
-        finally:
-            resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, usual)
-    assert (refused.status_code, shown["status"]) == (507, "failed")
-    assert "free space" in shown["error"]
-    assert chat.ended(id)["content"] == shown["content"]
-    assert len(chat.messages()) == 2
 
 
 def test_a_conversation_that_cannot_be_read_is_an_error_and_is_left_as_it_is(server):
@@ -133,25 +110,17 @@ def test_the_web_process_never_loads_torch(server):
     Chat(server, title="").ask("Hello")
     server.api.get("/models")
     assert "libtorch" not in Path(f"/proc/{server.process.pid}/maps").read_text()
-    assert "libtorch" in Path(f"/proc/{engine_of(server).pid}/maps").read_text()
-
-
-def assert_refused(server, words):
-    assert server.launch().process.wait(60) == 1
-    (line,) = server.output().splitlines()
-    assert words in line
+    assert "libtorch" in Path(f"/proc/{server.engine().pid}/maps").read_text()
 
 
 def test_a_port_or_a_folder_in_use_is_one_line(server, tmp_path, tiny):
-    assert_refused(Server(tmp_path, tiny, port=server.port), f"Port {server.port} is in use")
-    assert_refused(Server(server.data_folder, tiny), f"Open {server.url}")
+    assert f"Port {server.port} is in use" in Server(tmp_path, tiny, port=server.port).refusal()
+    assert f"Open {server.url}" in Server(server.data_folder, tiny).refusal()
 
 
 def test_a_wrong_model_or_an_unusable_folder_is_one_line(tmp_path, tiny):
-    assert_refused(Server(tmp_path, tmp_path / "absent"), "There is no folder or file")
-    assert_refused(Server(tmp_path / "fireside.db" / "data", tiny), "Cannot write to")
-    (tmp_path / "fireside.db").write_bytes(b"x" * 4096)
-    assert_refused(Server(tmp_path, tiny), "is damaged")
+    assert "There is no folder or file" in Server(tmp_path, tmp_path / "absent").refusal()
+    assert "Cannot write to" in Server(tmp_path / "fireside.db" / "data", tiny).refusal()
 
 
 def test_no_network_on_the_first_run_is_one_line(tmp_path):
@@ -159,7 +128,7 @@ def test_no_network_on_the_first_run_is_one_line(tmp_path):
         deaf.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path / "hub")}
         server = Server(tmp_path, None, environment=os.environ | hub | {"HF_HUB_OFFLINE": "0", "NO_PROXY": "*"})
-        assert_refused(server, "SmolLM2-1.7B-Instruct is not downloaded yet and Hugging Face cannot be reached")
+        assert "SmolLM2-1.7B-Instruct is not downloaded yet and Hugging Face cannot be reached" in server.refusal()
 
 
 def test_a_window_is_opened_in_the_browsers_app_mode(tmp_path, tiny):

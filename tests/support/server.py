@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import requests
 
 APP = Path(__file__).resolve().parents[2] / "app.py"
@@ -28,6 +29,19 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"
         time.sleep(0.03)
     return value
+
+
+def run(*arguments, prefix=()):
+    """A command other than `serve`, to its end."""
+    command = [str(part) for part in (*prefix, sys.executable, APP, *arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def has_exited(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Api:
@@ -64,11 +78,12 @@ class Api:
 class Server:
     """One data folder and one port, over any number of starts. As a context manager it starts and stops."""
 
-    def __init__(self, data_folder, model, *arguments, port=None, environment=None):
+    def __init__(self, data_folder, model, *arguments, port=None, environment=None, prefix=()):
         self.data_folder = Path(data_folder)
         self.model = model  # None names no model
         self.arguments = arguments
         self.environment = environment
+        self.prefix = prefix  # a command that becomes the server, such as nsenter
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.api = Api(self.url)
@@ -85,7 +100,7 @@ class Server:
     def launch(self):
         """Start the process without waiting for anything."""
         self._log = self._log or tempfile.TemporaryFile("a+")  # noqa: SIM115  (it outlives each process)
-        command = [sys.executable, APP, *([self.model] if self.model else []), "--port", self.port]
+        command = [*self.prefix, sys.executable, APP, *([self.model] if self.model else []), "--port", self.port]
         command += ["--sessions-dir", self.data_folder, "--no-browser", "--async-mode", ASYNC_MODE, *self.arguments]
         self.process = subprocess.Popen(
             [str(part) for part in command], stdout=self._log, stderr=self._log, env=self.environment
@@ -125,6 +140,20 @@ class Server:
     def restart(self, wait=True):
         self.stop()
         return self.start(wait)
+
+    def refusal(self):
+        """The one line with which it declines to start."""
+        with tempfile.TemporaryFile("a+") as self._log:
+            try:
+                assert self.launch().process.wait(60) == 1, self.output()
+            finally:
+                self.kill()
+            (line,) = self.output().splitlines()
+        return line
+
+    def engine(self):
+        (engine,) = psutil.Process(self.process.pid).children()
+        return engine
 
     def output(self):
         """All that the server has printed, over every start."""

@@ -9,7 +9,7 @@ from msgspec import Meta
 from fireside.chat import records
 from fireside.chat.records import Attachments, Draft, Id, Kind, MessageStatus, Name, Role, Scene, Settings, Token
 from fireside.chat.store import conversations, library, messages, tree
-from fireside.chat.store.database import Transaction
+from fireside.chat.store.transaction import Transaction
 from fireside.engine.messages import Usage
 
 FORMAT, VERSION = "fireside", 1

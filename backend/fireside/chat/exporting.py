@@ -16,7 +16,7 @@ from fireside.chat.prompts import with_attachments
 from fireside.chat.records import Scene
 from fireside.chat.store import conversations, preferences
 from fireside.chat.store import library as rows
-from fireside.chat.store.database import Transaction
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.story import library
 from fireside.chat.story.shapes import ItemKind, Record
 from fireside.errors import OptionError

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import Access, Message
 from fireside.chat.store import conversations, messages, people
-from fireside.chat.store.database import Transaction
+from fireside.chat.store.transaction import Transaction
 
 
 def seat(db: Transaction, conversation: str, person: str, access: Access | None) -> None:

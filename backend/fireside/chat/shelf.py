@@ -12,8 +12,9 @@ from fireside.chat.prompts import History, notepad_prompt, with_attachments
 from fireside.chat.records import Conversation, Draft, Settings
 from fireside.chat.replies import Replies
 from fireside.chat.store import conversations, messages, tree
-from fireside.chat.store.database import Database, Transaction
+from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.story import scenes, starter
 from fireside.chat.story.script import staged
 from fireside.chat.story.view import ExactPrompt, exact_prompt

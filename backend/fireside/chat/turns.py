@@ -17,7 +17,8 @@ from fireside.chat.replies import Replies
 from fireside.chat.reply import Cursor, Reply
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store.conversations import State
-from fireside.chat.store.database import Database, Transaction
+from fireside.chat.store.database import Database
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.story import scenes
 from fireside.chat.story.order import Run
 from fireside.chat.story.script import staged

@@ -19,6 +19,8 @@ COMMANDS = {
     "quantize": ("quantize", "Write a GPTQ copy of a model."),
     "import": ("import_", "Bring in conversations from files."),
     "export": ("export", "Write conversations out."),
+    "backup": ("backup", "Copy all that is stored, even while serving."),
+    "restore": ("restore", "Go back to a backup."),
     "password": ("password", "Reset the password of someone on a shared server."),
 }
 INTERRUPTED = 130  # the shell's status for Ctrl-C

@@ -14,8 +14,8 @@ from werkzeug.http import parse_cookie
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER
 from fireside.chat.store import conversations, messages
-from fireside.chat.store.database import Transaction
 from fireside.chat.store.people import Pass
+from fireside.chat.store.transaction import Transaction
 from fireside.server.errors import ForbiddenError, UnknownCallerError
 from fireside.server.services import Services
 

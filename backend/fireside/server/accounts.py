@@ -11,8 +11,9 @@ from typing import NamedTuple
 from fireside.chat.errors import ConflictError, NotFoundError, StorageError
 from fireside.chat.records import OWNER
 from fireside.chat.store import people
-from fireside.chat.store.database import Database, Transaction
+from fireside.chat.store.database import Database
 from fireside.chat.store.people import Pass, PassKind, Person
+from fireside.chat.store.transaction import Transaction
 from fireside.errors import OptionError, suggest
 from fireside.server import passwords
 from fireside.server.errors import ForbiddenError, UnknownCallerError

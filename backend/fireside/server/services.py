@@ -1,6 +1,7 @@
 """The server's long-lived parts, wired together once."""
 
 import secrets
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from fireside.chat.ahead import Ahead
 from fireside.chat.errors import StorageError
 from fireside.chat.replies import Replies, wait_until_ended
 from fireside.chat.shelf import Shelf
-from fireside.chat.store import conversations, messages
+from fireside.chat.store import backups, conversations, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.turns import Turns
@@ -43,10 +44,15 @@ class Services:
         self.replies.on_end = self.ahead.prepare
         self.supervisor.on_ready = self._on_ready
         self.supervisor.on_forgotten = self._on_forgotten
+        self._closing = threading.Event()
+        threading.Thread(target=backups.keep_daily, args=(folder, self._closing), name="backups", daemon=True).start()
 
     def close(self) -> None:
         """Open replies are saved as interrupted while the engine writes its pages."""
+        self._closing.set()
+        self.database.abort_long_write()
         self.supervisor.close()
+        self.database.abort_long_write()
         wait_until_ended(self.replies.open_in(), LAST_SAVE_SECONDS)
         self.database.close()
 

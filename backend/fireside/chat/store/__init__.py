@@ -1,1 +1,1 @@
-"""Everything on disk. Each module but `database` is plain functions over a transaction."""
+"""Everything on disk. `folder`, `file`, `database` and `backups` keep the files, and the other modules hold the SQL."""

@@ -9,7 +9,7 @@ import msgspec
 
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import Access, Answers, Conversation, Draft, Kind, Listing, Member, Memory, Scene, Settings
-from fireside.chat.store.database import Transaction, to_json
+from fireside.chat.store.transaction import Transaction, to_json
 from fireside.chat.store.words import spaced
 
 # In the trash, it is its owner's alone.

@@ -1,5 +1,6 @@
 """The data folder, and the lock that gives it one writer."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -27,12 +28,24 @@ class DataFolder:
     path: Path
 
     @property
+    def database(self) -> Path:
+        return self.path / "fireside.db"
+
+    @property
+    def backups(self) -> Path:
+        return self.path / "backups"
+
+    @property
     def cache(self) -> Path:
         return self.path / "cache"
 
     @property
     def models(self) -> Path:
         return self.path / "models"
+
+    def require_database(self) -> None:
+        if not os.path.isfile(self.database):  # noqa: PTH113  (Path.is_file raises in a folder that is not ours)
+            raise StorageError(f"There are no conversations in {self.path}. Name their folder with --sessions-dir.")
 
     def advertise(self, url: str, secret: str) -> None:
         """Say where the holder serves, and how to prove to it that one can read its folder."""

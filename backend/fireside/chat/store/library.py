@@ -9,7 +9,7 @@ import msgspec
 
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import NARRATOR, PLAYER
-from fireside.chat.store.database import Transaction, to_json
+from fireside.chat.store.transaction import Transaction, to_json
 from fireside.chat.story.shapes import Item, ItemKind, Record
 
 BLURB_CHARACTERS = 200

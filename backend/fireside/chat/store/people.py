@@ -8,7 +8,7 @@ import msgspec
 
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.store import conversations
-from fireside.chat.store.database import Transaction
+from fireside.chat.store.transaction import Transaction
 
 PassKind = Literal["device", "key", "invitation"]
 

@@ -5,7 +5,7 @@ import time
 import msgspec
 
 from fireside.chat.records import Preset, Settings
-from fireside.chat.store.database import Transaction, to_json
+from fireside.chat.store.transaction import Transaction, to_json
 from fireside.model.options import ModelOptions
 
 

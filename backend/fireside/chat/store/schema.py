@@ -1,7 +1,11 @@
 """The database's tables. Migration N takes `user_version` from N to N + 1; a released one never changes."""
 
-MIGRATIONS = (
-    """
+APPLICATION_ID = int.from_bytes(b"Fsde")  # in the file's header, which tells it from other programs'
+
+MIGRATIONS: tuple[str, ...] = (
+    f"""
+    PRAGMA application_id = {APPLICATION_ID};
+
     CREATE TABLE people (
         id TEXT PRIMARY KEY,
         name TEXT NOT NULL,
@@ -35,8 +39,8 @@ MIGRATIONS = (
         title TEXT NOT NULL,
         search_title TEXT NOT NULL,
         settings TEXT NOT NULL,
-        memory TEXT NOT NULL DEFAULT '{}',
-        bookmark TEXT NOT NULL DEFAULT '{}',
+        memory TEXT NOT NULL DEFAULT '{{}}',
+        bookmark TEXT NOT NULL DEFAULT '{{}}',
         scene TEXT
     ) STRICT;
 
@@ -62,7 +66,7 @@ MIGRATIONS = (
         person TEXT NOT NULL REFERENCES people ON DELETE CASCADE,
         access TEXT NOT NULL DEFAULT 'own',
         pinned INTEGER NOT NULL DEFAULT 0,
-        draft TEXT NOT NULL DEFAULT '{}',
+        draft TEXT NOT NULL DEFAULT '{{}}',
         persona TEXT REFERENCES library ON DELETE SET NULL,
         PRIMARY KEY (conversation, person)
     ) STRICT;

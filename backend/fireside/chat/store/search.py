@@ -8,7 +8,7 @@ import msgspec
 
 from fireside.chat.records import Listing
 from fireside.chat.store import conversations, messages
-from fireside.chat.store.database import Transaction
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.store.words import UNSPACED, spaced
 
 MAX_TERMS = 16

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import Message
 from fireside.chat.store import conversations, messages
-from fireside.chat.store.database import Transaction
+from fireside.chat.store.transaction import Transaction
 
 # The tip below message ?2 (or below the roots, if that is null) that was shown last.
 _LATEST_TIP = """

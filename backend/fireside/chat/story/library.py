@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from fireside.chat.archive import stable_id
 from fireside.chat.errors import TooLargeError
 from fireside.chat.store import library as rows
-from fireside.chat.store.database import Transaction
 from fireside.chat.store.library import Stored
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.story import pictures
 from fireside.chat.story.books import read_book, write_book
 from fireside.chat.story.cards import data_of, read_card, write_card

@@ -12,7 +12,7 @@ from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import MAX_CAST, MAX_NAME, PLAYER, CastMember, Message, Scene
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store import library as rows
-from fireside.chat.store.database import Transaction
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.story import wording
 from fireside.chat.story.library import own_id, own_ids
 from fireside.chat.story.shapes import ItemKind

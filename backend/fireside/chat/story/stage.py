@@ -7,7 +7,7 @@ from fireside.chat.errors import NotFoundError
 from fireside.chat.records import NARRATOR, PLAYER, Role, Scene
 from fireside.chat.store import library as rows
 from fireside.chat.store.conversations import State
-from fireside.chat.store.database import Transaction
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.story.library import Parsed, parsed
 from fireside.chat.story.macros import Macros
 from fireside.chat.story.shapes import Character, Persona

@@ -11,7 +11,7 @@ from fireside.chat.commands import Command
 from fireside.chat.exporting import export_item
 from fireside.chat.records import Draft, Id
 from fireside.chat.store import library as rows
-from fireside.chat.store.database import Transaction
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.story import library, pictures, scenes
 from fireside.chat.story.shapes import Character, Content, ItemKind, Lorebook, Persona
 from fireside.server.calls import answer, body, converted, no_content, person, query, services

@@ -8,7 +8,7 @@ import msgspec
 from fireside.chat.archive import stable_id
 from fireside.chat.commands import NewConversation
 from fireside.chat.store import library as rows
-from fireside.chat.store.database import Transaction
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.story import library, pictures
 from fireside.chat.story.shapes import Character, Content, ItemKind, Lorebook
 

@@ -1,0 +1,96 @@
+"""One SQLite file: opening it, telling whether it is ours and whole, and its troubles in words."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from fireside.chat.errors import StorageError
+from fireside.chat.store import schema
+from fireside.chat.store.transaction import Transaction
+
+OLDEST_SQLITE = (3, 37)  # the first with STRICT tables
+STOPPING = "Fireside is stopping. Try again once it has started."
+RESTORE = "Go back to a backup with `fireside restore`."
+
+Mode = Literal["mode=rwc", "mode=rw", "mode=ro", "immutable=1"]
+
+
+class DamagedError(StorageError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is damaged. {RESTORE} Or move it away, to start anew.")
+
+
+def connect(path: Path, mode: Mode) -> Transaction:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise StorageError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with 3.37 or later.")
+    address = f"{path.resolve().as_uri()}?{mode}"
+    connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False, factory=Transaction)
+    connection.row_factory = sqlite3.Row
+    return connection
+
+
+def beside(path: Path, ending: Literal["-wal", "-shm", "-journal"]) -> Path:
+    """One of the files that SQLite keeps with a database."""
+    return Path(f"{path.resolve()}{ending}")
+
+
+def size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
+
+
+def reading_mode(path: Path) -> Mode:
+    """How to read the file without changing what it holds, also on a disk that is full or read-only."""
+    if beside(path, "-journal").exists():  # its very first write was cut short, and only a writer can undo that
+        return "mode=rw"
+    try:
+        with closing(connect(path, "mode=ro")) as db:
+            db.one("PRAGMA user_version")
+    except sqlite3.OperationalError:
+        if not size(beside(path, "-wal")):  # the file is whole without its log, whose index cannot be made
+            return "immutable=1"
+    return "mode=ro"
+
+
+def inspect(path: Path, check: Literal["quick_check", "integrity_check"] | None = None) -> int:
+    """Its format version, which is 0 if it is empty. Raises for a file that this Fireside must leave alone."""
+    with explained(path), closing(connect(path, reading_mode(path))) as db:
+        version: int = db.one("PRAGMA user_version")
+        if db.one("SELECT count(*) FROM sqlite_schema") and db.one("PRAGMA application_id") != schema.APPLICATION_ID:
+            raise StorageError(f"{path} is another program's database. Move it, or use another --sessions-dir.")
+        if version > len(schema.MIGRATIONS):
+            raise StorageError(f"{path} was written by a newer Fireside. Upgrade, or use another --sessions-dir.")
+        if check and db.one(f"PRAGMA {check}(1)") != "ok":
+            raise DamagedError(path)
+        return version
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except msgspec.DecodeError as error:
+        raise StorageError(f"A record in {path} is damaged ({error}). {RESTORE}") from error
+    except sqlite3.DatabaseError as error:
+        code = getattr(error, "sqlite_errorcode", 0)
+        match sqlite3.SQLITE_FULL if code == sqlite3.SQLITE_IOERR_SHMSIZE else code & 0xFF:
+            case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+                raise DamagedError(path) from error
+            case 0 if "decode to UTF-8" in str(error):
+                raise DamagedError(path) from error
+            case sqlite3.SQLITE_FULL:
+                problem = f"The disk that holds {path.parent} is full. Free some space and try again."
+            case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_IOERR | sqlite3.SQLITE_PERM:
+                problem = f"Cannot use {path} ({error}). Check the folder's permissions and free space."
+            case sqlite3.SQLITE_BUSY:
+                problem = f"Another program has locked {path}. Close it and try again."
+            case sqlite3.SQLITE_INTERRUPT:
+                problem = STOPPING
+            case _:
+                raise
+        raise StorageError(problem) from error

@@ -1,0 +1,24 @@
+"""What queries are written with."""
+
+import sqlite3
+from typing import Any
+
+import msgspec
+
+
+class Transaction(sqlite3.Connection):
+    """What the store's functions are given. Several of them in one `with` happen together or not at all."""
+
+    changed: dict[str, list[str]]
+
+    def one(self, sql: str, *values: object) -> Any:
+        """The first column of the first row, or None."""
+        row = self.execute(sql, values).fetchone()
+        return row[0] if row else None
+
+    def column(self, sql: str, *values: object) -> list[Any]:
+        return [row[0] for row in self.execute(sql, values)]
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
