@@ -5,7 +5,6 @@ set -euo pipefail
 source "$(dirname "$0")/scripts/setup.sh"
 
 set_up "[test]"
-[ -d node_modules ] || build_page
 install_browser
 install_proxy
 PATH="$venv/bin:$PATH"

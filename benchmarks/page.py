@@ -1,17 +1,21 @@
-"""The page in headless Chromium against the real server: its first load, a long conversation and a fast stream.
+"""The page in headless Chromium against the real server, on Linux.
 
-python -m benchmarks.page    (on Linux)
+python -m benchmarks.page load      its first load, and opening a long conversation
+python -m benchmarks.page stream    its frames while a fast reply streams in
+python -m benchmarks.page speed     a real model's speed in the page, beside the library's
 """
 
 import argparse
 import os
+import secrets
 import statistics
 import tempfile
+import time
 from pathlib import Path
 
-import psutil
 from playwright.sync_api import sync_playwright
 
+import fireside
 from fireside.cache_folder import CACHE_VARIABLE
 from tests.page.driver import DESKTOP, Tab, launch, seed
 from tests.page.reciter import ESSAY, write_reciter
@@ -19,8 +23,9 @@ from tests.support.server import Server
 
 MESSAGES = 5000
 STREAMED_TOKENS = 3000
+TIMED_TOKENS = 200
 RUNS = 5
-SETTLE_MS = 1500  # Chromium works for a while after it opens a profile
+SETTLE_MS = 500  # Chromium works for a while after it opens a profile
 
 # Resolves `window.shown` with the time of the first frame after the one that drew the last message.
 WATCH_FOR_END = """window.shown = new Promise((resolve) => {
@@ -41,6 +46,18 @@ RECORD_FRAMES = """() => {
         requestAnimationFrame(tick);
     };
     requestAnimationFrame(tick);
+}"""
+
+
+# Resolves `window.replied` with the seconds from Enter to the frame after the one that drew the end of the reply.
+# Playwright's own waiting would search the page on each frame, and be measured with it.
+WATCH_FOR_REPLY = """() => {
+    let pressed;
+    addEventListener("keydown", (event) => { pressed = event.timeStamp; });
+    window.replied = new Promise((resolve) => new MutationObserver(() => {
+        if (!document.querySelector("article.assistant.last[aria-busy=false]")) return;
+        requestAnimationFrame(() => requestAnimationFrame(() => resolve((performance.now() - pressed) / 1000)));
+    }).observe(document.body, { subtree: true, attributeFilter: ["aria-busy"] }));
 }"""
 
 
@@ -95,42 +112,81 @@ def typing(browser, server, id):
     tab.page.context.close()
 
 
-def streaming(browser, server):
+def ready_to_ask(browser, server, question, sampling):
+    tab = new_tab(browser, server).go(f"/c/{seed(server, settings={'sampling': sampling})}")
+    tab.box.fill(question)
+    tab.page.wait_for_load_state("networkidle")
+    tab.page.evaluate(WATCH_FOR_REPLY)
+    return tab
+
+
+def reply_seconds(tab):
+    tab.page.keyboard.press("Enter")
+    return tab.page.evaluate("replied")
+
+
+def reciting_server(folder, **environment):
+    model = write_reciter(folder / "reciter", layers=1, context=8192)
+    environment = os.environ | {CACHE_VARIABLE: str(folder)} | environment
+    return Server(folder / "data", model, "--threads", 1, "--no-speculate", environment=environment)
+
+
+def load(browser, folder, _):
+    with reciting_server(folder) as server:
+        first_load(browser, server)
+        id = seed(server, *["How does a fire burn?", ESSAY] * (MESSAGES // 2))
+        opening(browser, server, id)
+        typing(browser, server, id)
+
+
+def stream(browser, folder, options):
     """Maths and highlighting are first needed, and so are loaded, in the middle of the stream."""
-    for _ in range(3):
-        id = seed(server, settings={"sampling": {"ignore_eos": True, "max_tokens": STREAMED_TOKENS}})
-        tab = new_tab(browser, server).go(f"/c/{id}")
-        tab.box.fill("Go on")
-        tab.page.wait_for_load_state("networkidle")
-        tab.page.evaluate(RECORD_FRAMES)
-        tab.page.keyboard.press("Enter")
-        # Playwright's own waiting would search the page on each frame, and be measured with it.
-        tab.until("!!document.querySelector('.figures')")
-        tab.page.wait_for_timeout(200)
-        frames = describe_frames(tab)
-        usage = tab.stored()[-1]["usage"]
-        print(f"Streaming {usage['reply_tokens']:,} tokens at {usage['tokens_per_second']:,.0f} tokens/s: {frames}")
-        tab.page.context.close()
+    paths = [str(Path(__file__).with_name("paced")), *filter(None, [os.environ.get("PYTHONPATH")])]
+    with reciting_server(folder, PYTHONPATH=os.pathsep.join(paths), PACED_TOKENS_A_SECOND=str(options.pace)) as server:
+        for _ in range(RUNS):
+            tab = ready_to_ask(browser, server, "Go on", {"ignore_eos": True, "max_tokens": STREAMED_TOKENS})
+            tab.page.evaluate(RECORD_FRAMES)
+            reply_seconds(tab)
+            frames, usage = describe_frames(tab), tab.stored()[-1]["usage"]
+            print(f"{usage['reply_tokens']:,} tokens at {usage['tokens_per_second']:,.0f} tokens/s: {frames}")
+            tab.page.context.close()
+
+
+def speed(browser, folder, options):
+    """Turn about, on one prompt and seed. Neither guesses ahead, so that the speed does not depend on the words."""
+    library, page = [], []
+    with (
+        Server(folder / "data", options.model, "--no-speculate") as server,
+        fireside.load(options.model, speculate=False) as llm,
+    ):
+        defaults = server.api.get("/status")["model"]["sampling"]
+        for run in range(RUNS + 1):
+            question = f"Tell me a long story about lighthouse number {secrets.randbelow(1000)}."
+            sampling = defaults | {"ignore_eos": True, "max_tokens": TIMED_TOKENS, "seed": run}
+            tab = ready_to_ask(browser, server, question, sampling)
+            page.append(TIMED_TOKENS / reply_seconds(tab))
+            prompt = server.api.get(f"/conversations/{tab.id}/prompt")["text"]
+            tab.page.context.close()
+            prompt = prompt.partition(question)[0] + question
+            llm.generate(prompt, max_tokens=1)  # the page has had it read ahead
+            time.sleep(SETTLE_MS / 1000)
+            started = time.perf_counter()
+            llm.generate(prompt, **sampling)
+            library.append(TIMED_TOKENS / (time.perf_counter() - started))
+    for name, speeds in [("Library", library[1:]), ("Page", page[1:])]:
+        print(f"{name}: median {statistics.median(speeds):.1f} tokens/s, from {min(speeds):.1f} to {max(speeds):.1f}")
+    print(f"The page gets {statistics.median(page[1:]) / statistics.median(library[1:]):.0%}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=4, help="of the model that streams; more make it slower")
-    layers = parser.parse_args().layers
+    parts = {part.__name__: part for part in (load, stream, speed)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--pace", type=int, default=500, help="tokens a second, for `stream`")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="for `speed`")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        model = write_reciter(Path(folder, "reciter"), layers=layers, inner_size=4096, context=8192)
-        environment = os.environ | {CACHE_VARIABLE: folder}
-        with Server(Path(folder, "data"), model, "--threads", 1, "--no-speculate", environment=environment) as server:
-            # A model this fast would be on a GPU, so here it gets only the CPU time that the browser leaves.
-            for engine in psutil.Process(server.process.pid).children():
-                for thread in engine.threads():
-                    os.sched_setscheduler(thread.id, os.SCHED_IDLE, os.sched_param(0))
-            browser = launch(playwright)
-            first_load(browser, server)
-            id = seed(server, *["How does a fire burn?", ESSAY] * (MESSAGES // 2))
-            opening(browser, server, id)
-            typing(browser, server, id)
-            streaming(browser, server)
+        parts[options.part](launch(playwright), Path(folder), options)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-# Bundles the page's libraries into webui/static/vendor, for the wheel to ship. Without Node or a network they are
-# left as they are or left out, and everything but the page still works.
-option(FIRESIDE_BUILD_PAGE "Bundle the page's libraries" ON)
+# Bundles the page into webui/static/built, for the wheel to ship. Without Node or a network that folder is left as it
+# is or left out, and everything but the page still works.
+option(FIRESIDE_BUILD_PAGE "Bundle the page" ON)
 if(NOT (SKBUILD AND FIRESIDE_BUILD_PAGE))
   return()
 endif()
@@ -16,5 +16,5 @@ if(npm_status EQUAL 0)
   npm(run build)
 endif()
 if(NOT npm_status EQUAL 0)
-  message(WARNING "The page's libraries were not built (npm: ${npm_status}). They need Node.js 20 and a network.")
+  message(WARNING "The page was not built (npm: ${npm_status}). It needs Node.js 20 and a network.")
 endif()

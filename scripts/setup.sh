@@ -13,8 +13,10 @@ set_up() {
   cd "$root" || exit
   "$python" -c '' 2>/dev/null || make_venv
   [ -z "$1" ] && [ -f "$venv/extras" ] || echo "$1" >"$venv/extras"
-  [ -d webui/static/vendor ] || rm -f "$venv/stamps/build_page"
-  step build_page package.json package-lock.json webui/bundle
+  [ -d node_modules ] || rm -f "$venv/stamps/fetch_libraries"
+  [ -d webui/static/built ] || rm -f "$venv/stamps/build_page"
+  step fetch_libraries package.json package-lock.json
+  step build_page package-lock.json webui/build.js webui/static/css webui/static/icons webui/static/js
   step install_fireside constraints.txt pyproject.toml CMakeLists.txt csrc/cpu "$venv/extras"
 }
 
@@ -43,10 +45,14 @@ pip_quietly() { pip_install --quiet --quiet "$@"; }
 
 pin() { sed -n "s/^$1==\([^ ;]*\).*/\1/p" constraints.txt; }
 
-build_page() {
+fetch_libraries() {
   need_node
-  say "Building the page's libraries"
+  say "Fetching the page's libraries"
   npm ci --silent --fetch-retries=1 || fail "npm could not fetch the page's libraries. Check the network, and try again."
+}
+
+build_page() {
+  say "Building the page"
   npm run --silent build
 }
 

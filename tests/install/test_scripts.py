@@ -25,12 +25,14 @@ class Checkout:
             shutil.copy(project / name, self.root)
         for name in ("pyproject.toml", "CMakeLists.txt", "package.json", "package-lock.json"):
             (self.root / name).touch()
-        for name in ("csrc/cpu", "webui/bundle"):
+        for name in ("csrc/cpu", "webui/static/css", "webui/static/icons", "webui/static/js"):
             (self.root / name).mkdir(parents=True)
+        (self.root / "webui/build.js").touch()
         self.tools.mkdir()
         for name in BASIC_TOOLS:
             (self.tools / name).symlink_to(shutil.which(name))
-        stand_ins = {"python3": PYTHON, "npm": "mkdir -p webui/static/vendor", "node": "", "c++": "cat >/dev/null"}
+        npm = "mkdir -p node_modules webui/static/built"
+        stand_ins = {"python3": PYTHON, "npm": npm, "node": "", "c++": "cat >/dev/null"}
         for name, body in (stand_ins | {"uname": "echo Linux", "id": "echo 1000"}).items():
             self.add_tool(name, body)
 
@@ -66,6 +68,7 @@ def test_a_second_start_installs_nothing_and_passes_its_arguments(checkout):
         ("constraints.txt", "--editable", "npm"),
         ("csrc/cpu/new.cpp", "--editable", "npm"),
         ("package-lock.json", "npm ci", "--editable"),
+        ("webui/static/js/new.js", "npm run --silent build", "npm ci"),
     ],
 )
 def test_a_changed_input_redoes_its_step(checkout, changed, redone, skipped):

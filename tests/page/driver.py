@@ -4,19 +4,31 @@ import json
 import os
 import secrets
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
 from playwright.sync_api import expect
 
-AXE = Path(__file__).resolve().parents[2] / "node_modules/axe-core/axe.min.js"
+PROJECT = Path(__file__).resolve().parents[2]
+AXE = PROJECT / "node_modules/axe-core/axe.min.js"
 DESKTOP = {"viewport": {"width": 1440, "height": 900}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 ENDLESS = {"sampling": {"ignore_eos": True, "max_tokens": 10**6}}
 PATIENCE_MS = 60_000
 
+# The first three cost each new profile a second of CPU time. The others are Playwright's choice, which this replaces.
+UNWANTED_FEATURES = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,DestroyProfileOnBrowserClose,PaintHolding,"
+    "HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,LensOverlay,MediaRouter,OptimizationHints,Translate,"
+    "NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch,AvoidCorsURLLoaderRestartOnRedirect"
+)
+
 
 def launch(playwright, *arguments):
+    """Bundles the page first, so that what is driven is what the sources say."""
+    subprocess.run(["node", PROJECT / "webui/build.js"], check=True)
+    arguments = f"--disable-features={UNWANTED_FEATURES}", *arguments
     return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
 
 

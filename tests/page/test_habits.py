@@ -85,8 +85,8 @@ def test_the_manifest_is_sound_and_its_icons_are_there(tab):
     assert [tab.page.request.get(tab.server.url + icon["src"]).status for icon in icons] == [200, 200]
 
 
-def test_without_its_libraries_the_page_says_how_to_build_them(tab):
-    tab.page.route("**/static/vendor/**", lambda route: route.fulfill(status=404))
+def test_a_page_that_is_not_built_says_how_to_build_it(tab):
+    tab.page.route("**/static/built/**", lambda route: route.fulfill(status=404))
     expect(tab.go().page.get_by_role("main")).to_contain_text("npm ci && npm run build")
 
 

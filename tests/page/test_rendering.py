@@ -1,15 +1,17 @@
+import subprocess
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import ENDLESS
+from tests.page.driver import ENDLESS, PROJECT
 from tests.page.reciter import ESSAY, GREETING
 
 MARKUP = '<img src=x onerror="window.burnt=1"><script>window.burnt=1</script>'
 
+PARTS = 'export { h, render } from "preact"; export * from "./webui/static/js/components/prose/markdown.js";'
 # Draws a text as it grows, a character at a time, and reports what was on show at each step.
 GROW = """async (text) => {
-    const { h, render } = await import("/static/vendor/preact.js");
-    const { Markdown } = await import("/static/js/components/prose/markdown.js");
+    const { h, render, Markdown } = parts;
     const [growing, whole] = [document.createElement("div"), document.createElement("div")];
     const steps = Array.from(text, (_, end) => {
         render(h(Markdown, { text: text.slice(0, end + 1), growing: true }), growing);
@@ -36,7 +38,7 @@ def test_maths_and_highlighting_are_fetched_only_when_needed(tab):
     tab.page.context.on("request", lambda request: fetched.append(request.url))
     tab.open("Hi", "Only **words**, and $5 or $10.")
     expect(tab.contents.last).to_have_text("Only words, and $5 or $10.")
-    assert not [url for url in fetched if "vendor/maths" in url or "highlight-worker" in url]
+    assert not [url for url in fetched if "built/maths" in url or "highlight-worker" in url]
     assert all(url.startswith(tab.server.url) for url in fetched)
 
 
@@ -51,7 +53,9 @@ def test_half_written_markdown_never_shows_and_ends_as_the_whole_does(tab):
         "Some **bold words** and `code`, [a link](https://example.com/page).\n- one\n- two\n\n1. a\n\n2. b\n\n"
         "| x | y |\n| --- | --- |\n| 1 | 2 |\n\nBetween\r\n\r\n```\nfenced\n\ntext\n```\n\nThe end.\n"
     )
-    drawn = tab.go().page.evaluate(GROW, text)
+    command = [PROJECT / "node_modules/.bin/esbuild", "--bundle", "--global-name=parts", "--external:/static/*"]
+    tab.page.add_script_tag(content=subprocess.check_output(command, input=PARTS, cwd=PROJECT, text=True))
+    drawn = tab.page.evaluate(GROW, text)
     assert not [step for step in drawn["steps"] if step["headings"] or set(step["text"]) & set("*`|(")]
     assert drawn["grown"] == drawn["whole"]
 

@@ -98,7 +98,7 @@ class _Narrator:
             if site.is_shared:
                 _tell_of_sharing(site, url, services.accounts.owner_secret)
             if not page.is_built():
-                click.echo("The page lacks its libraries. Install Node.js, then install Fireside again.", err=True)
+                click.echo("The page is not built. Install Node.js, then install Fireside again.", err=True)
             if self._open_page:
                 self._open_page(url)
         if not state.progress:

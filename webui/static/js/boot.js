@@ -1,4 +1,4 @@
-// A classic script, so that it runs before the first paint and also when the modules cannot load.
+// A classic script, so that it runs before the first paint and also when the bundle cannot load.
 
 try {
   document.documentElement.dataset.theme = JSON.parse(localStorage.getItem("fireside.theme") ?? '"system"');
@@ -10,7 +10,7 @@ addEventListener(
   "error",
   async ({ target }) => {
     if (!(target instanceof HTMLScriptElement)) return;
-    const response = await fetch("/static/vendor/preact.js", { method: "HEAD" }).catch(() => null);
+    const response = await fetch(target.src, { method: "HEAD" }).catch(() => null);
     document.getElementById(response?.status === 404 ? "unbuilt" : "unloaded")?.removeAttribute("hidden");
   },
   { capture: true },

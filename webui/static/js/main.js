@@ -1,5 +1,6 @@
-import { h, render } from "/static/vendor/preact.js";
+import { h, render } from "preact";
 import { App } from "./components/app.js";
+import { Door } from "./components/people/door.js";
 import { reopen, startLive } from "./stores/live.js";
 import { startRouting } from "./stores/route.js";
 import { loadSession, me } from "./stores/session.js";
@@ -17,5 +18,5 @@ if (me.value && location.pathname !== "/join") {
   startShortcuts();
   render(h(App, null), root);
 } else {
-  render(h((await import("./components/people/door.js")).Door, null), root);
+  render(h(Door, null), root);
 }

@@ -39,7 +39,7 @@ def static(name: str) -> Response:
 
 
 def is_built() -> bool:
-    return (FOLDER / "static" / "vendor").is_dir()
+    return (FOLDER / "static" / "built").is_dir()
 
 
 def _send(path: Path) -> Response:

@@ -1,33 +1,41 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 import { thread } from "../stores/live.js";
 import { route } from "../stores/route.js";
 import { focusWriting, narrow, sheet, sidebarOpen, toggleSidebar } from "../stores/view.js";
 import { Conversation } from "./chat/conversation.js";
+import { ModelsPage } from "./pages/models.js";
+import { StatusPage } from "./pages/status.js";
+import { TrashPage } from "./pages/trash.js";
+import { AccountPage } from "./people/account.js";
+import { PeoplePage } from "./people/people.js";
+import { Share } from "./people/share.js";
+import { Prompt, Summary } from "./sheets/memory.js";
 import { Search } from "./sheets/search.js";
+import { Shortcuts } from "./sheets/shortcuts.js";
+import { Transfer } from "./sheets/transfer.js";
 import { Sidebar } from "./sidebar/sidebar.js";
+import { LibraryPage } from "./story/library.js";
 import { Modal } from "./ui/dialog.js";
-import { lazy } from "./ui/fetched.js";
 import { Notices } from "./ui/notices.js";
 
-const Library = lazy(() => import("./story/library.js"), "LibraryPage");
 const PAGES = new Map([
-  ["/account", lazy(() => import("./people/account.js"), "AccountPage")],
-  ["/people", lazy(() => import("./people/people.js"), "PeoplePage")],
-  ["/characters", Library],
-  ["/personas", Library],
-  ["/lorebooks", Library],
-  ["/models", lazy(() => import("./pages/models.js"), "ModelsPage")],
-  ["/status", lazy(() => import("./pages/status.js"), "StatusPage")],
-  ["/trash", lazy(() => import("./pages/trash.js"), "TrashPage")],
+  ["/account", AccountPage],
+  ["/people", PeoplePage],
+  ["/characters", LibraryPage],
+  ["/personas", LibraryPage],
+  ["/lorebooks", LibraryPage],
+  ["/models", ModelsPage],
+  ["/status", StatusPage],
+  ["/trash", TrashPage],
 ]);
 
 const SHEETS = {
   search: Search,
-  share: lazy(() => import("./people/share.js"), "Share"),
-  shortcuts: lazy(() => import("./sheets/shortcuts.js"), "Shortcuts"),
-  transfer: lazy(() => import("./sheets/transfer.js"), "Transfer"),
-  prompt: lazy(() => import("./sheets/memory.js"), "Prompt"),
-  summary: lazy(() => import("./sheets/memory.js"), "Summary"),
+  share: Share,
+  shortcuts: Shortcuts,
+  transfer: Transfer,
+  prompt: Prompt,
+  summary: Summary,
 };
 
 export function App() {

@@ -1,5 +1,6 @@
-import { LogOut, Pencil, Pin, PinOff, Trash2 } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { LogOut, Pencil, Pin, PinOff, Trash2 } from "lucide";
+import { useState } from "preact/hooks";
 import { moveToTrash, rename, togglePin } from "../stores/listings.js";
 import { leave } from "../stores/room.js";
 import { AskName } from "./ui/dialog.js";

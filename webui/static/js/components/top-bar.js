@@ -1,5 +1,6 @@
-import { PanelLeft, WifiOff } from "/static/vendor/icons.js";
-import { html, useEffect } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { PanelLeft, WifiOff } from "lucide";
+import { useEffect } from "preact/hooks";
 import { online } from "../stores/live.js";
 import { narrow, sidebarOpen, toggleSidebar } from "../stores/view.js";
 import { Icon, IconButton } from "./ui/icon.js";

@@ -1,6 +1,6 @@
 // Colours code off the main thread, where neither loading the grammars nor a long listing can drop a frame.
 
-import { common, createLowlight } from "/static/vendor/highlight.js";
+import { common, createLowlight } from "lowlight";
 
 /** @import { Line } from "../services/highlight.js" */
 

@@ -1,6 +1,6 @@
 // Text to top-level blocks of Markdown tokens, parsing only the end of a text that is still growing.
 
-import { MarkdownIt } from "/static/vendor/markdown.js";
+import MarkdownIt from "markdown-it";
 import { mathsSyntax } from "./maths-syntax.js";
 import { speechSyntax } from "./speech-syntax.js";
 import { steadyEnd } from "./steady.js";

@@ -9,7 +9,7 @@ let worker;
  * @returns {Promise<Line[]>} One empty line, for a language that is not known.
  */
 export function highlight(code, language) {
-  worker ??= new Worker(new URL("../rendering/highlight-worker.js", import.meta.url), { type: "module" });
+  worker ??= new Worker("/static/built/highlight-worker.js", { type: "module" });
   const { port1, port2 } = new MessageChannel();
   worker.postMessage({ code, language }, [port2]);
   return new Promise((resolve) => {

@@ -1,13 +1,13 @@
-/** @type {Promise<typeof import("/static/vendor/maths.js")> | undefined} */
+/** @type {Promise<typeof import("/static/built/maths.js")> | undefined} */
 let loading;
 
 function load() {
-  const link = Object.assign(document.createElement("link"), { rel: "stylesheet", href: "/static/vendor/maths.css" });
+  const link = Object.assign(document.createElement("link"), { rel: "stylesheet", href: "/static/built/maths.css" });
   const styled = new Promise((resolve) => {
     link.onload = link.onerror = resolve;
   });
   document.head.append(link);
-  return import("/static/vendor/maths.js").finally(() => styled);
+  return import("/static/built/maths.js").finally(() => styled);
 }
 
 /**
@@ -19,7 +19,7 @@ function load() {
 export async function typeset(element, tex, displayMode) {
   loading ??= load();
   try {
-    (await loading).katex.render(tex, element, { displayMode, strict: false, trust: false, maxSize: 20 });
+    (await loading).render(tex, element, { displayMode, strict: false, trust: false, maxSize: 20 });
   } catch {
     element.textContent = tex;
   }

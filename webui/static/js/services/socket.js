@@ -1,4 +1,4 @@
-import { io } from "/static/vendor/socket.js";
+import { io } from "socket.io-client";
 import { Refusal } from "./http.js";
 
 const PACE_MS = 25;

@@ -1,4 +1,4 @@
-import { signal } from "/static/vendor/preact.js";
+import { signal } from "@preact/signals";
 import { conversations, messages } from "../services/api.js";
 import { recall, remember } from "../services/local.js";
 import { attempt, explain } from "./notices.js";

@@ -1,4 +1,4 @@
-import { signal } from "/static/vendor/preact.js";
+import { signal } from "@preact/signals";
 import { archive } from "../services/api.js";
 import { explain } from "./notices.js";
 

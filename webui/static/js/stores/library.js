@@ -1,6 +1,6 @@
 // Characters, personas and lorebooks, and the one that is open in the editor.
 
-import { signal } from "/static/vendor/preact.js";
+import { signal } from "@preact/signals";
 import { download, pickFiles } from "../services/files.js";
 import { newId } from "../services/http.js";
 import { library } from "../services/story.js";

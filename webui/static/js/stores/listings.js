@@ -1,6 +1,6 @@
 // The list of conversations, and what can be done to one as a whole.
 
-import { computed, signal } from "/static/vendor/preact.js";
+import { computed, signal } from "@preact/signals";
 import { archive, conversations } from "../services/api.js";
 import { download } from "../services/files.js";
 import { newId } from "../services/http.js";

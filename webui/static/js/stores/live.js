@@ -1,6 +1,6 @@
 // The link to the server: it follows the address, and hands each event to its store.
 
-import { effect, signal, untracked } from "/static/vendor/preact.js";
+import { effect, signal, untracked } from "@preact/signals";
 import { connect } from "../services/socket.js";
 import { loadListings, takeListings } from "./listings.js";
 import { attempt, explain } from "./notices.js";

@@ -1,4 +1,4 @@
-import { batch, computed, signal } from "/static/vendor/preact.js";
+import { batch, computed, signal } from "@preact/signals";
 import { messages } from "../services/api.js";
 import { newId } from "../services/http.js";
 import { attempt, notify } from "./notices.js";

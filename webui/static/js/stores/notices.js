@@ -1,6 +1,6 @@
 // Short messages at the edge of the page: errors, and offers to undo.
 
-import { signal } from "/static/vendor/preact.js";
+import { signal } from "@preact/signals";
 
 /** @typedef {{ text: string, error?: boolean, undo?: () => unknown }} Notice */
 

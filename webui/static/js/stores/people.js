@@ -1,6 +1,6 @@
 // People, and their devices, keys and invitations.
 
-import { signal } from "/static/vendor/preact.js";
+import { signal } from "@preact/signals";
 import * as api from "../services/people.js";
 import { attempt } from "./notices.js";
 

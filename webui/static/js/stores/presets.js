@@ -1,4 +1,4 @@
-import { signal } from "/static/vendor/preact.js";
+import { signal } from "@preact/signals";
 import * as api from "../services/api.js";
 import { newId } from "../services/http.js";
 import { attempt, notify } from "./notices.js";

@@ -1,6 +1,6 @@
 // A shared conversation: who is in it, who is here, and what I may do.
 
-import { signal } from "/static/vendor/preact.js";
+import { signal } from "@preact/signals";
 import { conversations } from "../services/api.js";
 import { members } from "../services/people.js";
 import { attempt } from "./notices.js";

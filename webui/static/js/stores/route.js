@@ -1,4 +1,4 @@
-import { computed, signal } from "/static/vendor/preact.js";
+import { computed, signal } from "@preact/signals";
 
 const read = () => ({ path: location.pathname, message: location.hash.slice(1) });
 

@@ -1,6 +1,6 @@
 // Who is signed in here. Whenever that changes the page starts anew, so nothing of one person's is left for the next.
 
-import { computed, signal } from "/static/vendor/preact.js";
+import { computed, signal } from "@preact/signals";
 import { forgetAll, recall, remember } from "../services/local.js";
 import { sessions } from "../services/people.js";
 import { attempt } from "./notices.js";

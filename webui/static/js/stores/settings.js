@@ -1,4 +1,4 @@
-import { computed, signal } from "/static/vendor/preact.js";
+import { computed, signal } from "@preact/signals";
 import { conversations } from "../services/api.js";
 import { Refusal } from "../services/http.js";
 import { recall, remember } from "../services/local.js";

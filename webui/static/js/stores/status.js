@@ -1,6 +1,6 @@
 // The model and the machine, as the server last reported them.
 
-import { computed, signal } from "/static/vendor/preact.js";
+import { computed, signal } from "@preact/signals";
 
 /** @import { Status } from "../services/shapes.js" */
 

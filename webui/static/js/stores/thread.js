@@ -1,4 +1,4 @@
-import { computed, signal } from "/static/vendor/preact.js";
+import { computed, signal } from "@preact/signals";
 import { conversations, messages } from "../services/api.js";
 import { newId, Refusal } from "../services/http.js";
 import { Draft } from "./draft.js";

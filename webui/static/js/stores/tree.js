@@ -1,4 +1,4 @@
-import { batch, computed, signal } from "/static/vendor/preact.js";
+import { batch, computed, signal } from "@preact/signals";
 import { messages } from "../services/api.js";
 
 /** @import { Signal } from "@preact/signals" */

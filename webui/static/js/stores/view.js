@@ -1,6 +1,6 @@
 // What is open in this tab, and how this browser likes the page.
 
-import { effect, signal } from "/static/vendor/preact.js";
+import { effect, signal } from "@preact/signals";
 import { recall, remember } from "../services/local.js";
 import { route } from "./route.js";
 

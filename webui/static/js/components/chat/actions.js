@@ -1,3 +1,4 @@
+import { html } from "htm/preact";
 import {
   ChevronLeft,
   ChevronRight,
@@ -9,8 +10,7 @@ import {
   StepForward,
   TextCursorInput,
   Trash2,
-} from "/static/vendor/icons.js";
-import { html } from "/static/vendor/preact.js";
+} from "lucide";
 import { count, duration, plural, speed } from "../../rendering/format.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { mayChange } from "../../stores/room.js";

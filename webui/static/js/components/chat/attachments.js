@@ -1,5 +1,6 @@
-import { FileText, X } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { FileText, X } from "lucide";
+import { useState } from "preact/hooks";
 import { count, plural } from "../../rendering/format.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Dialog } from "../ui/dialog.js";

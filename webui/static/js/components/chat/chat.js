@@ -1,16 +1,16 @@
-import { html, useRef } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useRef } from "preact/hooks";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { ReadOnly, RoomLine } from "../people/room.js";
+import { Stage } from "../story/stage.js";
 import { useDrop } from "../ui/drop.js";
-import { lazy, Pending } from "../ui/fetched.js";
+import { Pending } from "../ui/fetched.js";
 import { Composer } from "./composer.js";
 import { ModelState } from "./model-state.js";
 import { Transcript } from "./transcript.js";
 import { Welcome } from "./welcome.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
-
-const Stage = lazy(() => import("../story/stage.js"), "Stage");
 
 /** @param {{ thread: Thread }} props */
 export function Chat({ thread }) {

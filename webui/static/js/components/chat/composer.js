@@ -1,12 +1,13 @@
-import { ArrowUp, Paperclip, Square } from "/static/vendor/icons.js";
-import { html, useLayoutEffect } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { ArrowUp, Paperclip, Square } from "lucide";
+import { useLayoutEffect } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { pickFiles } from "../../services/files.js";
 import { online } from "../../stores/live.js";
 import { otherAuthor } from "../../stores/room.js";
 import { chord } from "../../stores/shortcuts.js";
 import { focusWriting, touch } from "../../stores/view.js";
-import { lazy } from "../ui/fetched.js";
+import { Voice } from "../story/stage.js";
 import { IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { Attachments } from "./attachments.js";
@@ -15,7 +16,6 @@ import { ContextMeter } from "./context-meter.js";
 /** @import { Attachment } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
 
-const Voice = lazy(() => import("../story/stage.js"), "Voice");
 const MOST_ROWS = 10;
 // Laying out more text than this in the box would make every key slow.
 const LONG_PASTE = 20_000;

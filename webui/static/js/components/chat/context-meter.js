@@ -1,5 +1,5 @@
-import { ScrollText } from "/static/vendor/icons.js";
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { ScrollText } from "lucide";
 import { count } from "../../rendering/format.js";
 import { model } from "../../stores/status.js";
 import { showSheet } from "../../stores/view.js";

@@ -1,5 +1,5 @@
-import { Download, Drama, ScrollText, SlidersHorizontal, Sparkles } from "/static/vendor/icons.js";
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Download, Drama, ScrollText, SlidersHorizontal, Sparkles } from "lucide";
 import { shortName } from "../../rendering/format.js";
 import { EXPORT_FORMATS, exportAs, restore, titleOf } from "../../stores/listings.js";
 import { reopen } from "../../stores/live.js";
@@ -16,18 +16,16 @@ import {
   toggleSettings,
 } from "../../stores/view.js";
 import { ConversationMenu } from "../conversation-menu.js";
+import { NotepadView } from "../pages/notepad.js";
 import { RoomButton } from "../people/room.js";
+import { SettingsPanel } from "../settings/panel.js";
+import { ScenePanel } from "../story/scene-panel.js";
 import { TopBar } from "../top-bar.js";
 import { Modal } from "../ui/dialog.js";
-import { lazy } from "../ui/fetched.js";
 import { IconButton } from "../ui/icon.js";
 import { Chat } from "./chat.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
-
-const NotepadView = lazy(() => import("../pages/notepad.js"), "NotepadView");
-const ScenePanel = lazy(() => import("../story/scene-panel.js"), "ScenePanel");
-const SettingsPanel = lazy(() => import("../settings/panel.js"), "SettingsPanel");
 
 /**
  * The frame around a chat or a notepad.

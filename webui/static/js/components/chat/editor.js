@@ -1,4 +1,5 @@
-import { html, useLayoutEffect, useRef, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { chord } from "../../stores/shortcuts.js";
 import { focusWriting, touch } from "../../stores/view.js";
 

@@ -1,5 +1,6 @@
-import { EyeOff } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { EyeOff } from "lucide";
+import { useState } from "preact/hooks";
 import { count, moment, shortName } from "../../rendering/format.js";
 import { otherAuthor } from "../../stores/room.js";
 import { model } from "../../stores/status.js";
@@ -7,20 +8,19 @@ import { probabilitiesShown } from "../../stores/view.js";
 import { Markdown } from "../prose/markdown.js";
 import { ReplyText } from "../prose/reply-text.js";
 import { Portrait } from "../story/portrait.js";
-import { lazy } from "../ui/fetched.js";
 import { Flame, Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { Bar } from "../ui/progress.js";
 import { Actions } from "./actions.js";
 import { Attachments } from "./attachments.js";
 import { Editor } from "./editor.js";
+import { Tokens } from "./tokens.js";
 
 /** @import { Signal } from "@preact/signals" */
 /** @import { Message } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
 /** @typedef {{ thread: Thread, message: Message }} Props */
 
-const Tokens = lazy(() => import("./tokens.js"), "Tokens");
 const FOLD_AT = 2000;
 const ENDINGS = new Map([
   ["length", "Cut off at the reply length."],

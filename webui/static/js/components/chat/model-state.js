@@ -1,4 +1,4 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 import { shortName } from "../../rendering/format.js";
 import { ownsServer } from "../../stores/session.js";
 import { model } from "../../stores/status.js";

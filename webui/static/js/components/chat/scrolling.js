@@ -1,4 +1,4 @@
-import { useLayoutEffect, useMemo, useState } from "/static/vendor/preact.js";
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 
 const AT_END_PX = 4;
 const AWAY_PX = 120;

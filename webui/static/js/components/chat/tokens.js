@@ -1,4 +1,6 @@
-import { h, html, useMemo, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { h } from "preact";
+import { useMemo, useState } from "preact/hooks";
 import { percent } from "../../rendering/format.js";
 import { useFetched } from "../ui/fetched.js";
 import { Problem } from "../ui/notices.js";

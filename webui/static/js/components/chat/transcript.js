@@ -1,5 +1,7 @@
-import { ArrowDown } from "/static/vendor/icons.js";
-import { Fragment, html, useLayoutEffect, useRef, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { ArrowDown } from "lucide";
+import { Fragment } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { attempt } from "../../stores/notices.js";
 import { showSheet } from "../../stores/view.js";
 import { IconButton } from "../ui/icon.js";

@@ -1,4 +1,4 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 import { listings } from "../../stores/listings.js";
 import { playStarter } from "../../stores/scene.js";
 import { session } from "../../stores/session.js";

@@ -1,5 +1,6 @@
-import { X } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { X } from "lucide";
+import { useState } from "preact/hooks";
 import { cancelDownload, downloadModel, loadModel } from "../../stores/models.js";
 import { status } from "../../stores/status.js";
 import { IconButton } from "../ui/icon.js";

@@ -1,4 +1,5 @@
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useState } from "preact/hooks";
 import { shortName } from "../../rendering/format.js";
 import { loadModel } from "../../stores/models.js";
 import { model as current, promptFormats } from "../../stores/status.js";

@@ -1,5 +1,6 @@
-import { SlidersHorizontal } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { SlidersHorizontal } from "lucide";
+import { useState } from "preact/hooks";
 import { bytes, count, parameters, shortName } from "../../rendering/format.js";
 import { listModels, loadModel, unloadModel } from "../../stores/models.js";
 import { model, status } from "../../stores/status.js";

@@ -1,5 +1,6 @@
-import { Play, Redo2, Square, Undo2 } from "/static/vendor/icons.js";
-import { html, useEffect, useLayoutEffect, useMemo, useRef } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Play, Redo2, Square, Undo2 } from "lucide";
+import { useEffect, useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { count, plural } from "../../rendering/format.js";
 import { Notepad } from "../../stores/notepad.js";
 import { chord } from "../../stores/shortcuts.js";

@@ -1,4 +1,4 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 import { TopBar } from "../top-bar.js";
 
 /** @param {{ title: string, tools?: unknown, children: unknown }} props */

@@ -1,4 +1,5 @@
-import { html, useEffect, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useEffect, useState } from "preact/hooks";
 import { bytes, count, parameters, percent, shortName, speed } from "../../rendering/format.js";
 import { SPEED_SECONDS, speeds, status } from "../../stores/status.js";
 import { ModelState } from "../chat/model-state.js";

@@ -1,5 +1,6 @@
-import { Trash2 } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Trash2 } from "lucide";
+import { useState } from "preact/hooks";
 import { moment } from "../../rendering/format.js";
 import { destroy, emptyTrash, listTrash, restore, revision, titleOf } from "../../stores/listings.js";
 import { Confirm } from "../ui/dialog.js";

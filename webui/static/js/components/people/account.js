@@ -1,4 +1,5 @@
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useState } from "preact/hooks";
 import { notify } from "../../stores/notices.js";
 import { changes, listPasses, makeKey } from "../../stores/people.js";
 import { changePassword, me, session, signOut } from "../../stores/session.js";

@@ -1,6 +1,7 @@
 // All that a stranger sees: signing in, and joining by a link.
 
-import { html, useEffect } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useEffect } from "preact/hooks";
 import { checkLink, join, session, signIn } from "../../stores/session.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Flame } from "../ui/icon.js";

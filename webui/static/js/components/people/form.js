@@ -1,4 +1,5 @@
-import { html, useId, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useId, useState } from "preact/hooks";
 import { explain } from "../../stores/notices.js";
 import { Problem } from "../ui/notices.js";
 

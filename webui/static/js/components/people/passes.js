@@ -1,4 +1,4 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 import { moment, plural } from "../../rendering/format.js";
 import { revoke } from "../../stores/people.js";
 import { session } from "../../stores/session.js";

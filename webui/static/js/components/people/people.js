@@ -1,6 +1,7 @@
 // For the server's owner: the address, invitations, and everyone with their devices.
 
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useState } from "preact/hooks";
 import { moment, plural } from "../../rendering/format.js";
 import { address, changes, invite, listPasses, listPeople, removePerson } from "../../stores/people.js";
 import { me, ownsServer, session } from "../../stores/session.js";

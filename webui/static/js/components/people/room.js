@@ -1,7 +1,8 @@
 // What a shared conversation adds around the messages.
 
-import { UserPlus } from "/static/vendor/icons.js";
-import { html, useEffect } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { UserPlus } from "lucide";
+import { useEffect } from "preact/hooks";
 import { awaited, noteTyping, presence } from "../../stores/room.js";
 import { me, session } from "../../stores/session.js";
 import { showSheet } from "../../stores/view.js";

@@ -1,4 +1,4 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 import { listPeople } from "../../stores/people.js";
 import { chooseAnswers, presence, seat } from "../../stores/room.js";
 import { ownsServer } from "../../stores/session.js";

@@ -1,4 +1,6 @@
-import { Fragment, h, html, useEffect, useMemo, useRef, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Fragment, h } from "preact";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { highlight } from "../../services/highlight.js";
 import { CopyButton } from "../ui/copy-button.js";
 

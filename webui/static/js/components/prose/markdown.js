@@ -1,7 +1,9 @@
 // Tokens become elements one by one and no text is ever parsed as HTML, so markup in a message is inert.
 
-import { Image } from "/static/vendor/icons.js";
-import { Fragment, h, html, useLayoutEffect, useMemo, useRef } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Image } from "lucide";
+import { Fragment, h } from "preact";
+import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { NOTHING_PARSED, parse } from "../../rendering/markdown.js";
 import { typeset } from "../../services/maths.js";
 import { Icon } from "../ui/icon.js";

@@ -1,5 +1,6 @@
-import { Brain, ChevronRight } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Brain, ChevronRight } from "lucide";
+import { useState } from "preact/hooks";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { Icon } from "../ui/icon.js";
 import { Markdown } from "./markdown.js";

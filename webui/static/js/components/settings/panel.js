@@ -1,5 +1,5 @@
-import { X } from "/static/vendor/icons.js";
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { X } from "lucide";
 import { model, promptFormats } from "../../stores/status.js";
 import { toggleSettings } from "../../stores/view.js";
 import { Choice, Fold, Switch, TextField } from "../ui/fields.js";

@@ -1,4 +1,5 @@
-import { html, useEffect, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useEffect, useState } from "preact/hooks";
 import { notify } from "../../stores/notices.js";
 import { deletePreset, presets, refreshPresets, savePreset } from "../../stores/presets.js";
 import { DEFAULT_SETTINGS } from "../../stores/settings.js";

@@ -1,6 +1,7 @@
 // What the model is given: the exact prompt, and the summary that stands in for dropped messages.
 
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { closeSheet } from "../../stores/view.js";
 import { FiredLore } from "../story/fired.js";

@@ -1,5 +1,6 @@
-import { Search as Lens, X } from "/static/vendor/icons.js";
-import { html, useEffect, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Search as Lens, X } from "lucide";
+import { useEffect, useState } from "preact/hooks";
 import { period } from "../../rendering/format.js";
 import { search, titleOf } from "../../stores/listings.js";
 import { navigate } from "../../stores/route.js";

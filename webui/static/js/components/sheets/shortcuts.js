@@ -1,4 +1,4 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 import { SHORTCUTS } from "../../stores/shortcuts.js";
 import { closeSheet } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";

@@ -1,5 +1,5 @@
-import { Download, Upload } from "/static/vendor/icons.js";
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Download, Upload } from "lucide";
 import { count, plural } from "../../rendering/format.js";
 import { pickFiles } from "../../services/files.js";
 import { importFiles, imports } from "../../stores/imports.js";

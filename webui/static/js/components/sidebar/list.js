@@ -1,5 +1,6 @@
-import { NotebookPen, Users } from "/static/vendor/icons.js";
-import { html, useMemo } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { NotebookPen, Users } from "lucide";
+import { useMemo } from "preact/hooks";
 import { period } from "../../rendering/format.js";
 import { hasMore, listings, loadMoreListings, titleOf } from "../../stores/listings.js";
 import { routedId } from "../../stores/route.js";

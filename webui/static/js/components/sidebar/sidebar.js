@@ -1,3 +1,4 @@
+import { html } from "htm/preact";
 import {
   Activity,
   Boxes,
@@ -14,8 +15,7 @@ import {
   Sun,
   Trash2,
   Users,
-} from "/static/vendor/icons.js";
-import { html } from "/static/vendor/preact.js";
+} from "lucide";
 import { newNotepad } from "../../stores/listings.js";
 import { navigate, route } from "../../stores/route.js";
 import { ownsServer, session } from "../../stores/session.js";

@@ -1,5 +1,5 @@
-import { Plus } from "/static/vendor/icons.js";
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Plus } from "lucide";
 import { Fold, TextField } from "../ui/fields.js";
 import { Icon } from "../ui/icon.js";
 import { AttachedBooks, binder, CountedField, LineField, NoteFields } from "./fields.js";

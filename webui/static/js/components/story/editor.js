@@ -1,5 +1,5 @@
-import { ImagePlus } from "/static/vendor/icons.js";
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { ImagePlus } from "lucide";
 import { changeEdit, choosePortrait, discardEdit, editing, saveEdit } from "../../stores/library.js";
 import { Dialog } from "../ui/dialog.js";
 import { Icon } from "../ui/icon.js";

@@ -1,7 +1,8 @@
 // The fields that the editors and the scene share.
 
-import { Plus, X } from "/static/vendor/icons.js";
-import { html, useEffect, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Plus, X } from "lucide";
+import { useEffect, useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { countTokens, libraryRevision, listItems } from "../../stores/library.js";
 import { model } from "../../stores/status.js";

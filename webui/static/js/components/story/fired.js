@@ -1,4 +1,4 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 import { plural } from "../../rendering/format.js";
 
 /** @import { Fired } from "../../services/story-shapes.js" */

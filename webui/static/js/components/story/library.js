@@ -1,5 +1,6 @@
-import { Download, Drama, Image, MessageCircle, Plus, Trash2, Upload, X } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Download, Drama, Image, MessageCircle, Plus, Trash2, Upload, X } from "lucide";
+import { useState } from "preact/hooks";
 import { count, plural } from "../../rendering/format.js";
 import { pickFiles } from "../../services/files.js";
 import { forgetImports, importFiles, imports } from "../../stores/imports.js";

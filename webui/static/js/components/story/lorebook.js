@@ -1,5 +1,6 @@
-import { Plus, Trash2 } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Plus, Trash2 } from "lucide";
+import { useState } from "preact/hooks";
 import { count } from "../../rendering/format.js";
 import { Fold, NumberField, Switch } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";

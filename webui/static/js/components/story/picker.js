@@ -1,4 +1,5 @@
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useState } from "preact/hooks";
 import { count } from "../../rendering/format.js";
 import { listItems } from "../../stores/library.js";
 import { Dialog } from "../ui/dialog.js";

@@ -1,4 +1,4 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 
 /** @import { Look } from "../../stores/scene.js" */
 

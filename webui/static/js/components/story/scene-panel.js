@@ -1,5 +1,6 @@
-import { ArrowDown, ArrowUp, Pencil, Plus, Volume2, VolumeX, X } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { ArrowDown, ArrowUp, Pencil, Plus, Volume2, VolumeX, X } from "lucide";
+import { useState } from "preact/hooks";
 import { createItem, editItem } from "../../stores/library.js";
 import { toggleScene } from "../../stores/view.js";
 import { Choice, Fold, NumberField, Switch } from "../ui/fields.js";

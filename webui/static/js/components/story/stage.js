@@ -1,7 +1,8 @@
 // What a scene adds around the text box: the cast above it, and the choice of a voice inside it.
 
-import { FastForward, Feather, Play, VolumeX, WandSparkles } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { FastForward, Feather, Play, VolumeX, WandSparkles } from "lucide";
+import { useState } from "preact/hooks";
 import { libraryRevision } from "../../stores/library.js";
 import { online } from "../../stores/live.js";
 import { NARRATOR } from "../../stores/scene.js";

@@ -1,5 +1,6 @@
-import { Check, Copy } from "/static/vendor/icons.js";
-import { html, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Check, Copy } from "lucide";
+import { useState } from "preact/hooks";
 import { copyText } from "../../services/clipboard.js";
 import { attempt } from "../../stores/notices.js";
 import { IconButton } from "./icon.js";

@@ -1,5 +1,6 @@
-import { X } from "/static/vendor/icons.js";
-import { html, useLayoutEffect, useRef } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { X } from "lucide";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { IconButton } from "./icon.js";
 import { Notices } from "./notices.js";
 

@@ -1,4 +1,4 @@
-import { useState } from "/static/vendor/preact.js";
+import { useState } from "preact/hooks";
 
 /**
  * Handlers that make an element take dropped files, and whether some are being held over it.

@@ -1,4 +1,4 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 
 /** @param {{ rows: [name: string, value: unknown][] }} props */
 export function Facts({ rows }) {

@@ -1,6 +1,7 @@
 // Labelled controls. Each has a line that explains it, which a screen reader reads too.
 
-import { html, useId, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useId, useState } from "preact/hooks";
 
 /** @typedef {{ label: string, hint: string }} Words */
 /** @typedef {Event & { currentTarget: HTMLInputElement }} Edit */

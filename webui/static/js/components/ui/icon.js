@@ -1,4 +1,5 @@
-import { h, html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { h } from "preact";
 
 /** @typedef {import("lucide").IconNode} Drawing */
 

@@ -1,5 +1,6 @@
-import { Ellipsis } from "/static/vendor/icons.js";
-import { html, useRef, useState } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { Ellipsis } from "lucide";
+import { useRef, useState } from "preact/hooks";
 import { Icon, IconButton } from "./icon.js";
 import { Popover } from "./popover.js";
 

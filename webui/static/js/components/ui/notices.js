@@ -1,5 +1,5 @@
-import { CircleAlert, X } from "/static/vendor/icons.js";
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { CircleAlert, X } from "lucide";
 import { dismiss, notices } from "../../stores/notices.js";
 import { Icon, IconButton } from "./icon.js";
 

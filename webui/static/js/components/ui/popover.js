@@ -1,4 +1,5 @@
-import { html, useLayoutEffect, useRef } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
 
 const GAP = 6;
 const EDGE = 8;

@@ -1,4 +1,4 @@
-import { html } from "/static/vendor/preact.js";
+import { html } from "htm/preact";
 import { bytes, percent } from "../../rendering/format.js";
 
 /** @import { Progress } from "../../services/shapes.js" */

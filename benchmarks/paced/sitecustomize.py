@@ -1,0 +1,26 @@
+"""With this folder on PYTHONPATH, the engine process sleeps between tokens, as it does while it waits for a GPU."""
+
+import os
+import sys
+import time
+
+if sys.orig_argv[-1] == "fireside.worker.host":
+    from fireside.engine.engine import Engine
+    from fireside.engine.messages import Piece
+
+    SECONDS_A_TOKEN = 1 / float(os.environ["PACED_TOKENS_A_SECOND"])
+    submit = Engine.submit
+
+    def submit_paced(engine, request, emit):
+        due = None
+
+        def emit_when_due(event):
+            nonlocal due
+            if isinstance(event, Piece):
+                due = (due or time.monotonic()) + len(event.token_ids) * SECONDS_A_TOKEN
+                time.sleep(max(0, due - time.monotonic()))
+            emit(event)
+
+        submit(engine, request, emit_when_due)
+
+    Engine.submit = submit_paced

@@ -1,1 +1,0 @@
-export { common, createLowlight } from "lowlight";

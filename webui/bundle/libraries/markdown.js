@@ -1,1 +1,0 @@
-export { default as MarkdownIt } from "markdown-it";

@@ -1,1 +1,0 @@
-export { default as katex } from "katex";
