@@ -142,9 +142,10 @@ def load(browser, folder, _):
 def stream(browser, folder, options):
     """Maths and highlighting are first needed, and so are loaded, in the middle of the stream."""
     paths = [str(Path(__file__).with_name("paced")), *filter(None, [os.environ.get("PYTHONPATH")])]
+    sampling = {"ignore_eos": True, "max_tokens": STREAMED_TOKENS, "logprobs": None}  # a GPU records none by default
     with reciting_server(folder, PYTHONPATH=os.pathsep.join(paths), PACED_TOKENS_A_SECOND=str(options.pace)) as server:
         for _ in range(RUNS):
-            tab = ready_to_ask(browser, server, "Go on", {"ignore_eos": True, "max_tokens": STREAMED_TOKENS})
+            tab = ready_to_ask(browser, server, "Go on", sampling)
             tab.page.evaluate(RECORD_FRAMES)
             reply_seconds(tab)
             frames, usage = describe_frames(tab), tab.stored()[-1]["usage"]

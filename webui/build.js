@@ -1,10 +1,7 @@
 // Bundles the page into static/built. With --watch, it does so again whenever a source is saved.
 
-import { rm } from "node:fs/promises";
 import { fileURLToPath } from "node:url";
 import { context } from "esbuild";
-
-const folder = fileURLToPath(new URL("static", import.meta.url));
 
 /** KaTeX lists each font in three formats, and every browser that runs the page takes the first. */
 const onlyWoff2 = {
@@ -14,19 +11,18 @@ const onlyWoff2 = {
 
 const watching = process.argv.includes("--watch");
 const bundler = await context({
-  absWorkingDir: folder,
+  absWorkingDir: fileURLToPath(new URL("static", import.meta.url)),
   entryPoints: [
     { in: "js/main.js", out: "page" },
     { in: "css/main.css", out: "page" },
     // These are fetched when a message first needs them.
     { in: "js/rendering/highlight-worker.js", out: "highlight-worker" },
     { in: "katex", out: "maths" },
-    { in: "katex/dist/katex.css", out: "maths" },
   ],
   outdir: "built",
   bundle: true,
   minify: true,
-  sourcemap: watching,
+  sourcemap: watching && "inline",
   format: "esm",
   target: "es2022",
   external: ["/static/*"],
@@ -36,5 +32,4 @@ const bundler = await context({
   logLevel: watching ? "info" : "warning",
 });
 
-await rm(`${folder}/built`, { recursive: true, force: true });
 await (watching ? bundler.watch() : bundler.rebuild().finally(bundler.dispose));

@@ -1,9 +1,13 @@
 // Numbers and dates as people read them.
 
 const DAY_MS = 86_400_000;
+// Making one takes far longer than using it.
+const NUMBERS = new Intl.NumberFormat("en");
+const MOMENTS = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "short" });
+const MONTHS = new Intl.DateTimeFormat("en", { month: "long", year: "numeric" });
 
 /** @param {number} value */
-export const count = (value) => Math.round(value).toLocaleString("en");
+export const count = (value) => NUMBERS.format(Math.round(value));
 
 /** @type {(value: number, noun: string) => string} */
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -30,7 +34,7 @@ export const speed = (tokensPerSecond) => `${rounded(tokensPerSecond)} tokens/s`
 export const percent = (fraction) => (fraction < 0.001 ? "<0.1%" : `${rounded(fraction * 100)}%`);
 
 /** @param {number} time In seconds since 1970, like every time that the server sends. */
-export const moment = (time) => new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const moment = (time) => MOMENTS.format(time * 1000);
 
 /**
  * The heading that a time falls under in a list.
@@ -43,7 +47,7 @@ export function period(time) {
   if (days === 1) return "Yesterday";
   if (days <= 7) return "Last 7 days";
   if (days <= 30) return "Last 30 days";
-  return date.toLocaleDateString("en", { month: "long", year: "numeric" });
+  return MONTHS.format(date);
 }
 
 /**

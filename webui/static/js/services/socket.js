@@ -1,11 +1,8 @@
 import { io } from "socket.io-client";
 import { Refusal } from "./http.js";
 
-const PACE_MS = 25;
-
 /**
- * The server rolls up what happens until an event is acknowledged. Waiting a little before that
- * gives about 30 updates a second, however fast the model writes, and fewer on a slow device.
+ * The server rolls up what happens until an event is acknowledged, which is when its listener has finished.
  * @param {Record<string, (body: any) => unknown>} listeners
  * @param {(online: boolean) => void} onLink
  */
@@ -16,7 +13,7 @@ export function connect(listeners, onLink) {
       try {
         await listener(body);
       } finally {
-        setTimeout(acknowledge, PACE_MS);
+        acknowledge();
       }
     });
   }

@@ -12,6 +12,9 @@ import { Thread } from "./thread.js";
 
 /** @import { Update } from "../services/shapes.js" */
 
+/** Resting after each piece of a reply gives about 30 a second, however fast the model writes. */
+const PACE_MS = 25;
+
 /** Null until the first try to connect has ended. */
 export const online = signal(/** @type {boolean | null} */ (null));
 /** The conversation at the address. Where the address names none, a new chat. */
@@ -39,6 +42,7 @@ export function startLive() {
     await open.tree.apply(update).catch((error) => {
       if (online.value) open.failure.value = explain(error); // otherwise the next link brings it again
     });
+    if (update.growth.length) await new Promise((resolve) => setTimeout(resolve, PACE_MS));
   }
 
   route.subscribe(({ message }) => {

@@ -11,8 +11,8 @@ import { useScroller } from "./scrolling.js";
 /** @import { Thread } from "../../stores/thread.js" */
 
 // Only a window of the path is drawn. It starts small, and slides a step when the reader nears its edge.
-const STEP = 12;
-const WINDOW = 6 * STEP;
+const STEP = 4;
+const WINDOW = 72;
 
 /** @param {{ thread: Thread }} props */
 export function Transcript({ thread }) {

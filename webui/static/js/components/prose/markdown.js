@@ -87,9 +87,7 @@ function leaf(token) {
 function Maths({ tex, display }) {
   const element = useRef(/** @type {HTMLElement | null} */ (null));
   useLayoutEffect(() => {
-    if (!element.current) return;
-    element.current.textContent ||= tex;
-    typeset(element.current, tex, display);
+    if (element.current) typeset(element.current, tex, display);
   }, [tex, display]);
   return html`<span ref=${element} dir="ltr" class=${display ? "maths scrolls" : "maths"} />`;
 }

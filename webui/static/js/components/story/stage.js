@@ -6,7 +6,7 @@ import { useState } from "preact/hooks";
 import { libraryRevision } from "../../stores/library.js";
 import { online } from "../../stores/live.js";
 import { NARRATOR } from "../../stores/scene.js";
-import { focusWriting } from "../../stores/view.js";
+import { focusWriting, narrow } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
 import { useFetched } from "../ui/fetched.js";
 import { NumberField } from "../ui/fields.js";
@@ -30,8 +30,9 @@ export function Stage({ thread }) {
   if (!scene.current.value.cast.length || tree.access.value === "read") return null;
 
   const speaking = tree.last.value?.status === "writing" ? tree.last.value.speaker : null;
+  const crowded = scene.cast.value.length > (narrow.value ? 1 : 4); // names would not fit, so portraits stand alone
   return html`<div class="stage" role="group" aria-label="Cast">
-    <div class="stage-cast">
+    <div class=${crowded ? "stage-cast crowded" : "stage-cast"}>
       ${scene.cast.value.map((member) => {
         const label = `Have ${member.name} speak${member.muted ? " (muted)" : ""}`;
         return html`<button key=${member.id} class=${member.muted ? "chip silent" : "chip"} aria-label=${label}
