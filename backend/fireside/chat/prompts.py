@@ -11,14 +11,13 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from fireside.chat.records import Attachment, Memory, Settings
+from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.conversations import Bookmark, State
 from fireside.chat.store.database import Database
-from fireside.engine.settings import Sampling
 from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message
 from fireside.text.window import MAX_CHARACTERS_PER_TOKEN, fit, read_ahead
-from fireside.validation import parse
 from fireside.worker.remote import RemoteModel
 
 REPLY_ROOM = 512  # kept free for a reply, which goes on in the next window if it needs more
@@ -167,10 +166,6 @@ def keep_window(database: Database, state: State, prompt: Prompt) -> None:
 
 def reply_room(model: RemoteModel, settings: Settings) -> int:
     return min(sampling_for(model, settings).max_tokens or REPLY_ROOM, REPLY_ROOM, max(model.info.context // 4, 1))
-
-
-def sampling_for(model: RemoteModel, settings: Settings) -> Sampling:
-    return parse(Sampling, msgspec.structs.asdict(model.sampling) | settings.sampling)
 
 
 def with_attachments(content: str, attachments: Sequence[Attachment]) -> str:

@@ -14,7 +14,7 @@ NARRATOR, PLAYER = "narrator", "player"  # speakers that are not in the library
 MAX_NAME = 200
 MAX_CAST = 16
 
-Id = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
+Id = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$(?!\n)")]  # means the same in JavaScript
 Name = Annotated[str, Meta(max_length=MAX_NAME)]
 Prose = Annotated[str, Meta(max_length=100_000)]
 Ids = Annotated[tuple[Id, ...], Meta(max_length=64)]
@@ -45,7 +45,7 @@ class Note(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class CastMember(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     character: Id
-    colour: Annotated[str, Meta(pattern=r"\A#[0-9a-fA-F]{6}\Z")] | None = None
+    colour: Annotated[str, Meta(pattern=r"^#[0-9a-fA-F]{6}$(?!\n)")] | None = None
     muted: bool = False
 
 

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from fireside.chat import tokens
 from fireside.chat.errors import NotFoundError, StorageError
-from fireside.chat.prompts import History, keep_window, notepad_prompt, sampling_for
+from fireside.chat.prompts import History, keep_window, notepad_prompt
 from fireside.chat.records import Draft, Message, MessageStatus, Settings, Token
+from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.database import Database
 from fireside.engine.messages import Failed, Finished, FinishReason, Piece, Reading, Usage, Waiting

@@ -9,8 +9,9 @@ from fireside.chat.ahead import Ahead
 from fireside.chat.commands import ConversationChange, Fork, NewConversation
 from fireside.chat.errors import ConflictError
 from fireside.chat.prompts import History, notepad_prompt, with_attachments
-from fireside.chat.records import Conversation, Draft, Settings
+from fireside.chat.records import Conversation, Draft
 from fireside.chat.replies import Replies
+from fireside.chat.settings import checked
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
@@ -18,14 +19,8 @@ from fireside.chat.store.transaction import Transaction
 from fireside.chat.story import scenes, starter
 from fireside.chat.story.script import staged
 from fireside.chat.story.view import ExactPrompt, exact_prompt
-from fireside.engine.settings import Sampling
-from fireside.errors import OptionError, suggest
-from fireside.text.builtin_formats import BUILTIN_FORMATS
-from fireside.text.chat_format import OWN_TEMPLATE
-from fireside.validation import parse
 from fireside.worker.supervisor import Supervisor
 
-PROMPT_FORMATS = (OWN_TEMPLATE, *BUILTIN_FORMATS)
 EXACT_COUNT_CHARACTERS = 200_000
 
 
@@ -130,12 +125,3 @@ def _created(db: Transaction, person: str, new: NewConversation) -> Conversation
         scenes.set_persona(db, person, new.id, persona)
         scenes.set_scene(db, person, new.id, new.scene)
     return conversations.get(db, person, new.id)
-
-
-def checked(settings: Settings) -> Settings:
-    """`settings`, unless something in them would only fail later, when a reply is asked for."""
-    parse(Sampling, settings.sampling)
-    if settings.prompt_format not in (None, *PROMPT_FORMATS):
-        name = str(settings.prompt_format)
-        raise OptionError(f"Unknown prompt format {name!r}. {suggest(name, PROMPT_FORMATS)}")
-    return settings

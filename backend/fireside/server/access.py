@@ -40,8 +40,10 @@ _ENDPOINTS = {
     },
     Need.PERSON: {
         "conversations": "listed create empty_trash find",
+        "description": "describe",
         "files": "read_attachment bring_in write_out",
-        "library": "listed show save delete show_portrait change_portrait write_out count_tokens start",
+        "library": "listed show save_character save_persona save_lorebook delete write_out count_tokens start "
+        "show_portrait save_portrait delete_portrait",
         "models": "status",
         "openai": "list_models get_model chat complete describe metrics",
         "people": "sign_out change_password listed passes revoke make_key address",

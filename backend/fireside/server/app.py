@@ -6,15 +6,14 @@ from contextlib import suppress
 from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException
 
-from fireside.chat.decoding import parse_json
-from fireside.errors import FiresideError
+from fireside.errors import FiresideError, OptionError
 from fireside.server.access import admit
-from fireside.server.calls import answer, caller, services
+from fireside.server.calls import answer, caller, json_body, services
 from fireside.server.errors import error_body, refusal
 from fireside.server.gateway import guarded, on_threads
 from fireside.server.loop import Loop
 from fireside.server.openai import routes as openai
-from fireside.server.routes import conversations, files, library, messages, models, page, people, presets
+from fireside.server.routes import conversations, description, files, library, messages, models, page, people, presets
 from fireside.server.services import Services
 from fireside.server.sockets import Sockets
 
@@ -31,17 +30,19 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Vary": "Accept-Encoding",
 }
+_TOO_DEEP = "The request is nested too deeply. Flatten it."
 _COMPRESSED_FROM_BYTES = 4096
 
 
 def create_app(services: Services, loop: Loop) -> tuple[Flask, Sockets]:
     app = Flask(__name__, static_folder=None)
     app.extensions["fireside"] = services
-    for module in (conversations, messages, people, presets, files, library, models, openai, page):
+    for module in (conversations, messages, people, presets, files, library, models, description, openai, page):
         app.register_blueprint(module.routes)
     app.before_request(_check_access)
     app.after_request(_finish)
     app.register_error_handler(FiresideError, refusal)
+    app.register_error_handler(RecursionError, lambda _: refusal(OptionError(_TOO_DEEP)))
     app.register_error_handler(HTTPException, _answer_http_error)
 
     app.wsgi_app = on_threads(app.wsgi_app, loop)  # type: ignore[method-assign, assignment]
@@ -63,9 +64,8 @@ def _check_access() -> None:
 
 def _fields() -> dict[str, object]:
     """Of a body that is no JSON object there are none, and the route refuses it."""
-    with suppress(ValueError):
-        if isinstance(value := parse_json(request.get_data()), dict):
-            return value
+    with suppress(OptionError):
+        return json_body()
     return {}
 
 

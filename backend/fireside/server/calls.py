@@ -1,6 +1,6 @@
-"""What a route is given, as typed values, and how it answers."""
+"""What any route may ask about the request that it serves."""
 
-from typing import TypeVar, cast
+from typing import Any, cast
 
 import msgspec
 from flask import Response, current_app, request
@@ -9,9 +9,6 @@ from fireside.chat.decoding import parse_json
 from fireside.errors import OptionError
 from fireside.server.access import CALLER, Caller
 from fireside.server.services import Services
-from fireside.validation import parse
-
-Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 
 def services() -> Services:
@@ -27,30 +24,19 @@ def person() -> str:
     return cast(str, caller().person)
 
 
-def body(shape: type[Shape]) -> Shape:
+def json_body() -> dict[str, Any]:
     try:
         value = parse_json(request.get_data())
     except ValueError as error:
         raise OptionError(f"The body is not valid JSON: {error}.") from None
-    return converted(value, shape)
+    return as_object(value)
 
 
-def converted(value: object, shape: type[Shape]) -> Shape:
+def as_object(value: object) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise OptionError("The body must be a JSON object.")
-    return parse(shape, value)
-
-
-def query(shape: type[Shape]) -> Shape:
-    try:
-        return msgspec.convert(request.args.to_dict(), shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise OptionError(f"Bad query: {error}.") from None
+    return value
 
 
 def answer(value: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, mimetype="application/json")
-
-
-def no_content() -> Response:
-    return Response(status=204)

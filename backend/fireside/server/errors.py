@@ -19,6 +19,19 @@ class TooManyTriesError(BusyError):
     """Too many wrong passwords came from one address, or for one name."""
 
 
+class Problem(msgspec.Struct):
+    code: str
+    message: str
+    type: str
+    param: str | None
+
+
+class Refusal(msgspec.Struct):
+    """The one shape of every refusal, which is OpenAI's."""
+
+    error: Problem
+
+
 _KINDS = {
     ContextLengthError: (400, "context_length"),
     UnknownCallerError: (401, "unauthorized"),
@@ -33,7 +46,7 @@ _KINDS = {
 _TYPES = {"queue_full": "rate_limit_error", **dict.fromkeys(["internal", "storage", "unavailable"], "server_error")}
 
 
-def describe(error: FiresideError) -> tuple[dict[str, object], int]:
+def describe(error: FiresideError) -> tuple[Refusal, int]:
     """The body and the HTTP status."""
     status, code = next((kind for cause, kind in _KINDS.items() if isinstance(error, cause)), (400, "invalid"))
     return error_body(code, str(error)), status
@@ -49,7 +62,5 @@ def refusal(error: FiresideError) -> Response:
     return response
 
 
-def error_body(code: str, message: str, param: str | None = None) -> dict[str, object]:
-    """The one shape of every refusal, which is OpenAI's."""
-    kind = _TYPES.get(code, "invalid_request_error")
-    return {"error": {"code": code, "message": message, "type": kind, "param": param}}
+def error_body(code: str, message: str, param: str | None = None) -> Refusal:
+    return Refusal(Problem(code, message, _TYPES.get(code, "invalid_request_error"), param))

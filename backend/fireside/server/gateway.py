@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -12,7 +13,7 @@ from werkzeug.wrappers import Response
 
 from fireside.chat.errors import TooLargeError
 from fireside.chat.importers.files import MAX_BYTES as MAX_IMPORT_BYTES
-from fireside.errors import FiresideError
+from fireside.errors import FiresideError, OptionError
 from fireside.server.access import CALLER, identify, unknown
 from fireside.server.errors import refusal
 from fireside.server.loop import Loop
@@ -76,8 +77,12 @@ def on_threads(app: WSGIApplication, loop: Loop) -> WSGIApplication:
 def _read_body(environ: WSGIEnvironment) -> bytes:
     path, is_known = environ["PATH_INFO"], bool(environ[CALLER].person)
     limit = (MAX_IMPORT_BYTES if path == "/api/import" else MAX_BODY_BYTES) if is_known else MAX_STRANGERS_BYTES
-    if int(environ.get("CONTENT_LENGTH") or 0) <= limit:
-        body: bytes = environ["wsgi.input"].read(limit + 1)
+    if (declared := int(environ.get("CONTENT_LENGTH") or 0)) <= limit:
+        body: bytes | None = None
+        with suppress(OSError):  # how gevent says that the client has gone
+            body = environ["wsgi.input"].read(limit + 1)
+        if body is None or len(body) < declared:  # the first lines of a chat would pass for a whole one
+            raise OptionError("The request was cut short. Send it again.")
         if len(body) <= limit:
             return body
     if not is_known:

@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 import psutil
 
-from fireside.chat.shelf import PROMPT_FORMATS
+from fireside.chat.settings import PROMPT_FORMATS
 from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
 from fireside.engine import messages

@@ -14,11 +14,12 @@ from fireside.chat.updates import Watcher
 from fireside.errors import FiresideError
 from fireside.server.access import Caller, admit
 from fireside.server.audience import TYPING_SECONDS, Audience
-from fireside.server.calls import caller, converted, person
+from fireside.server.calls import as_object, caller, person
 from fireside.server.errors import describe
 from fireside.server.feed import Feed
 from fireside.server.loop import Loop
 from fireside.server.services import Services
+from fireside.validation import parse
 
 MAX_EVENT_BYTES = 2**14
 
@@ -120,15 +121,15 @@ class Sockets:
 
     def _answer(
         self, event: str, shape: type[Watch | Typing], handle: Callable[[Feed, Any], None], body: object = None, *_: Any
-    ) -> dict[str, object]:
+    ) -> object:
         if client := self._clients.get(_sid()):
             try:
-                command = converted(body, shape)
+                command = parse(shape, as_object(body))
                 named = {} if event == "unwatch" else {"conversation": command.conversation}  # one may always stop
                 self._loop.offload(partial(admit, self._services, client.caller, f"socket.{event}", "", named))
                 handle(client.feed, command)
             except FiresideError as error:
-                return describe(error)[0]
+                return msgspec.to_builtins(describe(error)[0])
         return {}
 
     def _watch(self, feed: Feed, watch: Watch) -> None:

@@ -7,9 +7,10 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from fireside.chat import tokens
-from fireside.chat.prompts import History, keep_window, sampling_for
+from fireside.chat.prompts import History, keep_window
 from fireside.chat.records import MessageStatus
 from fireside.chat.reply import MAX_STOP_STRINGS, Reply
+from fireside.chat.settings import sampling_for
 from fireside.chat.store import messages
 from fireside.chat.story import lore, order, wording
 from fireside.chat.story.order import Run

@@ -7,8 +7,9 @@ import msgspec
 
 from fireside import __version__
 from fireside.engine.settings import Sampling
+from fireside.server.errors import Refusal
 from fireside.server.openai.requests import ChatRequest, CompletionRequest, sampling_fields
-from fireside.server.openai.responses import Answer, ChatChoice, ChunkChoice, Model, Models, Refusal, TextChoice
+from fireside.server.openai.responses import Answer, ChatChoice, ChunkChoice, Model, Models, TextChoice
 
 # For each path: its request, its answer and its chunk.
 _POSTS: dict[str, tuple[Any, Any, Any]] = {

@@ -121,10 +121,8 @@ def sampling_fields(shape: type[Asking]) -> list[str]:
     return [name for name in Sampling.__struct_fields__ if name not in shape.__struct_fields__]
 
 
-def read(body: object, shape: type[Asked], defaults: Sampling) -> tuple[Asked, Sampling]:
+def read(body: dict[str, Any], shape: type[Asked], defaults: Sampling) -> tuple[Asked, Sampling]:
     """The request, and `defaults` with what it says of sampling. Null is as good as absent."""
-    if not isinstance(body, dict):
-        raise ApiError("The body must be a JSON object.")
     given = {name: value for name, value in body.items() if value is not None}
     for name, mend in _UNSUPPORTED.items():
         if given.get(name):

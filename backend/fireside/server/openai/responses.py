@@ -125,14 +125,3 @@ class Model(Struct, tag_field="object", tag="model"):
 
 class Models(Struct, tag_field="object", tag="list"):
     data: list[Model]
-
-
-class Problem(Struct):
-    message: str
-    type: str
-    param: str | None
-    code: str
-
-
-class Refusal(Struct):
-    error: Problem

@@ -9,9 +9,7 @@ from flask.blueprints import BlueprintSetupState
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from fireside.chat.admission import RETRY_SECONDS
-from fireside.chat.decoding import parse_json
-from fireside.engine.settings import Sampling
-from fireside.server.calls import answer, person, services
+from fireside.server.calls import answer, json_body, person, services
 from fireside.server.openai.chat import chat_order
 from fireside.server.openai.completions import completion_order, prompts_of
 from fireside.server.openai.description import description
@@ -19,7 +17,7 @@ from fireside.server.openai.errors import ApiError, unavailable
 from fireside.server.openai.exchange import Exchange, Order
 from fireside.server.openai.metrics import Metrics
 from fireside.server.openai.recall import Recall
-from fireside.server.openai.requests import Asked, Asking, ChatRequest, CompletionRequest, read
+from fireside.server.openai.requests import Asking, ChatRequest, CompletionRequest, read
 from fireside.server.openai.responses import Model, Models
 from fireside.server.relay import ending
 from fireside.server.services import Services
@@ -55,14 +53,14 @@ def get_model(name: str) -> Response:
 @routes.post("/v1/chat/completions")
 def chat() -> Response:
     model = _model()
-    asked, sampling = _read(ChatRequest, model)
+    asked, sampling = read(json_body(), ChatRequest, model.sampling)
     return _serve(model, asked, asked.n, lambda: chat_order(asked, sampling, model, person(), _desk().recall))
 
 
 @routes.post("/v1/completions")
 def complete() -> Response:
     model = _model()
-    asked, sampling = _read(CompletionRequest, model)
+    asked, sampling = read(json_body(), CompletionRequest, model.sampling)
     return _serve(model, asked, asked.n * len(prompts_of(asked)), lambda: completion_order(asked, sampling, model))
 
 
@@ -84,11 +82,6 @@ def _refuse(error: ApiError) -> Response:
     return response
 
 
-@routes.errorhandler(RecursionError)
-def _refuse_depth(_: RecursionError) -> Response:
-    return _refuse(ApiError("The request is nested too deeply. Flatten its schemas and arguments."))
-
-
 @routes.after_request
 def _count(response: Response) -> Response:
     if request.path.startswith("/v1/"):
@@ -106,14 +99,6 @@ def _serve(model: RemoteModel, asked: Asking, replies: int, make_order: Callable
         return answer(exchange.whole())
     events = exchange.stream(bool(asked.stream_options.include_usage))
     return Response(events, mimetype="text/event-stream", headers={"X-Accel-Buffering": "no"})  # for nginx
-
-
-def _read(shape: type[Asked], model: RemoteModel) -> tuple[Asked, Sampling]:
-    try:
-        body = parse_json(request.get_data())
-    except ValueError as error:
-        raise ApiError(f"The body is not valid JSON: {error}.") from None
-    return read(body, shape, model.sampling)
 
 
 def _model() -> RemoteModel:

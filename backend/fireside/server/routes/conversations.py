@@ -2,19 +2,20 @@
 
 from typing import Annotated, Literal
 
-from flask import Blueprint, Response, request
-from msgspec import Meta
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from fireside.chat import rooms
 from fireside.chat.commands import Command, ConversationChange, Fork, NewConversation
-from fireside.chat.records import Access, Draft
+from fireside.chat.records import Access, Conversation, Draft, Id, Listing
 from fireside.chat.store import conversations
-from fireside.chat.store.search import search
-from fireside.chat.updates import Watcher
-from fireside.server.calls import answer, body, no_content, person, query, services
+from fireside.chat.store.search import Hit, search
+from fireside.chat.story.view import ExactPrompt
+from fireside.chat.updates import Update, Watcher
+from fireside.server.calls import person, services
+from fireside.server.routing import Routes
 
-routes = Blueprint("conversations", __name__, url_prefix="/api")
+routes = Routes("conversations", "/api")
 
 
 class ListQuery(Command, frozen=True):
@@ -28,92 +29,99 @@ class SearchQuery(Command, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=200)] = 30
 
 
+class PromptQuery(Command, frozen=True):
+    speaker: Id | None = None
+
+
 class Seat(Command, frozen=True):
     access: Literal["play", "read"]
 
 
-@routes.get("/conversations")
-def listed() -> Response:
+class Count(Struct):
+    tokens: int | None
+
+
+class CountedDraft(Draft, frozen=True):
+    tokens: int | None = None
+
+
+@routes.on("GET /conversations")
+def listed(query: ListQuery) -> list[Listing]:
     with services().database.read() as db:
-        return answer(conversations.listed(db, person(), **asdict(query(ListQuery))))
+        return conversations.listed(db, person(), **asdict(query))
 
 
-@routes.post("/conversations")
-def create() -> Response:
-    return answer(services().shelf.create(person(), body(NewConversation)))
+@routes.on("POST /conversations")
+def create(body: NewConversation) -> Conversation:
+    return services().shelf.create(person(), body)
 
 
-@routes.get("/conversations/<conversation>")
-def show(conversation: str) -> Response:
-    return answer(Watcher(services().database, services().replies, person(), conversation).stored_changes())
+@routes.on("GET /conversations/<conversation>")
+def show(conversation: str) -> Update:
+    return Watcher(services().database, services().replies, person(), conversation).stored_changes()
 
 
-@routes.patch("/conversations/<conversation>")
-def change(conversation: str) -> Response:
-    return answer(services().shelf.change(person(), conversation, body(ConversationChange)))
+@routes.on("PATCH /conversations/<conversation>")
+def change(conversation: str, body: ConversationChange) -> Conversation:
+    return services().shelf.change(person(), conversation, body)
 
 
-@routes.delete("/conversations/<conversation>")
-def delete(conversation: str) -> Response:
+@routes.on("DELETE /conversations/<conversation>")
+def delete(conversation: str) -> None:
     services().shelf.delete([conversation])
-    return no_content()
 
 
-@routes.delete("/trash")
-def empty_trash() -> Response:
+@routes.on("DELETE /trash")
+def empty_trash() -> None:
     with services().database.read() as db:
         trashed = conversations.listed(db, person(), trashed=True)
     services().shelf.delete([listing.id for listing in trashed])
-    return no_content()
 
 
-@routes.post("/conversations/<conversation>/forks")
-def fork(conversation: str) -> Response:
-    return answer(services().shelf.fork(person(), conversation, body(Fork)))
+@routes.on("POST /conversations/<conversation>/forks")
+def fork(conversation: str, body: Fork) -> Conversation:
+    return services().shelf.fork(person(), conversation, body)
 
 
-@routes.get("/conversations/<conversation>/draft")
-def show_draft(conversation: str) -> Response:
+@routes.on("GET /conversations/<conversation>/draft")
+def show_draft(conversation: str) -> CountedDraft:
     with services().database.read() as db:
         draft = conversations.draft(db, person(), conversation)
-    return answer(asdict(draft) | {"tokens": services().shelf.count_tokens(draft)})
+    return CountedDraft(**asdict(draft), tokens=services().shelf.count_tokens(draft))
 
 
-@routes.put("/conversations/<conversation>/draft")
-def save_draft(conversation: str) -> Response:
-    draft = body(Draft)
-    services().shelf.save_draft(person(), conversation, draft)
-    return answer({"tokens": services().shelf.count_tokens(draft)})
+@routes.on("PUT /conversations/<conversation>/draft")
+def save_draft(conversation: str, body: Draft) -> Count:
+    services().shelf.save_draft(person(), conversation, body)
+    return Count(services().shelf.count_tokens(body))
 
 
-@routes.get("/conversations/<conversation>/prompt")
-def show_prompt(conversation: str) -> Response:
-    return answer(services().shelf.exact_prompt(person(), conversation, request.args.get("speaker")))
+@routes.on("GET /conversations/<conversation>/prompt")
+def show_prompt(conversation: str, query: PromptQuery) -> ExactPrompt:
+    return services().shelf.exact_prompt(person(), conversation, query.speaker)
 
 
-@routes.put("/conversations/<conversation>/members/<member>")
-def seat(conversation: str, member: str) -> Response:
-    return _seat(conversation, member, body(Seat).access)
+@routes.on("PUT /conversations/<conversation>/members/<member>")
+def seat(conversation: str, member: str, body: Seat) -> None:
+    _seat(conversation, member, body.access)
 
 
-@routes.delete("/conversations/<conversation>/members/<member>")
-def unseat(conversation: str, member: str) -> Response:
-    return _seat(conversation, member, None)
+@routes.on("DELETE /conversations/<conversation>/members/<member>")
+def unseat(conversation: str, member: str) -> None:
+    _seat(conversation, member, None)
 
 
-@routes.post("/conversations/<conversation>/leave")
-def leave(conversation: str) -> Response:
-    return _seat(conversation, person(), None)
+@routes.on("POST /conversations/<conversation>/leave")
+def leave(conversation: str) -> None:
+    _seat(conversation, person(), None)
 
 
-@routes.get("/search")
-def find() -> Response:
-    asked = query(SearchQuery)
+@routes.on("GET /search")
+def find(query: SearchQuery) -> list[Hit]:
     with services().database.read() as db:
-        return answer(search(db, person(), asked.q, asked.limit))
+        return search(db, person(), query.q, query.limit)
 
 
-def _seat(conversation: str, member: str, access: Access | None) -> Response:
+def _seat(conversation: str, member: str, access: Access | None) -> None:
     with services().database.write() as db:
         rooms.seat(db, conversation, member, access)
-    return no_content()

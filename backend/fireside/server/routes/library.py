@@ -1,38 +1,38 @@
 """Characters, personas and lorebooks, and who is in a scene."""
 
-import io
-from typing import Annotated, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
-from flask import Blueprint, Response, request, send_file
-from msgspec import Meta
+from flask import Response
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from fireside.chat.commands import Command
-from fireside.chat.exporting import export_item
-from fireside.chat.records import Draft, Id
+from fireside.chat.exporting import File, export_item
+from fireside.chat.records import Conversation, Draft, Id
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.story import library, pictures, scenes
-from fireside.chat.story.shapes import Character, Content, ItemKind, Lorebook, Persona
-from fireside.server.calls import answer, body, converted, no_content, person, query, services
+from fireside.chat.story.shapes import Character, Content, Item, ItemKind, Lorebook, Persona
+from fireside.server.calls import person, services
+from fireside.server.routing import Routes
 
-routes = Blueprint("library", __name__, url_prefix="/api")
+routes = Routes("library", "/api")
 
+Shelf = Literal["characters", "personas", "lorebooks"]
 SHELF = "/<any(characters, personas, lorebooks):shelf>"
 YEAR_SECONDS = 365 * 24 * 3600
-_SHAPES: dict[ItemKind, type[Content]] = {"character": Character, "persona": Persona, "lorebook": Lorebook}
 
 
-class ListQuery(Command, frozen=True):
+class ShelfQuery(Command, frozen=True):
     q: Annotated[str, Meta(max_length=1000)] = ""
     tag: str | None = None
 
 
-class ExportQuery(Command, frozen=True):
+class ItemFormat(Command, frozen=True):
     format: Literal["json", "png"] = "json"
 
 
-class Identified(Command, frozen=True):
+class Starter(Command, frozen=True):
     id: Id
 
 
@@ -40,86 +40,111 @@ class Texts(Command, frozen=True):
     texts: Annotated[list[str], Meta(max_length=10_000)]
 
 
-@routes.get(SHELF)
-def listed(shelf: str) -> Response:
-    asked = query(ListQuery)
+class Counts(Struct):
+    tokens: list[int] | None
+
+
+class WholeItem(Item, frozen=True, kw_only=True):
+    content: Annotated[Any, Meta(description="A Character, a Persona or a Lorebook.")]
+
+
+@routes.on(f"GET {SHELF}")
+def listed(shelf: Shelf, query: ShelfQuery) -> list[Item]:
     with services().database.read() as db:
-        return answer(rows.listed(db, person(), _kind(shelf), asked.q, asked.tag))
+        return rows.listed(db, person(), _kind(shelf), query.q, query.tag)
 
 
-@routes.get(f"{SHELF}/<id>")
-def show(shelf: str, id: str) -> Response:
+@routes.on(f"GET {SHELF}/<id>")
+def show(shelf: Shelf, id: str) -> WholeItem:
     with services().database.read() as db:
-        return _with_content(db, shelf, id)
+        return _whole(db, _kind(shelf), id)
 
 
-@routes.put(f"{SHELF}/<id>")
-def save(shelf: str, id: str) -> Response:
-    content = body(_SHAPES[_kind(shelf)])
-    with services().database.write() as db:
-        library.edit(db, person(), _kind(shelf), converted({"id": id}, Identified).id, content)
-        return _with_content(db, shelf, id)
+@routes.on("PUT /characters/<id>")
+def save_character(id: Id, body: Character) -> WholeItem:
+    return _save("character", id, body)
 
 
-@routes.delete(f"{SHELF}/<id>")
-def delete(shelf: str, id: str) -> Response:
+@routes.on("PUT /personas/<id>")
+def save_persona(id: Id, body: Persona) -> WholeItem:
+    return _save("persona", id, body)
+
+
+@routes.on("PUT /lorebooks/<id>")
+def save_lorebook(id: Id, body: Lorebook) -> WholeItem:
+    return _save("lorebook", id, body)
+
+
+@routes.on(f"DELETE {SHELF}/<id>")
+def delete(shelf: Shelf, id: str) -> None:
     with services().database.write() as db:
         scenes.withdraw(db, rows.item(db, person(), _kind(shelf), id).id)
-    return no_content()
 
 
-@routes.get(f"{SHELF}/<id>/portrait")
-def show_portrait(shelf: str, id: str) -> Response:
+@routes.on(f"GET {SHELF}/<id>/portrait")
+def show_portrait(shelf: Shelf, id: str) -> Response:
     with services().database.read() as db:
         return _picture(rows.thumbnail(db, rows.item(db, person(), _kind(shelf), id).id))
 
 
-@routes.route(f"{SHELF}/<id>/portrait", methods=["PUT", "DELETE"])
-def change_portrait(shelf: str, id: str) -> Response:
-    picture = request.get_data() if request.method == "PUT" else None
-    thumbnail = None if picture is None else pictures.thumbnail(picture, "the upload")
-    with services().database.write() as db:
-        rows.set_portrait(db, rows.item(db, person(), _kind(shelf), id).id, picture, thumbnail)
-        return answer(rows.item(db, person(), _kind(shelf), id))
+@routes.on(f"PUT {SHELF}/<id>/portrait")
+def save_portrait(shelf: Shelf, id: str, body: bytes) -> Item:
+    return _set_portrait(_kind(shelf), id, body, pictures.thumbnail(body, "the upload"))
 
 
-@routes.get(f"{SHELF}/<id>/export")
-def write_out(shelf: str, id: str) -> Response:
+@routes.on(f"DELETE {SHELF}/<id>/portrait")
+def delete_portrait(shelf: Shelf, id: str) -> Item:
+    return _set_portrait(_kind(shelf), id, None, None)
+
+
+@routes.on(f"GET {SHELF}/<id>/export")
+def write_out(shelf: Shelf, id: str, query: ItemFormat) -> File:
     with services().database.read() as db:
-        file = export_item(db, person(), _kind(shelf), id, query(ExportQuery).format)
-    return send_file(io.BytesIO(file.data), file.media_type, as_attachment=True, download_name=file.name)
+        return export_item(db, person(), _kind(shelf), id, query.format)
 
 
-@routes.post("/tokens")
-def count_tokens() -> Response:
-    counts = [services().shelf.count_tokens(Draft(text)) for text in body(Texts).texts]
-    return answer({"tokens": None if None in counts else counts})
+@routes.on("POST /tokens")
+def count_tokens(body: Texts) -> Counts:
+    counts = [services().shelf.count_tokens(Draft(text)) for text in body.texts]
+    return Counts(None if None in counts else cast(list[int], counts))
 
 
-@routes.post("/starter")
-def start() -> Response:
-    return answer(services().shelf.create_starter(person(), body(Identified).id))
+@routes.on("POST /starter")
+def start(body: Starter) -> Conversation:
+    return services().shelf.create_starter(person(), body.id)
 
 
-@routes.get("/conversations/<conversation>/players")
-def players(conversation: str) -> Response:
+@routes.on("GET /conversations/<conversation>/players")
+def players(conversation: str) -> list[scenes.ShownPlayer]:
     with services().database.read() as db:
-        return answer(scenes.players(db, conversation))
+        return scenes.players(db, conversation)
 
 
-@routes.get("/conversations/<conversation>/players/<id>/portrait")
+@routes.on("GET /conversations/<conversation>/players/<id>/portrait")
 def show_players_portrait(conversation: str, id: str) -> Response:
     with services().database.read() as db:
         return _picture(scenes.portrait(db, conversation, id))
 
 
-def _kind(shelf: str) -> ItemKind:
+def _kind(shelf: Shelf) -> ItemKind:
     return cast(ItemKind, shelf.removesuffix("s"))
 
 
-def _with_content(db: Transaction, shelf: str, id: str) -> Response:
-    item, stored = rows.item(db, person(), _kind(shelf), id), rows.find(db, id)
-    return answer(asdict(item) | {"content": stored and library.parsed(stored).content})
+def _whole(db: Transaction, kind: ItemKind, id: str) -> WholeItem:
+    item, stored = rows.item(db, person(), kind, id), rows.find(db, id)
+    return WholeItem(**asdict(item), content=stored and library.parsed(stored).content)
+
+
+def _save(kind: ItemKind, id: str, content: Content) -> WholeItem:
+    with services().database.write() as db:
+        library.edit(db, person(), kind, id, content)
+        return _whole(db, kind, id)
+
+
+def _set_portrait(kind: ItemKind, id: str, picture: bytes | None, thumbnail: bytes | None) -> Item:
+    with services().database.write() as db:
+        rows.set_portrait(db, rows.item(db, person(), kind, id).id, picture, thumbnail)
+        return rows.item(db, person(), kind, id)
 
 
 def _picture(thumbnail: bytes) -> Response:

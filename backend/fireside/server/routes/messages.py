@@ -3,16 +3,16 @@
 from contextlib import nullcontext
 from typing import Annotated
 
-from flask import Blueprint, Response
 from msgspec import Meta
 
 from fireside.chat import tokens
 from fireside.chat.commands import Command, MessageChange, NewMessage, NewReply
-from fireside.chat.records import Id
+from fireside.chat.records import Id, Message
 from fireside.chat.store import conversations, messages
-from fireside.server.calls import answer, body, no_content, person, query, services
+from fireside.server.calls import person, services
+from fireside.server.routing import Routes
 
-routes = Blueprint("messages", __name__, url_prefix="/api/conversations/<conversation>")
+routes = Routes("messages", "/api/conversations/<conversation>")
 
 
 class PageQuery(Command, frozen=True):
@@ -20,47 +20,42 @@ class PageQuery(Command, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=1000)] = messages.PAGE
 
 
-@routes.get("/messages")
-def page(conversation: str) -> Response:
-    asked = query(PageQuery)
+@routes.on("GET /messages")
+def page(conversation: str, query: PageQuery) -> list[Message]:
     with services().database.read() as db:
-        return answer(
-            messages.page(db, conversation, asked.until or conversations.state(db, conversation).leaf, asked.limit)
-        )
+        return messages.page(db, conversation, query.until or conversations.state(db, conversation).leaf, query.limit)
 
 
-@routes.post("/messages")
-def send(conversation: str) -> Response:
-    new = body(NewMessage)
-    with services().admission.holding_place(person()) if new.reply else nullcontext():
-        return answer(services().turns.send(person(), conversation, new))
+@routes.on("POST /messages")
+def send(conversation: str, body: NewMessage) -> Message:
+    with services().admission.holding_place(person()) if body.reply else nullcontext():
+        return services().turns.send(person(), conversation, body)
 
 
-@routes.patch("/messages/<message>")
-def change(conversation: str, message: str) -> Response:
-    return answer(services().turns.change(person(), conversation, message, body(MessageChange)))
+@routes.on("PATCH /messages/<message>")
+def change(conversation: str, message: str, body: MessageChange) -> Message:
+    return services().turns.change(person(), conversation, message, body)
 
 
-@routes.post("/replies")
-def reply(conversation: str) -> Response:
+@routes.on("POST /replies")
+def reply(conversation: str, body: NewReply) -> Message:
     with services().admission.holding_place(person()):
-        return answer(services().turns.reply(person(), conversation, body(NewReply)))
+        return services().turns.reply(person(), conversation, body)
 
 
-@routes.post("/messages/<message>/continue")
-def resume(conversation: str, message: str) -> Response:
+@routes.on("POST /messages/<message>/continue")
+def resume(conversation: str, message: str) -> Message:
     with services().admission.holding_place(person()):
-        return answer(services().turns.resume(person(), conversation, message))
+        return services().turns.resume(person(), conversation, message)
 
 
-@routes.get("/messages/<message>/tokens")
-def show_tokens(conversation: str, message: str) -> Response:
+@routes.on("GET /messages/<message>/tokens")
+def show_tokens(conversation: str, message: str) -> list[tokens.ShownToken]:
     with services().database.read() as db:
         content = messages.get(db, conversation, message).content
-        return answer(tokens.shown(messages.tokens(db, conversation, message), content))
+        return tokens.shown(messages.tokens(db, conversation, message), content)
 
 
-@routes.post("/stop")
-def stop(conversation: str) -> Response:
+@routes.on("POST /stop")
+def stop(conversation: str) -> None:
     services().replies.stop(conversation)
-    return no_content()

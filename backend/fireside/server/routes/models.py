@@ -2,19 +2,21 @@
 
 from typing import Annotated, Any
 
-from flask import Blueprint, Response
+from flask import Response
 from msgspec import Meta
 
 from fireside.chat.commands import Command
 from fireside.model.options import ModelOptions
-from fireside.server.calls import answer, body, query, services
+from fireside.server.calls import answer, services
+from fireside.server.models import ListedModel, Status
+from fireside.server.routing import Routes
 from fireside.validation import parse
 
-routes = Blueprint("models", __name__)
+routes = Routes("models")
 
 
 class NamedModel(Command, frozen=True):
-    model: Annotated[str, Meta(pattern=r"\A[^\x00]{1,4096}\Z")]
+    model: Annotated[str, Meta(pattern=r"^[^\x00]{1,4096}$")]
 
 
 class ChosenModel(NamedModel, frozen=True):
@@ -27,36 +29,35 @@ def health() -> Response:
     return answer({"state": phase}, 200 if phase == "ready" else 503)
 
 
-@routes.get("/api/status")
-def status() -> Response:
-    return answer(services().models.status())
+@routes.on("GET /api/status")
+def status() -> Status:
+    return services().models.status()
 
 
-@routes.get("/api/models")
-def listed() -> Response:
-    return answer(services().models.listed())
+@routes.on("GET /api/models")
+def listed() -> list[ListedModel]:
+    return services().models.listed()
 
 
-@routes.put("/api/model")
-def load() -> Response:
-    chosen = body(ChosenModel)
-    services().models.load(chosen.model, None if chosen.options is None else parse(ModelOptions, chosen.options))
-    return answer(services().models.status(), 202)
+@routes.on("PUT /api/model", 202)
+def load(body: ChosenModel) -> Status:
+    services().models.load(body.model, None if body.options is None else parse(ModelOptions, body.options))
+    return services().models.status()
 
 
-@routes.delete("/api/model")
-def unload() -> Response:
+@routes.on("DELETE /api/model")
+def unload() -> Status:
     services().supervisor.unload()
-    return status()
+    return services().models.status()
 
 
-@routes.post("/api/downloads")
-def download() -> Response:
-    services().downloads.start(body(NamedModel).model.strip())
-    return answer(services().models.status(), 202)
+@routes.on("POST /api/downloads", 202)
+def download(body: NamedModel) -> Status:
+    services().downloads.start(body.model.strip())
+    return services().models.status()
 
 
-@routes.delete("/api/downloads")
-def cancel_download() -> Response:
-    services().downloads.cancel(query(NamedModel).model)
-    return status()
+@routes.on("DELETE /api/downloads")
+def cancel_download(query: NamedModel) -> Status:
+    services().downloads.cancel(query.model)
+    return services().models.status()

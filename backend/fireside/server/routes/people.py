@@ -4,20 +4,21 @@ import re
 from typing import Annotated
 
 import segno
-from flask import Blueprint, Response, request
-from msgspec import Meta
+from flask import Response, after_this_request, request
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from fireside.chat.commands import Command
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import MAX_NAME, OWNER, Name
 from fireside.chat.store import people
-from fireside.chat.store.people import Pass
+from fireside.chat.store.people import Pass, Person
 from fireside.server.access import cookie_name
 from fireside.server.accounts import Issued
-from fireside.server.calls import answer, body, caller, no_content, person, services
+from fireside.server.calls import caller, person, services
+from fireside.server.routing import Routes
 
-routes = Blueprint("people", __name__, url_prefix="/api")
+routes = Routes("people", "/api")
 
 COOKIE_SECONDS = 400 * 86_400  # the longest that browsers allow; the server ends an idle device sooner
 # The first that a User-Agent names is the true one.
@@ -54,111 +55,130 @@ class NewInvitation(Command, frozen=True):
     places: Annotated[int, Meta(ge=1, le=500)] = 1
 
 
-@routes.get("/session")
-def session() -> Response:
-    return answer(_session(caller().person, caller().by))
+class Session(Struct):
+    shared: bool
+    claimed: bool
+    person: Person | None
+    device: str | None
 
 
-@routes.post("/session")
-def sign_in() -> Response:
-    given = body(SignIn)
-    return _welcome(services().accounts.sign_in(given.name, given.password, request.remote_addr or "", _device_name()))
+class LinkCheck(Struct):
+    owner: bool
 
 
-@routes.delete("/session")
-def sign_out() -> Response:
+class Address(Struct):
+    url: str
+    qr: str
+
+
+class Key(Pass, frozen=True, kw_only=True):
+    secret: str
+
+
+class Invitation(Pass, frozen=True, kw_only=True):
+    url: str
+    qr: str
+
+
+@routes.on("GET /session")
+def session() -> Session:
+    return _session(caller().person, caller().by)
+
+
+@routes.on("POST /session")
+def sign_in(body: SignIn) -> Session:
+    return _welcome(services().accounts.sign_in(body.name, body.password, request.remote_addr or "", _device_name()))
+
+
+@routes.on("DELETE /session")
+def sign_out() -> None:
     services().accounts.revoke(_device().id)
-    response = no_content()
-    response.delete_cookie(cookie_name(request.environ), secure=request.is_secure)
-    return response
+    _set_cookie("", 0)
 
 
-@routes.put("/password")
-def change_password() -> Response:
-    given = body(PasswordChange)
-    services().accounts.change_password(_device(), given.old, given.new, request.remote_addr or "")
-    return no_content()
+@routes.on("PUT /password")
+def change_password(body: PasswordChange) -> None:
+    services().accounts.change_password(_device(), body.old, body.new, request.remote_addr or "")
 
 
-@routes.post("/password-resets")
-def reset_password() -> Response:
-    given = body(SignIn)
-    services().accounts.set_password(given.name, given.password)
-    return no_content()
+@routes.on("POST /password-resets")
+def reset_password(body: SignIn) -> None:
+    services().accounts.set_password(body.name, body.password)
 
 
-@routes.post("/link-checks")
-def check_link() -> Response:
-    return answer({"owner": services().accounts.check_link(body(Link).secret)})
+@routes.on("POST /link-checks")
+def check_link(body: Link) -> LinkCheck:
+    return LinkCheck(services().accounts.check_link(body.secret))
 
 
-@routes.post("/people")
-def join() -> Response:
-    given = body(Joining)
-    return _welcome(services().accounts.join(given.secret, given.name, given.password, _device_name()))
+@routes.on("POST /people")
+def join(body: Joining) -> Session:
+    return _welcome(services().accounts.join(body.secret, body.name, body.password, _device_name()))
 
 
-@routes.get("/people")
-def listed() -> Response:
+@routes.on("GET /people")
+def listed() -> list[Person]:
     with services().database.read() as db:
-        return answer(people.everyone(db))
+        return people.everyone(db)
 
 
-@routes.delete("/people/<member>")
-def remove(member: str) -> Response:
+@routes.on("DELETE /people/<member>")
+def remove(member: str) -> None:
     gone = services().accounts.remove(member)
     for reply in services().replies.open_in():
         if reply.person == member or reply.conversation in gone:
             services().replies.stop(reply.conversation, reply.id)
     services().supervisor.forget(gone)
-    return no_content()
 
 
-@routes.get("/passes")
-def passes() -> Response:
-    return answer([each for each in services().accounts.passes() if person() in (each.person, OWNER)])
+@routes.on("GET /passes")
+def passes() -> list[Pass]:
+    return [each for each in services().accounts.passes() if person() in (each.person, OWNER)]
 
 
-@routes.delete("/passes/<pass_id>")
-def revoke(pass_id: str) -> Response:
+@routes.on("DELETE /passes/<pass_id>")
+def revoke(pass_id: str) -> None:
     services().accounts.revoke(pass_id)
-    return no_content()
 
 
-@routes.post("/keys")
-def make_key() -> Response:
-    key = services().accounts.make_key(person(), body(NewKey).name.strip())
-    return answer(asdict(key.record) | {"secret": key.secret})
+@routes.on("POST /keys")
+def make_key(body: NewKey) -> Key:
+    key = services().accounts.make_key(person(), body.name.strip())
+    return Key(**asdict(key.record), secret=key.secret)
 
 
-@routes.post("/invitations")
-def invite() -> Response:
+@routes.on("POST /invitations")
+def invite(body: NewInvitation) -> Invitation:
     if not services().site.is_shared:
         raise ConflictError("Nobody else can reach this server. Start it with --lan.")
-    invitation = services().accounts.invite(**asdict(body(NewInvitation)))
-    return answer(asdict(invitation.record) | _scannable(f"/join#{invitation.secret}"))
+    invitation = services().accounts.invite(body.seconds, body.places)
+    return Invitation(**asdict(invitation.record), **asdict(_scannable(f"/join#{invitation.secret}")))
 
 
-@routes.get("/address")
-def address() -> Response:
-    return answer(_scannable(""))
+@routes.on("GET /address")
+def address() -> Address:
+    return _scannable("")
 
 
-def _session(id: str | None, device: Pass | None) -> dict[str, object]:
+def _session(id: str | None, device: Pass | None) -> Session:
     with services().database.read() as db:
-        return {
-            "shared": services().site.is_shared,
-            "claimed": not services().accounts.owner_secret,
-            "person": id and people.get(db, id),
-            "device": device and device.id,
-        }
+        known = people.get(db, id) if id else None
+    return Session(
+        services().site.is_shared, not services().accounts.owner_secret, known, device.id if device else None
+    )
 
 
-def _welcome(device: Issued) -> Response:
-    response = answer(_session(device.record.person, device.record))
-    name, is_secure = cookie_name(request.environ), request.is_secure
-    response.set_cookie(name, device.secret, COOKIE_SECONDS, secure=is_secure, httponly=True, samesite="Strict")
-    return response
+def _welcome(device: Issued) -> Session:
+    _set_cookie(device.secret, COOKIE_SECONDS)
+    return _session(device.record.person, device.record)
+
+
+def _set_cookie(secret: str, seconds: int) -> None:
+    @after_this_request
+    def add(response: Response) -> Response:
+        name, is_secure = cookie_name(request.environ), request.is_secure
+        response.set_cookie(name, secret, seconds, secure=is_secure, httponly=True, samesite="Strict")
+        return response
 
 
 def _device() -> Pass:
@@ -174,6 +194,6 @@ def _device_name() -> str:
     return " on ".join(filter(None, [first(_BROWSERS) or "A program", first(_SYSTEMS)]))
 
 
-def _scannable(path: str) -> dict[str, str]:
+def _scannable(path: str) -> Address:
     url = services().site.url_like(request.environ) + path
-    return {"url": url, "qr": segno.make_qr(url).svg_data_uri(light="#fff", omitsize=True)}
+    return Address(url, segno.make_qr(url).svg_data_uri(light="#fff", omitsize=True))

@@ -1,14 +1,13 @@
 """Named settings."""
 
-from flask import Blueprint, Response
-
 from fireside.chat.commands import Command
-from fireside.chat.records import Name, Preset, Settings
-from fireside.chat.shelf import checked
+from fireside.chat.records import Id, Name, Preset, Settings
+from fireside.chat.settings import checked
 from fireside.chat.store import preferences
-from fireside.server.calls import answer, body, converted, no_content, person, services
+from fireside.server.calls import person, services
+from fireside.server.routing import Routes
 
-routes = Blueprint("presets", __name__, url_prefix="/api/presets")
+routes = Routes("presets", "/api")
 
 
 class PresetBody(Command, frozen=True):
@@ -16,23 +15,21 @@ class PresetBody(Command, frozen=True):
     settings: Settings
 
 
-@routes.get("")
-def listed() -> Response:
+@routes.on("GET /presets")
+def listed() -> list[Preset]:
     with services().database.read() as db:
-        return answer(preferences.presets(db, person()))
+        return preferences.presets(db, person())
 
 
-@routes.put("/<id>")
-def save(id: str) -> Response:
-    given = body(PresetBody)
-    preset = converted({"id": id, "name": given.name, "settings": checked(given.settings)}, Preset)
+@routes.on("PUT /presets/<id>")
+def save(id: Id, body: PresetBody) -> Preset:
+    preset = Preset(id, body.name, checked(body.settings))
     with services().database.write() as db:
         preferences.save_preset(db, person(), preset)
-    return answer(preset)
+    return preset
 
 
-@routes.delete("/<id>")
-def delete(id: str) -> Response:
+@routes.on("DELETE /presets/<id>")
+def delete(id: str) -> None:
     with services().database.write() as db:
         preferences.delete_preset(db, person(), id)
-    return no_content()

@@ -1,0 +1,55 @@
+"""Routes as typed functions. Their annotations check each request, write each answer and describe the API.
+
+`body` is a Struct read from JSON, or `bytes`. `query` is a Struct, and any other parameter is a part of the path.
+A route returns None for no content, a File to download, a Response of its own, or else a value to send as JSON.
+"""
+
+import io
+from collections.abc import Callable
+from typing import Any, get_type_hints
+
+import msgspec
+from flask import Blueprint, Response, request, send_file
+
+from fireside.chat.exporting import File
+from fireside.errors import OptionError
+from fireside.server.calls import answer, json_body
+from fireside.validation import parse
+
+
+class View:
+    def __init__(self, function: Callable[..., object], status: int) -> None:
+        self.function = function
+        self.takes = get_type_hints(function, include_extras=True)
+        self.gives = self.takes.pop("return")
+        self.status = 204 if self.gives is type(None) else status
+
+    def __call__(self, **path: str) -> Response:
+        given = self.function(**{name: _argument(name, shape, path) for name, shape in self.takes.items()})
+        match given:
+            case None:
+                return Response(status=self.status)
+            case File(name, media_type, data):
+                return send_file(io.BytesIO(data), media_type, as_attachment=True, download_name=name)
+            case Response():
+                return given
+        return answer(given, self.status)
+
+
+class Routes(Blueprint):
+    def __init__(self, name: str, prefix: str | None = None) -> None:
+        super().__init__(name, __name__, url_prefix=prefix)
+
+    def on(self, route: str, status: int = 200) -> Callable[[Callable[..., object]], None]:
+        """`route` is a method and a rule, such as `GET /conversations/<conversation>`."""
+        method, _, rule = route.partition(" ")
+        return lambda function: self.add_url_rule(rule, function.__name__, View(function, status), methods=[method])
+
+
+def _argument(name: str, shape: Any, path: dict[str, str]) -> object:
+    if name == "body":
+        return request.get_data() if shape is bytes else parse(shape, json_body())
+    try:
+        return msgspec.convert(request.args.to_dict() if name == "query" else path[name], shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise OptionError(f"Bad {name}: {error}.") from None
