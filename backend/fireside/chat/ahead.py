@@ -1,7 +1,9 @@
 """What is done between turns, so that the next one is quick: reading ahead, the meter, the title and the summary."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
@@ -30,16 +32,13 @@ class Ahead:
         self._replies = replies
         self._lock = threading.Lock()
         self._asked_again: dict[Seat, bool] = {}
-        self._warming: dict[Seat, list[Job]] = {}
+        self._warming = WeakKeyDictionary[Job, Seat]()  # the model lets go of a job when it ends
         self._last_opened: dict[str, str] = {}
 
     def opened(self, person: str, conversation: str) -> None:
         """The person has turned to this conversation, so reading ahead in their others must not come first."""
-        with self._lock:
-            self._last_opened[person] = conversation
-            others = [seat for seat in self._warming if seat[0] == person]
-        for seat in others:
-            self._cancel_warming(seat)
+        self._last_opened[person] = conversation
+        self._cancel_warming(lambda seat: seat[0] == person)
         self.prepare(person, conversation)
 
     def reopen(self) -> None:
@@ -77,7 +76,7 @@ class Ahead:
             # A room's pages serve all its members, who could tell from a reply's figures what had been typed.
             is_alone = conversations.members(db, conversation) == [person]
             draft = conversations.draft(db, person, conversation) if is_alone else Draft()
-        self._cancel_warming(seat)
+        self._cancel_warming(lambda other: other == seat)
         if history.state.kind == "notepad":
             self._warm(seat, history, notepad_prompt(model, history.state.settings, draft.content))
             return
@@ -126,13 +125,13 @@ class Ahead:
             "warm", prompt, Sampling(adapter=history.adapter), scope=state.scope, conversation=state.id, person=seat[0]
         )
         with self._lock:
-            self._warming.setdefault(seat, []).append(job)
+            self._warming[job] = seat
         with self._database.read() as db:
             if not conversations.owner_of(db, state.id):  # deleted since it was loaded, and already forgotten once
                 model.forget([state.id])
 
-    def _cancel_warming(self, seat: Seat) -> None:
+    def _cancel_warming(self, is_chosen: Callable[[Seat], bool]) -> None:
         with self._lock:
-            jobs = self._warming.pop(seat, [])
+            jobs = [job for job, seat in self._warming.items() if is_chosen(seat)]
         for job in jobs:
             job.cancel()
