@@ -17,7 +17,7 @@ from fireside.chat.importers.files import import_file
 from fireside.chat.records import OWNER, Note
 from fireside.chat.store import library as rows
 from fireside.chat.story import library
-from fireside.chat.story.shapes import Character, Entry
+from fireside.chat.story.shapes import Character, Entry, Persona
 
 ENTRY = {"id": "x", "keys": ["moon"], "content": "It is cheese.", "enabled": True, "insertion_order": 5, "odd": [1]}
 V1 = {"name": "Ann", "description": "<b>Tall</b>\r\n", "personality": "", "first_mes": "Hi 🌙", "chat": "Ann - 1"}
@@ -125,6 +125,18 @@ def test_sillytaverns_own_card_and_world_survive(database, shared):
     assert edit(database, book, content(database, book)) == json.loads(world)
     for lore in (content(database, card).lore, content(database, book)):
         assert (lore.name, len(lore.entries), lore.entries[0].keys[0]) == ("Eldoria", 4, "eldoria")
+
+
+def test_a_persona_exported_alone_comes_back_as_one_with_its_portrait(database):
+    with database.write() as db:
+        library.edit(db, OWNER, "persona", "sam", sam := Persona(name="Sam", description="A traveller."))
+        rows.set_portrait(db, "sam", picture(), b"small")
+        item = rows.item(db, OWNER, "persona", "sam")
+    file = exported(database, item)
+    with database.write() as db:
+        rows.delete(db, "sam")
+    (item,) = bring(database, file).library
+    assert (item.kind, content(database, item), bool(item.portrait)) == ("persona", sam, True)
 
 
 def test_an_edit_changes_only_what_was_edited(database):

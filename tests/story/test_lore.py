@@ -108,3 +108,10 @@ def test_one_entry_of_a_group_is_kept():
 def test_a_slow_pattern_is_given_up_and_the_rest_goes_on():
     slow, plain = scanned([entry("slow", ("/(a|aa)+$/",), order=1), entry()], "fox " + "a" * 80 + "!")
     assert (slow.used, slow.why, plain.used) == (False, "Its pattern ran out of time", True)
+
+
+def test_macros_that_keep_doubling_are_given_up_and_the_rest_goes_on():
+    doubling = "{{setvar::a::0123456789}}" + "{{setvar::a::{{getvar::a}}{{getvar::a}}}}" * 15 + "{{getvar::a}}"
+    fired = scanned([entry(f"{number}{doubling}") for number in range(1000)] + [entry("plain")], "fox")
+    assert sum(len(each.text) for each in fired) < 5_000_000
+    assert [each.text for each in fired if each.used] == ["plain"]

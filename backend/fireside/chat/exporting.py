@@ -41,14 +41,9 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
     taken = (archive.take(db, person, id) for id in ids)
     stem = _file_stem(conversations.get(db, person, conversation).title) if conversation else "fireside"
     if format == "json":
-        document = {
-            "format": archive.FORMAT,
-            "version": archive.VERSION,
-            "conversations": [msgspec.Raw(msgspec.json.encode(each)) for each in taken],
-            "presets": [] if conversation else preferences.presets(db, person),
-            **_library(db, person, conversation),
-        }
-        return File(f"{stem}.json", "application/json", msgspec.json.encode(document) + b"\n")
+        encoded = [msgspec.Raw(msgspec.json.encode(each)) for each in taken]
+        presets = [] if conversation else preferences.presets(db, person)
+        return _own_file(stem, encoded, presets=presets, **_library(db, person, conversation))
     write = _markdown if format == "markdown" else _sillytavern
     files = [write(each) for each in taken if conversation or each.kind == "chat" or format == "markdown"]
     if not files:
@@ -57,13 +52,20 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
 
 
 def export_item(db: Transaction, person: str, kind: ItemKind, id: str, format: Literal["json", "png"]) -> File:
-    """A card, lorebook or persona in the form that it came in."""
+    """A card or lorebook in the form that it came in. A persona has no such form, and would pass for a card."""
     record = rows.take(db, rows.item(db, person, kind, id).id)
+    if format == "json" and kind == "persona":
+        return _own_file(_file_stem(record.name), [], personas=[record])
     if format == "json":
         return File(f"{_file_stem(record.name)}.json", "application/json", library.as_json(record))
     if kind != "character":
         raise OptionError(f"Only a character can be a PNG. Export a {kind} as JSON.")
     return File(f"{_file_stem(record.name)}.png", "image/png", library.as_png(record))
+
+
+def _own_file(stem: str, conversations: list[msgspec.Raw], **others: object) -> File:
+    document = {"format": archive.FORMAT, "version": archive.VERSION, "conversations": conversations, **others}
+    return File(f"{stem}.json", "application/json", msgspec.json.encode(document) + b"\n")
 
 
 def _library(db: Transaction, person: str, conversation: str | None) -> dict[str, list[Record]]:

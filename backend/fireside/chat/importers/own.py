@@ -9,6 +9,7 @@ from fireside.chat import archive
 from fireside.chat.archive import Archived
 from fireside.chat.importers.common import Findings, shaped, usable_sampling
 from fireside.chat.records import Preset
+from fireside.chat.settings import PROMPT_FORMATS
 from fireside.chat.story import library
 from fireside.chat.story.shapes import Record
 
@@ -42,4 +43,7 @@ def read(values: list[Any], title: str, findings: Findings) -> None:
 
 def _checked(holder: HasSettings, findings: Findings) -> HasSettings:
     settings = holder.settings
+    if settings.prompt_format not in (None, *PROMPT_FORMATS):
+        findings.skip("The setting prompt_format, whose value cannot be used")
+        settings = replace(settings, prompt_format=None)
     return replace(holder, settings=replace(settings, sampling=usable_sampling(findings, settings.sampling)))

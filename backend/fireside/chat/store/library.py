@@ -49,6 +49,11 @@ def find(db: Transaction, id: str | None) -> Stored | None:
     return Stored(*row)._replace(lorebooks=tuple(msgspec.json.decode(row["lorebooks"]))) if row else None
 
 
+def named(db: Transaction, person: str, kind: ItemKind, name: str) -> str | None:
+    id: str | None = db.one("SELECT id FROM library WHERE owner = ? AND kind = ? AND name = ?", person, kind, name)
+    return id
+
+
 def twin(db: Transaction, person: str, record: Record) -> str | None:
     """The id of the person's identical one."""
     sql = "SELECT id FROM library WHERE owner = ? AND kind = ? AND name = ? AND document = ?"
@@ -98,13 +103,13 @@ def thumbnail(db: Transaction, id: str) -> bytes:
     raise NotFoundError("There is no such portrait.")
 
 
-def linked_to_world(db: Transaction, person: str, name: str) -> list[str]:
-    """The characters whose cards name that lorebook, as SillyTavern's do, and carry none of their own."""
+def linked_to_world(db: Transaction, person: str, name: str, only: str | None) -> list[str]:
+    """The characters, or the `only` one, whose cards name that lorebook, as SillyTavern's do, and carry none."""
     return db.column(
-        "SELECT id FROM library WHERE owner = ? AND kind = 'character' AND lorebooks = '[]'"
+        "SELECT id FROM library WHERE owner = ? AND kind = 'character' AND id = coalesce(?, id) AND lorebooks = '[]'"
         " AND json_extract(document, '$.data.extensions.world') = ?"
         " AND json_extract(document, '$.data.character_book') IS NULL",
-        *(person, name),
+        *(person, only, name),
     )
 
 

@@ -145,7 +145,6 @@ def _save(db: Transaction, person: str, found: Found) -> None:
 def _link_world(db: Transaction, person: str, record: Record) -> None:
     """A card and the lorebook that it names find each other, whichever is imported first."""
     world = record.name if record.kind == "lorebook" else look_up(data_of(record.document), "extensions.world")
-    if book := next((each for each in rows.listed(db, person, "lorebook") if each.name == world), None):
-        for character in rows.linked_to_world(db, person, book.name):
-            if record.id in (character, book.id):
-                rows.set_lorebooks(db, character, (book.id,))
+    if isinstance(world, str) and (book := rows.named(db, person, "lorebook", world)):
+        for character in rows.linked_to_world(db, person, world, None if record.id == book else record.id):
+            rows.set_lorebooks(db, character, (book,))

@@ -11,6 +11,7 @@ from fireside.chat.story.rules import FOR_EVER, Matcher, Rule
 from fireside.chat.story.shapes import Lorebook
 
 MOST_PASSES = 8
+MOST_GROWTH = 4_000_000  # characters that macros may add in one scan; each entry could ask for a million
 
 
 class Source(NamedTuple):
@@ -76,6 +77,7 @@ class _Scan:
         self._texts: set[str] = set()
         self._scanned: dict[tuple[int, int], str] = {}
         self._lore = ""  # what recursion looks through
+        self._growth = 0
 
     def run(self, sources: Iterable[Source]) -> list[Fired]:
         pending = [source for source in sources if source.rule.entry.enabled and source.rule.entry.content]
@@ -99,11 +101,13 @@ class _Scan:
             return None
         try:
             why = "It is sticky, and was set off earlier" if sticks else self._match(source, is_recursion)
+            if not why:
+                return None
+            text = self._expanded(source, entry.content).strip()
         except TimeoutError:
             return Fired(source, "Its pattern ran out of time", "", 0, used=False)
-        if not why:
-            return None
-        text = source.macros.expand(entry.content).strip()
+        except OverflowError:
+            return Fired(source, "The lore's macros have written too much", "", 0, used=False)
         fired = Fired(source, why, text, self._count(text), is_fresh=not sticks)
         if sticks:
             return fired
@@ -120,7 +124,7 @@ class _Scan:
         text = self._text_for(source)
 
         def found(keys: Sequence[str]) -> list[str]:
-            spelled = (source.macros.expand(key) if "{{" in key else key for key in keys)
+            spelled = (self._expanded(source, key) if "{{" in key else key for key in keys)
             return [key for key in spelled if self._matcher.finds(key, text, entry)]
 
         if found(rule.exclude_keys) or not all(map(found, rule.also_keys)):
@@ -137,6 +141,13 @@ class _Scan:
         if not {"any": bool(others), "all": has_all, "none": not others, "not_all": not has_all}[entry.logic]:
             return None
         return f'{why}, with "{others[0]}"' if entry.logic in ("any", "all") else why
+
+    def _expanded(self, source: Source, text: str) -> str:
+        if self._growth > MOST_GROWTH and "{{" in text:
+            raise OverflowError
+        expanded = source.macros.expand(text)
+        self._growth += len(expanded) - len(text)
+        return expanded
 
     def _text_for(self, source: Source) -> str:
         depths = (source.rule.entry.scan_depth, source.book.scan_depth, self._moment.scan_depth)
