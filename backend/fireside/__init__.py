@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from fireside.errors import ContextLengthError, FiresideError
 
 if TYPE_CHECKING:
-    from fireside.llm import LLM, Result, Session, Stream, load
+    from fireside.llm import LLM, Result, Session, Stream, load, plan
 
 __version__ = "0.1.0"
-__all__ = ["LLM", "ContextLengthError", "FiresideError", "Result", "Session", "Stream", "load"]
+__all__ = ["LLM", "ContextLengthError", "FiresideError", "Result", "Session", "Stream", "load", "plan"]
 
 
 def __getattr__(name: str) -> object:

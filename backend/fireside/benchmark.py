@@ -2,20 +2,18 @@
 
 import random
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
-import psutil
-import torch
 
 from fireside.engine.engine import Engine, LoadedModel
 from fireside.llm import LLM
 from fireside.model.info import ModelInfo
+from fireside.model.loading import load_model
 from fireside.model.options import ModelOptions
-from fireside.model.synthetic import load_synthetic
+from fireside.model.source import Synthetic
 from fireside.progress import OnProgress
 from fireside.text.tokenizer import Tokenizer
 from fireside.text.vocabulary import Vocabulary
@@ -34,7 +32,7 @@ class Speed(msgspec.Struct, frozen=True):
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     model: ModelInfo
     load_seconds: float
-    peak_bytes: int  # allocated on a GPU, or resident on a CPU
+    peak_bytes: int  # allocated on GPUs, and resident for layers on a CPU
     prompt: Speed
     generate_short: Speed
     generate_full: Speed
@@ -91,17 +89,7 @@ class Stopwatch:
 def synthetic_model(
     shape: str, options: ModelOptions, group_size: int, act_order: bool, on_progress: OnProgress
 ) -> LoadedModel:
-    decoder, info = load_synthetic(shape, options, group_size=group_size, act_order=act_order, on_progress=on_progress)
+    decoder, info = load_model(Synthetic(shape, group_size, act_order), options, on_progress)
     words = [f" w{token}".encode() for token in range(info.vocabulary)]
     vocabulary = Vocabulary(words, lambda text: [int(word[1:]) for word in text.split()], {}, eos_id=2)
     return LoadedModel(decoder, info, Tokenizer(vocabulary))
-
-
-def peak_bytes(device: str) -> int:
-    if device != "cpu":
-        return torch.cuda.max_memory_allocated(device)
-    if sys.platform == "win32":
-        return int(psutil.Process().memory_info().peak_wset)
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

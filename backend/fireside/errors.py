@@ -24,6 +24,15 @@ class ContextLengthError(FiresideError):
     """A prompt does not fit the model's context."""
 
 
+def describe_failure(error: Exception) -> str:
+    """What to tell a user of an error in loading or running a model."""
+    if isinstance(error, FiresideError):
+        return str(error)
+    if type(error).__name__ in ("MemoryError", "OutOfMemoryError"):  # the second is torch's
+        return "The device ran out of memory. Lower --prefill-chunk or --cache-tokens, or close other programs."
+    return f"The model failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}. Load it again."
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The sentence that follows "unknown name": the nearest known one, or else all of them."""
     choices = sorted(known)

@@ -1,5 +1,7 @@
-"""How much of the computer's own memory is free. No torch here, so the web process may ask too."""
+"""The computer's own memory. No torch here, so the web process may ask too."""
 
+import contextlib
+import ctypes
 from pathlib import Path
 
 import psutil
@@ -15,3 +17,9 @@ def free_host_bytes() -> int:
         return min(available, int((_CONTROL_GROUP / "memory.max").read_text()) - int(used["anon"]))
     except (OSError, KeyError, ValueError):  # not in a container, or its limit reads "max"
         return available
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what loading has freed, which can come to a gigabyte, until it is told to let go."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # other C libraries
+        ctypes.CDLL(None).malloc_trim(0)

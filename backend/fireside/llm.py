@@ -21,12 +21,14 @@ from fireside.engine.messages import Event, Failed, Finished, Piece, Request, To
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError, OptionError
 from fireside.model.info import ModelInfo
+from fireside.model.loading import plan_model
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
+from fireside.model.plan import Plan
 from fireside.progress import OnProgress, ignore_progress
 from fireside.text.chat_format import load_chat_format
 from fireside.text.messages import Message
 from fireside.text.window import fit
-from fireside.validation import parse
+from fireside.validation import parse, split_numbers
 
 DEFAULT_MAX_TOKENS = 1024  # so that a model that rambles still returns; max_tokens=None lifts it
 
@@ -214,15 +216,30 @@ def load(
     model: str | os.PathLike[str] = DEFAULT_MODEL, *, on_progress: OnProgress = ignore_progress, **options: Any
 ) -> LLM:
     """Load a folder, a file or a Hugging Face id. `options` are the command line's, spelled with underscores."""
-    spelled = {name: str(value) if isinstance(value, Path | torch.device) else value for name, value in options.items()}
-    lora = spelled.get("lora") or []
-    folders = lora if isinstance(lora, list | tuple) else [lora]
-    spelled["lora"] = [str(folder) if isinstance(folder, Path) else folder for folder in folders]
-    checked = parse(ModelOptions, spelled)
+    checked = _parse_options(options)
     llm = LLM(Engine(os.fspath(model), checked, on_progress), checked.prompt_format)
     for note in llm.info.notes:
         warnings.warn(note, stacklevel=2)
     return llm
+
+
+def plan(
+    model: str | os.PathLike[str] = DEFAULT_MODEL, *, on_progress: OnProgress = ignore_progress, **options: Any
+) -> Plan:
+    """Where `load` would put the model's layers now, and what they would take. No weight is read."""
+    return plan_model(os.fspath(model), _parse_options(options), on_progress)
+
+
+def _parse_options(options: Mapping[str, Any]) -> ModelOptions:
+    spelled = {name: str(value) if isinstance(value, Path | torch.device) else value for name, value in options.items()}
+    lora = spelled.get("lora") or []
+    folders = lora if isinstance(lora, list | tuple) else [lora]
+    spelled["lora"] = [str(folder) if isinstance(folder, Path) else folder for folder in folders]
+    if isinstance(devices := spelled.get("device"), list | tuple):
+        spelled["device"] = ",".join(map(str, devices))
+    if isinstance(sizes := spelled.get("gpu_split"), str | int | float | None):
+        spelled["gpu_split"] = [] if sizes is None else split_numbers(str(sizes))
+    return parse(ModelOptions, spelled)
 
 
 def _conclude(result: Result, finished: Finished) -> None:

@@ -10,6 +10,7 @@ class Progress(msgspec.Struct, frozen=True):
     stage: Literal["downloading", "calibrating", "quantizing", "loading", "compiling", "measuring"]
     done: int = 0
     total: int = 0  # 0 when unknown; bytes while downloading, otherwise parts
+    plan: str | None = None  # where the layers go, as a table, from when that is settled
 
 
 OnProgress = Callable[[Progress], None]

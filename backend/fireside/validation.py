@@ -27,6 +27,13 @@ def parse(kind: type[Settings], values: Mapping[str, object]) -> Settings:
         raise OptionError(f"Bad value for {field[1]}: {problem}." if field else f"{problem}.") from None
 
 
+def split_numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise OptionError(f"{text!r:.60} is not numbers between commas. Write them as 20,7.5,7.") from None
+
+
 def _choices(kind: type[msgspec.Struct], name: str) -> tuple[object, ...]:
     """The values of a field that is a Literal, which msgspec's own message leaves out."""
     annotation = get_type_hints(kind).get(name)

@@ -38,7 +38,7 @@ def new_picker(vocabulary, end_token=None, **sampling):
 
 
 def open_engine(folder, backend="cpu", cache_folder=None, **options):
-    options = ModelOptions(device="cuda" if backend == "cuda" else "cpu", **{"bits": 16, **options})
+    options = ModelOptions(**{"device": "cuda" if backend == "cuda" else "cpu", "bits": 16, **options})
     if backend != "run-ahead":
         return Engine(str(folder), options, cache_folder=cache_folder)
     decoder, info = load_model(str(folder), options)

@@ -245,7 +245,9 @@ def test_a_cache_that_cannot_be_had_is_refused_and_changes_nothing(start):
     engine = start()
     prompt = first_turn(engine)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fireside.engine.sizing.free_bytes", lambda _: 0)
-        with pytest.raises(DeviceError, match=r"memory on cpu for .* tokens, not 1,000,000. Lower --context"):
+        patch.setattr("fireside.model.rooms.free_host_bytes", lambda: 0)
+        with pytest.raises(
+            DeviceError, match=r"1000000 tokens needs .* on cpu. The largest that fits is --context \d+"
+        ):
             engine.resize(1_000_000, None)
     assert ask(engine, prompt).cached_tokens == CACHED

@@ -7,8 +7,11 @@ import torch
 
 from fireside.kernels.paging import Span
 from fireside.kernels.reference import ReferenceKernels
+from fireside.model.decoder import Desk
+from fireside.model.loading import load_model
+from fireside.model.moves import play
 from fireside.model.options import ModelOptions
-from fireside.model.synthetic import load_synthetic
+from fireside.model.source import Synthetic
 from tests.kernels.cases import (
     assert_close,
     blank,
@@ -88,7 +91,7 @@ def test_a_context_of_20000(cuda_kernels, heads, bits):
 
 def test_overlapping_kernels_give_what_kernels_in_turn_do():
     """Only a recorded step overlaps them, and only a full-sized one keeps many running at once."""
-    decoder, _ = load_synthetic("llama-7b", ModelOptions(device="cuda", context=512), act_order=True)
+    decoder, _ = load_model(Synthetic("llama-7b", act_order=True), ModelOptions(device="cuda", context=512))
     kernels, config = decoder.kernels, decoder.config
     tables = scattered_pages(1, 512).repeat(40, 1), torch.randint(32000, (40, 513), dtype=torch.int32)
     tables[0][:, -1] = 16 + torch.arange(40)  # the sequences share all their pages but the last
@@ -96,11 +99,12 @@ def test_overlapping_kernels_give_what_kernels_in_turn_do():
     cache.view(torch.bfloat16).normal_()
     for rows in (1, 8, 20, 40):
         batch = moved(make_batch([Span(slot, 500, 1) for slot in range(rows)], *tables), kernels)
-        scratch, logits = decoder.new_scratch(rows), blank(kernels, rows, config.vocabulary, torch.float32)
+        scratch = decoder.stages[0].new_scratch(config, rows)
+        logits = blank(kernels, rows, config.vocabulary, torch.float32)
 
         def step(batch=batch, scratch=scratch, logits=logits):
-            decoder.read(batch, cache, scratch)
-            decoder.predict(scratch.hidden, logits)
+            play(decoder.read([Desk(batch, cache, scratch)]))
+            play(decoder.predict(scratch.hidden, logits))
 
         step()
         expected, replay = logits.clone(), kernels.record(step)

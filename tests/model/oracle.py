@@ -1,6 +1,8 @@
 """Runs a model through Fireside and through transformers, and edits its files."""
 
 import json
+import re
+from contextlib import closing
 
 import pytest
 import torch
@@ -24,7 +26,7 @@ def load(path, on_progress=lambda _: None, **options):
     """On the reference kernels unless a device is named, and unquantised unless a width is."""
     defaults = {"bits": 16} | ({} if "device" in options else REFERENCE)
     decoder, info = load_model(str(path), ModelOptions(**defaults | options), on_progress)
-    assert info.kernels == options.get("device", "reference")
+    assert info.kernels == options.get("kernels", re.split("[:,]", options.get("device", "reference"))[0])
     return decoder, info
 
 
@@ -33,7 +35,8 @@ def run(decoder, tokens=TOKENS, chunk=512):
 
 
 def logits(path, tokens=TOKENS, chunk=512, **options):
-    return run(load(path, **options)[0], tokens, chunk)
+    with closing(load(path, **options)[0]) as decoder:
+        return run(decoder, tokens, chunk)
 
 
 def error(found, expected):

@@ -9,8 +9,7 @@ from huggingface_hub import constants
 
 from fireside.errors import ModelError
 from fireside.model import hub as hub_module
-from fireside.model.catalog import estimate_bytes, list_models
-from fireside.model.memory import HOST_WORKING_BYTES
+from fireside.model.catalog import estimate, list_models
 from fireside.model.options import ModelOptions
 from fireside.model.source import locate
 from tests.model.gguf_writer import write_gguf
@@ -134,7 +133,7 @@ def test_the_catalog_lists_the_cache_and_folders_without_the_network(hub, tiny, 
     assert (gguf.model, gguf.name, gguf.problem) == (str(single), "single", None)
     assert (odd.name, "'gpt2'" in odd.problem) == ("odd", True)
     with pytest.raises(ModelError, match="not been downloaded"):
-        estimate_bytes("owner/other", ModelOptions())
+        estimate("owner/other", ModelOptions(), {"cpu": 2**40})
     assert hub.requests == []
 
 
@@ -145,10 +144,20 @@ def test_the_estimate_is_near_what_loading_takes(tmp_path, shape, bits):
     folder = write_tiny_model(tmp_path, **shape)
     if bits == "Q5_0":
         folder, bits = write_gguf(folder, tmp_path / "widened.gguf", kind=bits), "auto"
-    decoder, info = load(folder, bits=bits)
-    taken = info.weight_bytes + decoder.embedding.nbytes + 512 * 2 * 2 * 64 * 2
-    estimate = estimate_bytes(str(folder), ModelOptions(bits=bits, device="cpu")) - HOST_WORKING_BYTES
-    assert estimate == pytest.approx(taken, rel=0.05)
+    sizes = {"bits": bits, "device": "cpu", "prefill_chunk": 1, "cache_tokens": 512}
+    (share,) = load(folder, **sizes)[1].plan.shares
+    rough = estimate(str(folder), ModelOptions(**sizes), {"cpu": 2**40})
+    assert rough.needs_bytes == pytest.approx(share.total_bytes, rel=0.05)
+
+
+def test_the_estimate_says_where_a_model_would_go(tiny):
+    def verdict(free_bytes, **options):
+        found = estimate(str(tiny), ModelOptions(**options), free_bytes)
+        return found.fits, found.spills
+
+    assert verdict({"cpu": 2**40}) == verdict({"cpu": 0, "cuda:0": 0, "cuda:1": 2**40}) == (True, False)
+    assert verdict({"cpu": 2**40, "cuda:0": 0}) == (True, True)
+    assert verdict({"cpu": 0}) == verdict({"cpu": 0, "cuda:0": 2**40}, device="cpu") == (False, False)
 
 
 def test_finding_and_listing_models_needs_no_torch():

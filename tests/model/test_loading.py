@@ -7,8 +7,6 @@ import pytest
 import torch
 
 from fireside.engine.settings import Sampling
-from fireside.model import loading
-from fireside.model.memory import HOST_WORKING_BYTES
 from fireside.model.source import locate
 from fireside.validation import parse
 from tests.model.oracle import edit_config, edit_tensors, load, logits, refusal
@@ -142,16 +140,6 @@ def test_weights_that_are_not_finite_are_not_quantised(tiny, bits):
     assert "up_proj that are not finite" in refusal(tiny, bits=bits)
 
 
-@pytest.fixture
-def room_for(monkeypatch):
-    """Leaves memory for the tiny model's weights and this many tokens of the reference kernels' cache."""
-
-    def leave(tokens):
-        monkeypatch.setattr(loading, "free_bytes", lambda _: HOST_WORKING_BYTES + 2 * 376_832 + 1024 * tokens)
-
-    return leave
-
-
 def test_the_default_context_is_capped(tmp_path):
     folder = write_tiny_model(tmp_path, context=131_072)
     assert load(folder)[1].context == 8192
@@ -159,18 +147,8 @@ def test_the_default_context_is_capped(tmp_path):
     assert load(folder, context=20_000)[1].context == 20_000
 
 
-def test_the_default_context_gives_way_and_an_explicit_one_does_not(tmp_path, room_for):
-    folder = write_tiny_model(tmp_path, context=4096)
-    room_for(1100)
-    info = load(folder)[1]
-    assert info.context == 1024
-    assert info.notes[0].startswith("The context is 1024 tokens, not 4096")
-    assert "The largest that fits is --context 1088." in refusal(folder, context=1089)
-    assert load(folder, context=1088)[1].context == 1088
-
-
-def test_too_little_memory_is_found_before_loading(tiny, room_for):
-    room_for(-10)
+def test_too_little_memory_is_found_before_loading(tiny, monkeypatch):
+    monkeypatch.setattr("fireside.model.rooms.free_host_bytes", lambda: 0)
     stages = []
     assert re.match(r"The model needs \d+ MB .* --bits 4", refusal(tiny, on_progress=stages.append))
     assert stages == []

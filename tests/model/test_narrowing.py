@@ -7,7 +7,7 @@ from fireside.cache_folder import CACHE_VARIABLE
 from fireside.kernels.weights import DenseWeight
 from fireside.model import narrowing
 from fireside.model.config import ModelConfig
-from fireside.model.memory import narrowed_bits
+from fireside.model.needs import narrowed_bits
 from fireside.model.options import ModelOptions
 from fireside.model.quantize import Emphasis, quantize, quantized_bytes
 from tests.model.oracle import error, load, logits, run

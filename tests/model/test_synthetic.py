@@ -3,28 +3,32 @@ from dataclasses import replace
 import pytest
 
 from fireside.errors import OptionError
+from fireside.model.loading import load_model
 from fireside.model.options import ModelOptions
-from fireside.model.synthetic import SHAPES, load_synthetic
+from fireside.model.source import Synthetic
+from fireside.model.synthetic import SHAPES
 from tests.model.oracle import COMPILED, REFERENCE, ROUNDED, TOKENS, error, run
 
 
 def test_shapes_are_those_of_the_real_models():
-    sizes = {name: round(SHAPES[name].parameters / 1e9, 2) for name in ("llama-7b", "llama3-8b", "llama-13b")}
-    assert sizes == {"llama-7b": 6.74, "llama3-8b": 8.03, "llama-13b": 13.02}
+    sizes = {
+        name: round(SHAPES[name].parameters / 1e9, 2) for name in ("llama-7b", "llama3-8b", "llama-13b", "llama-70b")
+    }
+    assert sizes == {"llama-7b": 6.74, "llama3-8b": 8.03, "llama-13b": 13.02, "llama-70b": 68.98}
 
 
 @pytest.mark.parametrize("device", COMPILED)
 @pytest.mark.parametrize(("group_size", "act_order"), [(128, False), (32, True)])
 def test_it_runs_as_a_gptq_model(group_size, act_order, device):
-    shape = {"group_size": group_size, "act_order": act_order}
-    decoder, info = load_synthetic("tiny", ModelOptions(device=device), **shape)
+    model = Synthetic("tiny", group_size, act_order)
+    decoder, info = load_model(model, ModelOptions(device=device))
     assert (info.format, info.bits, info.group_size, info.act_order) == ("gptq", 4, group_size, act_order)
-    assert error(run(decoder), run(load_synthetic("tiny", ModelOptions(**REFERENCE), **shape)[0])) < ROUNDED
+    assert error(run(decoder), run(load_model(model, ModelOptions(**REFERENCE))[0])) < ROUNDED
 
 
 def test_a_deep_model_has_separate_layers_and_lifelike_logits(monkeypatch):
     monkeypatch.setitem(SHAPES, "deep", replace(SHAPES["tiny"], layers=40))
-    decoder, _ = load_synthetic("deep", ModelOptions(**REFERENCE))
+    decoder, _ = load_model(Synthetic("deep"), ModelOptions(**REFERENCE))
     assert len({layer.mlp.down.weight.codes.data_ptr() for layer in decoder.layers}) == 40
     logits = run(decoder, TOKENS[:24])
     assert 2.5 < logits.std() < 3.5
@@ -33,6 +37,6 @@ def test_a_deep_model_has_separate_layers_and_lifelike_logits(monkeypatch):
 
 def test_unknown_shapes_and_groups_are_refused():
     with pytest.raises(OptionError, match="Did you mean 'llama-7b'"):
-        load_synthetic("llama7b", ModelOptions())
+        load_model(Synthetic("llama7b"), ModelOptions())
     with pytest.raises(OptionError, match="group size"):
-        load_synthetic("tiny", ModelOptions(), group_size=100)
+        load_model(Synthetic("tiny", group_size=100), ModelOptions())

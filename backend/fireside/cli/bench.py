@@ -10,14 +10,15 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.table import Table
 
-from fireside.benchmark import SHORT_PROMPT_TOKENS, SWEEP_STEP, Report, Stopwatch, peak_bytes, synthetic_model
-from fireside.cli.options import model_options
+from fireside.benchmark import SHORT_PROMPT_TOKENS, SWEEP_STEP, Report, Stopwatch, synthetic_model
+from fireside.cli.loading import print_plan
+from fireside.cli.options import dry_run_option, model_options
 from fireside.cli.terminal import progress_display
 from fireside.engine.engine import Engine
-from fireside.engine.scheduler import SLOTS
 from fireside.errors import OptionError
-from fireside.kernels.paging import PAGE_TOKENS, pages_for
+from fireside.kernels.paging import PAGE_TOKENS, SLOTS, pages_for
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
+from fireside.model.source import Synthetic
 
 CONTEXT = 2048
 Count = click.IntRange(min=1)
@@ -25,7 +26,7 @@ Count = click.IntRange(min=1)
 
 @click.command("bench")
 @click.argument("model", default=DEFAULT_MODEL)
-@click.option("--synthetic", metavar="SHAPE", help="Random GPTQ weights instead: llama-7b, llama3-8b or llama-13b.")
+@click.option("--synthetic", metavar="SHAPE", help="Random GPTQ weights: llama-7b, -13b, -70b or llama3-8b.")
 @click.option("--group-size", type=Count, default=128, show_default=True, help="Of the synthetic weights.")
 @click.option("--act-order", is_flag=True, help="Give the synthetic weights a shuffled order.")
 @click.option("--tokens", type=Count, default=128, show_default=True, help="Tokens to generate in each run.")
@@ -36,6 +37,7 @@ Count = click.IntRange(min=1)
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw the sweep into this PNG or SVG.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @model_options
+@dry_run_option
 def command(
     model: str,
     synthetic: str | None,
@@ -49,6 +51,7 @@ def command(
     plot: Path | None,
     as_json: bool,
     options: ModelOptions,
+    dry_run: bool,
 ) -> None:
     """Measure speed and memory, in a context of 2,048 unless --context says otherwise.
 
@@ -64,6 +67,9 @@ def command(
     together_tokens = max(conversations, default=0) * (pages_for(SHORT_PROMPT_TOKENS + tokens) + 1) * PAGE_TOKENS
     cache_tokens = options.cache_tokens or max(context, together_tokens)
     options = replace(options, context=context, cache_tokens=cache_tokens, host_cache_gb=0, speculate=False)
+    if dry_run:
+        print_plan(Synthetic(synthetic, group_size, act_order) if synthetic else model, options)
+        return
 
     start = time.perf_counter()
     with progress_display() as show:
@@ -82,7 +88,7 @@ def command(
         together=[watch.generate(SHORT_PROMPT_TOKENS, count) for count in conversations],
         prompt_sweep=[watch.prompt(length) for length in lengths],
         generate_sweep=[watch.generate(length) for length in lengths],
-        peak_bytes=peak_bytes(engine.info.devices[0]),
+        peak_bytes=engine.peak_bytes(),
     )
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(report)))

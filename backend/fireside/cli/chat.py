@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fireside.cli.loading import load_in_terminal
-from fireside.cli.options import model_options, sampling_options
+from fireside.cli.loading import load_in_terminal, print_plan
+from fireside.cli.options import dry_run_option, model_options, sampling_options
 from fireside.errors import FiresideError
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
 
@@ -22,8 +22,12 @@ HINT = "End a line with \\ to go on. /new starts again, Ctrl-C stops a reply, an
 @click.option("--system", help="The system prompt.")
 @sampling_options
 @model_options
-def command(model: str, system: str | None, sampling: dict[str, Any], options: ModelOptions) -> None:
+@dry_run_option
+def command(model: str, system: str | None, sampling: dict[str, Any], options: ModelOptions, dry_run: bool) -> None:
     """Chat in the terminal. Nothing is saved; `fireside serve` keeps conversations."""
+    if dry_run:
+        print_plan(model, options)
+        return
     with load_in_terminal(model, options) as llm:
         session = llm.session(system, **sampling)
         if sys.stdin.isatty():

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from fireside.cli.loading import load_in_terminal
-from fireside.cli.options import model_options, sampling_options
+from fireside.cli.loading import load_in_terminal, print_plan
+from fireside.cli.options import dry_run_option, model_options, sampling_options
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
 
 
@@ -15,8 +15,12 @@ from fireside.model.options import DEFAULT_MODEL, ModelOptions
 @click.option("--prompt", "-p", help="The text to continue. Default: standard input.")
 @sampling_options
 @model_options
-def command(model: str, prompt: str | None, sampling: dict[str, Any], options: ModelOptions) -> None:
+@dry_run_option
+def command(model: str, prompt: str | None, sampling: dict[str, Any], options: ModelOptions, dry_run: bool) -> None:
     """Continue a prompt, as it is: no chat template is applied. Only the new text is printed."""
+    if dry_run:
+        print_plan(model, options)
+        return
     if prompt is None:
         if sys.stdin.isatty():
             raise click.UsageError("There is no prompt. Give one with --prompt, or pipe one in.")

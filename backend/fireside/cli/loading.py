@@ -7,6 +7,7 @@ import click
 from fireside.cli.terminal import progress_display
 from fireside.collector import collector_paused
 from fireside.model.options import ModelOptions
+from fireside.model.source import Synthetic
 
 if TYPE_CHECKING:
     from fireside.llm import LLM
@@ -23,3 +24,13 @@ def load_in_terminal(model: str, options: ModelOptions) -> "LLM":
     for note in engine.info.notes:
         click.secho(note, fg="yellow", err=True)
     return LLM(engine, options.prompt_format)
+
+
+def print_plan(model: str | Synthetic, options: ModelOptions) -> None:
+    """For --dry-run."""
+    with collector_paused():
+        from fireside.model.loading import plan_model
+
+    with progress_display() as show:
+        plan = plan_model(model, options, show)
+    click.echo("\n".join([str(plan), *plan.notes]))

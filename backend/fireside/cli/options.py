@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from fireside.engine.settings import Sampling
 from fireside.model.options import ModelOptions
-from fireside.validation import parse
+from fireside.validation import parse, split_numbers
 
 Command = Callable[..., Any]
 
@@ -44,6 +44,8 @@ SAMPLING_HELP = {
     "token_healing": "Let the reply complete the prompt's last token.",
     "seed": "Make the reply repeatable.",
 }
+
+dry_run_option = click.option("--dry-run", is_flag=True, help="Print where the model would go, and load nothing.")
 
 
 def model_options(command: Command) -> Command:
@@ -103,6 +105,8 @@ def _reading(kind: inspect.Type) -> dict[str, Any]:
     match kind:
         case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, inspect.NoneType())):
             return _reading(inner)
+        case inspect.VarTupleType(item_type=inspect.FloatType()):
+            return {"type": split_numbers, "metavar": "X,X,..."}
         case inspect.VarTupleType(item_type=item):
             return {**_reading(item), "multiple": True}
         case inspect.DictType():

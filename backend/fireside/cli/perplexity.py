@@ -1,5 +1,6 @@
 """`fireside perplexity`: measure how well a model predicts a text."""
 
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -9,7 +10,8 @@ import click
 import msgspec
 from msgspec.structs import asdict, replace
 
-from fireside.cli.options import model_options
+from fireside.cli.loading import print_plan
+from fireside.cli.options import dry_run_option, model_options
 from fireside.cli.terminal import progress_display
 from fireside.errors import OptionError
 from fireside.model.corpus import cut_rows, read_passages
@@ -36,6 +38,7 @@ USUAL_LENGTH = 2048
 @click.option("--against", metavar="MODEL", help="Compare with this model, which is not quantised on load.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @model_options
+@dry_run_option
 def command(
     model: str,
     file: Path,
@@ -45,20 +48,26 @@ def command(
     against: str | None,
     as_json: bool,
     options: ModelOptions,
+    dry_run: bool,
 ) -> None:
     """Measure perplexity on FILE, which is text, or JSON Lines or Parquet with a "text" field."""
     passages = read_passages(file)
     opening = next(passages)  # A faulty file is found out before the model loads.
     if length and options.context and length > options.context:
         raise OptionError(f"Rows of {length} tokens do not fit a context of {options.context}. Lower --length.")
+    options = replace(options, context=options.context or length, draft=None)
+    if dry_run:
+        print_plan(model, options)
+        return
 
     # Imported late, so that --help and a mistyped flag do not wait for torch.
     from fireside.model.loading import load_model
     from fireside.model.perplexity import WHOLE_ROW_CHUNK, measure
     from fireside.text.tokenizer import load_tokenizer
 
-    with progress_display() as show:
-        decoder, info = load_model(model, replace(options, context=options.context or length), show)
+    with progress_display() as show, ExitStack() as loaded:
+        decoder, info = load_model(model, options, show)
+        loaded.callback(decoder.close)
         length = length or min(USUAL_LENGTH, info.context)
         tokenizer = load_tokenizer(Path(info.path))
         start = tokenizer.encode("")  # BOS, where the model wants one
@@ -75,6 +84,7 @@ def command(
                 options, bits=16, cache_bits=16, lora=(), mix_layers=None, context=options.context or length
             )
             other, other_info = load_model(against, unrounded, show)
+            loaded.callback(other.close)
             sample = opening[:4096]
             other_ids = load_tokenizer(Path(other_info.path)).encode(sample, add_bos=False, control=False)
             if other_info.vocabulary != info.vocabulary or other_ids != encode(sample):

@@ -9,6 +9,8 @@ import click
 from fireside.cli.terminal import progress_display
 from fireside.errors import OptionError
 from fireside.model.corpus import cut_rows, read_passages
+from fireside.model.devices import offer_devices
+from fireside.model.options import ModelOptions
 from fireside.model.source import find_weights
 
 FEWEST_TOKENS = 256  # with fewer, the result can be worse than plain rounding
@@ -45,15 +47,16 @@ def command(
     opening = next(passages)  # A faulty file is found out before the model is fetched.
 
     # Imported late, so that --help and a mistyped flag do not wait for torch.
-    from fireside.kernels.select import select_kernels
+    import torch
+
     from fireside.model.conversion import Conversion
     from fireside.model.gptq import Scheme
     from fireside.text.tokenizer import load_tokenizer
 
-    kernels, _ = select_kernels(device, "reference", None)
+    first, *_ = offer_devices(ModelOptions(device=device), torch.cuda.device_count())
     with progress_display() as show:
         weights = find_weights(model, show)
-        conversion = Conversion(weights, out, Scheme(bits, group_size, act_order), kernels.device)
+        conversion = Conversion(weights, out, Scheme(bits, group_size, act_order), torch.device(first.device))
         tokenizer = load_tokenizer(weights.parent)
         start = tokenizer.encode("")  # BOS, where the model wants one
         encode = partial(tokenizer.encode, add_bos=False, control=False)

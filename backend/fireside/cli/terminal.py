@@ -16,11 +16,23 @@ def progress_display() -> Iterator[OnProgress]:
     """Yield a listener that draws the current stage as a bar, or logs a line for each stage when piped."""
     console = Console(stderr=True, highlight=False)
     if not console.is_interactive:
-        yield _Log(console).show
+        yield _with_plans(console, _Log(console).show)
         return
     columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[amount]}"), TimeRemainingColumn()
     with Bars(*columns, console=console, transient=True, redirect_stdout=False) as bars:
-        yield _Bar(bars).show
+        yield _with_plans(console, _Bar(bars).show)
+
+
+def _with_plans(console: Console, show: OnProgress) -> OnProgress:
+    printed: set[str] = set()
+
+    def listen(progress: Progress) -> None:
+        if progress.plan and progress.plan not in printed:
+            printed.add(progress.plan)
+            console.print(progress.plan, style="dim", markup=False, emoji=False, soft_wrap=True)
+        show(progress)
+
+    return listen
 
 
 class _Bar:

@@ -2,32 +2,34 @@
 
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from fireside.engine.job import Job, Outputs
 from fireside.engine.reply import Reply
 from fireside.engine.scheduler import Work
-from fireside.engine.sizing import choose_sizes
 from fireside.engine.stepper import Stepper
 from fireside.engine.tiers import Budgets, Tiers
 from fireside.errors import ModelError
 from fireside.model.info import ModelInfo
 from fireside.model.loading import load_model
+from fireside.model.needs import DRAFT_CACHE_TOKENS, DRAFT_CONTEXT
 from fireside.model.options import ModelOptions
 from fireside.progress import OnProgress
 from fireside.text.tokenizer import Tokenizer, load_tokenizer
-
-# The draft model sees only the latest tokens, so that joining a long conversation costs little.
-CONTEXT = 1024
-CACHED_CONTEXTS = 4
 
 
 class DraftModel:
     def __init__(
         self, model: str, options: ModelOptions, target: ModelInfo, tokenizer: Tokenizer, on_progress: OnProgress
     ) -> None:
-        own = ModelOptions(device=options.device, threads=options.threads, kernels=options.kernels, context=CONTEXT)
+        own = ModelOptions(
+            device=target.devices[0],  # where the plan has left room for it
+            threads=options.threads,
+            kernels=options.kernels,
+            context=DRAFT_CONTEXT,
+            cache_tokens=DRAFT_CACHE_TOKENS,
+            prefill_chunk=target.plan.prefill_chunk,
+        )
         decoder, self.info = load_model(model, own, on_progress)
         theirs = load_tokenizer(Path(self.info.path))
         shared = range(min(tokenizer.size, theirs.size, target.vocabulary, self.info.vocabulary))
@@ -40,8 +42,7 @@ class DraftModel:
             )
         self._shared_tokens = len(shared)
         self._vocabulary = target.vocabulary
-        sizes = choose_sizes(decoder, msgspec.structs.replace(own, cache_tokens=CACHED_CONTEXTS * CONTEXT), CONTEXT)
-        self._stepper = Stepper(decoder, sizes, Tiers(Budgets()))
+        self._stepper = Stepper(decoder, self.info.plan, Tiers(Budgets()))
 
     def guess(self, wanted: dict[Reply, int]) -> dict[Reply, tuple[int, ...]]:
         """That many tokens for each reply, all in one batch."""
@@ -59,7 +60,7 @@ class _Guessing(Job):
     """Draws with the reply's own noise, so that where the two models agree, so do their picks."""
 
     def __init__(self, reply: Reply, count: int, shared_tokens: int, vocabulary: int) -> None:
-        half = CONTEXT // 2
+        half = DRAFT_CONTEXT // 2
         start = max((len(reply.tokens) + count - 1) // half - 1, 0) * half
         window = [min(token, shared_tokens - 1) for token in reply.tokens[start:]]
         super().__init__(tokens=window, limit=len(window) + count, scope=reply.scope)

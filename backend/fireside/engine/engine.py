@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple, TypeVar
@@ -19,16 +21,19 @@ from fireside.engine.messages import Event, Request, Status
 from fireside.engine.reply import Reply
 from fireside.engine.sampling import Floats
 from fireside.engine.scoring import Scoring
-from fireside.engine.sizing import Sizes, choose_budgets, choose_sizes
+from fireside.engine.sizing import choose_budgets
 from fireside.engine.speculation import Speculator
 from fireside.engine.stepper import Stepper
 from fireside.engine.tiers import Tiers
-from fireside.errors import FiresideError
+from fireside.errors import DeviceError, FiresideError, describe_failure
 from fireside.kernels.paging import PAGE_TOKENS
 from fireside.model.decoder import Decoder
 from fireside.model.info import ModelInfo
-from fireside.model.loading import load_model
+from fireside.model.loading import load_model, replan
 from fireside.model.options import ModelOptions
+from fireside.model.plan import Plan
+from fireside.model.ranks.launching import Launcher
+from fireside.model.rooms import measure_all
 from fireside.progress import OnProgress, Progress, ignore_progress
 from fireside.text.tokenizer import Tokenizer, load_tokenizer
 
@@ -54,25 +59,27 @@ class Engine:
         options: ModelOptions,
         on_progress: OnProgress = ignore_progress,
         cache_folder: Path | None = None,
+        launcher: Launcher | None = None,
     ) -> None:
+        """`launcher` starts the followers of `options.tensor_parallel`. They are subprocesses without one."""
         self._decoder, self.info, self.tokenizer = (
-            _load(model, options, on_progress) if isinstance(model, str) else model
+            _load(model, options, on_progress, launcher) if isinstance(model, str) else model
         )
-        self._options = options
-        self._grammars = Grammars(self.tokenizer, self.info.vocabulary)
-        self._device = self._decoder.kernels.device
-        draft = DraftModel(options.draft, options, self.info, self.tokenizer, on_progress) if options.draft else None
-        self._speculator = Speculator(self.info, self._device.type, draft) if options.speculate else None
-        sizes = choose_sizes(self._decoder, options, self.info.context)
-        self._tiers = Tiers(choose_budgets(self._decoder, options, cache_folder))
-        self._build(sizes)
+        self._options, self._team = options, self._decoder.team
+        self._device, self._gpus = self._decoder.kernels.device, _gpus_of(self._decoder)
         self._inbox = SimpleQueue[Callable[[], None]]()
         self._door = threading.Lock()  # so that nothing enters the inbox behind the order to stop
         self._open = self._running = True
+        self._closed_because = CLOSED
+        try:
+            self._equip(on_progress, cache_folder)
+        except BaseException:
+            self._decoder.close()
+            raise
         self._thread = threading.Thread(target=self._serve, name="fireside-engine", daemon=True)
         self._thread.start()
         try:
-            if self._device.type == "cuda":
+            if self._gpus:
                 on_progress(Progress("compiling"))
                 self._call(lambda: self._stepper.warm_up())
         except BaseException:
@@ -111,6 +118,11 @@ class Engine:
         self._call(lambda: self._resize(context or self.info.context, prefill_chunk))
         return self.info
 
+    def peak_bytes(self) -> int:
+        """The most that each device or rank has held, added up."""
+        devices = [share.device for share in self.info.plan.shares] if self._team else self.info.devices
+        return self._call(lambda: sum(usage.peak_bytes for usage in measure_all(devices, self._team)))
+
     def close(self) -> None:
         """Cancel all requests, write what pages there is time for, and free the memory."""
         with self._door:
@@ -120,10 +132,20 @@ class Engine:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
+    def _equip(self, on_progress: OnProgress, cache_folder: Path | None) -> None:
+        options, plan = self._options, self.info.plan
+        self._grammars = Grammars(self.tokenizer, self.info.vocabulary)
+        draft = DraftModel(options.draft, options, self.info, self.tokenizer, on_progress) if options.draft else None
+        self._speculator = Speculator(self.info, plan.pace, draft) if options.speculate else None
+        self._tiers = Tiers(choose_budgets(plan, options, cache_folder))
+        if self._team:
+            self._team.on_failure = partial(self._inbox.put, lambda: None)  # wakes the engine's thread
+        self._build(plan)
+
     def _post(self, command: Callable[[], None]) -> None:
         with self._door:
             if not self._open:
-                raise FiresideError(CLOSED)
+                raise FiresideError(self._closed_because)
             self._inbox.put(command)
 
     def _call(self, function: Callable[[], T]) -> T:
@@ -144,7 +166,9 @@ class Engine:
         try:
             while self._running:
                 self._do_next()
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, DeviceError):
+                self._closed_because = str(error)
             self.close()
             while self._running:  # so that nobody is left waiting for an answer
                 self._inbox.get()()
@@ -153,6 +177,8 @@ class Engine:
     def _do_next(self) -> None:
         """Commands come first, then steps that someone waits for, then writing pages, and last reading ahead."""
         stepper = self._stepper
+        if self._team:
+            self._team.check()
         if not self._inbox.empty():
             self._inbox.get()()
         elif not stepper.awaited and (stepper.pool.back_up_next(partial_pages=False) or self._tiers.writing):
@@ -169,9 +195,9 @@ class Engine:
             self._stepper.advance()
         except Exception as error:
             log.exception("A step failed")
-            self._abandon(self._stepper.jobs, _describe(error))
-            if self._device.type == "cuda":
-                torch.cuda.synchronize()  # raises again after a fault that only a new process can mend
+            self._abandon(self._stepper.jobs, describe_failure(error))
+            for gpu in self._gpus:
+                torch.cuda.synchronize(gpu)  # raises again after a fault that only a new process can mend
 
     def _add(self, job: Job) -> None:
         job.limit = min(job.limit, self.info.context)
@@ -213,50 +239,52 @@ class Engine:
             **vars(self._stepper.totals),
         )
 
-    def _build(self, sizes: Sizes) -> None:
-        self._stepper = Stepper(self._decoder, sizes, self._tiers)
-        frames = self._stepper.pool.frames
-        self.info = msgspec.structs.replace(
-            self.info, context=sizes.context, cache_bytes=frames.count * frames.frame_bytes
-        )
+    def _build(self, plan: Plan) -> None:
+        self._stepper = Stepper(self._decoder, plan, self._tiers)
+        cache_bytes = plan.pages * self._stepper.pool.frames.frame_bytes
+        self.info = msgspec.structs.replace(self.info, context=plan.context, plan=plan, cache_bytes=cache_bytes)
 
     def _resize(self, context: int, prefill_chunk: int | None) -> None:
-        options = msgspec.structs.replace(self._options, prefill_chunk=prefill_chunk)
-        sizes = choose_sizes(self._decoder, options, context, reclaimable_bytes=self.info.cache_bytes)
+        options = msgspec.structs.replace(self._options, context=context, prefill_chunk=prefill_chunk)
+        plan = replan(self._decoder, self.info.plan, options)
         self._decoder, self._options = self._decoder.with_context(context), options
         jobs, totals = self._stepper.drain(), self._stepper.totals
         del self._stepper  # the old cache must go before the new one is made
-        self._build(sizes)
+        self._build(plan)
         self._stepper.totals = totals
         for job in jobs:
             self._add(job)
 
     def _stop(self) -> None:
         self._running = False
-        self._cancel(lambda _: True)
-        self._abandon(self._stepper.jobs, CLOSED)
+        if self._closed_because == CLOSED:
+            self._cancel(lambda _: True)
+        self._abandon(self._stepper.jobs, self._closed_because)
         deadline = time.monotonic() + CLOSING_SECONDS
 
         def out_of_time() -> bool:
             return time.monotonic() > deadline
 
-        while not out_of_time() and (self._stepper.pool.back_up_next(partial_pages=True) or self._tiers.writing):
-            self._tiers.finish_writes(until=out_of_time)
+        pool = self._stepper.pool
+        with suppress(DeviceError):  # a rank has failed, and its part of each page is lost
+            while not out_of_time() and (pool.back_up_next(partial_pages=True) or self._tiers.writing):
+                self._tiers.finish_writes(until=out_of_time)
         self._tiers.close()
-        del self._stepper, self._decoder, self._tiers, self._speculator
-        if self._device.type == "cuda":
-            torch.cuda.synchronize()
+        self._decoder.close()
+        del pool, self._stepper, self._decoder, self._tiers, self._speculator
+        for gpu in self._gpus:
+            torch.cuda.synchronize(gpu)
             torch.cuda.empty_cache()
 
 
-def _load(model: str, options: ModelOptions, on_progress: OnProgress) -> LoadedModel:
-    decoder, info = load_model(model, options, on_progress)
-    return LoadedModel(decoder, info, load_tokenizer(Path(info.path)))
+def _load(model: str, options: ModelOptions, on_progress: OnProgress, launcher: Launcher | None) -> LoadedModel:
+    decoder, info = load_model(model, options, on_progress, launcher)
+    try:
+        return LoadedModel(decoder, info, load_tokenizer(Path(info.path)))
+    except BaseException:
+        decoder.close()
+        raise
 
 
-def _describe(error: Exception) -> str:
-    if isinstance(error, FiresideError):
-        return str(error)
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return "The device ran out of memory. Lower --prefill-chunk or --cache-tokens, or close other programs."
-    return f"The model failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}. Load it again."
+def _gpus_of(decoder: Decoder) -> set[torch.device]:
+    return {stage.kernels.device for stage in decoder.stages if stage.kernels.device.type == "cuda"}

@@ -1,66 +1,85 @@
-"""The device's cache as bytes: a frame holds one page, for all layers.
+"""The cache as bytes: a frame holds one page for all layers, on whichever devices and ranks those are.
 
 On a GPU every copy is queued behind the steps already launched, so callers need not wait for those.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fireside.model.forward import as_bytes
+from fireside.model.ranks.messages import CopyFrame, FetchFrame, Frame, StoreFrame
+from fireside.model.ranks.team import Team
+
 
 @dataclass(frozen=True)
 class Snapshot:
     """A frame's bytes in host memory."""
 
-    data: Tensor  # [layers, bytes], uint8
-    copied: torch.cuda.Event | None = None
+    local: list[Tensor]  # [layers, bytes] of uint8, for each stage
+    remote: list[bytearray]  # for each follower
+    copied: Sequence[torch.cuda.Event] = ()
 
     def layers(self) -> list[memoryview]:
-        if self.copied:
-            self.copied.synchronize()
-        return [layer.data for layer in self.data.numpy()]
+        for event in self.copied:
+            event.synchronize()
+        layers = [layer.data for part in self.local for layer in part.numpy()]
+        return layers + [memoryview(part) for part in self.remote]
 
 
 class Frames:
-    def __init__(self, cache: Tensor) -> None:
-        """`cache` is [layers, frames, ...]."""
-        self._bytes = cache.flatten(2).view(torch.uint8)
-        self.count = cache.shape[1]
-        self.on_host = not cache.is_cuda
-        self.frame_bytes = self._bytes[:, 0].numel()
+    def __init__(self, *caches: Tensor, team: Team | None = None, remote_bytes: Sequence[int] = ()) -> None:
+        """Each cache is a stage's, [layers, frames, ...]. `remote_bytes` is each follower's part of a frame."""
+        self._parts, self._team, self._remote_bytes = list(map(as_bytes, caches)), team, remote_bytes
+        self.count = caches[0].shape[1]
+        self.on_host = not any(cache.is_cuda for cache in caches)
+        sizes = [(part[:, 0].numel(), part.is_cuda) for part in self._parts]
+        self.frame_bytes = sum(size for size, _ in sizes) + sum(remote_bytes)
         # PyTorch rounds pinned allocations up to a power of two.
-        self.snapshot_bytes = self.frame_bytes if self.on_host else 1 << (self.frame_bytes - 1).bit_length()
+        rounding = sum((1 << (size - 1).bit_length()) - size for size, pinned in sizes if pinned)
+        self.snapshot_bytes = self.frame_bytes + rounding
 
     def copy(self, source: int, target: int) -> None:
         if source != target:
-            self._move(self._bytes[:, source], self._bytes[:, target])
+            for part in self._parts:
+                _move(part[:, source], part[:, target])
+            if self._team:
+                self._team.tell(CopyFrame(source, target))
 
     def snapshot(self, frame: int) -> Snapshot:
-        data = self._host_buffer()
-        self._move(self._bytes[:, frame], data)
-        if self.on_host:
-            return Snapshot(data)
-        return Snapshot(data, torch.cuda.current_stream().record_event())
+        if self._team:
+            self._team.tell(FetchFrame(frame))
+        local = [_host_buffer(part) for part in self._parts]
+        for part, data in zip(self._parts, local, strict=True):
+            _move(part[:, frame], data)
+        copied = [torch.cuda.current_stream(part.device).record_event() for part in self._parts if part.is_cuda]
+        return Snapshot(local, [answer.data for answer in self._team.hear(Frame)] if self._team else [], copied)
 
     def restore(self, frame: int, snapshot: Snapshot) -> None:
-        self._move(snapshot.data, self._bytes[:, frame])
+        for part, data in zip(self._parts, snapshot.local, strict=True):
+            if data.data_ptr() != part[:, frame].data_ptr():
+                _move(data, part[:, frame])
+        if self._team:
+            self._team.tell_each([StoreFrame(frame, data) for data in snapshot.remote])
 
     def fill(self, frame: int, read: Callable[[list[memoryview]], bool]) -> bool:
         """Let `read` write each layer's bytes, with no copy between on a CPU. Returns what it does."""
-        target = Snapshot(self._bytes[:, frame] if self.on_host else self._host_buffer())
-        succeeded = read(target.layers())
-        if succeeded and not self.on_host:
+        local = [_host_buffer(part) if part.is_cuda else part[:, frame] for part in self._parts]
+        target = Snapshot(local, [bytearray(size) for size in self._remote_bytes])
+        if succeeded := read(target.layers()):
             self.restore(frame, target)
         return succeeded
 
-    def _host_buffer(self) -> Tensor:
-        return torch.empty(self._bytes[:, 0].shape, dtype=torch.uint8, pin_memory=not self.on_host)
 
-    def _move(self, source: Tensor, target: Tensor) -> None:
-        if self.on_host:
-            np.copyto(target.numpy(), source.numpy())  # PyTorch would wake threads that spin against ours
-        else:
-            target.copy_(source, non_blocking=True)
+def _host_buffer(part: Tensor) -> Tensor:
+    return torch.empty(part[:, 0].shape, dtype=torch.uint8, pin_memory=part.is_cuda)
+
+
+def _move(source: Tensor, target: Tensor) -> None:
+    if source.is_cpu and target.is_cpu:
+        np.copyto(target.numpy(), source.numpy())  # PyTorch would wake threads that spin against ours
+    else:
+        target.copy_(source, non_blocking=True)

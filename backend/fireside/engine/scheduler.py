@@ -8,9 +8,8 @@ from itertools import count
 from typing import Generic, TypeVar
 
 from fireside.engine.pool import Lease, PagePool
-from fireside.kernels.paging import PAGE_TOKENS
+from fireside.kernels.paging import PAGE_TOKENS, SLOTS
 
-SLOTS = 64  # sequences that run at once, and also the most rows in a decode step
 SHARED_CHUNK_DIVISOR = 8  # a chunk is this much smaller when someone is, or may soon be, kept waiting by it
 PATIENCE_STEPS = 1024  # after which a side job no longer gives way
 

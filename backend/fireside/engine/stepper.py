@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass
 
-from fireside.engine.frames import Frames
 from fireside.engine.job import Job
 from fireside.engine.pool import PagePool
 from fireside.engine.runner import Runner, Step
 from fireside.engine.scheduler import Rank, Scheduler, Work
-from fireside.engine.sizing import Sizes
 from fireside.engine.tiers import Tiers
 from fireside.errors import FiresideError
 from fireside.kernels.paging import PAGE_TOKENS
 from fireside.model.decoder import Decoder
+from fireside.model.needs import Sizes
+from fireside.model.plan import Plan
 
 # Raise this when the bytes of a page change for the same weights and tokens, to retire pages on disk.
 PAGE_FORMAT = 1
+
+FAIR_ROWS = {"cuda": 16, "cpu": 3}  # about as many as make a step little slower than one row does
 
 
 @dataclass
@@ -25,15 +27,12 @@ class Totals:
 
 
 class Stepper:
-    def __init__(self, decoder: Decoder, sizes: Sizes, tiers: Tiers) -> None:
-        config, kernels = decoder.config, decoder.kernels
-        cache = kernels.new_cache(config.layers, sizes.pages, config.kv_heads, config.head_size, sizes.cache_bits)
-        identity = f"{decoder.fingerprint} {kernels.name} {sizes.cache_bits} {PAGE_TOKENS} {PAGE_FORMAT}"
-        self.pool = PagePool(Frames(cache), tiers, identity)
-        self.scheduler = Scheduler[Job](self.pool, sizes.chunk, sizes.fair_rows)
+    def __init__(self, decoder: Decoder, plan: Plan, tiers: Tiers) -> None:
+        self._runner = Runner(decoder, Sizes(plan.context, plan.prefill_chunk, plan.pages, plan.cache_bits))
+        identity = f"{decoder.fingerprint} {plan.cache_bits} {PAGE_TOKENS} {PAGE_FORMAT}"
+        self.pool = PagePool(self._runner.frames, tiers, identity)
+        self.scheduler = Scheduler[Job](self.pool, plan.prefill_chunk, FAIR_ROWS[plan.pace])
         self.totals = Totals()
-        self._runner = Runner(decoder, cache, sizes.context, sizes.chunk)
-        self._has_adapters = bool(decoder.adapters)
         self._in_flight: Step | None = None
 
     @property
@@ -54,8 +53,7 @@ class Stepper:
         return self._in_flight is not None
 
     def warm_up(self) -> None:
-        """Record the commonest step, so that its kernels are compiled before anyone waits for them."""
-        self._runner.prepare(rows=1, one_row_each=True, adapted=self._has_adapters)
+        self._runner.forward.warm_up()
 
     def drain(self) -> list[Job]:
         """Move the pages to the lower tiers, and give up the jobs for another stepper to finish."""

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 PAGE_TOKENS = 32
+SLOTS = 64  # sequences that run at once, and also the most rows in a decode step
 
 
 class Span(NamedTuple):

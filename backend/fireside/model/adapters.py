@@ -121,6 +121,11 @@ def held_bytes(adapters: Sequence[Adapter], config: ModelConfig) -> int:
     )
 
 
+def highest_rank(adapters: Sequence[Adapter], config: ModelConfig) -> int:
+    sites = (site for layer in range(config.layers) for site in _adapted_sites(adapters, config, layer))
+    return max((rank for _, _, rank in sites), default=0)
+
+
 def _adapted_sites(adapters: Sequence[Adapter], config: ModelConfig, layer: int) -> Iterator[tuple[str, Shapes, int]]:
     """Each input, the matrices that read it in the order of their outputs, and the most that their ranks add up to."""
     for site in SITES if adapters else ():

@@ -1,92 +1,95 @@
-"""Builds a decoder from a checkpoint, a few matrices at a time."""
+"""Builds a decoder's layers from a checkpoint, a few matrices at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fireside.errors import ModelError
-from fireside.kernels.interface import Attention, Kernels, Norm
-from fireside.kernels.weights import Weight
+from fireside.kernels.interface import Attention, Kernels, Norm, Packed
+from fireside.kernels.weights import QuantizedWeight, Weight
 from fireside.model.adapters import Adapter, merge_by_site
 from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix
-from fireside.model.config import ROUTER, Experts, ModelConfig
-from fireside.model.decoder import Decoder, Layer, LowRank, Mixture, Mlp, Projection
+from fireside.model.config import ROUTER, Experts
+from fireside.model.decoder import Layer, LowRank, Mixture, Mlp, Projection
+from fireside.model.formats.grouping import take_inputs
 from fireside.model.fusing import fold_order, fuse, take_rows
 from fireside.model.rope import rotation_tables
+from fireside.model.shards import Shard
 
 
 class Assembler:
     def __init__(
         self,
         checkpoint: Checkpoint,
-        config: ModelConfig,
+        shard: Shard,
         matrices: Mapping[str, StoredMatrix],
         kernels: Kernels[Any],
         context: int,
         adapters: Sequence[Adapter] = (),
     ) -> None:
-        self._adapters = adapters
-        self._checkpoint, self._config, self._matrices, self._kernels = checkpoint, config, matrices, kernels
-        self._rotations = rotation_tables(config, context, kernels.device)
+        self._checkpoint, self._matrices, self._kernels, self._adapters = checkpoint, matrices, kernels, adapters
+        self._shard, self._config, self._is_shared = shard, shard.model, shard.ranks > 1
+        self._rotations = rotation_tables(shard.model, context, kernels.device)
 
-    def build(self, on_part: Callable[[int, int], None]) -> Decoder:
-        """`on_part` hears how many parts are done, and of how many."""
-        config, kernels = self._config, self._kernels
-        parts = config.layers + 1
-        on_part(0, parts)
-        # The head is the largest matrix, so its passing copies are best made while little else is held.
-        head = kernels.pack(self._matrices[HEAD].read())
-        layers = []
-        for index in range(config.layers):
-            on_part(index + 1, parts)
-            layers.append(self.layer(index))
-        embedding = kernels.place_embedding(self._checkpoint.embedding())
-        on_part(parts, parts)
-        identities = self._checkpoint.identity, tuple(adapter.identity for adapter in self._adapters)
-        return Decoder(config, kernels, embedding, layers, self._norm("model.norm"), head, *identities)
+    def head(self) -> tuple[Norm, Packed]:
+        head = self._matrices[HEAD].read()
+        if self._is_shared:  # The last row is repeated as padding.
+            head = take_rows(head, torch.tensor(self._shard.tokens).clamp(max=head.outputs - 1))
+        return self._norm("model.norm"), self._kernels.pack(head)
 
     def layer(self, index: int) -> Layer:
         config, kernels, prefix = self._config, self._kernels, f"model.layers.{index}"
         queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size
 
-        q, k, v = self._read(f"{prefix}.self_attn", "qkv", {"q": queries, "k": keys, "v": keys})
-        qkv = self._projection(fuse([self._pair_up(q, index), self._pair_up(k, index), v]))
-        output = kernels.pack(self._matrices[f"{prefix}.self_attn.o_proj"].read())
-        low_ranks = self._low_ranks(index)
+        qkv = self._read(f"{prefix}.self_attn", "qkv", {"q": queries, "k": keys, "v": keys})
+        projection = self._projection(self._own_heads(qkv, index))
+        output = kernels.pack(self._reading(self._matrices[f"{prefix}.self_attn.o_proj"].read(), self._attended()))
+        adapters = merge_by_site(self._adapters, config, index, self._matrices)
+        inner = None
         if experts := config.experts_of(index):
             mlp: Mlp | Mixture = self._mixture(prefix, experts)
         else:
-            mlp = self._mlp(f"{prefix}.mlp", config.inner_size, adapted=bool(low_ranks.keys() & {"gate_up", "down"}))
+            mlp, inner = self._mlp(f"{prefix}.mlp", config.inner_size, bool(adapters.keys() & {"gate_up", "down"}))
 
         after_attention = self._norm(f"{prefix}.post_attention_layernorm")
         return Layer(
             attention_norm=self._norm(f"{prefix}.input_layernorm"),
-            qkv=qkv,
+            qkv=projection,
             attention=self._attention(index),
             output=output,
             mlp_norm=self._norm(f"{prefix}.pre_feedforward_layernorm") if config.branch_norms else after_attention,
             mlp=mlp,
             output_norm=after_attention if config.branch_norms else None,
             down_norm=self._norm(f"{prefix}.post_feedforward_layernorm") if config.branch_norms else None,
-            low_ranks=low_ranks,
+            low_ranks={site: self._low_rank(site, pairs, index, inner) for site, pairs in adapters.items()},
         )
 
-    def _mlp(self, block: str, inner_size: int, adapted: bool = False) -> Mlp:
-        """An adapter adds to the gate and the up before they meet, and knows the inner values in their first order."""
-        kernels, activation = self._kernels, self._config.activation
+    def _mlp(self, block: str, inner_size: int, adapted: bool = False) -> tuple[Mlp, Tensor | None]:
+        """Also returns the inner values that are this rank's, unless it has them all.
+
+        An adapter adds to the gate and the up before they meet, and knows the inner values in their first order.
+        """
+        kernels, activation, inner = self._kernels, self._config.activation, None
         gate, up = self._read(block, "gate_up", {"gate": inner_size, "up": inner_size})
         down = self._matrices[f"{block}.down_proj"].read()
-        if not adapted:
+        if self._is_shared:  # They are dealt in the order that down stores them, which keeps its groups whole.
+            order = down.order if isinstance(down, QuantizedWeight) else None
+            stored = torch.arange(inner_size) if order is None else order[order >= 0].long()
+            inner = stored[torch.tensor(self._shard.inner(inner_size))]
+            gate, up, down = take_rows(gate, inner), take_rows(up, inner), self._reading(down, inner)
+        elif not adapted:
             gate, up, down = fold_order(gate, up, down)
         parts = fuse([gate, up])
         gate_up = self._projection(parts) if adapted or len(parts) > 1 else kernels.pack(parts[0], activation)
-        return Mlp(gate_up, activation, kernels.pack(down))
+        return Mlp(gate_up, activation, kernels.pack(down)), inner
 
     def _mixture(self, prefix: str, experts: Experts) -> Mixture:
         kernels = self._kernels
-        mlps = [self._mlp(f"{prefix}.mlp.experts.{index}", experts.inner_size) for index in range(experts.count)]
+        mlps = [self._mlp(f"{prefix}.mlp.experts.{index}", experts.inner_size)[0] for index in range(experts.count)]
         if any(isinstance(mlp.gate_up, list) for mlp in mlps):
             raise ModelError(
                 f"An expert in {prefix} has its gate and up matrices quantised differently, which Fireside does not "
@@ -96,18 +99,42 @@ class Assembler:
         gate_up, down = kernels.stack([mlp.gate_up for mlp in mlps]), kernels.stack([mlp.down for mlp in mlps])
         return Mixture(router, experts.renormalize, gate_up, down)
 
-    def _low_ranks(self, index: int) -> dict[str, LowRank]:
+    def _low_rank(self, site: str, pairs: list[tuple[Weight, Weight]], layer: int, inner: Tensor | None) -> LowRank:
+        """Each adapter's two matrices, cut and moved as the model's own are."""
         kernels, config = self._kernels, self._config
         queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size
-        low_ranks = {}
-        for site, pairs in merge_by_site(self._adapters, config, index, self._matrices).items():
-            shrinks, expands = zip(*pairs, strict=True)
+        shrinks, expands = [], []
+        for shrink, expand in pairs:
             if site == "qkv":
-                parts = ([take_rows(whole, rows) for rows in _spans([queries, keys, keys])] for whole in expands)
-                expands = tuple(fuse([self._pair_up(q, index), self._pair_up(k, index), v])[0] for q, k, v in parts)
-            shrink, expand = (kernels.stack([kernels.pack(each) for each in side]) for side in (shrinks, expands))
-            low_ranks[site] = LowRank(shrink, expand, shrinks[0].outputs)
-        return low_ranks
+                (expand,) = self._own_heads([take_rows(expand, rows) for rows in _spans([queries, keys, keys])], layer)
+            elif site == "output":
+                shrink = self._reading(shrink, self._attended())
+            elif site == "gate_up" and inner is not None:
+                expand = take_rows(expand, torch.cat((inner, config.inner_size + inner)))
+            elif inner is not None:
+                shrink = self._reading(shrink, inner)
+            shrinks.append(kernels.pack(shrink))
+            expands.append(kernels.pack(expand))
+        return LowRank(kernels.stack(shrinks), kernels.stack(expands), pairs[0][0].outputs)
+
+    def _own_heads(self, qkv: Sequence[Weight], layer: int) -> list[Weight]:
+        """This rank's rows of q, k and v, fused."""
+        size, shard = self._config.head_size, self._shard
+        q, k, v = (
+            take_rows(weight, slice(heads.start * size, heads.stop * size))
+            for weight, heads in zip(qkv, (shard.heads, shard.kv_heads, shard.kv_heads), strict=True)
+        )
+        return fuse([self._pair_up(q, layer), self._pair_up(k, layer), v])
+
+    def _attended(self) -> Tensor:
+        heads, size = self._shard.heads, self._config.head_size
+        return torch.arange(heads.start * size, heads.stop * size)
+
+    def _reading(self, weight: Weight, inputs: Tensor) -> Weight:
+        """The columns that read this rank's inputs. The ranks' results are summed, so only the first keeps the bias."""
+        if not self._is_shared:
+            return weight
+        return replace(take_inputs(weight, inputs), bias=None if self._shard.rank else weight.bias)
 
     def _attention(self, index: int) -> Attention:
         config = self._config
@@ -116,8 +143,8 @@ class Assembler:
             for name in ("q_norm", "k_norm")
         )
         return Attention(
-            heads=config.heads,
-            kv_heads=config.kv_heads,
+            heads=len(self._shard.heads),
+            kv_heads=len(self._shard.kv_heads),
             head_size=config.head_size,
             scale=config.score_scale or config.head_size**-0.5,
             rotations=self._rotations[index],

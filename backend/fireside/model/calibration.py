@@ -11,14 +11,15 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
 
+from fireside.host_memory import return_freed_memory
 from fireside.kernels.interface import Norm
 from fireside.kernels.reference import ReferenceKernels, ReferenceMatrix, ReferenceStack
 from fireside.model.assembly import Assembler
 from fireside.model.checkpoint import SITES, Checkpoint, list_matrices
-from fireside.model.decoder import Scratch
-from fireside.model.direct import LoneSequence
+from fireside.model.direct import lone_desk
 from fireside.model.files import read_json
-from fireside.model.memory import return_freed_memory
+from fireside.model.moves import play
+from fireside.model.shards import Shard
 from fireside.progress import OnProgress, Progress
 
 _TOKENS = 512
@@ -57,17 +58,15 @@ def measure_inputs(
 ) -> dict[str, Tensor]:
     """The mean square of every input to the layers' matrices, under keys such as "0.qkv"."""
     config, kernels = checkpoint.config, ListeningKernels(device, lambda inputs: inputs.square().mean(0).cpu())
-    assembler = Assembler(checkpoint, config, list_matrices(checkpoint), kernels, len(tokens))
-    sequence = LoneSequence(config, kernels, tokens, layers=1)
-    batch = sequence.batch(0, len(tokens))
-    scratch = Scratch.allocate(config, kernels, len(tokens), split_gate=True)
-    scratch.hidden.copy_(checkpoint.embedding()[tokens].float() * config.embedding_scale)
+    assembler = Assembler(checkpoint, Shard(config), list_matrices(checkpoint), kernels, len(tokens))
+    desk = lone_desk(config, kernels, len(tokens))
+    desk.scratch.hidden.copy_(checkpoint.embedding()[tokens].float() * config.embedding_scale)
 
     squares: dict[str, Tensor] = {}
     for index in range(config.layers):
         on_progress(Progress("calibrating", index, config.layers))
         kernels.heard.clear()
-        assembler.layer(index).run(kernels, batch, sequence.cache[0], scratch)
+        play(assembler.layer(index).moves(kernels, desk))
         squares |= {f"{index}.{site}": heard for site, heard in zip(SITES, kernels.heard.values(), strict=True)}
         return_freed_memory()
     return squares

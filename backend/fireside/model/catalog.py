@@ -2,22 +2,27 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 from huggingface_hub import constants
 
-from fireside.errors import ModelError
+from fireside.errors import DeviceError, ModelError
 from fireside.model import hub
 from fireside.model.config import ModelConfig
+from fireside.model.devices import offer_devices
 from fireside.model.families import read_config
 from fireside.model.files import check_file, choose_weights, first_shards, read_json, weight_files
 from fireside.model.formats.gguf_config import read_gguf_config, read_headers
-from fireside.model.memory import HOST_WORKING_BYTES, USUAL_CONTEXT, narrowed_bits
+from fireside.model.needs import Needs, Room, narrowed_bits
 from fireside.model.options import ModelOptions
+from fireside.model.planner import make_plan, wanted_context
 from fireside.model.source import display_name, find_weights
 
+_BOUNDLESS = 2**60
 _DEPTH = 3  # reaches publisher/model/file.gguf, as other programs lay out their folders
 
 
@@ -28,40 +33,69 @@ class LocalModel(msgspec.Struct, frozen=True):
     problem: str | None  # why it cannot run, as far as its config and a glance at its files tell
 
 
+class Estimate(msgspec.Struct, frozen=True):
+    needs_bytes: int  # for the weights, one full context and scratch
+    fits: bool
+    spills: bool  # some layers would be left to the CPU
+
+
 def list_models(folders: Iterable[Path] = ()) -> list[LocalModel]:
     """Those in the Hugging Face cache and in or under `folders`, the usable ones first."""
     models = [*_in_hub_cache(), *(model for folder in folders for model in _in_folder(folder.expanduser(), _DEPTH))]
     return sorted(map(_describe, dict.fromkeys(models)), key=lambda found: (bool(found.problem), found.name.lower()))
 
 
-def estimate_bytes(model: str, options: ModelOptions) -> int:
-    """Roughly what the weights, one full context and working room come to. Loading makes the exact count."""
+def estimate(model: str, options: ModelOptions, free_bytes: Mapping[str, int]) -> Estimate:
+    """What the planner makes of the sizes of a model's files. `free_bytes` names the CPU and every GPU."""
+    needs, offers = _rough_needs(model, options), offer_devices(options, len(free_bytes) - 1)
+    if options.draft:
+        needs = replace(needs, draft=_rough_needs(options.draft, ModelOptions()))
+    sharers = Counter(offer.device for offer in offers)
+    rooms = [Room(name, free_bytes[name] // sharers[name], budget, optional) for name, budget, optional in offers]
+    one_context = msgspec.structs.replace(options, cache_tokens=options.cache_tokens or wanted_context(needs, options))
+    shares = make_plan(needs, one_context, [Room(offers[0].device, _BOUNDLESS)] * needs.ranks).shares
+    needs_bytes = sum(share.total_bytes for share in shares)
+    try:
+        plan = make_plan(needs, options, rooms)
+    except DeviceError:
+        return Estimate(needs_bytes, fits=False, spills=False)
+    return Estimate(needs_bytes, fits=True, spills=plan.pace == "cpu" != offers[0].device)
+
+
+def _rough_needs(model: str, options: ModelOptions) -> Needs:
+    """Every matrix of the layers is taken to have the same width. Loading makes the exact count."""
     weights = find_weights(model, None)
     config, paths = _read_config(weights), weight_files(weights)
-    weight_bytes = _size(paths)
-    table = config.vocabulary * config.hidden_size
-    if weight_bytes >= 2 * config.parameters:  # so it is unquantised
+    table, size = config.vocabulary * config.hidden_size, _size(paths)
+    tables = table * (1 if config.tied_head else 2)
+    if size >= 2 * config.parameters:  # so it is unquantised
         bits = narrowed_bits(options, config)
-        in_layers = config.parameters - table * (1 if config.tied_head else 2)
-        scale_bits = 0.5 if bits < 16 else 0
-        weight_bytes = int(in_layers * (bits + scale_bits) + table * (max(bits, 8) + scale_bits + 16)) // 8
+        width, head_width = ((held + (0.5 if held < 16 else 0)) / 8 for held in (bits, max(bits, 8)))
     elif weights.suffix == ".gguf":
-        weight_bytes = _gguf_bytes(paths, config)
-    context = options.context or min(config.trained_context, USUAL_CONTEXT)
-    cache_bytes = context * config.layers * 2 * config.kv_heads * config.head_size * options.cache_bits // 8
-    return weight_bytes + cache_bytes + HOST_WORKING_BYTES
+        width, head_width = _gguf_widths(paths, config)
+    else:
+        width, head_width = max(size - 2 * tables, 0) / (config.parameters - tables), 2
+    matrix_bytes = {
+        f"model.layers.{layer}.{name}": int(math.prod(shape) * width)
+        for layer in range(config.layers)
+        for name, shape in config.layer_shapes(layer).items()
+    }
+    return Needs(config, matrix_bytes, int(table * head_width), ranks=options.tensor_parallel)
 
 
-def _gguf_bytes(paths: list[Path], config: ModelConfig) -> int:
-    """Some types are widened in memory, and the embedding is expanded to 16 bits."""
+def _gguf_widths(paths: list[Path], config: ModelConfig) -> tuple[float, float]:
+    """The bytes in memory for a weight of the layers, and for one of the head. Some types are widened."""
     from fireside.model.formats.gguf_blocks import BLOCK_TYPES, type_name  # The gguf package is slow to import.
 
-    total = 2 * config.vocabulary * config.hidden_size
-    for name, tensor in read_headers(paths).tensors.items():
-        if name != "token_embd.weight" or config.tied_head:
-            kind, values = BLOCK_TYPES.get(type_name(tensor.kind)), math.prod(tensor.shape)
-            total += kind.nbytes(values) if kind else 2 * values
-    return total
+    tensors = read_headers(paths).tensors
+
+    def width(names: list[str]) -> float:
+        counts = [(BLOCK_TYPES.get(type_name(tensors[name].kind)), math.prod(tensors[name].shape)) for name in names]
+        held = sum(kind.nbytes(values) if kind else 2 * values for kind, values in counts)
+        return held / max(sum(values for _, values in counts), 1)
+
+    head = "token_embd.weight" if config.tied_head else "output.weight"
+    return width([name for name in tensors if name.startswith("blk.")]), width([head] if head in tensors else [])
 
 
 def _describe(model: str) -> LocalModel:

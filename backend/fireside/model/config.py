@@ -109,6 +109,27 @@ class ModelConfig:
         attention = {name: shape for name, shape in shapes.items() if name.startswith("self_attn")}
         return attention | {ROUTER: (experts.count, hidden)} | mlps
 
+    def activation_widths(self, split_gate: bool, low_rank: int) -> tuple[dict[str, int], dict[str, int]]:
+        """The fields of a `Scratch` that are 32 bits wide, and those that are as wide as the kernels choose."""
+        experts = self.experts or Experts(0, 0, 0, False, frozenset())
+        wide = {
+            "hidden": self.hidden_size,
+            "branch": self.hidden_size if self.branch_norms else 0,
+            "expert_scores": experts.count,
+            "expert_choices": experts.chosen,
+            "expert_weights": experts.chosen,
+            "expert_outputs": experts.chosen * self.hidden_size,
+        }
+        narrow = {
+            "qkv": (self.heads + 2 * self.kv_heads) * self.head_size,
+            "attended": self.heads * self.head_size,
+            "gate_up": 2 * self.inner_size if split_gate else 0,
+            "inner": self.inner_size,
+            "low_rank": low_rank,
+            "expert_inner": experts.chosen * experts.inner_size,
+        }
+        return wide, narrow
+
     @property
     def parameters(self) -> int:
         """Those of the matrices and the embedding; norms and biases are too few to matter."""

@@ -19,20 +19,21 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from fireside.errors import DeviceError, ModelError, OptionError
+from fireside.host_memory import return_freed_memory
 from fireside.kernels.reference import ReferenceKernels
 from fireside.kernels.weights import Weight
 from fireside.model.assembly import Assembler
 from fireside.model.calibration import ListeningKernels
 from fireside.model.checkpoint import SITES, StoredMatrix, list_matrices, site_of
-from fireside.model.decoder import Scratch
-from fireside.model.direct import LoneSequence
+from fireside.model.direct import lone_desk
 from fireside.model.files import FETCH_AGAIN, INDEX, read_json, weight_files
 from fireside.model.formats.folder import FolderCheckpoint
 from fireside.model.formats.packed import PackedMatrices
 from fireside.model.formats.tensors import TensorFiles
 from fireside.model.gptq import Scheme, round_matrices
 from fireside.model.hub import COMPANIONS
-from fireside.model.memory import return_freed_memory
+from fireside.model.moves import play
+from fireside.model.shards import Shard
 from fireside.progress import OnProgress, Progress
 
 UNFINISHED = ".unfinished"  # in the output folder; holds a digest of everything that decides the result
@@ -92,13 +93,12 @@ class Conversion:
     ) -> Iterator[Tensor]:
         """What a layer makes of each row of `hidden`."""
         length = hidden.shape[1]
-        built = Assembler(self._source, self.config, matrices, kernels, length).layer(layer)
-        sequence = LoneSequence(self.config, kernels, [0] * length, layers=1)
-        scratch = Scratch.allocate(self.config, kernels, length, split_gate=True)
+        built = Assembler(self._source, Shard(self.config), matrices, kernels, length).layer(layer)
+        desk = lone_desk(self.config, kernels, length)
         for row in hidden:
-            scratch.hidden.copy_(row)
-            built.run(kernels, sequence.batch(0, length), sequence.cache[0], scratch)
-            yield scratch.hidden
+            desk.scratch.hidden.copy_(row)
+            play(built.moves(kernels, desk))
+            yield desk.scratch.hidden
 
     def _hessians(self, layer: int, hidden: Tensor) -> dict[str, Tensor]:
         kernels = ListeningKernels(self._device, lambda inputs: inputs.T @ inputs)

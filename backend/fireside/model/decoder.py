@@ -1,15 +1,24 @@
 """The forward pass, written once against the kernel interface."""
 
 import hashlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from fireside.kernels.interface import Activation, Attention, Batch, Kernels, Norm, Packed
-from fireside.model.config import Experts, ModelConfig
+from fireside.model.config import ModelConfig
+from fireside.model.moves import Move
+from fireside.model.needs import Needs
+from fireside.model.ranks.group import Group
+from fireside.model.ranks.team import Team
 from fireside.model.rope import frequencies, rotation_tables
+from fireside.model.shards import Shard
+
+T = TypeVar("T")
 
 # Matrices that share an input, each with the columns that it writes. Usually they are fused into one.
 Projection = list[tuple[Packed, slice]]
@@ -35,27 +44,22 @@ class Scratch:
 
     @staticmethod
     def allocate(config: ModelConfig, kernels: Kernels[Any], rows: int, split_gate: bool, rank: int = 0) -> "Scratch":
-        def buffer(width: int, dtype: torch.dtype = kernels.activation_dtype) -> Tensor:
-            return torch.empty(rows, width, dtype=dtype, device=kernels.device)
-
-        experts = config.experts or Experts(0, 0, 0, False, frozenset())
-        return Scratch(
-            hidden=buffer(config.hidden_size, torch.float32),
-            qkv=buffer((config.heads + 2 * config.kv_heads) * config.head_size),
-            attended=buffer(config.heads * config.head_size),
-            gate_up=buffer(2 * config.inner_size if split_gate else 0),
-            inner=buffer(config.inner_size),
-            branch=buffer(config.hidden_size if config.branch_norms else 0, torch.float32),
-            low_rank=buffer(rank),
-            expert_scores=buffer(experts.count, torch.float32),
-            expert_choices=buffer(experts.chosen, torch.int32),
-            expert_weights=buffer(experts.chosen, torch.float32),
-            expert_inner=buffer(experts.chosen * experts.inner_size),
-            expert_outputs=buffer(experts.chosen * config.hidden_size, torch.float32),
-        )
+        wide, narrow = config.activation_widths(split_gate, rank)
+        dtypes = dict.fromkeys(wide, torch.float32) | dict.fromkeys(narrow, kernels.activation_dtype)
+        dtypes["expert_choices"] = torch.int32
+        empty = partial(torch.empty, rows, device=kernels.device)
+        return Scratch(**{name: empty(width, dtype=dtypes[name]) for name, width in (wide | narrow).items()})
 
     def first(self, rows: int) -> "Scratch":
         return Scratch(**{name: tensor[:rows] for name, tensor in vars(self).items()})
+
+
+class Desk(NamedTuple):
+    """What a step works on, all on one device."""
+
+    batch: Batch
+    cache: Tensor  # of a stage's layers, or of the one layer that is given the desk
+    scratch: Scratch
 
 
 @dataclass(frozen=True)
@@ -79,13 +83,13 @@ class Mixture:
     down: Packed
 
     def run(self, kernels: Kernels[Any], norm: Norm, scratch: Scratch) -> None:
+        """Leaves each chosen expert's output and weight in `scratch`."""
         choices = scratch.expert_choices.view(-1)
         inner, outputs = scratch.expert_inner.view(len(choices), -1), scratch.expert_outputs.view(len(choices), -1)
         kernels.linear(scratch.hidden, self.router, scratch.expert_scores, norm=norm)
         kernels.route(scratch.expert_scores, self.renormalize, scratch.expert_choices, scratch.expert_weights)
         kernels.linear_chosen(scratch.hidden, self.gate_up, choices, inner, norm=norm)
         kernels.linear_chosen(inner, self.down, choices, outputs)
-        kernels.add_weighted(outputs, scratch.expert_weights, scratch.hidden)
 
     def matrices(self) -> list[Packed]:
         return [self.router, self.gate_up, self.down]
@@ -112,8 +116,12 @@ class Layer:
     down_norm: Norm | None = None
     low_ranks: dict[str, LowRank] = field(default_factory=dict)  # by the input: qkv, output, gate_up or down
 
-    def run(self, kernels: Kernels[Any], batch: Batch, cache: Tensor, scratch: Scratch) -> None:
-        """Add attention and the MLP to `scratch.hidden`, and the batch's keys and values to this layer's `cache`."""
+    def moves(self, kernels: Kernels[Any], desk: Desk, group: Group | None = None) -> Iterator[Move]:
+        """Add attention and the MLP to `scratch.hidden`, and the batch's keys and values to the cache.
+
+        In a group each rank gives a part of both. Only the first adds it to the residual, so that their sum is right.
+        """
+        (batch, cache, scratch), keeps_residual = desk, not (group and group.rank)
 
         def adapt(site: str, x: Tensor, out: Tensor, norm: Norm | None = None) -> None:
             if batch.adapters is not None and (low_rank := self.low_ranks.get(site)):
@@ -126,26 +134,40 @@ class Layer:
                 kernels.linear(scratch.hidden, matrix, out[:, columns], norm=norm)
             adapt(site, scratch.hidden, out, norm)
 
-        def add(site: str, x: Tensor, matrix: Packed, norm: Norm | None) -> None:
-            out = scratch.branch if norm else scratch.hidden
-            kernels.linear(x, matrix, out, add=not norm)
+        def give(site: str, x: Tensor, matrix: Packed, out: Tensor) -> None:
+            kernels.linear(x, matrix, out, add=keeps_residual and out is scratch.hidden)
             adapt(site, x, out)
+
+        def attend(out: Tensor) -> None:
+            project("qkv", self.attention_norm, self.qkv, scratch.qkv)
+            kernels.attend(scratch.qkv, cache, self.attention, batch, scratch.attended)
+            give("output", scratch.attended, self.output, out)
+
+        def feed(mlp: Mlp, out: Tensor) -> None:
+            if isinstance(mlp.gate_up, list):
+                project("gate_up", self.mlp_norm, mlp.gate_up, scratch.gate_up)
+                kernels.gate(scratch.gate_up, mlp.activation, scratch.inner)
+            else:
+                kernels.linear(scratch.hidden, mlp.gate_up, scratch.inner, norm=self.mlp_norm)
+            give("down", scratch.inner, mlp.down, out)
+
+        def block(run: Callable[[Tensor], None], norm: Norm | None) -> Iterator[Move]:
+            out = scratch.branch if norm else scratch.hidden
+            yield Move(kernels, partial(run, out))
+            if group:
+                yield Move(None, partial(group.sum, out))
             if norm:
-                kernels.add_normalized(out, norm, scratch.hidden)
+                yield Move(kernels, partial(kernels.add_normalized, out, norm, scratch.hidden))
 
-        project("qkv", self.attention_norm, self.qkv, scratch.qkv)
-        kernels.attend(scratch.qkv, cache, self.attention, batch, scratch.attended)
-        add("output", scratch.attended, self.output, self.output_norm)
-
-        if isinstance(self.mlp, Mixture):
-            self.mlp.run(kernels, self.mlp_norm, scratch)
+        yield from block(attend, self.output_norm)
+        if isinstance(self.mlp, Mlp):
+            yield from block(partial(feed, self.mlp), self.down_norm)
             return
-        if isinstance(self.mlp.gate_up, list):
-            project("gate_up", self.mlp_norm, self.mlp.gate_up, scratch.gate_up)
-            kernels.gate(scratch.gate_up, self.mlp.activation, scratch.inner)
-        else:
-            kernels.linear(scratch.hidden, self.mlp.gate_up, scratch.inner, norm=self.mlp_norm)
-        add("down", scratch.inner, self.mlp.down, self.down_norm)
+        yield Move(kernels, partial(self.mlp.run, kernels, self.mlp_norm, scratch))
+        if not keeps_residual:
+            yield Move(None, scratch.hidden.zero_)
+        outputs = scratch.expert_outputs.view(-1, scratch.hidden.shape[1])
+        yield from block(partial(kernels.add_weighted, outputs, scratch.expert_weights), None)
 
     def matrices(self) -> list[Packed]:
         adapters = [stack for low_rank in self.low_ranks.values() for stack in (low_rank.shrink, low_rank.expand)]
@@ -153,53 +175,120 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Decoder:
-    config: ModelConfig
+class Stage:
+    """Consecutive layers on one device."""
+
     kernels: Kernels[Any]
-    embedding: Tensor
+    indices: range
     layers: list[Layer]
+
+    def new_scratch(self, config: ModelConfig, rows: int) -> Scratch:
+        split_gate = any(isinstance(layer.mlp, Mlp) and isinstance(layer.mlp.gate_up, list) for layer in self.layers)
+        rank = max((low_rank.rank for layer in self.layers for low_rank in layer.low_ranks.values()), default=0)
+        return Scratch.allocate(config, self.kernels, rows, split_gate, rank)
+
+    def with_context(self, config: ModelConfig, context: int) -> "Stage":
+        tables = rotation_tables(config, context, self.kernels.device)
+        layers = [
+            replace(layer, attention=replace(layer.attention, rotations=tables[index]))
+            for index, layer in zip(self.indices, self.layers, strict=True)
+        ]
+        return replace(self, layers=layers)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A step begins and ends on the first stage's device, so that a token picked there can start the next."""
+
+    shard: Shard  # the whole model, unless ranks share it
+    kernels: Kernels[Any]  # those of the first stage
+    embedding: Tensor | None  # followers have none
+    stages: list[Stage]
     final_norm: Norm
     head: Packed
     identity: str  # of the weights, as they were quantised
     adapters: tuple[str, ...] = ()  # the identity of each
+    through_host: bool = False  # for devices that cannot copy to each other
+    group: Group | None = None
+    team: Team | None = None  # the leader's followers
+    needs: Needs | None = None  # the leader's, for planning again
+
+    @property
+    def config(self) -> ModelConfig:
+        return self.shard.model
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [layer for stage in self.stages for layer in stage.layers]
+
+    @property
+    def context(self) -> int:
+        return len(self.layers[0].attention.rotations)
 
     @property
     def fingerprint(self) -> str:
-        """Equal for two decoders only if they give the same keys and values for the same tokens."""
-        config, context = self.config, len(self.layers[0].attention.rotations)
+        """Equal for two decoders only if they give the same pages, byte for byte, for the same tokens."""
+        config, kernels = self.config, [stage.kernels.name for stage in self.stages for _ in stage.layers]
         # Some RoPE scalings change with the context and most do not, so the frequencies stand in for it.
-        speeds = frequencies(config.rope, config.head_size, context).tolist()
-        facts = self.identity, self.adapters, self.kernels.name, config, config.experts, speeds
+        speeds = frequencies(config.rope, config.head_size, self.context).tolist()
+        facts = self.identity, self.adapters, kernels, self.shard.ranks, config, config.experts, speeds
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     @property
     def weight_bytes(self) -> int:
         """The packed matrices, and the embedding if it is on a GPU. On the host it is seldom resident."""
         matrices = [self.head, *(matrix for layer in self.layers for matrix in layer.matrices())]
-        return sum(matrix.nbytes for matrix in matrices) + (0 if self.embedding.is_cpu else self.embedding.nbytes)
+        embedding_bytes = 0 if self.embedding is None or self.embedding.is_cpu else self.embedding.nbytes
+        return sum(matrix.nbytes for matrix in matrices) + embedding_bytes
 
     def with_context(self, context: int) -> "Decoder":
         """The same weights, with rotation tables for `context` positions."""
-        tables = rotation_tables(self.config, context, self.kernels.device)
-        layers = [
-            replace(layer, attention=replace(layer.attention, rotations=table))
-            for layer, table in zip(self.layers, tables, strict=True)
-        ]
-        return replace(self, layers=layers)
+        return replace(self, stages=[stage.with_context(self.config, context) for stage in self.stages])
 
-    def new_scratch(self, rows: int) -> Scratch:
-        split_gate = any(isinstance(layer.mlp, Mlp) and isinstance(layer.mlp.gate_up, list) for layer in self.layers)
-        rank = max((low_rank.rank for layer in self.layers for low_rank in layer.low_ranks.values()), default=0)
-        return Scratch.allocate(self.config, self.kernels, rows, split_gate, rank)
+    def close(self) -> None:
+        if self.team:
+            self.team.close()
 
-    def read(self, batch: Batch, cache: Tensor, scratch: Scratch) -> None:
-        """Run the layers over the batch, filling `cache` and leaving the result in `scratch.hidden`."""
-        self.kernels.embed(self.embedding, batch, scratch.hidden, self.config.embedding_scale)
-        for layer, layer_cache in zip(self.layers, cache, strict=True):
-            layer.run(self.kernels, batch, layer_cache, scratch)
+    def read(self, desks: Sequence[Desk]) -> Iterator[Move]:
+        """Run the layers over the batch, with a desk for each stage. The result is the first's `scratch.hidden`."""
+        hidden, scale = [desk.scratch.hidden for desk in desks], self.config.embedding_scale
+        if self.embedding is not None:
+            yield Move(self.kernels, partial(self.kernels.embed, self.embedding, desks[0].batch, hidden[0], scale))
+        if self.group:
+            yield Move(None, partial(self.group.broadcast, hidden[0]))
+        for stage, (batch, caches, scratch), following in zip(self.stages, desks, _rotated(hidden), strict=True):
+            for layer, cache in zip(stage.layers, caches, strict=True):
+                yield from layer.moves(stage.kernels, Desk(batch, cache, scratch), self.group)
+            if following is not scratch.hidden:
+                yield Move(None, partial(_copy_through_host if self.through_host else _copy, scratch.hidden, following))
 
-    def predict(self, hidden: Tensor, logits: Tensor) -> None:
-        """Turn rows that `read` left into float32 logits [rows, vocabulary]."""
-        self.kernels.linear(hidden, self.head, logits, norm=self.final_norm)
+    def predict(self, hidden: Tensor, logits: Tensor) -> Iterator[Move]:
+        """Turn rows that `read` left into the leader's float32 logits, which are contiguous [rows, vocabulary]."""
+        kernels, own = self.kernels, logits.view(-1)[: len(logits) * len(self.shard.tokens)].view(len(logits), -1)
+        yield Move(kernels, partial(kernels.linear, hidden, self.head, own, norm=self.final_norm))
         if self.config.logit_cap:
-            self.kernels.soft_cap(logits, self.config.logit_cap)
+            yield Move(kernels, partial(kernels.soft_cap, own, self.config.logit_cap))
+        if self.group:
+            yield Move(None, partial(self.group.gather, own, logits))
+
+
+def copies_arrive(devices: Sequence[torch.device]) -> bool:
+    """Whether each can copy to the next, and the last to the first. On some boards, GPUs silently get zeros."""
+    probe = torch.arange(1.0, 2**14)
+    for source, target in zip(devices, _rotated(devices), strict=True):
+        _copy(probe.to(source), arrived := torch.zeros_like(probe, device=target))
+        if not arrived.cpu().equal(probe):
+            return False
+    return True
+
+
+def _copy(source: Tensor, target: Tensor) -> None:
+    target.copy_(source)
+
+
+def _copy_through_host(source: Tensor, target: Tensor) -> None:
+    target.copy_(source.cpu())
+
+
+def _rotated(items: Sequence[T]) -> list[T]:
+    return [*items[1:], items[0]]

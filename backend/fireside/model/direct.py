@@ -1,48 +1,42 @@
 """Runs one sequence through a model with no engine around it, for measuring, calibrating and checking."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fireside.kernels.interface import Batch, Kernels
-from fireside.kernels.paging import Span, pages_for
+from fireside.kernels.paging import SLOTS, Span, pages_for
 from fireside.model.config import ModelConfig
-from fireside.model.decoder import Decoder
+from fireside.model.decoder import Decoder, Desk, Scratch
+from fireside.model.forward import Forward, upload
+from fireside.model.needs import Sizes
+from fireside.model.ranks.messages import Rows
 
-_PREDICTED_ROWS = 64  # bounds the logits held at once, whatever the vocabulary
 
-
-class LoneSequence:
-    """Tokens with a cache of their own."""
-
-    def __init__(
-        self, config: ModelConfig, kernels: Kernels[Any], tokens: Sequence[int], layers: int, cache_bits: int = 16
-    ) -> None:
-        pages = pages_for(len(tokens))
-        self.cache = kernels.new_cache(layers, pages, config.kv_heads, config.head_size, cache_bits)
-        self._token_table = torch.tensor([[*tokens, 0]], dtype=torch.int32, device=kernels.device)
-        self._page_table = torch.arange(pages, dtype=torch.int32, device=kernels.device)[None]
-
-    def batch(self, start: int, rows: int, adapted: bool = False) -> Batch:
-        positions = torch.arange(start, start + rows, dtype=torch.int32, device=self._token_table.device)
-        slots = torch.zeros_like(positions)
-        spans, first_adapter = [Span(0, start, rows)], torch.zeros_like(positions) if adapted else None
-        return Batch(slots, positions, self._token_table, self._page_table, rows == 1, spans, first_adapter)
+def lone_desk(config: ModelConfig, kernels: Kernels[Any], rows: int) -> Desk:
+    """For one layer to read a whole sequence, whose hidden states the caller provides."""
+    (cache,) = kernels.new_cache(1, pages_for(rows), config.kv_heads, config.head_size, 16)
+    positions, pages = (torch.arange(count, dtype=torch.int32, device=kernels.device) for count in (rows, len(cache)))
+    zeros = torch.zeros_like(positions)
+    batch = Batch(zeros, positions, zeros[None], pages[None], rows == 1, [Span(0, 0, rows)])
+    return Desk(batch, cache, Scratch.allocate(config, kernels, rows, split_gate=True))
 
 
 def stream_logits(decoder: Decoder, tokens: Sequence[int], *, chunk: int, cache_bits: int = 16) -> Iterator[Tensor]:
-    """Read `chunk` tokens at a time, then yield every position's float32 logits, a few rows at a time."""
-    config, kernels = decoder.config, decoder.kernels
-    sequence = LoneSequence(config, kernels, tokens, config.layers, cache_bits)
-    scratch = decoder.new_scratch(min(chunk, len(tokens)))
-    hidden = torch.empty(len(tokens), config.hidden_size, device=kernels.device)
-    for start in range(0, len(tokens), chunk):
-        rows = min(chunk, len(tokens) - start)
-        decoder.read(sequence.batch(start, rows, bool(decoder.adapters)), sequence.cache, scratch.first(rows))
-        hidden[start : start + rows] = scratch.hidden[:rows]
-    for part in torch.split(hidden, _PREDICTED_ROWS):
-        logits = torch.empty(len(part), config.vocabulary, device=kernels.device)
-        decoder.predict(part, logits)
-        yield logits
+    """Read `chunk` tokens at a time, and yield every position's float32 logits, SLOTS rows at a time."""
+    length, pages = len(tokens), list(range(pages_for(len(tokens))))
+    forward = Forward(decoder, Sizes(decoder.context, min(chunk, length), len(pages), cache_bits))
+    upload(list(tokens), forward.token_table[0, :length])
+    pending = []
+    for start in range(0, length, chunk):
+        span = Span(0, start, min(chunk, length - start))
+        forward.read(Rows([span], [0 if decoder.adapters else -1], {} if start else {0: pages}))
+        for _, group in groupby(range(start, start + span.length), lambda position: position // SLOTS):
+            wanted = [position - start for position in group]
+            pending.append(forward.predict(wanted).clone())
+            if (end := start + wanted[-1] + 1) % SLOTS == 0 or end == length:
+                yield torch.cat(pending)
+                pending.clear()

@@ -3,6 +3,7 @@
 import msgspec
 
 from fireside.errors import OptionError, suggest
+from fireside.model.plan import Plan
 
 NO_ADAPTER = "none"
 
@@ -22,6 +23,7 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     context: int
     vocabulary: int
     weight_bytes: int
+    plan: Plan
     cache_bytes: int = 0
     adapters: tuple[str, ...] = ()  # the first is the default
     sampling_defaults: dict[str, float | int] = {}  # the model's own, as fields of `Sampling`

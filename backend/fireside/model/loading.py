@@ -1,166 +1,205 @@
-"""From a model's name to a decoder that is ready to run."""
+"""From a model's name to a decoder that is ready to run: open, plan, and only then read."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import msgspec
+import torch
 
-from fireside.errors import DeviceError
+from fireside.host_memory import return_freed_memory
+from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.interface import Kernels
-from fireside.kernels.select import free_bytes, select_kernels
-from fireside.model import rope
-from fireside.model.adapters import held_bytes, open_adapters
+from fireside.kernels.select import select_kernels
 from fireside.model.assembly import Assembler
-from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix, list_matrices
-from fireside.model.config import ModelConfig
-from fireside.model.decoder import Decoder
-from fireside.model.formats.folder import FolderCheckpoint
-from fireside.model.generation import read_sampling_defaults
+from fireside.model.decoder import Decoder, Stage, copies_arrive
+from fireside.model.devices import Offer, offer_devices
 from fireside.model.info import ModelInfo
-from fireside.model.memory import Budget, choose_context, narrowed_bits, return_freed_memory
-from fireside.model.mixing import MixedCheckpoint, parse_mix
-from fireside.model.narrowing import NarrowedCheckpoint
+from fireside.model.needs import RESERVE_BYTES, Room
+from fireside.model.opening import OpenModel
 from fireside.model.options import ModelOptions
-from fireside.model.source import display_name, find_weights, home_of
+from fireside.model.plan import Plan
+from fireside.model.planner import make_plan, resize_plan
+from fireside.model.ranks.group import Group
+from fireside.model.ranks.launching import Launcher, Subprocesses
+from fireside.model.ranks.messages import Load, Loaded
+from fireside.model.ranks.team import Team
+from fireside.model.rooms import free_for_each, measure, measure_all, room_of
+from fireside.model.shards import Shard
+from fireside.model.source import Synthetic
 from fireside.progress import OnProgress, Progress, ignore_progress
+
+Parts = Sequence[tuple[Kernels[Any], range]]  # the layers of each stage
 
 
 def load_model(
-    model: str, options: ModelOptions, on_progress: OnProgress = ignore_progress
+    model: str | Synthetic,
+    options: ModelOptions,
+    on_progress: OnProgress = ignore_progress,
+    launcher: Launcher | None = None,
 ) -> tuple[Decoder, ModelInfo]:
-    """`model` is a folder, a file or a Hugging Face id."""
-    # A wrong device should be found out before a long download.
-    kernels, notes = select_kernels(options.device, options.kernels, options.threads)
-    weights = find_weights(model, on_progress)
-    checkpoint = _open(weights)
-    defaults = read_sampling_defaults(home_of(weights))
-
-    all_quantized = _is_quantized(checkpoint)
-    checkpoint = _at_width(checkpoint, weights, options)
-    if options.mix_layers:
-        layers, other_model = parse_mix(options.mix_layers, checkpoint.config.layers)
-        other_weights = find_weights(other_model, on_progress)
-        other = _open(other_weights)
-        all_quantized &= _is_quantized(other)
-        checkpoint = MixedCheckpoint(checkpoint, _at_width(other, other_weights, options), layers, other_model)
-    if all_quantized and options.bits != "auto":
-        notes += ("It runs at the width of its file: --bits applies to unquantised checkpoints.",)
-
-    decoder, info = load_checkpoint(checkpoint, kernels, options, on_progress)
-    return decoder, msgspec.structs.replace(
-        info,
-        name=display_name(weights),
-        path=str(home_of(weights)),
-        sampling_defaults=defaults,
-        notes=notes + info.notes,
-    )
+    """`model` is a folder, a file or a Hugging Face id. Closing the decoder ends its followers, if it has any."""
+    loader = _Loader(model, options, on_progress, launcher or Subprocesses())
+    try:
+        return loader.load(loader.plan())
+    except BaseException:
+        loader.close()
+        raise
 
 
-def load_checkpoint(
-    checkpoint: Checkpoint, kernels: Kernels[Any], options: ModelOptions, on_progress: OnProgress
-) -> tuple[Decoder, ModelInfo]:
-    """Check every shape and the memory, and then read. The info is left without a name and a path."""
-    config = checkpoint.config
-    config = replace(config, rope=rope.apply_options(config.rope, options, config.head_size))
-    _refuse_experts_on_cuda(config, kernels)
-    matrices = list_matrices(checkpoint)
-    adapters = open_adapters(options.lora, config)
-    typical = _typical(matrices)
-    parts = checkpoint.parts if isinstance(checkpoint, MixedCheckpoint) else (checkpoint,)
-    narrowed = [part for part in parts if isinstance(part, NarrowedCheckpoint)]
-    can_narrow = typical.bits == 16 or (bool(narrowed) and typical.bits > 4)
-    own_context = min(config.trained_context, options.cache_tokens or config.trained_context)
-    budget = _budget(config, matrices, kernels, options)
-    budget = replace(budget, weight_bytes=budget.weight_bytes + held_bytes(list(adapters.values()), config))
-    context, notes = choose_context(budget, options.context, own_context, can_narrow)
-
-    for part in narrowed:
-        part.prepare(kernels.device, on_progress)
-    quantizing = any(not part.has_cached() for part in narrowed)
-    decoder = Assembler(checkpoint, config, matrices, kernels, context, list(adapters.values())).build(
-        lambda done, total: on_progress(Progress("quantizing" if quantizing else "loading", done, total))
-    )
-    return_freed_memory()
-    notes += [
-        *checkpoint.notes,
-        *_width_notes(matrices),
-        *_reach_notes(config, context, options),
-    ]
-    return decoder, ModelInfo(
-        name="",
-        path="",
-        family=config.family,
-        parameters=config.parameters,
-        format=checkpoint.format,
-        bits=typical.bits,
-        group_size=typical.group_size,
-        act_order=any(matrix.act_order for matrix in matrices.values()),
-        devices=(str(kernels.device),),
-        kernels=kernels.name,
-        kernels_description=kernels.description,
-        context=context,
-        vocabulary=config.vocabulary,
-        weight_bytes=decoder.weight_bytes,
-        adapters=tuple(adapters),
-        notes=tuple(dict.fromkeys(notes)),
-    )
+def plan_model(model: str | Synthetic, options: ModelOptions, on_progress: OnProgress = ignore_progress) -> Plan:
+    """What `load_model` would do now."""
+    with closing(_Loader(model, options, on_progress, Subprocesses())) as loader:
+        return loader.plan()
 
 
-def _open(weights: Path) -> Checkpoint:
-    if weights.suffix != ".gguf":
-        return FolderCheckpoint(weights)
-    from fireside.model.formats.gguf import GgufCheckpoint  # The gguf package is slow to import.
+def load_shard(model: str | Synthetic, options: ModelOptions, device: str, group: Group) -> Decoder:
+    """A follower's part."""
+    assert options.context
+    kernels, _ = select_kernels(device, options.kernels, options.threads)
+    opened = OpenModel(model, options, ignore_progress)
+    opened.prepare(kernels.device, ignore_progress)
+    return _assemble(opened, [(kernels, range(opened.config.layers))], options.context, group, lambda *_: None)
 
-    return GgufCheckpoint(weights)
+
+def replan(decoder: Decoder, plan: Plan, options: ModelOptions) -> Plan:
+    """For another context or chunk, in the memory that `plan` holds and what is free beside it."""
+    assert decoder.needs
+    devices = [share.device for share in plan.shares]
+    kernels = [stage.kernels for stage in decoder.stages] * decoder.shard.ranks
+    rooms = []
+    for share, own, free in zip(plan.shares, kernels, free_for_each(measure_all(devices, decoder.team)), strict=True):
+        free = max(free, RESERVE_BYTES[own.device.type]) + share.total_bytes
+        rooms.append(room_of(Offer(share.device, share.budget_bytes), free, own))
+    return resize_plan(decoder.needs, options, plan, rooms)
 
 
-def _refuse_experts_on_cuda(config: ModelConfig, kernels: Kernels[Any]) -> None:
-    """Stands until the cuda cases of tests/model/test_experts.py have passed on a GPU."""
-    if config.experts and kernels.name == "cuda":
-        raise DeviceError(
-            "Mixtures of experts do not yet pass their accuracy checks on a GPU. Load it with --device cpu."
+class _Loader:
+    def __init__(
+        self, model: str | Synthetic, options: ModelOptions, on_progress: OnProgress, launcher: Launcher
+    ) -> None:
+        # A wrong device should be found out before a long download.
+        self._offers = _offers(options, launcher)
+        ranks = options.tensor_parallel
+        if ranks > 1 and launcher.shares_devices and not options.threads:
+            options = msgspec.structs.replace(options, threads=max(usable_cores() // ranks, 1))
+        self._model, self._options, self._on_progress, self._launcher = model, options, on_progress, launcher
+        self._opened = OpenModel(model, options, on_progress)
+        self._needs = self._opened.needs
+        if options.draft:
+            self._needs = replace(self._needs, draft=OpenModel(options.draft, ModelOptions(), on_progress).needs)
+        self._chosen: dict[str, tuple[Kernels[Any], tuple[str, ...]]] = {}  # kernels and their notes, by device
+        self._team: Team | None = None
+        self._nccl = False
+
+    def plan(self) -> Plan:
+        rooms = self._rank_rooms() if self._options.tensor_parallel > 1 else self._device_rooms()
+        return make_plan(self._needs, self._options, rooms)
+
+    def load(self, plan: Plan) -> tuple[Decoder, ModelInfo]:
+        opened, team, shown = self._opened, self._team, f"{self._opened.name}\n{plan}"
+        shares = plan.shares[:1] if team else plan.shares
+        parts = [(self._kernels(share.device), share.layer_range) for share in shares]
+        home = parts[0][0]
+        notes = [note for share in shares for note in self._chosen[share.device][1]]
+
+        def report(progress: Progress) -> None:
+            if team:
+                team.check()
+            self._on_progress(msgspec.structs.replace(progress, plan=shown))
+
+        stage: Any = "quantizing" if opened.prepare(home.device, report) else "loading"
+        group = None
+        if team:
+            order = Load(self._model, msgspec.structs.replace(self._options, context=plan.context), 0, self._nccl)
+            group = team.form_group(home.device, order)
+        decoder = _assemble(opened, parts, plan.context, group, lambda *done: report(Progress(stage, *done)))
+        followers = team.hear(Loaded) if team else []
+        decoder = replace(
+            decoder,
+            identity=" ".join([decoder.identity, *(follower.identity for follower in followers)]),
+            through_host=len(parts) > 1 and not copies_arrive([kernels.device for kernels, _ in parts]),
+            team=team,
+            needs=self._needs,
+        )
+        if decoder.through_host or (group and self._nccl and not group.uses_nccl):
+            notes.append("What these GPUs copy to each other arrives damaged, so it goes through host memory.")
+        return decoder, ModelInfo(
+            name=opened.name,
+            path=opened.path,
+            family=opened.config.family,
+            parameters=opened.config.parameters,
+            format=opened.checkpoint.format,
+            bits=opened.typical.bits,
+            group_size=opened.typical.group_size,
+            act_order=opened.act_order,
+            devices=tuple(dict.fromkeys(share.device for share in plan.shares)),
+            kernels=home.name,
+            kernels_description="; ".join(dict.fromkeys(kernels.description for kernels, _ in parts)),
+            context=plan.context,
+            vocabulary=opened.config.vocabulary,
+            weight_bytes=decoder.weight_bytes + sum(follower.weight_bytes for follower in followers),
+            plan=plan,
+            adapters=tuple(opened.adapters),
+            sampling_defaults=opened.sampling_defaults,
+            notes=tuple(dict.fromkeys([*notes, *plan.notes, *opened.notes(plan.context)])),
         )
 
+    def close(self) -> None:
+        if self._team:
+            self._team.close()
 
-def _is_quantized(checkpoint: Checkpoint) -> bool:
-    return any(matrix.bits < 16 for matrix in list_matrices(checkpoint).values())
+    def _kernels(self, device: str) -> Kernels[Any]:
+        if device not in self._chosen:
+            self._chosen[device] = select_kernels(device, self._options.kernels, self._options.threads)
+        return self._chosen[device][0]
 
+    def _device_rooms(self) -> Iterator[Room]:
+        for offer in self._offers:
+            free_bytes = measure(offer.device).free_bytes // sum(each.device == offer.device for each in self._offers)
+            bare = Room(offer.device, free_bytes, offer.budget_bytes, offer.optional)
+            # A GPU that is full could not even load the kernels.
+            yield room_of(offer, free_bytes, self._kernels(offer.device)) if bare.usable_bytes else bare
 
-def _at_width(checkpoint: Checkpoint, weights: Path, options: ModelOptions) -> Checkpoint:
-    bits = narrowed_bits(options, checkpoint.config)
-    return checkpoint if bits == 16 or _is_quantized(checkpoint) else NarrowedCheckpoint(checkpoint, bits, weights)
-
-
-def _typical(matrices: Mapping[str, StoredMatrix]) -> StoredMatrix:
-    """A matrix quantised as most of the layers' are."""
-    in_layers = [matrix for name, matrix in matrices.items() if name != HEAD]
-    counts = Counter((matrix.bits, matrix.group_size) for matrix in in_layers)
-    return max(in_layers, key=lambda matrix: counts[matrix.bits, matrix.group_size])
-
-
-def _budget(
-    config: ModelConfig, matrices: Mapping[str, StoredMatrix], kernels: Kernels[Any], options: ModelOptions
-) -> Budget:
-    embedding_bytes = 2 * config.vocabulary * config.hidden_size
-    return Budget(
-        device=str(kernels.device),
-        free_bytes=free_bytes(kernels.device),
-        weight_bytes=sum(matrix.nbytes for matrix in matrices.values()) + embedding_bytes,
-        page_bytes=config.layers * kernels.page_bytes(config.kv_heads, config.head_size, options.cache_bits),
-    )
+    def _rank_rooms(self) -> list[Room]:
+        Shard(self._opened.config, 0, len(self._offers))  # refuses too many ranks before any is started
+        self._team = Team(self._launcher, len(self._offers))
+        usages = measure_all([offer.device for offer in self._offers], self._team)
+        kernels = self._kernels(self._offers[0].device)
+        apart = len({usage.place for usage in usages}) == len(usages)
+        self._nccl = kernels.device.type == "cuda" and apart and torch.distributed.is_nccl_available()
+        return [room_of(*pair, kernels) for pair in zip(self._offers, free_for_each(usages), strict=True)]
 
 
-def _width_notes(matrices: Mapping[str, StoredMatrix]) -> list[str]:
-    widths = {(matrix.bits, matrix.bits_in_memory) for matrix in matrices.values()}
-    return [f"Its {bits}-bit weights take {held} bits in memory." for bits, held in sorted(widths) if bits != held]
+def _offers(options: ModelOptions, launcher: Launcher) -> list[Offer]:
+    gpus = 0 if options.device == "cpu" else torch.cuda.device_count()
+    if launcher.shares_devices or options.tensor_parallel == 1:
+        return offer_devices(options, gpus)
+    alone = msgspec.structs.replace(options, tensor_parallel=1, gpu_split=options.gpu_split[:1])
+    return [offer_devices(alone, gpus)[0]._replace(optional=False)] * options.tensor_parallel
 
 
-def _reach_notes(config: ModelConfig, context: int, options: ModelOptions) -> list[str]:
-    scaled = config.rope.factor * config.rope.original_max_position_embeddings
-    reach = int(max(config.trained_context, scaled if config.rope.factor > 1 else 0) * config.rope.compression)
-    if context <= reach or options.rope_alpha or options.rope_theta:
-        return []
-    return [f"The model was made for {reach} tokens and may ramble past them; --rope-alpha stretches its reach."]
+def _assemble(
+    opened: OpenModel, parts: Parts, context: int, group: Group | None, on_part: Callable[[int, int], None]
+) -> Decoder:
+    """`on_part` hears how many parts are done, and of how many."""
+    config, checkpoint, adapters = opened.config, opened.checkpoint, list(opened.adapters.values())
+    shard = Shard(config, group.rank, group.ranks) if group else Shard(config)
+    assemblers = [Assembler(checkpoint, shard, opened.matrices, kernels, context, adapters) for kernels, _ in parts]
+    total = config.layers + 1
+    on_part(0, total)
+    # The head is the largest matrix, so its passing copies are best made while little else is held.
+    final_norm, head = assemblers[0].head()
+    stages = []
+    for assembler, (kernels, indices) in zip(assemblers, parts, strict=True):
+        stages.append(Stage(kernels, indices, []))
+        for index in indices:
+            on_part(index + 1, total)
+            stages[-1].layers.append(assembler.layer(index))
+    home = stages[0].kernels
+    embedding = None if shard.rank else home.place_embedding(checkpoint.embedding())
+    on_part(total, total)
+    return_freed_memory()
+    identities = checkpoint.identity, tuple(adapter.identity for adapter in adapters)
+    return Decoder(shard, home, embedding, stages, final_norm, head, *identities, group=group)

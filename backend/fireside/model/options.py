@@ -15,7 +15,16 @@ Gigabytes = Annotated[float, Meta(ge=0, le=1e6)]
 class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Each field is a keyword of `fireside.load` and a flag; its description is the flag's help."""
 
-    device: Annotated[str, Meta(description="auto, cpu, cuda or cuda:N.")] = "auto"
+    device: Annotated[
+        str, Meta(max_length=1024, description="auto, cpu, cuda, or GPUs to share the layers: cuda:0,cuda:2.")
+    ] = "auto"
+    gpu_split: Annotated[
+        tuple[Gigabytes, ...],
+        Meta(max_length=64, description="The most GB to take on each GPU: 20,7,7. Default: as few GPUs as will do."),
+    ] = ()
+    tensor_parallel: Annotated[
+        int, Meta(ge=1, le=64, description="Processes that share every layer, each on a GPU or on some cores.")
+    ] = 1
     bits: Annotated[
         Literal["auto", 4, 8, 16],
         Meta(description="Width for unquantised checkpoints. auto is 8 under 1B parameters and 4 above."),
@@ -24,7 +33,8 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         Count | None, Meta(description="Tokens in one conversation. Default: the model's own, if that fits.")
     ] = None
     threads: Annotated[
-        Annotated[int, Meta(ge=1, le=1024)] | None, Meta(description="CPU threads. Default: one for each core.")
+        Annotated[int, Meta(ge=1, le=1024)] | None,
+        Meta(description="CPU threads of each rank. Default: one for each core."),
     ] = None
     kernels: Annotated[
         Literal["auto", "reference"], Meta(description="reference runs plain PyTorch in float32, slowly.")

@@ -49,6 +49,7 @@ def measure(
             count += len(own)
             surprise -= own.gather(1, targets).sum().item()
             if other is not None:
+                other = other.to(own.device)
                 other_surprise -= other.gather(1, targets).sum().item()
                 divergence += (other.exp() * (other - own)).sum().item()
                 agreements += int((own.argmax(1) == other.argmax(1)).sum())

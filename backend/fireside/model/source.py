@@ -3,11 +3,21 @@
 import re
 from pathlib import Path
 
+import msgspec
+
 from fireside.errors import ModelError
 from fireside.model.files import INDEX, choose_weights, is_pickle, refuse_pickle, shards_of
 from fireside.progress import OnProgress, ignore_progress
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w./-]+))?", re.ASCII)
+
+
+class Synthetic(msgspec.Struct, frozen=True):
+    """Random weights in place of a model: asymmetric GPTQ with a 16-bit head. There is no tokenizer."""
+
+    shape: str
+    group_size: int = 128
+    act_order: bool = False
 
 
 def locate(model: str, on_progress: OnProgress = ignore_progress) -> Path:

@@ -1,5 +1,6 @@
 """Which models there are, which one to load with what options, and how it is doing."""
 
+import os
 import shutil
 import subprocess
 import time
@@ -16,7 +17,7 @@ from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
 from fireside.engine import messages
 from fireside.engine.settings import Sampling
-from fireside.errors import FiresideError
+from fireside.errors import FiresideError, ModelError
 from fireside.host_memory import free_host_bytes
 from fireside.model.info import ModelInfo
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
@@ -32,6 +33,7 @@ class ListedModel(msgspec.Struct, frozen=True, kw_only=True):
     bytes: int
     needs_bytes: int | None
     fits: bool | None
+    spills: bool
     problem: str | None
     options: ModelOptions
 
@@ -107,40 +109,43 @@ class Models:
         return Status(time.time(), model, state.engine, used, self._downloads.listed())
 
     def listed(self) -> list[ListedModel]:
-        from fireside.model.catalog import estimate_bytes, list_models  # it would slow the start
+        from fireside.model.catalog import estimate, list_models  # it would slow the start
 
         remembered = self._remembered()
         elsewhere = [path.parent if path.is_file() else path for path in map(Path, remembered) if path.is_absolute()]
-        host_room, gpu_room = self._room()
+        free_bytes = self._free_bytes()
         found = []
         for local in list_models([*self._folders, *elsewhere]):
             options, problem, needs = remembered.get(local.model, ModelOptions()), local.problem, None
             try:
-                needs = None if problem else estimate_bytes(local.model, options)
-            except FiresideError as error:
+                needs = None if problem else estimate(local.model, options, free_bytes)
+            except ModelError as error:
                 problem = str(error)
-            room = host_room if gpu_room is None or options.device == "cpu" else gpu_room
+            except FiresideError:  # its options no longer suit this computer, and loading will say how
+                pass
             found.append(
                 ListedModel(
                     model=local.model,
                     name=local.name,
                     source="folder" if Path(local.model).is_absolute() else "hub",
                     bytes=local.disk_bytes,
-                    needs_bytes=needs,
-                    fits=None if needs is None else needs <= room,
+                    needs_bytes=needs.needs_bytes if needs else None,
+                    fits=needs.fits if needs else None,
+                    spills=bool(needs and needs.spills),
                     problem=problem,
                     options=options,
                 )
             )
         return found
 
-    def _room(self) -> tuple[int, int | None]:
-        """Free bytes on the host and on the first GPU, if there is one, once the present model is unloaded."""
-        host, gpu = free_host_bytes() + self._supervisor.resident_bytes(), _free_gpu_bytes()
+    def _free_bytes(self) -> dict[str, int]:
+        """On each device, once the present model is unloaded."""
+        free = {"cpu": free_host_bytes() + self._supervisor.resident_bytes(), **_free_gpu_bytes()}
         model = self._supervisor.state.model
-        if gpu is not None and model and model.info.devices != ("cpu",):
-            gpu += model.info.weight_bytes + model.info.cache_bytes
-        return host, gpu
+        for share in model.info.plan.shares if model else ():
+            if share.device != "cpu" and share.device in free:
+                free[share.device] += share.total_bytes
+        return free
 
     def _remembered(self) -> dict[str, ModelOptions]:
         with self._database.read() as db:
@@ -155,10 +160,15 @@ def _full_name(model: str) -> str:
     return model
 
 
-def _free_gpu_bytes() -> int | None:
-    """From the driver's own tool, since this process does not load CUDA."""
+def _free_gpu_bytes() -> dict[str, int]:
+    """From the driver's own tool, since this process does not load CUDA. That tool ignores CUDA_VISIBLE_DEVICES."""
     if tool := shutil.which("nvidia-smi"):
-        with suppress(OSError, subprocess.SubprocessError, ValueError, IndexError):
-            command = [tool, "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
-            return int(subprocess.run(command, capture_output=True, timeout=5, check=True).stdout.split()[0]) << 20
-    return None
+        with suppress(OSError, subprocess.SubprocessError, ValueError):
+            command = [tool, "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
+            output = subprocess.run(command, capture_output=True, text=True, timeout=5, check=True).stdout
+            cards = [line.split(", ") for line in output.splitlines()]
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(card[0] for card in cards))
+            names = [name.strip() for name in visible.split(",") if name.strip()]
+            sizes = [size for name in names for index, uuid, size in cards if name == index or uuid.startswith(name)]
+            return {f"cuda:{place}": int(size) << 20 for place, size in enumerate(sizes)}
+    return {}

@@ -4,12 +4,12 @@
 bits. Moving an input there moves a whole row, which is what makes undoing act-order quick.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from fireside.kernels.weights import GROUP_SIZES, QuantizedWeight
+from fireside.kernels.weights import GROUP_SIZES, DenseWeight, QuantizedWeight, Weight
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,27 @@ def from_words(words: Tensor, bits: int, scales: Tensor, zeros: Tensor | None, g
         offsets=None if offsets is None else offsets[grouping.sources].half().T.contiguous(),
         order=grouping.order,
     )
+
+
+def take_inputs(weight: Weight, inputs: Tensor) -> Weight:
+    """The matrix that reads only these inputs, in this order. No value changes: a group that is cut keeps its scale."""
+    if isinstance(weight, DenseWeight):
+        return replace(weight, values=weight.values[:, inputs])
+    columns = inputs
+    if weight.order is not None:
+        (used,) = torch.where(weight.order >= 0)
+        columns = used[weight.order[used].argsort()][inputs]
+    grouping = plan_groups(columns // weight.group_size)
+    first, per_byte = int(columns[0]), 8 // weight.bits
+    if grouping.order is None and first % per_byte == 0 and (columns.diff() == 1).all():
+        codes = weight.codes[:, first // per_byte : (first + len(columns)) // per_byte].contiguous()
+    else:
+        order = columns if grouping.order is None else columns[grouping.order].where(grouping.order >= 0, -1)
+        words = _gather(weight.codes.contiguous().view(torch.int32).T.contiguous(), weight.bits, order.int())
+        codes = words.T.contiguous().view(torch.uint8)
+    scales, offsets = weight.scales[:, grouping.sources], weight.offsets
+    offsets = None if offsets is None else offsets[:, grouping.sources]
+    return QuantizedWeight(weight.bits, grouping.size, len(inputs), codes, scales, offsets, grouping.order, weight.bias)
 
 
 def unpack(words: Tensor, bits: int) -> Tensor:

@@ -1,0 +1,57 @@
+"""Where a model's layers go and what they take there, for people and for the web process."""
+
+import msgspec
+
+from fireside.kernels.paging import PAGE_TOKENS
+
+
+class Share(msgspec.Struct, frozen=True, kw_only=True):
+    """What one device holds. Under tensor parallelism there is one for each rank, with a part of every layer."""
+
+    device: str
+    first_layer: int
+    layers: int
+    weight_bytes: int
+    cache_bytes: int
+    scratch_bytes: int
+    room_bytes: int  # the most that it could have taken
+    budget_bytes: int | None = None  # from --gpu-split
+
+    @property
+    def layer_range(self) -> range:
+        return range(self.first_layer, self.first_layer + self.layers)
+
+    @property
+    def total_bytes(self) -> int:
+        return self.weight_bytes + self.cache_bytes + self.scratch_bytes
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    context: int
+    prefill_chunk: int
+    cache_tokens: int  # in whole pages
+    cache_bits: int
+    shares: tuple[Share, ...]  # the first also holds the head, and picks the tokens
+    notes: tuple[str, ...] = ()
+
+    @property
+    def pages(self) -> int:
+        return self.cache_tokens // PAGE_TOKENS
+
+    @property
+    def pace(self) -> str:
+        """The kind of device that sets the speed: one layer on a CPU takes longer than all the others."""
+        return "cpu" if any(share.device == "cpu" for share in self.shares) else "cuda"
+
+    def __str__(self) -> str:
+        table = [["Device", "Layers", "Weights", "Cache", "Scratch", "Total", "Room"]]
+        for share in self.shares:
+            sizes = share.weight_bytes, share.cache_bytes, share.scratch_bytes, share.total_bytes, share.room_bytes
+            layers = f"{share.first_layer}-{share.layer_range[-1]}"
+            table.append([share.device, layers, *map(spell_bytes, sizes)])
+        lines = [f"{device:<7}" + "".join(f"{cell:>10}" for cell in cells) for device, *cells in table]
+        return "\n".join([f"A context of {self.context:,} tokens, and a cache of {self.cache_tokens:,}:", *lines])
+
+
+def spell_bytes(nbytes: int) -> str:
+    return f"{nbytes / 1e9:.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.0f} MB"

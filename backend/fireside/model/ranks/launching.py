@@ -1,0 +1,64 @@
+"""How followers are started. No torch here."""
+
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Protocol
+
+
+class Process(Protocol):
+    def fate(self) -> str | None:
+        """None while it runs or is yet to, and then words such as "was killed". It must not block."""
+
+    def stop(self) -> None:
+        """End it at once. May be called more than once, and from any thread."""
+
+
+class Launcher(Protocol):
+    @property
+    def host(self) -> str:
+        """The address at which followers can reach the leader, and the only one on which it listens."""
+
+    @property
+    def shares_devices(self) -> bool:
+        """Whether followers see the leader's GPUs and cores. If not, each rank takes the first GPU that it sees."""
+
+    def start(self, rank: int, invitation: str) -> Process:
+        """Have a new process call `fireside.model.ranks.follower.follow(invitation)`, and do not wait for it."""
+
+
+class Subprocesses:
+    """Followers on this computer."""
+
+    host = "127.0.0.1"
+    shares_devices = True
+
+    def start(self, rank: int, invitation: str) -> Process:
+        return _Subprocess(invitation)
+
+
+class _Subprocess:
+    def __init__(self, invitation: str) -> None:
+        # In a session of its own it misses the terminal's Ctrl-C, which may mean only to stop a reply.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "fireside.model.ranks.follower"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert self._process.stdin
+        with suppress(BrokenPipeError), self._process.stdin as pipe:  # others could read it in the arguments
+            pipe.write(invitation.encode())
+
+    def fate(self) -> str | None:
+        status = self._process.poll()
+        if status is None:
+            return None
+        if status == -signal.SIGKILL:
+            return "was killed, perhaps for want of memory"
+        return f"exited with status {status}" if status >= 0 else f"ended on a signal ({signal.strsignal(-status)})"
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
