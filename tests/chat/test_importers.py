@@ -6,8 +6,6 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.importers import files
@@ -218,26 +216,3 @@ def test_the_limit_applies_to_what_a_zip_unpacks_to(monkeypatch):
     monkeypatch.setattr(files, "MAX_BYTES", 2**20)
     with pytest.raises(TooLargeError, match="more than 1 MB"):
         read_file("a.zip", zipped(**{"a.json": " " * 2**21}))
-
-
-def places(value):
-    """Every (container, key) in a JSON value."""
-    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    for key in keys:
-        yield value, key
-        yield from places(value[key])
-
-
-@settings(max_examples=200, deadline=None, derandomize=True)
-@given(st.sampled_from(NAMES), st.data())
-def test_a_wrong_value_anywhere_is_read_or_refused_in_words(name, data):
-    text = sample(name).decode()
-    document = [json.loads(line) for line in text.splitlines()] if name.endswith("l") else json.loads(text)
-    container, key = data.draw(st.sampled_from(list(places(document))))
-    container[key] = data.draw(st.sampled_from([None, True, -1, 1e300, 10**30, "", "x" * 300, [], [3], {}, {"a": 1}]))
-    try:
-        findings = read_file(name, json.dumps(document).encode())
-    except FormatError as error:
-        assert name in str(error)  # noqa: PT017  (either outcome is right)
-    else:
-        assert findings.conversations

@@ -47,12 +47,14 @@ def has_exited(process):
 class Api:
     """Calls routes under /api. The verbs return the answer's JSON and fail on an error; `call` returns the response."""
 
+    patience = 60  # seconds
+
     def __init__(self, url, headers=None):
         self.url, self.headers = url, headers or {}
 
     def call(self, method, path, body=None, headers=None, **options):
         options["headers"] = self.headers | (headers or {})
-        return requests.request(method, f"{self.url}/api{path}", json=body, timeout=60, **options)
+        return requests.request(method, f"{self.url}/api{path}", json=body, timeout=self.patience, **options)
 
     def _answer(self, method, path, body=None, **options):
         response = self.call(method, path, body, **options)
@@ -68,8 +70,8 @@ class Api:
     def post(self, path, body=None, **options):
         return self._answer("POST", path, body, **options)
 
-    def put(self, path, body):
-        return self._answer("PUT", path, body)
+    def put(self, path, body=None, **options):
+        return self._answer("PUT", path, body, **options)
 
     def patch(self, path, body):
         return self._answer("PATCH", path, body)

@@ -1,0 +1,167 @@
+"""Requests made from the server's own OpenAPI descriptions, fitting them or nearly. Every answer must fit too."""
+
+import json
+import socket
+from collections import Counter
+from urllib.parse import quote
+
+import pytest
+import requests
+from jsonschema import Draft202012Validator
+
+from tests.faults import odd
+from tests.faults.test_parsers import odd_file, odd_picture
+from tests.support.client import Chat, Tab
+from tests.support.people import House
+from tests.support.server import Server, wait_for
+
+# These would take away the caller, a guest or the model, or ask Hugging Face for one.
+LEFT_OUT = {"people.sign_out", "people.remove", "models.load", "models.unload", "models.download"}
+WEIGHTS = {"messages.send": 10, "messages.reply": 10, "conversations.change": 8, "conversations.create": 3}
+WEIGHTS |= {"messages.change": 3, "messages.resume": 3, "files.bring_in": 3, "library.save_character": 3}
+REQUESTS = 800
+
+
+@pytest.fixture(scope="module")
+def house(tmp_path_factory, tiny):
+    with House(tmp_path_factory.mktemp("data"), tiny, "--threads", "1") as started:
+        yield started
+
+
+class Visitor:
+    """Names things that exist, as a rule, or nearly every request would end at the door."""
+
+    def __init__(self, house, chance):
+        self.house, self.chance, self.api = house, chance, house.owner.api
+        self.link = requests.Session()
+        self.key = {"Authorization": f"Bearer {house.owner.make_key()['secret']}"}
+        self.operations = []
+        for prefix, headers in (("/api", self.api.headers), ("/v1", self.key)):
+            described = self.link.get(f"{house.url}{prefix}/openapi.json", headers=headers).json()
+            self.operations += [
+                (method, described.get("servers", [{"url": ""}])[0]["url"] + path, operation, described["components"])
+                for path, methods in described["paths"].items()
+                for method, operation in methods.items()
+                if operation.get("operationId") not in LEFT_OUT
+            ]
+        self.answered = Counter()
+
+    def settle_in(self):
+        for shelf in ("characters", "personas", "lorebooks"):
+            for number in range(3):
+                self.api.put(f"/{shelf}/{shelf}{number}", {"name": f"Ann {number}"})
+        self.api.put("/characters/characters0/portrait", data=odd_picture(self.chance))
+        self.chats = [Chat(self.house.owner, kind=kind, title="") for kind in ("chat", "chat", "chat", "notepad")]
+        self.chats[0].change(scene={"cast": [{"character": "characters0"}, {"character": "characters1"}]})
+        self.chats[1].share(self.house.ann)
+        self.messages = {chat.id: [chat.add("Hello")] if chat in self.chats[:3] else [] for chat in self.chats}
+
+    def leave(self):
+        for listing in self.api.get("/conversations", limit=1000):
+            if listing["replying"]:
+                self.api.post(f"/conversations/{listing['id']}/stop")
+        wait_for(lambda: not any(listing["replying"] for listing in self.api.get("/conversations", limit=1000)))
+
+    def call(self):
+        chance = self.chance
+        weights = [WEIGHTS.get(operation.get("operationId"), 1) for _, _, operation, _ in self.operations]
+        ((method, rule, operation, components),) = chance.choices(self.operations, weights)
+        conversation, shelf = chance.choice(self.chats).id, chance.choice(["characters", "personas", "lorebooks"])
+        shelf = rule.split("/")[2] if rule.endswith("s/{id}") and "{shelf}" not in rule else shelf
+        shelf = "characters" if "players" in rule else shelf
+        message, number = chance.choice(self.messages[conversation][-5:] or ["none"]), chance.randrange(3)
+        known = dict.fromkeys(["message", "replaces", "select", "until"], message) | {
+            "conversation": conversation,
+            "shelf": shelf,
+            "member": self.house.ann.id,
+            "character": f"characters{number}",
+            "persona": f"personas{number}",
+            "lorebooks": [f"lorebooks{number}"],
+            "speaker": chance.choice(["characters0", "characters1", "narrator", "player"]),
+            "prompt_format": chance.choice(["plain", "chatml"]),
+            "adapter": "none",
+            "max_tokens": 5,
+        }
+
+        def make(schema, name="", **more):
+            def given(field, _):
+                return f"{chance.getrandbits(64):x}" if field in ("id", "reply") else known.get(field)
+
+            return more.get(name) or odd.fitting(chance, schema, components["schemas"], given, name)
+
+        path, query = rule, {}
+        for each in operation.get("parameters", ()):
+            made = make(each["schema"], each["name"], id=f"{shelf}{number}")
+            made = odd.text(chance) if chance.random() < 0.03 else made
+            spelled = (made if isinstance(made, str) else json.dumps(made)).encode(errors="surrogatepass")
+            if each["in"] == "path":
+                path = path.replace(f"{{{each['name']}}}", quote(spelled, safe=""))
+            elif each["required"] or (chance.random() < 0.5 and made is not None):
+                query[each["name"]] = spelled
+        data = self._body(rule, operation, make)
+        person = self.house.ann if conversation == self.chats[1].id and chance.random() < 0.4 else self.house.owner
+        headers = self.key if path.startswith("/v1") else person.api.headers
+        with odd.trying((method, path, query, data)):
+            answer = self.link.request(method, self.house.url + path, query, data, headers, timeout=60)
+            assert answer.status_code < 500, answer.text
+            check(answer, operation, components)
+        self.answered[method, rule] += answer.ok
+        if answer.ok and rule.endswith(("/messages", "/replies")) and method == "post":
+            self.messages.get(path.split("/")[3], []).append(answer.json()["id"])
+
+    def _body(self, rule, operation, make):
+        chance, content = self.chance, operation.get("requestBody", {}).get("content")
+        if not content:
+            return None
+        if "application/json" not in content:
+            files = {"import": odd_file(chance), "portrait": odd.scratched(chance, odd_picture(chance))}
+            return files.get(rule.rpartition("/")[2]) or odd.stored_text(chance).encode()
+        body = make(content["application/json"]["schema"])
+        if "turns" in body:
+            body["turns"] = 2
+        if rule.endswith("/replies") and chance.random() < 0.7:
+            body = {name: body[name] for name in body if name not in ("token", "before")}
+        body = odd.spoiled(chance, body) if chance.random() < 0.2 else body
+        body |= {"max_tokens": 3, "max_completion_tokens": 3, "n": 2} if rule.startswith("/v1") else {}
+        data = json.dumps(body).encode()
+        return odd.scratched(chance, data) if chance.random() < 0.03 else data
+
+
+def check(answer, operation, components):
+    responses = operation["responses"]
+    promised = responses[str(answer.status_code) if answer.ok else "default"].get("content", {})
+    if described := promised.get("application/json"):
+        if answer.headers["Content-Type"].partition(";")[0] != "text/event-stream":
+            Draft202012Validator(described["schema"] | {"components": components}).validate(answer.json())
+    else:
+        assert bool(answer.content) == bool(promised)
+
+
+def test_no_request_crashes_hangs_or_gets_an_answer_that_is_not_described(house, chance):
+    visitor = Visitor(house, chance)
+    for _ in range(REQUESTS // 100):
+        visitor.settle_in()
+        with Tab(house.owner, visitor.chats[0]) as tab:
+            for _ in range(100):
+                visitor.call()
+            for event in ("watch", "unwatch", "typing"):
+                body = odd.spoiled(chance, {"conversation": visitor.chats[1].id, "seq": 1})
+                assert set(tab.socket.call(event, json.loads(json.dumps(body), parse_constant=str))) <= {"error"}
+        visitor.leave()
+    assert "Traceback" not in house.output(), house.output()
+    assert house.health() == 200
+    assert len(+visitor.answered) > 0.6 * len(visitor.operations)
+
+
+@pytest.mark.parametrize("mode", ["gevent", "eventlet"])
+def test_an_upload_that_is_cut_short_imports_nothing(tmp_path, tiny, mode):
+    line = b'{"mes": "Hello"}\n'
+    server = Server(tmp_path, tiny, "--async-mode", mode).start(wait=False)
+    try:
+        with socket.create_connection(("127.0.0.1", server.port)) as link:
+            link.sendall(b"POST /api/import HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999\r\n\r\n" + line)
+            link.shutdown(socket.SHUT_WR)
+            assert b"cut short" in link.makefile("rb").read()
+        assert server.api.get("/conversations") == []
+    finally:
+        server.stop()

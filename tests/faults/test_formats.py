@@ -1,0 +1,46 @@
+"""A data folder of each format that there has been opens whole."""
+
+import json
+import shutil
+
+import pytest
+import requests
+
+from fireside.chat.store import file, schema
+from tests.faults.formats.make import HERE
+from tests.faults.stored import column
+from tests.support.people import House, Person
+from tests.support.server import wait_for
+
+TABLES = "SELECT sql FROM sqlite_schema ORDER BY name"
+
+
+def part_like(now, then):
+    """`now` without the fields that have been added since."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {name: part_like(now[name], then[name]) for name in then if name in now}
+    if isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
+        return list(map(part_like, now, then))
+    return now
+
+
+@pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+def test_everything_is_there_and_the_cut_reply_goes_on(tmp_path, tiny, database, version):
+    said = json.loads((HERE / f"{version}.json").read_bytes())
+    (data := tmp_path / "old").mkdir()
+    shutil.copy(HERE / f"{version}.db", data / "fireside.db")
+    house = House(data, None).start(wait=False)
+    try:
+        for name in ("Ann", "Olive"):
+            api = Person(house, house.sign_in(name)).api
+            assert part_like({path: api.get(path) for path in said[name]}, said[name]) == said[name]
+        api.put("/model", {"model": str(tiny), "options": {"threads": 1}})
+        (cut,) = (each for each in said["Olive"]["/export"]["conversations"] if each["title"] == "Cut")
+        path, reply = f"/conversations/{cut['id']}", cut["messages"][-1]
+        api.post(f"{path}/messages/{reply['id']}/continue")
+        wait_for(lambda: len(api.get(f"{path}/messages")[-1]["content"]) > len(reply["content"]))
+        assert requests.get(f"{house.url}/v1/models", headers={"Authorization": f"Bearer {said['key']}"}).ok
+    finally:
+        house.stop()
+    assert file.inspect(data / "fireside.db", "integrity_check") == len(schema.MIGRATIONS)
+    assert column(data / "fireside.db", TABLES) == column(database.path, TABLES), "a released migration has changed"
