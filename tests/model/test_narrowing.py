@@ -1,5 +1,8 @@
 """Quantising on load, and the cache of its results."""
 
+import os
+import shutil
+
 import pytest
 import torch
 
@@ -10,6 +13,7 @@ from fireside.model.config import ModelConfig
 from fireside.model.needs import narrowed_bits
 from fireside.model.options import ModelOptions
 from fireside.model.quantize import Emphasis, quantize, quantized_bytes
+from fireside.model.weight_cache import WeightCache, evict_stale_weights
 from tests.model.oracle import error, load, logits, run
 from tests.support.tiny import write_tiny_model
 
@@ -117,6 +121,19 @@ def test_new_weights_in_the_same_place_replace_the_cached_ones(tiny, cache, tmp_
     found, _, _ = load_4_bits(write_tiny_model(tiny, seed=1))
     assert sorted(cache.rglob("*")) == files
     assert found.equal(load_4_bits(write_tiny_model(tmp_path / "elsewhere", seed=1))[0])
+
+
+def test_the_weights_of_deleted_and_changed_models_are_evicted(tmp_path, cache, monkeypatch):
+    models = kept, deleted, changed = [write_tiny_model(tmp_path / name) for name in "abc"]
+    for model in models:
+        load(model, bits=8)
+    shutil.rmtree(deleted)
+    with monkeypatch.context() as unplugged:
+        unplugged.setattr(os.path, "ismount", lambda _: False)
+        evict_stale_weights()
+    assert len(list(cache.glob("weights/*"))) == 3
+    load(write_tiny_model(changed, seed=1), bits=16)
+    assert list(cache.glob("weights/*")) == [WeightCache(kept / "model.safetensors", 8).folder]
 
 
 def test_an_unwritable_cache_is_survived_with_a_note(tiny, cache):

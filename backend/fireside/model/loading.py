@@ -28,6 +28,7 @@ from fireside.model.ranks.team import Team
 from fireside.model.rooms import free_for_each, measure, measure_all, room_of
 from fireside.model.shards import Shard
 from fireside.model.source import Synthetic
+from fireside.model.weight_cache import evict_stale_weights
 from fireside.progress import OnProgress, Progress, ignore_progress
 
 Parts = Sequence[tuple[Kernels[Any], range]]  # the layers of each stage
@@ -40,6 +41,7 @@ def load_model(
     launcher: Launcher | None = None,
 ) -> tuple[Decoder, ModelInfo]:
     """`model` is a folder, a file or a Hugging Face id. Closing the decoder ends its followers, if it has any."""
+    evict_stale_weights()
     loader = _Loader(model, options, on_progress, launcher or Subprocesses())
     try:
         return loader.load(loader.plan())

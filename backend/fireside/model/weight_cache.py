@@ -7,10 +7,12 @@ thrown away: a file that is stale, cut or damaged counts as absent.
 import contextlib
 import hashlib
 import os
+import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
@@ -19,11 +21,43 @@ from torch import Tensor
 
 from fireside.cache_folder import cache_folder
 
+_ORIGIN = "origin.msgpack"
+
+
+class _Origin(msgspec.Struct, frozen=True):
+    """The file from which a folder of weights was made."""
+
+    path: bytes
+    mount: bytes
+    size: int
+    changed_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> "_Origin":
+        status, mount = path.stat(), next(filter(os.path.ismount, path.parents))
+        return cls(os.fsencode(path), os.fsencode(mount), status.st_size, status.st_mtime_ns)
+
+    def is_stale(self) -> bool:
+        try:
+            status = Path(os.fsdecode(self.path)).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return os.path.ismount(self.mount)  # a drive that is unplugged may come back
+        return (status.st_size, status.st_mtime_ns) != (self.size, self.changed_ns)
+
+
+def evict_stale_weights() -> None:
+    """Delete those of models that have been deleted, moved or changed."""
+    for origin in cache_folder().glob(f"weights/*/{_ORIGIN}"):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            if msgspec.msgpack.decode(origin.read_bytes(), type=_Origin).is_stale():
+                shutil.rmtree(origin.parent)
+
 
 class WeightCache:
     def __init__(self, source: Path, bits: int) -> None:
         """The folder depends on the source's place alone, so that files with a new key replace the old."""
-        place = hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:16]
+        self._origin = _Origin.of(source.resolve())
+        place = hashlib.sha256(self._origin.path).hexdigest()[:16]
         self.folder = cache_folder() / "weights" / f"{place}-{bits}bit"
         self.failure: str | None = None  # why the last write failed
 
@@ -48,6 +82,7 @@ class WeightCache:
         draft = self.folder / f"{uuid.uuid4().hex}.tmp"
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
+            (self.folder / _ORIGIN).write_bytes(msgspec.msgpack.encode(self._origin))
             save_file(tensors, draft, _seal(name, key, tensors))
             draft.replace(self._path(name))
         except (SafetensorError, OSError) as error:
