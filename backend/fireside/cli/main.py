@@ -22,6 +22,7 @@ COMMANDS = {
     "backup": ("backup", "Copy all that is stored, even while serving."),
     "restore": ("restore", "Go back to a backup."),
     "password": ("password", "Reset the password of someone on a shared server."),
+    "doctor": ("doctor", "Check the installation, for a bug report."),
 }
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 
