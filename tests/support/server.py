@@ -80,12 +80,13 @@ class Api:
 class Server:
     """One data folder and one port, over any number of starts. As a context manager it starts and stops."""
 
-    def __init__(self, data_folder, model, *arguments, port=None, environment=None, prefix=()):
+    def __init__(self, data_folder, model, *arguments, port=None, environment=None, prefix=(), program=None):
         self.data_folder = Path(data_folder)
         self.model = model  # None names no model
         self.arguments = arguments
         self.environment = environment
         self.prefix = prefix  # a command that becomes the server, such as nsenter
+        self.program = program or (sys.executable, APP)
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.api = Api(self.url)
@@ -102,7 +103,7 @@ class Server:
     def launch(self):
         """Start the process without waiting for anything."""
         self._log = self._log or tempfile.TemporaryFile("a+")  # noqa: SIM115  (it outlives each process)
-        command = [*self.prefix, sys.executable, APP, *([self.model] if self.model else []), "--port", self.port]
+        command = [*self.prefix, *self.program, *([self.model] if self.model else []), "--port", self.port]
         command += ["--sessions-dir", self.data_folder, "--no-browser", "--async-mode", ASYNC_MODE, *self.arguments]
         self.process = subprocess.Popen(
             [str(part) for part in command], stdout=self._log, stderr=self._log, env=self.environment
