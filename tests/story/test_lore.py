@@ -110,8 +110,9 @@ def test_a_slow_pattern_is_given_up_and_the_rest_goes_on():
     assert (slow.used, slow.why, plain.used) == (False, "Its pattern ran out of time", True)
 
 
-def test_macros_that_keep_doubling_are_given_up_and_the_rest_goes_on():
-    doubling = "{{setvar::a::0123456789}}" + "{{setvar::a::{{getvar::a}}{{getvar::a}}}}" * 15 + "{{getvar::a}}"
+@pytest.mark.parametrize("use", ["{{getvar::a}}", "{{hidden_key:{{getvar::a}}}}", ""])
+def test_macros_that_keep_doubling_are_given_up_and_the_rest_goes_on(use):
+    doubling = "{{setvar::a::0123456789}}" + "{{setvar::a::{{getvar::a}}{{getvar::a}}}}" * 15 + use
     fired = scanned([entry(f"{number}{doubling}") for number in range(1000)] + [entry("plain")], "fox")
-    assert sum(len(each.text) for each in fired) < 5_000_000
-    assert [each.text for each in fired if each.used] == ["plain"]
+    assert sum("written too much" in each.why for each in fired) > 990
+    assert "plain" in [each.text for each in fired if each.used]

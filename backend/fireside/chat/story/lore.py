@@ -11,7 +11,7 @@ from fireside.chat.story.rules import FOR_EVER, Matcher, Rule
 from fireside.chat.story.shapes import Lorebook
 
 MOST_PASSES = 8
-MOST_GROWTH = 4_000_000  # characters that macros may add in one scan; each entry could ask for a million
+MOST_GROWTH = 4_000_000  # characters that macros may write in one scan; each entry could ask for a million
 
 
 class Source(NamedTuple):
@@ -46,6 +46,7 @@ class Fired:
     tokens: int
     used: bool = True
     is_fresh: bool = True  # or else it is only sticking
+    scanned: str = ""  # its text for recursion, with the hidden keys
 
     def hold_back(self, because: str) -> None:
         self.used, self.why = False, f"{self.why}, but {because}"
@@ -104,11 +105,13 @@ class _Scan:
             if not why:
                 return None
             text = self._expanded(source, entry.content).strip()
+            hides_keys = "hidden_key" in entry.content.lower()
+            scanned = self._expanded(source, entry.content, keep="hidden_key") if hides_keys else text
         except TimeoutError:
             return Fired(source, "Its pattern ran out of time", "", 0, used=False)
         except OverflowError:
             return Fired(source, "The lore's macros have written too much", "", 0, used=False)
-        fired = Fired(source, why, text, self._count(text), is_fresh=not sticks)
+        fired = Fired(source, why, text, self._count(text), is_fresh=not sticks, scanned=scanned)
         if sticks:
             return fired
         if age is not None and age <= entry.sticky + entry.cooldown:
@@ -142,11 +145,11 @@ class _Scan:
             return None
         return f'{why}, with "{others[0]}"' if entry.logic in ("any", "all") else why
 
-    def _expanded(self, source: Source, text: str) -> str:
+    def _expanded(self, source: Source, text: str, keep: str = "") -> str:
         if self._growth > MOST_GROWTH and "{{" in text:
             raise OverflowError
-        expanded = source.macros.expand(text)
-        self._growth += len(expanded) - len(text)
+        expanded, written = source.macros.expand_counting(text, keep)
+        self._growth += written
         return expanded
 
     def _text_for(self, source: Source) -> str:
@@ -192,7 +195,7 @@ class _Scan:
         if fired.used:
             self._texts.add(fired.text)
             if book.recursive and not entry.prevent_recursion:
-                self._lore += "\n" + fired.source.macros.expand(entry.content, keep="hidden_key")
+                self._lore += "\n" + fired.scanned
 
     def _dice(self, what: str) -> random.Random:
         return random.Random(f"{self._moment.seed} {self._moment.depth} {what}")

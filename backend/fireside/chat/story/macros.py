@@ -33,6 +33,10 @@ class Macros:
 
     def expand(self, text: str, *, keep: str = "") -> str:
         """`keep` is "comment" for the reader, or "hidden_key" for a scan. An unknown macro stays as typed."""
+        return self.expand_counting(text, keep)[0]
+
+    def expand_counting(self, text: str, keep: str = "") -> tuple[str, int]:
+        """Also how many characters its macros wrote, with those that other macros then dropped."""
         text = _OLD_NAMES.sub(lambda old: "{{user}}" if old[1].lower() == "user" else "{{char}}", text)
         text = text.replace("\r\n", "\n")
         open_parts: list[list[str]] = [[]]
@@ -47,7 +51,7 @@ class Macros:
                 open_parts[-1].append(f"{{{{{call}}}}}" if value is None else value)
             else:
                 open_parts[-1].append(part)
-        return _TRIMMED.sub("", "{{".join(map("".join, open_parts)))
+        return _TRIMMED.sub("", "{{".join(map("".join, open_parts))), MOST_CHARACTERS - room
 
     def _evaluate(self, call: str, place: str, keep: str) -> str | None:
         if not (parts := _CALL.fullmatch(call)):
