@@ -38,6 +38,18 @@ def test_a_full_disk_is_named_and_the_draft_is_kept(tab):
     expect(tab.contents).to_have_text(["Hi", "Hello", "Hard-won words", GREETING])
 
 
+def test_a_killed_engine_is_named_and_its_reply_goes_on_once_it_is_back(tab):
+    tab.open(settings=ENDLESS).send("Go on")
+    tab.grows()
+    tab.server.engine().kill()
+    expect(killed := tab.page.get_by_text("The model's process was killed")).to_be_visible()
+    expect(tab.last).to_contain_text("Interrupted.")
+    expect(killed).to_have_count(0)
+    tab.button("Continue", tab.last).first.click()
+    tab.grows()
+    tab.stop()
+
+
 def test_sending_again_after_a_lost_answer_makes_no_double(tab):
     tab.open("Hi", "Hello")
     tab.page.route("**/messages", lambda route: (route.fetch(), route.abort()), times=1)
