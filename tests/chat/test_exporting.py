@@ -3,7 +3,8 @@ import zipfile
 from pathlib import Path
 
 from fireside.chat.exporting import export
-from fireside.chat.importers.files import import_file, read_file
+from fireside.chat.importers.files import read_file
+from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER, Settings
 from fireside.chat.store import conversations
 

@@ -9,7 +9,8 @@ import pytest
 
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.importers import files
-from fireside.chat.importers.files import import_file, read_file
+from fireside.chat.importers.files import read_file
+from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER
 from fireside.chat.store import conversations, messages
 

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from fireside.chat.importers.files import import_file
+from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER
 from fireside.chat.store import file
 from fireside.chat.store.database import Database

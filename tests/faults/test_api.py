@@ -16,9 +16,12 @@ from tests.support.people import House
 from tests.support.server import Server, wait_for
 
 # These would take away the caller, a guest or the model, or ask Hugging Face for one.
-LEFT_OUT = {"people.sign_out", "people.remove", "models.load", "models.unload", "models.download"}
-WEIGHTS = {"messages.send": 10, "messages.reply": 10, "conversations.change": 8, "conversations.create": 3}
-WEIGHTS |= {"messages.change": 3, "messages.resume": 3, "files.bring_in": 3, "library.save_character": 3}
+LEFT_OUT = ["delete /api/session", "delete /api/people/{member}", "put /api/model", "delete /api/model"]
+LEFT_OUT += ["post /api/downloads"]
+C = "/api/conversations/{conversation}"
+WEIGHTS = dict.fromkeys(LEFT_OUT, 0) | {f"post {C}/messages": 10, f"post {C}/replies": 10, f"patch {C}": 8}
+WEIGHTS |= dict.fromkeys([f"patch {C}/messages/{{message}}", f"post {C}/messages/{{message}}/continue"], 3)
+WEIGHTS |= dict.fromkeys(["post /api/conversations", "post /api/import", "put /api/characters/{id}"], 3)
 REQUESTS = 800
 
 
@@ -42,8 +45,8 @@ class Visitor:
                 (method, described.get("servers", [{"url": ""}])[0]["url"] + path, operation, described["components"])
                 for path, methods in described["paths"].items()
                 for method, operation in methods.items()
-                if operation.get("operationId") not in LEFT_OUT
             ]
+        assert set(WEIGHTS) <= {f"{method} {rule}" for method, rule, _, _ in self.operations}
         self.answered = Counter()
 
     def settle_in(self):
@@ -64,7 +67,7 @@ class Visitor:
 
     def call(self):
         chance = self.chance
-        weights = [WEIGHTS.get(operation.get("operationId"), 1) for _, _, operation, _ in self.operations]
+        weights = [WEIGHTS.get(f"{method} {rule}", 1) for method, rule, _, _ in self.operations]
         ((method, rule, operation, components),) = chance.choices(self.operations, weights)
         conversation, shelf = chance.choice(self.chats).id, chance.choice(["characters", "personas", "lorebooks"])
         shelf = rule.split("/")[2] if rule.endswith("s/{id}") and "{shelf}" not in rule else shelf

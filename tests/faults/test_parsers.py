@@ -9,7 +9,7 @@ import msgspec
 
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.exporting import Format, export, export_item
-from fireside.chat.importers.files import import_file
+from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER
 from fireside.chat.settings import checked
 from fireside.chat.store import conversations

@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.exporting import export_item
-from fireside.chat.importers.files import import_file
+from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER, Note
 from fireside.chat.store import library as rows
 from fireside.chat.story import library

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from fireside.chat.exporting import export
-from fireside.chat.importers.files import import_file
+from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER
 from fireside.chat.store.database import Database
 from tests.support.client import ENDLESS, WORDS, Chat, new_id

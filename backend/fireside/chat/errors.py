@@ -2,6 +2,8 @@
 
 from fireside.errors import FiresideError
 
+OWN_FAULT = "Fireside met an error of its own. The terminal has the details."
+
 
 class NotFoundError(FiresideError):
     """There is no such thing, or it belongs to someone else."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fireside.chat import tokens
-from fireside.chat.errors import NotFoundError, StorageError
+from fireside.chat.errors import OWN_FAULT, NotFoundError, StorageError
 from fireside.chat.prompts import History, keep_window, notepad_prompt
 from fireside.chat.records import Draft, Message, MessageStatus, Settings, Token
 from fireside.chat.settings import sampling_for
@@ -96,7 +96,7 @@ class Reply:
             status, error = "failed", str(failure)
         except Exception:
             log.exception("A reply failed")
-            status, error = "failed", "Fireside met an error of its own. The terminal has the details."
+            status, error = "failed", OWN_FAULT
         self.stop()
         self._finish(replace(self._message, status=status, error=error, usage=self._usage or self._message.usage))
 

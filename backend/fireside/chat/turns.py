@@ -130,9 +130,7 @@ class Turns:
     ) -> Reply:
         if not state.scene:
             return Reply(state.id, person, row, known_tokens, cursor=cursor, insists=insists)
-        reply = SceneReply(state.id, person, row, known_tokens, insists=insists)
-        reply.turns, reply.follow = run or Run(), self._follow
-        return reply
+        return SceneReply(state.id, person, row, known_tokens, turns=run or Run(), follow=self._follow, insists=insists)
 
     def _follow(self, last: SceneReply, speaker: Speaker, choosing: Usage | None) -> None:
         """Add the next turn of a run, unless someone has spoken or stopped it meanwhile."""
@@ -141,8 +139,8 @@ class Turns:
                 if last.is_stopping or conversations.state(db, last.conversation).leaf != last.id:
                     return
                 row = tree.add(db, last.conversation, _reply_row(secrets.token_urlsafe(12), "", speaker))
-            reply = SceneReply(last.conversation, last.person, row)
-            reply.turns, reply.follow, reply.choosing = last.turns.next(), self._follow, choosing
+            turns = last.turns.next()
+            reply = SceneReply(last.conversation, last.person, row, turns=turns, follow=self._follow, choosing=choosing)
             self._replies.start(reply)
         if last.is_stopping:  # too late to have seen this one
             reply.stop()
@@ -202,9 +200,8 @@ class Turns:
         later = []
         if replaced and keep_later:
             tree.select(db, conversation, replaced.id)
-            later = messages.path(db, conversation, conversations.state(db, conversation).leaf, start=replaced.depth)[
-                1:
-            ]
+            leaf = conversations.state(db, conversation).leaf
+            later = messages.path(db, conversation, leaf, start=replaced.depth)[1:]
         tree.add(db, conversation, rooms.signed(db, conversation, person, message, replaced), beside=replaced)
         tree.copy_after_leaf(db, conversation, later, conversation)
         if not replaced:

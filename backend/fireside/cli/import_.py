@@ -10,7 +10,8 @@ import click
 import msgspec
 
 from fireside.chat.errors import FormatError
-from fireside.chat.importers.files import Report, check_size, import_file
+from fireside.chat.importers.files import check_size
+from fireside.chat.importing import Report, import_file
 from fireside.chat.records import OWNER
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder, FolderInUseError

@@ -36,7 +36,7 @@ _ENDPOINTS = {
     Need.NOTHING: {
         "page": "index static",
         "models": "health",
-        "people": "session sign_in check_link join",
+        "sessions": "session sign_in check_link join",
     },
     Need.PERSON: {
         "conversations": "listed create empty_trash find",
@@ -46,8 +46,9 @@ _ENDPOINTS = {
         "show_portrait save_portrait delete_portrait",
         "models": "status",
         "openai": "list_models get_model chat complete describe metrics",
-        "people": "sign_out change_password listed passes revoke make_key address",
+        "people": "listed passes revoke make_key address",
         "presets": "listed save delete",
+        "sessions": "sign_out change_password",
         "socket": "connect unwatch",
     },
     Need.READ: {
@@ -63,7 +64,7 @@ _ENDPOINTS = {
     },
     Need.OWN: {"conversations": "delete show_prompt seat unseat"},  # the prompt holds the owner's cards and lore
     Need.SERVER: {"models": "listed load unload download cancel_download", "people": "invite remove"},
-    Need.TERMINAL: {"people": "reset_password"},
+    Need.TERMINAL: {"sessions": "reset_password"},
 }
 NEEDS = {
     f"{group}.{name}": need
@@ -71,7 +72,7 @@ NEEDS = {
     for group, names in groups.items()
     for name in names.split()
 }
-_FOR_THE_TERMINAL = ("people.reset_password", "files.bring_in")
+_FOR_THE_TERMINAL = ("sessions.reset_password", "files.bring_in")
 _CHANGES = {"pinned": Need.READ, "persona": Need.PLAY, "select": Need.PLAY}  # any other needs OWN
 _GRANTS = {
     "read": {Need.PERSON, Need.READ},

@@ -6,6 +6,7 @@ from contextlib import suppress
 from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException
 
+from fireside.chat.errors import OWN_FAULT
 from fireside.errors import FiresideError, OptionError
 from fireside.server.access import admit
 from fireside.server.calls import answer, caller, json_body, services
@@ -13,10 +14,22 @@ from fireside.server.errors import error_body, refusal
 from fireside.server.gateway import guarded, on_threads
 from fireside.server.loop import Loop
 from fireside.server.openai import routes as openai
-from fireside.server.routes import conversations, description, files, library, messages, models, page, people, presets
+from fireside.server.routes import (
+    conversations,
+    description,
+    files,
+    library,
+    messages,
+    models,
+    page,
+    people,
+    presets,
+    sessions,
+)
 from fireside.server.services import Services
 from fireside.server.sockets import Sockets
 
+_ROUTES = conversations, messages, sessions, people, presets, files, library, models, description, openai, page
 # KaTeX places its glyphs with style attributes.
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; style-src-attr 'unsafe-inline'; "
@@ -37,7 +50,7 @@ _COMPRESSED_FROM_BYTES = 4096
 def create_app(services: Services, loop: Loop) -> tuple[Flask, Sockets]:
     app = Flask(__name__, static_folder=None)
     app.extensions["fireside"] = services
-    for module in (conversations, messages, people, presets, files, library, models, description, openai, page):
+    for module in _ROUTES:
         app.register_blueprint(module.routes)
     app.before_request(_check_access)
     app.after_request(_finish)
@@ -71,7 +84,7 @@ def _fields() -> dict[str, object]:
 
 def _answer_http_error(error: HTTPException) -> Response:
     if error.code == 500:
-        return answer(error_body("internal", "Fireside met an error of its own. The terminal has the details."), 500)
+        return answer(error_body("internal", OWN_FAULT), 500)
     code = "not_found" if error.code in (404, 405) else "invalid"
     return answer(error_body(code, f"{error.name}: {request.method} {request.path[:200]}"), error.code or 400)
 

@@ -1,4 +1,4 @@
-"""From a file's bytes to stored conversations: unpack, decode, detect the format, read it all, and then store."""
+"""From a file's bytes to what it holds: unpack, decode, detect the format and read it all."""
 
 import io
 import json
@@ -10,21 +10,15 @@ from typing import Any, Protocol
 
 import msgspec
 
-from fireside.chat import archive
 from fireside.chat.decoding import decode_text, parse_json
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.importers import cards, chatgpt, exllama, exui, lorebooks, open_webui, own, sillytavern
 from fireside.chat.importers.common import Findings
-from fireside.chat.records import Listing
-from fireside.chat.store import conversations, preferences
-from fireside.chat.store.database import Database
-from fireside.chat.story import library, pictures, scenes
-from fireside.chat.story.shapes import Item
+from fireside.chat.story import pictures
 
 MAX_BYTES = 512 * 2**20
 _JPEG = b"\xff\xd8\xff"
 _PICTURES = (pictures.PNG, _JPEG, b"RIFF", b"GIF8")
-MESSAGES_PER_COMMIT = 2000  # so that replies can be saved between the parts of a large import
 
 
 class Importer(Protocol):
@@ -40,39 +34,6 @@ class Importer(Protocol):
 # A card may have a `chat` key, so cards come before Open WebUI. ExLlama's format has no required key, so it is last.
 IMPORTERS: tuple[Importer, ...] = (own, cards, lorebooks, chatgpt, open_webui, exui, sillytavern, exllama)
 _KNOWN = ", ".join(importer.NAME for importer in IMPORTERS)
-
-
-class Report(msgspec.Struct, frozen=True):
-    formats: list[str]
-    imported: list[Listing]  # the new ones, and those that have gained messages
-    library: list[Item]
-    duplicates: int
-    skipped: list[str]
-
-
-def import_file(database: Database, person: str, name: str, data: bytes) -> Report:
-    findings = read_file(name, data)
-    items = []
-    for found in findings.library:
-        with database.write() as db:
-            items.append(library.add(db, person, found))
-    pending = findings.conversations[::-1]
-    stored = []
-    while pending:
-        with database.write() as db:
-            room = MESSAGES_PER_COMMIT
-            while pending and room > 0:
-                room -= len(pending[-1].messages) + 1
-                by_name = pending[-1].id in findings.uncast
-                stored.append(archive.put(db, person, scenes.adopted(db, person, pending.pop(), by_name=by_name)))
-    with database.write() as db:
-        known = {preset.id for preset in preferences.presets(db, person)}
-        for preset in findings.presets:
-            if preset.id not in known:
-                preferences.save_preset(db, person, preset)
-        imported = list(conversations.listings(db, person, [id for id in stored if id]).values())
-    skipped = [what if count == 1 else f"{what} ({count})" for what, count in findings.skipped.items()]
-    return Report(findings.formats, imported, list(filter(None, items)), [*stored, *items].count(None), skipped)
 
 
 def read_file(name: str, data: bytes) -> Findings:

@@ -1,6 +1,5 @@
 """Conversations, their members and their drafts."""
 
-import sqlite3
 import time
 from collections.abc import Collection
 from typing import Any
@@ -9,7 +8,7 @@ import msgspec
 
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import Access, Answers, Conversation, Draft, Kind, Listing, Member, Memory, Scene, Settings
-from fireside.chat.store.transaction import Transaction, to_json
+from fireside.chat.store.transaction import Transaction, decoded, to_json
 from fireside.chat.store.words import spaced
 
 # In the trash, it is its owner's alone.
@@ -131,14 +130,14 @@ def set_access(db: Transaction, id: str, person: str, access: Access | None) -> 
 def get(db: Transaction, person: str, id: str) -> Conversation:
     sql = f"SELECT answers, settings, leaf, memory, scene, persona, {_LISTED} WHERE c.id = ?"
     row = _found(db.execute(sql, (person, id)).fetchone())
-    fields = _decoded(row, "settings", "memory", "scene") | {"members": seated(db, id)}
+    fields = decoded(row, "settings", "memory", "scene") | {"members": seated(db, id)}
     return msgspec.convert(fields, Conversation, strict=False)
 
 
 def state(db: Transaction, id: str) -> State:
     row = _found(db.execute("SELECT * FROM conversations WHERE id = ?", (id,)).fetchone())
     return msgspec.convert(
-        _decoded(row, "settings", "memory", "bookmark", "scene") | {"scope": " ".join(members(db, id))}, State
+        decoded(row, "settings", "memory", "bookmark", "scene") | {"scope": " ".join(members(db, id))}, State
     )
 
 
@@ -170,10 +169,6 @@ def save_draft(db: Transaction, person: str, id: str, draft: Draft) -> None:
 def _listings(db: Transaction, condition: str, *values: object) -> list[Listing]:
     rows = db.execute(f"SELECT {_LISTED} WHERE {condition}", values)
     return msgspec.convert([dict(row) for row in rows], list[Listing], strict=False)
-
-
-def _decoded(row: sqlite3.Row, *json_columns: str) -> dict[str, Any]:
-    return dict(row) | {name: msgspec.json.decode(row[name]) for name in json_columns if row[name]}
 
 
 def _found(value: Any) -> Any:

@@ -9,7 +9,7 @@ import msgspec
 
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import NARRATOR, PLAYER
-from fireside.chat.store.transaction import Transaction, to_json
+from fireside.chat.store.transaction import Transaction, decoded, to_json
 from fireside.chat.story.shapes import Item, ItemKind, Record
 
 BLURB_CHARACTERS = 200
@@ -63,7 +63,7 @@ def twin(db: Transaction, person: str, record: Record) -> str | None:
 
 def take(db: Transaction, id: str) -> Record:
     row = db.execute("SELECT id, kind, name, document, lorebooks, picture FROM library WHERE id = ?", (id,)).fetchone()
-    return msgspec.convert(_decoded(row, "document", "lorebooks"), Record)
+    return msgspec.convert(decoded(row, "document", "lorebooks"), Record)
 
 
 def save(db: Transaction, person: str, record: Record, tags: tuple[str, ...], blurb: str, about: str) -> None:
@@ -149,12 +149,8 @@ def last_persona(db: Transaction, person: str) -> str | None:
 
 def _items(db: Transaction, condition: str, *values: object) -> list[Item]:
     rows = db.execute(f"SELECT {', '.join(Item.__struct_fields__)} FROM library WHERE {condition}", values)
-    return msgspec.convert([_decoded(row, "tags") | {"portrait": _address(row)} for row in rows], list[Item])
+    return msgspec.convert([decoded(row, "tags") | {"portrait": _address(row)} for row in rows], list[Item])
 
 
 def _address(row: sqlite3.Row) -> str | None:
     return f"/api/{row['kind']}s/{row['id']}/portrait?v={row['portrait']}" if row["portrait"] else None
-
-
-def _decoded(row: sqlite3.Row, *json_columns: str) -> dict[str, object]:
-    return dict(row) | {name: msgspec.json.decode(row[name]) for name in json_columns}

@@ -20,5 +20,9 @@ class Transaction(sqlite3.Connection):
         return [row[0] for row in self.execute(sql, values)]
 
 
+def decoded(row: sqlite3.Row, *json_columns: str) -> dict[str, Any]:
+    return dict(row) | {name: msgspec.json.decode(row[name]) for name in json_columns if row[name]}
+
+
 def to_json(value: object) -> str:
     return msgspec.json.encode(value).decode()

@@ -1,14 +1,14 @@
 """A reply in a scene: it finds its speaker, stops before another's lines, and brings on the next turn."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from fireside.chat import tokens
 from fireside.chat.prompts import History, keep_window
-from fireside.chat.records import MessageStatus
+from fireside.chat.records import Message, MessageStatus, Token
 from fireside.chat.reply import MAX_STOP_STRINGS, Reply
 from fireside.chat.settings import sampling_for
 from fireside.chat.store import messages
@@ -23,9 +23,23 @@ from fireside.worker.remote import RemoteModel
 
 
 class SceneReply(Reply):
-    turns = Run()
-    choosing: Usage | None = None  # what choosing its speaker took
-    follow: Callable[["SceneReply", Speaker, Usage | None], None] | None = None  # adds the next turn
+    def __init__(
+        self,
+        conversation: str,
+        person: str,
+        message: Message,
+        known_tokens: Sequence[Token] = (),
+        *,
+        turns: Run,
+        follow: Callable[["SceneReply", Speaker, Usage | None], None],
+        choosing: Usage | None = None,
+        insists: bool = False,
+    ) -> None:
+        """`follow` adds the next turn. `choosing` is what it took to choose this one's speaker, if that is done."""
+        super().__init__(conversation, person, message, known_tokens, insists=insists)
+        self.turns = turns
+        self._follow_with = follow
+        self._choosing = choosing
 
     @property
     def is_stopping(self) -> bool:
@@ -34,30 +48,30 @@ class SceneReply(Reply):
     def _write(self, model: RemoteModel) -> MessageStatus:
         script = self._history(model)
         if isinstance(script, Script) and script.stage.cast and not self._message.name:
-            speaker, self.choosing = self._choose(script, self.turns)
+            speaker, self._choosing = self._choose(script, self.turns)
             if not speaker:
                 return "stopped"
             self._message = replace(self._message, name=speaker.name, speaker=speaker.id)
             with self._database.write() as db:
                 messages.save_reply(db, self.conversation, self._message, announce=True)
         status = super()._write(model)
-        if self._usage and self.choosing:
-            self._usage = _including(self._usage, self.choosing)
+        if self._usage and self._choosing:
+            self._usage = _including(self._usage, self._choosing)
         if status == "done":
             self.text = self.text.rstrip()
-        if status in ("done", "length") and self.follow and self.turns.turns != 1:
+        if status in ("done", "length") and self.turns.turns != 1:
             with suppress(FiresideError):  # this turn is whole, and the next request will meet the same trouble
-                self._bring_on_next(model, self.follow)
+                self._bring_on_next(model)
         return status
 
-    def _bring_on_next(self, model: RemoteModel, follow: Callable[["SceneReply", Speaker, Usage | None], None]) -> None:
+    def _bring_on_next(self, model: RemoteModel) -> None:
         """While this one is still open, so that the run has no gap in which a stop could be missed."""
         self._save(self._message)
         history = History.load(self._database, model, self.conversation)
         if history.state.leaf == self.id and isinstance(script := staged(self._database, history, self.person), Script):
             speaker, usage = self._choose(script, self.turns.next())
             if speaker and speaker.role == "assistant":
-                follow(self, speaker, usage)
+                self._follow_with(self, speaker, usage)
 
     def _choose(self, script: Script, run: Run) -> tuple[Speaker | None, Usage | None]:
         """The model begins the next turn, held to the names. So the turn itself finds its whole prompt cached."""

@@ -63,4 +63,4 @@ def _operation(rule: Rule, view: View, schema_of: dict[Any, Schema], schemas: di
     answer = {"description": "The answer."} | ({} if view.status == 204 else {"content": content(view.gives)})
     responses = {str(view.status): answer, "default": {"description": "A refusal.", "content": content(Refusal)}}
     body = {"requestBody": {"required": True, "content": content(view.takes["body"])}} if "body" in view.takes else {}
-    return {"operationId": rule.endpoint, "parameters": parameters, "responses": responses, **body}
+    return {"parameters": parameters, "responses": responses, **body}

@@ -7,7 +7,7 @@ from msgspec import Meta
 from fireside.chat.commands import Command
 from fireside.chat.decoding import decode_text
 from fireside.chat.exporting import File, Format, export
-from fireside.chat.importers.files import Report, import_file
+from fireside.chat.importing import Report, import_file
 from fireside.chat.records import MAX_NAME, Attachment, Draft, Id
 from fireside.server.calls import person, services
 from fireside.server.routing import Routes
