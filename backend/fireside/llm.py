@@ -16,7 +16,6 @@ from typing import Any, Literal, Self, overload
 import torch
 from msgspec.structs import replace
 
-from fireside.engine.engine import Engine
 from fireside.engine.messages import Event, Failed, Finished, Piece, Request, TokenLogprobs
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError, OptionError
@@ -29,6 +28,7 @@ from fireside.text.chat_format import load_chat_format
 from fireside.text.messages import Message
 from fireside.text.window import fit
 from fireside.validation import parse, split_numbers
+from fireside.worker.engines import AnyEngine, open_engine
 
 DEFAULT_MAX_TOKENS = 1024  # so that a model that rambles still returns; max_tokens=None lifts it
 
@@ -67,7 +67,7 @@ class Stream(Iterator[str]):
 class LLM:
     """A loaded model, as `fireside.load` returns it. Any number of threads may use it at once."""
 
-    def __init__(self, engine: Engine, prompt_format: str | None = None) -> None:
+    def __init__(self, engine: AnyEngine, prompt_format: str | None = None) -> None:
         self.tokenizer = engine.tokenizer
         self._engine = engine
         self._close = weakref.finalize(self, engine.close)
@@ -217,7 +217,7 @@ def load(
 ) -> LLM:
     """Load a folder, a file or a Hugging Face id. `options` are the command line's, spelled with underscores."""
     checked = _parse_options(options)
-    llm = LLM(Engine(os.fspath(model), checked, on_progress), checked.prompt_format)
+    llm = LLM(open_engine(os.fspath(model), checked, on_progress), checked.prompt_format)
     for note in llm.info.notes:
         warnings.warn(note, stacklevel=2)
     return llm

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-if sys.orig_argv[-1] == "fireside.worker.host":
+if sys.orig_argv[-1] == "fireside.worker":
     from fireside.engine.engine import Engine
     from fireside.engine.messages import Piece
 

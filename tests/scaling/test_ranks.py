@@ -59,6 +59,7 @@ def test_a_rank_that_fails_in_a_reply_ends_it_and_the_others(start, monkeypatch,
     assert isinstance(failure, Failed)
     assert failure.message.startswith("Rank ")
     assert words in failure.message
+    assert failure.fault == "lost"
     wait_until(lambda: refusal_of(engine) == failure.message)
     engine.close()
 

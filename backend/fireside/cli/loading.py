@@ -8,6 +8,7 @@ from fireside.cli.terminal import progress_display
 from fireside.collector import collector_paused
 from fireside.model.options import ModelOptions
 from fireside.model.source import Synthetic
+from fireside.worker.engines import open_engine
 
 if TYPE_CHECKING:
     from fireside.llm import LLM
@@ -16,11 +17,10 @@ if TYPE_CHECKING:
 def load_in_terminal(model: str, options: ModelOptions) -> "LLM":
     # Imported late, so that --help and a mistyped flag do not wait for torch.
     with collector_paused():
-        from fireside.engine.engine import Engine
         from fireside.llm import LLM
 
     with progress_display() as show:
-        engine = Engine(model, options, show)
+        engine = open_engine(model, options, show)
     for note in engine.info.notes:
         click.secho(note, fg="yellow", err=True)
     return LLM(engine, options.prompt_format)

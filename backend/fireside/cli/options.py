@@ -1,7 +1,7 @@
 """Flags made from the fields of `ModelOptions` and `Sampling`, so that each setting is declared once."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import click
@@ -14,6 +14,7 @@ from fireside.validation import parse, split_numbers
 
 Command = Callable[..., Any]
 
+CLUSTER_OPTIONS = ("ray", "replicas")
 SAMPLING_HELP = {
     "adapter": "The --lora adapter to use, by name, or none. Default: the first.",
     "max_tokens": "Longest reply. Default: until the model ends it.",
@@ -53,6 +54,11 @@ def model_options(command: Command) -> Command:
     return _with_flags(command, "options", ModelOptions, {}, lambda given: parse(ModelOptions, given))
 
 
+def local_model_options(command: Command) -> Command:
+    """The same without those for a cluster, for a command that measures this machine."""
+    return _with_flags(command, "options", ModelOptions, {}, lambda given: parse(ModelOptions, given), CLUSTER_OPTIONS)
+
+
 def sampling_options(command: Command) -> Command:
     """Add the sampling flags, and hand the command those that were given as `sampling: dict`."""
 
@@ -69,6 +75,7 @@ def _with_flags(
     settings: type[msgspec.Struct],
     descriptions: Mapping[str, str],
     build: Callable[[dict[str, Any]], object],
+    left_out: Collection[str] = (),
 ) -> Command:
     """Every field with a description, in `descriptions` or in its annotation, becomes a flag."""
     struct = inspect.type_info(settings)
@@ -76,7 +83,7 @@ def _with_flags(
     flags = {
         field.name: _flag(field, description)
         for field in struct.fields
-        if (description := descriptions.get(field.name) or _description(field.type))
+        if field.name not in left_out and (description := descriptions.get(field.name) or _description(field.type))
     }
 
     @functools.wraps(command)

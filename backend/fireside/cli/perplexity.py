@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from fireside.cli.loading import print_plan
-from fireside.cli.options import dry_run_option, model_options
+from fireside.cli.options import dry_run_option, local_model_options
 from fireside.cli.terminal import progress_display
 from fireside.errors import OptionError
 from fireside.model.corpus import cut_rows, read_passages
@@ -37,7 +37,7 @@ USUAL_LENGTH = 2048
 @click.option("--token-by-token", is_flag=True, help="Read through the cache a token at a time, as a reply does.")
 @click.option("--against", metavar="MODEL", help="Compare with this model, which is not quantised on load.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@model_options
+@local_model_options
 @dry_run_option
 def command(
     model: str,

@@ -111,6 +111,8 @@ class _Narrator:
         if state.model and not last.model:
             info = state.model.info
             where = f"{info.bits} bits on {', '.join(info.devices)}, context {info.context:,}"
+            if state.choice and (options := state.choice.options).ray:
+                where += f", {options.replicas} {'replica' if options.replicas == 1 else 'replicas'} on Ray"
             click.echo("\n".join([f"{info.name} is ready: {where}.", *info.notes]))
 
     def close(self) -> None:

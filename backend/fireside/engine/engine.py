@@ -219,7 +219,10 @@ class Engine:
             if not job.done:
                 job.keeps_pages = False  # its latest rows may not have been computed
                 self._stepper.scheduler.remove(job)
-                job.fail(message)
+                if isinstance(job, Reply):
+                    job.fail(message, "lost" if self._team and self._team.has_ended else "engine")
+                else:
+                    job.fail(message)
 
     def _forget(self, conversation: str) -> None:
         self._cancel(lambda reply: reply.conversation == conversation)

@@ -9,6 +9,11 @@ from fireside.engine.settings import Sampling
 # "context" means that the reply reached the end of the context and could go on in a shorter window.
 FinishReason = Literal["stop", "length", "context", "cancelled"]
 
+# Where a failure lies. A request that is "lost" died with its engine, and another engine could go on with it.
+Fault = Literal["request", "engine", "lost"]
+
+API_PREFIX = "api:"  # with a person's id, stands for the conversation in all their API calls, which name none
+
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     id: int  # chosen by the sender, unique among its open requests
@@ -72,10 +77,21 @@ class Finished(msgspec.Struct, frozen=True, tag=True):
 class Failed(msgspec.Struct, frozen=True, tag=True):
     request: int
     message: str
+    fault: Fault = "request"
 
 
 # Every request that `Engine.submit` accepts ends with exactly one Finished or Failed.
 Event = Waiting | Reading | Piece | Finished | Failed
+
+
+class ReplicaStatus(msgspec.Struct, frozen=True, kw_only=True):
+    state: Literal["ready", "starting"]
+    machine: str | None
+    running: int
+    waiting: int
+    generated_tokens: int
+    restarts: int
+    error: str | None  # why it is starting again
 
 
 class Status(msgspec.Struct, frozen=True, tag=True):
@@ -89,3 +105,4 @@ class Status(msgspec.Struct, frozen=True, tag=True):
     generated_tokens: int  # since the model was loaded, like the next two
     read_tokens: int
     reused_tokens: int
+    replicas: tuple[ReplicaStatus, ...] = ()  # on a cluster, where the other fields are sums

@@ -6,9 +6,11 @@ from itertools import zip_longest
 
 from fireside.engine.grammar import Grammars
 from fireside.engine.job import Job, Outputs
+from fireside.engine.limits import check_tokens
 from fireside.engine.messages import (
     Event,
     Failed,
+    Fault,
     Finished,
     FinishReason,
     Piece,
@@ -22,27 +24,12 @@ from fireside.engine.phrases import PhraseGuard
 from fireside.engine.picker import Picker, logprobs_of
 from fireside.engine.sampling import Floats
 from fireside.engine.scheduler import Rank, Work
-from fireside.errors import ContextLengthError, OptionError
 from fireside.kernels.interface import DeviceSampling
 from fireside.model.info import ModelInfo
 from fireside.text.stream import TextStream
 from fireside.text.tokenizer import Tokenizer
 
 RANKS = {"reply": Rank.REPLY, "side": Rank.SIDE, "warm": Rank.IDLE}
-
-
-def check_tokens(tokens: list[int], most: int, info: ModelInfo) -> None:
-    """Refuse what the kernels must never see."""
-    if not tokens:
-        raise OptionError("The prompt is empty, and this model has no start token. Give it some text.")
-    if len(tokens) > most:
-        raise ContextLengthError(
-            f"The prompt has {len(tokens):,} tokens, but at most {most:,} fit in a context of {info.context:,}. "
-            "Shorten it, or raise --context."
-        )
-    if min(tokens) < 0 or max(tokens) >= info.vocabulary:
-        stray = min(tokens) if min(tokens) < 0 else max(tokens)
-        raise OptionError(f"There is no token {stray}: this model's ids run from 0 to {info.vocabulary - 1}.")
 
 
 class Reply(Job):
@@ -113,9 +100,9 @@ class Reply(Job):
         )
         self._emit(Finished(self.request.id, "stop" if self._text.stopped else reason, usage))
 
-    def fail(self, message: str) -> None:
+    def fail(self, message: str, fault: Fault = "request") -> None:
         self.done = True
-        self._emit(Failed(self.request.id, message))
+        self._emit(Failed(self.request.id, message, fault))
 
     def _extend(self, draft: tuple[int, ...], outputs: Outputs) -> None:
         """Take one pick, and one more for each guess in `draft` that the picks bear out."""

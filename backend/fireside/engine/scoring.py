@@ -6,7 +6,7 @@ from concurrent.futures import Future
 import numpy as np
 
 from fireside.engine.job import Job, Outputs
-from fireside.engine.reply import check_tokens
+from fireside.engine.limits import check_tokens
 from fireside.engine.sampling import Floats
 from fireside.engine.scheduler import Work
 from fireside.errors import FiresideError

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import torch
 
+from fireside.errors import OptionError
 from fireside.host_memory import return_freed_memory
 from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.interface import Kernels
@@ -52,6 +53,8 @@ def load_model(
 
 def plan_model(model: str | Synthetic, options: ModelOptions, on_progress: OnProgress = ignore_progress) -> Plan:
     """What `load_model` would do now."""
+    if options.ray:
+        raise OptionError("A plan is for this computer's devices. Ask on a machine of the cluster, without --ray.")
     with closing(_Loader(model, options, on_progress, Subprocesses())) as loader:
         return loader.plan()
 

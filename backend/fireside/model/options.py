@@ -74,3 +74,7 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     compress_pos_emb: Annotated[Factor | None, Meta(description="Divide RoPE positions by this.")] = None
     rope_alpha: Annotated[Factor | None, Meta(description="Stretch the RoPE base by this NTK factor.")] = None
     rope_theta: Annotated[Factor | None, Meta(description="Replace the RoPE base.")] = None
+    ray: Annotated[
+        str | None, Meta(description="Run on the Ray cluster whose head is at HOST:PORT, or auto for this machine's.")
+    ] = None
+    replicas: Annotated[int, Meta(ge=1, le=64, description="Copies of the model on the --ray cluster.")] = 1

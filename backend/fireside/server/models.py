@@ -118,7 +118,7 @@ class Models:
         for local in list_models([*self._folders, *elsewhere]):
             options, problem, needs = remembered.get(local.model, ModelOptions()), local.problem, None
             try:
-                needs = None if problem else estimate(local.model, options, free_bytes)
+                needs = None if problem or options.ray else estimate(local.model, options, free_bytes)
             except ModelError as error:
                 problem = str(error)
             except FiresideError:  # its options no longer suit this computer, and loading will say how
@@ -141,8 +141,8 @@ class Models:
     def _free_bytes(self) -> dict[str, int]:
         """On each device, once the present model is unloaded."""
         free = {"cpu": free_host_bytes() + self._supervisor.resident_bytes(), **_free_gpu_bytes()}
-        model = self._supervisor.state.model
-        for share in model.info.plan.shares if model else ():
+        model, choice = self._supervisor.state.model, self._supervisor.state.choice
+        for share in model.info.plan.shares if model and choice and not choice.options.ray else ():
             if share.device != "cpu" and share.device in free:
                 free[share.device] += share.total_bytes
         return free

@@ -18,7 +18,7 @@ class Child:
     def __init__(self, first: protocol.Load | protocol.Download) -> None:
         # In a session of its own it misses the terminal's Ctrl-C, and ends in order when its input closes.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fireside.worker.host"],
+            [sys.executable, "-P", "-m", "fireside.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,

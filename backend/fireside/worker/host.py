@@ -1,8 +1,7 @@
-"""The child's end: `python -m fireside.worker.host` obeys commands on standard input, and exits when that closes."""
+"""The engine's end of the protocol, whether a pipe or Ray carries it."""
 
 import os
 import queue
-import sys
 import threading
 import time
 import traceback
@@ -10,47 +9,52 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
 
-from fireside.collector import collector_paused
 from fireside.engine.messages import Failed, Piece, Request
 from fireside.errors import FiresideError
+from fireside.model.ranks.launching import Launcher
 from fireside.model.source import locate
 from fireside.progress import Progress
 from fireside.worker import protocol
+from fireside.worker.engines import AnyEngine, open_engine
 from fireside.worker.protocol import Cancel, Download, Downloaded, Forget, Load, Progressed, Ready, Refused, Resize
-
-if TYPE_CHECKING:
-    from fireside.engine.engine import Engine
 
 STATUS_SECONDS = 1.0
 GATHER_SECONDS = 1 / 60  # between frames, so that the work of streaming does not grow with the engine's speed
 
 
 class Host:
-    def __init__(self, output: IO[bytes]) -> None:
-        self._output = output
+    """Takes over its process, which then ends if any of its threads fails."""
+
+    def __init__(self, launcher: Launcher | None = None) -> None:
+        threading.excepthook = _die
+        self._launcher = launcher
+        self.engine: AnyEngine | None = None
         self._outbox: queue.SimpleQueue[protocol.Report] = queue.SimpleQueue()
-        self._engine: Engine | None = None
         self._stirred = threading.Event()
+        self._gathered_at = 0.0
 
-    def serve(self, commands: IO[bytes]) -> None:
-        """Slow work runs on other threads, so that this one notices at once when the parent has gone."""
-        _start(self._send_reports)
-        for command in protocol.read_commands(commands):
-            match command:
-                case Load():
-                    _start(self._answer, partial(self._load, command))
-                case Download(model):
-                    _start(self._answer, partial(self._download, model))
-                case _:
-                    self._obey(command)
-            self._stirred.set()
-        if self._engine:
-            self._engine.close()
+    def obey(self, command: protocol.Command) -> None:
+        """Slow work runs on other threads, so that the caller notices at once when the parent has gone."""
+        match command:
+            case Load():
+                _start(self._answer, partial(self._load, command))
+            case Download(model):
+                _start(self._answer, partial(self._download, model))
+            case _:
+                self._pass_on(command)
+        self._stirred.set()
 
-    def _obey(self, command: Resize | Request | Cancel | Forget) -> None:
-        engine = self._engine
+    def next_reports(self) -> list[protocol.Report]:
+        """Waits until there is something to say."""
+        time.sleep(max(self._gathered_at + GATHER_SECONDS - time.monotonic(), 0))
+        reports = [self._outbox.get()]
+        reports += [self._outbox.get() for _ in range(self._outbox.qsize())]
+        self._gathered_at = time.monotonic()
+        return join_pieces(reports)
+
+    def _pass_on(self, command: Resize | Request | Cancel | Forget) -> None:
+        engine = self.engine
         assert engine, "the parent waits for Ready"
         match command:
             case Request():
@@ -65,7 +69,7 @@ class Host:
             case Resize(context, prefill_chunk):
                 self._answer(lambda: Ready(engine.resize(context, prefill_chunk)))
 
-    def _forget(self, engine: "Engine", command: Forget) -> None:
+    def _forget(self, engine: AnyEngine, command: Forget) -> None:
         with suppress(FiresideError):  # the engine has closed, and the next one will be asked
             for conversation in command.conversations:
                 engine.forget(conversation)
@@ -76,14 +80,15 @@ class Host:
         return Downloaded()
 
     def _load(self, command: Load) -> Ready:
-        locate(command.model, self._report_progress)  # refuses a wrong name without the wait for torch
-        self._report_progress(Progress("loading"))
-        with collector_paused():
-            from fireside.engine.engine import Engine
-
-        self._engine = Engine(command.model, command.options, self._report_progress, Path(command.cache_folder))
-        _start(self._report_status, self._engine)
-        return Ready(self._engine.info)
+        if not command.options.ray:
+            locate(command.model, self._report_progress)  # refuses a wrong name without the wait for torch
+            self._report_progress(Progress("loading"))
+        folder = Path(command.cache_folder) if command.cache_folder else None
+        self.engine = open_engine(
+            command.model, command.options, self._report_progress, folder, self._stirred.set, self._launcher
+        )
+        _start(self._report_status, self.engine)
+        return Ready(self.engine.info)
 
     def _answer(self, work: Callable[[], protocol.Report]) -> None:
         try:
@@ -94,7 +99,7 @@ class Host:
     def _report_progress(self, progress: Progress) -> None:
         self._outbox.put(Progressed(progress))
 
-    def _report_status(self, engine: "Engine") -> None:
+    def _report_status(self, engine: AnyEngine) -> None:
         """Each second while there is work, and never while there is none. Asking waits for the step to end."""
         with suppress(FiresideError):  # the engine has closed
             while self._stirred.wait():
@@ -103,14 +108,6 @@ class Host:
                 if status.running or status.waiting:
                     self._stirred.set()
                 time.sleep(STATUS_SECONDS)
-
-    def _send_reports(self) -> None:
-        with suppress(BrokenPipeError):
-            while True:
-                reports = [self._outbox.get()]
-                reports += [self._outbox.get() for _ in range(self._outbox.qsize())]
-                protocol.write_frame(self._output, join_pieces(reports))
-                time.sleep(GATHER_SECONDS)
 
 
 def join_pieces(reports: list[protocol.Report]) -> list[protocol.Report]:
@@ -136,15 +133,3 @@ def _die(failure: threading.ExceptHookArgs) -> None:
     """A thread that died would leave requests hanging. A process that dies is replaced."""
     traceback.print_exception(failure.exc_value)
     os._exit(1)
-
-
-def main() -> None:
-    output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a library's print must not land inside a frame
-    threading.excepthook = _die
-    Host(output).serve(sys.stdin.buffer)
-    os._exit(0)  # without waiting for a download or a load to end
-
-
-if __name__ == "__main__":
-    main()

@@ -19,7 +19,7 @@ class Load(msgspec.Struct, frozen=True, tag=True):
 
     model: str
     options: ModelOptions
-    cache_folder: str
+    cache_folder: str | None
 
 
 class Download(msgspec.Struct, frozen=True, tag=True):

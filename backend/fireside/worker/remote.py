@@ -104,7 +104,7 @@ class RemoteModel:
     def deliver(self, event: Event) -> None:
         with self._lock:
             if job := self._jobs.get(event.request):
-                job.events.put(event)
+                job.events.put(None if isinstance(event, Failed) and event.fault == "lost" else event)
                 if isinstance(event, Finished | Failed):
                     del self._jobs[event.request]
 

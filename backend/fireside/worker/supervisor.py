@@ -15,12 +15,10 @@ from fireside.errors import FiresideError
 from fireside.model.info import ModelInfo
 from fireside.model.options import ModelOptions
 from fireside.progress import Progress
+from fireside.worker.backoff import Backoff
 from fireside.worker.child import Child
 from fireside.worker.protocol import Downloaded, Forget, Load, Progressed, Ready, Refused, Report, Resize
 from fireside.worker.remote import RemoteModel
-
-RESTART_SECONDS = (0.5, 2, 5, 15, 30)  # after the first death in a row, the second, ...
-STEADY_SECONDS = 60  # an engine that lived this long starts the count anew
 
 
 class Choice(msgspec.Struct, frozen=True):
@@ -64,7 +62,7 @@ class Supervisor:
         self._child: Child | None = None  # None once it has been dismissed
         self._model: RemoteModel | None = None  # the child's; unlike the state's, it stays through a resize
         self._working: Choice | None = None  # the last that loaded
-        self._deaths = 0
+        self._backoff = Backoff()
         self._start_after = 0.0
         self._closed = False
         self._thread = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
@@ -80,7 +78,7 @@ class Supervisor:
                 self._child.send(Resize(choice.options.context, choice.options.prefill_chunk))
             else:
                 self._dismiss()
-            self._deaths, self._start_after = 0, 0.0
+            self._backoff, self._start_after = Backoff(), 0.0
             self._update(choice=choice, model=None, progress=None, error=None)
 
     def unload(self) -> None:
@@ -117,13 +115,10 @@ class Supervisor:
 
     def _supervise(self) -> None:
         while child := self._start_next():
-            started = time.monotonic()
             for report in child.reports():
                 self._hear(child, report)
             with self._changed:
                 if child is self._child:
-                    if time.monotonic() - started > STEADY_SECONDS and self._model:
-                        self._deaths = 0
                     self._recover(f"The model's process {child.cause_of_death()}.")
 
     def _start_next(self) -> Child | None:
@@ -154,6 +149,8 @@ class Supervisor:
         match report:
             case Progressed(progress):
                 self._update(progress=progress)
+            case Status(replicas=replicas) if replicas and all(replica.state != "ready" for replica in replicas):
+                self._recover(f"No replica is left. {replicas[0].error}")
             case Status():
                 self._update(engine=report)
             case Refused(message) if self._model:  # a resize, which leaves the engine as it was
@@ -175,7 +172,8 @@ class Supervisor:
                 return
             model.info = info
             # The reason for falling back stays on show. A death does not, once it is mended.
-            error_shown = None if self._deaths else self.state.error
+            error_shown = None if self._backoff.deaths else self.state.error
+            self._backoff.note_ready()
             self._model, self._working = model, choice
             self.on_ready(choice, model)
             self._update(model=model, progress=None, error=error_shown)
@@ -184,8 +182,7 @@ class Supervisor:
         """The child has failed: go back to the last model that worked, if there is one."""
         self._dismiss()
         if self.state.choice == self._working:
-            self._start_after = time.monotonic() + RESTART_SECONDS[min(self._deaths, len(RESTART_SECONDS) - 1)]
-            self._deaths += 1
+            self._start_after = time.monotonic() + self._backoff.note_death()
         self._update(choice=self._working, error=error)
 
     def _dismiss(self) -> None:

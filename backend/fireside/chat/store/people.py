@@ -9,6 +9,7 @@ import msgspec
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction
+from fireside.engine.messages import API_PREFIX
 
 PassKind = Literal["device", "key", "invitation"]
 
@@ -73,9 +74,9 @@ def remove(db: Transaction, id: str) -> list[str]:
         conversations.touch(db, conversation)
     for conversation in owned:
         conversations.delete(db, conversation)
-    db.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", (f"api:{id}",))  # the pages of their API calls
+    db.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", (API_PREFIX + id,))  # the pages of their API calls
     db.execute("DELETE FROM people WHERE id = ?", (id,))
-    return [*owned, f"api:{id}"]
+    return [*owned, API_PREFIX + id]
 
 
 def passes(db: Transaction) -> list[Pass]:

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from fireside.engine import messages
-from fireside.engine.messages import Event, Failed, Finished, Piece, Reading, Waiting
+from fireside.engine.messages import API_PREFIX, Event, Failed, Finished, Piece, Reading, Waiting
 from fireside.engine.settings import Sampling
 from fireside.server.openai.errors import ApiError, unavailable
 from fireside.server.openai.responses import Answer, CompletionDetails, PromptDetails, Reason, Usage
@@ -118,8 +118,10 @@ class Exchange:
                         yield f"read {read} of {total} tokens"
                     case Piece():
                         yield open_jobs[event.request][1].push(event)
-                    case Failed(message=message):
+                    case Failed(message=message, fault="request"):
                         raise ApiError(message)
+                    case Failed(message=message):
+                        raise ApiError(message, code="internal", status=500)
                     case Finished(reason=reason, usage=usage) if reason != "cancelled":
                         _, writer = open_jobs.pop(event.request)
                         self._usages[writer.index] = usage
@@ -142,7 +144,7 @@ class Exchange:
             writer.prompt,
             sampling,
             scope=self._person,
-            conversation=f"api:{self._person}",
+            conversation=API_PREFIX + self._person,
             person=self._person,
             grammar=self._order.grammar,
             events=self._events,

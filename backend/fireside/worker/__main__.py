@@ -1,0 +1,32 @@
+"""The child process: obeys commands on standard input, and exits when that closes."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from typing import IO
+
+from fireside.worker import protocol
+from fireside.worker.host import Host
+
+
+def _send_reports(host: Host, output: IO[bytes]) -> None:
+    with suppress(BrokenPipeError):
+        while True:
+            protocol.write_frame(output, host.next_reports())
+
+
+def main() -> None:
+    output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a library's print must not land inside a frame
+    host = Host()
+    threading.Thread(target=_send_reports, args=(host, output), daemon=True).start()
+    for command in protocol.read_commands(sys.stdin.buffer):
+        host.obey(command)
+    if host.engine:
+        host.engine.close()
+    os._exit(0)  # without waiting for a download or a load to end
+
+
+if __name__ == "__main__":
+    main()

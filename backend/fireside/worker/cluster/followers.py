@@ -1,0 +1,47 @@
+"""The other ranks of a tensor-parallel replica, which its first starts in the rest of their placement group."""
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.placement_group import PlacementGroup
+
+from fireside.worker.cluster.starting import Greeting, start_actor
+
+
+class RayLauncher:
+    """See `fireside.model.ranks.launching.Launcher`."""
+
+    shares_devices = False
+
+    def __init__(self, group: PlacementGroup) -> None:
+        self.host: str = ray.util.get_node_ip_address()
+        self._group = group
+
+    def start(self, rank: int, invitation: str) -> "_Process":
+        return _Process(self._group, rank, invitation)
+
+
+class Follower:
+    def follow(self, greeting: Greeting, invitation: str) -> None:
+        greeting.accept()
+        from fireside.model.ranks.follower import follow  # late, as the driver imports this file and needs no torch
+
+        follow(invitation)
+
+
+class _Process:
+    def __init__(self, group: PlacementGroup, rank: int, invitation: str) -> None:
+        self._actor = start_actor(Follower, group, rank)
+        self._ending = self._actor.follow.remote(Greeting.from_here(), invitation)
+
+    def fate(self) -> str | None:
+        ended, _ = ray.wait([self._ending], timeout=0)
+        try:
+            ray.get(ended)
+        except RayTaskError as error:
+            return f"failed ({error.cause})"
+        except RayError:
+            return "died, or its machine left the cluster"
+        return None
+
+    def stop(self) -> None:
+        ray.kill(self._actor)

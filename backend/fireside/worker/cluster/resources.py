@@ -1,0 +1,57 @@
+"""What each replica asks of the cluster, and whether the cluster has it. No Ray here."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fireside.errors import DeviceError, OptionError
+from fireside.model.options import ModelOptions
+
+
+class Share(NamedTuple):
+    """What a machine has, or what one process of a replica takes."""
+
+    cpus: int
+    gpus: int
+
+    def __str__(self) -> str:
+        return f"{_count(self.cpus, 'CPU')} and {_count(self.gpus, 'GPU')}"
+
+
+def choose_share(options: ModelOptions, machines: Sequence[Share]) -> Share:
+    """For each process. On CPUs, the default is an equal part of the whole cluster."""
+    processes = options.replicas * options.tensor_parallel
+    gpus = _gpus_of_a_process(options, any(machine.gpus for machine in machines))
+    widest = max((machine.cpus for machine in machines), default=1)
+    for cpus in [options.threads] if options.threads else [1] if gpus else range(max(widest, 1), 0, -1):
+        share = Share(cpus, gpus)
+        if sum(_room(machine, share) for machine in machines) >= processes:
+            return share
+    raise shortage(options, share, machines, "the Ray cluster has only")
+
+
+def shortage(options: ModelOptions, share: Share, machines: Sequence[Share], finding: str) -> DeviceError:
+    listed = "; ".join(map(str, machines[:8])) + "; and more" * (len(machines) > 8)
+    each = f"{options.tensor_parallel} ranks with {share}" if options.tensor_parallel > 1 else share
+    return DeviceError(
+        f"Fireside asked for {_count(options.replicas, 'replica')}, each of {each}, but {finding} "
+        f"{_count(len(machines), 'machine')}, with {listed}. Ask for less with --replicas, "
+        "--tensor-parallel or --threads, end other jobs, or add machines."
+    )
+
+
+def _gpus_of_a_process(options: ModelOptions, cluster_has_gpus: bool) -> int:
+    if options.device not in ("auto", "cpu", "cuda"):
+        raise OptionError("On a cluster, Ray chooses which GPUs to use. Give --device auto, cpu or cuda.")
+    if options.device == "cpu":
+        return 0
+    if options.gpu_split:
+        return len(options.gpu_split) if options.tensor_parallel == 1 else 1
+    return int(cluster_has_gpus or options.device == "cuda")
+
+
+def _room(machine: Share, share: Share) -> int:
+    return min(has // needs for has, needs in zip(machine, share, strict=True) if needs)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
