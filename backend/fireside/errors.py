@@ -15,6 +15,10 @@ class OptionError(FiresideError, ValueError):
 class ModelError(FiresideError):
     """A model cannot be found, fetched or read."""
 
+    def __str__(self) -> str:
+        """It quotes a stranger's files, whose line breaks and escape codes must not reach a terminal."""
+        return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in super().__str__())
+
 
 class DeviceError(FiresideError):
     """A device is missing, unusable or has too little memory."""
