@@ -217,3 +217,8 @@ def test_the_limit_applies_to_what_a_zip_unpacks_to(monkeypatch):
     monkeypatch.setattr(files, "MAX_BYTES", 2**20)
     with pytest.raises(TooLargeError, match="more than 1 MB"):
         read_file("a.zip", zipped(**{"a.json": " " * 2**21}))
+
+
+def test_an_entry_with_no_name_is_passed_over():
+    data = zipped(**{"a.json": sample("chatgpt.json"), "nameless": ""}).replace(b"nameless", b"\0ameless")
+    assert read_file("a.zip", data).conversations == read_file("a.json", sample("chatgpt.json")).conversations

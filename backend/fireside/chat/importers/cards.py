@@ -40,13 +40,18 @@ def read_png(name: str, data: bytes, findings: Findings) -> bool:
 
 def read_charx(name: str, bundle: zipfile.ZipFile, findings: Findings) -> None:
     """zipfile yields no more than an entry declares."""
-    files = {entry.filename: entry for entry in bundle.infolist() if not entry.is_dir()}
+    files = {entry.filename: entry for entry in files_in(bundle)}
     if sum(entry.file_size for entry in files.values()) > MAX_CHARX_BYTES:
         raise TooLargeError(f"{name} holds more than {MAX_CHARX_BYTES >> 20} MB. Take out some of its assets.")
     card = _card(name, bundle.read(files.pop(CHARX_CARD)))
     icon = files.pop(_portrait_address(card).partition("://")[2], None)
     findings.skip("A CHARX's files other than the card and its portrait", len(files))
     _add(card, bundle.read(icon) if icon else _inline_portrait(card, name, findings), name, findings)
+
+
+def files_in(bundle: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """`is_dir` raises for an entry with no name."""
+    return [entry for entry in bundle.infolist() if entry.filename and not entry.is_dir()]
 
 
 def _card(name: str, text: bytes) -> Document:

@@ -72,7 +72,7 @@ def _read_zip(name: str, data: bytes, findings: Findings, *, is_inner: bool = Fa
             return True
         if is_inner:
             return False
-        entries = [entry for entry in bundle.infolist() if not entry.is_dir() and not _is_litter(entry.filename)]
+        entries = [entry for entry in cards.files_in(bundle) if not _is_litter(entry.filename)]
         is_chatgpt = any(entry.filename.endswith("conversations.json") for entry in entries)  # with pictures galore
         suffixes = (".json", ".jsonl") if is_chatgpt else (".json", ".jsonl", ".png", ".charx")
         wanted = [entry for entry in entries if entry.filename.lower().endswith(suffixes)]
