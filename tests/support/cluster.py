@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from fireside.cache_folder import CACHE_VARIABLE
 from fireside.worker.engines import RAY_SETTINGS
 from tests.support.server import wait_for
 
@@ -25,17 +26,18 @@ SETTINGS = {"prestart_worker_first_driver": False, "enable_metrics_collection": 
 
 
 class RayCluster:
-    """A head with no CPUs, as a web server's machine might be, and any machines that are added."""
+    """A head with no CPUs, as a web server's machine might be, and two machines of one CPU each."""
 
     def __init__(self):
         self._folder = tempfile.TemporaryDirectory(prefix="ray")  # pytest's are too long for a socket's path
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-        self.environment = inherited | ISOLATION | {"RAY_TMPDIR": self._folder.name}
+        self.environment = inherited | ISOLATION | dict.fromkeys(["RAY_TMPDIR", CACHE_VARIABLE], self._folder.name)
         self.machines = []
         self.address = ""
 
     def __enter__(self):
-        self.add_machine(cpus=0)
+        for cpus in (0, 1, 1):
+            self.add_machine(cpus)
         return self
 
     def __exit__(self, *_):
@@ -43,9 +45,8 @@ class RayCluster:
             self.end_machine(machine)
         self._folder.cleanup()
 
-    def add_machine(self, cpus, gpus=0):
-        """The GPUs are only a number that Ray counts."""
-        command = [sys.executable, "-m", "tests.support.cluster", self.address, str(cpus), str(gpus)]
+    def add_machine(self, cpus):
+        command = [sys.executable, "-m", "tests.support.cluster", self.address, str(cpus)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         machine = subprocess.Popen(command, cwd=ROOT, env=self.environment, start_new_session=True, **pipes)
         self.machines.append(machine)
@@ -84,7 +85,7 @@ class RayCluster:
         wait_for(lambda: not self.actors() + self.actors(kind="Follower"))
 
 
-def run_machine(address, cpus, gpus):
+def run_machine(address, cpus):
     assert ISOLATION.items() <= os.environ.items()
     from ray._private.accelerators import get_all_accelerator_resource_names
     from ray._private.node import Node
@@ -100,7 +101,7 @@ def run_machine(address, cpus, gpus):
         gcs_address=address or None,
         node_ip_address="127.0.0.1",
         num_cpus=int(cpus),
-        num_gpus=int(gpus),
+        num_gpus=0,
         resources=accelerators,
         object_store_memory=80 * 2**20,
         include_dashboard=False,

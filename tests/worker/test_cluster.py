@@ -22,11 +22,8 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster():
     with RayCluster() as cluster:
-        cluster.environment["FIRESIDE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
-        cluster.add_machine(cpus=1)
-        cluster.add_machine(cpus=1)
         yield cluster
 
 

@@ -192,6 +192,7 @@ class Cluster:
                     return
                 seat.replica = Replica(seat.group, self._on_change)
                 seat.restarts += 1
+            self._on_change()
             try:
                 self._bring_up(seat)
                 backoff.note_ready()

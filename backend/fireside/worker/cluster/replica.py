@@ -52,6 +52,7 @@ class Replica:
 
     def load(self, model: str, options: ModelOptions, on_progress: OnProgress) -> None:
         self.machine = self.call("greet", Greeting.from_here())
+        self._on_change()
         if not self._share.get("GPU"):  # Ray only counts, so the replica must keep to its share itself
             threads = options.threads or self.call("cores_among", int(self._share["CPU"]))
             options = replace(options, device="cpu", threads=threads)

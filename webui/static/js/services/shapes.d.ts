@@ -193,6 +193,16 @@ export interface Download {
   error: string | null;
 }
 
+export interface ReplicaStatus {
+  state: "ready" | "starting";
+  machine: string | null;
+  running: number;
+  waiting: number;
+  generated_tokens: number;
+  restarts: number;
+  error: string | null;
+}
+
 export interface EngineStatus {
   running: number;
   waiting: number;
@@ -204,6 +214,7 @@ export interface EngineStatus {
   generated_tokens: number;
   read_tokens: number;
   reused_tokens: number;
+  replicas: ReplicaStatus[];
 }
 
 export interface Status {

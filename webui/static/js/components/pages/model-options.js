@@ -5,6 +5,7 @@ import { loadModel } from "../../stores/models.js";
 import { model as current, promptFormats } from "../../stores/status.js";
 import { Dialog } from "../ui/dialog.js";
 import { Choice, Fold, NumberField } from "../ui/fields.js";
+import { ClusterOptions } from "./cluster.js";
 
 /** @import { ModelOptions } from "../../services/shapes.js" */
 
@@ -57,6 +58,7 @@ export function ModelOptionsDialog({ model, options, onClose }) {
           hint="Stretches the RoPE base, to go past the trained context." />
         <${NumberField} label="RoPE theta" ...${FACTOR} ...${bind("rope_theta")} hint="Replaces the RoPE base." />
       <//>
+      <${ClusterOptions} bind=${bind} />
       <div class="buttons">
         <button type="button" class="button" onClick=${onClose}>Cancel</button>
         <button class="button primary">${loaded ? "Apply" : "Load"}</button>

@@ -5,6 +5,7 @@ import { SPEED_SECONDS, speeds, status } from "../../stores/status.js";
 import { ModelState } from "../chat/model-state.js";
 import { Facts } from "../ui/facts.js";
 import { Bar } from "../ui/progress.js";
+import { Replicas } from "./cluster.js";
 import { Page } from "./page.js";
 
 export function StatusPage() {
@@ -64,6 +65,7 @@ export function StatusPage() {
           { done: engine.active_tokens + engine.cached_tokens, total: engine.pool_tokens },
         )
       }
+      <${Replicas} replicas=${engine?.replicas} />
     </div>
   <//>`;
 }
