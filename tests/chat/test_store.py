@@ -3,9 +3,11 @@ import time
 
 import pytest
 
+from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER, Attachment, Message, Settings
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store.search import search
+from fireside.chat.story.stage import Stage
 
 
 def start(db, id="c", title="", person=OWNER):
@@ -158,3 +160,12 @@ def test_search_follows_changes_and_leaves_out_what_is_not_yours(database, find)
     with database.write() as db:
         conversations.delete(db, "c")
         assert db.one("SELECT count(*) FROM message_words WHERE message_words MATCH 'cafe OR 北'") == 1
+
+
+def test_a_scene_that_is_deleted_while_its_prompt_is_made_is_not_found(database):
+    with database.write() as db:
+        start(db)
+        state = conversations.state(db, "c")
+        conversations.delete(db, "c")
+        with pytest.raises(NotFoundError):
+            Stage.load(db, state)

@@ -60,6 +60,8 @@ class Stage:
             players[person] = Player(None, name or "User", "user")
             if (stored := rows.find(db, persona_id)) and isinstance(persona := parsed(stored).content, Persona):
                 players[person] = Player(stored.id, persona.name, "user", persona.description)
+        if not players:  # not even its owner, so it has been deleted since `state` was read
+            raise NotFoundError("There is no such conversation.")
         return cls(scene, cast, players, list(books.values()))
 
     @property
