@@ -1,13 +1,11 @@
 """Times the server: starting, importing, opening, searching, streaming and stopping.
 
-python -m benchmarks.server
+python -m benchmarks.server [speed | stops]...
 """
 
-import itertools
-import json
-import random
+import signal
 import statistics
-import string
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,7 +13,8 @@ from pathlib import Path
 import psutil
 
 import fireside
-from tests.support.client import WORDS, Chat, Tab
+from tests.support.client import ENDLESS, WORDS, Chat, Tab
+from tests.support.history import export, vocabulary
 from tests.support.server import Server, wait_for
 from tests.support.tiny import write_tiny_model
 
@@ -37,36 +36,8 @@ def median_ms(work) -> str:
     return f"{1000 * statistics.median(seconds(work) for _ in range(9)):.1f} ms"
 
 
-def make_history() -> tuple[bytes, list[str]]:
-    """Messages of 60 words with Zipf's frequencies, one in ten with Chinese too, and those words by rank."""
-    chance = random.Random(0)
-    words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 9))) for _ in range(50_000)]
-    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(words) + 1)))
-    han = [chr(0x4E00 + offset) for offset in range(3000)]
-
-    def message(number: int) -> dict:
-        text = " ".join(chance.choices(words, cum_weights=weights, k=60))
-        if number % 10 == 0:
-            text += "".join(chance.choices(han, cum_weights=weights[: len(han)], k=60))
-        parent = f"m{number - 1}" if number else None
-        role = "assistant" if number % 2 else "user"
-        return {"id": f"m{number}", "parent": parent, "role": role, "content": text, "created": 1}
-
-    conversations = [
-        {
-            "id": f"c{index}",
-            "title": words[index],
-            "created": 1,
-            "updated": 1,
-            "messages": [*map(message, range(length))],
-        }
-        for index, length in enumerate([LONG_CONVERSATION, *[THEIR_LENGTH] * OTHER_CONVERSATIONS])
-    ]
-    return json.dumps({"format": "fireside", "version": 1, "conversations": conversations}).encode(), words
-
-
 def time_the_store(server: Server) -> None:
-    data, words = make_history()
+    data, words = export([LONG_CONVERSATION, *[THEIR_LENGTH] * OTHER_CONVERSATIONS]), vocabulary()
     took = seconds(lambda: server.api.post("/import", data=data))
     show(f"Import 100,000 messages ({len(data) / 1e6:.0f} MB)", f"{took:.1f} s")
     show("Open a conversation of 5,000", median_ms(lambda: server.api.get("/conversations/c0")))
@@ -113,18 +84,44 @@ def time_idling(server: Server) -> None:
     show("CPU used in 3 idle seconds, both processes", f"{1000 * (used() - before):.0f} ms")
 
 
+def time_speed(server: Server) -> None:
+    show("Start, until the page answers", f"{seconds(lambda: server.start(wait=False)):.2f} s")
+    try:
+        wait_for(lambda: server.health() == 200)
+        time_streaming(server, server.model)
+        time_idling(server)
+        time_the_store(server)
+    finally:
+        show("Stop", f"{seconds(server.stop):.2f} s")
+
+
+def time_stops(server: Server) -> None:
+    def stop(name: str, how: signal.Signals) -> None:
+        show(name, f"{seconds(lambda: server.stop(how)):.2f} s")
+        assert server.process.returncode == 0, server.output()
+
+    def start_writing() -> None:
+        server.start()
+        chats = [Chat(server, sampling=ENDLESS) for _ in range(8)]
+        replies = [(chat, chat.send("Go on")) for chat in chats]
+        wait_for(lambda: all(chat.message(id)["content"] for chat, id in replies))
+
+    server.start(wait=False)
+    stop("Ctrl-C while the model loads", signal.SIGINT)
+    for name, how in {"Ctrl-C": signal.SIGINT, "SIGTERM": signal.SIGTERM}.items():
+        start_writing()
+        stop(f"{name} with eight replies open", how)
+    start_writing()
+    server.engine().suspend()
+    stop("  and an engine that hangs", signal.SIGTERM)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model = write_tiny_model(Path(scratch, "model"), layers=6, hidden_size=512, inner_size=2048, context=2048)
-        server = Server(Path(scratch, "data"), model, "--threads", "1", "--no-speculate")
-        show("Start, until the page answers", f"{seconds(lambda: server.start(wait=False)):.2f} s")
-        try:
-            wait_for(lambda: server.health() == 200)
-            time_streaming(server, model)
-            time_idling(server)
-            time_the_store(server)
-        finally:
-            show("Stop", f"{seconds(server.stop):.2f} s")
+        for name in sys.argv[1:] or ("speed", "stops"):
+            server = Server(Path(scratch, name), model, "--threads", "1", "--no-speculate")
+            {"speed": time_speed, "stops": time_stops}[name](server)
 
 
 if __name__ == "__main__":
