@@ -7,12 +7,15 @@ python -m benchmarks.decoding --synthetic llama-7b
 import argparse
 import statistics
 from functools import partial
+from pathlib import Path
 
 import fireside
 from fireside.benchmark import synthetic_model
-from fireside.engine.engine import Engine
+from fireside.engine.engine import Engine, LoadedModel
+from fireside.model.loading import load_model
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress import ignore_progress
+from fireside.text.tokenizer import load_tokenizer
 
 CONTEXT = 1024
 TEXT = (
@@ -38,13 +41,15 @@ STORY_SAMPLERS = {
 
 
 def speed(llm, questions, seed):
-    results = [llm.session().send(question, max_tokens=128, seed=seed) for question in questions]
-    tokens = [len(result.token_ids) for result in results]
-    return sum(tokens) / sum(count / result.tokens_per_second for count, result in zip(tokens, results, strict=True))
+    return llm.session().send(questions[seed % len(questions)], max_tokens=128, seed=seed).tokens_per_second
 
 
 def compare(label, baseline, candidate, rounds):
-    pairs = [(baseline(seed), candidate(seed)) for seed in range(rounds)]
+    """They take turns to go first."""
+    pairs = [
+        (baseline(seed), candidate(seed)) if seed % 2 else (candidate(seed), baseline(seed))[::-1]
+        for seed in range(rounds)
+    ]
     ratios = sorted(after / before for before, after in pairs)
     print(
         f"{label:<34} {statistics.median(before for before, _ in pairs):7.1f} -> "
@@ -74,7 +79,7 @@ def main():
     parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
     parser.add_argument("--draft", help="also try this draft model")
     parser.add_argument("--synthetic", metavar="SHAPE", help="time only the samplers, on random weights")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     if arguments.synthetic:
         options = ModelOptions(context=CONTEXT, speculate=False)
@@ -82,11 +87,18 @@ def main():
         compare_samplers(fireside.LLM(Engine(model, options)), arguments.rounds)
         return
 
-    with fireside.load(arguments.model, context=CONTEXT, speculate=False) as plain:
-        for name, draft in [("n-grams", None), *([("draft model", arguments.draft)] if arguments.draft else [])]:
-            with fireside.load(arguments.model, context=CONTEXT, draft=draft) as guessing:
-                compare_speculation(plain, guessing, name, arguments.rounds)
-        compare_samplers(plain, arguments.rounds)
+    # One copy of the weights serves all, since two copies can differ in speed by more than what is measured here.
+    decoder, info = load_model(arguments.model, ModelOptions(context=CONTEXT), ignore_progress)
+    model = LoadedModel(decoder, info, load_tokenizer(Path(info.path)))
+
+    def engine(**options):
+        return fireside.LLM(Engine(model, ModelOptions(context=CONTEXT, **options)))
+
+    plain = engine(speculate=False)
+    compare_speculation(plain, engine(), "n-grams", arguments.rounds)
+    if arguments.draft:
+        compare_speculation(plain, engine(draft=arguments.draft), "draft model", arguments.rounds)
+    compare_samplers(plain, arguments.rounds)
 
 
 if __name__ == "__main__":

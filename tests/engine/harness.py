@@ -11,7 +11,6 @@ import torch
 from fireside.engine.engine import Engine, LoadedModel
 from fireside.engine.messages import Failed, Finished, Piece, Request
 from fireside.engine.picker import Picker
-from fireside.engine.sampling import draw, penalize
 from fireside.engine.settings import Sampling
 from fireside.model.loading import load_model
 from fireside.model.options import ModelOptions
@@ -30,11 +29,11 @@ def random_prompt(length, seed=0):
     return random.Random(seed).choices(range(3, 259), k=length)
 
 
-def new_picker(vocabulary, end_token=None, **sampling):
+def new_picker(vocabulary, end_token=None, prompt_tokens=0, **sampling):
     """For a vocabulary in which token 0 is a line break and the others are letters."""
     pieces = [b"\n", *(b"w" for _ in range(1, vocabulary))]
     tokenizer = Tokenizer(Vocabulary(pieces, list, {}, eos_id=end_token))
-    return Picker(Sampling(**{"seed": 1, **sampling}), 0, tokenizer, vocabulary, None)
+    return Picker(Sampling(**{"seed": 1, **sampling}), prompt_tokens, tokenizer, vocabulary, None)
 
 
 def open_engine(folder, backend="cpu", cache_folder=None, **options):
@@ -140,7 +139,6 @@ class _WithSampler:
         for row, (slot, position) in enumerate(zip(batch.slots.tolist(), batch.positions.tolist(), strict=True)):
             chosen = self._encoded[settings[slot, 0]]
             shared = {name: value for name, value in vars(chosen).items() if name in Sampling.__struct_fields__}
-            scores = logits[row].numpy().copy()
-            scores[list(chosen.biases)] += list(chosen.biases.values())
-            penalize(scores, batch.token_table[slot, : position + 1].tolist(), chosen.prompt_tokens, Sampling(**shared))
-            picks[row] = batch.token_table[slot, position + 1] = draw(scores, Sampling(**shared), chosen.seed, position)
+            picker = new_picker(logits.shape[1], None, chosen.prompt_tokens, logit_bias=chosen.biases, **shared)
+            token = picker.pick(logits[row].numpy(), batch.token_table[slot, : position + 1].tolist())
+            picks[row] = batch.token_table[slot, position + 1] = token

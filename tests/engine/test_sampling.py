@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from fireside.engine.picker import logprobs_of
-from fireside.engine.sampling import REACH, draw, gumbel_noise, penalize
+from fireside.engine.sampling import REACH, gumbel_noise, penalize, truncate
 from fireside.engine.settings import Sampling
 from fireside.errors import ModelError
 from tests.engine.harness import ask, new_picker, random_prompt
@@ -41,8 +41,8 @@ def transformers_distribution(temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, ty
 )
 def test_draws_follow_the_distribution_that_transformers_gives(chosen):
     expected = transformers_distribution(**chosen)
-    settings = Sampling(**{"temperature": 1.0, "top_p": 1.0, **chosen})
-    counts = np.bincount([draw(LOGITS, settings, 7, position) for position in range(DRAWS)], minlength=len(LOGITS))
+    picker = new_picker(len(LOGITS), **{"temperature": 1.0, "top_p": 1.0, "seed": 7, **chosen})
+    counts = np.bincount([picker.pick(LOGITS, [0] * (1 + place)) for place in range(DRAWS)], minlength=len(LOGITS))
     assert not counts[expected == 0].any()
     spread = np.sqrt(DRAWS * expected * (1 - expected))
     assert (np.abs(counts - DRAWS * expected) <= 4 * spread + 1).all()
@@ -52,7 +52,18 @@ def test_draws_follow_the_distribution_that_transformers_gives(chosen):
     "chosen", [{"temperature": 0}, {"top_k": 1}, {"top_p": 0}, {"min_p": 1}, {"temperature": 1e-45}]
 )
 def test_the_narrowest_settings_all_take_the_likeliest_token(chosen):
-    assert {draw(LOGITS, Sampling(**chosen), seed, 0) for seed in range(20)} == {LOGITS.argmax()}
+    assert {new_picker(len(LOGITS), seed=seed, **chosen).pick(LOGITS, [0]) for seed in range(20)} == {LOGITS.argmax()}
+
+
+@pytest.mark.parametrize("spread", [0.1, 2, 6])
+@pytest.mark.parametrize("top_p", [0.3, 0.95, 0.999])
+def test_top_p_keeps_of_a_large_vocabulary_what_a_whole_sort_would(spread, top_p):
+    scores = np.random.default_rng(1).normal(size=50_000).astype(np.float32) * spread
+    scores -= scores.max()
+    ranked = np.argsort(-scores)
+    mass = np.exp(scores[ranked]).cumsum(dtype=np.float64)
+    edge = scores[ranked[mass.searchsorted(top_p * mass[-1])]]
+    assert np.array_equal(truncate(scores, Sampling(top_p=top_p)), np.flatnonzero(scores >= edge))
 
 
 def test_noise_is_finite_and_spans_less_than_the_reach():

@@ -1,10 +1,11 @@
-"""Picks a token from logits on the host. This defines what a device sampler must do.
+"""The steps of a pick on the host. A device sampler must do the same, in the order that `Picker` does.
 
 A draw is the argmax of the scores plus Gumbel noise that is a pure function of the seed, the
 position and the token. So a reply does not depend on what shares its batch, on whether the host or
 the device picked, or on speculation.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,15 +34,6 @@ def penalize(scores: Floats, history: Sequence[int], prompt_tokens: int, setting
     if settings.presence_penalty or settings.frequency_penalty:
         tokens, counts = np.unique(np.array(history[prompt_tokens:], np.intp), return_counts=True)
         scores[tokens] -= settings.presence_penalty + settings.frequency_penalty * counts
-
-
-def draw(scores: Floats, settings: Sampling, seed: int, position: int) -> int:
-    """What a device picks after `position`, from scores that are already biased and penalised."""
-    if settings.temperature == 0:
-        return int(scores.argmax())
-    tokens, tempered = temper(scores, settings.temperature)
-    kept = truncate(tempered, settings)
-    return int(tokens[kept][choose(tokens[kept], tempered[kept], seed, position)])
 
 
 def temper(scores: Floats, temperature: float) -> tuple[Ids, Floats]:
@@ -94,13 +86,19 @@ def _mix(x: NDArray[np.uint32]) -> NDArray[np.uint32]:
 def _lowest_kept(tempered: Floats, settings: Sampling) -> float:
     """The score that top-k, top-p and min-p cut below. The best score is 0, and ties all stay."""
     lowest = float(np.log(settings.min_p)) if settings.min_p else -np.inf
-    if settings.top_k or settings.top_p < 1:
-        ranked = np.sort(tempered)[::-1]
-        if 0 < settings.top_k < len(ranked):
-            ranked = ranked[ranked >= ranked[settings.top_k - 1]]
-        mass = np.exp(ranked).cumsum(dtype=np.float64)
-        lowest = max(lowest, float(ranked[mass.searchsorted(settings.top_p * mass[-1])]))
-    return lowest
+    if 0 < settings.top_k < len(tempered):
+        kth = np.partition(tempered, -settings.top_k)[-settings.top_k]
+        tempered, lowest = tempered[tempered >= kth], max(lowest, float(kth))
+    return max(lowest, _nucleus_edge(tempered, settings.top_p)) if settings.top_p < 1 else lowest
+
+
+def _nucleus_edge(tempered: Floats, top_p: float) -> float:
+    total = float(np.exp(tempered).sum(dtype=np.float64))
+    # All the scores below this together weigh less than what top-p drops, and they are most, so they go unsorted.
+    negligible = math.log((1 - top_p) * total / len(tempered) / 2)
+    ranked = np.sort(tempered[tempered >= negligible])[::-1]
+    mass = np.exp(ranked).cumsum(dtype=np.float64)
+    return float(ranked[mass[:-1].searchsorted(top_p * total)])
 
 
 def _typical(tempered: Floats, mass: float) -> Ids:
