@@ -32,12 +32,12 @@ int64_t first_seen(const Attend& op, int64_t position) {
 }
 
 // sums[query] += weights[query][:depth] @ two vectors' width of codes[:depth], whose rows are `stride` apart.
-// It asks for the same part of `next` meanwhile.
+// Meanwhile it asks for as many codes of `next`, in a row, since memory is slow to skip about.
 template <int Queries, class Code>
 INLINE void accumulate(const Code* codes, const Code* next, int64_t stride, int64_t depth, const float* weights,
                        int64_t weights_stride, Floats (&sums)[Queries][2]) {
     for (int64_t i = 0; i < depth; ++i) {
-        __builtin_prefetch(next + i * stride);
+        fetch_line(next + i * 2 * kLanes);
         const Floats first = widen(codes + i * stride), second = widen(codes + i * stride + kLanes);
         UNROLL for (int query = 0; query < Queries; ++query) {
             const Floats weight = splat(weights[query * weights_stride + i]);
@@ -103,7 +103,8 @@ private:
         const HeadPage<Code> page = page_at(number);
         for (int token = 0; token < kPageTokens; token += 2 * kLanes) {
             Floats sums[Queries][2] = {};
-            accumulate(page.keys + token, next + token, kPageTokens, op_.head_size, queries_[0], kMostHeadSize, sums);
+            const Code* ahead = next + token * op_.head_size;
+            accumulate(page.keys + token, ahead, kPageTokens, op_.head_size, queries_[0], kMostHeadSize, sums);
             UNROLL for (int side = 0; side < 2; ++side) {
                 const int at = token + side * kLanes;
                 const Ints positions = lane_numbers() + int32_t((tile_.first_page + number) * kPageTokens + at);
@@ -139,7 +140,8 @@ private:
         const int64_t width = value_width(op_.head_size);
         for (int64_t i = 0; i < op_.head_size; i += 2 * kLanes) {
             Floats sums[Queries][2] = {};
-            accumulate(page.values + i, next + i, width, kPageTokens, scores_at(number), kPageTokens, sums);
+            accumulate(page.values + i, next + i * kPageTokens, width, kPageTokens, scores_at(number), kPageTokens,
+                       sums);
             UNROLL for (int query = 0; query < Queries; ++query) {
                 UNROLL for (int side = 0; side < 2; ++side) {
                     float* mixed = mixed_[query] + i + side * kLanes;

@@ -9,10 +9,7 @@
 namespace fireside {
 namespace {
 
-// The weights of one task. With one tile, a task is short, so that threads finish together. With many,
-// it reads the encoded rows once for as many strips as stay in a core's L2 cache.
-constexpr int64_t kStreamingTaskBytes = 32 << 10;
-constexpr int64_t kReusedTaskBytes = 128 << 10;
+constexpr int64_t kTaskBytes = 128 << 10;  // of weights, which stay in a core's L2 cache from one tile to the next
 constexpr int64_t kTasksPerThread = 4;  // at least, where the matrix is large enough
 
 // Rows are dealt evenly into the fewest tiles, since a low tile costs nearly as much as a full one.
@@ -82,7 +79,7 @@ void run_with(const Linear& op, Workspace& workspace) {
         }
     });
 
-    const int64_t fitting = (tiles.count == 1 ? kStreamingTaskBytes : kReusedTaskBytes) / (2 * strips.strip_bytes);
+    const int64_t fitting = kTaskBytes / (2 * strips.strip_bytes);
     const int64_t shared_out = strips.pairs / (kTasksPerThread * workspace.pool.threads());
     // Whole cache lines of `out`, so that two threads do not write to one.
     const int64_t task_pairs = round_up(std::max<int64_t>(1, std::min(fitting, shared_out)), kMostLanes / kLanes);

@@ -36,7 +36,7 @@ struct HeadPage {
     }
 
     INLINE void fetch_scales() const {
-        UNROLL for (int i = 0; i < 2 * kPageTokens; i += kLineBytes / sizeof(float)) __builtin_prefetch(key_scales + i);
+        UNROLL for (int i = 0; i < 2 * kPageTokens; i += kLineBytes / sizeof(float)) fetch_line(key_scales + i);
     }
 };
 

@@ -51,6 +51,9 @@ INLINE void store(void* to, V vector) {
     std::memcpy(to, &vector, sizeof vector);
 }
 
+// Only as far as the L2 cache, which can await several times as many lines as L1 can.
+INLINE void fetch_line(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 INLINE Floats splat(float value) { return value - Floats{}; }
 INLINE Ints splat(int32_t value) { return value - Ints{}; }
 INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }

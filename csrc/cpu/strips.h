@@ -42,8 +42,8 @@ struct Strips {
 // Hardware prefetchers stop at each 4 KB boundary and start slowly after it, so kernels ask for their strips ahead.
 template <int Bytes>
 INLINE void fetch_ahead(const uint8_t* strip) {
-    constexpr int kAhead = 2048;
-    UNROLL for (int line = 0; line < Bytes; line += kLineBytes) __builtin_prefetch(strip + kAhead + line);
+    constexpr int kAhead = 4096;
+    UNROLL for (int line = 0; line < Bytes; line += kLineBytes) fetch_line(strip + kAhead + line);
 }
 
 }  // namespace fireside
