@@ -18,6 +18,7 @@ from tests.support.server import Server
 
 HISTORY_TOKENS = 2000
 CONTEXT = 2560  # the history, and room for a reply
+TYPING_SECONDS = 3  # from the model being ready to the first message
 WORDS = "river stone lamp winter market garden letter bridge horse window bread forest music island silver road"
 
 
@@ -88,11 +89,15 @@ def switching(folder, arguments):
         report("Cold", first_turns, cold)
         report("Next turn", turns(conversations[-1:] * 3), cold)
         report(f"After {arguments.others} others", turns(conversations[:5]), cold)
-        restarted = []
-        for conversation in conversations[5:8]:
+
+        def after_restart(conversation, seconds):
             server.restart()
-            restarted += turns([conversation])
-        report("After a restart", restarted, cold)
+            time.sleep(seconds)
+            return turns([conversation])[0]
+
+        report("Restart, the last one", [after_restart(conversations[4], TYPING_SECONDS) for _ in range(3)], cold)
+        report("Restart, an older one", [after_restart(each, TYPING_SECONDS) for each in conversations[5:8]], cold)
+        report("Restart, sent at once", [after_restart(each, 0) for each in conversations[:3]], cold)
 
 
 def overflowing(folder, arguments):

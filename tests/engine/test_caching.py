@@ -1,11 +1,12 @@
 """A conversation is never read twice, and what comes from any tier is what a cold run would give."""
 
-import time
+import mmap
+import os
 
 import pytest
 
 from fireside.engine.messages import Piece, Reading
-from fireside.engine.page_files import PageFiles
+from fireside.engine.page_files import PageFiles, Record
 from fireside.errors import DeviceError, OptionError
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
 from tests.support.tiny import write_tiny_model
@@ -27,10 +28,7 @@ def files(folder):
 
 
 def wait_for_files(folder, count):
-    deadline = time.monotonic() + 60
-    while len(list(folder.glob("*.page"))) < count and time.monotonic() < deadline:
-        time.sleep(0.01)
-    assert len(files(folder)) >= count
+    wait_for(lambda: len(files(folder)) >= count)
 
 
 def test_the_next_turn_reads_only_new_tokens(start, backend):
@@ -72,6 +70,58 @@ def test_pages_come_back_from_disk_after_a_restart(start, backend, tmp_path):
     answer = ask(engine, prompt, logprobs=5)
     assert answer.cached_tokens == CACHED
     assert_matches_cold_run(engine, answer, backend)
+
+
+def wait_for_cached_tokens(engine, tokens):
+    wait_for(lambda: engine.status().cached_tokens == tokens, seconds=20)
+
+
+def test_a_start_brings_back_the_sequence_that_this_model_last_used(start, backend, tmp_path):
+    engine = start(backend, cache_folder=tmp_path)
+    ask(engine, random_prompt(40, 1), max_tokens=1)
+    prompt = first_turn(engine)
+    engine.close()
+    other = start(backend, cache_folder=tmp_path, cache_bits=8)
+    ask(other, random_prompt(70, 2), max_tokens=1)
+    other.close()
+
+    engine = start(backend, cache_folder=tmp_path)
+    wait_for_cached_tokens(engine, 128)
+    for path in files(tmp_path):
+        path.unlink()
+    answer = ask(engine, prompt, logprobs=5)
+    assert answer.cached_tokens == CACHED
+    assert_matches_cold_run(engine, answer, backend)
+
+
+def test_pages_brought_back_in_vain_give_up_their_frames_and_stay_on_disk(start, tmp_path):
+    engine = start(cache_folder=tmp_path)
+    prompt = first_turn(engine)
+    engine.close()
+    engine = start(cache_folder=tmp_path)
+    wait_for_cached_tokens(engine, 128)
+    ask(engine, random_prompt(70, 2), max_tokens=1)
+    assert engine.status().cached_tokens == 128
+    assert ask(engine, prompt).cached_tokens == CACHED
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="cannot take a file out of the system's cache")
+@pytest.mark.parametrize("layer_bytes", [8192, 768], ids=["whole sectors", "parts of sectors"])
+def test_a_file_that_the_system_has_not_cached_is_read_and_checked(tmp_path, layer_bytes):
+    pages, record, data = PageFiles(tmp_path), Record(b"", (1, 2), frozenset(), 0), os.urandom(2 * layer_bytes)
+    pages.write(record, [memoryview(data)])
+    (path,), memory = files(tmp_path), memoryview(mmap.mmap(-1, len(data)))
+
+    def read_after_writing(start):
+        with path.open("r+b", buffering=0) as file:
+            file.write(start)
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return pages.read(record.key, [memory[:layer_bytes], memory[layer_bytes:]])
+
+    assert read_after_writing(b"")
+    assert memory == data
+    assert not read_after_writing(bytes([data[0] ^ 1]))
 
 
 def test_full_pages_reach_the_disk_while_idle_and_so_outlive_a_crash(start, tmp_path):
@@ -122,7 +172,8 @@ def test_a_damaged_page_is_dropped_and_computed_again(start, tmp_path, damage, w
     second = next(page for page, _ in PageFiles(tmp_path).scan() if list(page.tokens) == prompt[32:64])
     path = tmp_path / f"{second.key.hex()}.page"
     if when == "while running":
-        engine = start(cache_folder=tmp_path)
+        engine = start(cache_folder=tmp_path, **SMALL_POOL)
+        first_turn(engine, seed=1)  # takes the place of whatever the start has brought back
     path.write_bytes(DAMAGE[damage](path.read_bytes())) if DAMAGE[damage] else path.unlink()
     if when == "before the start":
         engine = start(cache_folder=tmp_path)
@@ -200,8 +251,8 @@ def test_reading_ahead_generates_nothing_and_makes_the_turn_a_hit(start, backend
     assert_matches_cold_run(engine, answer, backend)
 
 
-@pytest.mark.parametrize("kind", ["warm", "side"])
-def test_background_work_yields_at_the_next_chunk_and_then_goes_on(start, kind):
+@pytest.mark.parametrize(("kind", "chunk"), [("warm", 4), ("side", 8)])
+def test_background_work_yields_at_the_next_chunk_and_then_goes_on(start, kind, chunk):
     engine, order, replies = start(prefill_chunk=64), [], []
 
     def interrupt(event):
@@ -213,7 +264,7 @@ def test_background_work_yields_at_the_next_chunk_and_then_goes_on(start, kind):
     reply_events = replies[0].wait().events
     assert order[3 : 3 + len(reply_events)] == reply_events
     progress = [event.read_tokens for event in background.events if isinstance(event, Reading)]
-    assert progress == list(range(8, 400, 8))
+    assert progress == list(range(chunk, 400, chunk))
 
 
 def test_a_message_sent_while_its_draft_is_being_read_takes_over_that_work(start):

@@ -157,12 +157,14 @@ class RandomUse(RuleBasedStateMachine):
             self.machine.pool.back_up_next(partial_pages=True)
         self.machine.tiers.finish_writes()
 
-    @rule(damage=st.booleans())
-    def restart(self, damage):
+    @rule(damage=st.booleans(), recall=st.booleans())
+    def restart(self, damage, recall):
         self.machine.tiers.close()
         self.machine = Machine(*self.setup)
         for path in sorted(Path(self.folder.name).iterdir())[: 2 * damage]:
             path.write_bytes(b"?" * 8 + path.read_bytes()[8:])
+        if recall:
+            self.machine.pool.recall_next()
 
     @invariant()
     def every_frame_has_exactly_one_use(self):

@@ -175,7 +175,7 @@ class Engine:
             raise
 
     def _do_next(self) -> None:
-        """Commands come first, then steps that someone waits for, then writing pages, and last reading ahead."""
+        """Commands come first, then steps that someone waits for, then writing pages, and last work done ahead."""
         stepper = self._stepper
         if self._team:
             self._team.check()
@@ -185,7 +185,7 @@ class Engine:
             self._tiers.finish_writes(until=lambda: not self._inbox.empty())
         elif stepper.busy:
             self._step()
-        else:
+        elif not stepper.pool.recall_next():
             self._inbox.get()()
 
     def _step(self) -> None:

@@ -3,7 +3,7 @@
 On a GPU every copy is queued behind the steps already launched, so callers need not wait for those.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,13 +65,10 @@ class Frames:
         if self._team:
             self._team.tell_each([StoreFrame(frame, data) for data in snapshot.remote])
 
-    def fill(self, frame: int, read: Callable[[list[memoryview]], bool]) -> bool:
-        """Let `read` write each layer's bytes, with no copy between on a CPU. Returns what it does."""
+    def blank(self, frame: int) -> Snapshot:
+        """A snapshot to fill and then restore to `frame`. On a CPU it is the frame itself, which saves a copy."""
         local = [_host_buffer(part) if part.is_cuda else part[:, frame] for part in self._parts]
-        target = Snapshot(local, [bytearray(size) for size in self._remote_bytes])
-        if succeeded := read(target.layers()):
-            self.restore(frame, target)
-        return succeeded
+        return Snapshot(local, [bytearray(size) for size in self._remote_bytes])
 
 
 def _host_buffer(part: Tensor) -> Tensor:

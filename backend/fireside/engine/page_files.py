@@ -4,8 +4,10 @@ A file is the frame's bytes, their checksum, a record in MessagePack, and the re
 record comes last so that it can be rewritten alone. No torch here, so the web process may use it.
 """
 
+import fcntl
 import os
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -71,16 +73,17 @@ class PageFiles:
 
     def read(self, key: bytes, layers: list[memoryview]) -> bool:
         """Fill `layers`, and say whether they now hold the page."""
-        checksum = xxhash.xxh3_64(key)
+        checksum, size = xxhash.xxh3_64(key), sum(map(len, layers))
         try:
-            with self._path(key).open("rb") as file:
-                for layer in layers:
-                    if file.readinto(layer) != len(layer):
-                        return False
-                    checksum.update(layer)
-                return file.read(_CHECKSUM_BYTES) == checksum.digest()
+            with self._path(key).open("rb", buffering=0) as file:
+                stored = os.pread(file.fileno(), _CHECKSUM_BYTES, size)
+                if not _read_directly(file.fileno(), layers) and os.preadv(file.fileno(), layers, 0) != size:
+                    return False
         except OSError:
             return False
+        for layer in layers:
+            checksum.update(layer)
+        return stored == checksum.digest()
 
     def update(self, record: Record) -> None:
         try:
@@ -106,6 +109,26 @@ class PageFiles:
 
     def _path(self, key: bytes) -> Path:
         return self._folder / f"{key.hex()}.page"
+
+
+def _read_directly(descriptor: int, buffers: list[memoryview]) -> bool:
+    """If the system has not cached the file, bypass its cache, which would cost a copy and as much fresh memory.
+
+    False where that is not needed or cannot be done, as for buffers that are not whole sectors.
+    """
+    if sys.platform != "linux":
+        return False
+    with suppress(OSError):
+        os.preadv(descriptor, [bytearray(1)], 0, os.RWF_NOWAIT)
+        return False
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+        return os.preadv(descriptor, buffers, 0) == sum(map(len, buffers))
+    except OSError:
+        return False
+    finally:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, 0)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)  # what the test for the cache may have read
 
 
 def _seek_record(file: BinaryIO) -> int:

@@ -15,7 +15,7 @@ def page_key(parent: bytes, tokens: Sequence[int]) -> bytes:
 
 def root_key(identity: str, scope: str) -> bytes:
     """The parent of first pages. `identity` names all that decides a page's bytes besides its tokens."""
-    return hashlib.blake2b(repr((identity, scope)).encode(), digest_size=16).digest()
+    return _digest(identity) + _digest(scope)
 
 
 @dataclass(eq=False)
@@ -64,6 +64,15 @@ class PageIndex:
             parent = page.key
         return pages
 
+    def latest(self, identity: str) -> list[Page]:
+        """The pages of the sequence that was last used, in any scope."""
+        mark, pages = _digest(identity), []
+        choices = [page for page in self if page.parent.startswith(mark)]
+        while choices:
+            pages.append(max(choices, key=lambda page: page.last_used))
+            choices = self.children(pages[-1].key)
+        return pages
+
     def nearest(self, parent: bytes, tokens: Sequence[int]) -> tuple[Page | None, int]:
         """The child of `parent` that begins most like `tokens`, and how many they share."""
         best, most = None, 0
@@ -72,6 +81,10 @@ class PageIndex:
             if shared > most or (shared and shared == most and page.frame is not None):
                 best, most = page, shared
         return best, most
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(ascii(text).encode(), digest_size=16).digest()
 
 
 def _common_length(left: Sequence[int], right: Sequence[int]) -> int:

@@ -8,6 +8,8 @@ from fireside.engine.pages import Page, page_key, root_key
 from fireside.engine.tiers import Tiers
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
 
+FETCHED_TOGETHER = 12  # pages; on their way to a GPU each takes as much pinned memory
+
 
 @dataclass(eq=False)
 class Lease:
@@ -33,6 +35,8 @@ class PagePool:
         self._free = list(reversed(range(frames.count)))  # a stack, so untouched memory stays untouched
         self._resting: dict[Page, None] = {}  # on the device but not held, the least recently used first
         self._unsaved: dict[Page, None] = {}  # on the device and not yet offered to the disk
+        self._to_recall = self._index.latest(identity)[: frames.count]
+        self._recalled: dict[Page, None] = {}  # resting, and not asked for since
 
     @property
     def resting_pages(self) -> int:
@@ -47,6 +51,7 @@ class PagePool:
 
         The last token never counts as cached, because its logits are needed.
         """
+        self._to_recall.clear()
         lease = Lease(root_key(self._identity, scope), conversation)
         known = self._index.whole_pages(lease.root, tokens[:-1])
         if pages_for(len(tokens)) - sum(page.holders > 0 for page in known) > self.available_pages:
@@ -55,12 +60,16 @@ class PagePool:
         self._stamp(known)
         for page in known:
             self._hold(page)
+        absent = [page for page in known if page.frame is None]
+        for start in range(0, len(absent), FETCHED_TOGETHER):
+            if not self._fetch({page: self._take_frame() for page in absent[start : start + FETCHED_TOGETHER]}):
+                break
         for page in known:
-            if (frame := self._fetch(page)) is None:
+            if page.frame is None:
                 break
             page.conversations.add(conversation)
             lease.pages.append(page)
-            lease.frames.append(frame)
+            lease.frames.append(page.frame)
         for page in reversed(known[len(lease.pages) :]):
             self._let_go(page)
 
@@ -115,18 +124,28 @@ class PagePool:
         self._tiers.back_up(page, self.frames)
         return True
 
+    def recall_next(self) -> bool:
+        """Until the first lease, bring back some of the sequence that was last used. False if none is due."""
+        pages, self._to_recall = self._to_recall[:FETCHED_TOGETHER], self._to_recall[FETCHED_TOGETHER:]
+        self._fetch({page: self._free.pop() for page in pages})
+        for page in pages:
+            if page.frame is not None:
+                self._resting[page] = self._recalled[page] = None
+        return bool(pages)
+
     def evict_all(self) -> None:
         while self._resting:
             self._free.append(self._evict())
 
-    def _fetch(self, page: Page) -> int | None:
-        if page.frame is None:
-            frame = self._take_frame()
-            if self._tiers.give(page, self.frames, frame):
+    def _fetch(self, places: dict[Page, int]) -> bool:
+        """Bring each page into its frame, and say whether all came."""
+        found = self._tiers.give(places, self.frames)
+        for page, frame in places.items():
+            if page in found:
                 self._place(page, frame)
             else:
                 self._free.append(frame)
-        return page.frame
+        return len(found) == len(places)
 
     def _copy_nearest(self, lease: Lease, tokens: list[int]) -> int:
         """Start the lease's next frame as a copy of the best partial match. Returns the tokens gained."""
@@ -137,7 +156,7 @@ class PagePool:
         frame = self._take_frame()
         lease.frames.append(frame)
         if source is None:
-            return shared if self._tiers.give(page, self.frames, frame) else 0
+            return shared if self._tiers.give({page: frame}, self.frames) else 0
         self.frames.copy(source, frame)
         return shared
 
@@ -167,6 +186,7 @@ class PagePool:
     def _hold(self, page: Page) -> None:
         page.holders += 1
         self._resting.pop(page, None)
+        self._recalled.pop(page, None)
 
     def _let_go(self, page: Page) -> None:
         page.holders -= 1
@@ -180,10 +200,11 @@ class PagePool:
             self._tiers.note_use(page)
 
     def _take_frame(self) -> int:
-        return self._free.pop() if self._free else self._evict()
+        """Recalled pages go even before free frames, so that a wrong guess costs no memory."""
+        return self._free.pop() if self._free and not self._recalled else self._evict()
 
     def _evict(self) -> int:
-        page = next(iter(self._resting))
+        page = next(reversed(self._recalled) if self._recalled else iter(self._resting))
         frame = self._vacate(page)
         self._tiers.take(page, self.frames, frame)
         return frame
@@ -197,5 +218,6 @@ class PagePool:
         frame, page.frame = page.frame, None
         assert frame is not None
         del self._resting[page]
+        self._recalled.pop(page, None)
         self._unsaved.pop(page, None)
         return frame

@@ -10,7 +10,8 @@ from typing import Generic, TypeVar
 from fireside.engine.pool import Lease, PagePool
 from fireside.kernels.paging import PAGE_TOKENS, SLOTS
 
-SHARED_CHUNK_DIVISOR = 8  # a chunk is this much smaller when someone is, or may soon be, kept waiting by it
+SHARED_CHUNK_DIVISOR = 8  # a chunk is this much smaller when someone is kept waiting by it
+IDLE_CHUNK_DIVISOR = 16  # and this much when it is read ahead, since a message may come at any moment
 PATIENCE_STEPS = 1024  # after which a side job no longer gives way
 
 
@@ -105,7 +106,8 @@ class Scheduler(Generic[S]):
         self._admit()
         decoding = self._plan_decoding()
         shared = decoding or self._contested or self._rank != Rank.REPLY
-        plan = decoding + self._plan_reading(max(self._chunk // SHARED_CHUNK_DIVISOR, 1) if shared else self._chunk)
+        divisor = IDLE_CHUNK_DIVISOR if self._rank == Rank.IDLE else SHARED_CHUNK_DIVISOR if shared else 1
+        plan = decoding + self._plan_reading(max(self._chunk // divisor, 1))
         for work in plan:
             work.sequence.read += work.rows
             work.sequence.draft = ()

@@ -7,7 +7,6 @@ that thread: a page that host memory must drop before its turn comes is simply l
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from fireside.engine.frames import Frames, Snapshot
@@ -15,6 +14,7 @@ from fireside.engine.page_files import PageFiles, Record
 from fireside.engine.pages import Page, PageIndex
 
 POLL_SECONDS = 0.002
+READERS = 4  # a solid-state disk gives its full speed only to several at once
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Shelf:
 
 
 class Tiers:
-    """Used from the engine's thread alone. The writing thread sees only records and snapshots."""
+    """Used from the engine's thread alone. The reading and writing threads see only records and snapshots."""
 
     def __init__(self, budgets: Budgets) -> None:
         self.index = PageIndex()
@@ -56,6 +56,7 @@ class Tiers:
         self._writes: dict[Page, Future[bool]] = {}
         self._outdated: set[Page] = set()  # whose records on disk lag their use
         self._writer = ThreadPoolExecutor(1, "fireside-pages")
+        self._readers = ThreadPoolExecutor(READERS, "fireside-pages")
         self._files = PageFiles(budgets.folder) if budgets.folder else None
         if self._files:
             for page, size in self._files.scan():
@@ -75,15 +76,20 @@ class Tiers:
         assert page.frame is not None
         self._hold(page, frames, page.frame)
 
-    def give(self, page: Page, frames: Frames, frame: int) -> bool:
-        """Copy a page into `frame`. False if it turns out to be lost or damaged."""
-        if page in self._snapshots:
-            frames.restore(frame, self._snapshots[page])
-            return True
-        if self._files and page in self.disk.sizes and frames.fill(frame, partial(self._files.read, page.key)):
-            return True
-        self.discard(page)
-        return False
+    def give(self, places: dict[Page, int], frames: Frames) -> set[Page]:
+        """Copy each page into its frame, and return those that did not turn out to be lost or damaged."""
+        found = {page: self._snapshots[page] for page in places if page in self._snapshots}
+        if files := self._files:
+            on_disk = [page for page in places if page in self.disk.sizes and page not in found]
+            blanks = {page: frames.blank(places[page]) for page in on_disk}
+            reads = {page: self._readers.submit(files.read, page.key, blanks[page].layers()) for page in blanks}
+            found |= {page: blanks[page] for page, read in reads.items() if read.result()}
+        for page, frame in places.items():
+            if page in found:
+                frames.restore(frame, found[page])
+            else:
+                self.discard(page)
+        return set(found)
 
     def note_return(self, page: Page) -> None:
         """The page is on the device again, so host memory is better spent on others."""
@@ -116,6 +122,7 @@ class Tiers:
     def close(self) -> None:
         for write in self._writes.values():
             write.cancel()
+        self._readers.shutdown()
         self._writer.shutdown()  # deletions are never given up
 
     def _hold(self, page: Page, frames: Frames, frame: int) -> None:
