@@ -9,6 +9,7 @@ from fireside.engine.messages import Piece, Reading
 from fireside.engine.page_files import PageFiles, Record
 from fireside.errors import DeviceError, OptionError
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
+from tests.support.server import wait_for
 from tests.support.tiny import write_tiny_model
 
 SMALL_POOL = {"context": 128, "cache_tokens": 128}
