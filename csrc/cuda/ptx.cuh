@@ -41,13 +41,15 @@ inline void copy_if(void* target, const void* source, bool exists) {
                : "memory");
 }
 
-// For bytes that are read once, and should not push activations and code out of L2.
-inline void stream_if(void* target, const void* source, bool exists) {
+// For bytes that are read once, and should not push activations and code out of L2. `target` is a shared address.
+// The assembler must not be able to split it into a lane's part and a uniform one: with a cache hint, that of CUDA 13.0
+// then emits an illegal instruction.
+inline void stream_if(u32 target, const void* source, bool exists) {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %3; }"
                :
-               : "r"(shared_address(target)), "l"(source), "r"(int(exists)), "l"(policy)
+               : "r"(target), "l"(source), "r"(int(exists)), "l"(policy)
                : "memory");
 }
 

@@ -41,9 +41,10 @@ inline const uint4* lane_start(const Record* record) { return reinterpret_cast<c
 template <bool READ_ONCE>
 inline void fetch_record(Record& target, const uint4* source, bool exists) {
   uint4* to = reinterpret_cast<uint4*>(&target) + lane();
+  const u32 whole = max(shared_address(to), u32(lane()));  // always the address, but no longer a sum; see `stream_if`
   UNROLLED for (int i = 0; i < RECORD_VECTORS; i += LANES) {
     const bool active = exists && (i + LANES <= RECORD_VECTORS || lane() < RECORD_VECTORS - i);
-    READ_ONCE ? stream_if(to + i, source + i, active) : copy_if(to + i, source + i, active);
+    READ_ONCE ? stream_if(whole + i * sizeof(uint4), source + i, active) : copy_if(to + i, source + i, active);
   }
 }
 

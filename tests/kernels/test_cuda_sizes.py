@@ -34,6 +34,7 @@ MATRICES = {
     "act-order down": (lambda: quantized_weight(4096, 11008, order=True, bias=True), None),
     "8-bit": (lambda: quantized_weight(6002, 2048, bits=8, group_size=16, offsets=True), None),
     "head": (lambda: dense_weight(32001, 1152), None),
+    "narrow head": (lambda: dense_weight(32001, 128), None),  # see `stream_if` in ptx.cuh
     "wide": (lambda: dense_weight(64, 28672), None),
 }
 
