@@ -1,8 +1,9 @@
-"""Sets the planner's estimate beside the GPU memory that a model then takes at its peak.
+"""Sets the planner's estimate beside the GPU memory that a model then takes.
 
 python benchmarks/planner.py
 
-The cache is held to one context, because a larger one is counted exactly and would flatter the estimate.
+The cache is held to one context, because a larger one is counted exactly and would flatter the estimate. Ballast fills
+the GPU until the plan only just fits, so a row that is printed has also not run out of memory.
 """
 
 import gc
@@ -11,7 +12,9 @@ import torch
 
 from fireside.benchmark import SHORT_PROMPT_TOKENS, Stopwatch, synthetic_model
 from fireside.engine.engine import Engine
+from fireside.model.loading import plan_model
 from fireside.model.options import ModelOptions
+from fireside.model.source import Synthetic
 from fireside.progress import ignore_progress
 
 MIB = 2**20
@@ -19,29 +22,31 @@ REPLY_TOKENS = 32
 CASES = [(shape, context) for shape in ("llama-7b", "llama-13b") for context in (2048, 16384)] + [("llama-70b", 4096)]
 
 
-def measure(shape: str, context: int) -> tuple[int, int, int]:
-    """The bytes planned, the most that were allocated, and all that the driver has given out since loading began."""
+def measure(shape: str, context: int) -> str:
     gc.collect()
-    torch.cuda.empty_cache()
+    options = ModelOptions(device="cuda:0", context=context, cache_tokens=context, host_cache_gb=0)
+    (share,) = plan_model(Synthetic(shape), options).shares
+    ballast = torch.empty(share.room_bytes - share.total_bytes - 8 * MIB, dtype=torch.uint8, device="cuda:0")
     torch.cuda.reset_peak_memory_stats()
     free_before, _ = torch.cuda.mem_get_info()
-    options = ModelOptions(device="cuda:0", context=context, cache_tokens=context, host_cache_gb=0)
+
     engine = Engine(synthetic_model(shape, options, 128, False, ignore_progress), options)
+    assert engine.info.devices == ("cuda:0",)
     watch = Stopwatch(engine, REPLY_TOKENS, repeats=1)
-    watch.generate(context - REPLY_TOKENS)
+    speed = watch.generate(context - REPLY_TOKENS).tokens_per_second
     watch.generate(SHORT_PROMPT_TOKENS, conversations=16)
-    (share,) = engine.info.plan.shares
-    measured = torch.cuda.max_memory_allocated(), free_before - torch.cuda.mem_get_info()[0]
+    peak, taken = torch.cuda.max_memory_allocated() - ballast.nbytes, free_before - torch.cuda.mem_get_info()[0]
     engine.close()
-    return share.total_bytes, *measured
+
+    beside = [f"{nbytes / MIB:,.0f} ({nbytes / share.total_bytes - 1:+.1%})" for nbytes in (peak, taken)]
+    return f"| {shape} | {context:,} | {share.total_bytes / MIB:,.0f} | {' | '.join(beside)} | {speed:,.0f} |"
 
 
 def main() -> None:
-    print("| Shape | Context | Planned, MiB | Peak allocated | Error | Taken from the driver |\n" + "| --- " * 6 + "|")
+    print("| Shape | Context | Planned, MiB | Peak allocated | Taken from the driver | Tokens/s, context full |")
+    print("| --- " * 6 + "|")
     for shape, context in CASES:
-        planned, peak, taken = measure(shape, context)
-        cells = f"{planned / MIB:,.0f} | {peak / MIB:,.0f} | {planned / peak - 1:+.1%} | {taken / MIB:,.0f}"
-        print(f"| {shape} | {context:,} | {cells} |")
+        print(measure(shape, context))
 
 
 if __name__ == "__main__":

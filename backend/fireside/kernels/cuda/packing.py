@@ -1,6 +1,7 @@
 """Lays a weight out as the records of csrc/cuda/record.cuh."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -71,7 +72,8 @@ def layout_of(weight: Weight, gate: Activation | None) -> Layout:
 
 def pack(weight: Weight, gate: Activation | None, device: torch.device) -> CudaMatrix:
     layout = layout_of(weight, gate)
-    records = torch.empty(layout.tiles, layout.steps, layout.record_bytes, dtype=torch.uint8, device=device)
+    with torch.cuda.stream(_weights_stream(device)):
+        records = torch.empty(layout.tiles, layout.steps, layout.record_bytes, dtype=torch.uint8, device=device)
     rows = _source_rows(layout, device)
     if isinstance(weight, DenseWeight):
         parts, input_columns = [weight.values], None
@@ -89,6 +91,12 @@ def pack(weight: Weight, gate: Activation | None, device: torch.device) -> CudaM
         torch.cat([piece.flatten(2).view(torch.uint8) for piece in pieces], dim=2, out=some_records)
     bias = None if weight.bias is None else weight.bias.to(device)[rows.flatten()]
     return CudaMatrix(layout, records, bias, input_columns)
+
+
+@cache
+def _weights_stream(device: torch.device) -> torch.cuda.Stream:
+    """Nothing runs on it. PyTorch pools memory by stream, so weights cannot settle in the gaps that packing leaves."""
+    return torch.cuda.Stream(device)
 
 
 def _source_rows(layout: Layout, device: torch.device) -> Tensor:
