@@ -117,7 +117,7 @@ class _Loader:
         stage: Any = "quantizing" if opened.prepare(home.device, report) else "loading"
         group = None
         if team:
-            order = Load(self._model, msgspec.structs.replace(self._options, context=plan.context), 0, self._nccl)
+            order = Load(self._model, msgspec.structs.replace(self._options, context=plan.context), self._nccl)
             group = team.form_group(home.device, order)
         decoder = _assemble(opened, parts, plan.context, group, lambda *done: report(Progress(stage, *done)))
         followers = team.hear(Loaded) if team else []
@@ -206,5 +206,6 @@ def _assemble(
     embedding = None if shard.rank else home.place_embedding(checkpoint.embedding())
     on_part(total, total)
     return_freed_memory()
+    torch.cuda.empty_cache()  # kernels and graphs cannot use what PyTorch keeps
     identities = checkpoint.identity, tuple(adapter.identity for adapter in adapters)
     return Decoder(shard, home, embedding, stages, final_norm, head, *identities, group=group)

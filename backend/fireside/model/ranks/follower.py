@@ -19,7 +19,7 @@ from fireside.model.decoder import Decoder
 from fireside.model.forward import Forward, as_bytes
 from fireside.model.loading import load_shard
 from fireside.model.ranks import messages
-from fireside.model.ranks.group import FORMING, Group, c10d
+from fireside.model.ranks.group import FORMING, Group, open_store
 from fireside.model.ranks.messages import Answer, Invitation, Link, Order
 from fireside.model.rooms import measure
 
@@ -118,7 +118,7 @@ class _Follower:
             torch.set_num_threads(options.threads)
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
-        store = c10d.TCPStore(invited.host, order.store_port, timeout=FORMING)
+        store = open_store(invited.host, order.store)
         group = Group(store, invited.rank, options.tensor_parallel, self._address, self._device, order.nccl)
         self._decoder = load_shard(order.model, options, str(self._device), group)
         return messages.Loaded(f"{self._decoder.identity} {self._decoder.kernels.name}", self._decoder.weight_bytes)

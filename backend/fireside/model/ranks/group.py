@@ -68,6 +68,15 @@ class Group:
         return bool((probe == self.ranks * (self.ranks + 1) / 2).all())
 
 
+def open_store(host: str, place: str | int, **serving: int) -> Any:
+    """Where ranks leave their addresses for each other: in a file, or at a port of `host`."""
+    store = (
+        c10d.FileStore(place, -1) if isinstance(place, str) else c10d.TCPStore(host, place, timeout=FORMING, **serving)
+    )
+    store.set_timeout(FORMING)
+    return store
+
+
 def _open_nccl(store: Any, rank: int, ranks: int, address: str) -> Any:
     if ip_address(address).is_loopback:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")  # NCCL has no other way to be told

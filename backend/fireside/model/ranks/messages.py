@@ -35,8 +35,8 @@ class Measure(Message, frozen=True):
 class Load(Message, frozen=True):
     model: str | Synthetic
     options: ModelOptions
-    store_port: int
     nccl: bool
+    store: str | int = 0  # where the group forms: a file, or else a port of the leader's
 
 
 class Allocate(Message, frozen=True):

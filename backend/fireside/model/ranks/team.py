@@ -10,13 +10,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import msgspec
 import torch
 
 from fireside.errors import DeviceError, describe_failure
-from fireside.model.ranks.group import FORMING, Group, c10d
+from fireside.model.ranks.group import Group, open_store
 from fireside.model.ranks.launching import Launcher, Process
 from fireside.model.ranks.messages import Answer, Beat, Failed, Invitation, Link, Load, Message, Order, read_exactly
 
@@ -35,6 +36,8 @@ class Team:
         self.ranks = ranks
         self.on_failure: Callable[[], None] = lambda: None  # called on any thread
         self._host = launcher.host
+        # On one computer, ranks meet in a file: a store on a port asks the DNS for names, which can take seconds.
+        self._folder = TemporaryDirectory("-ranks", ignore_cleanup_errors=True) if launcher.shares_devices else None
         self._processes: dict[int, Process] = {}
         self._connections: list[socket.socket] = []
         self._links: dict[int, Link[Answer]] = {}
@@ -65,10 +68,14 @@ class Team:
 
     def form_group(self, device: torch.device, order: Load) -> Group:
         """Send the order to load, which starts with forming the group."""
-        door = self._listen()  # left to itself, the store would listen on every address
-        port = door.getsockname()[1]
-        store = c10d.TCPStore(self._host, port, is_master=True, timeout=FORMING, master_listen_fd=door.detach())
-        with self.doing(msgspec.structs.replace(order, store_port=port)):
+        if self._folder:
+            order = msgspec.structs.replace(order, store=f"{self._folder.name}/store")
+            store = open_store(self._host, order.store)
+        else:
+            door = self._listen()  # left to itself, the store would listen on every address
+            order = msgspec.structs.replace(order, store=door.getsockname()[1])
+            store = open_store(self._host, order.store, is_master=True, master_listen_fd=door.detach())
+        with self.doing(order):
             self._group = Group(store, 0, self.ranks, self._host, device, order.nccl)
             return self._group
 
@@ -178,6 +185,8 @@ class Team:
                 process.stop()
             if self._group:
                 self._group.abort()
+            if self._folder:
+                self._folder.cleanup()
         finally:
             self._ended.set()
         return True
