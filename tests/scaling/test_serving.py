@@ -3,11 +3,15 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 import fireside
+from fireside.chat.store import preferences
+from fireside.chat.store.database import Database
 from fireside.engine.messages import Piece
+from fireside.model.options import ModelOptions
 from tests.engine.harness import ask, assert_matches_cold_run, open_engine, random_prompt, send
 from tests.engine.test_caching import CACHED, SMALL_POOL, first_turn
 from tests.library.test_commands import run
@@ -115,6 +119,16 @@ def test_a_dry_run_prints_the_plan_and_reads_no_weight(tiny, command, monkeypatc
     lines = run(command, tiny, "--dry-run", "--device", "cpu,cpu", "--context", 256).stdout.splitlines()
     assert lines[0].startswith("A context of 256 tokens")
     assert [line.split()[:2] for line in lines[1:]] == [["Device", "Layers"], ["cpu", "0-0"], ["cpu", "1-1"]]
+
+
+def test_a_dry_run_of_the_server_plans_what_it_would_load(tiny, tmp_path):
+    first = run("serve", tiny, "--dry-run", "--device", "cpu", "--sessions-dir", tmp_path / "new").stdout
+    assert first.startswith(f"{tiny}\nA context of 512 tokens")
+    assert not (tmp_path / "new").exists()
+    with closing(Database(tmp_path)) as database, database.write() as db:
+        preferences.remember_model(db, str(tiny), ModelOptions(device="cpu", context=128))
+    again = run("--dry-run", "--cache-tokens", 256, "--sessions-dir", tmp_path).stdout
+    assert again.startswith(f"{tiny}\nA context of 128 tokens, and a cache of 256:")
 
 
 def test_bench_prints_its_plan_first_and_counts_every_rank():

@@ -8,14 +8,18 @@ from pathlib import Path
 import click
 import segno
 
+from fireside.chat.errors import StorageError
+from fireside.chat.store import preferences
+from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
 from fireside.cli.data_folder import data_folder_option
-from fireside.cli.options import model_options
+from fireside.cli.options import dry_run_option, model_options
 from fireside.cli.terminal import progress_display
 from fireside.model.options import ModelOptions
 from fireside.progress import OnProgress
 from fireside.server.browser import open_tab, open_window
 from fireside.server.loop import Mode, Tls
+from fireside.server.models import starting_choice
 from fireside.server.routes import page
 from fireside.server.running import Plan, serve
 from fireside.server.services import Services
@@ -47,6 +51,7 @@ _PEM = click.Path(exists=True, dir_okay=False)
 @click.option("--window", is_flag=True, help="Open the page as a desktop window.")
 @click.option("--async-mode", type=click.Choice(["gevent", "eventlet"]), default="gevent", help="The event loop.")
 @model_options
+@dry_run_option
 def command(
     model: str | None,
     host: str | None,
@@ -62,8 +67,12 @@ def command(
     window: bool,
     async_mode: Mode,
     options: ModelOptions,
+    dry_run: bool,
 ) -> None:
     """Chat in the browser. With no MODEL, the last one used is loaded, or else a small default."""
+    if dry_run:
+        _print_plan(model, options, folder)
+        return
     if bool(tls_cert) != bool(tls_key):
         raise click.UsageError("HTTPS needs both --tls-cert and --tls-key.")
     tls = Tls(tls_cert, tls_key) if tls_cert and tls_key else None
@@ -76,6 +85,17 @@ def command(
     )
     with closing(_Narrator(_open_window if window else None if no_browser else open_tab)) as narrator:
         serve(plan, narrator.tell)
+
+
+def _print_plan(model: str | None, flags: ModelOptions, folder: DataFolder) -> None:
+    from fireside.cli.loading import print_plan
+
+    remembered = {}
+    with suppress(StorageError), closing(Database(folder.path, read_only=True)) as database, database.read() as db:
+        remembered = preferences.models(db)  # a first start has none
+    choice = starting_choice(model, flags, remembered)
+    click.echo(choice.model)
+    print_plan(choice.model, choice.options)
 
 
 class _Narrator:

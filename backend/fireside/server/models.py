@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -82,11 +82,7 @@ class Models:
         self._supervisor.load(Choice(model, options or self._remembered().get(model, ModelOptions())))
 
     def load_at_start(self, model: str | None, flags: ModelOptions) -> None:
-        """Flags hold for this run only, over the options that were chosen in the page."""
-        model = _full_name(model or self.last_used() or DEFAULT_MODEL)
-        remembered = self._remembered().get(model, ModelOptions())
-        given = {name: getattr(flags, name) for name in msgspec.to_builtins(flags)}
-        self._for_this_run = Choice(model, msgspec.structs.replace(remembered, **given))
+        self._for_this_run = starting_choice(model, flags, self._remembered())
         self._supervisor.load(self._for_this_run)
 
     def remember(self, choice: Choice) -> None:
@@ -150,6 +146,13 @@ class Models:
     def _remembered(self) -> dict[str, ModelOptions]:
         with self._database.read() as db:
             return preferences.models(db)
+
+
+def starting_choice(model: str | None, flags: ModelOptions, remembered: Mapping[str, ModelOptions]) -> Choice:
+    """Flags hold for this run only, over the options that were chosen in the page."""
+    model = _full_name(model or next(iter(remembered), DEFAULT_MODEL))
+    given = {name: getattr(flags, name) for name in msgspec.to_builtins(flags)}
+    return Choice(model, msgspec.structs.replace(remembered.get(model, ModelOptions()), **given))
 
 
 def _full_name(model: str) -> str:
