@@ -5,6 +5,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from tests.page.driver import AXE, PHONE, look
 from tests.page.reciter import GREETING, write_reciter
 from tests.support.hub import Hub
 from tests.support.server import Server
@@ -106,3 +107,33 @@ def test_the_context_changes_without_a_reload_and_is_remembered(tab, server):
     tab.link("New chat").click()
     tab.box.press("Enter")
     expect(tab.contents).to_have_text(["Anyone there?", GREETING])
+
+
+def test_a_model_is_shared_among_ranks_and_its_plan_is_shown(new_tab):
+    tab = new_tab()
+    tab.page.add_init_script(path=AXE)
+    tab.go("/models").button("Options").click()
+    tab.dialog.get_by_text("Several devices").click()
+    tab.dialog.get_by_label("GPUs", exact=True).fill("98, cuda:99")
+    tab.dialog.get_by_label("GPU split").fill("20, 7.5")
+    look(tab, "placement-options")
+    with tab.page.expect_request("**/api/model") as sent:
+        tab.button("Apply").click()
+    assert {"device": "cuda:98,cuda:99", "gpu_split": [20, 7.5]}.items() <= sent.value.post_data_json["options"].items()
+    expect(loaded(tab).get_by_role("alert")).to_contain_text("There is no device cuda:98 here. Choose from cpu")
+
+    tab.button("Options").click()
+    tab.dialog.get_by_label("Device", exact=True).select_option(label="CPU")
+    tab.dialog.get_by_text("Several devices").click()
+    tab.dialog.get_by_label("Tensor parallel").fill("2")
+    tab.button("Apply").click()
+    expect(loaded(tab).get_by_role("rowheader")).to_have_text(["cpu", "cpu"])
+    look(tab, "placement-models")
+    expect(tab.go().ask("Hello")).to_have_text(GREETING)
+
+    phone = new_tab(**PHONE)
+    phone.page.add_init_script(path=AXE)
+    rows = phone.go("/status").page.get_by_role("region", name="Placement").get_by_role("row")
+    expect(rows).to_have_text([re.compile("^DeviceLayers"), *[re.compile(r"^cpu0.\d([\d.]+ [kMGT]B){4}$")] * 2])
+    rows.last.scroll_into_view_if_needed()
+    look(phone, "placement-status")

@@ -149,7 +149,7 @@ export interface ImportReport {
   skipped: string[];
 }
 
-export type ModelOptions = Record<string, string | string[] | number | null>;
+export type ModelOptions = Record<string, string | string[] | number | number[] | null>;
 
 export interface LocalModel {
   model: string;
@@ -158,8 +158,19 @@ export interface LocalModel {
   bytes: number;
   needs_bytes: number | null;
   fits: boolean | null;
+  spills: boolean;
   problem: string | null;
   options: ModelOptions;
+}
+
+export interface Share {
+  device: string;
+  first_layer: number;
+  layers: number;
+  weight_bytes: number;
+  cache_bytes: number;
+  scratch_bytes: number;
+  room_bytes: number;
 }
 
 export interface ModelInfo {
@@ -176,6 +187,7 @@ export interface ModelInfo {
   context: number;
   weight_bytes: number;
   cache_bytes: number;
+  plan: { shares: Share[] };
   adapters: string[];
   notes: string[];
 }

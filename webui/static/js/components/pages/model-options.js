@@ -6,6 +6,7 @@ import { model as current, promptFormats } from "../../stores/status.js";
 import { Dialog } from "../ui/dialog.js";
 import { Choice, Fold, NumberField } from "../ui/fields.js";
 import { ClusterOptions } from "./cluster.js";
+import { PlacementOptions } from "./placement.js";
 
 /** @import { ModelOptions } from "../../services/shapes.js" */
 
@@ -18,7 +19,7 @@ export function ModelOptionsDialog({ model, options, onClose }) {
   /** @param {string} name Left out, an option takes its default. */
   const bind = (name) => ({
     value: values[name] ?? null,
-    onChange: (/** @type {string | number | null} */ value) => {
+    onChange: (/** @type {ModelOptions[string]} */ value) => {
       const { [name]: _, ...others } = values;
       setValues(value === null ? others : { ...others, [name]: value });
     },
@@ -29,7 +30,7 @@ export function ModelOptionsDialog({ model, options, onClose }) {
   };
   const loaded = current.value?.state === "ready" && current.value.name === model;
   const automatic = [null, "Automatic"];
-  const devices = [...new Set(["cpu", "cuda", options.device ?? "cpu"])].map((name) => [
+  const devices = [...new Set(["cpu", "cuda", values.device ?? "cpu"])].map((name) => [
     name,
     String(name).toUpperCase(),
   ]);
@@ -42,6 +43,7 @@ export function ModelOptionsDialog({ model, options, onClose }) {
         hint="Automatic takes a GPU where there is one." />
       <${Choice} label="Weights" choices=${[automatic, [4, "4 bits"], [8, "8 bits"], [16, "16 bits"]]} ...${bind("bits")}
         hint="Fewer bits are smaller and faster, and more are truer. For unquantised models." />
+      <${PlacementOptions} bind=${bind} />
       <${Fold} title="Advanced">
         <${Choice} label="Prompt format" choices=${[automatic, ...promptFormats.value]} ...${bind("prompt_format")}
           hint="For a model that has no chat template, or a wrong one." />

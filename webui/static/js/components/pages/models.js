@@ -11,6 +11,7 @@ import { ModelProgress } from "../ui/progress.js";
 import { Downloads } from "./downloads.js";
 import { ModelOptionsDialog } from "./model-options.js";
 import { Page } from "./page.js";
+import { Placement } from "./placement.js";
 
 /** @import { LocalModel, ModelOptions } from "../../services/shapes.js" */
 /** @typedef {{ model: string, options: ModelOptions }} Choice */
@@ -60,21 +61,23 @@ function Current({ onOptions }) {
       </div>
     </div>
     <${Problem}>${error}<//>
+    ${info && info.plan.shares.length > 1 && html`<${Placement} shares=${info.plan.shares} />`}
     ${info?.notes.map((note) => html`<p class="hint">${note}</p>`)}
   </section>`;
 }
 
 /** @param {{ entry: LocalModel, onOptions: (choice: Choice) => void }} props */
 function Row({ entry, onOptions }) {
-  const { name, fits, problem, needs_bytes: needs } = entry;
+  const { name, fits, spills, problem, needs_bytes: needs } = entry;
   const inUse = model.value?.state !== "none" && model.value?.name === entry.model;
   const facts = [entry.source === "hub" ? "Hugging Face cache" : "Folder", `${bytes(entry.bytes)} on disk`];
   if (needs) facts.push(`needs about ${bytes(needs)}`);
+  const [verdict, tone] = spills ? ["Partly on the CPU", ""] : fits ? ["Fits", "good"] : ["Too large", "bad"];
   return html`<li>
     <div class="grows">
       <p title=${entry.model}>
         <strong>${name}</strong>
-        ${!inUse && fits !== null && html`<span class=${fits ? "badge good" : "badge bad"}>${fits ? "Fits" : "Too large"}</span>`}
+        ${!inUse && fits !== null && html`<span class="badge ${tone}">${verdict}</span>`}
       </p>
       <p class="hint">${problem ?? facts.join(" · ")}</p>
     </div>

@@ -7,6 +7,7 @@ import { Facts } from "../ui/facts.js";
 import { Bar } from "../ui/progress.js";
 import { Replicas } from "./cluster.js";
 import { Page } from "./page.js";
+import { Placement } from "./placement.js";
 
 export function StatusPage() {
   const { model, engine, memory } = status.value ?? {};
@@ -67,6 +68,7 @@ export function StatusPage() {
       }
       <${Replicas} replicas=${engine?.replicas} />
     </div>
+    ${info && html`<section class="card stack" aria-label="Placement"><h2>Placement</h2><${Placement} shares=${info.plan.shares} /></section>`}
   <//>`;
 }
 

@@ -1,0 +1,62 @@
+// Where a model's layers go: the options that decide it, and the plan that came of them.
+
+import { html } from "htm/preact";
+import { bytes } from "../../rendering/format.js";
+import { Fold, NumberField, TextField } from "../ui/fields.js";
+
+/** @import { Share } from "../../services/shapes.js" */
+
+/**
+ * Numbers between commas: null if there are none, and undefined unless all fit the pattern.
+ * @type {(text: string, pattern: RegExp) => number[] | null | undefined}
+ */
+function readNumbers(text, pattern) {
+  const parts = text.split(/[\s,]+/).filter(Boolean);
+  if (!parts.length) return null;
+  return parts.every((part) => pattern.test(part)) ? parts.map(Number) : undefined;
+}
+
+const GPUS = {
+  write: (/** @type {string | null} */ device) => device?.match(/\d+/g)?.join(", ") ?? "",
+  read: (/** @type {string} */ text) => {
+    const numbers = readNumbers(text.replace(/cuda:/gi, ""), /^\d+$/);
+    return numbers ? numbers.map((number) => `cuda:${number}`).join(",") : numbers;
+  },
+};
+
+const BUDGETS = {
+  write: (/** @type {number[] | null} */ sizes) => sizes?.join(", ") ?? "",
+  read: (/** @type {string} */ text) => readNumbers(text, /^\d*\.?\d+$/),
+};
+
+/** @param {{ bind: (name: string) => object }} props */
+export function PlacementOptions({ bind }) {
+  return html`<${Fold} title="Several devices">
+    <${TextField} label="GPUs" placeholder="As few as will do" ...${GPUS} ...${bind("device")}
+      hint="Those to use, numbered from 0, such as 0, 2." />
+    <${TextField} label="GPU split" placeholder="All that is free" ...${BUDGETS} ...${bind("gpu_split")}
+      hint="The most GB to take on each GPU, such as 20, 7, 7. Layers that fit on none run on the CPU." />
+    <${NumberField} label="Tensor parallel" min=${1} max=${64} whole placeholder="1" ...${bind("tensor_parallel")}
+      hint="Processes that share every layer, each on a GPU or on some cores." />
+  <//>`;
+}
+
+/** @param {{ shares: Share[] }} props */
+export function Placement({ shares }) {
+  return html`<div class="placement" role="group" aria-label="Memory on each device" tabindex="0">
+    <table>
+      <thead>
+        <tr>${["Device", "Layers", "Weights", "Cache", "Scratch", "Room"].map((name) => html`<th scope="col">${name}</th>`)}</tr>
+      </thead>
+      <tbody>
+        ${shares.map(
+          (share) => html`<tr>
+            <th scope="row">${share.device}</th>
+            <td>${share.first_layer}–${share.first_layer + share.layers - 1}</td>
+            ${[share.weight_bytes, share.cache_bytes, share.scratch_bytes, share.room_bytes].map((size) => html`<td>${bytes(size)}</td>`)}
+          </tr>`,
+        )}
+      </tbody>
+    </table>
+  </div>`;
+}
