@@ -96,7 +96,7 @@ def pack(weight: Weight, gate: Activation | None, device: torch.device) -> CudaM
 @cache
 def _weights_stream(device: torch.device) -> torch.cuda.Stream:
     """Nothing runs on it. PyTorch pools memory by stream, so weights cannot settle in the gaps that packing leaves."""
-    return torch.cuda.Stream(device)
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
 def _source_rows(layout: Layout, device: torch.device) -> Tensor:
