@@ -62,7 +62,7 @@ class ReferenceKernels:
     def linear(
         self, x: Tensor, matrix: ReferenceMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
-        y = _product(_normalize(x, norm), matrix)
+        y = _product(normalize(x, norm), matrix)
         out.copy_(out + y if add else y)
 
     def stack(self, matrices: Sequence[ReferenceMatrix]) -> ReferenceStack:
@@ -78,7 +78,7 @@ class ReferenceKernels:
         norm: Norm | None = None,
         add: bool = False,
     ) -> None:
-        inputs = _normalize(x, norm).repeat_interleave(len(choices) // len(x), dim=0)
+        inputs = normalize(x, norm).repeat_interleave(len(choices) // len(x), dim=0)
         for choice in set(choices.tolist()) - {-1}:
             rows = choices == choice
             y = _product(inputs[rows], stack.matrices[choice])
@@ -97,7 +97,7 @@ class ReferenceKernels:
         out.copy_(_gated(x, activation))
 
     def add_normalized(self, x: Tensor, norm: Norm, out: Tensor) -> None:
-        out += _normalize(x, norm)
+        out += normalize(x, norm)
 
     def soft_cap(self, x: Tensor, cap: float) -> None:
         x.div_(cap).tanh_().mul_(cap)
@@ -106,8 +106,8 @@ class ReferenceKernels:
         heads = qkv.view(len(qkv), -1, attention.head_size)
         queries, keys, values = torch.split(heads, [attention.heads, attention.kv_heads, attention.kv_heads], dim=1)
         rotations = attention.rotations[batch.positions]
-        queries = _rotate(_normalize(queries, attention.query_norm), rotations)
-        keys = _rotate(_normalize(keys, attention.key_norm), rotations)
+        queries = _rotate(normalize(queries, attention.query_norm), rotations)
+        keys = _rotate(normalize(keys, attention.key_norm), rotations)
         pages = batch.page_table[batch.slots, batch.positions // PAGE_TOKENS]
         cache[pages, batch.positions % PAGE_TOKENS] = torch.stack((keys, values), dim=1)
 
@@ -125,7 +125,7 @@ def _tensors(weight: Weight) -> dict[str, Tensor]:
     return {name: part for name, part in vars(weight).items() if isinstance(part, Tensor)}
 
 
-def _normalize(x: Tensor, norm: Norm | None) -> Tensor:
+def normalize(x: Tensor, norm: Norm | None) -> Tensor:
     return functional.rms_norm(x, x.shape[-1:], norm.weight, norm.epsilon) if norm else x
 
 

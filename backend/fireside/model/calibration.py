@@ -9,11 +9,10 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
-from torch.nn import functional
 
 from fireside.host_memory import return_freed_memory
 from fireside.kernels.interface import Norm
-from fireside.kernels.reference import ReferenceKernels, ReferenceMatrix, ReferenceStack
+from fireside.kernels.reference import ReferenceKernels, ReferenceMatrix, ReferenceStack, normalize
 from fireside.model.assembly import Assembler
 from fireside.model.checkpoint import SITES, Checkpoint, list_matrices
 from fireside.model.direct import lone_desk
@@ -34,7 +33,7 @@ class ListeningKernels(ReferenceKernels):
     def linear(
         self, x: Tensor, matrix: ReferenceMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
-        seen = functional.rms_norm(x, x.shape[-1:], norm.weight, norm.epsilon) if norm else x
+        seen = normalize(x, norm)
         self.heard[id(x), id(norm)] = self._summarize(seen)
         super().linear(seen, matrix, out, add=add)
 
