@@ -1,6 +1,7 @@
 """The page in headless Chromium against the real server, on Linux.
 
 python -m benchmarks.page load      its first load, and opening a long conversation
+python -m benchmarks.page search    from a key to its results, over 100,000 messages
 python -m benchmarks.page stream    its frames while a fast reply streams in
 python -m benchmarks.page speed     a real model's speed in the page, beside the library's
 """
@@ -16,6 +17,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import fireside
+from benchmarks.server import make_history, queries
 from fireside.cache_folder import CACHE_VARIABLE
 from tests.page.driver import DESKTOP, Tab, launch, seed
 from tests.page.reciter import ESSAY, write_reciter
@@ -61,6 +63,18 @@ WATCH_FOR_REPLY = """() => {
 }"""
 
 
+# Resolves with the milliseconds from the input to the frame after the one that drew its answer.
+SEARCH = """(query) => new Promise((resolve) => {
+    const box = document.querySelector("[role=combobox]");
+    const started = performance.now();
+    box.value = query;
+    box.dispatchEvent(new Event("input", { bubbles: true }));
+    const isAnswered = () => !!document.querySelector(".hits > *, .search-note > *") === !!query;
+    const look = () => requestAnimationFrame(isAnswered() ? () => resolve(performance.now() - started) : look);
+    look();
+})"""
+
+
 def new_tab(browser, server):
     """With an empty cache."""
     page = browser.new_context(**DESKTOP).new_page()
@@ -92,9 +106,11 @@ def opening(browser, server, id):
         clicked.append(tab.page.evaluate("shown.then((time) => time - clicked)"))
         tab.page.context.close()
     for how, times in [("by its address, with an empty browser cache", cold), ("from the sidebar", clicked)]:
-        print(
-            f"Opening {MESSAGES:,} messages {how}: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms"
-        )
+        print(f"Opening {MESSAGES:,} messages {how}: {describe_times(times)}")
+
+
+def describe_times(times):
+    return f"median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms"
 
 
 def describe_frames(tab):
@@ -139,6 +155,21 @@ def load(browser, folder, _):
         typing(browser, server, id)
 
 
+def search(browser, folder, _):
+    data, words = make_history()
+    with reciting_server(folder) as server:
+        server.api.post("/import", data=data)
+        tab = new_tab(browser, server).go()
+        tab.button("Search").click()
+        tab.page.wait_for_load_state("networkidle")
+        for name, query in queries(words).items():
+            times = []
+            for _ in range(RUNS):
+                times.append(tab.page.evaluate(SEARCH, query))
+                tab.page.evaluate(SEARCH, "")
+            print(f"Search for {name}: {describe_times(times)}")
+
+
 def stream(browser, folder, options):
     """Maths and highlighting are first needed, and so are loaded, in the middle of the stream."""
     paths = [str(Path(__file__).with_name("paced")), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -147,9 +178,10 @@ def stream(browser, folder, options):
         for _ in range(RUNS):
             tab = ready_to_ask(browser, server, "Go on", sampling)
             tab.page.evaluate(RECORD_FRAMES)
-            reply_seconds(tab)
+            seconds = reply_seconds(tab)
             frames, usage = describe_frames(tab), tab.stored()[-1]["usage"]
-            print(f"{usage['reply_tokens']:,} tokens at {usage['tokens_per_second']:,.0f} tokens/s: {frames}")
+            written, shown = usage["tokens_per_second"], usage["reply_tokens"] / seconds
+            print(f"Written at {written:.0f} tokens/s and shown at {shown:.0f}: {frames}")
             tab.page.context.close()
 
 
@@ -180,7 +212,7 @@ def speed(browser, folder, options):
 
 
 def main():
-    parts = {part.__name__: part for part in (load, stream, speed)}
+    parts = {part.__name__: part for part in (load, search, stream, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--pace", type=int, default=500, help="tokens a second, for `stream`")

@@ -36,14 +36,12 @@ def median_ms(work) -> str:
     return f"{1000 * statistics.median(seconds(work) for _ in range(9)):.1f} ms"
 
 
-def time_the_store(server: Server) -> None:
-    data, words = export([LONG_CONVERSATION, *[THEIR_LENGTH] * OTHER_CONVERSATIONS]), vocabulary()
-    took = seconds(lambda: server.api.post("/import", data=data))
-    show(f"Import 100,000 messages ({len(data) / 1e6:.0f} MB)", f"{took:.1f} s")
-    show("Open a conversation of 5,000", median_ms(lambda: server.api.get("/conversations/c0")))
-    show("Jump to its first message", median_ms(lambda: server.api.patch("/conversations/c0", {"select": "m0"})))
-    show("List conversations", median_ms(lambda: server.api.get("/conversations")))
-    queries = {
+def make_history() -> tuple[bytes, list[str]]:
+    return export([LONG_CONVERSATION, *[THEIR_LENGTH] * OTHER_CONVERSATIONS]), vocabulary()
+
+
+def queries(words: list[str]) -> dict[str, str]:
+    return {
         "the commonest word": words[0],
         "a rare word": words[40_000],
         "the five commonest words": " ".join(words[:5]),
@@ -52,7 +50,16 @@ def time_the_store(server: Server) -> None:
         "two Chinese characters": "\u4e00\u4e01",
         "nothing": "zzzzzzzzzzzz",
     }
-    for name, query in queries.items():
+
+
+def time_the_store(server: Server) -> None:
+    data, words = make_history()
+    took = seconds(lambda: server.api.post("/import", data=data))
+    show(f"Import 100,000 messages ({len(data) / 1e6:.0f} MB)", f"{took:.1f} s")
+    show("Open a conversation of 5,000", median_ms(lambda: server.api.get("/conversations/c0")))
+    show("Jump to its first message", median_ms(lambda: server.api.patch("/conversations/c0", {"select": "m0"})))
+    show("List conversations", median_ms(lambda: server.api.get("/conversations")))
+    for name, query in queries(words).items():
         show(f"Search for {name}", median_ms(lambda query=query: server.api.get("/search", q=query)))
 
 
