@@ -38,5 +38,5 @@ def test_json_loses_nothing_on_its_way_through_another_folder(server, tmp_path):
 def test_importing_beside_a_running_server_goes_through_it(server):
     result = run("import", SAMPLES / "exui.json", __file__, "--sessions-dir", server.data_folder)
     assert "Skipped: The sampler mirostat" in result.stdout
-    assert "test_commands.py is not valid JSON" in result.stderr
+    assert "test_commands.py holds nothing in a known format" in result.stderr
     assert server.api.get("/search", q="coffee")[0]["conversation"]["title"] == "Café talk"

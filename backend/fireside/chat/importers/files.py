@@ -49,8 +49,12 @@ def read_file(name: str, data: bytes) -> Findings:
             "so download the original PNG."
         )
     if not findings.formats:
-        raise FormatError(f"{name} holds nothing in a known format. Those are: {_KNOWN}.")
+        raise _unknown(name)
     return findings
+
+
+def _unknown(name: str) -> FormatError:
+    return FormatError(f"{name} holds nothing in a known format. Those are: {_KNOWN}.")
 
 
 def check_size(name: str, size: int) -> None:
@@ -130,5 +134,7 @@ def _values(name: str, text: str) -> list[Any]:
                 values.append(parse_json(line))
         return values
     except ValueError as error:
+        if not text.lstrip().startswith(("{", "[")):  # never meant as JSON, so there is nothing to mend
+            raise _unknown(name) from None
         where = f"line {line_number + error.lineno}: {error.msg}" if isinstance(error, json.JSONDecodeError) else error
         raise FormatError(f"{name} is not valid JSON ({where}). Mend it there, or export it again.") from None
