@@ -16,6 +16,7 @@ def test_the_model_writes_at_the_cursor_and_it_can_be_undone(new_tab):
     paper.press("Control+Enter")
     expect(paper).to_have_value(f"Dear Ann:[{GREETING}]")
     expect(paper).to_be_editable()
+    expect(tab.title).to_have_text(f"Dear Ann:[{GREETING}]")
     tab.page.keyboard.type("!")
     expect(paper).to_have_value(f"Dear Ann:[{GREETING}!]")
 

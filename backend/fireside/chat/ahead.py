@@ -77,7 +77,10 @@ class Ahead:
             is_alone = conversations.members(db, conversation) == [person]
             draft = conversations.draft(db, person, conversation) if is_alone else Draft()
         self._cancel_warming(lambda other: other == seat)
+        lacks_title = not history.state.title and any(turn.message.role == "assistant" for turn in history.turns)
         if history.state.kind == "notepad":
+            if lacks_title:
+                self._give_title(conversation, side_jobs.headline(draft.content.strip().partition("\n")[0]))
             self._warm(seat, history, notepad_prompt(model, history.state.settings, draft.content))
             return
         prompt = history.plus(Message("user", "")).prompt()
@@ -85,18 +88,17 @@ class Ahead:
         with suppress(ContextLengthError):
             typed = history.plus(Message("user", with_attachments(draft.content, draft.attachments)))
             self._warm(seat, history, typed.prompt().tokens)
-        if not history.state.title and any(turn.message.role == "assistant" for turn in history.turns):
-            self._give_title(history)
+        if lacks_title:
+            self._give_title(conversation, side_jobs.title(history))
         if history.state.settings.summarize:
             self._prepare_summary(seat, model, prompt)
         elif prompt.next_start:
             self._warm(seat, history, history.next_window(prompt.next_start, ""))
 
-    def _give_title(self, history: History) -> None:
-        title = side_jobs.title(history)
+    def _give_title(self, conversation: str, title: str) -> None:
         with self._database.write() as db:
-            if not conversations.state(db, history.state.id).title:
-                conversations.change(db, history.state.id, title=title)
+            if not conversations.state(db, conversation).title:
+                conversations.change(db, conversation, title=title)
 
     def _prepare_summary(self, seat: Seat, model: RemoteModel, prompt: Prompt) -> None:
         """Catch up on what was dropped unsummarised, or else summarise what the next step will drop."""

@@ -25,7 +25,7 @@ def title(history: History) -> str:
     exchange = [turn.message for turn in history.turns[:2]]
     said = [*history.opening("", dropping=False), *exchange]
     written = _ask(history, said, _TITLE_REQUEST, 'Title: "', TITLE_TOKENS, stop=('"', "\n"))
-    return _headline(written) or _headline(exchange[0].content) or "Untitled"
+    return headline(written) or headline(exchange[0].content) or "Untitled"
 
 
 def summary(history: History, earlier: str, start: int, end: int) -> str:
@@ -58,7 +58,7 @@ def _ask(
     return "".join(event.text for event in job if isinstance(event, Piece))
 
 
-def _headline(text: str) -> str:
+def headline(text: str) -> str:
     words = " ".join(re.sub(r"[*#`\ufffd\x00-\x1f\x7f]", " ", text[:1000]).split()).strip(" .,:;'“”")
     if len(words) <= TITLE_CHARACTERS:
         return words
