@@ -26,7 +26,8 @@ from tests.support.server import Server
 MESSAGES = 5000
 STREAMED_TOKENS = 3000
 TIMED_TOKENS = 200
-RUNS = 5
+RUNS, STREAM_RUNS = 5, 3
+EXCHANGE = "How does a fire burn?", ESSAY
 SETTLE_MS = 500  # Chromium works for a while after it opens a profile
 
 # Resolves `window.shown` with the time of the first frame after the one that drew the last message.
@@ -128,8 +129,8 @@ def typing(browser, server, id):
     tab.page.context.close()
 
 
-def ready_to_ask(browser, server, question, sampling):
-    tab = new_tab(browser, server).go(f"/c/{seed(server, settings={'sampling': sampling})}")
+def ready_to_ask(browser, server, question, sampling, history=()):
+    tab = new_tab(browser, server).go(f"/c/{seed(server, *history, settings={'sampling': sampling})}")
     tab.box.fill(question)
     tab.page.wait_for_load_state("networkidle")
     tab.page.evaluate(WATCH_FOR_REPLY)
@@ -150,7 +151,7 @@ def reciting_server(folder, **environment):
 def load(browser, folder, _):
     with reciting_server(folder) as server:
         first_load(browser, server)
-        id = seed(server, *["How does a fire burn?", ESSAY] * (MESSAGES // 2))
+        id = seed(server, *EXCHANGE * (MESSAGES // 2))
         opening(browser, server, id)
         typing(browser, server, id)
 
@@ -171,17 +172,20 @@ def search(browser, folder, _):
 
 
 def stream(browser, folder, options):
-    """Maths and highlighting are first needed, and so are loaded, in the middle of the stream."""
+    """In a new chat, maths and highlighting are first needed, and so are loaded, in the middle of the stream."""
+    unread = [{"content": text, "hidden": True} for text in EXCHANGE]  # so that the model begins at once
     paths = [str(Path(__file__).with_name("paced")), *filter(None, [os.environ.get("PYTHONPATH")])]
     sampling = {"ignore_eos": True, "max_tokens": STREAMED_TOKENS, "logprobs": None}  # a GPU records none by default
     with reciting_server(folder, PYTHONPATH=os.pathsep.join(paths), PACED_TOKENS_A_SECOND=str(options.pace)) as server:
-        for _ in range(RUNS):
-            tab = ready_to_ask(browser, server, "Go on", sampling)
+        for history in [[], unread * (MESSAGES // 2)] * STREAM_RUNS:
+            tab = ready_to_ask(browser, server, "Go on", sampling, history)
             tab.page.evaluate(RECORD_FRAMES)
             seconds = reply_seconds(tab)
             frames, usage = describe_frames(tab), tab.stored()[-1]["usage"]
             written, shown = usage["tokens_per_second"], usage["reply_tokens"] / seconds
-            print(f"Written at {written:.0f} tokens/s and shown at {shown:.0f}: {frames}")
+            print(
+                f"Under {len(history):,} messages, written at {written:.0f} tokens/s and shown at {shown:.0f}: {frames}"
+            )
             tab.page.context.close()
 
 
