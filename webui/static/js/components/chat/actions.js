@@ -17,8 +17,8 @@ import { mayChange } from "../../stores/room.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Facts } from "../ui/facts.js";
 import { IconButton } from "../ui/icon.js";
-import { Menu, usePopover } from "../ui/menu.js";
-import { Popover } from "../ui/popover.js";
+import { Menu } from "../ui/menu.js";
+import { Popover, usePopover } from "../ui/popover.js";
 
 /** @import { Usage } from "../../services/shapes.js" */
 /** @import { Props } from "./message.js" */

@@ -8,6 +8,7 @@ import { otherAuthor } from "../../stores/room.js";
 import { chord } from "../../stores/shortcuts.js";
 import { focusWriting, touch } from "../../stores/view.js";
 import { Voice } from "../story/stage.js";
+import { withValue } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { Attachments } from "./attachments.js";
@@ -55,8 +56,7 @@ export function Composer({ thread }) {
     draft.attach(pasted);
   };
 
-  const onInput = (/** @type {InputEvent & { currentTarget: HTMLTextAreaElement }} */ event) =>
-    draft.edit({ content: event.currentTarget.value });
+  const onInput = withValue((content) => draft.edit({ content }));
 
   return html`
     ${online.value && html`<${Problem}>${draft.problem.value && `The draft is not saved. ${draft.problem.value}`}<//>`}

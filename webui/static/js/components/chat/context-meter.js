@@ -4,8 +4,7 @@ import { count } from "../../rendering/format.js";
 import { model } from "../../stores/status.js";
 import { showSheet } from "../../stores/view.js";
 import { Icon } from "../ui/icon.js";
-import { usePopover } from "../ui/menu.js";
-import { Popover } from "../ui/popover.js";
+import { Popover, usePopover } from "../ui/popover.js";
 import { Bar } from "../ui/progress.js";
 
 /** @import { Thread } from "../../stores/thread.js" */

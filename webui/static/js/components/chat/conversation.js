@@ -6,6 +6,7 @@ import { reopen } from "../../stores/live.js";
 import { ownsServer } from "../../stores/session.js";
 import { model } from "../../stores/status.js";
 import {
+  narrow,
   probabilitiesShown,
   roomForSettings,
   sceneOpen,
@@ -35,7 +36,18 @@ export function Conversation({ thread }) {
   const conversation = thread.tree.conversation.value;
   const isChat = conversation?.kind !== "notepad";
   const isMine = thread.tree.access.value === "own";
+  const hasScene = isChat && (isMine || (thread.scene.exists.value && thread.tree.access.value === "play"));
+  // On a phone the rarer buttons give way to the title, as soon as there is a menu to hold them.
+  const tight = narrow.value && !!conversation;
+  const sceneInBar = hasScene && (!tight || thread.scene.exists.value);
   const extra = [
+    hasScene && !sceneInBar && { label: "Scene", icon: Drama, run: toggleScene },
+    isChat &&
+      tight && {
+        label: `${probabilitiesShown.value ? "Hide" : "Show"} token probabilities`,
+        icon: Sparkles,
+        run: toggleProbabilities,
+      },
     isChat && isMine && { label: "Show the exact prompt", icon: ScrollText, run: () => showSheet("prompt") },
     ...EXPORT_FORMATS.filter(({ format }) => isChat || format !== "sillytavern").map(({ format, name }) => ({
       label: `Export as ${name}`,
@@ -45,15 +57,15 @@ export function Conversation({ thread }) {
   ];
   const title =
     conversation || !thread.stored.value ? titleOf(conversation ?? { title: "", kind: "chat" }) : "Conversation";
-  const hasScene = isChat && (isMine || (thread.scene.exists.value && thread.tree.access.value === "play"));
 
   return html`
     <main class="main">
       <${TopBar} title=${title} subtitle=${html`<${ModelLink} />`}>
         <${RoomButton} thread=${thread} />
-        ${hasScene && html`<${IconButton} icon=${Drama} label="Scene" aria-expanded=${sceneOpen.value} onClick=${toggleScene} />`}
+        ${sceneInBar && html`<${IconButton} icon=${Drama} label="Scene" aria-expanded=${sceneOpen.value} onClick=${toggleScene} />`}
         ${
           isChat &&
+          !tight &&
           html`<${IconButton} icon=${Sparkles} label="Token probabilities"
             aria-pressed=${probabilitiesShown.value} onClick=${toggleProbabilities} />`
         }

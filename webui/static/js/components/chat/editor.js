@@ -2,6 +2,7 @@ import { html } from "htm/preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { chord } from "../../stores/shortcuts.js";
 import { focusWriting, touch } from "../../stores/view.js";
+import { withValue } from "../ui/fields.js";
 
 /** @import { Props } from "./message.js" */
 
@@ -44,11 +45,9 @@ export function Editor({ thread, message }) {
     else return;
     event.preventDefault();
   };
-  const onInput = (/** @type {InputEvent & { currentTarget: HTMLTextAreaElement }} */ event) =>
-    setText(event.currentTarget.value);
 
   return html`<div class="editor" onKeyDown=${onKeyDown}>
-    <textarea ref=${box} dir="auto" rows="6" value=${text} onInput=${onInput}
+    <textarea ref=${box} dir="auto" rows="6" value=${text} onInput=${withValue(setText)}
       aria-label=${opening ? "The reply’s first words" : "Edited message"} placeholder=${opening && "The reply begins…"} />
     <div class="buttons">
       <button class="button plain" onClick=${close}>Cancel</button>

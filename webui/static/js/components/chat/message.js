@@ -22,6 +22,7 @@ import { Tokens } from "./tokens.js";
 /** @typedef {{ thread: Thread, message: Message }} Props */
 
 const FOLD_AT = 2000;
+const NAMELESS_PLAYER = "User"; // what a scene’s prompt calls someone with no persona
 const ENDINGS = new Map([
   ["length", "Cut off at the reply length."],
   ["stopped", "Stopped."],
@@ -35,10 +36,8 @@ export function MessageView({ thread, source, last, found }) {
   const editing = thread.editing.value?.id === id;
   const writing = message.status === "writing";
   const theirs = otherAuthor(thread, message);
-  const speaker =
-    message.name ??
-    theirs ??
-    { user: "You", system: "System", assistant: shortName(message.model ?? "Assistant") }[role];
+  const name = role === "user" && message.name === NAMELESS_PLAYER ? null : message.name;
+  const speaker = name ?? theirs ?? { user: "You", system: "System", assistant: writerOf({ thread, message }) }[role];
   const played = message.speaker && thread.scene.look(message.speaker, speaker);
   const looks = Object.entries({ message: true, [role]: true, last, hidden, editing, found, theirs, played }).filter(
     ([, on]) => on,
@@ -47,7 +46,7 @@ export function MessageView({ thread, source, last, found }) {
   return html`<article id="message-${id}" class=${looks.map(([name]) => name).join(" ")} tabindex="-1"
     aria-label=${speaker} aria-busy=${writing} style=${{ "--voice": played ? played.colour : undefined }}>
     ${played ? html`<${Portrait} of=${played} />` : role === "assistant" && html`<div class="portrait"><${Flame} lit=${writing} /></div>`}
-    ${(role !== "user" || message.name || theirs) && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
+    ${(role !== "user" || name || theirs) && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
     <div class="message-body">
       <${Attachments} list=${message.attachments} />
       ${editing ? html`<${Editor} thread=${thread} message=${message} />` : html`<${Content} thread=${thread} message=${message} />`}
@@ -58,6 +57,15 @@ export function MessageView({ thread, source, last, found }) {
       ${!writing && html`<${Actions} thread=${thread} message=${message} />`}
     </div>
   </article>`;
+}
+
+/**
+ * A reply names its model only once it has ended, and in a scene its speaker only once that is chosen.
+ * @param {Props} props
+ */
+function writerOf({ thread, message }) {
+  if (message.status !== "writing") return shortName(message.model ?? "Assistant");
+  return thread.scene.cast.value.length ? "The cast" : shortName(model.value?.name ?? "Assistant");
 }
 
 /** @param {Props} props */
@@ -108,10 +116,9 @@ function Ending({ thread, message, last }) {
     last && thread.tree.access.value !== "read" && html`<button class="link" onClick=${run}>${label}</button>`;
   if (status === "writing") return null;
   if (role !== "assistant") return last && html`<p class="aside">${offer("Get a reply", () => thread.reply())}</p>`;
-  if (status === "done" && content) {
-    return last && probabilitiesShown.value && html`<${Legend} recorded=${message.probabilities} />`;
-  }
-  return html`<p class="aside">
+  const legend = last && content && probabilitiesShown.value && html`<${Legend} recorded=${message.probabilities} />`;
+  if (status === "done" && content) return legend;
+  return html`${legend}<p class="aside">
     ${status === "done" ? "The model said nothing." : ENDINGS.get(status)}
     ${content ? offer("Continue", () => thread.continue(message)) : offer("Try again", () => thread.reply({ replaces: id }))}
   </p>`;

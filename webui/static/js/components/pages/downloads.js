@@ -3,6 +3,7 @@ import { X } from "lucide";
 import { useState } from "preact/hooks";
 import { cancelDownload, downloadModel, loadModel } from "../../stores/models.js";
 import { status } from "../../stores/status.js";
+import { withValue } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { ModelProgress } from "../ui/progress.js";
@@ -19,15 +20,13 @@ export function Downloads() {
     event.preventDefault();
     (isPath ? loadModel : downloadModel)(name);
   };
-  const onInput = (/** @type {InputEvent & { currentTarget: HTMLInputElement }} */ event) =>
-    setTyped(event.currentTarget.value);
   const downloads = status.value?.downloads ?? [];
   return html`
     <form class="field" onSubmit=${onSubmit}>
       <div class="field-head">
         <input class="input grows" aria-label="Hugging Face id or folder" aria-describedby="download-hint" required
           placeholder="HuggingFaceTB/SmolLM2-360M-Instruct" autocapitalize="off" spellcheck=${false}
-          value=${typed} onInput=${onInput} />
+          value=${typed} onInput=${withValue(setTyped)} />
         <button class="button primary">${isPath ? "Load" : "Download"}</button>
       </div>
       <p id="download-hint" class="hint">

@@ -7,6 +7,7 @@ import { chord } from "../../stores/shortcuts.js";
 import { model } from "../../stores/status.js";
 import { ModelState } from "../chat/model-state.js";
 import { Pending } from "../ui/fetched.js";
+import { withValue } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 
@@ -47,9 +48,8 @@ export function NotepadView({ thread }) {
     if (keys.has(chord(event))) event.preventDefault();
     keys.get(chord(event))?.();
   };
-  const onInput = (/** @type {InputEvent & { currentTarget: HTMLTextAreaElement }} */ event) =>
-    notepad.type(event.currentTarget.value);
-  const tokens = draft.tokens.value;
+  const onInput = withValue((text) => notepad.type(text));
+  const tokens = writing ? null : draft.tokens.value; // it is counted again afterwards
   const context = model.value?.info?.context ?? Infinity;
 
   // The copy behind the box gives it its height, and tints the model's words.

@@ -5,7 +5,7 @@ import { ownsServer } from "../../stores/session.js";
 import { closeSheet } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
-import { Choice } from "../ui/fields.js";
+import { Choice, withValue } from "../ui/fields.js";
 import { Avatar } from "./avatar.js";
 
 /** @import { Access, Person } from "../../services/shapes.js" */
@@ -28,8 +28,7 @@ export function Share({ thread }) {
 
   const row = (/** @type {Person} */ person) => {
     const access = members.find((member) => member.id === person.id)?.access ?? "";
-    const choose = (/** @type {{ currentTarget: HTMLSelectElement }} */ event) =>
-      seat(id, person.id, /** @type {Access} */ (event.currentTarget.value) || null);
+    const choose = withValue((chosen) => seat(id, person.id, /** @type {Access} */ (chosen) || null));
     const options = Object.entries(ACCESS).filter(([value]) => value !== "own");
     return html`<li key=${person.id}>
       <${Avatar} person=${person} />

@@ -8,6 +8,7 @@ import { chord } from "../../stores/shortcuts.js";
 import { closeSheet } from "../../stores/view.js";
 import { Modal } from "../ui/dialog.js";
 import { useFetched } from "../ui/fetched.js";
+import { withValue } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 
@@ -24,10 +25,10 @@ export function Search() {
     document.getElementById(`hit-${place}`)?.scrollIntoView({ block: "nearest" });
   }, [place]);
 
-  const onInput = (/** @type {InputEvent & { currentTarget: HTMLInputElement }} */ event) => {
-    setQuery(event.currentTarget.value);
+  const onInput = withValue((text) => {
+    setQuery(text);
     setPlace(0);
-  };
+  });
   const onKeyDown = (/** @type {KeyboardEvent} */ event) => {
     if (!hits?.length) return;
     if (chord(event) === "ArrowDown") setPlace((place + 1) % hits.length);

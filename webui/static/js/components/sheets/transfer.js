@@ -1,8 +1,9 @@
 import { html } from "htm/preact";
 import { Download, Upload } from "lucide";
+import { useEffect } from "preact/hooks";
 import { count, plural } from "../../rendering/format.js";
 import { pickFiles } from "../../services/files.js";
-import { importFiles, imports } from "../../stores/imports.js";
+import { forgetImports, importFiles, imports } from "../../stores/imports.js";
 import { EXPORT_FORMATS, exportAs } from "../../stores/listings.js";
 import { closeSheet } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
@@ -16,6 +17,7 @@ import { Bar } from "../ui/progress.js";
 
 export function Transfer() {
   const { over, handlers } = useDrop(importFiles);
+  useEffect(() => forgetImports, []); // or the library would report them again
   return html`<${Dialog} title="Import and export" onClose=${closeSheet}>
     <button class=${over ? "drop-zone over" : "drop-zone"} ...${handlers} onClick=${async () => importFiles(await pickFiles())}>
       <${Icon} of=${Upload} />

@@ -4,6 +4,7 @@ import { count } from "../../rendering/format.js";
 import { listItems } from "../../stores/library.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
+import { withValue } from "../ui/fields.js";
 import { Portrait } from "./portrait.js";
 
 /** @import { Item, Kind } from "../../services/story-shapes.js" */
@@ -12,9 +13,8 @@ const MOST = { character: 16, persona: 1, lorebook: 64 };
 
 /** @param {{ what: string, onChange: (text: string) => void }} props */
 export function SearchBox({ what, onChange }) {
-  const onInput = (/** @type {{ currentTarget: HTMLInputElement }} */ event) => onChange(event.currentTarget.value);
   return html`<input type="search" class="input" dir="auto" aria-label="Search ${what}" placeholder="Search ${what}"
-    onInput=${onInput} />`;
+    onInput=${withValue(onChange)} />`;
 }
 
 /**

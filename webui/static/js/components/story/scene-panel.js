@@ -3,7 +3,7 @@ import { ArrowDown, ArrowUp, Pencil, Plus, Volume2, VolumeX, X } from "lucide";
 import { useState } from "preact/hooks";
 import { createItem, editItem } from "../../stores/library.js";
 import { toggleScene } from "../../stores/view.js";
-import { Choice, Fold, NumberField, Switch } from "../ui/fields.js";
+import { Choice, Fold, NumberField, Switch, withValue } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
 import { ItemEditor } from "./editor.js";
@@ -72,8 +72,7 @@ function Cast({ scene }) {
       place < cast.length - 1 && { label: "Move down", icon: ArrowDown, run: () => scene.move(id, 1) },
       { label: "Remove from the scene", icon: X, danger: true, run: () => scene.remove(id) },
     ];
-    const paint = (/** @type {{ currentTarget: HTMLInputElement }} */ event) =>
-      scene.changeMember(id, { colour: event.currentTarget.value });
+    const paint = withValue((colour) => scene.changeMember(id, { colour }));
     return html`<li key=${id} class=${muted ? "silent" : ""}>
       <${Portrait} of=${member} /><strong class="grows clipped"><bdi>${name}</bdi></strong>
       <input type="color" class="swatch" aria-label="Colour of ${name}" title="Colour" value=${colour} onInput=${paint} />

@@ -11,8 +11,7 @@ import { Dialog } from "../ui/dialog.js";
 import { useFetched } from "../ui/fetched.js";
 import { NumberField } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
-import { usePopover } from "../ui/menu.js";
-import { Popover } from "../ui/popover.js";
+import { Popover, usePopover } from "../ui/popover.js";
 import { Portrait } from "./portrait.js";
 
 /** @import { Thread } from "../../stores/thread.js" */

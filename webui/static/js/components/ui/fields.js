@@ -6,6 +6,9 @@ import { useId, useState } from "preact/hooks";
 /** @typedef {{ label: string, hint: string }} Words */
 /** @typedef {Event & { currentTarget: HTMLInputElement }} Edit */
 
+/** @type {(take: (value: string) => unknown) => (event: Edit) => unknown} A handler that is given the control's value. */
+export const withValue = (take) => (event) => take(event.currentTarget.value);
+
 /**
  * @param {Words & { beside?: Draw, below?: Draw }} props
  * @typedef {(attributes: object) => unknown} Draw
@@ -30,7 +33,7 @@ export function Switch({ value, onChange, ...words }) {
 
 /** @param {Words & { value: unknown, choices: [unknown, string][], onChange: (value: any) => void }} props */
 export function Choice({ value, choices, onChange, ...words }) {
-  const choose = (/** @type {Edit} */ event) => onChange(choices[Number(event.currentTarget.value)][0]);
+  const choose = withValue((index) => onChange(choices[Number(index)][0]));
   /** @type {Draw} */
   const control = (attributes) => html`<select class="input" onChange=${choose} ...${attributes}>
     ${choices.map(([choice, name], index) => html`<option value=${index} selected=${choice === value}>${name}</option>`)}

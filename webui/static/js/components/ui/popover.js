@@ -1,5 +1,5 @@
 import { html } from "htm/preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 const GAP = 6;
 const EDGE = 8;
@@ -7,6 +7,27 @@ const STEPS = new Map([
   ["ArrowDown", 1],
   ["ArrowUp", -1],
 ]);
+
+/**
+ * The state of a button that opens a popover.
+ * @returns {{ anchor: HTMLElement | null, close: () => void, trigger: Record<string, unknown> }}
+ */
+export function usePopover() {
+  const [anchor, setAnchor] = useState(/** @type {HTMLElement | null} */ (null));
+  // Pressing the button closes an open popover before the click arrives, which must not open it again.
+  const wasOpen = useRef(false);
+  const trigger = {
+    "aria-expanded": anchor !== null,
+    onPointerDown: () => {
+      wasOpen.current = anchor !== null;
+    },
+    onClick: (/** @type {MouseEvent} */ event) => {
+      setAnchor(wasOpen.current ? null : /** @type {HTMLElement} */ (event.currentTarget));
+      wasOpen.current = false;
+    },
+  };
+  return { anchor, close: () => setAnchor(null), trigger };
+}
 
 /**
  * A panel beside an element. It closes on Escape or a click elsewhere, and the arrows move among its items.
