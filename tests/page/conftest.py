@@ -3,7 +3,7 @@ import os
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.page.driver import DESKTOP, PATIENCE_MS, Tab, launch
+from tests.page.driver import PATIENCE_MS, Tab, launch, open_page
 from tests.page.reciter import write_reciter
 from tests.support.people import HOST
 from tests.support.server import Server
@@ -37,11 +37,7 @@ def new_tab(browser, server):
     tabs, faults = [], []
 
     def new_tab(**options):
-        page = browser.new_context(**(DESKTOP | {"reduced_motion": "reduce"} | options)).new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: faults.append(error.stack or error.message))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        tabs.append(Tab(page, server))
+        tabs.append(Tab(open_page(browser, faults, **options), server))
         return tabs[-1]
 
     yield new_tab

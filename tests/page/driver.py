@@ -52,15 +52,29 @@ def seed(server, *turns, **fields):
     return server.api.post("/import", params={"name": "seed.json"}, data=data)["imported"][0]["id"]
 
 
-def look(tab, name):
+def open_page(browser, faults, **options):
+    """In a profile of its own. Script errors, alerts and breaches of the content policy are added to `faults`."""
+    page = browser.new_context(**(DESKTOP | {"reduced_motion": "reduce"} | options)).new_page()
+    page.set_default_timeout(PATIENCE_MS)
+    page.on("pageerror", lambda error: faults.append(error.stack or error.message))
+    page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    return page
+
+
+def look(tab, name, ready=None):
     """Check a screen with axe in both themes. With FIRESIDE_TEST_SCREENS, keep pictures of it in that folder."""
+    if ready:
+        expect(ready).to_be_visible()
+    if not tab.page.evaluate("'axe' in window"):
+        tab.page.evaluate(AXE.read_text())
     for scheme in ("dark", "light"):
         tab.page.emulate_media(color_scheme=scheme)
         faults = tab.page.evaluate("axe.run({ resultTypes: ['violations'] }).then((result) => result.violations)")
         serious = [(each["id"], each["nodes"][0]) for each in faults if each["impact"] in ("serious", "critical")]
         assert not serious, serious
         if folder := os.environ.get("FIRESIDE_TEST_SCREENS"):
-            tab.page.screenshot(path=f"{folder}/{name}-{scheme}.png")
+            tab.page.screenshot(path=f"{folder}/{name}-{tab.page.viewport_size['width']}-{scheme}.png")
 
 
 class Tab:

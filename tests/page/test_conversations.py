@@ -1,10 +1,11 @@
 import json
 import re
+import shutil
 from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.page.driver import archive_of, seed
+from tests.page.driver import PROJECT, archive_of, seed
 from tests.page.reciter import GREETING
 from tests.support.server import wait_for
 
@@ -118,6 +119,22 @@ def test_importing_reports_on_each_file_and_makes_no_doubles(tab):
     tab.button("Close").click()
     tab.link("Morwen").click()
     expect(tab.page.get_by_role("article", name="Morwen")).to_contain_text("The ford is flooded.")
+    tab.link("Characters").click()
+    expect(tab.link("Personas")).to_be_visible()
+    expect(tab.page.get_by_role("region", name="Imports")).to_have_count(0)
+
+
+def test_one_zip_brings_the_history_of_every_other_app(tab, tmp_path):
+    bundle = shutil.make_archive(tmp_path / "history", "zip", PROJECT / "tests/chat/samples")
+    with tab.go().page.expect_file_chooser() as chooser:
+        tab.choose("Import and export", "Tools")
+        tab.page.get_by_role("button", name="Choose files").click()
+    chooser.value.set_files(bundle)
+    for name in ("5 conversations", "ChatGPT", "ExLlama", "ExUI", "Open WebUI", "SillyTavern"):
+        expect(tab.page.get_by_role("list", name="Imports")).to_contain_text(name)
+    tab.button("Close").click()
+    expect(tab.sidebar.get_by_role("list", name="November 2023")).to_have_text("Crème brûlée")
+    tab.choose("Unpin", "Options for Tides")  # it was pinned in Open WebUI
 
 
 def test_one_or_all_can_be_exported(tab):

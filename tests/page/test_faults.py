@@ -89,6 +89,7 @@ def test_tokens_stay_in_their_own_conversation(tab):
     expect(tab.contents).to_have_text(["Hi", "Hello", "Still there?", GREETING])
     tab.listing(busy).get_by_role("link").click()
     expect(tab.last).to_contain_text("How a fire burns")
+    expect(tab.last).to_have_accessible_name("reciter")
     tab.stop()
     expect(tab.listing(busy).get_by_role("img", name="Replying")).to_have_count(0)
 
@@ -113,6 +114,22 @@ def test_a_phone_that_was_offline_gets_the_whole_reply_once(new_tab):
         phone.button("Copy", phone.last).click()
     assert copied.value.text == phone.stored()[-1]["content"]
     expect(phone.box).to_have_value("Typed in a tunnel")
+
+
+def test_a_frozen_tab_holds_up_nobody_and_catches_up(new_tab):
+    frozen = new_tab().open(settings=ENDLESS)
+    frozen.send("Go on")
+    frozen.grows()
+    debugger = frozen.page.context.new_cdp_session(frozen.page)
+    debugger.send("Debugger.enable")
+    debugger.send("Debugger.pause")
+    other = new_tab().go(f"/c/{frozen.id}")
+    other.grows(by=len(ESSAY))
+    other.stop()
+    debugger.send("Debugger.resume")
+    paragraphs = "article.last .prose > :is(h2, ol, blockquote)"
+    frozen.finished()
+    expect(frozen.page.locator(paragraphs)).to_have_text(other.page.locator(paragraphs).all_text_contents())
 
 
 def test_a_paste_of_two_megabytes_is_refused_in_words_and_kept(new_tab):

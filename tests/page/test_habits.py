@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import AXE, PHONE, seed
+from tests.page.driver import DESKTOP, PHONE, look, seed
 from tests.page.reciter import ESSAY, GREETING
 
 
@@ -67,6 +67,8 @@ def test_a_phone_has_drawers_and_keeps_the_box_above_its_keyboard(new_tab):
     tab.button("Send").tap()
     expect(tab.contents.last).to_have_text(GREETING)
     expect(tab.box).to_be_focused()
+    tab.choose("Show token probabilities", "Conversation options")
+    expect(tab.last.locator(".tokens")).to_have_text(GREETING)
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(new_tab):
@@ -90,43 +92,38 @@ def test_a_page_that_is_not_built_says_how_to_build_it(tab):
     expect(tab.go().page.get_by_role("main")).to_contain_text("npm ci && npm run build")
 
 
-@pytest.mark.parametrize(("scheme", "device"), [("light", {}), ("dark", PHONE)])
-def test_axe_finds_nothing_serious(new_tab, scheme, device):
-    tab = new_tab(color_scheme=scheme, **device)
-    tab.page.add_init_script(path=AXE)
-    faults = []
-
-    def audit(ready):
-        expect(ready).to_be_visible()
-        for fault in tab.page.evaluate("axe.run({ resultTypes: ['violations'] }).then((result) => result.violations)"):
-            if fault["impact"] in ("serious", "critical"):
-                faults.extend((fault["id"], node["html"], node["failureSummary"]) for node in fault["nodes"])
+@pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_axe_finds_nothing_serious(new_tab, device):
+    tab = new_tab(**device)
 
     def from_sidebar(control):
         if not tab.sidebar.count():
             tab.button("Show the sidebar").click()
         control.click()
 
-    audit(tab.go().page.get_by_text("Pull up a chair"))
-    failed = {"content": "", "status": "failed", "error": "The engine stopped."}
-    tab.open({"content": "Hi", "hidden": True}, failed, "Explain", f"<think>Hm.</think>{ESSAY}")
+    look(tab, "welcome", tab.go().page.get_by_text("Pull up a chair"))
     tab.button("Token probabilities").click()
-    tab.ask("Thanks")
+    failed = {"content": "", "status": "failed", "error": "The engine stopped."}
+    tab.open({"content": "Hi", "hidden": True}, failed, "Explain", f"<think>Hm.</think>{ESSAY}").ask("Thanks")
     tab.last.locator(".token").first.click()
-    audit(tab.page.get_by_role("menu"))
+    look(tab, "tokens", tab.page.get_by_role("menu"))
     tab.page.keyboard.press("Escape")
     tab.open_settings("Sampling", "Stopping", "Memory and format")
-    audit(tab.settings)
+    look(tab, "settings", tab.settings)
     tab.button("Close the settings").click()
 
     from_sidebar(tab.button("Search"))
     tab.page.keyboard.type("fire")
-    audit(tab.page.get_by_role("option").first)
+    look(tab, "search", tab.page.get_by_role("option").first)
     tab.button("Close").click()
     from_sidebar(tab.button("Tools"))
     tab.page.get_by_role("menuitem", name="Import and export").click()
-    audit(tab.button("Export as JSON"))
-    audit(tab.go("/models").button("Unload"))
-    audit(tab.go("/status").page.get_by_role("region", name="Cache"))
-    audit(tab.open(kind="notepad", draft={"content": "Once"}).page.get_by_text(re.compile(r"^\d+ tokens")))
-    assert faults == []
+    look(tab, "import", tab.button("Export as JSON"))
+    look(tab, "models", tab.go("/models").button("Unload"))
+    look(tab, "status", tab.go("/status").page.get_by_role("region", name="Cache"))
+    tab.open(kind="notepad", draft={"content": "Once"})
+    look(tab, "notepad", tab.page.get_by_text(re.compile(r"^\d+ tokens")))
+    tab.choose("Move to the trash", "Conversation options")
+    look(tab, "trash", tab.go("/trash").button("Empty the trash"))
+    tab.page.keyboard.press("Control+/")
+    look(tab, "shortcuts", tab.dialog)

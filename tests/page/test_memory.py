@@ -1,9 +1,11 @@
 """What the page shows of the context and the cache. To the reciter a character is a token, and 4,096 fit."""
 
+import json
 import re
 
 from playwright.sync_api import expect
 
+from tests.page.cards import book, card, rested
 from tests.support.server import wait_for
 
 LONG_HISTORY = [f"Turn {index}. " + "word " * 90 for index in range(12)]
@@ -37,6 +39,42 @@ def test_history_and_draft_are_read_ahead_and_the_reply_says_so(tab):
     assert shown["Tokens reused"] == usage["cached_tokens"] > 550
     assert shown["Tokens read"] == usage["prompt_tokens"] - usage["cached_tokens"] < 100
     assert shown["Tokens written"] == usage["reply_tokens"]
+
+
+def tokens_read(reply):
+    return reply["usage"]["prompt_tokens"] - reply["usage"]["cached_tokens"]
+
+
+def test_making_a_title_costs_the_next_reply_nothing(tab):
+    tab.go().ask("Before the title. " * 60)
+    expect(tab.title).not_to_have_text("New chat")
+    tab.ask("After it")
+    assert figures(tab)["Tokens read"] < 100
+
+
+def test_lore_and_a_change_of_speaker_leave_the_story_cached(tab):
+    lore = book({"keys": ["weir"], "content": "The weir is haunted."})
+    cards = [card(name, description="Wet. " * 100, character_book=lore) for name in ("Eel", "Otter")]
+    cast = [tab.server.api.post("/import", data=json.dumps(each))["library"][0]["id"] for each in cards]
+    scene = {"cast": [{"character": id} for id in cast], "order": "fixed", "scan_depth": 4}
+    tab.open(scene=scene).send("Good evening.")
+    rested(tab, 3)
+    tab.send("What of the weir?")
+    replies = rested(tab, 6)[4:]
+    assert [reply["name"] for reply in replies] == ["Eel", "Otter"]
+    assert all(tokens_read(reply) < 300 and reply["usage"]["cached_tokens"] > 1000 for reply in replies)
+    tab.choose("Show the exact prompt", "Conversation options")
+    expect(tab.dialog).to_contain_text("The weir is haunted.")
+    for id in cast:
+        tab.server.api.delete(f"/characters/{id}")
+
+
+def test_a_full_context_is_not_read_again_on_every_turn(tab):
+    tab.open(*LONG_HISTORY).ask("The first")
+    expect(tab.page.locator(".memory-line")).to_be_attached()
+    for text in ("The second", "The third"):
+        tab.ask(text)
+        assert tokens_read(tab.stored()[-1]) < 100
 
 
 def test_a_long_read_shows_its_progress_and_fills_the_meter(tab):

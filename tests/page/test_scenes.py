@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.page.cards import book, card, drop, open_scene, pick, png, rested
-from tests.page.driver import AXE, DESKTOP, PHONE, look
+from tests.page.driver import DESKTOP, PHONE, look
 from tests.page.reciter import GREETING
 
 
@@ -151,18 +151,12 @@ def test_text_in_a_card_is_never_markup_and_fetches_nothing(tab):
 @pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])
 def test_the_starter_scene_is_one_click_away_and_axe_finds_nothing_serious(new_tab, device):
     tab = new_tab(**device)
-    tab.page.add_init_script(path=AXE)
-
-    def audit(name, ready):
-        expect(ready).to_be_visible()
-        look(tab, f"{name}-{device['viewport']['width']}")
-
     tab.go().button("Play a scene").click()
     expect(tab.page.get_by_role("group", name="Cast").locator("img")).to_have_count(3)
     open_scene(tab, "Author’s note", "Lore")
-    audit("scene", tab.button("Mute Odo"))
-    audit("library", tab.go("/characters").button("Edit Odo"))
+    look(tab, "scene", tab.button("Mute Odo"))
+    look(tab, "library", tab.go("/characters").button("Edit Odo"))
     tab.button("Edit Odo").click()
     tab.dialog.get_by_text("Lore in the card").click()
     tab.button("New entry").click()
-    audit("card", tab.dialog.get_by_label("Title", exact=True))
+    look(tab, "card", tab.dialog.get_by_label("Title", exact=True))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import AXE, DESKTOP, ENDLESS, PATIENCE_MS, PHONE, Tab, look
+from tests.page.driver import ENDLESS, PHONE, Tab, look, open_page
 from tests.support.client import Chat
 from tests.support.people import HOST, PASSWORD, House, Person
 
@@ -36,16 +36,10 @@ def visit(browser, house):
     site = SimpleNamespace(url=f"http://{HOST}:{house.port}")
 
     def visit(path, person=None, **options):
-        context = browser.new_context(**(DESKTOP | {"reduced_motion": "reduce"} | options))
+        page = open_page(browser, faults, **options)
         if person:
             name, _, value = person.api.headers["Cookie"].partition("=")
-            context.add_cookies([{"name": name, "value": value, "url": site.url}])
-        context.add_init_script(path=AXE)
-        page = context.new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: faults.append(error.stack or error.message))
-        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+            page.context.add_cookies([{"name": name, "value": value, "url": site.url}])
         tabs.append(Tab(page, site))
         return tabs[-1].go(path.removeprefix(site.url))
 
@@ -95,7 +89,7 @@ def test_three_people_join_and_play_in_one_room(house, visit):
     expect(ann.page.locator(".room-line")).to_have_text("Waiting for Olive.")
     expect(olive.page.locator(".room-line")).to_have_text("Waiting for you.")
     expect(ben.button("Edit", ben.messages.nth(2))).to_have_count(0)
-    look(ann, "room-phone")
+    look(ann, "room")
     reply = olive.ask("I follow.").text_content()
     for tab in (olive, ann, ben):
         expect(tab.finished()).to_have_text(reply)
