@@ -175,8 +175,9 @@ def stream(browser, folder, options):
     """In a new chat, maths and highlighting are first needed, and so are loaded, in the middle of the stream."""
     unread = [{"content": text, "hidden": True} for text in EXCHANGE]  # so that the model begins at once
     paths = [str(Path(__file__).with_name("paced")), *filter(None, [os.environ.get("PYTHONPATH")])]
-    sampling = {"ignore_eos": True, "max_tokens": STREAMED_TOKENS, "logprobs": None}  # a GPU records none by default
+    sampling = {"ignore_eos": True, "max_tokens": STREAMED_TOKENS}
     with reciting_server(folder, PYTHONPATH=os.pathsep.join(paths), PACED_TOKENS_A_SECOND=str(options.pace)) as server:
+        assert server.api.get("/status")["model"]["info"]["devices"] == ["cuda:0"], "the engine is not paced"
         for history in [[], unread * (MESSAGES // 2)] * STREAM_RUNS:
             tab = ready_to_ask(browser, server, "Go on", sampling, history)
             tab.page.evaluate(RECORD_FRAMES)
@@ -193,8 +194,8 @@ def speed(browser, folder, options):
     """Turn about, on one prompt and seed. Neither guesses ahead, so that the speed does not depend on the words."""
     library, page = [], []
     with (
-        Server(folder / "data", options.model, "--no-speculate") as server,
-        fireside.load(options.model, speculate=False) as llm,
+        Server(folder / "data", options.model, "--no-speculate", "--threads", options.threads) as server,
+        fireside.load(options.model, speculate=False, threads=options.threads) as llm,
     ):
         defaults = server.api.get("/status")["model"]["sampling"]
         for run in range(RUNS + 1):
@@ -221,6 +222,7 @@ def main():
     parser.add_argument("part", choices=parts)
     parser.add_argument("--pace", type=int, default=500, help="tokens a second, for `stream`")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="for `speed`")
+    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for `speed`")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         parts[options.part](launch(playwright), Path(folder), options)

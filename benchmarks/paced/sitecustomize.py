@@ -1,12 +1,15 @@
-"""With this folder on PYTHONPATH, the engine process sleeps between tokens, as it does while it waits for a GPU."""
+"""With this folder on PYTHONPATH, the engine process poses as a GPU's: it says so, and sleeps between tokens."""
 
 import os
 import sys
 import time
 
 if sys.orig_argv[-1] == "fireside.worker":
+    from msgspec.structs import replace
+
     from fireside.engine.engine import Engine
     from fireside.engine.messages import Piece
+    from fireside.worker import host, protocol
 
     SECONDS_A_TOKEN = 1 / float(os.environ["PACED_TOKENS_A_SECOND"])
     submit = Engine.submit
@@ -24,3 +27,4 @@ if sys.orig_argv[-1] == "fireside.worker":
         submit(engine, request, emit_when_due)
 
     Engine.submit = submit_paced
+    host.Ready = lambda info: protocol.Ready(replace(info, devices=("cuda:0",)))

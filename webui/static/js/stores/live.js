@@ -7,13 +7,13 @@ import { attempt, explain } from "./notices.js";
 import { takePresence, typing } from "./room.js";
 import { navigate, route, routedId } from "./route.js";
 import { checkSession } from "./session.js";
-import { takeStatus } from "./status.js";
+import { model, takeStatus } from "./status.js";
 import { Thread } from "./thread.js";
 
 /** @import { Update } from "../services/shapes.js" */
 
-/** Resting after each piece of a reply gives about 30 a second, however fast the model writes. */
-const PACE_MS = 25;
+/** The rest after each piece of a reply. It is longer for a model on the CPU, from which drawing takes time. */
+const REST_MS = { cpu: 100, gpu: 25 };
 
 /** Null until the first try to connect has ended. */
 export const online = signal(/** @type {boolean | null} */ (null));
@@ -42,7 +42,8 @@ export function startLive() {
     await open.tree.apply(update).catch((error) => {
       if (online.value) open.failure.value = explain(error); // otherwise the next link brings it again
     });
-    if (update.growth.length) await new Promise((resolve) => setTimeout(resolve, PACE_MS));
+    const rest = model.value?.info?.devices.includes("cpu") ? REST_MS.cpu : REST_MS.gpu;
+    if (update.growth.length) await new Promise((resolve) => setTimeout(resolve, rest));
   }
 
   route.subscribe(({ message }) => {

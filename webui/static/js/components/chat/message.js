@@ -45,7 +45,7 @@ export function MessageView({ thread, source, last, found }) {
 
   return html`<article id="message-${id}" class=${looks.map(([name]) => name).join(" ")} tabindex="-1"
     aria-label=${speaker} aria-busy=${writing} style=${{ "--voice": played ? played.colour : undefined }}>
-    ${played ? html`<${Portrait} of=${played} />` : role === "assistant" && html`<div class="portrait"><${Flame} lit=${writing} /></div>`}
+    ${played ? html`<${Portrait} of=${played} />` : role === "assistant" && html`<div class="portrait"><${Flame} /></div>`}
     ${(role !== "user" || name || theirs) && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
     <div class="message-body">
       <${Attachments} list=${message.attachments} />
