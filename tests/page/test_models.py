@@ -5,7 +5,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import AXE, PHONE, look
+from tests.page.driver import PHONE, look
 from tests.page.reciter import GREETING, write_reciter
 from tests.support.hub import Hub
 from tests.support.server import Server
@@ -111,7 +111,6 @@ def test_the_context_changes_without_a_reload_and_is_remembered(tab, server):
 
 def test_a_model_is_shared_among_ranks_and_its_plan_is_shown(new_tab):
     tab = new_tab()
-    tab.page.add_init_script(path=AXE)
     tab.go("/models").button("Options").click()
     tab.dialog.get_by_text("Several devices").click()
     tab.dialog.get_by_label("GPUs", exact=True).fill("98, cuda:99")
@@ -132,7 +131,6 @@ def test_a_model_is_shared_among_ranks_and_its_plan_is_shown(new_tab):
     expect(tab.go().ask("Hello")).to_have_text(GREETING)
 
     phone = new_tab(**PHONE)
-    phone.page.add_init_script(path=AXE)
     rows = phone.go("/status").page.get_by_role("region", name="Placement").get_by_role("row")
     expect(rows).to_have_text([re.compile("^DeviceLayers"), *[re.compile(r"^cpu0.\d([\d.]+ [kMGT]B){4}$")] * 2])
     rows.last.scroll_into_view_if_needed()
