@@ -196,3 +196,11 @@ def test_closing_or_dropping_a_model_ends_its_thread(tiny):
 def test_importing_fireside_loads_neither_torch_nor_flask():
     code = "import sys, fireside; print('torch' in sys.modules); fireside.load; print('flask' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split() == ["False"] * 2
+
+
+def test_loading_leaves_the_garbage_collector_as_it_was(tiny, request):
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    gc.unfreeze()
+    fireside.load(tiny).close()
+    assert (gc.isenabled(), gc.get_freeze_count()) == (False, 0)

@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from fireside.collector import collector_paused
 from fireside.errors import OptionError
 from fireside.model.options import ModelOptions
 from fireside.model.ranks.launching import Launcher
@@ -45,7 +44,6 @@ def open_engine(
         return Cluster(model, options, on_progress, cache_folder, on_change)
     if options.replicas > 1:
         raise OptionError("Replicas run on a Ray cluster. Name one with --ray, or leave out --replicas.")
-    with collector_paused():
-        from fireside.engine.engine import Engine
+    from fireside.engine.engine import Engine
 
     return Engine(model, options, on_progress, cache_folder, launcher)

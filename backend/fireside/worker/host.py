@@ -1,5 +1,6 @@
 """The engine's end of the protocol, whether a pipe or Ray carries it."""
 
+import importlib
 import os
 import queue
 import threading
@@ -10,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from fireside.collector import collector_paused
 from fireside.engine.messages import Failed, Piece, Request
 from fireside.errors import FiresideError
 from fireside.model.ranks.launching import Launcher
@@ -83,6 +85,8 @@ class Host:
         if not command.options.ray:
             locate(command.model, self._report_progress)  # refuses a wrong name without the wait for torch
             self._report_progress(Progress("loading"))
+            with collector_paused():
+                importlib.import_module("fireside.engine.engine")
         folder = Path(command.cache_folder) if command.cache_folder else None
         self.engine = open_engine(
             command.model, command.options, self._report_progress, folder, self._stirred.set, self._launcher
