@@ -7,7 +7,7 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
@@ -17,7 +17,7 @@ import torch
 from msgspec.structs import replace
 
 from fireside.engine.messages import Event, Failed, Finished, Piece, Request, TokenLogprobs
-from fireside.engine.settings import Sampling
+from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling
 from fireside.errors import FiresideError, OptionError
 from fireside.model.info import ModelInfo
 from fireside.model.loading import plan_model
@@ -29,8 +29,6 @@ from fireside.text.messages import Message
 from fireside.text.window import fit
 from fireside.validation import parse, split_numbers
 from fireside.worker.engines import AnyEngine, open_engine
-
-DEFAULT_MAX_TOKENS = 1024  # so that a model that rambles still returns; max_tokens=None lifts it
 
 Pieces = Generator[str, None, None]
 
@@ -67,11 +65,11 @@ class Stream(Iterator[str]):
 class LLM:
     """A loaded model, as `fireside.load` returns it. Any number of threads may use it at once."""
 
-    def __init__(self, engine: AnyEngine, prompt_format: str | None = None) -> None:
+    def __init__(self, engine: AnyEngine, options: ModelOptions | None = None) -> None:
         self.tokenizer = engine.tokenizer
         self._engine = engine
         self._close = weakref.finalize(self, engine.close)
-        self._prompt_format = prompt_format
+        self._options = options or ModelOptions()
         self._request_ids = itertools.count()
 
     @property
@@ -103,12 +101,14 @@ class LLM:
 
     def logits(self, token_ids: Iterable[int], *, adapter: str | None = None) -> torch.Tensor:
         """What the model expects after each token, as float32 [tokens, vocabulary]."""
-        return torch.from_numpy(self._engine.logits(_token_ids(token_ids), adapter))
+        return torch.from_numpy(self._engine.logits(_token_ids(token_ids, "a flat list of token ids"), adapter))
 
     def resize(self, *, context: int | None = None, prefill_chunk: int | None = None) -> None:
-        """Change the context or the prefill chunk without reloading the weights."""
+        """Change the context or the prefill chunk without reloading the weights. One that is left out stays."""
         checked = parse(ModelOptions, {"context": context, "prefill_chunk": prefill_chunk})
-        self._engine.resize(checked.context, checked.prefill_chunk)
+        chunk = checked.prefill_chunk or self._options.prefill_chunk
+        self._engine.resize(checked.context, chunk)
+        self._options = replace(self._options, prefill_chunk=chunk)
 
     def close(self) -> None:
         """Stop all replies and free the model's memory."""
@@ -130,7 +130,9 @@ class LLM:
         return parse(Sampling, values)
 
     def _encode(self, prompt: Any) -> list[int]:
-        return self.tokenizer.encode(prompt) if isinstance(prompt, str) else _token_ids(prompt)
+        if isinstance(prompt, str):
+            return self.tokenizer.encode(prompt)
+        return _token_ids(prompt, "text or a flat list of token ids")
 
     def _run(self, work: list[tuple[list[int], Result]], settings: Sampling) -> Pieces:
         """Add each prompt's reply to its result. However this is left, Ctrl-C included, no request stays open."""
@@ -167,7 +169,7 @@ class Session:
         self.messages = [Message("system", _text(system))] if system else []
         self._llm = llm
         self._sampling = sampling
-        self._format = load_chat_format(Path(llm.info.path), llm.tokenizer, llm._prompt_format)
+        self._format = load_chat_format(Path(llm.info.path), llm.tokenizer, llm._options.prompt_format)
         self._window_start = 0
         self._latest_turn: weakref.ref[Stream] | None = None
 
@@ -217,7 +219,7 @@ def load(
 ) -> LLM:
     """Load a folder, a file or a Hugging Face id. `options` are the command line's, spelled with underscores."""
     checked = _parse_options(options)
-    llm = LLM(open_engine(os.fspath(model), checked, on_progress), checked.prompt_format)
+    llm = LLM(open_engine(os.fspath(model), checked, on_progress), checked)
     for note in llm.info.notes:
         warnings.warn(note, stacklevel=2)
     return llm
@@ -257,11 +259,11 @@ def _exhaust(pieces: Pieces | Stream) -> None:
             pass
 
 
-def _token_ids(values: Iterable[int]) -> list[int]:
-    try:
-        return [operator.index(value) for value in values]
-    except TypeError:
-        raise OptionError(f"Expected text or a flat list of token ids, but got {values!r:.60}.") from None
+def _token_ids(values: Iterable[int], expected: str) -> list[int]:
+    if not isinstance(values, bytes | bytearray):  # which would pass for ids below 256
+        with suppress(TypeError):
+            return [operator.index(value) for value in values]
+    raise OptionError(f"Expected {expected}, but got {values!r:.60}.")
 
 
 def _text(value: object) -> str:

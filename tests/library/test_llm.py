@@ -97,6 +97,16 @@ def test_a_reply_goes_on_past_the_edge_of_the_context(tiny):
         assert len(session.messages) == 7
 
 
+def test_resizing_changes_only_what_is_named(tiny):
+    with fireside.load(tiny, context=128, prefill_chunk=16) as llm:
+        llm.resize(context=256)
+        assert (llm.info.context, llm.info.plan.prefill_chunk) == (256, 16)
+        llm.resize(prefill_chunk=8)
+        assert (llm.info.context, llm.info.plan.prefill_chunk) == (256, 8)
+        llm.resize(context=64)
+        assert (llm.info.context, llm.info.plan.prefill_chunk) == (64, 8)
+
+
 def test_a_dropped_stream_stops_and_its_session_keeps_what_came(llm):
     session = llm.session()
     for text in session.stream("Tell a long story.", ignore_eos=True, temperature=0):
@@ -154,7 +164,9 @@ def test_one_bad_prompt_leaves_none_of_its_batch_running(llm):
         (lambda llm: llm.generate(""), "prompt is empty"),
         (lambda llm: llm.session(sed=1), "Did you mean 'seed'"),
         (lambda llm: llm.session().send(5), "must be text"),
+        (lambda llm: llm.generate(b"Once"), "Expected text.*b'Once'"),
         (lambda llm: llm.logits([[1, 2]]), "flat list"),
+        (lambda llm: llm.logits("Once"), "Expected a flat list"),
         (lambda llm: llm.resize(context=0), "context.*>= 1"),
         (lambda _: fireside.load("x", contex=5), "Did you mean 'context'"),
         (lambda _: fireside.load("x", bits=5), "bits.*'auto', 4, 8 or 16"),

@@ -23,7 +23,7 @@ def load_in_terminal(model: str, options: ModelOptions) -> "LLM":
         engine = open_engine(model, options, show)
     for note in engine.info.notes:
         click.secho(note, fg="yellow", err=True)
-    return LLM(engine, options.prompt_format)
+    return LLM(engine, options)
 
 
 def print_plan(model: str | Synthetic, options: ModelOptions) -> None:

@@ -8,7 +8,7 @@ import click
 import msgspec
 from msgspec import inspect
 
-from fireside.engine.settings import Sampling
+from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling
 from fireside.model.options import ModelOptions
 from fireside.validation import parse, split_numbers
 
@@ -17,7 +17,7 @@ Command = Callable[..., Any]
 CLUSTER_OPTIONS = ("ray", "replicas")
 SAMPLING_HELP = {
     "adapter": "The --lora adapter to use, by name, or none. Default: the first.",
-    "max_tokens": "Longest reply. Default: until the model ends it.",
+    "max_tokens": f"Longest reply. Default: {DEFAULT_MAX_TOKENS}.",
     "temperature": "Higher is more adventurous; 0 takes the likeliest token.",
     "top_k": "Keep this many tokens; 0 keeps all.",
     "top_p": "Keep the likeliest tokens that add up to this probability.",

@@ -5,6 +5,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+DEFAULT_MAX_TOKENS = 1024  # in the library and the terminal, so that a model that rambles still returns
+
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Tokens = Annotated[int, Meta(ge=0, le=2**24)]
 Phrase = Annotated[str, Meta(min_length=1, max_length=256)]
