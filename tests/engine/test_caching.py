@@ -303,3 +303,21 @@ def test_a_cache_that_cannot_be_had_is_refused_and_changes_nothing(start):
         ):
             engine.resize(1_000_000, None)
     assert ask(engine, prompt).cached_tokens == CACHED
+
+
+def test_a_resize_that_the_system_refuses_goes_back_and_loses_no_reply(start, monkeypatch):
+    engine = start(context=128)
+    prompt = first_turn(engine)
+    running = send(engine, random_prompt(10, 3), max_tokens=110, logprobs=3).wait(Piece)
+
+    def refuse_once(*_):
+        monkeypatch.undo()
+        raise MemoryError
+
+    monkeypatch.setattr("fireside.kernels.cpu.backend.reserve", refuse_once)
+    with pytest.raises(DeviceError, match="ran out of memory"):
+        engine.resize(400, None)
+    assert engine.info.context == 128
+    assert len(running.wait().tokens) == 110
+    assert_matches_cold_run(engine, running, "cpu")
+    assert ask(engine, prompt).cached_tokens == CACHED

@@ -68,7 +68,9 @@ class Engine:
         self._options, self._team = options, self._decoder.team
         self._device, self._gpus = self._decoder.kernels.device, _gpus_of(self._decoder)
         self._inbox = SimpleQueue[Callable[[], None]]()
-        self._door = threading.Lock()  # so that nothing enters the inbox behind the order to stop
+        # So that nothing enters the inbox behind the order to stop. Reentrant, because the garbage collector may
+        # cancel a dropped stream on a thread that holds it.
+        self._door = threading.RLock()
         self._open = self._running = True
         self._closed_because = CLOSED
         try:
@@ -140,7 +142,7 @@ class Engine:
         self._tiers = Tiers(choose_budgets(plan, options, cache_folder))
         if self._team:
             self._team.on_failure = partial(self._inbox.put, lambda: None)  # wakes the engine's thread
-        self._build(plan)
+        self._build(self._decoder, plan)
 
     def _post(self, command: Callable[[], None]) -> None:
         with self._door:
@@ -242,21 +244,28 @@ class Engine:
             **vars(self._stepper.totals),
         )
 
-    def _build(self, plan: Plan) -> None:
-        self._stepper = Stepper(self._decoder, plan, self._tiers)
+    def _build(self, decoder: Decoder, plan: Plan) -> None:
+        self._stepper, self._decoder = Stepper(decoder, plan, self._tiers), decoder
         cache_bytes = plan.pages * self._stepper.pool.frames.frame_bytes
         self.info = msgspec.structs.replace(self.info, context=plan.context, plan=plan, cache_bytes=cache_bytes)
 
     def _resize(self, context: int, prefill_chunk: int | None) -> None:
         options = msgspec.structs.replace(self._options, context=context, prefill_chunk=prefill_chunk)
         plan = replan(self._decoder, self.info.plan, options)
-        self._decoder, self._options = self._decoder.with_context(context), options
+        decoder, failure = self._decoder.with_context(context), None
         jobs, totals = self._stepper.drain(), self._stepper.totals
         del self._stepper  # the old cache must go before the new one is made
-        self._build(plan)
+        try:
+            self._build(decoder, plan)
+        except Exception as error:  # such as memory that was free when the plan was made
+            failure = describe_failure(error)
+        if failure:  # out here, where the error no longer holds what was allocated
+            self._build(self._decoder, self.info.plan)
         self._stepper.totals = totals
         for job in jobs:
             self._add(job)
+        if failure:
+            raise DeviceError(failure)
 
     def _stop(self) -> None:
         self._running = False

@@ -125,10 +125,14 @@ class Supervisor:
         with self._changed:
             while not self._closed:
                 choice, delay = self.state.choice, self._start_after - time.monotonic()
-                if choice and delay <= 0:
+                if not choice or delay > 0:
+                    self._changed.wait(delay if choice else None)
+                    continue
+                try:
                     self._child = Child(Load(choice.model, choice.options, str(self._cache_folder)))
                     return self._child
-                self._changed.wait(delay if choice else None)
+                except OSError as error:
+                    self._recover(f"The model's process could not start ({error}). Mend that, and load it again.")
             return None
 
     def _hear(self, child: Child, report: Report) -> None:

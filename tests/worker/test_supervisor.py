@@ -1,0 +1,18 @@
+from contextlib import closing
+
+from fireside.model.options import ModelOptions
+from fireside.worker.supervisor import Choice, Supervisor
+from tests.support.server import wait_for
+
+
+def test_a_process_that_cannot_start_is_reported_and_the_next_load_is_tried(tmp_path, monkeypatch):
+    choice = Choice(str(tmp_path / "absent"), ModelOptions())
+    with closing(Supervisor(tmp_path)) as supervisor:
+        monkeypatch.setattr("sys.executable", str(tmp_path / "removed-python"))
+        supervisor.load(choice)
+        wait_for(lambda: supervisor.state.phase == "none")
+        assert "could not start" in supervisor.state.error
+        monkeypatch.undo()
+        supervisor.load(choice)
+        wait_for(lambda: supervisor.state.phase == "none")
+        assert "no folder or file" in supervisor.state.error
