@@ -1,7 +1,10 @@
 """Errors that a user can mend. Each message is one line that names the cause and the mend."""
 
 import difflib
+import signal
 from collections.abc import Iterable
+
+CLOSED = "The model has been closed. Load it again."
 
 
 class FiresideError(Exception):
@@ -35,6 +38,13 @@ def describe_failure(error: Exception) -> str:
     if type(error).__name__ in ("MemoryError", "OutOfMemoryError"):  # the second is torch's
         return "The device ran out of memory. Lower --prefill-chunk or --cache-tokens, or close other programs."
     return f"The model failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}. Load it again."
+
+
+def describe_exit(status: int) -> str:
+    """How a child process ended, to follow its name in a sentence."""
+    if status == -signal.SIGKILL:
+        return "was killed, perhaps for want of memory"
+    return f"exited with status {status}" if status >= 0 else f"ended on a signal ({signal.strsignal(-status)})"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

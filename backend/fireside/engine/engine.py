@@ -25,7 +25,7 @@ from fireside.engine.sizing import choose_budgets
 from fireside.engine.speculation import Speculator
 from fireside.engine.stepper import Stepper
 from fireside.engine.tiers import Tiers
-from fireside.errors import DeviceError, FiresideError, describe_failure
+from fireside.errors import CLOSED, DeviceError, FiresideError, describe_failure
 from fireside.kernels.paging import PAGE_TOKENS
 from fireside.model.decoder import Decoder
 from fireside.model.info import ModelInfo
@@ -41,7 +41,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 CLOSING_SECONDS = 2.5  # for writing pages to disk
-CLOSED = "The model has been closed. Load it again."
 
 
 class LoadedModel(NamedTuple):

@@ -70,10 +70,6 @@ class QuantizedWeight:
 Weight = DenseWeight | QuantizedWeight
 
 
-def pack_nibbles(codes: Tensor) -> Tensor:
-    """uint8 [rows, columns] holding 0 to 15, as [rows, columns / 2]."""
-    return codes[:, 0::2] | (codes[:, 1::2] << 4)
-
-
 def unpack_nibbles(packed: Tensor) -> Tensor:
+    """uint8 [rows, columns / 2], as [rows, columns] holding 0 to 15."""
     return torch.stack((packed & 15, packed >> 4), dim=-1).flatten(1)

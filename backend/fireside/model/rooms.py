@@ -1,11 +1,11 @@
 """Looks at the devices, for the planner."""
 
+import resource
 import socket
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-import psutil
 import torch
 
 from fireside.host_memory import free_host_bytes
@@ -50,8 +50,4 @@ def free_for_each(usages: Sequence[Usage]) -> list[int]:
 
 
 def _peak_resident_bytes() -> int:
-    if sys.platform == "win32":
-        return int(psutil.Process().memory_info().peak_wset)
-    import resource
-
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,6 +1,5 @@
 """The parent's end of the pipes to one child process."""
 
-import signal
 import subprocess
 import sys
 import threading
@@ -9,6 +8,7 @@ from contextlib import suppress
 
 import psutil
 
+from fireside.errors import describe_exit
 from fireside.worker import protocol
 
 EXIT_SECONDS = 3.5  # for the engine to flush its pages
@@ -57,8 +57,4 @@ class Child:
 
     def cause_of_death(self) -> str:
         status = self._process.returncode
-        if status >= 0:
-            return f"exited with status {status}; the terminal has the details"
-        if -status == signal.SIGKILL:
-            return "was killed, perhaps for want of memory"
-        return f"ended on a signal ({signal.strsignal(-status)})"
+        return describe_exit(status) + ("; the terminal has the details" if status >= 0 else "")

@@ -1,10 +1,11 @@
 """How followers are started. No torch here."""
 
-import signal
 import subprocess
 import sys
 from contextlib import suppress
 from typing import Protocol
+
+from fireside.errors import describe_exit
 
 
 class Process(Protocol):
@@ -53,11 +54,7 @@ class _Subprocess:
 
     def fate(self) -> str | None:
         status = self._process.poll()
-        if status is None:
-            return None
-        if status == -signal.SIGKILL:
-            return "was killed, perhaps for want of memory"
-        return f"exited with status {status}" if status >= 0 else f"ended on a signal ({signal.strsignal(-status)})"
+        return None if status is None else describe_exit(status)
 
     def stop(self) -> None:
         self._process.kill()

@@ -16,7 +16,7 @@ from typing import TypeVar
 import msgspec
 import torch
 
-from fireside.errors import DeviceError, describe_failure
+from fireside.errors import CLOSED, DeviceError, describe_failure
 from fireside.model.ranks.group import Group, open_store
 from fireside.model.ranks.launching import Launcher, Process
 from fireside.model.ranks.messages import Answer, Beat, Failed, Invitation, Link, Load, Message, Order, read_exactly
@@ -115,7 +115,7 @@ class Team:
             raise
 
     def close(self) -> None:
-        self._end("The model has been closed. Load it again.")
+        self._end(CLOSED)
         self._ended.wait()
         self._group = None
 

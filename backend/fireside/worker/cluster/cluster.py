@@ -16,7 +16,7 @@ from ray.util.placement_group import PlacementGroup
 from fireside.engine.limits import check_tokens
 from fireside.engine.messages import Event, Failed, ReplicaStatus, Request, Status
 from fireside.engine.page_files import PageFiles
-from fireside.errors import FiresideError, ModelError
+from fireside.errors import CLOSED, FiresideError, ModelError
 from fireside.model.info import ModelInfo
 from fireside.model.options import ModelOptions
 from fireside.progress import OnProgress, Progress, ignore_progress
@@ -32,7 +32,6 @@ from fireside.worker.protocol import Forget, Resize
 if TYPE_CHECKING:
     from fireside.engine.sampling import Floats
 
-CLOSED = "The model has been closed. Load it again."
 NONE_ALIVE = "Every replica has died, and others are starting. Try again soon."
 TOTALS = ("generated_tokens", "read_tokens", "reused_tokens")
 
