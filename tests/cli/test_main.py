@@ -61,7 +61,12 @@ def test_a_mistake_gets_one_line_with_the_mend(fireside, arguments, words):
 
 
 @pytest.mark.parametrize(
-    ("error", "status", "message"), [(ModelError("Not\nhere."), 1, "Error: Not here."), (KeyboardInterrupt, 130, "")]
+    ("error", "status", "message"),
+    [
+        (OptionError("Not\nhere."), 1, "Error: Not here."),
+        (ModelError("Not\nhere."), 1, r"Error: Not\nhere."),  # it may quote a stranger's file, so it is escaped
+        (KeyboardInterrupt, 130, ""),
+    ],
 )
 def test_errors_and_ctrl_c_leave_no_traceback(fireside, monkeypatch, error, status, message):
     def fail(*_):
