@@ -13,7 +13,11 @@ mode=${1:-}
 build=build/kernels-$mode
 compiler=${CXX:-c++} flags="" launcher="" configure=() options=()
 case $mode in
-  address) flags="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all" ;;
+  address)
+    flags="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    # GCC 13 moves locals to frames that are not aligned for AVX-512, and then faults on them.
+    export ASAN_OPTIONS=detect_stack_use_after_return=0
+    ;;
   thread)
     flags="-O1 -g1 -fsanitize=thread"
     launcher="env TSAN_OPTIONS=halt_on_error=1 setarch -R" # older runtimes cannot start at a random address
@@ -34,7 +38,7 @@ cmake --build "$build" --parallel "${JOBS:-2}"
 if [ "$mode" = address ]; then
   # These operations hold tables of pointers, which cannot travel to the runner.
   LD_PRELOAD="$("$compiler" -print-file-name=libasan.so) $("$compiler" -print-file-name=libstdc++.so)" \
-    ASAN_OPTIONS=detect_leaks=0 FIRESIDE_TEST_BUILD=$build \
+    ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 FIRESIDE_TEST_BUILD=$build \
     .venv/bin/python -m pytest -p tests.kernels.outside.preloaded -m "not cuda" tests/kernels/test_chosen.py "${@:2}"
 fi
 
