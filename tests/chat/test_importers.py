@@ -196,7 +196,7 @@ def test_half_an_emoji_and_a_loop_of_parents_cost_only_themselves():
         (b"\x7fELF\x02\x01\x01" + bytes(range(9)) * 9, "not a text file"),
         ('{"mes": "こんにちは世界"}'.encode("shift_jis"), "Save it as UTF-8"),
         (b'{"hello": 1}', "known format"),
-        (b"# Notes\n\nIn Markdown.", "known format"),
+        (b"// A comment\n" + sample("exui.json"), "not valid JSON .line 1"),
         (b"[" * 100_000, "nested too deeply"),
         (sample("chatgpt.json")[:900], "not valid JSON"),
         (sample("sillytavern.jsonl")[:-20], "line 5"),

@@ -134,7 +134,7 @@ def _values(name: str, text: str) -> list[Any]:
                 values.append(parse_json(line))
         return values
     except ValueError as error:
-        if not text.lstrip().startswith(("{", "[")):  # never meant as JSON, so there is nothing to mend
-            raise _unknown(name) from None
+        if not (name.lower().endswith((".json", ".jsonl")) or text.lstrip().startswith(("{", "["))):
+            raise _unknown(name) from None  # it was never meant as JSON, so there is nothing to mend
         where = f"line {line_number + error.lineno}: {error.msg}" if isinstance(error, json.JSONDecodeError) else error
         raise FormatError(f"{name} is not valid JSON ({where}). Mend it there, or export it again.") from None
