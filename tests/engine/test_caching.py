@@ -77,17 +77,18 @@ def wait_for_cached_tokens(engine, tokens):
     wait_for(lambda: engine.status().cached_tokens == tokens, seconds=20)
 
 
-def test_a_start_brings_back_the_sequence_that_this_model_last_used(start, backend, tmp_path):
+def test_a_start_brings_back_the_conversation_that_this_model_last_used(start, backend, tmp_path):
     engine = start(backend, cache_folder=tmp_path)
-    ask(engine, random_prompt(40, 1), max_tokens=1)
-    prompt = first_turn(engine)
+    ask(engine, random_prompt(40, 1), max_tokens=1, conversation="older")
+    prompt = first_turn(engine, conversation="last")
+    ask(engine, random_prompt(20, 3), kind="warm", conversation="last")  # as its next window is
     engine.close()
     other = start(backend, cache_folder=tmp_path, cache_bits=8)
     ask(other, random_prompt(70, 2), max_tokens=1)
     other.close()
 
     engine = start(backend, cache_folder=tmp_path)
-    wait_for_cached_tokens(engine, 128)
+    wait_for_cached_tokens(engine, 128 + 32)
     for path in files(tmp_path):
         path.unlink()
     answer = ask(engine, prompt, logprobs=5)

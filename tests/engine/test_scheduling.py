@@ -35,7 +35,7 @@ class Machine:
     def __init__(self, pages, chunk, budgets):
         self.cache = torch.zeros(1, pages, PAGE_TOKENS, dtype=torch.int64)
         self.tiers = Tiers(budgets)
-        self.pool = PagePool(Frames(self.cache), self.tiers, "digests")
+        self.pool = PagePool(Frames(self.cache), self.tiers, "digests", most_recalled_pages=6)
         self.scheduler = Scheduler(self.pool, chunk, fair_rows=2)
         self.in_flight = []
 

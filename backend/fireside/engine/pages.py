@@ -65,13 +65,15 @@ class PageIndex:
         return pages
 
     def latest(self, identity: str) -> list[Page]:
-        """The pages of the sequence that was last used, in any scope."""
-        mark, pages = _digest(identity), []
-        choices = [page for page in self if page.parent.startswith(mark)]
-        while choices:
-            pages.append(max(choices, key=lambda page: page.last_used))
-            choices = self.children(pages[-1].key)
-        return pages
+        """The pages of the conversation that was last used, in any scope, the most recently used first."""
+        mark, conversations = _digest(identity), set[str]()
+        pages = choices = [page for page in self if page.parent.startswith(mark)]
+        while choices:  # only the end of a sequence is sure to be its own
+            last = max(choices, key=lambda page: page.last_used)
+            conversations, choices = last.conversations, self.children(last.key)
+        for page in pages:  # which grows by their descendants
+            pages += self.children(page.key)
+        return sorted((page for page in pages if page.conversations & conversations), key=lambda page: -page.last_used)
 
     def nearest(self, parent: bytes, tokens: Sequence[int]) -> tuple[Page | None, int]:
         """The child of `parent` that begins most like `tokens`, and how many they share."""

@@ -27,7 +27,7 @@ class Lease:
 
 
 class PagePool:
-    def __init__(self, frames: Frames, tiers: Tiers, identity: str) -> None:
+    def __init__(self, frames: Frames, tiers: Tiers, identity: str, most_recalled_pages: int) -> None:
         self.frames = frames
         self._tiers = tiers
         self._index = tiers.index
@@ -35,7 +35,7 @@ class PagePool:
         self._free = list(reversed(range(frames.count)))  # a stack, so untouched memory stays untouched
         self._resting: dict[Page, None] = {}  # on the device but not held, the least recently used first
         self._unsaved: dict[Page, None] = {}  # on the device and not yet offered to the disk
-        self._to_recall = self._index.latest(identity)[: frames.count]
+        self._to_recall = self._index.latest(identity)[: min(most_recalled_pages, frames.count)]
         self._recalled: dict[Page, None] = {}  # resting, and not asked for since
 
     @property
@@ -125,7 +125,7 @@ class PagePool:
         return True
 
     def recall_next(self) -> bool:
-        """Until the first lease, bring back some of the sequence that was last used. False if none is due."""
+        """Until the first lease, bring back some of the conversation that was last used. False if none is due."""
         pages, self._to_recall = self._to_recall[:FETCHED_TOGETHER], self._to_recall[FETCHED_TOGETHER:]
         self._fetch({page: self._free.pop() for page in pages})
         for page in pages:

@@ -8,7 +8,7 @@ from fireside.engine.runner import Runner, Step
 from fireside.engine.scheduler import Rank, Scheduler, Work
 from fireside.engine.tiers import Tiers
 from fireside.errors import FiresideError
-from fireside.kernels.paging import PAGE_TOKENS
+from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.model.decoder import Decoder
 from fireside.model.needs import Sizes
 from fireside.model.plan import Plan
@@ -30,7 +30,8 @@ class Stepper:
     def __init__(self, decoder: Decoder, plan: Plan, tiers: Tiers) -> None:
         self._runner = Runner(decoder, Sizes(plan.context, plan.prefill_chunk, plan.pages, plan.cache_bits))
         identity = f"{decoder.fingerprint} {plan.cache_bits} {PAGE_TOKENS} {PAGE_FORMAT}"
-        self.pool = PagePool(self._runner.frames, tiers, identity)
+        window_and_next = pages_for(plan.context * 3 // 2)
+        self.pool = PagePool(self._runner.frames, tiers, identity, most_recalled_pages=window_and_next)
         self.scheduler = Scheduler[Job](self.pool, plan.prefill_chunk, FAIR_ROWS[plan.pace])
         self.totals = Totals()
         self._in_flight: Step | None = None
