@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from fireside.engine.messages import Piece, Reading
+from fireside.engine.messages import Failed, Piece, Reading
 from fireside.engine.page_files import PageFiles, Record
-from fireside.errors import DeviceError, OptionError
+from fireside.errors import DeviceError, FiresideError, OptionError
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
 from tests.support.server import wait_for
 from tests.support.tiny import write_tiny_model
@@ -322,3 +322,18 @@ def test_a_resize_that_the_system_refuses_goes_back_and_loses_no_reply(start, mo
     assert len(running.wait().tokens) == 110
     assert_matches_cold_run(engine, running, "cpu")
     assert ask(engine, prompt).cached_tokens == CACHED
+
+
+def test_a_resize_that_cannot_even_go_back_ends_its_replies_and_the_engine(start, monkeypatch):
+    engine = start(context=2048)
+    running = send(engine, random_prompt(10, 3), max_tokens=2000).wait(Piece)
+
+    def refuse(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("fireside.kernels.cpu.backend.reserve", refuse)
+    with pytest.raises(DeviceError, match="no cache left"):
+        engine.resize(400, None)
+    assert isinstance(running.wait().events[-1], Failed)
+    with pytest.raises(FiresideError, match="no cache left"):
+        engine.status()

@@ -91,6 +91,10 @@ def test_a_draft_model_with_other_tokens_is_refused(start, tmp_path):
         start(draft=str(write_tiny_model(tmp_path, vocabulary=260)))
 
 
+def test_a_draft_model_is_not_loaded_while_speculation_is_off(start, tmp_path):
+    assert len(ask(start(draft=str(tmp_path / "absent"), speculate=False), [1, 2, 3]).tokens) == 8
+
+
 def test_lookup_prefers_the_longest_match_and_then_the_latest():
     assert Lookup([1, 2, 3, 7, 9, 2, 3, 8, 1, 2, 3]).guess(2) == (7, 9)
     assert Lookup([2, 3, 7, 2, 3, 8, 2, 3]).guess(1) == (8,)

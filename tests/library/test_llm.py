@@ -169,6 +169,7 @@ def test_one_bad_prompt_leaves_none_of_its_batch_running(llm):
         (lambda llm: llm.logits("Once"), "Expected a flat list"),
         (lambda llm: llm.resize(context=0), "context.*>= 1"),
         (lambda _: fireside.load("x", contex=5), "Did you mean 'context'"),
+        (lambda _: fireside.load("x", prompt_format="chatlm"), "Did you mean 'chatml'"),
         (lambda _: fireside.load("x", bits=5), "bits.*'auto', 4, 8 or 16"),
         (lambda _: fireside.load("x", device="cuda:99"), "no device cuda:99.*cpu"),
         (lambda _: fireside.load("x", device="gpu"), "Unknown device 'gpu'.*auto, cpu"),

@@ -136,6 +136,17 @@ def test_the_weights_of_deleted_and_changed_models_are_evicted(tmp_path, cache, 
     assert list(cache.glob("weights/*")) == [WeightCache(kept / "model.safetensors", 8).folder]
 
 
+def test_a_write_that_was_cut_off_is_swept_up_but_not_one_in_progress(tiny, cache):
+    load(tiny, bits=8)
+    (folder,) = cache.glob("weights/*")
+    old, new = folder / "old.tmp", folder / "new.tmp"
+    old.touch()
+    new.touch()
+    os.utime(old, (0, 0))
+    evict_stale_weights()
+    assert list(folder.glob("*.tmp")) == [new]
+
+
 def test_an_unwritable_cache_is_survived_with_a_note(tiny, cache):
     cache.write_text("a file where the folder should be")
     found, _, [note] = load_4_bits(tiny)

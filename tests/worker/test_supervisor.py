@@ -16,3 +16,10 @@ def test_a_process_that_cannot_start_is_reported_and_the_next_load_is_tried(tmp_
         supervisor.load(choice)
         wait_for(lambda: supervisor.state.phase == "none")
         assert "no folder or file" in supervisor.state.error
+
+
+def test_a_path_that_is_not_text_is_reported(tmp_path):
+    with closing(Supervisor(tmp_path / "caf\udce9")) as supervisor:
+        supervisor.load(Choice("model", ModelOptions()))
+        wait_for(lambda: supervisor.state.phase == "none")
+        assert "not valid UTF-8" in supervisor.state.error

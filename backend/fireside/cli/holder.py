@@ -23,6 +23,10 @@ def post(holder: FolderInUseError, path: str, data: bytes) -> bytes:
         with direct.open(request) as response:
             return bytes(response.read())
     except urllib.error.HTTPError as error:
-        raise FiresideError(msgspec.json.decode(error.read())["error"]["message"]) from None
+        try:
+            message = msgspec.json.decode(error.read())["error"]["message"]
+        except (msgspec.DecodeError, LookupError, TypeError):
+            message = f"The server at {holder.url} answered {error.code} {error.reason}. Stop it and try again."
+        raise FiresideError(message) from None
     except OSError as error:
         raise StorageError(f"The server at {holder.url} did not answer ({error}). Stop it and try again.") from None

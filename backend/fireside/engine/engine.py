@@ -136,7 +136,8 @@ class Engine:
     def _equip(self, on_progress: OnProgress, cache_folder: Path | None) -> None:
         options, plan = self._options, self.info.plan
         self._grammars = Grammars(self.tokenizer, self.info.vocabulary)
-        draft = DraftModel(options.draft, options, self.info, self.tokenizer, on_progress) if options.draft else None
+        name = options.draft_in_use
+        draft = DraftModel(name, options, self.info, self.tokenizer, on_progress) if name else None
         self._speculator = Speculator(self.info, plan.pace, draft) if options.speculate else None
         self._tiers = Tiers(choose_budgets(plan, options, cache_folder))
         if self._team:
@@ -251,20 +252,33 @@ class Engine:
     def _resize(self, context: int, prefill_chunk: int | None) -> None:
         options = msgspec.structs.replace(self._options, context=context, prefill_chunk=prefill_chunk)
         plan = replan(self._decoder, self.info.plan, options)
-        decoder, failure = self._decoder.with_context(context), None
-        jobs, totals = self._stepper.drain(), self._stepper.totals
-        del self._stepper  # the old cache must go before the new one is made
+        decoder = self._decoder.with_context(context)
+        self._stepper.settle()
+        jobs, totals = self._stepper.jobs, self._stepper.totals
         try:
-            self._build(decoder, plan)
-        except Exception as error:  # such as memory that was free when the plan was made
-            failure = describe_failure(error)
-        if failure:  # out here, where the error no longer holds what was allocated
-            self._build(self._decoder, self.info.plan)
+            self._stepper.retire()  # the old cache must go before the new one is made
+            failure = self._build_or_go_back(decoder, plan)
+        except Exception as error:
+            self._closed_because = f"{describe_failure(error)} The model has no cache left, so load it again."
+            for job in jobs:
+                job.fail(self._closed_because)
+            self.close()
+            raise DeviceError(self._closed_because) from error
         self._stepper.totals = totals
         for job in jobs:
             self._add(job)
         if failure:
             raise DeviceError(failure)
+
+    def _build_or_go_back(self, decoder: Decoder, plan: Plan) -> str | None:
+        """Returns why it went back, such as for memory that was free when the plan was made."""
+        try:
+            self._build(decoder, plan)
+            return None
+        except Exception as error:
+            failure = describe_failure(error)
+        self._build(self._decoder, self.info.plan)  # out here, where the error no longer holds what was allocated
+        return failure
 
     def _stop(self) -> None:
         self._running = False

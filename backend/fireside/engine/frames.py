@@ -70,6 +70,10 @@ class Frames:
         local = [_host_buffer(part) if part.is_cuda else part[:, frame] for part in self._parts]
         return Snapshot(local, [bytearray(size) for size in self._remote_bytes])
 
+    def release(self) -> None:
+        """Let go of the caches. No frame may be used afterwards."""
+        self._parts.clear()
+
 
 def _host_buffer(part: Tensor) -> Tensor:
     return torch.empty(part[:, 0].shape, dtype=torch.uint8, pin_memory=part.is_cuda)

@@ -56,14 +56,13 @@ class Stepper:
     def warm_up(self) -> None:
         self._runner.forward.warm_up()
 
-    def drain(self) -> list[Job]:
-        """Move the pages to the lower tiers, and give up the jobs for another stepper to finish."""
-        self.settle()
-        jobs = self.jobs
-        for job in jobs:
+    def retire(self) -> None:
+        """Once settled: give up the jobs, move the pages to the lower tiers, and free the device's memory."""
+        for job in self.jobs:
             self.scheduler.remove(job)
         self.pool.evict_all()
-        return jobs
+        self.pool.frames.release()
+        del self._runner
 
     def advance(self) -> None:
         """Launch a step, then attend to the one before it, so that a GPU never waits for Python."""

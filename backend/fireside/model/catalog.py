@@ -48,8 +48,8 @@ def list_models(folders: Iterable[Path] = ()) -> list[LocalModel]:
 def estimate(model: str, options: ModelOptions, free_bytes: Mapping[str, int]) -> Estimate:
     """What the planner makes of the sizes of a model's files. `free_bytes` names the CPU and every GPU."""
     needs, offers = _rough_needs(model, options), offer_devices(options, len(free_bytes) - 1)
-    if options.draft:
-        needs = replace(needs, draft=_rough_needs(options.draft, ModelOptions()))
+    if draft := options.draft_in_use:
+        needs = replace(needs, draft=_rough_needs(draft, ModelOptions()))
     sharers = Counter(offer.device for offer in offers)
     rooms = [Room(name, free_bytes[name] // sharers[name], budget, optional) for name, budget, optional in offers]
     one_context = msgspec.structs.replace(options, cache_tokens=options.cache_tokens or wanted_context(needs, options))

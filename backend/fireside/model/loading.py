@@ -92,8 +92,8 @@ class _Loader:
         self._model, self._options, self._on_progress, self._launcher = model, options, on_progress, launcher
         self._opened = OpenModel(model, options, on_progress)
         self._needs = self._opened.needs
-        if options.draft:
-            self._needs = replace(self._needs, draft=OpenModel(options.draft, ModelOptions(), on_progress).needs)
+        if draft := options.draft_in_use:
+            self._needs = replace(self._needs, draft=OpenModel(draft, ModelOptions(), on_progress).needs)
         self._chosen: dict[str, tuple[Kernels[Any], tuple[str, ...]]] = {}  # kernels and their notes, by device
         self._team: Team | None = None
         self._nccl = False

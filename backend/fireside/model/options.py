@@ -78,3 +78,7 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         str | None, Meta(description="Run on the Ray cluster whose head is at HOST:PORT, or auto for this machine's.")
     ] = None
     replicas: Annotated[int, Meta(ge=1, le=64, description="Copies of the model on the --ray cluster.")] = 1
+
+    @property
+    def draft_in_use(self) -> str | None:
+        return self.draft if self.speculate else None

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,6 +23,7 @@ from torch import Tensor
 from fireside.cache_folder import cache_folder
 
 _ORIGIN = "origin.msgpack"
+_LONGEST_WRITE_SECONDS = 3600
 
 
 class _Origin(msgspec.Struct, frozen=True):
@@ -46,7 +48,11 @@ class _Origin(msgspec.Struct, frozen=True):
 
 
 def evict_stale_weights() -> None:
-    """Delete those of models that have been deleted, moved or changed."""
+    """Delete those of models that have been deleted, moved or changed, and what a killed process left half written."""
+    for draft in cache_folder().glob("weights/*/*.tmp"):
+        with contextlib.suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _LONGEST_WRITE_SECONDS:
+                draft.unlink()
     for origin in cache_folder().glob(f"weights/*/{_ORIGIN}"):
         with contextlib.suppress(OSError, msgspec.DecodeError):
             if msgspec.msgpack.decode(origin.read_bytes(), type=_Origin).is_stale():

@@ -180,10 +180,21 @@ def load_chat_format(path: Path, tokenizer: Tokenizer, name: str | None = None) 
         if (source := read_template(path)) is not None:
             return ChatFormat(OWN_TEMPLATE, source, tokenizer)
         name = guess_format(path, tokenizer)
-    key = re.sub(r"[\s_-]", "", str(name).lower())
+    key = _builtin_key(str(name))
+    return ChatFormat(key, BUILTIN_FORMATS[key].template, tokenizer, BUILTIN_FORMATS[key].stop_strings)
+
+
+def check_format_name(name: str | None) -> None:
+    """So that a slip is refused before a long load."""
+    if name is not None and name != OWN_TEMPLATE:
+        _builtin_key(name)
+
+
+def _builtin_key(name: str) -> str:
+    key = re.sub(r"[\s_-]", "", name.lower())
     if key not in BUILTIN_FORMATS:
         raise OptionError(f"Unknown prompt format {name!r}. {suggest(key, BUILTIN_FORMATS)}")
-    return ChatFormat(key, BUILTIN_FORMATS[key].template, tokenizer, BUILTIN_FORMATS[key].stop_strings)
+    return key
 
 
 def _rewritten(message: Message, content: str, change: Callable[[str], str]) -> Message:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
+import msgspec
 import psutil
 
 from fireside.errors import describe_exit
@@ -16,6 +17,7 @@ EXIT_SECONDS = 3.5  # for the engine to flush its pages
 
 class Child:
     def __init__(self, first: protocol.Load | protocol.Download) -> None:
+        msgspec.msgpack.encode(first)  # raises here what `send` would take for a closed pipe
         # In a session of its own it misses the terminal's Ctrl-C, and ends in order when its input closes.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "fireside.worker"],

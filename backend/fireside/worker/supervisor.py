@@ -133,6 +133,8 @@ class Supervisor:
                     return self._child
                 except OSError as error:
                     self._recover(f"The model's process could not start ({error}). Mend that, and load it again.")
+                except UnicodeError:
+                    self._recover("The path of the model or of the data folder is not valid UTF-8. Rename it.")
             return None
 
     def _hear(self, child: Child, report: Report) -> None:
