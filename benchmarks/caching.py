@@ -1,7 +1,7 @@
 """Time to first token, as a client of the real server sees it, against a cold read of the same history.
 
 python -m benchmarks.caching switching [MODEL]
-python -m benchmarks.caching overflowing [MODEL]
+python -m benchmarks.caching overflowing [MODEL] --pause 2
 """
 
 import argparse
@@ -110,10 +110,11 @@ def overflowing(folder, arguments):
             time.sleep(arguments.pause)
             turns.append(chat.turn(words=chat.draw.randint(5, 40)))
         sizes = [usage["prompt_tokens"] for _, usage in turns]
-        steps = [turn for turn, before, after in zip(turns[1:], sizes, sizes[1:], strict=False) if after < before]
+        steps = {place: turns[place] for place in range(1, len(turns)) if sizes[place] < sizes[place - 1]}
         print(f"Cold: {cold:.2f} s")
         report("Every turn", turns, cold)
-        report("Those that cross the edge", steps, cold)
+        report("Those that cross the edge", list(steps.values()), cold)
+        print("They are", ", ".join(f"turn {place + 1} ({seconds:.2f} s)" for place, (seconds, _) in steps.items()))
 
 
 if __name__ == "__main__":
