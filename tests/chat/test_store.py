@@ -143,6 +143,13 @@ def test_a_snippet_is_cut_around_the_match(find):
     assert len(before + after) < 200
 
 
+@pytest.mark.parametrize("shift", range(8))
+def test_a_snippet_ends_with_a_whole_word(database, find, shift):
+    with database.write() as db:
+        add(db, "long", f"Tinder {'x' * shift} " + "kindles " * 40)
+    assert find("tinder")["long"][-1].endswith(" kindles…")
+
+
 def test_search_follows_changes_and_leaves_out_what_is_not_yours(database, find):
     with database.write() as db:
         db.execute("INSERT INTO people (id, name, plain_name) VALUES ('guest', 'Guest', 'guest')")

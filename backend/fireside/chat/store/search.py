@@ -12,7 +12,7 @@ from fireside.chat.store.transaction import Transaction
 from fireside.chat.store.words import UNSPACED, spaced
 
 MAX_TERMS = 16
-BEFORE_MATCH, SNIPPET_LENGTH = 40, 160
+BEFORE_MATCH, SNIPPET_LENGTH, LONGEST_WORD = 40, 160, 30
 
 # CROSS JOIN keeps the index as the outer loop, so that a common word stops at the limit, newest first.
 _TITLES = """
@@ -77,7 +77,10 @@ def _snippet(text: str, pattern: re.Pattern[str]) -> list[str]:
     start = max(0, first.start() - BEFORE_MATCH) if first else 0
     if first and start:
         start = text.find(" ", start, first.start()) + 1 or start
-    end = max(start + SNIPPET_LENGTH, first.end() if first else 0)
+    least = first.end() if first else 0
+    end = max(start + SNIPPET_LENGTH, least)
+    if end < len(text) and (space := text.rfind(" ", max(least, end - LONGEST_WORD), end + 1)) > 0:
+        end = space
     cuts = [start, *(cut for match in pattern.finditer(folded, start, end) for cut in match.span()), end]
     parts = [text[left:right] for left, right in pairwise(cuts)]
     parts[0] = ("…" if start else "") + parts[0]
