@@ -52,10 +52,13 @@ class Child:
             self._commands.close()
 
     def resident_bytes(self) -> int:
-        try:
-            return psutil.Process(self._process.pid).memory_info().rss
-        except psutil.Error:
-            return 0
+        """With the ranks that it has started."""
+        total = 0
+        with suppress(psutil.Error):
+            leader = psutil.Process(self._process.pid)
+            for process in (leader, *leader.children(recursive=True)):
+                total += process.memory_info().rss
+        return total
 
     def cause_of_death(self) -> str:
         status = self._process.returncode
