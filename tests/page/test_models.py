@@ -42,7 +42,7 @@ def expect_ready(tab, name):
 def test_a_download_is_cancelled_and_resumed(tab, hub):
     hub.hold_at = 8_000_000
     downloads = tab.go("/models").page.get_by_role("list", name="Downloads")
-    tab.page.get_by_label("Hugging Face id or folder").fill(f"https://huggingface.co/{REPO}/tree/main")
+    tab.page.get_by_label("Hugging Face id or path").fill(f"https://huggingface.co/{REPO}/tree/main")
     tab.button("Download").click()
     expect(downloads).to_contain_text(re.compile(r"\d [kM]B of 14 MB"))
     tab.button("Cancel", downloads).click()
@@ -52,8 +52,8 @@ def test_a_download_is_cancelled_and_resumed(tab, hub):
     tab.button("Download").click()
     expect(downloads).to_contain_text("Downloaded")
     assert any(int(re.search(r"\d+", start or "0")[0]) > 0 for _, _, start in hub.requests)
-    row = tab.page.get_by_role("listitem").filter(has_text="Hugging Face cache").filter(has_text=REPO)
-    expect(row).to_contain_text(re.compile(r"ember.*Fits.*on disk · needs about"))
+    row = tab.page.get_by_role("listitem").filter(has=tab.button(f"Load {REPO}"))
+    expect(row).to_contain_text(re.compile(r"^emberFitsFrom hearth · 14.MB.on.disk · needs.about"))
     expect(tab.button("Load", downloads)).to_be_visible()
 
 
@@ -69,8 +69,25 @@ def test_a_chat_shows_a_model_arriving_and_is_answered_once_it_has(tab, hub, ser
     expect(tab.link("cinder")).to_be_visible()
 
 
+def test_a_phone_shows_whole_names_and_how_each_model_would_fit(new_tab):
+    """The list is made up, since only a computer with a GPU has a model that spills from it."""
+    sizes = {"source": "hub", "bytes": 14 * 10**9, "needs_bytes": 5 * 10**9, "problem": None, "options": {}}
+    verdicts = {"Fits": (True, False), "Partly on the CPU": (True, True), "Too large": (False, False)}
+    names = [f"mistralai/Mistral-7B-Instruct-v0.{number}" for number in (1, 2, 3)]
+    listed = [
+        sizes | {"model": name, "name": name, "fits": fits, "spills": spills}
+        for name, (fits, spills) in zip(names, verdicts.values(), strict=True)
+    ]
+    phone = new_tab(**PHONE)
+    phone.page.route("**/api/models", lambda route: route.fulfill(json=listed))
+    rows = phone.go("/models").page.get_by_role("list", name="Models on this computer")
+    expect(rows.locator(".badge")).to_have_text(list(verdicts))
+    assert rows.locator("strong").evaluate_all("names => names.map((name) => name.getClientRects().length)") == [1] * 3
+    look(phone, "models")
+
+
 def test_an_unknown_id_is_explained(tab):
-    tab.go("/models").page.get_by_label("Hugging Face id or folder").fill("hearth/nothing")
+    tab.go("/models").page.get_by_label("Hugging Face id or path").fill("hearth/nothing")
     tab.button("Download").click()
     expect(tab.alert).to_contain_text("Check the spelling")
     tab.button("Dismiss hearth/nothing").click()
@@ -126,12 +143,16 @@ def test_a_model_is_shared_among_ranks_and_its_plan_is_shown(new_tab):
     tab.dialog.get_by_text("Several devices").click()
     tab.dialog.get_by_label("Tensor parallel").fill("2")
     tab.button("Apply").click()
-    expect(loaded(tab).get_by_role("rowheader")).to_have_text(["cpu", "cpu"])
+    expect(loaded(tab).get_by_role("rowheader")).to_have_text(["cpu, rank 0", "cpu, rank 1"])
+    leader = tab.server.engine()
+    assert tab.server.api.get("/status")["memory"]["engine_bytes"] > 1.3 * leader.memory_info().rss
     look(tab, "placement-models")
     expect(tab.go().ask("Hello")).to_have_text(GREETING)
 
     phone = new_tab(**PHONE)
     rows = phone.go("/status").page.get_by_role("region", name="Placement").get_by_role("row")
-    expect(rows).to_have_text([re.compile("^DeviceLayers"), *[re.compile(r"^cpu0.\d([\d.]+ [kMGT]B){4}$")] * 2])
+    expect(rows).to_have_text(
+        [re.compile("^DeviceLayers"), *[re.compile(r"^cpu, rank \d0.\d([\d.]+ [kMGT]B){4}$")] * 2]
+    )
     rows.last.scroll_into_view_if_needed()
     look(phone, "placement-status")

@@ -13,7 +13,7 @@ def test_the_status_view_follows_a_reply(tab):
         ("Model", "DevicecpuKernels"),
         ("Queue", "Running[1-9]"),
         ("Cache", "In use[1-9]"),
-        ("Memory", r"Engine process[\d.]+ [MG]B"),
+        ("Memory", r"Used by the engine[\d.]+ [MG]B"),
         ("Speed", r"^[\d.,]+ tokens/s"),
     ]:
         expect(tab.page.get_by_role("region", name=name)).to_contain_text(re.compile(text))

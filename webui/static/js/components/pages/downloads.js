@@ -24,13 +24,13 @@ export function Downloads() {
   return html`
     <form class="field" onSubmit=${onSubmit}>
       <div class="field-head">
-        <input class="input grows" aria-label="Hugging Face id or folder" aria-describedby="download-hint" required
+        <input class="input grows" aria-label="Hugging Face id or path" aria-describedby="download-hint" required
           placeholder="HuggingFaceTB/SmolLM2-360M-Instruct" autocapitalize="off" spellcheck=${false}
           value=${typed} onInput=${withValue(setTyped)} />
         <button class="button primary">${isPath ? "Load" : "Download"}</button>
       </div>
       <p id="download-hint" class="hint">
-        A Hugging Face id, or the path of a folder. A cancelled download goes on from where it stopped.
+        A Hugging Face id, or the path of a folder or a GGUF file. A cancelled download goes on from where it stopped.
       </p>
     </form>
     ${downloads.length > 0 && html`<ul class="rows card" aria-label="Downloads">${downloads.map(Row)}</ul>`}

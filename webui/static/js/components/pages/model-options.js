@@ -43,25 +43,27 @@ export function ModelOptionsDialog({ model, options, onClose }) {
         hint="Automatic takes a GPU where there is one." />
       <${Choice} label="Weights" choices=${[automatic, [4, "4 bits"], [8, "8 bits"], [16, "16 bits"]]} ...${bind("bits")}
         hint="Fewer bits are smaller and faster, and more are truer. For unquantised models." />
-      <${PlacementOptions} bind=${bind} />
-      <${Fold} title="Advanced">
-        <${Choice} label="Prompt format" choices=${[automatic, ...promptFormats.value]} ...${bind("prompt_format")}
-          hint="For a model that has no chat template, or a wrong one." />
-        <${Choice} label="Cache" choices=${[[null, "16 bits"], [8, "8 bits"]]} ...${bind("cache_bits")}
-          hint="8 bits hold twice the tokens in the same memory." />
-        <${NumberField} label="Cache size" ...${COUNT} ...${bind("cache_tokens")}
-          hint="Tokens kept on the device for all conversations together." />
-        <${NumberField} label="Prefill chunk" ...${COUNT} ...${bind("prefill_chunk")}
-          hint="Prompt tokens read in one step. Smaller steps hold up other replies less." />
-        <${NumberField} label="Threads" ...${COUNT} max=${1024} ...${bind("threads")} hint="One for each core is best as a rule." />
-        <${NumberField} label="Position compression" ...${FACTOR} ...${bind("compress_pos_emb")}
-          hint="Divides RoPE positions, for models tuned to a longer context that way." />
-        <${NumberField} label="RoPE alpha" ...${FACTOR} ...${bind("rope_alpha")}
-          hint="Stretches the RoPE base, to go past the trained context." />
-        <${NumberField} label="RoPE theta" ...${FACTOR} ...${bind("rope_theta")} hint="Replaces the RoPE base." />
-      <//>
-      <${ClusterOptions} bind=${bind} />
-      <div class="buttons">
+      <div>
+        <${PlacementOptions} bind=${bind} />
+        <${Fold} title="Advanced">
+          <${Choice} label="Prompt format" choices=${[automatic, ...promptFormats.value]} ...${bind("prompt_format")}
+            hint="For a model that has no chat template, or a wrong one." />
+          <${Choice} label="Cache" choices=${[[null, "16 bits"], [8, "8 bits"]]} ...${bind("cache_bits")}
+            hint="8 bits hold twice the tokens in the same memory." />
+          <${NumberField} label="Cache size" ...${COUNT} ...${bind("cache_tokens")}
+            hint="Tokens kept on the device for all conversations together." />
+          <${NumberField} label="Prefill chunk" ...${COUNT} ...${bind("prefill_chunk")}
+            hint="Prompt tokens read in one step. Smaller steps hold up other replies less." />
+          <${NumberField} label="Threads" ...${COUNT} max=${1024} ...${bind("threads")} hint="One for each core is best as a rule." />
+          <${NumberField} label="Position compression" ...${FACTOR} ...${bind("compress_pos_emb")}
+            hint="Divides RoPE positions, for models tuned to a longer context that way." />
+          <${NumberField} label="RoPE alpha" ...${FACTOR} ...${bind("rope_alpha")}
+            hint="Stretches the RoPE base, to go past the trained context." />
+          <${NumberField} label="RoPE theta" ...${FACTOR} ...${bind("rope_theta")} hint="Replaces the RoPE base." />
+        <//>
+        <${ClusterOptions} bind=${bind} />
+      </div>
+      <div class="buttons sheet-foot">
         <button type="button" class="button" onClick=${onClose}>Cancel</button>
         <button class="button primary">${loaded ? "Apply" : "Load"}</button>
       </div>

@@ -16,6 +16,9 @@ import { Placement } from "./placement.js";
 /** @import { LocalModel, ModelOptions } from "../../services/shapes.js" */
 /** @typedef {{ model: string, options: ModelOptions }} Choice */
 
+/** @param {(string | false)[]} facts A line may break between them, and not inside one. */
+const listed = (facts) => facts.flatMap((fact) => (fact ? fact.replaceAll(" ", "\u00a0") : [])).join(" · ");
+
 export function ModelsPage() {
   const downloaded = status.value?.downloads.filter(({ state }) => state !== "running").length;
   const { value: local, error } = useFetched(listModels, [model.value?.state, model.value?.name, downloaded]);
@@ -53,7 +56,7 @@ function Current({ onOptions }) {
       <div class="grows">
         ${state === "none" && html`<h2>No model is loaded</h2><p class="hint">Choose one below.</p>`}
         ${state === "loading" && html`<${ModelProgress} name=${shortName(name ?? "")} progress=${progress} />`}
-        ${state === "ready" && html`<h2>${shortName(name ?? "")}</h2><p class="hint">${traits?.join(" · ")}</p>`}
+        ${state === "ready" && html`<h2>${shortName(name ?? "")}</h2><p class="hint">${listed(traits ?? [])}</p>`}
       </div>
       <div class="buttons">
         ${state === "ready" && html`<button class="button" onClick=${() => onOptions({ model: name ?? "", options })}>Options</button>`}
@@ -70,23 +73,22 @@ function Current({ onOptions }) {
 function Row({ entry, onOptions }) {
   const { name, fits, spills, problem, needs_bytes: needs } = entry;
   const inUse = model.value?.state !== "none" && model.value?.name === entry.model;
-  const facts = [entry.source === "hub" ? "Hugging Face cache" : "Folder", `${bytes(entry.bytes)} on disk`];
-  if (needs) facts.push(`needs about ${bytes(needs)}`);
+  const origin = entry.source === "hub" ? `From ${entry.model.split("/")[0]}` : "In a folder";
+  const sizes = [`${bytes(entry.bytes)} on disk`, !!needs && `needs about ${bytes(needs)}`];
   const [verdict, tone] = spills ? ["Partly on the CPU", ""] : fits ? ["Fits", "good"] : ["Too large", "bad"];
-  return html`<li>
-    <div class="grows">
-      <p title=${entry.model}>
-        <strong>${name}</strong>
-        ${!inUse && fits !== null && html`<span class="badge ${tone}">${verdict}</span>`}
-      </p>
-      <p class="hint">${problem ?? facts.join(" · ")}</p>
-    </div>
-    ${inUse && html`<span class="badge">In use</span>`}
+  return html`<li class="local-model">
+    <p title=${entry.model}>
+      <strong>${shortName(name)}</strong>
+      ${inUse ? html`<span class="badge">In use</span>` : fits !== null && html`<span class="badge ${tone}">${verdict}</span>`}
+    </p>
+    <p class="hint">${problem ?? `${origin} · ${listed(sizes)}`}</p>
     ${
       !inUse &&
       !problem &&
-      html`<${IconButton} icon=${SlidersHorizontal} label="Options for ${name}" onClick=${() => onOptions(entry)} />
-        <button class="button" aria-label="Load ${name}" onClick=${() => loadModel(entry.model)}>Load</button>`
+      html`<div class="buttons">
+        <${IconButton} icon=${SlidersHorizontal} label="Options for ${name}" onClick=${() => onOptions(entry)} />
+        <button class="button" aria-label="Load ${name}" onClick=${() => loadModel(entry.model)}>Load</button>
+      </div>`
     }
   </li>`;
 }

@@ -43,6 +43,7 @@ export function PlacementOptions({ bind }) {
 
 /** @param {{ shares: Share[] }} props */
 export function Placement({ shares }) {
+  const areRanks = shares[1]?.first_layer === 0; // each has a part of every layer
   return html`<div class="placement" role="group" aria-label="Memory on each device" tabindex="0">
     <table>
       <thead>
@@ -50,8 +51,8 @@ export function Placement({ shares }) {
       </thead>
       <tbody>
         ${shares.map(
-          (share) => html`<tr>
-            <th scope="row">${share.device}</th>
+          (share, rank) => html`<tr>
+            <th scope="row">${share.device}${areRanks && `, rank ${rank}`}</th>
             <td>${share.first_layer}–${share.first_layer + share.layers - 1}</td>
             ${[share.weight_bytes, share.cache_bytes, share.scratch_bytes, share.room_bytes].map((size) => html`<td>${bytes(size)}</td>`)}
           </tr>`,

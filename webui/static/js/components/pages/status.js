@@ -45,10 +45,9 @@ export function StatusPage() {
         tile(
           "Memory",
           [
-            ["Weights", bytes(info?.weight_bytes ?? 0)],
-            ["Set aside for the cache", bytes(info?.cache_bytes ?? 0)],
-            ["Engine process", bytes(memory.engine_bytes)],
-            ["Free on this computer", `${bytes(memory.free_bytes)} of ${bytes(memory.total_bytes)}`],
+            ["Used by the engine", bytes(memory.engine_bytes)],
+            ["Free", bytes(memory.free_bytes)],
+            ["In this computer", bytes(memory.total_bytes)],
           ],
           { done: memory.total_bytes - memory.free_bytes, total: memory.total_bytes },
         )
