@@ -29,7 +29,9 @@ def launch(playwright, *arguments):
     """Bundles the page first, so that what is driven is what the sources say."""
     subprocess.run(["node", PROJECT / "webui/build.js"], check=True)
     arguments = f"--disable-features={UNWANTED_FEATURES}", *arguments
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
+    return playwright.chromium.launch(
+        executable_path=shutil.which("chromium"), args=arguments, ignore_default_args=["--hide-scrollbars"]
+    )
 
 
 def archive_of(*turns, **fields):

@@ -59,6 +59,7 @@ def test_sending_again_after_a_lost_answer_makes_no_double(tab):
     tab.box.press("Enter")
     expect(tab.box).to_have_value("")
     expect(tab.contents).to_have_text(["Hi", "Hello", "Only once", GREETING])
+    expect(tab.alert).to_have_count(0)
     assert len(tab.stored()) == 4
 
 

@@ -47,6 +47,8 @@ def test_a_whole_chat_by_keyboard(tab):
     expect(tab.contents).to_have_text(["Earlier", "Yes"])
     press("Control+b")
     expect(tab.sidebar).to_have_count(0)
+    tab.box.dispatch_event("keydown", {"key": "и", "code": "KeyB", "ctrlKey": True})  # on a Russian keyboard
+    expect(tab.sidebar).to_be_visible()
 
 
 def test_a_phone_has_drawers_and_keeps_the_box_above_its_keyboard(new_tab):

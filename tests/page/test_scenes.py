@@ -30,6 +30,8 @@ def test_cards_are_dropped_found_edited_and_exported(tab):
     tab.button("Delete").click()
     expect(names).to_have_count(0)
     tab.page.get_by_role("searchbox").fill("")
+    expect(names).to_have_text(["Ann"])
+    expect(tab.page.get_by_role("searchbox")).to_be_focused()
 
     tab.button("Edit Ann").click()
     tab.dialog.get_by_label("Personality").fill("Brave")  # the model reads a byte at a time

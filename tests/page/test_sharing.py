@@ -95,6 +95,9 @@ def test_three_people_join_and_play_in_one_room(house, visit):
         expect(tab.finished()).to_have_text(reply)
         expect(tab.page.locator("article.user .speaker")).to_contain_text(["Ann", MARKUP, "Olive"])
     look(ben, "room")
+    ben.page.get_by_role("button", name=re.compile("^Context: ")).click()
+    expect(ben.dialog).to_contain_text("The model sees the whole conversation")
+    expect(ben.button("Show the exact prompt")).to_have_count(0)
 
     olive.page.get_by_role("button", name=re.compile("^Here: ")).click()
     olive.dialog.get_by_label("Ann").select_option("Reads")
@@ -102,6 +105,12 @@ def test_three_people_join_and_play_in_one_room(house, visit):
     expect(ann.button("Regenerate")).to_have_count(0)
     olive.dialog.get_by_label(MARKUP).select_option("Not in it")
     expect(ben.messages).to_have_count(0)
+    expect(ben.page.get_by_text("is no longer shared with you")).to_be_visible()
+
+    ann.choose("Leave", "Conversation options")
+    expect(ann.dialog).to_contain_text("Only its owner can let you in again")
+    ann.button("Leave", ann.dialog).tap()
+    expect(olive.dialog.get_by_label("Ann")).to_have_value("")
 
 
 def test_the_owner_invites_signs_a_device_out_and_removes_a_person(house, visit):
@@ -125,6 +134,10 @@ def test_the_owner_invites_signs_a_device_out_and_removes_a_person(house, visit)
     expect(cleo.alert).to_contain_text("The name or the password is wrong")
     look(cleo, "sign-in")
     enter(cleo, "Cleo", "Sign in")
+    expect(cleo.box).to_have_value("Unsent")
+    cleo.page.route("**/api/session", lambda route: route.abort(), times=1)  # so the page cannot tell who is there
+    cleo.page.reload(wait_until="commit")
+    expect(cleo.page.get_by_text("yours alone until you share it")).to_be_attached()
     expect(cleo.box).to_have_value("Unsent")
 
     olive.button("Remove", card).click()

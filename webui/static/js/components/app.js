@@ -14,6 +14,7 @@ import { Search } from "./sheets/search.js";
 import { Shortcuts } from "./sheets/shortcuts.js";
 import { Transfer } from "./sheets/transfer.js";
 import { Sidebar } from "./sidebar/sidebar.js";
+import { ItemEditor } from "./story/editor.js";
 import { LibraryPage } from "./story/library.js";
 import { Modal } from "./ui/dialog.js";
 import { Notices } from "./ui/notices.js";
@@ -46,6 +47,7 @@ export function App() {
     ${sidebarOpen.value && (narrow.value ? drawer : html`<${Sidebar} />`)}
     ${Page ? html`<${Page} />` : html`<${Conversation} key=${thread.value} thread=${thread.value} />`}
     ${sheet.value && html`<${SHEETS[sheet.value]} thread=${thread.value} />`}
+    <${ItemEditor} />
     <${Notices} />
   `;
 }

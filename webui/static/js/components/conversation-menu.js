@@ -1,9 +1,9 @@
 import { html } from "htm/preact";
 import { LogOut, Pencil, Pin, PinOff, Trash2 } from "lucide";
 import { useState } from "preact/hooks";
-import { moveToTrash, rename, togglePin } from "../stores/listings.js";
+import { moveToTrash, rename, titleOf, togglePin } from "../stores/listings.js";
 import { leave } from "../stores/room.js";
-import { AskName } from "./ui/dialog.js";
+import { AskName, Confirm } from "./ui/dialog.js";
 import { Menu } from "./ui/menu.js";
 
 /** @import { Listing } from "../services/shapes.js" */
@@ -11,22 +11,29 @@ import { Menu } from "./ui/menu.js";
 
 /** @param {{ listing: Listing, label: string, extra?: (Item | false)[] }} props */
 export function ConversationMenu({ listing, label, extra = [] }) {
-  const [renaming, setRenaming] = useState(false);
+  const [asking, setAsking] = useState(/** @type {"name" | "leave" | null} */ (null));
+  const close = () => setAsking(null);
   const isMine = listing.access === "own";
   const items = [
-    isMine && { label: "Rename", icon: Pencil, run: () => setRenaming(true) },
+    isMine && { label: "Rename", icon: Pencil, run: () => setAsking("name") },
     { label: listing.pinned ? "Unpin" : "Pin", icon: listing.pinned ? PinOff : Pin, run: () => togglePin(listing) },
     ...extra,
-    !isMine && { label: "Leave", icon: LogOut, danger: true, run: () => leave(listing.id) },
+    !isMine && { label: "Leave", icon: LogOut, danger: true, run: () => setAsking("leave") },
     isMine &&
       !listing.trashed && { label: "Move to the trash", icon: Trash2, danger: true, run: () => moveToTrash(listing) },
   ];
   return html`
     <${Menu} label=${label} items=${items} />
     ${
-      renaming &&
-      html`<${AskName} title="Rename" name=${listing.title} onClose=${() => setRenaming(false)}
+      asking === "name" &&
+      html`<${AskName} title="Rename" name=${listing.title} onClose=${close}
         onSave=${(/** @type {string} */ title) => rename(listing.id, title)} />`
+    }
+    ${
+      asking === "leave" &&
+      html`<${Confirm} title="Leave “${titleOf(listing)}”?" action="Leave" onConfirm=${() => leave(listing.id)} onClose=${close}>
+        Only its owner can let you in again. What you said stays.
+      <//>`
     }
   `;
 }

@@ -1,4 +1,4 @@
-import { signal } from "@preact/signals";
+import { computed, signal } from "@preact/signals";
 import { conversations, messages } from "../services/api.js";
 import { recall, remember } from "../services/local.js";
 import { attempt, explain } from "./notices.js";
@@ -21,6 +21,9 @@ export class Draft {
   #unsaved;
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
   current = signal(EMPTY);
+  empty = computed(() => !this.current.value.content.trim() && !this.current.value.attachments.length);
+  /** Files that the server is reading. Each promise says whether its own were all attached. */
+  arriving = signal(/** @type {Promise<boolean>[]} */ ([]));
   loaded = signal(false);
   tokens = signal(/** @type {number | null} */ (null));
   /** Why the last save failed. */
@@ -60,10 +63,26 @@ export class Draft {
 
   /** @param {File[]} files */
   async attach(files) {
+    const arrival = this.#read(files);
+    this.arriving.value = [...this.arriving.value, arrival];
+    await arrival;
+    this.arriving.value = this.arriving.value.filter((other) => other !== arrival);
+  }
+
+  /** Waits for the files that are on their way, and says whether all of them came. */
+  async attached() {
+    return (await Promise.all(this.arriving.value)).every(Boolean);
+  }
+
+  /** @param {File[]} files */
+  async #read(files) {
+    let whole = true;
     for (const file of files) {
       const attachment = await attempt(() => messages.readAttachment(file));
       if (attachment) this.edit({ attachments: [...this.current.value.attachments, attachment] });
+      else whole = false;
     }
+    return whole;
   }
 
   /** @param {Attachment} attachment */

@@ -64,10 +64,13 @@ export async function saveEdit(edit) {
   libraryRevision.value++;
 }
 
+/** @param {Edit} edit */
+export const isChanged = ({ content, portrait, before }) => content !== before.content || portrait !== before.portrait;
+
 export function discardEdit() {
   const edit = editing.value;
   editing.value = null;
-  if (!edit || (edit.content === edit.before.content && edit.portrait === edit.before.portrait)) return;
+  if (!edit || !isChanged(edit)) return;
   const undo = () => {
     editing.value = edit;
   };

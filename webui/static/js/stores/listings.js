@@ -47,6 +47,10 @@ export function loadMoreListings() {
 
 /** @param {{ changed: Listing[], removed: string[] }} event */
 export function takeListings({ changed, removed }) {
+  const open = known.value?.find(({ id }) => id === routedId.value);
+  if (open && open.access !== "own" && removed.includes(open.id)) {
+    notify({ text: `“${titleOf(open)}” is no longer shared with you.` });
+  }
   const stale = new Set([...removed, ...changed.map(({ id }) => id)]);
   if (known.value) known.value = [...known.value.filter(({ id }) => !stale.has(id)), ...changed];
   if (removed.includes(routedId.value ?? "")) navigate("/", { replace: true });

@@ -30,7 +30,7 @@ export function startLive() {
     (linked) => {
       online.value = linked;
       if (linked) attempt(loadListings);
-      else checkSession();
+      checkSession();
     },
   );
   typing.subscribe(socket.tellTyping);
@@ -69,7 +69,7 @@ export function startLive() {
       open.draft.sync().catch((error) => {
         open.draft.problem.value = explain(error);
       });
-      open.settings.flush().catch(() => {});
+      Promise.allSettled([open.settings.flush(), open.scene.flush()]); // what was changed while the link was down
     });
     return () => socket.unwatch(open.id);
   });

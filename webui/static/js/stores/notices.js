@@ -21,6 +21,10 @@ export function dismiss(notice) {
   notices.value = notices.value.filter((other) => other !== notice);
 }
 
+export function dismissErrors() {
+  notices.value = notices.value.filter(({ error }) => !error);
+}
+
 /** @param {unknown} error */
 export const explain = (error) => (error instanceof Error ? error.message : String(error));
 

@@ -8,7 +8,7 @@ import { attempt } from "./notices.js";
 /** @import { Session } from "../services/shapes.js" */
 
 const OWNER = "owner";
-const PERSONAL_KEYS = /^(draft|settings)\./;
+const PERSONAL_KEYS = /^(draft|edit|settings)\./;
 
 /** Until the server says otherwise, it is not shared. */
 export const session = signal(
@@ -18,14 +18,16 @@ export const me = computed(() => session.value.person?.id ?? null);
 export const ownsServer = computed(() => me.value === OWNER);
 
 export async function loadSession() {
-  session.value = await sessions.get().catch(() => session.value);
+  const answer = await sessions.get().catch(() => null);
+  if (!answer) return;
+  session.value = answer;
   if (me.value && me.value !== recall("person", OWNER)) {
     forgetAll(PERSONAL_KEYS);
     remember("person", me.value);
   }
 }
 
-/** For when the link has dropped, which is what being signed out looks like. */
+/** Being signed out looks like a link that drops, and the page may have started with no answer at all. */
 export async function checkSession() {
   const now = await sessions.get().catch(() => session.value);
   if (now.person?.id !== me.value || now.shared !== session.value.shared) location.reload();

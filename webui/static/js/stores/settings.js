@@ -8,7 +8,7 @@ import { model } from "./status.js";
 import { probabilitiesShown } from "./view.js";
 
 /** @import { Settings as Values } from "../services/shapes.js" */
-/** @import { Tree } from "./tree.js" */
+/** @import { Thread } from "./thread.js" */
 
 const SAVE_AFTER_MS = 300;
 const NEW_CHAT_KEY = "settings.new";
@@ -26,30 +26,26 @@ export const DEFAULT_SETTINGS = {
 
 /** A conversation's settings. A change shows at once and is saved soon after. */
 export class Settings {
-  #tree;
-  #stored;
+  #thread;
   #changed = signal(/** @type {Values | null} */ (null));
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
 
-  current = computed(() => this.#changed.value ?? this.#tree.conversation.value?.settings ?? DEFAULT_SETTINGS);
+  current = computed(() => this.#changed.value ?? this.#thread.tree.conversation.value?.settings ?? DEFAULT_SETTINGS);
   /** Every sampling field, with the model's default where the conversation has none of its own. */
   sampling = computed(() => ({ ...model.value?.sampling, ...this.current.value.sampling }));
 
-  /**
-   * @param {Tree} tree
-   * @param {boolean} stored
-   */
-  constructor(tree, stored) {
-    this.#tree = tree;
-    this.#stored = stored;
-    if (!stored) this.#changed.value = recall(NEW_CHAT_KEY, null);
+  /** @param {Thread} thread */
+  constructor(thread) {
+    this.#thread = thread;
+    if (!thread.stored.peek()) this.#changed.value = recall(NEW_CHAT_KEY, null);
   }
 
   /** @param {Partial<Values>} change */
   change(change) {
-    if (this.#tree.access.value !== "own") return;
+    const { known, stored, tree } = this.#thread;
+    if (!known.value || tree.access.value !== "own") return;
     this.#changed.value = { ...this.current.value, ...change };
-    if (this.#stored) this.#saver.schedule();
+    if (stored.value) this.#saver.schedule();
     else remember(NEW_CHAT_KEY, this.#changed.value);
   }
 
@@ -73,7 +69,6 @@ export class Settings {
 
   /** A new chat has been stored with these settings, so the next one starts afresh. */
   markStored() {
-    this.#stored = true;
     remember(NEW_CHAT_KEY, null);
     if (this.#changed.value) this.#saver.schedule();
   }
@@ -81,8 +76,8 @@ export class Settings {
   async #save() {
     const settings = this.#changed.value;
     try {
-      const saved = await conversations.change(this.#tree.id, { settings });
-      const { conversation } = this.#tree;
+      const saved = await conversations.change(this.#thread.id, { settings });
+      const { conversation } = this.#thread.tree;
       if (!conversation.value) return;
       conversation.value = { ...conversation.value, settings: saved.settings };
     } catch (error) {

@@ -42,7 +42,8 @@ export const SHORTCUTS = [
  */
 export function chord(event) {
   if (event.isComposing || event.keyCode === 229 || !event.key) return "";
-  const key = event.key.length === 1 ? event.key.toUpperCase() : event.key;
+  const latin = /^\P{ASCII}$/u.test(event.key) ? event.code.replace("Key", "") : event.key; // as on a Russian keyboard
+  const key = latin.length === 1 ? latin.toUpperCase() : latin;
   const shifted = event.shiftKey && /^[A-Z]/.test(key); // some keyboards need Shift to type "/" at all
   const held = [(event.ctrlKey || event.metaKey) && "Mod", event.altKey && "Alt", shifted && "Shift"];
   return [...held, key].filter(Boolean).join("+");

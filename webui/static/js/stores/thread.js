@@ -2,7 +2,8 @@ import { computed, signal } from "@preact/signals";
 import { conversations, messages } from "../services/api.js";
 import { newId, Refusal } from "../services/http.js";
 import { Draft } from "./draft.js";
-import { attempt, notify } from "./notices.js";
+import { Edit } from "./edit.js";
+import { attempt, dismissErrors, notify } from "./notices.js";
 import { navigate } from "./route.js";
 import { Scene } from "./scene.js";
 import { Settings } from "./settings.js";
@@ -14,11 +15,9 @@ import { Tree } from "./tree.js";
 export class Thread {
   /** Sending the same draft again uses the same ids, so an answer that was lost makes no double. */
   #lastTry = { draft: /** @type {Content | null} */ (null), id: "", reply: "" };
-  sending = signal(false);
+  #sending = false;
   /** Why it could not be opened. */
   failure = signal("");
-  /** The message being edited. With `opening`, the text is the first words of a new reply. */
-  editing = signal(/** @type {{ id: string, opening?: boolean } | null} */ (null));
   /** Where the transcript should scroll to: a message, or the end for null. */
   target = signal({ message: /** @type {string | null} */ (null) });
 
@@ -28,21 +27,25 @@ export class Thread {
     this.stored = signal(id !== null);
     this.tree = new Tree(this.id);
     this.draft = new Draft(id);
-    this.settings = new Settings(this.tree, id !== null);
+    this.edit = new Edit(this.id);
+    this.settings = new Settings(this);
     this.scene = new Scene(this);
     const { tree } = this;
+    /** Whether this tab has its settings and its scene: it began here, or the server has sent it. */
+    this.known = computed(() => id === null || tree.conversation.value !== null);
     this.replying = computed(() => tree.last.value?.status === "writing" || !!tree.conversation.value?.replying);
   }
 
   async send() {
-    const { content, attachments } = this.draft.current.value;
-    if (this.sending.value || (!content.trim() && !attachments.length)) return;
-    this.sending.value = true;
-    await this.#write(async () => {
-      await this.draft.handOver((draft) => this.#deliver(draft));
-      if (!this.stored.value) this.#markStored();
-    });
-    this.sending.value = false;
+    if (this.#sending) return;
+    this.#sending = true;
+    if ((await this.draft.attached()) && !this.draft.empty.value) {
+      await this.#write(async () => {
+        await this.draft.handOver((draft) => this.#deliver(draft));
+        if (!this.stored.value) this.#markStored();
+      });
+    }
+    this.#sending = false;
   }
 
   /** Stores a new chat ahead of its first message. */
@@ -101,11 +104,6 @@ export class Thread {
   /** @type {(message: Message, content: string) => Promise<unknown>} */
   correct({ id, attachments }, content) {
     return attempt(() => messages.add(this.id, { id: newId(), content, attachments, replaces: id, keep_later: true }));
-  }
-
-  /** @type {(id: string | null, options?: { opening?: boolean }) => void} */
-  edit(id, options) {
-    this.editing.value = id ? { id, ...options } : null;
   }
 
   /** @type {(message: Message, step: number) => Promise<void>} */
@@ -169,6 +167,7 @@ export class Thread {
    * @param {() => Promise<unknown>} start
    */
   #write(start) {
+    dismissErrors(); // one that still holds will come again
     return attempt(async () => {
       await this.scene.flush();
       await this.settings.prepareForReply();

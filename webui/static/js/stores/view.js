@@ -15,7 +15,7 @@ function media(query) {
 }
 
 export const narrow = media("(max-width: 800px)");
-export const roomForSettings = media("(min-width: 1180px)");
+export const roomForPanel = media("(min-width: 1180px)");
 export const touch = media("(pointer: coarse)");
 
 export const theme = signal(recall("theme", "system"));

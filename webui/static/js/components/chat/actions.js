@@ -34,7 +34,7 @@ export function Actions({ thread, message }) {
     isReply && {
       label: "Start it with my words",
       icon: TextCursorInput,
-      run: () => thread.edit(id, { opening: true }),
+      run: () => thread.edit.begin(message, { opening: true }),
     },
     fork,
     {
@@ -48,7 +48,7 @@ export function Actions({ thread, message }) {
     <${Stepper} thread=${thread} message=${message} />
     <div class="quiet">
       <${CopyButton} label="Copy" text=${isReply ? splitReasoning(content).answer : content} />
-      ${changeable && html`<${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit(id)} />`}
+      ${changeable && html`<${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit.begin(message)} />`}
       ${isReply && changeable && html`<${IconButton} icon=${RefreshCw} label="Regenerate" onClick=${() => thread.reply({ replaces: id })} />`}
       <${Menu} label="More" items=${changeable ? items : [fork]} />
       ${usage && html`<${Figures} usage=${usage} />`}
@@ -62,7 +62,7 @@ function Stepper({ thread, message }) {
   if (siblings.length < 2 || thread.tree.access.value === "read") return null;
   const place = siblings.indexOf(id) + 1;
   // `disabled` would take the focus away from an arrow that has just reached the end.
-  return html`<div class="stepper" role="group" aria-label="Alternatives">
+  return html`<div role="group" aria-label="Alternatives">
     <${IconButton} icon=${ChevronLeft} label="Previous alternative" aria-disabled=${place === 1}
       onClick=${() => thread.step(message, -1)} />
     <span aria-live="polite">${place} / ${siblings.length}</span>

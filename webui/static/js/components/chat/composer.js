@@ -25,7 +25,7 @@ const LONG_PASTE = 20_000;
 export function Composer({ thread }) {
   const { draft } = thread;
   const { content, attachments } = draft.current.value;
-  const empty = !content.trim() && !attachments.length;
+  const empty = draft.empty.value;
   const replying = thread.replying.value;
   useLayoutEffect(() => {
     if (!touch.value) focusWriting();
@@ -39,10 +39,8 @@ export function Composer({ thread }) {
     else if (last && pressed === "ArrowLeft") thread.step(last, -1);
     else if (last && pressed === "ArrowRight") thread.step(last, 1);
     else if (last && pressed === "ArrowUp") {
-      thread.edit(
-        thread.tree.path.value.findLast(({ value }) => value.role === "user" && !otherAuthor(thread, value))?.value
-          .id ?? null,
-      );
+      const mine = thread.tree.path.value.findLast(({ value }) => value.role === "user" && !otherAuthor(thread, value));
+      if (mine) thread.edit.begin(mine.value);
     } else return;
     event.preventDefault();
   };
@@ -57,6 +55,7 @@ export function Composer({ thread }) {
   };
 
   const onInput = withValue((content) => draft.edit({ content }));
+  const size = !empty && !!draft.tokens.value && plural(draft.tokens.value, "token");
 
   return html`
     ${online.value && html`<${Problem}>${draft.problem.value && `The draft is not saved. ${draft.problem.value}`}<//>`}
@@ -67,7 +66,7 @@ export function Composer({ thread }) {
       <div class="composer-tools">
         <${IconButton} icon=${Paperclip} label="Attach text files" onClick=${async () => draft.attach(await pickFiles())} />
         ${thread.scene.cast.value.length > 0 && html`<${Voice} thread=${thread} />`}
-        <span class="hint draft-size">${!empty && !!draft.tokens.value && plural(draft.tokens.value, "token")}</span>
+        <span class="hint draft-size">${draft.arriving.value.length ? "Reading the file…" : size}</span>
         <${ContextMeter} thread=${thread} />
         ${replying && html`<${IconButton} icon=${Square} label="Stop" class="round stop" onClick=${() => thread.stop()} />`}
         ${

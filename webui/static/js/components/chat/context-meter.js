@@ -39,7 +39,10 @@ export function ContextMeter({ thread }) {
             ${memory.start ? "The oldest messages no longer fit. A line marks where the model’s memory begins." : "The model sees the whole conversation."}
           </p>
         </div>
-        <button class="menu-item" onClick=${showPrompt}><${Icon} of=${ScrollText} />Show the exact prompt</button>
+        ${
+          thread.tree.access.value === "own" &&
+          html`<button class="menu-item" onClick=${showPrompt}><${Icon} of=${ScrollText} />Show the exact prompt</button>`
+        }
       <//>`
     }
   `;

@@ -8,7 +8,6 @@ import { model } from "../../stores/status.js";
 import {
   narrow,
   probabilitiesShown,
-  roomForSettings,
   sceneOpen,
   settingsOpen,
   showSheet,
@@ -20,9 +19,9 @@ import { ConversationMenu } from "../conversation-menu.js";
 import { NotepadView } from "../pages/notepad.js";
 import { RoomButton } from "../people/room.js";
 import { SettingsPanel } from "../settings/panel.js";
+import { SidePanel } from "../side-panel.js";
 import { ScenePanel } from "../story/scene-panel.js";
 import { TopBar } from "../top-bar.js";
-import { Modal } from "../ui/dialog.js";
 import { IconButton } from "../ui/icon.js";
 import { Chat } from "./chat.js";
 
@@ -55,8 +54,7 @@ export function Conversation({ thread }) {
       run: () => exportAs(format, thread.id),
     })),
   ];
-  const title =
-    conversation || !thread.stored.value ? titleOf(conversation ?? { title: "", kind: "chat" }) : "Conversation";
+  const title = thread.known.value ? titleOf(conversation ?? { title: "", kind: "chat" }) : "Conversation";
 
   return html`
     <main class="main">
@@ -86,17 +84,17 @@ export function Conversation({ thread }) {
     ${
       settingsOpen.value &&
       isMine &&
-      beside("Settings", toggleSettings, html`<${SettingsPanel} settings=${thread.settings} isChat=${isChat} />`)
+      html`<${SidePanel} thread=${thread} title="Settings" onClose=${toggleSettings}>
+        <${SettingsPanel} settings=${thread.settings} isChat=${isChat} />
+      <//>`
     }
-    ${sceneOpen.value && hasScene && beside("Scene", toggleScene, html`<${ScenePanel} thread=${thread} />`)}
+    ${
+      sceneOpen.value &&
+      hasScene &&
+      html`<${SidePanel} thread=${thread} title="Scene" onClose=${toggleScene}><${ScenePanel} thread=${thread} /><//>`
+    }
   `;
 }
-
-/** @type {(label: string, onClose: () => void, panel: unknown) => unknown} A drawer, where there is no room. */
-const beside = (label, onClose, panel) =>
-  roomForSettings.value
-    ? panel
-    : html`<${Modal} label=${label} class="drawer from-right" onClose=${onClose}>${panel}<//>`;
 
 /** @param {{ thread: Thread }} props */
 function Body({ thread }) {

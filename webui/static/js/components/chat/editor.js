@@ -11,8 +11,8 @@ import { withValue } from "../ui/fields.js";
  * @param {Props} props
  */
 export function Editor({ thread, message }) {
-  const opening = thread.editing.value?.opening;
-  const [text, setText] = useState(opening ? "" : message.content);
+  const { edit } = thread;
+  const { opening, text = "" } = edit.current.value ?? {};
   const [busy, setBusy] = useState(false);
   const box = useRef(/** @type {HTMLTextAreaElement | null} */ (null));
   useLayoutEffect(() => {
@@ -30,14 +30,15 @@ export function Editor({ thread, message }) {
   if (opening) choices = [{ label: "Let the model go on", run: goOn }];
 
   const close = () => {
-    thread.edit(null);
+    edit.discard();
     if (!touch.value) focusWriting();
   };
   const blocked = busy || (!text.trim() && !message.attachments.length);
   const take = async (/** @type {typeof save} */ choice) => {
     setBusy(true);
-    if (await choice.run()) close();
-    else setBusy(false);
+    if (!(await choice.run())) return setBusy(false);
+    edit.end();
+    close();
   };
   const onKeyDown = (/** @type {KeyboardEvent} */ event) => {
     if (chord(event) === "Escape") close();
@@ -45,10 +46,11 @@ export function Editor({ thread, message }) {
     else return;
     event.preventDefault();
   };
+  const onInput = withValue((text) => edit.type(text));
 
   return html`<div class="editor" onKeyDown=${onKeyDown}>
-    <textarea ref=${box} dir="auto" rows="6" value=${text} onInput=${withValue(setText)}
-      aria-label=${opening ? "The reply’s first words" : "Edited message"} placeholder=${opening && "The reply begins…"} />
+    <textarea ref=${box} dir="auto" rows="6" value=${text} onInput=${onInput}
+      aria-label=${opening ? "The reply’s first words" : "Edited message"} placeholder=${opening ? "The reply begins…" : ""} />
     <div class="buttons">
       <button class="button plain" onClick=${close}>Cancel</button>
       ${choices.map(

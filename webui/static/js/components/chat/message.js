@@ -33,7 +33,7 @@ const ENDINGS = new Map([
 export function MessageView({ thread, source, last, found }) {
   const message = source.value;
   const { id, role, hidden } = message;
-  const editing = thread.editing.value?.id === id;
+  const editing = thread.edit.message.value === id;
   const writing = message.status === "writing";
   const theirs = otherAuthor(thread, message);
   const name = role === "user" && message.name === NAMELESS_PLAYER ? null : message.name;

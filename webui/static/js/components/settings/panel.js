@@ -1,9 +1,6 @@
 import { html } from "htm/preact";
-import { X } from "lucide";
 import { model, promptFormats } from "../../stores/status.js";
-import { toggleSettings } from "../../stores/view.js";
 import { Choice, Fold, Switch, TextField } from "../ui/fields.js";
-import { IconButton } from "../ui/icon.js";
 import { Presets } from "./presets.js";
 import { SAMPLING_FIELDS } from "./sampling-fields.js";
 
@@ -28,46 +25,40 @@ export function SettingsPanel({ settings, isChat }) {
   const formats = [[null, "Automatic"], ...promptFormats.value];
   const adapter = /** @type {string | null} */ (settings.sampling.value.adapter ?? null);
 
-  return html`<aside class="settings" aria-label="Settings">
-    <div class="sheet-head">
-      <h2>Settings</h2>
-      <${IconButton} icon=${X} label="Close the settings" onClick=${toggleSettings} />
-    </div>
-    <div class="settings-body">
-      <div class="stack">
-        <${Presets} settings=${settings} />
-        ${
-          isChat &&
-          html`<${TextField} label="System prompt" rows=${4} placeholder="You are a patient tutor who…"
-            hint="Tells the model who to be and how to answer." ...${bind("system_prompt")} />`
-        }
-        <${AdapterChoice} chosen=${adapter} onChange=${(/** @type {unknown} */ name) => settings.changeSampling("adapter", name)} />
-        ${sampling("temperature", "max_tokens")}
-      </div>
-      <${Fold} title="Sampling">${sampling("top_p", "min_p", "typical", "top_k", "seed")}<//>
-      <${Fold} title="Repetition">
-        ${sampling("repetition_penalty", "repetition_range", "repetition_decay", "presence_penalty", "frequency_penalty")}
-        ${sampling("dry_multiplier", "dry_base", "dry_allowed_length", "dry_range", "dry_breakers")}
-      <//>
-      <${Fold} title="Surprise">${sampling("xtc_probability", "xtc_threshold", "mirostat_tau", "mirostat_eta")}<//>
-      <${Fold} title="Stopping">
-        <${Switch} label="Stop at a new line" hint="Keeps each reply to one line." ...${bind("stop_at_newline")} />
-        ${sampling("stop", "ignore_eos")}
-      <//>
+  return html`
+    <div class="stack">
+      <${Presets} settings=${settings} />
       ${
         isChat &&
-        html`<${Fold} title="Memory and format">
-          <${Switch} label="Pin the system prompt" ...${bind("pin_system")}
-            hint="Keeps it when old messages no longer fit the context." />
-          <${Switch} label="Keep a running summary" ...${bind("summarize")}
-            hint="Messages that no longer fit become a summary that you can edit." />
-          <${Choice} label="Prompt format" choices=${formats} ...${bind("prompt_format")}
-            hint="How the messages are laid out for the model." />
-        <//>`
+        html`<${TextField} label="System prompt" rows=${4} placeholder="You are a patient tutor who…"
+          hint="Tells the model who to be and how to answer." ...${bind("system_prompt")} />`
       }
-      <${Fold} title="Bans and biases">${sampling("banned_phrases", "banned_tokens", "logit_bias")}<//>
+      <${AdapterChoice} chosen=${adapter} onChange=${(/** @type {unknown} */ name) => settings.changeSampling("adapter", name)} />
+      ${sampling("temperature", "max_tokens")}
     </div>
-  </aside>`;
+    <${Fold} title="Sampling">${sampling("top_p", "min_p", "typical", "top_k", "seed")}<//>
+    <${Fold} title="Repetition">
+      ${sampling("repetition_penalty", "repetition_range", "repetition_decay", "presence_penalty", "frequency_penalty")}
+      ${sampling("dry_multiplier", "dry_base", "dry_allowed_length", "dry_range", "dry_breakers")}
+    <//>
+    <${Fold} title="Surprise">${sampling("xtc_probability", "xtc_threshold", "mirostat_tau", "mirostat_eta")}<//>
+    <${Fold} title="Stopping">
+      <${Switch} label="Stop at a new line" hint="Keeps each reply to one line." ...${bind("stop_at_newline")} />
+      ${sampling("stop", "ignore_eos")}
+    <//>
+    ${
+      isChat &&
+      html`<${Fold} title="Memory and format">
+        <${Switch} label="Pin the system prompt" ...${bind("pin_system")}
+          hint="Keeps it when old messages no longer fit the context." />
+        <${Switch} label="Keep a running summary" ...${bind("summarize")}
+          hint="Messages that no longer fit become a summary that you can edit." />
+        <${Choice} label="Prompt format" choices=${formats} ...${bind("prompt_format")}
+          hint="How the messages are laid out for the model." />
+      <//>`
+    }
+    <${Fold} title="Bans and biases">${sampling("banned_phrases", "banned_tokens", "logit_bias")}<//>
+  `;
 }
 
 /**

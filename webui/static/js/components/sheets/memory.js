@@ -12,6 +12,8 @@ import { TextField } from "../ui/fields.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
 
+const NO_SUMMARY = "Nothing has been summarised yet.";
+
 /** @param {{ thread: Thread }} props */
 export function Prompt({ thread }) {
   const { value: prompt, error } = useFetched(() => thread.prompt(), []);
@@ -33,10 +35,14 @@ export function Prompt({ thread }) {
 export function Summary({ thread }) {
   const [edited, setEdited] = useState(/** @type {string | null} */ (null));
   const save = async () => (await thread.saveSummary(edited ?? "")) && closeSheet();
+  const summary = thread.tree.conversation.value?.memory.summary ?? "";
+  if (thread.tree.access.value !== "own") {
+    return html`<${Dialog} title="Running summary" wide onClose=${closeSheet}><p dir="auto">${summary || NO_SUMMARY}</p><//>`;
+  }
   return html`<${Dialog} title="Running summary" wide onClose=${closeSheet}>
-    <${TextField} label="Summary" rows=${8} placeholder="Nothing has been summarised yet."
+    <${TextField} label="Summary" rows=${8} placeholder=${NO_SUMMARY}
       hint="The model reads this in place of the messages that no longer fit. Correct it, or add what must not be forgotten."
-      value=${edited ?? thread.tree.conversation.value?.memory.summary ?? ""} onChange=${setEdited} />
+      value=${edited ?? summary} onChange=${setEdited} />
     <div class="buttons">
       <button class="button" onClick=${closeSheet}>Cancel</button>
       <button class="button primary" disabled=${edited === null} onClick=${save}>Save</button>

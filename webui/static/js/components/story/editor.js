@@ -1,6 +1,7 @@
 import { html } from "htm/preact";
 import { ImagePlus } from "lucide";
-import { changeEdit, choosePortrait, discardEdit, editing, saveEdit } from "../../stores/library.js";
+import { useEffect } from "preact/hooks";
+import { changeEdit, choosePortrait, discardEdit, editing, isChanged, saveEdit } from "../../stores/library.js";
 import { Dialog } from "../ui/dialog.js";
 import { Icon } from "../ui/icon.js";
 import { CharacterForm, PersonaForm } from "./character.js";
@@ -17,6 +18,12 @@ const ALWAYS_READ = ["description", "personality", "scenario", "system_prompt", 
 /** Whatever of the library is being edited. Nothing is stored until Save. */
 export function ItemEditor() {
   const edit = editing.value;
+  useEffect(() => {
+    if (!edit || !isChanged(edit)) return;
+    const askFirst = (/** @type {Event} */ event) => event.preventDefault();
+    addEventListener("beforeunload", askFirst);
+    return () => removeEventListener("beforeunload", askFirst);
+  }, [edit]);
   if (!edit) return null;
   const { kind, content, isNew } = edit;
   const form = { value: content, onChange: (/** @type {Content} */ next) => changeEdit({ content: next }) };

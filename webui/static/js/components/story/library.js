@@ -14,7 +14,6 @@ import { useDrop } from "../ui/drop.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
-import { ItemEditor } from "./editor.js";
 import { Picker, SearchBox } from "./picker.js";
 import { Portrait } from "./portrait.js";
 
@@ -49,7 +48,6 @@ export function LibraryPage() {
       </div>
     </div>
     ${over && html`<div class="drop-veil">Drop cards and lorebooks to import them</div>`}
-    <${ItemEditor} />
   </main>`;
 }
 
@@ -74,14 +72,15 @@ function Shelf({ kind }) {
   const [chosenTag, setTag] = useState("");
   const [limit, setLimit] = useState(PAGE);
   const [casting, setCasting] = useState(false);
-  const { value: items, error } = useFetched(
-    () => listItems(kind, query),
+  const { value: found, error } = useFetched(
+    async () => ({ items: await listItems(kind, query), query }),
     [query, libraryRevision.value, imports.value],
   );
   const starter =
     kind === "character" && html`<button class="button" onClick=${playStarter}>Play the starter scene</button>`;
-  if (!items) return html`<${Pending} error=${error} />`;
-  if (!items.length && !query) {
+  if (!found) return html`<${Pending} error=${error} />`;
+  const { items } = found;
+  if (!items.length && !found.query) {
     return html`<div class="empty"><${Icon} of=${Drama} /><h2>No ${kind}s yet</h2><p>${SHELVES[kind].about}</p>${starter}</div>`;
   }
   const tags = commonTags(items);

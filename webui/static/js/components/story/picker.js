@@ -14,7 +14,7 @@ const MOST = { character: 16, persona: 1, lorebook: 64 };
 /** @param {{ what: string, onChange: (text: string) => void }} props */
 export function SearchBox({ what, onChange }) {
   return html`<input type="search" class="input" dir="auto" aria-label="Search ${what}" placeholder="Search ${what}"
-    onInput=${withValue(onChange)} />`;
+    maxlength="200" onInput=${withValue(onChange)} />`;
 }
 
 /**

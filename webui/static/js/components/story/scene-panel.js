@@ -2,11 +2,9 @@ import { html } from "htm/preact";
 import { ArrowDown, ArrowUp, Pencil, Plus, Volume2, VolumeX, X } from "lucide";
 import { useState } from "preact/hooks";
 import { createItem, editItem } from "../../stores/library.js";
-import { toggleScene } from "../../stores/view.js";
 import { Choice, Fold, NumberField, Switch, withValue } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
-import { ItemEditor } from "./editor.js";
 import { AttachedBooks, binder, CountedField, NoteFields, useItems, WHOLE_NUMBER } from "./fields.js";
 import { Picker } from "./picker.js";
 import { Portrait } from "./portrait.js";
@@ -23,11 +21,7 @@ const ORDERS = {
 
 /** @param {{ thread: Thread }} props */
 export function ScenePanel({ thread: { scene, tree } }) {
-  return html`<aside class="settings" aria-label="Scene">
-    <div class="sheet-head"><h2>Scene</h2><${IconButton} icon=${X} label="Close the scene" onClick=${toggleScene} /></div>
-    <div class="settings-body"><${tree.access.value === "own" ? Direction : Persona} scene=${scene} /></div>
-    <${ItemEditor} />
-  </aside>`;
+  return html`<${tree.access.value === "own" ? Direction : Persona} scene=${scene} />`;
 }
 
 /** @param {{ scene: Scene }} props */

@@ -15,8 +15,13 @@ export function Modal({ label, class: variant, onClose, children }) {
     element?.showModal();
     return () => element?.close(); // which gives the focus back
   }, []);
-  const onClick = (/** @type {MouseEvent} */ event) => event.target === dialog.current && onClose();
-  return html`<dialog ref=${dialog} class=${variant} aria-label=${label} onCancel=${onClose} onMouseDown=${onClick}>
+  // The backdrop and the scrollbar both count as the dialog itself, so only the place tells them apart.
+  const onMouseDown = (/** @type {MouseEvent} */ { target, x, y }) => {
+    if (!dialog.current || target !== dialog.current) return;
+    const { left, right, top, bottom } = dialog.current.getBoundingClientRect();
+    if (x < left || x > right || y < top || y > bottom) onClose();
+  };
+  return html`<dialog ref=${dialog} class=${variant} aria-label=${label} onCancel=${onClose} onMouseDown=${onMouseDown}>
     ${children}<${Notices} />
   </dialog>`;
 }

@@ -1,0 +1,106 @@
+"""What is typed or set, but not stored yet, is neither lost nor laid over what is."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.page.cards import open_scene
+from tests.page.driver import seed
+from tests.page.reciter import GREETING
+
+
+def go_offline(tab):
+    tab.page.context.set_offline(True)
+    expect(tab.page.get_by_text("Not connected")).to_be_visible()
+
+
+def test_an_edit_outlasts_another_page_a_reload_and_a_slip_of_the_hand(tab):
+    id = tab.open("Hi", "Hello").id
+    editor = tab.page.get_by_label("Edited message")
+    tab.button("Edit", tab.last).click()
+    editor.fill("Hard-won words")
+    tab.link("Status").click()
+    tab.listing(id).get_by_role("link").click()
+    expect(editor).to_have_value("Hard-won words")
+    tab.page.reload()
+    editor.press("Escape")
+    tab.button("Undo").click()
+    tab.button("Edit", tab.messages.first).click()
+    expect(editor).to_have_value("Hi")
+    tab.button("Undo").click()
+    tab.button("Save").click()
+    expect(tab.contents).to_have_text(["Hi", "Hard-won words"])
+    expect(tab.button("Undo")).to_have_count(0)
+    tab.page.reload()
+    expect(tab.contents).to_have_text(["Hi", "Hard-won words"])
+
+
+@pytest.mark.parametrize(("panel", "field"), [("Settings", "System prompt"), ("Scene", "Scenario")])
+def test_a_panel_offers_no_defaults_in_place_of_what_has_not_come(tab, panel, field):
+    id = seed(tab.server, "Hi", "Hello", settings={"system_prompt": "Kept"}, scene={"scenario": "Kept"})
+    tab.go().button(panel).click()
+    expect(tab.listing(id)).to_be_visible()
+    go_offline(tab)
+    tab.listing(id).get_by_role("link").click()
+    expect(tab.page.get_by_role("complementary", name=panel)).to_have_text(f"{panel}Loading…")
+    tab.page.context.set_offline(False)
+    expect(tab.page.get_by_label(field, exact=True)).to_have_value("Kept")
+
+
+def test_a_message_sent_before_its_conversation_has_come_leaves_the_settings_alone(tab):
+    """With no status yet, as on a GPU, showing probabilities means asking for them in the settings."""
+    id = seed(tab.server, "Hi", "Hello", settings={"system_prompt": "Kept"})
+    tab.page.add_init_script("localStorage.setItem('fireside.probabilities', 'true')")
+    tab.page.route_web_socket("**/socket.io/**", lambda socket: None)
+    tab.go(f"/c/{id}").send("Early")
+    assert tab.stored()[2]["content"] == "Early"
+    assert tab.stored_settings()["system_prompt"] == "Kept"
+
+
+def test_a_scene_changed_while_offline_is_saved_once_the_link_is_back(tab):
+    panel = open_scene(tab.open("Hi", "Hello"))
+    go_offline(tab)
+    with tab.page.expect_event("requestfailed", lambda request: request.method == "PATCH"):
+        panel.get_by_label("Scenario").fill("A storm")
+    with tab.page.expect_response(lambda response: response.request.method == "PATCH") as saved:
+        tab.page.context.set_offline(False)
+    assert saved.value.json()["scene"]["scenario"] == "A storm"
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_message_waits_for_the_file_that_is_on_its_way(tab, arrives):
+    held = []
+    tab.open("Hi", "Hello").page.route("**/attachments?*", lambda route: held.append(route))
+    with tab.page.expect_file_chooser() as chooser:
+        tab.button("Attach text files").click()
+    chooser.value.set_files({"name": "notes.txt", "mimeType": "text/plain", "buffer": b"Oak"})
+    expect(tab.page.get_by_text("Reading the file…")).to_be_visible()
+    tab.box.fill("See this")
+    tab.box.press("Enter")
+    if arrives:
+        held[0].fallback()
+    else:
+        held[0].abort()
+        expect(tab.alert).to_contain_text("cannot be reached")
+        expect(tab.box).to_have_value("See this")
+        tab.box.press_sequentially(", or not\n")
+    expect(tab.contents).to_have_text(["Hi", "Hello", "See this" if arrives else "See this, or not", GREETING])
+    assert [file["text"] for file in tab.stored()[2]["attachments"]] == ["Oak"] * arrives
+
+
+def test_a_card_outlasts_its_scrollbar_and_another_page_and_is_asked_about_on_leaving(tab):
+    leaving = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+    tab.go("/characters").button("New character").click()
+    assert not tab.page.evaluate(leaving)
+    name = tab.dialog.get_by_label("Name", exact=True)
+    name.fill("Ann")
+    tab.until(leaving)
+    assert tab.dialog.evaluate("dialog => dialog.offsetWidth - dialog.clientWidth") > 8
+    box = tab.dialog.bounding_box()
+    tab.page.mouse.click(box["x"] + box["width"] - 5, box["y"] + box["height"] / 2)
+    expect(name).to_have_value("Ann")
+
+    tab.page.mouse.click(box["x"] - 5, box["y"] + 50)
+    tab.link("Status").click()
+    tab.button("Undo").click()
+    expect(name).to_have_value("Ann")
+    tab.button("Cancel").click()
