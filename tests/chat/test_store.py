@@ -2,6 +2,7 @@ import random
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER, Attachment, Message, Settings
@@ -166,7 +167,30 @@ def test_search_follows_changes_and_leaves_out_what_is_not_yours(database, find)
     assert find("cafe") == {}
     with database.write() as db:
         conversations.delete(db, "c")
+    with database.read() as db:
         assert db.one("SELECT count(*) FROM message_words WHERE message_words MATCH 'cafe OR 北'") == 1
+
+
+def test_the_index_holds_exactly_the_finished_messages_after_any_changes(database):
+    chance, words = random.Random(0), ["ash", "birch", "cedar", "elm"]
+    for number in range(150):
+        with database.write() as db:
+            for step in range(chance.randint(1, 6)):  # a key can come, change, go and come again before it is indexed
+                start(db, id := chance.choice("cd"))
+                fields = {"content": chance.choice(words), "status": chance.choice(["writing", "done"])}
+                action, stored = chance.random(), messages.everything(db, id)
+                if action < 0.4 or not stored:
+                    add(db, f"m{number}-{step}", conversation=id, **fields)
+                elif action < 0.9:
+                    messages.save_reply(db, id, replace(chance.choice(stored), **fields), announce=True)
+                else:
+                    conversations.delete(db, id)
+        with database.read() as db:
+            for word in words:
+                finished = db.column(
+                    "SELECT key FROM messages WHERE content = ? AND status = 'done' ORDER BY key", word
+                )
+                assert db.column("SELECT rowid FROM message_words(?) ORDER BY rowid", word) == finished
 
 
 def test_a_scene_that_is_deleted_while_its_prompt_is_made_is_not_found(database):

@@ -1,4 +1,4 @@
-"""A data folder of each format that there has been opens whole."""
+"""A data folder and an export of each format that there has been open whole."""
 
 import json
 import shutil
@@ -10,9 +10,10 @@ from fireside.chat.store import file, schema
 from tests.faults.formats.make import HERE
 from tests.faults.stored import column
 from tests.support.people import House, Person
-from tests.support.server import wait_for
+from tests.support.server import Server, wait_for
 
 TABLES = "SELECT sql FROM sqlite_schema ORDER BY name"
+VERSIONS = range(1, len(schema.MIGRATIONS) + 1)
 
 
 def part_like(now, then):
@@ -24,7 +25,7 @@ def part_like(now, then):
     return now
 
 
-@pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+@pytest.mark.parametrize("version", VERSIONS)
 def test_everything_is_there_and_the_cut_reply_goes_on(tmp_path, tiny, database, version):
     said = json.loads((HERE / f"{version}.json").read_bytes())
     (data := tmp_path / "old").mkdir()
@@ -44,3 +45,12 @@ def test_everything_is_there_and_the_cut_reply_goes_on(tmp_path, tiny, database,
         house.stop()
     assert file.inspect(data / "fireside.db", "integrity_check") == len(schema.MIGRATIONS)
     assert column(data / "fireside.db", TABLES) == column(database.path, TABLES), "a released migration has changed"
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_an_export_of_that_time_comes_in_whole(tmp_path, tiny, version):
+    exported = json.loads((HERE / f"{version}.json").read_bytes())["Olive"]["/export"]
+    with Server(tmp_path, tiny, "--threads", "1") as server:
+        assert server.api.post("/import", data=json.dumps(exported))["skipped"] == []
+        again = server.api.get("/export") | {"version": exported["version"]}
+    assert part_like(again, exported) == exported

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store import backups, file, schema
+from fireside.chat.store import backups, file, indexing, schema
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.store.transaction import Transaction
 
@@ -66,6 +66,7 @@ class Database:
             try:
                 writer.execute("BEGIN IMMEDIATE")
                 yield writer
+                indexing.catch_up(writer)
                 writer.commit()
             finally:
                 writer.rollback()
@@ -115,7 +116,7 @@ class Database:
         db = file.connect(self.path, "mode=rwc")
         if not file.size(self.path):
             db.execute("PRAGMA auto_vacuum = FULL")  # deleting gives the space back; this must precede the first write
-        for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = FAST"):
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = FAST", "temp_store = MEMORY"):
             db.execute(f"PRAGMA {pragma}")
         db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
         return db

@@ -14,7 +14,7 @@ from fireside.chat.tokens import generated_ids
 from fireside.engine.messages import Usage
 
 PAGE = 50
-_ROWS_PER_STATEMENT = 100
+_COLUMNS = (*(name for name in Message.__struct_fields__ if name != "siblings"), "search_text")
 
 # The keys of message ?2 of conversation ?1 and of its ancestors, up to depth ?3.
 ANCESTRY = """
@@ -77,15 +77,12 @@ def with_siblings(db: Transaction, conversation: str, found: Sequence[Message]) 
 
 
 def insert(db: Transaction, conversation: str, new: Sequence[Message]) -> None:
-    """Many rows go into one statement, since the search index is written out after each."""
-    shared = {"conversation": conversation, "seq": conversations.touch(db, conversation)}
-    for start in range(0, len(new), _ROWS_PER_STATEMENT):
-        rows = [_columns(message) | shared for message in new[start : start + _ROWS_PER_STATEMENT]]
-        places = f"({', '.join('?' * len(rows[0]))})"
-        db.execute(
-            f"INSERT INTO messages ({', '.join(rows[0])}) VALUES {', '.join([places] * len(rows))}",
-            [value for row in rows for value in row.values()],
-        )
+    seq = conversations.touch(db, conversation)
+    names = ("conversation", "seq", *_COLUMNS)
+    db.executemany(
+        f"INSERT INTO messages ({', '.join(names)}) VALUES (:{', :'.join(names)})",
+        (_columns(message) | {"conversation": conversation, "seq": seq} for message in new),
+    )
 
 
 def save_reply(db: Transaction, conversation: str, reply: Message, *, announce: bool) -> None:
@@ -142,10 +139,8 @@ def _token_column(db: Transaction, column: str, conversation: str, id: str) -> b
 
 
 def _columns(message: Message) -> dict[str, object]:
-    columns = msgspec.structs.asdict(message)
-    del columns["siblings"]
     words = spaced(searchable(message))
-    return columns | {
+    return msgspec.structs.asdict(message) | {
         "attachments": to_json(message.attachments),
         "usage": to_json(message.usage),
         "lore": to_json(message.lore),

@@ -125,18 +125,20 @@ MIGRATIONS: tuple[str, ...] = (
     CREATE VIRTUAL TABLE message_words USING fts5 (
         text, content = '', prefix = '2 3', tokenize = "unicode61 remove_diacritics 2 categories 'L* N* M* Co'"
     );
-    CREATE TRIGGER message_added AFTER INSERT ON messages WHEN new.status != 'writing' BEGIN
-        INSERT INTO message_words (rowid, text) VALUES (new.key, coalesce(new.search_text, new.content));
+    INSERT INTO message_words (message_words, rank) VALUES ('automerge', 16), ('crisismerge', 32);
+
+    -- Messages that have changed, with the text that the index has for each. Empty between transactions.
+    CREATE TABLE unindexed (key INTEGER PRIMARY KEY, indexed TEXT) STRICT;
+    CREATE TRIGGER message_added AFTER INSERT ON messages BEGIN
+        INSERT OR IGNORE INTO unindexed VALUES (new.key, NULL);
     END;
-    CREATE TRIGGER message_changed AFTER UPDATE OF status, content, search_text ON messages BEGIN
-        INSERT INTO message_words (message_words, rowid, text)
-            SELECT 'delete', old.key, coalesce(old.search_text, old.content) WHERE old.status != 'writing';
-        INSERT INTO message_words (rowid, text)
-            SELECT new.key, coalesce(new.search_text, new.content) WHERE new.status != 'writing';
+    CREATE TRIGGER message_changed AFTER UPDATE OF status, content, search_text ON messages
+    WHEN old.status != 'writing' OR new.status != 'writing' BEGIN
+        INSERT OR IGNORE INTO unindexed
+            VALUES (old.key, iif(old.status = 'writing', NULL, coalesce(old.search_text, old.content)));
     END;
     CREATE TRIGGER message_removed AFTER DELETE ON messages WHEN old.status != 'writing' BEGIN
-        INSERT INTO message_words (message_words, rowid, text)
-            VALUES ('delete', old.key, coalesce(old.search_text, old.content));
+        INSERT OR IGNORE INTO unindexed VALUES (old.key, coalesce(old.search_text, old.content));
     END;
 
     CREATE VIRTUAL TABLE title_words USING fts5 (
