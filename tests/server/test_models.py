@@ -60,6 +60,15 @@ def test_resizing_switching_falling_back_unloading_and_remembering(tmp_path, tin
         assert server.api.put("/model", {"model": str(tiny)})["model"]["options"] == {"context": 128}
 
 
+def test_a_flag_overrides_a_remembered_option_even_with_the_default_and_for_one_run(tmp_path, tiny):
+    remembered = {"context": 128, "cache_bits": 8, "speculate": False}
+    with Server(tmp_path, tiny, "--cache-bits", "16", "--speculate") as server:
+        load(server, tiny, options=remembered)
+        server.restart()
+        assert model_of(server)["options"] == {"context": 128}
+        assert [each["options"] for each in server.api.get("/models") if each["model"] == str(tiny)] == [remembered]
+
+
 @pytest.fixture
 def hub(tiny):
     with Hub({"someone/tiny": tiny}) as serving:

@@ -72,7 +72,8 @@ def test_stop_strings_and_the_prompt_format_are_the_conversations_own(chat):
     chat.configure(sampling={"stop": ["nce is"]})
     cut = chat.ask("What is the capital of France?")
     assert (cut["content"], tokens_of(chat, cut)[-1]["text"]) == ("The capital of Fra", " Fra")
-    chat.configure(stop_at_newline=True, prompt_format="plain")
+    chat.configure(stop_at_newline=True, prompt_format="Plain")
+    assert chat.conversation()["settings"]["prompt_format"] == "plain"
     chat.add("List three fruits, one on each line.")
     assert "User: List three" in chat.prompt()
     assert chat.reply(prefix="1. Apple")["content"].count("\n") == 0

@@ -59,14 +59,19 @@ def local_model_options(command: Command) -> Command:
     return _with_flags(command, "options", ModelOptions, {}, lambda given: parse(ModelOptions, given), CLUSTER_OPTIONS)
 
 
+def given_model_options(command: Command) -> Command:
+    """The same, but hand over only those that were given, as `flags: dict`."""
+    return _with_flags(command, "flags", ModelOptions, {}, functools.partial(_checked, ModelOptions))
+
+
 def sampling_options(command: Command) -> Command:
     """Add the sampling flags, and hand the command those that were given as `sampling: dict`."""
+    return _with_flags(command, "sampling", Sampling, SAMPLING_HELP, functools.partial(_checked, Sampling))
 
-    def checked(given: dict[str, Any]) -> dict[str, Any]:
-        sampling = parse(Sampling, given)  # fails now, rather than after the model has loaded
-        return {name: getattr(sampling, name) for name in given}
 
-    return _with_flags(command, "sampling", Sampling, SAMPLING_HELP, checked)
+def _checked(settings: type[msgspec.Struct], given: dict[str, Any]) -> dict[str, Any]:
+    parsed = parse(settings, given)  # fails now, rather than after the model has loaded
+    return {name: getattr(parsed, name) for name in given}
 
 
 def _with_flags(

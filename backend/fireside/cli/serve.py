@@ -13,9 +13,8 @@ from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
 from fireside.cli.data_folder import data_folder_option
-from fireside.cli.options import dry_run_option, model_options
+from fireside.cli.options import dry_run_option, given_model_options
 from fireside.cli.terminal import progress_display
-from fireside.model.options import ModelOptions
 from fireside.progress import OnProgress
 from fireside.server.browser import open_tab, open_window
 from fireside.server.loop import Mode, Tls
@@ -50,7 +49,7 @@ _PEM = click.Path(exists=True, dir_okay=False)
 @click.option("--no-browser", is_flag=True, help="Do not open the page.")
 @click.option("--window", is_flag=True, help="Open the page as a desktop window.")
 @click.option("--async-mode", type=click.Choice(["gevent", "eventlet"]), default="gevent", help="The event loop.")
-@model_options
+@given_model_options
 @dry_run_option
 def command(
     model: str | None,
@@ -66,12 +65,12 @@ def command(
     no_browser: bool,
     window: bool,
     async_mode: Mode,
-    options: ModelOptions,
+    flags: dict[str, object],
     dry_run: bool,
 ) -> None:
     """Chat in the browser. With no MODEL, the last one used is loaded, or else a small default."""
     if dry_run:
-        _print_plan(model, options, folder)
+        _print_plan(model, flags, folder)
         return
     if bool(tls_cert) != bool(tls_key):
         raise click.UsageError("HTTPS needs both --tls-cert and --tls-key.")
@@ -80,14 +79,12 @@ def command(
     site = Site(host=host, port=port, is_tls=bool(tls), allowed_hosts=allowed_host, cors_origins=cors_origin)
     if lan and not site.is_shared:
         raise click.UsageError(f"Nobody on your network can reach --host {host}. Leave it out, or leave out --lan.")
-    plan = Plan(
-        folder=folder, site=site, tls=tls, mode=async_mode, model=model, options=options, model_folders=models_dir
-    )
+    plan = Plan(folder=folder, site=site, tls=tls, mode=async_mode, model=model, flags=flags, model_folders=models_dir)
     with closing(_Narrator(_open_window if window else None if no_browser else open_tab)) as narrator:
         serve(plan, narrator.tell)
 
 
-def _print_plan(model: str | None, flags: ModelOptions, folder: DataFolder) -> None:
+def _print_plan(model: str | None, flags: dict[str, object], folder: DataFolder) -> None:
     from fireside.cli.loading import print_plan
 
     remembered = {}

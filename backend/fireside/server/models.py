@@ -12,7 +12,6 @@ from typing import Literal
 import msgspec
 import psutil
 
-from fireside.chat.settings import PROMPT_FORMATS
 from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
 from fireside.engine import messages
@@ -22,6 +21,7 @@ from fireside.host_memory import free_host_bytes
 from fireside.model.info import ModelInfo
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress import Progress
+from fireside.text.chat_format import PROMPT_FORMATS
 from fireside.worker.downloads import Download, Downloads
 from fireside.worker.supervisor import Choice, Supervisor
 
@@ -81,7 +81,7 @@ class Models:
         self._for_this_run = None
         self._supervisor.load(Choice(model, options or self._remembered().get(model, ModelOptions())))
 
-    def load_at_start(self, model: str | None, flags: ModelOptions) -> None:
+    def load_at_start(self, model: str | None, flags: Mapping[str, object]) -> None:
         self._for_this_run = starting_choice(model, flags, self._remembered())
         self._supervisor.load(self._for_this_run)
 
@@ -148,11 +148,10 @@ class Models:
             return preferences.models(db)
 
 
-def starting_choice(model: str | None, flags: ModelOptions, remembered: Mapping[str, ModelOptions]) -> Choice:
+def starting_choice(model: str | None, flags: Mapping[str, object], remembered: Mapping[str, ModelOptions]) -> Choice:
     """Flags hold for this run only, over the options that were chosen in the page."""
     model = _full_name(model or next(iter(remembered), DEFAULT_MODEL))
-    given = {name: getattr(flags, name) for name in msgspec.to_builtins(flags)}
-    return Choice(model, msgspec.structs.replace(remembered.get(model, ModelOptions()), **given))
+    return Choice(model, msgspec.structs.replace(remembered.get(model, ModelOptions()), **flags))
 
 
 def _full_name(model: str) -> str:

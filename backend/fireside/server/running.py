@@ -3,14 +3,13 @@
 import errno
 import socket
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fireside.chat.store.folder import DataFolder
 from fireside.errors import ModelError, OptionError
-from fireside.model.options import ModelOptions
 from fireside.server.app import create_app
 from fireside.server.loop import Mode, Tls, make_loop
 from fireside.server.services import Services
@@ -25,7 +24,7 @@ class Plan:
     tls: Tls | None
     mode: Mode
     model: str | None
-    options: ModelOptions
+    flags: Mapping[str, object]  # the model options that were given
     model_folders: Sequence[Path]
 
 
@@ -55,7 +54,7 @@ def serve(plan: Plan, on_state: Callable[[Services, State], None]) -> None:
             on_state(services, state)
 
         services.supervisor.on_change = on_change
-        services.models.load_at_start(plan.model, plan.options)
+        services.models.load_at_start(plan.model, plan.flags)
         loop.serve(listener, app, plan.tls)
         services.supervisor.on_change = lambda: None
         if must_load and (error := services.supervisor.state.error):

@@ -20,6 +20,7 @@ from fireside.text.tool_calls import CallSyntax, discover_syntax
 from fireside.text.vocabulary import AddedToken
 
 OWN_TEMPLATE = "model"  # the name of the format that a model brings
+PROMPT_FORMATS = (OWN_TEMPLATE, *BUILTIN_FORMATS)
 REASONING_TAGS = ("<think>", "</think>")  # templates look for these in replies, where they are the model's own
 
 # Set after a message's last word, to find it again in what the template makes. No text can hold it: see shield.py.
@@ -176,24 +177,21 @@ class ChatFormat:
 
 def load_chat_format(path: Path, tokenizer: Tokenizer, name: str | None = None) -> ChatFormat:
     """The built-in format of that name, or else the model's own template, or else a guess."""
-    if name in (None, OWN_TEMPLATE):
+    key = format_named(name) or OWN_TEMPLATE
+    if key == OWN_TEMPLATE:
         if (source := read_template(path)) is not None:
             return ChatFormat(OWN_TEMPLATE, source, tokenizer)
-        name = guess_format(path, tokenizer)
-    key = _builtin_key(str(name))
+        key = guess_format(path, tokenizer)
     return ChatFormat(key, BUILTIN_FORMATS[key].template, tokenizer, BUILTIN_FORMATS[key].stop_strings)
 
 
-def check_format_name(name: str | None) -> None:
-    """So that a slip is refused before a long load."""
-    if name is not None and name != OWN_TEMPLATE:
-        _builtin_key(name)
-
-
-def _builtin_key(name: str) -> str:
+def format_named(name: str | None) -> str | None:
+    """The one of PROMPT_FORMATS that is meant, whatever the case, spaces and dashes."""
+    if name is None:
+        return None
     key = re.sub(r"[\s_-]", "", name.lower())
-    if key not in BUILTIN_FORMATS:
-        raise OptionError(f"Unknown prompt format {name!r}. {suggest(key, BUILTIN_FORMATS)}")
+    if key not in PROMPT_FORMATS:
+        raise OptionError(f"Unknown prompt format {name!r}. {suggest(key, PROMPT_FORMATS)}")
     return key
 
 

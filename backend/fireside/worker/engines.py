@@ -10,7 +10,7 @@ from fireside.errors import OptionError
 from fireside.model.options import ModelOptions
 from fireside.model.ranks.launching import Launcher
 from fireside.progress import OnProgress
-from fireside.text.chat_format import check_format_name
+from fireside.text.chat_format import format_named
 
 if TYPE_CHECKING:
     from fireside.engine.engine import Engine
@@ -35,7 +35,7 @@ def open_engine(
     launcher: Launcher | None = None,
 ) -> AnyEngine:
     """`on_change` is told of a new status that no command has caused, as when a replica dies."""
-    check_format_name(options.prompt_format)
+    format_named(options.prompt_format)  # refuses a slip before a long load
     if options.ray:
         if not find_spec("ray"):
             raise OptionError("--ray needs Ray. In Fireside's folder, run: pip install '.[ray]'")

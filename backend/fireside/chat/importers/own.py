@@ -9,9 +9,9 @@ from fireside.chat import archive
 from fireside.chat.archive import Archived
 from fireside.chat.importers.common import Findings, shaped, usable_sampling
 from fireside.chat.records import Preset
-from fireside.chat.settings import PROMPT_FORMATS
 from fireside.chat.story import library
 from fireside.chat.story.shapes import Record
+from fireside.text.chat_format import PROMPT_FORMATS
 
 NAME = "Fireside"
 
