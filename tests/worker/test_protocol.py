@@ -3,14 +3,12 @@ import io
 from fireside.engine.messages import Failed, Piece, Request, TokenLogprobs
 from fireside.engine.settings import Sampling
 from fireside.worker.host import join_pieces
-from fireside.worker.protocol import Cancel, read_commands, write_frame
+from fireside.worker.protocol import Cancel, frame_of, read_commands
 
 
 def test_frames_keep_their_types_and_one_cut_short_is_the_end():
     sent = [Request(id=1, prompt=[5, 6], sampling=Sampling(logit_bias={7: -1.0}, stop=("a",))), Cancel(1)]
-    pipe = io.BytesIO()
-    write_frame(pipe, sent)
-    whole = pipe.getvalue()
+    whole = frame_of(sent)
     for cut in range(len(whole)):
         assert list(read_commands(io.BytesIO(whole + whole[:cut]))) == sent
 

@@ -155,7 +155,7 @@ class Reply:
         sampling = sampling_for(history.model, settings)
         stop = [
             *(() if self._cursor else history.format.stop_strings),
-            *"\n" * settings.stop_at_newline,
+            *(["\n"] if settings.stop_at_newline else []),
             *sampling.stop,
         ]
         # With no limit at all, a model that loops would go from window to window for ever.

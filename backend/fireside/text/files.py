@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from fireside.errors import ModelError
+from fireside.model.files import check_file
 
 Shape = TypeVar("Shape")
 
@@ -26,15 +27,8 @@ def damaged(path: Path, problem: object) -> ModelError:
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise ModelError(f"{path} cannot be opened: {error.strerror}. Check the file and its permissions.") from None
-    if content.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")
-    if not content:
-        raise damaged(path, "it is empty")
-    return content
+    check_file(path)
+    return path.read_bytes()
 
 
 def read_text(path: Path) -> str:

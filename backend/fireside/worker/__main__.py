@@ -13,7 +13,7 @@ from fireside.worker.host import Host
 def _send_reports(host: Host, output: IO[bytes]) -> None:
     with suppress(BrokenPipeError):
         while True:
-            protocol.write_frame(output, host.next_reports())
+            protocol.write_frame(output, protocol.frame_of(host.next_reports()))
 
 
 def main() -> None:

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
-import msgspec
 import psutil
 
 from fireside.errors import describe_exit
@@ -17,7 +16,7 @@ EXIT_SECONDS = 3.5  # for the engine to flush its pages
 
 class Child:
     def __init__(self, first: protocol.Load | protocol.Download) -> None:
-        msgspec.msgpack.encode(first)  # raises here what `send` would take for a closed pipe
+        frame = protocol.frame_of([first])  # before there is a process to leave behind
         # In a session of its own it misses the terminal's Ctrl-C, and ends in order when its input closes.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "fireside.worker"],
@@ -29,12 +28,11 @@ class Child:
         assert self._process.stdout
         self._commands, self._reports = self._process.stdin, self._process.stdout
         self._send_lock = threading.Lock()
-        self.send(first)
+        self._write(frame)
 
     def send(self, command: protocol.Command) -> None:
         """Safe from any thread. If the child has gone, `reports` ends, which is how its owner finds out."""
-        with self._send_lock, suppress(OSError, ValueError):
-            protocol.write_frame(self._commands, [command])
+        self._write(protocol.frame_of([command]))
 
     def reports(self) -> Iterator[protocol.Report]:
         """All that the child says. When this ends, the child has exited and its memory is free."""
@@ -63,3 +61,8 @@ class Child:
     def cause_of_death(self) -> str:
         status = self._process.returncode
         return describe_exit(status) + ("; the terminal has the details" if status >= 0 else "")
+
+    def _write(self, frame: bytes) -> None:
+        with self._send_lock, suppress(OSError):
+            if not self._commands.closed:
+                protocol.write_frame(self._commands, frame)

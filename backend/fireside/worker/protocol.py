@@ -65,9 +65,13 @@ Command = Load | Download | Resize | Request | Cancel | Forget
 Report = Progressed | Ready | Downloaded | Refused | Forget | Event | Status
 
 
-def write_frame(pipe: IO[bytes], messages: Sequence[Command | Report]) -> None:
+def frame_of(messages: Sequence[Command | Report]) -> bytes:
     body = msgspec.msgpack.encode(messages)
-    pipe.write(_LENGTH.pack(len(body)) + body)
+    return _LENGTH.pack(len(body)) + body
+
+
+def write_frame(pipe: IO[bytes], frame: bytes) -> None:
+    pipe.write(frame)
     pipe.flush()
 
 

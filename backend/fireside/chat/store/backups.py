@@ -5,7 +5,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import date, datetime
 from pathlib import Path
 from typing import Literal
@@ -133,7 +133,7 @@ def _new_name(place: Path, kind: Kind) -> Path:
 def _flush(path: Path) -> None:
     """Windows cannot open a folder, and some file systems cannot flush one."""
     is_folder = path.is_dir()
-    with suppress(*[OSError] * is_folder):
+    with suppress(OSError) if is_folder else nullcontext():
         descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
         try:
             os.fsync(descriptor)
