@@ -1,6 +1,7 @@
 """Requests made from the server's own OpenAPI descriptions, fitting them or nearly. Every answer must fit too."""
 
 import json
+import os
 import socket
 from collections import Counter
 from urllib.parse import quote
@@ -12,10 +13,11 @@ from jsonschema import Draft202012Validator
 from tests.faults import odd
 from tests.faults.test_parsers import odd_file, odd_picture
 from tests.support.client import Chat, Tab
+from tests.support.hub import Hub
 from tests.support.people import House
 from tests.support.server import Server, wait_for
 
-# These would take away the caller, a guest or the model, or ask Hugging Face for one.
+# These would take away the caller, a guest or the model. The first two take no body, and the rest have their own test.
 LEFT_OUT = ["delete /api/session", "delete /api/people/{member}", "put /api/model", "delete /api/model"]
 LEFT_OUT += ["post /api/downloads"]
 C = "/api/conversations/{conversation}"
@@ -154,6 +156,28 @@ def test_no_request_crashes_hangs_or_gets_an_answer_that_is_not_described(house,
     assert "Traceback" not in house.output(), house.output()
     assert house.health() == 200
     assert len(+visitor.answered) > 0.6 * len(visitor.operations)
+
+
+def test_loads_and_downloads_in_any_order_leave_a_server_that_works(tmp_path, tiny, chance):
+    with Hub({"someone/tiny": tiny}) as hub:
+        environment = os.environ | hub.environment(tmp_path / "hub") | {"HF_HUB_OFFLINE": "0"}
+        with Server(tmp_path, tiny, "--threads", "1", environment=environment) as server:
+            described = server.api.get("/openapi.json")
+            components, routes = described["components"], [each.split() for each in LEFT_OUT[2:]]
+            for method, path in chance.choices([*routes, ("delete", "/api/downloads")], [3, 1, 1, 1], k=40):
+                model = chance.choice([str(tiny), "someone/tiny", "someone/absent", odd.stored_text(chance)])
+                options = odd.fitting(chance, components["schemas"]["ModelOptions"], components["schemas"])
+                options = {name: options[name] for name in options if name not in ("tensor_parallel", "threads", "ray")}
+                body = {"model": model} | ({"options": options} if method == "put" else {})
+                body = odd.spoiled(chance, body) if chance.random() < 0.2 else body
+                with odd.trying((method, path, body)):
+                    answer = requests.request(method, server.url + path, params={"model": model}, data=json.dumps(body))
+                    assert answer.status_code < 500, answer.text
+                    check(answer, described["paths"][path][method], components)
+            server.api.put("/model", {"model": str(tiny), "options": {"threads": 1}})
+            assert Chat(server).ask("Hello")["content"]
+            wait_for(lambda: all(each["state"] != "running" for each in server.api.get("/status")["downloads"]))
+            assert "Traceback" not in server.output(), server.output()
 
 
 @pytest.mark.parametrize("mode", ["gevent", "eventlet"])

@@ -171,31 +171,37 @@ def test_a_true_zero_point_of_zero(write, meta, word):
     assert error(found, expected.T) < 5e-4
 
 
-def test_awq(write):
+def to_awq(folder):
     def change(codes, zeros, scales, _):
         def interleaved(values):
             return pack_words(values.unflatten(1, (-1, 8))[..., [0, 2, 4, 6, 1, 3, 5, 7]].flatten(1), 4)
 
         return {"qweight": interleaved(codes), "qzeros": interleaved(zeros), "scales": scales}
 
+    return convert(folder, change, {"zero_point": True, "q_group_size": 32, "w_bit": 4, "version": "GEMM"})
+
+
+def test_awq(write):
     folder = write(symmetric=False)
     expected = expected_logits(folder)
-    convert(folder, change, {"zero_point": True, "q_group_size": 32, "w_bit": 4, "version": "GEMM"})
-    assert error(logits(folder), expected) < HALF_SCALES
+    assert error(logits(to_awq(folder)), expected) < HALF_SCALES
 
 
-@pytest.mark.parametrize("bits", [4, 8])
-@pytest.mark.parametrize("zero_points", ["none", "packed", "plain"])
-def test_compressed_tensors(write, bits, zero_points):
+def to_compressed_tensors(folder, bits, zero_points):
     def change(codes, zeros, scales, group_of):
         forms = {"none": None, "packed": pack_words(zeros, bits).T, "plain": (zeros.T - 2 ** (bits - 1)).char()}
         parts = {"weight_packed": pack_words(codes.T, bits), "weight_scale": scales.T, "weight_g_idx": group_of}
         return parts | {"weight_zero_point": forms[zero_points]}
 
+    return convert(folder, change, {"quant_method": "compressed-tensors", "format": "pack-quantized"})
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("zero_points", ["none", "packed", "plain"])
+def test_compressed_tensors(write, bits, zero_points):
     folder = write(gptq_bits=bits, symmetric=zero_points == "none", act_order=True)
     expected = expected_logits(folder)
-    convert(folder, change, {"quant_method": "compressed-tensors", "format": "pack-quantized"})
-    assert error(logits(folder), expected) < HALF_SCALES
+    assert error(logits(to_compressed_tensors(folder, bits, zero_points)), expected) < HALF_SCALES
 
 
 @pytest.mark.parametrize(
