@@ -1,0 +1,92 @@
+"""Every name that a program may rely on is in released.txt, and stays. Adding one there is a promise.
+
+The name of a schema, after `api` or `v1`, is no part of it, and may be changed in both places.
+"""
+
+import inspect
+from pathlib import Path
+
+import click
+import requests
+
+import fireside
+from fireside.cli.main import COMMANDS, commands
+from fireside.server.access import NEEDS
+from tests.server.conftest import server, tiny  # noqa: F401
+
+RELEASED = Path(__file__).with_name("released.txt")
+# What docs/library.md promises of the objects that the library hands out.
+ATTRIBUTES = {
+    "info": "name format bits group_size act_order devices kernels context vocabulary adapters weight_bytes "
+    "cache_bytes plan notes",
+    "message": "role content",
+    "logprobs": "token_id logprob alternatives",
+    "progress": "stage done total",
+    "tokenizer": "encode decode",
+}
+
+
+def arguments(function):
+    """Each with its place, if it has one, and a `?` if it may be left out."""
+    listed = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    return [
+        f"{place}:" * (each.kind is each.POSITIONAL_OR_KEYWORD) + each.name + "?" * (each.default is not each.empty)
+        for place, each in enumerate(listed)
+        if each.kind is not each.VAR_KEYWORD
+    ]
+
+
+def library(model):
+    yield "python fireside", fireside.__all__
+    yield from ((f"python {name}()", arguments(getattr(fireside, name))) for name in ("load", "plan"))
+    heard = []
+    with fireside.load(model, threads=1, on_progress=heard.append) as llm:
+        session, stream = llm.session("Be brief."), llm.stream("a")
+        result = llm.generate("a", max_tokens=1, logprobs=1)
+        for thing in (llm, session, stream, result):
+            kind, names = type(thing).__name__, [name for name in dir(thing) if not name.startswith("_")]
+            yield f"python {kind}", names
+            methods = {name: getattr(thing, name) for name in names if inspect.ismethod(getattr(thing, name))}
+            yield from ((f"python {kind}.{name}()", arguments(method)) for name, method in methods.items())
+        things = llm.info, session.messages[0], result.logprobs[0], heard[0], llm.tokenizer
+        for (kind, names), thing in zip(ATTRIBUTES.items(), things, strict=True):
+            yield f"python {kind}", [name for name in names.split() if hasattr(thing, name)]
+
+
+def terminal():
+    for name in COMMANDS:
+        parameters = commands.get_command(click.Context(commands), name).params
+        yield f"fireside {name}", [spelling for each in parameters for spelling in (*each.opts, *each.secondary_opts)]
+
+
+def choices(schema):
+    inner = [*schema.get("anyOf", ()), *filter(None, [schema.get("items")])]
+    return [*schema.get("enum", ()), *(choice for each in inner for choice in choices(each))]
+
+
+def routes(url):
+    yield "socket", [name.removeprefix("socket.") for name in NEEDS if name.startswith("socket.")]
+    for prefix in ("api", "v1"):
+        described = requests.get(f"{url}/{prefix}/openapi.json").json()
+        for path, methods in described["paths"].items():
+            for method, operation in methods.items():
+                queries = [each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"]
+                whole = path if prefix == "api" else f"/v1{path}"
+                yield f"{method.upper()} {whole}", [min(operation["responses"]), *queries]
+        for name, schema in described["components"]["schemas"].items():
+            fields = schema.get("properties", {})
+            chosen = [f"{field}={choice}" for field, shape in fields.items() for choice in choices(shape)]
+            yield f"{prefix} {name}", [*(field + "?" * (field not in schema["required"]) for field in fields), *chosen]
+
+
+def missing(wanted, had):
+    lacking = {subject: sorted(set(names) - set(had.get(subject, ()))) for subject, names in wanted.items()}
+    return "\n".join(f"{subject} | {' '.join(names)}" for subject, names in lacking.items() if names)
+
+
+def test_nothing_released_is_gone_and_nothing_new_is_unlisted(server, tiny):  # noqa: F811
+    present = dict([*library(tiny), *terminal(), *routes(server.url)])
+    lines = (line.partition(" | ") for line in RELEASED.read_text().splitlines())
+    released = {subject: names.split() for subject, _, names in lines}
+    assert not (gone := missing(released, present)), f"Programs rely on these:\n{gone}"
+    assert not (new := missing(present, released)), f"If these are meant to last, add them to {RELEASED.name}:\n{new}"
