@@ -40,9 +40,10 @@ bool fireside_supports(const char* instruction_set) {
 #if defined(__x86_64__)
     const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");  // F16C came before both
     if (name == "avx2") return avx2;
-    unsigned features, unused;  // older compilers do not know AVX-VNNI by name
+    constexpr unsigned kAvxVnniBit = 1 << 4;  // older compilers do not know it by name
+    unsigned features, unused;
     if (name == "avxvnni")
-        return avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & 16;
+        return avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & kAvxVnniBit;
     if (name == "avx512")
         return avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");

@@ -52,6 +52,13 @@ class Stager {
     __syncthreads();
   }
 
+  // For a product in a later kernel.
+  void write(bf16* staged, float* gains, int place, float epsilon) const {
+    auto* target = reinterpret_cast<uint4*>(staged + size_t(place) * COLUMNS);
+    for (int i = threadIdx.x; i < COLUMNS / 8; i += THREADS) target[i] = reinterpret_cast<uint4*>(row.values)[i];
+    if (threadIdx.x == 0) gains[place] = gain(epsilon);
+  }
+
   // What the row's products must be multiplied by.
   float gain(float epsilon) const {
     if (!NORM) return 1;

@@ -1,4 +1,4 @@
-// Number types, and sums across threads.
+// Number types, their order, and sums across threads.
 #pragma once
 #include "ptx.cuh"
 
@@ -57,6 +57,18 @@ inline void store(bf16* target, const float (&values)[N]) {
     *reinterpret_cast<Vector<u32, N / 2>*>(target) = pairs;
   }
 }
+
+// Bits that are in the same order as the numbers.
+inline u32 sortable(float value) {
+  const u32 bits = __float_as_uint(value + 0.f);  // the sum makes -0 into 0
+  return bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
+inline float from_sortable(u32 bits) { return __uint_as_float(bits >> 31 ? bits ^ 1u << 31 : ~bits); }
+
+// Higher for a higher value, and among equals for a lower index. Never zero, even for NaN.
+inline u64 rank_of(float value, int index) { return u64(sortable(value)) << 32 | ~u32(index); }
+inline int index_in(u64 rank) { return ~u32(rank); }
 
 struct Sum {
   template <typename T>

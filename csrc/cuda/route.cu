@@ -3,12 +3,6 @@
 // Compiled with EXPERTS, CHOSEN (at most LANES) and RENORMALIZE.
 #include "numbers.cuh"
 
-// Higher for a higher score, and among equals for a lower expert. Never zero, even for NaN.
-inline u64 rank_of(float score, int expert) {
-  const u32 bits = __float_as_uint(score);
-  return u64(bits >> 31 ? ~bits : bits | 0x80000000) << 32 | ~u32(expert);
-}
-
 extern "C" __global__ void route(const float* scores, int* choices, float* weights) {
   scores += size_t(blockIdx.x) * EXPERTS;
   await_inputs();
@@ -21,7 +15,7 @@ extern "C" __global__ void route(const float* scores, int* choices, float* weigh
       if (place == 0 || rank < last) best = max(best, rank);
     }
     last = across_lanes<Max>(best);
-    if (lane() == place) choice = ~u32(last);
+    if (lane() == place) choice = index_in(last);
   }
 
   const float top = scores[__shfl_sync(ALL_LANES, choice, 0)];

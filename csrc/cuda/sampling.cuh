@@ -13,14 +13,6 @@ struct Settings {
   float biases[MAX_BIASES];
 };
 
-// Bits that are in the same order as the numbers.
-inline u32 sortable(float value) {
-  const u32 bits = __float_as_uint(value + 0.f);  // the sum makes -0 into 0
-  return bits >> 31 ? ~bits : bits | 1u << 31;
-}
-
-inline float from_sortable(u32 bits) { return __uint_as_float(bits >> 31 ? bits ^ 1u << 31 : ~bits); }
-
 // The highest value offered, and the first token that had it. Token 0 stands in if none is a number.
 struct Best {
   float value = NEGATIVE_INFINITY;
@@ -31,7 +23,7 @@ struct Best {
   }
 
   Best of_block() const {
-    const u64 best = across_block<Max>(u64(sortable(value)) << 32 | ~u32(token));
-    return {from_sortable(best >> 32), int(~u32(best))};
+    const u64 best = across_block<Max>(rank_of(value, token));
+    return {from_sortable(best >> 32), index_in(best)};
   }
 };

@@ -11,11 +11,7 @@ stage_chosen(const Candidate* candidates, const int* choices, const int* members
   const int member = member_at(members, blockIdx.y), place = blockIdx.x * ROWS + blockIdx.y;
   const Candidate matrix = choice_of(candidates, choices, member);
   if (!matrix.records) return;
-  auto& row = shared_memory<StagedRow>();
-  Stager<WARPS * LANES> stager(row, norm_weights, matrix.columns);
+  Stager<WARPS * LANES> stager(shared_memory<StagedRow>(), norm_weights, matrix.columns);
   stager.stage(x + size_t(member / repeats) * x_stride);
-
-  auto* target = reinterpret_cast<uint4*>(staged + size_t(place) * COLUMNS);
-  for (int i = threadIdx.x; i < COLUMNS / 8; i += WARPS * LANES) target[i] = reinterpret_cast<uint4*>(row.values)[i];
-  if (threadIdx.x == 0) gains[place] = stager.gain(epsilon);
+  stager.write(staged, gains, place, epsilon);
 }
