@@ -39,6 +39,17 @@ def test_a_named_call_and_a_serial_one_come_alone(either):
     assert [len(choice.message.tool_calls) for choice in serial.choices] == [1] * 6
 
 
+@pytest.mark.parametrize(
+    ("more", "is_closed"), [({}, True), ({"additionalProperties": True}, False), ({"required": ["other"]}, False)]
+)
+def test_a_call_has_only_the_listed_arguments_unless_the_schema_asks_for_others(tiny, more, is_closed):
+    function = {"name": "lamp", "parameters": {"type": "object", "properties": {"on": {"type": "boolean"}}} | more}
+    asked = {"tools": [{"function": function}], "tool_choice": "required", "parallel_tool_calls": False}
+    choices = tiny.chat(n=12, temperature=5, max_tokens=100, logit_bias=UNTHINKING, **asked).choices
+    written = {choice.message.tool_calls[0].function.arguments for choice in choices}
+    assert (written <= {"{}", '{"on": true}', '{"on": false}'}) == is_closed
+
+
 def test_streamed_calls_have_an_index_and_join_to_the_unstreamed_ones(either):
     asked = {"tool_choice": "required", "n": 6, "temperature": 5, **FREELY}
     chunks = either.chunks(**asked)

@@ -17,7 +17,8 @@ MAX_SCHEMA_CHARACTERS = 200_000  # the engine reads no other request while it co
 # One spelling, as templates write JSON. Given the choice, a weak model writes whitespace without end.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _ANY_OBJECT = {"type": "object"}
-_NO_ARGUMENTS = {"properties": {}, "additionalProperties": False}
+_NO_ARGUMENTS: Schema = {"properties": {}}
+_PLAIN_KEYWORDS = {"type", "properties", "required", "title", "description", "$schema", "$defs", "definitions"}
 
 Thinking = Literal["no", "maybe", "begun"]
 
@@ -100,12 +101,20 @@ def _arguments(function: Function) -> str:
     schema = function.parameters or _NO_ARGUMENTS
     if schema.get("type", "object") != "object":
         raise ApiError(f"The parameters of {function.name} must be a schema of type object.", "tools")
-    rule = _json(schema | _ANY_OBJECT, lenient=not function.strict)
+    rule = _json(_closed(schema) | _ANY_OBJECT, lenient=not function.strict)
     _check_size(rule, "tools")
     problem = _problem_with(rule)
     if problem and function.strict:
         raise ApiError(f"The parameters of {function.name} cannot be enforced: {problem}. Drop strict.", "tools")
     return _json(_ANY_OBJECT) if problem else rule
+
+
+def _closed(schema: Schema) -> Schema:
+    """Few schemas forbid the arguments that they do not list, but a function that is given one fails."""
+    listed, required = schema.get("properties"), schema.get("required", [])
+    is_plain = schema.keys() <= _PLAIN_KEYWORDS and isinstance(listed, dict) and isinstance(required, list)
+    is_whole = is_plain and all(isinstance(name, str) and name in schema["properties"] for name in required)
+    return schema | {"additionalProperties": False} if is_whole else schema
 
 
 def _json(schema: Schema, lenient: bool = False) -> str:
