@@ -1,5 +1,6 @@
 """The library: a model on a thread of your own process."""
 
+import inspect
 import itertools
 import operator
 import os
@@ -7,23 +8,25 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Literal, Self, overload
+from typing import Any, ClassVar, Literal, Self, TypeVar, overload
 
+import numpy as np
 import torch
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from fireside.engine.messages import Event, Failed, Finished, Piece, Request, TokenLogprobs
 from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling
-from fireside.errors import FiresideError, OptionError
+from fireside.errors import DeviceError, FiresideError, OptionError
 from fireside.model.info import ModelInfo
 from fireside.model.loading import plan_model
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
 from fireside.model.plan import Plan
-from fireside.progress import OnProgress, ignore_progress
+from fireside.progress import OnProgress
+from fireside.progress_display import slow_progress_display
 from fireside.text.chat_format import load_chat_format
 from fireside.text.messages import Message
 from fireside.text.window import fit
@@ -31,18 +34,39 @@ from fireside.validation import parse, split_numbers
 from fireside.worker.engines import AnyEngine, open_engine
 
 Pieces = Generator[str, None, None]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _offering(defaults: Sampling | ModelOptions) -> Callable[[Function], Function]:
+    """Spells out a function's last `**` parameter, for `help` and for completion in a notebook."""
+
+    def offer(function: Function) -> Function:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        named = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            for name, default in asdict(defaults).items()
+        ]
+        function.__signature__ = signature.replace(parameters=[*own, *named])  # type: ignore[attr-defined]
+        return function
+
+    return offer
+
+
+_takes_sampling = _offering(Sampling(max_tokens=DEFAULT_MAX_TOKENS))
+_takes_options = _offering(ModelOptions())
 
 
 @dataclass
 class Result:
     text: str = ""
-    token_ids: list[int] = field(default_factory=list)
+    token_ids: list[int] = field(default_factory=list, repr=False)
     finish_reason: Literal["stop", "length", "cancelled"] = "cancelled"
     prompt_tokens: int = 0
     cached_tokens: int = 0  # of the prompt's, which were not read again
     first_token_seconds: float = 0.0
     tokens_per_second: float = 0.0
-    logprobs: list[TokenLogprobs] = field(default_factory=list)  # one for each token, if asked for
+    logprobs: list[TokenLogprobs] = field(default_factory=list, repr=False)  # one for each token, if asked for
 
     def __str__(self) -> str:
         return self.text
@@ -61,9 +85,17 @@ class Stream(Iterator[str]):
     def close(self) -> None:
         self._pieces.close()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
 
 class LLM:
     """A loaded model, as `fireside.load` returns it. Any number of threads may use it at once."""
+
+    _open: ClassVar[weakref.WeakSet["LLM"]] = weakref.WeakSet()  # only to explain where the memory has gone
 
     def __init__(self, engine: AnyEngine, options: ModelOptions | None = None) -> None:
         self.tokenizer = engine.tokenizer
@@ -71,6 +103,7 @@ class LLM:
         self._close = weakref.finalize(self, engine.close)
         self._options = options or ModelOptions()
         self._request_ids = itertools.count()
+        self._open.add(self)
 
     @property
     def info(self) -> ModelInfo:
@@ -82,6 +115,7 @@ class LLM:
     @overload
     def generate(self, prompt: list[str] | list[list[int]], **sampling: Any) -> list[Result]: ...
 
+    @_takes_sampling
     def generate(self, prompt: str | Sequence[Any], **sampling: Any) -> Result | list[Result]:
         """Continue a text or a list of token ids. A list of prompts runs as one batch, and gives a list."""
         batch = isinstance(prompt, list | tuple) and all(isinstance(item, str | list | tuple) for item in prompt)
@@ -90,11 +124,13 @@ class LLM:
         _exhaust(self._run(work, settings))
         return [result for _, result in work] if batch else work[0][1]
 
+    @_takes_sampling
     def stream(self, prompt: str | list[int], **sampling: Any) -> Stream:
         """Like `generate`, but gives the text as it comes."""
         tokens, settings = self._encode(prompt), self._settings(sampling)
         return Stream(lambda result: self._run([(tokens, result)], settings))
 
+    @_takes_sampling
     def session(self, system: str | None = None, **sampling: Any) -> "Session":
         """Start a conversation. `sampling` holds for all its turns."""
         return Session(self, system, sampling)
@@ -105,7 +141,7 @@ class LLM:
 
     def resize(self, *, context: int | None = None, prefill_chunk: int | None = None) -> None:
         """Change the context or the prefill chunk without reloading the weights. One that is left out stays."""
-        checked = parse(ModelOptions, {"context": context, "prefill_chunk": prefill_chunk})
+        checked = parse(ModelOptions, _plain({"context": context, "prefill_chunk": prefill_chunk}))
         chunk = checked.prefill_chunk or self._options.prefill_chunk
         self._engine.resize(checked.context, chunk)
         self._options = replace(self._options, prefill_chunk=chunk)
@@ -113,6 +149,7 @@ class LLM:
     def close(self) -> None:
         """Stop all replies and free the model's memory."""
         self._close()
+        self._open.discard(self)
 
     def __enter__(self) -> Self:
         return self
@@ -124,15 +161,16 @@ class LLM:
         return f"<LLM {self.info.name}, {self.info.bits} bits, on {', '.join(self.info.devices)}>"
 
     def _settings(self, sampling: Mapping[str, object]) -> Sampling:
-        values = {"max_tokens": DEFAULT_MAX_TOKENS, **self.info.sampling_defaults, **sampling}
-        if isinstance(stop := values.get("stop"), str | None):
-            values["stop"] = [stop] if stop else []
+        values = {"max_tokens": DEFAULT_MAX_TOKENS, **self.info.sampling_defaults, **_plain(sampling)}
+        for name in "stop", "banned_phrases", "dry_breakers":
+            if isinstance(text := values.get(name, ()), str | None):
+                values[name] = [text] if text else []
         return parse(Sampling, values)
 
     def _encode(self, prompt: Any) -> list[int]:
         if isinstance(prompt, str):
             return self.tokenizer.encode(prompt)
-        return _token_ids(prompt, "text or a flat list of token ids")
+        return _token_ids(prompt, "text or a flat list of token ids (for a chat, use llm.session)")
 
     def _run(self, work: list[tuple[list[int], Result]], settings: Sampling) -> Pieces:
         """Add each prompt's reply to its result. However this is left, Ctrl-C included, no request stays open."""
@@ -173,12 +211,14 @@ class Session:
         self._window_start = 0
         self._latest_turn: weakref.ref[Stream] | None = None
 
+    @_takes_sampling
     def send(self, text: str, **sampling: Any) -> Result:
         """Say something, and wait for the whole reply."""
         stream = self.stream(text, **sampling)
         _exhaust(stream)
         return stream.result
 
+    @_takes_sampling
     def stream(self, text: str, **sampling: Any) -> Stream:
         """Like `send`, but gives the text as it comes. A reply that is cut short is kept as far as it got."""
         settings = self._llm._settings({**self._sampling, **sampling})
@@ -214,30 +254,58 @@ class Session:
                 self.messages += [question, Message("assistant", result.text, token_ids=tuple(result.token_ids))]
 
 
+@_takes_options
 def load(
-    model: str | os.PathLike[str] = DEFAULT_MODEL, *, on_progress: OnProgress = ignore_progress, **options: Any
+    model: str | os.PathLike[str] = DEFAULT_MODEL, *, on_progress: OnProgress | None = None, **options: Any
 ) -> LLM:
     """Load a folder, a file or a Hugging Face id. `options` are the command line's, spelled with underscores."""
     checked = _parse_options(options)
-    llm = LLM(open_engine(os.fspath(model), checked, on_progress), checked)
-    for note in llm.info.notes:
+    # As when a notebook's cell is run again, whose variable holds the old model until the new one has loaded.
+    crowding = [f"{other.info.name} is still loaded here. Its close() would free memory." for other in LLM._open]
+    try:
+        with _listener(on_progress) as listen:
+            llm = LLM(open_engine(os.fspath(model), checked, listen), checked)
+    except DeviceError as error:
+        for note in crowding:
+            error.add_note(note)
+        raise
+    for note in *llm.info.notes, *(crowding if llm.info.plan.notes else ()):
         warnings.warn(note, stacklevel=2)
     return llm
 
 
+@_takes_options
 def plan(
-    model: str | os.PathLike[str] = DEFAULT_MODEL, *, on_progress: OnProgress = ignore_progress, **options: Any
+    model: str | os.PathLike[str] = DEFAULT_MODEL, *, on_progress: OnProgress | None = None, **options: Any
 ) -> Plan:
     """Where `load` would put the model's layers now, and what they would take. No weight is read."""
-    return plan_model(os.fspath(model), _parse_options(options), on_progress)
+    with _listener(on_progress) as listen:
+        return plan_model(os.fspath(model), _parse_options(options), listen)
+
+
+def _listener(on_progress: OnProgress | None) -> AbstractContextManager[OnProgress]:
+    return slow_progress_display() if on_progress is None else nullcontext(on_progress)
+
+
+def _plain(value: Any) -> Any:
+    """With NumPy's and PyTorch's values and paths as Python's own numbers, lists and strings."""
+    match value:
+        case np.generic() | np.ndarray() | torch.Tensor():
+            return value.tolist()
+        case Path() | torch.device():
+            return str(value)
+        case Mapping():
+            return {_plain(key): _plain(item) for key, item in value.items()}
+        case list() | tuple() | set() | range():
+            return [_plain(item) for item in value]
+    return value
 
 
 def _parse_options(options: Mapping[str, Any]) -> ModelOptions:
-    spelled = {name: str(value) if isinstance(value, Path | torch.device) else value for name, value in options.items()}
-    lora = spelled.get("lora") or []
-    folders = lora if isinstance(lora, list | tuple) else [lora]
-    spelled["lora"] = [str(folder) if isinstance(folder, Path) else folder for folder in folders]
-    if isinstance(devices := spelled.get("device"), list | tuple):
+    spelled = _plain(options)
+    if isinstance(lora := spelled.get("lora"), str | None):
+        spelled["lora"] = [lora] if lora else []
+    if isinstance(devices := spelled.get("device"), list):
         spelled["device"] = ",".join(map(str, devices))
     if isinstance(sizes := spelled.get("gpu_split"), str | int | float | None):
         spelled["gpu_split"] = [] if sizes is None else split_numbers(str(sizes))

@@ -8,10 +8,10 @@ from click.testing import CliRunner
 from fireside.cli import serve
 from fireside.cli.main import main
 from fireside.cli.options import model_options, sampling_options
-from fireside.cli.terminal import progress_display
 from fireside.errors import ModelError, OptionError
 from fireside.model.options import ModelOptions
 from fireside.progress import Progress
+from fireside.progress_display import progress_display
 
 
 @pytest.fixture

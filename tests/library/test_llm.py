@@ -1,10 +1,12 @@
 import gc
+import inspect
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
@@ -56,6 +58,23 @@ def test_streamed_pieces_are_whole_characters_that_join_to_the_text(llm):
 def test_stop_strings(llm, stop, text, reason):
     stream = llm.stream(COUNTING, stop=stop, **GREEDY)
     assert ("".join(stream), stream.result.finish_reason) == (text, reason)
+
+
+def test_settings_may_be_numpy_values_and_one_phrase_needs_no_list(llm):
+    five, seven = (llm.tokenizer.encode(digit)[0] for digit in "57")
+    settings = {"temperature": np.float64(0), "max_tokens": np.int64(2)}
+    assert llm.generate(COUNTING, **settings).text == " 5"
+    assert "7" in llm.generate(COUNTING, logit_bias={np.int64(seven): np.float32(100)}, **settings).text
+    assert "5" not in llm.generate(COUNTING, banned_tokens=torch.tensor([five]), **settings).text
+    assert "5" not in llm.generate(COUNTING, banned_phrases="5", **settings).text
+
+
+def test_a_notebook_can_complete_the_options(llm):
+    session = llm.session()
+    for call in llm.generate, llm.stream, llm.session, session.send, session.stream:
+        assert inspect.signature(call).parameters["max_tokens"].default == 1024
+    for call in fireside.load, fireside.plan:
+        assert inspect.signature(call).parameters["bits"].default == "auto"
 
 
 def test_token_healing_finishes_a_broken_word(llm):
@@ -114,6 +133,13 @@ def test_a_dropped_stream_stops_and_its_session_keeps_what_came(llm):
         break
     assert is_idle(llm)
     assert session.messages[-1].content == first
+
+
+def test_a_stream_stops_at_the_end_of_its_block(llm):
+    with llm.stream("Once upon", ignore_eos=True) as stream:
+        next(stream)
+    assert is_idle(llm)
+    assert stream.result.finish_reason == "cancelled"
 
 
 def test_a_new_turn_stops_the_one_still_streaming(llm):
@@ -193,6 +219,29 @@ def test_the_reference_kernels_say_so_and_the_fallback_announces_itself(tiny, mo
     with llm:
         assert llm.info.kernels == "reference"
         assert len(llm.generate("a", max_tokens=3, ignore_eos=True).token_ids) == 3
+
+
+@pytest.mark.parametrize(
+    ("patience", "options", "is_shown"),
+    [(0, {"bits": 4}, True), (1e6, {"bits": 4}, False), (0, {"bits": 16}, False), (0, {"on_progress": id}, False)],
+)
+def test_only_a_long_wait_shows_its_progress(tiny, monkeypatch, capsys, patience, options, is_shown):
+    monkeypatch.setattr("fireside.progress_display.PATIENCE_SECONDS", patience)
+    fireside.load(tiny, **options).close()
+    output, errors = capsys.readouterr()
+    assert (output, bool(errors), "Quantizing" in errors) == ("", is_shown, is_shown)
+
+
+def test_a_load_that_lacks_memory_names_the_model_that_holds_it(tiny, monkeypatch):
+    def notes():
+        with pytest.raises(fireside.FiresideError, match="room for") as refusal:
+            fireside.load(tiny, device="cpu")
+        return "".join(getattr(refusal.value, "__notes__", ()))
+
+    with fireside.load(tiny, device="cpu") as earlier:
+        monkeypatch.setattr("fireside.model.rooms.free_host_bytes", lambda: 0)
+        assert f"{earlier.info.name} is still loaded" in notes()
+    assert earlier.info.name not in notes()
 
 
 def test_closing_or_dropping_a_model_ends_its_thread(tiny):

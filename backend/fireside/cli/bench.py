@@ -13,12 +13,12 @@ from rich.table import Table
 from fireside.benchmark import SHORT_PROMPT_TOKENS, SWEEP_STEP, Report, Stopwatch, synthetic_model
 from fireside.cli.loading import print_plan
 from fireside.cli.options import dry_run_option, local_model_options
-from fireside.cli.terminal import progress_display
 from fireside.engine.engine import Engine
 from fireside.errors import OptionError
 from fireside.kernels.paging import PAGE_TOKENS, SLOTS, pages_for
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
 from fireside.model.source import Synthetic
+from fireside.progress_display import progress_display
 
 CONTEXT = 2048
 Count = click.IntRange(min=1)

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fireside.cli.terminal import progress_display
 from fireside.collector import collector_paused
 from fireside.model.options import ModelOptions
 from fireside.model.source import Synthetic
+from fireside.progress_display import progress_display
 from fireside.worker.engines import open_engine
 
 if TYPE_CHECKING:

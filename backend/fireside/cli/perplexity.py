@@ -1,8 +1,6 @@
 """`fireside perplexity`: measure how well a model predicts a text."""
 
 from contextlib import ExitStack
-from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,13 +8,13 @@ import click
 import msgspec
 from msgspec.structs import asdict, replace
 
+from fireside.cli.corpus import Corpus
 from fireside.cli.loading import print_plan
 from fireside.cli.options import dry_run_option, local_model_options
-from fireside.cli.terminal import progress_display
 from fireside.errors import OptionError
-from fireside.model.corpus import cut_rows, read_passages
 from fireside.model.info import ModelInfo
 from fireside.model.options import ModelOptions
+from fireside.progress_display import progress_display
 
 if TYPE_CHECKING:
     from fireside.model.perplexity import Score
@@ -51,8 +49,7 @@ def command(
     dry_run: bool,
 ) -> None:
     """Measure perplexity on FILE, which is text, or JSON Lines or Parquet with a "text" field."""
-    passages = read_passages(file)
-    opening = next(passages)  # A faulty file is found out before the model loads.
+    corpus = Corpus(file)
     if length and options.context and length > options.context:
         raise OptionError(f"Rows of {length} tokens do not fit a context of {options.context}. Lower --length.")
     options = replace(options, context=options.context or length, draft=None)
@@ -70,13 +67,9 @@ def command(
         loaded.callback(decoder.close)
         length = length or min(USUAL_LENGTH, info.context)
         tokenizer = load_tokenizer(Path(info.path))
-        start = tokenizer.encode("")  # BOS, where the model wants one
-        encode = partial(tokenizer.encode, add_bos=False, control=False)
-        token_rows = [start + row for row in cut_rows(chain([opening], passages), encode, length - len(start), rows)]
+        token_rows = corpus.cut(tokenizer, length=length, rows=rows, vocabulary=info.vocabulary)
         if len(token_rows[0]) < 2:
             raise OptionError(f"{file} holds too little text to predict any of it. Give a longer file.")
-        if max(map(max, token_rows)) >= info.vocabulary:
-            raise OptionError(f"The tokenizer of {info.name} has tokens that its weights lack. Use the model's own.")
 
         other = None
         if against:
@@ -85,9 +78,11 @@ def command(
             )
             other, other_info = load_model(against, unrounded, show)
             loaded.callback(other.close)
-            sample = opening[:4096]
-            other_ids = load_tokenizer(Path(other_info.path)).encode(sample, add_bos=False, control=False)
-            if other_info.vocabulary != info.vocabulary or other_ids != encode(sample):
+            ids, other_ids = (
+                each.encode(corpus.opening[:4096], add_bos=False, control=False)
+                for each in (tokenizer, load_tokenizer(Path(other_info.path)))
+            )
+            if other_info.vocabulary != info.vocabulary or other_ids != ids:
                 raise OptionError(f"{info.name} and {other_info.name} have different tokens. Compare two of one kind.")
 
         chunk = 1 if token_by_token else options.prefill_chunk or WHOLE_ROW_CHUNK

@@ -1,17 +1,15 @@
 """`fireside quantize`: write a GPTQ copy of a model."""
 
-from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import click
 
-from fireside.cli.terminal import progress_display
+from fireside.cli.corpus import Corpus
 from fireside.errors import OptionError
-from fireside.model.corpus import cut_rows, read_passages
 from fireside.model.devices import offer_devices
 from fireside.model.options import ModelOptions
 from fireside.model.source import find_weights
+from fireside.progress_display import progress_display
 
 FEWEST_TOKENS = 256  # with fewer, the result can be worse than plain rounding
 
@@ -43,8 +41,7 @@ def command(
     device: str,
 ) -> None:
     """Quantise MODEL with GPTQ into the new folder OUT. If it is stopped, the same command goes on from there."""
-    passages = read_passages(calibration)
-    opening = next(passages)  # A faulty file is found out before the model is fetched.
+    corpus = Corpus(calibration)
 
     # Imported late, so that --help and a mistyped flag do not wait for torch.
     import torch
@@ -57,17 +54,13 @@ def command(
     with progress_display() as show:
         weights = find_weights(model, show)
         conversion = Conversion(weights, out, Scheme(bits, group_size, act_order), torch.device(first.device))
-        tokenizer = load_tokenizer(weights.parent)
-        start = tokenizer.encode("")  # BOS, where the model wants one
-        encode = partial(tokenizer.encode, add_bos=False, control=False)
-        length = min(length, conversion.config.trained_context) - len(start)
-        token_rows = [start + row for row in cut_rows(chain([opening], passages), encode, length, rows)]
+        tokenizer, config = load_tokenizer(weights.parent), conversion.config
+        length = min(length, config.trained_context)
+        token_rows = corpus.cut(tokenizer, length=length, rows=rows, vocabulary=config.vocabulary)
         if (count := sum(map(len, token_rows))) < FEWEST_TOKENS:
             raise OptionError(
                 f"{count} tokens are too few to calibrate on: {FEWEST_TOKENS} are needed, and thousands are better. "
                 "Give a longer file, or raise --rows."
             )
-        if max(map(max, token_rows)) >= conversion.config.vocabulary:
-            raise OptionError(f"The tokenizer of {model} has tokens that its weights lack. Use the model's own.")
         conversion.run(token_rows, show)
     click.echo(f"Wrote {out}, calibrated on {count:,} tokens.")

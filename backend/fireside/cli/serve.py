@@ -14,8 +14,8 @@ from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
 from fireside.cli.data_folder import data_folder_option
 from fireside.cli.options import dry_run_option, given_model_options
-from fireside.cli.terminal import progress_display
 from fireside.progress import OnProgress
+from fireside.progress_display import progress_display
 from fireside.server.browser import open_tab, open_window
 from fireside.server.loop import Mode, Tls
 from fireside.server.models import starting_choice

@@ -1,8 +1,10 @@
 """Progress bars on standard error, which leaves standard output to the results."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+from msgspec.structs import replace
 from rich import filesize
 from rich.console import Console
 from rich.progress import BarColumn, TaskID, TextColumn, TimeRemainingColumn
@@ -10,10 +12,13 @@ from rich.progress import Progress as Bars
 
 from fireside.progress import OnProgress, Progress
 
+SLOW_STAGES = ("downloading", "calibrating", "quantizing")  # minutes, and only the first time
+PATIENCE_SECONDS = 2.0  # within which a tiny model is through them all
+
 
 @contextmanager
 def progress_display() -> Iterator[OnProgress]:
-    """Yield a listener that draws the current stage as a bar, or logs a line for each stage when piped."""
+    """Yield a listener that draws the current stage as a bar, or logs lines in a pipe or a notebook."""
     console = Console(stderr=True, highlight=False)
     if not console.is_interactive:
         yield _with_plans(console, _Log(console).show)
@@ -21,6 +26,22 @@ def progress_display() -> Iterator[OnProgress]:
     columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[amount]}"), TimeRemainingColumn()
     with Bars(*columns, console=console, transient=True, redirect_stdout=False) as bars:
         yield _with_plans(console, _Bar(bars).show)
+
+
+@contextmanager
+def slow_progress_display() -> Iterator[OnProgress]:
+    """The same, but it leaves standard error alone unless there is a long wait."""
+    due = time.monotonic() + PATIENCE_SECONDS
+    with ExitStack() as stack:
+        show: OnProgress | None = None
+
+        def listen(progress: Progress) -> None:
+            nonlocal show
+            if show or (progress.stage in SLOW_STAGES and time.monotonic() >= due):
+                show = show or stack.enter_context(progress_display())
+                show(replace(progress, plan=None))
+
+        yield listen
 
 
 def _with_plans(console: Console, show: OnProgress) -> OnProgress:
@@ -51,14 +72,14 @@ class _Bar:
 
 
 class _Log:
-    """One line for each stage, and one for each tenth of a download."""
+    """One line for each stage, and one for each tenth of a slow one."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
         self._logged: set[tuple[str, int]] = set()
 
     def show(self, progress: Progress) -> None:
-        measured = progress.stage == "downloading" and progress.total > 0
+        measured = progress.stage in SLOW_STAGES and progress.total > 0
         step = progress.stage, 10 * progress.done // progress.total if measured else -1
         if step not in self._logged:
             self._logged.add(step)
