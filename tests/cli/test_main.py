@@ -98,8 +98,8 @@ for command in [], ["serve"]:
 
 
 @click.command()
-@model_options
-@sampling_options
+@model_options()
+@sampling_options()
 def echo(options, sampling):
     return options, sampling
 

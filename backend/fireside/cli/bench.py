@@ -12,7 +12,7 @@ from rich.table import Table
 
 from fireside.benchmark import SHORT_PROMPT_TOKENS, SWEEP_STEP, Report, Stopwatch, synthetic_model
 from fireside.cli.loading import print_plan
-from fireside.cli.options import dry_run_option, local_model_options
+from fireside.cli.options import FOR_REPLYING, dry_run_option, model_options
 from fireside.engine.engine import Engine
 from fireside.errors import OptionError
 from fireside.kernels.paging import PAGE_TOKENS, SLOTS, pages_for
@@ -36,7 +36,7 @@ Count = click.IntRange(min=1)
 @click.option("--sweep", is_flag=True, help=f"Time both over the context, in steps of {SWEEP_STEP}.")
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw the sweep into this PNG or SVG.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-@local_model_options
+@model_options(without=FOR_REPLYING)
 @dry_run_option
 def command(
     model: str,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fireside.cli.loading import load_in_terminal, print_plan
-from fireside.cli.options import dry_run_option, model_options, sampling_options
+from fireside.cli.options import FOR_SERVING, dry_run_option, model_options, sampling_options
 from fireside.errors import FiresideError
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
 
@@ -20,8 +20,8 @@ HINT = "End a line with \\ to go on. /new starts again, Ctrl-C stops a reply, an
 @click.command("chat")
 @click.argument("model", default=DEFAULT_MODEL)
 @click.option("--system", help="The system prompt.")
-@sampling_options
-@model_options
+@sampling_options(without=["token_healing"])
+@model_options(without=FOR_SERVING)
 @dry_run_option
 def command(model: str, system: str | None, sampling: dict[str, Any], options: ModelOptions, dry_run: bool) -> None:
     """Chat in the terminal. Nothing is saved; `fireside serve` keeps conversations."""

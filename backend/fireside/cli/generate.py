@@ -6,15 +6,15 @@ from typing import Any
 import click
 
 from fireside.cli.loading import load_in_terminal, print_plan
-from fireside.cli.options import dry_run_option, model_options, sampling_options
+from fireside.cli.options import FOR_CHATTING, dry_run_option, model_options, sampling_options
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
 
 
 @click.command("generate")
 @click.argument("model", default=DEFAULT_MODEL)
 @click.option("--prompt", "-p", help="The text to continue. Default: standard input.")
-@sampling_options
-@model_options
+@sampling_options()
+@model_options(without=FOR_CHATTING)
 @dry_run_option
 def command(model: str, prompt: str | None, sampling: dict[str, Any], options: ModelOptions, dry_run: bool) -> None:
     """Continue a prompt, as it is: no chat template is applied. Only the new text is printed."""

@@ -14,7 +14,10 @@ from fireside.validation import parse, split_numbers
 
 Command = Callable[..., Any]
 
-CLUSTER_OPTIONS = ("ray", "replicas")
+# A command leaves out the flags that would do nothing in it.
+FOR_SERVING = ("disk_cache_gb",)
+FOR_CHATTING = (*FOR_SERVING, "prompt_format")
+FOR_REPLYING = (*FOR_CHATTING, "host_cache_gb", "speculate", "draft", "ray", "replicas")
 SAMPLING_HELP = {
     "adapter": "The --lora adapter to use, by name, or none. Default: the first.",
     "max_tokens": f"Longest reply. Default: {DEFAULT_MAX_TOKENS}.",
@@ -49,14 +52,10 @@ SAMPLING_HELP = {
 dry_run_option = click.option("--dry-run", is_flag=True, help="Print where the model would go, and load nothing.")
 
 
-def model_options(command: Command) -> Command:
+def model_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Add a flag for each model option, and hand the command `options: ModelOptions`."""
-    return _with_flags(command, "options", ModelOptions, {}, lambda given: parse(ModelOptions, given))
-
-
-def local_model_options(command: Command) -> Command:
-    """The same without those for a cluster, for a command that measures this machine."""
-    return _with_flags(command, "options", ModelOptions, {}, lambda given: parse(ModelOptions, given), CLUSTER_OPTIONS)
+    build = functools.partial(parse, ModelOptions)
+    return lambda command: _with_flags(command, "options", ModelOptions, {}, build, without)
 
 
 def given_model_options(command: Command) -> Command:
@@ -64,9 +63,10 @@ def given_model_options(command: Command) -> Command:
     return _with_flags(command, "flags", ModelOptions, {}, functools.partial(_checked, ModelOptions))
 
 
-def sampling_options(command: Command) -> Command:
+def sampling_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Add the sampling flags, and hand the command those that were given as `sampling: dict`."""
-    return _with_flags(command, "sampling", Sampling, SAMPLING_HELP, functools.partial(_checked, Sampling))
+    build = functools.partial(_checked, Sampling)
+    return lambda command: _with_flags(command, "sampling", Sampling, SAMPLING_HELP, build, without)
 
 
 def _checked(settings: type[msgspec.Struct], given: dict[str, Any]) -> dict[str, Any]:

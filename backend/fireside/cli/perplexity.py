@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from fireside.cli.corpus import Corpus
 from fireside.cli.loading import print_plan
-from fireside.cli.options import dry_run_option, local_model_options
+from fireside.cli.options import FOR_REPLYING, dry_run_option, model_options
 from fireside.errors import OptionError
 from fireside.model.info import ModelInfo
 from fireside.model.options import ModelOptions
@@ -35,7 +35,7 @@ USUAL_LENGTH = 2048
 @click.option("--token-by-token", is_flag=True, help="Read through the cache a token at a time, as a reply does.")
 @click.option("--against", metavar="MODEL", help="Compare with this model, which is not quantised on load.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@local_model_options
+@model_options(without=[*FOR_REPLYING, "cache_tokens"])
 @dry_run_option
 def command(
     model: str,
@@ -52,7 +52,7 @@ def command(
     corpus = Corpus(file)
     if length and options.context and length > options.context:
         raise OptionError(f"Rows of {length} tokens do not fit a context of {options.context}. Lower --length.")
-    options = replace(options, context=options.context or length, draft=None)
+    options = replace(options, context=options.context or length)
     if dry_run:
         print_plan(model, options)
         return
