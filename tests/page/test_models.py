@@ -53,7 +53,7 @@ def test_a_download_is_cancelled_and_resumed(tab, hub):
     expect(downloads).to_contain_text("Downloaded")
     assert any(int(re.search(r"\d+", start or "0")[0]) > 0 for _, _, start in hub.requests)
     row = tab.page.get_by_role("listitem").filter(has=tab.button(f"Load {REPO}"))
-    expect(row).to_contain_text(re.compile(r"^emberFitsFrom hearth · 14.MB.on.disk · needs.about"))
+    expect(row).to_contain_text(re.compile(r"^emberFitshearth · 14 MB on disk · needs about"))
     expect(tab.button("Load", downloads)).to_be_visible()
 
 
@@ -82,7 +82,7 @@ def test_a_phone_shows_whole_names_and_how_each_model_would_fit(new_tab):
     phone.page.route("**/api/models", lambda route: route.fulfill(json=listed))
     rows = phone.go("/models").page.get_by_role("list", name="Models on this computer")
     expect(rows.locator(".badge")).to_have_text(list(verdicts))
-    assert rows.locator("strong").evaluate_all("names => names.map((name) => name.getClientRects().length)") == [1] * 3
+    assert all(name.bounding_box()["height"] < 30 for name in rows.locator("strong").all())  # one line
     look(phone, "models")
 
 

@@ -17,7 +17,8 @@ import { Placement } from "./placement.js";
 /** @typedef {{ model: string, options: ModelOptions }} Choice */
 
 /** @param {(string | false)[]} facts A line may break between them, and not inside one. */
-const listed = (facts) => facts.flatMap((fact) => (fact ? fact.replaceAll(" ", "\u00a0") : [])).join(" · ");
+const listed = (facts) =>
+  facts.filter(Boolean).map((fact, index) => html`${index > 0 && " · "}<span class="unbroken">${fact}</span>`);
 
 export function ModelsPage() {
   const downloaded = status.value?.downloads.filter(({ state }) => state !== "running").length;
@@ -73,15 +74,15 @@ function Current({ onOptions }) {
 function Row({ entry, onOptions }) {
   const { name, fits, spills, problem, needs_bytes: needs } = entry;
   const inUse = model.value?.state !== "none" && model.value?.name === entry.model;
-  const origin = entry.source === "hub" ? `From ${entry.model.split("/")[0]}` : "In a folder";
-  const sizes = [`${bytes(entry.bytes)} on disk`, !!needs && `needs about ${bytes(needs)}`];
+  const origin = entry.source === "hub" ? entry.model.split("/")[0] : "Folder";
+  const facts = [origin, `${bytes(entry.bytes)} on disk`, !!needs && `needs about ${bytes(needs)}`];
   const [verdict, tone] = spills ? ["Partly on the CPU", ""] : fits ? ["Fits", "good"] : ["Too large", "bad"];
   return html`<li class="local-model">
     <p title=${entry.model}>
       <strong>${shortName(name)}</strong>
       ${inUse ? html`<span class="badge">In use</span>` : fits !== null && html`<span class="badge ${tone}">${verdict}</span>`}
     </p>
-    <p class="hint">${problem ?? `${origin} · ${listed(sizes)}`}</p>
+    <p class="hint">${problem ?? listed(facts)}</p>
     ${
       !inUse &&
       !problem &&

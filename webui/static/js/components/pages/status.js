@@ -88,6 +88,7 @@ function SpeedPlot() {
   const points = speeds.value.filter(({ time }) => time > start);
   const peak = Math.max(0, ...points.map((point) => point.speed));
   const now = points.at(-1)?.speed ?? 0;
+  const silence = status.value?.engine?.running ? "Reading" : "Idle";
   const y = (/** @type {number} */ value) => 99 - (90 * value) / (peak || 1);
   const line = [
     `0,${y(points[0]?.speed ?? 0)}`,
@@ -95,7 +96,7 @@ function SpeedPlot() {
     `${SPEED_SECONDS},${y(now)}`,
   ];
   return html`<section class="card plot" aria-label="Speed">
-    <div class="field-head"><h2>${now ? speed(now) : "Idle"}</h2>${peak > 0 && html`<p class="hint">Peak ${speed(peak)}</p>`}</div>
+    <div class="field-head"><h2>${now ? speed(now) : silence}</h2>${peak > 0 && html`<p class="hint">Peak ${speed(peak)}</p>`}</div>
     <svg viewBox="0 0 ${SPEED_SECONDS} 100" preserveAspectRatio="none" role="img" aria-label="Tokens written each second">
       <polygon points="0,100 ${line.join(" ")} ${SPEED_SECONDS},100" />
       <polyline points=${line.join(" ")} />
