@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import ENDLESS, PHONE, Tab, look, open_page
+from tests.page.driver import ENDLESS, PHONE, Tab, look, open_page, seed
 from tests.support.client import Chat
 from tests.support.people import HOST, PASSWORD, House, Person
 
@@ -111,6 +111,18 @@ def test_three_people_join_and_play_in_one_room(house, visit):
     expect(ann.dialog).to_contain_text("Only its owner can let you in again")
     ann.button("Leave", ann.dialog).tap()
     expect(olive.dialog.get_by_label("Ann")).to_have_value("")
+
+
+def test_a_guest_reads_the_summary_and_is_not_offered_to_change_it(house, visit):
+    eve = house.newcomer("Eve")
+    id = seed(house.owner, *["Words. " * 100] * 8, settings={"summarize": True})
+    house.owner.api.put(f"/conversations/{id}/members/{eve.id}", {"access": "play"})
+    tab = visit(f"/c/{id}", eve)
+    tab.ask("Where were we?")
+    house.owner.api.patch(f"/conversations/{id}", {"summary": "At the inn."})
+    tab.transcript.press("Home")
+    tab.button("Summary").click()
+    expect(tab.dialog).to_have_text("Running summaryAt the inn.")
 
 
 def test_the_owner_invites_signs_a_device_out_and_removes_a_person(house, visit):
