@@ -91,7 +91,7 @@ def outcome(model, device, **options):
     list_models([model.parent])
     try:
         with fireside.load(str(model), device=device, **{"threads": 1, "cache_tokens": 256} | options) as llm:
-            assert llm.info.kernels == device
+            assert llm.info.kernels == device or (llm.info.kernels == "cpu" and "gpu_split" in options)
             reply = llm.session().send("the fox " * 3, max_tokens=3)
             assert all(token < llm.info.vocabulary for token in reply.token_ids)
     except fireside.FiresideError as error:
