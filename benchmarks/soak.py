@@ -98,7 +98,13 @@ def at_rest(server):
     assert wait_for(is_idle)["active_tokens"] == 0, "a page is held though nothing runs"
     assert "fireside_open_replies 0.0" in requests.get(f"{server.url}/metrics").text, "a place in the queue is lost"
     web = psutil.Process(server.process.pid)
-    return *(each.memory_info().rss / 2**20 for each in (web, server.engine())), web.num_threads(), web.num_fds()
+    return own_megabytes(web), own_megabytes(server.engine()), web.num_threads(), web.num_fds()
+
+
+def own_megabytes(process):
+    """Without mapped files, which the system may drop meanwhile, and so hide a growth."""
+    memory = process.memory_info()
+    return (memory.rss - getattr(memory, "shared", 0)) / 2**20
 
 
 def cpu_seconds():

@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 _CONTROL_GROUP = Path("/sys/fs/cgroup")
+_M_ARENA_MAX = -8  # as in glibc's malloc.h
 
 
 def free_host_bytes() -> int:
@@ -17,6 +18,12 @@ def free_host_bytes() -> int:
         return min(available, int((_CONTROL_GROUP / "memory.max").read_text()) - int(used["anon"]))
     except (OSError, KeyError, ValueError):  # not in a container, or its limit reads "max"
         return available
+
+
+def share_one_heap() -> None:
+    """glibc gives threads heaps of their own, and each stays as large as its largest request has been."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # other C libraries
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def return_freed_memory() -> None:

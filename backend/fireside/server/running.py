@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fireside.chat.store.folder import DataFolder
 from fireside.errors import ModelError, OptionError
+from fireside.host_memory import share_one_heap
 from fireside.server.app import create_app
 from fireside.server.loop import Mode, Tls, make_loop
 from fireside.server.services import Services
@@ -32,6 +33,7 @@ def serve(plan: Plan, on_state: Callable[[Services, State], None]) -> None:
     """Until Ctrl-C or SIGTERM. `on_state` is given each new state of the model."""
     if plan.tls:
         _check(plan.tls)
+    share_one_heap()
     loop = make_loop(plan.mode)
     with (
         plan.folder.held(),

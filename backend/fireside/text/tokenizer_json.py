@@ -57,6 +57,9 @@ def read_tokenizer_json(path: Path) -> Vocabulary:
 
 
 def plain_encoder(encoder: tokenizers.Tokenizer) -> Callable[[str], list[int]]:
+    # Its cache of words saves little, and each thread of the server would grow one of its own, of 2 MB.
+    if resize_cache := getattr(encoder.model, "_resize_cache", None):
+        resize_cache(0)
     # The batch call lets other threads run meanwhile, and its fast form skips the offsets.
     return lambda text: encoder.encode_batch_fast([text], add_special_tokens=False)[0].ids
 
