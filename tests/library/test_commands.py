@@ -1,4 +1,9 @@
 import json
+import os
+import pty
+import signal
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -20,13 +25,30 @@ def test_generate_prints_only_the_new_text(small_model):
 
 
 def test_chat_remembers_until_told_to_start_again_and_survives_a_refusal(small_model):
-    typed = f"My name is \\\nAlice.\n{'word ' * 600}\nWhat is my name?\n/new\nWhat is my name?\n/quit\nHello\n"
+    typed = f"My name is \\\nAlice.\n{'word ' * 600}\nWhat is my name?\n/help\n/new\nWhat is my name?\n/quit\nHello\n"
     flags = ["--system", "Be brief.", "--temperature", 0, "--max-tokens", 24, "--stop", "\n", "--context", 512]
     result = run("chat", small_model, *flags, typed=typed)
     _, remembered, forgotten = result.stdout.splitlines()
     assert "Alice" in remembered
     assert "Alice" not in forgotten
     assert "context of 512" in result.stderr
+    assert "/new starts again" in result.stderr
+
+
+def test_ctrl_c_at_the_prompt_of_a_terminal_does_not_end_the_chat(tiny):
+    keyboard, terminal = pty.openpty()
+    code = "import signal; signal.signal(2, signal.default_int_handler); from fireside.cli.main import main; main()"
+    command = sys.executable, "-c", code, "chat", tiny, "--threads", "1"
+    with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as chat:
+        os.close(terminal)
+        while chat.stdout.read(1) not in (b">", b""):
+            pass
+        chat.send_signal(signal.SIGINT)
+        os.write(keyboard, b"\n/quit\n")  # Python sees a signal that came just before its read only at the next line.
+        _, hints = chat.communicate()
+    os.close(keyboard)
+    assert chat.returncode == 0
+    assert b"/new starts again" in hints
 
 
 def test_bench_reports_every_figure(tmp_path):

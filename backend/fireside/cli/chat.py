@@ -1,5 +1,6 @@
 """`fireside chat`: a conversation in the terminal."""
 
+import re
 import sys
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
@@ -34,21 +35,28 @@ def command(model: str, system: str | None, sampling: dict[str, Any], options: M
             with suppress(ImportError):
                 import readline  # noqa: F401  (gives input() editing and history)
             click.secho(f"{llm.info.name}. {HINT}", dim=True)
-        while (text := _read_message()) not in (None, "/quit"):
+        while (text := _read_message()) != "/quit":
             if text == "/new":
                 session = llm.session(system, **sampling)
+            elif re.fullmatch(r"/\w+", text):
+                click.secho(HINT, dim=True, err=True)
             elif text:
                 _answer(session, text)
 
 
-def _read_message() -> str | None:
+def _read_message() -> str:
     first, later = ("\n> ", "  ") if sys.stdin.isatty() else ("", "")
     try:
         text = input(first)
         while text.endswith("\\"):
             text = f"{text[:-1]}\n{input(later)}"
     except EOFError:
-        return None
+        return "/quit"
+    except KeyboardInterrupt:
+        if not sys.stdin.isatty():
+            raise
+        click.echo()
+        return "/help"  # It may have been meant for a reply that had just ended, so the conversation stays.
     return text.strip()
 
 
