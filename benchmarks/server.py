@@ -124,11 +124,14 @@ def time_stops(server: Server) -> None:
 
 
 def main() -> None:
+    timings = {"speed": time_speed, "stops": time_stops}
+    if not set(sys.argv[1:]) <= set(timings):
+        sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
         model = write_tiny_model(Path(scratch, "model"), layers=6, hidden_size=512, inner_size=2048, context=2048)
-        for name in sys.argv[1:] or ("speed", "stops"):
+        for name in sys.argv[1:] or timings:
             server = Server(Path(scratch, name), model, "--threads", "1", "--no-speculate")
-            {"speed": time_speed, "stops": time_stops}[name](server)
+            timings[name](server)
 
 
 if __name__ == "__main__":
