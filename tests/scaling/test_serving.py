@@ -121,6 +121,11 @@ def test_a_dry_run_prints_the_plan_and_reads_no_weight(tiny, command, monkeypatc
     assert [line.split()[:2] for line in lines[1:]] == [["Device", "Layers"], ["cpu", "0-0"], ["cpu", "1-1"]]
 
 
+def test_a_dry_run_numbers_the_ranks(tiny):
+    lines = run("generate", tiny, "--dry-run", "--device", "cpu", "--tensor-parallel", 2).stdout.splitlines()
+    assert [line.split()[:4] for line in lines[2:]] == [["cpu,", "rank", rank, "0-1"] for rank in "01"]
+
+
 def test_a_dry_run_of_the_server_plans_what_it_would_load(tiny, tmp_path):
     first = run("serve", tiny, "--dry-run", "--device", "cpu", "--sessions-dir", tmp_path / "new").stdout
     assert first.startswith(f"{tiny}\nA context of 512 tokens")

@@ -45,11 +45,14 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         table = [["Device", "Layers", "Weights", "Cache", "Scratch", "Total", "Room"]]
-        for share in self.shares:
+        are_ranks = any(share.first_layer == 0 for share in self.shares[1:])
+        for rank, share in enumerate(self.shares):
+            device = f"{share.device}, rank {rank}" if are_ranks else share.device
             sizes = share.weight_bytes, share.cache_bytes, share.scratch_bytes, share.total_bytes, share.room_bytes
             layers = f"{share.first_layer}-{share.layer_range[-1]}"
-            table.append([share.device, layers, *map(spell_bytes, sizes)])
-        lines = [f"{device:<7}" + "".join(f"{cell:>10}" for cell in cells) for device, *cells in table]
+            table.append([device, layers, *map(spell_bytes, sizes)])
+        width = max(len(row[0]) for row in table) + 1
+        lines = [device.ljust(width) + "".join(f"{cell:>10}" for cell in cells) for device, *cells in table]
         return "\n".join([f"A context of {self.context:,} tokens, and a cache of {self.cache_tokens:,}:", *lines])
 
 
