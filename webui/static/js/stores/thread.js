@@ -20,6 +20,8 @@ export class Thread {
   failure = signal("");
   /** Where the transcript should scroll to: a message, or the end for null. */
   target = signal({ message: /** @type {string | null} */ (null) });
+  /** An unsaved change to the summary. It outlasts its dialog, which a slip of the hand can close. */
+  editedSummary = signal(/** @type {string | null} */ (null));
 
   /** @param {string | null} id Null for a new chat, which is stored with its first message. */
   constructor(id) {

@@ -1,7 +1,6 @@
 // What the model is given: the exact prompt, and the summary that stands in for dropped messages.
 
 import { html } from "htm/preact";
-import { useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { closeSheet } from "../../stores/view.js";
 import { FiredLore } from "../story/fired.js";
@@ -33,8 +32,12 @@ export function Prompt({ thread }) {
 
 /** @param {{ thread: Thread }} props */
 export function Summary({ thread }) {
-  const [edited, setEdited] = useState(/** @type {string | null} */ (null));
-  const save = async () => (await thread.saveSummary(edited ?? "")) && closeSheet();
+  const edited = thread.editedSummary;
+  const finish = () => {
+    edited.value = null;
+    closeSheet();
+  };
+  const save = async () => (await thread.saveSummary(edited.value ?? "")) && finish();
   const summary = thread.tree.conversation.value?.memory.summary ?? "";
   if (thread.tree.access.value !== "own") {
     return html`<${Dialog} title="Running summary" wide onClose=${closeSheet}><p dir="auto">${summary || NO_SUMMARY}</p><//>`;
@@ -42,10 +45,10 @@ export function Summary({ thread }) {
   return html`<${Dialog} title="Running summary" wide onClose=${closeSheet}>
     <${TextField} label="Summary" rows=${8} placeholder=${NO_SUMMARY}
       hint="The model reads this in place of the messages that no longer fit. Correct it, or add what must not be forgotten."
-      value=${edited ?? summary} onChange=${setEdited} />
+      value=${edited.value ?? summary} onChange=${(/** @type {string} */ text) => (edited.value = text)} />
     <div class="buttons">
-      <button class="button" onClick=${closeSheet}>Cancel</button>
-      <button class="button primary" disabled=${edited === null} onClick=${save}>Save</button>
+      <button class="button" onClick=${finish}>Cancel</button>
+      <button class="button primary" disabled=${edited.value === null} onClick=${save}>Save</button>
     </div>
   <//>`;
 }
