@@ -70,7 +70,7 @@ def spoil_tensors(chance, data):
     name = chance.choice(indices if indices and chance.random() < 0.3 else sorted(tensors))
     tensor = tensors[name]
     changed = tensor.clone()
-    changed.view(-1)[chance.randrange(tensor.numel())] = chance.choice([-1, -2, 2, 3, 60_000])
+    changed.view(-1)[chance.randrange(tensor.numel())] = torch.tensor(chance.choice([-1, -2, 2, 3, 60_000]))
     others = [tensor[:-1], tensor[..., :1], tensor[:0], tensor[None], tensor.flatten(), tensor.flatten()[0]]
     others += [torch.cat([tensor, tensor]), tensor.to(chance.choice([torch.int64, torch.uint8, torch.float32]))]
     return save(tensors | {name: chance.choice([changed] * 4 + others).clone().contiguous()})
