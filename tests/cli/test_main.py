@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import click
 import pytest
@@ -41,6 +42,21 @@ def test_serve_is_the_default_command(fireside, monkeypatch, arguments, model, p
     monkeypatch.setattr(serve, "serve", lambda plan, *_: plans.append(plan))
     assert fireside(*arguments)[0] == 0
     assert [(plan.model, plan.site.port) for plan in plans] == [(model, port)]
+
+
+@pytest.mark.parametrize("is_checkout", [True, False])
+def test_the_installed_command_finds_the_data_of_its_checkout(monkeypatch, tmp_path, is_checkout):
+    plans = []
+    monkeypatch.setattr(serve, "serve", lambda plan, *_: plans.append(plan))
+    monkeypatch.setattr(sys, "argv", ["fireside"])
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    if not is_checkout:
+        (tmp_path / "app.py").touch()  # of someone's own project, which keeps its packages two folders down
+        monkeypatch.setattr("fireside.cli.checkout.__file__", str(tmp_path / "vendor/lib/fireside/cli/checkout.py"))
+    with pytest.raises(SystemExit):
+        main()
+    expected = Path(__file__).resolve().parents[2] / "sessions" if is_checkout else tmp_path / "fireside"
+    assert [plan.folder.path for plan in plans] == [expected]
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,13 @@ import click
 import platformdirs
 
 from fireside.chat.store.folder import DataFolder
+from fireside.cli.checkout import find_checkout
 
 
 def _resolve(context: click.Context, _flag: click.Parameter, given: Path | None) -> DataFolder:
-    return DataFolder((given or context.obj or platformdirs.user_data_path("fireside")).expanduser().absolute())
+    checkout = find_checkout()
+    usual = checkout / "sessions" if checkout else platformdirs.user_data_path("fireside")
+    return DataFolder((given or context.obj or usual).expanduser().absolute())
 
 
 data_folder_option = click.option(

@@ -21,6 +21,7 @@ from fireside import __version__
 from fireside.cache_folder import cache_folder
 from fireside.chat.store import backups, file
 from fireside.chat.store.folder import DataFolder
+from fireside.cli.checkout import find_checkout
 from fireside.cli.data_folder import data_folder_option
 from fireside.cli.kernel_check import PROBLEM, attempt
 from fireside.host_memory import free_host_bytes
@@ -63,8 +64,7 @@ def _findings(folder: DataFolder) -> Iterator[tuple[str, str]]:
 
 
 def _version() -> str:
-    checkout = Path(__file__).resolve().parents[3]
-    if not (checkout / "app.py").exists():
+    if not (checkout := find_checkout()):
         return f"{__version__}, installed as a package"
     return f"{__version__}, a checkout {_output('git', '-C', str(checkout), 'describe', '--always', '--dirty')}"
 

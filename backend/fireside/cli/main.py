@@ -66,7 +66,7 @@ def commands() -> None:
 
 
 def main(sessions_dir: Path | None = None) -> None:
-    """Run the command line and exit. `sessions_dir` replaces the platform's data folder as the default."""
+    """Run the command line and exit. `sessions_dir` replaces the default data folder."""
     try:
         status = commands.main(prog_name="fireside", obj=sessions_dir, standalone_mode=False)
     except click.ClickException as error:
