@@ -1,7 +1,11 @@
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import pytest
+import requests
+import websocket
 
 from tests.support.client import ENDLESS, WORDS, Chat, Tab, new_id
 from tests.support.server import Server, wait_for
@@ -34,6 +38,31 @@ def test_a_reply_streams_and_is_what_is_stored(server, transport):
     assert reply == chat.message(id)
     assert len(pieces()) < reply["usage"]["reply_tokens"]
     assert all(piece in reply["content"] for piece in pieces())
+
+
+@pytest.mark.parametrize("polls_first", [False, True])
+def test_nothing_follows_a_websocket_on_its_connection(server, polls_first):
+    """Its last frames would be read as HTTP, answered with a 400 and complained of in the terminal."""
+    address = f"127.0.0.1:{server.port}/socket.io/?EIO=4&transport="
+    session = "&sid=" + json.loads(requests.get(f"http://{address}polling").text[1:])["sid"] if polls_first else ""
+    client = websocket.create_connection(f"ws://{address}websocket{session}", timeout=60)
+    if polls_first:
+        client.send("2probe")
+        assert client.recv() == "3probe"
+        client.send("5")
+    client.send("1")  # Engine.IO's goodbye
+    client.send_close()
+    rest = b""
+    with closing(client.sock), suppress(ConnectionError):
+        while received := client.sock.recv(4096):
+            rest += received
+            assert b"HTTP/1.1" not in rest
+
+
+def test_a_client_that_offers_http2_gets_its_empty_answer(server):
+    """As Java's does by default, and `curl --http2`."""
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    assert requests.post(f"{server.url}/api{Chat(server).path}/stop", headers=offer).status_code == 204
 
 
 def test_conversations_reply_at_once_and_each_tab_hears_only_its_own(server):

@@ -142,7 +142,8 @@ class _Gevent(Loop):
     def _start_server(self, listener: socket.socket, app: WSGIApplication, tls: Tls | None) -> None:
         def handle(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
             answer = app(environ, start_response)
-            if "HTTP_UPGRADE" in environ and not answer:
+            # Engine.IO answers with nothing, or with an empty text if the client began by polling.
+            if environ.get("HTTP_UPGRADE", "").lower() == "websocket" and answer in (None, [], [b""]):
                 # A WebSocket has ended. gevent takes this for a hang-up; otherwise it would read on, expecting HTTP.
                 raise ConnectionResetError(errno.ECONNRESET, "The WebSocket has closed.")
             return answer
