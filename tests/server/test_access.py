@@ -55,3 +55,20 @@ def test_the_page_has_a_strict_policy_and_its_files_are_compressed_and_revalidat
 )
 def test_only_static_files_are_served(server, name):
     assert requests.get(f"{server.url}/static/{name}").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status", "mend"),
+    [
+        ("POST", "/v1/responses", 404, "/chat/completions"),
+        ("GET", "/v1", 404, "/chat/completions"),
+        ("POST", "/chat/completions", 404, "ends in /v1"),
+        ("GET", "/api/absent", 404, "/api/openapi.json"),
+        ("GET", "/v1/chat/completions", 405, "Use POST."),
+        ("POST", "/api/model", 405, "Use DELETE or PUT."),
+    ],
+)
+def test_a_wrong_route_is_told_the_right_ones(server, method, path, status, mend):
+    refused = requests.request(method, server.url + path)
+    assert refused.status_code == status
+    assert mend in refused.json()["error"]["message"]

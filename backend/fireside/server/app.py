@@ -4,7 +4,7 @@ import gzip
 from contextlib import suppress
 
 from flask import Flask, Response, request
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from fireside.chat.errors import OWN_FAULT
 from fireside.errors import FiresideError, OptionError
@@ -86,7 +86,20 @@ def _answer_http_error(error: HTTPException) -> Response:
     if error.code == 500:
         return answer(error_body("internal", OWN_FAULT), 500)
     code = "not_found" if error.code in (404, 405) else "invalid"
-    return answer(error_body(code, f"{error.name}: {request.method} {request.path[:200]}"), error.code or 400)
+    message = f"{error.name}: {request.method} {request.path[:200]}. {_right_routes(error)}"
+    return answer(error_body(code, message.rstrip()), error.code or 400)
+
+
+def _right_routes(error: HTTPException) -> str:
+    if isinstance(error, MethodNotAllowed):
+        return f"Use {' or '.join(sorted(set(error.valid_methods or ()) - {'HEAD', 'OPTIONS'}))}."
+    if not isinstance(error, NotFound):
+        return ""
+    if request.path.startswith("/api/"):
+        return "/api/openapi.json lists the routes."
+    if request.path.startswith("/v1") or request.method == "POST":
+        return "An OpenAI client's base address ends in /v1, which has /chat/completions, /completions and /models."
+    return ""
 
 
 def _finish(response: Response) -> Response:
