@@ -2,13 +2,12 @@
 
 import inspect
 import itertools
-import operator
 import os
 import sys
 import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,7 +19,7 @@ from msgspec.structs import asdict, replace
 
 from fireside.engine.messages import Event, Failed, Finished, Piece, Request, TokenLogprobs
 from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling
-from fireside.errors import DeviceError, FiresideError, OptionError
+from fireside.errors import DeviceError, FiresideError
 from fireside.model.info import ModelInfo
 from fireside.model.loading import plan_model
 from fireside.model.options import DEFAULT_MODEL, ModelOptions
@@ -30,7 +29,7 @@ from fireside.progress_display import slow_progress_display
 from fireside.text.chat_format import load_chat_format
 from fireside.text.messages import Message
 from fireside.text.window import fit
-from fireside.validation import parse, split_numbers
+from fireside.validation import as_text, as_token_ids, parse, split_numbers
 from fireside.worker.engines import AnyEngine, open_engine
 
 Pieces = Generator[str, None, None]
@@ -137,7 +136,7 @@ class LLM:
 
     def logits(self, token_ids: Iterable[int], *, adapter: str | None = None) -> torch.Tensor:
         """What the model expects after each token, as float32 [tokens, vocabulary]."""
-        return torch.from_numpy(self._engine.logits(_token_ids(token_ids, "a flat list of token ids"), adapter))
+        return torch.from_numpy(self._engine.logits(as_token_ids(token_ids), adapter))
 
     def resize(self, *, context: int | None = None, prefill_chunk: int | None = None) -> None:
         """Change the context or the prefill chunk without reloading the weights. One that is left out stays."""
@@ -170,7 +169,7 @@ class LLM:
     def _encode(self, prompt: Any) -> list[int]:
         if isinstance(prompt, str):
             return self.tokenizer.encode(prompt)
-        return _token_ids(prompt, "text or a flat list of token ids (for a chat, use llm.session)")
+        return as_token_ids(prompt, "text or a flat list of token ids (for a chat, use llm.session)")
 
     def _run(self, work: list[tuple[list[int], Result]], settings: Sampling) -> Pieces:
         """Add each prompt's reply to its result. However this is left, Ctrl-C included, no request stays open."""
@@ -204,7 +203,7 @@ class Session:
 
     def __init__(self, llm: LLM, system: str | None, sampling: Mapping[str, object]) -> None:
         llm._settings(sampling)
-        self.messages = [Message("system", _text(system))] if system else []
+        self.messages = [Message("system", as_text(system, "A message"))] if system else []
         self._llm = llm
         self._sampling = sampling
         self._format = load_chat_format(Path(llm.info.path), llm.tokenizer, llm._options.prompt_format)
@@ -223,7 +222,7 @@ class Session:
         """Like `send`, but gives the text as it comes. A reply that is cut short is kept as far as it got."""
         settings = self._llm._settings({**self._sampling, **sampling})
         settings = replace(settings, stop=(*settings.stop, *self._format.stop_strings), token_healing=False)
-        question = Message("user", _text(text))
+        question = Message("user", as_text(text, "A message"))
         if earlier := self._latest_turn and self._latest_turn():
             earlier.close()
         stream = Stream(lambda result: self._take_turn(question, settings, result))
@@ -325,16 +324,3 @@ def _exhaust(pieces: Pieces | Stream) -> None:
     with closing(pieces):
         for _ in pieces:
             pass
-
-
-def _token_ids(values: Iterable[int], expected: str) -> list[int]:
-    if not isinstance(values, bytes | bytearray):  # which would pass for ids below 256
-        with suppress(TypeError):
-            return [operator.index(value) for value in values]
-    raise OptionError(f"Expected {expected}, but got {values!r:.60}.")
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise OptionError(f"A message must be text, but got {value!r:.60}.")
-    return value

@@ -1,8 +1,9 @@
 """Progress bars on standard error, which leaves standard output to the results."""
 
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from msgspec.structs import replace
 from rich import filesize
@@ -18,8 +19,12 @@ PATIENCE_SECONDS = 2.0  # within which a tiny model is through them all
 
 @contextmanager
 def progress_display() -> Iterator[OnProgress]:
-    """Yield a listener that draws the current stage as a bar, or logs lines in a pipe or a notebook."""
+    """Yield a listener that draws the current stage as a bar, as one line in a notebook, or as a log in a pipe."""
     console = Console(stderr=True, highlight=False)
+    if console.is_jupyter:
+        with closing(_Line()) as line:
+            yield _with_plans(console, line.show)
+        return
     if not console.is_interactive:
         yield _with_plans(console, _Log(console).show)
         return
@@ -69,6 +74,23 @@ class _Bar:
             self._stage = progress.stage
             self._task = self._bars.add_task(progress.stage.capitalize(), total=None, amount="")
         self._bars.update(self._task, completed=progress.done, total=progress.total or None, amount=_amount(progress))
+
+
+class _Line:
+    """Writes over itself. In a notebook, rich would make each line an output of its own, and its bars need widgets."""
+
+    def __init__(self) -> None:
+        self._text = ""
+
+    def show(self, progress: Progress) -> None:
+        text = f"{progress.stage.capitalize()} {_amount(progress)}".ljust(len(self._text))
+        if text != self._text:
+            self._text = text
+            print(f"\r{text}", end="", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._text:
+            print(file=sys.stderr, flush=True)
 
 
 class _Log:

@@ -1,7 +1,9 @@
 """Turns keywords and JSON into typed values once, at the edge, with errors that say what to mend."""
 
+import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -32,6 +34,19 @@ def split_numbers(text: str) -> list[float]:
         return [float(part) for part in text.split(",")]
     except ValueError:
         raise OptionError(f"{text!r:.60} is not numbers between commas. Write them as 20,7.5,7.") from None
+
+
+def as_token_ids(values: Iterable[int], expected: str = "a flat list of token ids") -> list[int]:
+    if not isinstance(values, bytes | bytearray):  # which would pass for ids below 256
+        with suppress(TypeError):
+            return [operator.index(value) for value in values]
+    raise OptionError(f"Expected {expected}, but got {values!r:.60}.")
+
+
+def as_text(value: object, subject: str) -> str:
+    if not isinstance(value, str):
+        raise OptionError(f"{subject} must be text, but got {value!r:.60}.")
+    return value
 
 
 def _choices(kind: type[msgspec.Struct], name: str) -> tuple[object, ...]:

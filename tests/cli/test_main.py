@@ -154,6 +154,18 @@ def test_piped_progress_is_a_few_lines(capsys, monkeypatch):
     assert errors.endswith("Downloading 2.0 MB of 2.0 MB\nLoading...\n")
 
 
+def test_progress_in_a_notebook_is_one_line_that_is_written_over(capsys, monkeypatch):
+    monkeypatch.setattr("builtins.get_ipython", type("ZMQInteractiveShell", (), {}), raising=False)
+    show_a_download()
+    output, errors = capsys.readouterr()
+    assert (output, errors.count("\n")) == ("", 1)
+    line, seen = "", []
+    for written in errors.removesuffix("\n").split("\r"):
+        line = written + line[len(written) :]
+        seen.append(line.rstrip())
+    assert seen[-3:] == ["Downloading 2.0 MB of 2.0 MB", "Loading 1 of 30", "Loading 2 of 30"]
+
+
 def test_progress_in_a_terminal_is_a_bar(capsys, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")

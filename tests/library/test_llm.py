@@ -232,6 +232,36 @@ def test_only_a_long_wait_shows_its_progress(tiny, monkeypatch, capsys, patience
     assert (output, bool(errors), "Quantizing" in errors) == ("", is_shown, is_shown)
 
 
+def test_a_download_in_a_notebook_without_widgets_warns_of_nothing(monkeypatch):
+    in_a_notebook = """
+import sys, types
+from fireside.errors import ModelError
+from fireside.model import hub
+sys.modules["ipykernel.zmqshell"] = sys.modules["IPython"] = types.SimpleNamespace(get_ipython=object)
+sys.modules["ipywidgets"] = None
+try:
+    hub.fetch("owner/absent", None, print)
+except ModelError as error:
+    print(error)
+"""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    result = subprocess.run([sys.executable, "-c", in_a_notebook], capture_output=True, text=True, check=True)
+    assert "is not downloaded yet" in result.stdout
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize("ids", [5, torch.tensor(5), "text", [[5, 6]], torch.tensor([[5, 6]]), [0.5]])
+def test_decoding_what_is_no_list_of_ids_says_so(llm, ids):
+    with pytest.raises(fireside.FiresideError, match="Expected a flat list of token ids"):
+        llm.tokenizer.decode(ids)
+
+
+@pytest.mark.parametrize("text", [["a", "b"], b"a", None])
+def test_encoding_what_is_no_text_says_so(llm, text):
+    with pytest.raises(fireside.FiresideError, match="must be text"):
+        llm.tokenizer.encode(text)
+
+
 def test_a_load_that_lacks_memory_names_the_model_that_holds_it(tiny, monkeypatch):
     def notes():
         with pytest.raises(fireside.FiresideError, match="room for") as refusal:

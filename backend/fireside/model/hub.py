@@ -4,6 +4,7 @@ import contextlib
 import errno
 import re
 import shutil
+import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -54,9 +55,11 @@ def fetch(repo: str, variant: str | None, on_progress: OnProgress) -> Path:
     with contextlib.suppress(ModelError):
         return find_cached(repo, variant)
     # These are slow to import, and most starts do not need them.
-    from huggingface_hub import HfApi
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, of bars that are never drawn
+        from huggingface_hub import HfApi
 
-    from fireside.model.download import LargeFile, download
+        from fireside.model.download import LargeFile, download
 
     with _explained(repo):
         names = [file.rfilename for file in HfApi().model_info(repo, timeout=_LISTING_SECONDS).siblings or ()]

@@ -12,6 +12,7 @@ from fireside.text.gguf_vocabulary import read_gguf_vocabulary
 from fireside.text.pieces import sentencepiece_bytes
 from fireside.text.shield import SHIELD, Shield, any_of, clean
 from fireside.text.vocabulary import TURN_ENDS, AddedToken, Vocabulary
+from fireside.validation import as_text, as_token_ids
 
 COUNTING_STEP = 2**14  # characters
 
@@ -38,7 +39,7 @@ class Tokenizer:
 
         With `control` off, the spelling of a control token is encoded like any other text.
         """
-        text = clean(text)
+        text = clean(as_text(text, "What is encoded"))
         return self.encode_parts([text if control else self._shield_controls(text)], add_bos=add_bos)
 
     def encode_parts(self, parts: Iterable[Part], *, add_bos: bool = True) -> list[int]:
@@ -62,7 +63,7 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, without control tokens or the space that SentencePiece puts first."""
-        text = b"".join(map(self.token_bytes, ids)).decode(errors="replace")
+        text = b"".join(map(self.token_bytes, as_token_ids(ids))).decode(errors="replace")
         return text if self.vocabulary.space_prefix == "never" else text.removeprefix(" ")
 
     def token_bytes(self, token_id: int) -> bytes:
