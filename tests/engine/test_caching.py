@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 
 import pytest
 
@@ -124,6 +125,18 @@ def test_a_file_that_the_system_has_not_cached_is_read_and_checked(tmp_path, lay
     assert read_after_writing(b"")
     assert memory == data
     assert not read_after_writing(bytes([data[0] ^ 1]))
+
+
+def test_no_name_of_a_page_is_interned_which_python_3_12_would_never_free(tmp_path, monkeypatch):
+    pages, record, interned = PageFiles(tmp_path), Record(b"", (1, 2), frozenset(), 0), []
+    monkeypatch.setattr(sys, "intern", lambda text: interned.append(text) or text)
+    assert pages.write(record, [memoryview(b"page")])
+    pages.update(record)
+    assert pages.read(record.key, [memoryview(bytearray(4))])
+    assert [page.key for page, _ in pages.scan()] == [record.key]
+    pages.delete(record.key)
+    assert not [text for text in interned if record.key.hex() in text]
+    assert not files(tmp_path)
 
 
 def test_full_pages_reach_the_disk_while_idle_and_so_outlive_a_crash(start, tmp_path):

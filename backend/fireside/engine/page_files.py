@@ -4,7 +4,11 @@ A file is the frame's bytes, their checksum, a record in MessagePack, and the re
 record comes last so that it can be rewritten alone. No torch here, so the web process may use it.
 """
 
+# Paths are plain strings: Python 3.12 never frees a name that a Path has held, and every page has a new one.
+# ruff: noqa: PTH108, PTH118, PTH123, PTH207
+
 import fcntl
+import glob
 import os
 import struct
 import sys
@@ -43,9 +47,10 @@ class PageFiles:
 
     def scan(self) -> Iterator[tuple[Page, int]]:
         """Every page, of any model, with its size. Files that are no longer pages are removed."""
-        for path in list(self._folder.glob("*.page")):
+        for name in glob.glob("*.page", root_dir=self._folder):
+            path = os.path.join(self._folder, name)
             try:
-                with path.open("rb") as file:
+                with open(path, "rb") as file:
                     record = msgspec.msgpack.decode(file.read(_seek_record(file)), type=Record)
                     size = file.tell()
                 if path != self._path(record.key):
@@ -60,7 +65,7 @@ class PageFiles:
         checksum = xxhash.xxh3_64(record.key)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with self._path(record.key).open("wb") as file:
+            with open(self._path(record.key), "wb") as file:
                 for layer in layers:
                     checksum.update(layer)
                     file.write(layer)
@@ -75,7 +80,7 @@ class PageFiles:
         """Fill `layers`, and say whether they now hold the page."""
         checksum, size = xxhash.xxh3_64(key), sum(map(len, layers))
         try:
-            with self._path(key).open("rb", buffering=0) as file:
+            with open(self._path(key), "rb", buffering=0) as file:
                 stored = os.pread(file.fileno(), _CHECKSUM_BYTES, size)
                 if not _read_directly(file.fileno(), layers) and os.preadv(file.fileno(), layers, 0) != size:
                     return False
@@ -87,7 +92,7 @@ class PageFiles:
 
     def update(self, record: Record) -> None:
         try:
-            with self._path(record.key).open("r+b") as file:
+            with open(self._path(record.key), "r+b") as file:
                 _seek_record(file)
                 _write_record(file, record)
                 file.truncate()
@@ -107,8 +112,8 @@ class PageFiles:
                 else:
                     self.delete(page.key)
 
-    def _path(self, key: bytes) -> Path:
-        return self._folder / f"{key.hex()}.page"
+    def _path(self, key: bytes) -> str:
+        return os.path.join(self._folder, f"{key.hex()}.page")
 
 
 def _read_directly(descriptor: int, buffers: list[memoryview]) -> bool:
@@ -144,6 +149,6 @@ def _write_record(file: BinaryIO, record: Record) -> None:
     file.write(encoded + _LENGTH.pack(len(encoded)))
 
 
-def _unlink(path: Path) -> None:
+def _unlink(path: str) -> None:
     with suppress(OSError):
-        path.unlink()
+        os.unlink(path)
