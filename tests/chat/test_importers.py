@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from fireside.chat import decoding
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.importers import files
 from fireside.chat.importers.files import read_file
@@ -156,6 +157,23 @@ def test_however_it_is_saved_a_file_is_the_same_and_is_not_imported_twice(databa
         assert (again.imported, again.duplicates) == ([], 1), saving
     with database.read() as db:
         assert conversations.listed(db, OWNER, trashed=False) == [listing]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(sample(name).decode() for name in NAMES if name.endswith(".json")),
+        '{"a": [1, "é", null, {"b": []}], "c": "a long text", "c": {"twice": true}}',
+        '[["cut \\ud83d"], [NaN, 1e999]]',
+    ],
+    ids=lambda text: text[:12],
+)
+def test_a_large_document_is_parsed_in_parts_to_the_same_values(text, monkeypatch):
+    whole = decoding.parse_json(text)
+    monkeypatch.setattr(decoding, "PARSED_AT_ONCE", 12)
+    assert decoding.parse_json(text) == whole
+    with pytest.raises(json.JSONDecodeError):
+        decoding.parse_json(text.rstrip()[:-1])
 
 
 def test_a_later_export_adds_only_what_is_new(database):

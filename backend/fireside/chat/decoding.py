@@ -19,6 +19,8 @@ _MARKS = (
 )
 _BINARY = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{5}|[\xc2-\xdf][\x80-\x9f\xa1-\xbf]|\xe2\x80")
+PARSED_AT_ONCE = 8 * 2**20
+_PARTS = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw])
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -36,13 +38,23 @@ def parse_json(text: str | bytes) -> Any:
     """Raises ValueError. Half an emoji, which JavaScript leaves when it cuts a string, becomes U+FFFD."""
     try:
         try:
-            return msgspec.json.decode(text)
+            return _parsed_in_parts(text, depth=2)
         except msgspec.DecodeError:
             lenient = json.loads(text, parse_constant=lambda _: None)  # whose errors also name the line
             whole = json.dumps(lenient, ensure_ascii=False).encode("utf-16", "surrogatepass")
             return json.loads(whole.decode("utf-16", "replace"), parse_constant=lambda _: None)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def _parsed_in_parts(text: str | bytes | msgspec.Raw, depth: int) -> Any:
+    """Other threads stand still during each call of the parser, and with them every reply and Ctrl-C."""
+    if not depth or len(text) <= PARSED_AT_ONCE:
+        return msgspec.json.decode(text)
+    parts = _PARTS.decode(text)
+    if isinstance(parts, list):
+        return [_parsed_in_parts(part, depth - 1) for part in parts]
+    return {key: _parsed_in_parts(part, depth - 1) for key, part in parts.items()}
 
 
 def _decoded(data: bytes) -> str:
