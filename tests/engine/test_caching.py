@@ -110,7 +110,10 @@ def test_pages_brought_back_in_vain_give_up_their_frames_and_stay_on_disk(start,
 
 @pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="cannot take a file out of the system's cache")
 @pytest.mark.parametrize("layer_bytes", [8192, 768], ids=["whole sectors", "parts of sectors"])
-def test_a_file_that_the_system_has_not_cached_is_read_and_checked(tmp_path, layer_bytes):
+@pytest.mark.parametrize("is_conda", [False, True], ids=["this Python", "built for an old glibc"])
+def test_a_file_that_the_system_has_not_cached_is_read_and_checked(tmp_path, monkeypatch, layer_bytes, is_conda):
+    if is_conda:
+        monkeypatch.delattr(os, "RWF_NOWAIT", raising=False)
     pages, record, data = PageFiles(tmp_path), Record(b"", (1, 2), frozenset(), 0), os.urandom(2 * layer_bytes)
     pages.write(record, [memoryview(data)])
     (path,), memory = files(tmp_path), memoryview(mmap.mmap(-1, len(data)))

@@ -121,7 +121,7 @@ def _read_directly(descriptor: int, buffers: list[memoryview]) -> bool:
 
     False where that is not needed or cannot be done, as for buffers that are not whole sectors.
     """
-    if sys.platform != "linux":
+    if sys.platform != "linux" or not hasattr(os, "RWF_NOWAIT"):  # conda's Python is built without it
         return False
     with suppress(OSError):
         os.preadv(descriptor, [bytearray(1)], 0, os.RWF_NOWAIT)
