@@ -27,9 +27,9 @@ WEIGHTS |= dict.fromkeys(["post /api/conversations", "post /api/import", "put /a
 REQUESTS = 800
 
 
-@pytest.fixture(scope="module")
-def house(tmp_path_factory, tiny):
-    with House(tmp_path_factory.mktemp("data"), tiny, "--threads", "1") as started:
+@pytest.fixture
+def house(tmp_path, tiny):
+    with House(tmp_path, tiny, "--threads", "1") as started:
         yield started
 
 
@@ -53,6 +53,8 @@ class Visitor:
 
     def settle_in(self):
         for shelf in ("characters", "personas", "lorebooks"):
+            for item in self.house.ann.api.get(f"/{shelf}"):  # she may have taken an id that the owner gave up
+                self.house.ann.api.delete(f"/{shelf}/{item['id']}")
             for number in range(3):
                 self.api.put(f"/{shelf}/{shelf}{number}", {"name": f"Ann {number}"})
         self.api.put("/characters/characters0/portrait", data=odd_picture(self.chance))
