@@ -65,7 +65,7 @@ def export_item(db: Transaction, person: str, kind: ItemKind, id: str, format: L
 
 def _own_file(stem: str, conversations: list[msgspec.Raw], **others: object) -> File:
     document = {"format": archive.FORMAT, "version": archive.VERSION, "conversations": conversations, **others}
-    return File(f"{stem}.json", "application/json", msgspec.json.encode(document) + b"\n")
+    return File(f"{stem}.json", "application/json", msgspec.json.Encoder().encode_lines([document]))
 
 
 def _library(db: Transaction, person: str, conversation: str | None) -> dict[str, list[Record]]:
