@@ -108,8 +108,12 @@ def lore(server, times):
     chat.change(scene={"lorebooks": [book["id"]]})
     yield "Send, until the reply has ended", measured(server, lambda: chat.ask(sentence(chance)), 9)
     content = api.get(path := f"/lorebooks/{book['id']}")["content"]
-    content["entries"][0]["content"] = "Edited"
-    yield "Save an edit", measured(server, lambda: api.put(path, content))
+
+    def edit():
+        content["entries"][0]["content"] = sentence(chance)
+        api.put(path, content)
+
+    yield "Save an edit", measured(server, edit, 9)
 
 
 def limits(server):

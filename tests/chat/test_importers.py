@@ -164,16 +164,22 @@ def test_however_it_is_saved_a_file_is_the_same_and_is_not_imported_twice(databa
     [
         *(sample(name).decode() for name in NAMES if name.endswith(".json")),
         '{"a": [1, "é", null, {"b": []}], "c": "a long text", "c": {"twice": true}}',
-        '[["cut \\ud83d"], [NaN, 1e999]]',
     ],
     ids=lambda text: text[:12],
 )
-def test_a_large_document_is_parsed_in_parts_to_the_same_values(text, monkeypatch):
+def test_a_large_document_is_parsed_to_the_same_values(text, monkeypatch):
     whole = decoding.parse_json(text)
     monkeypatch.setattr(decoding, "PARSED_AT_ONCE", 12)
     assert decoding.parse_json(text) == whole
     with pytest.raises(json.JSONDecodeError):
         decoding.parse_json(text.rstrip()[:-1])
+
+
+@pytest.mark.parametrize("padding", [0, decoding.PARSED_AT_ONCE])
+def test_half_emoji_and_numbers_that_json_lacks_are_mended_wherever_they_are(padding):
+    text = r'[["cut \ud83d"], {"\ude00k": {"a": ["\ud83dx", NaN], "b": "\ufeff\ud83d\ude00"}}, -Infinity, 1e999, 0.5]'
+    mended = [["cut \ufffd"], {"\ufffdk": {"a": ["\ufffdx", None], "b": "\ufeff😀"}}, None, None, 0.5]
+    assert decoding.parse_json(text + " " * padding) == mended
 
 
 def test_a_later_export_adds_only_what_is_new(database):

@@ -2,7 +2,9 @@
 
 import codecs
 import json
+import math
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -20,7 +22,6 @@ _MARKS = (
 _BINARY = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{5}|[\xc2-\xdf][\x80-\x9f\xa1-\xbf]|\xe2\x80")
 PARSED_AT_ONCE = 8 * 2**20
-_PARTS = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw])
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -37,24 +38,26 @@ def decode_text(data: bytes, name: str) -> str:
 def parse_json(text: str | bytes) -> Any:
     """Raises ValueError. Half an emoji, which JavaScript leaves when it cuts a string, becomes U+FFFD."""
     try:
-        try:
-            return _parsed_in_parts(text, depth=2)
-        except msgspec.DecodeError:
-            lenient = json.loads(text, parse_constant=lambda _: None)  # whose errors also name the line
-            whole = json.dumps(lenient, ensure_ascii=False).encode("utf-16", "surrogatepass")
-            return json.loads(whole.decode("utf-16", "replace"), parse_constant=lambda _: None)
+        # Other threads stand still while msgspec parses, and with them every reply and Ctrl-C. The hook lets them run.
+        if len(text) <= PARSED_AT_ONCE:
+            with suppress(msgspec.DecodeError):  # json is more lenient, and its errors name the line
+                return msgspec.json.decode(text)
+        return _mended(json.loads(text, object_pairs_hook=_mended_object))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
 
-def _parsed_in_parts(text: str | bytes | msgspec.Raw, depth: int) -> Any:
-    """Other threads stand still during each call of the parser, and with them every reply and Ctrl-C."""
-    if not depth or len(text) <= PARSED_AT_ONCE:
-        return msgspec.json.decode(text)
-    parts = _PARTS.decode(text)
-    if isinstance(parts, list):
-        return [_parsed_in_parts(part, depth - 1) for part in parts]
-    return {key: _parsed_in_parts(part, depth - 1) for key, part in parts.items()}
+def _mended_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {_mended(key): _mended(value) for key, value in pairs}
+
+
+def _mended(value: Any) -> Any:
+    """The parser has already mended the objects in `value`."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, list):
+        return [_mended(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _decoded(data: bytes) -> str:
