@@ -6,6 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.page.cards import book, card, rested
+from tests.page.driver import look
 from tests.support.server import wait_for
 
 LONG_HISTORY = [f"Turn {index}. " + "word " * 90 for index in range(12)]
@@ -109,6 +110,7 @@ def test_the_running_summary_can_be_read_and_edited(tab):
     tab.button("Summary").click()
     summary = tab.dialog.get_by_role("textbox")
     expect(summary).to_have_value(re.compile("Hello from the hearth"))
+    look(tab, "summary")
     summary.fill("Thought better of")
     tab.button("Cancel").click()
     tab.button("Summary").click()
