@@ -54,22 +54,23 @@ def seconds(work):
     return time.perf_counter() - started, None
 
 
-def importing(server, data):
+def beside_a_chat(name, server, work):
     """Its figures, and the longest that someone who went on chatting had to wait."""
     chat, waits = Chat(server), []
     with ThreadPoolExecutor(1) as pool:
-        figures = pool.submit(measured, server, lambda: server.api.post("/import", data=data))
+        figures = pool.submit(measured, server, work)
         while not figures.done():
             waits.append(seconds(lambda: chat.add("Meanwhile")))
             time.sleep(0.2)
-    return figures.result(), max(waits)
+    yield name, figures.result()
+    yield "  the longest wait of another's message", max(waits)
 
 
 def history(server, times):
     """1,000 conversations of 40 messages, 20 MB as a file"""
     api, data = server.api, export([40] * 1000 * times)
     api.patience = 600
-    yield from zip(("Import", "  the longest wait of another's message"), importing(server, data), strict=True)
+    yield from beside_a_chat("Import", server, lambda: api.post("/import", data=data))
     server.stop()
     yield "Start", seconds(lambda: server.start(wait=False))
     backups = server.data_folder / "backups"
@@ -78,8 +79,11 @@ def history(server, times):
     yield "List", measured(server, lambda: api.get("/conversations"), 9)
     yield "Search", measured(server, lambda: api.get("/search", q=" ".join(vocabulary()[:5])), 9)
     yield "Export", measured(server, lambda: api.call("GET", "/export", headers={"Accept-Encoding": ""}).content)
+    for number in range(1000 * times):
+        api.patch(f"/conversations/c{number}", {"trashed": True})
+    yield from beside_a_chat("Empty the trash of them all", server, lambda: api.delete("/trash"))
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(api.call, "POST", "/import", data=data.replace(b'"id": "c', b'"id": "d'))
+        pool.submit(api.call, "POST", "/import", data=data)
         time.sleep(1)
         yield "SIGTERM during an import", seconds(server.stop)
 
@@ -87,15 +91,15 @@ def history(server, times):
 def story(server, times):
     """one conversation of 5,000 messages"""
     api, data, chat = server.api, export([5000 * times]), Chat(server, sampling=WORDS)
-    yield from zip(("Import", "  the longest wait of another's message"), importing(server, data), strict=True)
+    yield from beside_a_chat("Import", server, lambda: api.post("/import", data=data))
     settings, chat.path = chat.conversation()["settings"], "/conversations/c0"
     chat.change(settings=settings)
     yield "Open", measured(server, chat.conversation, 9)
     yield "Send, until the reply has ended", measured(server, lambda: chat.ask("Go on"), 9)
     yield "Jump to its first message", measured(server, lambda: chat.change(select="m0"), 3)
     fork = {"id": "fork", "message": chat.conversation()["leaf"]}
-    yield "Fork", measured(server, lambda: api.post(f"{chat.path}/forks", fork))
-    yield "Delete", measured(server, lambda: api.delete("/conversations/fork"))
+    yield from beside_a_chat("Fork", server, lambda: api.post(f"{chat.path}/forks", fork))
+    yield from beside_a_chat("Delete", server, lambda: api.delete("/conversations/fork"))
 
 
 def lore(server, times):
@@ -172,9 +176,9 @@ def main():
             job, columns = {"history": history, "story": story, "lore": lore}[name], []
             for times in (1, 10):
                 with server() as running:
-                    columns.append(dict(job(running, times)))
+                    columns.append(list(job(running, times)))
             print(f"{name}: {job.__doc__}, and ten times that")
-            for (what, usual), large in zip(columns[0].items(), columns[1].values(), strict=True):
+            for (what, usual), (_, large) in zip(*columns, strict=True):
                 print(f"{what:<44}{shown(*usual)}{shown(*large)}{large[0] / usual[0]:>7.1f}x the time", flush=True)
 
 
