@@ -232,15 +232,16 @@ def test_forgetting_deletes_a_conversations_pages_but_not_those_that_another_use
     secret, other = system + random_prompt(70, 1), system + random_prompt(70, 2)
     ask(engine, secret, conversation="secret")
     wait_for_files(tmp_path, 4)
+    ask(engine, secret + random_prompt(70, 3), conversation="fork")
     ask(engine, other, conversation="other")
     if how != "same engine":
         engine.close()
     if how == "no engine":
-        PageFiles(tmp_path).forget("secret")
+        PageFiles(tmp_path).forget("secret", "fork")
     else:
         if how != "same engine":
             engine = start(cache_folder=tmp_path, **({"bits": 8} if how == "another model" else {}))
-        engine.forget("secret")
+        engine.forget("secret", "fork")
         engine.close()
 
     assert all(page.conversations == {"other"} for page, _ in PageFiles(tmp_path).scan())

@@ -142,7 +142,7 @@ class RandomUse(RuleBasedStateMachine):
         for sequence in self.machine.open:
             if sequence.conversation == conversation:
                 self.machine.scheduler.remove(sequence)
-        self.machine.pool.forget(conversation)
+        self.machine.pool.forget({conversation})
         assert all(
             page.conversations - {conversation} == page.conversations != set() for page in self.machine.tiers.index
         )

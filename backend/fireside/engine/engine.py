@@ -110,9 +110,9 @@ class Engine:
     def status(self) -> Status:
         return self._call(self._status)
 
-    def forget(self, conversation: str) -> None:
-        """End the conversation's requests, and delete its pages from every tier."""
-        self._call(lambda: self._forget(conversation))
+    def forget(self, *conversations: str) -> None:
+        """End their requests, and delete their pages from every tier. A call goes through the whole cache once."""
+        self._call(lambda: self._forget(set(conversations)))
 
     def resize(self, context: int | None, prefill_chunk: int | None) -> ModelInfo:
         """Change either without reloading the weights. None keeps the context, or restores the default chunk."""
@@ -226,9 +226,9 @@ class Engine:
                 else:
                     job.fail(message)
 
-    def _forget(self, conversation: str) -> None:
-        self._cancel(lambda reply: reply.conversation == conversation)
-        self._stepper.pool.forget(conversation)
+    def _forget(self, conversations: set[str]) -> None:
+        self._cancel(lambda reply: reply.conversation in conversations)
+        self._stepper.pool.forget(conversations)
         self._tiers.finish_writes()
 
     def _status(self) -> Status:

@@ -102,11 +102,12 @@ class PageFiles:
     def delete(self, key: bytes) -> None:
         _unlink(self._path(key))
 
-    def forget(self, conversation: str) -> None:
+    def forget(self, *conversations: str) -> None:
         """What `Engine.forget` does, for a folder that no engine has open."""
+        gone = set(conversations)
         for page, _ in self.scan():
-            if conversation in page.conversations:
-                page.conversations.remove(conversation)
+            if page.conversations & gone:
+                page.conversations -= gone
                 if page.conversations:
                     self.update(Record.of(page))
                 else:

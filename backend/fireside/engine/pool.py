@@ -101,10 +101,10 @@ class PagePool:
         for page in reversed(lease.pages):
             self._let_go(page)
 
-    def forget(self, conversation: str) -> None:
-        """Delete, in every tier, the pages that no other conversation has used. It must hold no lease."""
-        for page in [page for page in self._index if conversation in page.conversations]:
-            page.conversations.remove(conversation)
+    def forget(self, conversations: set[str]) -> None:
+        """Delete, in every tier, the pages that no other conversation has used. They must hold no lease."""
+        for page in [page for page in self._index if page.conversations & conversations]:
+            page.conversations -= conversations
             if page.conversations:
                 self._tiers.note_use(page)
             else:

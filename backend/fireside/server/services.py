@@ -64,6 +64,5 @@ class Services:
             self.models.remember(choice)
 
     def _on_forgotten(self, ids: list[str]) -> None:
-        if ids:
-            with suppress(StorageError), self.database.write() as db:  # or they are forgotten once more next time
-                conversations.mark_forgotten(db, ids)
+        with suppress(StorageError), self.database.write() as db:  # or they are forgotten once more next time
+            conversations.mark_forgotten(db, ids)

@@ -73,8 +73,7 @@ class Host:
 
     def _forget(self, engine: AnyEngine, command: Forget) -> None:
         with suppress(FiresideError):  # the engine has closed, and the next one will be asked
-            for conversation in command.conversations:
-                engine.forget(conversation)
+            engine.forget(*command.conversations)
             self._outbox.put(command)
 
     def _download(self, model: str) -> Downloaded:

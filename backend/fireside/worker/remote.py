@@ -99,7 +99,8 @@ class RemoteModel:
         return job
 
     def forget(self, conversations: list[str]) -> None:
-        self._child.send(Forget(conversations))
+        if conversations:
+            self._child.send(Forget(conversations))
 
     def deliver(self, event: Event) -> None:
         with self._lock:

@@ -106,8 +106,7 @@ class Supervisor:
         if state.model:
             state.model.forget(conversations)
         elif not state.choice:
-            for conversation in conversations:
-                PageFiles(self._cache_folder).forget(conversation)
+            PageFiles(self._cache_folder).forget(*conversations)
 
     def resident_bytes(self) -> int:
         child = self._child

@@ -112,14 +112,15 @@ class Cluster:
             sums = {name: sum(getattr(part, name) for part in parts) for name in Status.__struct_fields__[:-1]}
             return Status(**sums, replicas=tuple(map(_status_of, self._seats)))
 
-    def forget(self, conversation: str) -> None:
+    def forget(self, *conversations: str) -> None:
         with self._lock:
-            holders = self._router.forget(conversation, self._alive())
+            alive = self._alive()
+            holders = {replica for each in conversations for replica in self._router.forget(each, alive)}
         for replica in holders:
             with suppress(ReplicaLostError):  # and its pages with it
-                replica.ask(Forget([conversation]))
+                replica.ask(Forget(list(conversations)))
         if self._cache_folder:  # from a time when the model ran here
-            PageFiles(self._cache_folder).forget(conversation)
+            PageFiles(self._cache_folder).forget(*conversations)
 
     def resize(self, context: int | None, prefill_chunk: int | None) -> ModelInfo:
         """If one replica has no room, all stay as they were."""
