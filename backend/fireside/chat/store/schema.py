@@ -125,7 +125,9 @@ MIGRATIONS: tuple[str, ...] = (
     CREATE VIRTUAL TABLE message_words USING fts5 (
         text, content = '', prefix = '2 3', tokenize = "unicode61 remove_diacritics 2 categories 'L* N* M* Co'"
     );
-    INSERT INTO message_words (message_words, rank) VALUES ('automerge', 16), ('crisismerge', 32);
+    -- Fewer and larger parts than by default, or merging them makes a bulk job grow faster than its size.
+    INSERT INTO message_words (message_words, rank)
+        VALUES ('automerge', 16), ('crisismerge', 32), ('hashsize', 8388608);
 
     -- Messages that have changed, with the text that the index has for each. Empty between transactions.
     CREATE TABLE unindexed (key INTEGER PRIMARY KEY, indexed TEXT) STRICT;
