@@ -5,12 +5,10 @@ import msgspec
 from fireside.chat import archive
 from fireside.chat.importers.files import read_file
 from fireside.chat.records import Listing
-from fireside.chat.store import conversations, preferences
+from fireside.chat.store import bulk, conversations, preferences
 from fireside.chat.store.database import Database
 from fireside.chat.story import library, scenes
 from fireside.chat.story.shapes import Item
-
-MESSAGES_PER_COMMIT = 2000  # so that replies can be saved between the parts of a large import
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -27,15 +25,12 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
     for found in findings.library:
         with database.write() as db:
             items.append(library.add(db, person, found))
-    pending = findings.conversations[::-1]
     stored = []
-    while pending:
+    for part in bulk.in_parts(findings.conversations, lambda each: len(each.messages)):
         with database.write() as db:
-            room = MESSAGES_PER_COMMIT
-            while pending and room > 0:
-                room -= len(pending[-1].messages) + 1
-                by_name = pending[-1].id in findings.uncast
-                stored.append(archive.put(db, person, scenes.adopted(db, person, pending.pop(), by_name=by_name)))
+            for conversation in part:
+                adopted = scenes.adopted(db, person, conversation, by_name=conversation.id in findings.uncast)
+                stored.append(archive.put(db, person, adopted))
     with database.write() as db:
         known = {preset.id for preset in preferences.presets(db, person)}
         for preset in findings.presets:

@@ -12,7 +12,7 @@ from fireside.chat.prompts import History, notepad_prompt, with_attachments
 from fireside.chat.records import Conversation, Draft
 from fireside.chat.replies import Replies
 from fireside.chat.settings import checked
-from fireside.chat.store import conversations, messages, tree
+from fireside.chat.store import bulk, conversations, messages, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
 from fireside.chat.store.transaction import Transaction
@@ -81,14 +81,18 @@ class Shelf:
                     conversations.change(db, fork.id, memory=memory, bookmark=source.bookmark)
             return conversations.get(db, person, fork.id)
 
-    def delete(self, ids: list[str]) -> None:
-        """For good. Their cached pages go now, or once the model has loaded."""
-        for id in ids:
-            self._replies.stop(id)
+    def delete(self, id: str) -> None:
+        """For good. Its cached pages go now, or once the model has loaded."""
+        self._replies.stop(id)
         with self._database.write() as db:
-            for id in ids:
-                conversations.delete(db, id)
-        self._supervisor.forget(ids)
+            conversations.delete(db, id)
+        self._supervisor.forget([id])
+
+    def empty_trash(self, person: str) -> None:
+        gone = bulk.delete_owned(self._database, person, only_trashed=True)
+        for id in gone:
+            self._replies.stop(id)
+        self._supervisor.forget(gone)
 
     def save_draft(self, person: str, id: str, draft: Draft) -> None:
         with self._database.write() as db:

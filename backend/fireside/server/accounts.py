@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fireside.chat.errors import ConflictError, NotFoundError, StorageError
 from fireside.chat.records import OWNER
-from fireside.chat.store import people
+from fireside.chat.store import bulk, people
 from fireside.chat.store.database import Database
 from fireside.chat.store.people import Pass, PassKind, Person
 from fireside.chat.store.transaction import Transaction
@@ -124,8 +124,9 @@ class Accounts:
         """Returns the conversations whose cached pages must go too."""
         if person == OWNER:
             raise ConflictError("The server's owner cannot be removed.")
+        gone = bulk.delete_owned(self._database, person, only_trashed=False)
         with self._changing() as db:
-            return people.remove(db, people.get(db, person).id)
+            return gone + people.remove(db, people.get(db, person).id)
 
     def _verify(self, name: str, password: str, address: str) -> tuple[str, str | None]:
         with self._throttle.trying(address, people.plain(name)):

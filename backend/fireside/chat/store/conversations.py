@@ -94,7 +94,8 @@ def forgotten(db: Transaction) -> list[str]:
 
 
 def mark_forgotten(db: Transaction, ids: list[str]) -> None:
-    db.executemany("DELETE FROM forgotten WHERE conversation = ?", [(id,) for id in ids])
+    """One statement, since each waits its turn behind any busy thread, and a stop waits for this."""
+    db.execute("DELETE FROM forgotten WHERE conversation IN (SELECT value FROM json_each(?))", (to_json(ids),))
 
 
 def owner_of(db: Transaction, id: str) -> str | None:

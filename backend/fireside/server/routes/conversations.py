@@ -68,14 +68,12 @@ def change(conversation: str, body: ConversationChange) -> Conversation:
 
 @routes.on("DELETE /conversations/<conversation>")
 def delete(conversation: str) -> None:
-    services().shelf.delete([conversation])
+    services().shelf.delete(conversation)
 
 
 @routes.on("DELETE /trash")
 def empty_trash() -> None:
-    with services().database.read() as db:
-        trashed = conversations.listed(db, person(), trashed=True)
-    services().shelf.delete([listing.id for listing in trashed])
+    services().shelf.empty_trash(person())
 
 
 @routes.on("POST /conversations/<conversation>/forks")
