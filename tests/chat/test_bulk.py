@@ -1,4 +1,4 @@
-import pytest
+from itertools import groupby
 
 from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER
@@ -19,18 +19,12 @@ def set_trashed(database, trashed, *ids):
             conversations.change(db, id, trashed=trashed)
 
 
-@pytest.fixture
-def commits(database):
-    """What is stored after each one that changes it."""
-    seen = []
-    database.on_change = lambda *_: stored(database) in seen[-1:] or seen.append(stored(database))
-    return seen
-
-
-def test_many_conversations_come_and_go_a_few_whole_ones_at_a_time(database, commits):
+def test_many_conversations_come_and_go_a_few_whole_ones_at_a_time(database):
+    counts = []  # a commit tells of each conversation in it, so they repeat
+    database.on_change = lambda *_: counts.append(len(stored(database)))
     import_file(database, OWNER, "all.json", export([HALF, HALF, 3 * HALF, 1]))
     assert bulk.delete_owned(database, OWNER, only_trashed=False) == ["c3", "c2", "c1", "c0"]
-    assert [len(each) for each in commits] == [2, 3, 4, 2, 0]
+    assert [count for count, _ in groupby(counts)] == [2, 3, 4, 2, 0]
 
 
 def test_emptying_the_trash_spares_what_enters_or_leaves_it_meanwhile_and_what_is_anothers(database):

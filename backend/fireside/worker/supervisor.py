@@ -105,7 +105,7 @@ class Supervisor:
         state = self.state
         if state.model:
             state.model.forget(conversations)
-        elif not state.choice:
+        elif conversations and not state.choice:
             PageFiles(self._cache_folder).forget(*conversations)
 
     def resident_bytes(self) -> int:
