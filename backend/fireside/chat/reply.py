@@ -76,7 +76,7 @@ class Reply:
     def run(
         self, database: Database, supervisor: Supervisor, earlier: Sequence["Reply"], on_growth: Callable[[], None]
     ) -> None:
-        self._database, self._on_growth = database, on_growth
+        self._database, self._supervisor, self._on_growth = database, supervisor, on_growth
         status: MessageStatus
         error = None
         try:
@@ -105,11 +105,18 @@ class Reply:
         self._message = replace(self._message, model=model.info.name)
         written = 0
         while not self._stopping.is_set():
+            context = model.info.context
             history = self._history(model)
             prompt = self._prompt(history)
             sampling = self._sampling(history, written)
+            if not sampling.max_tokens:  # its limit was the context, which has shrunk
+                return "length"
             healed = prompt[-1] if sampling.token_healing and len(model.tokenizer.completions(prompt[-1])) > 1 else None
             end = self._follow(self._start(history, prompt, sampling), model, healed)
+            if isinstance(end, Failed):
+                if self._supervisor.wait_for_model(self._stopping) is model and model.info.context < context:
+                    continue  # the prompt was made before word of the smaller context came
+                raise FiresideError(end.message)
             written += end.usage.reply_tokens
             self._usage = replace(self._usage, reply_tokens=written) if self._usage else end.usage
             if end.reason == "stop" and not written and self._insists:
@@ -164,12 +171,12 @@ class Reply:
         return replace(
             sampling,
             stop=tuple(stop[:MAX_STOP_STRINGS]),
-            max_tokens=longest - written,
+            max_tokens=max(longest - written, 0),
             token_healing=follows_typing and not written,
             logprobs=None if self._cursor else sampling.logprobs,
         )
 
-    def _follow(self, job: Job, model: RemoteModel, healed: int | None) -> Finished:
+    def _follow(self, job: Job, model: RemoteModel, healed: int | None) -> Finished | Failed:
         """`healed` is the prompt's last token, if the reply's first is to spell it again."""
         for event in job:
             match event:
@@ -183,9 +190,7 @@ class Reply:
                     self._tokens += tokens.of_piece(event, model.tokenizer)
                     # A reply cut inside a character leaves that out, so that going on can write it whole.
                     self.text = self._grown(event.text if event.token_ids else event.text.rstrip("\ufffd"))
-                case Failed(message=message):
-                    raise FiresideError(message)
-                case Finished():
+                case Finished() | Failed():
                     return event
             self._on_growth()
             if self.text and time.monotonic() - self._saved_at >= SAVE_SECONDS:

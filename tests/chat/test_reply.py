@@ -1,0 +1,36 @@
+from contextlib import closing
+
+import pytest
+
+from fireside.chat.records import OWNER, Message, Settings
+from fireside.chat.reply import Reply
+from fireside.chat.store import conversations, messages, tree
+from fireside.model.options import ModelOptions
+from fireside.worker.supervisor import Choice, Supervisor
+from tests.support.client import WORDS
+from tests.support.tiny import write_tiny_model
+
+
+@pytest.mark.parametrize("max_tokens", [700, None])
+def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(database, tmp_path, max_tokens):
+    model, prompts = str(write_tiny_model(tmp_path / "tiny")), []
+
+    class Overtaken(Reply):
+        def _start(self, history, prompt, sampling):
+            prompts.append(len(prompt))
+            if len(prompts) == 2:  # its second window
+                supervisor.load(Choice(model, ModelOptions(context=128)))
+            return super()._start(history, prompt, sampling)
+
+    with database.write() as db:
+        conversations.create(db, OWNER, "c", "chat", "", Settings(sampling=WORDS | {"max_tokens": max_tokens}))
+        tree.add(db, "c", Message(id="q", role="user", content="Go on", created=1))
+        row = tree.add(db, "c", Message(id="r", role="assistant", content="", created=1, status="writing"))
+    with closing(Supervisor(tmp_path / "cache")) as supervisor:
+        supervisor.load(Choice(model, ModelOptions(context=512)))
+        Overtaken("c", OWNER, row).run(database, supervisor, [], lambda: None)
+    with database.read() as db:
+        reply = messages.get(db, "c", "r")
+    assert prompts[1] >= 128
+    assert (reply.status, reply.error) == ("length", None)
+    assert reply.usage.reply_tokens == (max_tokens or 512 - prompts[0])
