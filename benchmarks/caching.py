@@ -12,7 +12,7 @@ import tempfile
 import threading
 import time
 
-from fireside.model.options import DEFAULT_MODEL
+from fireside.options import DEFAULT_MODEL
 from tests.support.client import Tab, new_id
 from tests.support.server import Server
 

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 
 import fireside
-from fireside.benchmark import synthetic_model
 from fireside.engine.engine import Engine, LoadedModel
-from fireside.model.loading import load_model
-from fireside.model.options import DEFAULT_MODEL, ModelOptions
+from fireside.evaluation.benchmark import synthetic_model
+from fireside.loader.loading import load_model
+from fireside.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress import ignore_progress
 from fireside.text.tokenizer import load_tokenizer
 

@@ -5,9 +5,9 @@ python benchmarks/long_prompt.py
 
 import torch
 
-from fireside.benchmark import Stopwatch, synthetic_model
 from fireside.engine.engine import Engine
-from fireside.model.options import ModelOptions
+from fireside.evaluation.benchmark import Stopwatch, synthetic_model
+from fireside.options import ModelOptions
 from fireside.progress import ignore_progress
 
 MIB = 2**20

@@ -10,11 +10,11 @@ import gc
 
 import torch
 
-from fireside.benchmark import SHORT_PROMPT_TOKENS, Stopwatch, synthetic_model
+from fireside.checkpoints.source import Synthetic
 from fireside.engine.engine import Engine
-from fireside.model.loading import plan_model
-from fireside.model.options import ModelOptions
-from fireside.model.source import Synthetic
+from fireside.evaluation.benchmark import SHORT_PROMPT_TOKENS, Stopwatch, synthetic_model
+from fireside.loader.loading import plan_model
+from fireside.options import ModelOptions
 from fireside.progress import ignore_progress
 
 MIB = 2**20

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.story.test_files import V2, png, zipped
+from tests.roleplay.test_files import V2, png, zipped
 from tests.support.client import WORDS, Chat, new_id
 from tests.support.history import export, sentence, vocabulary
 from tests.support.server import Server, wait_for

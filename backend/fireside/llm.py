@@ -20,10 +20,10 @@ from msgspec.structs import asdict, replace
 from fireside.engine.messages import Event, Failed, Finished, Piece, Request, TokenLogprobs
 from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling
 from fireside.errors import DeviceError, FiresideError
-from fireside.model.info import ModelInfo
-from fireside.model.loading import plan_model
-from fireside.model.options import DEFAULT_MODEL, ModelOptions
-from fireside.model.plan import Plan
+from fireside.loader.info import ModelInfo
+from fireside.loader.loading import plan_model
+from fireside.options import DEFAULT_MODEL, ModelOptions
+from fireside.placement.plan import Plan
 from fireside.progress import OnProgress
 from fireside.progress_display import slow_progress_display
 from fireside.text.chat_format import load_chat_format

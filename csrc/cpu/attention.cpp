@@ -172,7 +172,7 @@ Tile locate(const Attend& op, int64_t first_query, int64_t queries) {
     }
     const int64_t slot = checked(op.slots[first_row], op.table_slots);
     const Tile tile{slot, first_query, queries, first / kPageTokens, last / kPageTokens + 1 - first / kPageTokens};
-    const int32_t* pages = op.page_table + slot * op.table_stride + tile.first_page;
+    const int32_t* pages = op.block_table + slot * op.table_stride + tile.first_page;
     for (int64_t page = 0; page < tile.pages; ++page) checked(pages[page], op.cache_pages);
     return tile;
 }

@@ -27,7 +27,7 @@ void dispatch(const Kind* operation, Workspace& workspace) {
         case Kind::add_normalized: return run(*reinterpret_cast<const AddNormalized*>(operation), workspace);
         case Kind::attend: return run(*reinterpret_cast<const Attend*>(operation), workspace);
         case Kind::soft_cap: return run(*reinterpret_cast<const SoftCap*>(operation), workspace);
-        case Kind::linear_chosen: return run(*reinterpret_cast<const LinearChosen*>(operation), workspace);
+        case Kind::grouped_gemm: return run(*reinterpret_cast<const GroupedGemm*>(operation), workspace);
         case Kind::route: return run(*reinterpret_cast<const Route*>(operation), workspace);
         case Kind::add_weighted: return run(*reinterpret_cast<const AddWeighted*>(operation), workspace);
     }

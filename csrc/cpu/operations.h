@@ -7,7 +7,7 @@
 namespace fireside {
 
 enum class Kind : int64_t {
-    pack, embed, linear, gate, add_normalized, attend, soft_cap, linear_chosen, route, add_weighted
+    pack, embed, linear, gate, add_normalized, attend, soft_cap, grouped_gemm, route, add_weighted
 };
 enum class Format : int64_t { int4, int8, float16, bfloat16 };
 enum class Activation : int64_t { none, silu, gelu_tanh };
@@ -70,7 +70,7 @@ struct Attend {
     Kind kind;
     float *qkv, *out;
     uint8_t* cache;
-    const int32_t *slots, *positions, *page_table;
+    const int32_t *slots, *positions, *block_table;
     const float *rotations, *query_norm, *key_norm;
     int64_t rows, heads, kv_heads, head_size, window, cache_bits, cache_pages, page_stride_bytes, context;
     int64_t table_slots, table_stride, qkv_stride, out_stride;
@@ -84,7 +84,7 @@ struct SoftCap {
     float cap;
 };
 
-struct LinearChosen {
+struct GroupedGemm {
     Kind kind;
     const Linear* const* matrices;  // with only their shapes, weights, orders and biases filled in
     const int32_t* choices;
@@ -136,7 +136,7 @@ void run(const Gate&, Workspace&);
 void run(const AddNormalized&, Workspace&);
 void run(const Attend&, Workspace&);
 void run(const SoftCap&, Workspace&);
-void run(const LinearChosen&, Workspace&);
+void run(const GroupedGemm&, Workspace&);
 void run(const Route&, Workspace&);
 void run(const AddWeighted&, Workspace&);
 

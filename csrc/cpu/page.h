@@ -28,7 +28,7 @@ struct HeadPage {
     }
 
     HeadPage(const Attend& op, int64_t slot, int64_t page_number, int64_t kv_head) {
-        const int64_t page = op.page_table[slot * op.table_stride + page_number];
+        const int64_t page = op.block_table[slot * op.table_stride + page_number];
         key_scales = reinterpret_cast<float*>(op.cache + page * op.page_stride_bytes + kv_head * bytes(op.head_size));
         value_scales = key_scales + kPageTokens;
         keys = reinterpret_cast<Code*>(value_scales + kPageTokens);

@@ -9,14 +9,14 @@ struct Problem {
   const bf16* qkv;
   bf16* out;
   Page* pages;
-  const int *slots, *positions, *page_table;
+  const int *slots, *positions, *block_table;
   const float *rotations, *query_weights, *key_weights;
   int qkv_stride, out_stride, table_stride, window;
   float query_epsilon, key_epsilon, scale, soft_cap;
 
   const bf16* qkv_row(int row) const { return qkv + size_t(row) * qkv_stride; }
   bf16* out_head(int row, int head) const { return out + size_t(row) * out_stride + head * HEAD_SIZE; }
-  const int* pages_of(int row) const { return page_table + size_t(slots[row]) * table_stride; }
+  const int* pages_of(int row) const { return block_table + size_t(slots[row]) * table_stride; }
   int first_seen(int position) const { return max(0, position + 1 - window); }
 
   void write_query(Head& head, const Rotation& rotation, bf16* target) const {

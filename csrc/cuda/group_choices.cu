@@ -1,4 +1,4 @@
-// Writes the `members` of chosen.cuh, in one block. Their order varies from run to run, but changes no row's result.
+// Writes the `members` of grouped_gemm.cuh, in one block. Their order varies from run to run, but changes no row's result.
 //
 // Compiled with ROWS and MATRICES.
 #include "numbers.cuh"

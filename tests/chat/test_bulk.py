@@ -1,8 +1,8 @@
 from itertools import groupby
 
-from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER
 from fireside.chat.store import bulk, conversations, people
+from fireside.chat.transfer.importing import import_file
 from tests.support.history import export
 
 HALF = bulk.MESSAGES_PER_COMMIT // 2

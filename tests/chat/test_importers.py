@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from fireside.chat import decoding
 from fireside.chat.errors import FormatError, TooLargeError
-from fireside.chat.importers import files
-from fireside.chat.importers.files import read_file
-from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER
 from fireside.chat.store import conversations, messages
+from fireside.chat.transfer import decoding
+from fireside.chat.transfer.importers import files
+from fireside.chat.transfer.importers.files import read_file
+from fireside.chat.transfer.importing import import_file
 
 SAMPLES = Path(__file__).parent / "samples"
 NAMES = sorted(path.name for path in SAMPLES.iterdir())

@@ -2,10 +2,10 @@ from contextlib import closing
 
 import pytest
 
+from fireside.chat.generation.reply import Reply
 from fireside.chat.records import OWNER, Message, Settings
-from fireside.chat.reply import Reply
 from fireside.chat.store import conversations, messages, tree
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 from fireside.worker.supervisor import Choice, Supervisor
 from tests.support.client import WORDS
 from tests.support.tiny import write_tiny_model

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER, Attachment, Message, Settings
+from fireside.chat.roleplay.stage import Stage
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store.search import search
-from fireside.chat.story.stage import Stage
 
 
 def start(db, id="c", title="", person=OWNER):

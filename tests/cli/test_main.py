@@ -10,7 +10,7 @@ from fireside.cli import serve
 from fireside.cli.main import main
 from fireside.cli.options import model_options, sampling_options
 from fireside.errors import ModelError, OptionError
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 from fireside.progress import Progress
 from fireside.progress_display import progress_display
 

@@ -12,8 +12,8 @@ from fireside.engine.engine import Engine, LoadedModel
 from fireside.engine.messages import Failed, Finished, Piece, Request
 from fireside.engine.picker import Picker
 from fireside.engine.settings import Sampling
-from fireside.model.loading import load_model
-from fireside.model.options import ModelOptions
+from fireside.loader.loading import load_model
+from fireside.options import ModelOptions
 from fireside.text.tokenizer import Tokenizer, load_tokenizer
 from fireside.text.vocabulary import Vocabulary
 

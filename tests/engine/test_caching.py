@@ -315,7 +315,7 @@ def test_a_cache_that_cannot_be_had_is_refused_and_changes_nothing(start):
     engine = start()
     prompt = first_turn(engine)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fireside.model.rooms.free_host_bytes", lambda: 0)
+        patch.setattr("fireside.loader.device_memory.free_host_bytes", lambda: 0)
         with pytest.raises(
             DeviceError, match=r"1000000 tokens needs .* on cpu. The largest that fits is --context \d+"
         ):

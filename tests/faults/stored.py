@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER
 from fireside.chat.store import file
 from fireside.chat.store.database import Database
+from fireside.chat.transfer.importing import import_file
 from tests.support.history import export
 
 PAGE_BYTES = 4096

@@ -10,10 +10,10 @@ import torch
 from safetensors.torch import load, save
 
 import fireside
-from fireside.model.catalog import list_models
+from fireside.checkpoints.gguf_header import read_header
+from fireside.loader.catalog import list_models
 from fireside.model.families import FAMILIES, Settings
-from fireside.model.gguf_header import read_header
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 from tests.faults import odd
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import COMPILED

@@ -7,20 +7,20 @@ from typing import get_args
 
 import msgspec
 
+from fireside.chat.conversations.settings import checked
 from fireside.chat.errors import FormatError, TooLargeError
-from fireside.chat.exporting import Format, export, export_item
-from fireside.chat.importing import import_file
 from fireside.chat.records import OWNER
-from fireside.chat.settings import checked
+from fireside.chat.roleplay import library, lore
+from fireside.chat.roleplay.macros import MOST_CHARACTERS, Macros
+from fireside.chat.roleplay.rules import rule_of
+from fireside.chat.roleplay.shapes import Entry, Lorebook
+from fireside.chat.roleplay.stage import Stage
 from fireside.chat.store import conversations
 from fireside.chat.store import library as rows
-from fireside.chat.story import library, lore
-from fireside.chat.story.macros import MOST_CHARACTERS, Macros
-from fireside.chat.story.rules import rule_of
-from fireside.chat.story.shapes import Entry, Lorebook
-from fireside.chat.story.stage import Stage
+from fireside.chat.transfer.exporting import Format, export, export_item
+from fireside.chat.transfer.importing import import_file
 from tests.faults import odd
-from tests.story.test_files import PYGMALION, V2, V3, picture, png, zipped
+from tests.roleplay.test_files import PYGMALION, V2, V3, picture, png, zipped
 
 HERE = Path(__file__).parent
 SAMPLES = {

@@ -10,7 +10,7 @@ from fireside.cli.main import COMMANDS, commands
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.parametrize(
-    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]), ids=lambda page: page.name
 )
 
 

@@ -85,11 +85,11 @@ def scattered_pages(slots, context):
     return torch.randperm(slots * pages_for(context), dtype=torch.int32).view(slots, -1)
 
 
-def make_batch(spans, page_table, token_table=None):
+def make_batch(spans, block_table, token_table=None):
     rows = [(span.slot, span.start + step) for span in spans for step in range(span.length)]
     slots, positions = (torch.tensor(column, dtype=torch.int32) for column in zip(*rows, strict=True))
-    tokens = torch.zeros(len(page_table), 1, dtype=torch.int32) if token_table is None else token_table
-    return Batch(slots, positions, tokens, page_table, all(span.length == 1 for span in spans), spans)
+    tokens = torch.zeros(len(block_table), 1, dtype=torch.int32) if token_table is None else token_table
+    return Batch(slots, positions, tokens, block_table, all(span.length == 1 for span in spans), spans)
 
 
 def poisoned_cache(kernels, pages, attention, bits=16, layers=1):

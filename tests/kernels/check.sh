@@ -39,7 +39,7 @@ if [ "$mode" = address ]; then
   # These operations hold tables of pointers, which cannot travel to the runner.
   LD_PRELOAD="$("$compiler" -print-file-name=libasan.so) $("$compiler" -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 FIRESIDE_TEST_BUILD=$build \
-    .venv/bin/python -m pytest -p tests.kernels.outside.preloaded -m "not cuda" tests/kernels/test_chosen.py "${@:2}"
+    .venv/bin/python -m pytest -p tests.kernels.outside.preloaded -m "not cuda" tests/kernels/test_grouped_gemm.py "${@:2}"
 fi
 
 exec .venv/bin/python -m pytest -p tests.kernels.outside.plugin -m "not cuda" \

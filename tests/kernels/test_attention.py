@@ -48,12 +48,12 @@ class Twins:
 
     def __init__(self, kernels, attention, bits, slots=3):
         self.kernels, self.attention, self.bits = kernels, attention, bits
-        self.page_table = scattered_pages(slots, len(attention.rotations))
-        self.cache = poisoned_cache(kernels, self.page_table.numel() + 1, attention, bits, layers=2)
-        self.reference_cache = poisoned_cache(REFERENCE, self.page_table.numel() + 1, attention)
+        self.block_table = scattered_pages(slots, len(attention.rotations))
+        self.cache = poisoned_cache(kernels, self.block_table.numel() + 1, attention, bits, layers=2)
+        self.reference_cache = poisoned_cache(REFERENCE, self.block_table.numel() + 1, attention)
 
     def step(self, spans, shape=lambda heads: heads):
-        kernels, attention, batch = self.kernels, self.attention, make_batch(spans, self.page_table)
+        kernels, attention, batch = self.kernels, self.attention, make_batch(spans, self.block_table)
         rows, width = len(batch.slots), attention.heads * attention.head_size
         heads = torch.randn(rows, qkv_width(attention)).unflatten(1, (-1, attention.head_size))
         qkv, same = activations(kernels, shape(heads).flatten(1))
@@ -97,7 +97,7 @@ def test_a_page_can_be_moved_as_bytes(kernels, bits):
     assert twins.cache[0, 0].nbytes == kernels.page_bytes(3, 64, bits)
     twins.step([Span(0, 0, 40)])
     for number in range(pages_for(40)):
-        old, new = twins.page_table[:2, number].tolist()
+        old, new = twins.block_table[:2, number].tolist()
         for cache in (twins.cache, twins.reference_cache):
             cache.view(torch.uint8)[:, new] = cache.view(torch.uint8)[:, old]
             cache.view(torch.uint8)[:, old] = 0xFF

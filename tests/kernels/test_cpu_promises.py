@@ -99,8 +99,8 @@ def test_more_threads_than_cores_lose_no_task(cpu_kernels):
         ("slots", 0, -1),
         ("positions", 0, 65),
         ("positions", 0, -1),
-        ("page_table", (0, 0), 2),
-        ("page_table", (0, 1), -1),
+        ("block_table", (0, 0), 2),
+        ("block_table", (0, 1), -1),
         ("token_table", (0, 40), 10),
     ],
 )
@@ -109,7 +109,7 @@ def test_an_index_out_of_range_is_refused(cpu_kernels, field, index, value):
     batch = make_batch([Span(0, 40, 1)], scattered_pages(1, 64), torch.zeros(1, 65, dtype=torch.int32))
     getattr(batch, field)[index] = value
     cache, out = poisoned_cache(cpu_kernels, 2, attention)[0], torch.zeros(1, 16)
-    if field != "page_table":
+    if field != "block_table":
         with pytest.raises(IndexError):
             cpu_kernels.embed(torch.zeros(10, 16).half(), batch, out, 1)
     if field != "token_table":

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fireside.errors import DeviceError, ModelError
-from fireside.kernels.cuda import CudaKernels, attention, chosen, compiler, linear, sampler
+from fireside.kernels.cuda import CudaKernels, attention, compiler, grouped_gemm, linear, sampler
 from fireside.kernels.cuda.packing import MOST_COLUMNS, Layout, layout_of
 from fireside.kernels.cuda.target import RTX_SHARED_BYTES, Target, kernel
 from fireside.kernels.weights import GROUP_SIZES, DenseWeight
@@ -59,9 +59,9 @@ def test_every_kernel_compiles(name):
         kernel("gate", 8, GATE="gelu_tanh"),
         kernel("add_normalized", 8),
         SOFT_CAP,
-        *chosen.plan_chosen(card, gated, NORMED, STORED, 8, 2)[:2],
-        *chosen.plan_chosen(card, down, PLAIN, linear.Sink(torch.bfloat16, add=True), 16, 8)[:2],
-        chosen.plan_grouping(128),
+        *grouped_gemm.plan_grouped_gemm(card, gated, NORMED, STORED, 8, 2)[:2],
+        *grouped_gemm.plan_grouped_gemm(card, down, PLAIN, linear.Sink(torch.bfloat16, add=True), 16, 8)[:2],
+        grouped_gemm.plan_grouping(128),
         kernel("route", 1, EXPERTS=128, CHOSEN=8, RENORMALIZE=False),
         kernel("add_weighted", 8),
         sampler.SCORE_TOKENS,

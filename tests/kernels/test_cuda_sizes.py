@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
+from fireside.checkpoints.source import Synthetic
 from fireside.kernels.paging import Span
 from fireside.kernels.reference import ReferenceKernels
+from fireside.loader.loading import load_model
 from fireside.model.decoder import Desk
-from fireside.model.loading import load_model
-from fireside.model.moves import play
-from fireside.model.options import ModelOptions
-from fireside.model.source import Synthetic
+from fireside.model.ops import play
+from fireside.options import ModelOptions
 from tests.kernels.cases import (
     assert_close,
     blank,
@@ -69,15 +69,15 @@ def test_real_matrices(cuda_kernels, name):
 def test_a_context_of_20000(cuda_kernels, heads, bits):
     """Prompt chunks, then rows whose contexts are split among blocks beside one that is too short to be."""
     kernels, reference = cuda_kernels, ReferenceKernels(cuda_kernels.device)
-    attention, page_table = moved(make_attention(context=20000, **heads), kernels), scattered_pages(2, 20000)
+    attention, block_table = moved(make_attention(context=20000, **heads), kernels), scattered_pages(2, 20000)
     cache, reference_cache = (
-        poisoned_cache(each, page_table.numel(), attention, bits) for each in (kernels, reference)
+        poisoned_cache(each, block_table.numel(), attention, bits) for each in (kernels, reference)
     )
     steps = [[Span(1, start, 1999)] for start in range(0, 19990, 1999)]
     steps += [[Span(1, 19990, 1)], [Span(0, 0, 3), Span(1, 19991, 7)], [Span(1, 19998, 1), Span(0, 3, 1)]]
     steps += [[Span(1, 19999, 1)]]
     for spans in steps:
-        batch = moved(make_batch(spans, page_table), kernels)
+        batch = moved(make_batch(spans, block_table), kernels)
         rows, width = len(batch.slots), attention.heads * attention.head_size
         qkv = torch.randn(rows, qkv_width(attention)).to(kernels.device, kernels.activation_dtype)
         out, expected = blank(kernels, rows, width), blank(reference, rows, width)

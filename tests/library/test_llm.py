@@ -236,7 +236,7 @@ def test_a_download_in_a_notebook_without_widgets_warns_of_nothing(monkeypatch):
     in_a_notebook = """
 import sys, types
 from fireside.errors import ModelError
-from fireside.model import hub
+from fireside.checkpoints import hub
 sys.modules["ipykernel.zmqshell"] = sys.modules["IPython"] = types.SimpleNamespace(get_ipython=object)
 sys.modules["ipywidgets"] = None
 try:
@@ -269,7 +269,7 @@ def test_a_load_that_lacks_memory_names_the_model_that_holds_it(tiny, monkeypatc
         return "".join(getattr(refusal.value, "__notes__", ()))
 
     with fireside.load(tiny, device="cpu") as earlier:
-        monkeypatch.setattr("fireside.model.rooms.free_host_bytes", lambda: 0)
+        monkeypatch.setattr("fireside.loader.device_memory.free_host_bytes", lambda: 0)
         assert f"{earlier.info.name} is still loaded" in notes()
     assert earlier.info.name not in notes()
 

@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from fireside.errors import FiresideError
+from fireside.loader.loading import load_model
 from fireside.model.direct import stream_logits
-from fireside.model.loading import load_model
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 
 TOKENS = torch.randint(3, 259, (70,), generator=torch.Generator().manual_seed(0)).tolist()
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import fireside
-from fireside.model import narrowing
+from fireside.loader import quantize_on_load as narrowing
 from tests.model.oracle import (
     COMPILED,
     EXACT,
@@ -55,8 +55,8 @@ def write_adapter(folder, base, settings, weights=None):
 @pytest.fixture(scope="module")
 def adapted(tmp_path_factory):
     """A 4-bit act-order model, two adapters for it, and their logits by PEFT over the same rounded weights."""
-    from fireside.model.checkpoint import list_matrices
-    from fireside.model.formats.folder import FolderCheckpoint
+    from fireside.checkpoints.checkpoint import list_matrices
+    from fireside.checkpoints.folder import FolderCheckpoint
 
     root = tmp_path_factory.mktemp("adapted")
     base, model = write_tiny_model(root / "base"), write_tiny_model(root / "gptq", gptq_bits=4, act_order=True)

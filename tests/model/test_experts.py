@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fireside
-from fireside.model import narrowing
+from fireside.loader import quantize_on_load as narrowing
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import (
     COMPILED,

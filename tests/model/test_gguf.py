@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import torch
 
+from fireside.checkpoints.gguf import from_blocks
 from fireside.errors import FiresideError
-from fireside.model.formats.gguf import from_blocks
-from fireside.model.formats.gguf_blocks import BLOCK_TYPES
+from fireside.quantization.gguf_blocks import BLOCK_TYPES
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import COMPILED, EXACT, ROUNDED, edit_config, error, load, logits, refusal, run
 

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import constants
 
+from fireside.checkpoints import hub as hub_module
+from fireside.checkpoints.source import locate
 from fireside.errors import ModelError
-from fireside.model import hub as hub_module
-from fireside.model.catalog import estimate, list_models
-from fireside.model.options import ModelOptions
-from fireside.model.source import locate
+from fireside.loader.catalog import estimate, list_models
+from fireside.options import ModelOptions
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import edit_config, load, logits, refusal
 from tests.support.hub import Hub
@@ -161,5 +161,5 @@ def test_the_estimate_says_where_a_model_would_go(tiny):
 
 
 def test_finding_and_listing_models_needs_no_torch():
-    script = "import sys, fireside.model.catalog, fireside.model.download; sys.exit('torch' in sys.modules)"
+    script = "import sys, fireside.loader.catalog, fireside.checkpoints.download; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

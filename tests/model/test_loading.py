@@ -6,8 +6,8 @@ import re
 import pytest
 import torch
 
+from fireside.checkpoints.source import locate
 from fireside.engine.settings import Sampling
-from fireside.model.source import locate
 from fireside.validation import parse
 from tests.model.oracle import edit_config, edit_tensors, load, logits, refusal
 from tests.support.tiny import write_tiny_model
@@ -148,7 +148,7 @@ def test_the_default_context_is_capped(tmp_path):
 
 
 def test_too_little_memory_is_found_before_loading(tiny, monkeypatch):
-    monkeypatch.setattr("fireside.model.rooms.free_host_bytes", lambda: 0)
+    monkeypatch.setattr("fireside.loader.device_memory.free_host_bytes", lambda: 0)
     stages = []
     assert re.match(r"The model needs \d+ MB .* --bits 4", refusal(tiny, on_progress=stages.append))
     assert stages == []

@@ -8,12 +8,12 @@ import torch
 
 from fireside.cache_folder import CACHE_VARIABLE
 from fireside.kernels.weights import DenseWeight
-from fireside.model import narrowing
+from fireside.loader import quantize_on_load as narrowing
+from fireside.loader.weight_cache import WeightCache, evict_stale_weights
 from fireside.model.config import ModelConfig
-from fireside.model.needs import narrowed_bits
-from fireside.model.options import ModelOptions
-from fireside.model.quantize import Emphasis, quantize, quantized_bytes
-from fireside.model.weight_cache import WeightCache, evict_stale_weights
+from fireside.options import ModelOptions
+from fireside.placement.estimate import narrowed_bits
+from fireside.quantization.rtn import Emphasis, quantize, quantized_bytes
 from tests.model.oracle import error, load, logits, run
 from tests.support.tiny import write_tiny_model
 

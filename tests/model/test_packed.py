@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from fireside.model.formats.folder import FolderCheckpoint
+from fireside.checkpoints.folder import FolderCheckpoint
 from tests.model.oracle import (
     COMPILED,
     HALF_SCALES,

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from fireside.cli.perplexity import command
 from fireside.errors import OptionError
-from fireside.model.corpus import cut_rows, read_passages
+from fireside.evaluation.corpus import cut_rows, read_passages
 from tests.model.oracle import logits, mean_kl, transformers_logits
 from tests.support.tiny import write_tiny_model
 

@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 
 from fireside.cli.quantize import command
 from fireside.errors import FiresideError
-from fireside.model import gptq
-from fireside.model.conversion import Conversion
-from fireside.model.gptq import Scheme, round_matrices
+from fireside.loader.gptq_export import Conversion
+from fireside.quantization import gptq
+from fireside.quantization.gptq import Scheme, round_matrices
 from tests.model.oracle import COMPILED, TOKENS, edit_tensors, error, load, logits, read_tensors, run
 from tests.support.tiny import pack_words, write_tiny_model
 

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from fireside.checkpoints.source import Synthetic
 from fireside.errors import OptionError
-from fireside.model.loading import load_model
-from fireside.model.options import ModelOptions
-from fireside.model.source import Synthetic
-from fireside.model.synthetic import SHAPES
+from fireside.loader.loading import load_model
+from fireside.loader.synthetic import SHAPES
+from fireside.options import ModelOptions
 from tests.model.oracle import COMPILED, REFERENCE, ROUNDED, TOKENS, error, run
 
 

@@ -8,10 +8,10 @@ import pytest
 from fireside.engine.grammar import Grammars
 from fireside.engine.messages import Piece
 from fireside.engine.settings import Sampling
-from fireside.model.info import ModelInfo
-from fireside.server.openai.chat import chat_order
-from fireside.server.openai.recall import BYTES_FOR_EACH, Recall
-from fireside.server.openai.requests import ChatRequest, read
+from fireside.loader.info import ModelInfo
+from fireside.server.api.openai.chat import chat_order
+from fireside.server.api.openai.recall import BYTES_FOR_EACH, Recall
+from fireside.server.api.openai.requests import ChatRequest, read
 from fireside.text.stream import TextStream
 from fireside.worker.remote import RemoteModel
 from tests.openai_api.models import VOCABULARY, marker, write_tool_model

@@ -10,8 +10,8 @@ import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from fireside.chat.admission import MOST_FOR_EACH, MOST_IN_ALL, Admission
 from fireside.chat.errors import BusyError
+from fireside.chat.generation.admission import MOST_FOR_EACH, MOST_IN_ALL, Admission
 from tests.openai_api.models import WORDS
 from tests.openai_api.wire import HELLO, TOOLS, wordy
 from tests.support.server import wait_for

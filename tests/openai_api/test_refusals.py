@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from openai.types import ErrorObject
 
 from fireside.engine.settings import Sampling
-from fireside.server.openai.requests import ChatRequest, CompletionRequest
+from fireside.server.api.openai.requests import ChatRequest, CompletionRequest
 from tests.openai_api.wire import HELLO, SCHEMA_FORMAT, TOOLS
 
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}

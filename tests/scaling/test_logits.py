@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import fireside
+from fireside.checkpoints.checkpoint import list_matrices
+from fireside.checkpoints.folder import FolderCheckpoint
 from fireside.kernels.weights import DenseWeight
 from fireside.model import decoder as decoder_module
-from fireside.model.checkpoint import list_matrices
-from fireside.model.formats.folder import FolderCheckpoint
-from fireside.model.formats.grouping import take_inputs
-from fireside.model.quantize import quantize
+from fireside.quantization.grouping import take_inputs
+from fireside.quantization.rtn import quantize
 from tests.model.oracle import EXACT, ROUNDED, TOKENS, error, load, logits, run
 from tests.model.test_adapters import EVERYWHERE, UNEVEN, write_adapter
 from tests.model.test_experts import MIXTURES, as_gptq

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from fireside.errors import DeviceError, FiresideError, OptionError
 from fireside.model.config import ModelConfig
-from fireside.model.devices import GB, offer_devices
-from fireside.model.needs import RESERVE_BYTES, Needs, Room
-from fireside.model.options import ModelOptions
-from fireside.model.planner import make_plan, resize_plan
 from fireside.model.shards import Shard
+from fireside.options import ModelOptions
+from fireside.placement.devices import GB, offer_devices
+from fireside.placement.estimate import RESERVE_BYTES, Needs, Room
+from fireside.placement.planner import make_plan, resize_plan
 
 LLAMA_13B = ModelConfig(40, 5120, 13824, 40, 40, 128, 32000, 4096)
 LLAMA_33B = ModelConfig(60, 6656, 17920, 52, 52, 128, 32001, 2048)
@@ -199,5 +199,5 @@ def test_shards_cover_the_model_whatever_its_sizes(kv_heads, readers, inner, voc
 
 
 def test_planning_needs_no_torch():
-    script = "import sys, fireside.model.planner, fireside.model.devices; sys.exit('torch' in sys.modules)"
+    script = "import sys, fireside.placement.planner, fireside.placement.devices; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -10,12 +10,13 @@ import pytest
 import torch
 
 import fireside
+from fireside.distributed import driver as team
+from fireside.distributed import group
+from fireside.distributed.launching import Subprocesses
 from fireside.engine.messages import Failed, Piece
 from fireside.errors import DeviceError, OptionError
-from fireside.model.loading import load_model
-from fireside.model.options import ModelOptions
-from fireside.model.ranks import group, team
-from fireside.model.ranks.launching import Subprocesses
+from fireside.loader.loading import load_model
+from fireside.options import ModelOptions
 from tests.engine.harness import ask, random_prompt, send
 from tests.model.oracle import edit_tensors
 from tests.scaling.conftest import followers

@@ -11,7 +11,7 @@ import fireside
 from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
 from fireside.engine.messages import Piece
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 from tests.engine.harness import ask, assert_matches_cold_run, open_engine, random_prompt, send
 from tests.engine.test_caching import CACHED, SMALL_POOL, first_turn
 from tests.library.test_commands import run
@@ -115,7 +115,7 @@ def test_budgets_on_the_command_line(tiny, sizes, words):
 
 @pytest.mark.parametrize("command", ["generate", "chat", "bench"])
 def test_a_dry_run_prints_the_plan_and_reads_no_weight(tiny, command, monkeypatch):
-    monkeypatch.setattr("fireside.model.loading.Assembler", None)
+    monkeypatch.setattr("fireside.loader.loading.Assembler", None)
     lines = run(command, tiny, "--dry-run", "--device", "cpu,cpu", "--context", 256).stdout.splitlines()
     assert lines[0].startswith("A context of 256 tokens")
     assert [line.split()[:2] for line in lines[1:]] == [["Device", "Layers"], ["cpu", "0-0"], ["cpu", "1-1"]]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from fireside.server import passwords
+from fireside.server.auth import passwords
 from fireside.server.errors import TooManyTriesError
 from tests.support.client import ENDLESS, Chat, Tab, new_id
 from tests.support.people import HOST, PASSWORD, House, Person

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 import requests
 
-from fireside.chat.admission import MOST_FOR_EACH
+from fireside.chat.generation.admission import MOST_FOR_EACH
 from tests.support.client import ENDLESS, WORDS, Chat, Tab, new_id
 from tests.support.server import wait_for
 

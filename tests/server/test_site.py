@@ -14,8 +14,8 @@ import requests
 import websocket
 
 from fireside.server.errors import ForbiddenError
-from fireside.server.site import Site
-from fireside.server.sockets import MAX_EVENT_BYTES
+from fireside.server.realtime.sockets import MAX_EVENT_BYTES
+from fireside.server.transport.site import Site
 from tests.support.client import Chat, Tab
 from tests.support.people import HOST, PASSWORD, House
 from tests.support.server import APP, Server, free_port, wait_for
@@ -174,7 +174,7 @@ def test_https(tmp_path, tiny, certificate, mode):
 def test_the_manuals_nginx_configuration(tmp_path, house, certificate):
     nginx = shutil.which("nginx") or shutil.which("/usr/sbin/nginx") or pytest.skip("needs nginx")
     port = free_port()
-    block = re.search(r"```nginx\n(.*?)```", (APP.parent / "docs/sharing.md").read_text(), re.DOTALL)[1]
+    block = re.search(r"```nginx\n(.*?)```", (APP.parent / "docs/guides/sharing.md").read_text(), re.DOTALL)[1]
     block = block.replace("listen 443", f"listen 127.0.0.1:{port}").replace(":8451", f":{house.port}")
     block = block.replace("/etc/ssl/hearth.pem", certificate[0]).replace("/etc/ssl/hearth.key", certificate[1])
     folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))

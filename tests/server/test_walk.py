@@ -8,12 +8,12 @@ import requests
 import socketio
 
 from fireside.chat.store.folder import DataFolder
-from fireside.server import access
 from fireside.server.app import create_app
+from fireside.server.auth import access
 from fireside.server.errors import ForbiddenError
-from fireside.server.loop import make_loop
 from fireside.server.services import Services
-from fireside.server.site import Site
+from fireside.server.transport.loop import make_loop
+from fireside.server.transport.site import Site
 from tests.support.client import Chat, Tab, new_id
 
 C = "/api/conversations/<conversation>"

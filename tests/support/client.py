@@ -1,4 +1,4 @@
-"""A client that follows docs/server.md, as the page does."""
+"""A client that follows docs/reference/server.md, as the page does."""
 
 import copy
 import secrets

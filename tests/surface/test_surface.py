@@ -11,11 +11,11 @@ import requests
 
 import fireside
 from fireside.cli.main import COMMANDS, commands
-from fireside.server.access import NEEDS
+from fireside.server.auth.access import NEEDS
 from tests.server.conftest import server, tiny  # noqa: F401
 
 RELEASED = Path(__file__).with_name("released.txt")
-# What docs/library.md promises of the objects that the library hands out.
+# What docs/reference/library.md promises of the objects that the library hands out.
 ATTRIBUTES = {
     "info": "name format bits group_size act_order devices kernels context vocabulary adapters weight_bytes "
     "cache_bytes plan notes",

@@ -5,7 +5,7 @@ import pytest
 from fireside.engine.messages import Request
 from fireside.errors import DeviceError, OptionError
 from fireside.kernels.paging import PAGE_TOKENS
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 from fireside.text.chat_format import load_chat_format
 from fireside.text.tokenizer import load_tokenizer
 from fireside.worker.cluster import routing

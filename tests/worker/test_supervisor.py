@@ -1,6 +1,6 @@
 from contextlib import closing
 
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 from fireside.worker.supervisor import Choice, Supervisor
 from tests.support.server import wait_for
 

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.table import Table
 
-from fireside.benchmark import SHORT_PROMPT_TOKENS, SWEEP_STEP, Report, Stopwatch, synthetic_model
+from fireside.checkpoints.source import Synthetic
 from fireside.cli.loading import print_plan
 from fireside.cli.options import FOR_REPLYING, dry_run_option, model_options
 from fireside.engine.engine import Engine
 from fireside.errors import OptionError
+from fireside.evaluation.benchmark import SHORT_PROMPT_TOKENS, SWEEP_STEP, Report, Stopwatch, synthetic_model
 from fireside.kernels.paging import PAGE_TOKENS, SLOTS, pages_for
-from fireside.model.options import DEFAULT_MODEL, ModelOptions
-from fireside.model.source import Synthetic
+from fireside.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress_display import progress_display
 
 CONTEXT = 2048

@@ -10,7 +10,7 @@ import click
 from fireside.cli.loading import load_in_terminal, print_plan
 from fireside.cli.options import FOR_SERVING, dry_run_option, model_options, sampling_options
 from fireside.errors import FiresideError
-from fireside.model.options import DEFAULT_MODEL, ModelOptions
+from fireside.options import DEFAULT_MODEL, ModelOptions
 
 if TYPE_CHECKING:
     from fireside.llm import Session

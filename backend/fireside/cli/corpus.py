@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fireside.errors import OptionError
-from fireside.model.corpus import cut_rows, read_passages
+from fireside.evaluation.corpus import cut_rows, read_passages
 
 if TYPE_CHECKING:
     from fireside.text.tokenizer import Tokenizer

@@ -8,10 +8,10 @@ from typing import get_args
 import click
 
 from fireside.chat.errors import StorageError
-from fireside.chat.exporting import Format, export
 from fireside.chat.records import OWNER
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
+from fireside.chat.transfer.exporting import Format, export
 from fireside.cli.data_folder import data_folder_option
 
 

@@ -10,11 +10,11 @@ import click
 import msgspec
 
 from fireside.chat.errors import FormatError
-from fireside.chat.importers.files import check_size
-from fireside.chat.importing import Report, import_file
 from fireside.chat.records import OWNER
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder, FolderInUseError
+from fireside.chat.transfer.importers.files import check_size
+from fireside.chat.transfer.importing import Report, import_file
 from fireside.cli import holder
 from fireside.cli.data_folder import data_folder_option
 from fireside.errors import FiresideError

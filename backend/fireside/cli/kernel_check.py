@@ -35,7 +35,7 @@ def _multiply(device: str) -> str:
 
     from fireside.kernels.select import select_kernels
     from fireside.kernels.weights import DenseWeight
-    from fireside.model.quantize import quantize
+    from fireside.quantization.rtn import quantize
 
     kernels, notes = select_kernels(device, "auto", None)
     if notes:

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fireside.checkpoints.source import Synthetic
 from fireside.collector import collector_paused
-from fireside.model.options import ModelOptions
-from fireside.model.source import Synthetic
+from fireside.options import ModelOptions
 from fireside.progress_display import progress_display
 from fireside.worker.engines import open_engine
 
@@ -29,7 +29,7 @@ def load_in_terminal(model: str, options: ModelOptions) -> "LLM":
 def print_plan(model: str | Synthetic, options: ModelOptions) -> None:
     """For --dry-run."""
     with collector_paused():
-        from fireside.model.loading import plan_model
+        from fireside.loader.loading import plan_model
 
     with progress_display() as show:
         plan = plan_model(model, options, show)

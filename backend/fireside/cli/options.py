@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect
 
 from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 from fireside.validation import parse, split_numbers
 
 Command = Callable[..., Any]

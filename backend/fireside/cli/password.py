@@ -9,7 +9,7 @@ from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder, FolderInUseError
 from fireside.cli import holder
 from fireside.cli.data_folder import data_folder_option
-from fireside.server.accounts import Accounts
+from fireside.server.auth.accounts import Accounts
 
 
 @click.command()

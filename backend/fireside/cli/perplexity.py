@@ -12,12 +12,12 @@ from fireside.cli.corpus import Corpus
 from fireside.cli.loading import print_plan
 from fireside.cli.options import FOR_REPLYING, dry_run_option, model_options
 from fireside.errors import OptionError
-from fireside.model.info import ModelInfo
-from fireside.model.options import ModelOptions
+from fireside.loader.info import ModelInfo
+from fireside.options import ModelOptions
 from fireside.progress_display import progress_display
 
 if TYPE_CHECKING:
-    from fireside.model.perplexity import Score
+    from fireside.evaluation.perplexity import Score
 
 USUAL_LENGTH = 2048
 
@@ -58,8 +58,8 @@ def command(
         return
 
     # Imported late, so that --help and a mistyped flag do not wait for torch.
-    from fireside.model.loading import load_model
-    from fireside.model.perplexity import WHOLE_ROW_CHUNK, measure
+    from fireside.evaluation.perplexity import WHOLE_ROW_CHUNK, measure
+    from fireside.loader.loading import load_model
     from fireside.text.tokenizer import load_tokenizer
 
     with progress_display() as show, ExitStack() as loaded:

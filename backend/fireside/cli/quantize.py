@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
+from fireside.checkpoints.source import find_weights
 from fireside.cli.corpus import Corpus
 from fireside.errors import OptionError
-from fireside.model.devices import offer_devices
-from fireside.model.options import ModelOptions
-from fireside.model.source import find_weights
+from fireside.options import ModelOptions
+from fireside.placement.devices import offer_devices
 from fireside.progress_display import progress_display
 
 FEWEST_TOKENS = 256  # with fewer, the result can be worse than plain rounding
@@ -46,8 +46,8 @@ def command(
     # Imported late, so that --help and a mistyped flag do not wait for torch.
     import torch
 
-    from fireside.model.conversion import Conversion
-    from fireside.model.gptq import Scheme
+    from fireside.loader.gptq_export import Conversion
+    from fireside.quantization.gptq import Scheme
     from fireside.text.tokenizer import load_tokenizer
 
     first, *_ = offer_devices(ModelOptions(device=device), torch.cuda.device_count())

@@ -17,12 +17,12 @@ from fireside.cli.options import dry_run_option, given_model_options
 from fireside.progress import OnProgress
 from fireside.progress_display import progress_display
 from fireside.server.browser import open_tab, open_window
-from fireside.server.loop import Mode, Tls
 from fireside.server.models import starting_choice
 from fireside.server.routes import page
 from fireside.server.running import Plan, serve
 from fireside.server.services import Services
-from fireside.server.site import Site
+from fireside.server.transport.loop import Mode, Tls
+from fireside.server.transport.site import Site
 from fireside.worker.supervisor import State
 
 DEFAULT_PORT = 8451

@@ -10,10 +10,10 @@ from fireside.engine.scheduler import Work
 from fireside.engine.stepper import Stepper
 from fireside.engine.tiers import Budgets, Tiers
 from fireside.errors import ModelError
-from fireside.model.info import ModelInfo
-from fireside.model.loading import load_model
-from fireside.model.needs import DRAFT_CACHE_TOKENS, DRAFT_CONTEXT
-from fireside.model.options import ModelOptions
+from fireside.loader.info import ModelInfo
+from fireside.loader.loading import load_model
+from fireside.options import ModelOptions
+from fireside.placement.estimate import DRAFT_CACHE_TOKENS, DRAFT_CONTEXT
 from fireside.progress import OnProgress
 from fireside.text.tokenizer import Tokenizer, load_tokenizer
 

@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import torch
 
+from fireside.distributed.launching import Launcher
 from fireside.engine.draft_model import DraftModel
 from fireside.engine.grammar import Grammars
 from fireside.engine.job import Job
@@ -27,13 +28,12 @@ from fireside.engine.stepper import Stepper
 from fireside.engine.tiers import Tiers
 from fireside.errors import CLOSED, DeviceError, FiresideError, describe_failure
 from fireside.kernels.paging import PAGE_TOKENS
+from fireside.loader.device_memory import measure_all
+from fireside.loader.info import ModelInfo
+from fireside.loader.loading import load_model, replan
 from fireside.model.decoder import Decoder
-from fireside.model.info import ModelInfo
-from fireside.model.loading import load_model, replan
-from fireside.model.options import ModelOptions
-from fireside.model.plan import Plan
-from fireside.model.ranks.launching import Launcher
-from fireside.model.rooms import measure_all
+from fireside.options import ModelOptions
+from fireside.placement.plan import Plan
 from fireside.progress import OnProgress, Progress, ignore_progress
 from fireside.text.tokenizer import Tokenizer, load_tokenizer
 

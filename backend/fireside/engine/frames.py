@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fireside.model.forward import as_bytes
-from fireside.model.ranks.messages import CopyFrame, FetchFrame, Frame, StoreFrame
-from fireside.model.ranks.team import Team
+from fireside.distributed.driver import Team
+from fireside.distributed.messages import CopyFrame, FetchFrame, Frame, StoreFrame
+from fireside.model.runner import as_bytes
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What a prompt must satisfy. No torch here, so that it can be checked far from the model."""
 
 from fireside.errors import ContextLengthError, OptionError
-from fireside.model.info import ModelInfo
+from fireside.loader.info import ModelInfo
 
 
 def check_tokens(tokens: list[int], most: int, info: ModelInfo) -> None:

@@ -25,7 +25,7 @@ from fireside.engine.picker import Picker, logprobs_of
 from fireside.engine.sampling import Floats
 from fireside.engine.scheduler import Rank, Work
 from fireside.kernels.interface import DeviceSampling
-from fireside.model.info import ModelInfo
+from fireside.loader.info import ModelInfo
 from fireside.text.stream import TextStream
 from fireside.text.tokenizer import Tokenizer
 

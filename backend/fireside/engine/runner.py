@@ -7,6 +7,8 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from fireside.distributed.driver import Team
+from fireside.distributed.messages import Rows
 from fireside.engine.frames import Frames
 from fireside.engine.job import Job, Outputs
 from fireside.engine.pool import Lease
@@ -14,10 +16,8 @@ from fireside.engine.scheduler import Work
 from fireside.kernels.interface import Batch, DeviceSampler, DeviceSampling
 from fireside.kernels.paging import SLOTS, Span
 from fireside.model.decoder import Decoder
-from fireside.model.forward import Forward, upload
-from fireside.model.needs import Sizes
-from fireside.model.ranks.messages import Rows
-from fireside.model.ranks.team import Team
+from fireside.model.runner import Forward, upload
+from fireside.placement.estimate import Sizes
 
 Plan = list[Work[Job]]
 

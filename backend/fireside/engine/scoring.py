@@ -10,7 +10,7 @@ from fireside.engine.limits import check_tokens
 from fireside.engine.sampling import Floats
 from fireside.engine.scheduler import Work
 from fireside.errors import FiresideError
-from fireside.model.info import ModelInfo
+from fireside.loader.info import ModelInfo
 
 
 class Scoring(Job):

@@ -5,9 +5,9 @@ from shutil import disk_usage
 
 from fireside.engine.tiers import Budgets
 from fireside.host_memory import free_host_bytes
-from fireside.model.devices import GB
-from fireside.model.options import ModelOptions
-from fireside.model.plan import Plan
+from fireside.options import ModelOptions
+from fireside.placement.devices import GB
+from fireside.placement.plan import Plan
 
 HOST_BYTES = {"cuda": 8 * GB, "cpu": GB}
 DISK_BYTES = 20 * GB

@@ -12,7 +12,7 @@ from fireside.engine.draft_model import DraftModel
 from fireside.engine.lookup import Lookup
 from fireside.engine.reply import Reply
 from fireside.engine.stepper import Stepper
-from fireside.model.info import ModelInfo
+from fireside.loader.info import ModelInfo
 
 MOST_GUESSES = 7  # with the reply's own token, the eight rows that the kernels take at once
 

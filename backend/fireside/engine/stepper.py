@@ -10,8 +10,8 @@ from fireside.engine.tiers import Tiers
 from fireside.errors import FiresideError
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.model.decoder import Decoder
-from fireside.model.needs import Sizes
-from fireside.model.plan import Plan
+from fireside.placement.estimate import Sizes
+from fireside.placement.plan import Plan
 
 # Raise this when the bytes of a page change for the same weights and tokens, to retire pages on disk.
 PAGE_FORMAT = 1

@@ -50,7 +50,7 @@ class Batch:
     slots: Tensor  # [rows], int32
     positions: Tensor  # [rows], int32
     token_table: Tensor  # [slots, context + 1], int32
-    page_table: Tensor  # [slots, pages in a context], int32
+    block_table: Tensor  # [slots, pages in a context], int32
     one_row_each: bool  # no two rows share a slot, so none reads a key that this step writes
     spans: Sequence[Span] | None  # the same rows as the host knows them; None while recording
     adapters: Tensor | None = None  # [rows], int32: each row's, or -1; None when no row has one
@@ -100,9 +100,9 @@ class Kernels(Protocol[Matrix]):
         """
 
     def stack(self, matrices: Sequence[Matrix]) -> Packed:
-        """Matrices of one size, however each is quantised, for `linear_chosen`. It must outlive what is recorded."""
+        """Matrices of one size, however each is quantised, for `grouped_gemm`. It must outlive what is recorded."""
 
-    def linear_chosen(
+    def grouped_gemm(
         self, x: Tensor, stack: Any, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
         """As `linear`, with the stack's matrix choices[i] for out[i], which is left as it was where that is -1.

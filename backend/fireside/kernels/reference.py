@@ -68,7 +68,7 @@ class ReferenceKernels:
     def stack(self, matrices: Sequence[ReferenceMatrix]) -> ReferenceStack:
         return ReferenceStack(matrices)
 
-    def linear_chosen(
+    def grouped_gemm(
         self,
         x: Tensor,
         stack: ReferenceStack,
@@ -108,13 +108,13 @@ class ReferenceKernels:
         rotations = attention.rotations[batch.positions]
         queries = _rotate(normalize(queries, attention.query_norm), rotations)
         keys = _rotate(normalize(keys, attention.key_norm), rotations)
-        pages = batch.page_table[batch.slots, batch.positions // PAGE_TOKENS]
+        pages = batch.block_table[batch.slots, batch.positions // PAGE_TOKENS]
         cache[pages, batch.positions % PAGE_TOKENS] = torch.stack((keys, values), dim=1)
 
         for slot in set(batch.slots.tolist()):
             rows = batch.slots == slot
             length = int(batch.positions[rows].max()) + 1
-            seen = cache[batch.page_table[slot, : pages_for(length)]].flatten(0, 1)[:length]
+            seen = cache[batch.block_table[slot, : pages_for(length)]].flatten(0, 1)[:length]
             out[rows] = _attend(queries[rows], batch.positions[rows], seen, attention).flatten(1)
 
     def record(self, step: Callable[[], None]) -> Callable[[], None]:

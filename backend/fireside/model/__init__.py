@@ -1,1 +1,1 @@
-"""Checkpoints on disk, and the forward pass that runs them."""
+"""Model families, the layers that they are built from, and the forward pass."""

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fireside.checkpoints.checkpoint import HEAD, Checkpoint, StoredMatrix
 from fireside.errors import ModelError
 from fireside.kernels.interface import Attention, Kernels, Norm, Packed
 from fireside.kernels.weights import QuantizedWeight, Weight
-from fireside.model.adapters import Adapter, merge_by_site
-from fireside.model.checkpoint import HEAD, Checkpoint, StoredMatrix
 from fireside.model.config import ROUTER, Experts
 from fireside.model.decoder import Layer, LowRank, Mixture, Mlp, Projection
-from fireside.model.formats.grouping import take_inputs
-from fireside.model.fusing import fold_order, fuse, take_rows
+from fireside.model.lora import Adapter, merge_by_site
 from fireside.model.rope import rotation_tables
 from fireside.model.shards import Shard
+from fireside.quantization.fusing import fold_order, fuse, take_rows
+from fireside.quantization.grouping import take_inputs
 
 
 class Assembler:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from msgspec import Meta
 
-from fireside.model.options import Factor
+from fireside.options import Factor
 
 if TYPE_CHECKING:
     from fireside.kernels.interface import Activation

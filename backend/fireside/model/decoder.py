@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from fireside.distributed.driver import Team
+from fireside.distributed.group import Group
 from fireside.kernels.interface import Activation, Attention, Batch, Kernels, Norm, Packed
 from fireside.model.config import ModelConfig
-from fireside.model.moves import Move
-from fireside.model.needs import Needs
-from fireside.model.ranks.group import Group
-from fireside.model.ranks.team import Team
+from fireside.model.ops import Move
 from fireside.model.rope import frequencies, rotation_tables
 from fireside.model.shards import Shard
+from fireside.placement.estimate import Needs
 
 T = TypeVar("T")
 
@@ -88,8 +88,8 @@ class Mixture:
         inner, outputs = scratch.expert_inner.view(len(choices), -1), scratch.expert_outputs.view(len(choices), -1)
         kernels.linear(scratch.hidden, self.router, scratch.expert_scores, norm=norm)
         kernels.route(scratch.expert_scores, self.renormalize, scratch.expert_choices, scratch.expert_weights)
-        kernels.linear_chosen(scratch.hidden, self.gate_up, choices, inner, norm=norm)
-        kernels.linear_chosen(inner, self.down, choices, outputs)
+        kernels.grouped_gemm(scratch.hidden, self.gate_up, choices, inner, norm=norm)
+        kernels.grouped_gemm(inner, self.down, choices, outputs)
 
     def matrices(self) -> list[Packed]:
         return [self.router, self.gate_up, self.down]
@@ -126,8 +126,8 @@ class Layer:
         def adapt(site: str, x: Tensor, out: Tensor, norm: Norm | None = None) -> None:
             if batch.adapters is not None and (low_rank := self.low_ranks.get(site)):
                 narrow = scratch.low_rank[:, : low_rank.rank]
-                kernels.linear_chosen(x, low_rank.shrink, batch.adapters, narrow, norm=norm)
-                kernels.linear_chosen(narrow, low_rank.expand, batch.adapters, out, add=True)
+                kernels.grouped_gemm(x, low_rank.shrink, batch.adapters, narrow, norm=norm)
+                kernels.grouped_gemm(narrow, low_rank.expand, batch.adapters, out, add=True)
 
         def project(site: str, norm: Norm, projection: Projection, out: Tensor) -> None:
             for matrix, columns in projection:

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fireside.distributed.messages import Rows
 from fireside.kernels.interface import Batch, Kernels
 from fireside.kernels.paging import SLOTS, Span, pages_for
 from fireside.model.config import ModelConfig
 from fireside.model.decoder import Decoder, Desk, Scratch
-from fireside.model.forward import Forward, upload
-from fireside.model.needs import Sizes
-from fireside.model.ranks.messages import Rows
+from fireside.model.runner import Forward, upload
+from fireside.placement.estimate import Sizes
 
 
 def lone_desk(config: ModelConfig, kernels: Kernels[Any], rows: int) -> Desk:

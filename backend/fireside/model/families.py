@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from fireside.errors import ModelError
 from fireside.model.config import ROPE_KINDS, Experts, ModelConfig, Rope
-from fireside.model.options import Factor
+from fireside.options import Factor
 
 Size = Annotated[int, Meta(ge=1, le=2**24)]
 Index = Annotated[int, Meta(ge=0)]

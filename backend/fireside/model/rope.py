@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fireside.errors import OptionError
 from fireside.model.config import ModelConfig, Rope
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 
 
 def apply_options(rope: Rope, options: ModelOptions, head_size: int) -> Rope:

@@ -5,9 +5,9 @@ from typing import Any, cast
 import msgspec
 from flask import Response, current_app, request
 
-from fireside.chat.decoding import parse_json
+from fireside.chat.transfer.decoding import parse_json
 from fireside.errors import OptionError
-from fireside.server.access import CALLER, Caller
+from fireside.server.auth.access import CALLER, Caller
 from fireside.server.services import Services
 
 

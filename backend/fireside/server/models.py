@@ -18,8 +18,8 @@ from fireside.engine import messages
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError, ModelError
 from fireside.host_memory import free_host_bytes
-from fireside.model.info import ModelInfo
-from fireside.model.options import DEFAULT_MODEL, ModelOptions
+from fireside.loader.info import ModelInfo
+from fireside.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress import Progress
 from fireside.text.chat_format import PROMPT_FORMATS
 from fireside.worker.downloads import Download, Downloads
@@ -105,7 +105,7 @@ class Models:
         return Status(time.time(), model, state.engine, used, self._downloads.listed())
 
     def listed(self) -> list[ListedModel]:
-        from fireside.model.catalog import estimate, list_models  # it would slow the start
+        from fireside.loader.catalog import estimate, list_models  # it would slow the start
 
         remembered = self._remembered()
         elsewhere = [path.parent if path.is_file() else path for path in map(Path, remembered) if path.is_absolute()]

@@ -11,7 +11,7 @@ from typing import Any, get_type_hints
 import msgspec
 from flask import Blueprint, Response, request, send_file
 
-from fireside.chat.exporting import File
+from fireside.chat.transfer.exporting import File
 from fireside.errors import OptionError
 from fireside.server.calls import answer, json_body
 from fireside.validation import parse

@@ -12,9 +12,9 @@ from fireside.chat.store.folder import DataFolder
 from fireside.errors import ModelError, OptionError
 from fireside.host_memory import share_one_heap
 from fireside.server.app import create_app
-from fireside.server.loop import Mode, Tls, make_loop
 from fireside.server.services import Services
-from fireside.server.site import Site
+from fireside.server.transport.loop import Mode, Tls, make_loop
+from fireside.server.transport.site import Site
 from fireside.worker.supervisor import State
 
 

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fireside.chat.admission import Admission
-from fireside.chat.ahead import Ahead
+from fireside.chat.conversations.service import Shelf
 from fireside.chat.errors import StorageError
-from fireside.chat.replies import Replies, wait_until_ended
-from fireside.chat.shelf import Shelf
+from fireside.chat.generation.admission import Admission
+from fireside.chat.generation.prefetch import Ahead
+from fireside.chat.generation.replies import Replies, wait_until_ended
+from fireside.chat.generation.turns import Turns
 from fireside.chat.store import backups, conversations, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
-from fireside.chat.turns import Turns
-from fireside.server.accounts import Accounts
+from fireside.server.auth.accounts import Accounts
 from fireside.server.models import Models
-from fireside.server.site import Site
+from fireside.server.transport.site import Site
 from fireside.worker.downloads import Downloads
 from fireside.worker.remote import RemoteModel
 from fireside.worker.supervisor import Choice, Supervisor

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import msgspec
 
+from fireside.checkpoints.files import check_file
 from fireside.errors import ModelError
-from fireside.model.files import check_file
 
 Shape = TypeVar("Shape")
 

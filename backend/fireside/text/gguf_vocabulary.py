@@ -7,8 +7,8 @@ import msgspec
 import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers
 
+from fireside.checkpoints.gguf_header import read_header
 from fireside.errors import ModelError
-from fireside.model.gguf_header import read_header
 from fireside.text.files import damaged
 from fireside.text.pieces import byte_level_bytes
 from fireside.text.sentencepiece_model import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED, build_sentencepiece

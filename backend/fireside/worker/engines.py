@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from fireside.distributed.launching import Launcher
 from fireside.errors import OptionError
-from fireside.model.options import ModelOptions
-from fireside.model.ranks.launching import Launcher
+from fireside.options import ModelOptions
 from fireside.progress import OnProgress
 from fireside.text.chat_format import format_named
 

@@ -11,11 +11,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from fireside.checkpoints.source import locate
 from fireside.collector import collector_paused
+from fireside.distributed.launching import Launcher
 from fireside.engine.messages import Failed, Piece, Request
 from fireside.errors import FiresideError
-from fireside.model.ranks.launching import Launcher
-from fireside.model.source import locate
 from fireside.progress import Progress
 from fireside.worker import protocol
 from fireside.worker.engines import AnyEngine, open_engine

@@ -7,8 +7,8 @@ from typing import IO, Any
 import msgspec
 
 from fireside.engine.messages import Event, Request, Status
-from fireside.model.info import ModelInfo
-from fireside.model.options import ModelOptions
+from fireside.loader.info import ModelInfo
+from fireside.options import ModelOptions
 from fireside.progress import Progress
 
 _LENGTH = struct.Struct("<I")

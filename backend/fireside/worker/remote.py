@@ -13,7 +13,7 @@ import msgspec
 from fireside.engine.messages import Event, Failed, Finished, Request
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError
-from fireside.model.info import ModelInfo
+from fireside.loader.info import ModelInfo
 from fireside.text.chat_format import ChatFormat, load_chat_format
 from fireside.text.tokenizer import load_tokenizer
 from fireside.worker.child import Child

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from fireside.engine.messages import Status
 from fireside.engine.page_files import PageFiles
 from fireside.errors import FiresideError
-from fireside.model.info import ModelInfo
-from fireside.model.options import ModelOptions
+from fireside.loader.info import ModelInfo
+from fireside.options import ModelOptions
 from fireside.progress import Progress
 from fireside.worker.backoff import Backoff
 from fireside.worker.child import Child

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from fireside.chat.store import file, schema
-from tests.story.test_files import V2, png
+from tests.roleplay.test_files import V2, png
 from tests.support.client import ENDLESS, WORDS, Chat
 from tests.support.people import House, Person
 from tests.support.server import wait_for

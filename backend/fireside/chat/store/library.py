@@ -9,8 +9,8 @@ import msgspec
 
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import NARRATOR, PLAYER
+from fireside.chat.roleplay.shapes import Item, ItemKind, Record
 from fireside.chat.store.transaction import Transaction, decoded, to_json
-from fireside.chat.story.shapes import Item, ItemKind, Record
 
 BLURB_CHARACTERS = 200
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import msgspec
 
 from fireside.chat.errors import NotFoundError
+from fireside.chat.generation.tokens import generated_ids
 from fireside.chat.records import Attachment, Message, Token
 from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction, to_json
 from fireside.chat.store.words import spaced
-from fireside.chat.tokens import generated_ids
 from fireside.engine.messages import Usage
 
 PAGE = 50

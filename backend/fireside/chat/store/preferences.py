@@ -6,7 +6,7 @@ import msgspec
 
 from fireside.chat.records import Preset, Settings
 from fireside.chat.store.transaction import Transaction, to_json
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 
 
 def presets(db: Transaction, person: str) -> list[Preset]:

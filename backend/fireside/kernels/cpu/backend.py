@@ -122,13 +122,13 @@ class CpuKernels:
     def stack(self, matrices: Sequence[CpuMatrix]) -> CpuStack:
         return CpuStack(matrices)
 
-    def linear_chosen(
+    def grouped_gemm(
         self, x: Tensor, stack: CpuStack, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
         rows = len(choices)
         _require(rows % len(x) == 0, "the choices are not shared evenly among the rows")
         self._submit(
-            native.LinearChosen(
+            native.GroupedGemm(
                 matrices=torch.frombuffer(stack.products.pointers, dtype=torch.int64),
                 count=len(stack.products.operations),
                 choices=_checked(choices, rows, dtype=torch.int32),
@@ -181,7 +181,7 @@ class CpuKernels:
 
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
         heads, kv_heads, size = attention.heads, attention.kv_heads, attention.head_size
-        rows, pages, rotations, code_bytes = qkv.shape[0], batch.page_table, attention.rotations, cache.element_size()
+        rows, pages, rotations, code_bytes = qkv.shape[0], batch.block_table, attention.rotations, cache.element_size()
         _require(size % 2 == 0 and size <= 256 and heads % kv_heads == 0, "the heads have no kernel")
         _require(rotations.is_contiguous(), "the rotations have gaps")
         page_codes = self.page_bytes(kv_heads, size, 8 * code_bytes) // code_bytes
@@ -199,7 +199,7 @@ class CpuKernels:
                 cache_bits=8 * code_bytes,
                 cache_pages=cache.shape[0],
                 page_stride_bytes=cache.stride(0) * code_bytes,
-                page_table=_checked(pages, *pages.shape, dtype=torch.int32),
+                block_table=_checked(pages, *pages.shape, dtype=torch.int32),
                 table_slots=pages.shape[0],
                 table_stride=pages.stride(0),
                 **_norm("query_", attention.query_norm, size),

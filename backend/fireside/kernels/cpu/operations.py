@@ -75,7 +75,7 @@ class AddNormalized(Operation):
 class Attend(Operation):
     KIND = 5
     _fields_ = (
-        _fields(c_void_p, "qkv out cache slots positions page_table rotations query_norm key_norm")
+        _fields(c_void_p, "qkv out cache slots positions block_table rotations query_norm key_norm")
         + _fields(c_int64, "rows heads kv_heads head_size window cache_bits cache_pages page_stride_bytes context")
         + _fields(c_int64, "table_slots table_stride qkv_stride out_stride")
         + _fields(c_float, "scale soft_cap query_epsilon key_epsilon")
@@ -87,7 +87,7 @@ class SoftCap(Operation):
     _fields_ = _fields(c_void_p, "x") + _fields(c_int64, "rows width x_stride") + _fields(c_float, "cap")
 
 
-class LinearChosen(Operation):
+class GroupedGemm(Operation):
     KIND = 7
     _fields_ = (
         _fields(c_void_p, "matrices choices norm x out")

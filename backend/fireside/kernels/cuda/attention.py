@@ -145,9 +145,9 @@ def _problem(qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out
     """The fields of Problem in csrc/cuda/attention.cuh."""
     norms = attention.query_norm, attention.key_norm
     return [
-        *(qkv, out, cache, batch.slots, batch.positions, batch.page_table, attention.rotations),
+        *(qkv, out, cache, batch.slots, batch.positions, batch.block_table, attention.rotations),
         *(norm.weight if norm else None for norm in norms),
-        *(qkv.stride(0), out.stride(0), batch.page_table.stride(0), min(attention.window or NO_WINDOW, NO_WINDOW)),
+        *(qkv.stride(0), out.stride(0), batch.block_table.stride(0), min(attention.window or NO_WINDOW, NO_WINDOW)),
         *(float(norm.epsilon if norm else 0) for norm in norms),
         *(float(attention.scale), float(attention.soft_cap or 0)),
     ]

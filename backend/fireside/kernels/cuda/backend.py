@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from fireside.kernels.cuda.attention import Attender, page_bytes
-from fireside.kernels.cuda.chosen import CudaStack, linear_chosen
 from fireside.kernels.cuda.compiler import nvrtc_version
 from fireside.kernels.cuda.driver import describe
+from fireside.kernels.cuda.grouped_gemm import CudaStack, grouped_gemm
 from fireside.kernels.cuda.linear import linear
 from fireside.kernels.cuda.packing import CudaMatrix, pack
 from fireside.kernels.cuda.queue import Queue
@@ -64,10 +64,10 @@ class CudaKernels:
     def stack(self, matrices: Sequence[CudaMatrix]) -> CudaStack:
         return CudaStack(matrices)
 
-    def linear_chosen(
+    def grouped_gemm(
         self, x: Tensor, stack: CudaStack, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
-        linear_chosen(self._queue, x, stack, choices, out, norm, add)
+        grouped_gemm(self._queue, x, stack, choices, out, norm, add)
 
     def route(self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor) -> None:
         specialised = kernel("route", 1, EXPERTS=scores.shape[1], CHOSEN=choices.shape[1], RENORMALIZE=renormalize)

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from fireside.chat import rooms
-from fireside.chat.commands import Command, ConversationChange, Fork, NewConversation
+from fireside.chat.conversations import rooms
+from fireside.chat.conversations.commands import Command, ConversationChange, Fork, NewConversation
+from fireside.chat.conversations.updates import Update, Watcher
 from fireside.chat.records import Access, Conversation, Draft, Id, Listing
+from fireside.chat.roleplay.view import ExactPrompt
 from fireside.chat.store import conversations
 from fireside.chat.store.search import Hit, search
-from fireside.chat.story.view import ExactPrompt
-from fireside.chat.updates import Update, Watcher
 from fireside.server.calls import person, services
 from fireside.server.routing import Routes
 

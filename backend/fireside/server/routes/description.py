@@ -8,9 +8,9 @@ from flask import Response, current_app
 from werkzeug.routing import Rule
 
 from fireside import __version__
-from fireside.chat.exporting import File
+from fireside.chat.transfer.exporting import File
 from fireside.engine.settings import Sampling
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 from fireside.server.errors import Refusal
 from fireside.server.routing import Routes, View
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fireside.chat.commands import Command
-from fireside.chat.decoding import decode_text
-from fireside.chat.exporting import File, Format, export
-from fireside.chat.importing import Report, import_file
+from fireside.chat.conversations.commands import Command
 from fireside.chat.records import MAX_NAME, Attachment, Draft, Id
+from fireside.chat.transfer.decoding import decode_text
+from fireside.chat.transfer.exporting import File, Format, export
+from fireside.chat.transfer.importing import Report, import_file
 from fireside.server.calls import person, services
 from fireside.server.routing import Routes
 

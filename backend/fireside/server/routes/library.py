@@ -6,13 +6,13 @@ from flask import Response
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from fireside.chat.commands import Command
-from fireside.chat.exporting import File, export_item
+from fireside.chat.conversations.commands import Command
 from fireside.chat.records import Conversation, Draft, Id
+from fireside.chat.roleplay import library, pictures, scenes
+from fireside.chat.roleplay.shapes import Character, Content, Item, ItemKind, Lorebook, Persona
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.story import library, pictures, scenes
-from fireside.chat.story.shapes import Character, Content, Item, ItemKind, Lorebook, Persona
+from fireside.chat.transfer.exporting import File, export_item
 from fireside.server.calls import person, services
 from fireside.server.routing import Routes
 

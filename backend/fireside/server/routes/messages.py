@@ -5,8 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fireside.chat import tokens
-from fireside.chat.commands import Command, MessageChange, NewMessage, NewReply
+from fireside.chat.conversations.commands import Command, MessageChange, NewMessage, NewReply
+from fireside.chat.generation import tokens
 from fireside.chat.records import Id, Message
 from fireside.chat.store import conversations, messages
 from fireside.server.calls import person, services

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from flask import Response
 from msgspec import Meta
 
-from fireside.chat.commands import Command
-from fireside.model.options import ModelOptions
+from fireside.chat.conversations.commands import Command
+from fireside.options import ModelOptions
 from fireside.server.calls import answer, services
 from fireside.server.models import ListedModel, Status
 from fireside.server.routing import Routes

@@ -7,7 +7,7 @@ from flask import request
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from fireside.chat.commands import Command
+from fireside.chat.conversations.commands import Command
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import MAX_NAME, OWNER
 from fireside.chat.store import people

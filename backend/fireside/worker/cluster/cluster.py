@@ -17,8 +17,8 @@ from fireside.engine.limits import check_tokens
 from fireside.engine.messages import Event, Failed, ReplicaStatus, Request, Status
 from fireside.engine.page_files import PageFiles
 from fireside.errors import CLOSED, FiresideError, ModelError
-from fireside.model.info import ModelInfo
-from fireside.model.options import ModelOptions
+from fireside.loader.info import ModelInfo
+from fireside.options import ModelOptions
 from fireside.progress import OnProgress, Progress, ignore_progress
 from fireside.text.tokenizer import Tokenizer, load_tokenizer
 from fireside.worker.backoff import Backoff

@@ -8,7 +8,7 @@ from fireside.worker.cluster.starting import Greeting, start_actor
 
 
 class RayLauncher:
-    """See `fireside.model.ranks.launching.Launcher`."""
+    """See `fireside.distributed.launching.Launcher`."""
 
     shares_devices = False
 
@@ -23,7 +23,7 @@ class RayLauncher:
 class Follower:
     def follow(self, greeting: Greeting, invitation: str) -> None:
         greeting.accept()
-        from fireside.model.ranks.follower import follow  # late, as the driver imports this file and needs no torch
+        from fireside.distributed.worker import follow  # late, as the driver imports this file and needs no torch
 
         follow(invitation)
 

@@ -12,8 +12,8 @@ from ray.util.placement_group import PlacementGroup
 
 from fireside.engine.messages import Event, Failed, Finished, Piece, Reading, Request, Status, Waiting
 from fireside.errors import FiresideError
-from fireside.model.info import ModelInfo
-from fireside.model.options import ModelOptions
+from fireside.loader.info import ModelInfo
+from fireside.options import ModelOptions
 from fireside.progress import OnProgress
 from fireside.worker.cluster.actor import CONCURRENCY_GROUPS, Actor
 from fireside.worker.cluster.starting import Greeting, start_actor

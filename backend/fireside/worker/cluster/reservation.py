@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import ray
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 from fireside.worker.cluster.resources import Share, choose_share, shortage
 
 RESERVE_SECONDS = 8  # a job that has just ended gives its room back well within this

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fireside.errors import DeviceError, OptionError
-from fireside.model.options import ModelOptions
+from fireside.options import ModelOptions
 
 
 class Share(NamedTuple):

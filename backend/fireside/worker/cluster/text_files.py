@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from fireside.cache_folder import cache_folder
+from fireside.checkpoints.gguf_header import read_header
 from fireside.errors import ModelError
-from fireside.model.gguf_header import read_header
 from fireside.text.files import is_gguf
 
 _NAMES = ("*token*.json", "tokenizer.model", "chat_template.*", "config.json", "generation_config.json")

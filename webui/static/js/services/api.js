@@ -1,4 +1,4 @@
-// A function for each route of docs/server.md.
+// A function for each route of docs/reference/server.md.
 
 import { apiUrl, request } from "./http.js";
 

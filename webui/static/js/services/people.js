@@ -1,4 +1,4 @@
-// A function for each route of docs/server-sharing.md.
+// A function for each route of docs/reference/server-sharing.md.
 
 import { request } from "./http.js";
 

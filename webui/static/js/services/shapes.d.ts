@@ -1,4 +1,4 @@
-// What the server sends and takes. docs/server.md explains each field.
+// What the server sends and takes. docs/reference/server.md explains each field.
 
 import type { Item, Scene } from "./story-shapes.js";
 

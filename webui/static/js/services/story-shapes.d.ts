@@ -1,4 +1,4 @@
-// What the server sends and takes for roleplay. docs/server-roleplay.md explains each field.
+// What the server sends and takes for roleplay. docs/reference/server-roleplay.md explains each field.
 
 export type Kind = "character" | "persona" | "lorebook";
 

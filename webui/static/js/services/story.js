@@ -1,4 +1,4 @@
-// A function for each route of docs/server-roleplay.md.
+// A function for each route of docs/reference/server-roleplay.md.
 
 import { apiUrl, request } from "./http.js";
 

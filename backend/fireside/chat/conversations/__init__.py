@@ -1,0 +1,1 @@
+"""Conversations as wholes: their settings, members and updates."""

@@ -1,0 +1,131 @@
+"""Conversations as wholes: making, changing, forking and deleting them, and their drafts."""
+
+import time
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from fireside.chat.conversations.commands import ConversationChange, Fork, NewConversation
+from fireside.chat.conversations.settings import checked
+from fireside.chat.errors import ConflictError
+from fireside.chat.generation.prefetch import Ahead
+from fireside.chat.generation.replies import Replies
+from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
+from fireside.chat.records import Conversation, Draft
+from fireside.chat.roleplay import scenes, starter
+from fireside.chat.roleplay.script import staged
+from fireside.chat.roleplay.view import ExactPrompt, exact_prompt
+from fireside.chat.store import bulk, conversations, messages, tree
+from fireside.chat.store.database import Database
+from fireside.chat.store.library import last_persona
+from fireside.chat.store.transaction import Transaction
+from fireside.worker.supervisor import Supervisor
+
+EXACT_COUNT_CHARACTERS = 200_000
+
+
+class Shelf:
+    def __init__(self, database: Database, supervisor: Supervisor, replies: Replies, ahead: Ahead) -> None:
+        self._database = database
+        self._supervisor = supervisor
+        self._replies = replies
+        self._ahead = ahead
+
+    def create(self, person: str, new: NewConversation) -> Conversation:
+        with self._database.write() as db:
+            return _created(db, person, new)
+
+    def create_starter(self, person: str, id: str) -> Conversation:
+        with self._database.write() as db:
+            return _created(db, person, starter.prepare(db, person, id))
+
+    def change(self, person: str, id: str, change: ConversationChange) -> Conversation:
+        if change.trashed:
+            self._replies.stop(id)
+        with self._database.write() as db:
+            if change.title is not None:
+                conversations.change(db, id, title=change.title.strip())
+            if change.pinned is not None:
+                conversations.pin(db, person, id, change.pinned)
+            if change.trashed is not None:
+                conversations.change(db, id, trashed=change.trashed)
+            if change.settings is not None:
+                conversations.change(db, id, settings=checked(change.settings))
+            if change.summary is not None:
+                state = conversations.state(db, id)
+                # The user's words stand for all that has been dropped, and the next summary must build on them.
+                bookmark = replace(state.bookmark, summarized=state.bookmark.start, next_summary=None)
+                conversations.change(db, id, memory=replace(state.memory, summary=change.summary), bookmark=bookmark)
+            if change.persona is not UNSET:
+                scenes.set_persona(db, person, id, change.persona)
+            if change.scene is not UNSET:
+                scenes.set_scene(db, person, id, change.scene)
+            if change.answers is not None:
+                conversations.change(db, id, answers=change.answers)
+            if change.select is not None:
+                tree.select(db, id, messages.get(db, id, change.select).id)
+            changed = conversations.get(db, person, id)
+        if change.settings or change.select or change.scene or change.persona or change.summary is not None:
+            self._ahead.prepare(person, id)
+        return changed
+
+    def fork(self, person: str, id: str, fork: Fork) -> Conversation:
+        with self._database.write() as db:
+            source = conversations.state(db, id)
+            last = messages.get(db, id, fork.message)
+            if conversations.create(db, person, fork.id, source.kind, source.title, source.settings):
+                scenes.copy_scene(db, person, id, fork.id)
+                tree.copy_after_leaf(db, id, messages.path(db, id, last.id), fork.id)
+                if last.depth >= source.bookmark.start:  # it has the same past, and so the same cached window
+                    memory = replace(source.memory, start=None)
+                    conversations.change(db, fork.id, memory=memory, bookmark=source.bookmark)
+            return conversations.get(db, person, fork.id)
+
+    def delete(self, id: str) -> None:
+        """For good. Its cached pages go now, or once the model has loaded."""
+        self._replies.stop(id)
+        with self._database.write() as db:
+            conversations.delete(db, id)
+        self._supervisor.forget([id])
+
+    def empty_trash(self, person: str) -> None:
+        gone = bulk.delete_owned(self._database, person, only_trashed=True)
+        for id in gone:
+            self._replies.stop(id)
+        self._supervisor.forget(gone)
+
+    def save_draft(self, person: str, id: str, draft: Draft) -> None:
+        with self._database.write() as db:
+            if conversations.state(db, id).kind == "notepad" and draft != conversations.draft(db, person, id):
+                conversations.change(db, id, updated=time.time())
+            conversations.save_draft(db, person, id, draft)
+        self._ahead.prepare(person, id)
+
+    def count_tokens(self, draft: Draft) -> int | None:
+        """None with no model. For a very long text it is scaled up from the beginning."""
+        model = self._supervisor.state.model
+        if not model:
+            return None
+        text = with_attachments(draft.content, draft.attachments)
+        sample = text[:EXACT_COUNT_CHARACTERS]
+        return len(model.tokenizer.encode(sample, add_bos=False, control=False)) * len(text) // max(len(sample), 1)
+
+    def exact_prompt(self, person: str, id: str, speaker: str | None = None) -> ExactPrompt:
+        model = self._supervisor.state.model
+        if not model:
+            raise ConflictError("The prompt depends on the model, and none is ready.")
+        history = History.load(self._database, model, id)
+        if history.state.kind == "notepad":
+            with self._database.read() as db:
+                document = conversations.draft(db, person, id).content
+            tokens = notepad_prompt(model, history.state.settings, document)
+            return ExactPrompt(model.tokenizer.decode(tokens), len(tokens))
+        return exact_prompt(staged(self._database, history, person), speaker)
+
+
+def _created(db: Transaction, person: str, new: NewConversation) -> Conversation:
+    if conversations.create(db, person, new.id, new.kind, new.title.strip(), checked(new.settings)):
+        persona = (last_persona(db, person) if new.scene else None) if new.persona is UNSET else new.persona
+        scenes.set_persona(db, person, new.id, persona)
+        scenes.set_scene(db, person, new.id, new.scene)
+    return conversations.get(db, person, new.id)

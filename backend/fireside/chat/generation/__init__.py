@@ -1,0 +1,1 @@
+"""Replies in flight, and the background jobs between them."""

@@ -1,0 +1,59 @@
+"""The replies in flight. They belong to the server, not to whoever asked for them."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from fireside.chat.generation.admission import Admission
+from fireside.chat.generation.reply import Reply
+from fireside.chat.store.database import Database
+from fireside.worker.supervisor import Supervisor
+
+STOP_SECONDS = 10.0  # the engine hears of a stop between steps, and a step of a long prompt can be slow
+
+
+class Replies:
+    def __init__(self, database: Database, supervisor: Supervisor, admission: Admission) -> None:
+        self.on_growth: Callable[[str], None] = lambda conversation: None
+        self.on_end: Callable[[str, str], None] = lambda person, conversation: None
+        self._database = database
+        self._supervisor = supervisor
+        self._admission = admission
+        self._lock = threading.Lock()
+        self._open: list[Reply] = []
+
+    def open_in(self, conversation: str | None = None) -> list[Reply]:
+        with self._lock:
+            return [reply for reply in self._open if conversation in (None, reply.conversation)]
+
+    def start(self, reply: Reply) -> None:
+        """It is written after those that are open in its conversation."""
+        earlier = self.open_in(reply.conversation)
+        self._admission.enter(reply.person, 1, is_promised=True)
+        with self._lock:
+            self._open.append(reply)
+        threading.Thread(target=self._run, args=(reply, earlier), name="reply", daemon=True).start()
+
+    def stop(self, conversation: str, id: str | None = None) -> None:
+        """Stop the conversation's replies, or one of them, and wait until they are saved."""
+        chosen = [reply for reply in self.open_in(conversation) if id in (None, reply.id)]
+        for reply in reversed(chosen):
+            reply.stop()
+        wait_until_ended(chosen, STOP_SECONDS)
+
+    def _run(self, reply: Reply, earlier: Sequence[Reply]) -> None:
+        try:
+            reply.run(self._database, self._supervisor, earlier, partial(self.on_growth, reply.conversation))
+        finally:
+            with self._lock:
+                self._open.remove(reply)
+            self._admission.leave(reply.person, 1)
+            reply.ended.set()
+        self.on_end(reply.person, reply.conversation)
+
+
+def wait_until_ended(replies: Sequence[Reply], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for reply in replies:
+        reply.ended.wait(deadline - time.monotonic())

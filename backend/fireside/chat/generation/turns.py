@@ -1,0 +1,243 @@
+"""Adds to a conversation: messages, replies and their alternatives. Nothing that was said is overwritten."""
+
+import secrets
+import threading
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from fireside.chat.conversations import rooms
+from fireside.chat.conversations.commands import MessageChange, NewMessage, NewReply
+from fireside.chat.errors import ConflictError
+from fireside.chat.generation import tokens
+from fireside.chat.generation.prefetch import Ahead
+from fireside.chat.generation.replies import Replies
+from fireside.chat.generation.reply import Cursor, Reply
+from fireside.chat.prompt.builder import History, with_attachments
+from fireside.chat.records import Draft, Message, Token
+from fireside.chat.roleplay import scenes
+from fireside.chat.roleplay.order import Run
+from fireside.chat.roleplay.script import staged
+from fireside.chat.roleplay.speaking import SceneReply
+from fireside.chat.roleplay.stage import Speaker, Stage
+from fireside.chat.store import conversations, messages, tree
+from fireside.chat.store.conversations import State
+from fireside.chat.store.database import Database
+from fireside.chat.store.transaction import Transaction
+from fireside.engine.messages import Usage
+from fireside.errors import OptionError
+from fireside.text.messages import Message as Said
+from fireside.worker.supervisor import Supervisor
+
+
+class Turns:
+    def __init__(self, database: Database, supervisor: Supervisor, replies: Replies, ahead: Ahead) -> None:
+        self._database = database
+        self._supervisor = supervisor
+        self._replies = replies
+        self._ahead = ahead
+        self._in_order = threading.Lock()  # replies start in the order in which they were stored
+
+    def send(self, person: str, conversation: str, new: NewMessage) -> Message:
+        state, repeated, replaced = self._look_up(conversation, new.id, new.replaces)
+        if repeated:
+            return repeated
+        message = self._checked(person, state, new, replaced)
+        if replaced:
+            self._replies.stop(conversation)
+        with self._in_order:
+            reply = None
+            with self._database.write() as db:
+                if not messages.find(db, conversation, new.id):  # a retry may have overtaken it
+                    if state.scene or new.speaker:
+                        message = scenes.typed(db, person, conversation, message, new.speaker)
+                    self._add(db, person, conversation, message, replaced, keep_later=new.keep_later)
+                    if new.reply and _answers_unasked(state) and (replaced or rooms.is_answered(db, conversation)):
+                        row = tree.add(db, conversation, _reply_row(new.reply, ""))
+                        reply = self._writer(state, person, row, run=Run(None))
+            if reply:
+                self._replies.start(reply)
+        self._ahead.prepare(person, conversation)
+        return self._stored(conversation, new.id)
+
+    def reply(self, person: str, conversation: str, new: NewReply) -> Message:
+        state, repeated, replaced = self._look_up(conversation, new.id, new.replaces)
+        if repeated:
+            return repeated
+        if (state.kind == "notepad") != (new.before is not None):
+            raise OptionError("Give the text `before` the cursor for a notepad, and only for a notepad.")
+        self._require_model()
+        cursor = None if new.before is None else Cursor(new.before, new.after)
+        if replaced or cursor:
+            self._replies.stop(conversation)
+        known_tokens, text = self._beginning(person, state, new, replaced)
+        row = _reply_row(new.id, text, self._speaker(person, state, new, replaced))
+        if row.role == "user":  # written for a person
+            row = replace(row, author=replaced.author if replaced else person)
+        run = Run(new.turns or (1 if new.speaker or replaced else None))
+        if known_tokens and not known_tokens[-1].spelling:  # the token that was chosen ends the reply
+            row = replace(row, status="done", probabilities=True)
+        with self._in_order:
+            with self._database.write() as db:
+                if messages.find(db, conversation, new.id):
+                    return self._stored(conversation, new.id)
+                if cursor:
+                    tree.clear(db, conversation)  # earlier continuations live on in the document
+                    conversations.save_draft(db, person, conversation, Draft(cursor.before + cursor.after))
+                row = tree.add(db, conversation, row, beside=None if cursor else replaced)
+                messages.save_tokens(db, conversation, row.id, known_tokens)
+            if row.status == "writing":
+                self._replies.start(self._writer(state, person, row, known_tokens, run=run, cursor=cursor))
+        return self._stored(conversation, new.id)
+
+    def resume(self, person: str, conversation: str, id: str) -> Message:
+        self._require_model()
+        with self._in_order:
+            with self._database.write() as db:
+                message = messages.get(db, conversation, id)
+                state = conversations.state(db, conversation)
+                if not (message.role == "assistant" or (message.model and state.scene)) or state.kind != "chat":
+                    raise ConflictError("Only the model's own messages in a chat can be continued.")
+                if message.status == "writing":
+                    return self._stored(conversation, id)
+                row = replace(message, status="writing", error=None)
+                messages.save_reply(db, conversation, row, announce=True)
+                known_tokens = messages.tokens(db, conversation, id)
+            self._replies.start(self._writer(state, person, row, known_tokens, insists=message.status == "done"))
+        return self._stored(conversation, id)
+
+    def change(self, person: str, conversation: str, id: str, change: MessageChange) -> Message:
+        if change.deleted:
+            self._replies.stop(conversation, id)
+        with self._database.write() as db:
+            if change.hidden is not None:
+                tree.set_hidden(db, conversation, id, change.hidden)
+            if change.deleted is not None:
+                tree.set_deleted(db, conversation, id, change.deleted)
+        self._ahead.prepare(person, conversation)
+        return self._stored(conversation, id)
+
+    def _writer(
+        self,
+        state: State,
+        person: str,
+        row: Message,
+        known_tokens: Sequence[Token] = (),
+        *,
+        run: Run | None = None,
+        cursor: Cursor | None = None,
+        insists: bool = False,
+    ) -> Reply:
+        if not state.scene:
+            return Reply(state.id, person, row, known_tokens, cursor=cursor, insists=insists)
+        return SceneReply(state.id, person, row, known_tokens, turns=run or Run(), follow=self._follow, insists=insists)
+
+    def _follow(self, last: SceneReply, speaker: Speaker, choosing: Usage | None) -> None:
+        """Add the next turn of a run, unless someone has spoken or stopped it meanwhile."""
+        with self._in_order:
+            with self._database.write() as db:
+                if last.is_stopping or conversations.state(db, last.conversation).leaf != last.id:
+                    return
+                row = tree.add(db, last.conversation, _reply_row(secrets.token_urlsafe(12), "", speaker))
+            turns = last.turns.next()
+            reply = SceneReply(last.conversation, last.person, row, turns=turns, follow=self._follow, choosing=choosing)
+            self._replies.start(reply)
+        if last.is_stopping:  # too late to have seen this one
+            reply.stop()
+
+    def _speaker(self, person: str, state: State, new: NewReply, replaced: Message | None) -> Speaker | None:
+        """None where there is no cast, or its order is to decide."""
+        if new.speaker:
+            with self._database.read() as db:
+                return Stage.load(db, state).speaker(person, new.speaker)
+        cast = state.scene.cast if state.scene else ()
+        if replaced and replaced.name and (cast or replaced.role == "assistant"):
+            return Speaker(replaced.speaker, replaced.name, replaced.role)
+        if cast and all(member.muted for member in cast):
+            raise ConflictError("Every character is muted. Unmute one, or choose who speaks.")
+        return None
+
+    def _look_up(
+        self, conversation: str, id: str, replaces: str | None
+    ) -> tuple[State, Message | None, Message | None]:
+        """The conversation, the message if this request has made it before, and the one that it is to replace."""
+        with self._database.read() as db:
+            state = conversations.state(db, conversation)
+            repeated = self._stored(conversation, id) if messages.find(db, conversation, id) else None
+            return state, repeated, messages.get(db, conversation, replaces) if replaces else None
+
+    def _checked(self, person: str, state: State, new: NewMessage, replaced: Message | None) -> Message:
+        template = replaced or Message(id="", role="user", content="", created=0)
+        message = Message(
+            id=new.id,
+            role=new.role or template.role,
+            name=template.name,
+            speaker=template.speaker,
+            lore=template.lore,
+            content=new.content,
+            attachments=template.attachments if new.attachments is None else new.attachments,
+            created=time.time(),
+        )
+        if state.kind != "chat":
+            raise ConflictError("A notepad has no messages. Write in its draft.")
+        if not (message.content.strip() or message.attachments):
+            raise OptionError("The message is empty. Write something, or attach a file.")
+        if new.reply:
+            self._require_model()
+        self._require_room(person, state, with_attachments(message.content, message.attachments))
+        return message
+
+    def _add(
+        self,
+        db: Transaction,
+        person: str,
+        conversation: str,
+        message: Message,
+        replaced: Message | None,
+        *,
+        keep_later: bool,
+    ) -> None:
+        later = []
+        if replaced and keep_later:
+            tree.select(db, conversation, replaced.id)
+            leaf = conversations.state(db, conversation).leaf
+            later = messages.path(db, conversation, leaf, start=replaced.depth)[1:]
+        tree.add(db, conversation, rooms.signed(db, conversation, person, message, replaced), beside=replaced)
+        tree.copy_after_leaf(db, conversation, later, conversation)
+        if not replaced:
+            conversations.save_draft(db, person, conversation, Draft())
+
+    def _beginning(self, person: str, state: State, new: NewReply, replaced: Message | None) -> tuple[list[Token], str]:
+        """The tokens and text that a reply starts from."""
+        if not new.token:
+            self._require_room(person, state, new.prefix)
+            return tokens.given(new.prefix), new.prefix
+        if not replaced or new.prefix:
+            raise OptionError("To branch from a token, give the reply that it `replaces`, and no `prefix`.")
+        with self._database.read() as db:
+            content = messages.get(db, state.id, replaced.id).content
+            return tokens.branch(messages.tokens(db, state.id, replaced.id), content, new.token.index, new.token.id)
+
+    def _require_model(self) -> None:
+        if self._supervisor.state.phase == "none":
+            raise ConflictError("No model is loaded. Choose one under Models.")
+
+    def _require_room(self, person: str, state: State, text: str) -> None:
+        """Raise ContextLengthError if `text` cannot fit even alone. While a model loads there is no telling."""
+        if text and (model := self._supervisor.state.model):
+            staged(self._database, History(model, state, []), person).plus(Said("user", text)).prompt()
+
+    def _stored(self, conversation: str, id: str) -> Message:
+        with self._database.read() as db:
+            return messages.with_siblings(db, conversation, [messages.get(db, conversation, id)])[0]
+
+
+def _reply_row(id: str, text: str, speaker: Speaker | None = None) -> Message:
+    row = Message(id=id, role="assistant", content=text, created=time.time(), status="writing")
+    return scenes.spoken(row, speaker) if speaker else row
+
+
+def _answers_unasked(state: State) -> bool:
+    scene = state.scene
+    return not (scene and scene.cast) or (scene.order != "manual" and not all(member.muted for member in scene.cast))

@@ -1,0 +1,1 @@
+"""From a branch of the message tree to a prompt."""

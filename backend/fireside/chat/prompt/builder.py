@@ -1,0 +1,191 @@
+"""From a branch of the tree, or a notepad's text, to what the model is given."""
+
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from fireside.chat.conversations.settings import sampling_for
+from fireside.chat.records import Attachment, Memory, Settings
+from fireside.chat.store import conversations, messages
+from fireside.chat.store.conversations import Bookmark, State
+from fireside.chat.store.database import Database
+from fireside.text.chat_format import ChatFormat
+from fireside.text.messages import Message
+from fireside.text.window import MAX_CHARACTERS_PER_TOKEN, fit, read_ahead
+from fireside.worker.remote import RemoteModel
+
+REPLY_ROOM = 512  # kept free for a reply, which goes on in the next window if it needs more
+SUMMARY_HEADING = "Summary of the earlier conversation:"
+
+Sliceable = TypeVar("Sliceable", str, list[int])
+
+
+class Turn(NamedTuple):
+    id: str | None  # None for one that has not been sent
+    depth: int
+    message: Message
+    speaker: str | None = None
+    lore: tuple[str, ...] = ()
+
+
+class Prompt(NamedTuple):
+    """Positions are depths in the tree."""
+
+    tokens: list[int]
+    messages: list[Message]
+    start: int  # 0 if nothing was dropped
+    start_id: str | None
+    next_start: int | None
+    summary: str
+
+
+@dataclass(frozen=True)
+class History:
+    """The end of one branch, as far back as could matter to the model."""
+
+    model: RemoteModel
+    state: State
+    turns: list[Turn]
+    is_whole: bool = True
+    reserved: int = 0  # tokens of the context that the window must leave alone
+
+    @classmethod
+    def load(cls, database: Database, model: RemoteModel, conversation: str, below: str | None = None) -> "History":
+        """Up to the leaf, or with `below` the messages above that one."""
+        turns = []
+        characters_wanted = 2 * model.info.context * MAX_CHARACTERS_PER_TOKEN
+        with database.read() as db:
+            state = conversations.state(db, conversation)
+            names_people = len(conversations.members(db, conversation)) > 1 and not (state.scene and state.scene.cast)
+            id = messages.get(db, conversation, below).parent if below else state.leaf
+            while id and characters_wanted > 0:
+                stored = messages.get(db, conversation, id)
+                text = with_attachments(stored.content, stored.attachments)
+                if text.strip() and not (stored.hidden or stored.deleted):
+                    token_ids = messages.token_ids(db, conversation, id) if stored.role == "assistant" else ()
+                    message = Message(stored.role, text, stored.name, token_ids)
+                    if names_people and stored.author and stored.name:  # few templates show a message's name
+                        message = Message(stored.role, f"{stored.name}: {text}")
+                    turns.append(Turn(id, stored.depth, message, stored.speaker, stored.lore))
+                    characters_wanted -= len(text) + 4 * MAX_CHARACTERS_PER_TOKEN
+                id = stored.parent
+        return cls(model, state, turns[::-1], is_whole=id is None)
+
+    @property
+    def format(self) -> ChatFormat:
+        return self.model.chat_format(self.state.settings.prompt_format)
+
+    @property
+    def adapter(self) -> str | None:
+        """Cached pages belong to an adapter, so work that shares a reply's pages must name it too."""
+        return self.state.settings.sampling.get("adapter")
+
+    @property
+    def instructions(self) -> str:
+        return self.state.settings.system_prompt
+
+    def plus(self, message: Message, id: str | None = None) -> "History":
+        return replace(self, turns=[*self.turns, Turn(id, self.turns[-1].depth + 1 if self.turns else 0, message)])
+
+    def between(self, start: int, end: int) -> list[Message]:
+        return [turn.message for turn in self.turns if start <= turn.depth < end]
+
+    def opening(self, summary: str, *, dropping: bool, instructions: str | None = None) -> list[Message]:
+        """The system message, if there is one to give."""
+        settings = self.state.settings
+        parts = [instructions or self.instructions] if settings.pin_system or not dropping else []
+        if settings.summarize and dropping and summary.strip():
+            parts.append(f"{SUMMARY_HEADING}\n{summary.strip()}")
+        text = "\n\n".join(part for part in parts if part.strip())
+        return [Message("system", text)] if text else []
+
+    def prompt(self, *, continue_last: bool = False) -> Prompt:
+        """The window stays where it is if it can. If it steps, it takes up the summary that was prepared for that."""
+        bookmark, summary = self.state.bookmark, self.state.memory.summary
+        prompt = self._fit(bookmark.start, summary, continue_last)
+        summary = bookmark.summary_prepared_for(prompt.start) or summary
+        # Whether anything is dropped decides the system message, which in turn takes room.
+        if summary != prompt.summary or bool(prompt.start) != bool(bookmark.start):
+            prompt = self._fit(prompt.start, summary, continue_last)
+        return prompt
+
+    def next_window(self, next_start: int, summary: str) -> list[int]:
+        """What the prompt will begin with after the step to `next_start`."""
+        kept = [turn.message for turn in self.turns if turn.depth >= next_start]
+        return read_ahead(self.format, [*self.opening(summary, dropping=True), *kept], 0)
+
+    def _fit(self, start: int, summary: str, continue_last: bool) -> Prompt:
+        opening = self.opening(summary, dropping=start > 0)
+        listed = [*opening, *(turn.message for turn in self.turns)]
+        pinned = self.state.settings.pin_system or start > 0  # once dropping, the opening holds only what must stay
+        window = fit(
+            self.format,
+            listed,
+            context=self.model.info.context - self.reserved,
+            reply_tokens=reply_room(self.model, self.state.settings),
+            start=len(opening) + bisect_left(self.turns, start, key=lambda turn: turn.depth) if start else 0,
+            pin_system=pinned,
+            continue_last=continue_last,
+        )
+
+        def turn_at(index: int) -> Turn:
+            return self.turns[max(index - len(opening), 0)]
+
+        first = turn_at(window.start) if self.turns and (window.start or not self.is_whole) else None
+        head = list(takewhile(lambda message: pinned and message.role == "system", listed[: window.start]))
+        return Prompt(
+            tokens=window.prompt,
+            messages=[*head, *listed[window.start :]],
+            start=max(first.depth, 1) if first else 0,
+            start_id=first.id if first else None,
+            next_start=turn_at(window.next_start).depth if window.next_start else None,
+            summary=summary,
+        )
+
+
+def keep_window(database: Database, state: State, prompt: Prompt) -> None:
+    """Store where `prompt` starts and how large it is. `state` is what it was made from."""
+
+    def moved(now: State) -> tuple[Memory, Bookmark]:
+        prepared = now.bookmark.summary_prepared_for(prompt.start)
+        bookmark = now.bookmark if prepared is None else Bookmark(summarized=now.bookmark.next_start or 0)
+        memory = Memory(prompt.start_id, len(prompt.tokens), prepared or now.memory.summary)
+        return memory, msgspec.structs.replace(bookmark, start=prompt.start)
+
+    if moved(state) != (state.memory, state.bookmark):
+        with database.write() as db:
+            memory, bookmark = moved(conversations.state(db, state.id))  # the summary may have been edited since
+            conversations.change(db, state.id, memory=memory, bookmark=bookmark)
+
+
+def reply_room(model: RemoteModel, settings: Settings) -> int:
+    return min(sampling_for(model, settings).max_tokens or REPLY_ROOM, REPLY_ROOM, max(model.info.context // 4, 1))
+
+
+def with_attachments(content: str, attachments: Sequence[Attachment]) -> str:
+    """Files come first, so that they can be read while the question is still being typed."""
+    blocks = []
+    for attachment in attachments:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", attachment.text))])
+        blocks.append(f"{attachment.name}:\n{fence}\n{attachment.text.rstrip()}\n{fence}")
+    return "\n\n".join([*blocks, content] if content else blocks)
+
+
+def notepad_prompt(model: RemoteModel, settings: Settings, text: str) -> list[int]:
+    """The end of `text`. Its start moves in large steps, so that most continuations find it cached."""
+    tokenizer, context = model.tokenizer, model.info.context
+    tokens = tokenizer.encode(_tail(text, context * MAX_CHARACTERS_PER_TOKEN))
+    opening = tokens[:1] if tokenizer.wants_bos else []
+    tokens = opening + _tail(tokens[len(opening) :], max(context - reply_room(model, settings) - 1, 1))
+    return tokens or [min(tokenizer.end_ids, default=0)]  # what comes between documents in training
+
+
+def _tail(items: Sliceable, most: int) -> Sliceable:
+    step = max(most // 2, 1)
+    return items[math.ceil(max(len(items) - most, 0) / step) * step :]

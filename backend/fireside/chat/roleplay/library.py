@@ -1,0 +1,150 @@
+"""A person's characters, personas and lorebooks: reading, editing, adding and writing them out."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from fireside.chat.errors import TooLargeError
+from fireside.chat.roleplay import pictures
+from fireside.chat.roleplay.books import read_book, write_book
+from fireside.chat.roleplay.cards import data_of, read_card, write_card
+from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, one_line, read_fields
+from fireside.chat.roleplay.rules import Rule, rule_of
+from fireside.chat.roleplay.shapes import Character, Content, Item, ItemKind, Lorebook, Persona, Record
+from fireside.chat.store import library as rows
+from fireside.chat.store.library import Stored
+from fireside.chat.store.transaction import Transaction
+from fireside.chat.transfer.archive import stable_id
+
+MAX_DOCUMENT_BYTES = 8 * 2**20
+MAX_NESTING = 100  # well within what SQLite and the JSON writers take
+
+
+class Found(NamedTuple):
+    """A record that has been checked, and can be stored without fail."""
+
+    record: Record
+    content: Content
+    thumbnail: bytes | None
+    keeps_id: bool = False  # scenes in the same file name it, so a twin will not do for it
+
+
+class Parsed(NamedTuple):
+    content: Content
+    book: Lorebook | None
+    rules: tuple[Rule, ...]
+
+
+def read(kind: ItemKind, name: str, document: Document, skip: Skip = ignore) -> Content:
+    if kind == "character":
+        return read_card(document, skip)
+    if kind == "lorebook":  # a world file's name is that of the file
+        book = read_book(document, skip)
+        return replace(book, name=book.name or name)
+    described = read_fields(document, Character, {"description": Field("description")}, skip)
+    return Persona(name=one_line(name) or "Unnamed", description=described.description)
+
+
+@lru_cache(maxsize=64)
+def parsed(stored: Stored) -> Parsed:
+    """Kept, since every prompt needs it."""
+    content = read(stored.kind, stored.name, msgspec.json.decode(stored.document))
+    if isinstance(content, Character):
+        content = replace(content, lorebooks=stored.lorebooks)
+    book = content.lore if isinstance(content, Character) else content if isinstance(content, Lorebook) else None
+    return Parsed(content, book, tuple(map(rule_of, book.entries if book else ())))
+
+
+def edit(db: Transaction, person: str, kind: ItemKind, id: str, content: Content) -> None:
+    """What the editor does not show stays in the document as it was."""
+    stored = rows.find(db, id)
+    document = msgspec.json.decode(stored.document) if stored else {}
+    content = replace(content, name=one_line(content.name) or "Unnamed")
+    lorebooks = content.lorebooks if isinstance(content, Character) else ()
+    for lorebook in lorebooks:
+        rows.item(db, person, "lorebook", lorebook)
+    match content:
+        case Character():
+            document = write_card(document, content)
+        case Lorebook():
+            is_renamed = not stored or stored.name != content.name
+            named = content if is_renamed else replace(content, name=read_book(document).name)
+            document = write_book(document or {"entries": {}}, named)
+        case Persona():
+            document = msgspec.structs.asdict(content)
+    record = Record(id=id, kind=kind, name=content.name, document=document, lorebooks=lorebooks)
+    _save(db, person, checked(record, content.name))
+
+
+def checked(record: Record, file: str, skip: Skip = ignore) -> Found:
+    level: list[object] = [record.document]
+    for _ in range(MAX_NESTING):
+        parts = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = list(chain.from_iterable(parts))
+    if level:
+        raise TooLargeError(f"The JSON of the {record.kind} {file} is nested more than {MAX_NESTING} deep. Flatten it.")
+    if len(msgspec.json.encode(record.document)) > MAX_DOCUMENT_BYTES:
+        raise TooLargeError(f"The {record.kind} {file} has more than {MAX_DOCUMENT_BYTES >> 20} MB of JSON. Split it.")
+    content = read(record.kind, record.name, record.document, skip)
+    thumbnail = pictures.thumbnail(record.picture, file) if record.picture else None
+    return Found(replace(record, name=content.name or "Unnamed"), content, thumbnail)
+
+
+def add(db: Transaction, person: str, found: Found) -> Item | None:
+    """None if the person has it already."""
+    record, keeps_id = found.record, found.keeps_id
+    id = own_id(db, person, record.kind, record.id) or (None if keeps_id else rows.twin(db, person, record))
+    is_new = id is None
+    if id is None:
+        id = stable_id(person, record.id) if rows.find(db, record.id) or not keeps_id else record.id
+        record = replace(record, id=id, lorebooks=own_ids(db, person, "lorebook", record.lorebooks))
+        _save(db, person, found._replace(record=record))
+        if not keeps_id:
+            _link_world(db, person, record)
+    if found.thumbnail and not rows.item(db, person, record.kind, id).portrait:
+        rows.set_portrait(db, id, record.picture, found.thumbnail)
+    return rows.item(db, person, record.kind, id) if is_new else None
+
+
+def own_id(db: Transaction, person: str, kind: ItemKind, id: str) -> str | None:
+    """The person's copy of what a file calls `id`, which has another if that one was taken."""
+    for candidate in (id, stable_id(person, id)):
+        if (stored := rows.find(db, candidate)) and (stored.owner, stored.kind) == (person, kind):
+            return candidate
+    return None
+
+
+def own_ids(db: Transaction, person: str, kind: ItemKind, ids: Iterable[str]) -> tuple[str, ...]:
+    return tuple(filter(None, (own_id(db, person, kind, id) for id in ids)))
+
+
+def as_json(record: Record) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record.document), indent=2) + b"\n"
+
+
+def as_png(record: Record) -> bytes:
+    """Older programs read only `chara`, so a card of version 3 is written under both keywords."""
+    keywords = [b"chara", b"ccv3"] if record.document.get("spec") == "chara_card_v3" else [b"chara"]
+    return pictures.with_card(record.picture, msgspec.json.encode(record.document), keywords)
+
+
+def _save(db: Transaction, person: str, found: Found) -> None:
+    match content := found.content:
+        case Character():
+            about = "\n".join([content.creator, content.creator_notes, content.description])
+            blurb = content.creator_notes or content.description.replace("{{char}}", content.name)
+            rows.save(db, person, found.record, tuple(filter(None, content.tags)), blurb, about)
+        case _:
+            rows.save(db, person, found.record, (), content.description, content.description)
+
+
+def _link_world(db: Transaction, person: str, record: Record) -> None:
+    """A card and the lorebook that it names find each other, whichever is imported first."""
+    world = record.name if record.kind == "lorebook" else look_up(data_of(record.document), "extensions.world")
+    if isinstance(world, str) and (book := rows.named(db, person, "lorebook", world)):
+        for character in rows.linked_to_world(db, person, world, None if record.id == book else record.id):
+            rows.set_lorebooks(db, character, (book,))

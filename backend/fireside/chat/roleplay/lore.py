@@ -1,0 +1,207 @@
+"""Decides which lore a reply is given. Chance is seeded, so the prompt view, a reply and its swipes all agree."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fireside.chat.roleplay.macros import Macros
+from fireside.chat.roleplay.rules import FOR_EVER, Matcher, Rule
+from fireside.chat.roleplay.shapes import Lorebook
+
+MOST_PASSES = 8
+MOST_GROWTH = 4_000_000  # characters that macros may write in one scan; each entry could ask for a million
+
+
+class Source(NamedTuple):
+    """An entry where it is used."""
+
+    rule: Rule
+    book: Lorebook
+    macros: Macros  # those of the character that brought the book
+
+    @property
+    def title(self) -> str:
+        entry = self.rule.entry
+        return (entry.title or ", ".join(entry.keys) or entry.content)[:80]
+
+
+class Moment(NamedTuple):
+    """Where the story stands."""
+
+    lines: Sequence[str]  # its messages, each after its speaker's name
+    depth: int  # of the coming reply
+    replies: int  # by characters, so far
+    ages: Mapping[str, int]  # for a rule's mark, how many messages ago it was last set off
+    scan_depth: int
+    seed: str
+
+
+@dataclass
+class Fired:
+    source: Source
+    why: str
+    text: str
+    tokens: int
+    used: bool = True
+    is_fresh: bool = True  # or else it is only sticking
+    scanned: str = ""  # its text for recursion, with the hidden keys
+
+    def hold_back(self, because: str) -> None:
+        self.used, self.why = False, f"{self.why}, but {because}"
+
+
+def scan(sources: Iterable[Source], moment: Moment, budget: int, count: Callable[[str], int]) -> list[Fired]:
+    """Every entry that matched, used or not, in the order of the prompt."""
+    return _Scan(moment, budget, count).run(sources)
+
+
+def marks(fired: Iterable[Fired]) -> tuple[str, ...]:
+    """What a reply must remember, so that later scans can time these entries."""
+    return tuple(
+        each.source.rule.mark
+        for each in fired
+        if each.used
+        and ((entry := each.source.rule.entry).sticky or entry.cooldown)
+        and (each.is_fresh or entry.sticky == FOR_EVER)  # renewed, since old messages are not looked at
+    )
+
+
+class _Scan:
+    def __init__(self, moment: Moment, budget: int, count: Callable[[str], int]) -> None:
+        self._moment, self._left, self._count = moment, budget, count
+        self._matcher = Matcher()
+        self._fired: list[Fired] = []
+        self._spent = Counter[int]()  # by book
+        self._groups: set[str] = set()
+        self._texts: set[str] = set()
+        self._scanned: dict[tuple[int, int], str] = {}
+        self._lore = ""  # what recursion looks through
+        self._growth = 0
+
+    def run(self, sources: Iterable[Source]) -> list[Fired]:
+        pending = [source for source in sources if source.rule.entry.enabled and source.rule.entry.content]
+        for number in range(MOST_PASSES):
+            tried = [(source, self._try(source, is_recursion=number > 0)) for source in pending]
+            pending = [source for source, fired in tried if not fired and source.book.recursive]
+            matched = [fired for _, fired in tried if fired]
+            self._keep_one_of_each_group([fired for fired in matched if fired.used])
+            lore = self._lore
+            for fired in sorted(matched, key=_importance, reverse=True):
+                self._admit(fired)
+            if lore == self._lore:
+                break
+        return sorted(self._fired, key=lambda fired: fired.source.rule.entry.order)
+
+    def _try(self, source: Source, is_recursion: bool) -> Fired | None:
+        rule, entry, moment = source.rule, source.rule.entry, self._moment
+        age = moment.ages.get(rule.mark) if entry.sticky or entry.cooldown else None
+        sticks = age is not None and age <= entry.sticky
+        if entry.exclude_recursion if is_recursion else entry.only_recursion and not sticks:
+            return None
+        try:
+            why = "It is sticky, and was set off earlier" if sticks else self._match(source, is_recursion)
+            if not why:
+                return None
+            text = self._expanded(source, entry.content).strip()
+            hides_keys = "hidden_key" in entry.content.lower()
+            scanned = self._expanded(source, entry.content, keep="hidden_key") if hides_keys else text
+        except TimeoutError:
+            return Fired(source, "Its pattern ran out of time", "", 0, used=False)
+        except OverflowError:
+            return Fired(source, "The lore's macros have written too much", "", 0, used=False)
+        fired = Fired(source, why, text, self._count(text), is_fresh=not sticks, scanned=scanned)
+        if sticks:
+            return fired
+        if age is not None and age <= entry.sticky + entry.cooldown:
+            fired.hold_back("it is cooling down")
+        elif moment.depth < entry.delay or moment.replies < rule.after_replies or moment.replies % rule.every_replies:
+            fired.hold_back("its time has not come")
+        elif entry.probability < 100 and self._dice(rule.mark).random() * 100 >= entry.probability:
+            fired.hold_back(f"its chance of {entry.probability:g}% did not come up")
+        return fired
+
+    def _match(self, source: Source, is_recursion: bool) -> str | None:
+        rule, entry = source.rule, source.rule.entry
+        text = self._text_for(source)
+
+        def found(keys: Sequence[str]) -> list[str]:
+            spelled = (self._expanded(source, key) if "{{" in key else key for key in keys)
+            return [key for key in spelled if self._matcher.finds(key, text, entry)]
+
+        if found(rule.exclude_keys) or not all(map(found, rule.also_keys)):
+            return None
+        if entry.constant:
+            return "It is constant"
+        if not (keys := found(entry.keys)):
+            return None
+        why = f'The key "{keys[0]}" is in {"other lore" if is_recursion else "a recent message"}'
+        if not entry.secondary_keys:
+            return why
+        others = found(entry.secondary_keys)
+        has_all = len(others) == len(entry.secondary_keys)
+        if not {"any": bool(others), "all": has_all, "none": not others, "not_all": not has_all}[entry.logic]:
+            return None
+        return f'{why}, with "{others[0]}"' if entry.logic in ("any", "all") else why
+
+    def _expanded(self, source: Source, text: str, keep: str = "") -> str:
+        if self._growth > MOST_GROWTH and "{{" in text:
+            raise OverflowError
+        expanded, written = source.macros.expand_counting(text, keep)
+        self._growth += written
+        return expanded
+
+    def _text_for(self, source: Source) -> str:
+        depths = (source.rule.entry.scan_depth, source.book.scan_depth, self._moment.scan_depth)
+        depth = next(depth for depth in depths if depth is not None)
+        key = min(depth, len(self._moment.lines)), len(self._lore)
+        if key not in self._scanned:
+            self._scanned[key] = "\n".join(self._moment.lines[-depth:] if depth else ()) + self._lore
+        return self._scanned[key]
+
+    def _keep_one_of_each_group(self, matched: list[Fired]) -> None:
+        groups: dict[str, list[Fired]] = {}
+        for fired in matched:
+            for label in filter(None, map(str.strip, fired.source.rule.entry.group.split(","))):
+                groups.setdefault(label, []).append(fired)
+        for label, members in groups.items():
+            if rivals := [fired for fired in members if fired.used]:
+                winner = None if label in self._groups else self._winner(label, rivals)
+                self._groups.add(label)
+                for fired in rivals:
+                    if fired is not winner:
+                        fired.hold_back(f'another entry of the group "{label}" was chosen')
+
+    def _winner(self, label: str, rivals: list[Fired]) -> Fired:
+        sticking = [fired for fired in rivals if not fired.is_fresh]
+        if favoured := sticking or [fired for fired in rivals if fired.source.rule.entry.group_override]:
+            return max(favoured, key=lambda fired: fired.source.rule.entry.order)
+        return self._dice(label).choices(rivals, [fired.source.rule.entry.group_weight + 1e-9 for fired in rivals])[0]
+
+    def _admit(self, fired: Fired) -> None:
+        entry, book = fired.source.rule.entry, fired.source.book
+        if fired.used and fired.text and fired.text in self._texts:  # a card's book is often in the library too
+            return
+        self._fired.append(fired)
+        if fired.used and not entry.ignore_budget:
+            if fired.tokens > self._left:
+                fired.hold_back("the scene's lore budget is spent")
+            elif book.token_budget and self._spent[id(book)] + fired.tokens > book.token_budget:
+                fired.hold_back("its book's budget is spent")
+            else:
+                self._left -= fired.tokens
+                self._spent[id(book)] += fired.tokens
+        if fired.used:
+            self._texts.add(fired.text)
+            if book.recursive and not entry.prevent_recursion:
+                self._lore += "\n" + fired.scanned
+
+    def _dice(self, what: str) -> random.Random:
+        return random.Random(f"{self._moment.seed} {self._moment.depth} {what}")
+
+
+def _importance(fired: Fired) -> tuple[bool, bool, float]:
+    """Steady entries come first, so that nothing can push one out of the cached opening."""
+    rule, entry = fired.source.rule, fired.source.rule.entry
+    return rule.is_steady, not fired.is_fresh, entry.order if entry.priority is None else entry.priority

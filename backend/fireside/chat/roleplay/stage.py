@@ -1,0 +1,103 @@
+"""A scene with all that it names looked up: its cast, its players and its lorebooks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fireside.chat.errors import NotFoundError
+from fireside.chat.records import NARRATOR, PLAYER, Role, Scene
+from fireside.chat.roleplay.library import Parsed, parsed
+from fireside.chat.roleplay.macros import Macros
+from fireside.chat.roleplay.shapes import Character, Persona
+from fireside.chat.store import library as rows
+from fireside.chat.store.conversations import State
+from fireside.chat.store.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Speaker:
+    id: str | None
+    name: str
+    role: Role
+
+
+@dataclass(frozen=True)
+class Actor(Speaker):
+    card: Character
+    muted: bool
+
+
+@dataclass(frozen=True)
+class Player(Speaker):
+    description: str = ""
+
+
+class Book(NamedTuple):
+    parsed: Parsed
+    actor: Actor | None  # who brought it
+
+
+THE_NARRATOR = Speaker(NARRATOR, "Narrator", "system")
+
+
+@dataclass(frozen=True)
+class Stage:
+    scene: Scene
+    cast: list[Actor]
+    players: dict[str, Player]  # by person
+    books: list[Book]
+
+    @classmethod
+    def load(cls, db: Transaction, state: State) -> "Stage":
+        scene, cast = state.scene or Scene(), []
+        books: dict[str, Book] = {}
+        for member in scene.cast:
+            if (stored := rows.find(db, member.character)) and isinstance(card := parsed(stored).content, Character):
+                cast.append(actor := Actor(stored.id, card.nickname or card.name, "assistant", card, member.muted))
+                books = _books(db, (stored.id, *card.lorebooks), actor) | books
+        books = _books(db, scene.lorebooks, None) | books
+        players = {}
+        for person, name, persona_id in rows.players(db, state.id):
+            players[person] = Player(None, name or "User", "user")
+            if (stored := rows.find(db, persona_id)) and isinstance(persona := parsed(stored).content, Persona):
+                players[person] = Player(stored.id, persona.name, "user", persona.description)
+        if not players:  # not even its owner, so it has been deleted since `state` was read
+            raise NotFoundError("There is no such conversation.")
+        return cls(scene, cast, players, list(books.values()))
+
+    @property
+    def unmuted(self) -> list[Actor]:
+        return [actor for actor in self.cast if not actor.muted]
+
+    @property
+    def host(self) -> Player:
+        """`{{user}}` in a card is the same whoever asks, or each player would need a prompt of their own."""
+        return next(iter(self.players.values()))
+
+    def player(self, person: str) -> Player:
+        return self.players.get(person, self.host)
+
+    def speaker(self, person: str, id: str) -> Speaker:
+        """Whom a request means."""
+        known = {each.id: each for each in (*self.cast, THE_NARRATOR)} | {PLAYER: self.player(person)}
+        if id not in known or not (self.cast or id == PLAYER):
+            raise NotFoundError("There is no such speaker in this scene. Add the character to its cast.")
+        return known[id]
+
+    def macros(self, actor: Actor | None, variables: dict[str, str], **names: str) -> Macros:
+        """Frozen at the moment when the scene began."""
+        actor = actor or (self.cast[0] if len(self.cast) == 1 else None)
+        card, group = actor.card if actor else Character(), ", ".join(each.name for each in self.cast)
+        texts = {
+            "description": card.description,
+            "personality": card.personality,
+            "scenario": self.scene.scenario or card.scenario,
+            "mesexamples": card.mes_example,
+            "persona": self.host.description,
+        }
+        known = {"char": actor.name if actor else group or "Assistant", "user": self.host.name, "group": group}
+        began, settled = self.scene.began, self.scene.variables
+        return Macros(known | {"original": ""} | names, texts, str(began), "", began, variables, settled)
+
+
+def _books(db: Transaction, ids: tuple[str, ...], actor: Actor | None) -> dict[str, Book]:
+    return {id: Book(parsed(stored), actor) for id in ids if (stored := rows.find(db, id)) and parsed(stored).book}

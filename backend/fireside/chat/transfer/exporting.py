@@ -1,0 +1,163 @@
+"""Writes conversations as JSON, which loses nothing, or their shown branch as Markdown or for SillyTavern."""
+
+import io
+import re
+import zipfile
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple, get_args
+
+import msgspec
+
+from fireside.chat.errors import NotFoundError
+from fireside.chat.prompt.builder import with_attachments
+from fireside.chat.records import Scene
+from fireside.chat.roleplay import library
+from fireside.chat.roleplay.shapes import ItemKind, Record
+from fireside.chat.store import conversations, preferences
+from fireside.chat.store import library as rows
+from fireside.chat.store.transaction import Transaction
+from fireside.chat.transfer import archive
+from fireside.chat.transfer.archive import Archived, ArchivedMessage
+from fireside.errors import OptionError
+
+Format = Literal["json", "markdown", "sillytavern"]
+
+_SPEAKERS = {"user": "User", "assistant": "Assistant", "system": "System"}
+
+
+class File(NamedTuple):
+    name: str
+    media_type: str
+    data: bytes
+
+
+def export(db: Transaction, person: str, format: Format, conversation: str | None) -> File:
+    """One conversation, or all of the person's. Only JSON takes the trash along."""
+    listed = conversations.listed(db, person, trashed=False)
+    if format == "json":
+        listed += conversations.listed(db, person, trashed=True)
+    ids = [conversation] if conversation else [listing.id for listing in listed]
+    taken = (archive.take(db, person, id) for id in ids)
+    stem = _file_stem(conversations.get(db, person, conversation).title) if conversation else "fireside"
+    if format == "json":
+        encoded = [msgspec.Raw(msgspec.json.encode(each)) for each in taken]
+        presets = [] if conversation else preferences.presets(db, person)
+        return _own_file(stem, encoded, presets=presets, **_library(db, person, conversation))
+    write = _markdown if format == "markdown" else _sillytavern
+    files = [write(each) for each in taken if conversation or each.kind == "chat" or format == "markdown"]
+    if not files:
+        raise NotFoundError("There are no conversations to export.")
+    return files[0] if len(files) == 1 else File(f"{stem}.zip", "application/zip", _zipped(files))
+
+
+def export_item(db: Transaction, person: str, kind: ItemKind, id: str, format: Literal["json", "png"]) -> File:
+    """A card or lorebook in the form that it came in. A persona has no such form, and would pass for a card."""
+    record = rows.take(db, rows.item(db, person, kind, id).id)
+    if format == "json" and kind == "persona":
+        return _own_file(_file_stem(record.name), [], personas=[record])
+    if format == "json":
+        return File(f"{_file_stem(record.name)}.json", "application/json", library.as_json(record))
+    if kind != "character":
+        raise OptionError(f"Only a character can be a PNG. Export a {kind} as JSON.")
+    return File(f"{_file_stem(record.name)}.png", "image/png", library.as_png(record))
+
+
+def _own_file(stem: str, conversations: list[msgspec.Raw], **others: object) -> File:
+    document = {"format": archive.FORMAT, "version": archive.VERSION, "conversations": conversations, **others}
+    return File(f"{stem}.json", "application/json", msgspec.json.Encoder().encode_lines([document]))
+
+
+def _library(db: Transaction, person: str, conversation: str | None) -> dict[str, list[Record]]:
+    """All of the person's, or what of theirs one conversation uses."""
+    wanted = None
+    if conversation:
+        used = conversations.get(db, person, conversation)
+        scene = used.scene or Scene()
+        brought = (book for id in scene.characters if (stored := rows.find(db, id)) for book in stored.lorebooks)
+        wanted = {used.persona, *scene.characters, *scene.lorebooks, *brought}
+    return {
+        f"{kind}s": [
+            rows.take(db, item.id) for item in rows.listed(db, person, kind) if not wanted or item.id in wanted
+        ]
+        for kind in get_args(ItemKind)
+    }
+
+
+def _markdown(conversation: Archived) -> File:
+    blocks = [f"# {' '.join(conversation.title.split()) or 'Untitled'}"]
+    if conversation.kind == "notepad":
+        blocks.append(conversation.draft.content)
+    else:
+        if conversation.settings.system_prompt:
+            blocks += ["## System", conversation.settings.system_prompt]
+        for message in conversation.path():
+            blocks += [f"## {' '.join(_speaker(message).split())}", _text(message)]
+    return File(f"{_file_stem(conversation.title)}.md", "text/markdown", ("\n\n".join(blocks) + "\n").encode())
+
+
+def _sillytavern(conversation: Archived) -> File:
+    path = conversation.path()
+    names = {message.role: _speaker(message) for message in reversed(path)}
+    alternatives = defaultdict(list)
+    for message in conversation.messages:
+        if not message.deleted:
+            alternatives[message.parent, message.role].append(message)
+    lines: list[dict[str, object]] = [
+        {
+            "user_name": names.get("user", "User"),
+            "character_name": names.get("assistant", "Assistant"),
+            "create_date": _iso_date(conversation.created),
+            "chat_metadata": _note_metadata(conversation.scene or Scene()),
+        }
+    ]
+    for message in path:
+        swipes = alternatives[message.parent, message.role]
+        line = {"name": _speaker(message), "is_user": message.role == "user", "is_system": message.hidden}
+        line |= {"mes": _text(message), **_swipe_info(message)}
+        if len(swipes) > 1:
+            line |= {"swipe_id": swipes.index(message), "swipes": [_text(swipe) for swipe in swipes]}
+            line |= {"swipe_info": [_swipe_info(swipe) for swipe in swipes]}
+        lines.append(line)
+    data = msgspec.json.Encoder().encode_lines(lines)
+    return File(f"{_file_stem(conversation.title)}.jsonl", "application/jsonl", data)
+
+
+def _note_metadata(scene: Scene) -> dict[str, object]:
+    note, role = scene.note, ("system", "user", "assistant").index(scene.note.role)
+    return (
+        {"note_prompt": note.text, "note_position": 1, "note_depth": note.depth, "note_role": role} if note.text else {}
+    )
+
+
+def _swipe_info(message: ArchivedMessage) -> dict[str, object]:
+    extra = {"model": message.model, "type": "narrator" if message.role == "system" else None}
+    return {"send_date": _iso_date(message.created), "extra": {key: value for key, value in extra.items() if value}}
+
+
+def _speaker(message: ArchivedMessage) -> str:
+    return message.name or _SPEAKERS[message.role]
+
+
+def _text(message: ArchivedMessage) -> str:
+    return with_attachments(message.content, message.attachments)
+
+
+def _iso_date(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _file_stem(title: str) -> str:
+    """A name that is one harmless path component on every system."""
+    return " ".join(re.sub(r"[^\w ,'()-]", " ", title).split())[:60].strip() or "Untitled"
+
+
+def _zipped(files: list[File]) -> bytes:
+    buffer = io.BytesIO()
+    uses: dict[str, int] = defaultdict(int)
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as bundle:
+        for file in files:
+            uses[file.name.casefold()] += 1
+            use = uses[file.name.casefold()]
+            bundle.writestr(file.name if use == 1 else file.name.replace(".", f" [{use}]."), file.data)
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""Model files: the Hugging Face hub, safetensors and GGUF."""

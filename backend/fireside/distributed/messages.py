@@ -1,0 +1,133 @@
+"""What a leader and a follower say to each other, on a connection whose end also tells that the other has gone."""
+
+import socket
+import struct
+import threading
+from typing import Generic, TypeVar
+
+import msgspec
+
+from fireside.checkpoints.source import Synthetic
+from fireside.kernels.paging import Span
+from fireside.options import ModelOptions
+from fireside.placement.estimate import Sizes
+
+BEAT_SECONDS = 1.0
+
+_LENGTH = struct.Struct("<Q")
+
+
+class Invitation(msgspec.Struct, frozen=True):
+    host: str
+    port: int
+    rank: int
+    secret: str  # its own, and the first thing that it sends
+
+
+class Message(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Measure(Message, frozen=True):
+    device: str
+
+
+class Load(Message, frozen=True):
+    model: str | Synthetic
+    options: ModelOptions
+    nccl: bool
+    store: str | int = 0  # where the group forms: a file, or else a port of the leader's
+
+
+class Allocate(Message, frozen=True):
+    sizes: Sizes
+
+
+class Rows(Message, frozen=True):
+    """A step's work."""
+
+    spans: list[Span]
+    adapters: list[int]  # each span's, or -1
+    frames: dict[int, list[int]]  # by slot, where they have changed
+
+
+class Replay(Message, frozen=True):
+    rows: Rows
+
+
+class Predict(Message, frozen=True):
+    rows: list[int]
+
+
+class CopyFrame(Message, frozen=True):
+    source: int
+    target: int
+
+
+class FetchFrame(Message, frozen=True):
+    frame: int
+
+
+class StoreFrame(Message, frozen=True):
+    frame: int
+    data: bytearray
+
+
+class Usage(Message, frozen=True):
+    place: str  # the same for ranks that share the device
+    free_bytes: int
+    peak_bytes: int
+
+
+class Loaded(Message, frozen=True):
+    identity: str
+    weight_bytes: int
+
+
+class Allocated(Message, frozen=True):
+    frame_bytes: int
+
+
+class Frame(Message, frozen=True):
+    data: bytearray
+
+
+class Failed(Message, frozen=True):
+    message: str
+
+
+class Beat(Message, frozen=True):
+    pass
+
+
+Order = Measure | Load | Allocate | Rows | Replay | Predict | CopyFrame | FetchFrame | StoreFrame
+Answer = Usage | Loaded | Allocated | Frame | Failed | Beat
+Heard = TypeVar("Heard")
+
+
+class Link(Generic[Heard]):
+    """Any thread may send, and one receives. Both raise OSError once the other end has gone."""
+
+    def __init__(self, connection: socket.socket, decoder: "msgspec.msgpack.Decoder[Heard]") -> None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._connection, self._decoder = connection, decoder
+        self._sending = threading.Lock()
+
+    def send(self, message: Message) -> None:
+        body = msgspec.msgpack.encode(message)
+        with self._sending:
+            self._connection.sendall(_LENGTH.pack(len(body)) + body)
+
+    def receive(self) -> Heard:
+        (length,) = _LENGTH.unpack(read_exactly(self._connection, _LENGTH.size))
+        return self._decoder.decode(read_exactly(self._connection, length))
+
+
+def read_exactly(connection: socket.socket, length: int) -> bytearray:
+    data = bytearray(length)
+    rest = memoryview(data)
+    while rest:
+        if not (count := connection.recv_into(rest)):
+            raise ConnectionError("the connection was closed")
+        rest = rest[count:]
+    return data

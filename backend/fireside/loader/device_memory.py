@@ -1,0 +1,53 @@
+"""Looks at the devices, for the planner."""
+
+import resource
+import socket
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fireside.distributed.driver import Team
+from fireside.distributed.messages import Measure, Usage
+from fireside.host_memory import free_host_bytes
+from fireside.kernels.interface import Kernels
+from fireside.placement.devices import Offer
+from fireside.placement.estimate import Room
+
+
+def measure(device: str) -> Usage:
+    """The peak is what this process has allocated on a GPU, or has had resident on a CPU."""
+    if device == "cpu":
+        return Usage(socket.gethostname(), free_host_bytes(), _peak_resident_bytes())
+    try:
+        torch.cuda.empty_cache()
+        free_bytes = torch.cuda.mem_get_info(device)[0]
+    except RuntimeError as error:
+        if "out of memory" not in str(error):
+            raise
+        free_bytes = 0  # too full even to be asked
+    card: Any = torch.cuda.get_device_properties(device)
+    return Usage(str(card.uuid), free_bytes, torch.cuda.max_memory_allocated(device))
+
+
+def measure_all(devices: Sequence[str], team: Team | None) -> list[Usage]:
+    """With a team there is a device for each rank, and each measures its own."""
+    if not team:
+        return [measure(device) for device in devices]
+    team.tell_each([Measure(device) for device in devices[1:]])
+    return [measure(devices[0]), *team.hear(Usage)]
+
+
+def room_of(offer: Offer, free_bytes: int, kernels: Kernels[Any]) -> Room:
+    reference = kernels.name == "reference"
+    return Room(offer.device, free_bytes, offer.budget_bytes, offer.optional, kernels.page_bytes, reference)
+
+
+def free_for_each(usages: Sequence[Usage]) -> list[int]:
+    """Those who share a device share its memory evenly."""
+    return [usage.free_bytes // sum(other.place == usage.place for other in usages) for usage in usages]
+
+
+def _peak_resident_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

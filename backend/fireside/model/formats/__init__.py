@@ -1,1 +1,0 @@
-"""A reader for each kind of checkpoint. All of them give the weights of `fireside.kernels.weights`."""

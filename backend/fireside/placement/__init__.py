@@ -1,0 +1,1 @@
+"""Decides which device holds which tensors, from estimates of their memory. No torch here."""

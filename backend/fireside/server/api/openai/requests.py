@@ -1,0 +1,142 @@
+"""What a client sends. Unknown fields are ignored, since clients send those of many servers."""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from fireside.engine.settings import Sampling, Tokens
+from fireside.server.api.openai.errors import ApiError
+
+MAX_CHOICES = 64
+MAX_TOOLS = 128
+
+Alternatives = Annotated[int, Meta(ge=0, le=20)]
+Stop = Annotated[str, Meta(max_length=256)]  # an empty one is left out
+Schema = dict[str, Any]
+Shape = TypeVar("Shape", bound=Struct)
+
+# To ignore one of these would be to give another answer than the one asked for.
+_UNSUPPORTED = {
+    "audio": "Fireside writes only text.",
+    "functions": "Use tools.",
+    "function_call": "Use tool_choice.",
+    "suffix": "Fireside writes only at the end of a prompt.",
+    "web_search_options": "Fireside does not search the web.",
+}
+
+
+class Part(Struct, frozen=True):
+    """Only `text` and `refusal` are accepted as its type."""
+
+    type: str
+    text: str | None = None
+    refusal: str | None = None
+
+
+class Invocation(Struct, frozen=True):
+    name: str
+    arguments: str | Schema | None = None
+
+
+class PastCall(Struct, frozen=True):
+    function: Invocation
+    id: str | None = None
+    type: Literal["function"] | None = None
+
+
+class ChatMessage(Struct, frozen=True):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[Part] | None = None
+    name: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[PastCall] | None = None
+    tool_call_id: str | None = None
+
+
+class Function(Struct, frozen=True):
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.:-]{1,128}$(?!\n)")]
+    description: str | None = None
+    parameters: Schema | None = None
+    strict: bool | None = None
+
+
+class Tool(Struct, frozen=True):
+    function: Function
+    type: Literal["function"] | None = None
+
+
+class NamedSchema(Struct, frozen=True):
+    schema: Schema | None = None
+
+
+class ResponseFormat(Struct, frozen=True):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+
+
+class StreamOptions(Struct, frozen=True):
+    include_usage: bool | None = None
+
+
+class Asking(Struct, frozen=True, kw_only=True):
+    """What both kinds of request have, beside the fields of `Sampling`."""
+
+    model: Annotated[str, Meta(description="Any name reaches the loaded model.")] = ""
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
+    stop: Stop | Annotated[list[Stop], Meta(max_length=32)] = ""
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    response_format: ResponseFormat = ResponseFormat("text")
+
+
+class ChatRequest(Asking, frozen=True, kw_only=True):
+    messages: Annotated[list[ChatMessage], Meta(min_length=1)]
+    max_completion_tokens: Annotated[int, Meta(ge=1, le=2**24)] | None = None
+    logprobs: bool = False
+    top_logprobs: Alternatives = 0
+    tools: Annotated[list[Tool], Meta(max_length=MAX_TOOLS)] = []
+    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
+    modalities: list[Literal["text"]] = []
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    chat_template_kwargs: dict[str, bool] = {}
+    continue_final_message: bool = False
+
+
+class CompletionRequest(Asking, frozen=True, kw_only=True):
+    prompt: str | Annotated[list[str | Tokens | list[Tokens]], Meta(min_length=1)]
+    max_tokens: Annotated[int, Meta(ge=1, le=2**24)] = 16
+    logprobs: Alternatives | None = None
+    echo: bool = False
+    best_of: int | None = None
+
+
+Asked = TypeVar("Asked", bound=Asking)
+
+
+def sampling_fields(shape: type[Asking]) -> list[str]:
+    """The fields of `Sampling` that a request of this shape takes just as they are."""
+    return [name for name in Sampling.__struct_fields__ if name not in shape.__struct_fields__]
+
+
+def read(body: dict[str, Any], shape: type[Asked], defaults: Sampling) -> tuple[Asked, Sampling]:
+    """The request, and `defaults` with what it says of sampling. Null is as good as absent."""
+    given = {name: value for name, value in body.items() if value is not None}
+    for name, mend in _UNSUPPORTED.items():
+        if given.get(name):
+            raise ApiError(f"{name} is not supported. {mend}", name, code="unsupported")
+    sampling = {name: given[name] for name in sampling_fields(shape) if name in given}
+    return _converted(given, shape), _converted(msgspec.structs.asdict(defaults) | sampling, Sampling)
+
+
+def _converted(values: dict[str, object], shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.convert(values, shape, str_keys=True)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).replace("`", "").rpartition(" - at ")
+        if missing := re.fullmatch(r"Object missing required field (\w+)", place):
+            raise ApiError(f"The request needs {missing[1]}.", missing[1]) from None
+        param = place.partition("$.")[2].removesuffix("[...]")
+        raise ApiError(f"Bad value for {param}: {problem[:200]}.", param) from None

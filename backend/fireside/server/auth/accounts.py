@@ -1,0 +1,179 @@
+"""Joining, signing in and out, and the passes that stand for a password afterwards."""
+
+import hashlib
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from fireside.chat.errors import ConflictError, NotFoundError, StorageError
+from fireside.chat.records import OWNER
+from fireside.chat.store import bulk, people
+from fireside.chat.store.database import Database
+from fireside.chat.store.people import Pass, PassKind, Person
+from fireside.chat.store.transaction import Transaction
+from fireside.errors import OptionError, suggest
+from fireside.server.auth import passwords
+from fireside.server.errors import ForbiddenError, UnknownCallerError
+
+MAX_PERSON_NAME = 40
+MOST_PASSES = 100  # of one kind, for one person
+IDLE_DEVICE_SECONDS = 90 * 86_400
+USE_NOTED_SECONDS = 600
+
+
+class Issued(NamedTuple):
+    record: Pass
+    secret: str
+
+
+class Accounts:
+    """It keeps a copy of the passes, so that the event loop can tell who is calling without reading the disk."""
+
+    def __init__(self, database: Database) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        self._database = database
+        self._throttle = passwords.Throttle()
+        self._in_turn = threading.Lock()  # or an older copy of the passes could replace a newer
+        with database.read() as db:
+            self._passes = {each.id: each for each in people.passes(db)}
+            # The secret of the owner's link, until they have used it.
+            self.owner_secret = None if people.password_hash(db, OWNER) else secrets.token_urlsafe(24)
+
+    def get(self, id: str) -> Pass | None:
+        found = self._passes.get(id)
+        return found if found and (found.expires is None or found.expires > time.time()) else None
+
+    def recognize(self, kind: PassKind, secret: str) -> Pass | None:
+        found = self.get(_id_of(secret))
+        return found if found and found.kind == kind else None
+
+    def passes(self) -> list[Pass]:
+        return [each for each in self._passes.values() if self.get(each.id)]
+
+    def note_use(self, used: Pass) -> None:
+        now = time.time()
+        if now - (used.used or 0) > USE_NOTED_SECONDS:
+            with suppress(StorageError), self._changing() as db:  # on a full disk, people can still read
+                people.note_use(db, used.id, now, used.expires and now + IDLE_DEVICE_SECONDS)
+
+    def make_key(self, person: str, name: str) -> Issued:
+        with self._changing() as db:
+            return self._issue(db, "key", person, name)
+
+    def invite(self, seconds: float, places: int) -> Issued:
+        with self._changing() as db:
+            return self._issue(db, "invitation", OWNER, "", seconds, places)
+
+    def revoke(self, id: str) -> None:
+        with self._changing() as db:
+            people.revoke(db, id)
+
+    def check_link(self, secret: str) -> bool:
+        """True for the owner's link, and False for an invitation."""
+        if self.owner_secret and _id_of(secret) == _id_of(self.owner_secret):
+            return True
+        if self.recognize("invitation", secret):
+            return False
+        raise _spent_link()
+
+    def join(self, secret: str, name: str, password: str, device: str) -> Issued:
+        is_owner = self.check_link(secret)
+        person = Person(OWNER if is_owner else secrets.token_hex(8), _checked_name(name))
+        password_hash = passwords.hashed(password)
+        with self._changing() as db:
+            if people.password_hash(db, OWNER) if is_owner else not people.take_place(db, _id_of(secret)):
+                raise _spent_link()  # while the password was hashed
+            people.save(db, person, password_hash)
+            issued = self._issue(db, "device", person.id, device, IDLE_DEVICE_SECONDS)
+        if is_owner:
+            self.owner_secret = None
+        return issued
+
+    def sign_in(self, name: str, password: str, address: str, device: str) -> Issued:
+        person, password_hash = self._verify(name, password, address)
+        with self._changing() as db:
+            if people.password_hash(db, person) != password_hash:
+                raise UnknownCallerError("The password has just been changed. Give the new one.")
+            return self._issue(db, "device", person, device, IDLE_DEVICE_SECONDS)
+
+    def change_password(self, device: Pass, old: str, new: str, address: str) -> None:
+        with self._database.read() as db:
+            name = people.get(db, device.person).name
+        try:
+            self._verify(name, old, address)
+        except UnknownCallerError:
+            raise ForbiddenError("That is not your present password.") from None
+        self.set_password(name, new, keeping=device.id)
+
+    def set_password(self, name: str, password: str, *, keeping: str | None = None) -> None:
+        """Whoever knew the old one is signed out."""
+        password_hash = passwords.hashed(password)
+        with self._changing() as db:
+            id = people.named(db, name)
+            if not id:
+                names = [person.name for person in people.everyone(db) if person.name]
+                mend = suggest(name, names) if names else "Start Fireside with --lan to make the first account."
+                raise NotFoundError(f"Nobody is called {name!r}. {mend}")
+            people.save(db, people.get(db, id), password_hash)
+            people.sign_out_everywhere(db, id, but=keeping)
+
+    def remove(self, person: str) -> list[str]:
+        """Returns the conversations whose cached pages must go too."""
+        if person == OWNER:
+            raise ConflictError("The server's owner cannot be removed.")
+        gone = bulk.delete_owned(self._database, person, only_trashed=False)
+        with self._changing() as db:
+            return gone + people.remove(db, people.get(db, person).id)
+
+    def _verify(self, name: str, password: str, address: str) -> tuple[str, str | None]:
+        with self._throttle.trying(address, people.plain(name)):
+            with self._database.read() as db:
+                person = people.named(db, name)
+                password_hash = people.password_hash(db, person)
+            if not passwords.matches(password_hash, password) or not person:
+                raise UnknownCallerError("The name or the password is wrong.")
+        return person, password_hash
+
+    def _issue(
+        self, db: Transaction, kind: PassKind, person: str, name: str, seconds: float = 0, places: int | None = None
+    ) -> Issued:
+        held = [each for each in self.passes() if (each.kind, each.person) == (kind, person)]
+        if len(held) >= MOST_PASSES:
+            if kind != "device":
+                raise ConflictError(f"You have {MOST_PASSES} {kind}s, which is the limit. Revoke one first.")
+            people.revoke(db, min(held, key=lambda each: each.used or 0).id)
+        secret, now = ("fs-" if kind == "key" else "") + secrets.token_urlsafe(24), time.time()
+        expires = now + seconds if seconds else None
+        new = Pass(id=_id_of(secret), kind=kind, person=person, name=name, created=now, expires=expires, places=places)
+        people.add_pass(db, new)
+        return Issued(new, secret)
+
+    @contextmanager
+    def _changing(self) -> Iterator[Transaction]:
+        with self._in_turn:
+            with self._database.write() as db:
+                yield db
+                people.drop_spent_passes(db, time.time())
+                passes = people.passes(db)
+            self._passes = {each.id: each for each in passes}
+        self.on_change()
+
+
+def _id_of(secret: str) -> str:
+    """Secrets are long and random, so a quick hash is enough."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _spent_link() -> NotFoundError:
+    return NotFoundError("This link has expired or has been used. Ask for a new one.")
+
+
+def _checked_name(name: str) -> str:
+    name = " ".join(name.split())
+    visible = name.replace("\u200c", "").replace("\u200d", "")  # joiners belong to Persian, and to emoji
+    if not visible.strip() or len(name) > MAX_PERSON_NAME or not visible.isprintable():
+        raise OptionError(f"A name has 1 to {MAX_PERSON_NAME} characters, all of them visible.")
+    return name

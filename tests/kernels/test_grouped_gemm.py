@@ -1,0 +1,83 @@
+"""Products whose matrix differs from row to row, and routing, against the reference."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from tests.kernels.cases import (
+    REFERENCE,
+    activations,
+    assert_close,
+    blank,
+    dense_weight,
+    moved,
+    quantized_weight,
+    random_norm,
+    rounding,
+)
+
+# With CPU kernels, 4-bit weights multiply inputs rounded to 8 bits, and a gate compounds two such errors.
+ROUNDED_INPUTS = 0.03
+
+
+def stacks(kernels, weights, gate=None):
+    return [backend.stack([backend.pack(weight, gate) for weight in weights]) for backend in (kernels, REFERENCE)]
+
+
+@pytest.mark.parametrize("rows", [1, 4, 75])
+def test_each_row_meets_the_matrices_that_it_chose(kernels, rows):
+    shuffled = partial(quantized_weight, 102, 330, group_size=128, offsets=True, order=True, bias=True)
+    stack, reference = stacks(kernels, [shuffled(), dense_weight(102, 330), shuffled(), shuffled()], "silu")
+    x, norm = torch.randn(rows, 330), random_norm(330)
+    choices = torch.rand(rows, 4).argsort(1)[:, :2].flatten().int()
+    out, expected = blank(kernels, 2 * rows, 51), torch.empty(2 * rows, 51)
+    kernels.grouped_gemm(moved(x, kernels), stack, moved(choices, kernels), out, norm=moved(norm, kernels))
+    REFERENCE.grouped_gemm(x, reference, choices, expected, norm=norm)
+    assert_close(out, expected, ROUNDED_INPUTS)
+
+
+@pytest.mark.parametrize("rows", [3, 41])
+def test_rows_that_choose_nothing_are_left_as_they_were(kernels, rows):
+    stack, reference = stacks(kernels, [dense_weight(4200, 6) for _ in range(2)])
+    (x, exact_x), (wide, expected) = (activations(kernels, torch.randn(rows, width)) for width in (9, 4210))
+    choices = (torch.arange(rows) % 3 - 1).int()
+    kernels.grouped_gemm(x[:, :6], stack, moved(choices, kernels), wide[:, 3:4203], add=True)
+    REFERENCE.grouped_gemm(exact_x[:, :6], reference, choices, expected[:, 3:4203], add=True)
+    assert_close(wide, expected, rounding(kernels))
+    assert wide[::3].float().cpu().equal(expected[::3])
+
+
+def test_a_recorded_product_follows_new_choices(kernels):
+    stack, reference = stacks(kernels, [quantized_weight(2048, 2560, bits=8) for _ in range(3)])
+    x, exact_x = activations(kernels, torch.randn(20, 2560))
+    choices, out = moved(torch.zeros(20, dtype=torch.int32), kernels), blank(kernels, 20, 2048, torch.float32)
+    replay, expected = kernels.record(lambda: kernels.grouped_gemm(x, stack, choices, out)), torch.empty(20, 2048)
+    for chosen in (torch.full((20,), 2), torch.randint(3, (20,))):
+        choices.copy_(chosen)
+        replay()
+        REFERENCE.grouped_gemm(exact_x, reference, chosen, expected)
+        assert_close(out, expected, max(rounding(kernels), 1e-3))
+
+
+@pytest.mark.parametrize(("experts", "chosen", "renormalize"), [(8, 2, True), (130, 8, False)])
+def test_routing(kernels, experts, chosen, renormalize):
+    scores = 3 * torch.randn(6, experts)
+    scores[0], scores[1], scores[5] = 1.0, scores[1] - 200, torch.nan
+    results = []
+    for backend in (kernels, REFERENCE):
+        choices, weights = blank(backend, 6, chosen, torch.float32).int(), blank(backend, 6, chosen, torch.float32)
+        backend.route(moved(scores, backend), renormalize, choices, weights)
+        results.append((choices.cpu(), weights))
+    (choices, weights), (expected_choices, expected_weights) = results
+    assert choices[:5].equal(expected_choices[:5])
+    assert_close(weights[:5], expected_weights[:5], 1e-5)
+    assert len(set(choices[5].tolist()) & set(range(experts))) == chosen
+
+
+def test_weighted_sums(kernels):
+    x, weights, expected = torch.randn(15, 300), torch.rand(5, 3), torch.randn(5, 300)
+    out = moved(expected.clone(), kernels)
+    kernels.add_weighted(moved(x, kernels), moved(weights, kernels), out)
+    REFERENCE.add_weighted(x, weights, expected)
+    assert_close(out, expected, 1e-5)

@@ -1,0 +1,118 @@
+import pytest
+
+from fireside.chat.roleplay.lore import Moment, Source, marks, scan
+from fireside.chat.roleplay.macros import Macros
+from fireside.chat.roleplay.rules import rule_of
+from fireside.chat.roleplay.shapes import Entry, Lorebook
+
+
+def entry(content="lore", keys=("fox",), **fields):
+    return Entry(content=content, keys=keys, **fields)
+
+
+def scanned(entries, *lines, budget=1000, depth=10, replies=4, ages=None, book=None):
+    book, macros = Lorebook(**book or {}), Macros({"user": "Sam"})
+    moment = Moment(lines, depth, replies, ages or {}, scan_depth=2, seed="s")
+    return scan([Source(rule_of(each), book, macros) for each in entries], moment, budget, len)
+
+
+def used(*arguments, **options):
+    return [fired.text for fired in scanned(*arguments, **options) if fired.used]
+
+
+@pytest.mark.parametrize(
+    ("fields", "fires", "silent"),
+    [
+        ({}, "A FOXGLOVE", "a dog"),
+        ({"case_sensitive": True}, "a fox", "a Fox"),
+        ({"whole_words": True}, "a fox!", "a foxglove"),
+        ({"whole_words": True, "keys": ("狐",)}, "白い狐が", "犬"),
+        ({"keys": ("{{user}}", "")}, "Sam waves", "Kim waves"),
+        ({"keys": (r"/fox(es)?\b/i",)}, "FOXES", "foxglove"),
+        ({"keys": ("f.x",), "use_regex": True}, "FIX", "fx"),
+        ({"keys": ("(", "owl"), "use_regex": True}, "owl", "("),
+        ({"secondary_keys": ("a1", "b1")}, "fox b1", "fox"),
+        ({"secondary_keys": ("a1", "b1"), "logic": "all"}, "fox a1 b1", "fox a1"),
+        ({"secondary_keys": ("a1", "b1"), "logic": "none"}, "fox", "fox a1"),
+        ({"secondary_keys": ("a1", "b1"), "logic": "not_all"}, "fox a1", "fox a1 b1"),
+        ({"content": "@@additional_keys a1, b1\nlore"}, "fox b1", "fox"),
+        ({"content": "@@unknown\r\n@@@exclude_keys a1\r\nlore"}, "fox", "fox a1"),
+        ({"content": "@@exclude_keys a1\n@@@dont_activate\nlore"}, "fox", "fox a1"),
+    ],
+)
+def test_keys(fields, fires, silent):
+    assert (used([entry(**fields)], fires), used([entry(**fields)], silent)) == (["lore"], [])
+
+
+def test_how_far_back_is_looked():
+    lines = "fox", "b", "c"
+    assert used([entry()], *lines) == []
+    assert used([entry()], *lines, book={"scan_depth": 3}) == used([entry(scan_depth=3)], *lines) == ["lore"]
+    assert used([entry(scan_depth=0)], "fox") == []
+
+
+def test_constant_and_disabled_entries_and_their_order():
+    entries = [entry("b", order=2), entry("off", constant=True, enabled=False), entry("@@activate\na", (), order=1)]
+    assert used([*entries, entry("b")], "fox") == ["a", "b"]
+
+
+def test_recursion():
+    first, second = entry("den{{hidden_key:hill}}"), entry("deep", ("hill",), order=200)
+    assert [fired.why for fired in scanned([second, first], "fox")] == [
+        'The key "fox" is in a recent message',
+        'The key "hill" is in other lore',
+    ]
+    assert used([first, second], "fox", book={"recursive": False}) == ["den"]
+    assert used([entry("hill", prevent_recursion=True), second], "fox") == ["hill"]
+    assert used([first, entry("deep", ("hill",), exclude_recursion=True)], "fox") == ["den"]
+    assert used([entry(only_recursion=True)], "fox") == []
+
+
+def test_the_budget_keeps_constant_entries_and_then_the_most_important():
+    entries = [entry("aaaa", order=1), entry("bbbb", order=2), entry("cccc", constant=True, order=0)]
+    assert used(entries, "fox", budget=8) == used(entries, "fox", book={"token_budget": 8}) == ["cccc", "bbbb"]
+    assert used([*entries, entry("dddd", order=3, priority=0, ignore_budget=True)], "fox", budget=4) == ["cccc", "dddd"]
+    assert scanned(entries, "fox", budget=8)[1].why.endswith("but the scene's lore budget is spent")
+
+
+def test_an_entry_sticks_and_then_cools_down():
+    timed, ages, seen = [entry(sticky=2, cooldown=2)], {}, []
+    for line in ("fox", "", "", "fox", "fox", "fox", ""):
+        fired = scanned(timed, line, ages=ages)
+        seen.append(any(each.used for each in fired))
+        ages = {mark: age + 1 for mark, age in (ages | dict.fromkeys(marks(fired), 0)).items()}
+    assert seen == [True, True, True, False, False, True, True]
+
+
+def test_delays():
+    assert (
+        used([entry(delay=11), entry("@@activate_only_after 5\nb"), entry("@@activate_only_every 3\nc")], "fox") == []
+    )
+    assert used([entry(delay=10), entry("@@activate_only_every 2\nc")], "fox") == ["lore", "c"]
+
+
+def test_chance_is_fair_and_the_same_for_the_same_turn():
+    def turns():
+        return [bool(used([entry(probability=25)], "fox", depth=depth)) for depth in range(400)]
+
+    assert turns() == turns()
+    assert 70 < sum(turns()) < 130
+
+
+def test_one_entry_of_a_group_is_kept():
+    rivals = [entry("a", group="g"), entry("b", group="g, h")]
+    assert {tuple(used(rivals, "fox", depth=depth)) for depth in range(30)} == {("a",), ("b",)}
+    assert used([*rivals, entry("c", group="g", group_override=True)], "fox") == ["c"]
+
+
+def test_a_slow_pattern_is_given_up_and_the_rest_goes_on():
+    slow, plain = scanned([entry("slow", ("/(a|aa)+$/",), order=1), entry()], "fox " + "a" * 80 + "!")
+    assert (slow.used, slow.why, plain.used) == (False, "Its pattern ran out of time", True)
+
+
+@pytest.mark.parametrize("use", ["{{getvar::a}}", "{{hidden_key:{{getvar::a}}}}", ""])
+def test_macros_that_keep_doubling_are_given_up_and_the_rest_goes_on(use):
+    doubling = "{{setvar::a::0123456789}}" + "{{setvar::a::{{getvar::a}}{{getvar::a}}}}" * 15 + use
+    fired = scanned([entry(f"{number}{doubling}") for number in range(1000)] + [entry("plain")], "fox")
+    assert sum("written too much" in each.why for each in fired) > 990
+    assert "plain" in [each.text for each in fired if each.used]

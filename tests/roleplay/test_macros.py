@@ -1,0 +1,53 @@
+from dataclasses import replace
+from datetime import datetime
+
+import pytest
+
+from fireside.chat.roleplay.macros import Macros, without_comments
+
+NOON = datetime(2031, 3, 4, 12, 5).timestamp()
+
+
+def macros(**fields):
+    texts = {"description": "{{char}} is {{description}}"}
+    return Macros({"char": "Ann", "user": "{{char}}$1"}, texts, **{"seed": "s", "time": NOON} | fields)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("{{CHAR}} <bot> <Char> {{ char }} {{{char}}}", "Ann Ann Ann Ann {Ann}"),
+        ("<USER>", "{{char}}$1"),
+        ("{{description}}", "Ann is {{description}}"),
+        ("{{unknown}} {{unknown:a,b}} {{roll:x}} }} {{ open", "{{unknown}} {{unknown:a,b}} {{roll:x}} }} {{ open"),
+        ("a{{// x}}{{hidden_key:x}}{{comment: x}}{{noop}}b", "ab"),
+        ("{{reverse:{{char}}!}}", "!nnA"),
+        (r"{{random:a\,b}} {{pick::c,d::c,d}} {{roll:1}} {{roll:d1}} {{roll::3d1+2}}", "a,b c,d 1 1 5"),
+        ("{{time}}|{{date}}|{{weekday}}|{{isotime}}|{{isodate}}", "12:05 PM|March 4, 2031|Tuesday|12:05|2031-03-04"),
+        ("a\r\n\r\n{{trim}}\nb{{newline}}c", "ab\nc"),
+        ("{{getvar::n}}{{setvar::n::7}}{{getvar::n}}", "7"),
+    ],
+)
+def test_macros(text, expected):
+    assert macros().expand(text) == expected
+
+
+def test_random_is_drawn_for_each_moment_and_pick_once_for_the_story():
+    def results(text):
+        return {macros(moment=str(moment)).expand(text) for moment in range(60)}
+
+    assert results("{{random:a, b,c}}") == {"a", "b", "c"}
+    assert results("{{roll:3}}") == {"1", "2", "3"}
+    assert len(results("{{pick:a,b,c}}")) == 1
+    assert {replace(macros(), seed=str(seed)).expand("{{pick:a,b}}") for seed in range(30)} == {"a", "b"}
+
+
+def test_a_comment_is_for_the_reader_and_a_hidden_key_for_the_scan():
+    shown = macros().expand("a{{comment: psst}}{{hidden_key:k}}", keep="comment")
+    assert (shown, without_comments(shown)) == ("a{{comment: psst}}", "a")
+    assert macros().expand("a{{comment: psst}}{{hidden_key:k}}", keep="hidden_key") == "ak"
+
+
+def test_a_text_that_keeps_doubling_stays_bounded():
+    doubling = "{{setvar::x::ab}}" + "{{setvar::x::{{getvar::x}}{{getvar::x}}}}" * 60 + "{{getvar::x}}"
+    assert len(macros().expand(doubling)) < 3_000_000
