@@ -26,13 +26,13 @@ def measure(shape: str, context: int) -> str:
     gc.collect()
     options = ModelOptions(device="cuda:0", context=context, cache_tokens=context, host_cache_gb=0)
     plan_model(Synthetic(shape), options)  # the first look at a GPU takes some of its memory
-    (share,) = plan_model(Synthetic(shape), options).shares
-    ballast = torch.empty(share.room_bytes - share.total_bytes - 8 * MIB, dtype=torch.uint8, device="cuda:0")
+    (share,) = plan_model(Synthetic(shape), options).placements
+    ballast = torch.empty(share.usable_bytes - share.total_bytes - 8 * MIB, dtype=torch.uint8, device="cuda:0")
     torch.cuda.reset_peak_memory_stats()
     free_before, _ = torch.cuda.mem_get_info()
 
     engine = Engine(synthetic_model(shape, options, 128, False, ignore_progress), options)
-    assert [each.total_bytes for each in engine.info.plan.shares] == [share.total_bytes]
+    assert [each.total_bytes for each in engine.info.plan.placements] == [share.total_bytes]
     watch = Stopwatch(engine, REPLY_TOKENS, repeats=1)
     speed = watch.generate(context - REPLY_TOKENS).tokens_per_second
     watch.generate(SHORT_PROMPT_TOKENS, conversations=16)

@@ -145,7 +145,7 @@ def test_the_estimate_is_near_what_loading_takes(tmp_path, shape, bits):
     if bits == "Q5_0":
         folder, bits = write_gguf(folder, tmp_path / "widened.gguf", kind=bits), "auto"
     sizes = {"bits": bits, "device": "cpu", "prefill_chunk": 1, "cache_tokens": 512}
-    (share,) = load(folder, **sizes)[1].plan.shares
+    (share,) = load(folder, **sizes)[1].plan.placements
     rough = estimate(str(folder), ModelOptions(**sizes), {"cpu": 2**40})
     assert rough.needs_bytes == pytest.approx(share.total_bytes, rel=0.05)
 

@@ -8,10 +8,10 @@ from tests.model.conftest import one_torch_thread  # noqa: F401
 @pytest.fixture(autouse=True)
 def no_rank_is_left():
     yield
-    assert followers() == []
+    assert workers() == []
 
 
-def followers(parent=None):
+def workers(parent=None):
     children = (parent or psutil.Process()).children()
     alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
     return [child for child in alive if "fireside.distributed.worker" in child.cmdline()]

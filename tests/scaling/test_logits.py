@@ -40,7 +40,7 @@ def budget_for(layers, folder, **options):
 
 
 def layers_on_gpu(plan):
-    return sum(share.layers for share in plan.shares if share.device != "cpu")
+    return sum(share.layers for share in plan.placements if share.device != "cpu")
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_ranks_match_one_device(awkward, ranks, options, tolerance):
     folder, expected = awkward
     decoder, info = load(folder, tensor_parallel=ranks, **options)
     with closing(decoder):
-        assert (info.act_order, len(info.plan.shares)) == (True, ranks)
+        assert (info.act_order, len(info.plan.placements)) == (True, ranks)
         assert decoder.weight_bytes < 1.1 * info.weight_bytes / ranks
         for chunk in (48, 1):
             assert error(run(decoder, chunk=chunk), expected) < tolerance
@@ -98,7 +98,7 @@ def test_ranks_that_quantise_on_load(tiny):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=cuda)])
 def test_stages_on_like_devices_change_no_bit(awkward, device):
     decoder, info = load(awkward[0], device=f"{device},{device},{device}")
-    assert len(decoder.stages) == len(info.plan.shares) > 1
+    assert len(decoder.stages) == len(info.plan.placements) > 1
     assert run(decoder, chunk=48).equal(logits(awkward[0], chunk=48, device=device))
 
 

@@ -14,8 +14,8 @@ from fireside.errors import DeviceError, FiresideError, OptionError
 from fireside.model.config import ModelConfig
 from fireside.model.shards import Shard
 from fireside.options import ModelOptions
-from fireside.placement.devices import GB, offer_devices
-from fireside.placement.estimate import RESERVE_BYTES, Needs, Room
+from fireside.placement.devices import GB, candidate_devices
+from fireside.placement.estimate import RESERVE_BYTES, DeviceMemory, MemoryEstimate
 from fireside.placement.planner import make_plan, resize_plan
 
 LLAMA_13B = ModelConfig(40, 5120, 13824, 40, 40, 128, 32000, 4096)
@@ -31,12 +31,12 @@ def needs_of(config, ranks=1):
         for name, shape in config.layer_shapes(layer).items()
     }
     sizes = {name: math.prod(shape) * 17 // 32 for name, shape in shapes.items()}
-    return Needs(config, sizes, 2 * config.vocabulary * config.hidden_size, ranks=ranks)
+    return MemoryEstimate(config, sizes, 2 * config.vocabulary * config.hidden_size, ranks=ranks)
 
 
 def rooms_of(cards, options, host=64):
     free = {"cpu": host} | {f"cuda:{index}": size for index, size in enumerate(cards)}
-    return (Room(name, int(free[name] * GB), *terms) for name, *terms in offer_devices(options, len(cards)))
+    return (DeviceMemory(name, int(free[name] * GB), *terms) for name, *terms in candidate_devices(options, len(cards)))
 
 
 def plan(config, cards, host=64, **options):
@@ -45,7 +45,7 @@ def plan(config, cards, host=64, **options):
 
 
 def layers(found):
-    return {share.device: share.layers for share in found.shares}
+    return {share.device: share.layers for share in found.placements}
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def layers(found):
     ],
 )
 def test_the_devices_that_options_name(options, gpus, devices):
-    assert [offer.device for offer in offer_devices(ModelOptions(**options), gpus)] == devices.split()
+    assert [offer.device for offer in candidate_devices(ModelOptions(**options), gpus)] == devices.split()
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_the_devices_that_options_name(options, gpus, devices):
 )
 def test_devices_that_cannot_be_had(options, gpus, words):
     with pytest.raises(FiresideError, match=re.escape(words)):
-        offer_devices(ModelOptions(**options), gpus)
+        candidate_devices(ModelOptions(**options), gpus)
 
 
 def test_as_few_gpus_as_will_do_are_used_or_even_looked_at():
@@ -95,14 +95,14 @@ def test_as_few_gpus_as_will_do_are_used_or_even_looked_at():
 
 def test_a_card_that_holds_the_weights_but_not_their_cache_does_not_get_them_all():
     found = plan(LLAMA_33B, [24] * 4, gpu_split=(20, 20, 20, 20), context=8192)
-    assert sum(share.weight_bytes for share in found.shares) < 20 * GB
-    assert len(found.shares) == 4
-    assert all(14 <= share.layers <= 16 and share.total_bytes <= 20 * GB for share in found.shares)
-    assert sum(share.cache_bytes for share in found.shares) == found.cache_tokens * 60 * 2 * 6656 * 2
+    assert sum(share.weight_bytes for share in found.placements) < 20 * GB
+    assert len(found.placements) == 4
+    assert all(14 <= share.layers <= 16 and share.total_bytes <= 20 * GB for share in found.placements)
+    assert sum(share.cache_bytes for share in found.placements) == found.cache_tokens * 60 * 2 * 6656 * 2
 
 
 def test_layers_are_dealt_in_proportion_to_the_budgets():
-    first, second, third = plan(LLAMA_33B, [24, 8, 8], gpu_split=(20, 7, 7)).shares
+    first, second, third = plan(LLAMA_33B, [24, 8, 8], gpu_split=(20, 7, 7)).placements
     assert (first.layers, second.layers, third.layers) == pytest.approx((35, 12.5, 12.5), abs=1)
     assert layers(plan(LLAMA_13B, [24, 24], gpu_split=(0, 20))) == {"cuda:1": 40}
 
@@ -116,8 +116,8 @@ def test_the_usual_context_gives_way_before_layers_go_to_the_cpu():
 def test_layers_that_fit_no_gpu_go_to_the_cpu():
     found = plan(LLAMA_13B, [10.5], context=4096)
     assert (list(layers(found)), found.pace) == (["cuda:0", "cpu"], "cpu")
-    on_gpu = found.shares[0]
-    assert on_gpu.total_bytes * (1 + 1 / on_gpu.layers) > on_gpu.room_bytes
+    on_gpu = found.placements[0]
+    assert on_gpu.total_bytes * (1 + 1 / on_gpu.layers) > on_gpu.usable_bytes
     shorter = int(re.search(r"The CPU runs \d of the 40 layers.* With --context (\d+), none", found.notes[0])[1])
     assert layers(plan(LLAMA_13B, [10.5], context=shorter)) == {"cuda:0": 40}
     assert layers(plan(LLAMA_13B, [0.1])) == {"cpu": 40}
@@ -144,7 +144,7 @@ def test_a_model_that_fits_nowhere():
 def test_room_is_left_for_a_draft_model():
     options, small = ModelOptions(context=2048), needs_of(replace(LLAMA_13B, layers=4))
     alone, drafted = (
-        make_plan(replace(needs_of(LLAMA_13B), draft=draft), options, rooms_of([24], options)).shares[0]
+        make_plan(replace(needs_of(LLAMA_13B), draft=draft), options, rooms_of([24], options)).placements[0]
         for draft in (None, small)
     )
     assert drafted.weight_bytes - alone.weight_bytes > sum(small.matrix_bytes.values()) + 4096 * 4 * 2 * 5120 * 2
@@ -166,16 +166,16 @@ def test_every_plan_places_each_layer_once_and_fits(cards, host, context):
     except DeviceError:
         assert max([host, *cards]) < 12
         return
-    assert [layer for share in found.shares for layer in share.layer_range] == list(range(12))
+    assert [layer for share in found.placements for layer in share.layer_range] == list(range(12))
     assert found.cache_tokens >= found.context == (context or found.context)
-    for share in found.shares:
+    for share in found.placements:
         kind, _, index = share.device.partition(":")
         assert share.total_bytes + RESERVE_BYTES[kind] <= (cards[int(index)] if index else host) * GB
 
 
 def test_ranks_share_the_weights_and_the_cache():
-    (whole,) = plan(LLAMA_70B, [80], cache_tokens=4096).shares
-    shares = plan(LLAMA_70B, [24] * 4, tensor_parallel=4, cache_tokens=4096).shares
+    (whole,) = plan(LLAMA_70B, [80], cache_tokens=4096).placements
+    shares = plan(LLAMA_70B, [24] * 4, tensor_parallel=4, cache_tokens=4096).placements
     assert [(4 * share.weight_bytes, 4 * share.cache_bytes) for share in shares] == [
         (whole.weight_bytes, whole.cache_bytes)
     ] * 4

@@ -1,4 +1,4 @@
-"""A rank that fails gives an error in words and never a hang, and none outlives its leader."""
+"""A rank that fails gives an error in words and never a hang, and none outlives its driver."""
 
 import json
 import subprocess
@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import fireside
-from fireside.distributed import driver as team
+from fireside.distributed import driver as driver
 from fireside.distributed import group
 from fireside.distributed.launching import Subprocesses
 from fireside.engine.messages import Failed, Piece
@@ -19,7 +19,7 @@ from fireside.loader.loading import load_model
 from fireside.options import ModelOptions
 from tests.engine.harness import ask, random_prompt, send
 from tests.model.oracle import edit_tensors
-from tests.scaling.conftest import followers
+from tests.scaling.conftest import workers
 from tests.support.tiny import write_tiny_model
 
 PAIR = ModelOptions(device="cpu", tensor_parallel=2)
@@ -52,10 +52,10 @@ def refusal_of(engine):
     ],
 )
 def test_a_rank_that_fails_in_a_reply_ends_it_and_the_others(start, monkeypatch, options, end, words):
-    monkeypatch.setattr(team, "SILENCE_SECONDS", 5)
+    monkeypatch.setattr(driver, "SILENCE_SECONDS", 5)
     engine = start(context=8192, **options)
     answer = send(engine, random_prompt(5), max_tokens=None).wait(Piece)
-    end(followers()[-1])
+    end(workers()[-1])
     failure = answer.wait().events[-1]
     assert isinstance(failure, Failed)
     assert failure.message.startswith("Rank ")
@@ -68,12 +68,12 @@ def test_a_rank_that_fails_in_a_reply_ends_it_and_the_others(start, monkeypatch,
 def test_a_rank_that_dies_while_idle_closes_the_engine(start, tmp_path):
     engine = start(tensor_parallel=2, cache_folder=tmp_path)
     ask(engine, random_prompt(20))  # leaves a page to be written on closing
-    followers()[0].terminate()
+    workers()[0].terminate()
     wait_until(lambda: refusal_of(engine))
     assert refusal_of(engine) == "Rank 1 ended on a signal (Terminated). Load the model again."
 
 
-def test_a_failure_of_the_leader_in_a_step_ends_the_followers(start, monkeypatch):
+def test_a_failure_of_the_driver_in_a_step_ends_the_workers(start, monkeypatch):
     engine = start(tensor_parallel=2)
     monkeypatch.setattr("fireside.model.decoder.Decoder.read", lambda *_: (_ for _ in ()).throw(MemoryError()))
     assert ask(engine, random_prompt(20)).events[-1].message.startswith("Rank 0 failed. The device ran out of memory")
@@ -94,12 +94,12 @@ def test_a_rank_that_dies_before_joining(tiny):
 
 
 def test_a_rank_without_the_secret_never_joins(tiny, monkeypatch):
-    monkeypatch.setattr(team, "JOIN_SECONDS", 5)
+    monkeypatch.setattr(driver, "JOIN_SECONDS", 5)
     with pytest.raises(DeviceError, match=r"Rank 1 did not join within 5 s. Check that it can reach 127.0.0.1"):
         load_model(str(tiny), PAIR, launcher=Misdirected({"secret": "0" * 32}))
 
 
-def test_what_a_follower_cannot_load_is_told_in_its_words(tmp_path):
+def test_what_a_worker_cannot_load_is_told_in_its_words(tmp_path):
     class Hiding(Subprocesses):
         def start(self, rank, invitation):
             (tmp_path / "config.json").unlink()
@@ -109,7 +109,7 @@ def test_what_a_follower_cannot_load_is_told_in_its_words(tmp_path):
         load_model(str(write_tiny_model(tmp_path)), PAIR, launcher=Hiding())
 
 
-def test_what_the_leader_cannot_load_ends_the_followers(tmp_path):
+def test_what_the_driver_cannot_load_ends_the_workers(tmp_path):
     edit_tensors(write_tiny_model(tmp_path), {"model.norm.weight": None})
     with pytest.raises(fireside.FiresideError, match=r"no tensor model\.norm"):
         fireside.load(tmp_path, device="cpu", tensor_parallel=2)
@@ -120,13 +120,13 @@ def test_more_ranks_than_heads_are_refused_before_any_starts(tiny):
         load_model(str(tiny), ModelOptions(device="cpu", tensor_parallel=5), launcher=Misdirected(None))
 
 
-def test_ranks_listen_only_on_loopback_and_end_with_a_killed_leader(tiny):
+def test_ranks_listen_only_on_loopback_and_end_with_a_killed_driver(tiny):
     script = "import sys, fireside; llm = fireside.load(sys.argv[1], device='cpu', tensor_parallel=2); print(); input()"
-    with subprocess.Popen([sys.executable, "-u", "-c", script, tiny], stdin=-1, stdout=-1) as leader:
-        assert leader.stdout.readline()
-        ranks = [psutil.Process(leader.pid), *followers(psutil.Process(leader.pid))]
+    with subprocess.Popen([sys.executable, "-u", "-c", script, tiny], stdin=-1, stdout=-1) as driver:
+        assert driver.stdout.readline()
+        ranks = [psutil.Process(driver.pid), *workers(psutil.Process(driver.pid))]
         addresses = {link.laddr.ip.removeprefix("::ffff:") for rank in ranks for link in rank.net_connections()}
-        leader.kill()
+        driver.kill()
     assert (len(ranks), addresses) == (2, {"127.0.0.1"})
     wait_until(lambda: not ranks[1].is_running() or ranks[1].status() == psutil.STATUS_ZOMBIE)
 
@@ -135,7 +135,7 @@ def test_ranks_listen_only_on_loopback_and_end_with_a_killed_leader(tiny):
 def test_nccl_runs_every_operation_in_a_group_of_one():
     """That is as far as one GPU can take it."""
     device = torch.device("cuda:0")
-    alone = group.Group(torch.distributed.HashStore(), 0, 1, "127.0.0.1", device, nccl=True)
+    alone = group.TensorParallelGroup(torch.distributed.HashStore(), 0, 1, "127.0.0.1", device, nccl=True)
     part, whole = torch.rand(3, 8, device=device), torch.zeros(3, 7, device=device)
     expected = part[:, :7].clone()
     alone.broadcast(part)

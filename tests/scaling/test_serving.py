@@ -39,7 +39,7 @@ def test_pages_pass_through_every_tier_and_a_resize(division, tiny, tmp_path):
     options = options | {"cache_folder": tmp_path, "cache_tokens": 512, "context": 128}
     engine = open_engine(tiny, backend, **options)
     try:
-        assert len(engine.info.plan.shares) > 1
+        assert len(engine.info.plan.placements) > 1
         prompts = [first_turn(engine, seed) for seed in range(6)]  # the first are evicted
         for prompt in (prompts[0], prompts[5], prompts[5][:50] + [7] * 9):  # the last copies part of a page
             answer = ask(engine, prompt, logprobs=5)
@@ -94,9 +94,9 @@ def test_pages_are_not_shared_between_unlike_divisions(start, tmp_path):
 def test_the_plan_counts_what_loading_takes(tiny):
     plan = fireside.plan(tiny, device=["cpu", "cpu"], bits=16, cache_tokens=1024)
     with fireside.load(tiny, device="cpu,cpu", bits=16, cache_tokens=1024) as llm:
-        assert [share.layers for share in plan.shares] == [1, 1]
-        assert sum(share.cache_bytes for share in plan.shares) == llm.info.cache_bytes
-        assert sum(share.weight_bytes for share in plan.shares) == llm.info.weight_bytes + 320 * 128 * 2
+        assert [share.layers for share in plan.placements] == [1, 1]
+        assert sum(share.cache_bytes for share in plan.placements) == llm.info.cache_bytes
+        assert sum(share.weight_bytes for share in plan.placements) == llm.info.weight_bytes + 320 * 128 * 2
 
 
 @pytest.mark.parametrize("sizes", ["20, 7.5", [20, 7.5], (20, 7.5)])
@@ -142,7 +142,7 @@ def test_bench_prints_its_plan_first_and_counts_every_rank():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stderr.splitlines()[:2] == ["synthetic tiny", "A context of 64 tokens, and a cache of 64:"]
     model = json.loads(result.stdout)["model"]
-    assert model["cache_bytes"] == sum(share["cache_bytes"] for share in model["plan"]["shares"])
+    assert model["cache_bytes"] == sum(share["cache_bytes"] for share in model["plan"]["placements"])
 
 
 def test_perplexity_on_ranks(tiny, tmp_path):

@@ -8,7 +8,7 @@ from fireside.checkpoints.source import find_weights
 from fireside.cli.corpus import Corpus
 from fireside.errors import OptionError
 from fireside.options import ModelOptions
-from fireside.placement.devices import offer_devices
+from fireside.placement.devices import candidate_devices
 from fireside.progress_display import progress_display
 
 FEWEST_TOKENS = 256  # with fewer, the result can be worse than plain rounding
@@ -50,7 +50,7 @@ def command(
     from fireside.quantization.gptq import Scheme
     from fireside.text.tokenizer import load_tokenizer
 
-    first, *_ = offer_devices(ModelOptions(device=device), torch.cuda.device_count())
+    first, *_ = candidate_devices(ModelOptions(device=device), torch.cuda.device_count())
     with progress_display() as show:
         weights = find_weights(model, show)
         conversion = Conversion(weights, out, Scheme(bits, group_size, act_order), torch.device(first.device))

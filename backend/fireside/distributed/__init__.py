@@ -1,1 +1,1 @@
-"""Tensor parallelism: the leader's process runs the engine, and followers repeat its steps on their parts."""
+"""Tensor parallelism: the driver's process runs the engine, and workers repeat its steps on their parts."""

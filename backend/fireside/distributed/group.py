@@ -15,18 +15,18 @@ from fireside.errors import DeviceError
 c10d: Any = torch.distributed  # its stubs lack the options and the operations
 
 # Deaths are heard of at once. This bounds the wait for what cannot be heard, such as a machine that has vanished.
-PATIENCE = timedelta(seconds=120)
-FORMING = timedelta(seconds=30)
+COLLECTIVE_TIMEOUT = timedelta(seconds=120)
+INIT_TIMEOUT = timedelta(seconds=30)
 
 
-class Group:
+class TensorParallelGroup:
     def __init__(self, store: Any, rank: int, ranks: int, address: str, device: torch.device, nccl: bool) -> None:
         """Waits for all ranks. `address` is this one's own. NCCL needs each to have a GPU to itself."""
         self.rank, self.ranks = rank, ranks
         options = c10d.ProcessGroupGloo._Options()
-        options._devices, options._timeout = [c10d.ProcessGroupGloo.create_device(hostname=address)], FORMING
+        options._devices, options._timeout = [c10d.ProcessGroupGloo.create_device(hostname=address)], INIT_TIMEOUT
         self._backend = gloo = c10d.ProcessGroupGloo(c10d.PrefixStore("gloo", store), rank, ranks, options)
-        gloo._set_default_timeout(PATIENCE)
+        gloo._set_default_timeout(COLLECTIVE_TIMEOUT)
         if nccl:
             self._backend = _open_nccl(store, rank, ranks, address)
             wrong = torch.tensor([float(not self._adds_up(device))])
@@ -41,11 +41,11 @@ class Group:
         self._backend.allreduce([part]).wait()
 
     def broadcast(self, tensor: Tensor) -> None:
-        """Replace each rank's tensor with the leader's."""
+        """Replace each rank's tensor with the driver's."""
         self._backend.broadcast([tensor]).wait()
 
     def gather(self, part: Tensor, whole: Tensor) -> None:
-        """Lay the ranks' columns side by side in the leader's `whole`, as far as it reaches. The two may overlap."""
+        """Lay the ranks' columns side by side in the driver's `whole`, as far as it reaches. The two may overlap."""
         parts = [torch.empty_like(part) for _ in range(self.ranks)] if self.rank == 0 else []
         self._backend.gather([parts] if parts else [], [part], c10d.GatherOptions()).wait()
         for columns, theirs in zip(torch.split(whole, part.shape[1], dim=1), parts, strict=False):
@@ -58,7 +58,7 @@ class Group:
 
     def _adds_up(self, device: torch.device) -> bool:
         probe = torch.full((2**16,), self.rank + 1.0, device=device)
-        work, deadline = self._backend.allreduce([probe]), time.monotonic() + FORMING.total_seconds()
+        work, deadline = self._backend.allreduce([probe]), time.monotonic() + INIT_TIMEOUT.total_seconds()
         while not work.is_completed():
             if time.monotonic() > deadline:
                 self.abort()
@@ -71,9 +71,11 @@ class Group:
 def open_store(host: str, place: str | int, **serving: int) -> Any:
     """Where ranks leave their addresses for each other: in a file, or at a port of `host`."""
     store = (
-        c10d.FileStore(place, -1) if isinstance(place, str) else c10d.TCPStore(host, place, timeout=FORMING, **serving)
+        c10d.FileStore(place, -1)
+        if isinstance(place, str)
+        else c10d.TCPStore(host, place, timeout=INIT_TIMEOUT, **serving)
     )
-    store.set_timeout(FORMING)
+    store.set_timeout(INIT_TIMEOUT)
     return store
 
 
@@ -82,5 +84,5 @@ def _open_nccl(store: Any, rank: int, ranks: int, address: str) -> Any:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")  # NCCL has no other way to be told
     os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2")  # to give up the group, rather than the process
     options = c10d.ProcessGroupNCCL.Options()
-    options._timeout = PATIENCE
+    options._timeout = COLLECTIVE_TIMEOUT
     return c10d.ProcessGroupNCCL(c10d.PrefixStore("nccl", store), rank, ranks, options)

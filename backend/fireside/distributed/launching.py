@@ -1,4 +1,4 @@
-"""How followers are started. No torch here."""
+"""How workers are started. No torch here."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ from fireside.errors import describe_exit
 
 
 class Process(Protocol):
-    def fate(self) -> str | None:
+    def exit_reason(self) -> str | None:
         """None while it runs or is yet to, and then words such as "was killed". It must not block."""
 
     def stop(self) -> None:
@@ -19,28 +19,28 @@ class Process(Protocol):
 class Launcher(Protocol):
     @property
     def host(self) -> str:
-        """The address at which followers can reach the leader, and the only one on which it listens."""
+        """The address at which workers can reach the driver, and the only one on which it listens."""
 
     @property
     def shares_devices(self) -> bool:
-        """Whether followers see the leader's GPUs and cores. If not, each rank takes the first GPU that it sees."""
+        """Whether workers see the driver's GPUs and cores. If not, each rank takes the first GPU that it sees."""
 
-    def start(self, rank: int, invitation: str) -> Process:
-        """Have a new process call `fireside.distributed.worker.follow(invitation)`, and do not wait for it."""
+    def start(self, rank: int, rendezvous: str) -> Process:
+        """Have a new process call `fireside.distributed.worker.run_worker(rendezvous)`, and do not wait for it."""
 
 
 class Subprocesses:
-    """Followers on this computer."""
+    """Workers on this computer."""
 
     host = "127.0.0.1"
     shares_devices = True
 
-    def start(self, rank: int, invitation: str) -> Process:
-        return _Subprocess(invitation)
+    def start(self, rank: int, rendezvous: str) -> Process:
+        return _Subprocess(rendezvous)
 
 
 class _Subprocess:
-    def __init__(self, invitation: str) -> None:
+    def __init__(self, rendezvous: str) -> None:
         # In a session of its own it misses the terminal's Ctrl-C, which may mean only to stop a reply.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "fireside.distributed.worker"],
@@ -50,9 +50,9 @@ class _Subprocess:
         )
         assert self._process.stdin
         with suppress(BrokenPipeError), self._process.stdin as pipe:  # others could read it in the arguments
-            pipe.write(invitation.encode())
+            pipe.write(rendezvous.encode())
 
-    def fate(self) -> str | None:
+    def exit_reason(self) -> str | None:
         status = self._process.poll()
         return None if status is None else describe_exit(status)
 

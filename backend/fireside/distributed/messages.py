@@ -1,4 +1,4 @@
-"""What a leader and a follower say to each other, on a connection whose end also tells that the other has gone."""
+"""What a driver and a worker say to each other, on a connection whose end also tells that the other has gone."""
 
 import socket
 import struct
@@ -12,12 +12,12 @@ from fireside.kernels.paging import Span
 from fireside.options import ModelOptions
 from fireside.placement.estimate import Sizes
 
-BEAT_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
 
 _LENGTH = struct.Struct("<Q")
 
 
-class Invitation(msgspec.Struct, frozen=True):
+class Rendezvous(msgspec.Struct, frozen=True):
     host: str
     port: int
     rank: int
@@ -36,7 +36,7 @@ class Load(Message, frozen=True):
     model: str | Synthetic
     options: ModelOptions
     nccl: bool
-    store: str | int = 0  # where the group forms: a file, or else a port of the leader's
+    store: str | int = 0  # where the group forms: a file, or else a port of the driver's
 
 
 class Allocate(Message, frozen=True):
@@ -96,19 +96,19 @@ class Failed(Message, frozen=True):
     message: str
 
 
-class Beat(Message, frozen=True):
+class Heartbeat(Message, frozen=True):
     pass
 
 
-Order = Measure | Load | Allocate | Rows | Replay | Predict | CopyFrame | FetchFrame | StoreFrame
-Answer = Usage | Loaded | Allocated | Frame | Failed | Beat
-Heard = TypeVar("Heard")
+Command = Measure | Load | Allocate | Rows | Replay | Predict | CopyFrame | FetchFrame | StoreFrame
+Response = Usage | Loaded | Allocated | Frame | Failed | Heartbeat
+Received = TypeVar("Received")
 
 
-class Link(Generic[Heard]):
+class Channel(Generic[Received]):
     """Any thread may send, and one receives. Both raise OSError once the other end has gone."""
 
-    def __init__(self, connection: socket.socket, decoder: "msgspec.msgpack.Decoder[Heard]") -> None:
+    def __init__(self, connection: socket.socket, decoder: "msgspec.msgpack.Decoder[Received]") -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._connection, self._decoder = connection, decoder
         self._sending = threading.Lock()
@@ -118,7 +118,7 @@ class Link(Generic[Heard]):
         with self._sending:
             self._connection.sendall(_LENGTH.pack(len(body)) + body)
 
-    def receive(self) -> Heard:
+    def receive(self) -> Received:
         (length,) = _LENGTH.unpack(read_exactly(self._connection, _LENGTH.size))
         return self._decoder.decode(read_exactly(self._connection, length))
 

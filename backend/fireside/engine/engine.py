@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple, TypeVar
@@ -64,7 +63,7 @@ class Engine:
         self._decoder, self.info, self.tokenizer = (
             _load(model, options, on_progress, launcher) if isinstance(model, str) else model
         )
-        self._options, self._team = options, self._decoder.team
+        self._options, self._driver = options, self._decoder.driver
         self._device, self._gpus = self._decoder.kernels.device, _gpus_of(self._decoder)
         self._inbox = SimpleQueue[Callable[[], None]]()
         # So that nothing enters the inbox behind the order to stop. Reentrant, because the garbage collector may
@@ -121,8 +120,8 @@ class Engine:
 
     def peak_bytes(self) -> int:
         """The most that each device or rank has held, added up."""
-        devices = [share.device for share in self.info.plan.shares] if self._team else self.info.devices
-        return self._call(lambda: sum(usage.peak_bytes for usage in measure_all(devices, self._team)))
+        devices = [share.device for share in self.info.plan.placements] if self._driver else self.info.devices
+        return self._call(lambda: sum(usage.peak_bytes for usage in measure_all(devices, self._driver)))
 
     def close(self) -> None:
         """Cancel all requests, write what pages there is time for, and free the memory."""
@@ -140,8 +139,8 @@ class Engine:
         draft = DraftModel(name, options, self.info, self.tokenizer, on_progress) if name else None
         self._speculator = Speculator(self.info, plan.pace, draft) if options.speculate else None
         self._tiers = Tiers(choose_budgets(plan, options, cache_folder))
-        if self._team:
-            self._team.on_failure = partial(self._inbox.put, lambda: None)  # wakes the engine's thread
+        if self._driver:
+            self._driver.failure.add_done_callback(lambda _: self._inbox.put(lambda: None))  # wakes this thread
         self._build(self._decoder, plan)
 
     def _post(self, command: Callable[[], None]) -> None:
@@ -179,8 +178,8 @@ class Engine:
     def _do_next(self) -> None:
         """Commands come first, then steps that someone waits for, then writing pages, and last work done ahead."""
         stepper = self._stepper
-        if self._team:
-            self._team.check()
+        if self._driver:
+            self._driver.check()
         if not self._inbox.empty():
             self._inbox.get()()
         elif not stepper.awaited and (stepper.pool.back_up_next(partial_pages=False) or self._tiers.writing):
@@ -222,7 +221,7 @@ class Engine:
                 job.keeps_pages = False  # its latest rows may not have been computed
                 self._stepper.scheduler.remove(job)
                 if isinstance(job, Reply):
-                    job.fail(message, "lost" if self._team and self._team.has_ended else "engine")
+                    job.fail(message, "lost" if self._driver and self._driver.has_ended else "engine")
                 else:
                     job.fail(message)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fireside.distributed.driver import Team
+from fireside.distributed.driver import Driver
 from fireside.distributed.messages import CopyFrame, FetchFrame, Frame, StoreFrame
 from fireside.model.runner import as_bytes
 
@@ -31,9 +31,9 @@ class Snapshot:
 
 
 class Frames:
-    def __init__(self, *caches: Tensor, team: Team | None = None, remote_bytes: Sequence[int] = ()) -> None:
+    def __init__(self, *caches: Tensor, driver: Driver | None = None, remote_bytes: Sequence[int] = ()) -> None:
         """Each cache is a stage's, [layers, frames, ...]. `remote_bytes` is each follower's part of a frame."""
-        self._parts, self._team, self._remote_bytes = list(map(as_bytes, caches)), team, remote_bytes
+        self._parts, self._driver, self._remote_bytes = list(map(as_bytes, caches)), driver, remote_bytes
         self.count = caches[0].shape[1]
         self.on_host = not any(cache.is_cuda for cache in caches)
         sizes = [(part[:, 0].numel(), part.is_cuda) for part in self._parts]
@@ -46,24 +46,24 @@ class Frames:
         if source != target:
             for part in self._parts:
                 _move(part[:, source], part[:, target])
-            if self._team:
-                self._team.tell(CopyFrame(source, target))
+            if self._driver:
+                self._driver.send(CopyFrame(source, target))
 
     def snapshot(self, frame: int) -> Snapshot:
-        if self._team:
-            self._team.tell(FetchFrame(frame))
+        if self._driver:
+            self._driver.send(FetchFrame(frame))
         local = [_host_buffer(part) for part in self._parts]
         for part, data in zip(self._parts, local, strict=True):
             _move(part[:, frame], data)
         copied = [torch.cuda.current_stream(part.device).record_event() for part in self._parts if part.is_cuda]
-        return Snapshot(local, [answer.data for answer in self._team.hear(Frame)] if self._team else [], copied)
+        return Snapshot(local, [answer.data for answer in self._driver.receive(Frame)] if self._driver else [], copied)
 
     def restore(self, frame: int, snapshot: Snapshot) -> None:
         for part, data in zip(self._parts, snapshot.local, strict=True):
             if data.data_ptr() != part[:, frame].data_ptr():
                 _move(data, part[:, frame])
-        if self._team:
-            self._team.tell_each([StoreFrame(frame, data) for data in snapshot.remote])
+        if self._driver:
+            self._driver.send_each([StoreFrame(frame, data) for data in snapshot.remote])
 
     def blank(self, frame: int) -> Snapshot:
         """A snapshot to fill and then restore to `frame`. On a CPU it is the frame itself, which saves a copy."""

@@ -7,7 +7,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from fireside.distributed.driver import Team
+from fireside.distributed.driver import Driver
 from fireside.distributed.messages import Rows
 from fireside.engine.frames import Frames
 from fireside.engine.job import Job, Outputs
@@ -42,14 +42,14 @@ class Step:
     picks: Tensor  # on the host, once `finished`
     finished: torch.cuda.Event | None
     can_run_ahead: bool  # whether the next step can be launched before this one's outputs are seen
-    team: Team | None
+    driver: Driver | None
 
     def outputs(self) -> list[Outputs]:
         """Wait for the step, and return the outputs of each work."""
         if self.finished:
             self.finished.synchronize()
-        if self.team:
-            self.team.check()  # a GPU that stopped waiting for a dead rank has left nonsense
+        if self.driver:
+            self.driver.check()  # a GPU that stopped waiting for a dead rank has left nonsense
         picks = self.picks.tolist() if any(self.picked_on_device) else []
         results: list[Outputs] = []
         start = 0
@@ -64,7 +64,7 @@ class Runner:
     """Keeps the device's tables in step with the jobs."""
 
     def __init__(self, decoder: Decoder, sizes: Sizes) -> None:
-        self._sampler, self._device, self._team = decoder.kernels.sampler, decoder.kernels.device, decoder.team
+        self._sampler, self._device, self._driver = decoder.kernels.sampler, decoder.kernels.device, decoder.driver
         self._on_gpu, self._vocabulary = self._device.type == "cuda", decoder.config.vocabulary
         # A step with layers on the CPU is all but over once it is launched, so running ahead would only delay tokens.
         self._is_mixed = len({stage.kernels.device.type for stage in decoder.stages}) > 1
@@ -76,7 +76,7 @@ class Runner:
         self._settings = idle_settings.repeat(SLOTS, 1).to(self._device)
         pick = partial(_pick, self._sampler, self._settings, self._picks) if self._sampler else None
         self.forward = Forward(decoder, sizes, pick)
-        self.frames = Frames(*self.forward.caches, team=self._team, remote_bytes=self.forward.followers_frame_bytes)
+        self.frames = Frames(*self.forward.caches, driver=self._driver, remote_bytes=self.forward.workers_frame_bytes)
 
     def launch(self, plan: Plan) -> Step:
         outputs = sum(work.outputs for work in plan)
@@ -98,7 +98,7 @@ class Runner:
             not work.draft and (picked or not work.outputs) for work, picked in zip(plan, on_device, strict=True)
         )
         return Step(
-            plan, on_device, logits, self._host_picks[0], finished, can_run_ahead and not self._is_mixed, self._team
+            plan, on_device, logits, self._host_picks[0], finished, can_run_ahead and not self._is_mixed, self._driver
         )
 
     def _update_slot(self, work: Work[Job], can_pick: bool, new_frames: dict[int, list[int]]) -> bool:

@@ -22,7 +22,7 @@ def choose_budgets(plan: Plan, options: ModelOptions, folder: Path | None) -> Bu
         return Budgets(host_bytes)
     disk_bytes = _default_disk_bytes(folder) if options.disk_cache_gb is None else int(options.disk_cache_gb * GB)
     if disk_bytes:
-        frame_bytes = sum(share.cache_bytes for share in plan.shares) // plan.pages
+        frame_bytes = sum(share.cache_bytes for share in plan.placements) // plan.pages
         host_bytes = max(host_bytes, WRITE_BUFFER_PAGES * frame_bytes)
     return Budgets(host_bytes, disk_bytes, folder)
 

@@ -16,8 +16,8 @@ from fireside.host_memory import return_freed_memory
 from fireside.kernels.interface import Norm
 from fireside.kernels.reference import ReferenceKernels, ReferenceMatrix, ReferenceStack, normalize
 from fireside.model.assembly import Assembler
-from fireside.model.direct import lone_desk
-from fireside.model.ops import play
+from fireside.model.direct import single_layer_context
+from fireside.model.ops import execute
 from fireside.model.shards import Shard
 from fireside.progress import OnProgress, Progress
 
@@ -58,14 +58,14 @@ def measure_inputs(
     """The mean square of every input to the layers' matrices, under keys such as "0.qkv"."""
     config, kernels = checkpoint.config, ListeningKernels(device, lambda inputs: inputs.square().mean(0).cpu())
     assembler = Assembler(checkpoint, Shard(config), list_matrices(checkpoint), kernels, len(tokens))
-    desk = lone_desk(config, kernels, len(tokens))
-    desk.scratch.hidden.copy_(checkpoint.embedding()[tokens].float() * config.embedding_scale)
+    context = single_layer_context(config, kernels, len(tokens))
+    context.scratch.hidden.copy_(checkpoint.embedding()[tokens].float() * config.embedding_scale)
 
     squares: dict[str, Tensor] = {}
     for index in range(config.layers):
         on_progress(Progress("calibrating", index, config.layers))
         kernels.heard.clear()
-        play(assembler.layer(index).moves(kernels, desk))
+        execute(assembler.layer(index).ops(kernels, context))
         squares |= {f"{index}.{site}": heard for site, heard in zip(SITES, kernels.heard.values(), strict=True)}
         return_freed_memory()
     return squares

@@ -18,8 +18,8 @@ from fireside.errors import DeviceError, ModelError
 from fireside.model.config import ModelConfig
 from fireside.model.families import read_config
 from fireside.options import ModelOptions
-from fireside.placement.devices import offer_devices
-from fireside.placement.estimate import Needs, Room, narrowed_bits
+from fireside.placement.devices import candidate_devices
+from fireside.placement.estimate import DeviceMemory, MemoryEstimate, narrowed_bits
 from fireside.placement.planner import make_plan, wanted_context
 
 _BOUNDLESS = 2**60
@@ -47,13 +47,15 @@ def list_models(folders: Iterable[Path] = ()) -> list[LocalModel]:
 
 def estimate(model: str, options: ModelOptions, free_bytes: Mapping[str, int]) -> Estimate:
     """What the planner makes of the sizes of a model's files. `free_bytes` names the CPU and every GPU."""
-    needs, offers = _rough_needs(model, options), offer_devices(options, len(free_bytes) - 1)
+    needs, offers = _rough_needs(model, options), candidate_devices(options, len(free_bytes) - 1)
     if draft := options.draft_in_use:
         needs = replace(needs, draft=_rough_needs(draft, ModelOptions()))
     sharers = Counter(offer.device for offer in offers)
-    rooms = [Room(name, free_bytes[name] // sharers[name], budget, optional) for name, budget, optional in offers]
+    rooms = [
+        DeviceMemory(name, free_bytes[name] // sharers[name], budget, optional) for name, budget, optional in offers
+    ]
     one_context = msgspec.structs.replace(options, cache_tokens=options.cache_tokens or wanted_context(needs, options))
-    shares = make_plan(needs, one_context, [Room(offers[0].device, _BOUNDLESS)] * needs.ranks).shares
+    shares = make_plan(needs, one_context, [DeviceMemory(offers[0].device, _BOUNDLESS)] * needs.ranks).placements
     needs_bytes = sum(share.total_bytes for share in shares)
     try:
         plan = make_plan(needs, options, rooms)
@@ -62,7 +64,7 @@ def estimate(model: str, options: ModelOptions, free_bytes: Mapping[str, int]) -
     return Estimate(needs_bytes, fits=True, spills=plan.pace == "cpu" != offers[0].device)
 
 
-def _rough_needs(model: str, options: ModelOptions) -> Needs:
+def _rough_needs(model: str, options: ModelOptions) -> MemoryEstimate:
     """Every matrix of the layers is taken to have the same width. Loading makes the exact count."""
     weights = find_weights(model, None)
     config, paths = _read_config(weights), weight_files(weights)
@@ -80,7 +82,7 @@ def _rough_needs(model: str, options: ModelOptions) -> Needs:
         for layer in range(config.layers)
         for name, shape in config.layer_shapes(layer).items()
     }
-    return Needs(config, matrix_bytes, int(table * head_width), ranks=options.tensor_parallel)
+    return MemoryEstimate(config, matrix_bytes, int(table * head_width), ranks=options.tensor_parallel)
 
 
 def _gguf_widths(paths: list[Path], config: ModelConfig) -> tuple[float, float]:

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from fireside.distributed.driver import Team
+from fireside.distributed.driver import Driver
 from fireside.distributed.messages import Measure, Usage
 from fireside.host_memory import free_host_bytes
 from fireside.kernels.interface import Kernels
-from fireside.placement.devices import Offer
-from fireside.placement.estimate import Room
+from fireside.placement.devices import Candidate
+from fireside.placement.estimate import DeviceMemory
 
 
 def measure(device: str) -> Usage:
@@ -31,17 +31,17 @@ def measure(device: str) -> Usage:
     return Usage(str(card.uuid), free_bytes, torch.cuda.max_memory_allocated(device))
 
 
-def measure_all(devices: Sequence[str], team: Team | None) -> list[Usage]:
-    """With a team there is a device for each rank, and each measures its own."""
-    if not team:
+def measure_all(devices: Sequence[str], driver: Driver | None) -> list[Usage]:
+    """With a driver there is a device for each rank, and each measures its own."""
+    if not driver:
         return [measure(device) for device in devices]
-    team.tell_each([Measure(device) for device in devices[1:]])
-    return [measure(devices[0]), *team.hear(Usage)]
+    driver.send_each([Measure(device) for device in devices[1:]])
+    return [measure(devices[0]), *driver.receive(Usage)]
 
 
-def room_of(offer: Offer, free_bytes: int, kernels: Kernels[Any]) -> Room:
+def room_of(offer: Candidate, free_bytes: int, kernels: Kernels[Any]) -> DeviceMemory:
     reference = kernels.name == "reference"
-    return Room(offer.device, free_bytes, offer.budget_bytes, offer.optional, kernels.page_bytes, reference)
+    return DeviceMemory(offer.device, free_bytes, offer.budget_bytes, offer.optional, kernels.page_bytes, reference)
 
 
 def free_for_each(usages: Sequence[Usage]) -> list[int]:

@@ -30,8 +30,8 @@ from fireside.kernels.reference import ReferenceKernels
 from fireside.kernels.weights import Weight
 from fireside.loader.calibration import ListeningKernels
 from fireside.model.assembly import Assembler
-from fireside.model.direct import lone_desk
-from fireside.model.ops import play
+from fireside.model.direct import single_layer_context
+from fireside.model.ops import execute
 from fireside.model.shards import Shard
 from fireside.progress import OnProgress, Progress
 from fireside.quantization.gptq import Scheme, round_matrices
@@ -94,11 +94,11 @@ class Conversion:
         """What a layer makes of each row of `hidden`."""
         length = hidden.shape[1]
         built = Assembler(self._source, Shard(self.config), matrices, kernels, length).layer(layer)
-        desk = lone_desk(self.config, kernels, length)
+        context = single_layer_context(self.config, kernels, length)
         for row in hidden:
-            desk.scratch.hidden.copy_(row)
-            play(built.moves(kernels, desk))
-            yield desk.scratch.hidden
+            context.scratch.hidden.copy_(row)
+            execute(built.ops(kernels, context))
+            yield context.scratch.hidden
 
     def _hessians(self, layer: int, hidden: Tensor) -> dict[str, Tensor]:
         kernels = ListeningKernels(self._device, lambda inputs: inputs.T @ inputs)

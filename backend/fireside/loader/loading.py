@@ -9,8 +9,8 @@ import msgspec
 import torch
 
 from fireside.checkpoints.source import Synthetic
-from fireside.distributed.driver import Team
-from fireside.distributed.group import Group
+from fireside.distributed.driver import Driver
+from fireside.distributed.group import TensorParallelGroup
 from fireside.distributed.launching import Launcher, Subprocesses
 from fireside.distributed.messages import Load, Loaded
 from fireside.errors import OptionError
@@ -26,8 +26,8 @@ from fireside.model.assembly import Assembler
 from fireside.model.decoder import Decoder, Stage, copies_arrive
 from fireside.model.shards import Shard
 from fireside.options import ModelOptions
-from fireside.placement.devices import Offer, offer_devices
-from fireside.placement.estimate import RESERVE_BYTES, Room
+from fireside.placement.devices import Candidate, candidate_devices
+from fireside.placement.estimate import RESERVE_BYTES, DeviceMemory
 from fireside.placement.plan import Plan
 from fireside.placement.planner import make_plan, resize_plan
 from fireside.progress import OnProgress, Progress, ignore_progress
@@ -41,7 +41,7 @@ def load_model(
     on_progress: OnProgress = ignore_progress,
     launcher: Launcher | None = None,
 ) -> tuple[Decoder, ModelInfo]:
-    """`model` is a folder, a file or a Hugging Face id. Closing the decoder ends its followers, if it has any."""
+    """`model` is a folder, a file or a Hugging Face id. Closing the decoder ends its workers, if it has any."""
     evict_stale_weights()
     loader = _Loader(model, options, on_progress, launcher or Subprocesses())
     try:
@@ -59,8 +59,8 @@ def plan_model(model: str | Synthetic, options: ModelOptions, on_progress: OnPro
         return loader.plan()
 
 
-def load_shard(model: str | Synthetic, options: ModelOptions, device: str, group: Group) -> Decoder:
-    """A follower's part."""
+def load_shard(model: str | Synthetic, options: ModelOptions, device: str, group: TensorParallelGroup) -> Decoder:
+    """A worker's part."""
     assert options.context
     kernels, _ = select_kernels(device, options.kernels, options.threads)
     opened = OpenModel(model, options, ignore_progress)
@@ -71,12 +71,14 @@ def load_shard(model: str | Synthetic, options: ModelOptions, device: str, group
 def replan(decoder: Decoder, plan: Plan, options: ModelOptions) -> Plan:
     """For another context or chunk, in the memory that `plan` holds and what is free beside it."""
     assert decoder.needs
-    devices = [share.device for share in plan.shares]
+    devices = [share.device for share in plan.placements]
     kernels = [stage.kernels for stage in decoder.stages] * decoder.shard.ranks
     rooms = []
-    for share, own, free in zip(plan.shares, kernels, free_for_each(measure_all(devices, decoder.team)), strict=True):
+    for share, own, free in zip(
+        plan.placements, kernels, free_for_each(measure_all(devices, decoder.driver)), strict=True
+    ):
         free = max(free, RESERVE_BYTES[own.device.type]) + share.total_bytes
-        rooms.append(room_of(Offer(share.device, share.budget_bytes), free, own))
+        rooms.append(room_of(Candidate(share.device, share.budget_bytes), free, own))
     return resize_plan(decoder.needs, options, plan, rooms)
 
 
@@ -95,7 +97,7 @@ class _Loader:
         if draft := options.draft_in_use:
             self._needs = replace(self._needs, draft=OpenModel(draft, ModelOptions(), on_progress).needs)
         self._chosen: dict[str, tuple[Kernels[Any], tuple[str, ...]]] = {}  # kernels and their notes, by device
-        self._team: Team | None = None
+        self._driver: Driver | None = None
         self._nccl = False
 
     def plan(self) -> Plan:
@@ -103,29 +105,29 @@ class _Loader:
         return make_plan(self._needs, self._options, rooms)
 
     def load(self, plan: Plan) -> tuple[Decoder, ModelInfo]:
-        opened, team, shown = self._opened, self._team, f"{self._opened.name}\n{plan}"
-        shares = plan.shares[:1] if team else plan.shares
+        opened, driver, shown = self._opened, self._driver, f"{self._opened.name}\n{plan}"
+        shares = plan.placements[:1] if driver else plan.placements
         parts = [(self._kernels(share.device), share.layer_range) for share in shares]
         home = parts[0][0]
         notes = [note for share in shares for note in self._chosen[share.device][1]]
 
         def report(progress: Progress) -> None:
-            if team:
-                team.check()
+            if driver:
+                driver.check()
             self._on_progress(msgspec.structs.replace(progress, plan=shown))
 
         stage: Any = "quantizing" if opened.prepare(home.device, report) else "loading"
         group = None
-        if team:
+        if driver:
             order = Load(self._model, msgspec.structs.replace(self._options, context=plan.context), self._nccl)
-            group = team.form_group(home.device, order)
+            group = driver.form_group(home.device, order)
         decoder = _assemble(opened, parts, plan.context, group, lambda *done: report(Progress(stage, *done)))
-        followers = team.hear(Loaded) if team else []
+        workers = driver.receive(Loaded) if driver else []
         decoder = replace(
             decoder,
-            identity=" ".join([decoder.identity, *(follower.identity for follower in followers)]),
+            identity=" ".join([decoder.identity, *(worker.identity for worker in workers)]),
             through_host=len(parts) > 1 and not copies_arrive([kernels.device for kernels, _ in parts]),
-            team=team,
+            driver=driver,
             needs=self._needs,
         )
         if decoder.through_host or (group and self._nccl and not group.uses_nccl):
@@ -139,12 +141,12 @@ class _Loader:
             bits=opened.typical.bits,
             group_size=opened.typical.group_size,
             act_order=opened.act_order,
-            devices=tuple(dict.fromkeys(share.device for share in plan.shares)),
+            devices=tuple(dict.fromkeys(share.device for share in plan.placements)),
             kernels=home.name,
             kernels_description="; ".join(dict.fromkeys(kernels.description for kernels, _ in parts)),
             context=plan.context,
             vocabulary=opened.config.vocabulary,
-            weight_bytes=decoder.weight_bytes + sum(follower.weight_bytes for follower in followers),
+            weight_bytes=decoder.weight_bytes + sum(worker.weight_bytes for worker in workers),
             plan=plan,
             adapters=tuple(opened.adapters),
             sampling_defaults=opened.sampling_defaults,
@@ -152,41 +154,45 @@ class _Loader:
         )
 
     def close(self) -> None:
-        if self._team:
-            self._team.close()
+        if self._driver:
+            self._driver.close()
 
     def _kernels(self, device: str) -> Kernels[Any]:
         if device not in self._chosen:
             self._chosen[device] = select_kernels(device, self._options.kernels, self._options.threads)
         return self._chosen[device][0]
 
-    def _device_rooms(self) -> Iterator[Room]:
+    def _device_rooms(self) -> Iterator[DeviceMemory]:
         for offer in self._offers:
             free_bytes = measure(offer.device).free_bytes // sum(each.device == offer.device for each in self._offers)
-            bare = Room(offer.device, free_bytes, offer.budget_bytes, offer.optional)
+            bare = DeviceMemory(offer.device, free_bytes, offer.budget_bytes, offer.optional)
             # A GPU that is full could not even load the kernels.
             yield room_of(offer, free_bytes, self._kernels(offer.device)) if bare.usable_bytes else bare
 
-    def _rank_rooms(self) -> list[Room]:
+    def _rank_rooms(self) -> list[DeviceMemory]:
         Shard(self._opened.config, 0, len(self._offers))  # refuses too many ranks before any is started
-        self._team = Team(self._launcher, len(self._offers))
-        usages = measure_all([offer.device for offer in self._offers], self._team)
+        self._driver = Driver(self._launcher, len(self._offers))
+        usages = measure_all([offer.device for offer in self._offers], self._driver)
         kernels = self._kernels(self._offers[0].device)
         apart = len({usage.place for usage in usages}) == len(usages)
         self._nccl = kernels.device.type == "cuda" and apart and torch.distributed.is_nccl_available()
         return [room_of(*pair, kernels) for pair in zip(self._offers, free_for_each(usages), strict=True)]
 
 
-def _offers(options: ModelOptions, launcher: Launcher) -> list[Offer]:
+def _offers(options: ModelOptions, launcher: Launcher) -> list[Candidate]:
     gpus = 0 if options.device == "cpu" else torch.cuda.device_count()
     if launcher.shares_devices or options.tensor_parallel == 1:
-        return offer_devices(options, gpus)
+        return candidate_devices(options, gpus)
     alone = msgspec.structs.replace(options, tensor_parallel=1, gpu_split=options.gpu_split[:1])
-    return [offer_devices(alone, gpus)[0]._replace(optional=False)] * options.tensor_parallel
+    return [candidate_devices(alone, gpus)[0]._replace(optional=False)] * options.tensor_parallel
 
 
 def _assemble(
-    opened: OpenModel, parts: Parts, context: int, group: Group | None, on_part: Callable[[int, int], None]
+    opened: OpenModel,
+    parts: Parts,
+    context: int,
+    group: TensorParallelGroup | None,
+    on_part: Callable[[int, int], None],
 ) -> Decoder:
     """`on_part` hears how many parts are done, and of how many."""
     config, checkpoint, adapters = opened.config, opened.checkpoint, list(opened.adapters.values())

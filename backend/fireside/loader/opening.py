@@ -16,7 +16,7 @@ from fireside.loader.synthetic import SyntheticCheckpoint
 from fireside.model import rope
 from fireside.model.lora import Adapter, held_bytes, highest_rank, open_adapters
 from fireside.options import ModelOptions
-from fireside.placement.estimate import Needs, narrowed_bits
+from fireside.placement.estimate import MemoryEstimate, narrowed_bits
 from fireside.progress import OnProgress
 
 
@@ -54,11 +54,11 @@ class OpenModel:
         return any(matrix.act_order for matrix in self.matrices.values())
 
     @property
-    def needs(self) -> Needs:
+    def needs(self) -> MemoryEstimate:
         typical, adapters, matrices = self.typical, list(self.adapters.values()), self.matrices
         gates = {name: matrix for name, matrix in matrices.items() if name.endswith("mlp.gate_proj")}
         unlike = any(gate.nbytes != matrices[name.replace("gate_", "up_")].nbytes for name, gate in gates.items())
-        return Needs(
+        return MemoryEstimate(
             config=self.config,
             matrix_bytes={name: matrix.nbytes for name, matrix in matrices.items()},
             head_bytes=matrices[HEAD].nbytes,

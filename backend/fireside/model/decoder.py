@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from fireside.distributed.driver import Team
-from fireside.distributed.group import Group
+from fireside.distributed.driver import Driver
+from fireside.distributed.group import TensorParallelGroup
 from fireside.kernels.interface import Activation, Attention, Batch, Kernels, Norm, Packed
 from fireside.model.config import ModelConfig
-from fireside.model.ops import Move
+from fireside.model.ops import Op
 from fireside.model.rope import frequencies, rotation_tables
 from fireside.model.shards import Shard
-from fireside.placement.estimate import Needs
+from fireside.placement.estimate import MemoryEstimate
 
 T = TypeVar("T")
 
@@ -54,11 +54,11 @@ class Scratch:
         return Scratch(**{name: tensor[:rows] for name, tensor in vars(self).items()})
 
 
-class Desk(NamedTuple):
+class ForwardContext(NamedTuple):
     """What a step works on, all on one device."""
 
     batch: Batch
-    cache: Tensor  # of a stage's layers, or of the one layer that is given the desk
+    cache: Tensor  # the layer's own
     scratch: Scratch
 
 
@@ -116,12 +116,14 @@ class Layer:
     down_norm: Norm | None = None
     low_ranks: dict[str, LowRank] = field(default_factory=dict)  # by the input: qkv, output, gate_up or down
 
-    def moves(self, kernels: Kernels[Any], desk: Desk, group: Group | None = None) -> Iterator[Move]:
+    def ops(
+        self, kernels: Kernels[Any], context: ForwardContext, group: TensorParallelGroup | None = None
+    ) -> Iterator[Op]:
         """Add attention and the MLP to `scratch.hidden`, and the batch's keys and values to the cache.
 
         In a group each rank gives a part of both. Only the first adds it to the residual, so that their sum is right.
         """
-        (batch, cache, scratch), keeps_residual = desk, not (group and group.rank)
+        (batch, cache, scratch), keeps_residual = context, not (group and group.rank)
 
         def adapt(site: str, x: Tensor, out: Tensor, norm: Norm | None = None) -> None:
             if batch.adapters is not None and (low_rank := self.low_ranks.get(site)):
@@ -151,21 +153,21 @@ class Layer:
                 kernels.linear(scratch.hidden, mlp.gate_up, scratch.inner, norm=self.mlp_norm)
             give("down", scratch.inner, mlp.down, out)
 
-        def block(run: Callable[[Tensor], None], norm: Norm | None) -> Iterator[Move]:
+        def block(run: Callable[[Tensor], None], norm: Norm | None) -> Iterator[Op]:
             out = scratch.branch if norm else scratch.hidden
-            yield Move(kernels, partial(run, out))
+            yield Op(kernels, partial(run, out))
             if group:
-                yield Move(None, partial(group.sum, out))
+                yield Op(None, partial(group.sum, out))
             if norm:
-                yield Move(kernels, partial(kernels.add_normalized, out, norm, scratch.hidden))
+                yield Op(kernels, partial(kernels.add_normalized, out, norm, scratch.hidden))
 
         yield from block(attend, self.output_norm)
         if isinstance(self.mlp, Mlp):
             yield from block(partial(feed, self.mlp), self.down_norm)
             return
-        yield Move(kernels, partial(self.mlp.run, kernels, self.mlp_norm, scratch))
+        yield Op(kernels, partial(self.mlp.run, kernels, self.mlp_norm, scratch))
         if not keeps_residual:
-            yield Move(None, scratch.hidden.zero_)
+            yield Op(None, scratch.hidden.zero_)
         outputs = scratch.expert_outputs.view(-1, scratch.hidden.shape[1])
         yield from block(partial(kernels.add_weighted, outputs, scratch.expert_weights), None)
 
@@ -202,16 +204,16 @@ class Decoder:
 
     shard: Shard  # the whole model, unless ranks share it
     kernels: Kernels[Any]  # those of the first stage
-    embedding: Tensor | None  # followers have none
+    embedding: Tensor | None  # workers have none
     stages: list[Stage]
     final_norm: Norm
     head: Packed
     identity: str  # of the weights, as they were quantised
     adapters: tuple[str, ...] = ()  # the identity of each
     through_host: bool = False  # for devices that cannot copy to each other
-    group: Group | None = None
-    team: Team | None = None  # the leader's followers
-    needs: Needs | None = None  # the leader's, for planning again
+    group: TensorParallelGroup | None = None
+    driver: Driver | None = None  # the driver's workers
+    needs: MemoryEstimate | None = None  # the driver's, for planning again
 
     @property
     def config(self) -> ModelConfig:
@@ -246,30 +248,31 @@ class Decoder:
         return replace(self, stages=[stage.with_context(self.config, context) for stage in self.stages])
 
     def close(self) -> None:
-        if self.team:
-            self.team.close()
+        if self.driver:
+            self.driver.close()
 
-    def read(self, desks: Sequence[Desk]) -> Iterator[Move]:
-        """Run the layers over the batch, with a desk for each stage. The result is the first's `scratch.hidden`."""
-        hidden, scale = [desk.scratch.hidden for desk in desks], self.config.embedding_scale
+    def forward(self, contexts: Sequence[ForwardContext]) -> Iterator[Op]:
+        """Run the batch, with a context for each layer. The result is the first's `scratch.hidden`."""
+        hidden = [contexts[stage.indices.start].scratch.hidden for stage in self.stages]
         if self.embedding is not None:
-            yield Move(self.kernels, partial(self.kernels.embed, self.embedding, desks[0].batch, hidden[0], scale))
+            batch, scale = contexts[0].batch, self.config.embedding_scale
+            yield Op(self.kernels, partial(self.kernels.embed, self.embedding, batch, hidden[0], scale))
         if self.group:
-            yield Move(None, partial(self.group.broadcast, hidden[0]))
-        for stage, (batch, caches, scratch), following in zip(self.stages, desks, _rotated(hidden), strict=True):
-            for layer, cache in zip(stage.layers, caches, strict=True):
-                yield from layer.moves(stage.kernels, Desk(batch, cache, scratch), self.group)
-            if following is not scratch.hidden:
-                yield Move(None, partial(_copy_through_host if self.through_host else _copy, scratch.hidden, following))
+            yield Op(None, partial(self.group.broadcast, hidden[0]))
+        for stage, own, following in zip(self.stages, hidden, _rotated(hidden), strict=True):
+            for index, layer in zip(stage.indices, stage.layers, strict=True):
+                yield from layer.ops(stage.kernels, contexts[index], self.group)
+            if following is not own:
+                yield Op(None, partial(_copy_through_host if self.through_host else _copy, own, following))
 
-    def predict(self, hidden: Tensor, logits: Tensor) -> Iterator[Move]:
-        """Turn rows that `read` left into the leader's float32 logits, which are contiguous [rows, vocabulary]."""
+    def compute_logits(self, hidden: Tensor, logits: Tensor) -> Iterator[Op]:
+        """Turn rows that `forward` left into the driver's float32 logits, which are contiguous [rows, vocabulary]."""
         kernels, own = self.kernels, logits.view(-1)[: len(logits) * len(self.shard.tokens)].view(len(logits), -1)
-        yield Move(kernels, partial(kernels.linear, hidden, self.head, own, norm=self.final_norm))
+        yield Op(kernels, partial(kernels.linear, hidden, self.head, own, norm=self.final_norm))
         if self.config.logit_cap:
-            yield Move(kernels, partial(kernels.soft_cap, own, self.config.logit_cap))
+            yield Op(kernels, partial(kernels.soft_cap, own, self.config.logit_cap))
         if self.group:
-            yield Move(None, partial(self.group.gather, own, logits))
+            yield Op(None, partial(self.group.gather, own, logits))
 
 
 def copies_arrive(devices: Sequence[torch.device]) -> bool:

@@ -11,18 +11,18 @@ from fireside.distributed.messages import Rows
 from fireside.kernels.interface import Batch, Kernels
 from fireside.kernels.paging import SLOTS, Span, pages_for
 from fireside.model.config import ModelConfig
-from fireside.model.decoder import Decoder, Desk, Scratch
+from fireside.model.decoder import Decoder, ForwardContext, Scratch
 from fireside.model.runner import Forward, upload
 from fireside.placement.estimate import Sizes
 
 
-def lone_desk(config: ModelConfig, kernels: Kernels[Any], rows: int) -> Desk:
+def single_layer_context(config: ModelConfig, kernels: Kernels[Any], rows: int) -> ForwardContext:
     """For one layer to read a whole sequence, whose hidden states the caller provides."""
     (cache,) = kernels.new_cache(1, pages_for(rows), config.kv_heads, config.head_size, 16)
     positions, pages = (torch.arange(count, dtype=torch.int32, device=kernels.device) for count in (rows, len(cache)))
     zeros = torch.zeros_like(positions)
     batch = Batch(zeros, positions, zeros[None], pages[None], rows == 1, [Span(0, 0, rows)])
-    return Desk(batch, cache, Scratch.allocate(config, kernels, rows, split_gate=True))
+    return ForwardContext(batch, cache, Scratch.allocate(config, kernels, rows, split_gate=True))
 
 
 def stream_logits(decoder: Decoder, tokens: Sequence[int], *, chunk: int, cache_bits: int = 16) -> Iterator[Tensor]:

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fireside.distributed.messages import Allocate, Allocated, Order, Predict, Replay, Rows
+from fireside.distributed.messages import Allocate, Allocated, Command, Predict, Replay, Rows
 from fireside.kernels.interface import Batch
 from fireside.kernels.paging import SLOTS, Span, pages_for
-from fireside.model.decoder import Decoder, Desk, Stage
-from fireside.model.ops import Move, play, record
+from fireside.model.decoder import Decoder, ForwardContext, Stage
+from fireside.model.ops import Op, execute, record
 from fireside.placement.estimate import Sizes
 
 Pick = Callable[[Tensor, Batch], None]  # kernel calls that follow the logits of a batch
 
 
 class Forward:
-    """Followers repeat every call on a `Forward` of their own, which the leader's next one replaces."""
+    """Workers repeat every call on a `Forward` of their own, which the driver's next one replaces."""
 
     def __init__(self, decoder: Decoder, sizes: Sizes, pick: Pick | None = None) -> None:
         self._decoder, self._pick = decoder, pick
@@ -29,9 +29,11 @@ class Forward:
             self._buffers = [_Buffers(decoder, stage, sizes, self.token_table) for stage in decoder.stages]
             self._logits = torch.empty(SLOTS, decoder.config.vocabulary, device=device)
         self.caches = [buffers.cache for buffers in self._buffers]
-        self.followers_frame_bytes = [each.frame_bytes for each in decoder.team.hear(Allocated)] if decoder.team else []
+        self.workers_frame_bytes = (
+            [each.frame_bytes for each in decoder.driver.receive(Allocated)] if decoder.driver else []
+        )
         self._replays: dict[tuple[int, bool, bool], Callable[[], None]] = {}
-        self._read: Desk | None = None
+        self._read: ForwardContext | None = None
 
     def warm_up(self) -> None:
         """Record the commonest step, so that its kernels are compiled before anyone waits for them."""
@@ -47,9 +49,9 @@ class Forward:
     def read(self, rows: Rows) -> None:
         with self._together(rows):
             count, adapted = self._upload(rows)
-            desks = [buffers.desk(count, count == len(rows.spans), rows.spans, adapted) for buffers in self._buffers]
-            play(self._decoder.read(desks))
-            self._read = desks[0]
+            contexts = self._contexts(count, count == len(rows.spans), rows.spans, adapted)
+            execute(self._decoder.forward(contexts))
+            self._read = contexts[0]
 
     def predict(self, rows: list[int], pick: bool = False) -> Tensor:
         """The logits of at most SLOTS of the rows that were last read."""
@@ -58,14 +60,14 @@ class Forward:
         with self._together(Predict(rows)):
             wanted = _integers(logits.device, len(rows))
             upload(rows, wanted)
-            play(self._decoder.predict(scratch.hidden.index_select(0, wanted), logits))
+            execute(self._decoder.compute_logits(scratch.hidden.index_select(0, wanted), logits))
             if pick and self._pick:
                 slots, positions = batch.slots.index_select(0, wanted), batch.positions.index_select(0, wanted)
                 self._pick(logits, Batch(slots, positions, batch.token_table, batch.block_table, False, None))
         return logits
 
-    def _together(self, order: Order) -> AbstractContextManager[None]:
-        return self._decoder.team.doing(order) if self._decoder.team else nullcontext()
+    def _together(self, command: Command) -> AbstractContextManager[None]:
+        return self._decoder.driver.executing(command) if self._decoder.driver else nullcontext()
 
     def _upload(self, rows: Rows) -> tuple[int, bool]:
         """Returns how many rows there are, and whether any has an adapter."""
@@ -81,18 +83,23 @@ class Forward:
                 upload([adapter for span, adapter in pairs for _ in range(span.length)], buffers.adapters[: len(slots)])
         return len(slots), adapted
 
+    def _contexts(self, rows: int, one_row_each: bool, spans: list[Span] | None, adapted: bool) -> list[ForwardContext]:
+        return [
+            context for buffers in self._buffers for context in buffers.contexts(rows, one_row_each, spans, adapted)
+        ]
+
     def _recorded(self, rows: int, one_row_each: bool, adapted: bool) -> Callable[[], None]:
         key = rows, one_row_each, adapted
         if key not in self._replays:
-            desks = [buffers.desk(rows, one_row_each, None, adapted) for buffers in self._buffers]
-            self._replays[key] = record(self._step(desks, self._logits[:rows]))
+            contexts = self._contexts(rows, one_row_each, None, adapted)
+            self._replays[key] = record(self._step(contexts, self._logits[:rows]))
         return self._replays[key]
 
-    def _step(self, desks: list[Desk], logits: Tensor) -> Iterator[Move]:
-        yield from self._decoder.read(desks)
-        yield from self._decoder.predict(desks[0].scratch.hidden, logits)
+    def _step(self, contexts: list[ForwardContext], logits: Tensor) -> Iterator[Op]:
+        yield from self._decoder.forward(contexts)
+        yield from self._decoder.compute_logits(contexts[0].scratch.hidden, logits)
         if self._pick:
-            yield Move(self._decoder.kernels, partial(self._pick, logits, desks[0].batch))
+            yield Op(self._decoder.kernels, partial(self._pick, logits, contexts[0].batch))
 
 
 class _Buffers:
@@ -109,11 +116,12 @@ class _Buffers:
         self._token_table = token_table
         self._scratch = stage.new_scratch(config, most_rows)
 
-    def desk(self, rows: int, one_row_each: bool, spans: list[Span] | None, adapted: bool) -> Desk:
+    def contexts(self, rows: int, one_row_each: bool, spans: list[Span] | None, adapted: bool) -> list[ForwardContext]:
         slots, positions = self.rows[:rows], self.rows[rows : 2 * rows]
         adapters = self.adapters[:rows] if adapted else None
         batch = Batch(slots, positions, self._token_table, self.block_table, one_row_each, spans, adapters)
-        return Desk(batch, self.cache, self._scratch.first(rows))
+        scratch = self._scratch.first(rows)
+        return [ForwardContext(batch, cache, scratch) for cache in self.cache]
 
 
 def upload(values: list[int] | Tensor, target: Tensor) -> None:

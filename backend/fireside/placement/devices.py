@@ -9,13 +9,13 @@ from fireside.options import ModelOptions
 GB = 10**9
 
 
-class Offer(NamedTuple):
+class Candidate(NamedTuple):
     device: str  # "cpu" or "cuda:N"
     budget_bytes: int | None = None
     optional: bool = False  # it is left alone if those before it hold the model
 
 
-def offer_devices(options: ModelOptions, gpus: int) -> list[Offer]:
+def candidate_devices(options: ModelOptions, gpus: int) -> list[Candidate]:
     """One for each rank, or else those that may take layers, in order. After GPUs, the last is the CPU."""
     present = [f"cuda:{index}" for index in range(gpus)]
     names = [name.strip() for name in options.device.lower().split(",")]
@@ -38,10 +38,10 @@ def offer_devices(options: ModelOptions, gpus: int) -> list[Offer]:
             f"{', '.join(named_gpus) or 'none'}. Give one size for each, or leave it out."
         )
     if not named_gpus:
-        return [Offer(name) for name in names]
+        return [Candidate(name) for name in names]
     optional = is_open and not budgets and ranks == 1
-    offers = [Offer(name, budgets[place] if budgets else None, optional) for place, name in enumerate(named_gpus)]
-    return offers if ranks > 1 else [*offers, Offer("cpu", optional=True)]
+    offers = [Candidate(name, budgets[place] if budgets else None, optional) for place, name in enumerate(named_gpus)]
+    return offers if ranks > 1 else [*offers, Candidate("cpu", optional=True)]
 
 
 def _checked(name: str, present: list[str]) -> str:

@@ -10,7 +10,7 @@ from fireside.kernels.paging import PAGE_TOKENS, SLOTS, pages_for
 from fireside.model.config import ModelConfig
 from fireside.model.shards import Shard
 from fireside.options import ModelOptions
-from fireside.placement.plan import Share
+from fireside.placement.plan import Placement
 
 # Left free: on a GPU for compiled kernels, graphs and the allocator's gaps, and on the host for copies while loading.
 RESERVE_BYTES = {"cuda": 640 * 2**20, "cpu": 256 * 2**20}
@@ -27,13 +27,13 @@ def plain_page_bytes(kv_heads: int, head_size: int, bits: int) -> int:
 
 
 @dataclass(frozen=True)
-class Room:
+class DeviceMemory:
     """A device as it is now."""
 
     device: str
     free_bytes: int
     budget_bytes: int | None = None
-    optional: bool = False  # as in `Offer`
+    optional: bool = False  # as in `Candidate`
     page_bytes: Callable[[int, int, int], int] = plain_page_bytes  # as in `Kernels`
     reference: bool = False  # its kernels are the plain PyTorch ones
 
@@ -55,7 +55,7 @@ class Sizes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Needs:
+class MemoryEstimate:
     config: ModelConfig
     matrix_bytes: Mapping[str, int]  # of those in the layers, by their names in transformers
     head_bytes: int
@@ -64,7 +64,7 @@ class Needs:
     low_rank: int = 0
     act_order_group: int | None = None  # the size of a group, if its inputs are scattered
     can_narrow: bool = False  # fewer bits would help
-    draft: "Needs | None" = None
+    draft: "MemoryEstimate | None" = None
     ranks: int = 1
     _known_layers: dict[int, list[int]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -72,7 +72,7 @@ class Needs:
     def embedding_bytes(self) -> int:
         return 2 * self.config.vocabulary * self.config.hidden_size
 
-    def share(self, room: Room, layers: range, sizes: Sizes, rank: int = 0) -> Share:
+    def share(self, room: DeviceMemory, layers: range, sizes: Sizes, rank: int = 0) -> Placement:
         """Whoever has the first layer has the head as well, or its rank's part of that."""
         shard = Shard(self.config, rank, self.ranks)
         config, is_native_gpu = shard.config, room.kind == "cuda" and not room.reference
@@ -93,14 +93,14 @@ class Needs:
                 own = Sizes(DRAFT_CONTEXT, min(sizes.chunk, DRAFT_CONTEXT), pages_for(DRAFT_CACHE_TOKENS), 16)
                 weights += self.draft.share(room, range(self.draft.config.layers), own).total_bytes
         page_bytes = len(layers) * room.page_bytes(config.kv_heads, config.head_size, sizes.cache_bits)
-        return Share(
+        return Placement(
             device=room.device,
             first_layer=layers.start,
             layers=len(layers),
             weight_bytes=weights,
             cache_bytes=sizes.pages * page_bytes,
             scratch_bytes=scratch,
-            room_bytes=room.usable_bytes,
+            usable_bytes=room.usable_bytes,
             budget_bytes=room.budget_bytes,
         )
 

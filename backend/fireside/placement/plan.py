@@ -5,7 +5,7 @@ import msgspec
 from fireside.kernels.paging import PAGE_TOKENS
 
 
-class Share(msgspec.Struct, frozen=True, kw_only=True):
+class Placement(msgspec.Struct, frozen=True, kw_only=True):
     """What one device holds. Under tensor parallelism there is one for each rank, with a part of every layer."""
 
     device: str
@@ -14,7 +14,7 @@ class Share(msgspec.Struct, frozen=True, kw_only=True):
     weight_bytes: int
     cache_bytes: int
     scratch_bytes: int
-    room_bytes: int  # the most that it could have taken
+    usable_bytes: int  # the most that it could have taken
     budget_bytes: int | None = None  # from --gpu-split
 
     @property
@@ -31,7 +31,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     prefill_chunk: int
     cache_tokens: int  # in whole pages
     cache_bits: int
-    shares: tuple[Share, ...]  # the first also holds the head, and picks the tokens
+    placements: tuple[Placement, ...]  # the first also holds the head, and picks the tokens
     notes: tuple[str, ...] = ()
 
     @property
@@ -41,14 +41,14 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def pace(self) -> str:
         """The kind of device that sets the speed: one layer on a CPU takes longer than all the others."""
-        return "cpu" if any(share.device == "cpu" for share in self.shares) else "cuda"
+        return "cpu" if any(share.device == "cpu" for share in self.placements) else "cuda"
 
     def __str__(self) -> str:
         table = [["Device", "Layers", "Weights", "Cache", "Scratch", "Total", "Room"]]
-        are_ranks = any(share.first_layer == 0 for share in self.shares[1:])
-        for rank, share in enumerate(self.shares):
+        are_ranks = any(share.first_layer == 0 for share in self.placements[1:])
+        for rank, share in enumerate(self.placements):
             device = f"{share.device}, rank {rank}" if are_ranks else share.device
-            sizes = share.weight_bytes, share.cache_bytes, share.scratch_bytes, share.total_bytes, share.room_bytes
+            sizes = share.weight_bytes, share.cache_bytes, share.scratch_bytes, share.total_bytes, share.usable_bytes
             layers = f"{share.first_layer}-{share.layer_range[-1]}"
             table.append([device, layers, *map(spell_bytes, sizes)])
         width = max(len(row[0]) for row in table) + 1

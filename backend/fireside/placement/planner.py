@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from fireside.errors import DeviceError, OptionError
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.options import ModelOptions
-from fireside.placement.estimate import Needs, Room, Sizes
-from fireside.placement.plan import Plan, Share, spell_bytes
+from fireside.placement.estimate import DeviceMemory, MemoryEstimate, Sizes
+from fireside.placement.plan import Placement, Plan, spell_bytes
 
 USUAL_CONTEXT = 8192  # the most that is taken unasked
 SHORTEST_CONTEXT = 256  # worth loading a model for
@@ -20,11 +20,11 @@ POOL_SHARE = {"cuda": 0.8, "cpu": 0.25}  # of the memory that weights and scratc
 
 _MOST_PAGES = 2**32
 
-Placement = list[tuple[Room, range]]  # the layers of each device or rank
+Assignment = list[tuple[DeviceMemory, range]]  # the layers of each device or rank
 
 
-def make_plan(needs: Needs, options: ModelOptions, rooms: Iterable[Room]) -> Plan:
-    """`rooms` are those of `offer_devices`. Looking at a GPU takes some of its memory, so they are read lazily."""
+def make_plan(needs: MemoryEstimate, options: ModelOptions, rooms: Iterable[DeviceMemory]) -> Plan:
+    """`rooms` are those of `candidate_devices`. Looking at a GPU takes some of its memory, so they are read lazily."""
     context = wanted_context(needs, options)
     planner, host = _Planner(needs, options, context, []), None
     for room in rooms:
@@ -47,14 +47,14 @@ def make_plan(needs: Needs, options: ModelOptions, rooms: Iterable[Room]) -> Pla
     return replace(planner, context=lowered).plan(note)
 
 
-def wanted_context(needs: Needs, options: ModelOptions) -> int:
+def wanted_context(needs: MemoryEstimate, options: ModelOptions) -> int:
     trained = needs.config.trained_context
     return options.context or min(trained, options.cache_tokens or trained, USUAL_CONTEXT)
 
 
-def resize_plan(needs: Needs, options: ModelOptions, plan: Plan, rooms: Sequence[Room]) -> Plan:
+def resize_plan(needs: MemoryEstimate, options: ModelOptions, plan: Plan, rooms: Sequence[DeviceMemory]) -> Plan:
     """For `options.context`, with the layers where they are. Each room counts what its share holds as free."""
-    layers = [share.layer_range for share in plan.shares]
+    layers = [share.layer_range for share in plan.placements]
     planner = _Planner(needs, options, options.context or plan.context, list(rooms), layers)
     if not planner.fits(planner.tokens):
         raise planner.refusal()
@@ -63,10 +63,10 @@ def resize_plan(needs: Needs, options: ModelOptions, plan: Plan, rooms: Sequence
 
 @dataclass(frozen=True)
 class _Planner:
-    needs: Needs
+    needs: MemoryEstimate
     options: ModelOptions
     context: int
-    rooms: list[Room]
+    rooms: list[DeviceMemory]
     settled: list[range] | None = None  # each room's layers, once they are loaded
     longest_on_gpus: int | None = None  # set if the last room is the host, for what the others cannot hold
 
@@ -93,17 +93,17 @@ class _Planner:
         # Filled in turn, the first GPU would cap the cache while the last stood half empty.
         even = self.longest_on_gpus is None and len(self.rooms) > 1
         pages = _most(lambda pages: bool(self._place(sizes._replace(pages=pages))), _MOST_PAGES) if even else 0
-        placement = self._place(sizes._replace(pages=max(pages, sizes.pages)))
+        assignment = self._place(sizes._replace(pages=max(pages, sizes.pages)))
         if not self.options.cache_tokens:
-            generous = min(map(_generous_pages, placement, self._shares(placement, sizes._replace(pages=1))))
+            generous = min(map(_generous_pages, assignment, self._shares(assignment, sizes._replace(pages=1))))
             sizes = sizes._replace(pages=min(max(generous, sizes.pages), POOL_CONTEXTS * sizes.pages))
         return Plan(
             context=sizes.context,
             prefill_chunk=sizes.chunk,
             cache_tokens=sizes.pages * PAGE_TOKENS,
             cache_bits=sizes.cache_bits,
-            shares=tuple(self._shares(placement, sizes)),
-            notes=(*notes, *self._spill_notes(placement)),
+            placements=tuple(self._shares(assignment, sizes)),
+            notes=(*notes, *self._spill_notes(assignment)),
         )
 
     def refusal(self) -> DeviceError:
@@ -129,35 +129,35 @@ class _Planner:
         chunk = self.options.prefill_chunk or min(CHUNK[room.kind] for room in self.rooms)
         return Sizes(context, min(chunk, context), pages_for(tokens), self.options.cache_bits)
 
-    def _place(self, sizes: Sizes) -> Placement:
+    def _place(self, sizes: Sizes) -> Assignment:
         """Empty if the model does not fit."""
         layers = self.needs.config.layers
         if self.settled or self.needs.ranks > 1:
-            placement = list(zip(self.rooms, self.settled or [range(layers)] * self.needs.ranks, strict=True))
-            return placement if all(map(_fits, self._shares(placement, sizes))) else []
-        placement, first = [], 0
+            assignment = list(zip(self.rooms, self.settled or [range(layers)] * self.needs.ranks, strict=True))
+            return assignment if all(map(_fits, self._shares(assignment, sizes))) else []
+        assignment, first = [], 0
         for room in self.rooms:
             if count := self._most_layers(room, first, sizes):
-                placement.append((room, range(first, first + count)))
+                assignment.append((room, range(first, first + count)))
                 first += count
-        return placement if first == layers else []
+        return assignment if first == layers else []
 
-    def _most_layers(self, room: Room, first: int, sizes: Sizes) -> int:
+    def _most_layers(self, room: DeviceMemory, first: int, sizes: Sizes) -> int:
         left = self.needs.config.layers - first
         return _most(lambda count: _fits(self.needs.share(room, range(first, first + count), sizes)), left)
 
-    def _shares(self, placement: Placement, sizes: Sizes) -> list[Share]:
+    def _shares(self, assignment: Assignment, sizes: Sizes) -> list[Placement]:
         return [
             self.needs.share(room, layers, sizes, rank=place if self.needs.ranks > 1 else 0)
-            for place, (room, layers) in enumerate(placement)
+            for place, (room, layers) in enumerate(assignment)
         ]
 
     def _needed(self, tokens: int) -> str:
         whole = [(self.rooms[0], range(self.needs.config.layers))] * self.needs.ranks
         return spell_bytes(sum(share.total_bytes for share in self._shares(whole, self._sizes(tokens))))
 
-    def _spill_notes(self, placement: Placement) -> list[str]:
-        room, layers = placement[-1]
+    def _spill_notes(self, assignment: Assignment) -> list[str]:
+        room, layers = assignment[-1]
         if self.longest_on_gpus is None or room.kind != "cpu":
             return []
         flag = "--cache-tokens" if self.options.cache_tokens else "--context"
@@ -165,12 +165,12 @@ class _Planner:
         return [f"The CPU runs {len(layers)} of the {layers.stop} layers, slowly, because no GPU has room.{mend}"]
 
 
-def _fits(share: Share) -> bool:
-    return share.total_bytes <= share.room_bytes
+def _fits(share: Placement) -> bool:
+    return share.total_bytes <= share.usable_bytes
 
 
-def _generous_pages(place: tuple[Room, range], with_one_page: Share) -> int:
-    left = with_one_page.room_bytes - with_one_page.weight_bytes - with_one_page.scratch_bytes
+def _generous_pages(place: tuple[DeviceMemory, range], with_one_page: Placement) -> int:
+    left = with_one_page.usable_bytes - with_one_page.weight_bytes - with_one_page.scratch_bytes
     return int(left * POOL_SHARE[place[0].kind]) // with_one_page.cache_bytes
 
 

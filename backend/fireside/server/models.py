@@ -138,7 +138,7 @@ class Models:
         """On each device, once the present model is unloaded."""
         free = {"cpu": free_host_bytes() + self._supervisor.resident_bytes(), **_free_gpu_bytes()}
         model, choice = self._supervisor.state.model, self._supervisor.state.choice
-        for share in model.info.plan.shares if model and choice and not choice.options.ray else ():
+        for share in model.info.plan.placements if model and choice and not choice.options.ray else ():
             if share.device != "cpu" and share.device in free:
                 free[share.device] += share.total_bytes
         return free

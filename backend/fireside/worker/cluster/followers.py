@@ -23,9 +23,9 @@ class RayLauncher:
 class Follower:
     def follow(self, greeting: Greeting, invitation: str) -> None:
         greeting.accept()
-        from fireside.distributed.worker import follow  # late, as the driver imports this file and needs no torch
+        from fireside.distributed.worker import run_worker  # late, as the driver imports this file and needs no torch
 
-        follow(invitation)
+        run_worker(invitation)
 
 
 class _Process:
@@ -33,7 +33,7 @@ class _Process:
         self._actor = start_actor(Follower, group, rank)
         self._ending = self._actor.follow.remote(Greeting.from_here(), invitation)
 
-    def fate(self) -> str | None:
+    def exit_reason(self) -> str | None:
         ended, _ = ray.wait([self._ending], timeout=0)
         try:
             ray.get(ended)

@@ -170,7 +170,7 @@ export interface Share {
   weight_bytes: number;
   cache_bytes: number;
   scratch_bytes: number;
-  room_bytes: number;
+  usable_bytes: number;
 }
 
 export interface ModelInfo {
@@ -187,7 +187,7 @@ export interface ModelInfo {
   context: number;
   weight_bytes: number;
   cache_bytes: number;
-  plan: { shares: Share[] };
+  plan: { placements: Share[] };
   adapters: string[];
   notes: string[];
 }

@@ -65,7 +65,7 @@ function Current({ onOptions }) {
       </div>
     </div>
     <${Problem}>${error}<//>
-    ${info && info.plan.shares.length > 1 && html`<${Placement} shares=${info.plan.shares} />`}
+    ${info && info.plan.placements.length > 1 && html`<${Placement} shares=${info.plan.placements} />`}
     ${info?.notes.map((note) => html`<p class="hint">${note}</p>`)}
   </section>`;
 }

@@ -54,7 +54,7 @@ export function Placement({ shares }) {
           (share, rank) => html`<tr>
             <th scope="row">${share.device}${areRanks && `, rank ${rank}`}</th>
             <td>${share.first_layer}–${share.first_layer + share.layers - 1}</td>
-            ${[share.weight_bytes, share.cache_bytes, share.scratch_bytes, share.room_bytes].map((size) => html`<td>${bytes(size)}</td>`)}
+            ${[share.weight_bytes, share.cache_bytes, share.scratch_bytes, share.usable_bytes].map((size) => html`<td>${bytes(size)}</td>`)}
           </tr>`,
         )}
       </tbody>

@@ -67,7 +67,7 @@ export function StatusPage() {
       }
       <${Replicas} replicas=${engine?.replicas} />
     </div>
-    ${info && html`<section class="card stack" aria-label="Placement"><h2>Placement</h2><${Placement} shares=${info.plan.shares} /></section>`}
+    ${info && html`<section class="card stack" aria-label="Placement"><h2>Placement</h2><${Placement} shares=${info.plan.placements} /></section>`}
   <//>`;
 }
 
