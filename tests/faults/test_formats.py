@@ -13,7 +13,7 @@ from tests.support.people import House, Person
 from tests.support.server import Server, wait_for
 
 TABLES = "SELECT sql FROM sqlite_schema ORDER BY name"
-VERSIONS = range(1, len(schema.MIGRATIONS) + 1)
+VERSIONS = sorted(int(path.stem) for path in HERE.glob("*.db"))
 
 
 def part_like(now, then):
@@ -44,6 +44,8 @@ def test_everything_is_there_and_the_cut_reply_goes_on(tmp_path, tiny, database,
     finally:
         house.stop()
     assert file.inspect(data / "fireside.db", "integrity_check") == len(schema.MIGRATIONS)
+    backed_up = [file.inspect(each) for each in data.glob("backups/upgrade-*.db")]
+    assert backed_up == ([version] if version < len(schema.MIGRATIONS) else [])
     assert column(data / "fireside.db", TABLES) == column(database.path, TABLES), "a released migration has changed"
 
 

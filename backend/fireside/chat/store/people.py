@@ -80,28 +80,29 @@ def remove(db: Transaction, id: str) -> list[str]:
 
 
 def passes(db: Transaction) -> list[Pass]:
-    return [Pass(**row) for row in db.execute("SELECT * FROM passes ORDER BY created")]
+    return [Pass(**row) for row in db.execute("SELECT * FROM credentials ORDER BY created")]
 
 
 def add_pass(db: Transaction, new: Pass) -> None:
-    db.execute("INSERT INTO passes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(new))
+    db.execute("INSERT INTO credentials VALUES (?, ?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(new))
 
 
 def note_use(db: Transaction, id: str, used: float, expires: float | None) -> None:
-    db.execute("UPDATE passes SET used = ?, expires = ? WHERE id = ?", (used, expires, id))
+    db.execute("UPDATE credentials SET used = ?, expires = ? WHERE id = ?", (used, expires, id))
 
 
 def take_place(db: Transaction, invitation: str) -> bool:
-    return db.execute("UPDATE passes SET places = places - 1 WHERE id = ? AND places > 0", (invitation,)).rowcount > 0
+    sql = "UPDATE credentials SET places = places - 1 WHERE id = ? AND places > 0"
+    return db.execute(sql, (invitation,)).rowcount > 0
 
 
 def revoke(db: Transaction, id: str) -> None:
-    db.execute("DELETE FROM passes WHERE id = ?", (id,))
+    db.execute("DELETE FROM credentials WHERE id = ?", (id,))
 
 
 def sign_out_everywhere(db: Transaction, person: str, *, but: str | None) -> None:
-    db.execute("DELETE FROM passes WHERE person = ? AND kind = 'device' AND id IS NOT ?", (person, but))
+    db.execute("DELETE FROM credentials WHERE person = ? AND kind = 'device' AND id IS NOT ?", (person, but))
 
 
 def drop_spent_passes(db: Transaction, now: float) -> None:
-    db.execute("DELETE FROM passes WHERE expires < ? OR places = 0", (now,))
+    db.execute("DELETE FROM credentials WHERE expires < ? OR places = 0", (now,))

@@ -156,4 +156,7 @@ MIGRATIONS: tuple[str, ...] = (
         DELETE FROM title_words WHERE rowid = old.key;
     END;
     """,
+    """
+    ALTER TABLE passes RENAME TO credentials;
+    """,
 )
