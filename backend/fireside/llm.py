@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from msgspec.structs import asdict, replace
 
-from fireside.engine.messages import Event, Failed, Finished, Piece, Request, TokenLogprobs
+from fireside.engine.messages import Event, Failed, Finished, GenerationRequest, TokenDelta, TokenLogprobs
 from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling
 from fireside.errors import DeviceError, FiresideError
 from fireside.loader.info import ModelInfo
@@ -177,12 +177,12 @@ class LLM:
         unfinished: dict[int, Result] = {}
         try:
             for prompt, result in work:
-                request = Request(id=next(self._request_ids), prompt=prompt, sampling=settings)
+                request = GenerationRequest(id=next(self._request_ids), prompt=prompt, sampling=settings)
                 unfinished[request.id] = result
                 self._engine.submit(request, events.put)
             while unfinished:
                 match events.get():
-                    case Piece() as piece:
+                    case TokenDelta() as piece:
                         result = unfinished[piece.request]
                         result.text += piece.text
                         result.token_ids += piece.token_ids

@@ -8,7 +8,7 @@ if sys.orig_argv[-1] == "fireside.worker":
     from msgspec.structs import replace
 
     from fireside.engine.engine import Engine
-    from fireside.engine.messages import Piece
+    from fireside.engine.messages import TokenDelta
     from fireside.worker import host, protocol
 
     SECONDS_A_TOKEN = 1 / float(os.environ["PACED_TOKENS_A_SECOND"])
@@ -19,7 +19,7 @@ if sys.orig_argv[-1] == "fireside.worker":
 
         def emit_when_due(event):
             nonlocal due
-            if isinstance(event, Piece):
+            if isinstance(event, TokenDelta):
                 due = (due or time.monotonic()) + len(event.token_ids) * SECONDS_A_TOKEN
                 time.sleep(max(0, due - time.monotonic()))
             emit(event)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fireside.engine.engine import Engine, LoadedModel
-from fireside.engine.messages import Failed, Finished, Piece, Request
+from fireside.engine.messages import Failed, Finished, GenerationRequest, Priority, TokenDelta
 from fireside.engine.picker import Picker
 from fireside.engine.settings import Sampling
 from fireside.loader.loading import load_model
@@ -47,7 +47,7 @@ def open_engine(folder, backend="cpu", cache_folder=None, **options):
 
 @dataclass
 class Answer:
-    request: Request
+    request: GenerationRequest
     queue: SimpleQueue = field(default_factory=SimpleQueue)
     events: list = field(default_factory=list)
 
@@ -58,7 +58,7 @@ class Answer:
 
     @property
     def pieces(self):
-        return [event for event in self.events if isinstance(event, Piece)]
+        return [event for event in self.events if isinstance(event, TokenDelta)]
 
     @property
     def tokens(self):
@@ -81,16 +81,18 @@ class Answer:
         return self.events[-1].usage.cached_tokens
 
 
-def send(engine, prompt, *, kind="reply", scope="", conversation="", grammar=None, listener=None, **sampling):
+def send(
+    engine, prompt, *, priority=Priority.INTERACTIVE, cache_salt="", owner="", grammar=None, listener=None, **sampling
+):
     settings = Sampling(**{"max_tokens": 8, "ignore_eos": True, "seed": 1, **sampling})
-    request = Request(
+    request = GenerationRequest(
         id=next(_request_ids),
         grammar=grammar,
         prompt=prompt,
         sampling=settings,
-        kind=kind,
-        scope=scope,
-        conversation=conversation,
+        priority=priority,
+        cache_salt=cache_salt,
+        owner=owner,
     )
     answer = Answer(request)
 

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from fireside.engine.messages import Failed, Finished, Piece, Reading, Waiting
+from fireside.engine.messages import Failed, Finished, PrefillProgress, TokenDelta, Waiting
 from fireside.engine.scheduler import SLOTS
 from fireside.errors import ContextLengthError, FiresideError, OptionError
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
@@ -14,7 +14,7 @@ from tests.support.tiny import write_tiny_model
 def hold(engine):
     """Stops the engine's thread until the returned event is set, so that requests arrive together."""
     release, held = threading.Event(), threading.Event()
-    send(engine, [5], max_tokens=1, scope="hold", listener=lambda _: (held.set(), release.wait()))
+    send(engine, [5], max_tokens=1, cache_salt="hold", listener=lambda _: (held.set(), release.wait()))
     held.wait()
     return release
 
@@ -49,8 +49,8 @@ def test_each_reply_has_its_own_settings_and_random_state(start, backend):
 def test_the_device_picks_what_the_host_would(start, backend):
     engine = start(backend, speculate=False)
     settings = {"max_tokens": 40, "repetition_penalty": 1.3, "presence_penalty": 0.5, "banned_tokens": (7, 8)}
-    on_device = ask(engine, random_prompt(40), scope="a", **settings)
-    on_host = ask(engine, random_prompt(40), scope="b", logprobs=0, **settings)
+    on_device = ask(engine, random_prompt(40), cache_salt="a", **settings)
+    on_host = ask(engine, random_prompt(40), cache_salt="b", logprobs=0, **settings)
     assert on_device.tokens == on_host.tokens
 
 
@@ -69,10 +69,12 @@ def test_a_long_prompt_does_not_stall_a_running_reply(start, backend):
     long = send(engine, random_prompt(400, 1), listener=order.append)
     release.set()
     running.wait(), long.wait()
-    readings = [place for place, event in enumerate(order) if isinstance(event, Reading)]
+    readings = [place for place, event in enumerate(order) if isinstance(event, PrefillProgress)]
     assert len(readings) > 20
-    assert all(isinstance(order[place - 1], Piece) for place in readings)
-    assert [order[place].read_tokens for place in readings] == sorted({order[place].read_tokens for place in readings})
+    assert all(isinstance(order[place - 1], TokenDelta) for place in readings)
+    assert [order[place].computed_tokens for place in readings] == sorted(
+        {order[place].computed_tokens for place in readings}
+    )
 
 
 def test_requests_wait_when_pages_run_short(start, backend):
@@ -92,7 +94,7 @@ def test_more_requests_than_slots(start, backend):
     answers = [send(engine, random_prompt(3, n), max_tokens=3) for n in range(SLOTS + 9)]
     release.set()
     assert all(len(answer.wait().tokens) == 3 for answer in answers)
-    places = [[event.place for event in answer.events if isinstance(event, Waiting)] for answer in answers]
+    places = [[event.position for event in answer.events if isinstance(event, Waiting)] for answer in answers]
     assert places == [[]] * SLOTS + [[place, 0] for place in range(1, 10)]
 
 
@@ -104,7 +106,7 @@ def test_requests_that_begin_alike_read_that_part_once(start):
     assert [answer.wait().cached_tokens for answer in answers] == [0, 128, 128, 128]
 
 
-@pytest.mark.parametrize("moment", [None, Reading, Piece], ids=["waiting", "reading", "writing"])
+@pytest.mark.parametrize("moment", [None, PrefillProgress, TokenDelta], ids=["waiting", "reading", "writing"])
 def test_cancelling_frees_every_page(start, backend, moment):
     engine = start(backend, prefill_chunk=16)
 

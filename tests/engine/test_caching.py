@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fireside.engine.messages import Failed, Piece, Reading
+from fireside.engine.messages import Failed, PrefillProgress, Priority, TokenDelta
 from fireside.engine.page_files import PageFiles, Record
 from fireside.errors import DeviceError, FiresideError, OptionError
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
@@ -80,9 +80,9 @@ def wait_for_cached_tokens(engine, tokens):
 
 def test_a_start_brings_back_the_conversation_that_this_model_last_used(start, backend, tmp_path):
     engine = start(backend, cache_folder=tmp_path)
-    ask(engine, random_prompt(40, 1), max_tokens=1, conversation="older")
-    prompt = first_turn(engine, conversation="last")
-    ask(engine, random_prompt(20, 3), kind="warm", conversation="last")  # as its next window is
+    ask(engine, random_prompt(40, 1), max_tokens=1, owner="older")
+    prompt = first_turn(engine, owner="last")
+    ask(engine, random_prompt(20, 3), priority=Priority.PREFETCH, owner="last")  # as its next window is
     engine.close()
     other = start(backend, cache_folder=tmp_path, cache_bits=8)
     ask(other, random_prompt(70, 2), max_tokens=1)
@@ -220,9 +220,9 @@ def test_pages_of_other_weights_or_settings_are_not_used(start, tmp_path, change
 
 def test_pages_are_shared_only_within_a_scope(start):
     engine = start()
-    prompt = first_turn(engine, scope="ann", conversation="a")
-    assert ask(engine, prompt, scope="bob", conversation="b").cached_tokens == 0
-    assert ask(engine, prompt, scope="ann", conversation="c").cached_tokens == CACHED
+    prompt = first_turn(engine, cache_salt="ann", owner="a")
+    assert ask(engine, prompt, cache_salt="bob", owner="b").cached_tokens == 0
+    assert ask(engine, prompt, cache_salt="ann", owner="c").cached_tokens == CACHED
 
 
 @pytest.mark.parametrize("how", ["same engine", "after a restart", "another model", "no engine"])
@@ -230,10 +230,10 @@ def test_forgetting_deletes_a_conversations_pages_but_not_those_that_another_use
     engine = start(cache_folder=tmp_path)
     system = random_prompt(64, 7)
     secret, other = system + random_prompt(70, 1), system + random_prompt(70, 2)
-    ask(engine, secret, conversation="secret")
+    ask(engine, secret, owner="secret")
     wait_for_files(tmp_path, 4)
-    ask(engine, secret + random_prompt(70, 3), conversation="fork")
-    ask(engine, other, conversation="other")
+    ask(engine, secret + random_prompt(70, 3), owner="fork")
+    ask(engine, other, owner="other")
     if how != "same engine":
         engine.close()
     if how == "no engine":
@@ -246,8 +246,8 @@ def test_forgetting_deletes_a_conversations_pages_but_not_those_that_another_use
 
     assert all(page.conversations == {"other"} for page, _ in PageFiles(tmp_path).scan())
     engine = start(cache_folder=tmp_path)
-    assert ask(engine, other, conversation="other").cached_tokens == len(other) - 1
-    assert ask(engine, secret, kind="side", conversation="other").cached_tokens == len(system)
+    assert ask(engine, other, owner="other").cached_tokens == len(other) - 1
+    assert ask(engine, secret, priority=Priority.BACKGROUND, owner="other").cached_tokens == len(system)
     engine.forget("other")
     assert files(tmp_path) == []
     assert engine.status().cached_tokens == 0
@@ -257,21 +257,21 @@ def test_a_side_job_leaves_nothing_and_costs_a_conversation_nothing(start):
     engine = start(**SMALL_POOL)
     prompt = first_turn(engine)
     for _ in range(2):
-        assert ask(engine, random_prompt(110, 5), kind="side").cached_tokens == 0
+        assert ask(engine, random_prompt(110, 5), priority=Priority.BACKGROUND).cached_tokens == 0
     assert ask(engine, prompt).cached_tokens == CACHED
 
 
 def test_reading_ahead_generates_nothing_and_makes_the_turn_a_hit(start, backend):
     engine = start(backend)
-    warm = ask(engine, random_prompt(90), kind="warm")
+    warm = ask(engine, random_prompt(90), priority=Priority.PREFETCH)
     assert (warm.tokens, warm.reason) == ([], "stop")
     answer = ask(engine, random_prompt(90) + [300] * 3, logprobs=5)
     assert answer.cached_tokens == 90
     assert_matches_cold_run(engine, answer, backend)
 
 
-@pytest.mark.parametrize(("kind", "chunk"), [("warm", 4), ("side", 8)])
-def test_background_work_yields_at_the_next_chunk_and_then_goes_on(start, kind, chunk):
+@pytest.mark.parametrize(("priority", "chunk"), [(Priority.PREFETCH, 4), (Priority.BACKGROUND, 8)])
+def test_background_work_yields_at_the_next_chunk_and_then_goes_on(start, priority, chunk):
     engine, order, replies = start(prefill_chunk=64), [], []
 
     def interrupt(event):
@@ -279,10 +279,10 @@ def test_background_work_yields_at_the_next_chunk_and_then_goes_on(start, kind, 
         if len(order) == 3:
             replies.append(send(engine, random_prompt(10, 1), listener=order.append))
 
-    background = send(engine, random_prompt(400), kind=kind, listener=interrupt).wait()
+    background = send(engine, random_prompt(400), priority=priority, listener=interrupt).wait()
     reply_events = replies[0].wait().events
     assert order[3 : 3 + len(reply_events)] == reply_events
-    progress = [event.read_tokens for event in background.events if isinstance(event, Reading)]
+    progress = [event.computed_tokens for event in background.events if isinstance(event, PrefillProgress)]
     assert progress == list(range(chunk, 400, chunk))
 
 
@@ -290,17 +290,17 @@ def test_a_message_sent_while_its_draft_is_being_read_takes_over_that_work(start
     engine, replies = start(prefill_chunk=64), []
 
     def send_early(event):
-        if isinstance(event, Reading) and event.read_tokens == 72:
+        if isinstance(event, PrefillProgress) and event.computed_tokens == 72:
             replies.append(send(engine, random_prompt(210)))
 
-    send(engine, random_prompt(200), kind="warm", listener=send_early).wait()
+    send(engine, random_prompt(200), priority=Priority.PREFETCH, listener=send_early).wait()
     assert replies[0].wait().cached_tokens == 72
 
 
 def test_resizing_keeps_the_cache_and_the_replies_in_flight(start, backend):
     engine = start(backend, context=128)
     prompt = first_turn(engine)
-    running = send(engine, random_prompt(10, 3), max_tokens=110, logprobs=3).wait(Piece)
+    running = send(engine, random_prompt(10, 3), max_tokens=110, logprobs=3).wait(TokenDelta)
     assert engine.resize(400, 32).context == 400
     assert len(running.wait().tokens) == 110
     assert_matches_cold_run(engine, running, backend)
@@ -326,7 +326,7 @@ def test_a_cache_that_cannot_be_had_is_refused_and_changes_nothing(start):
 def test_a_resize_that_the_system_refuses_goes_back_and_loses_no_reply(start, monkeypatch):
     engine = start(context=128)
     prompt = first_turn(engine)
-    running = send(engine, random_prompt(10, 3), max_tokens=110, logprobs=3).wait(Piece)
+    running = send(engine, random_prompt(10, 3), max_tokens=110, logprobs=3).wait(TokenDelta)
 
     def refuse_once(*_):
         monkeypatch.undo()
@@ -343,7 +343,7 @@ def test_a_resize_that_the_system_refuses_goes_back_and_loses_no_reply(start, mo
 
 def test_a_resize_that_cannot_even_go_back_ends_its_replies_and_the_engine(start, monkeypatch):
     engine = start(context=2048)
-    running = send(engine, random_prompt(10, 3), max_tokens=2000).wait(Piece)
+    running = send(engine, random_prompt(10, 3), max_tokens=2000).wait(TokenDelta)
 
     def refuse(*_):
         raise MemoryError

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from fireside.engine.frames import Frames
+from fireside.engine.messages import Priority
 from fireside.engine.pool import PagePool
-from fireside.engine.scheduler import PATIENCE_STEPS, SLOTS, Rank, Scheduler, Sequence
+from fireside.engine.scheduler import PATIENCE_STEPS, SLOTS, Scheduler, Sequence
 from fireside.engine.tiers import Budgets, Tiers
 from fireside.kernels.paging import PAGE_TOKENS
 
@@ -101,7 +102,7 @@ class RandomUse(RuleBasedStateMachine):
         kept=st.integers(0, CONTEXT) | st.just(CONTEXT),
         added=st.tuples(st.integers(0, 3), st.integers(1, 90)),
         reply=st.integers(1, 70),
-        rank=st.sampled_from([Rank.REPLY, Rank.REPLY, Rank.SIDE, Rank.IDLE]),
+        rank=st.sampled_from([Priority.INTERACTIVE, Priority.INTERACTIVE, Priority.BACKGROUND, Priority.PREFETCH]),
         conversation=conversations,
     )
     def send(self, data, kept, added, reply, rank, conversation):
@@ -111,12 +112,12 @@ class RandomUse(RuleBasedStateMachine):
         self.machine.scheduler.add(
             Sequence(
                 tokens=tokens,
-                limit=len(tokens) if rank == Rank.IDLE else min(len(tokens) + reply, CONTEXT),
+                limit=len(tokens) if rank == Priority.PREFETCH else min(len(tokens) + reply, CONTEXT),
                 rank=rank,
                 person=conversation,
                 scope="x" if conversation == "c" else "y",
                 conversation=conversation,
-                keeps_pages=rank != Rank.SIDE,
+                keeps_pages=rank != Priority.BACKGROUND,
             )
         )
 
@@ -219,7 +220,7 @@ def test_small_requests_cannot_keep_out_one_that_needs_the_whole_pool():
 
 def test_a_side_job_gives_way_to_replies_but_not_for_ever():
     def side_job():
-        return Sequence(tokens=[0] * 50, limit=55, rank=Rank.SIDE)
+        return Sequence(tokens=[0] * 50, limit=55, rank=Priority.BACKGROUND)
 
     assert not finishes_among_endless_replies(side_job(), steps=PATIENCE_STEPS)
     assert finishes_among_endless_replies(side_job(), steps=PATIENCE_STEPS + 50)

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from fireside.engine.grammar import Grammars
-from fireside.engine.messages import Piece
+from fireside.engine.messages import TokenDelta
 from fireside.engine.settings import Sampling
 from fireside.loader.info import ModelInfo
 from fireside.server.api.openai.chat import chat_order
@@ -54,7 +54,7 @@ def recite(model, text, seed=0, **fields):
     (writer,), stream = made.writers, TextStream(tokenizer, [1], ())
     while ids:
         count = random.randint(1, 1 + seed**2)
-        writer.push(Piece(0, "".join(map(stream.push, ids[:count])), ids[:count]))
+        writer.push(TokenDelta(0, "".join(map(stream.push, ids[:count])), ids[:count]))
         ids = ids[count:]
     writer.finish("stop")
     return writer.whole()
@@ -157,7 +157,7 @@ def test_recall_is_bounded_and_each_persons_own():
 
 def test_arguments_stream_as_they_are_written(models):
     (writer,), tokenizer = order(models["tagged"]).writers, models["tagged"].tokenizer
-    chunks = [chunk for letter in TAGGED for chunk in writer.push(Piece(0, letter, tokenizer.encode(letter)))]
+    chunks = [chunk for letter in TAGGED for chunk in writer.push(TokenDelta(0, letter, tokenizer.encode(letter)))]
     first, *later = (call for chunk in chunks for call in chunk.delta.tool_calls)
     assert (first.function.name, first.type, first.id[:5]) == ("weather", "function", "call_")
     assert "".join(call.function.arguments for call in later) == ARGUMENTS

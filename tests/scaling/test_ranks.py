@@ -13,7 +13,7 @@ import fireside
 from fireside.distributed import driver as driver
 from fireside.distributed import group
 from fireside.distributed.launching import Subprocesses
-from fireside.engine.messages import Failed, Piece
+from fireside.engine.messages import Failed, TokenDelta
 from fireside.errors import DeviceError, OptionError
 from fireside.loader.loading import load_model
 from fireside.options import ModelOptions
@@ -54,7 +54,7 @@ def refusal_of(engine):
 def test_a_rank_that_fails_in_a_reply_ends_it_and_the_others(start, monkeypatch, options, end, words):
     monkeypatch.setattr(driver, "SILENCE_SECONDS", 5)
     engine = start(context=8192, **options)
-    answer = send(engine, random_prompt(5), max_tokens=None).wait(Piece)
+    answer = send(engine, random_prompt(5), max_tokens=None).wait(TokenDelta)
     end(workers()[-1])
     failure = answer.wait().events[-1]
     assert isinstance(failure, Failed)

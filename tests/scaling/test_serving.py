@@ -10,7 +10,7 @@ import pytest
 import fireside
 from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
-from fireside.engine.messages import Piece
+from fireside.engine.messages import TokenDelta
 from fireside.options import ModelOptions
 from tests.engine.harness import ask, assert_matches_cold_run, open_engine, random_prompt, send
 from tests.engine.test_caching import CACHED, SMALL_POOL, first_turn
@@ -46,7 +46,7 @@ def test_pages_pass_through_every_tier_and_a_resize(division, tiny, tmp_path):
             assert answer.cached_tokens == min(CACHED, len(prompt) - 9 if prompt[-1] == 7 else CACHED)
             assert_matches_cold_run(engine, answer, backend)
 
-        running = send(engine, random_prompt(10, 9), max_tokens=100, logprobs=3).wait(Piece)
+        running = send(engine, random_prompt(10, 9), max_tokens=100, logprobs=3).wait(TokenDelta)
         assert engine.resize(300, 32).plan.prefill_chunk == 32
         together = [send(engine, random_prompt(200, seed), logprobs=3) for seed in (20, 21)]
         for answer in (running, *together):

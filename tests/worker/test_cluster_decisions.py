@@ -2,7 +2,7 @@
 
 import pytest
 
-from fireside.engine.messages import Request
+from fireside.engine.messages import GenerationRequest
 from fireside.errors import DeviceError, OptionError
 from fireside.kernels.paging import PAGE_TOKENS
 from fireside.options import ModelOptions
@@ -17,7 +17,7 @@ from tests.support.tiny import write_json, write_tiny_model
 
 
 def request(conversation="", prompt=(1,), scope=""):
-    return Request(id=0, prompt=list(prompt), conversation=conversation, scope=scope)
+    return GenerationRequest(id=0, prompt=list(prompt), owner=conversation, cache_salt=scope)
 
 
 def pages(*marks):

@@ -1,13 +1,13 @@
 import io
 
-from fireside.engine.messages import Failed, Piece, Request, TokenLogprobs
+from fireside.engine.messages import Failed, GenerationRequest, TokenDelta, TokenLogprobs
 from fireside.engine.settings import Sampling
 from fireside.worker.host import join_pieces
 from fireside.worker.protocol import Cancel, frame_of, read_commands
 
 
 def test_frames_keep_their_types_and_one_cut_short_is_the_end():
-    sent = [Request(id=1, prompt=[5, 6], sampling=Sampling(logit_bias={7: -1.0}, stop=("a",))), Cancel(1)]
+    sent = [GenerationRequest(id=1, prompt=[5, 6], sampling=Sampling(logit_bias={7: -1.0}, stop=("a",))), Cancel(1)]
     whole = frame_of(sent)
     for cut in range(len(whole)):
         assert list(read_commands(io.BytesIO(whole + whole[:cut]))) == sent
@@ -15,6 +15,6 @@ def test_frames_keep_their_types_and_one_cut_short_is_the_end():
 
 def test_pieces_are_joined_within_their_own_request():
     first, second = TokenLogprobs(1, -1.0, []), TokenLogprobs(3, -2.0, [])
-    others = [Piece(8, "x", [2]), Failed(8, "No."), Piece(7, "held", [])]
-    reports = [Piece(7, "a", [1], [first]), *others[:2], Piece(7, "b", [3], [second]), others[2]]
-    assert join_pieces(reports) == [Piece(7, "ab", [1, 3], [first, second]), *others]
+    others = [TokenDelta(8, "x", [2]), Failed(8, "No."), TokenDelta(7, "held", [])]
+    reports = [TokenDelta(7, "a", [1], [first]), *others[:2], TokenDelta(7, "b", [3], [second]), others[2]]
+    assert join_pieces(reports) == [TokenDelta(7, "ab", [1, 3], [first, second]), *others]

@@ -17,7 +17,7 @@ from fireside.distributed.launching import Launcher
 from fireside.engine.draft_model import DraftModel
 from fireside.engine.grammar import Grammars
 from fireside.engine.job import Job
-from fireside.engine.messages import Event, Request, Status
+from fireside.engine.messages import Event, GenerationRequest, Status
 from fireside.engine.reply import Reply
 from fireside.engine.sampling import Floats
 from fireside.engine.scoring import Scoring
@@ -86,7 +86,7 @@ class Engine:
             self.close()
             raise
 
-    def submit(self, request: Request, emit: Callable[[Event], None]) -> None:
+    def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         """Raises at once if the request is bad. `emit` is called on the engine's thread, and must not block."""
         reply = Reply(request, emit, self.tokenizer, self.info, self._grammars)
         self._post(lambda: self._add(reply))

@@ -1,5 +1,6 @@
 """What the engine is asked and what it answers. These cross the process boundary, so no torch here."""
 
+from enum import IntEnum
 from typing import Literal
 
 import msgspec
@@ -12,34 +13,40 @@ FinishReason = Literal["stop", "length", "context", "cancelled"]
 # Where a failure lies. A request that is "lost" died with its engine, and another engine could go on with it.
 Fault = Literal["request", "engine", "lost"]
 
-API_PREFIX = "api:"  # with a person's id, stands for the conversation in all their API calls, which name none
+API_PREFIX = "api:"  # begins the `owner` of API calls, which belong to no conversation
 
 
-class Request(msgspec.Struct, frozen=True, kw_only=True, tag=True):
+class Priority(IntEnum):
+    """Only the first priority that has work gets to run."""
+
+    INTERACTIVE = 0
+    BACKGROUND = 1  # such as a title: it reads the prefix cache, but leaves nothing in it
+    PREFETCH = 2  # only prefills its prompt into the cache
+
+
+class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     id: int  # chosen by the sender, unique among its open requests
     prompt: list[int]
     sampling: Sampling = Sampling()
-    # A "side" job, such as a title, reads the cache but leaves nothing in it.
-    # A "warm" one only reads its prompt into the cache, and only while nothing else runs.
-    kind: Literal["reply", "side", "warm"] = "reply"
+    priority: Priority = Priority.INTERACTIVE
     grammar: str | None = None  # in llguidance's dialect of Lark; the reply ends when nothing more can follow
-    person: str = ""  # time is shared among people, not among requests
-    scope: str = ""  # pages are shared only within a scope
-    conversation: str = ""  # whose pages these are, for `Engine.forget`
+    user: str = ""  # time is shared among users, not among requests
+    cache_salt: str = ""  # only requests with the same salt share cached pages
+    owner: str = ""  # of the pages that it uses, for `Engine.forget`: a conversation or an API key
 
 
 class Waiting(msgspec.Struct, frozen=True, tag=True):
-    """Sent whenever a reply that has no room to run changes its place in the queue."""
+    """Sent whenever a request that has no room to run changes its position in the queue."""
 
     request: int
-    place: int  # 1 is next, and 0 says that the wait is over
+    position: int  # 1 is next, and 0 says that the wait is over
 
 
-class Reading(msgspec.Struct, frozen=True, tag=True):
+class PrefillProgress(msgspec.Struct, frozen=True, tag=True):
     """Sent between the chunks of a long prompt."""
 
     request: int
-    read_tokens: int  # cached ones included
+    computed_tokens: int  # cached ones included
     prompt_tokens: int
 
 
@@ -51,7 +58,7 @@ class TokenLogprobs(msgspec.Struct, frozen=True):
     alternatives: list[tuple[int, float]]  # the likeliest tokens first
 
 
-class Piece(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+class TokenDelta(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     """More of a reply. Text lags the tokens while it may be half a character or a stop string."""
 
     request: int
@@ -62,7 +69,7 @@ class Piece(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
 
 class Usage(msgspec.Struct, frozen=True):
     prompt_tokens: int
-    cached_tokens: int  # of the prompt's, which were not read again
+    cached_tokens: int  # of the prompt's, which needed no prefill
     reply_tokens: int
     first_token_seconds: float
     tokens_per_second: float  # after the first
@@ -81,7 +88,7 @@ class Failed(msgspec.Struct, frozen=True, tag=True):
 
 
 # Every request that `Engine.submit` accepts ends with exactly one Finished or Failed.
-Event = Waiting | Reading | Piece | Finished | Failed
+Event = Waiting | PrefillProgress | TokenDelta | Finished | Failed
 
 
 class ReplicaStatus(msgspec.Struct, frozen=True, kw_only=True):

@@ -13,9 +13,10 @@ from fireside.engine.messages import (
     Fault,
     Finished,
     FinishReason,
-    Piece,
-    Reading,
-    Request,
+    GenerationRequest,
+    PrefillProgress,
+    Priority,
+    TokenDelta,
     TokenLogprobs,
     Usage,
     Waiting,
@@ -23,35 +24,38 @@ from fireside.engine.messages import (
 from fireside.engine.phrases import PhraseGuard
 from fireside.engine.picker import Picker, logprobs_of
 from fireside.engine.sampling import Floats
-from fireside.engine.scheduler import Rank, Work
+from fireside.engine.scheduler import Work
 from fireside.kernels.interface import DeviceSampling
 from fireside.loader.info import ModelInfo
 from fireside.text.stream import TextStream
 from fireside.text.tokenizer import Tokenizer
 
-RANKS = {"reply": Rank.REPLY, "side": Rank.SIDE, "warm": Rank.IDLE}
-
 
 class Reply(Job):
     def __init__(
-        self, request: Request, emit: Callable[[Event], None], tokenizer: Tokenizer, info: ModelInfo, grammars: Grammars
+        self,
+        request: GenerationRequest,
+        emit: Callable[[Event], None],
+        tokenizer: Tokenizer,
+        info: ModelInfo,
+        grammars: Grammars,
     ) -> None:
         check_tokens(request.prompt, info.context - 1, info)
         settings, prompt = request.sampling, list(request.prompt)
         heals = settings.token_healing and request.grammar is None
         self._healing = _completions(prompt, tokenizer, info.vocabulary) if heals else []
         healed = tokenizer.token_bytes(prompt.pop()) if self._healing else b""
-        wanted_tokens = 0 if request.kind == "warm" else settings.max_tokens or info.context
+        wanted_tokens = 0 if request.priority == Priority.PREFETCH else settings.max_tokens or info.context
         adapter = info.adapter_index(settings.adapter)
         super().__init__(
             tokens=prompt,
             limit=min(len(prompt) + wanted_tokens, info.context),
-            rank=RANKS[request.kind],
-            person=request.person,
-            scope=f"{adapter} {request.scope}" if info.adapters else request.scope,
+            rank=request.priority,
+            person=request.user,
+            scope=f"{adapter} {request.cache_salt}" if info.adapters else request.cache_salt,
             adapter=adapter,
-            conversation=request.conversation,
-            keeps_pages=request.kind != "side",
+            conversation=request.owner,
+            keeps_pages=request.priority != Priority.BACKGROUND,
         )
         self.request = request
         self.end_ids = tokenizer.end_ids
@@ -83,13 +87,13 @@ class Reply(Job):
         elif work.start + work.rows == self.limit:
             self.finish("stop")
         elif not self.reply_tokens:
-            self._emit(Reading(self.request.id, work.start + work.rows, self.prompt_tokens))
+            self._emit(PrefillProgress(self.request.id, work.start + work.rows, self.prompt_tokens))
 
     def finish(self, reason: FinishReason) -> None:
         self.done = True
         self._send(len(self.tokens) - self._has_ended())
         if held := self._text.flush():
-            self._emit(Piece(self.request.id, held, []))
+            self._emit(TokenDelta(self.request.id, held, []))
         writing_seconds = self._last_token - self._first_token
         usage = Usage(
             prompt_tokens=len(self.request.prompt),
@@ -147,7 +151,7 @@ class Reply(Job):
             self._sent += 1
         if self._sent > start:
             logprobs = [self._logprobs.pop(place) for place in range(start, self._sent)] if self._logprobs else []
-            self._emit(Piece(self.request.id, text, self.tokens[start : self._sent], logprobs))
+            self._emit(TokenDelta(self.request.id, text, self.tokens[start : self._sent], logprobs))
 
     def _has_ended(self) -> bool:
         return self.reply_tokens > 0 and self.tokens[-1] in self.end_ids

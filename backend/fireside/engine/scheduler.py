@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import IntEnum
 from itertools import count
 from typing import Generic, TypeVar
 
+from fireside.engine.messages import Priority
 from fireside.engine.pool import Lease, PagePool
 from fireside.kernels.paging import PAGE_TOKENS, SLOTS
 
@@ -15,19 +15,11 @@ IDLE_CHUNK_DIVISOR = 16  # and this much when it is read ahead, since a message 
 PATIENCE_STEPS = 1024  # after which a side job no longer gives way
 
 
-class Rank(IntEnum):
-    """Only the first rank that has work gets to run."""
-
-    REPLY = 0
-    SIDE = 1
-    IDLE = 2
-
-
 @dataclass(eq=False, kw_only=True)
 class Sequence:
     tokens: list[int]
     limit: int  # the length at which it ends; no more than it has already, if it only reads
-    rank: Rank = Rank.REPLY
+    rank: Priority = Priority.INTERACTIVE
     person: str = ""
     scope: str = ""
     conversation: str = ""
@@ -78,7 +70,7 @@ class Scheduler(Generic[S]):
         self._free_slots = list(reversed(range(SLOTS)))
         self._tickets = count()
         self._steps = 0
-        self._rank = Rank.REPLY  # whose turn it is
+        self._rank = Priority.INTERACTIVE  # whose turn it is
         self._contested = False  # whether several people have work of that rank
 
     def add(self, sequence: S) -> None:
@@ -105,8 +97,8 @@ class Scheduler(Generic[S]):
         self._take_stock()
         self._admit()
         decoding = self._plan_decoding()
-        shared = decoding or self._contested or self._rank != Rank.REPLY
-        divisor = IDLE_CHUNK_DIVISOR if self._rank == Rank.IDLE else SHARED_CHUNK_DIVISOR if shared else 1
+        shared = decoding or self._contested or self._rank != Priority.INTERACTIVE
+        divisor = IDLE_CHUNK_DIVISOR if self._rank == Priority.PREFETCH else SHARED_CHUNK_DIVISOR if shared else 1
         plan = decoding + self._plan_reading(max(self._chunk // divisor, 1))
         for work in plan:
             work.sequence.read += work.rows
@@ -127,13 +119,13 @@ class Scheduler(Generic[S]):
 
     def _take_stock(self) -> None:
         everyone = sorted(self.running + self.waiting, key=lambda sequence: sequence.ticket)
-        self._rank = min((sequence.rank for sequence in everyone), default=Rank.IDLE)
-        seen = Counter[tuple[Rank, str]]()
+        self._rank = min((sequence.rank for sequence in everyone), default=Priority.PREFETCH)
+        seen = Counter[tuple[Priority, str]]()
         for sequence in everyone:
-            if sequence.rank == Rank.SIDE > self._rank:
+            if sequence.rank == Priority.BACKGROUND > self._rank:
                 sequence.steps_passed_over += 1
                 if sequence.steps_passed_over > PATIENCE_STEPS:
-                    sequence.rank = Rank.REPLY
+                    sequence.rank = Priority.INTERACTIVE
             elif sequence.rank > self._rank and sequence.lease:
                 self.preempt(sequence)  # what it has read ahead is most likely what the newcomer wants
             sequence.elders = seen[sequence.rank, sequence.person]
@@ -146,7 +138,7 @@ class Scheduler(Generic[S]):
         for place, sequence in enumerate(line):
             if not self._gains_by_waiting(sequence) and not self._make_room_and_start(sequence):
                 # Those behind it wait too, or small requests could keep a large one out for ever.
-                self.queue = line[place:] if self._rank == Rank.REPLY else []
+                self.queue = line[place:] if self._rank == Priority.INTERACTIVE else []
                 return
 
     def _make_room_and_start(self, sequence: S) -> bool:
@@ -218,7 +210,7 @@ class Scheduler(Generic[S]):
         return True
 
 
-def _standing(sequence: Sequence) -> tuple[Rank, int, int]:
+def _standing(sequence: Sequence) -> tuple[Priority, int, int]:
     """Who goes first. Everyone's first request comes before anyone's second."""
     return sequence.rank, sequence.elders, sequence.ticket
 

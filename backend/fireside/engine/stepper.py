@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from fireside.engine.job import Job
+from fireside.engine.messages import Priority
 from fireside.engine.pool import PagePool
 from fireside.engine.runner import Runner, Step
-from fireside.engine.scheduler import Rank, Scheduler, Work
+from fireside.engine.scheduler import Scheduler, Work
 from fireside.engine.tiers import Tiers
 from fireside.errors import FiresideError
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
@@ -47,7 +48,7 @@ class Stepper:
     @property
     def awaited(self) -> bool:
         """Whether there is work beyond reading ahead."""
-        return any(job.rank != Rank.IDLE for job in self.jobs)
+        return any(job.rank != Priority.PREFETCH for job in self.jobs)
 
     @property
     def running_ahead(self) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 from fireside.checkpoints.source import locate
 from fireside.collector import collector_paused
 from fireside.distributed.launching import Launcher
-from fireside.engine.messages import Failed, Piece, Request
+from fireside.engine.messages import Failed, GenerationRequest, TokenDelta
 from fireside.errors import FiresideError
 from fireside.progress import Progress
 from fireside.worker import protocol
@@ -55,11 +55,11 @@ class Host:
         self._gathered_at = time.monotonic()
         return join_pieces(reports)
 
-    def _pass_on(self, command: Resize | Request | Cancel | Forget) -> None:
+    def _pass_on(self, command: Resize | GenerationRequest | Cancel | Forget) -> None:
         engine = self.engine
         assert engine, "the parent waits for Ready"
         match command:
-            case Request():
+            case GenerationRequest():
                 try:
                     engine.submit(command, self._outbox.put)
                 except FiresideError as error:
@@ -118,11 +118,11 @@ def join_pieces(reports: list[protocol.Report]) -> list[protocol.Report]:
     joined: list[protocol.Report] = []
     places: dict[int, int] = {}
     for report in reports:
-        if isinstance(report, Piece) and report.token_ids:
+        if isinstance(report, TokenDelta) and report.token_ids:
             place = places.setdefault(report.request, len(joined))
-            if place < len(joined) and isinstance(first := joined[place], Piece):
+            if place < len(joined) and isinstance(first := joined[place], TokenDelta):
                 token_ids, logprobs = first.token_ids + report.token_ids, first.logprobs + report.logprobs
-                joined[place] = Piece(report.request, first.text + report.text, token_ids, logprobs)
+                joined[place] = TokenDelta(report.request, first.text + report.text, token_ids, logprobs)
                 continue
         joined.append(report)
     return joined

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import msgspec
 
-from fireside.engine.messages import Event, Request, Status
+from fireside.engine.messages import Event, GenerationRequest, Status
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions
 from fireside.progress import Progress
@@ -61,7 +61,7 @@ class Refused(msgspec.Struct, frozen=True, tag=True):
     message: str
 
 
-Command = Load | Download | Resize | Request | Cancel | Forget
+Command = Load | Download | Resize | GenerationRequest | Cancel | Forget
 Report = Progressed | Ready | Downloaded | Refused | Forget | Event | Status
 
 

@@ -6,11 +6,10 @@ import threading
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
-from fireside.engine.messages import Event, Failed, Finished, Request
+from fireside.engine.messages import Event, Failed, Finished, GenerationRequest, Priority
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError
 from fireside.loader.info import ModelInfo
@@ -69,13 +68,13 @@ class RemoteModel:
 
     def start(
         self,
-        kind: Literal["reply", "side", "warm"],
+        priority: Priority,
         prompt: list[int],
         sampling: Sampling,
         *,
-        scope: str,
-        conversation: str,
-        person: str = "",
+        cache_salt: str,
+        owner: str,
+        user: str = "",
         grammar: str | None = None,
         events: queue.SimpleQueue[Event | None] | None = None,
     ) -> Job:
@@ -85,15 +84,15 @@ class RemoteModel:
                 raise EngineLostError("The model has stopped.")
             id = next(self._ids)
             job = self._jobs[id] = Job(self._child, id, events or queue.SimpleQueue())
-        request = Request(
+        request = GenerationRequest(
             id=id,
-            kind=kind,
+            priority=priority,
             prompt=prompt,
             sampling=sampling,
             grammar=grammar,
-            person=person,
-            scope=scope,
-            conversation=conversation,
+            user=user,
+            cache_salt=cache_salt,
+            owner=owner,
         )
         self._child.send(request)
         return job

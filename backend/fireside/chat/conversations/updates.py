@@ -8,7 +8,7 @@ from fireside.chat.generation.reply import Reply
 from fireside.chat.records import Conversation, Message
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.database import Database
-from fireside.engine.messages import Reading
+from fireside.engine.messages import PrefillProgress
 
 MOST_CHANGES = 200  # a watcher that has missed more starts anew
 
@@ -89,8 +89,8 @@ class Watcher:
             elif len(text) > len(known.content):
                 update.growth.append(Growth(reply.id, text[len(known.content) :]))
                 self._open[reply.id] = replace(known, content=text)
-            elif isinstance(delay, Reading):
-                update.reading = ReadingProgress(reply.id, delay.read_tokens, delay.prompt_tokens)
+            elif isinstance(delay, PrefillProgress):
+                update.reading = ReadingProgress(reply.id, delay.computed_tokens, delay.prompt_tokens)
             elif delay:
-                update.waiting = Queued(reply.id, delay.place)
+                update.waiting = Queued(reply.id, delay.position)
         return update

@@ -14,6 +14,7 @@ from fireside.chat.records import Draft
 from fireside.chat.roleplay.script import staged
 from fireside.chat.store import conversations
 from fireside.chat.store.database import Database
+from fireside.engine.messages import Priority
 from fireside.engine.settings import Sampling
 from fireside.errors import ContextLengthError, FiresideError
 from fireside.text.messages import Message
@@ -124,7 +125,12 @@ class Ahead:
     def _warm(self, seat: Seat, history: History, prompt: list[int]) -> None:
         model, state = history.model, history.state
         job = model.start(
-            "warm", prompt, Sampling(adapter=history.adapter), scope=state.scope, conversation=state.id, person=seat[0]
+            Priority.PREFETCH,
+            prompt,
+            Sampling(adapter=history.adapter),
+            cache_salt=state.scope,
+            owner=state.id,
+            user=seat[0],
         )
         with self._lock:
             self._warming[job] = seat

@@ -15,7 +15,16 @@ from fireside.chat.prompt.builder import History, keep_window, notepad_prompt
 from fireside.chat.records import Draft, Message, MessageStatus, Settings, Token
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.database import Database
-from fireside.engine.messages import Failed, Finished, FinishReason, Piece, Reading, Usage, Waiting
+from fireside.engine.messages import (
+    Failed,
+    Finished,
+    FinishReason,
+    PrefillProgress,
+    Priority,
+    TokenDelta,
+    Usage,
+    Waiting,
+)
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError
 from fireside.text.messages import Message as Said
@@ -56,7 +65,7 @@ class Reply:
         self.person = person
         self.id = message.id
         self.text = message.content
-        self.delay: Waiting | Reading | None = None  # why there is no more text yet
+        self.delay: Waiting | PrefillProgress | None = None  # why there is no more text yet
         self.unsaved: Message | None = None  # how it ended, while the disk refuses that
         self.ended = threading.Event()
         self._message = message
@@ -132,12 +141,12 @@ class Reply:
 
     def _start(self, history: History, prompt: list[int], sampling: Sampling, grammar: str | None = None) -> Job:
         self._job = history.model.start(
-            "reply",
+            Priority.INTERACTIVE,
             prompt,
             sampling,
-            scope=history.state.scope,
-            conversation=self.conversation,
-            person=self.person,
+            cache_salt=history.state.scope,
+            owner=self.conversation,
+            user=self.person,
             grammar=grammar,
         )
         if self._stopping.is_set():
@@ -180,9 +189,9 @@ class Reply:
         """`healed` is the prompt's last token, if the reply's first is to spell it again."""
         for event in job:
             match event:
-                case Waiting() | Reading():
+                case Waiting() | PrefillProgress():
                     self.delay = event
-                case Piece():
+                case TokenDelta():
                     if healed is not None and self.text:
                         typed = self._tokens.pop().spelling.removesuffix(model.tokenizer.token_bytes(healed))
                         self._tokens += [Token(None, typed)] if typed else []

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fireside.chat.prompt.builder import History
-from fireside.engine.messages import Piece
+from fireside.engine.messages import Priority, TokenDelta
 from fireside.engine.settings import Sampling
 from fireside.errors import ContextLengthError
 from fireside.text.messages import Message
@@ -54,8 +54,10 @@ def _ask(
         stop=stop,
         adapter=history.adapter,
     )
-    job = model.start("side", window.prompt, sampling, scope=state.scope, conversation=state.id, person=state.owner)
-    return "".join(event.text for event in job if isinstance(event, Piece))
+    job = model.start(
+        Priority.BACKGROUND, window.prompt, sampling, cache_salt=state.scope, owner=state.id, user=state.owner
+    )
+    return "".join(event.text for event in job if isinstance(event, TokenDelta))
 
 
 def headline(text: str) -> str:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fireside.chat.records import Token
-from fireside.engine.messages import Piece
+from fireside.engine.messages import TokenDelta
 from fireside.errors import OptionError
 from fireside.text.tokenizer import Tokenizer
 
@@ -29,7 +29,7 @@ def given(text: str) -> list[Token]:
     return [Token(None, text.encode())] if text else []
 
 
-def of_piece(piece: Piece, tokenizer: Tokenizer) -> list[Token]:
+def of_piece(piece: TokenDelta, tokenizer: Tokenizer) -> list[Token]:
     spell = tokenizer.token_bytes
     if not piece.logprobs:
         return [Token(id, spell(id)) for id in piece.token_ids]

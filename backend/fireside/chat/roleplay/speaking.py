@@ -16,7 +16,7 @@ from fireside.chat.roleplay.order import Run
 from fireside.chat.roleplay.script import Script, staged
 from fireside.chat.roleplay.stage import THE_NARRATOR, Speaker
 from fireside.chat.store import messages
-from fireside.engine.messages import Failed, Finished, Piece, Usage
+from fireside.engine.messages import Failed, Finished, TokenDelta, Usage
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError
 from fireside.worker.remote import RemoteModel
@@ -86,7 +86,7 @@ class SceneReply(Reply):
         written = ""
         for event in self._start(script, prompt.tokens, sampling, grammar):
             match event:
-                case Piece():
+                case TokenDelta():
                     written += event.text
                 case Failed():
                     raise FiresideError(event.message)

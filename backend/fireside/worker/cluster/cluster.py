@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ray.util.placement_group import PlacementGroup
 
 from fireside.engine.limits import check_tokens
-from fireside.engine.messages import Event, Failed, ReplicaStatus, Request, Status
+from fireside.engine.messages import Event, Failed, GenerationRequest, ReplicaStatus, Status
 from fireside.engine.page_files import PageFiles
 from fireside.errors import CLOSED, FiresideError, ModelError
 from fireside.loader.info import ModelInfo
@@ -85,7 +85,7 @@ class Cluster:
             seat.is_ready = True
             threading.Thread(target=self._keep_filled, args=(seat,), name="seat", daemon=True).start()
 
-    def submit(self, request: Request, emit: Callable[[Event], None]) -> None:
+    def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         check_tokens(request.prompt, self.info.context - 1, self.info)
         self.info.adapter_index(request.sampling.adapter)
         with self._lock:

@@ -10,7 +10,17 @@ from msgspec.structs import replace
 from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup
 
-from fireside.engine.messages import Event, Failed, Finished, Piece, Reading, Request, Status, Waiting
+from fireside.engine.messages import (
+    Event,
+    Failed,
+    Finished,
+    GenerationRequest,
+    PrefillProgress,
+    Priority,
+    Status,
+    TokenDelta,
+    Waiting,
+)
 from fireside.errors import FiresideError
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions
@@ -40,7 +50,7 @@ class Replica:
         self._actor = start_actor(Actor, group, 0, group, concurrency_groups=CONCURRENCY_GROUPS)
         self._lock = threading.Condition()
         self._calls = 0  # that wait inside Ray
-        self._open: dict[int, tuple[Request, Callable[[Event], None]]] = {}
+        self._open: dict[int, tuple[GenerationRequest, Callable[[Event], None]]] = {}
         self._asking = threading.Lock()
         self._answers = SimpleQueue[Ready | Refused | Forget | None]()
 
@@ -48,7 +58,7 @@ class Replica:
     def open_requests(self) -> int:
         """Reading ahead gives way to everything, so it does not count."""
         with self._lock:
-            return sum(request.kind != "warm" for request, _ in self._open.values())
+            return sum(request.priority != Priority.PREFETCH for request, _ in self._open.values())
 
     def load(self, model: str, options: ModelOptions, on_progress: OnProgress) -> None:
         self.machine = self.call("greet", Greeting.from_here())
@@ -59,7 +69,7 @@ class Replica:
         threading.Thread(target=self._listen, args=(on_progress,), name="replica", daemon=True).start()
         self.ask(Load(model, options, None))
 
-    def submit(self, request: Request, emit: Callable[[Event], None]) -> None:
+    def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         with self._lock:
             if self.cause_of_death:
                 emit(Failed(request.id, self.cause_of_death, "lost"))
@@ -136,7 +146,7 @@ class Replica:
             case Status():
                 self.status = report
                 self._on_change()
-            case Waiting() | Reading() | Piece() | Finished() | Failed():
+            case Waiting() | PrefillProgress() | TokenDelta() | Finished() | Failed():
                 with self._lock:
                     if report.request in self._open:
                         self._open[report.request][1](report)

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
 
-from fireside.engine.messages import API_PREFIX, Request
+from fireside.engine.messages import API_PREFIX, GenerationRequest
 from fireside.engine.pages import page_key, root_key
 from fireside.kernels.paging import PAGE_TOKENS
 
@@ -22,12 +22,12 @@ class Router(Generic[Place]):
         self._pages: OrderedDict[bytes, Place] = OrderedDict()
         self._newcomers = 0
 
-    def choose(self, request: Request, open_requests: Mapping[Place, int]) -> Place:
+    def choose(self, request: GenerationRequest, open_requests: Mapping[Place, int]) -> Place:
         """`open_requests` lists the places that are alive."""
-        if _is_named(request.conversation):
-            if self._homes.get(request.conversation) not in open_requests:
-                self._homes[request.conversation] = self._least_busy(open_requests)
-            return self._homes[request.conversation]
+        if _is_named(request.owner):
+            if self._homes.get(request.owner) not in open_requests:
+                self._homes[request.owner] = self._least_busy(open_requests)
+            return self._homes[request.owner]
 
         keys = _page_keys(request)
         most = min(open_requests.values()) + LONGER_QUEUE
@@ -58,8 +58,8 @@ def _is_named(conversation: str) -> bool:
     return bool(conversation) and not conversation.startswith(API_PREFIX)
 
 
-def _page_keys(request: Request) -> list[bytes]:
-    keys = [root_key(str(request.sampling.adapter), request.scope)]
+def _page_keys(request: GenerationRequest) -> list[bytes]:
+    keys = [root_key(str(request.sampling.adapter), request.cache_salt)]
     for end in range(PAGE_TOKENS, len(request.prompt) + 1, PAGE_TOKENS):
         keys.append(page_key(keys[-1], request.prompt[end - PAGE_TOKENS : end]))
     return keys[1:]

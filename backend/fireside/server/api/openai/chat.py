@@ -6,7 +6,7 @@ from itertools import accumulate, takewhile
 
 from msgspec.structs import replace
 
-from fireside.engine.messages import Piece, TokenLogprobs
+from fireside.engine.messages import TokenDelta, TokenLogprobs
 from fireside.engine.settings import Sampling
 from fireside.server.api.openai.chat_prompt import chat_prompt
 from fireside.server.api.openai.errors import ApiError
@@ -60,7 +60,7 @@ class ChatWriter(Writer):
     def begin(self) -> list[ChunkChoice]:
         return [ChunkChoice(self.index, Delta("assistant", ""))]
 
-    def push(self, piece: Piece) -> list[ChunkChoice]:
+    def push(self, piece: TokenDelta) -> list[ChunkChoice]:
         text = piece.text.removeprefix(" ") if self._skips_space and not self._text else piece.text
         self._text += piece.text
         self._ids += piece.token_ids

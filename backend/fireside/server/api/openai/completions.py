@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from fireside.engine.messages import Piece
+from fireside.engine.messages import TokenDelta
 from fireside.engine.settings import Sampling
 from fireside.server.api.openai.errors import ApiError, too_long
 from fireside.server.api.openai.exchange import LEAST_LOGPROB, Order, Writer, stops, token_name
@@ -29,7 +29,7 @@ class TextWriter(Writer):
     def begin(self) -> list[TextChoice]:
         return [TextChoice(self.index, self._whole.text)] if self._whole.text else []
 
-    def push(self, piece: Piece) -> list[TextChoice]:
+    def push(self, piece: TokenDelta) -> list[TextChoice]:
         self._whole.text += piece.text
         return [TextChoice(self.index, piece.text, self._record(piece))] if piece.text or piece.logprobs else []
 
@@ -40,7 +40,7 @@ class TextWriter(Writer):
     def whole(self) -> TextChoice:
         return self._whole
 
-    def _record(self, piece: Piece) -> TextLogprobs | None:
+    def _record(self, piece: TokenDelta) -> TextLogprobs | None:
         """Adds the piece's log-probabilities to those of the whole, and returns them alone."""
         if not self._logprobs:
             return None

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from fireside.engine import messages
-from fireside.engine.messages import API_PREFIX, Event, Failed, Finished, Piece, Reading, Waiting
+from fireside.engine.messages import API_PREFIX, Event, Failed, Finished, PrefillProgress, Priority, TokenDelta, Waiting
 from fireside.engine.settings import Sampling
 from fireside.server.api.openai.errors import ApiError, unavailable
 from fireside.server.api.openai.responses import Answer, CompletionDetails, PromptDetails, Reason, Usage
@@ -39,7 +39,7 @@ class Writer(ABC):
     def begin(self) -> Sequence[Struct]: ...
 
     @abstractmethod
-    def push(self, piece: Piece) -> Sequence[Struct]: ...
+    def push(self, piece: TokenDelta) -> Sequence[Struct]: ...
 
     @abstractmethod
     def finish(self, reason: Reason) -> Sequence[Struct]: ...
@@ -112,11 +112,11 @@ class Exchange:
                     yield "waiting"
                     continue
                 match event:
-                    case Waiting(place=place):
+                    case Waiting(position=place):
                         yield f"place {place} in the queue" if place else "starting"
-                    case Reading(read_tokens=read, prompt_tokens=total):
+                    case PrefillProgress(computed_tokens=read, prompt_tokens=total):
                         yield f"read {read} of {total} tokens"
-                    case Piece():
+                    case TokenDelta():
                         yield open_jobs[event.request][1].push(event)
                     case Failed(message=message, fault="request"):
                         raise ApiError(message)
@@ -140,12 +140,12 @@ class Exchange:
         if sampling.seed is not None:  # each choice has its own
             sampling = msgspec.structs.replace(sampling, seed=sampling.seed ^ (writer.index % self._order.n))
         return self._model.start(
-            "reply",
+            Priority.INTERACTIVE,
             writer.prompt,
             sampling,
-            scope=self._person,
-            conversation=API_PREFIX + self._person,
-            person=self._person,
+            cache_salt=self._person,
+            owner=API_PREFIX + self._person,
+            user=self._person,
             grammar=self._order.grammar,
             events=self._events,
         )
