@@ -5,7 +5,7 @@ from pathlib import Path
 from fireside.chat.records import OWNER, Settings
 from fireside.chat.store import conversations
 from fireside.chat.transfer.exporting import export
-from fireside.chat.transfer.importers.files import read_file
+from fireside.chat.transfer.files import read_file
 from fireside.chat.transfer.importing import import_file
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -10,9 +10,8 @@ import pytest
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.records import OWNER
 from fireside.chat.store import conversations, messages
-from fireside.chat.transfer import decoding
-from fireside.chat.transfer.importers import files
-from fireside.chat.transfer.importers.files import read_file
+from fireside.chat.transfer import decoding, files
+from fireside.chat.transfer.files import read_file
 from fireside.chat.transfer.importing import import_file
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -24,9 +23,9 @@ def sample(name):
 
 
 def read_one(name, data=None):
-    findings = read_file(name, data or sample(name))
-    (conversation,) = findings.conversations
-    return conversation, findings
+    parsed = read_file(name, data or sample(name))
+    (conversation,) = parsed.conversations
+    return conversation, parsed
 
 
 def said(listed):
@@ -42,7 +41,7 @@ def zipped(**entries):
 
 
 def test_chatgpt_keeps_branches_dates_and_reasoning_and_drops_tools():
-    chat, findings = read_one("chatgpt.json")
+    chat, parsed = read_one("chatgpt.json")
     question, first, second = chat.messages
     assert (chat.title, chat.created, chat.updated) == ("Crème brûlée", 1700000000.5, 1700000900.25)
     assert chat.path() == [question, first]
@@ -50,18 +49,18 @@ def test_chatgpt_keeps_branches_dates_and_reasoning_and_drops_tools():
     assert (first.content, first.model) == ("With a torch.\nMove it slowly.", "gpt-4o")
     assert (second.parent, second.status) == (question.id, "interrupted")
     assert second.content == "<think>\nNo torch?\n</think>\n\nUse a grill"
-    assert findings.skipped == {"Tool calls and their results": 2, "Pictures and other media": 1}
+    assert parsed.skipped == {"Tool calls and their results": 2, "Pictures and other media": 1}
 
 
 def test_open_webui_keeps_branches_settings_and_both_kinds_of_reasoning():
-    chat, findings = read_one("open-webui.json")
+    chat, parsed = read_one("open-webui.json")
     question, first, second = chat.messages
     assert chat.path() == [question, first]
     assert first.content == "<think>\nIt's the Moon\nand 1 < 2\n</think>\n\nThe Moon."
     assert (second.parent, second.content) == (question.id, "<think>\nAgain\n</think>\n\nGravity.")
     assert (chat.pinned, chat.created, second.created) == (True, 1710000000, 1710000200)
     assert (chat.settings.system_prompt, chat.settings.sampling) == ("Be brief.", {"temperature": 0.4})
-    assert findings.skipped == {"Tool calls and their results": 1}
+    assert parsed.skipped == {"Tool calls and their results": 1}
 
 
 def test_wrapped_and_legacy_forms_read_the_same():
@@ -72,7 +71,7 @@ def test_wrapped_and_legacy_forms_read_the_same():
 
 
 def test_sillytavern_makes_branches_of_swipes_and_reads_every_date():
-    chat, findings = read_one("sillytavern.jsonl")
+    chat, parsed = read_one("sillytavern.jsonl")
     assert said(chat.path()) == [
         ("assistant", "Zoë", "*waves* Hello!"),
         ("user", "Tom", "Is the inn open?\nI am soaked."),
@@ -86,7 +85,7 @@ def test_sillytavern_makes_branches_of_swipes_and_reads_every_date():
     assert [message.created for message in chat.path()] == [1720779630, 1720779700, *local]
     assert chat.created == datetime(2024, 7, 12, 1, 31, 37).timestamp()
     assert [message.hidden for message in chat.path()] == [False, False, False, True]
-    assert (chat.scene.note.text, findings.skipped) == ("Keep it eerie.", {})
+    assert (chat.scene.note.text, parsed.skipped) == ("Keep it eerie.", {})
 
 
 def test_a_sillytavern_group_chat_has_no_header():
@@ -95,7 +94,7 @@ def test_a_sillytavern_group_chat_has_no_header():
 
 
 def test_exllama_takes_its_title_from_the_file_and_reports_a_bad_setting():
-    chat, findings = read_one("exllama.json")
+    chat, parsed = read_one("exllama.json")
     assert said(chat.path()) == [
         ("user", "René", "Name a fish."),
         ("assistant", "Chatbort", "Cod."),
@@ -105,14 +104,14 @@ def test_exllama_takes_its_title_from_the_file_and_reports_a_bad_setting():
     assert (chat.settings.pin_system, chat.settings.stop_at_newline) == (False, True)
     expected = {"temperature": 0.95, "top_p": 1, "top_k": 40, "repetition_penalty": 1.15, "max_tokens": 300}
     assert chat.settings.sampling == expected
-    assert findings.skipped == {"The setting typical, whose value cannot be used": 1}
+    assert parsed.skipped == {"The setting typical, whose value cannot be used": 1}
 
 
 def test_exui_takes_speakers_out_of_the_text_and_reads_notepads():
-    chat, findings = read_one("exui.json")
+    chat, parsed = read_one("exui.json")
     assert said(chat.path()) == [("user", "Ada", "Tea or coffee?"), ("assistant", "Bo", "Note: tea.")]
     assert (chat.title, chat.settings.system_prompt) == ("Café talk", "Bo runs a café.")
-    assert findings.skipped == {"The sampler mirostat": 1}
+    assert parsed.skipped == {"The sampler mirostat": 1}
     notepad, _ = read_one("n.json", b'{"notepad_uuid": "n", "name": "Ode", "text": "O wild"}')
     assert (notepad.kind, notepad.title, notepad.draft.content) == ("notepad", "Ode", "O wild")
 
@@ -131,8 +130,8 @@ def test_our_own_format_drops_settings_that_would_fail_every_reply():
     sampling = {"temperature": "n/a", "novel": 1, "logit_bias": {"5": 2.0}, "max_tokens": None}
     chat = {"id": "c", "title": "", "created": 1, "updated": 1, "settings": {"sampling": sampling}}
     data = json.dumps({"format": "fireside", "version": 1, "conversations": [chat]}).encode()
-    read, findings = read_one("a.json", data)
-    assert (read.settings.sampling, len(findings.skipped)) == ({"logit_bias": {"5": 2.0}, "max_tokens": None}, 2)
+    read, parsed = read_one("a.json", data)
+    assert (read.settings.sampling, len(parsed.skipped)) == ({"logit_bias": {"5": 2.0}, "max_tokens": None}, 2)
 
 
 SAVINGS = {
@@ -207,9 +206,9 @@ def test_half_an_emoji_and_a_loop_of_parents_cost_only_themselves():
         "b": {"role": "user", "content": "b", "parentId": "c"},
         "c": {"role": "user", "content": "c", "parentId": "b"},
     }
-    chat, findings = read_one("a.json", json.dumps({"history": {"messages": history}}).encode())
+    chat, parsed = read_one("a.json", json.dumps({"history": {"messages": history}}).encode())
     assert said(chat.messages) == [("user", None, "cut \ufffd")]
-    assert findings.skipped == {"Messages that are their own ancestors": 2}
+    assert parsed.skipped == {"Messages that are their own ancestors": 2}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER, Attachment, Message, Settings
-from fireside.chat.roleplay.stage import Stage
+from fireside.chat.roleplay.cast import LoadedScene
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store.search import search
 
@@ -199,4 +199,4 @@ def test_a_scene_that_is_deleted_while_its_prompt_is_made_is_not_found(database)
         state = conversations.state(db, "c")
         conversations.delete(db, "c")
         with pytest.raises(NotFoundError):
-            Stage.load(db, state)
+            LoadedScene.load(db, state)

@@ -52,11 +52,11 @@ class Visitor:
         self.answered = Counter()
 
     def settle_in(self):
-        for shelf in ("characters", "personas", "lorebooks"):
-            for item in self.house.ann.api.get(f"/{shelf}"):  # she may have taken an id that the owner gave up
-                self.house.ann.api.delete(f"/{shelf}/{item['id']}")
+        for collection in ("characters", "personas", "lorebooks"):
+            for item in self.house.ann.api.get(f"/{collection}"):  # she may have taken an id that the owner gave up
+                self.house.ann.api.delete(f"/{collection}/{item['id']}")
             for number in range(3):
-                self.api.put(f"/{shelf}/{shelf}{number}", {"name": f"Ann {number}"})
+                self.api.put(f"/{collection}/{collection}{number}", {"name": f"Ann {number}"})
         self.api.put("/characters/characters0/portrait", data=odd_picture(self.chance))
         self.chats = [Chat(self.house.owner, kind=kind, title="") for kind in ("chat", "chat", "chat", "notepad")]
         self.chats[0].change(scene={"cast": [{"character": "characters0"}, {"character": "characters1"}]})
@@ -73,13 +73,13 @@ class Visitor:
         chance = self.chance
         weights = [WEIGHTS.get(f"{method} {rule}", 1) for method, rule, _, _ in self.operations]
         ((method, rule, operation, components),) = chance.choices(self.operations, weights)
-        conversation, shelf = chance.choice(self.chats).id, chance.choice(["characters", "personas", "lorebooks"])
-        shelf = rule.split("/")[2] if rule.endswith("s/{id}") and "{shelf}" not in rule else shelf
-        shelf = "characters" if "players" in rule else shelf
+        conversation, collection = chance.choice(self.chats).id, chance.choice(["characters", "personas", "lorebooks"])
+        collection = rule.split("/")[2] if rule.endswith("s/{id}") and "{collection}" not in rule else collection
+        collection = "characters" if "players" in rule else collection
         message, number = chance.choice(self.messages[conversation][-5:] or ["none"]), chance.randrange(3)
         known = dict.fromkeys(["message", "replaces", "select", "until"], message) | {
             "conversation": conversation,
-            "shelf": shelf,
+            "collection": collection,
             "member": self.house.ann.id,
             "character": f"characters{number}",
             "persona": f"personas{number}",
@@ -98,7 +98,7 @@ class Visitor:
 
         path, query = rule, {}
         for each in operation.get("parameters", ()):
-            made = make(each["schema"], each["name"], id=f"{shelf}{number}")
+            made = make(each["schema"], each["name"], id=f"{collection}{number}")
             made = odd.text(chance) if chance.random() < 0.03 else made
             spelled = (made if isinstance(made, str) else json.dumps(made)).encode(errors="surrogatepass")
             if each["in"] == "path":

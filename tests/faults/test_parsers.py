@@ -10,11 +10,11 @@ import msgspec
 from fireside.chat.conversations.settings import checked
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.records import OWNER
-from fireside.chat.roleplay import library, lore
-from fireside.chat.roleplay.macros import MOST_CHARACTERS, Macros
-from fireside.chat.roleplay.rules import rule_of
-from fireside.chat.roleplay.shapes import Entry, Lorebook
-from fireside.chat.roleplay.stage import Stage
+from fireside.chat.roleplay import library, world_info
+from fireside.chat.roleplay.cast import LoadedScene
+from fireside.chat.roleplay.items import Entry, Lorebook
+from fireside.chat.roleplay.macros import MAX_EXPANSION, Macros
+from fireside.chat.roleplay.rules import parse_rule
 from fireside.chat.store import conversations
 from fireside.chat.store import library as rows
 from fireside.chat.transfer.exporting import Format, export, export_item
@@ -63,7 +63,7 @@ def use(database, report):
         for listing in report.imported:
             state = conversations.state(db, listing.id)
             checked(state.settings)
-            Stage.load(db, state)
+            LoadedScene.load(db, state)
             for format in get_args(Format):
                 export(db, OWNER, format, listing.id)
         for item in report.library:
@@ -119,7 +119,7 @@ def test_macros(chance):
             expanded = odd_macros(chance).expand(text)
             chance.setstate(state)
             assert odd_macros(chance).expand(text) == expanded
-            assert len(expanded.encode()) < 8 * MOST_CHARACTERS
+            assert len(expanded.encode()) < 8 * MAX_EXPANSION
             if "{{" not in text and "<USER>" not in text:
                 assert expanded == text.replace("\r\n", "\n")
 
@@ -140,8 +140,10 @@ def test_lore(chance):
             entries = [entry for each in described if (entry := as_entry(each))]
             macros, book = odd_macros(chance), Lorebook(recursive=chance.random() < 0.7)
             lines = [odd.stored_text(chance, 30) + " fox" for _ in range(chance.randint(0, 3))]
-            moment, budget = lore.Moment(lines, 5, 2, {}, 2, "seed"), chance.choice([0, 20, 1000])
-            fired = lore.scan([lore.Source(rule_of(each), book, macros) for each in entries], moment, budget, len)
+            moment, budget = world_info.ScanContext(lines, 5, 2, {}, 2, "seed"), chance.choice([0, 20, 1000])
+            fired = world_info.scan(
+                [world_info.BookEntry(parse_rule(each), book, macros) for each in entries], moment, budget, len
+            )
             given = [(each, each.source.rule.entry) for each in fired if each.used]
             assert sum(each.tokens for each, entry in given if not entry.ignore_budget) <= budget
             assert all(entry.enabled for _, entry in given)

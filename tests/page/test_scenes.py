@@ -12,9 +12,9 @@ from tests.page.reciter import GREETING
 
 @pytest.fixture(autouse=True)
 def empty_library(server):
-    for shelf in ("characters", "personas", "lorebooks"):
-        for item in server.api.get(f"/{shelf}"):
-            server.api.delete(f"/{shelf}/{item['id']}")
+    for collection in ("characters", "personas", "lorebooks"):
+        for item in server.api.get(f"/{collection}"):
+            server.api.delete(f"/{collection}/{item['id']}")
 
 
 def test_cards_are_dropped_found_edited_and_exported(tab):

@@ -14,7 +14,7 @@ from PIL import Image, PngImagePlugin
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.records import OWNER, Note
 from fireside.chat.roleplay import library
-from fireside.chat.roleplay.shapes import Character, Entry, Persona
+from fireside.chat.roleplay.items import Character, Entry, Persona
 from fireside.chat.store import library as rows
 from fireside.chat.transfer.exporting import export_item
 from fireside.chat.transfer.importing import import_file

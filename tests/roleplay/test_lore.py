@@ -1,9 +1,9 @@
 import pytest
 
-from fireside.chat.roleplay.lore import Moment, Source, marks, scan
+from fireside.chat.roleplay.items import Entry, Lorebook
 from fireside.chat.roleplay.macros import Macros
-from fireside.chat.roleplay.rules import rule_of
-from fireside.chat.roleplay.shapes import Entry, Lorebook
+from fireside.chat.roleplay.rules import parse_rule
+from fireside.chat.roleplay.world_info import BookEntry, ScanContext, scan, timed_effects
 
 
 def entry(content="lore", keys=("fox",), **fields):
@@ -12,8 +12,8 @@ def entry(content="lore", keys=("fox",), **fields):
 
 def scanned(entries, *lines, budget=1000, depth=10, replies=4, ages=None, book=None):
     book, macros = Lorebook(**book or {}), Macros({"user": "Sam"})
-    moment = Moment(lines, depth, replies, ages or {}, scan_depth=2, seed="s")
-    return scan([Source(rule_of(each), book, macros) for each in entries], moment, budget, len)
+    moment = ScanContext(lines, depth, replies, ages or {}, scan_depth=2, seed="s")
+    return scan([BookEntry(parse_rule(each), book, macros) for each in entries], moment, budget, len)
 
 
 def used(*arguments, **options):
@@ -80,7 +80,7 @@ def test_an_entry_sticks_and_then_cools_down():
     for line in ("fox", "", "", "fox", "fox", "fox", ""):
         fired = scanned(timed, line, ages=ages)
         seen.append(any(each.used for each in fired))
-        ages = {mark: age + 1 for mark, age in (ages | dict.fromkeys(marks(fired), 0)).items()}
+        ages = {mark: age + 1 for mark, age in (ages | dict.fromkeys(timed_effects(fired), 0)).items()}
     assert seen == [True, True, True, False, False, True, True]
 
 

@@ -26,8 +26,8 @@ def server(tmp_path_factory):
         assert "Traceback" not in running.output()
 
 
-def stock(server, shelf, **content):
-    return server.api.put(f"/{shelf}/{new_id()}", content)["id"]
+def stock(server, collection, **content):
+    return server.api.put(f"/{collection}/{new_id()}", content)["id"]
 
 
 class Play(Chat):
@@ -256,4 +256,4 @@ def test_the_starter_scene_plays_and_moves_whole_to_another_data_folder(server, 
         import_file(database, OWNER, "all.json", written)
         with database.read() as db:
             assert json.loads(export(db, OWNER, "json", id).data) == json.loads(written)
-    assert [len(json.loads(written)[shelf]) for shelf in ("characters", "lorebooks")] == [3, 1]
+    assert [len(json.loads(written)[collection]) for collection in ("characters", "lorebooks")] == [3, 1]

@@ -13,7 +13,7 @@ from fireside.chat.errors import FormatError
 from fireside.chat.records import OWNER
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder, FolderInUseError
-from fireside.chat.transfer.importers.files import check_size
+from fireside.chat.transfer.files import check_size
 from fireside.chat.transfer.importing import Report, import_file
 from fireside.cli import holder
 from fireside.cli.data_folder import data_folder_option
@@ -30,10 +30,10 @@ def command(files: tuple[Path, ...], folder: DataFolder) -> int:
     the others go on.
     """
     failures = 0
-    with _importer(folder) as bring_in:
+    with _importer(folder) as run_import:
         for path in files:
             try:
-                _print(path, bring_in(click.format_filename(path.name), _read(path)))
+                _print(path, run_import(click.format_filename(path.name), _read(path)))
             except FiresideError as error:
                 click.echo(f"{click.style('Error:', fg='red', bold=True)} {error}", err=True)
                 failures += 1
@@ -45,12 +45,12 @@ def _importer(folder: DataFolder) -> Iterator[Callable[[str, bytes], Report]]:
     with ExitStack() as stack:
         try:
             stack.enter_context(folder.held())
-            bring_in = partial(import_file, stack.enter_context(closing(Database(folder.path))), OWNER)
+            run_import = partial(import_file, stack.enter_context(closing(Database(folder.path))), OWNER)
         except FolderInUseError as error:
             if not error.url:
                 raise
-            bring_in = partial(_upload, error)
-        yield bring_in
+            run_import = partial(_upload, error)
+        yield run_import
 
 
 def _upload(server: FolderInUseError, name: str, data: bytes) -> Report:

@@ -13,8 +13,8 @@ from fireside.chat.generation.replies import Replies
 from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
 from fireside.chat.records import Conversation, Draft
 from fireside.chat.roleplay import scenes, starter
-from fireside.chat.roleplay.script import staged
-from fireside.chat.roleplay.view import ExactPrompt, exact_prompt
+from fireside.chat.roleplay.prompt import with_scene
+from fireside.chat.roleplay.prompt_view import ExactPrompt, exact_prompt
 from fireside.chat.store import bulk, conversations, messages, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
@@ -120,7 +120,7 @@ class Shelf:
                 document = conversations.draft(db, person, id).content
             tokens = notepad_prompt(model, history.state.settings, document)
             return ExactPrompt(model.tokenizer.decode(tokens), len(tokens))
-        return exact_prompt(staged(self._database, history, person), speaker)
+        return exact_prompt(with_scene(self._database, history, person), speaker)
 
 
 def _created(db: Transaction, person: str, new: NewConversation) -> Conversation:

@@ -11,7 +11,7 @@ from fireside.chat.generation import side_jobs
 from fireside.chat.generation.replies import Replies
 from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt, with_attachments
 from fireside.chat.records import Draft
-from fireside.chat.roleplay.script import staged
+from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.store import conversations
 from fireside.chat.store.database import Database
 from fireside.engine.messages import Priority
@@ -72,7 +72,7 @@ class Ahead:
 
     def _prepare(self, seat: Seat, model: RemoteModel) -> None:
         person, conversation = seat
-        history = staged(self._database, History.load(self._database, model, conversation), person)
+        history = with_scene(self._database, History.load(self._database, model, conversation), person)
         with self._database.read() as db:
             # A room's pages serve all its members, who could tell from a reply's figures what had been typed.
             is_alone = conversations.members(db, conversation) == [person]
@@ -103,7 +103,7 @@ class Ahead:
 
     def _prepare_summary(self, seat: Seat, model: RemoteModel, prompt: Prompt) -> None:
         """Catch up on what was dropped unsummarised, or else summarise what the next step will drop."""
-        history = staged(self._database, History.load(self._database, model, seat[1]), seat[0])
+        history = with_scene(self._database, History.load(self._database, model, seat[1]), seat[0])
         memory, bookmark = history.state.memory, history.state.bookmark
         if bookmark.summarized < prompt.start:
             summary = side_jobs.summary(history, memory.summary, bookmark.summarized, prompt.start)

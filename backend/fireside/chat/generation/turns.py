@@ -17,10 +17,10 @@ from fireside.chat.generation.reply import Cursor, Reply
 from fireside.chat.prompt.builder import History, with_attachments
 from fireside.chat.records import Draft, Message, Token
 from fireside.chat.roleplay import scenes
-from fireside.chat.roleplay.order import Run
-from fireside.chat.roleplay.script import staged
+from fireside.chat.roleplay.cast import LoadedScene, Speaker
+from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.speaking import SceneReply
-from fireside.chat.roleplay.stage import Speaker, Stage
+from fireside.chat.roleplay.turn_order import Round
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store.conversations import State
 from fireside.chat.store.database import Database
@@ -51,11 +51,11 @@ class Turns:
             with self._database.write() as db:
                 if not messages.find(db, conversation, new.id):  # a retry may have overtaken it
                     if state.scene or new.speaker:
-                        message = scenes.typed(db, person, conversation, message, new.speaker)
+                        message = scenes.prepare_message(db, person, conversation, message, new.speaker)
                     self._add(db, person, conversation, message, replaced, keep_later=new.keep_later)
                     if new.reply and _answers_unasked(state) and (replaced or rooms.is_answered(db, conversation)):
                         row = tree.add(db, conversation, _reply_row(new.reply, ""))
-                        reply = self._writer(state, person, row, run=Run(None))
+                        reply = self._writer(state, person, row, run=Round(None))
             if reply:
                 self._replies.start(reply)
         self._ahead.prepare(person, conversation)
@@ -75,7 +75,7 @@ class Turns:
         row = _reply_row(new.id, text, self._speaker(person, state, new, replaced))
         if row.role == "user":  # written for a person
             row = replace(row, author=replaced.author if replaced else person)
-        run = Run(new.turns or (1 if new.speaker or replaced else None))
+        run = Round(new.turns or (1 if new.speaker or replaced else None))
         if known_tokens and not known_tokens[-1].spelling:  # the token that was chosen ends the reply
             row = replace(row, status="done", probabilities=True)
         with self._in_order:
@@ -125,13 +125,15 @@ class Turns:
         row: Message,
         known_tokens: Sequence[Token] = (),
         *,
-        run: Run | None = None,
+        run: Round | None = None,
         cursor: Cursor | None = None,
         insists: bool = False,
     ) -> Reply:
         if not state.scene:
             return Reply(state.id, person, row, known_tokens, cursor=cursor, insists=insists)
-        return SceneReply(state.id, person, row, known_tokens, turns=run or Run(), follow=self._follow, insists=insists)
+        return SceneReply(
+            state.id, person, row, known_tokens, turns=run or Round(), follow=self._follow, insists=insists
+        )
 
     def _follow(self, last: SceneReply, speaker: Speaker, choosing: Usage | None) -> None:
         """Add the next turn of a run, unless someone has spoken or stopped it meanwhile."""
@@ -150,7 +152,7 @@ class Turns:
         """None where there is no cast, or its order is to decide."""
         if new.speaker:
             with self._database.read() as db:
-                return Stage.load(db, state).speaker(person, new.speaker)
+                return LoadedScene.load(db, state).speaker(person, new.speaker)
         cast = state.scene.cast if state.scene else ()
         if replaced and replaced.name and (cast or replaced.role == "assistant"):
             return Speaker(replaced.speaker, replaced.name, replaced.role)
@@ -226,7 +228,7 @@ class Turns:
     def _require_room(self, person: str, state: State, text: str) -> None:
         """Raise ContextLengthError if `text` cannot fit even alone. While a model loads there is no telling."""
         if text and (model := self._supervisor.state.model):
-            staged(self._database, History(model, state, []), person).plus(Said("user", text)).prompt()
+            with_scene(self._database, History(model, state, []), person).plus(Said("user", text)).prompt()
 
     def _stored(self, conversation: str, id: str) -> Message:
         with self._database.read() as db:
@@ -235,7 +237,7 @@ class Turns:
 
 def _reply_row(id: str, text: str, speaker: Speaker | None = None) -> Message:
     row = Message(id=id, role="assistant", content=text, created=time.time(), status="writing")
-    return scenes.spoken(row, speaker) if speaker else row
+    return scenes.with_speaker(row, speaker) if speaker else row
 
 
 def _answers_unasked(state: State) -> bool:

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from fireside.chat.records import Note
-from fireside.chat.roleplay.books import ROLES, read_book, write_book
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, read_fields, with_value, write_fields
-from fireside.chat.roleplay.shapes import Character
+from fireside.chat.roleplay.items import Character
+from fireside.chat.roleplay.lorebooks import ROLES, read_book, write_book
 
 _OLDER_NAMES = {
     "name": "char_name",

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import TooLargeError
 from fireside.chat.roleplay import pictures
-from fireside.chat.roleplay.books import read_book, write_book
 from fireside.chat.roleplay.cards import data_of, read_card, write_card
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, one_line, read_fields
-from fireside.chat.roleplay.rules import Rule, rule_of
-from fireside.chat.roleplay.shapes import Character, Content, Item, ItemKind, Lorebook, Persona, Record
+from fireside.chat.roleplay.items import Character, Content, Item, ItemKind, Lorebook, Persona, Record
+from fireside.chat.roleplay.lorebooks import read_book, write_book
+from fireside.chat.roleplay.rules import Rule, parse_rule
 from fireside.chat.store import library as rows
 from fireside.chat.store.library import Stored
 from fireside.chat.store.transaction import Transaction
@@ -24,7 +24,7 @@ MAX_DOCUMENT_BYTES = 8 * 2**20
 MAX_NESTING = 100  # well within what SQLite and the JSON writers take
 
 
-class Found(NamedTuple):
+class ValidRecord(NamedTuple):
     """A record that has been checked, and can be stored without fail."""
 
     record: Record
@@ -56,7 +56,7 @@ def parsed(stored: Stored) -> Parsed:
     if isinstance(content, Character):
         content = replace(content, lorebooks=stored.lorebooks)
     book = content.lore if isinstance(content, Character) else content if isinstance(content, Lorebook) else None
-    return Parsed(content, book, tuple(map(rule_of, book.entries if book else ())))
+    return Parsed(content, book, tuple(map(parse_rule, book.entries if book else ())))
 
 
 def edit(db: Transaction, person: str, kind: ItemKind, id: str, content: Content) -> None:
@@ -77,10 +77,10 @@ def edit(db: Transaction, person: str, kind: ItemKind, id: str, content: Content
         case Persona():
             document = msgspec.structs.asdict(content)
     record = Record(id=id, kind=kind, name=content.name, document=document, lorebooks=lorebooks)
-    _save(db, person, checked(record, content.name))
+    _save(db, person, validate(record, content.name))
 
 
-def checked(record: Record, file: str, skip: Skip = ignore) -> Found:
+def validate(record: Record, file: str, skip: Skip = ignore) -> ValidRecord:
     level: list[object] = [record.document]
     for _ in range(MAX_NESTING):
         parts = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
@@ -91,10 +91,10 @@ def checked(record: Record, file: str, skip: Skip = ignore) -> Found:
         raise TooLargeError(f"The {record.kind} {file} has more than {MAX_DOCUMENT_BYTES >> 20} MB of JSON. Split it.")
     content = read(record.kind, record.name, record.document, skip)
     thumbnail = pictures.thumbnail(record.picture, file) if record.picture else None
-    return Found(replace(record, name=content.name or "Unnamed"), content, thumbnail)
+    return ValidRecord(replace(record, name=content.name or "Unnamed"), content, thumbnail)
 
 
-def add(db: Transaction, person: str, found: Found) -> Item | None:
+def add(db: Transaction, person: str, found: ValidRecord) -> Item | None:
     """None if the person has it already."""
     record, keeps_id = found.record, found.keeps_id
     id = own_id(db, person, record.kind, record.id) or (None if keeps_id else rows.twin(db, person, record))
@@ -132,7 +132,7 @@ def as_png(record: Record) -> bytes:
     return pictures.with_card(record.picture, msgspec.json.encode(record.document), keywords)
 
 
-def _save(db: Transaction, person: str, found: Found) -> None:
+def _save(db: Transaction, person: str, found: ValidRecord) -> None:
     match content := found.content:
         case Character():
             about = "\n".join([content.creator, content.creator_notes, content.description])

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-MOST_CHARACTERS = 1_000_000  # that macros may add to one text; further ones stay as typed
-MOST_NESTING = 8
+MAX_EXPANSION = 1_000_000  # that macros may add to one text; further ones stay as typed
+MAX_NESTING = 8
 
 _BRACES = re.compile(r"(\{\{(?!\{)|\}\})")
 _OLD_NAMES = re.compile(r"<(bot|char|user)>", re.IGNORECASE)
@@ -40,9 +40,9 @@ class Macros:
         text = _OLD_NAMES.sub(lambda old: "{{user}}" if old[1].lower() == "user" else "{{char}}", text)
         text = text.replace("\r\n", "\n")
         open_parts: list[list[str]] = [[]]
-        room, checksum = MOST_CHARACTERS, zlib.crc32(text.encode())
+        room, checksum = MAX_EXPANSION, zlib.crc32(text.encode())
         for place, part in enumerate(_BRACES.split(text)):
-            if part == "{{" and len(open_parts) <= MOST_NESTING:
+            if part == "{{" and len(open_parts) <= MAX_NESTING:
                 open_parts.append([])
             elif part == "}}" and len(open_parts) > 1:
                 call = "".join(open_parts.pop())
@@ -51,7 +51,7 @@ class Macros:
                 open_parts[-1].append(f"{{{{{call}}}}}" if value is None else value)
             else:
                 open_parts[-1].append(part)
-        return _TRIMMED.sub("", "{{".join(map("".join, open_parts))), MOST_CHARACTERS - room
+        return _TRIMMED.sub("", "{{".join(map("".join, open_parts))), MAX_EXPANSION - room
 
     def _evaluate(self, call: str, place: str, keep: str) -> str | None:
         if not (parts := _CALL.fullmatch(call)):

@@ -12,13 +12,13 @@ import msgspec
 import regex
 
 from fireside.chat.roleplay.fields import Skip, ignore
-from fireside.chat.roleplay.shapes import Entry
+from fireside.chat.roleplay.items import Entry
 from fireside.chat.store.words import whole_word
 
 PATTERN_SECONDS, SCAN_SECONDS = 0.05, 0.5  # for one pattern, and for all of one prompt
 MAX_PATTERN_CHARACTERS = 1000
 MAX_REPEATS = 10_000  # counted repeats are unrolled while compiling, which has no time limit
-FOR_EVER = 2**24
+FOREVER = 2**24
 
 _SLASHED = re.compile(r"/(.+)/([dgimsuvy]*)", re.DOTALL)
 _FLAGS = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL}
@@ -36,19 +36,19 @@ class Rule:
     every_replies: int = 1
 
     @cached_property
-    def mark(self) -> str:
+    def hash(self) -> str:
         """Names the entry in the replies that it was given to, wherever in its book it later moves."""
         return hashlib.sha256(msgspec.json.encode([self.entry.keys, self.entry.content])).hexdigest()[:12]
 
     @property
-    def is_steady(self) -> bool:
+    def is_always_active(self) -> bool:
         """Whether it is in every prompt."""
         entry = self.entry
         comes_and_goes = entry.group or entry.cooldown or entry.delay or entry.only_recursion or entry.probability < 100
         return entry.constant and not comes_and_goes and self == Rule(entry)
 
 
-def rule_of(entry: Entry, skip: Skip = ignore) -> Rule:
+def parse_rule(entry: Entry, skip: Skip = ignore) -> Rule:
     lines = entry.content.replace("\r\n", "\n").split("\n")
     content = "\n".join(line for line in lines if not line.startswith("@@")).strip()
     rule, is_settled = Rule(msgspec.structs.replace(entry, content=content)), False
@@ -95,9 +95,9 @@ def _decorated(rule: Rule, name: str, value: str) -> Rule | None:
         case "activate_only_every" if number:
             return replace(rule, every_replies=number)
         case "keep_activate_after_match":
-            return entry_with(sticky=FOR_EVER)
+            return entry_with(sticky=FOREVER)
         case "dont_activate_after_match":
-            return entry_with(cooldown=FOR_EVER)
+            return entry_with(cooldown=FOREVER)
         case "ignore_on_max_context":
             return entry_with(priority=-math.inf)
     return None

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import MAX_CAST, MAX_NAME, PLAYER, CastMember, Message, Scene
-from fireside.chat.roleplay import wording
+from fireside.chat.roleplay import prompt_text
+from fireside.chat.roleplay.cast import CastCharacter, LoadedScene, Player, Speaker
+from fireside.chat.roleplay.items import ItemKind
 from fireside.chat.roleplay.library import own_id, own_ids
-from fireside.chat.roleplay.shapes import ItemKind
-from fireside.chat.roleplay.stage import Actor, Player, Speaker, Stage
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
@@ -22,10 +22,10 @@ COLOURS = (
     *("#d9822b", "#3f8fd2", "#4fa36b", "#c75b9b", "#8a6fd6", "#2fa5a5", "#d4554f", "#a59a2e"),
     *("#6b7fd7", "#b5714a", "#7fae3c", "#e07a8c", "#5d93a8", "#b05fc4", "#c9a227", "#8b8b8b"),
 )
-MOST_GREETINGS = 100
+MAX_GREETINGS = 100
 
 
-class ShownPlayer(msgspec.Struct, frozen=True):
+class Participant(msgspec.Struct, frozen=True):
     id: str
     kind: ItemKind
     name: str
@@ -46,11 +46,11 @@ def set_scene(db: Transaction, person: str, conversation: str, scene: Scene | No
         scene = replace(scene, cast=_coloured(scene.cast), began=old.began, variables=old.variables)
     conversations.change(db, conversation, scene=scene)
     if scene and scene.cast and not old.cast:
-        stage = Stage.load(db, conversations.state(db, conversation))
+        loaded = LoadedScene.load(db, conversations.state(db, conversation))
         if not state.title:
-            conversations.change(db, conversation, title=", ".join(actor.name for actor in stage.cast)[:MAX_NAME])
+            conversations.change(db, conversation, title=", ".join(char.name for char in loaded.cast)[:MAX_NAME])
         if not state.leaf:
-            _greet(db, conversation, stage)
+            _greet(db, conversation, loaded)
 
 
 def set_persona(db: Transaction, person: str, conversation: str, persona: str | None) -> None:
@@ -72,7 +72,7 @@ def owned_part(db: Transaction, person: str, scene: Scene) -> Scene:
     return replace(scene, cast=_coloured(cast), lorebooks=own_ids(db, person, "lorebook", scene.lorebooks))
 
 
-def adopted(db: Transaction, person: str, archived: Archived, *, by_name: bool) -> Archived:
+def link_to_library(db: Transaction, person: str, archived: Archived, *, by_name: bool) -> Archived:
     """An imported conversation, played by the person's own characters: those with its ids, or with its names."""
     ids = {message.speaker for message in archived.messages if message.speaker}
     own = {id: own_id(db, person, "character", id) or own_id(db, person, "persona", id) or id for id in ids}
@@ -89,7 +89,7 @@ def adopted(db: Transaction, person: str, archived: Archived, *, by_name: bool) 
     return replace(archived, messages=tuple(said), persona=persona, scene=scene and owned_part(db, person, scene))
 
 
-def withdraw(db: Transaction, id: str) -> None:
+def delete_item(db: Transaction, id: str) -> None:
     """Delete something of the library. No scene may go on naming it, since anyone could take its id."""
     for conversation in rows.conversations_naming(db, id):
         if scene := conversations.state(db, conversation).scene:
@@ -99,13 +99,13 @@ def withdraw(db: Transaction, id: str) -> None:
     rows.delete(db, id)
 
 
-def players(db: Transaction, conversation: str) -> list[ShownPlayer]:
-    stage = Stage.load(db, conversations.state(db, conversation))
+def players(db: Transaction, conversation: str) -> list[Participant]:
+    loaded = LoadedScene.load(db, conversations.state(db, conversation))
     listed = []
-    for speaker in (*stage.cast, *stage.players.values()):
+    for speaker in (*loaded.cast, *loaded.players.values()):
         if stored := rows.find(db, speaker.id):
             address = f"/api/conversations/{conversation}/players/{stored.id}/portrait?v={stored.portrait}"
-            listed.append(ShownPlayer(stored.id, stored.kind, speaker.name, address if stored.portrait else None))
+            listed.append(Participant(stored.id, stored.kind, speaker.name, address if stored.portrait else None))
     return listed
 
 
@@ -115,17 +115,19 @@ def portrait(db: Transaction, conversation: str, id: str) -> bytes:
     return rows.thumbnail(db, id)
 
 
-def spoken(message: Message, speaker: Speaker) -> Message:
+def with_speaker(message: Message, speaker: Speaker) -> Message:
     return replace(message, role=speaker.role, name=speaker.name, speaker=speaker.id)
 
 
-def typed(db: Transaction, person: str, conversation: str, message: Message, speaker_id: str | None) -> Message:
+def prepare_message(
+    db: Transaction, person: str, conversation: str, message: Message, speaker_id: str | None
+) -> Message:
     """A message that a person has written, under its speaker's name and with its macros settled."""
-    stage = Stage.load(db, conversations.state(db, conversation))
+    loaded = LoadedScene.load(db, conversations.state(db, conversation))
     if speaker_id or (message.role == "user" and not message.name):
-        message = spoken(message, stage.speaker(person, speaker_id or PLAYER))
-    actor = next((actor for actor in stage.cast if actor.id == message.speaker), None)
-    return replace(message, content=_settled(db, conversation, stage, message, actor, stage.player(person)))
+        message = with_speaker(message, loaded.speaker(person, speaker_id or PLAYER))
+    char = next((char for char in loaded.cast if char.id == message.speaker), None)
+    return replace(message, content=_expand_macros(db, conversation, loaded, message, char, loaded.player(person)))
 
 
 def _coloured(cast: tuple[CastMember, ...]) -> tuple[CastMember, ...]:
@@ -133,37 +135,44 @@ def _coloured(cast: tuple[CastMember, ...]) -> tuple[CastMember, ...]:
     return tuple(replace(member, colour=member.colour or next(free)) for member in cast)
 
 
-def _greet(db: Transaction, conversation: str, stage: Stage) -> None:
+def _greet(db: Transaction, conversation: str, loaded: LoadedScene) -> None:
     """One opening message, whose alternatives are every greeting of the cast. Those written for groups come first."""
-    for_groups = [(actor, text) for actor in stage.cast for text in actor.card.group_only_greetings]
-    usual = [(actor, text) for actor in stage.cast for text in (actor.card.first_mes, *actor.card.alternate_greetings)]
-    greetings = [(actor, text) for actor, text in for_groups * (len(stage.cast) > 1) + usual if text.strip()]
+    for_groups = [(char, text) for char in loaded.cast for text in char.card.group_only_greetings]
+    usual = [(char, text) for char in loaded.cast for text in (char.card.first_mes, *char.card.alternate_greetings)]
+    greetings = [(char, text) for char, text in for_groups * (len(loaded.cast) > 1) + usual if text.strip()]
     first = None
-    for actor, text in greetings[:MOST_GREETINGS]:
-        message = spoken(
-            Message(id=secrets.token_urlsafe(12), role="assistant", content=text, created=time.time()), actor
+    for char, text in greetings[:MAX_GREETINGS]:
+        message = with_speaker(
+            Message(id=secrets.token_urlsafe(12), role="assistant", content=text, created=time.time()), char
         )
-        content = _settled(db, conversation if not first else None, stage, message, actor, stage.host)
+        content = _expand_macros(db, conversation if not first else None, loaded, message, char, loaded.host)
         added = tree.add(db, conversation, replace(message, content=content), beside=first)
         first = first or added
     if first:
         tree.select(db, conversation, first.id)
 
 
-def _settled(
-    db: Transaction, conversation: str | None, stage: Stage, message: Message, actor: Actor | None, user: Player
+def _expand_macros(
+    db: Transaction,
+    conversation: str | None,
+    loaded: LoadedScene,
+    message: Message,
+    char: CastCharacter | None,
+    user: Player,
 ) -> str:
     """The message's text for good. Variables that it sets are kept with the `conversation`, if one is given."""
     from_cards: dict[str, str] = {}
-    wording.definitions(stage, lambda each: stage.macros(each, from_cards))
+    prompt_text.definitions(loaded, lambda each: loaded.macros(each, from_cards))
     leaf = conversation and conversations.state(db, conversation).leaf
     last = messages.get(db, conversation, leaf).content if conversation and leaf else ""
-    before = from_cards | stage.scene.variables
-    macros = stage.macros(actor, dict(before), user=user.name, lastmessage=last)
-    if user is not stage.host:  # a guest may not read the cards
+    before = from_cards | loaded.settings.variables
+    macros = loaded.macros(char, dict(before), user=user.name, lastmessage=last)
+    if user is not loaded.host:  # a guest may not read the cards
         macros = evolve(macros, texts={"persona": user.description})
     text = evolve(macros, moment=message.id, time=message.created, settled={}).expand(message.content, keep="comment")
     changed = {name: value for name, value in macros.variables.items() if before.get(name) != value}
     if changed and conversation:
-        conversations.change(db, conversation, scene=replace(stage.scene, variables=stage.scene.variables | changed))
+        conversations.change(
+            db, conversation, scene=replace(loaded.settings, variables=loaded.settings.variables | changed)
+        )
     return text

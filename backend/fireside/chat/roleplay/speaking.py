@@ -11,10 +11,10 @@ from fireside.chat.generation import tokens
 from fireside.chat.generation.reply import MAX_STOP_STRINGS, Reply
 from fireside.chat.prompt.builder import History, keep_window
 from fireside.chat.records import Message, MessageStatus, Token
-from fireside.chat.roleplay import lore, order, wording
-from fireside.chat.roleplay.order import Run
-from fireside.chat.roleplay.script import Script, staged
-from fireside.chat.roleplay.stage import THE_NARRATOR, Speaker
+from fireside.chat.roleplay import prompt_text, turn_order, world_info
+from fireside.chat.roleplay.cast import THE_NARRATOR, Speaker
+from fireside.chat.roleplay.prompt import SceneHistory, with_scene
+from fireside.chat.roleplay.turn_order import Round
 from fireside.chat.store import messages
 from fireside.engine.messages import Failed, Finished, TokenDelta, Usage
 from fireside.engine.settings import Sampling
@@ -30,7 +30,7 @@ class SceneReply(Reply):
         message: Message,
         known_tokens: Sequence[Token] = (),
         *,
-        turns: Run,
+        turns: Round,
         follow: Callable[["SceneReply", Speaker, Usage | None], None],
         choosing: Usage | None = None,
         insists: bool = False,
@@ -46,9 +46,9 @@ class SceneReply(Reply):
         return self._stopping.is_set()
 
     def _write(self, model: RemoteModel) -> MessageStatus:
-        script = self._history(model)
-        if isinstance(script, Script) and script.stage.cast and not self._message.name:
-            speaker, self._choosing = self._choose(script, self.turns)
+        history = self._history(model)
+        if isinstance(history, SceneHistory) and history.scene.cast and not self._message.name:
+            speaker, self._choosing = self._choose(history, self.turns)
             if not speaker:
                 return "stopped"
             self._message = replace(self._message, name=speaker.name, speaker=speaker.id)
@@ -67,24 +67,24 @@ class SceneReply(Reply):
     def _bring_on_next(self, model: RemoteModel) -> None:
         """While this one is still open, so that the run has no gap in which a stop could be missed."""
         self._save(self._message)
-        history = History.load(self._database, model, self.conversation)
-        if history.state.leaf == self.id and isinstance(script := staged(self._database, history, self.person), Script):
-            speaker, usage = self._choose(script, self.turns.next())
+        history = with_scene(self._database, History.load(self._database, model, self.conversation), self.person)
+        if history.state.leaf == self.id and isinstance(history, SceneHistory):
+            speaker, usage = self._choose(history, self.turns.next())
             if speaker and speaker.role == "assistant":
                 self._follow_with(self, speaker, usage)
 
-    def _choose(self, script: Script, run: Run) -> tuple[Speaker | None, Usage | None]:
+    def _choose(self, history: SceneHistory, run: Round) -> tuple[Speaker | None, Usage | None]:
         """The model begins the next turn, held to the names. So the turn itself finds its whole prompt cached."""
-        speakers = {f"{each.name}:": each for each in reversed(order.candidates(script.stage, script.said, run))}
+        speakers = {f"{each.name}:": each for each in reversed(turn_order.candidates(history.scene, history.chat, run))}
         if len(speakers) < 2:
             return next(iter(speakers.values()), None), None
         grammar = f'start: " "? ({" | ".join(json.dumps(name, ensure_ascii=False) for name in speakers)})'
-        given = sampling_for(script.model, script.state.settings)
+        given = sampling_for(history.model, history.state.settings)
         sampling = Sampling(temperature=given.temperature, top_p=1, seed=given.seed, adapter=given.adapter)
-        prompt = script.prompt()
-        keep_window(self._database, script.state, prompt)
+        prompt = history.prompt()
+        keep_window(self._database, history.state, prompt)
         written = ""
-        for event in self._start(script, prompt.tokens, sampling, grammar):
+        for event in self._start(history, prompt.tokens, sampling, grammar):
             match event:
                 case TokenDelta():
                     written += event.text
@@ -101,25 +101,25 @@ class SceneReply(Reply):
         return None, None
 
     def _history(self, model: RemoteModel) -> History:
-        return staged(self._database, super()._history(model), self.person)
+        return with_scene(self._database, super()._history(model), self.person)
 
     def _prompt(self, history: History) -> list[int]:
-        if not isinstance(history, Script):  # the scene was taken away while this waited
+        if not isinstance(history, SceneHistory):  # the scene was taken away while this waited
             return super()._prompt(history)
         speaker = Speaker(self._message.speaker, self._message.name or "", self._message.role)
-        script = history.spoken_by(speaker, self.text, tokens.generated_ids(self._tokens), self.id)
-        prompt = script.prompt(continue_last=True)
-        keep_window(self._database, script.state, prompt)
-        self._message = replace(self._message, lore=lore.marks(script.fired))
+        history = history.begin_reply(speaker, self.text, tokens.generated_ids(self._tokens), self.id)
+        prompt = history.prompt(continue_last=True)
+        keep_window(self._database, history.state, prompt)
+        self._message = replace(self._message, lore=world_info.timed_effects(history.activations))
         return prompt.tokens
 
     def _sampling(self, history: History, written: int) -> Sampling:
         sampling = super()._sampling(history, written)
-        if not isinstance(history, Script):
+        if not isinstance(history, SceneHistory):
             return sampling
-        stage = history.stage
-        names = [each.name for each in (*stage.players.values(), *stage.cast, *[THE_NARRATOR] * bool(stage.cast))]
-        return replace(sampling, stop=(*sampling.stop, *wording.turn_openings(names))[:MAX_STOP_STRINGS])
+        scene = history.scene
+        names = [each.name for each in (*scene.players.values(), *scene.cast, *[THE_NARRATOR] * bool(scene.cast))]
+        return replace(sampling, stop=(*sampling.stop, *prompt_text.name_stop_strings(names))[:MAX_STOP_STRINGS])
 
     def _grown(self, text: str) -> str:
         """The space after the speaker's name is not the reply's."""

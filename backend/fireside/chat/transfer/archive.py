@@ -77,7 +77,7 @@ def stable_id(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:24]
 
 
-def take(db: Transaction, person: str, id: str) -> Archived:
+def load(db: Transaction, person: str, id: str) -> Archived:
     conversation = conversations.get(db, person, id)
     kept = [
         ArchivedMessage(**_shared_fields(message, ArchivedMessage), tokens=tuple(messages.tokens(db, id, message.id)))
@@ -91,7 +91,7 @@ def take(db: Transaction, person: str, id: str) -> Archived:
     )
 
 
-def put(db: Transaction, person: str, archived: Archived) -> str | None:
+def store(db: Transaction, person: str, archived: Archived) -> str | None:
     """Store what is not there yet, and return the conversation's id if that was anything."""
     id = archived.id
     if conversations.owner_of(db, id) not in (None, person):

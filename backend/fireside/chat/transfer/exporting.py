@@ -13,7 +13,7 @@ from fireside.chat.errors import NotFoundError
 from fireside.chat.prompt.builder import with_attachments
 from fireside.chat.records import Scene
 from fireside.chat.roleplay import library
-from fireside.chat.roleplay.shapes import ItemKind, Record
+from fireside.chat.roleplay.items import ItemKind, Record
 from fireside.chat.store import conversations, preferences
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
@@ -38,7 +38,7 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
     if format == "json":
         listed += conversations.listed(db, person, trashed=True)
     ids = [conversation] if conversation else [listing.id for listing in listed]
-    taken = (archive.take(db, person, id) for id in ids)
+    taken = (archive.load(db, person, id) for id in ids)
     stem = _file_stem(conversations.get(db, person, conversation).title) if conversation else "fireside"
     if format == "json":
         encoded = [msgspec.Raw(msgspec.json.encode(each)) for each in taken]

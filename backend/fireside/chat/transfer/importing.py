@@ -4,11 +4,11 @@ import msgspec
 
 from fireside.chat.records import Listing
 from fireside.chat.roleplay import library, scenes
-from fireside.chat.roleplay.shapes import Item
+from fireside.chat.roleplay.items import Item
 from fireside.chat.store import bulk, conversations, preferences
 from fireside.chat.store.database import Database
 from fireside.chat.transfer import archive
-from fireside.chat.transfer.importers.files import read_file
+from fireside.chat.transfer.files import read_file
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -20,22 +20,22 @@ class Report(msgspec.Struct, frozen=True):
 
 
 def import_file(database: Database, person: str, name: str, data: bytes) -> Report:
-    findings = read_file(name, data)
+    parsed = read_file(name, data)
     items = []
-    for found in findings.library:
+    for found in parsed.library:
         with database.write() as db:
             items.append(library.add(db, person, found))
     stored = []
-    for part in bulk.in_parts(findings.conversations, lambda each: len(each.messages)):
+    for part in bulk.in_parts(parsed.conversations, lambda each: len(each.messages)):
         with database.write() as db:
             for conversation in part:
-                adopted = scenes.adopted(db, person, conversation, by_name=conversation.id in findings.uncast)
-                stored.append(archive.put(db, person, adopted))
+                adopted = scenes.link_to_library(db, person, conversation, by_name=conversation.id in parsed.uncast)
+                stored.append(archive.store(db, person, adopted))
     with database.write() as db:
         known = {preset.id for preset in preferences.presets(db, person)}
-        for preset in findings.presets:
+        for preset in parsed.presets:
             if preset.id not in known:
                 preferences.save_preset(db, person, preset)
         imported = list(conversations.listings(db, person, [id for id in stored if id]).values())
-    skipped = [what if count == 1 else f"{what} ({count})" for what, count in findings.skipped.items()]
-    return Report(findings.formats, imported, list(filter(None, items)), [*stored, *items].count(None), skipped)
+    skipped = [what if count == 1 else f"{what} ({count})" for what, count in parsed.skipped.items()]
+    return Report(parsed.formats, imported, list(filter(None, items)), [*stored, *items].count(None), skipped)

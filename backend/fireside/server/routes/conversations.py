@@ -9,7 +9,7 @@ from fireside.chat.conversations import rooms
 from fireside.chat.conversations.commands import Command, ConversationChange, Fork, NewConversation
 from fireside.chat.conversations.updates import Update, Watcher
 from fireside.chat.records import Access, Conversation, Draft, Id, Listing
-from fireside.chat.roleplay.view import ExactPrompt
+from fireside.chat.roleplay.prompt_view import ExactPrompt
 from fireside.chat.store import conversations
 from fireside.chat.store.search import Hit, search
 from fireside.server.calls import person, services

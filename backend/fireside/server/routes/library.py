@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from fireside.chat.conversations.commands import Command
 from fireside.chat.records import Conversation, Draft, Id
 from fireside.chat.roleplay import library, pictures, scenes
-from fireside.chat.roleplay.shapes import Character, Content, Item, ItemKind, Lorebook, Persona
+from fireside.chat.roleplay.items import Character, Content, Item, ItemKind, Lorebook, Persona
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.exporting import File, export_item
@@ -18,12 +18,12 @@ from fireside.server.routing import Routes
 
 routes = Routes("library", "/api")
 
-Shelf = Literal["characters", "personas", "lorebooks"]
-SHELF = "/<any(characters, personas, lorebooks):shelf>"
+Collection = Literal["characters", "personas", "lorebooks"]
+COLLECTION = "/<any(characters, personas, lorebooks):collection>"
 YEAR_SECONDS = 365 * 24 * 3600
 
 
-class ShelfQuery(Command, frozen=True):
+class LibraryQuery(Command, frozen=True):
     q: Annotated[str, Meta(max_length=1000)] = ""
     tag: str | None = None
 
@@ -48,16 +48,16 @@ class WholeItem(Item, frozen=True, kw_only=True):
     content: Annotated[Any, Meta(description="A Character, a Persona or a Lorebook.")]
 
 
-@routes.on(f"GET {SHELF}")
-def listed(shelf: Shelf, query: ShelfQuery) -> list[Item]:
+@routes.on(f"GET {COLLECTION}")
+def listed(collection: Collection, query: LibraryQuery) -> list[Item]:
     with services().database.read() as db:
-        return rows.listed(db, person(), _kind(shelf), query.q, query.tag)
+        return rows.listed(db, person(), _kind(collection), query.q, query.tag)
 
 
-@routes.on(f"GET {SHELF}/<id>")
-def show(shelf: Shelf, id: str) -> WholeItem:
+@routes.on(f"GET {COLLECTION}/<id>")
+def show(collection: Collection, id: str) -> WholeItem:
     with services().database.read() as db:
-        return _whole(db, _kind(shelf), id)
+        return _whole(db, _kind(collection), id)
 
 
 @routes.on("PUT /characters/<id>")
@@ -75,32 +75,32 @@ def save_lorebook(id: Id, body: Lorebook) -> WholeItem:
     return _save("lorebook", id, body)
 
 
-@routes.on(f"DELETE {SHELF}/<id>")
-def delete(shelf: Shelf, id: str) -> None:
+@routes.on(f"DELETE {COLLECTION}/<id>")
+def delete(collection: Collection, id: str) -> None:
     with services().database.write() as db:
-        scenes.withdraw(db, rows.item(db, person(), _kind(shelf), id).id)
+        scenes.delete_item(db, rows.item(db, person(), _kind(collection), id).id)
 
 
-@routes.on(f"GET {SHELF}/<id>/portrait")
-def show_portrait(shelf: Shelf, id: str) -> Response:
+@routes.on(f"GET {COLLECTION}/<id>/portrait")
+def show_portrait(collection: Collection, id: str) -> Response:
     with services().database.read() as db:
-        return _picture(rows.thumbnail(db, rows.item(db, person(), _kind(shelf), id).id))
+        return _picture(rows.thumbnail(db, rows.item(db, person(), _kind(collection), id).id))
 
 
-@routes.on(f"PUT {SHELF}/<id>/portrait")
-def save_portrait(shelf: Shelf, id: str, body: bytes) -> Item:
-    return _set_portrait(_kind(shelf), id, body, pictures.thumbnail(body, "the upload"))
+@routes.on(f"PUT {COLLECTION}/<id>/portrait")
+def save_portrait(collection: Collection, id: str, body: bytes) -> Item:
+    return _set_portrait(_kind(collection), id, body, pictures.thumbnail(body, "the upload"))
 
 
-@routes.on(f"DELETE {SHELF}/<id>/portrait")
-def delete_portrait(shelf: Shelf, id: str) -> Item:
-    return _set_portrait(_kind(shelf), id, None, None)
+@routes.on(f"DELETE {COLLECTION}/<id>/portrait")
+def delete_portrait(collection: Collection, id: str) -> Item:
+    return _set_portrait(_kind(collection), id, None, None)
 
 
-@routes.on(f"GET {SHELF}/<id>/export")
-def write_out(shelf: Shelf, id: str, query: ItemFormat) -> File:
+@routes.on(f"GET {COLLECTION}/<id>/export")
+def write_out(collection: Collection, id: str, query: ItemFormat) -> File:
     with services().database.read() as db:
-        return export_item(db, person(), _kind(shelf), id, query.format)
+        return export_item(db, person(), _kind(collection), id, query.format)
 
 
 @routes.on("POST /tokens")
@@ -115,7 +115,7 @@ def start(body: Starter) -> Conversation:
 
 
 @routes.on("GET /conversations/<conversation>/players")
-def players(conversation: str) -> list[scenes.ShownPlayer]:
+def players(conversation: str) -> list[scenes.Participant]:
     with services().database.read() as db:
         return scenes.players(db, conversation)
 
@@ -126,8 +126,8 @@ def show_players_portrait(conversation: str, id: str) -> Response:
         return _picture(scenes.portrait(db, conversation, id))
 
 
-def _kind(shelf: Shelf) -> ItemKind:
-    return cast(ItemKind, shelf.removesuffix("s"))
+def _kind(collection: Collection) -> ItemKind:
+    return cast(ItemKind, collection.removesuffix("s"))
 
 
 def _whole(db: Transaction, kind: ItemKind, id: str) -> WholeItem:

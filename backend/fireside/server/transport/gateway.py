@@ -12,7 +12,7 @@ from werkzeug.test import run_wsgi_app
 from werkzeug.wrappers import Response
 
 from fireside.chat.errors import TooLargeError
-from fireside.chat.transfer.importers.files import MAX_BYTES as MAX_IMPORT_BYTES
+from fireside.chat.transfer.files import MAX_BYTES as MAX_IMPORT_BYTES
 from fireside.errors import FiresideError, OptionError
 from fireside.server.auth.access import CALLER, identify, unknown
 from fireside.server.errors import refusal

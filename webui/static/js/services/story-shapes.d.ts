@@ -40,7 +40,7 @@ export interface Scene {
   scan_depth: number;
 }
 
-export interface Fired {
+export interface LoreActivation {
   book: string;
   title: string;
   why: string;

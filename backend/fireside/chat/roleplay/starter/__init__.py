@@ -7,7 +7,7 @@ import msgspec
 
 from fireside.chat.conversations.commands import NewConversation
 from fireside.chat.roleplay import library, pictures
-from fireside.chat.roleplay.shapes import Character, Content, ItemKind, Lorebook
+from fireside.chat.roleplay.items import Character, Content, ItemKind, Lorebook
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.archive import stable_id

@@ -7,11 +7,11 @@ from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.roleplay import library, pictures
 from fireside.chat.roleplay.cards import data_of, is_card
 from fireside.chat.roleplay.fields import Document
+from fireside.chat.roleplay.items import Record
 from fireside.chat.roleplay.library import MAX_DOCUMENT_BYTES
-from fireside.chat.roleplay.shapes import Record
 from fireside.chat.transfer.archive import stable_id
 from fireside.chat.transfer.decoding import decode_text, parse_json
-from fireside.chat.transfer.importers.common import Findings
+from fireside.chat.transfer.importers.base import ParsedFile
 
 NAME = "Character card"
 
@@ -23,30 +23,30 @@ def recognizes(values: list[Any]) -> bool:
     return is_card(values[0])
 
 
-def read(values: list[Any], title: str, findings: Findings) -> None:
+def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
     cards = [value for value in values if is_card(value)]
-    findings.skip("Entries that are not cards", len(values) - len(cards))
+    parsed.skip("Entries that are not cards", len(values) - len(cards))
     for card in cards:
-        _add(card, _inline_portrait(card, title, findings), title, findings)
+        _add(card, _inline_portrait(card, title, parsed), title, parsed)
 
 
-def read_png(name: str, data: bytes, findings: Findings) -> bool:
+def read_png(name: str, data: bytes, parsed: ParsedFile) -> bool:
     """False if it is only a picture."""
     text, picture = pictures.split_card(data, name, MAX_DOCUMENT_BYTES)
     if text is not None:
-        _add(_card(name, text), picture, name, findings)
+        _add(_card(name, text), picture, name, parsed)
     return text is not None
 
 
-def read_charx(name: str, bundle: zipfile.ZipFile, findings: Findings) -> None:
+def read_charx(name: str, bundle: zipfile.ZipFile, parsed: ParsedFile) -> None:
     """zipfile yields no more than an entry declares."""
     files = {entry.filename: entry for entry in files_in(bundle)}
     if sum(entry.file_size for entry in files.values()) > MAX_CHARX_BYTES:
         raise TooLargeError(f"{name} holds more than {MAX_CHARX_BYTES >> 20} MB. Take out some of its assets.")
     card = _card(name, bundle.read(files.pop(CHARX_CARD)))
     icon = files.pop(_portrait_address(card).partition("://")[2], None)
-    findings.skip("A CHARX's files other than the card and its portrait", len(files))
-    _add(card, bundle.read(icon) if icon else _inline_portrait(card, name, findings), name, findings)
+    parsed.skip("A CHARX's files other than the card and its portrait", len(files))
+    _add(card, bundle.read(icon) if icon else _inline_portrait(card, name, parsed), name, parsed)
 
 
 def files_in(bundle: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
@@ -66,10 +66,10 @@ def _card(name: str, text: bytes) -> Document:
     return card
 
 
-def _add(card: Document, picture: bytes | None, name: str, findings: Findings) -> None:
+def _add(card: Document, picture: bytes | None, name: str, parsed: ParsedFile) -> None:
     record = Record(id=stable_id(card), kind="character", name="", document=card, picture=picture)
-    findings.library.append(library.checked(record, name, findings.skip))
-    findings.note_format(NAME)
+    parsed.library.append(library.validate(record, name, parsed.skip))
+    parsed.note_format(NAME)
 
 
 def _portrait_address(card: Document) -> str:
@@ -79,9 +79,9 @@ def _portrait_address(card: Document) -> str:
     return str(icons[0].get("uri")) if icons else ""
 
 
-def _inline_portrait(card: Document, name: str, findings: Findings) -> bytes | None:
+def _inline_portrait(card: Document, name: str, parsed: ParsedFile) -> bytes | None:
     address = _portrait_address(card)
-    findings.skip("Portraits on the web, which are never fetched", address.lower().startswith("http"))
+    parsed.skip("Portraits on the web, which are never fetched", address.lower().startswith("http"))
     if not address.startswith("data:"):
         return None
     try:

@@ -6,7 +6,7 @@ import msgspec
 
 from fireside.chat.records import Role
 from fireside.chat.transfer.archive import Archived
-from fireside.chat.transfer.importers.common import Findings, Node, build, seconds, shaped, with_reasoning
+from fireside.chat.transfer.importers.base import Node, ParsedFile, build, convert, seconds, with_reasoning
 
 NAME = "ChatGPT"
 
@@ -56,8 +56,8 @@ def recognizes(values: list[Any]) -> bool:
     return any("mapping" in item for item in _unwrapped(values) if isinstance(item, dict))
 
 
-def read(values: list[Any], title: str, findings: Findings) -> None:
-    findings.read_each(_unwrapped(values), lambda item: _conversation(shaped(item, _Conversation), findings))
+def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
+    parsed.read_each(_unwrapped(values), lambda item: _conversation(convert(item, _Conversation), parsed))
 
 
 def _unwrapped(values: list[Any]) -> list[Any]:
@@ -65,15 +65,15 @@ def _unwrapped(values: list[Any]) -> list[Any]:
     return wrapped if isinstance(wrapped, list) else values
 
 
-def _conversation(source: _Conversation, findings: Findings) -> Archived:
+def _conversation(source: _Conversation, parsed: ParsedFile) -> Archived:
     rank = {child: index for entry in source.mapping.values() for index, child in enumerate(entry.children or [])}
-    nodes = [_node(id, source.mapping, findings) for id in sorted(source.mapping, key=lambda id: rank.get(id, 0))]
+    nodes = [_node(id, source.mapping, parsed) for id in sorted(source.mapping, key=lambda id: rank.get(id, 0))]
     identity = NAME, source.conversation_id or source.id or sorted(source.mapping)
     created, updated = seconds(source.create_time), seconds(source.update_time)
-    return build(findings, identity, source.title, nodes, source.current_node, created=created, updated=updated)
+    return build(parsed, identity, source.title, nodes, source.current_node, created=created, updated=updated)
 
 
-def _node(id: str, mapping: dict[str, _Entry], findings: Findings) -> Node:
+def _node(id: str, mapping: dict[str, _Entry], parsed: ParsedFile) -> Node:
     parent, message = mapping[id].parent, mapping[id].message
     left_out = Node(id, parent)
     if not message or not message.content or message.content.content_type in ("thoughts", "reasoning_recap"):
@@ -85,22 +85,22 @@ def _node(id: str, mapping: dict[str, _Entry], findings: Findings) -> Node:
     if role == "system" and not metadata.get("is_user_system_message"):
         return left_out
     if message.author.role == "tool" or message.recipient not in (None, "all"):
-        findings.skip("Tool calls and their results")
+        parsed.skip("Tool calls and their results")
         return left_out
     if not role:
-        findings.skip(f"Messages from {message.author.role!r}")
+        parsed.skip(f"Messages from {message.author.role!r}")
         return left_out
     if message.content.parts is None:
-        findings.skip(f"Messages of type {message.content.content_type}")
+        parsed.skip(f"Messages of type {message.content.content_type}")
         return left_out
     texts = [part.get("text") if isinstance(part, dict) else part for part in message.content.parts]
-    findings.skip("Pictures and other media", sum(not isinstance(text, str) for text in texts))
+    parsed.skip("Pictures and other media", sum(not isinstance(text, str) for text in texts))
     content = "\n".join(text for text in texts if isinstance(text, str))
     if not content:
         return left_out
     if role == "assistant":
         content = with_reasoning(_thoughts_before(parent, mapping), content)
-    model = shaped(metadata.get("model_slug") or "", str) or None
+    model = convert(metadata.get("model_slug") or "", str) or None
     unfinished = message.status == "in_progress"
     return Node(id, parent, role, content, created=seconds(message.create_time), model=model, unfinished=unfinished)
 

@@ -6,7 +6,7 @@ import msgspec
 
 from fireside.chat.records import Role
 from fireside.chat.transfer.archive import Archived
-from fireside.chat.transfer.importers.common import Findings, Node, build, settings_from, shaped
+from fireside.chat.transfer.importers.base import Node, ParsedFile, build, convert, settings_from
 
 NAME = "ExLlama"
 
@@ -37,19 +37,19 @@ def recognizes(values: list[Any]) -> bool:
     return "participants" in values[0] or "fixed_prompt" in values[0] or isinstance(values[0].get("history"), list)
 
 
-def read(values: list[Any], title: str, findings: Findings) -> None:
+def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
     def read_session(value: Any) -> Archived:
-        session = shaped(value, _Session)
+        session = convert(value, _Session)
         prompt = session.fixed_prompt.text if isinstance(session.fixed_prompt, _Entry) else session.fixed_prompt or ""
         nodes = [
             Node(str(index), str(index - 1), _role(entry, session), entry.text, entry.author)
             for index, entry in enumerate(session.history)
         ]
         switches = {"pin_system": session.keep_fixed_prompt, "stop_at_newline": session.break_on_newline}
-        settings = settings_from(findings, value, _SAMPLING, prompt, **switches)
-        return build(findings, (NAME, prompt, session.history), title, nodes, settings=settings)
+        settings = settings_from(parsed, value, _SAMPLING, prompt, **switches)
+        return build(parsed, (NAME, prompt, session.history), title, nodes, settings=settings)
 
-    findings.read_each(values, read_session)
+    parsed.read_each(values, read_session)
 
 
 def _role(entry: _Entry, session: _Session) -> Role:

@@ -6,7 +6,7 @@ import msgspec
 
 from fireside.chat.records import Draft
 from fireside.chat.transfer.archive import Archived, stable_id
-from fireside.chat.transfer.importers.common import Findings, Node, build, settings_from, shaped
+from fireside.chat.transfer.importers.base import Node, ParsedFile, build, convert, settings_from
 
 NAME = "ExUI"
 
@@ -47,27 +47,27 @@ def recognizes(values: list[Any]) -> bool:
     return "session_uuid" in values[0] or "notepad_uuid" in values[0]
 
 
-def read(values: list[Any], title: str, findings: Findings) -> None:
-    findings.read_each(values, lambda value: _conversation(shaped(value, _Session), title, findings))
+def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
+    parsed.read_each(values, lambda value: _conversation(convert(value, _Session), title, parsed))
 
 
-def _conversation(session: _Session, title: str, findings: Findings) -> Archived:
-    chosen = shaped(session.settings, _Settings)
+def _conversation(session: _Session, title: str, parsed: ParsedFile) -> Archived:
+    chosen = convert(session.settings, _Settings)
     prompt = "" if chosen.system_prompt_default else chosen.system_prompt
-    settings = settings_from(findings, session.settings, _SAMPLING, prompt, stop_at_newline=chosen.stop_newline)
+    settings = settings_from(parsed, session.settings, _SAMPLING, prompt, stop_at_newline=chosen.stop_newline)
     for name in _OTHER_SAMPLERS:
-        findings.skip(f"The sampler {name}", bool(session.settings.get(name)))
+        parsed.skip(f"The sampler {name}", bool(session.settings.get(name)))
     title = session.name or title
     if session.notepad_uuid:
         identity = NAME, session.notepad_uuid, session.text
-        return build(findings, identity, title, [], settings=settings, kind="notepad", draft=Draft(session.text))
+        return build(parsed, identity, title, [], settings=settings, kind="notepad", draft=Draft(session.text))
     nodes: list[Node] = []
     for block in session.history:
         speaker, text = _speaker_apart(block.text, chosen)
         parent = nodes[-1].id if nodes else None
         # An edit keeps a block's uuid, so the text is part of what identifies it.
         nodes.append(Node(stable_id(parent, block), parent, block.author, text, speaker))
-    return build(findings, (NAME, session.session_uuid or session.history), title, nodes, settings=settings)
+    return build(parsed, (NAME, session.session_uuid or session.history), title, nodes, settings=settings)
 
 
 def _speaker_apart(text: str, settings: _Settings) -> tuple[str | None, str]:

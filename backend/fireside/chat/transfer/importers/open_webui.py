@@ -8,13 +8,13 @@ import msgspec
 
 from fireside.chat.records import Role
 from fireside.chat.transfer.archive import Archived
-from fireside.chat.transfer.importers.common import (
-    Findings,
+from fireside.chat.transfer.importers.base import (
     Node,
+    ParsedFile,
     build,
+    convert,
     seconds,
     settings_from,
-    shaped,
     with_reasoning,
 )
 
@@ -73,33 +73,33 @@ def recognizes(values: list[Any]) -> bool:
     return any(isinstance(item.get("chat", item.get("history")), dict) for item in values)
 
 
-def read(values: list[Any], title: str, findings: Findings) -> None:
-    findings.read_each(values, lambda value: _conversation(value, findings))
+def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
+    parsed.read_each(values, lambda value: _conversation(value, parsed))
 
 
-def _conversation(value: Any, findings: Findings) -> Archived:
-    item, chat = shaped(value, _Item), shaped(value.get("chat", value), _Chat)
+def _conversation(value: Any, parsed: ParsedFile) -> Archived:
+    item, chat = convert(value, _Item), convert(value.get("chat", value), _Chat)
     messages, params = chat.history.messages, chat.params or {}
     rank = {child: index for message in messages.values() for index, child in enumerate(message.children or [])}
     in_order = sorted(messages.items(), key=lambda pair: (rank.get(pair[0], 0), pair[1].timestamp or 0))
     return build(
-        findings,
+        parsed,
         (NAME, item.id or sorted(messages)),
         item.title or chat.title,
-        [_node(id, message, findings) for id, message in in_order],
+        [_node(id, message, parsed) for id, message in in_order],
         chat.history.leaf,
         created=seconds(item.created_at or chat.timestamp),
         updated=seconds(item.updated_at),
         pinned=bool(item.pinned),
-        settings=settings_from(findings, params, _SAMPLING, params.get("system") or ""),
+        settings=settings_from(parsed, params, _SAMPLING, params.get("system") or ""),
     )
 
 
-def _node(id: str, message: _Message, findings: Findings) -> Node:
+def _node(id: str, message: _Message, parsed: ParsedFile) -> Node:
     def unfold(details: re.Match[str]) -> str:
         if details[1] == "reasoning":
             return with_reasoning(html.unescape(re.sub(r"(?m)^(>|&gt;) ?", "", details[2])), "")
-        findings.skip("Tool calls and their results")
+        parsed.skip("Tool calls and their results")
         return ""
 
     def output(kind: str) -> str:
@@ -108,12 +108,10 @@ def _node(id: str, message: _Message, findings: Findings) -> Node:
 
     content = message.content or ""
     if output("message"):
-        findings.skip(
-            "Tool calls and their results", sum(item.type == "function_call" for item in message.output or [])
-        )
+        parsed.skip("Tool calls and their results", sum(item.type == "function_call" for item in message.output or []))
         content = with_reasoning(output("reasoning"), output("message"))
     elif message.role == "assistant":
         content = _DETAILS.sub(unfold, content)
-    findings.skip("Attached files", len(message.files or []))
+    parsed.skip("Attached files", len(message.files or []))
     created, unfinished = seconds(message.timestamp), message.done is False
     return Node(id, message.parent, message.role, content, created=created, model=message.model, unfinished=unfinished)

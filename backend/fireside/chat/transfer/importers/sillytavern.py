@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from fireside.chat.records import Note, Role, Scene
-from fireside.chat.roleplay.books import ROLES
 from fireside.chat.roleplay.fields import Field, read_fields
-from fireside.chat.transfer.importers.common import Findings, Node, build, seconds, shaped, with_reasoning
+from fireside.chat.roleplay.lorebooks import ROLES
+from fireside.chat.transfer.importers.base import Node, ParsedFile, build, convert, seconds, with_reasoning
 
 NAME = "SillyTavern"
 
@@ -50,11 +50,11 @@ def recognizes(values: list[Any]) -> bool:
     return any(key in values[0] for key in ("mes", "chat_metadata", "character_name"))
 
 
-def read(values: list[Any], title: str, findings: Findings) -> None:
+def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
     has_header = "mes" not in values[0]
-    header = shaped(values[0], _Header) if has_header else _Header()
-    note = read_fields(header.chat_metadata or {}, Note, _NOTE, findings.skip)
-    lines = shaped(values[has_header:], list[_Line])
+    header = convert(values[0], _Header) if has_header else _Header()
+    note = read_fields(header.chat_metadata or {}, Note, _NOTE, parsed.skip)
+    lines = convert(values[has_header:], list[_Line])
     nodes: list[Node] = []
     leaf = None
     for number, line in enumerate(lines):
@@ -66,26 +66,26 @@ def read(values: list[Any], title: str, findings: Findings) -> None:
         infos = dict(enumerate(line.swipe_info or [])) | {chosen: line}
         for index, text in enumerate(texts):
             if text is not None:
-                nodes.append(_node(f"{number}.{index}", leaf, line, text, infos.get(index) or _Swipe(), findings))
+                nodes.append(_node(f"{number}.{index}", leaf, line, text, infos.get(index) or _Swipe(), parsed))
         leaf = f"{number}.{chosen}"
     # A chat has no id, and its branches share their beginnings, so only all of its words tell it from others.
     identity = NAME, [(line.name, line.mes, line.swipes) for line in lines] or header.create_date
-    created = _date(header.create_date, findings)
+    created = _date(header.create_date, parsed)
     scene = Scene(note=note, began=created or 0) if note.text.strip() else None
-    findings.conversations.append(build(findings, identity, title, nodes, leaf, created=created, scene=scene))
-    findings.uncast.add(findings.conversations[-1].id)
+    parsed.conversations.append(build(parsed, identity, title, nodes, leaf, created=created, scene=scene))
+    parsed.uncast.add(parsed.conversations[-1].id)
 
 
-def _node(id: str, parent: str | None, line: _Line, text: str, swipe: _Swipe, findings: Findings) -> Node:
+def _node(id: str, parent: str | None, line: _Line, text: str, swipe: _Swipe, parsed: ParsedFile) -> Node:
     extra = swipe.extra or _Extra()
     narrated = line.extra is not None and line.extra.type == "narrator"
     role: Role = "system" if narrated else "user" if line.is_user else "assistant"
     content = with_reasoning(extra.reasoning, text)
-    created = _date(swipe.send_date or line.send_date, findings)
+    created = _date(swipe.send_date or line.send_date, parsed)
     return Node(id, parent, role, content, line.name, created, extra.model, hidden=bool(line.is_system))
 
 
-def _date(spelled: str | float | None, findings: Findings) -> float | None:
+def _date(spelled: str | float | None, parsed: ParsedFile) -> float | None:
     """Any of the spellings that its releases have used. One with no zone is local time, as it was written."""
     if not spelled:
         return None
@@ -99,5 +99,5 @@ def _date(spelled: str | float | None, findings: Findings) -> float | None:
             year, month, day, hour, minute, second, milliseconds = map(int, stamped.groups("0"))
             return seconds(datetime(year, month, day, hour, minute, second, 1000 * milliseconds).timestamp())
         return seconds(float(text) if re.fullmatch(r"[\d.]+", text) else datetime.fromisoformat(text).timestamp())
-    findings.skip("Dates that could not be read")
+    parsed.skip("Dates that could not be read")
     return None

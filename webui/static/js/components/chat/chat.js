@@ -2,7 +2,7 @@ import { html } from "htm/preact";
 import { useRef } from "preact/hooks";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { ReadOnly, RoomLine } from "../people/room.js";
-import { Stage } from "../story/stage.js";
+import { CastBar } from "../story/cast-bar.js";
 import { useDrop } from "../ui/drop.js";
 import { Pending } from "../ui/fetched.js";
 import { Composer } from "./composer.js";
@@ -20,7 +20,7 @@ export function Chat({ thread }) {
     <div class=${thread.replying.value ? "hearth lit" : "hearth"}>
       <${ModelState} />
       <${RoomLine} thread=${thread} />
-      ${thread.scene.exists.value && html`<${Stage} thread=${thread} />`}
+      ${thread.scene.exists.value && html`<${CastBar} thread=${thread} />`}
       <${thread.tree.access.value === "read" ? ReadOnly : Composer} thread=${thread} />
     </div>
     <${Announcer} thread=${thread} />

@@ -7,7 +7,7 @@ import { online } from "../../stores/live.js";
 import { otherAuthor } from "../../stores/room.js";
 import { chord } from "../../stores/shortcuts.js";
 import { focusWriting, touch } from "../../stores/view.js";
-import { Voice } from "../story/stage.js";
+import { SpeakerMenu } from "../story/cast-bar.js";
 import { withValue } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
@@ -65,7 +65,7 @@ export function Composer({ thread }) {
         rows=${content.split("\n", MOST_ROWS).length} onInput=${onInput} onKeyDown=${onKeyDown} onPaste=${onPaste} />
       <div class="composer-tools">
         <${IconButton} icon=${Paperclip} label="Attach text files" onClick=${async () => draft.attach(await pickFiles())} />
-        ${thread.scene.cast.value.length > 0 && html`<${Voice} thread=${thread} />`}
+        ${thread.scene.cast.value.length > 0 && html`<${SpeakerMenu} thread=${thread} />`}
         <span class="hint draft-size">${draft.arriving.value.length ? "Reading the file…" : size}</span>
         <${ContextMeter} thread=${thread} />
         ${replying && html`<${IconButton} icon=${Square} label="Stop" class="round stop" onClick=${() => thread.stop()} />`}

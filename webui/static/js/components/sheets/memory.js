@@ -3,7 +3,7 @@
 import { html } from "htm/preact";
 import { plural } from "../../rendering/format.js";
 import { closeSheet } from "../../stores/view.js";
-import { FiredLore } from "../story/fired.js";
+import { LoreActivations } from "../story/activations.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
@@ -24,7 +24,7 @@ export function Prompt({ thread }) {
             <p class="hint">${plural(prompt.tokens, "token")}. This is what a reply would be given now.</p>
             <${CopyButton} label="Copy the prompt" text=${prompt.text} />
           </div>
-          ${thread.scene.exists.value && html`<${FiredLore} lore=${prompt.lore} />`}`
+          ${thread.scene.exists.value && html`<${LoreActivations} lore=${prompt.lore} />`}`
         : html`<${Pending} error=${error} />`
     }
   <//>`;

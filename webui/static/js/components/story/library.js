@@ -19,13 +19,13 @@ import { Portrait } from "./portrait.js";
 
 /** @import { Item, Kind } from "../../services/story-shapes.js" */
 
-const SHELVES = {
+const COLLECTIONS = {
   character: { name: "Characters", about: "Drop SillyTavern cards here, as PNG, JSON or CHARX, or write your own." },
   persona: { name: "Personas", about: "A persona is who you are in a story: a name, a portrait and a few lines." },
   lorebook: { name: "Lorebooks", about: "A lorebook tells the model of a place or a person when the story names it." },
 };
 const PAGE = 60;
-const MOST_TAGS = 12;
+const MAX_TAGS = 12;
 
 export function LibraryPage() {
   const kind = /** @type {Kind} */ (route.value.path.slice(1, -1));
@@ -37,14 +37,14 @@ export function LibraryPage() {
     <//>
     <div class="page library">
       <div class="column stack">
-        <div class="shelves">
-          ${Object.entries(SHELVES).map(
+        <div class="collections">
+          ${Object.entries(COLLECTIONS).map(
             ([each, { name }]) =>
               html`<a href="/${each}s" aria-current=${each === kind ? "page" : undefined}>${name}</a>`,
           )}
         </div>
         <${Imports} />
-        <${Shelf} key=${kind} kind=${kind} />
+        <${Gallery} key=${kind} kind=${kind} />
       </div>
     </div>
     ${over && html`<div class="drop-veil">Drop cards and lorebooks to import them</div>`}
@@ -67,7 +67,7 @@ function Imports() {
 }
 
 /** @param {{ kind: Kind }} props */
-function Shelf({ kind }) {
+function Gallery({ kind }) {
   const [query, setQuery] = useState("");
   const [chosenTag, setTag] = useState("");
   const [limit, setLimit] = useState(PAGE);
@@ -81,13 +81,13 @@ function Shelf({ kind }) {
   if (!found) return html`<${Pending} error=${error} />`;
   const { items } = found;
   if (!items.length && !found.query) {
-    return html`<div class="empty"><${Icon} of=${Drama} /><h2>No ${kind}s yet</h2><p>${SHELVES[kind].about}</p>${starter}</div>`;
+    return html`<div class="empty"><${Icon} of=${Drama} /><h2>No ${kind}s yet</h2><p>${COLLECTIONS[kind].about}</p>${starter}</div>`;
   }
   const tags = commonTags(items);
   const tag = tags.includes(chosenTag) ? chosenTag : "";
   const shown = items.filter((item) => !tag || item.tags.includes(tag));
   return html`
-    <div class="buttons shelf-tools">
+    <div class="buttons gallery-tools">
       <${SearchBox} what="${kind}s" onChange=${setQuery} />
       ${starter}
       ${starter && html`<button class="button primary" onClick=${() => setCasting(true)}>New scene</button>`}
@@ -101,7 +101,7 @@ function Shelf({ kind }) {
         </button>`,
       )}
     </div>
-    <ul class="gallery ${kind}s" aria-label=${SHELVES[kind].name}>
+    <ul class="gallery ${kind}s" aria-label=${COLLECTIONS[kind].name}>
       ${shown.slice(0, limit).map((item) => html`<${Tile} key=${item.id} item=${item} />`)}
     </ul>
     ${!shown.length && html`<p class="muted">Nothing matches.</p>`}
@@ -116,7 +116,7 @@ function commonTags(items) {
   const uses = new Map();
   for (const tag of items.flatMap(({ tags }) => tags)) uses.set(tag, (uses.get(tag) ?? 0) + 1);
   const commonestFirst = [...uses].sort((a, b) => b[1] - a[1]);
-  return commonestFirst.slice(0, MOST_TAGS).map(([tag]) => tag);
+  return commonestFirst.slice(0, MAX_TAGS).map(([tag]) => tag);
 }
 
 /** @param {{ item: Item }} props */

@@ -9,7 +9,7 @@ import { Portrait } from "./portrait.js";
 
 /** @import { Item, Kind } from "../../services/story-shapes.js" */
 
-const MOST = { character: 16, persona: 1, lorebook: 64 };
+const MAX_PICKS = { character: 16, persona: 1, lorebook: 64 };
 
 /** @param {{ what: string, onChange: (text: string) => void }} props */
 export function SearchBox({ what, onChange }) {
@@ -27,7 +27,7 @@ export function Picker({ kind, title, action, taken = [], onPick, onClose }) {
   const [picked, setPicked] = useState(/** @type {string[]} */ ([]));
   const { value: items, error } = useFetched(() => listItems(kind, query), [query]);
   const free = items?.filter(({ id }) => !taken.includes(id));
-  const room = MOST[kind] - taken.length - picked.length;
+  const room = MAX_PICKS[kind] - taken.length - picked.length;
   const row = (/** @type {Item} */ item) => {
     const checked = picked.includes(item.id);
     const toggle = () => setPicked(checked ? picked.filter((id) => id !== item.id) : [...picked, item.id]);

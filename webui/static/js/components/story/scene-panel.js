@@ -21,11 +21,11 @@ const ORDERS = {
 
 /** @param {{ thread: Thread }} props */
 export function ScenePanel({ thread: { scene, tree } }) {
-  return html`<${tree.access.value === "own" ? Direction : Persona} scene=${scene} />`;
+  return html`<${tree.access.value === "own" ? SceneSettings : Persona} scene=${scene} />`;
 }
 
 /** @param {{ scene: Scene }} props */
-function Direction({ scene }) {
+function SceneSettings({ scene }) {
   const values = scene.current.value;
   const bind = binder({ value: values, onChange: (change) => scene.change(change) }, { scan_depth: 2 });
   const place = (/** @type {boolean} */ asked) => scene.change({ lore_placement: asked ? "file" : "end" });

@@ -3,10 +3,10 @@
 import msgspec
 
 from fireside.chat.prompt.builder import History
-from fireside.chat.roleplay.script import Script
+from fireside.chat.roleplay.prompt import SceneHistory
 
 
-class ShownLore(msgspec.Struct, frozen=True):
+class LoreActivation(msgspec.Struct, frozen=True):
     book: str
     title: str
     why: str
@@ -18,19 +18,19 @@ class ShownLore(msgspec.Struct, frozen=True):
 class ExactPrompt(msgspec.Struct, frozen=True):
     text: str
     tokens: int
-    lore: list[ShownLore] = []
+    lore: list[LoreActivation] = []
 
 
 def exact_prompt(history: History, speaker: str | None) -> ExactPrompt:
-    if isinstance(history, Script) and speaker:
-        history = history.spoken_by(history.stage.speaker(history.person, speaker))
-    is_begun = isinstance(history, Script) and history.speaker is not None
+    if isinstance(history, SceneHistory) and speaker:
+        history = history.begin_reply(history.scene.speaker(history.person, speaker))
+    is_begun = isinstance(history, SceneHistory) and history.speaker is not None
     prompt = history.prompt(continue_last=is_begun)
     shown = []
-    if isinstance(history, Script):
-        for fired in history.fired:
+    if isinstance(history, SceneHistory):
+        for fired in history.activations:
             if fired.used and not any(fired.text in message.content for message in prompt.messages):
-                fired.hold_back("the context has no room for it")
+                fired.suppress("the context has no room for it")
             book, placed = fired.source.book.name, history.place_of(fired)
-            shown.append(ShownLore(book, fired.source.title, fired.why, fired.tokens, fired.used, placed))
+            shown.append(LoreActivation(book, fired.source.title, fired.why, fired.tokens, fired.used, placed))
     return ExactPrompt(history.format.render(prompt.messages, continue_last=is_begun), len(prompt.tokens), shown)

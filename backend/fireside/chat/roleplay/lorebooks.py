@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import TooLargeError
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, read_fields, with_value, write_fields
-from fireside.chat.roleplay.rules import rule_of
-from fireside.chat.roleplay.shapes import MAX_ENTRIES, Entry, Logic, Lorebook, Position
+from fireside.chat.roleplay.items import MAX_ENTRIES, Entry, Logic, Lorebook, Position
+from fireside.chat.roleplay.rules import parse_rule
 
 ROLES = dict(enumerate(("system", "user", "assistant")))
 _POSITIONS: dict[Any, Any] = dict(enumerate(get_args(Position)))
@@ -129,7 +129,7 @@ def _read_entry(source: Document, skip: Skip = ignore) -> Entry:
         for what, paths in _NOT_ACTED_ON.items():
             if any(look_up(source, path) for path in paths.split()):
                 skip(f"Lore entries' setting of {what}")
-        rule_of(entry, skip)
+        parse_rule(entry, skip)
     return replace(entry, source={name: value for name, value in source.items() if name != "content"})
 
 

@@ -18,7 +18,7 @@ import { Portrait } from "./portrait.js";
 /** @typedef {{ thread: Thread }} Props */
 
 /** @param {Props} props */
-export function Stage({ thread }) {
+export function CastBar({ thread }) {
   const { scene, tree } = thread;
   const [asking, setAsking] = useState(false);
   const saved = tree.conversation.value;
@@ -30,8 +30,8 @@ export function Stage({ thread }) {
 
   const speaking = tree.last.value?.status === "writing" ? tree.last.value.speaker : null;
   const crowded = scene.cast.value.length > (narrow.value ? 1 : 4); // names would not fit, so portraits stand alone
-  return html`<div class="stage" role="group" aria-label="Cast">
-    <div class=${crowded ? "stage-cast crowded" : "stage-cast"}>
+  return html`<div class="cast-bar" role="group" aria-label="Cast">
+    <div class=${crowded ? "cast-members crowded" : "cast-members"}>
       ${scene.cast.value.map((member) => {
         const label = `Have ${member.name} speak${member.muted ? " (muted)" : ""}`;
         return html`<button key=${member.id} class=${member.muted ? "chip silent" : "chip"} aria-label=${label}
@@ -67,7 +67,7 @@ function Run({ thread, onClose }) {
 }
 
 /** @param {Props} props */
-export function Voice({ thread }) {
+export function SpeakerMenu({ thread }) {
   const { scene } = thread;
   const { anchor, close, trigger } = usePopover();
   const own = { name: "You", ...scene.player(scene.persona.value), id: undefined };

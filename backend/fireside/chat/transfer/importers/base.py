@@ -1,4 +1,4 @@
-"""What importers share: a place for findings, and a way to build a sound tree from whatever a file links."""
+"""What importers share: a place for parsed, and a way to build a sound tree from whatever a file links."""
 
 import time
 from collections import Counter, defaultdict
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from fireside.chat.records import MAX_NAME, Preset, Role, Settings
-from fireside.chat.roleplay.library import Found
+from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage, stable_id
 from fireside.engine.settings import Sampling
 
@@ -17,11 +17,11 @@ Shape = TypeVar("Shape")
 
 
 @dataclass
-class Findings:
+class ParsedFile:
     formats: list[str] = field(default_factory=list)
     conversations: list[Archived] = field(default_factory=list)
     presets: list[Preset] = field(default_factory=list)
-    library: list[Found] = field(default_factory=list)
+    library: list[ValidRecord] = field(default_factory=list)
     uncast: set[str] = field(default_factory=set)  # conversations whose speakers may be characters of the library
     skipped: Counter[str] = field(default_factory=Counter)
 
@@ -62,7 +62,7 @@ class Node:
     unfinished: bool = False
 
 
-def shaped(value: Any, shape: type[Shape]) -> Shape:
+def convert(value: Any, shape: type[Shape]) -> Shape:
     """`value` as `shape`, with numbers and switches also accepted in quotes."""
     return msgspec.convert(value, shape, strict=False, str_keys=True)
 
@@ -80,31 +80,31 @@ def with_reasoning(reasoning: str | None, content: str) -> str:
     return f"<think>\n{reasoning.strip()}\n</think>\n\n{content}" if reasoning and reasoning.strip() else content
 
 
-def usable_sampling(findings: Findings, values: Mapping[str, Any]) -> dict[str, Any]:
+def usable_sampling(parsed: ParsedFile, values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `values` that `Sampling` accepts, since one that it does not would fail every reply."""
     usable = {}
     for name, value in values.items():
         try:
-            usable[name] = msgspec.structs.asdict(shaped({name: value}, Sampling))[name]
+            usable[name] = msgspec.structs.asdict(convert({name: value}, Sampling))[name]
         except (msgspec.ValidationError, KeyError):
-            findings.skip(f"The setting {name}, whose value cannot be used")
+            parsed.skip(f"The setting {name}, whose value cannot be used")
     return msgspec.to_builtins(usable, str_keys=True)  # type: ignore[no-any-return]
 
 
 def settings_from(
-    findings: Findings, source: Mapping[str, Any], names: Mapping[str, str], system_prompt: str, **switches: Any
+    parsed: ParsedFile, source: Mapping[str, Any], names: Mapping[str, str], system_prompt: str, **switches: Any
 ) -> Settings:
     """Settings with each of `source`'s values that `names` maps to a field of `Sampling`."""
     sampling = usable_sampling(
-        findings, {ours: source[theirs] for theirs, ours in names.items() if source.get(theirs) is not None}
+        parsed, {ours: source[theirs] for theirs, ours in names.items() if source.get(theirs) is not None}
     )
     if sampling.get("top_p") == 0:  # their way to turn it off
         sampling["top_p"] = 1.0
-    return shaped({"system_prompt": system_prompt, "sampling": sampling, **switches}, Settings)
+    return convert({"system_prompt": system_prompt, "sampling": sampling, **switches}, Settings)
 
 
 def build(
-    findings: Findings,
+    parsed: ParsedFile,
     identity: object,
     title: str | None,
     nodes: Iterable[Node],
@@ -130,7 +130,7 @@ def build(
             kept.append(_message(node, node.role, above, created))
             nearest[node.id] = kept[-1]
         pending += children[node.id][::-1]
-    findings.skip("Messages that are their own ancestors", len(by_id) - len(nearest))
+    parsed.skip("Messages that are their own ancestors", len(by_id) - len(nearest))
     shown = nearest.get(leaf) or max(reversed(kept), key=lambda message: message.created, default=None)
     return Archived(
         id=stable_id(identity),

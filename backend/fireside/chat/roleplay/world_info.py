@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fireside.chat.roleplay.items import Lorebook
 from fireside.chat.roleplay.macros import Macros
-from fireside.chat.roleplay.rules import FOR_EVER, Matcher, Rule
-from fireside.chat.roleplay.shapes import Lorebook
+from fireside.chat.roleplay.rules import FOREVER, Matcher, Rule
 
-MOST_PASSES = 8
-MOST_GROWTH = 4_000_000  # characters that macros may write in one scan; each entry could ask for a million
+MAX_RECURSION_STEPS = 8
+MAX_SCAN_EXPANSION = 4_000_000  # characters that macros may write in one scan; each entry could ask for a million
 
 
-class Source(NamedTuple):
+class BookEntry(NamedTuple):
     """An entry where it is used."""
 
     rule: Rule
@@ -27,7 +27,7 @@ class Source(NamedTuple):
         return (entry.title or ", ".join(entry.keys) or entry.content)[:80]
 
 
-class Moment(NamedTuple):
+class ScanContext(NamedTuple):
     """Where the story stands."""
 
     lines: Sequence[str]  # its messages, each after its speaker's name
@@ -39,8 +39,8 @@ class Moment(NamedTuple):
 
 
 @dataclass
-class Fired:
-    source: Source
+class Activation:
+    source: BookEntry
     why: str
     text: str
     tokens: int
@@ -48,31 +48,33 @@ class Fired:
     is_fresh: bool = True  # or else it is only sticking
     scanned: str = ""  # its text for recursion, with the hidden keys
 
-    def hold_back(self, because: str) -> None:
+    def suppress(self, because: str) -> None:
         self.used, self.why = False, f"{self.why}, but {because}"
 
 
-def scan(sources: Iterable[Source], moment: Moment, budget: int, count: Callable[[str], int]) -> list[Fired]:
+def scan(
+    sources: Iterable[BookEntry], context: ScanContext, budget: int, count: Callable[[str], int]
+) -> list[Activation]:
     """Every entry that matched, used or not, in the order of the prompt."""
-    return _Scan(moment, budget, count).run(sources)
+    return _Scan(context, budget, count).run(sources)
 
 
-def marks(fired: Iterable[Fired]) -> tuple[str, ...]:
+def timed_effects(activations: Iterable[Activation]) -> tuple[str, ...]:
     """What a reply must remember, so that later scans can time these entries."""
     return tuple(
-        each.source.rule.mark
-        for each in fired
+        each.source.rule.hash
+        for each in activations
         if each.used
         and ((entry := each.source.rule.entry).sticky or entry.cooldown)
-        and (each.is_fresh or entry.sticky == FOR_EVER)  # renewed, since old messages are not looked at
+        and (each.is_fresh or entry.sticky == FOREVER)  # renewed, since old messages are not looked at
     )
 
 
 class _Scan:
-    def __init__(self, moment: Moment, budget: int, count: Callable[[str], int]) -> None:
-        self._moment, self._left, self._count = moment, budget, count
+    def __init__(self, context: ScanContext, budget: int, count: Callable[[str], int]) -> None:
+        self._context, self._left, self._count = context, budget, count
         self._matcher = Matcher()
-        self._fired: list[Fired] = []
+        self._activations: list[Activation] = []
         self._spent = Counter[int]()  # by book
         self._groups: set[str] = set()
         self._texts: set[str] = set()
@@ -80,9 +82,9 @@ class _Scan:
         self._lore = ""  # what recursion looks through
         self._growth = 0
 
-    def run(self, sources: Iterable[Source]) -> list[Fired]:
+    def run(self, sources: Iterable[BookEntry]) -> list[Activation]:
         pending = [source for source in sources if source.rule.entry.enabled and source.rule.entry.content]
-        for number in range(MOST_PASSES):
+        for number in range(MAX_RECURSION_STEPS):
             tried = [(source, self._try(source, is_recursion=number > 0)) for source in pending]
             pending = [source for source, fired in tried if not fired and source.book.recursive]
             matched = [fired for _, fired in tried if fired]
@@ -92,11 +94,11 @@ class _Scan:
                 self._admit(fired)
             if lore == self._lore:
                 break
-        return sorted(self._fired, key=lambda fired: fired.source.rule.entry.order)
+        return sorted(self._activations, key=lambda fired: fired.source.rule.entry.order)
 
-    def _try(self, source: Source, is_recursion: bool) -> Fired | None:
-        rule, entry, moment = source.rule, source.rule.entry, self._moment
-        age = moment.ages.get(rule.mark) if entry.sticky or entry.cooldown else None
+    def _try(self, source: BookEntry, is_recursion: bool) -> Activation | None:
+        rule, entry, context = source.rule, source.rule.entry, self._context
+        age = context.ages.get(rule.hash) if entry.sticky or entry.cooldown else None
         sticks = age is not None and age <= entry.sticky
         if entry.exclude_recursion if is_recursion else entry.only_recursion and not sticks:
             return None
@@ -108,21 +110,23 @@ class _Scan:
             hides_keys = "hidden_key" in entry.content.lower()
             scanned = self._expanded(source, entry.content, keep="hidden_key") if hides_keys else text
         except TimeoutError:
-            return Fired(source, "Its pattern ran out of time", "", 0, used=False)
+            return Activation(source, "Its pattern ran out of time", "", 0, used=False)
         except OverflowError:
-            return Fired(source, "The lore's macros have written too much", "", 0, used=False)
-        fired = Fired(source, why, text, self._count(text), is_fresh=not sticks, scanned=scanned)
+            return Activation(source, "The lore's macros have written too much", "", 0, used=False)
+        fired = Activation(source, why, text, self._count(text), is_fresh=not sticks, scanned=scanned)
         if sticks:
             return fired
         if age is not None and age <= entry.sticky + entry.cooldown:
-            fired.hold_back("it is cooling down")
-        elif moment.depth < entry.delay or moment.replies < rule.after_replies or moment.replies % rule.every_replies:
-            fired.hold_back("its time has not come")
-        elif entry.probability < 100 and self._dice(rule.mark).random() * 100 >= entry.probability:
-            fired.hold_back(f"its chance of {entry.probability:g}% did not come up")
+            fired.suppress("it is cooling down")
+        elif (
+            context.depth < entry.delay or context.replies < rule.after_replies or context.replies % rule.every_replies
+        ):
+            fired.suppress("its time has not come")
+        elif entry.probability < 100 and self._dice(rule.hash).random() * 100 >= entry.probability:
+            fired.suppress(f"its chance of {entry.probability:g}% did not come up")
         return fired
 
-    def _match(self, source: Source, is_recursion: bool) -> str | None:
+    def _match(self, source: BookEntry, is_recursion: bool) -> str | None:
         rule, entry = source.rule, source.rule.entry
         text = self._text_for(source)
 
@@ -145,23 +149,23 @@ class _Scan:
             return None
         return f'{why}, with "{others[0]}"' if entry.logic in ("any", "all") else why
 
-    def _expanded(self, source: Source, text: str, keep: str = "") -> str:
-        if self._growth > MOST_GROWTH and "{{" in text:
+    def _expanded(self, source: BookEntry, text: str, keep: str = "") -> str:
+        if self._growth > MAX_SCAN_EXPANSION and "{{" in text:
             raise OverflowError
         expanded, written = source.macros.expand_counting(text, keep)
         self._growth += written
         return expanded
 
-    def _text_for(self, source: Source) -> str:
-        depths = (source.rule.entry.scan_depth, source.book.scan_depth, self._moment.scan_depth)
+    def _text_for(self, source: BookEntry) -> str:
+        depths = (source.rule.entry.scan_depth, source.book.scan_depth, self._context.scan_depth)
         depth = next(depth for depth in depths if depth is not None)
-        key = min(depth, len(self._moment.lines)), len(self._lore)
+        key = min(depth, len(self._context.lines)), len(self._lore)
         if key not in self._scanned:
-            self._scanned[key] = "\n".join(self._moment.lines[-depth:] if depth else ()) + self._lore
+            self._scanned[key] = "\n".join(self._context.lines[-depth:] if depth else ()) + self._lore
         return self._scanned[key]
 
-    def _keep_one_of_each_group(self, matched: list[Fired]) -> None:
-        groups: dict[str, list[Fired]] = {}
+    def _keep_one_of_each_group(self, matched: list[Activation]) -> None:
+        groups: dict[str, list[Activation]] = {}
         for fired in matched:
             for label in filter(None, map(str.strip, fired.source.rule.entry.group.split(","))):
                 groups.setdefault(label, []).append(fired)
@@ -171,24 +175,24 @@ class _Scan:
                 self._groups.add(label)
                 for fired in rivals:
                     if fired is not winner:
-                        fired.hold_back(f'another entry of the group "{label}" was chosen')
+                        fired.suppress(f'another entry of the group "{label}" was chosen')
 
-    def _winner(self, label: str, rivals: list[Fired]) -> Fired:
+    def _winner(self, label: str, rivals: list[Activation]) -> Activation:
         sticking = [fired for fired in rivals if not fired.is_fresh]
         if favoured := sticking or [fired for fired in rivals if fired.source.rule.entry.group_override]:
             return max(favoured, key=lambda fired: fired.source.rule.entry.order)
         return self._dice(label).choices(rivals, [fired.source.rule.entry.group_weight + 1e-9 for fired in rivals])[0]
 
-    def _admit(self, fired: Fired) -> None:
+    def _admit(self, fired: Activation) -> None:
         entry, book = fired.source.rule.entry, fired.source.book
         if fired.used and fired.text and fired.text in self._texts:  # a card's book is often in the library too
             return
-        self._fired.append(fired)
+        self._activations.append(fired)
         if fired.used and not entry.ignore_budget:
             if fired.tokens > self._left:
-                fired.hold_back("the scene's lore budget is spent")
+                fired.suppress("the scene's lore budget is spent")
             elif book.token_budget and self._spent[id(book)] + fired.tokens > book.token_budget:
-                fired.hold_back("its book's budget is spent")
+                fired.suppress("its book's budget is spent")
             else:
                 self._left -= fired.tokens
                 self._spent[id(book)] += fired.tokens
@@ -198,10 +202,10 @@ class _Scan:
                 self._lore += "\n" + fired.scanned
 
     def _dice(self, what: str) -> random.Random:
-        return random.Random(f"{self._moment.seed} {self._moment.depth} {what}")
+        return random.Random(f"{self._context.seed} {self._context.depth} {what}")
 
 
-def _importance(fired: Fired) -> tuple[bool, bool, float]:
+def _importance(fired: Activation) -> tuple[bool, bool, float]:
     """Steady entries come first, so that nothing can push one out of the cached opening."""
     rule, entry = fired.source.rule, fired.source.rule.entry
-    return rule.is_steady, not fired.is_fresh, entry.order if entry.priority is None else entry.priority
+    return rule.is_always_active, not fired.is_fresh, entry.order if entry.priority is None else entry.priority

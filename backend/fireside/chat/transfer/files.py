@@ -13,8 +13,8 @@ import msgspec
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.roleplay import pictures
 from fireside.chat.transfer.decoding import decode_text, parse_json
-from fireside.chat.transfer.importers import cards, chatgpt, exllama, exui, lorebooks, open_webui, own, sillytavern
-from fireside.chat.transfer.importers.common import Findings
+from fireside.chat.transfer.importers import cards, chatgpt, exllama, exui, fireside, lorebooks, open_webui, sillytavern
+from fireside.chat.transfer.importers.base import ParsedFile
 
 MAX_BYTES = 512 * 2**20
 _JPEG = b"\xff\xd8\xff"
@@ -28,29 +28,29 @@ class Importer(Protocol):
 
     def recognizes(self, values: list[Any]) -> bool: ...
 
-    def read(self, values: list[Any], title: str, findings: Findings) -> None: ...
+    def read(self, values: list[Any], title: str, parsed: ParsedFile) -> None: ...
 
 
 # A card may have a `chat` key, so cards come before Open WebUI. ExLlama's format has no required key, so it is last.
-IMPORTERS: tuple[Importer, ...] = (own, cards, lorebooks, chatgpt, open_webui, exui, sillytavern, exllama)
+IMPORTERS: tuple[Importer, ...] = (fireside, cards, lorebooks, chatgpt, open_webui, exui, sillytavern, exllama)
 _KNOWN = ", ".join(importer.NAME for importer in IMPORTERS)
 
 
-def read_file(name: str, data: bytes) -> Findings:
+def read_file(name: str, data: bytes) -> ParsedFile:
     check_size(name, len(data))
-    findings = Findings()
+    parsed = ParsedFile()
     if _is_zip(data):
-        _read_zip(name, data, findings)
+        _read_zip(name, data, parsed)
     elif not data.startswith(_PICTURES):
-        _read_document(name, data, findings)
-    elif not (data.startswith(pictures.PNG) and cards.read_png(name, data, findings)):
+        _read_document(name, data, parsed)
+    elif not (data.startswith(pictures.PNG) and cards.read_png(name, data, parsed)):
         raise FormatError(
             f"{name} is a picture with no character card in it. Sites that shrink or convert a picture lose its card, "
             "so download the original PNG."
         )
-    if not findings.formats:
+    if not parsed.formats:
         raise _unknown(name)
-    return findings
+    return parsed
 
 
 def _unknown(name: str) -> FormatError:
@@ -67,12 +67,12 @@ def _is_zip(data: bytes) -> bool:
     return data.startswith(b"PK") or (data.startswith(_JPEG) and zipfile.is_zipfile(io.BytesIO(data)))
 
 
-def _read_zip(name: str, data: bytes, findings: Findings, *, is_inner: bool = False) -> bool:
+def _read_zip(name: str, data: bytes, parsed: ParsedFile, *, is_inner: bool = False) -> bool:
     """Of the archives inside it only a CHARX is opened."""
     try:
         bundle = zipfile.ZipFile(io.BytesIO(data))
         if cards.CHARX_CARD in bundle.namelist():
-            cards.read_charx(name, bundle, findings)
+            cards.read_charx(name, bundle, parsed)
             return True
         if is_inner:
             return False
@@ -84,36 +84,36 @@ def _read_zip(name: str, data: bytes, findings: Findings, *, is_inner: bool = Fa
         documents = [(entry.filename, bundle.read(entry)) for entry in wanted]
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, RuntimeError) as error:
         raise FormatError(f"{name} cannot be unpacked ({error}). Unpack it yourself, or export it again.") from None
-    others = len(entries) - len(wanted) + sum(not _read_part(*document, findings) for document in documents)
-    findings.skip("Other files in the ZIP", others)
+    others = len(entries) - len(wanted) + sum(not _read_part(*document, parsed) for document in documents)
+    parsed.skip("Other files in the ZIP", others)
     return True
 
 
-def _read_part(name: str, data: bytes, findings: Findings) -> bool:
-    check_size("The ZIP", sum(len(found.record.picture or b"") for found in findings.library))
+def _read_part(name: str, data: bytes, parsed: ParsedFile) -> bool:
+    check_size("The ZIP", sum(len(found.record.picture or b"") for found in parsed.library))
     if _is_zip(data):
-        return _read_zip(name, data, findings, is_inner=True)
+        return _read_zip(name, data, parsed, is_inner=True)
     if name.lower().endswith(".png"):
-        return data.startswith(pictures.PNG) and cards.read_png(name, data, findings)
-    return _read_document(name, data, findings)
+        return data.startswith(pictures.PNG) and cards.read_png(name, data, parsed)
+    return _read_document(name, data, parsed)
 
 
 def _is_litter(path: str) -> bool:
     return path.startswith("__MACOSX/") or PurePosixPath(path).name.startswith(".")
 
 
-def _read_document(name: str, data: bytes, findings: Findings) -> bool:
+def _read_document(name: str, data: bytes, parsed: ParsedFile) -> bool:
     values = _values(name, decode_text(data, name))
     objects = [value for value in values if isinstance(value, dict)]
     importer = next((importer for importer in IMPORTERS if objects and importer.recognizes(objects)), None)
     if not importer:
         return False
-    findings.skip("Entries that are not JSON objects", len(values) - len(objects))
+    parsed.skip("Entries that are not JSON objects", len(values) - len(objects))
     try:
-        importer.read(objects, PurePosixPath(name.replace("\\", "/")).stem, findings)
+        importer.read(objects, PurePosixPath(name.replace("\\", "/")).stem, parsed)
     except msgspec.ValidationError as error:
         raise FormatError(f"{name} is in {importer.NAME}'s format, but cannot be read: {error}.") from None
-    findings.note_format(importer.NAME)
+    parsed.note_format(importer.NAME)
     return True
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import NARRATOR, PLAYER, Role, Scene
+from fireside.chat.roleplay.items import Character, Persona
 from fireside.chat.roleplay.library import Parsed, parsed
 from fireside.chat.roleplay.macros import Macros
-from fireside.chat.roleplay.shapes import Character, Persona
 from fireside.chat.store import library as rows
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
@@ -21,7 +21,7 @@ class Speaker:
 
 
 @dataclass(frozen=True)
-class Actor(Speaker):
+class CastCharacter(Speaker):
     card: Character
     muted: bool
 
@@ -31,29 +31,31 @@ class Player(Speaker):
     description: str = ""
 
 
-class Book(NamedTuple):
+class AttachedBook(NamedTuple):
     parsed: Parsed
-    actor: Actor | None  # who brought it
+    char: CastCharacter | None  # who brought it
 
 
 THE_NARRATOR = Speaker(NARRATOR, "Narrator", "system")
 
 
 @dataclass(frozen=True)
-class Stage:
-    scene: Scene
-    cast: list[Actor]
+class LoadedScene:
+    settings: Scene
+    cast: list[CastCharacter]
     players: dict[str, Player]  # by person
-    books: list[Book]
+    books: list[AttachedBook]
 
     @classmethod
-    def load(cls, db: Transaction, state: State) -> "Stage":
+    def load(cls, db: Transaction, state: State) -> "LoadedScene":
         scene, cast = state.scene or Scene(), []
-        books: dict[str, Book] = {}
+        books: dict[str, AttachedBook] = {}
         for member in scene.cast:
             if (stored := rows.find(db, member.character)) and isinstance(card := parsed(stored).content, Character):
-                cast.append(actor := Actor(stored.id, card.nickname or card.name, "assistant", card, member.muted))
-                books = _books(db, (stored.id, *card.lorebooks), actor) | books
+                cast.append(
+                    char := CastCharacter(stored.id, card.nickname or card.name, "assistant", card, member.muted)
+                )
+                books = _books(db, (stored.id, *card.lorebooks), char) | books
         books = _books(db, scene.lorebooks, None) | books
         players = {}
         for person, name, persona_id in rows.players(db, state.id):
@@ -65,8 +67,8 @@ class Stage:
         return cls(scene, cast, players, list(books.values()))
 
     @property
-    def unmuted(self) -> list[Actor]:
-        return [actor for actor in self.cast if not actor.muted]
+    def unmuted(self) -> list[CastCharacter]:
+        return [char for char in self.cast if not char.muted]
 
     @property
     def host(self) -> Player:
@@ -83,21 +85,23 @@ class Stage:
             raise NotFoundError("There is no such speaker in this scene. Add the character to its cast.")
         return known[id]
 
-    def macros(self, actor: Actor | None, variables: dict[str, str], **names: str) -> Macros:
+    def macros(self, char: CastCharacter | None, variables: dict[str, str], **names: str) -> Macros:
         """Frozen at the moment when the scene began."""
-        actor = actor or (self.cast[0] if len(self.cast) == 1 else None)
-        card, group = actor.card if actor else Character(), ", ".join(each.name for each in self.cast)
+        char = char or (self.cast[0] if len(self.cast) == 1 else None)
+        card, group = char.card if char else Character(), ", ".join(each.name for each in self.cast)
         texts = {
             "description": card.description,
             "personality": card.personality,
-            "scenario": self.scene.scenario or card.scenario,
+            "scenario": self.settings.scenario or card.scenario,
             "mesexamples": card.mes_example,
             "persona": self.host.description,
         }
-        known = {"char": actor.name if actor else group or "Assistant", "user": self.host.name, "group": group}
-        began, settled = self.scene.began, self.scene.variables
+        known = {"char": char.name if char else group or "Assistant", "user": self.host.name, "group": group}
+        began, settled = self.settings.began, self.settings.variables
         return Macros(known | {"original": ""} | names, texts, str(began), "", began, variables, settled)
 
 
-def _books(db: Transaction, ids: tuple[str, ...], actor: Actor | None) -> dict[str, Book]:
-    return {id: Book(parsed(stored), actor) for id in ids if (stored := rows.find(db, id)) and parsed(stored).book}
+def _books(db: Transaction, ids: tuple[str, ...], char: CastCharacter | None) -> dict[str, AttachedBook]:
+    return {
+        id: AttachedBook(parsed(stored), char) for id in ids if (stored := rows.find(db, id)) and parsed(stored).book
+    }

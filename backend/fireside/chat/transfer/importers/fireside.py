@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from fireside.chat.records import Preset
 from fireside.chat.roleplay import library
-from fireside.chat.roleplay.shapes import Record
+from fireside.chat.roleplay.items import Record
 from fireside.chat.transfer import archive
 from fireside.chat.transfer.archive import Archived
-from fireside.chat.transfer.importers.common import Findings, shaped, usable_sampling
+from fireside.chat.transfer.importers.base import ParsedFile, convert, usable_sampling
 from fireside.text.chat_format import PROMPT_FORMATS
 
 NAME = "Fireside"
@@ -30,20 +30,20 @@ def recognizes(values: list[Any]) -> bool:
     return bool(values[0].get("format") == archive.FORMAT)
 
 
-def read(values: list[Any], title: str, findings: Findings) -> None:
+def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
     for value in values:
-        if shaped(value.get("version"), int) > archive.VERSION:
+        if convert(value.get("version"), int) > archive.VERSION:
             raise msgspec.ValidationError("a newer Fireside wrote it, so upgrade this one")
-        export = shaped(value, _Export)
-        findings.read_each(export.conversations, lambda item: _checked(shaped(item, Archived), findings))
-        findings.presets += [_checked(preset, findings) for preset in export.presets]
+        export = convert(value, _Export)
+        parsed.read_each(export.conversations, lambda item: _checked(convert(item, Archived), parsed))
+        parsed.presets += [_checked(preset, parsed) for preset in export.presets]
         for record in (*export.lorebooks, *export.characters, *export.personas):
-            findings.library.append(library.checked(record, record.name, findings.skip)._replace(keeps_id=True))
+            parsed.library.append(library.validate(record, record.name, parsed.skip)._replace(keeps_id=True))
 
 
-def _checked(holder: HasSettings, findings: Findings) -> HasSettings:
+def _checked(holder: HasSettings, parsed: ParsedFile) -> HasSettings:
     settings = holder.settings
     if settings.prompt_format not in (None, *PROMPT_FORMATS):
-        findings.skip("The setting prompt_format, whose value cannot be used")
+        parsed.skip("The setting prompt_format, whose value cannot be used")
         settings = replace(settings, prompt_format=None)
-    return replace(holder, settings=replace(settings, sampling=usable_sampling(findings, settings.sampling)))
+    return replace(holder, settings=replace(settings, sampling=usable_sampling(parsed, settings.sampling)))

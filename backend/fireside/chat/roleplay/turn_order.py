@@ -1,0 +1,67 @@
+"""Who may speak next. Where that leaves more than one, the model chooses."""
+
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from fireside.chat.prompt.builder import Turn
+from fireside.chat.roleplay.cast import CastCharacter, LoadedScene, Speaker
+from fireside.chat.store.words import whole_word
+
+MAX_ROUND_TURNS = 4  # in which the model chooses; a small one seldom hands the turn back
+
+
+class Round(NamedTuple):
+    """Turns that follow one another. A round has no set number, and ends when the scene's order says so."""
+
+    turns: int | None = 1
+    taken: int = 0
+
+    def next(self) -> "Round":
+        return self._replace(taken=self.taken + 1)
+
+
+def candidates(scene: LoadedScene, chat: Sequence[Turn], run: Round) -> list[Speaker]:
+    """None if the run is over. A player among them, if chosen, gets the turn back."""
+    order, unmuted = scene.settings.order, scene.unmuted
+    longest = {"model": min(len(unmuted), MAX_ROUND_TURNS), "manual": 1}.get(order, len(unmuted))
+    if not unmuted or run.taken >= (run.turns or longest):
+        return []
+    may_end = run.turns is None and run.taken > 0
+    since_player = list(takewhile(lambda turn: turn.message.role == "assistant", reversed(chat)))
+    last = _character_of(scene, since_player[0]) if since_player else None
+    if order == "fixed":
+        later = [char for char in scene.cast[scene.cast.index(last) + 1 :] if not char.muted] if last else unmuted
+        return [*(later or ([] if may_end else unmuted))[:1]]
+    if order == "mention":
+        for turn, answered in _asking(chat, since_player, may_end):
+            spoken = [_character_of(scene, each) for each in answered]
+            for char in mentioned(scene.cast, turn.message.content):
+                if not char.muted and char not in spoken:
+                    return [char]
+        if may_end:
+            return []
+    others = [char for char in unmuted if char != last] or unmuted
+    return [*others, *(scene.players.values() if may_end else ())]
+
+
+def mentioned(cast: Sequence[CastCharacter], text: str) -> list[CastCharacter]:
+    """In the order of the text, by a whole name or by a word of it that is nobody else's."""
+    words = [(word, char) for char in cast for word in set(char.name.casefold().split()) if len(word) > 2]
+    names = {word: char for word, char in words if word != "the" and sum(word == other for other, _ in words) == 1}
+    names |= {char.name.casefold(): char for char in reversed(cast)}
+    pattern = "|".join(map(whole_word, sorted(names, key=len, reverse=True)))
+    found = [names[name] for name in re.findall(pattern, text.casefold())]
+    return [char for index, char in enumerate(found) if char not in found[:index]]
+
+
+def _asking(chat: Sequence[Turn], since_player: list[Turn], may_end: bool) -> list[tuple[Turn, list[Turn]]]:
+    """The messages whose mentions count, each with the turns that have answered it: the player's, then the latest."""
+    players = [(chat[-len(since_player) - 1], since_player)] if len(chat) > len(since_player) else []
+    return players + ([(since_player[0], since_player[:1])] if since_player and not may_end else [])
+
+
+def _character_of(scene: LoadedScene, turn: Turn) -> CastCharacter | None:
+    by_name = next((char for char in scene.cast if char.name == turn.message.name), None)
+    return next((char for char in scene.cast if char.id == turn.speaker), by_name)
