@@ -65,7 +65,7 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         tuple[str, ...],
         Meta(
             max_length=64,
-            description="A PEFT adapter, as FOLDER or NAME=FOLDER. May be repeated; the first is the default.",
+            description="A PEFT adapter, as FOLDER or NAME=FOLDER. The first is the default.",
         ),
     ] = ()
     mix_layers: Annotated[

@@ -24,15 +24,28 @@ class Priority(IntEnum):
     PREFETCH = 2  # only prefills its prompt into the cache
 
 
+class Reasoning(msgspec.Struct, frozen=True, kw_only=True):
+    """How a reply marks its reasoning. Stop strings, banned phrases and the grammar apply only to what follows that."""
+
+    end: tuple[int, ...]  # the tokens that close it
+    start: tuple[int, ...] = ()  # those with which the reply may open it; none if the prompt has done so
+    budget: int | None = None  # after this many tokens of the reply, the engine writes `end` itself
+
+
 class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     id: int  # chosen by the sender, unique among its open requests
     prompt: list[int]
     sampling: Sampling = Sampling()
     priority: Priority = Priority.INTERACTIVE
     grammar: str | None = None  # in llguidance's dialect of Lark; the reply ends when nothing more can follow
+    reasoning: Reasoning | None = None
     user: str = ""  # time is shared among users, not among requests
     cache_salt: str = ""  # only requests with the same salt share cached pages
     owner: str = ""  # of the pages that it uses, for `Engine.forget`: a conversation or an API key
+    cache_ttl: float | None = None  # seconds that its pages outlive it; with 0, none is ever written to disk
+    # Lengths of the prompt from which later requests may go on in another way: where its messages begin. Models
+    # with recurrent state or sliding windows can resume only at these, and at the ends of the prompt and the reply.
+    restore_points: tuple[int, ...] = ()
 
 
 class Waiting(msgspec.Struct, frozen=True, tag=True):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from msgspec import Meta
 
+from fireside.model.cache_spec import AttentionSpec, CacheSpec
 from fireside.options import Factor
 
 if TYPE_CHECKING:
@@ -83,6 +84,11 @@ class ModelConfig:
     score_cap: float | None = None
     logit_cap: float | None = None
     experts: Experts | None = field(default=None, repr=False)
+
+    @property
+    def cache_specs(self) -> tuple[CacheSpec, ...]:
+        windows = (self.window if layer in self.sliding_layers else None for layer in range(self.layers))
+        return tuple(AttentionSpec(self.kv_heads, self.head_size, window) for window in windows)
 
     def experts_of(self, layer: int) -> Experts | None:
         return self.experts if self.experts and layer in self.experts.layers else None
