@@ -6,6 +6,12 @@ from fireside.chat.store.database import Database
 
 
 @pytest.fixture
-def database(tmp_path):
-    with closing(Database(tmp_path)) as opened:
+def listeners():
+    """Each is told of every change that `database` commits."""
+    return []
+
+
+@pytest.fixture
+def database(tmp_path, listeners):
+    with closing(Database(tmp_path, on_change=lambda *change: [each(*change) for each in listeners])) as opened:
         yield opened

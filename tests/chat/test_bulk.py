@@ -19,15 +19,15 @@ def set_trashed(database, trashed, *ids):
             conversations.change(db, id, trashed=trashed)
 
 
-def test_many_conversations_come_and_go_a_few_whole_ones_at_a_time(database):
+def test_many_conversations_come_and_go_a_few_whole_ones_at_a_time(database, listeners):
     counts = []  # a commit tells of each conversation in it, so they repeat
-    database.on_change = lambda *_: counts.append(len(stored(database)))
+    listeners.append(lambda *_: counts.append(len(stored(database))))
     import_file(database, OWNER, "all.json", export([HALF, HALF, 3 * HALF, 1]))
     assert bulk.delete_owned(database, OWNER, only_trashed=False) == ["c3", "c2", "c1", "c0"]
     assert [count for count, _ in groupby(counts)] == [2, 3, 4, 2, 0]
 
 
-def test_emptying_the_trash_spares_what_enters_or_leaves_it_meanwhile_and_what_is_anothers(database):
+def test_emptying_the_trash_spares_what_enters_or_leaves_it_meanwhile_and_what_is_anothers(database, listeners):
     with database.write() as db:
         people.save(db, people.Person("guest", "Guest"), "hash")
     import_file(database, "guest", "theirs.json", export([1], "theirs"))
@@ -39,7 +39,7 @@ def test_emptying_the_trash_spares_what_enters_or_leaves_it_meanwhile_and_what_i
             set_trashed(database, False, "c1")
             set_trashed(database, True, "c2")
 
-    database.on_change = between_the_parts
+    listeners.append(between_the_parts)
     assert bulk.delete_owned(database, OWNER, only_trashed=True) == ["c3", "c0"]
     assert stored(database) == ["theirs0", "c1", "c2"]
 

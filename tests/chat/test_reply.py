@@ -26,7 +26,7 @@ def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(datab
         conversations.create(db, OWNER, "c", "chat", "", Settings(sampling=WORDS | {"max_tokens": max_tokens}))
         tree.add(db, "c", Message(id="q", role="user", content="Go on", created=1))
         row = tree.add(db, "c", Message(id="r", role="assistant", content="", created=1, status="writing"))
-    with closing(Supervisor(tmp_path / "cache")) as supervisor:
+    with closing(Supervisor(tmp_path / "cache", *[lambda *_: None] * 3)) as supervisor:
         supervisor.load(Choice(model, ModelOptions(context=512)))
         Overtaken("c", OWNER, row).run(database, supervisor, [], lambda: None)
     with database.read() as db:

@@ -73,9 +73,9 @@ def test_a_copy_kept_by_sequence_number_matches_the_tree_after_any_changes(datab
             assert all(message.deleted for message in everything)
 
 
-def test_a_failed_transaction_stores_and_announces_nothing(database):
+def test_a_failed_transaction_stores_and_announces_nothing(database, listeners):
     heard = []
-    database.on_change = lambda *change: heard.append(change)
+    listeners.append(lambda *change: heard.append(change))
 
     def fail_halfway():
         with database.write() as db:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.chat.conftest import database  # noqa: F401
+from tests.chat.conftest import database, listeners  # noqa: F401
 from tests.server.conftest import tiny  # noqa: F401
 
 

@@ -102,7 +102,7 @@ def test_wrong_passwords_stop_that_address_and_nobody_else(house):
 
 def test_one_name_takes_only_so_many_tries_until_time_has_passed(monkeypatch):
     throttle = passwords.Throttle()
-    for address in range(passwords.MOST_FOR_NAME):
+    for address in range(passwords.MAX_FOR_NAME):
         with pytest.raises(KeyError), throttle.trying(str(address), "ann"):
             raise KeyError
     with pytest.raises(TooManyTriesError), throttle.trying("fresh", "ann"):

@@ -10,6 +10,7 @@ import socketio
 from fireside.chat.store.folder import DataFolder
 from fireside.server.app import create_app
 from fireside.server.auth import access
+from fireside.server.auth.accounts import Caller
 from fireside.server.errors import ForbiddenError
 from fireside.server.services import Services
 from fireside.server.transport.loop import make_loop
@@ -37,8 +38,9 @@ FOR_THE_TERMINAL = {"POST /api/password-resets"}
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     site = Site(host="127.0.0.1", port=0)
-    with closing(Services(DataFolder(tmp_path_factory.mktemp("data")), [], site)) as services:
-        yield create_app(services, make_loop("gevent"))[0], services
+    loop = make_loop("gevent")
+    with closing(Services(DataFolder(tmp_path_factory.mktemp("data")), [], site, loop, lambda _: None)) as services:
+        yield create_app(services, loop), services
 
 
 @pytest.fixture(scope="module")
@@ -69,12 +71,14 @@ def room(house):
 
 
 def test_every_route_and_event_says_what_it_needs(routes, events):
-    assert {rule.endpoint for rule in routes.values()} | {f"socket.{event}" for event in events} == set(access.NEEDS)
+    assert {rule.endpoint for rule in routes.values()} | {f"socket.{event}" for event in events} == set(
+        access.PERMISSIONS
+    )
 
 
 def test_one_that_does_not_say_is_refused(built):
     with pytest.raises(ForbiddenError):
-        access.admit(built[1], access.Caller("guest"), "new.route", "/api/new", {})
+        access.authorize(built[1], Caller("guest"), "new.route", "/api/new", {})
 
 
 @pytest.mark.parametrize("stranger", ["nobody", "signed out", "revoked key", "invitation"])
@@ -132,10 +136,10 @@ def test_another_person_finds_nothing_of_mine(house, routes, events, who):
 def test_only_the_servers_owner_manages_models_and_people(house, routes):
     guest, key = house.newcomer(), house.ann.make_key()
     tried = sorted(set(routes) - {"DELETE /api/session"})
-    ids = {"member": house.ann.id, "pass_id": key["id"]}
+    ids = {"member": house.ann.id, "credential": key["id"]}
     statuses = {route: call(house, route, guest.api.headers, **ids).status_code for route in tried}
     assert {route for route in tried if statuses[route] == 403} == FOR_THE_OWNER | FOR_THE_TERMINAL
-    assert statuses["DELETE /api/passes/<pass_id>"] == 404
+    assert statuses["DELETE /api/passes/<credential>"] == 404
     assert [each["id"] for each in guest.api.get("/passes")] == [guest.device]
     assert house.owner.api.call("POST", "/password-resets", {"name": "Ann", "password": "x" * 8}).status_code == 403
 

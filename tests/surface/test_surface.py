@@ -11,7 +11,7 @@ import requests
 
 import fireside
 from fireside.cli.main import COMMANDS, commands
-from fireside.server.auth.access import NEEDS
+from fireside.server.auth.access import PERMISSIONS
 from tests.server.conftest import server, tiny  # noqa: F401
 
 RELEASED = Path(__file__).with_name("released.txt")
@@ -65,7 +65,7 @@ def choices(schema):
 
 
 def routes(url):
-    yield "socket", [name.removeprefix("socket.") for name in NEEDS if name.startswith("socket.")]
+    yield "socket", [name.removeprefix("socket.") for name in PERMISSIONS if name.startswith("socket.")]
     for prefix in ("api", "v1"):
         described = requests.get(f"{url}/{prefix}/openapi.json").json()
         for path, methods in described["paths"].items():

@@ -15,7 +15,7 @@ from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder, FolderInUseError
 from fireside.chat.transfer.files import check_size
 from fireside.chat.transfer.importing import Report, import_file
-from fireside.cli import holder
+from fireside.cli import running_server
 from fireside.cli.data_folder import data_folder_option
 from fireside.errors import FiresideError
 
@@ -54,7 +54,7 @@ def _importer(folder: DataFolder) -> Iterator[Callable[[str, bytes], Report]]:
 
 
 def _upload(server: FolderInUseError, name: str, data: bytes) -> Report:
-    report = holder.post(server, f"/api/import?{urllib.parse.urlencode({'name': name})}", data)
+    report = running_server.post(server, f"/api/import?{urllib.parse.urlencode({'name': name})}", data)
     return msgspec.json.decode(report, type=Report)
 
 

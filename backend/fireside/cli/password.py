@@ -7,7 +7,7 @@ import msgspec
 
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder, FolderInUseError
-from fireside.cli import holder
+from fireside.cli import running_server
 from fireside.cli.data_folder import data_folder_option
 from fireside.server.auth.accounts import Accounts
 
@@ -22,5 +22,5 @@ def command(name: str, folder: DataFolder) -> None:
         with folder.held(), closing(Database(folder.path)) as database:
             Accounts(database).set_password(name, password)
     except FolderInUseError as server:
-        holder.post(server, "/api/password-resets", msgspec.json.encode({"name": name, "password": password}))
+        running_server.post(server, "/api/password-resets", msgspec.json.encode({"name": name, "password": password}))
     click.echo(f"{name} has a new password, and is signed out everywhere.")

@@ -19,7 +19,7 @@ from fireside.progress_display import progress_display
 from fireside.server.browser import open_tab, open_window
 from fireside.server.models import starting_choice
 from fireside.server.routes import page
-from fireside.server.running import Plan, serve
+from fireside.server.running import ServerConfig, serve
 from fireside.server.services import Services
 from fireside.server.transport.loop import Mode, Tls
 from fireside.server.transport.site import Site
@@ -79,9 +79,11 @@ def command(
     site = Site(host=host, port=port, is_tls=bool(tls), allowed_hosts=allowed_host, cors_origins=cors_origin)
     if lan and not site.is_shared:
         raise click.UsageError(f"Nobody on your network can reach --host {host}. Leave it out, or leave out --lan.")
-    plan = Plan(folder=folder, site=site, tls=tls, mode=async_mode, model=model, flags=flags, model_folders=models_dir)
+    config = ServerConfig(
+        folder=folder, site=site, tls=tls, mode=async_mode, model=model, flags=flags, model_folders=models_dir
+    )
     with closing(_Narrator(_open_window if window else None if no_browser else open_tab)) as narrator:
-        serve(plan, narrator.tell)
+        serve(config, narrator.tell)
 
 
 def _print_plan(model: str | None, flags: dict[str, object], folder: DataFolder) -> None:

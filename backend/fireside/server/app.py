@@ -9,7 +9,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from fireside.chat.errors import OWN_FAULT
 from fireside.errors import FiresideError, OptionError
 from fireside.server.api.openai import routes as openai
-from fireside.server.auth.access import admit
+from fireside.server.auth.access import authorize
 from fireside.server.calls import answer, caller, json_body, services
 from fireside.server.errors import error_body, refusal
 from fireside.server.realtime.sockets import Sockets
@@ -26,7 +26,7 @@ from fireside.server.routes import (
     sessions,
 )
 from fireside.server.services import Services
-from fireside.server.transport.gateway import guarded, on_threads
+from fireside.server.transport.gateway import authenticated, on_threads
 from fireside.server.transport.loop import Loop
 
 _ROUTES = conversations, messages, sessions, people, presets, files, library, models, description, openai, page
@@ -47,7 +47,7 @@ _TOO_DEEP = "The request is nested too deeply. Flatten it."
 _COMPRESSED_FROM_BYTES = 4096
 
 
-def create_app(services: Services, loop: Loop) -> tuple[Flask, Sockets]:
+def create_app(services: Services, loop: Loop) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.extensions["fireside"] = services
     for module in _ROUTES:
@@ -59,20 +59,16 @@ def create_app(services: Services, loop: Loop) -> tuple[Flask, Sockets]:
     app.register_error_handler(HTTPException, _answer_http_error)
 
     app.wsgi_app = on_threads(app.wsgi_app, loop)  # type: ignore[method-assign, assignment]
-    sockets = Sockets(app, loop, services)
-    app.wsgi_app = guarded(app.wsgi_app, services)  # type: ignore[method-assign, assignment]
-    services.database.on_change = sockets.note_change
-    services.replies.on_growth = sockets.note_growth
-    services.accounts.on_change = sockets.note_passes
-    services.downloads.on_change = sockets.note_status
-    return app, sockets
+    Sockets(app, loop, services)
+    app.wsgi_app = authenticated(app.wsgi_app, services)  # type: ignore[method-assign, assignment]
+    return app
 
 
 def _check_access() -> None:
     if request.endpoint:  # or it is about to be told that there is no such route
         asked = {name: id for name, id in request.args.items() if name == "conversation"}  # as an export does
         named = asked | (request.view_args or {})
-        admit(services(), caller(), request.endpoint, request.path, named, _fields)
+        authorize(services(), caller(), request.endpoint, request.path, named, _fields)
 
 
 def _fields() -> dict[str, object]:

@@ -4,7 +4,7 @@ import errno
 import socket
 import ssl
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from fireside.worker.supervisor import State
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class ServerConfig:
     folder: DataFolder
     site: Site
     tls: Tls | None
@@ -29,36 +29,36 @@ class Plan:
     model_folders: Sequence[Path]
 
 
-def serve(plan: Plan, on_state: Callable[[Services, State], None]) -> None:
+def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> None:
     """Until Ctrl-C or SIGTERM. `on_state` is given each new state of the model."""
-    if plan.tls:
-        _check(plan.tls)
+    if config.tls:
+        _check(config.tls)
     share_one_heap()
-    loop = make_loop(plan.mode)
-    with (
-        plan.folder.held(),
-        _listen(plan.site.host, plan.site.port) as listener,
-        closing(Services(plan.folder, plan.model_folders, _with_port(plan.site, listener))) as services,
-    ):
-        plan.folder.advertise(services.site.local_url, services.terminal_secret)
-        app, sockets = create_app(services, loop)
+    loop = make_loop(config.mode)
+    must_load = False
+
+    def on_model_change(services: Services) -> None:
+        nonlocal must_load
+        state = services.supervisor.state
+        if must_load and state.phase == "none" and state.error:
+            loop.stop()
+            return
+        must_load &= state.phase == "loading"
+        on_state(services, state)
+
+    with ExitStack() as stack:
+        stack.enter_context(config.folder.held())
+        listener = stack.enter_context(_listen(config.site.host, config.site.port))
+        site = replace(config.site, port=listener.getsockname()[1])
+        services = stack.enter_context(
+            closing(Services(config.folder, config.model_folders, site, loop, on_model_change))
+        )
+        config.folder.advertise(site.local_url, services.terminal_secret)
+        app = create_app(services, loop)
         # If the last model used has gone, the page is the place to choose another. Any other first model must load.
-        must_load = bool(plan.model or not services.models.last_used())
-
-        def on_change() -> None:
-            nonlocal must_load
-            state = services.supervisor.state
-            if must_load and state.phase == "none" and state.error:
-                loop.stop()
-                return
-            must_load &= state.phase == "loading"
-            sockets.note_status()
-            on_state(services, state)
-
-        services.supervisor.on_change = on_change
-        services.models.load_at_start(plan.model, plan.flags)
-        loop.serve(listener, app, plan.tls)
-        services.supervisor.on_change = lambda: None
+        must_load = bool(config.model or not services.models.last_used())
+        services.models.load_at_start(config.model, config.flags)
+        loop.serve(listener, app, config.tls)
         if must_load and (error := services.supervisor.state.error):
             raise ModelError(error)
 
@@ -74,10 +74,6 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it; events are small
     return listener
-
-
-def _with_port(site: Site, listener: socket.socket) -> Site:
-    return replace(site, port=listener.getsockname()[1])
 
 
 def _check(tls: Tls) -> None:

@@ -2,11 +2,11 @@
 
 import secrets
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fireside.chat.conversations.service import Shelf
+from fireside.chat.conversations.service import ConversationService
 from fireside.chat.errors import StorageError
 from fireside.chat.generation.admission import Admission
 from fireside.chat.generation.prefetch import Ahead
@@ -17,6 +17,8 @@ from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
 from fireside.server.auth.accounts import Accounts
 from fireside.server.models import Models
+from fireside.server.realtime.notifier import Notifier
+from fireside.server.transport.loop import Loop
 from fireside.server.transport.site import Site
 from fireside.worker.downloads import Downloads
 from fireside.worker.remote import RemoteModel
@@ -26,24 +28,32 @@ LAST_SAVE_SECONDS = 0.5
 
 
 class Services:
-    def __init__(self, folder: DataFolder, model_folders: Sequence[Path], site: Site) -> None:
+    def __init__(
+        self,
+        folder: DataFolder,
+        model_folders: Sequence[Path],
+        site: Site,
+        loop: Loop,
+        on_model_change: Callable[["Services"], None],
+    ) -> None:
+        self._on_model_change = on_model_change
         self.site = site
         self.terminal_secret = secrets.token_urlsafe(24)
-        self.database = Database(folder.path)
-        self.accounts = Accounts(self.database)
+        self.notifier = Notifier(loop)
+        self.database = Database(folder.path, on_change=self.notifier.conversation_changed)
+        self.accounts = Accounts(self.database, self.notifier.credentials_changed)
         self.admission = Admission()
         with self.database.write() as db:
             messages.interrupt_all(db)
-        self.supervisor = Supervisor(folder.cache)
-        self.downloads = Downloads()
+        self.supervisor = Supervisor(folder.cache, self._on_model_state, self._on_ready, self._on_forgotten)
+        self.downloads = Downloads(self._send_status)
         self.models = Models(self.database, self.supervisor, self.downloads, [folder.models, *model_folders])
-        self.replies = Replies(self.database, self.supervisor, self.admission)
+        self.replies = Replies(
+            self.database, self.supervisor, self.admission, self.notifier.reply_grew, self._on_reply_end
+        )
         self.ahead = Ahead(self.database, self.supervisor, self.replies)
-        self.shelf = Shelf(self.database, self.supervisor, self.replies, self.ahead)
+        self.conversations = ConversationService(self.database, self.supervisor, self.replies, self.ahead)
         self.turns = Turns(self.database, self.supervisor, self.replies, self.ahead)
-        self.replies.on_end = self.ahead.prepare
-        self.supervisor.on_ready = self._on_ready
-        self.supervisor.on_forgotten = self._on_forgotten
         self._closing = threading.Event()
         threading.Thread(target=backups.keep_daily, args=(folder, self._closing), name="backups", daemon=True).start()
 
@@ -55,6 +65,17 @@ class Services:
         self.database.abort_long_write()
         wait_until_ended(self.replies.open_in(), LAST_SAVE_SECONDS)
         self.database.close()
+
+    def _send_status(self) -> None:
+        self.notifier.status_changed(self.models.status)
+
+    def _on_model_state(self) -> None:
+        if not self._closing.is_set():
+            self._send_status()
+            self._on_model_change(self)
+
+    def _on_reply_end(self, person: str, conversation: str) -> None:
+        self.ahead.prepare(person, conversation)
 
     def _on_ready(self, choice: Choice, model: RemoteModel) -> None:
         self.ahead.reopen()

@@ -19,8 +19,8 @@ class Download(msgspec.Struct, frozen=True):
 
 
 class Downloads:
-    def __init__(self) -> None:
-        self.on_change: Callable[[], None] = lambda: None
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
         self._lock = threading.Lock()
         self._known: dict[str, tuple[Child, Download]] = {}
 
@@ -35,14 +35,14 @@ class Downloads:
             child = Child(protocol.Download(model))
             self._known[model] = child, Download(model)
         threading.Thread(target=self._follow, args=(model, child), name="download", daemon=True).start()
-        self.on_change()
+        self._on_change()
 
     def cancel(self, model: str) -> None:
         with self._lock:
             known = self._known.pop(model, None)
         if known:
             known[0].stop()
-            self.on_change()
+            self._on_change()
 
     def _follow(self, model: str, child: Child) -> None:
         for report in child.reports():
@@ -64,4 +64,4 @@ class Downloads:
             if owner is not child or not download or download.state != "running":
                 return
             self._known[model] = child, msgspec.structs.replace(download, **changes)
-        self.on_change()
+        self._on_change()

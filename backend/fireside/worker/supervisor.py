@@ -51,12 +51,16 @@ class Supervisor:
     Other threads say what is wanted, and stop the child that is no longer it.
     """
 
-    def __init__(self, cache_folder: Path) -> None:
+    def __init__(
+        self,
+        cache_folder: Path,
+        on_change: Callable[[], None],
+        on_ready: Callable[[Choice, RemoteModel], None],
+        on_forgotten: Callable[[list[str]], None],
+    ) -> None:
+        """The callbacks run on whichever thread caused them, and must not call back in."""
         self.state = State()
-        # These run on whichever thread caused them, and must not call back in.
-        self.on_change: Callable[[], None] = lambda: None
-        self.on_ready: Callable[[Choice, RemoteModel], None] = lambda choice, model: None
-        self.on_forgotten: Callable[[list[str]], None] = lambda conversations: None
+        self._on_change, self._on_ready, self._on_forgotten = on_change, on_ready, on_forgotten
         self._cache_folder = cache_folder
         self._changed = threading.Condition()
         self._child: Child | None = None  # None once it has been dismissed
@@ -142,7 +146,7 @@ class Supervisor:
             case Ready(info):
                 self._welcome(child, info)
             case Forget(conversations):
-                self.on_forgotten(conversations)
+                self._on_forgotten(conversations)
             case Progressed() | Status() | Refused() | Downloaded():
                 with self._changed:
                     if child is self._child:
@@ -180,7 +184,7 @@ class Supervisor:
             error_shown = None if self._backoff.deaths else self.state.error
             self._backoff.note_ready()
             self._model, self._working = model, choice
-            self.on_ready(choice, model)
+            self._on_ready(choice, model)
             self._update(model=model, progress=None, error=error_shown)
 
     def _recover(self, error: str) -> None:
@@ -201,4 +205,4 @@ class Supervisor:
     def _update(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)
         self._changed.notify_all()
-        self.on_change()
+        self._on_change()

@@ -1,6 +1,6 @@
 import { h, render } from "preact";
 import { App } from "./components/app.js";
-import { Door } from "./components/people/door.js";
+import { SignInPage } from "./components/people/sign-in.js";
 import { reopen, startLive } from "./stores/live.js";
 import { startRouting } from "./stores/route.js";
 import { loadSession, me } from "./stores/session.js";
@@ -18,5 +18,5 @@ if (me.value && location.pathname !== "/join") {
   startShortcuts();
   render(h(App, null), root);
 } else {
-  render(h(Door, null), root);
+  render(h(SignInPage, null), root);
 }

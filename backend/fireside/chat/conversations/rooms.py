@@ -8,8 +8,8 @@ from fireside.chat.store import conversations, messages, people
 from fireside.chat.store.transaction import Transaction
 
 
-def seat(db: Transaction, conversation: str, person: str, access: Access | None) -> None:
-    """Let a person read or play, or with None show them out."""
+def set_access(db: Transaction, conversation: str, person: str, access: Access | None) -> None:
+    """Let a person read or play, or with None remove them."""
     people.get(db, person)
     if conversations.state(db, conversation).kind != "chat":
         raise ConflictError("A notepad cannot be shared. Export it instead.")
@@ -18,7 +18,7 @@ def seat(db: Transaction, conversation: str, person: str, access: Access | None)
     conversations.set_access(db, conversation, person, access)
 
 
-def signed(db: Transaction, conversation: str, person: str, message: Message, replaced: Message | None) -> Message:
+def attributed(db: Transaction, conversation: str, person: str, message: Message, replaced: Message | None) -> Message:
     """A person's message, named once the model has several to tell apart. A corrected one stays whose it was."""
     if replaced:
         return replace(message, author=replaced.author)
@@ -44,4 +44,4 @@ def is_answered(db: Transaction, conversation: str) -> bool:
 
 
 def _players(db: Transaction, conversation: str) -> dict[str, str]:
-    return {each.id: each.name for each in conversations.seated(db, conversation) if each.access != "read"}
+    return {each.id: each.name for each in conversations.members(db, conversation) if each.access != "read"}

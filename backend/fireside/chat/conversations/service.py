@@ -24,7 +24,7 @@ from fireside.worker.supervisor import Supervisor
 EXACT_COUNT_CHARACTERS = 200_000
 
 
-class Shelf:
+class ConversationService:
     def __init__(self, database: Database, supervisor: Supervisor, replies: Replies, ahead: Ahead) -> None:
         self._database = database
         self._supervisor = supervisor

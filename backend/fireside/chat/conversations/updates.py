@@ -10,7 +10,7 @@ from fireside.chat.store import conversations, messages
 from fireside.chat.store.database import Database
 from fireside.engine.messages import PrefillProgress
 
-MOST_CHANGES = 200  # a watcher that has missed more starts anew
+MAX_CHANGES = 200  # a watcher that has missed more starts anew
 
 
 class Growth(msgspec.Struct, frozen=True):
@@ -61,8 +61,8 @@ class Watcher:
             update.conversation = conversations.get(db, self._person, id)
             update.reset = not 0 < self._seq <= update.seq
             if not update.reset:
-                update.messages = messages.changed_since(db, id, self._seq, MOST_CHANGES + 1)
-                update.reset = len(update.messages) > MOST_CHANGES
+                update.messages = messages.changed_since(db, id, self._seq, MAX_CHANGES + 1)
+                update.reset = len(update.messages) > MAX_CHANGES
             if update.reset:
                 update.messages = messages.page(db, id, update.conversation.leaf)
             if update.reset or self._is_new:

@@ -75,7 +75,7 @@ class Ahead:
         history = with_scene(self._database, History.load(self._database, model, conversation), person)
         with self._database.read() as db:
             # A room's pages serve all its members, who could tell from a reply's figures what had been typed.
-            is_alone = conversations.members(db, conversation) == [person]
+            is_alone = conversations.member_ids(db, conversation) == [person]
             draft = conversations.draft(db, person, conversation) if is_alone else Draft()
         self._cancel_warming(lambda other: other == seat)
         lacks_title = not history.state.title and any(turn.message.role == "assistant" for turn in history.turns)

@@ -14,9 +14,15 @@ STOP_SECONDS = 10.0  # the engine hears of a stop between steps, and a step of a
 
 
 class Replies:
-    def __init__(self, database: Database, supervisor: Supervisor, admission: Admission) -> None:
-        self.on_growth: Callable[[str], None] = lambda conversation: None
-        self.on_end: Callable[[str, str], None] = lambda person, conversation: None
+    def __init__(
+        self,
+        database: Database,
+        supervisor: Supervisor,
+        admission: Admission,
+        on_growth: Callable[[str], None],
+        on_end: Callable[[str, str], None],
+    ) -> None:
+        self._on_growth, self._on_end = on_growth, on_end
         self._database = database
         self._supervisor = supervisor
         self._admission = admission
@@ -44,13 +50,13 @@ class Replies:
 
     def _run(self, reply: Reply, earlier: Sequence[Reply]) -> None:
         try:
-            reply.run(self._database, self._supervisor, earlier, partial(self.on_growth, reply.conversation))
+            reply.run(self._database, self._supervisor, earlier, partial(self._on_growth, reply.conversation))
         finally:
             with self._lock:
                 self._open.remove(reply)
             self._admission.leave(reply.person, 1)
             reply.ended.set()
-        self.on_end(reply.person, reply.conversation)
+        self._on_end(reply.person, reply.conversation)
 
 
 def wait_until_ended(replies: Sequence[Reply], seconds: float) -> None:

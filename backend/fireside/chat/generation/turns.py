@@ -205,7 +205,7 @@ class Turns:
             tree.select(db, conversation, replaced.id)
             leaf = conversations.state(db, conversation).leaf
             later = messages.path(db, conversation, leaf, start=replaced.depth)[1:]
-        tree.add(db, conversation, rooms.signed(db, conversation, person, message, replaced), beside=replaced)
+        tree.add(db, conversation, rooms.attributed(db, conversation, person, message, replaced), beside=replaced)
         tree.copy_after_leaf(db, conversation, later, conversation)
         if not replaced:
             conversations.save_draft(db, person, conversation, Draft())

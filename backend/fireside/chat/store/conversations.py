@@ -78,7 +78,7 @@ def change(db: Transaction, id: str, **columns: object) -> None:
 def touch(db: Transaction, id: str) -> int:
     """Count this transaction as one change to the conversation, and return its sequence number."""
     if id not in db.changed:
-        db.changed[id] = members(db, id)
+        db.changed[id] = member_ids(db, id)
         db.execute("UPDATE conversations SET seq = seq + 1 WHERE id = ?", (id,))
     return int(_found(db.one("SELECT seq FROM conversations WHERE id = ?", id)))
 
@@ -103,11 +103,11 @@ def owner_of(db: Transaction, id: str) -> str | None:
     return owner
 
 
-def members(db: Transaction, id: str) -> list[str]:
+def member_ids(db: Transaction, id: str) -> list[str]:
     return db.column("SELECT person FROM members WHERE conversation = ? ORDER BY person", id)
 
 
-def seated(db: Transaction, id: str) -> list[Member]:
+def members(db: Transaction, id: str) -> list[Member]:
     """Its owner first."""
     sql = "SELECT id, name, access FROM members JOIN people ON id = person WHERE conversation = ?"
     return [Member(*row) for row in db.execute(f"{sql} ORDER BY access != 'own', plain_name", (id,))]
@@ -131,14 +131,14 @@ def set_access(db: Transaction, id: str, person: str, access: Access | None) -> 
 def get(db: Transaction, person: str, id: str) -> Conversation:
     sql = f"SELECT answers, settings, leaf, memory, scene, persona, {_LISTED} WHERE c.id = ?"
     row = _found(db.execute(sql, (person, id)).fetchone())
-    fields = decoded(row, "settings", "memory", "scene") | {"members": seated(db, id)}
+    fields = decoded(row, "settings", "memory", "scene") | {"members": members(db, id)}
     return msgspec.convert(fields, Conversation, strict=False)
 
 
 def state(db: Transaction, id: str) -> State:
     row = _found(db.execute("SELECT * FROM conversations WHERE id = ?", (id,)).fetchone())
     return msgspec.convert(
-        decoded(row, "settings", "memory", "bookmark", "scene") | {"scope": " ".join(members(db, id))}, State
+        decoded(row, "settings", "memory", "bookmark", "scene") | {"scope": " ".join(member_ids(db, id))}, State
     )
 
 

@@ -21,10 +21,10 @@ OnChange = Callable[[str, list[str]], None]
 
 
 class Database:
-    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
+    def __init__(self, folder: Path, *, read_only: bool = False, on_change: OnChange = lambda *_: None) -> None:
         self.folder = DataFolder(folder)
         self.path = self.folder.database
-        self.on_change: OnChange = lambda conversation, people: None
+        self._on_change = on_change
         self._idle_readers: queue.SimpleQueue[Transaction] = queue.SimpleQueue()
         self._write_lock = threading.Lock()
         self._writer: Transaction | None = None
@@ -71,7 +71,7 @@ class Database:
             finally:
                 writer.rollback()
         for conversation, people in changed.items():
-            self.on_change(conversation, people)
+            self._on_change(conversation, people)
 
     def abort_long_write(self) -> None:
         """Before stopping. Nobody has been told that it is stored, and others may be waiting to save."""

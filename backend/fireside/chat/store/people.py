@@ -1,8 +1,7 @@
-"""People, and the passes that let them in. A pass is known by the hash of its secret, which is not kept."""
+"""People, and the hashes of their passwords."""
 
 import sqlite3
 import unicodedata
-from typing import Literal
 
 import msgspec
 
@@ -11,23 +10,10 @@ from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction
 from fireside.engine.messages import API_PREFIX
 
-PassKind = Literal["device", "key", "invitation"]
-
 
 class Person(msgspec.Struct, frozen=True):
     id: str
     name: str  # empty for an owner who has never shared the server
-
-
-class Pass(msgspec.Struct, frozen=True, kw_only=True):
-    id: str
-    kind: PassKind
-    person: str  # who holds it, or who gave an invitation
-    name: str
-    created: float
-    used: float | None = None
-    expires: float | None = None
-    places: int | None = None  # how many more may join by an invitation
 
 
 def everyone(db: Transaction) -> list[Person]:
@@ -77,32 +63,3 @@ def remove(db: Transaction, id: str) -> list[str]:
     db.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", (API_PREFIX + id,))  # the pages of their API calls
     db.execute("DELETE FROM people WHERE id = ?", (id,))
     return [*owned, API_PREFIX + id]
-
-
-def passes(db: Transaction) -> list[Pass]:
-    return [Pass(**row) for row in db.execute("SELECT * FROM credentials ORDER BY created")]
-
-
-def add_pass(db: Transaction, new: Pass) -> None:
-    db.execute("INSERT INTO credentials VALUES (?, ?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(new))
-
-
-def note_use(db: Transaction, id: str, used: float, expires: float | None) -> None:
-    db.execute("UPDATE credentials SET used = ?, expires = ? WHERE id = ?", (used, expires, id))
-
-
-def take_place(db: Transaction, invitation: str) -> bool:
-    sql = "UPDATE credentials SET places = places - 1 WHERE id = ? AND places > 0"
-    return db.execute(sql, (invitation,)).rowcount > 0
-
-
-def revoke(db: Transaction, id: str) -> None:
-    db.execute("DELETE FROM credentials WHERE id = ?", (id,))
-
-
-def sign_out_everywhere(db: Transaction, person: str, *, but: str | None) -> None:
-    db.execute("DELETE FROM credentials WHERE person = ? AND kind = 'device' AND id IS NOT ?", (person, but))
-
-
-def drop_spent_passes(db: Transaction, now: float) -> None:
-    db.execute("DELETE FROM credentials WHERE expires < ? OR places = 0", (now,))

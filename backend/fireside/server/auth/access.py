@@ -6,7 +6,6 @@ What a person may list, such as their conversations or characters, the store sel
 import secrets
 from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import NamedTuple
 from wsgiref.types import WSGIEnvironment
 
 from werkzeug.http import parse_cookie
@@ -14,15 +13,15 @@ from werkzeug.http import parse_cookie
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER
 from fireside.chat.store import conversations, messages
-from fireside.chat.store.people import Pass
 from fireside.chat.store.transaction import Transaction
+from fireside.server.auth.accounts import Caller
 from fireside.server.errors import ForbiddenError, UnknownCallerError
 from fireside.server.services import Services
 
 CALLER = "fireside.caller"  # its key in a request's environment
 
 
-class Need(Enum):
+class Permission(Enum):
     NOTHING = "nothing"
     PERSON = "to be signed in"
     READ = "to be in the conversation"
@@ -33,12 +32,12 @@ class Need(Enum):
 
 
 _ENDPOINTS = {
-    Need.NOTHING: {
+    Permission.NOTHING: {
         "page": "index static",
         "models": "health",
         "sessions": "session sign_in check_link join",
     },
-    Need.PERSON: {
+    Permission.PERSON: {
         "conversations": "listed create empty_trash find",
         "description": "describe",
         "files": "read_attachment bring_in write_out",
@@ -46,44 +45,40 @@ _ENDPOINTS = {
         "show_portrait save_portrait delete_portrait",
         "models": "status",
         "openai": "list_models get_model chat complete describe metrics",
-        "people": "listed passes revoke make_key address",
+        "people": "listed list_credentials revoke make_key address",
         "presets": "listed save delete",
         "sessions": "sign_out change_password",
         "socket": "connect unwatch",
     },
-    Need.READ: {
+    Permission.READ: {
         "conversations": "show change fork show_draft leave",
         "library": "players show_players_portrait",
         "messages": "page show_tokens",
         "socket": "watch",
     },
-    Need.PLAY: {
+    Permission.PLAY: {
         "conversations": "save_draft",
         "messages": "send change reply resume stop",
         "socket": "typing",
     },
-    Need.OWN: {"conversations": "delete show_prompt seat unseat"},  # the prompt holds the owner's cards and lore
-    Need.SERVER: {"models": "listed load unload download cancel_download", "people": "invite remove"},
-    Need.TERMINAL: {"sessions": "reset_password"},
+    Permission.OWN: {
+        "conversations": "delete show_prompt set_member remove_member"
+    },  # the prompt holds the owner's cards and lore
+    Permission.SERVER: {"models": "listed load unload download cancel_download", "people": "invite remove"},
+    Permission.TERMINAL: {"sessions": "reset_password"},
 }
-NEEDS = {
+PERMISSIONS = {
     f"{group}.{name}": need
     for need, groups in _ENDPOINTS.items()
     for group, names in groups.items()
     for name in names.split()
 }
 _FOR_THE_TERMINAL = ("sessions.reset_password", "files.bring_in")
-_CHANGES = {"pinned": Need.READ, "persona": Need.PLAY, "select": Need.PLAY}  # any other needs OWN
+_CHANGES = {"pinned": Permission.READ, "persona": Permission.PLAY, "select": Permission.PLAY}  # any other needs OWN
 _GRANTS = {
-    "read": {Need.PERSON, Need.READ},
-    "play": {Need.PERSON, Need.READ, Need.PLAY},
+    "read": {Permission.PERSON, Permission.READ},
+    "play": {Permission.PERSON, Permission.READ, Permission.PLAY},
 }
-
-
-class Caller(NamedTuple):
-    person: str | None  # None for a stranger
-    by: Pass | None = None
-    is_terminal: bool = False
 
 
 def cookie_name(environ: WSGIEnvironment) -> str:
@@ -106,13 +101,13 @@ def identify(services: Services, environ: WSGIEnvironment, *, is_foreign: bool) 
     return Caller(found.person, found) if found else Caller(None)
 
 
-def unknown(path: str) -> UnknownCallerError:
+def unauthenticated(path: str) -> UnknownCallerError:
     if _takes_keys(path):
         return UnknownCallerError("Send an API key as a Bearer token. Make one in the page, under Account.")
     return UnknownCallerError("Sign in first.")
 
 
-def admit(
+def authorize(
     services: Services,
     caller: Caller,
     endpoint: str,
@@ -121,44 +116,44 @@ def admit(
     body: Callable[[], Mapping[str, object]] = dict,
 ) -> None:
     """Raise unless the caller may. `named` has the ids in the address. What is not listed is for the owner alone."""
-    need = NEEDS.get(endpoint, Need.SERVER)
-    if need is Need.NOTHING:
+    need = PERMISSIONS.get(endpoint, Permission.SERVER)
+    if need is Permission.NOTHING:
         return
-    if not caller.person or (caller.by and not services.accounts.get(caller.by.id)):
-        raise unknown(path)
+    if not caller.person or (caller.credential and not services.accounts.get(caller.credential.id)):
+        raise unauthenticated(path)
     if caller.is_terminal and endpoint not in _FOR_THE_TERMINAL:
         raise ForbiddenError("The terminal's token only imports files and resets passwords.")
-    if need is Need.TERMINAL and not caller.is_terminal:
+    if need is Permission.TERMINAL and not caller.is_terminal:
         raise ForbiddenError("That is done from the terminal, with `fireside password`.")
-    if need is Need.SERVER and caller.person != OWNER:
+    if need is Permission.SERVER and caller.person != OWNER:
         raise ForbiddenError("Only the server's owner can do that.")
-    if "pass_id" in named:
-        held = services.accounts.get(named["pass_id"])
+    if "credential" in named:
+        held = services.accounts.get(named["credential"])
         if not held or caller.person not in (held.person, OWNER):
             raise NotFoundError("There is no such device, key or invitation.")
     if "conversation" in named:
         with services.database.read() as db:
-            _admit_to_conversation(db, caller.person, endpoint, need, named, body)
-    if caller.by:
-        services.accounts.note_use(caller.by)
+            _authorize_in_conversation(db, caller.person, endpoint, need, named, body)
+    if caller.credential:
+        services.accounts.record_use(caller.credential)
 
 
-def _admit_to_conversation(
+def _authorize_in_conversation(
     db: Transaction,
     person: str,
     endpoint: str,
-    need: Need,
+    need: Permission,
     named: Mapping[str, str],
     body: Callable[[], Mapping[str, object]],
 ) -> None:
     access = conversations.access(db, person, named["conversation"])
     if access == "own":
         return
-    needs = {_CHANGES.get(field, Need.OWN) for field in body()} if endpoint == "conversations.change" else {need}
+    needs = {_CHANGES.get(field, Permission.OWN) for field in body()} if endpoint == "conversations.change" else {need}
     if not needs <= _GRANTS[access]:
         who = "its players" if needs <= _GRANTS["play"] else "its owner"
         raise ForbiddenError(f"In this conversation only {who} can do that.")
-    if need is Need.PLAY and isinstance(id := named.get("message") or body().get("replaces"), str):
+    if need is Permission.PLAY and isinstance(id := named.get("message") or body().get("replaces"), str):
         message = messages.get(db, named["conversation"], id)
         if message.author != person and (message.author or message.role != "assistant"):
             raise ForbiddenError("That is someone else's message. You can change your own and the model's.")

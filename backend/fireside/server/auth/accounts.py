@@ -1,63 +1,70 @@
-"""Joining, signing in and out, and the passes that stand for a password afterwards."""
+"""Joining, signing in and out, and the credentials that stand for a password afterwards."""
 
 import hashlib
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from fireside.chat.errors import ConflictError, NotFoundError, StorageError
 from fireside.chat.records import OWNER
-from fireside.chat.store import bulk, people
+from fireside.chat.store import bulk, credentials, people
+from fireside.chat.store.credentials import Credential, CredentialKind
 from fireside.chat.store.database import Database
-from fireside.chat.store.people import Pass, PassKind, Person
+from fireside.chat.store.people import Person
 from fireside.chat.store.transaction import Transaction
 from fireside.errors import OptionError, suggest
 from fireside.server.auth import passwords
 from fireside.server.errors import ForbiddenError, UnknownCallerError
 
 MAX_PERSON_NAME = 40
-MOST_PASSES = 100  # of one kind, for one person
+MAX_CREDENTIALS = 100  # of one kind, for one person
 IDLE_DEVICE_SECONDS = 90 * 86_400
-USE_NOTED_SECONDS = 600
+USE_RECORDED_SECONDS = 600
+
+
+class Caller(NamedTuple):
+    person: str | None  # None for a stranger
+    credential: Credential | None = None
+    is_terminal: bool = False
 
 
 class Issued(NamedTuple):
-    record: Pass
+    record: Credential
     secret: str
 
 
 class Accounts:
-    """It keeps a copy of the passes, so that the event loop can tell who is calling without reading the disk."""
+    """It keeps a copy of the credentials, so that the event loop can tell who is calling without reading the disk."""
 
-    def __init__(self, database: Database) -> None:
-        self.on_change: Callable[[], None] = lambda: None
+    def __init__(self, database: Database, on_change: Callable[[Container[str]], None] = lambda valid: None) -> None:
+        self._on_change = on_change
         self._database = database
         self._throttle = passwords.Throttle()
-        self._in_turn = threading.Lock()  # or an older copy of the passes could replace a newer
+        self._lock = threading.Lock()  # or an older copy of the credentials could replace a newer
         with database.read() as db:
-            self._passes = {each.id: each for each in people.passes(db)}
+            self._credentials = {each.id: each for each in credentials.listed(db)}
             # The secret of the owner's link, until they have used it.
             self.owner_secret = None if people.password_hash(db, OWNER) else secrets.token_urlsafe(24)
 
-    def get(self, id: str) -> Pass | None:
-        found = self._passes.get(id)
+    def get(self, id: str) -> Credential | None:
+        found = self._credentials.get(id)
         return found if found and (found.expires is None or found.expires > time.time()) else None
 
-    def recognize(self, kind: PassKind, secret: str) -> Pass | None:
+    def recognize(self, kind: CredentialKind, secret: str) -> Credential | None:
         found = self.get(_id_of(secret))
         return found if found and found.kind == kind else None
 
-    def passes(self) -> list[Pass]:
-        return [each for each in self._passes.values() if self.get(each.id)]
+    def listed(self) -> list[Credential]:
+        return [each for each in self._credentials.values() if self.get(each.id)]
 
-    def note_use(self, used: Pass) -> None:
+    def record_use(self, used: Credential) -> None:
         now = time.time()
-        if now - (used.used or 0) > USE_NOTED_SECONDS:
+        if now - (used.used or 0) > USE_RECORDED_SECONDS:
             with suppress(StorageError), self._changing() as db:  # on a full disk, people can still read
-                people.note_use(db, used.id, now, used.expires and now + IDLE_DEVICE_SECONDS)
+                credentials.record_use(db, used.id, now, used.expires and now + IDLE_DEVICE_SECONDS)
 
     def make_key(self, person: str, name: str) -> Issued:
         with self._changing() as db:
@@ -69,7 +76,7 @@ class Accounts:
 
     def revoke(self, id: str) -> None:
         with self._changing() as db:
-            people.revoke(db, id)
+            credentials.revoke(db, id)
 
     def check_link(self, secret: str) -> bool:
         """True for the owner's link, and False for an invitation."""
@@ -84,7 +91,7 @@ class Accounts:
         person = Person(OWNER if is_owner else secrets.token_hex(8), _checked_name(name))
         password_hash = passwords.hashed(password)
         with self._changing() as db:
-            if people.password_hash(db, OWNER) if is_owner else not people.take_place(db, _id_of(secret)):
+            if people.password_hash(db, OWNER) if is_owner else not credentials.take_place(db, _id_of(secret)):
                 raise _spent_link()  # while the password was hashed
             people.save(db, person, password_hash)
             issued = self._issue(db, "device", person.id, device, IDLE_DEVICE_SECONDS)
@@ -99,7 +106,7 @@ class Accounts:
                 raise UnknownCallerError("The password has just been changed. Give the new one.")
             return self._issue(db, "device", person, device, IDLE_DEVICE_SECONDS)
 
-    def change_password(self, device: Pass, old: str, new: str, address: str) -> None:
+    def change_password(self, device: Credential, old: str, new: str, address: str) -> None:
         with self._database.read() as db:
             name = people.get(db, device.person).name
         try:
@@ -118,7 +125,7 @@ class Accounts:
                 mend = suggest(name, names) if names else "Start Fireside with --lan to make the first account."
                 raise NotFoundError(f"Nobody is called {name!r}. {mend}")
             people.save(db, people.get(db, id), password_hash)
-            people.sign_out_everywhere(db, id, but=keeping)
+            credentials.sign_out_everywhere(db, id, but=keeping)
 
     def remove(self, person: str) -> list[str]:
         """Returns the conversations whose cached pages must go too."""
@@ -138,28 +145,42 @@ class Accounts:
         return person, password_hash
 
     def _issue(
-        self, db: Transaction, kind: PassKind, person: str, name: str, seconds: float = 0, places: int | None = None
+        self,
+        db: Transaction,
+        kind: CredentialKind,
+        person: str,
+        name: str,
+        seconds: float = 0,
+        places: int | None = None,
     ) -> Issued:
-        held = [each for each in self.passes() if (each.kind, each.person) == (kind, person)]
-        if len(held) >= MOST_PASSES:
+        held = [each for each in self.listed() if (each.kind, each.person) == (kind, person)]
+        if len(held) >= MAX_CREDENTIALS:
             if kind != "device":
-                raise ConflictError(f"You have {MOST_PASSES} {kind}s, which is the limit. Revoke one first.")
-            people.revoke(db, min(held, key=lambda each: each.used or 0).id)
+                raise ConflictError(f"You have {MAX_CREDENTIALS} {kind}s, which is the limit. Revoke one first.")
+            credentials.revoke(db, min(held, key=lambda each: each.used or 0).id)
         secret, now = ("fs-" if kind == "key" else "") + secrets.token_urlsafe(24), time.time()
         expires = now + seconds if seconds else None
-        new = Pass(id=_id_of(secret), kind=kind, person=person, name=name, created=now, expires=expires, places=places)
-        people.add_pass(db, new)
+        new = Credential(
+            id=_id_of(secret),
+            kind=kind,
+            person=person,
+            name=name,
+            created=now,
+            expires=expires,
+            places=places,
+        )
+        credentials.add(db, new)
         return Issued(new, secret)
 
     @contextmanager
     def _changing(self) -> Iterator[Transaction]:
-        with self._in_turn:
+        with self._lock:
             with self._database.write() as db:
                 yield db
-                people.drop_spent_passes(db, time.time())
-                passes = people.passes(db)
-            self._passes = {each.id: each for each in passes}
-        self.on_change()
+                credentials.delete_expired(db, time.time())
+                stored = credentials.listed(db)
+            self._credentials = {each.id: each for each in stored}
+            self._on_change(self._credentials)
 
 
 def _id_of(secret: str) -> str:

@@ -17,21 +17,21 @@ SHORTEST, LONGEST = 8, 256
 METHOD = "scrypt:32768:8:3"  # 32 MB. A hash names its own method, so this may grow
 WINDOW_SECONDS = 300
 # A name takes more than one address may try, so that nobody can lock another out from a single device.
-MOST_FROM_ADDRESS, MOST_FOR_NAME = 10, 30
+MAX_FROM_ADDRESS, MAX_FOR_NAME = 10, 30
 
 
 def hashed(password: str) -> str:
     if not SHORTEST <= len(password) <= LONGEST:
         raise OptionError(f"A password has {SHORTEST} to {LONGEST} characters.")
-    return generate_password_hash(_as_on_any_keyboard(password), METHOD)
+    return generate_password_hash(_normalized(password), METHOD)
 
 
 def matches(stored: str | None, password: str) -> bool:
     """An unknown name takes as long as a wrong password."""
-    return check_password_hash(stored or f"{METHOD}$unknown$", _as_on_any_keyboard(password))
+    return check_password_hash(stored or f"{METHOD}$unknown$", _normalized(password))
 
 
-def _as_on_any_keyboard(password: str) -> str:
+def _normalized(password: str) -> str:
     return unicodedata.normalize("NFKC", password)
 
 
@@ -47,7 +47,7 @@ class Throttle:
             this = time.monotonic(), address, name
             while self._tries and self._tries[0][0] < this[0] - WINDOW_SECONDS:
                 self._tries.popleft()
-            for field, most in ((1, MOST_FROM_ADDRESS), (2, MOST_FOR_NAME)):
+            for field, most in ((1, MAX_FROM_ADDRESS), (2, MAX_FOR_NAME)):
                 times = [each[0] for each in self._tries if each[field] == this[field]]
                 if len(times) >= most:
                     seconds = math.ceil(times[0] + WINDOW_SECONDS - this[0])

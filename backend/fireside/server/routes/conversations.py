@@ -33,7 +33,7 @@ class PromptQuery(Command, frozen=True):
     speaker: Id | None = None
 
 
-class Seat(Command, frozen=True):
+class Membership(Command, frozen=True):
     access: Literal["play", "read"]
 
 
@@ -53,7 +53,7 @@ def listed(query: ListQuery) -> list[Listing]:
 
 @routes.on("POST /conversations")
 def create(body: NewConversation) -> Conversation:
-    return services().shelf.create(person(), body)
+    return services().conversations.create(person(), body)
 
 
 @routes.on("GET /conversations/<conversation>")
@@ -63,55 +63,55 @@ def show(conversation: str) -> Update:
 
 @routes.on("PATCH /conversations/<conversation>")
 def change(conversation: str, body: ConversationChange) -> Conversation:
-    return services().shelf.change(person(), conversation, body)
+    return services().conversations.change(person(), conversation, body)
 
 
 @routes.on("DELETE /conversations/<conversation>")
 def delete(conversation: str) -> None:
-    services().shelf.delete(conversation)
+    services().conversations.delete(conversation)
 
 
 @routes.on("DELETE /trash")
 def empty_trash() -> None:
-    services().shelf.empty_trash(person())
+    services().conversations.empty_trash(person())
 
 
 @routes.on("POST /conversations/<conversation>/forks")
 def fork(conversation: str, body: Fork) -> Conversation:
-    return services().shelf.fork(person(), conversation, body)
+    return services().conversations.fork(person(), conversation, body)
 
 
 @routes.on("GET /conversations/<conversation>/draft")
 def show_draft(conversation: str) -> CountedDraft:
     with services().database.read() as db:
         draft = conversations.draft(db, person(), conversation)
-    return CountedDraft(**asdict(draft), tokens=services().shelf.count_tokens(draft))
+    return CountedDraft(**asdict(draft), tokens=services().conversations.count_tokens(draft))
 
 
 @routes.on("PUT /conversations/<conversation>/draft")
 def save_draft(conversation: str, body: Draft) -> Count:
-    services().shelf.save_draft(person(), conversation, body)
-    return Count(services().shelf.count_tokens(body))
+    services().conversations.save_draft(person(), conversation, body)
+    return Count(services().conversations.count_tokens(body))
 
 
 @routes.on("GET /conversations/<conversation>/prompt")
 def show_prompt(conversation: str, query: PromptQuery) -> ExactPrompt:
-    return services().shelf.exact_prompt(person(), conversation, query.speaker)
+    return services().conversations.exact_prompt(person(), conversation, query.speaker)
 
 
 @routes.on("PUT /conversations/<conversation>/members/<member>")
-def seat(conversation: str, member: str, body: Seat) -> None:
-    _seat(conversation, member, body.access)
+def set_member(conversation: str, member: str, body: Membership) -> None:
+    _set_access(conversation, member, body.access)
 
 
 @routes.on("DELETE /conversations/<conversation>/members/<member>")
-def unseat(conversation: str, member: str) -> None:
-    _seat(conversation, member, None)
+def remove_member(conversation: str, member: str) -> None:
+    _set_access(conversation, member, None)
 
 
 @routes.on("POST /conversations/<conversation>/leave")
 def leave(conversation: str) -> None:
-    _seat(conversation, person(), None)
+    _set_access(conversation, person(), None)
 
 
 @routes.on("GET /search")
@@ -120,6 +120,6 @@ def find(query: SearchQuery) -> list[Hit]:
         return search(db, person(), query.q, query.limit)
 
 
-def _seat(conversation: str, member: str, access: Access | None) -> None:
+def _set_access(conversation: str, member: str, access: Access | None) -> None:
     with services().database.write() as db:
-        rooms.seat(db, conversation, member, access)
+        rooms.set_access(db, conversation, member, access)

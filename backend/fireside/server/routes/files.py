@@ -28,7 +28,7 @@ class ExportQuery(Command, frozen=True):
 def read_attachment(query: Named, body: bytes) -> Attachment:
     name = query.name[:MAX_NAME]
     text = decode_text(body, name)
-    return Attachment(name, text, services().shelf.count_tokens(Draft(text)))
+    return Attachment(name, text, services().conversations.count_tokens(Draft(text)))
 
 
 @routes.on("POST /import")

@@ -105,13 +105,13 @@ def write_out(collection: Collection, id: str, query: ItemFormat) -> File:
 
 @routes.on("POST /tokens")
 def count_tokens(body: Texts) -> Counts:
-    counts = [services().shelf.count_tokens(Draft(text)) for text in body.texts]
+    counts = [services().conversations.count_tokens(Draft(text)) for text in body.texts]
     return Counts(None if None in counts else cast(list[int], counts))
 
 
 @routes.on("POST /starter")
 def start(body: Starter) -> Conversation:
-    return services().shelf.create_starter(person(), body.id)
+    return services().conversations.create_starter(person(), body.id)
 
 
 @routes.on("GET /conversations/<conversation>/players")

@@ -11,7 +11,8 @@ from fireside.chat.conversations.commands import Command
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import MAX_NAME, OWNER
 from fireside.chat.store import people
-from fireside.chat.store.people import Pass, Person
+from fireside.chat.store.credentials import Credential
+from fireside.chat.store.people import Person
 from fireside.server.calls import person, services
 from fireside.server.routing import Routes
 
@@ -32,11 +33,11 @@ class Address(Struct):
     qr: str
 
 
-class Key(Pass, frozen=True, kw_only=True):
+class Key(Credential, frozen=True, kw_only=True):
     secret: str
 
 
-class Invitation(Pass, frozen=True, kw_only=True):
+class Invitation(Credential, frozen=True, kw_only=True):
     url: str
     qr: str
 
@@ -57,13 +58,13 @@ def remove(member: str) -> None:
 
 
 @routes.on("GET /passes")
-def passes() -> list[Pass]:
-    return [each for each in services().accounts.passes() if person() in (each.person, OWNER)]
+def list_credentials() -> list[Credential]:
+    return [each for each in services().accounts.listed() if person() in (each.person, OWNER)]
 
 
-@routes.on("DELETE /passes/<pass_id>")
-def revoke(pass_id: str) -> None:
-    services().accounts.revoke(pass_id)
+@routes.on("DELETE /passes/<credential>")
+def revoke(credential: str) -> None:
+    services().accounts.revoke(credential)
 
 
 @routes.on("POST /keys")

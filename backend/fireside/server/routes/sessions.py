@@ -10,7 +10,8 @@ from fireside.chat.conversations.commands import Command
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import Name
 from fireside.chat.store import people
-from fireside.chat.store.people import Pass, Person
+from fireside.chat.store.credentials import Credential
+from fireside.chat.store.people import Person
 from fireside.server.auth.access import cookie_name
 from fireside.server.auth.accounts import Issued
 from fireside.server.calls import caller, services
@@ -57,7 +58,7 @@ class LinkCheck(Struct):
 
 @routes.on("GET /session")
 def session() -> Session:
-    return _session(caller().person, caller().by)
+    return _session(caller().person, caller().credential)
 
 
 @routes.on("POST /session")
@@ -91,7 +92,7 @@ def join(body: Joining) -> Session:
     return _welcome(services().accounts.join(body.secret, body.name, body.password, _device_name()))
 
 
-def _session(id: str | None, device: Pass | None) -> Session:
+def _session(id: str | None, device: Credential | None) -> Session:
     with services().database.read() as db:
         known = people.get(db, id) if id else None
     return Session(
@@ -112,8 +113,8 @@ def _set_cookie(secret: str, seconds: int) -> None:
         return response
 
 
-def _device() -> Pass:
-    if device := caller().by:
+def _device() -> Credential:
+    if device := caller().credential:
         return device
     raise ConflictError("Nobody signs in to a server that is not shared.")
 

@@ -14,7 +14,7 @@ from werkzeug.wrappers import Response
 from fireside.chat.errors import TooLargeError
 from fireside.chat.transfer.files import MAX_BYTES as MAX_IMPORT_BYTES
 from fireside.errors import FiresideError, OptionError
-from fireside.server.auth.access import CALLER, identify, unknown
+from fireside.server.auth.access import CALLER, identify, unauthenticated
 from fireside.server.errors import refusal
 from fireside.server.services import Services
 from fireside.server.transport.loop import Loop
@@ -24,7 +24,7 @@ MAX_BODY_BYTES = 8 * 2**20
 MAX_STRANGERS_BYTES = 2**14  # enough to sign in
 
 
-def guarded(app: WSGIApplication, services: Services) -> WSGIApplication:
+def authenticated(app: WSGIApplication, services: Services) -> WSGIApplication:
     """Outermost, so that it also covers Socket.IO, whose own check believes the Host header."""
 
     def handle(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -35,7 +35,7 @@ def guarded(app: WSGIApplication, services: Services) -> WSGIApplication:
                     return _preflight(environ)(environ, start_response)
             caller = environ[CALLER] = identify(services, environ, is_foreign=bool(foreign_origin))
             if not caller.person and environ["PATH_INFO"].startswith("/socket.io"):
-                raise unknown(environ["PATH_INFO"])
+                raise unauthenticated(environ["PATH_INFO"])
             return app(environ, start_response)
         except FiresideError as error:
             return refusal(error)(environ, start_response)
@@ -86,5 +86,5 @@ def _read_body(environ: WSGIEnvironment) -> bytes:
         if len(body) <= limit:
             return body
     if not is_known:
-        raise unknown(path)
+        raise unauthenticated(path)
     raise TooLargeError(f"That is more than the limit of {limit >> 20} MB. Send it in smaller parts.")

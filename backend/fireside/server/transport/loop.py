@@ -35,17 +35,17 @@ class Loop(ABC):
     mode: Mode
 
     def __init__(self) -> None:
-        self._calls: deque[Callable[[], None]] = deque()
-        self._bell, self._clapper = socket.socketpair()
-        self._bell.setblocking(False)
-        self._clapper.setblocking(False)
+        self._calls: deque[Callable[[], object]] = deque()
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_reader.setblocking(False)
+        self._wakeup_writer.setblocking(False)
         self._running = True
 
-    def call_soon(self, function: Callable[[], None]) -> None:
+    def call_soon(self, function: Callable[[], object]) -> None:
         """Have the loop call `function`, which must not block. Safe from any thread."""
         self._calls.append(function)
-        with suppress(BlockingIOError):  # it is ringing already
-            self._clapper.send(b"\0")
+        with suppress(BlockingIOError):  # a wakeup is pending already
+            self._wakeup_writer.send(b"\0")
 
     def offload(self, function: Callable[[], T]) -> T:
         """Run `function` on a thread, while the loop goes on with others."""
@@ -60,7 +60,7 @@ class Loop(ABC):
         self._run_on_thread(run)
         return outcome.result()
 
-    def on_hang_up(self, environ: WSGIEnvironment, notice: Callable[[], None]) -> Callable[[], None]:
+    def on_disconnect(self, environ: WSGIEnvironment, notice: Callable[[], None]) -> Callable[[], None]:
         """Call `notice` if the client leaves before the function that is returned is called.
 
         A client says nothing between its request and the answer, so anything to read means that it has gone.
@@ -70,7 +70,7 @@ class Loop(ABC):
             self._wait_until_readable(environ["wsgi.input"].rfile)
             notice()
 
-        return self._spawn(watch)
+        return self.spawn(watch)
 
     def bound_messages(self, engine_io: Any) -> None:  # noqa: B027  (eventlet does so by itself)
         """End a WebSocket as soon as a message passes Engine.IO's limit, and not once it is all in memory."""
@@ -81,14 +81,14 @@ class Loop(ABC):
 
     def serve(self, listener: socket.socket, app: WSGIApplication, tls: Tls | None) -> None:
         """Until `stop`, Ctrl-C or SIGTERM."""
-        signal.set_wakeup_fd(self._clapper.fileno(), warn_on_full_buffer=False)
+        signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self.stop())
         self._start_server(listener, app, tls)
         while self._running:
-            self._wait_until_readable(self._bell)
+            self._wait_until_readable(self._wakeup_reader)
             with suppress(BlockingIOError):
-                self._bell.recv(4096)
+                self._wakeup_reader.recv(4096)
             while self._calls:
                 self._calls.popleft()()
 
@@ -97,7 +97,7 @@ class Loop(ABC):
         """One whose `get` lets the loop go on with others. Only the loop may use it."""
 
     @abstractmethod
-    def _spawn(self, function: Callable[[], None]) -> Callable[[], None]:
+    def spawn(self, function: Callable[[], None]) -> Callable[[], None]:
         """Run `function` on the loop, where it may wait. Returns a way to end it."""
 
     @abstractmethod
@@ -136,7 +136,7 @@ class _Gevent(Loop):
 
         engine_io._async = engine_io._async | {"websocket": bounded}
 
-    def _spawn(self, function: Callable[[], None]) -> Callable[[], None]:
+    def spawn(self, function: Callable[[], None]) -> Callable[[], None]:
         return self._gevent.spawn(function).kill  # type: ignore[no-any-return]
 
     def _start_server(self, listener: socket.socket, app: WSGIApplication, tls: Tls | None) -> None:
@@ -185,7 +185,7 @@ class _Eventlet(Loop):
     def new_queue(self) -> Any:
         return self._eventlet.queue.LightQueue()
 
-    def _spawn(self, function: Callable[[], None]) -> Callable[[], None]:
+    def spawn(self, function: Callable[[], None]) -> Callable[[], None]:
         return self._eventlet.spawn(function).kill  # type: ignore[no-any-return]
 
     def _start_server(self, listener: socket.socket, app: WSGIApplication, tls: Tls | None) -> None:

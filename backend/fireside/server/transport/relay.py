@@ -45,7 +45,7 @@ def relay(
         if not ended.done():
             ended.set_result(None)
 
-    stop_watching = loop.on_hang_up(environ, end)
+    stop_watching = loop.on_disconnect(environ, end)
     try:
         threading.Thread(target=answer, name="relay", daemon=True).start()
         start(*parts.get())

@@ -2,7 +2,7 @@
 
 import { request } from "./http.js";
 
-/** @import { Access, Pass, Person, Scannable, Session } from "./shapes.js" */
+/** @import { Access, Credential, Person, Scannable, Session } from "./shapes.js" */
 
 export const sessions = {
   /** @type {() => Promise<Session>} */
@@ -27,14 +27,14 @@ export const people = {
   address: () => request("GET", "/address"),
 };
 
-export const passes = {
-  /** @type {() => Promise<Pass[]>} */
+export const credentials = {
+  /** @type {() => Promise<Credential[]>} */
   list: () => request("GET", "/passes"),
   /** @type {(id: string) => Promise<void>} */
   revoke: (id) => request("DELETE", `/passes/${id}`),
-  /** @type {(name: string) => Promise<Pass & { secret: string }>} */
+  /** @type {(name: string) => Promise<Credential & { secret: string }>} */
   makeKey: (name) => request("POST", "/keys", { json: { name } }),
-  /** @type {(json: { seconds: number, places: number }) => Promise<Pass & Scannable>} */
+  /** @type {(json: { seconds: number, places: number }) => Promise<Credential & Scannable>} */
   invite: (json) => request("POST", "/invitations", { json }),
 };
 

@@ -107,7 +107,7 @@ export interface Session {
   device: string | null;
 }
 
-export interface Pass {
+export interface Credential {
   id: string;
   kind: "device" | "key" | "invitation";
   person: string;

@@ -18,13 +18,13 @@ async function change(action) {
 }
 
 export const { list: listPeople, address } = api.people;
-export const listPasses = api.passes.list;
+export const listCredentials = api.credentials.list;
 
 /** @param {string} id */
 export const removePerson = (id) => change(() => api.people.remove(id));
 /** @param {string} id */
-export const revoke = (id) => change(() => api.passes.revoke(id));
+export const revoke = (id) => change(() => api.credentials.revoke(id));
 /** @param {string} name */
-export const makeKey = (name) => change(() => api.passes.makeKey(name));
+export const makeKey = (name) => change(() => api.credentials.makeKey(name));
 /** @param {{ seconds: number, places: number }} terms */
-export const invite = (terms) => change(() => api.passes.invite(terms));
+export const invite = (terms) => change(() => api.credentials.invite(terms));

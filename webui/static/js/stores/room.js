@@ -40,8 +40,8 @@ export function mayChange(thread, { author, role }) {
  */
 export function otherAuthor(thread, { author, role }) {
   if (role !== "user" || (author ? author === me.value : thread.tree.access.value === "own")) return null;
-  const seated = thread.tree.conversation.peek()?.members ?? [];
-  return (author ? seated.find(({ id }) => id === author) : seated[0])?.name ?? "Someone";
+  const everyone = thread.tree.conversation.peek()?.members ?? [];
+  return (author ? everyone.find(({ id }) => id === author) : everyone[0])?.name ?? "Someone";
 }
 
 /**
@@ -56,7 +56,7 @@ export function awaited({ tree }, conversation) {
 }
 
 /** @type {(id: string, person: string, access: Access | null) => Promise<unknown>} */
-export const seat = (id, person, access) => attempt(() => members.set(id, person, access));
+export const setAccess = (id, person, access) => attempt(() => members.set(id, person, access));
 
 /** @param {string} id */
 export const leave = (id) => attempt(() => members.leave(id));

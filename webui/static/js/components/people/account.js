@@ -1,21 +1,22 @@
 import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { notify } from "../../stores/notices.js";
-import { changes, listPasses, makeKey } from "../../stores/people.js";
+import { changes, listCredentials, makeKey } from "../../stores/people.js";
 import { changePassword, me, session, signOut } from "../../stores/session.js";
 import { Page } from "../pages/page.js";
 import { AskName, Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Avatar } from "./avatar.js";
+import { Copyable, Credentials } from "./credentials.js";
 import { Entry, Form, NewPassword } from "./form.js";
-import { Copyable, Passes } from "./passes.js";
 
 export function AccountPage() {
   const { shared, person } = session.value;
-  const { value: passes, error } = useFetched(listPasses, [changes.value]);
+  const { value: credentials, error } = useFetched(listCredentials, [changes.value]);
   const [asking, setAsking] = useState(/** @type {"password" | "key" | null} */ (null));
   const [secret, setSecret] = useState("");
-  const mine = (/** @type {string} */ kind) => passes?.filter((pass) => pass.kind === kind && pass.person === me.value);
+  const mine = (/** @type {string} */ kind) =>
+    credentials?.filter((credential) => credential.kind === kind && credential.person === me.value);
   const close = () => setAsking(null);
   const make = async (/** @type {string} */ name) => setSecret((await makeKey(name))?.secret ?? "");
   const change = async (/** @type {Record<string, string>} */ fields) => {
@@ -34,14 +35,14 @@ export function AccountPage() {
             <button class="button" onClick=${signOut}>Sign out</button>
           </div>
           <h2>Devices</h2>
-          <${Passes} label="Devices" passes=${mine("device") ?? []} />`
+          <${Credentials} label="Devices" credentials=${mine("device") ?? []} />`
         : html`<p class="card">This Fireside is yours alone, so nobody signs in and no key is needed. To share it with
             your network, start it with <code>--lan</code>.</p>`
     }
     <h2>API keys</h2>
     <p class="muted">A key lets any OpenAI client use the model as you, at this address.</p>
     <${Copyable} label="Copy the API’s address" text="${location.origin}/v1" />
-    ${passes ? html`<${Passes} label="API keys" passes=${mine("key")} />` : html`<${Pending} error=${error} />`}
+    ${credentials ? html`<${Credentials} label="API keys" credentials=${mine("key")} />` : html`<${Pending} error=${error} />`}
     <div class="buttons"><button class="button primary" onClick=${() => setAsking("key")}>New key</button></div>
     ${asking === "key" && html`<${AskName} title="What is the key for?" name="" onSave=${make} onClose=${close} />`}
     ${

@@ -3,14 +3,14 @@
 import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { moment, plural } from "../../rendering/format.js";
-import { address, changes, invite, listPasses, listPeople, removePerson } from "../../stores/people.js";
+import { address, changes, invite, listCredentials, listPeople, removePerson } from "../../stores/people.js";
 import { me, ownsServer, session } from "../../stores/session.js";
 import { Page } from "../pages/page.js";
 import { Confirm, Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Choice } from "../ui/fields.js";
 import { Avatar } from "./avatar.js";
-import { Passes, Scannable } from "./passes.js";
+import { Credentials, Scannable } from "./credentials.js";
 
 /** @import { Person } from "../../services/shapes.js" */
 
@@ -29,11 +29,11 @@ export function PeoplePage() {
 }
 
 function People() {
-  const { value, error } = useFetched(() => Promise.all([address(), listPeople(), listPasses()]), [changes.value]);
+  const { value, error } = useFetched(() => Promise.all([address(), listPeople(), listCredentials()]), [changes.value]);
   const [inviting, setInviting] = useState(false);
   const [doomed, setDoomed] = useState(/** @type {Person | null} */ (null));
   if (!value) return html`<${Page} title="People"><${Pending} error=${error} /><//>`;
-  const [code, people, passes] = value;
+  const [code, people, credentials] = value;
   const close = () => {
     setInviting(false);
     changes.value++; // someone may have joined while the code was up
@@ -45,13 +45,13 @@ function People() {
       <${Avatar} person=${person} /><h3 class="grows" dir="auto">${person.name}</h3>
       ${person.id !== me.value && html`<button class="button" onClick=${() => setDoomed(person)}>Remove</button>`}
     </div>
-    <${Passes} label="Devices and keys" class=""
-      passes=${passes.filter((pass) => pass.person === person.id && pass.kind !== "invitation")} />
+    <${Credentials} label="Devices and keys" class=""
+      credentials=${credentials.filter((credential) => credential.person === person.id && credential.kind !== "invitation")} />
   </section>`;
 
   return html`<${Page} title="People" tools=${html`<button class="button primary" onClick=${() => setInviting(true)}>Invite</button>`}>
     <div class="card"><${Scannable} code=${code}>Those who have joined sign in at this address. Anyone new needs an invitation.<//></div>
-    <${Passes} label="Invitations" passes=${passes.filter(({ kind }) => kind === "invitation")} />
+    <${Credentials} label="Invitations" credentials=${credentials.filter(({ kind }) => kind === "invitation")} />
     <h2>Everyone</h2>
     ${people.map(card)}
     <p class="hint">To reset a forgotten password, run <code>fireside password NAME</code> in the terminal.</p>

@@ -12,7 +12,7 @@ import { Avatar } from "./avatar.js";
 /** @import { Person } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
 
-const MOST_FACES = 4;
+const MAX_FACES = 4;
 
 /** @param {Person[]} people */
 const names = (people) =>
@@ -36,8 +36,8 @@ export function RoomButton({ thread }) {
   if (!conversation.shared || !here.length)
     return html`<${IconButton} icon=${UserPlus} label="Share" onClick=${open} />`;
   return html`<button class="faces" aria-label="Here: ${names(here)}" onClick=${open}>
-    ${here.slice(0, MOST_FACES).map((person) => html`<${Avatar} key=${person.id} person=${person} />`)}
-    ${here.length > MOST_FACES && html`<span class="avatar" data-mark="+${here.length - MOST_FACES}" />`}
+    ${here.slice(0, MAX_FACES).map((person) => html`<${Avatar} key=${person.id} person=${person} />`)}
+    ${here.length > MAX_FACES && html`<span class="avatar" data-mark="+${here.length - MAX_FACES}" />`}
   </button>`;
 }
 

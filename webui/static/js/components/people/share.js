@@ -1,6 +1,6 @@
 import { html } from "htm/preact";
 import { listPeople } from "../../stores/people.js";
-import { chooseAnswers, presence, seat } from "../../stores/room.js";
+import { chooseAnswers, presence, setAccess } from "../../stores/room.js";
 import { ownsServer } from "../../stores/session.js";
 import { closeSheet } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
@@ -28,7 +28,7 @@ export function Share({ thread }) {
 
   const row = (/** @type {Person} */ person) => {
     const access = members.find((member) => member.id === person.id)?.access ?? "";
-    const choose = withValue((chosen) => seat(id, person.id, /** @type {Access} */ (chosen) || null));
+    const choose = withValue((chosen) => setAccess(id, person.id, /** @type {Access} */ (chosen) || null));
     const options = Object.entries(ACCESS).filter(([value]) => value !== "own");
     return html`<li key=${person.id}>
       <${Avatar} person=${person} />

@@ -11,14 +11,14 @@ from fireside.chat.store.folder import FolderInUseError
 from fireside.errors import FiresideError
 
 
-def post(holder: FolderInUseError, path: str, data: bytes) -> bytes:
-    if not holder.url:
-        raise holder
+def post(server: FolderInUseError, path: str, data: bytes) -> bytes:
+    if not server.url:
+        raise server
     # The address is this computer's own, which the server's certificate need not name.
     context = ssl.create_default_context()
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
-    request = urllib.request.Request(holder.url + path, data, {"Authorization": f"Bearer {holder.secret}"})
+    request = urllib.request.Request(server.url + path, data, {"Authorization": f"Bearer {server.secret}"})
     try:
         with direct.open(request) as response:
             return bytes(response.read())
@@ -26,7 +26,7 @@ def post(holder: FolderInUseError, path: str, data: bytes) -> bytes:
         try:
             message = msgspec.json.decode(error.read())["error"]["message"]
         except (msgspec.DecodeError, LookupError, TypeError):
-            message = f"The server at {holder.url} answered {error.code} {error.reason}. Stop it and try again."
+            message = f"The server at {server.url} answered {error.code} {error.reason}. Stop it and try again."
         raise FiresideError(message) from None
     except OSError as error:
-        raise StorageError(f"The server at {holder.url} did not answer ({error}). Stop it and try again.") from None
+        raise StorageError(f"The server at {server.url} did not answer ({error}). Stop it and try again.") from None

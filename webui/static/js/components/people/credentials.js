@@ -4,14 +4,14 @@ import { revoke } from "../../stores/people.js";
 import { session } from "../../stores/session.js";
 import { CopyButton } from "../ui/copy-button.js";
 
-/** @import { Pass, Scannable as Code } from "../../services/shapes.js" */
+/** @import { Credential, Scannable as Code } from "../../services/shapes.js" */
 
-/** @param {{ label: string, passes: Pass[], class?: string }} props */
-export function Passes({ label, passes, class: variant = "card" }) {
-  return passes.length > 0 && html`<ul class="rows ${variant}" aria-label=${label}>${passes.map(Row)}</ul>`;
+/** @param {{ label: string, credentials: Credential[], class?: string }} props */
+export function Credentials({ label, credentials, class: variant = "card" }) {
+  return credentials.length > 0 && html`<ul class="rows ${variant}" aria-label=${label}>${credentials.map(Row)}</ul>`;
 }
 
-/** @param {Pass} pass */
+/** @param {Credential} credential */
 function Row({ id, kind, name, created, used, expires, places }) {
   const isHere = id === session.value.device;
   const title = kind === "invitation" ? `An invitation with ${plural(places ?? 0, "place")} left` : name;

@@ -7,10 +7,10 @@ import { Pending, useFetched } from "../ui/fetched.js";
 import { Flame } from "../ui/icon.js";
 import { Entry, Form, NewPassword } from "./form.js";
 
-export function Door() {
+export function SignInPage() {
   // A second link differs only after the #, which by itself loads nothing.
   useEffect(() => addEventListener("hashchange", () => location.reload()), []);
-  return html`<main class="empty welcome door">
+  return html`<main class="empty welcome sign-in">
     <${Flame} lit />
     ${location.pathname === "/join" ? html`<${Join} secret=${location.hash.slice(1)} />` : html`<${SignIn} />`}
   </main>`;

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from fireside.chat.store.folder import FolderInUseError
-from fireside.cli.holder import post
+from fireside.cli.running_server import post
 from fireside.errors import FiresideError
 
 
