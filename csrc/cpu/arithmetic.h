@@ -29,10 +29,17 @@ INLINE Floats exponential(Floats x) {
 // cap * tanh(x / cap)
 INLINE Floats soft_capped(Floats x, float cap) { return cap - 2 * cap / (exponential(x * (2 / cap)) + 1.0f); }
 
-// Both activations are x times a sigmoid, since (1 + tanh(u)) / 2 is the sigmoid of 2u.
-INLINE Floats activate(Floats x, Activation activation) {
-    const Floats argument = activation == Activation::silu ? x : 1.59576912f * (x + 0.044715f * x * x * x);
-    return x / (1.0f + exponential(-argument));
+// x * sigmoid(argument)
+INLINE Floats times_sigmoid(Floats x, Floats argument) { return x / (1.0f + exponential(-argument)); }
+INLINE float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+
+INLINE Floats gated(Floats gate, Floats up, Activation activation) {
+    if (activation == Activation::silu) return times_sigmoid(gate, gate) * up;
+    // (1 + tanh(u)) / 2 is the sigmoid of 2u.
+    if (activation == Activation::gelu_tanh)
+        return times_sigmoid(gate, 1.59576912f * (gate + 0.044715f * gate * gate * gate)) * up;
+    const Floats limit = splat(7.0f), held = gate > limit ? limit : gate;
+    return times_sigmoid(held, 1.702f * held) * ((up > limit ? limit : larger(-limit, up)) + 1.0f);
 }
 
 // RMS normalisation; `out` may be `x`.

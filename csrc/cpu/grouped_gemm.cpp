@@ -1,6 +1,5 @@
-// Products whose matrix differs from row to row, for experts and adapters, and the routing around them.
+// Products whose matrix differs from row to row, for experts and adapters.
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
 #include "operations.h"
@@ -34,35 +33,6 @@ void run(const GroupedGemm& op, Workspace& workspace) {
             for (int64_t j = 0; j < op.width; ++j) out[j] = op.add ? out[j] + result[j] : result[j];
         }
     }
-}
-
-void run(const Route& op, Workspace&) {
-    for (int64_t row = 0; row < op.rows; ++row) {
-        const float* scores = op.scores + row * op.experts;
-        int32_t* choices = op.choices + row * op.chosen;
-        for (int64_t place = 0; place < op.chosen; ++place) {
-            int32_t best = -1;  // some expert is taken whatever the scores are, NaN included
-            for (int32_t expert = 0; expert < op.experts; ++expert)
-                if ((best < 0 || scores[expert] > scores[best]) && !std::count(choices, choices + place, expert))
-                    best = expert;
-            choices[place] = best;
-        }
-        const auto odds = [&](int64_t expert) { return std::exp(scores[expert] - scores[choices[0]]); };
-        float total = 0;
-        for (int64_t i = 0; i < (op.renormalize ? op.chosen : op.experts); ++i)
-            total += odds(op.renormalize ? choices[i] : i);
-        for (int64_t i = 0; i < op.chosen; ++i) op.weights[row * op.chosen + i] = odds(choices[i]) / total;
-    }
-}
-
-void run(const AddWeighted& op, Workspace& workspace) {
-    workspace.pool.run(op.rows, [&](int64_t row, int) {
-        float* out = op.out + row * op.out_stride;
-        for (int64_t part = row * op.parts; part < (row + 1) * op.parts; ++part) {
-            const float weight = op.weights[part], *x = op.x + part * op.x_stride;
-            for (int64_t i = 0; i < op.width; ++i) out[i] += weight * x[i];
-        }
-    });
 }
 
 }  // namespace fireside

@@ -52,7 +52,7 @@ void finish(const Linear& op, int64_t half, int64_t output, int64_t first_row, i
         float* to = op.out + (first_row + row) * op.out_stride + output;
         const Floats first = sums[row][0] + bias[0], second = sums[row][1] + bias[1];
         if (op.shape.gate != Activation::none) {
-            write(to, activate(first, op.shape.gate) * second, left[0]);
+            write(to, gated(first, second, op.shape.gate), left[0]);
         } else {
             write(to, first, left[0]);
             write(to + half, second, left[1]);

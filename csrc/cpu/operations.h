@@ -10,7 +10,7 @@ enum class Kind : int64_t {
     pack, embed, linear, gate, add_normalized, attend, soft_cap, grouped_gemm, route, add_weighted
 };
 enum class Format : int64_t { int4, int8, float16, bfloat16 };
-enum class Activation : int64_t { none, silu, gelu_tanh };
+enum class Activation : int64_t { none, silu, gelu_tanh, swiglu_clamped };
 enum class Status : int64_t { ok, out_of_memory, bad_index };
 
 struct Shape {
@@ -53,17 +53,17 @@ struct Linear {
 struct Gate {
     Kind kind;
     Activation activation;
-    const float* x;
+    const float *gate, *up;
     float* out;
-    int64_t rows, width, x_stride, out_stride;
+    int64_t rows, width, gate_stride, up_stride, out_stride;
 };
 
 struct AddNormalized {
     Kind kind;
     const float *x, *norm;
     float* out;
-    int64_t rows, width, x_stride, out_stride;
-    float epsilon;
+    int64_t rows, width, x_stride, out_stride, add;
+    float epsilon, scale;
 };
 
 struct Attend {
@@ -96,7 +96,7 @@ struct GroupedGemm {
 
 struct Route {
     Kind kind;
-    const float* scores;
+    const float *scores, *scales;
     int32_t* choices;
     float* weights;
     int64_t rows, experts, chosen, renormalize;
@@ -106,7 +106,7 @@ struct AddWeighted {
     Kind kind;
     const float *x, *weights;
     float* out;
-    int64_t rows, parts, width, x_stride, out_stride;
+    int64_t rows, parts, width, x_stride, out_stride, sigmoid, add;
 };
 
 class Workspace;

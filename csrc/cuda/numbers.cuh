@@ -58,6 +58,9 @@ inline void store(bf16* target, const float (&values)[N]) {
   }
 }
 
+// x * sigmoid(argument)
+inline float times_sigmoid(float x, float argument) { return __fdividef(x, 1 + fast_exp2(-LOG2_E * argument)); }
+
 // Bits that are in the same order as the numbers.
 inline u32 sortable(float value) {
   const u32 bits = __float_as_uint(value + 0.f);  // the sum makes -0 into 0

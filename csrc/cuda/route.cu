@@ -3,7 +3,7 @@
 // Compiled with EXPERTS, CHOSEN (at most LANES) and RENORMALIZE.
 #include "numbers.cuh"
 
-extern "C" __global__ void route(const float* scores, int* choices, float* weights) {
+extern "C" __global__ void route(const float* scores, const float* scales, int* choices, float* weights) {
   scores += size_t(blockIdx.x) * EXPERTS;
   await_inputs();
   u64 last = 0;
@@ -25,6 +25,6 @@ extern "C" __global__ void route(const float* scores, int* choices, float* weigh
   total = across_lanes<Sum>(total);
   if (lane() < CHOSEN) {
     choices[blockIdx.x * CHOSEN + lane()] = choice;
-    weights[blockIdx.x * CHOSEN + lane()] = odds / total;
+    weights[blockIdx.x * CHOSEN + lane()] = odds / total * (scales ? scales[choice] : 1);
   }
 }

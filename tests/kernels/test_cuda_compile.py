@@ -56,14 +56,14 @@ def test_every_kernel_compiles(name):
         *attention_kernels(card, attention.Shape(32, 8, 128, 16, False, False, False)),
         attention.plan_rows(card, attention.Shape(9, 3, 80, 8, True, True, True), store=True, crowded=False),
         kernel("embed", 8, TABLE_TYPE="fp16", VECTOR=8),
-        kernel("gate", 8, GATE="gelu_tanh"),
-        kernel("add_normalized", 8),
+        kernel("gate", 8, GATE="swiglu_clamped", UP_TYPE="float"),
+        kernel("add_normalized", 32, COLUMNS=5376, ADD=True),
         SOFT_CAP,
         *grouped_gemm.plan_grouped_gemm(card, gated, NORMED, STORED, 8, 2)[:2],
         *grouped_gemm.plan_grouped_gemm(card, down, PLAIN, linear.Sink(torch.bfloat16, add=True), 16, 8)[:2],
         grouped_gemm.plan_grouping(128),
         kernel("route", 1, EXPERTS=128, CHOSEN=8, RENORMALIZE=False),
-        kernel("add_weighted", 8),
+        kernel("add_weighted", 8, SIGMOID=True, ADD=False),
         sampler.SCORE_TOKENS,
         sampler.PICK_TOKEN,
     ]
@@ -111,9 +111,8 @@ class TestCache:
         assert compiler.compiled(SOFT_CAP, CARDS["A100"]) == first
         assert len(compilations) == 1
         assert compiler.compiled(SOFT_CAP, CARDS["H100"]) != first
-        assert (
-            len({compiler.compiled(kernel("gate", 8, GATE=gate), CARDS["A100"]) for gate in ("silu", "gelu_tanh")}) == 2
-        )
+        gates = (kernel("gate", 8, GATE=gate, UP_TYPE="bf16") for gate in ("silu", "gelu_tanh"))
+        assert len({compiler.compiled(gate, CARDS["A100"]) for gate in gates}) == 2
 
     def test_a_changed_header_is_compiled_again(self, monkeypatch, compilations):
         compiler.compiled(SOFT_CAP, CARDS["A100"])

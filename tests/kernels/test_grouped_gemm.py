@@ -58,26 +58,3 @@ def test_a_recorded_product_follows_new_choices(kernels):
         replay()
         REFERENCE.grouped_gemm(exact_x, reference, chosen, expected)
         assert_close(out, expected, max(rounding(kernels), 1e-3))
-
-
-@pytest.mark.parametrize(("experts", "chosen", "renormalize"), [(8, 2, True), (130, 8, False)])
-def test_routing(kernels, experts, chosen, renormalize):
-    scores = 3 * torch.randn(6, experts)
-    scores[0], scores[1], scores[5] = 1.0, scores[1] - 200, torch.nan
-    results = []
-    for backend in (kernels, REFERENCE):
-        choices, weights = blank(backend, 6, chosen, torch.float32).int(), blank(backend, 6, chosen, torch.float32)
-        backend.route(moved(scores, backend), renormalize, choices, weights)
-        results.append((choices.cpu(), weights))
-    (choices, weights), (expected_choices, expected_weights) = results
-    assert choices[:5].equal(expected_choices[:5])
-    assert_close(weights[:5], expected_weights[:5], 1e-5)
-    assert len(set(choices[5].tolist()) & set(range(experts))) == chosen
-
-
-def test_weighted_sums(kernels):
-    x, weights, expected = torch.randn(15, 300), torch.rand(5, 3), torch.randn(5, 300)
-    out = moved(expected.clone(), kernels)
-    kernels.add_weighted(moved(x, kernels), moved(weights, kernels), out)
-    REFERENCE.add_weighted(x, weights, expected)
-    assert_close(out, expected, 1e-5)

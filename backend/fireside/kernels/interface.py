@@ -17,9 +17,12 @@ import torch
 from torch import Tensor
 
 from fireside.kernels.paging import Span
+from fireside.kernels.state import delta_net_floats, short_conv_floats
 from fireside.kernels.weights import Weight
 
-Activation = Literal["silu", "gelu_tanh"]
+# Each gives activation(gate) * up, but gpt-oss's "swiglu_clamped": gate * sigmoid(1.702 * gate) * (up + 1), after
+# the gate is held below 7 and the up within 7 of zero.
+Activation = Literal["silu", "gelu_tanh", "swiglu_clamped"]
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,62 @@ class Norm:
 class Attention:
     heads: int
     kv_heads: int
-    head_size: int  # even, at most 256
+    head_size: int  # even, at most 512
     scale: float  # of the scores
-    rotations: Tensor  # [context, head_size / 2, (cos, sin)], float32; pairs i with i + head_size / 2
+    # [context, pairs, (cos, sin)], float32. Pair i is i and i + head_size / 2, and those past `pairs` do not turn.
+    rotations: Tensor
     window: int | None = None  # keys that a query sees, its own included
     soft_cap: float | None = None  # scores become cap * tanh(score / cap)
     query_norm: Norm | None = None  # for each head, before the rotation
     key_norm: Norm | None = None
+    value_norm: Norm | None = None
+    values_from_keys: bool = False  # qkv has no values: they are the keys before their norm and rotation
+    shared_kv: bool = False  # qkv has neither keys nor values: an earlier layer has stored them in this step
+    output_gate: bool = False  # qkv ends with a column for each of the output's, which is multiplied by its sigmoid
+    sinks: Tensor | None = None  # [heads], float32: one more score in each softmax, whose value is zero
+    query_scales: Tensor | None = None  # [context], float32: a factor of the queries at each position
+
+    @property
+    def qkv_width(self) -> int:
+        kv_parts = 0 if self.shared_kv else 1 if self.values_from_keys else 2
+        return ((1 + self.output_gate) * self.heads + kv_parts * self.kv_heads) * self.head_size
+
+
+@dataclass(frozen=True)
+class DeltaNet:
+    """A gated delta net, as in Qwen3.5. Its tensors are contiguous float32."""
+
+    key_heads: int
+    value_heads: int  # a multiple of key_heads
+    key_size: int  # both sizes are multiples of 16, and at most 128
+    value_size: int
+    conv: Tensor  # [2 to 4 taps, the columns of q, k and v]; the last tap multiplies the row's own input
+    decay: Tensor  # [value_heads]: -exp(A_log). A row multiplies the state by exp(decay * softplus(alpha + dt_bias))
+    dt_bias: Tensor  # [value_heads]
+    norm: Norm  # of each head's output, which is then multiplied by silu(z)
+    tiled_heads: bool = False  # value head h has key head h % key_heads, as in GGUF, in place of h // ratio
+
+    @property
+    def widths(self) -> list[int]:
+        """Of the input's q, k, v, z, beta and alpha."""
+        keys, values = self.key_heads * self.key_size, self.value_heads * self.value_size
+        return [keys, keys, values, values, self.value_heads, self.value_heads]
+
+    @property
+    def state_floats(self) -> int:
+        return delta_net_floats(self.value_heads, self.key_size, self.value_size, len(self.conv))
+
+
+@dataclass(frozen=True)
+class ShortConv:
+    """A gated short convolution, as in LFM2. Its tensors are contiguous float32."""
+
+    conv: Tensor  # [2 to 4 taps, width]; the last tap multiplies the row's own input
+    bias: Tensor | None = None  # [width]
+
+    @property
+    def state_floats(self) -> int:
+        return short_conv_floats(self.conv.shape[1], len(self.conv))
 
 
 @dataclass(frozen=True)
@@ -54,6 +106,11 @@ class Batch:
     one_row_each: bool  # no two rows share a slot, so none reads a key that this step writes
     spans: Sequence[Span] | None  # the same rows as the host knows them; None while recording
     adapters: Tensor | None = None  # [rows], int32: each row's, or -1; None when no row has one
+    # For recurrent layers: both [rows], int32, naming entries of their state. A sequence's rows are consecutive. It
+    # starts from the entry in its first row of `state_reads` (-1: zeros), and after any row whose `state_writes` is
+    # not -1, it is stored there. It may write the entry that it read, but none that another sequence reads or writes.
+    state_reads: Tensor | None = None
+    state_writes: Tensor | None = None
 
 
 class Packed(Protocol):
@@ -111,20 +168,26 @@ class Kernels(Protocol[Matrix]):
         nobody chose is not read. `out` may have `activation_dtype` even with `add`.
         """
 
-    def route(self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor) -> None:
+    def route(
+        self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor, scales: Tensor | None = None
+    ) -> None:
         """The best of each row's float32 `scores`, into int32 `choices` [rows, at most 32], the best first.
 
-        `weights` gets their softmax among all scores, or among the chosen with `renormalize`. All are contiguous.
+        `weights` gets their softmax among all scores, or among the chosen with `renormalize`, times their `scales`
+        [experts]. All are contiguous.
         """
 
-    def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor) -> None:
-        """out[row] += the sum of weights[row, i] * x[n * row + i], for contiguous weights [rows, n]. All float32."""
+    def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor, *, sigmoid: bool = False, add: bool = True) -> None:
+        """out[row] += the sum of weights[row, i] * x[n * row + i], for contiguous weights [rows, n]. All float32.
 
-    def gate(self, x: Tensor, activation: Activation, out: Tensor) -> None:
-        """out = activation(left half of x) * right half, for a gate and an up that cannot be fused."""
+        With `sigmoid` the weights go through one first. Without `add`, what `out` held is not read.
+        """
 
-    def add_normalized(self, x: Tensor, norm: Norm, out: Tensor) -> None:
-        """out += norm(x), both float32, for families that normalise what a block gives."""
+    def gate(self, gate: Tensor, up: Tensor, activation: Activation, out: Tensor) -> None:
+        """out = activation(gate) * up, where the two do not come from one matrix. `up` may be float32."""
+
+    def add_normalized(self, x: Tensor, norm: Norm, out: Tensor, scale: float = 1.0, add: bool = True) -> None:
+        """out = scale * (out + norm(x)), or scale * norm(x) without `add`. Both are float32, and may be one tensor."""
 
     def soft_cap(self, x: Tensor, cap: float) -> None:
         """x = cap * tanh(x / cap), in float32, for families that bound their logits."""
@@ -132,9 +195,20 @@ class Kernels(Protocol[Matrix]):
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
         """Rotate queries and keys, store keys and values in one layer's `cache`, and attend causally.
 
-        qkv is [rows, (heads + 2 * kv_heads) * head_size] and may be overwritten.
-        out is [rows, heads * head_size].
+        qkv is [rows, attention.qkv_width] and may be overwritten. out is [rows, heads * head_size].
+        With a window, no entry of the block table is read that lies wholly before the window of a sequence's first row.
         """
+
+    def gated_delta_net(self, x: Tensor, state: Tensor, net: DeltaNet, batch: Batch, out: Tensor) -> None:
+        """The causal convolution and SiLU, the L2 norms of queries and keys, the gated delta rule and the gated norm.
+
+        x is [rows, sum(net.widths)], and out [rows, value_heads * value_size]. `state` is contiguous float32
+        [entries, net.state_floats]. What is inside an entry is the backend's affair, but it can be copied as bytes.
+        No two calls of one recorded step may share a state.
+        """
+
+    def short_conv(self, x: Tensor, state: Tensor, conv: ShortConv, batch: Batch, out: Tensor) -> None:
+        """out = C * convolution(B * x), where B, C and x are the thirds of `x`. `state` is as in `gated_delta_net`."""
 
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         """Return a function that repeats the kernel calls of `step` without paying Python for each.

@@ -148,7 +148,8 @@ class Layer:
         def feed(mlp: Mlp, out: Tensor) -> None:
             if isinstance(mlp.gate_up, list):
                 project("gate_up", self.mlp_norm, mlp.gate_up, scratch.gate_up)
-                kernels.gate(scratch.gate_up, mlp.activation, scratch.inner)
+                gate, up = scratch.gate_up.chunk(2, dim=1)
+                kernels.gate(gate, up, mlp.activation, scratch.inner)
             else:
                 kernels.linear(scratch.hidden, mlp.gate_up, scratch.inner, norm=self.mlp_norm)
             give("down", scratch.inner, mlp.down, out)

@@ -142,13 +142,16 @@ class CpuKernels:
             )
         )
 
-    def route(self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor) -> None:
+    def route(
+        self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor, scales: Tensor | None = None
+    ) -> None:
         (rows, experts), chosen = scores.shape, choices.shape[1]
         _require(all(part.is_contiguous() for part in (scores, choices, weights)), "the routing has gaps")
         _require(0 < chosen <= experts, "there are not so many experts to choose")
         self._submit(
             native.Route(
                 scores=_checked(scores, rows, experts),
+                scales=None if scales is None else _checked(scales, experts),
                 choices=_checked(choices, rows, chosen, dtype=torch.int32),
                 weights=_checked(weights, rows, chosen),
                 rows=rows,
@@ -158,22 +161,23 @@ class CpuKernels:
             )
         )
 
-    def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor) -> None:
+    def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor, *, sigmoid: bool = False, add: bool = True) -> None:
         (rows, width), parts = out.shape, weights.shape[1]
         _require(weights.is_contiguous(), "the weights have gaps")
         tensors = _strided("x", x, rows * parts, width) | _strided("out", out, rows, width)
-        sizes = {"rows": rows, "parts": parts, "width": width}
+        sizes = {"rows": rows, "parts": parts, "width": width, "sigmoid": sigmoid, "add": add}
         self._submit(native.AddWeighted(weights=_checked(weights, rows, parts), **sizes, **tensors))
 
-    def gate(self, x: Tensor, activation: Activation, out: Tensor) -> None:
+    def gate(self, gate: Tensor, up: Tensor, activation: Activation, out: Tensor) -> None:
         rows, width = out.shape
-        tensors = _strided("x", x, rows, 2 * width) | _strided("out", out, rows, width)
+        tensors = _strided("gate", gate, rows, width) | _strided("up", up, rows, width)
+        tensors |= _strided("out", out, rows, width)
         self._submit(native.Gate(activation=native.ACTIVATIONS[activation], rows=rows, width=width, **tensors))
 
-    def add_normalized(self, x: Tensor, norm: Norm, out: Tensor) -> None:
+    def add_normalized(self, x: Tensor, norm: Norm, out: Tensor, scale: float = 1.0, add: bool = True) -> None:
         rows, width = out.shape
-        tensors = _strided("x", x, rows, width) | _strided("out", out, rows, width)
-        self._submit(native.AddNormalized(rows=rows, width=width, **_norm("", norm, width), **tensors))
+        tensors = _strided("x", x, rows, width) | _strided("out", out, rows, width) | _norm("", norm, width)
+        self._submit(native.AddNormalized(rows=rows, width=width, scale=scale, add=add, **tensors))
 
     def soft_cap(self, x: Tensor, cap: float) -> None:
         rows, width = x.shape

@@ -9,7 +9,7 @@ from torch import Tensor
 
 QUANTIZED_FORMATS = {4: 0, 8: 1}
 DENSE_FORMATS = {torch.float16: 2, torch.bfloat16: 3}
-ACTIVATIONS = {None: 0, "silu": 1, "gelu_tanh": 2}
+ACTIVATIONS = {None: 0, "silu": 1, "gelu_tanh": 2, "swiglu_clamped": 3}
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
@@ -59,7 +59,9 @@ class Linear(Operation):
 class Gate(Operation):
     KIND = 3
     _fields_ = (
-        _fields(c_int64, "activation") + _fields(c_void_p, "x out") + _fields(c_int64, "rows width x_stride out_stride")
+        _fields(c_int64, "activation")
+        + _fields(c_void_p, "gate up out")
+        + _fields(c_int64, "rows width gate_stride up_stride out_stride")
     )
 
 
@@ -67,8 +69,8 @@ class AddNormalized(Operation):
     KIND = 4
     _fields_ = (
         _fields(c_void_p, "x norm out")
-        + _fields(c_int64, "rows width x_stride out_stride")
-        + _fields(c_float, "epsilon")
+        + _fields(c_int64, "rows width x_stride out_stride add")
+        + _fields(c_float, "epsilon scale")
     )
 
 
@@ -98,9 +100,9 @@ class GroupedGemm(Operation):
 
 class Route(Operation):
     KIND = 8
-    _fields_ = _fields(c_void_p, "scores choices weights") + _fields(c_int64, "rows experts chosen renormalize")
+    _fields_ = _fields(c_void_p, "scores scales choices weights") + _fields(c_int64, "rows experts chosen renormalize")
 
 
 class AddWeighted(Operation):
     KIND = 9
-    _fields_ = _fields(c_void_p, "x weights out") + _fields(c_int64, "rows parts width x_stride out_stride")
+    _fields_ = _fields(c_void_p, "x weights out") + _fields(c_int64, "rows parts width x_stride out_stride sigmoid add")

@@ -69,21 +69,26 @@ class CudaKernels:
     ) -> None:
         grouped_gemm(self._queue, x, stack, choices, out, norm, add)
 
-    def route(self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor) -> None:
+    def route(
+        self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor, scales: Tensor | None = None
+    ) -> None:
         specialised = kernel("route", 1, EXPERTS=scores.shape[1], CHOSEN=choices.shape[1], RENORMALIZE=renormalize)
-        self._queue.launch(specialised, (len(scores),), scores, choices, weights)
+        self._queue.launch(specialised, (len(scores),), scores, scales, choices, weights)
 
-    def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor) -> None:
+    def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor, *, sigmoid: bool = False, add: bool = True) -> None:
         arguments = (x, x.stride(0), weights, weights.shape[1], out.shape[1], out, out.stride(0))
-        self._queue.launch(kernel("add_weighted", WARPS), _grid(*out.shape), *arguments)
+        self._queue.launch(kernel("add_weighted", WARPS, SIGMOID=sigmoid, ADD=add), _grid(*out.shape), *arguments)
 
-    def gate(self, x: Tensor, activation: Activation, out: Tensor) -> None:
-        specialised = kernel("gate", WARPS, GATE=activation)
-        self._queue.launch(specialised, _grid(*out.shape), x, x.stride(0), out.shape[1], out, out.stride(0))
+    def gate(self, gate: Tensor, up: Tensor, activation: Activation, out: Tensor) -> None:
+        specialised = kernel("gate", WARPS, GATE=activation, UP_TYPE=TYPE_NAMES[up.dtype])
+        inputs = (gate, gate.stride(0), up, up.stride(0))
+        self._queue.launch(specialised, _grid(*out.shape), *inputs, out.shape[1], out, out.stride(0))
 
-    def add_normalized(self, x: Tensor, norm: Norm, out: Tensor) -> None:
-        arguments = (x, x.stride(0), x.shape[1], norm.weight, float(norm.epsilon), out, out.stride(0))
-        self._queue.launch(kernel("add_normalized", WARPS), (len(x),), *arguments)
+    def add_normalized(self, x: Tensor, norm: Norm, out: Tensor, scale: float = 1.0, add: bool = True) -> None:
+        rows, width = x.shape
+        specialised = kernel("add_normalized", min(ceil_div(width, 4 * LANES), LANES), COLUMNS=width, ADD=add)
+        arguments = (x, x.stride(0), norm.weight, float(norm.epsilon), float(scale), out, out.stride(0))
+        self._queue.launch(specialised, (rows,), *arguments)
 
     def soft_cap(self, x: Tensor, cap: float) -> None:
         self._queue.launch(kernel("soft_cap", WARPS), _grid(*x.shape), x, x.stride(0), x.shape[1], float(cap))
