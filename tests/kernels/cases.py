@@ -8,6 +8,7 @@ from fireside.kernels.interface import Attention, Batch, Norm
 from fireside.kernels.paging import pages_for
 from fireside.kernels.reference import ReferenceKernels
 from fireside.kernels.weights import DenseWeight, QuantizedWeight
+from tests.support.blocks import random_blocks
 
 REFERENCE = ReferenceKernels(torch.device("cpu"))
 
@@ -67,6 +68,10 @@ def quantized_weight(outputs, inputs, bits=4, group_size=32, offsets=False, orde
         order=shuffled.masked_fill(shuffled >= inputs, -1) if order else None,
         bias=torch.randn(outputs) if bias else None,
     )
+
+
+def block_weight(outputs, inputs, name, bias=False):
+    return replace(random_blocks(name, outputs, inputs), bias=torch.randn(outputs) if bias else None)
 
 
 def make_attention(heads, kv_heads, head_size, context, norms=False, **options):

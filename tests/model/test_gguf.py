@@ -1,47 +1,16 @@
-import gguf
 import numpy as np
 import pytest
-import torch
 
-from fireside.checkpoints.gguf import from_blocks
 from fireside.errors import FiresideError
-from fireside.quantization.gguf_blocks import BLOCK_TYPES
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import COMPILED, EXACT, ROUNDED, edit_config, error, load, logits, refusal, run
 
-# Where each type keeps its float16 factors, which random bytes would make infinite.
-FACTORS = {
-    "Q4_1": [0, 2],
-    "Q5_1": [0, 2],
-    "Q2_K": [80, 82],
-    "Q3_K": [108],
-    "Q4_K": [0, 2],
-    "Q5_K": [0, 2],
-    "Q6_K": [208],
-}
-
-
-@pytest.mark.parametrize("name", BLOCK_TYPES)
-def test_blocks_hold_what_the_gguf_package_decodes(name):
-    kind, random = gguf.GGMLQuantizationType[name], np.random.default_rng(0)
-    block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-    blocks = random.integers(0, 256, (5 * 512 // block_values, block_bytes), dtype=np.uint8)
-    for at in FACTORS.get(name, [0]):
-        blocks[:, at : at + 2] = random.normal(0, 0.01, (len(blocks), 1)).astype(np.float16).view(np.uint8)
-    rows = blocks.reshape(5, -1)
-
-    weight = from_blocks(rows.copy(), BLOCK_TYPES[name], 512)
-    assert error(weight.expand(), torch.from_numpy(gguf.dequantize(rows, kind))) < 5e-4
-    parts = [weight.codes, weight.scales, weight.offsets]
-    assert sum(part.nbytes for part in parts if part is not None) == BLOCK_TYPES[name].nbytes(5 * 512)
-
 
 @pytest.mark.parametrize("device", COMPILED)
-def test_a_widened_type_runs_on_the_kernels_and_says_so(tiny, tmp_path, device):
+def test_a_quantised_file_runs_on_the_kernels(tiny, tmp_path, device):
     path = write_gguf(tiny, tmp_path / "model.gguf", kind="Q5_1")
     decoder, info = load(path, device=device, bits="auto")
     assert (info.format, info.bits, info.name, info.path) == ("gguf", 5, "model", str(path))
-    assert info.notes == ("Its 5-bit weights take 8 bits in memory.",)
     assert error(run(decoder), logits(path)) < ROUNDED
 
 
@@ -71,8 +40,12 @@ def test_frequency_divisors_carry_rope_scaling(tiny, tmp_path):
 
 
 def test_other_types_and_experts_are_refused_by_name(tiny, tmp_path):
-    message = refusal(write_gguf(tiny, tmp_path / "a.gguf", kind="MXFP4"))
-    assert "as MXFP4" in message
+    path, entry = write_gguf(tiny, tmp_path / "a.gguf"), b"token_embd.weight"
+    whole = bytearray(path.read_bytes())
+    whole[whole.index(entry) + len(entry) + 4 + 2 * 8] = 15  # its type follows its two dimensions
+    path.write_bytes(whole)
+    message = refusal(path)
+    assert "as Q8_K" in message
     assert "Q4_K_M" in message
     assert "no tensor blk.0.ffn_gate_inp.weight" in refusal(
         write_gguf(tiny, tmp_path / "b.gguf", extra={"llama.expert_count": 8})

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from fireside.kernels.weights import Weight
+from fireside.kernels.weights import Embedding, Weight
 from fireside.model.config import ModelConfig
 
 HEAD = "lm_head"
@@ -24,10 +24,6 @@ class StoredMatrix:
     act_order: bool = False
     # What its rows and its columns were multiplied by, which an adapter's must be too.
     stretch: Callable[[], tuple[Tensor, Tensor]] | None = None
-
-    @property
-    def bits_in_memory(self) -> int:
-        return next(width for width in (4, 8, 16) if width >= self.bits)
 
 
 class Checkpoint(Protocol):
@@ -48,8 +44,8 @@ class Checkpoint(Protocol):
     def norm(self, name: str, size: int) -> Tensor:
         """What a norm such as "model.norm" multiplies by, in float32."""
 
-    def embedding(self) -> Tensor:
-        """[vocabulary, hidden_size] in 16 bits, mapped from the file where that is possible."""
+    def embedding(self) -> Embedding:
+        """[vocabulary, hidden_size] in 16 bits or in blocks, mapped from the file where that is possible."""
 
 
 def site_of(name: str) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
 from torch import Tensor
 
 from fireside.checkpoints.checkpoint import HEAD, StoredMatrix
@@ -15,13 +14,12 @@ from fireside.checkpoints.files import FETCH_AGAIN, identify, weight_files
 from fireside.checkpoints.gguf_config import read_gguf_config, read_headers
 from fireside.checkpoints.tensors import to_16_bits
 from fireside.errors import ModelError
-from fireside.kernels.weights import DenseWeight, QuantizedWeight, Weight
-from fireside.quantization.fusing import take_rows
-from fireside.quantization.gguf_blocks import BLOCK_TYPES, BlockType, Bytes, split_rows, type_name
+from fireside.kernels.weights import DenseWeight, Embedding, Weight, take_rows
+from fireside.quantization.blocks import has_finite_scales, map_blocks
+from fireside.quantization.ggml_types import BY_NAME, type_name
 
 _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 _EMBEDDING = "token_embd.weight"
-_EMBEDDING_ROWS = 4096  # expanded at a time
 
 _NAMES = {
     "input_layernorm": "attn_norm",
@@ -72,7 +70,7 @@ class GgufCheckpoint:
             first_row = int(expert[2]) * outputs
         own = self._own_name(name)
         values = _EMBEDDING if name == HEAD and self.config.tied_head else f"{own}.weight"
-        kind = BLOCK_TYPES.get(self._check(values, shape))
+        kind = BY_NAME.get(self._check(values, shape))
         if has_bias := f"{own}.bias" in self._tensors:
             self._check(f"{own}.bias", (outputs,))
 
@@ -87,7 +85,7 @@ class GgufCheckpoint:
             return weight
 
         if kind:
-            return StoredMatrix(read, kind.nbytes(outputs * inputs), kind.bits, kind.group_size)
+            return StoredMatrix(read, kind.size(outputs * inputs), kind.bits, kind.group_size)
         return StoredMatrix(read, 2 * outputs * inputs)
 
     def norm(self, name: str, size: int) -> Tensor:
@@ -95,15 +93,11 @@ class GgufCheckpoint:
         self._check(own, (size,))
         return self._vector(own)
 
-    def embedding(self) -> Tensor:
-        rows = self.config.vocabulary
-        if self._kind(_EMBEDDING) in _FLOATS:
-            return to_16_bits(torch.from_numpy(self._rows(_EMBEDDING, 0, rows)).view(_FLOATS[self._kind(_EMBEDDING)]))
-        table = torch.empty(rows, self.config.hidden_size, dtype=torch.float16)
-        for start in range(0, rows, _EMBEDDING_ROWS):
-            count = min(_EMBEDDING_ROWS, rows - start)
-            table[start : start + count] = self._weight(_EMBEDDING, start, count).expand()
-        return table
+    def embedding(self) -> Embedding:
+        tensor = self._tensors[_EMBEDDING]
+        if kind := BY_NAME.get(self._kind(_EMBEDDING)):
+            return map_blocks(kind, tensor.path, tensor.start, *tensor.shape)
+        return to_16_bits(self._floats(_EMBEDDING, 0, self.config.vocabulary))
 
     def _own_name(self, name: str) -> str:
         if in_layer := re.fullmatch(r"model\.layers\.(\d+)\.(.+)", name):
@@ -117,14 +111,13 @@ class GgufCheckpoint:
         if not tensor or tensor.shape != shape:
             raise ModelError(f"{self._where} has no tensor {name} of shape {list(shape)}. {FETCH_AGAIN}")
         kind = self._kind(name)
-        if kind not in _FLOATS and (kind not in BLOCK_TYPES or len(shape) == 1):
+        if kind not in _FLOATS and (kind not in BY_NAME or len(shape) == 1):
             raise ModelError(
                 f"{self._where} stores {name} as {kind}, which Fireside does not read. "
-                f"Choose a file such as Q4_K_M, made of these types: {', '.join([*_FLOATS, *BLOCK_TYPES])}."
+                f"Choose a file such as Q4_K_M, made of these types: {', '.join([*_FLOATS, *BY_NAME])}."
             )
-        block_values, _ = GGML_QUANT_SIZES[GGMLQuantizationType(tensor.kind)]
         end = tensor.start + math.prod(shape[:-1]) * self._row_bytes(name)
-        if shape[-1] % block_values or end > tensor.path.stat().st_size:
+        if (kind in BY_NAME and shape[-1] % BY_NAME[kind].values) or end > tensor.path.stat().st_size:
             raise ModelError(f"{tensor.path} is cut short or damaged at {name}. {FETCH_AGAIN}")
         return kind
 
@@ -132,26 +125,26 @@ class GgufCheckpoint:
         return type_name(self._tensors[name].kind)
 
     def _row_bytes(self, name: str) -> int:
-        tensor = self._tensors[name]
-        block_values, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType(tensor.kind)]
-        return tensor.shape[-1] // block_values * block_bytes
+        kind, width = self._kind(name), self._tensors[name].shape[-1]
+        return BY_NAME[kind].size(width) if kind in BY_NAME else width * _FLOATS[kind].itemsize
 
-    def _rows(self, name: str, start: int, count: int) -> Bytes:
+    def _floats(self, name: str, start: int, count: int) -> Tensor:
         tensor, width = self._tensors[name], self._row_bytes(name)
-        return np.fromfile(tensor.path, np.uint8, count * width, offset=tensor.start + start * width).reshape(count, -1)
+        rows = np.fromfile(tensor.path, np.uint8, count * width, offset=tensor.start + start * width)
+        return torch.from_numpy(rows).view(_FLOATS[self._kind(name)]).view(count, -1)
 
     def _vector(self, name: str) -> Tensor:
-        return torch.from_numpy(self._rows(name, 0, 1)[0]).view(_FLOATS[self._kind(name)]).float()
+        return self._floats(name, 0, 1)[0].float()
 
     def _weight(self, name: str, start: int, count: int) -> Weight:
-        rows, kind = self._rows(name, start, count), self._kind(name)
-        if kind in _FLOATS:
-            return DenseWeight(to_16_bits(torch.from_numpy(rows).view(_FLOATS[kind])))
-        weight = from_blocks(rows, BLOCK_TYPES[kind], self._tensors[name].shape[-1])
-        if not np.isfinite(weight.scales.numpy()).all():
+        tensor, kind = self._tensors[name], BY_NAME.get(self._kind(name))
+        if not kind:
+            return DenseWeight(to_16_bits(self._floats(name, start, count)))
+        weight = map_blocks(kind, tensor.path, tensor.start + start * self._row_bytes(name), count, tensor.shape[-1])
+        if (scale := f"{name.removesuffix('.weight')}.scale") in self._tensors:  # of the tensor, or of each expert
+            self._check(scale, tensor.shape[:-2] or (1,))
+            scales = self._vector(scale).repeat_interleave(tensor.shape[-2])
+            weight = replace(weight, scales=scales[start : start + count, None])
+        if not has_finite_scales(weight):
             raise ModelError(f"{self._where} has scales for {name} that are not finite. {FETCH_AGAIN}")
         return weight
-
-
-def from_blocks(rows: Bytes, kind: BlockType, inputs: int) -> QuantizedWeight:
-    return QuantizedWeight(kind.bits_in_memory, kind.group_size, inputs, *map(torch.from_numpy, split_rows(rows, kind)))

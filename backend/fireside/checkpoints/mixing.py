@@ -6,6 +6,7 @@ from torch import Tensor
 
 from fireside.checkpoints.checkpoint import Checkpoint, StoredMatrix
 from fireside.errors import ModelError, OptionError
+from fireside.kernels.weights import Embedding
 from fireside.model.config import ModelConfig
 
 _MIX = re.compile(r"(\d{1,6}(?:-\d{1,6})?(?:,\d{1,6}(?:-\d{1,6})?)*):(.+)", re.ASCII)
@@ -53,7 +54,7 @@ class MixedCheckpoint:
     def norm(self, name: str, size: int) -> Tensor:
         return self._holder(name).norm(name, size)
 
-    def embedding(self) -> Tensor:
+    def embedding(self) -> Embedding:
         return self.parts[0].embedding()
 
     def _holder(self, name: str) -> Checkpoint:

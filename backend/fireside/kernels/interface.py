@@ -18,7 +18,7 @@ from torch import Tensor
 
 from fireside.kernels.paging import Span
 from fireside.kernels.state import delta_net_floats, short_conv_floats
-from fireside.kernels.weights import Weight
+from fireside.kernels.weights import Embedding, Weight
 
 # Each gives activation(gate) * up, but gpt-oss's "swiglu_clamped": gate * sigmoid(1.702 * gate) * (up + 1), after
 # the gate is held below 7 and the up within 7 of zero.
@@ -133,8 +133,8 @@ class Kernels(Protocol[Matrix]):
     def pack(self, weight: Weight, gate: Activation | None = None) -> Matrix:
         """Lay out a host weight for `linear`. With `gate`, its rows are a gate's and then an up's."""
 
-    def place_embedding(self, table: Tensor) -> Tensor:
-        """Put a 16-bit host table [vocabulary, width] where `embed` can read it."""
+    def place_embedding(self, table: Embedding) -> Embedding:
+        """Put a host table where `embed` can read it."""
 
     def new_cache(self, layers: int, pages: int, kv_heads: int, head_size: int, bits: int) -> Tensor:
         """Uninitialised keys and values [layers, pages, ...] at 16 or 8 bits.
@@ -146,7 +146,7 @@ class Kernels(Protocol[Matrix]):
     def page_bytes(self, kv_heads: int, head_size: int, bits: int) -> int:
         """The size of one layer's page in `new_cache`."""
 
-    def embed(self, table: Tensor, batch: Batch, out: Tensor, scale: float) -> None:
+    def embed(self, table: Embedding, batch: Batch, out: Tensor, scale: float) -> None:
         """out[row] = scale * table[token_table[slots[row], positions[row]]], in float32."""
 
     def linear(self, x: Tensor, matrix: Matrix, out: Tensor, *, norm: Norm | None = None, add: bool = False) -> None:
@@ -158,6 +158,9 @@ class Kernels(Protocol[Matrix]):
 
     def stack(self, matrices: Sequence[Matrix]) -> Packed:
         """Matrices of one size, however each is quantised, for `grouped_gemm`. It must outlive what is recorded."""
+
+    def pack_stack(self, weight: Weight, count: int, gate: Activation | None = None) -> Packed:
+        """The stack of `count` equal matrices that are consecutive rows of `weight`, each as `pack` takes it."""
 
     def grouped_gemm(
         self, x: Tensor, stack: Any, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,7 +11,9 @@ from torch.nn import functional
 
 from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, DeviceSampler, Norm, ShortConv
 from fireside.kernels.paging import PAGE_TOKENS
-from fireside.kernels.weights import Weight
+from fireside.kernels.weights import BlockWeight, Embedding, Weight, embedding_rows, split_rows
+
+AnyWeight = TypeVar("AnyWeight", bound=Weight)
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class ReferenceMatrix:
 
     @property
     def nbytes(self) -> int:
+        if isinstance(self.weight, BlockWeight):
+            return self.weight.nbytes
         return sum(part.nbytes for part in _tensors(self.weight).values())
 
 
@@ -44,11 +49,10 @@ class ReferenceKernels:
         self.device = device
 
     def pack(self, weight: Weight, gate: Activation | None = None) -> ReferenceMatrix:
-        moved = {name: part.to(self.device) for name, part in _tensors(weight).items()}
-        return ReferenceMatrix(replace(weight, **moved), gate)  # type: ignore[arg-type]
+        return ReferenceMatrix(_moved(weight, self.device), gate)
 
-    def place_embedding(self, table: Tensor) -> Tensor:
-        return table.to(self.device)
+    def place_embedding(self, table: Embedding) -> Embedding:
+        return table.to(self.device) if isinstance(table, Tensor) else _moved(table, self.device)
 
     def new_cache(self, layers: int, pages: int, kv_heads: int, head_size: int, bits: int) -> Tensor:
         """Float32 whatever `bits` says: the oracle does not round."""
@@ -57,8 +61,8 @@ class ReferenceKernels:
     def page_bytes(self, kv_heads: int, head_size: int, bits: int) -> int:
         return PAGE_TOKENS * 2 * kv_heads * head_size * 4
 
-    def embed(self, table: Tensor, batch: Batch, out: Tensor, scale: float) -> None:
-        out.copy_(table[batch.token_table[batch.slots, batch.positions]].float() * scale)
+    def embed(self, table: Embedding, batch: Batch, out: Tensor, scale: float) -> None:
+        out.copy_(embedding_rows(table, batch.token_table[batch.slots, batch.positions]) * scale)
 
     def linear(
         self, x: Tensor, matrix: ReferenceMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
@@ -68,6 +72,9 @@ class ReferenceKernels:
 
     def stack(self, matrices: Sequence[ReferenceMatrix]) -> ReferenceStack:
         return ReferenceStack(matrices)
+
+    def pack_stack(self, weight: Weight, count: int, gate: Activation | None = None) -> ReferenceStack:
+        return ReferenceStack([self.pack(part, gate) for part in split_rows(weight, count)])
 
     def grouped_gemm(
         self,
@@ -144,6 +151,13 @@ class ReferenceKernels:
 
 def _tensors(weight: Weight) -> dict[str, Tensor]:
     return {name: part for name, part in vars(weight).items() if isinstance(part, Tensor)}
+
+
+def _moved(weight: AnyWeight, device: torch.device) -> AnyWeight:
+    moved: dict[str, Any] = {name: part.to(device) for name, part in _tensors(weight).items()}
+    if isinstance(weight, BlockWeight):
+        moved["pieces"] = (weight.blocks.to(device),)
+    return replace(weight, **moved)
 
 
 def normalize(x: Tensor, norm: Norm | None) -> Tensor:

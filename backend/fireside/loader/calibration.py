@@ -15,6 +15,7 @@ from fireside.checkpoints.files import read_json
 from fireside.host_memory import return_freed_memory
 from fireside.kernels.interface import Norm
 from fireside.kernels.reference import ReferenceKernels, ReferenceMatrix, ReferenceStack, normalize
+from fireside.kernels.weights import embedding_rows
 from fireside.model.assembly import Assembler
 from fireside.model.direct import single_layer_context
 from fireside.model.ops import execute
@@ -59,7 +60,7 @@ def measure_inputs(
     config, kernels = checkpoint.config, ListeningKernels(device, lambda inputs: inputs.square().mean(0).cpu())
     assembler = Assembler(checkpoint, Shard(config), list_matrices(checkpoint), kernels, len(tokens))
     context = single_layer_context(config, kernels, len(tokens))
-    context.scratch.hidden.copy_(checkpoint.embedding()[tokens].float() * config.embedding_scale)
+    context.scratch.hidden.copy_(embedding_rows(checkpoint.embedding(), torch.tensor(tokens)) * config.embedding_scale)
 
     squares: dict[str, Tensor] = {}
     for index in range(config.layers):

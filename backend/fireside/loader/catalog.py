@@ -86,14 +86,14 @@ def _rough_needs(model: str, options: ModelOptions) -> MemoryEstimate:
 
 
 def _gguf_widths(paths: list[Path], config: ModelConfig) -> tuple[float, float]:
-    """The bytes in memory for a weight of the layers, and for one of the head. Some types are widened."""
-    from fireside.quantization.gguf_blocks import BLOCK_TYPES, type_name  # The gguf package is slow to import.
+    """The bytes in memory for a weight of the layers, and for one of the head."""
+    from fireside.quantization.ggml_types import BLOCK_TYPES  # The gguf package is slow to import.
 
     tensors = read_headers(paths).tensors
 
     def width(names: list[str]) -> float:
-        counts = [(BLOCK_TYPES.get(type_name(tensors[name].kind)), math.prod(tensors[name].shape)) for name in names]
-        held = sum(kind.nbytes(values) if kind else 2 * values for kind, values in counts)
+        counts = [(BLOCK_TYPES.get(tensors[name].kind), math.prod(tensors[name].shape)) for name in names]
+        held = sum(kind.size(values) if kind else 2 * values for kind, values in counts)
         return held / max(sum(values for _, values in counts), 1)
 
     head = "token_embd.weight" if config.tied_head else "output.weight"

@@ -27,7 +27,7 @@ from fireside.checkpoints.tensors import TensorFiles
 from fireside.errors import DeviceError, ModelError, OptionError
 from fireside.host_memory import return_freed_memory
 from fireside.kernels.reference import ReferenceKernels
-from fireside.kernels.weights import Weight
+from fireside.kernels.weights import Weight, embedding_rows
 from fireside.loader.calibration import ListeningKernels
 from fireside.model.assembly import Assembler
 from fireside.model.direct import single_layer_context
@@ -77,7 +77,7 @@ class Conversion:
 
     def _convert_layers(self, rows: list[list[int]], on_progress: OnProgress) -> None:
         config = self.config
-        hidden = self._source.embedding()[torch.tensor(rows)].float().mul_(config.embedding_scale)
+        hidden = embedding_rows(self._source.embedding(), torch.tensor(rows)).mul_(config.embedding_scale)
         for layer in range(config.layers):
             on_progress(Progress("quantizing", layer, config.layers))
             if not self._shard(layer).exists():

@@ -78,9 +78,7 @@ class OpenModel:
 
     def notes(self, context: int) -> list[str]:
         """For the user; complete once every matrix has been read."""
-        widths = sorted({(matrix.bits, matrix.bits_in_memory) for matrix in self.matrices.values()})
-        widened = [f"Its {bits}-bit weights take {held} bits in memory." for bits, held in widths if bits != held]
-        return [*self._notes, *self.checkpoint.notes, *widened, *self._reach_notes(context)]
+        return [*self._notes, *self.checkpoint.notes, *self._reach_notes(context)]
 
     def _open_files(self, weights: Path, on_progress: OnProgress) -> Checkpoint:
         options, checkpoint = self._options, _open(weights)

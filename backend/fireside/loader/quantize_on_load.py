@@ -19,7 +19,7 @@ from fireside.cache_folder import CACHE_VARIABLE
 from fireside.checkpoints.checkpoint import HEAD, Checkpoint, StoredMatrix, site_of
 from fireside.checkpoints.tensors import to_16_bits
 from fireside.errors import ModelError
-from fireside.kernels.weights import DenseWeight, QuantizedWeight, Weight
+from fireside.kernels.weights import DenseWeight, Embedding, QuantizedWeight, Weight
 from fireside.loader.calibration import calibration_tokens, measure_inputs
 from fireside.loader.weight_cache import WeightCache
 from fireside.model.config import ROUTER
@@ -96,7 +96,7 @@ class NarrowedCheckpoint:
             return weight
         return weight / self._stretch(feeds[1], "qkv" if feeds[2] == "input" else "gate_up")
 
-    def embedding(self) -> Tensor:
+    def embedding(self) -> Embedding:
         return self._source.embedding()
 
     def _stretched(self, name: str, weight: Weight) -> Weight:

@@ -11,13 +11,13 @@ from torch import Tensor
 from fireside.checkpoints.checkpoint import HEAD, Checkpoint, StoredMatrix
 from fireside.errors import ModelError
 from fireside.kernels.interface import Attention, Kernels, Norm, Packed
-from fireside.kernels.weights import QuantizedWeight, Weight
+from fireside.kernels.weights import QuantizedWeight, Weight, take_rows
 from fireside.model.config import ROUTER, Experts
 from fireside.model.decoder import Layer, LowRank, Mixture, Mlp, Projection
 from fireside.model.lora import Adapter, merge_by_site
 from fireside.model.rope import rotation_tables
 from fireside.model.shards import Shard
-from fireside.quantization.fusing import fold_order, fuse, take_rows
+from fireside.quantization.fusing import fold_order, fuse
 from fireside.quantization.grouping import take_inputs
 
 

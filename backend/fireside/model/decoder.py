@@ -12,6 +12,7 @@ from torch import Tensor
 from fireside.distributed.driver import Driver
 from fireside.distributed.group import TensorParallelGroup
 from fireside.kernels.interface import Activation, Attention, Batch, Kernels, Norm, Packed
+from fireside.kernels.weights import Embedding
 from fireside.model.config import ModelConfig
 from fireside.model.ops import Op
 from fireside.model.rope import frequencies, rotation_tables
@@ -205,7 +206,7 @@ class Decoder:
 
     shard: Shard  # the whole model, unless ranks share it
     kernels: Kernels[Any]  # those of the first stage
-    embedding: Tensor | None  # workers have none
+    embedding: Embedding | None  # workers have none
     stages: list[Stage]
     final_norm: Norm
     head: Packed

@@ -1,4 +1,4 @@
-"""Joins matrices that share an input, and moves their rows, without touching a value."""
+"""Joins matrices that share an input, without touching a value."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,9 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fireside.kernels.weights import DenseWeight, QuantizedWeight, Weight
-
-_BY_ROW = ("values", "codes", "scales", "offsets", "bias")
+from fireside.kernels.weights import ROW_FIELDS, BlockWeight, DenseWeight, QuantizedWeight, Weight, take_rows
 
 
 def fuse(weights: Sequence[Weight]) -> list[Weight]:
@@ -24,9 +22,9 @@ def fuse(weights: Sequence[Weight]) -> list[Weight]:
     return [_stack(run) if len(run) > 1 else run[0] for run in runs]
 
 
-def take_rows(weight: Weight, rows: Tensor | slice) -> Weight:
-    parts: dict[str, Any] = {name: part[rows] for name in _BY_ROW if (part := getattr(weight, name, None)) is not None}
-    return replace(weight, **parts)
+def fuse_experts(gates: Weight, ups: Weight, count: int) -> Weight | None:
+    """For `pack_stack`: each expert's gate rows and then its up rows. None if the two are quantised differently."""
+    return _stack([gates, ups], count) if _alike(gates, ups) else None
 
 
 def fold_order(gate: Weight, up: Weight, down: Weight) -> tuple[Weight, Weight, Weight]:
@@ -45,12 +43,18 @@ def _alike(first: Weight, second: Weight) -> bool:
         same_order = first.order is second.order
     else:
         same_order = first.order.equal(second.order)
-    return same_order and (first.bits, first.group_size) == (second.bits, second.group_size)
+    return same_order and _format(first) == _format(second)
 
 
-def _stack(weights: Sequence[Weight]) -> Weight:
+def _format(weight: QuantizedWeight | BlockWeight) -> tuple[object, ...]:
+    if isinstance(weight, BlockWeight):
+        return weight.kind, weight.scales is None, weight.scale_columns
+    return weight.bits, weight.group_size
+
+
+def _stack(weights: Sequence[Weight], count: int = 1) -> Weight:
     stacked: dict[str, Any] = {}
-    for name in _BY_ROW:
+    for name in ROW_FIELDS:
         parts = [getattr(weight, name, None) for weight in weights]
         if (model := next((part for part in parts if part is not None), None)) is not None:
             # A missing bias or offset is a zero one.
@@ -58,11 +62,14 @@ def _stack(weights: Sequence[Weight]) -> Weight:
                 model.new_zeros(weight.outputs, *model.shape[1:]) if part is None else part
                 for weight, part in zip(weights, parts, strict=True)
             ]
-            stacked[name] = _concatenate(filled)
+            stacked[name] = _concatenate(filled, count)
+    if blocks := [weight for weight in weights if isinstance(weight, BlockWeight)]:
+        runs = [[each.pieces] if count == 1 else [(run,) for run in each.blocks.chunk(count)] for each in blocks]
+        stacked["pieces"] = tuple(piece for matrix in zip(*runs, strict=True) for run in matrix for piece in run)
     return replace(weights[0], **stacked)
 
 
-def _concatenate(parts: Sequence[Tensor]) -> Tensor:
+def _concatenate(parts: Sequence[Tensor], count: int) -> Tensor:
     """On one thread. torch's would gain little on a copy, and on a busy computer they wait long for each other."""
-    joined = np.concatenate([part.flatten().view(torch.uint8).numpy() for part in parts])
+    joined = np.concatenate([part.flatten().view(torch.uint8).view(count, -1).numpy() for part in parts], axis=1)
     return torch.from_numpy(joined).view(parts[0].dtype).view(-1, *parts[0].shape[1:])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fireside.kernels.weights import GROUP_SIZES, DenseWeight, QuantizedWeight, Weight
+from fireside.kernels.weights import GROUP_SIZES, BlockWeight, DenseWeight, QuantizedWeight, Weight
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,8 @@ def take_inputs(weight: Weight, inputs: Tensor) -> Weight:
     if weight.order is not None:
         (used,) = torch.where(weight.order >= 0)
         columns = used[weight.order[used].argsort()][inputs]
+    if isinstance(weight, BlockWeight):
+        return _take_blocks(weight, columns)
     grouping = plan_groups(columns // weight.group_size)
     first, per_byte = int(columns[0]), 8 // weight.bits
     if grouping.order is None and first % per_byte == 0 and (columns.diff() == 1).all():
@@ -84,6 +86,19 @@ def take_inputs(weight: Weight, inputs: Tensor) -> Weight:
     scales, offsets = weight.scales[:, grouping.sources], weight.offsets
     offsets = None if offsets is None else offsets[:, grouping.sources]
     return QuantizedWeight(weight.bits, grouping.size, len(inputs), codes, scales, offsets, grouping.order, weight.bias)
+
+
+def _take_blocks(weight: BlockWeight, columns: Tensor) -> BlockWeight:
+    """Keeps whole every block that holds one of the columns, and leaves its other columns without an input."""
+    size = weight.scale_columns or weight.kind.values
+    kept, places = torch.unique(columns // size, return_inverse=True)
+    kept_bytes = (kept[:, None] * weight.kind.size(size) + torch.arange(weight.kind.size(size))).flatten()
+    blocks = weight.blocks.index_select(1, kept_bytes[kept_bytes < weight.pieces[0].shape[1]])
+    scales = weight.scales[:, kept] if weight.scales is not None and weight.scale_columns else weight.scales
+    taken = replace(weight, inputs=len(columns), pieces=(blocks,), scales=scales, order=None)
+    inputs = torch.arange(len(columns), dtype=torch.int32)
+    order = inputs.new_full((taken.columns,), -1).index_copy_(0, places * size + columns % size, inputs)
+    return taken if order.equal(inputs) else replace(taken, order=order)
 
 
 def unpack(words: Tensor, bits: int) -> Tensor:

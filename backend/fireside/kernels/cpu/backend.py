@@ -16,7 +16,8 @@ from fireside.kernels.cpu.library import INSTRUCTION_SETS, Library, Program
 from fireside.kernels.cpu.memory import Slabs, reserve
 from fireside.kernels.interface import Activation, Attention, Batch, DeviceSampler, Norm
 from fireside.kernels.paging import PAGE_TOKENS
-from fireside.kernels.weights import GROUP_SIZES, DenseWeight, QuantizedWeight, Weight
+from fireside.kernels.weights import GROUP_SIZES, DenseWeight, Embedding, QuantizedWeight, Weight, split_rows
+from fireside.kernels.widening import widened
 
 _CACHE_DTYPES = {16: torch.int16, 8: torch.int8}
 
@@ -59,6 +60,7 @@ class CpuKernels:
         self._recording: list[native.Operation] | None = None
 
     def pack(self, weight: Weight, gate: Activation | None = None) -> CpuMatrix:
+        weight = widened(weight)
         _require(weight.outputs > 0 and weight.inputs > 0, "a matrix is empty")
         _require(not gate or weight.outputs % 2 == 0, "a gated matrix has an odd number of rows")
         shape = native.Shape(gate=native.ACTIVATIONS[gate], outputs=weight.outputs, inputs=weight.inputs)
@@ -74,7 +76,8 @@ class CpuKernels:
         bias = None if weight.bias is None else _checked(weight.bias.contiguous(), weight.outputs)
         return CpuMatrix(shape, packed, order, bias)
 
-    def place_embedding(self, table: Tensor) -> Tensor:
+    def place_embedding(self, table: Embedding) -> Tensor:
+        table = table if isinstance(table, Tensor) else table.expand().half()
         return table.contiguous()
 
     def new_cache(self, layers: int, pages: int, kv_heads: int, head_size: int, bits: int) -> Tensor:
@@ -84,7 +87,8 @@ class CpuKernels:
     def page_bytes(self, kv_heads: int, head_size: int, bits: int) -> int:
         return self.library.page_bytes(kv_heads, head_size, bits)
 
-    def embed(self, table: Tensor, batch: Batch, out: Tensor, scale: float) -> None:
+    def embed(self, table: Embedding, batch: Batch, out: Tensor, scale: float) -> None:
+        assert isinstance(table, Tensor)
         (vocabulary, width), rows, tokens = table.shape, out.shape[0], batch.token_table
         _require(table.is_contiguous(), "the table was not placed")
         self._submit(
@@ -121,6 +125,9 @@ class CpuKernels:
 
     def stack(self, matrices: Sequence[CpuMatrix]) -> CpuStack:
         return CpuStack(matrices)
+
+    def pack_stack(self, weight: Weight, count: int, gate: Activation | None = None) -> CpuStack:
+        return self.stack([self.pack(part, gate) for part in split_rows(weight, count)])
 
     def grouped_gemm(
         self, x: Tensor, stack: CpuStack, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False

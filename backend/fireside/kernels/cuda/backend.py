@@ -15,7 +15,8 @@ from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.sampler import CudaSampler
 from fireside.kernels.cuda.target import LANES, TYPE_NAMES, ceil_div, kernel, vector_width
 from fireside.kernels.interface import Activation, Attention, Batch, DeviceSampler, Norm
-from fireside.kernels.weights import Weight
+from fireside.kernels.weights import Embedding, Weight, split_rows
+from fireside.kernels.widening import widened
 
 WARPS = 8  # of the kernels launched here
 
@@ -36,10 +37,11 @@ class CudaKernels:
         self.soft_cap(torch.zeros(1, 1, device=self.device), 1.0)  # and likewise if nothing can be built or loaded
 
     def pack(self, weight: Weight, gate: Activation | None = None) -> CudaMatrix:
-        return pack(weight, gate, self.device)
+        return pack(widened(weight), gate, self.device)
 
-    def place_embedding(self, table: Tensor) -> Tensor:
+    def place_embedding(self, table: Embedding) -> Tensor:
         """In pinned host memory: a step reads so little of it that it is not worth the GPU's."""
+        table = table if isinstance(table, Tensor) else table.expand().half()
         return table.contiguous().pin_memory()
 
     def new_cache(self, layers: int, pages: int, kv_heads: int, head_size: int, bits: int) -> Tensor:
@@ -48,7 +50,8 @@ class CudaKernels:
     def page_bytes(self, kv_heads: int, head_size: int, bits: int) -> int:
         return page_bytes(kv_heads, head_size, bits)
 
-    def embed(self, table: Tensor, batch: Batch, out: Tensor, scale: float) -> None:
+    def embed(self, table: Embedding, batch: Batch, out: Tensor, scale: float) -> None:
+        assert isinstance(table, Tensor)
         rows, width = out.shape
         vector = min(vector_width(table, 8), vector_width(out, 8))
         specialised = kernel("embed", WARPS, TABLE_TYPE=TYPE_NAMES[table.dtype], VECTOR=vector)
@@ -63,6 +66,9 @@ class CudaKernels:
 
     def stack(self, matrices: Sequence[CudaMatrix]) -> CudaStack:
         return CudaStack(matrices)
+
+    def pack_stack(self, weight: Weight, count: int, gate: Activation | None = None) -> CudaStack:
+        return self.stack([self.pack(part, gate) for part in split_rows(weight, count)])
 
     def grouped_gemm(
         self, x: Tensor, stack: CudaStack, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False

@@ -11,7 +11,7 @@ from torch.nn import functional
 from fireside.errors import ModelError
 from fireside.kernels.cuda.target import ceil_div
 from fireside.kernels.interface import Activation
-from fireside.kernels.weights import DenseWeight, QuantizedWeight, Weight, unpack_nibbles
+from fireside.kernels.weights import DenseWeight, QuantizedWeight, unpack_nibbles
 
 TILE_OUTPUTS = 16
 STEP_COLUMNS = 128
@@ -55,7 +55,7 @@ class CudaMatrix:
         return sum(part.nbytes for part in (self.records, self.bias, self.input_columns) if part is not None)
 
 
-def layout_of(weight: Weight, gate: Activation | None) -> Layout:
+def layout_of(weight: DenseWeight | QuantizedWeight, gate: Activation | None) -> Layout:
     if isinstance(weight, DenseWeight):
         columns, form = weight.inputs, (16, STEP_COLUMNS, False, False)
     else:
@@ -70,7 +70,7 @@ def layout_of(weight: Weight, gate: Activation | None) -> Layout:
     return Layout(*form, weight.bias is not None, gate, weight.inputs, outputs, tiles, steps)
 
 
-def pack(weight: Weight, gate: Activation | None, device: torch.device) -> CudaMatrix:
+def pack(weight: DenseWeight | QuantizedWeight, gate: Activation | None, device: torch.device) -> CudaMatrix:
     layout = layout_of(weight, gate)
     with torch.cuda.stream(_weights_stream(device)):
         records = torch.empty(layout.tiles, layout.steps, layout.record_bytes, dtype=torch.uint8, device=device)

@@ -1,0 +1,46 @@
+"""Makes a `BlockWeight` from a GGUF tensor, or from the FP4 tensors of a safetensors file. No value changes."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fireside.kernels.block_type import BlockType
+from fireside.kernels.weights import BlockWeight, unpack_nibbles
+from fireside.quantization.ggml_types import BY_NAME
+
+
+def map_blocks(kind: BlockType, path: Path, start: int, outputs: int, inputs: int) -> BlockWeight:
+    """The rows that begin at byte `start`. They have a mapping of their own, so their pages go when the weight does."""
+    rows = np.memmap(path, np.uint8, "c", start, (outputs, kind.size(inputs)))
+    return BlockWeight(kind, inputs, (torch.from_numpy(rows),))
+
+
+def has_finite_scales(weight: BlockWeight) -> bool:
+    kind = weight.kind
+    blocks = weight.blocks.numpy().reshape(-1, kind.nbytes)
+    for field in (kind.scales, kind.offsets):
+        if field is not None and kind.scale_format == "float16":
+            not_finite = np.ones(len(blocks), bool)
+            exponent = field[0, 10:15]
+            for byte in set(exponent // 8):
+                mask = sum(1 << int(bit) % 8 for bit in exponent if bit // 8 == byte)
+                not_finite &= blocks[:, byte] & mask == mask
+            if not_finite.any():
+                return False
+    return weight.scales is None or bool(weight.scales.isfinite().all())
+
+
+def from_mxfp4(codes: Tensor, scales: Tensor) -> BlockWeight:
+    """gpt-oss's uint8 `_blocks` [..., groups, 16] and `_scales` [..., groups]. The leading dimensions become rows."""
+    return _from_fp4(BY_NAME["MXFP4"], codes, scales)
+
+
+def _from_fp4(kind: BlockType, codes: Tensor, scales: Tensor) -> BlockWeight:
+    """These files pair neighbouring codes in a byte, and ggml pairs the two halves of a group."""
+    inputs, half = scales.shape[-1] * kind.group_size, kind.group_size // 2
+    groups = unpack_nibbles(codes.reshape(-1, half))
+    paired = (groups[:, :half] | groups[:, half:] << 4).view(-1, kind.values // 2)
+    blocks = torch.cat((scales.view(torch.uint8).reshape(len(paired), -1), paired), dim=1)
+    return BlockWeight(kind, inputs, (blocks.view(-1, kind.size(inputs)),))
