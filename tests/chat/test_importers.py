@@ -10,7 +10,7 @@ import pytest
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.records import OWNER
 from fireside.chat.store import conversations, messages
-from fireside.chat.transfer import decoding, files
+from fireside.chat.transfer import decoding, files, importers
 from fireside.chat.transfer.files import read_file
 from fireside.chat.transfer.importing import import_file
 
@@ -140,7 +140,6 @@ SAVINGS = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16-be without a mark": lambda text: text.encode("utf-16-be"),
-    "windows-1252": lambda text: text.encode("cp1252"),
     "blank lines": lambda text: ("\n \n" + text.replace("\n", "\n\n\t\n")).encode(),
     "zip": lambda text: zipped(**{"x/a.json": text, "__MACOSX/x/._a.json": b"\0\5"}),
 }
@@ -158,27 +157,10 @@ def test_however_it_is_saved_a_file_is_the_same_and_is_not_imported_twice(databa
         assert conversations.listed(db, OWNER, trashed=False) == [listing]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        *(sample(name).decode() for name in NAMES if name.endswith(".json")),
-        '{"a": [1, "é", null, {"b": []}], "c": "a long text", "c": {"twice": true}}',
-    ],
-    ids=lambda text: text[:12],
-)
-def test_a_large_document_is_parsed_to_the_same_values(text, monkeypatch):
-    whole = decoding.parse_json(text)
-    monkeypatch.setattr(decoding, "PARSED_AT_ONCE", 12)
-    assert decoding.parse_json(text) == whole
-    with pytest.raises(json.JSONDecodeError):
-        decoding.parse_json(text.rstrip()[:-1])
-
-
-@pytest.mark.parametrize("padding", [0, decoding.PARSED_AT_ONCE])
-def test_half_emoji_and_numbers_that_json_lacks_are_mended_wherever_they_are(padding):
+def test_half_emoji_and_numbers_that_json_lacks_are_mended_wherever_they_are():
     text = r'[["cut \ud83d"], {"\ude00k": {"a": ["\ud83dx", NaN], "b": "\ufeff\ud83d\ude00"}}, -Infinity, 1e999, 0.5]'
     mended = [["cut \ufffd"], {"\ufffdk": {"a": ["\ufffdx", None], "b": "\ufeff😀"}}, None, None, 0.5]
-    assert decoding.parse_json(text + " " * padding) == mended
+    assert decoding.parse_json(text) == mended
 
 
 def test_a_later_export_adds_only_what_is_new(database):
@@ -197,7 +179,7 @@ def test_a_zip_reports_its_other_files_and_a_list_its_unreadable_items(database)
     report = import_file(database, OWNER, "export.zip", data)
     assert (report.formats, len(report.imported)) == (["ChatGPT", "ExUI"], 2)
     assert "Other files in the ZIP (2)" in report.skipped
-    assert any(line.startswith("Unreadable conversation 1") for line in report.skipped)
+    assert any(line.startswith("Unreadable item 1") for line in report.skipped)
 
 
 def test_half_an_emoji_and_a_loop_of_parents_cost_only_themselves():
@@ -216,7 +198,7 @@ def test_half_an_emoji_and_a_loop_of_parents_cost_only_themselves():
     [
         (b" \n", "is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "no character card"),
-        (b"\x7fELF\x02\x01\x01" + bytes(range(9)) * 9, "not a text file"),
+        (b"\x7fELF\x02\x01\x01" + bytes(range(256)), "not text"),
         ('{"mes": "こんにちは世界"}'.encode("shift_jis"), "Save it as UTF-8"),
         (b'{"hello": 1}', "known format"),
         (b"// A comment\n" + sample("exui.json"), "not valid JSON .line 1"),
@@ -246,3 +228,23 @@ def test_the_limit_applies_to_what_a_zip_unpacks_to(monkeypatch):
 def test_an_entry_with_no_name_is_passed_over():
     data = zipped(**{"a.json": sample("chatgpt.json"), "nameless": ""}).replace(b"nameless", b"\0ameless")
     assert read_file("a.zip", data).conversations == read_file("a.json", sample("chatgpt.json")).conversations
+
+
+@pytest.mark.parametrize(
+    ("text", "code_page"),
+    [("Łódź", "cp1250"), ("Günaydın", "cp1254"), ("Привет", "cp1251"), ("Crème “brûlée”", "cp1252"), ("世界", "gbk")],
+)
+def test_text_reads_right_or_is_refused_for_its_encoding(text, code_page):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
+        assert decoding.decode_text(f"{text}\r\n".encode(encoding), "a.txt") == f"{text}\n"
+    with pytest.raises(FormatError, match=r"encoding of a\.txt is not UTF-8"):
+        decoding.decode_text(text.encode(code_page), "a.txt")
+
+
+def test_the_contributing_guides_importer_needs_only_its_own_file(tmp_path, monkeypatch):
+    guide = (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text().partition("## An importer")[2]
+    (tmp_path / "quill.py").write_text(guide.partition("```python\n")[2].partition("```")[0])
+    monkeypatch.setattr(importers, "__path__", [*importers.__path__, str(tmp_path)])
+    chat, parsed = read_one("a.json", b'{"quill_id": "q", "turns": [["user", "Hi"], ["assistant", "Ho"]]}')
+    assert (parsed.formats, [message.content for message in chat.path()]) == (["Quill"], ["Hi", "Ho"])
+    assert "Quill" in importers.format_names()

@@ -14,17 +14,18 @@ from fireside.chat.records import OWNER
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder, FolderInUseError
 from fireside.chat.transfer.files import check_size
+from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
 from fireside.cli import running_server
 from fireside.cli.data_folder import data_folder_option
 from fireside.errors import FiresideError
 
 
-@click.command()
+@click.command(epilog=f"Formats: {', '.join(format_names())}.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 @data_folder_option
 def command(files: tuple[Path, ...], folder: DataFolder) -> int:
-    """Import character cards, lorebooks, and Fireside, ChatGPT, Open WebUI, SillyTavern, ExUI and ExLlama files.
+    """Import conversations, character cards and lorebooks.
 
     A ZIP of them will do too. What is there already is not imported twice. A file that cannot be read is reported, and
     the others go on.

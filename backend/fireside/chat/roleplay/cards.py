@@ -36,7 +36,7 @@ def is_card(document: Document) -> bool:
         return True
     data = data_of(document)
     return "char_name" in data or (
-        "name" in data and "entries" not in data and any(key in data for key in ("first_mes", "description"))
+        "name" in data and "entries" not in data and any(key in data for key in ("first_mes", "personality"))
     )
 
 

@@ -79,7 +79,7 @@ def from_base64(text: bytes) -> bytes:
 def _chunks(png: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
     """Each one's type, its data and the whole of it, as far as the file is complete."""
     start, kind = len(PNG), b""
-    while kind != b"IEND" and start + 12 <= len(png):
+    while png.startswith(PNG) and kind != b"IEND" and start + 12 <= len(png):
         length, kind = struct.unpack_from(">I4s", png, start)
         end = start + 12 + length
         if end > len(png) or not kind.isalpha():

@@ -5,35 +5,23 @@ import json
 import lzma
 import zipfile
 import zlib
+from itertools import chain
 from pathlib import PurePosixPath
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.roleplay import pictures
+from fireside.chat.roleplay.fields import Document
+from fireside.chat.roleplay.library import MAX_DOCUMENT_BYTES
 from fireside.chat.transfer.decoding import decode_text, parse_json
-from fireside.chat.transfer.importers import cards, chatgpt, exllama, exui, fireside, lorebooks, open_webui, sillytavern
-from fireside.chat.transfer.importers.base import ParsedFile
+from fireside.chat.transfer.importers import all_importers, cards, format_names
+from fireside.chat.transfer.importers.base import Importer, ParsedFile
 
 MAX_BYTES = 512 * 2**20
 _JPEG = b"\xff\xd8\xff"
 _PICTURES = (pictures.PNG, _JPEG, b"RIFF", b"GIF8")
-
-
-class Importer(Protocol):
-    """`values` are the objects of a file: its one object, the items of its array, or its lines."""
-
-    NAME: str
-
-    def recognizes(self, values: list[Any]) -> bool: ...
-
-    def read(self, values: list[Any], title: str, parsed: ParsedFile) -> None: ...
-
-
-# A card may have a `chat` key, so cards come before Open WebUI. ExLlama's format has no required key, so it is last.
-IMPORTERS: tuple[Importer, ...] = (fireside, cards, lorebooks, chatgpt, open_webui, exui, sillytavern, exllama)
-_KNOWN = ", ".join(importer.NAME for importer in IMPORTERS)
 
 
 def read_file(name: str, data: bytes) -> ParsedFile:
@@ -43,7 +31,7 @@ def read_file(name: str, data: bytes) -> ParsedFile:
         _read_zip(name, data, parsed)
     elif not data.startswith(_PICTURES):
         _read_document(name, data, parsed)
-    elif not (data.startswith(pictures.PNG) and cards.read_png(name, data, parsed)):
+    elif not _read_png(name, data, parsed):
         raise FormatError(
             f"{name} is a picture with no character card in it. Sites that shrink or convert a picture lose its card, "
             "so download the original PNG."
@@ -54,7 +42,7 @@ def read_file(name: str, data: bytes) -> ParsedFile:
 
 
 def _unknown(name: str) -> FormatError:
-    return FormatError(f"{name} holds nothing in a known format. Those are: {_KNOWN}.")
+    return FormatError(f"{name} holds nothing in a known format. Those are: {', '.join(format_names())}.")
 
 
 def check_size(name: str, size: int) -> None:
@@ -72,7 +60,7 @@ def _read_zip(name: str, data: bytes, parsed: ParsedFile, *, is_inner: bool = Fa
     try:
         bundle = zipfile.ZipFile(io.BytesIO(data))
         if cards.CHARX_CARD in bundle.namelist():
-            cards.read_charx(name, bundle, parsed)
+            cards.Cards(parsed, name).read_charx(bundle)
             return True
         if is_inner:
             return False
@@ -94,7 +82,7 @@ def _read_part(name: str, data: bytes, parsed: ParsedFile) -> bool:
     if _is_zip(data):
         return _read_zip(name, data, parsed, is_inner=True)
     if name.lower().endswith(".png"):
-        return data.startswith(pictures.PNG) and cards.read_png(name, data, parsed)
+        return _read_png(name, data, parsed)
     return _read_document(name, data, parsed)
 
 
@@ -105,16 +93,29 @@ def _is_litter(path: str) -> bool:
 def _read_document(name: str, data: bytes, parsed: ParsedFile) -> bool:
     values = _values(name, decode_text(data, name))
     objects = [value for value in values if isinstance(value, dict)]
-    importer = next((importer for importer in IMPORTERS if objects and importer.recognizes(objects)), None)
-    if not importer:
+    matching = [each for each in all_importers() if _recognizes(each, objects)]
+    if not matching:
         return False
+    importer = max(matching, key=lambda each: len(each.__mro__))
     parsed.skip("Entries that are not JSON objects", len(values) - len(objects))
     try:
-        importer.read(objects, PurePosixPath(name.replace("\\", "/")).stem, parsed)
+        importer(parsed, PurePosixPath(name.replace("\\", "/")).stem).read(objects)
     except msgspec.ValidationError as error:
-        raise FormatError(f"{name} is in {importer.NAME}'s format, but cannot be read: {error}.") from None
-    parsed.note_format(importer.NAME)
+        raise FormatError(f"{name} is in {importer.name}'s format, but cannot be read: {error}.") from None
     return True
+
+
+def _recognizes(importer: type[Importer], objects: list[Document]) -> bool:
+    listed = (each[importer.list_key] for each in objects if isinstance(each.get(importer.list_key), list))
+    return any(isinstance(item, dict) and importer.recognizes(item) for item in chain(objects, *listed))
+
+
+def _read_png(name: str, data: bytes, parsed: ParsedFile) -> bool:
+    """False if it is only a picture."""
+    text, picture = pictures.split_card(data, name, MAX_DOCUMENT_BYTES)
+    if text is not None:
+        cards.Cards(parsed, name).read_png(text, picture)
+    return text is not None
 
 
 def _values(name: str, text: str) -> list[Any]:

@@ -40,8 +40,8 @@ _ENDPOINTS = {
     Permission.PERSON: {
         "conversations": "listed create empty_trash find",
         "description": "describe",
-        "files": "read_attachment bring_in write_out",
-        "library": "listed show save_character save_persona save_lorebook delete write_out count_tokens start "
+        "files": "read_attachment upload list_formats download",
+        "library": "listed show save_character save_persona save_lorebook delete download count_tokens start "
         "show_portrait save_portrait delete_portrait",
         "models": "status",
         "openai": "list_models get_model chat complete describe metrics",
@@ -73,7 +73,7 @@ PERMISSIONS = {
     for group, names in groups.items()
     for name in names.split()
 }
-_FOR_THE_TERMINAL = ("sessions.reset_password", "files.bring_in")
+_FOR_THE_TERMINAL = ("sessions.reset_password", "files.upload")
 _CHANGES = {"pinned": Permission.READ, "persona": Permission.PLAY, "select": Permission.PLAY}  # any other needs OWN
 _GRANTS = {
     "read": {Permission.PERSON, Permission.READ},

@@ -8,6 +8,7 @@ from fireside.chat.conversations.commands import Command
 from fireside.chat.records import MAX_NAME, Attachment, Draft, Id
 from fireside.chat.transfer.decoding import decode_text
 from fireside.chat.transfer.exporting import File, Format, export
+from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
 from fireside.server.calls import person, services
 from fireside.server.routing import Routes
@@ -32,11 +33,16 @@ def read_attachment(query: Named, body: bytes) -> Attachment:
 
 
 @routes.on("POST /import")
-def bring_in(query: Named, body: bytes) -> Report:
+def upload(query: Named, body: bytes) -> Report:
     return import_file(services().database, person(), query.name, body)
 
 
+@routes.on("GET /import/formats")
+def list_formats() -> list[str]:
+    return format_names()
+
+
 @routes.on("GET /export")
-def write_out(query: ExportQuery) -> File:
+def download(query: ExportQuery) -> File:
     with services().database.read() as db:
         return export(db, person(), query.format, query.conversation)

@@ -98,7 +98,7 @@ def delete_portrait(collection: Collection, id: str) -> Item:
 
 
 @routes.on(f"GET {COLLECTION}/<id>/export")
-def write_out(collection: Collection, id: str, query: ItemFormat) -> File:
+def download(collection: Collection, id: str, query: ItemFormat) -> File:
     with services().database.read() as db:
         return export_item(db, person(), _kind(collection), id, query.format)
 

@@ -72,6 +72,8 @@ export const presets = {
 export const archive = {
   /** @type {(file: File) => Promise<Shapes.ImportReport>} */
   import: (file) => request("POST", "/import", { query: { name: file.name }, file }),
+  /** @type {() => Promise<string[]>} */
+  formats: () => request("GET", "/import/formats"),
   /** @type {(format: string, conversation?: string) => string} */
   exportUrl: (format, conversation) => apiUrl("/export", { format, conversation }),
 };

@@ -6,6 +6,7 @@ import { explain } from "./notices.js";
 /** @typedef {{ name: string, report?: ImportReport, error?: string }} Import With neither, it is under way. */
 
 export const imports = signal(/** @type {Import[]} */ ([]));
+export const importFormats = archive.formats;
 
 export function forgetImports() {
   imports.value = imports.value.filter(({ report, error }) => !report && !error);

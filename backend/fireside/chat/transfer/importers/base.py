@@ -1,23 +1,32 @@
-"""What importers share: a place for parsed, and a way to build a sound tree from whatever a file links."""
+"""What importers share: the base class, and a way to build a sound tree from whatever a file links."""
 
 import time
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
 from fireside.chat.records import MAX_NAME, Preset, Role, Settings
+from fireside.chat.roleplay.fields import Document
 from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage, stable_id
 from fireside.engine.settings import Sampling
 
-Shape = TypeVar("Shape")
+T = TypeVar("T")
+Timestamp = str | float | None
+
+TOOL_CALLS, MEDIA = "Tool calls and their results", "Pictures and other media"
 
 
 @dataclass
 class ParsedFile:
+    """All that a file holds, checked and ready to be stored."""
+
     formats: list[str] = field(default_factory=list)
     conversations: list[Archived] = field(default_factory=list)
     presets: list[Preset] = field(default_factory=list)
@@ -25,31 +34,14 @@ class ParsedFile:
     uncast: set[str] = field(default_factory=set)  # conversations whose speakers may be characters of the library
     skipped: Counter[str] = field(default_factory=Counter)
 
-    def note_format(self, name: str) -> None:
-        if name not in self.formats:
-            self.formats.append(name)
-
     def skip(self, what: str, count: int = 1) -> None:
         if count:
             self.skipped[what] += count
 
-    def read_each(self, items: list[Any], read: Callable[[Any], Archived]) -> None:
-        """One unreadable conversation does not cost the rest, but a file with none that can be read is an error."""
-        problems = []
-        for number, item in enumerate(items, start=1):
-            try:
-                self.conversations.append(read(item))
-            except msgspec.ValidationError as error:
-                problems.append(f"conversation {number}: {error}")
-        if problems and len(problems) == len(items):
-            raise msgspec.ValidationError(problems[0])
-        for problem in problems:
-            self.skip(f"Unreadable {problem}")
-
 
 @dataclass(frozen=True)
 class Node:
-    """A message as its file links it. One with no role is left out, and its children take its place."""
+    """A message as its file links it. One with no role is left out, and the next reply below it takes its reasoning."""
 
     id: str
     parent: str | None
@@ -58,99 +50,151 @@ class Node:
     name: str | None = None
     created: float | None = None
     model: str | None = None
+    reasoning: str | None = None
     hidden: bool = False
     unfinished: bool = False
 
 
-def convert(value: Any, shape: type[Shape]) -> Shape:
+class Importer(ABC):
+    """Reads one file. Its items are JSON objects: the file's one object, those of its array, or its lines."""
+
+    name: ClassVar[str]
+    list_key: ClassVar[str] = ""  # where a file's object may list its items
+
+    def __init__(self, parsed: ParsedFile, title: str) -> None:
+        """`title` is the file's name without its suffix."""
+        self.parsed, self.title, self.skip = parsed, title, parsed.skip
+        parsed.formats += [self.name] * (self.name not in parsed.formats)
+
+    @staticmethod
+    @abstractmethod
+    def recognizes(item: Document, /) -> bool:
+        """Whether only this format has such an item. A subclass is asked before the importer that it extends."""
+
+    @abstractmethod
+    def read_item(self, item: Any) -> None:
+        """Raises ValidationError, as `convert` does, for one that cannot be read."""
+
+    @classmethod
+    def unwrap(cls, objects: list[Document]) -> list[Any]:
+        lists = (each[cls.list_key] if isinstance(each.get(cls.list_key), list) else [each] for each in objects)
+        return [item for listed in lists for item in listed]
+
+    def read(self, objects: list[Document]) -> None:
+        """One unreadable item does not cost the rest, but a file with none that can be read is an error."""
+        items, problems = self.unwrap(objects), []
+        for number, item in enumerate(items, start=1):
+            try:
+                self.read_item(convert(item, Document))
+            except msgspec.ValidationError as error:
+                problems.append(f"item {number}: {error}")
+        if problems and len(problems) == len(items):
+            raise msgspec.ValidationError(problems[0])
+        for problem in problems:
+            self.skip(f"Unreadable {problem}")
+
+    def time(self, stamp: Timestamp) -> float | None:
+        """Seconds, from a Unix time in any unit or from ISO 8601. One with no zone is local time."""
+        if not stamp:
+            return None
+        with suppress(ValueError, OverflowError, OSError):
+            text = str(stamp).strip()
+            seconds = datetime.fromisoformat(text).timestamp() if "-" in text[1:] else float(text)
+            while LATEST_TIME < seconds < 1e30:
+                seconds /= 1000
+            if 0 < seconds <= LATEST_TIME:
+                return seconds
+        self.skip("Dates that could not be read")
+        return None
+
+    def settings(self, system_prompt: str | None, sampling: Mapping[str, Any] = {}, **others: Any) -> Settings:
+        """`sampling` has the names of `Sampling`. What is None in it is not set."""
+        usable = self.usable_sampling({name: value for name, value in sampling.items() if value is not None})
+        if usable.get("top_p") == 0:  # their way to turn it off
+            usable["top_p"] = 1.0
+        return convert({"system_prompt": system_prompt or "", "sampling": usable, **others}, Settings)
+
+    def usable_sampling(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `values` that `Sampling` accepts, since one that it does not would fail every reply."""
+        usable = {}
+        for name, value in values.items():
+            try:
+                usable[name] = msgspec.structs.asdict(convert({name: value}, Sampling))[name]
+            except (msgspec.ValidationError, KeyError):
+                self.skip(f"The setting {name}, whose value cannot be used")
+        return msgspec.to_builtins(usable, str_keys=True)  # type: ignore[no-any-return]
+
+    def add_conversation(
+        self,
+        identity: Sequence[object],
+        title: str | None,
+        nodes: Iterable[Node],
+        leaf: str | None = None,
+        *,
+        created: Timestamp = None,
+        updated: Timestamp = None,
+        **fields: Any,
+    ) -> Archived:
+        """`identity` tells it from the program's other conversations, so that a second import does not double it.
+
+        Nodes come in any order. Siblings keep theirs, and a node whose parent is missing is a root.
+        """
+        by_id = {node.id: node for node in nodes}
+        children = defaultdict(list)
+        for node in by_id.values():
+            children[node.parent if node.parent in by_id else None].append(node)
+        began = self.time(created) or min(
+            (node.created for node in by_id.values() if node.created), default=time.time()
+        )
+        kept: list[ArchivedMessage] = []
+        nearest: dict[str | None, ArchivedMessage | None] = {}  # for each node, itself or its closest kept ancestor
+        pending = [(node, "") for node in reversed(children[None])]
+        while pending:
+            node, reasoning = pending.pop()
+            above = nearest[node.id] = nearest.get(node.parent)
+            reasoning = paragraphs(reasoning, node.reasoning)
+            if node.role:
+                kept.append(_message(node, node.role, reasoning, above, began))
+                nearest[node.id], reasoning = kept[-1], ""
+            pending += [(child, reasoning) for child in reversed(children[node.id])]
+        self.skip("Messages that are their own ancestors", len(by_id) - len(nearest))
+        shown = nearest.get(leaf) or max(reversed(kept), key=lambda message: message.created, default=None)
+        archived = Archived(
+            id=stable_id([self.name, *identity]),
+            title=" ".join((title or "").split())[:MAX_NAME],
+            created=began,
+            updated=self.time(updated) or max((message.created for message in kept), default=began),
+            leaf=shown.id if shown else None,
+            messages=tuple(kept),
+            **fields,
+        )
+        self.parsed.conversations.append(archived)
+        return archived
+
+
+def convert(value: Any, shape: type[T]) -> T:
     """`value` as `shape`, with numbers and switches also accepted in quotes."""
     return msgspec.convert(value, shape, strict=False, str_keys=True)
 
 
-def seconds(stamp: float | None) -> float | None:
-    """A Unix time in seconds, given one in seconds or a finer unit."""
-    if stamp is None or not 0 < stamp < 1e30:
-        return None
-    while stamp > LATEST_TIME:
-        stamp /= 1000
-    return stamp
+def pick(source: Mapping[str, Any], *same: str, **renamed: str) -> dict[str, Any]:
+    """Values of `source` under our names. Each of `renamed` is our name for one of theirs."""
+    return {name: source.get(name) for name in same} | {ours: source.get(theirs) for ours, theirs in renamed.items()}
 
 
-def with_reasoning(reasoning: str | None, content: str) -> str:
-    return f"<think>\n{reasoning.strip()}\n</think>\n\n{content}" if reasoning and reasoning.strip() else content
+def paragraphs(*texts: str | None) -> str:
+    return "\n\n".join(text for text in texts if text and text.strip())
 
 
-def usable_sampling(parsed: ParsedFile, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `values` that `Sampling` accepts, since one that it does not would fail every reply."""
-    usable = {}
-    for name, value in values.items():
-        try:
-            usable[name] = msgspec.structs.asdict(convert({name: value}, Sampling))[name]
-        except (msgspec.ValidationError, KeyError):
-            parsed.skip(f"The setting {name}, whose value cannot be used")
-    return msgspec.to_builtins(usable, str_keys=True)  # type: ignore[no-any-return]
-
-
-def settings_from(
-    parsed: ParsedFile, source: Mapping[str, Any], names: Mapping[str, str], system_prompt: str, **switches: Any
-) -> Settings:
-    """Settings with each of `source`'s values that `names` maps to a field of `Sampling`."""
-    sampling = usable_sampling(
-        parsed, {ours: source[theirs] for theirs, ours in names.items() if source.get(theirs) is not None}
-    )
-    if sampling.get("top_p") == 0:  # their way to turn it off
-        sampling["top_p"] = 1.0
-    return convert({"system_prompt": system_prompt, "sampling": sampling, **switches}, Settings)
-
-
-def build(
-    parsed: ParsedFile,
-    identity: object,
-    title: str | None,
-    nodes: Iterable[Node],
-    leaf: str | None = None,
-    *,
-    created: float | None = None,
-    updated: float | None = None,
-    **fields: Any,
-) -> Archived:
-    """A conversation from nodes in any order. Siblings keep theirs, and a node whose parent is missing is a root."""
-    by_id = {node.id: node for node in nodes}
-    children = defaultdict(list)
-    for node in by_id.values():
-        children[node.parent if node.parent in by_id else None].append(node)
-    created = created or min((node.created for node in by_id.values() if node.created), default=time.time())
-    kept: list[ArchivedMessage] = []
-    nearest: dict[str | None, ArchivedMessage | None] = {}  # for each node, itself or its closest kept ancestor
-    pending = children[None][::-1]
-    while pending:
-        node = pending.pop()
-        above = nearest[node.id] = nearest.get(node.parent)
-        if node.role:
-            kept.append(_message(node, node.role, above, created))
-            nearest[node.id] = kept[-1]
-        pending += children[node.id][::-1]
-    parsed.skip("Messages that are their own ancestors", len(by_id) - len(nearest))
-    shown = nearest.get(leaf) or max(reversed(kept), key=lambda message: message.created, default=None)
-    return Archived(
-        id=stable_id(identity),
-        title=" ".join((title or "").split())[:MAX_NAME],
-        created=created,
-        updated=updated or max((message.created for message in kept), default=created),
-        leaf=shown.id if shown else None,
-        messages=tuple(kept),
-        **fields,
-    )
-
-
-def _message(node: Node, role: Role, above: ArchivedMessage | None, started: float) -> ArchivedMessage:
+def _message(node: Node, role: Role, reasoning: str, above: ArchivedMessage | None, began: float) -> ArchivedMessage:
+    thought = f"<think>\n{reasoning.strip()}\n</think>\n\n" if reasoning and role == "assistant" else ""
     return ArchivedMessage(
         id=stable_id(node.id),
         parent=above.id if above else None,
         role=role,
         name=node.name[:MAX_NAME] if node.name else None,
-        content=node.content,
-        created=node.created or (above.created if above else started),
+        content=thought + node.content,
+        created=node.created or (above.created if above else began),
         hidden=node.hidden,
         status="interrupted" if node.unfinished else "done",
         model=node.model,

@@ -5,10 +5,15 @@ from typing import Any
 import msgspec
 
 from fireside.chat.records import Role
-from fireside.chat.transfer.archive import Archived
-from fireside.chat.transfer.importers.base import Node, ParsedFile, build, convert, seconds, with_reasoning
-
-NAME = "ChatGPT"
+from fireside.chat.roleplay.fields import Document, look_up
+from fireside.chat.transfer.importers.base import (
+    MEDIA,
+    TOOL_CALLS,
+    Importer,
+    Node,
+    convert,
+    paragraphs,
+)
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 
@@ -52,65 +57,44 @@ class _Conversation(msgspec.Struct):
     current_node: str | None = None
 
 
-def recognizes(values: list[Any]) -> bool:
-    return any("mapping" in item for item in _unwrapped(values) if isinstance(item, dict))
+class ChatGPT(Importer):
+    name = "ChatGPT"
+    list_key = "conversations"
 
+    @staticmethod
+    def recognizes(item: Document) -> bool:
+        mapping = item.get("mapping")
+        return isinstance(mapping, dict) and any(look_up(entry, "message.author") for entry in mapping.values())
 
-def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
-    parsed.read_each(_unwrapped(values), lambda item: _conversation(convert(item, _Conversation), parsed))
+    def read_item(self, item: Document) -> None:
+        chat = convert(item, _Conversation)
+        rank = {child: index for entry in chat.mapping.values() for index, child in enumerate(entry.children or [])}
+        nodes = [self._node(id, chat.mapping[id]) for id in sorted(chat.mapping, key=lambda id: rank.get(id, 0))]
+        id = chat.conversation_id or chat.id or sorted(chat.mapping)
+        self.add_conversation(
+            [id], chat.title, nodes, chat.current_node, created=chat.create_time, updated=chat.update_time
+        )
 
-
-def _unwrapped(values: list[Any]) -> list[Any]:
-    wrapped = values[0].get("conversations")
-    return wrapped if isinstance(wrapped, list) else values
-
-
-def _conversation(source: _Conversation, parsed: ParsedFile) -> Archived:
-    rank = {child: index for entry in source.mapping.values() for index, child in enumerate(entry.children or [])}
-    nodes = [_node(id, source.mapping, parsed) for id in sorted(source.mapping, key=lambda id: rank.get(id, 0))]
-    identity = NAME, source.conversation_id or source.id or sorted(source.mapping)
-    created, updated = seconds(source.create_time), seconds(source.update_time)
-    return build(parsed, identity, source.title, nodes, source.current_node, created=created, updated=updated)
-
-
-def _node(id: str, mapping: dict[str, _Entry], parsed: ParsedFile) -> Node:
-    parent, message = mapping[id].parent, mapping[id].message
-    left_out = Node(id, parent)
-    if not message or not message.content or message.content.content_type in ("thoughts", "reasoning_recap"):
-        return left_out
-    metadata = message.metadata or {}
-    role = _ROLES.get(message.author.role)
-    if metadata.get("is_visually_hidden_from_conversation"):
-        return left_out
-    if role == "system" and not metadata.get("is_user_system_message"):
-        return left_out
-    if message.author.role == "tool" or message.recipient not in (None, "all"):
-        parsed.skip("Tool calls and their results")
-        return left_out
-    if not role:
-        parsed.skip(f"Messages from {message.author.role!r}")
-        return left_out
-    if message.content.parts is None:
-        parsed.skip(f"Messages of type {message.content.content_type}")
-        return left_out
-    texts = [part.get("text") if isinstance(part, dict) else part for part in message.content.parts]
-    parsed.skip("Pictures and other media", sum(not isinstance(text, str) for text in texts))
-    content = "\n".join(text for text in texts if isinstance(text, str))
-    if not content:
-        return left_out
-    if role == "assistant":
-        content = with_reasoning(_thoughts_before(parent, mapping), content)
-    model = convert(metadata.get("model_slug") or "", str) or None
-    unfinished = message.status == "in_progress"
-    return Node(id, parent, role, content, created=seconds(message.create_time), model=model, unfinished=unfinished)
-
-
-def _thoughts_before(id: str | None, mapping: dict[str, _Entry]) -> str:
-    """Reasoning is a message of its own, and a recap of it may come between that and the answer."""
-    for _ in range(2):
-        entry = mapping.get(id or "", _Entry())
-        content = entry.message and entry.message.content
-        if not content or content.content_type != "reasoning_recap":
-            break
-        id = entry.parent
-    return "\n\n".join(thought.content or "" for thought in (content and content.thoughts) or [])
+    def _node(self, id: str, entry: _Entry) -> Node:
+        message, left_out = entry.message, Node(id, entry.parent)
+        if not message or not message.content or message.content.content_type == "reasoning_recap":
+            return left_out
+        if thoughts := message.content.thoughts:
+            return Node(id, entry.parent, reasoning=paragraphs(*(thought.content for thought in thoughts)))
+        metadata, role = message.metadata or {}, _ROLES.get(message.author.role)
+        if metadata.get("is_visually_hidden_from_conversation"):
+            return left_out
+        if role == "system" and not metadata.get("is_user_system_message"):
+            return left_out
+        if message.author.role == "tool" or message.recipient not in (None, "all"):
+            self.skip(TOOL_CALLS)
+            return left_out
+        if not role or message.content.parts is None:
+            self.skip(f"Messages of type {message.content.content_type} from {message.author.role}")
+            return left_out
+        texts = [part.get("text") if isinstance(part, dict) else part for part in message.content.parts]
+        self.skip(MEDIA, sum(not isinstance(text, str) for text in texts))
+        if not (content := "\n".join(text for text in texts if isinstance(text, str))):
+            return left_out
+        model, created = convert(metadata.get("model_slug") or "", str) or None, self.time(message.create_time)
+        return Node(id, entry.parent, role, content, None, created, model, unfinished=message.status == "in_progress")

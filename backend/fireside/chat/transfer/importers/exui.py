@@ -5,17 +5,20 @@ from typing import Any, Literal
 import msgspec
 
 from fireside.chat.records import Draft
-from fireside.chat.transfer.archive import Archived, stable_id
-from fireside.chat.transfer.importers.base import Node, ParsedFile, build, convert, settings_from
+from fireside.chat.roleplay.fields import Document
+from fireside.chat.transfer.archive import stable_id
+from fireside.chat.transfer.importers.base import (
+    Importer,
+    Node,
+    convert,
+    pick,
+)
 
-NAME = "ExUI"
-
-_SAMPLING = {
-    **{name: name for name in ("temperature", "top_p", "min_p", "top_k", "typical")},
-    "repp": "repetition_penalty",
-    "repr": "repetition_range",
-    "repd": "repetition_decay",
-    "maxtokens": "max_tokens",
+_RENAMED = {
+    "repetition_penalty": "repp",
+    "repetition_range": "repr",
+    "repetition_decay": "repd",
+    "max_tokens": "maxtokens",
 }
 _OTHER_SAMPLERS = ("tfs", "mirostat", "quad_sampling", "skew", "dry_multiplier")
 
@@ -43,34 +46,35 @@ class _Session(msgspec.Struct):
     settings: dict[str, Any] = {}
 
 
-def recognizes(values: list[Any]) -> bool:
-    return "session_uuid" in values[0] or "notepad_uuid" in values[0]
+class ExUI(Importer):
+    name = "ExUI"
+
+    @staticmethod
+    def recognizes(item: Document) -> bool:
+        return "session_uuid" in item or "notepad_uuid" in item
+
+    def read_item(self, item: Document) -> None:
+        session = convert(item, _Session)
+        chosen, title = convert(session.settings, _Settings), session.name or self.title
+        prompt = "" if chosen.system_prompt_default else chosen.system_prompt
+        sampling = pick(session.settings, "temperature", "top_p", "min_p", "top_k", "typical", **_RENAMED)
+        settings = self.settings(prompt, sampling, stop_at_newline=chosen.stop_newline)
+        for name in _OTHER_SAMPLERS:
+            self.skip(f"The sampler {name}", bool(session.settings.get(name)))
+        if session.notepad_uuid:
+            identity = [session.notepad_uuid, session.text]
+            self.add_conversation(identity, title, [], settings=settings, kind="notepad", draft=Draft(session.text))
+            return
+        nodes: list[Node] = []
+        for block in session.history:
+            speaker, text = _split_speaker(block.text, chosen)
+            parent = nodes[-1].id if nodes else None
+            # An edit keeps a block's uuid, so the text is part of what identifies it.
+            nodes.append(Node(stable_id(parent, block), parent, block.author, text, speaker))
+        self.add_conversation([session.session_uuid or session.history], title, nodes, settings=settings)
 
 
-def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
-    parsed.read_each(values, lambda value: _conversation(convert(value, _Session), title, parsed))
-
-
-def _conversation(session: _Session, title: str, parsed: ParsedFile) -> Archived:
-    chosen = convert(session.settings, _Settings)
-    prompt = "" if chosen.system_prompt_default else chosen.system_prompt
-    settings = settings_from(parsed, session.settings, _SAMPLING, prompt, stop_at_newline=chosen.stop_newline)
-    for name in _OTHER_SAMPLERS:
-        parsed.skip(f"The sampler {name}", bool(session.settings.get(name)))
-    title = session.name or title
-    if session.notepad_uuid:
-        identity = NAME, session.notepad_uuid, session.text
-        return build(parsed, identity, title, [], settings=settings, kind="notepad", draft=Draft(session.text))
-    nodes: list[Node] = []
-    for block in session.history:
-        speaker, text = _speaker_apart(block.text, chosen)
-        parent = nodes[-1].id if nodes else None
-        # An edit keeps a block's uuid, so the text is part of what identifies it.
-        nodes.append(Node(stable_id(parent, block), parent, block.author, text, speaker))
-    return build(parsed, (NAME, session.session_uuid or session.history), title, nodes, settings=settings)
-
-
-def _speaker_apart(text: str, settings: _Settings) -> tuple[str | None, str]:
+def _split_speaker(text: str, settings: _Settings) -> tuple[str | None, str]:
     name, colon, rest = text.partition(":")
     if settings.prompt_format == "Chat-RP" and colon and name and name in settings.roles:
         return name, rest.removeprefix(" ")

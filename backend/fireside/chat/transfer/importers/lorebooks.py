@@ -1,24 +1,23 @@
 """A SillyTavern world file, or a card's lorebook on its own."""
 
-from typing import Any
+import msgspec
 
 from fireside.chat.roleplay import library
-from fireside.chat.roleplay.fields import one_line
+from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.items import Record
 from fireside.chat.roleplay.lorebooks import is_book
 from fireside.chat.transfer.archive import stable_id
-from fireside.chat.transfer.importers.base import ParsedFile
-
-NAME = "Lorebook"
-
-
-def recognizes(values: list[Any]) -> bool:
-    return is_book(values[0])
+from fireside.chat.transfer.importers.base import (
+    Importer,
+)
 
 
-def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
-    books = [value for value in values if is_book(value)]
-    parsed.skip("Entries that are not lorebooks", len(values) - len(books))
-    for book in books:
-        record = Record(id=stable_id(book), kind="lorebook", name=one_line(title), document=book)
-        parsed.library.append(library.validate(record, title, parsed.skip))
+class Lorebooks(Importer):
+    name = "Lorebook"
+    recognizes = staticmethod(is_book)
+
+    def read_item(self, item: Document) -> None:
+        if not is_book(item):
+            raise msgspec.ValidationError("it is not a lorebook")
+        record = Record(id=stable_id(item), kind="lorebook", name=one_line(self.title), document=item)
+        self.parsed.library.append(library.validate(record, self.title, self.skip))

@@ -7,25 +7,18 @@ from typing import Any
 import msgspec
 
 from fireside.chat.records import Role
-from fireside.chat.transfer.archive import Archived
+from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.transfer.importers.base import (
+    TOOL_CALLS,
+    Importer,
     Node,
-    ParsedFile,
-    build,
     convert,
-    seconds,
-    settings_from,
-    with_reasoning,
+    paragraphs,
+    pick,
 )
 
-NAME = "Open WebUI"
-
 _DETAILS = re.compile(r'<details type="(\w+)"[^<>]*>\s*(?:<summary>[^<>]*</summary>)?([^<]*)</details>\s*')
-_SAMPLING = {
-    **{name: name for name in ("temperature", "top_p", "min_p", "top_k", "seed", "max_tokens")},
-    **{name: name for name in ("presence_penalty", "frequency_penalty")},
-    "repeat_penalty": "repetition_penalty",
-}
+_SAMPLING = ("temperature", "top_p", "min_p", "top_k", "seed", "max_tokens", "presence_penalty", "frequency_penalty")
 
 
 class _Part(msgspec.Struct):
@@ -69,49 +62,52 @@ class _Item(msgspec.Struct):
     pinned: bool | None = None
 
 
-def recognizes(values: list[Any]) -> bool:
-    return any(isinstance(item.get("chat", item.get("history")), dict) for item in values)
+class OpenWebUI(Importer):
+    name = "Open WebUI"
 
+    @staticmethod
+    def recognizes(item: Document) -> bool:
+        return isinstance(look_up(item.get("chat", item), "history.messages"), dict)
 
-def read(values: list[Any], title: str, parsed: ParsedFile) -> None:
-    parsed.read_each(values, lambda value: _conversation(value, parsed))
+    def read_item(self, item: Document) -> None:
+        outer, chat = convert(item, _Item), convert(item.get("chat", item), _Chat)
+        messages, params = chat.history.messages, chat.params or {}
+        rank = {child: index for message in messages.values() for index, child in enumerate(message.children or [])}
+        in_order = sorted(messages.items(), key=lambda pair: (rank.get(pair[0], 0), pair[1].timestamp or 0))
+        sampling = pick(params, *_SAMPLING, repetition_penalty="repeat_penalty")
+        self.add_conversation(
+            [outer.id or sorted(messages)],
+            outer.title or chat.title,
+            [self._node(id, message) for id, message in in_order],
+            chat.history.leaf,
+            created=outer.created_at or chat.timestamp,
+            updated=outer.updated_at,
+            pinned=bool(outer.pinned),
+            settings=self.settings(params.get("system"), sampling),
+        )
 
+    def _node(self, id: str, message: _Message) -> Node:
+        def output(kind: str) -> str:
+            return paragraphs(*(part.text for item in items if item.type == kind for part in item.content or []))
 
-def _conversation(value: Any, parsed: ParsedFile) -> Archived:
-    item, chat = convert(value, _Item), convert(value.get("chat", value), _Chat)
-    messages, params = chat.history.messages, chat.params or {}
-    rank = {child: index for message in messages.values() for index, child in enumerate(message.children or [])}
-    in_order = sorted(messages.items(), key=lambda pair: (rank.get(pair[0], 0), pair[1].timestamp or 0))
-    return build(
-        parsed,
-        (NAME, item.id or sorted(messages)),
-        item.title or chat.title,
-        [_node(id, message, parsed) for id, message in in_order],
-        chat.history.leaf,
-        created=seconds(item.created_at or chat.timestamp),
-        updated=seconds(item.updated_at),
-        pinned=bool(item.pinned),
-        settings=settings_from(parsed, params, _SAMPLING, params.get("system") or ""),
-    )
-
-
-def _node(id: str, message: _Message, parsed: ParsedFile) -> Node:
-    def unfold(details: re.Match[str]) -> str:
-        if details[1] == "reasoning":
-            return with_reasoning(html.unescape(re.sub(r"(?m)^(>|&gt;) ?", "", details[2])), "")
-        parsed.skip("Tool calls and their results")
-        return ""
-
-    def output(kind: str) -> str:
-        items = [item for item in message.output or [] if item.type == kind]
-        return "\n\n".join(part.text for item in items for part in item.content or [])
-
-    content = message.content or ""
-    if output("message"):
-        parsed.skip("Tool calls and their results", sum(item.type == "function_call" for item in message.output or []))
-        content = with_reasoning(output("reasoning"), output("message"))
-    elif message.role == "assistant":
-        content = _DETAILS.sub(unfold, content)
-    parsed.skip("Attached files", len(message.files or []))
-    created, unfinished = seconds(message.timestamp), message.done is False
-    return Node(id, message.parent, message.role, content, created=created, model=message.model, unfinished=unfinished)
+        content, reasoning, items = message.content or "", "", message.output or []
+        if output("message"):
+            self.skip(TOOL_CALLS, sum(item.type == "function_call" for item in items))
+            content, reasoning = output("message"), output("reasoning")
+        elif message.role == "assistant":
+            details = _DETAILS.findall(content)
+            self.skip(TOOL_CALLS, sum(kind != "reasoning" for kind, _ in details))
+            quoted = paragraphs(*(text for kind, text in details if kind == "reasoning"))
+            content, reasoning = _DETAILS.sub("", content), html.unescape(re.sub(r"(?m)^(>|&gt;) ?", "", quoted))
+        self.skip("Attached files", len(message.files or []))
+        created, unfinished = self.time(message.timestamp), message.done is False
+        return Node(
+            id,
+            message.parent,
+            message.role,
+            content,
+            created=created,
+            model=message.model,
+            reasoning=reasoning,
+            unfinished=unfinished,
+        )

@@ -3,11 +3,12 @@ import { Download, Upload } from "lucide";
 import { useEffect } from "preact/hooks";
 import { count, plural } from "../../rendering/format.js";
 import { pickFiles } from "../../services/files.js";
-import { forgetImports, importFiles, imports } from "../../stores/imports.js";
+import { forgetImports, importFiles, importFormats, imports } from "../../stores/imports.js";
 import { EXPORT_FORMATS, exportAs } from "../../stores/listings.js";
 import { closeSheet } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
 import { useDrop } from "../ui/drop.js";
+import { useFetched } from "../ui/fetched.js";
 import { Fold } from "../ui/fields.js";
 import { Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
@@ -17,12 +18,13 @@ import { Bar } from "../ui/progress.js";
 
 export function Transfer() {
   const { over, handlers } = useDrop(importFiles);
+  const formats = useFetched(importFormats, []).value;
   useEffect(() => forgetImports, []); // or the library would report them again
   return html`<${Dialog} title="Import and export" onClose=${closeSheet}>
     <button class=${over ? "drop-zone over" : "drop-zone"} ...${handlers} onClick=${async () => importFiles(await pickFiles())}>
       <${Icon} of=${Upload} />
-      <strong>Choose files to import, or drop them here</strong>
-      <span class="hint">From ChatGPT, Open WebUI, SillyTavern, ExUI, ExLlama or Fireside, zipped or not</span>
+      <strong>Choose files to import, or drop them here, zipped or not</strong>
+      <span class="hint">${formats?.join(" · ")}</span>
     </button>
     <ul class="rows" aria-label="Imports" aria-live="polite">${imports.value.map(Outcome)}</ul>
     <h3>Export every conversation</h3>
