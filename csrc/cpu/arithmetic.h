@@ -42,14 +42,18 @@ INLINE Floats gated(Floats gate, Floats up, Activation activation) {
     return times_sigmoid(held, 1.702f * held) * ((up > limit ? limit : larger(-limit, up)) + 1.0f);
 }
 
-// RMS normalisation; `out` may be `x`.
-inline void normalize(const float* x, const float* weight, float epsilon, int64_t width, float* out) {
+INLINE float sum_of_squares(const float* x, int64_t width) {
     Floats squares{};
     for (int64_t i = 0; i < width; i += kLanes) {
         const Floats values = load_up_to(x + i, width - i);
         squares = multiply_add(values, values, squares);
     }
-    const float factor = 1 / std::sqrt(fold(squares, plus) / float(width) + epsilon);
+    return fold(squares, plus);
+}
+
+// RMS normalisation; `out` may be `x`.
+inline void normalize(const float* x, const float* weight, float epsilon, int64_t width, float* out) {
+    const float factor = 1 / std::sqrt(sum_of_squares(x, width) / float(width) + epsilon);
     for (int64_t i = 0; i < width; ++i) out[i] = x[i] * factor * weight[i];
 }
 

@@ -56,14 +56,17 @@ public:
         const int64_t group = op.heads / op.kv_heads;
         for (int query = 0; query < Queries; ++query) {
             const int64_t row = (tile_.first_query + query) / group;
-            const int64_t column = (kv_head_ * group + (tile_.first_query + query) % group) * op.head_size;
-            const float* head = op.qkv + row * op.qkv_stride + column;
-            for (int64_t i = 0; i < op.head_size; ++i) queries_[query][i] = head[i] * op.scale;
+            const int64_t head = kv_head_ * group + (tile_.first_query + query) % group;
+            const float* input = op.qkv + row * op.qkv_stride + head * op.head_size;
+            const float scale = op.query_scales ? op.scale * op.query_scales[op.positions[row]] : op.scale;
+            for (int64_t i = 0; i < op.head_size; ++i) queries_[query][i] = input[i] * scale;
             std::fill_n(mixed_[query], value_width(op.head_size), 0.0f);
-            outs_[query] = op.out + row * op.out_stride + column;
+            outs_[query] = op.out + row * op.out_stride + head * op.head_size;
+            gates_[query] = input + op.gate_column;
+            sinks_[query] = op.sinks ? op.sinks[head] : kHidden;
             last_[query] = op.positions[row];
             first_[query] = int32_t(first_seen(op, last_[query]));
-            peaks_[query] = splat(kHidden);
+            peaks_[query] = splat(sinks_[query]);
             totals_[query] = Floats{};
         }
     }
@@ -76,10 +79,7 @@ public:
             weigh(page);
             mix(page, upcoming(pages + page + lead, next));
         }
-        for (int query = 0; query < Queries; ++query) {
-            const float inverse = 1 / fold(totals_[query], plus);
-            for (int64_t i = 0; i < op_.head_size; ++i) outs_[query][i] = mixed_[query][i] * inverse;
-        }
+        for (int query = 0; query < Queries; ++query) write(query);
     }
 
 private:
@@ -104,7 +104,7 @@ private:
         for (int token = 0; token < kPageTokens; token += 2 * kLanes) {
             Floats sums[Queries][2] = {};
             const Code* ahead = next + token * op_.head_size;
-            accumulate(page.keys + token, ahead, kPageTokens, op_.head_size, queries_[0], kMostHeadSize, sums);
+            accumulate(page.keys + token, ahead, kPageTokens, op_.head_size, queries_[0], kStride, sums);
             UNROLL for (int side = 0; side < 2; ++side) {
                 const int at = token + side * kLanes;
                 const Ints positions = lane_numbers() + int32_t((tile_.first_page + number) * kPageTokens + at);
@@ -151,9 +151,21 @@ private:
         }
     }
 
+    void write(int query) {
+        const float sink_weight = op_.sinks ? std::exp(sinks_[query] - peaks_[query][0]) : 0;
+        const float inverse = 1 / (fold(totals_[query], plus) + sink_weight);
+        for (int64_t i = 0; i < op_.head_size; i += kLanes) {
+            Floats values = load<Floats>(mixed_[query] + i) * inverse;
+            if (op_.gate_column) values = times_sigmoid(values, load_up_to(gates_[query] + i, op_.head_size - i));
+            store_up_to(outs_[query] + i, values, op_.head_size - i);
+        }
+    }
+
+    static constexpr int kStride = kMostHeadSize + kMostLanes;  // keeps the queries out of one another's cache sets
     Floats peaks_[Queries], totals_[Queries];
-    float queries_[Queries][kMostHeadSize], mixed_[Queries][kMostHeadSize];
+    float queries_[Queries][kStride], mixed_[Queries][kStride], sinks_[Queries];
     int32_t first_[Queries], last_[Queries];  // the positions that each query sees
+    const float* gates_[Queries];
     float* outs_[Queries];
     const Attend& op_;
     const Tile& tile_;

@@ -8,8 +8,8 @@
 namespace fireside {
 namespace {
 
-void rotate(float* __restrict head, const float* __restrict cos_sin, int64_t half) {
-    for (int64_t i = 0; i < half; ++i) {
+void rotate(float* __restrict head, const float* __restrict cos_sin, int64_t pairs, int64_t half) {
+    for (int64_t i = 0; i < pairs; ++i) {
         const float cos = cos_sin[2 * i], sin = cos_sin[2 * i + 1], low = head[i], high = head[half + i];
         head[i] = low * cos - high * sin;
         head[half + i] = high * cos + low * sin;
@@ -48,20 +48,24 @@ template <class Code>
 void rotate_and_store_head(const Attend& op, int64_t row, int64_t kv_head) {
     const int64_t size = op.head_size, group = op.heads / op.kv_heads, position = op.positions[row];
     const auto head_at = [&](int64_t index) { return op.qkv + row * op.qkv_stride + index * size; };
-    const auto ready = [&](float* head, const float* norm, float epsilon) {
+    const auto prepare = [&](float* head, const float* norm, float epsilon) {
         if (norm) normalize(head, norm, epsilon, size, head);
-        rotate(head, op.rotations + position * size, size / 2);
+        rotate(head, op.rotations + position * 2 * op.rotated_pairs, op.rotated_pairs, size / 2);
         if (sizeof(Code) == 1) spread_outliers(head, size);
     };
     for (int64_t query = kv_head * group; query < (kv_head + 1) * group; ++query)
-        ready(head_at(query), op.query_norm, op.query_epsilon);
-    float *key = head_at(op.heads + kv_head), *value = head_at(op.heads + op.kv_heads + kv_head);
-    ready(key, op.key_norm, op.key_epsilon);
+        prepare(head_at(query), op.query_norm, op.query_epsilon);
+    if (op.shared_kv) return;
 
     const HeadPage<Code> page(op, op.slots[row], position / kPageTokens, kv_head);
     const int64_t token = position % kPageTokens;
-    page.key_scales[token] = encode(key, size, page.keys + token, kPageTokens);
+    float* const key = head_at(op.heads + kv_head);
+    float normalized[kMostHeadSize];
+    const float* value = op.values_from_keys ? key : key + op.kv_heads * size;
+    if (op.value_norm) normalize(value, op.value_norm, op.value_epsilon, size, normalized), value = normalized;
     page.value_scales[token] = encode(value, size, page.values + token * value_width(size), 1);
+    prepare(key, op.key_norm, op.key_epsilon);
+    page.key_scales[token] = encode(key, size, page.keys + token, kPageTokens);
 }
 
 }  // namespace

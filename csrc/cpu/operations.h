@@ -7,7 +7,8 @@
 namespace fireside {
 
 enum class Kind : int64_t {
-    pack, embed, linear, gate, add_normalized, attend, soft_cap, grouped_gemm, route, add_weighted
+    pack, embed, linear, gate, add_normalized, attend, soft_cap, grouped_gemm, route, add_weighted,
+    delta_net, short_conv
 };
 enum class Format : int64_t { int4, int8, float16, bfloat16 };
 enum class Activation : int64_t { none, silu, gelu_tanh, swiglu_clamped };
@@ -71,10 +72,11 @@ struct Attend {
     float *qkv, *out;
     uint8_t* cache;
     const int32_t *slots, *positions, *block_table;
-    const float *rotations, *query_norm, *key_norm;
+    const float *rotations, *query_norm, *key_norm, *value_norm, *sinks, *query_scales;
     int64_t rows, heads, kv_heads, head_size, window, cache_bits, cache_pages, page_stride_bytes, context;
-    int64_t table_slots, table_stride, qkv_stride, out_stride;
-    float scale, soft_cap, query_epsilon, key_epsilon;  // a window or a cap of 0 means none
+    int64_t table_slots, table_stride, qkv_stride, out_stride, rotated_pairs, values_from_keys, shared_kv;
+    int64_t gate_column;  // of qkv
+    float scale, soft_cap, query_epsilon, key_epsilon, value_epsilon;  // a window, cap or gate column of 0 is none
 };
 
 struct SoftCap {
@@ -109,6 +111,24 @@ struct AddWeighted {
     int64_t rows, parts, width, x_stride, out_stride, sigmoid, add;
 };
 
+struct Recurrence {
+    Kind kind;
+    const float *x, *conv;
+    float *state, *out;
+    const int32_t *slots, *state_reads, *state_writes;
+    int64_t rows, entries, taps, channels, x_stride, out_stride;
+};
+
+struct DeltaNet : Recurrence {
+    const float *decay, *dt_bias, *norm;
+    int64_t key_heads, value_heads, key_size, value_size, tiled_heads;
+    float epsilon;
+};
+
+struct ShortConv : Recurrence {
+    const float* bias;
+};
+
 class Workspace;
 
 #pragma GCC visibility push(default)
@@ -139,5 +159,7 @@ void run(const SoftCap&, Workspace&);
 void run(const GroupedGemm&, Workspace&);
 void run(const Route&, Workspace&);
 void run(const AddWeighted&, Workspace&);
+void run(const DeltaNet&, Workspace&);
+void run(const ShortConv&, Workspace&);
 
 }  // namespace fireside

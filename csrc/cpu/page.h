@@ -10,7 +10,7 @@
 namespace fireside {
 
 constexpr int kPageTokens = 32;  // PAGE_TOKENS of fireside/kernels/paging.py
-constexpr int kMostHeadSize = 256;
+constexpr int kMostHeadSize = 512;
 
 // Attention works on two vectors of a value at a time.
 constexpr int64_t value_width(int64_t head_size) { return round_up(head_size, 2 * kMostLanes); }
@@ -40,7 +40,7 @@ struct HeadPage {
     }
 };
 
-// Readies the queries in place, and writes the step's keys and values to their pages.
+// Normalises and rotates the queries in place, and writes the step's keys and values to their pages.
 void rotate_and_store(const Attend& op, Workspace& workspace);
 
 }  // namespace fireside

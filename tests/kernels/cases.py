@@ -1,11 +1,12 @@
 """Inputs for the kernel tests, and how close an answer must be."""
 
 from dataclasses import fields, replace
+from typing import NamedTuple
 
 import torch
 
-from fireside.kernels.interface import Attention, Batch, Norm
-from fireside.kernels.paging import pages_for
+from fireside.kernels.interface import Attention, Batch, DeltaNet, Norm, ShortConv
+from fireside.kernels.paging import Span, pages_for
 from fireside.kernels.reference import ReferenceKernels
 from fireside.kernels.weights import DenseWeight, QuantizedWeight
 from tests.support.blocks import random_blocks
@@ -35,10 +36,10 @@ def blank(kernels, rows, width, dtype=None):
 
 
 def moved(value, kernels):
-    """A Norm, Attention or Batch with its tensors on the backend's device."""
+    """A tensor, or one of the interface's structures, on the backend's device."""
     if isinstance(value, torch.Tensor):
         return value.to(kernels.device)
-    if isinstance(value, Norm | Attention | Batch):
+    if isinstance(value, Norm | Attention | DeltaNet | ShortConv | Batch):
         return replace(value, **{field.name: moved(getattr(value, field.name), kernels) for field in fields(value)})
     return value
 
@@ -74,16 +75,26 @@ def block_weight(outputs, inputs, name, bias=False):
     return replace(random_blocks(name, outputs, inputs), bias=torch.randn(outputs) if bias else None)
 
 
-def make_attention(heads, kv_heads, head_size, context, norms=False, **options):
-    angles = torch.arange(context)[:, None] * 10000 ** (-torch.arange(0, head_size, 2) / head_size)
+def make_attention(heads, kv_heads, head_size, context, norms=False, pairs=None, **options):
+    """`value_norm`, `sinks` and `query_scales` are drawn at random if they are true."""
+    angles = torch.arange(context)[:, None] * 10000 ** (-torch.arange(0, head_size, 2)[:pairs] / head_size)
     if norms:
         options |= {"query_norm": random_norm(head_size), "key_norm": random_norm(head_size)}
+    drawn = {
+        "value_norm": lambda: random_norm(head_size),
+        "sinks": lambda: 2 * torch.randn(heads),
+        "query_scales": lambda: 0.5 + torch.rand(context) / 2,
+    }
+    options |= {name: draw() for name, draw in drawn.items() if options.get(name)}
     rotations = torch.stack((angles.cos(), angles.sin()), dim=-1)
     return Attention(heads, kv_heads, head_size, head_size**-0.5, rotations, **options)
 
 
-def qkv_width(attention):
-    return (attention.heads + 2 * attention.kv_heads) * attention.head_size
+def make_delta_net(key_heads, value_heads, key_size, value_size, taps=4, tiled_heads=False):
+    """Its heads range from one that keeps nearly everything to one that can forget all in a token."""
+    conv = torch.randn(taps, 2 * key_heads * key_size + value_heads * value_size) / taps**0.5
+    decay, dt_bias, norm = -torch.logspace(-3, 1.5, value_heads), torch.randn(value_heads), random_norm(value_size)
+    return DeltaNet(key_heads, value_heads, key_size, value_size, conv, decay, dt_bias, norm, tiled_heads)
 
 
 def scattered_pages(slots, context):
@@ -102,3 +113,38 @@ def poisoned_cache(kernels, pages, attention, bits=16, layers=1):
     cache = kernels.new_cache(layers, pages, attention.kv_heads, attention.head_size, bits)
     cache.view(torch.uint8).fill_(0xFF)
     return cache
+
+
+class Rows(NamedTuple):
+    """One sequence's part of a step in a recurrent layer."""
+
+    slot: int
+    length: int
+    read: int  # the entry of the state that it starts from
+    writes: dict[int, int]  # the entries that it is stored to, by the row that they follow
+
+
+class Recurrence:
+    """A delta net or a short convolution on a backend, with eight entries of state that begin as NaN."""
+
+    def __init__(self, kernels, mixer):
+        self.kernels, self.mixer = kernels, moved(mixer, kernels)
+        self.state = blank(kernels, 8, mixer.state_floats, torch.float32)
+        if isinstance(mixer, DeltaNet):
+            self._kernel, self.inputs, self.outputs = kernels.gated_delta_net, sum(mixer.widths), mixer.widths[2]
+        else:
+            self._kernel, self.inputs, self.outputs = kernels.short_conv, 3 * mixer.conv.shape[1], mixer.conv.shape[1]
+
+    def batch(self, sequences):
+        rows = [(each.read if i == 0 else 99, each.writes.get(i, -1)) for each in sequences for i in range(each.length)]
+        reads, writes = torch.tensor(rows, dtype=torch.int32).T.contiguous()
+        batch = make_batch([Span(each.slot, 0, each.length) for each in sequences], scattered_pages(1, 1))
+        return moved(replace(batch, state_reads=reads, state_writes=writes), self.kernels)
+
+    def call(self, x, batch, out):
+        self._kernel(x, self.state, self.mixer, batch, out)
+
+    def run(self, x, sequences):
+        out = blank(self.kernels, len(x), self.outputs)
+        self.call(x, self.batch(sequences), out)
+        return out

@@ -1,9 +1,11 @@
 """`attend` and the cache of every backend against the reference."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
-from fireside.kernels.paging import Span, pages_for
+from fireside.kernels.paging import PAGE_TOKENS, Span, pages_for
 from tests.kernels.cases import (
     REFERENCE,
     activations,
@@ -13,7 +15,6 @@ from tests.kernels.cases import (
     make_batch,
     moved,
     poisoned_cache,
-    qkv_width,
     rounding,
     scattered_pages,
 )
@@ -24,6 +25,14 @@ HEADS = {
     "15 of 1 norms": {"heads": 15, "kv_heads": 1, "head_size": 80, "norms": True},
     "wide soft cap": {"heads": 2, "kv_heads": 1, "head_size": 256, "soft_cap": 2.0, "window": 7},
     "narrow": {"heads": 4, "kv_heads": 2, "head_size": 10},
+    "Qwen3.5": {"heads": 6, "kv_heads": 2, "head_size": 256, "pairs": 32, "norms": True, "output_gate": True},
+    "Gemma 4 sliding": {"heads": 4, "kv_heads": 2, "head_size": 256, "window": 20, "norms": True, "value_norm": True},
+    "Gemma 4 global": {"heads": 16, "kv_heads": 2, "head_size": 512, "pairs": 64, "norms": True}
+    | {"value_norm": True, "values_from_keys": True},
+    "gpt-oss": {"heads": 16, "kv_heads": 2, "head_size": 64, "window": 16, "sinks": True},
+    "no rotation, scaled": {"heads": 4, "kv_heads": 1, "head_size": 128, "pairs": 0, "query_scales": True},
+    "wide and odd": {"heads": 20, "kv_heads": 1, "head_size": 300, "pairs": 7, "window": 33, "sinks": True}
+    | {"output_gate": True, "values_from_keys": True},
 }
 
 STEPS = [
@@ -55,7 +64,7 @@ class Twins:
     def step(self, spans, shape=lambda heads: heads):
         kernels, attention, batch = self.kernels, self.attention, make_batch(spans, self.block_table)
         rows, width = len(batch.slots), attention.heads * attention.head_size
-        heads = torch.randn(rows, qkv_width(attention)).unflatten(1, (-1, attention.head_size))
+        heads = torch.randn(rows, attention.qkv_width).unflatten(1, (-1, attention.head_size))
         qkv, same = activations(kernels, shape(heads).flatten(1))
         out, expected = blank(kernels, rows, width), torch.empty(rows, width)
         kernels.attend(qkv, self.cache[1], moved(attention, kernels), moved(batch, kernels), out)
@@ -78,6 +87,26 @@ def test_a_long_context_to_its_last_position(kernels, bits):
     twins = Twins(kernels, make_attention(context=1100, **HEADS["9 of 3"]), bits, slots=2)
     for spans in ([Span(1, 0, 600)], [Span(1, 600, 494)], [Span(1, 1094, 5)], [Span(0, 0, 1), Span(1, 1099, 1)]):
         twins.step(spans)
+
+
+@pytest.mark.parametrize("heads", ["9 of 3", "Qwen3.5", "Gemma 4 global"])
+def test_a_layer_that_shares_a_cache_only_reads_it(kernels, heads):
+    owner = make_attention(context=100, **HEADS[heads])
+    twins = Twins(kernels, owner, 16)
+    for spans in STEPS:
+        twins.attention = owner
+        twins.step(spans)
+        stored, twins.attention = twins.cache.clone(), replace(owner, shared_kv=True)
+        twins.step(spans)
+        assert torch.equal(twins.cache, stored)
+
+
+@pytest.mark.parametrize("heads", ["5 of 5 window", "Gemma 4 sliding", "wide and odd"])
+def test_pages_before_the_window_are_not_looked_up(kernels, heads):
+    twins = Twins(kernels, make_attention(context=400, **HEADS[heads]), 16, slots=1)
+    for start, length in [(0, 103), (103, 1), (104, 3), (107, 92), (199, 1), (200, 159), (359, 41)]:
+        twins.block_table[0, : max(start + 1 - twins.attention.window, 0) // PAGE_TOKENS] = 2**30
+        twins.step([Span(0, start, length)])
 
 
 def test_scores_too_large_to_exponentiate(kernels):

@@ -6,14 +6,18 @@ import pytest
 import torch
 
 from fireside.kernels.cpu import CpuKernels
+from fireside.kernels.interface import ShortConv
 from fireside.kernels.paging import Span
 from tests.kernels.cases import (
     REFERENCE,
+    Recurrence,
+    Rows,
     assert_close,
     blank,
     dense_weight,
     make_attention,
     make_batch,
+    make_delta_net,
     poisoned_cache,
     quantized_weight,
     random_norm,
@@ -56,6 +60,27 @@ def test_attention_is_the_same_in_any_chunks_on_any_threads(cpu_kernels, window,
     whole = read(cpu_kernels, qkv, attention, 100, bits)
     assert torch.equal(whole, read(with_threads(cpu_kernels, 1), qkv, attention, 1, bits))
     assert torch.equal(whole, read(with_threads(cpu_kernels, 8), qkv, attention, 7, bits))
+
+
+@pytest.mark.parametrize("kind", ["delta net", "short convolution"])
+def test_a_recurrence_is_the_same_in_any_chunks_on_any_threads(cpu_kernels, kind):
+    mixer = make_delta_net(2, 4, 32, 48) if kind == "delta net" else ShortConv(torch.randn(3, 300))
+    whole = Recurrence(cpu_kernels, mixer)
+    x = torch.randn(70, whole.inputs)
+    expected = whole.run(x, [Rows(0, 70, -1, {69: 0})])
+    for threads, chunk in ((1, 1), (8, 7)):
+        parts = Recurrence(with_threads(cpu_kernels, threads), mixer)
+        outs = [
+            parts.run(x[i : i + chunk], [Rows(0, chunk, 0 if i else -1, {chunk - 1: 0})]) for i in range(0, 70, chunk)
+        ]
+        assert torch.equal(torch.cat(outs), expected)
+        assert torch.equal(parts.state[0], whole.state[0])
+
+
+@pytest.mark.parametrize("rows", [Rows(0, 2, 8, {}), Rows(0, 2, -2, {}), Rows(0, 2, 0, {1: 8})])
+def test_an_entry_out_of_range_is_refused(cpu_kernels, rows):
+    with pytest.raises(IndexError):
+        Recurrence(cpu_kernels, ShortConv(torch.randn(3, 16))).run(torch.zeros(2, 48), [rows])
 
 
 def test_an_outlier_channel_does_not_coarsen_eight_bit_keys(cpu_kernels):

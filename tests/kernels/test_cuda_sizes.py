@@ -20,7 +20,6 @@ from tests.kernels.cases import (
     make_batch,
     moved,
     poisoned_cache,
-    qkv_width,
     quantized_weight,
     random_norm,
     rounding,
@@ -79,7 +78,7 @@ def test_a_context_of_20000(cuda_kernels, heads, bits):
     for spans in steps:
         batch = moved(make_batch(spans, block_table), kernels)
         rows, width = len(batch.slots), attention.heads * attention.head_size
-        qkv = torch.randn(rows, qkv_width(attention)).to(kernels.device, kernels.activation_dtype)
+        qkv = torch.randn(rows, attention.qkv_width).to(kernels.device, kernels.activation_dtype)
         out, expected = blank(kernels, rows, width), blank(reference, rows, width)
         for first in range(0, rows, 100):  # the reference holds all its scores at once
             some = slice(first, first + 100)

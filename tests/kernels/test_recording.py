@@ -13,7 +13,6 @@ from tests.kernels.cases import (
     make_batch,
     moved,
     poisoned_cache,
-    qkv_width,
     quantized_weight,
     random_norm,
     rounding,
@@ -32,7 +31,7 @@ class Block:
         self.attention = moved(make_attention(9, 3, 64, CONTEXT), kernels)
         self.table = kernels.place_embedding(torch.randn(50, WIDTH).half())
         self.norm = moved(random_norm(WIDTH), kernels)
-        self.qkv = kernels.pack(quantized_weight(qkv_width(self.attention), WIDTH))
+        self.qkv = kernels.pack(quantized_weight(self.attention.qkv_width, WIDTH))
         self.output = kernels.pack(quantized_weight(WIDTH, WIDTH))
         self.tables = scattered_pages(2, CONTEXT), torch.randint(50, (2, CONTEXT + 1), dtype=torch.int32)
         self.cache = poisoned_cache(kernels, self.tables[0].numel(), self.attention)
@@ -45,7 +44,7 @@ class Block:
         """The calls, and the tensor that they leave their result in."""
         kernels, rows = self.kernels, len(batch.slots)
         hidden, attended = blank(kernels, rows, WIDTH, torch.float32), blank(kernels, rows, WIDTH)
-        qkv = blank(kernels, rows, qkv_width(self.attention))
+        qkv = blank(kernels, rows, self.attention.qkv_width)
 
         def calls():
             kernels.embed(self.table, batch, hidden, 1.0)

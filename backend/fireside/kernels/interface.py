@@ -16,6 +16,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from fireside.errors import ModelError
 from fireside.kernels.paging import Span
 from fireside.kernels.state import delta_net_floats, short_conv_floats
 from fireside.kernels.weights import Embedding, Weight
@@ -72,6 +73,17 @@ class DeltaNet:
     norm: Norm  # of each head's output, which is then multiplied by silu(z)
     tiled_heads: bool = False  # value head h has key head h % key_heads, as in GGUF, in place of h // ratio
 
+    def __post_init__(self) -> None:
+        _require_taps(self.conv)
+        if self.value_heads % self.key_heads or any(
+            size % 16 or size > 128 for size in (self.key_size, self.value_size)
+        ):
+            raise ModelError(
+                f"This model's delta net has {self.key_heads} key heads of {self.key_size} and "
+                f"{self.value_heads} value heads of {self.value_size}. "
+                "Fireside runs sizes that are multiples of 16 up to 128, with whole groups of value heads."
+            )
+
     @property
     def widths(self) -> list[int]:
         """Of the input's q, k, v, z, beta and alpha."""
@@ -90,9 +102,17 @@ class ShortConv:
     conv: Tensor  # [2 to 4 taps, width]; the last tap multiplies the row's own input
     bias: Tensor | None = None  # [width]
 
+    def __post_init__(self) -> None:
+        _require_taps(self.conv)
+
     @property
     def state_floats(self) -> int:
         return short_conv_floats(self.conv.shape[1], len(self.conv))
+
+
+def _require_taps(conv: Tensor) -> None:
+    if not 2 <= len(conv) <= 4:
+        raise ModelError(f"This model has a convolution of width {len(conv)}. Fireside runs widths of 2 to 4.")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,4 @@
-"""Turns each call of the kernel interface into an operation for the C++ library.
-
-The library trusts the shapes that it is given, so every tensor is checked here on its way in.
-"""
+"""Turns each call of the kernel interface into an operation for the C++ library."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,16 +7,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from fireside.kernels.cpu import mixers
 from fireside.kernels.cpu import operations as native
+from fireside.kernels.cpu.checks import batch_rows, checked, norm_fields, require, strided
 from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.cpu.library import INSTRUCTION_SETS, Library, Program
 from fireside.kernels.cpu.memory import Slabs, reserve
-from fireside.kernels.interface import Activation, Attention, Batch, DeviceSampler, Norm
-from fireside.kernels.paging import PAGE_TOKENS
+from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, DeviceSampler, Norm, ShortConv
 from fireside.kernels.weights import GROUP_SIZES, DenseWeight, Embedding, QuantizedWeight, Weight, split_rows
 from fireside.kernels.widening import widened
-
-_CACHE_DTYPES = {16: torch.int16, 8: torch.int8}
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class CpuMatrix:
 class CpuStack:
     def __init__(self, matrices: Sequence[CpuMatrix]) -> None:
         sizes = {(each.shape.inputs, each.shape.outputs // (2 if each.shape.gate else 1)) for each in matrices}
-        _require(len(sizes) == 1, "the matrices of a stack differ in size")
+        require(len(sizes) == 1, "the matrices of a stack differ in size")
         self.inputs, self.outputs = sizes.pop()
         self.nbytes = sum(matrix.nbytes for matrix in matrices)
         self.products = Program([native.Linear(**vars(matrix)) for matrix in matrices])
@@ -61,8 +57,8 @@ class CpuKernels:
 
     def pack(self, weight: Weight, gate: Activation | None = None) -> CpuMatrix:
         weight = widened(weight)
-        _require(weight.outputs > 0 and weight.inputs > 0, "a matrix is empty")
-        _require(not gate or weight.outputs % 2 == 0, "a gated matrix has an odd number of rows")
+        require(weight.outputs > 0 and weight.inputs > 0, "a matrix is empty")
+        require(not gate or weight.outputs % 2 == 0, "a gated matrix has an odd number of rows")
         shape = native.Shape(gate=native.ACTIVATIONS[gate], outputs=weight.outputs, inputs=weight.inputs)
         if isinstance(weight, DenseWeight):
             shape.format, shape.columns = native.DENSE_FORMATS[weight.values.dtype], weight.inputs
@@ -73,7 +69,7 @@ class CpuKernels:
             parts, order = _quantized_parts(weight), _order(weight)
         packed = self._slabs.take(self.library.packed_bytes(shape))
         self.library.run(Program([native.Pack(shape=shape, packed=packed, **parts)]))
-        bias = None if weight.bias is None else _checked(weight.bias.contiguous(), weight.outputs)
+        bias = None if weight.bias is None else checked(weight.bias.contiguous(), weight.outputs)
         return CpuMatrix(shape, packed, order, bias)
 
     def place_embedding(self, table: Embedding) -> Tensor:
@@ -82,7 +78,7 @@ class CpuKernels:
 
     def new_cache(self, layers: int, pages: int, kv_heads: int, head_size: int, bits: int) -> Tensor:
         page_bytes = self.page_bytes(kv_heads, head_size, bits)
-        return reserve(layers * pages * page_bytes).view(layers, pages, page_bytes).view(_CACHE_DTYPES[bits])
+        return reserve(layers * pages * page_bytes).view(layers, pages, page_bytes).view(mixers.CACHE_DTYPES[bits])
 
     def page_bytes(self, kv_heads: int, head_size: int, bits: int) -> int:
         return self.library.page_bytes(kv_heads, head_size, bits)
@@ -90,20 +86,20 @@ class CpuKernels:
     def embed(self, table: Embedding, batch: Batch, out: Tensor, scale: float) -> None:
         assert isinstance(table, Tensor)
         (vocabulary, width), rows, tokens = table.shape, out.shape[0], batch.token_table
-        _require(table.is_contiguous(), "the table was not placed")
+        require(table.is_contiguous(), "the table was not placed")
         self._submit(
             native.Embed(
                 format=native.DENSE_FORMATS[table.dtype],
                 table=table,
                 vocabulary=vocabulary,
                 width=width,
-                token_table=_checked(tokens, *tokens.shape, dtype=torch.int32),
+                token_table=checked(tokens, *tokens.shape, dtype=torch.int32),
                 table_slots=tokens.shape[0],
                 table_positions=tokens.shape[1],
                 table_stride=tokens.stride(0),
                 scale=scale,
-                **_batch_rows(batch, rows),
-                **_strided("out", out, rows, width),
+                **batch_rows(batch, rows),
+                **strided("out", out, rows, width),
             )
         )
 
@@ -117,9 +113,9 @@ class CpuKernels:
                 bias=matrix.bias,
                 rows=rows,
                 add=add,
-                **_norm("", norm, shape.inputs),
-                **_strided("x", x, rows, shape.inputs),
-                **_strided("out", out, rows, shape.outputs // 2 if shape.gate else shape.outputs),
+                **norm_fields("", norm, shape.inputs),
+                **strided("x", x, rows, shape.inputs),
+                **strided("out", out, rows, shape.outputs // 2 if shape.gate else shape.outputs),
             )
         )
 
@@ -133,19 +129,19 @@ class CpuKernels:
         self, x: Tensor, stack: CpuStack, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
         rows = len(choices)
-        _require(rows % len(x) == 0, "the choices are not shared evenly among the rows")
+        require(rows % len(x) == 0, "the choices are not shared evenly among the rows")
         self._submit(
             native.GroupedGemm(
                 matrices=torch.frombuffer(stack.products.pointers, dtype=torch.int64),
                 count=len(stack.products.operations),
-                choices=_checked(choices, rows, dtype=torch.int32),
+                choices=checked(choices, rows, dtype=torch.int32),
                 rows=rows,
                 repeats=rows // len(x),
                 width=stack.outputs,
                 add=add,
-                **_norm("", norm, stack.inputs),
-                **_strided("x", x, len(x), stack.inputs),
-                **_strided("out", out, rows, stack.outputs),
+                **norm_fields("", norm, stack.inputs),
+                **strided("x", x, len(x), stack.inputs),
+                **strided("out", out, rows, stack.outputs),
             )
         )
 
@@ -153,14 +149,14 @@ class CpuKernels:
         self, scores: Tensor, renormalize: bool, choices: Tensor, weights: Tensor, scales: Tensor | None = None
     ) -> None:
         (rows, experts), chosen = scores.shape, choices.shape[1]
-        _require(all(part.is_contiguous() for part in (scores, choices, weights)), "the routing has gaps")
-        _require(0 < chosen <= experts, "there are not so many experts to choose")
+        require(all(part.is_contiguous() for part in (scores, choices, weights)), "the routing has gaps")
+        require(0 < chosen <= experts, "there are not so many experts to choose")
         self._submit(
             native.Route(
-                scores=_checked(scores, rows, experts),
-                scales=None if scales is None else _checked(scales, experts),
-                choices=_checked(choices, rows, chosen, dtype=torch.int32),
-                weights=_checked(weights, rows, chosen),
+                scores=checked(scores, rows, experts),
+                scales=None if scales is None else checked(scales, experts),
+                choices=checked(choices, rows, chosen, dtype=torch.int32),
+                weights=checked(weights, rows, chosen),
                 rows=rows,
                 experts=experts,
                 chosen=chosen,
@@ -170,56 +166,34 @@ class CpuKernels:
 
     def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor, *, sigmoid: bool = False, add: bool = True) -> None:
         (rows, width), parts = out.shape, weights.shape[1]
-        _require(weights.is_contiguous(), "the weights have gaps")
-        tensors = _strided("x", x, rows * parts, width) | _strided("out", out, rows, width)
+        require(weights.is_contiguous(), "the weights have gaps")
+        tensors = strided("x", x, rows * parts, width) | strided("out", out, rows, width)
         sizes = {"rows": rows, "parts": parts, "width": width, "sigmoid": sigmoid, "add": add}
-        self._submit(native.AddWeighted(weights=_checked(weights, rows, parts), **sizes, **tensors))
+        self._submit(native.AddWeighted(weights=checked(weights, rows, parts), **sizes, **tensors))
 
     def gate(self, gate: Tensor, up: Tensor, activation: Activation, out: Tensor) -> None:
         rows, width = out.shape
-        tensors = _strided("gate", gate, rows, width) | _strided("up", up, rows, width)
-        tensors |= _strided("out", out, rows, width)
+        tensors = strided("gate", gate, rows, width) | strided("up", up, rows, width)
+        tensors |= strided("out", out, rows, width)
         self._submit(native.Gate(activation=native.ACTIVATIONS[activation], rows=rows, width=width, **tensors))
 
     def add_normalized(self, x: Tensor, norm: Norm, out: Tensor, scale: float = 1.0, add: bool = True) -> None:
         rows, width = out.shape
-        tensors = _strided("x", x, rows, width) | _strided("out", out, rows, width) | _norm("", norm, width)
+        tensors = strided("x", x, rows, width) | strided("out", out, rows, width) | norm_fields("", norm, width)
         self._submit(native.AddNormalized(rows=rows, width=width, scale=scale, add=add, **tensors))
 
     def soft_cap(self, x: Tensor, cap: float) -> None:
         rows, width = x.shape
-        self._submit(native.SoftCap(rows=rows, width=width, cap=cap, **_strided("x", x, rows, width)))
+        self._submit(native.SoftCap(rows=rows, width=width, cap=cap, **strided("x", x, rows, width)))
 
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
-        heads, kv_heads, size = attention.heads, attention.kv_heads, attention.head_size
-        rows, pages, rotations, code_bytes = qkv.shape[0], batch.block_table, attention.rotations, cache.element_size()
-        _require(size % 2 == 0 and size <= 256 and heads % kv_heads == 0, "the heads have no kernel")
-        _require(rotations.is_contiguous(), "the rotations have gaps")
-        page_codes = self.page_bytes(kv_heads, size, 8 * code_bytes) // code_bytes
-        self._submit(
-            native.Attend(
-                heads=heads,
-                kv_heads=kv_heads,
-                head_size=size,
-                scale=attention.scale,
-                window=attention.window or 0,
-                soft_cap=attention.soft_cap or 0,
-                rotations=_checked(rotations, rotations.shape[0], size // 2, 2),
-                context=min(rotations.shape[0], pages.shape[1] * PAGE_TOKENS),
-                cache=_checked(cache, cache.shape[0], page_codes, dtype=_CACHE_DTYPES[8 * code_bytes]),
-                cache_bits=8 * code_bytes,
-                cache_pages=cache.shape[0],
-                page_stride_bytes=cache.stride(0) * code_bytes,
-                block_table=_checked(pages, *pages.shape, dtype=torch.int32),
-                table_slots=pages.shape[0],
-                table_stride=pages.stride(0),
-                **_norm("query_", attention.query_norm, size),
-                **_norm("key_", attention.key_norm, size),
-                **_batch_rows(batch, rows),
-                **_strided("qkv", qkv, rows, (heads + 2 * kv_heads) * size),
-                **_strided("out", out, rows, heads * size),
-            )
-        )
+        self._submit(mixers.attend(self.library, qkv, cache, attention, batch, out))
+
+    def gated_delta_net(self, x: Tensor, state: Tensor, net: DeltaNet, batch: Batch, out: Tensor) -> None:
+        self._submit(mixers.gated_delta_net(x, state, net, batch, out))
+
+    def short_conv(self, x: Tensor, state: Tensor, conv: ShortConv, batch: Batch, out: Tensor) -> None:
+        self._submit(mixers.short_conv(x, state, conv, batch, out))
 
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         self._recording = []
@@ -236,49 +210,19 @@ class CpuKernels:
             self._recording.append(operation)
 
 
-def _require(condition: bool, otherwise: str) -> None:
-    if not condition:
-        raise ValueError(f"The CPU kernels cannot run this: {otherwise}.")
-
-
-def _checked(tensor: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    if (
-        tensor.shape != shape
-        or tensor.dtype != dtype
-        or not tensor.is_cpu
-        or (shape[-1] > 1 and tensor.stride(-1) != 1)
-    ):
-        found = f"{tensor.dtype} {list(tensor.shape)} with strides {list(tensor.stride())} on {tensor.device}"
-        _require(False, f"expected {dtype} {list(shape)} with a unit last stride, but got {found}")
-    return tensor
-
-
-def _strided(name: str, tensor: Tensor, rows: int, width: int) -> dict[str, object]:
-    return {name: _checked(tensor, rows, width), f"{name}_stride": tensor.stride(0)}
-
-
-def _norm(prefix: str, norm: Norm | None, width: int) -> dict[str, object]:
-    return {f"{prefix}norm": _checked(norm.weight, width), f"{prefix}epsilon": norm.epsilon} if norm else {}
-
-
-def _batch_rows(batch: Batch, rows: int) -> dict[str, object]:
-    slots, positions = (_checked(part, rows, dtype=torch.int32) for part in (batch.slots, batch.positions))
-    return {"rows": rows, "slots": slots, "positions": positions}
-
-
 def _quantized_parts(weight: QuantizedWeight) -> dict[str, Tensor]:
     groups, rest = divmod(weight.columns, weight.group_size)
-    _require(weight.group_size in GROUP_SIZES and not rest, "the columns are not whole groups of a known size")
-    parts = {"values": _checked(weight.codes.contiguous(), *weight.codes.shape, dtype=torch.uint8)}
+    require(weight.group_size in GROUP_SIZES and not rest, "the columns are not whole groups of a known size")
+    parts = {"values": checked(weight.codes.contiguous(), *weight.codes.shape, dtype=torch.uint8)}
     for name, part in (("scales", weight.scales), ("offsets", weight.offsets)):
         if part is not None:
-            parts[name] = _checked(part.contiguous(), weight.outputs, groups, dtype=torch.float16)
+            parts[name] = checked(part.contiguous(), weight.outputs, groups, dtype=torch.float16)
     return parts
 
 
 def _order(weight: QuantizedWeight) -> Tensor | None:
     if weight.order is None:
-        _require(weight.columns == weight.inputs, "the columns are not the inputs, and there is no order")
+        require(weight.columns == weight.inputs, "the columns are not the inputs, and there is no order")
         return None
-    _require(int(weight.order.max()) < weight.inputs, "the order names an input that does not exist")
-    return _checked(weight.order.contiguous(), weight.columns, dtype=torch.int32)
+    require(int(weight.order.max()) < weight.inputs, "the order names an input that does not exist")
+    return checked(weight.order.contiguous(), weight.columns, dtype=torch.int32)

@@ -76,7 +76,7 @@ class Library:
         if status == _OUT_OF_MEMORY:
             raise DeviceError("Ran out of memory in the middle of a step. Try a smaller --context.")
         if status == _BAD_INDEX:
-            raise IndexError("A batch names a slot, position, page or token that does not exist.")
+            raise IndexError("A batch names a slot, position, page, state or token that does not exist.")
 
     def _run(self, program: Program) -> int:
         return int(self._native.fireside_run(self._workspace, program.pointers, len(program.operations)))

@@ -77,10 +77,12 @@ class AddNormalized(Operation):
 class Attend(Operation):
     KIND = 5
     _fields_ = (
-        _fields(c_void_p, "qkv out cache slots positions block_table rotations query_norm key_norm")
+        _fields(c_void_p, "qkv out cache slots positions block_table rotations")
+        + _fields(c_void_p, "query_norm key_norm value_norm sinks query_scales")
         + _fields(c_int64, "rows heads kv_heads head_size window cache_bits cache_pages page_stride_bytes context")
-        + _fields(c_int64, "table_slots table_stride qkv_stride out_stride")
-        + _fields(c_float, "scale soft_cap query_epsilon key_epsilon")
+        + _fields(c_int64, "table_slots table_stride qkv_stride out_stride rotated_pairs values_from_keys shared_kv")
+        + _fields(c_int64, "gate_column")
+        + _fields(c_float, "scale soft_cap query_epsilon key_epsilon value_epsilon")
     )
 
 
@@ -106,3 +108,23 @@ class Route(Operation):
 class AddWeighted(Operation):
     KIND = 9
     _fields_ = _fields(c_void_p, "x weights out") + _fields(c_int64, "rows parts width x_stride out_stride sigmoid add")
+
+
+class Recurrence(Operation):
+    _fields_ = _fields(c_void_p, "x conv state out slots state_reads state_writes") + _fields(
+        c_int64, "rows entries taps channels x_stride out_stride"
+    )
+
+
+class DeltaNet(Recurrence):
+    KIND = 10
+    _fields_ = (
+        _fields(c_void_p, "decay dt_bias norm")
+        + _fields(c_int64, "key_heads value_heads key_size value_size tiled_heads")
+        + _fields(c_float, "epsilon")
+    )
+
+
+class ShortConv(Recurrence):
+    KIND = 11
+    _fields_ = _fields(c_void_p, "bias")
