@@ -1,7 +1,6 @@
 """The library: a model on a thread of your own process."""
 
 import inspect
-import itertools
 import os
 import sys
 import warnings
@@ -10,16 +9,15 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, ClassVar, Literal, Self, TypeVar, overload
 
 import numpy as np
 import torch
 from msgspec.structs import asdict, replace
 
-from fireside.engine.messages import Event, Failed, Finished, GenerationRequest, TokenDelta, TokenLogprobs
+from fireside.engine.messages import TokenLogprobs
 from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling
-from fireside.errors import DeviceError, FiresideError
+from fireside.errors import DeviceError
 from fireside.loader.info import ModelInfo
 from fireside.loader.loading import plan_model
 from fireside.options import DEFAULT_MODEL, ModelOptions
@@ -28,6 +26,8 @@ from fireside.progress import OnProgress
 from fireside.progress_display import slow_progress_display
 from fireside.text.chat_format import load_chat_format
 from fireside.text.messages import Message
+from fireside.text.pipeline import Done, Generation, Output, TextDelta
+from fireside.text.prompt import RenderedPrompt
 from fireside.text.window import fit
 from fireside.validation import as_text, as_token_ids, parse, split_numbers
 from fireside.worker.engines import AnyEngine, open_engine
@@ -101,7 +101,6 @@ class LLM:
         self._engine = engine
         self._close = weakref.finalize(self, engine.close)
         self._options = options or ModelOptions()
-        self._request_ids = itertools.count()
         self._open.add(self)
 
     @property
@@ -119,15 +118,16 @@ class LLM:
         """Continue a text or a list of token ids. A list of prompts runs as one batch, and gives a list."""
         batch = isinstance(prompt, list | tuple) and all(isinstance(item, str | list | tuple) for item in prompt)
         settings = self._settings(sampling)
-        work = [(self._encode(item), Result()) for item in (prompt if batch else [prompt])]
-        _exhaust(self._run(work, settings))
-        return [result for _, result in work] if batch else work[0][1]
+        prompts = [self._encode(item) for item in (prompt if batch else [prompt])]
+        results = [Result() for _ in prompts]
+        _exhaust(self._run(prompts, settings, results))
+        return results if batch else results[0]
 
     @_takes_sampling
     def stream(self, prompt: str | list[int], **sampling: Any) -> Stream:
         """Like `generate`, but gives the text as it comes."""
-        tokens, settings = self._encode(prompt), self._settings(sampling)
-        return Stream(lambda result: self._run([(tokens, result)], settings))
+        encoded, settings = self._encode(prompt), self._settings(sampling)
+        return Stream(lambda result: self._run([encoded], settings, [result]))
 
     @_takes_sampling
     def session(self, system: str | None = None, **sampling: Any) -> "Session":
@@ -166,36 +166,24 @@ class LLM:
                 values[name] = [text] if text else []
         return parse(Sampling, values)
 
-    def _encode(self, prompt: Any) -> list[int]:
+    def _encode(self, prompt: Any) -> RenderedPrompt:
         if isinstance(prompt, str):
-            return self.tokenizer.encode(prompt)
-        return as_token_ids(prompt, "text or a flat list of token ids (for a chat, use llm.session)")
+            return RenderedPrompt(self.tokenizer.encode(prompt))
+        return RenderedPrompt(as_token_ids(prompt, "text or a flat list of token ids (for a chat, use llm.session)"))
 
-    def _run(self, work: list[tuple[list[int], Result]], settings: Sampling) -> Pieces:
+    def _run(self, prompts: list[RenderedPrompt], settings: Sampling, results: list[Result]) -> Pieces:
         """Add each prompt's reply to its result. However this is left, Ctrl-C included, no request stays open."""
-        events = SimpleQueue[Event]()
-        unfinished: dict[int, Result] = {}
-        try:
-            for prompt, result in work:
-                request = GenerationRequest(id=next(self._request_ids), prompt=prompt, sampling=settings)
-                unfinished[request.id] = result
-                self._engine.submit(request, events.put)
-            while unfinished:
-                match events.get():
-                    case TokenDelta() as piece:
-                        result = unfinished[piece.request]
-                        result.text += piece.text
-                        result.token_ids += piece.token_ids
-                        result.logprobs += piece.logprobs
-                        if piece.text:
-                            yield piece.text
-                    case Finished() as finished:
-                        _conclude(unfinished.pop(finished.request), finished)
-                    case Failed(message=message):
-                        raise FiresideError(message)
-        finally:
-            for request_id in unfinished:
-                self._engine.cancel(request_id)
+        with Generation(self._engine, prompts, settings) as generation:
+            for event in generation.events():
+                match event:
+                    case TextDelta(choice, text, token_ids, logprobs):
+                        results[choice].text += text
+                        results[choice].token_ids += token_ids
+                        results[choice].logprobs += logprobs
+                        if text:
+                            yield text
+                    case Done(choice, output):
+                        _conclude(results[choice], output)
 
 
 class Session:
@@ -221,7 +209,7 @@ class Session:
     def stream(self, text: str, **sampling: Any) -> Stream:
         """Like `send`, but gives the text as it comes. A reply that is cut short is kept as far as it got."""
         settings = self._llm._settings({**self._sampling, **sampling})
-        settings = replace(settings, stop=(*settings.stop, *self._format.stop_strings), token_healing=False)
+        settings = replace(settings, token_healing=False)
         question = Message("user", as_text(text, "A message"))
         if earlier := self._latest_turn and self._latest_turn():
             earlier.close()
@@ -244,7 +232,8 @@ class Session:
                     continue_last=bool(begun),
                 )
                 self._window_start = window.start
-                yield from self._llm._run([(window.prompt, result)], replace(settings, max_tokens=wanted))
+                prompt = self._format.prompt(window.prompt)
+                yield from self._llm._run([prompt], replace(settings, max_tokens=wanted), [result])
                 if result.finish_reason != "length" or len(result.token_ids) >= limit:
                     return
                 result.finish_reason = "cancelled"
@@ -311,9 +300,9 @@ def _parse_options(options: Mapping[str, Any]) -> ModelOptions:
     return parse(ModelOptions, spelled)
 
 
-def _conclude(result: Result, finished: Finished) -> None:
-    usage = finished.usage
-    result.finish_reason = "length" if finished.reason == "context" else finished.reason
+def _conclude(result: Result, output: Output) -> None:
+    usage = output.usage
+    result.finish_reason = "length" if output.finish_reason == "context" else output.finish_reason
     result.tokens_per_second = usage.tokens_per_second
     if not result.prompt_tokens:  # a reply that went on in a new window is described by how it began
         result.prompt_tokens, result.cached_tokens = usage.prompt_tokens, usage.cached_tokens

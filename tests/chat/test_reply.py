@@ -2,7 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from fireside.chat.generation.reply import Reply
+from fireside.chat.generation.context import ChatContext
+from fireside.chat.generation.reply import Reply, ReplyTask
 from fireside.chat.records import OWNER, Message, Settings
 from fireside.chat.store import conversations, messages, tree
 from fireside.options import ModelOptions
@@ -16,11 +17,11 @@ def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(datab
     model, prompts = str(write_tiny_model(tmp_path / "tiny")), []
 
     class Overtaken(Reply):
-        def _start(self, history, prompt, sampling):
-            prompts.append(len(prompt))
+        def _generate(self, history, prompt, *rest):
+            prompts.append(len(prompt.token_ids))
             if len(prompts) == 2:  # its second window
                 supervisor.load(Choice(model, ModelOptions(context=128)))
-            return super()._start(history, prompt, sampling)
+            return super()._generate(history, prompt, *rest)
 
     with database.write() as db:
         conversations.create(db, OWNER, "c", "chat", "", Settings(sampling=WORDS | {"max_tokens": max_tokens}))
@@ -28,7 +29,8 @@ def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(datab
         row = tree.add(db, "c", Message(id="r", role="assistant", content="", created=1, status="writing"))
     with closing(Supervisor(tmp_path / "cache", *[lambda *_: None] * 3)) as supervisor:
         supervisor.load(Choice(model, ModelOptions(context=512)))
-        Overtaken("c", OWNER, row).run(database, supervisor, [], lambda: None)
+        context = ChatContext(database, supervisor, lambda database, history, person: history, speakers=None)
+        Overtaken(context, ReplyTask("c", OWNER, row), lambda _: None, None).run([])
     with database.read() as db:
         reply = messages.get(db, "c", "r")
     assert prompts[1] >= 128

@@ -150,4 +150,5 @@ def test_no_request_gives_a_500(servers, data):
     if response.status_code == 400:
         problem_in(response)
     elif body["stream"]:
-        assert response.text.endswith("data: [DONE]\n\n") or '"error"' in response.text
+        last = response.text.removesuffix("\n\n").rpartition("\n\n")[2].removeprefix("data: ")
+        assert last == "[DONE]" or json.loads(last)["error"]["type"] == "invalid_request_error"

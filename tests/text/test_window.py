@@ -6,7 +6,7 @@ import pytest
 from fireside.errors import ContextLengthError
 from fireside.text.chat_format import load_chat_format
 from fireside.text.messages import Message
-from fireside.text.window import fit, read_ahead
+from fireside.text.window import fit, prefetch_prompt
 
 WORDS = ["the", "fire", "burned", "low", "and", "a", "little", "boat", "story", "about", "weather", "time"]
 SYSTEM = Message("system", "Be brief.")
@@ -70,7 +70,7 @@ def test_a_long_chat_never_rereads_what_could_be_read_ahead(
         messages.append(Message("assistant", reply, token_ids=ids))
         start, next_start, cached = window.start, window.next_start, [window.prompt + ids]
         if next_start is not None:
-            cached.append(read_ahead(chat_format, messages, next_start, pin_system=pin_system))
+            cached.append(prefetch_prompt(chat_format, messages, next_start, pin_system=pin_system))
     assert 5 < len(steps) < 25
     assert 0.35 * 1024 < sum(steps) / len(steps) < 0.6 * 1024
 

@@ -9,9 +9,12 @@ from pathlib import Path
 from fireside.chat.conversations.service import ConversationService
 from fireside.chat.errors import StorageError
 from fireside.chat.generation.admission import Admission
-from fireside.chat.generation.prefetch import Ahead
+from fireside.chat.generation.context import ChatContext
+from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies, wait_until_ended
 from fireside.chat.generation.turns import Turns
+from fireside.chat.roleplay.prompt import with_scene
+from fireside.chat.roleplay.speaking import SceneSpeakers
 from fireside.chat.store import backups, conversations, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
@@ -48,12 +51,11 @@ class Services:
         self.supervisor = Supervisor(folder.cache, self._on_model_state, self._on_ready, self._on_forgotten)
         self.downloads = Downloads(self._send_status)
         self.models = Models(self.database, self.supervisor, self.downloads, [folder.models, *model_folders])
-        self.replies = Replies(
-            self.database, self.supervisor, self.admission, self.notifier.reply_grew, self._on_reply_end
-        )
-        self.ahead = Ahead(self.database, self.supervisor, self.replies)
-        self.conversations = ConversationService(self.database, self.supervisor, self.replies, self.ahead)
-        self.turns = Turns(self.database, self.supervisor, self.replies, self.ahead)
+        chat = ChatContext(self.database, self.supervisor, with_scene, SceneSpeakers())
+        self.replies = Replies(chat, self.admission, self.notifier.reply_grew, self._on_reply_end)
+        self.prefetcher = Prefetcher(chat, self.replies)
+        self.conversations = ConversationService(self.database, self.supervisor, self.replies, self.prefetcher)
+        self.turns = Turns(chat, self.replies, self.prefetcher)
         self._closing = threading.Event()
         threading.Thread(target=backups.keep_daily, args=(folder, self._closing), name="backups", daemon=True).start()
 
@@ -75,10 +77,10 @@ class Services:
             self._on_model_change(self)
 
     def _on_reply_end(self, person: str, conversation: str) -> None:
-        self.ahead.prepare(person, conversation)
+        self.prefetcher.prepare(person, conversation)
 
     def _on_ready(self, choice: Choice, model: RemoteModel) -> None:
-        self.ahead.reopen()
+        self.prefetcher.reopen()
         with suppress(StorageError):  # on a full disk the model still serves
             with self.database.read() as db:
                 model.forget(conversations.forgotten(db))

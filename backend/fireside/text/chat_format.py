@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from fireside.errors import ModelError, OptionError, suggest
 from fireside.text.builtin_formats import BUILTIN_FORMATS, guess_format
 from fireside.text.chat_template import ChatTemplate, read_template
+from fireside.text.escaping import ESCAPE, Escaper, map_strings, replace_surrogates
+from fireside.text.generated_ids import Generated, find_generated
 from fireside.text.messages import Message
-from fireside.text.replies import Generated, find_generated
+from fireside.text.prompt import RenderedPrompt
 from fireside.text.sandbox import TemplateFailure
-from fireside.text.shield import SHIELD, Shield, clean, each_text
 from fireside.text.tokenizer import Part, Tokenizer
 from fireside.text.tool_calls import CallSyntax, discover_syntax
 from fireside.text.vocabulary import AddedToken
@@ -23,7 +24,7 @@ OWN_TEMPLATE = "model"  # the name of the format that a model brings
 PROMPT_FORMATS = (OWN_TEMPLATE, *BUILTIN_FORMATS)
 REASONING_TAGS = ("<think>", "</think>")  # templates look for these in replies, where they are the model's own
 
-# Set after a message's last word, to find it again in what the template makes. No text can hold it: see shield.py.
+# Set after a message's last word, to find it again in what the template makes. No text can hold it: see escaping.py.
 _END_MARK = "\ud801{}\ud802"
 _END_MARKS = re.compile(_END_MARK.format(r"(\d+)"))
 
@@ -41,9 +42,9 @@ class ChatFormat:
         added = tokenizer.vocabulary.added.values()
         written = source + self._template.sample
         controls = {token.content for token in added if token.special or _is_marker(token, written)}
-        self._shield = Shield(controls)
-        self._shield_reply = Shield(controls - {tag for tag in REASONING_TAGS if _is_visible(tag, tokenizer)})
-        self._shield_fragments = Shield({control[0] for control in controls})
+        self._escape = Escaper(controls)
+        self._escape_reply = Escaper(controls - {tag for tag in REASONING_TAGS if _is_visible(tag, tokenizer)})
+        self._escape_fragments = Escaper({control[0] for control in controls})
         self._controls = controls
         glue = self._template.after_question + self._template.after_reply
         self._tokens_per_message = (len(tokenizer.encode(glue, add_bos=False)) + 1) // 2
@@ -52,6 +53,10 @@ class ChatFormat:
     def call_syntax(self) -> CallSyntax | None:
         """How the template writes tool calls. With None, give it `tool_calls.without_tool_roles` instead."""
         return discover_syntax(self.render, self.tokenizer)
+
+    def prompt(self, token_ids: list[int], grammar: str | None = None) -> RenderedPrompt:
+        """What `encode` gave, ready for the pipeline. A reply under a grammar ends where the grammar does."""
+        return RenderedPrompt(token_ids, () if grammar else self.stop_strings, grammar)
 
     def encode(
         self, messages: Sequence[Message], *, continue_last: bool = False, variables: Mapping[str, object] = {}
@@ -67,7 +72,7 @@ class ChatFormat:
     ) -> str:
         """The same prompt as text, for people to read."""
         return "".join(
-            part.replace(SHIELD, "")
+            part.replace(ESCAPE, "")
             if isinstance(part, str)
             else b"".join(map(self.tokenizer.token_bytes, part)).decode(errors="replace")
             for part in self._parts(messages, continue_last, variables)
@@ -75,7 +80,7 @@ class ChatFormat:
 
     def count(self, message: Message, limit: int, *, last: bool = False) -> int:
         """About how many tokens a message adds to a prompt. Counting ends once past `limit`."""
-        text, generated = clean(message.content), 0
+        text, generated = replace_surrogates(message.content), 0
         if message.role == "assistant" and self._template.drops_reasoning and not last:
             text = text.rpartition(REASONING_TAGS[1])[2]
         if found := self._generated(message, text):
@@ -83,14 +88,16 @@ class ChatFormat:
         return self._tokens_per_message + generated + self.tokenizer.count(text.strip(), limit)
 
     def _parts(self, messages: Sequence[Message], continue_last: bool, variables: Mapping[str, object]) -> list[Part]:
-        messages = [_rewritten(message, clean(message.content), clean) for message in messages]
-        variables = each_text(clean, dict(variables))
+        messages = [
+            _rewritten(message, replace_surrogates(message.content), replace_surrogates) for message in messages
+        ]
+        variables = map_strings(replace_surrogates, dict(variables))
         if not (continue_last and messages):
             return self._rendered_parts(messages, variables)
         *earlier, last = messages
         found = self._generated(last, last.content)
         if found and found.opens:
-            reply: list[Part] = [found.ids, self._shield_reply(last.content[found.end :])]
+            reply: list[Part] = [found.ids, self._escape_reply(last.content[found.end :])]
         elif last.role == "assistant" and not last.content.strip():
             reply = [last.content]
         else:
@@ -121,24 +128,24 @@ class ChatFormat:
     def _render_marked(self, messages: list[Message], variables: Mapping[str, object], cut_in: int | None) -> str:
         """The template's text, with an end mark in each message that has ids of its own or is cut in."""
 
-        def render(shield: Shield, shield_reply: Shield) -> str:
+        def render(escape: Escaper, escape_reply: Escaper) -> str:
             marked = []
             for index, message in enumerate(messages):
-                content = (shield_reply if message.role == "assistant" else shield)(message.content)
+                content = (escape_reply if message.role == "assistant" else escape)(message.content)
                 if index == cut_in or (message.token_ids and content.strip()):
                     end = len(content.rstrip())
                     content = content[:end] + _END_MARK.format(index) + content[end:]
-                marked.append(_rewritten(message, content, shield))
+                marked.append(_rewritten(message, content, escape))
             arranged = self._template.rules.arrange(marked, before_reply=cut_in is None)
             with _template_errors():
-                return self._template.render(arranged, before_reply=cut_in is None, **each_text(shield, variables))
+                return self._template.render(arranged, before_reply=cut_in is None, **map_strings(escape, variables))
 
-        text = render(self._shield, self._shield_reply)
+        text = render(self._escape, self._escape_reply)
         # A template that edits or abuts texts could join harmless fragments into a control token. Marking every
         # character that may begin one rules that out, but may change what a template does, so it is the fallback.
         has_tools = variables.get("tools") or any(message.calls for message in messages)
-        if has_tools or any(self._shield_fragments.finds(f"{message.content}{message.name}") for message in messages):
-            safe = render(self._shield_fragments, self._shield_fragments)
+        if has_tools or any(self._escape_fragments.finds(f"{message.content}{message.name}") for message in messages):
+            safe = render(self._escape_fragments, self._escape_fragments)
             if self._count_controls(text) > self._count_controls(safe):
                 return safe
         return text
@@ -150,16 +157,16 @@ class ChatFormat:
     def _with_generated(self, text: str, message: Message, content: str) -> tuple[list[Part], str]:
         """Put the message's own ids into `text`, if that ends with its `content`. Also returns the text after them."""
         found = self._generated(message, content)
-        if not found or not text.endswith(shielded := self._shield_reply(content[found.start :])):
+        if not found or not text.endswith(escaped := self._escape_reply(content[found.start :])):
             return [], text
-        before = text[: len(text) - len(shielded)]
+        before = text[: len(text) - len(escaped)]
         if found.opens and (prompt := self._template.generation_prompt_in(before)):
             before = prompt  # the model's own leading whitespace stands in for whatever the template made of it
         elif before.endswith(found.lead):
             before = before.removesuffix(found.lead)
         else:
             return [], text
-        return [before, found.ids], self._shield_reply(content[found.end :])
+        return [before, found.ids], self._escape_reply(content[found.end :])
 
     def _generated(self, message: Message, content: str) -> Generated | None:
         if message.role != "assistant" or not message.token_ids:
@@ -177,7 +184,7 @@ class ChatFormat:
 
 def load_chat_format(path: Path, tokenizer: Tokenizer, name: str | None = None) -> ChatFormat:
     """The built-in format of that name, or else the model's own template, or else a guess."""
-    key = format_named(name) or OWN_TEMPLATE
+    key = parse_format_name(name) or OWN_TEMPLATE
     if key == OWN_TEMPLATE:
         if (source := read_template(path)) is not None:
             return ChatFormat(OWN_TEMPLATE, source, tokenizer)
@@ -185,7 +192,7 @@ def load_chat_format(path: Path, tokenizer: Tokenizer, name: str | None = None) 
     return ChatFormat(key, BUILTIN_FORMATS[key].template, tokenizer, BUILTIN_FORMATS[key].stop_strings)
 
 
-def format_named(name: str | None) -> str | None:
+def parse_format_name(name: str | None) -> str | None:
     """The one of PROMPT_FORMATS that is meant, whatever the case, spaces and dashes."""
     if name is None:
         return None
@@ -198,10 +205,10 @@ def format_named(name: str | None) -> str | None:
 def _rewritten(message: Message, content: str, change: Callable[[str], str]) -> Message:
     """The message with that content, and with each of its other texts changed."""
     calls = [
-        replace(call, id=change(call.id), name=change(call.name), arguments=each_text(change, call.arguments))
+        replace(call, id=change(call.id), name=change(call.name), arguments=map_strings(change, call.arguments))
         for call in message.calls
     ]
-    name, call_id = each_text(change, [message.name, message.call_id])
+    name, call_id = map_strings(change, [message.name, message.call_id])
     return replace(message, content=content, name=name, calls=calls, call_id=call_id)
 
 

@@ -20,12 +20,12 @@ TEXT_ENDS = ("<|endoftext|>", "<|end_of_text|>")
 USE_ORIGINAL = "Use the model's safetensors version, which brings its own tokenizer."
 
 
-class Splitting(NamedTuple):
+class PreTokenizer(NamedTuple):
     """How byte-level BPE cuts text into words before it merges. A file holds only the name of its way."""
 
     patterns: tuple[str, ...]  # applied one after the other
-    whole_words: bool = False  # a word that is in the vocabulary is taken without merging
-    composed: bool = False  # text is first normalised to NFC
+    ignore_merges: bool = False  # a word that is in the vocabulary is taken without merging
+    nfc: bool = False  # text is first normalised to NFC
     wants_bos: bool = False  # for a file that does not say
 
 
@@ -37,16 +37,16 @@ _QWEN2 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|" + _LEAD + r"\p{L}+|\p{N}| ?[^\s\p{L}\p
 _LLAMA3 = _QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 _TEKKEN = f"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|" + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACES
 
-SPLITTINGS = {
-    name: splitting
-    for names, splitting in {
-        ("default", "gpt-2", "olmo"): Splitting((_GPT2,)),
-        ("smollm", "starcoder", "refact", "command-r"): Splitting((r"\p{N}", _GPT2)),
-        ("llama-bpe", "llama3", "llama-v3"): Splitting((_LLAMA3,), whole_words=True, wants_bos=True),
-        ("dbrx", "smaug-bpe"): Splitting((_LLAMA3,)),
-        ("qwen2", "deepseek-r1-qwen"): Splitting((_QWEN2,), composed=True),
-        ("tekken",): Splitting((_TEKKEN,), whole_words=True, wants_bos=True),
-        ("deepseek-coder",): Splitting((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\ud7ff]+", r"\p{N}")),
+PRE_TOKENIZERS = {
+    name: pre_tokenizer
+    for names, pre_tokenizer in {
+        ("default", "gpt-2", "olmo"): PreTokenizer((_GPT2,)),
+        ("smollm", "starcoder", "refact", "command-r"): PreTokenizer((r"\p{N}", _GPT2)),
+        ("llama-bpe", "llama3", "llama-v3"): PreTokenizer((_LLAMA3,), ignore_merges=True, wants_bos=True),
+        ("dbrx", "smaug-bpe"): PreTokenizer((_LLAMA3,)),
+        ("qwen2", "deepseek-r1-qwen"): PreTokenizer((_QWEN2,), nfc=True),
+        ("tekken",): PreTokenizer((_TEKKEN,), ignore_merges=True, wants_bos=True),
+        ("deepseek-coder",): PreTokenizer((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\ud7ff]+", r"\p{N}")),
     }.items()
     for name in names
 }
@@ -127,20 +127,20 @@ def _sentencepiece(keys: _Keys, kinds: list[int]) -> Vocabulary:
 def _byte_level(keys: _Keys, path: Path) -> Vocabulary:
     # Llama 3 files from before there was a name for it are known by their markers.
     name = keys.pre or ("llama-bpe" if "<|begin_of_text|>" in keys.tokens else "default")
-    if name not in SPLITTINGS:
+    if name not in PRE_TOKENIZERS:
         raise ModelError(f"{path} splits text in a way that Fireside does not know ({name!r:.40}). {USE_ORIGINAL}")
-    splitting = SPLITTINGS[name]
+    pre_tokenizer = PRE_TOKENIZERS[name]
     ids = {text: token_id for token_id, text in enumerate(keys.tokens)}
     merges = [(merge[: (space := merge.index(" ", 1))], merge[space + 1 :]) for merge in keys.merges]
-    encoder = tokenizers.Tokenizer(models.BPE(ids, merges, ignore_merges=splitting.whole_words))
-    if splitting.composed:
+    encoder = tokenizers.Tokenizer(models.BPE(ids, merges, ignore_merges=pre_tokenizer.ignore_merges))
+    if pre_tokenizer.nfc:
         encoder.normalizer = normalizers.NFC()
-    splits = [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in splitting.patterns]
+    splits = [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in pre_tokenizer.patterns]
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     encoder.pre_tokenizer = pre_tokenizers.Sequence([*splits, as_bytes])
     pieces = list(map(byte_level_bytes, keys.tokens))
     return Vocabulary(
-        pieces, plain_encoder(encoder), {}, unknown_id=keys.unknown_token_id, wants_bos=splitting.wants_bos
+        pieces, plain_encoder(encoder), {}, unknown_id=keys.unknown_token_id, wants_bos=pre_tokenizer.wants_bos
     )
 
 

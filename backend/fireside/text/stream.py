@@ -4,7 +4,7 @@ import re
 from codecs import utf_8_decode
 from collections.abc import Sequence
 
-from fireside.text.shield import any_of
+from fireside.text.escaping import any_of
 from fireside.text.tokenizer import Tokenizer
 
 

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from fireside.text.escaping import ESCAPE, Escaper, any_of, replace_surrogates
 from fireside.text.files import folder_of, is_gguf
 from fireside.text.folder import read_folder
 from fireside.text.gguf_vocabulary import read_gguf_vocabulary
 from fireside.text.pieces import sentencepiece_bytes
-from fireside.text.shield import SHIELD, Shield, any_of, clean
 from fireside.text.vocabulary import TURN_ENDS, AddedToken, Vocabulary
 from fireside.validation import as_text, as_token_ids
 
 COUNTING_STEP = 2**14  # characters
 
-# A piece of a prompt: text, which may hold shielded spellings, or ids to take as they are.
+# A piece of a prompt: text, which may hold escaped spellings, or ids to take as they are.
 Part = str | Sequence[int]
 
 
@@ -32,15 +32,15 @@ class Tokenizer:
         end_ids = {vocabulary.eos_id, *vocabulary.other_end_ids, *(added[end].id for end in TURN_ENDS if end in added)}
         self.end_ids = frozenset(end for end in end_ids if end is not None and end in range(self.size))
         self._added_ids = frozenset(self._spellings.keys() - {vocabulary.unknown_id})
-        self._added_pattern = re.compile(f"(?:{any_of(added)})(?!{SHIELD})")
+        self._added_pattern = re.compile(f"(?:{any_of(added)})(?!{ESCAPE})")
 
     def encode(self, text: str, *, add_bos: bool = True, control: bool = True) -> list[int]:
         """The ids of `text`, after exactly one BOS if `add_bos` is set and the model wants one.
 
         With `control` off, the spelling of a control token is encoded like any other text.
         """
-        text = clean(as_text(text, "What is encoded"))
-        return self.encode_parts([text if control else self._shield_controls(text)], add_bos=add_bos)
+        text = replace_surrogates(as_text(text, "What is encoded"))
+        return self.encode_parts([text if control else self._escape_controls(text)], add_bos=add_bos)
 
     def encode_parts(self, parts: Iterable[Part], *, add_bos: bool = True) -> list[int]:
         ids: list[int] = []
@@ -118,17 +118,17 @@ class Tokenizer:
         return ids
 
     def _encode_stretch(self, stretch: str) -> list[int]:
-        if SHIELD not in stretch:
+        if ESCAPE not in stretch:
             return self.vocabulary.encode(stretch)
-        ids = self.vocabulary.encode(stretch.replace(SHIELD, ""))
+        ids = self.vocabulary.encode(stretch.replace(ESCAPE, ""))
         if self._added_ids.isdisjoint(ids):
             return ids
         # This vocabulary reaches an added token by its ordinary rules too, so encode the two sides of each mark apart.
-        return [token_id for side in stretch.split(SHIELD) for token_id in self.vocabulary.encode(side)]
+        return [token_id for side in stretch.split(ESCAPE) for token_id in self.vocabulary.encode(side)]
 
     @cached_property
-    def _shield_controls(self) -> Shield:
-        return Shield(token.content for token in self.vocabulary.added.values() if token.special)
+    def _escape_controls(self) -> Escaper:
+        return Escaper(token.content for token in self.vocabulary.added.values() if token.special)
 
     @cached_property
     def _ids_by_bytes(self) -> list[int]:

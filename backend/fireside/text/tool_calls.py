@@ -8,9 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fireside.errors import ModelError
+from fireside.text.escaping import any_of
 from fireside.text.messages import Message, ToolCall
 from fireside.text.roles import JOINER
-from fireside.text.shield import any_of
 from fireside.text.tokenizer import Tokenizer
 
 HIDDEN_TAG = "\ud803"  # stands in a reply's text for a tag that is a control token; no text can hold it

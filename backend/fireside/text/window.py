@@ -49,7 +49,7 @@ def fit(
     return history.last_resort()
 
 
-def read_ahead(
+def prefetch_prompt(
     chat_format: ChatFormat, messages: Sequence[Message], next_start: int, *, pin_system: bool = True
 ) -> list[int]:
     """A prompt that begins as the one after the next step will. Have it read while nothing else runs."""

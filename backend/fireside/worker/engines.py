@@ -10,7 +10,7 @@ from fireside.distributed.launching import Launcher
 from fireside.errors import OptionError
 from fireside.options import ModelOptions
 from fireside.progress import OnProgress
-from fireside.text.chat_format import format_named
+from fireside.text.chat_format import parse_format_name
 
 if TYPE_CHECKING:
     from fireside.engine.engine import Engine
@@ -35,7 +35,7 @@ def open_engine(
     launcher: Launcher | None = None,
 ) -> AnyEngine:
     """`on_change` is told of a new status that no command has caused, as when a replica dies."""
-    format_named(options.prompt_format)  # refuses a slip before a long load
+    parse_format_name(options.prompt_format)  # refuses a slip before a long load
     if options.ray:
         if not find_spec("ray"):
             raise OptionError("--ray needs Ray. In Fireside's folder, run: pip install '.[ray]'")

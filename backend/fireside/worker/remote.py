@@ -1,17 +1,13 @@
 """A loaded model as the web process sees it: its tokenizer is here, and its engine is in a child."""
 
-import itertools
-import queue
 import threading
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from fireside.engine.messages import Event, Failed, Finished, GenerationRequest, Priority
+from fireside.engine.messages import Event, Failed, Finished, GenerationRequest
 from fireside.engine.settings import Sampling
-from fireside.errors import FiresideError
 from fireside.loader.info import ModelInfo
 from fireside.text.chat_format import ChatFormat, load_chat_format
 from fireside.text.tokenizer import load_tokenizer
@@ -21,25 +17,7 @@ from fireside.worker.protocol import Cancel, Forget
 # Recording probabilities is lost in the noise of a CPU's step, but would slow a GPU's.
 CPU_ALTERNATIVES = 5
 
-
-class EngineLostError(FiresideError):
-    """The engine ended, or was ended, before it had answered."""
-
-
-class Job:
-    """One request in flight. Iterating gives its events, up to the last."""
-
-    def __init__(self, child: Child, id: int, events: queue.SimpleQueue[Event | None]) -> None:
-        self.id = id
-        self.cancel = partial(child.send, Cancel(id))
-        self.events = events
-
-    def __iter__(self) -> Iterator[Event]:
-        while event := self.events.get():
-            yield event
-            if isinstance(event, Finished | Failed):
-                return
-        raise EngineLostError("The model stopped before it had finished.")
+LOST = "The model stopped before it had finished."
 
 
 class RemoteModel:
@@ -50,9 +28,8 @@ class RemoteModel:
         self._formats: dict[str | None, ChatFormat] = {
             None: load_chat_format(Path(info.path), self.tokenizer, prompt_format)
         }
-        self._ids = itertools.count()
         self._lock = threading.Lock()
-        self._jobs: dict[int, Job] = {}
+        self._listeners: dict[int, Callable[[Event], None]] = {}
         self._lost = False
 
     @property
@@ -66,36 +43,16 @@ class RemoteModel:
             self._formats[name] = load_chat_format(Path(self.info.path), self.tokenizer, name)
         return self._formats[name]
 
-    def start(
-        self,
-        priority: Priority,
-        prompt: list[int],
-        sampling: Sampling,
-        *,
-        cache_salt: str,
-        owner: str,
-        user: str = "",
-        grammar: str | None = None,
-        events: queue.SimpleQueue[Event | None] | None = None,
-    ) -> Job:
-        """Jobs that are given the same queue of `events` can be followed together."""
+    def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         with self._lock:
             if self._lost:
-                raise EngineLostError("The model has stopped.")
-            id = next(self._ids)
-            job = self._jobs[id] = Job(self._child, id, events or queue.SimpleQueue())
-        request = GenerationRequest(
-            id=id,
-            priority=priority,
-            prompt=prompt,
-            sampling=sampling,
-            grammar=grammar,
-            user=user,
-            cache_salt=cache_salt,
-            owner=owner,
-        )
+                emit(Failed(request.id, LOST, "lost"))
+                return
+            self._listeners[request.id] = emit
         self._child.send(request)
-        return job
+
+    def cancel(self, request_id: int) -> None:
+        self._child.send(Cancel(request_id))
 
     def forget(self, conversations: list[str]) -> None:
         if conversations:
@@ -103,14 +60,15 @@ class RemoteModel:
 
     def deliver(self, event: Event) -> None:
         with self._lock:
-            if job := self._jobs.get(event.request):
-                job.events.put(None if isinstance(event, Failed) and event.fault == "lost" else event)
+            if emit := self._listeners.get(event.request):
+                emit(event)
                 if isinstance(event, Finished | Failed):
-                    del self._jobs[event.request]
+                    del self._listeners[event.request]
 
     def abandon(self) -> None:
-        """End every job, because the engine will answer no more."""
+        """End every request, because the engine will answer no more."""
         with self._lock:
             self._lost = True
-            while self._jobs:
-                self._jobs.popitem()[1].events.put(None)
+            while self._listeners:
+                request_id, emit = self._listeners.popitem()
+                emit(Failed(request_id, LOST, "lost"))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from fireside.chat.conversations.commands import ConversationChange, Fork, NewConversation
 from fireside.chat.conversations.settings import checked
 from fireside.chat.errors import ConflictError
-from fireside.chat.generation.prefetch import Ahead
+from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
 from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
 from fireside.chat.records import Conversation, Draft
@@ -25,11 +25,11 @@ EXACT_COUNT_CHARACTERS = 200_000
 
 
 class ConversationService:
-    def __init__(self, database: Database, supervisor: Supervisor, replies: Replies, ahead: Ahead) -> None:
+    def __init__(self, database: Database, supervisor: Supervisor, replies: Replies, prefetcher: Prefetcher) -> None:
         self._database = database
         self._supervisor = supervisor
         self._replies = replies
-        self._ahead = ahead
+        self._prefetcher = prefetcher
 
     def create(self, person: str, new: NewConversation) -> Conversation:
         with self._database.write() as db:
@@ -66,7 +66,7 @@ class ConversationService:
                 tree.select(db, id, messages.get(db, id, change.select).id)
             changed = conversations.get(db, person, id)
         if change.settings or change.select or change.scene or change.persona or change.summary is not None:
-            self._ahead.prepare(person, id)
+            self._prefetcher.prepare(person, id)
         return changed
 
     def fork(self, person: str, id: str, fork: Fork) -> Conversation:
@@ -99,7 +99,7 @@ class ConversationService:
             if conversations.state(db, id).kind == "notepad" and draft != conversations.draft(db, person, id):
                 conversations.change(db, id, updated=time.time())
             conversations.save_draft(db, person, id, draft)
-        self._ahead.prepare(person, id)
+        self._prefetcher.prepare(person, id)
 
     def count_tokens(self, draft: Draft) -> int | None:
         """None with no model. For a very long text it is scaled up from the beginning."""

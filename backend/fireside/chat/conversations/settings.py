@@ -4,7 +4,7 @@ import msgspec
 
 from fireside.chat.records import Settings
 from fireside.engine.settings import Sampling
-from fireside.text.chat_format import format_named
+from fireside.text.chat_format import parse_format_name
 from fireside.validation import parse
 from fireside.worker.remote import RemoteModel
 
@@ -12,7 +12,7 @@ from fireside.worker.remote import RemoteModel
 def checked(settings: Settings) -> Settings:
     """`settings`, unless something in them would only fail later, when a reply is asked for."""
     parse(Sampling, settings.sampling)
-    return msgspec.structs.replace(settings, prompt_format=format_named(settings.prompt_format))
+    return msgspec.structs.replace(settings, prompt_format=parse_format_name(settings.prompt_format))
 
 
 def sampling_for(model: RemoteModel, settings: Settings) -> Sampling:

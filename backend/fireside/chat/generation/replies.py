@@ -3,12 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from fireside.chat.generation.admission import Admission
-from fireside.chat.generation.reply import Reply
-from fireside.chat.store.database import Database
-from fireside.worker.supervisor import Supervisor
+from fireside.chat.generation.context import ChatContext
+from fireside.chat.generation.reply import Reply, ReplyTask
 
 STOP_SECONDS = 10.0  # the engine hears of a stop between steps, and a step of a long prompt can be slow
 
@@ -16,15 +14,13 @@ STOP_SECONDS = 10.0  # the engine hears of a stop between steps, and a step of a
 class Replies:
     def __init__(
         self,
-        database: Database,
-        supervisor: Supervisor,
+        context: ChatContext,
         admission: Admission,
         on_growth: Callable[[str], None],
         on_end: Callable[[str, str], None],
     ) -> None:
         self._on_growth, self._on_end = on_growth, on_end
-        self._database = database
-        self._supervisor = supervisor
+        self._context = context
         self._admission = admission
         self._lock = threading.Lock()
         self._open: list[Reply] = []
@@ -33,13 +29,15 @@ class Replies:
         with self._lock:
             return [reply for reply in self._open if conversation in (None, reply.conversation)]
 
-    def start(self, reply: Reply) -> None:
+    def start(self, task: ReplyTask, start_next_turn: Callable[[Reply, ReplyTask], None]) -> Reply:
         """It is written after those that are open in its conversation."""
+        reply = Reply(self._context, task, self._on_growth, start_next_turn)
         earlier = self.open_in(reply.conversation)
         self._admission.enter(reply.person, 1, is_promised=True)
         with self._lock:
             self._open.append(reply)
         threading.Thread(target=self._run, args=(reply, earlier), name="reply", daemon=True).start()
+        return reply
 
     def stop(self, conversation: str, id: str | None = None) -> None:
         """Stop the conversation's replies, or one of them, and wait until they are saved."""
@@ -50,7 +48,7 @@ class Replies:
 
     def _run(self, reply: Reply, earlier: Sequence[Reply]) -> None:
         try:
-            reply.run(self._database, self._supervisor, earlier, partial(self._on_growth, reply.conversation))
+            reply.run(earlier)
         finally:
             with self._lock:
                 self._open.remove(reply)

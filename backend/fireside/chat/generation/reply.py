@@ -1,9 +1,12 @@
 """One reply, from waiting its turn to its last save."""
 
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,31 +14,21 @@ from msgspec.structs import replace
 from fireside.chat.conversations.settings import sampling_for
 from fireside.chat.errors import OWN_FAULT, NotFoundError, StorageError
 from fireside.chat.generation import tokens
-from fireside.chat.prompt.builder import History, keep_window, notepad_prompt
-from fireside.chat.records import Draft, Message, MessageStatus, Settings, Token
+from fireside.chat.generation.context import ChatContext, Round
+from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt
+from fireside.chat.records import Draft, Message, MessageStatus, Token
 from fireside.chat.store import conversations, messages
-from fireside.chat.store.database import Database
-from fireside.engine.messages import (
-    Failed,
-    Finished,
-    FinishReason,
-    PrefillProgress,
-    Priority,
-    TokenDelta,
-    Usage,
-    Waiting,
-)
+from fireside.engine.messages import FinishReason, PrefillProgress, Priority, Usage, Waiting
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError
-from fireside.text.messages import Message as Said
-from fireside.worker.remote import EngineLostError, Job, RemoteModel
-from fireside.worker.supervisor import Supervisor
+from fireside.text.pipeline import Generation, GenerationError, Output, TextDelta
+from fireside.text.prompt import RenderedPrompt
+from fireside.worker.remote import RemoteModel
 
 log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 0.5  # the most that a crash can cost
 NOTEPAD_TOKENS = 256  # unless the settings say otherwise; a document has no natural end
-MAX_STOP_STRINGS = 64
 
 _STATUSES: dict[FinishReason, MessageStatus] = {"stop": "done", "cancelled": "stopped"}
 
@@ -47,164 +40,183 @@ class Cursor(NamedTuple):
     after: str
 
 
+class ReplyTask(NamedTuple):
+    conversation: str
+    person: str
+    message: Message  # its row, as stored
+    known_tokens: Sequence[Token] = ()
+    cursor: Cursor | None = None
+    round: Round = Round()
+    speaker_usage: Usage | None = None  # of the request that chose its speaker
+    must_add: bool = False  # a model with nothing to add is offered a new paragraph
+
+
 class Reply:
     """Its own thread runs it. Others may read `text`, which only grows, `delay` and `unsaved`, and may `stop` it."""
 
     def __init__(
         self,
-        conversation: str,
-        person: str,
-        message: Message,
-        known_tokens: Sequence[Token] = (),
-        *,
-        cursor: Cursor | None = None,
-        insists: bool = False,
+        context: ChatContext,
+        task: ReplyTask,
+        on_growth: Callable[[str], None],
+        start_next_turn: Callable[["Reply", ReplyTask], None],
     ) -> None:
-        """`message` is its row as stored. If it `insists`, a model with nothing to add is offered a new paragraph."""
-        self.conversation = conversation
-        self.person = person
-        self.id = message.id
-        self.text = message.content
+        self.conversation, self.person, self.id = task.conversation, task.person, task.message.id
+        self.text = task.message.content
         self.delay: Waiting | PrefillProgress | None = None  # why there is no more text yet
         self.unsaved: Message | None = None  # how it ended, while the disk refuses that
-        self.ended = threading.Event()
-        self._message = message
-        self._tokens = [token for token, _ in tokens.aligned(known_tokens, self.text)]
-        self._cursor = cursor
-        self._insists = insists
-        self._stopping = threading.Event()
-        self._job: Job | None = None
+        self.stopping, self.ended = threading.Event(), threading.Event()
+        self._context, self._task, self._message = context, task, task.message
+        self._on_growth, self._start_next_turn = partial(on_growth, task.conversation), start_next_turn
+        self._tokens = [token for token, _ in tokens.aligned(task.known_tokens, self.text)]
+        self._generation: Generation | None = None
         self._usage: Usage | None = None
+        self._healed = b""  # the prompt's last token, until the reply's first has spelled it again
         self._saved_at = 0.0
 
     def stop(self) -> None:
-        self._stopping.set()
-        if job := self._job:
-            job.cancel()
+        self.stopping.set()
+        if generation := self._generation:
+            generation.cancel()
 
-    def run(
-        self, database: Database, supervisor: Supervisor, earlier: Sequence["Reply"], on_growth: Callable[[], None]
-    ) -> None:
-        self._database, self._supervisor, self._on_growth = database, supervisor, on_growth
+    def run(self, earlier: Sequence["Reply"]) -> None:
         status: MessageStatus
         error = None
         try:
             for other in earlier:
-                while not (other.ended.wait(0.1) or self._stopping.is_set()):
+                while not (other.ended.wait(0.1) or self.stopping.is_set()):
                     pass
-            model = supervisor.wait_for_model(self._stopping)
-            if self._stopping.is_set():
+            model = self._context.supervisor.wait_for_model(self.stopping)
+            if self.stopping.is_set():
                 status = "stopped"
             elif model:
-                status = self._write(model)
+                status = self._take_turn(model)
             else:
-                status, error = "interrupted", supervisor.state.error
-        except EngineLostError:
-            status = "interrupted"
+                status, error = "interrupted", self._context.supervisor.state.error
         except FiresideError as failure:
-            status, error = "failed", str(failure)
+            is_lost = isinstance(failure, GenerationError) and failure.fault == "lost"
+            status, error = ("interrupted", None) if is_lost else ("failed", str(failure))
         except Exception:
             log.exception("A reply failed")
             status, error = "failed", OWN_FAULT
-        self.stop()
         self._finish(replace(self._message, status=status, error=error, usage=self._usage or self._message.usage))
+
+    def _take_turn(self, model: RemoteModel) -> MessageStatus:
+        history, task = self._history(model), self._task
+        if history.has_cast and not self._message.name:
+            if not (chosen := self._choose_speaker(history, task.round, self._message)):
+                return "stopped"
+            task, self._message = chosen, chosen.message
+            with self._context.database.write() as db:
+                messages.save_reply(db, self.conversation, self._message, announce=True)
+        self._message = replace(self._message, model=model.info.name)
+        status = self._write(model)
+        if self._usage and task.speaker_usage:
+            self._usage = _including(self._usage, task.speaker_usage)
+        if status == "done" and history.state.scene:
+            self.text = self.text.rstrip()
+        if status in ("done", "length") and history.has_cast and task.round.turns != 1:
+            with suppress(FiresideError):  # this turn is whole, and the next request will meet the same trouble
+                self._continue_round(model, task.round._replace(taken=task.round.taken + 1))
+        return status
+
+    def _continue_round(self, model: RemoteModel, round: Round) -> None:
+        """While this reply is still open, so that the round has no gap in which a stop could be missed."""
+        self._save(self._message)
+        history = self._context.history(model, self.conversation, self.person)
+        if history.state.leaf == self.id and history.has_cast:
+            task = self._choose_speaker(history, round, reply_row(secrets.token_urlsafe(12)))
+            if task and task.message.role == "assistant":
+                self._start_next_turn(self, task)
+
+    def _choose_speaker(self, history: History, round: Round, row: Message) -> ReplyTask | None:
+        def generate(prompt: Prompt, sampling: Sampling, grammar: str) -> Output:
+            keep_window(self._context.database, history.state, prompt)
+            return self._generate(history, history.format.prompt(prompt.tokens, grammar), sampling, lambda _: None)
+
+        if not (chosen := self._context.speakers.choose(history, round, row, generate)):
+            return None
+        return ReplyTask(self.conversation, self.person, chosen[0], round=round, speaker_usage=chosen[1])
 
     def _write(self, model: RemoteModel) -> MessageStatus:
         """Ask the engine as often as it takes: a reply that reaches the end of the context goes on in a new window."""
-        self._message = replace(self._message, model=model.info.name)
-        written = 0
-        while not self._stopping.is_set():
+        written, must_add = 0, self._task.must_add
+        while not self.stopping.is_set():
             context = model.info.context
             history = self._history(model)
-            prompt = self._prompt(history)
-            sampling = self._sampling(history, written)
+            prompt, sampling = self._prompt(history), self._sampling(history, written)
             if not sampling.max_tokens:  # its limit was the context, which has shrunk
                 return "length"
-            healed = prompt[-1] if sampling.token_healing and len(model.tokenizer.completions(prompt[-1])) > 1 else None
-            end = self._follow(self._start(history, prompt, sampling), model, healed)
-            if isinstance(end, Failed):
-                if self._supervisor.wait_for_model(self._stopping) is model and model.info.context < context:
+            last = prompt.token_ids[-1]
+            heals = sampling.token_healing and self.text and len(model.tokenizer.completions(last)) > 1
+            self._healed = model.tokenizer.token_bytes(last) if heals else b""
+            try:
+                output = self._generate(history, prompt, sampling, partial(self._append, history))
+            except GenerationError as error:
+                is_same = error.fault != "lost" and self._context.supervisor.wait_for_model(self.stopping) is model
+                if is_same and model.info.context < context:
                     continue  # the prompt was made before word of the smaller context came
-                raise FiresideError(end.message)
-            written += end.usage.reply_tokens
-            self._usage = replace(self._usage, reply_tokens=written) if self._usage else end.usage
-            if end.reason == "stop" and not written and self._insists:
-                self._insists = False
+                raise
+            written += output.usage.reply_tokens
+            self._usage = replace(self._usage or output.usage, reply_tokens=written)
+            if output.finish_reason == "stop" and not written and must_add:
+                must_add = False
                 self.text += "\n\n"
-            elif end.reason != "context" or not end.usage.reply_tokens:
-                return _STATUSES.get(end.reason, "length")
+            elif output.finish_reason != "context" or not output.usage.reply_tokens:
+                return _STATUSES.get(output.finish_reason, "length")
             self._tokens = [token for token, _ in tokens.aligned(self._tokens, self.text)]
         return "stopped"
 
     def _history(self, model: RemoteModel) -> History:
-        return History.load(self._database, model, self.conversation, below=self.id)
+        return self._context.history(model, self.conversation, self.person, below=self.id)
 
-    def _start(self, history: History, prompt: list[int], sampling: Sampling, grammar: str | None = None) -> Job:
-        self._job = history.model.start(
-            Priority.INTERACTIVE,
-            prompt,
-            sampling,
-            cache_salt=history.state.scope,
-            owner=self.conversation,
-            user=self.person,
-            grammar=grammar,
-        )
-        if self._stopping.is_set():
-            self._job.cancel()
-        return self._job
-
-    def _grown(self, text: str) -> str:
-        return self.text + text
-
-    def _prompt(self, history: History) -> list[int]:
-        if self._cursor:
-            return notepad_prompt(history.model, history.state.settings, self._cursor.before + self.text)
-        if self.text:
-            so_far = Said("assistant", self.text, self._message.name, tokens.generated_ids(self._tokens))
-            history = history.plus(so_far, self.id)
-        prompt = history.prompt(continue_last=bool(self.text))
-        keep_window(self._database, history.state, prompt)
-        return prompt.tokens
+    def _prompt(self, history: History) -> RenderedPrompt:
+        if cursor := self._task.cursor:
+            return RenderedPrompt(notepad_prompt(history.model, history.state.settings, cursor.before + self.text))
+        prompt = history.reply_prompt(replace(self._message, content=self.text), tokens.generated_ids(self._tokens))
+        keep_window(self._context.database, history.state, prompt)
+        self._message = replace(self._message, lore=prompt.lore)
+        return history.format.prompt(prompt.tokens)
 
     def _sampling(self, history: History, written: int) -> Sampling:
-        settings: Settings = history.state.settings
+        settings, cursor = history.state.settings, self._task.cursor
         sampling = sampling_for(history.model, settings)
-        stop = [
-            *(() if self._cursor else history.format.stop_strings),
-            *(["\n"] if settings.stop_at_newline else []),
-            *sampling.stop,
-        ]
         # With no limit at all, a model that loops would go from window to window for ever.
-        longest = sampling.max_tokens or (NOTEPAD_TOKENS if self._cursor else history.model.info.context)
-        follows_typing = bool(self._cursor) or (bool(self._tokens) and self._tokens[-1].id is None)
+        longest = sampling.max_tokens or (NOTEPAD_TOKENS if cursor else history.model.info.context)
+        follows_typing = bool(cursor) or (bool(self._tokens) and self._tokens[-1].id is None)
         return replace(
             sampling,
-            stop=tuple(stop[:MAX_STOP_STRINGS]),
+            stop=(*["\n"] * settings.stop_at_newline, *sampling.stop, *history.stop_strings),
             max_tokens=max(longest - written, 0),
             token_healing=follows_typing and not written,
-            logprobs=None if self._cursor else sampling.logprobs,
+            logprobs=None if cursor else sampling.logprobs,
         )
 
-    def _follow(self, job: Job, model: RemoteModel, healed: int | None) -> Finished | Failed:
-        """`healed` is the prompt's last token, if the reply's first is to spell it again."""
-        for event in job:
-            match event:
-                case Waiting() | PrefillProgress():
-                    self.delay = event
-                case TokenDelta():
-                    if healed is not None and self.text:
-                        typed = self._tokens.pop().spelling.removesuffix(model.tokenizer.token_bytes(healed))
-                        self._tokens += [Token(None, typed)] if typed else []
-                    healed = self.delay = None
-                    self._tokens += tokens.of_piece(event, model.tokenizer)
-                    # A reply cut inside a character leaves that out, so that going on can write it whole.
-                    self.text = self._grown(event.text if event.token_ids else event.text.rstrip("\ufffd"))
-                case Finished() | Failed():
-                    return event
-            self._on_growth()
-            if self.text and time.monotonic() - self._saved_at >= SAVE_SECONDS:
-                self._save(self._message)
-        raise AssertionError("a job ends with Finished or Failed")
+    def _generate(
+        self, history: History, prompt: RenderedPrompt, sampling: Sampling, on_delta: Callable[[TextDelta], None]
+    ) -> Output:
+        with history.generate(prompt, sampling, self.person, Priority.INTERACTIVE) as self._generation:
+            if self.stopping.is_set():
+                self._generation.cancel()
+            for event in self._generation.events():
+                self.delay = event if isinstance(event, Waiting | PrefillProgress) else None
+                if isinstance(event, TextDelta):
+                    on_delta(event)
+                self._on_growth()
+            return self._generation.outputs[0]
+
+    def _append(self, history: History, delta: TextDelta) -> None:
+        if self._healed:
+            typed = self._tokens.pop().spelling.removesuffix(self._healed)
+            self._tokens += [Token(None, typed)] if typed else []
+            self._healed = b""
+        self._tokens += tokens.of_delta(delta, history.model.tokenizer)
+        # A reply cut inside a character leaves that out, so that going on can write it whole.
+        text = delta.text if delta.token_ids else delta.text.rstrip("\ufffd")
+        # In a scene, the space after the speaker's name is not the reply's.
+        self.text += text.removeprefix(" ") if history.state.scene and not self.text else text
+        if self.text and time.monotonic() - self._saved_at >= SAVE_SECONDS:
+            self._save(self._message)
 
     def _finish(self, ending: Message) -> None:
         """Keep trying while the disk is full, since the text is nowhere else."""
@@ -223,11 +235,24 @@ class Reply:
         has_ended = message.status != "writing"
         kept = [token for token, _ in tokens.aligned(self._tokens, self.text)] if has_ended else self._tokens
         message = replace(message, content=self.text, probabilities=any(token.logprob is not None for token in kept))
-        with self._database.write() as db:
+        with self._context.database.write() as db:
             messages.save_reply(db, self.conversation, message, announce=has_ended)
-            if self._cursor:
-                document = Draft(self._cursor.before + self.text + self._cursor.after)
+            if cursor := self._task.cursor:
+                document = Draft(cursor.before + self.text + cursor.after)
                 conversations.save_draft(db, self.person, self.conversation, document)
             else:
                 messages.save_tokens(db, self.conversation, self.id, kept)
         self._saved_at = time.monotonic()
+
+
+def reply_row(id: str, text: str = "") -> Message:
+    return Message(id=id, role="assistant", content=text, created=time.time(), status="writing")
+
+
+def _including(usage: Usage, speaker_usage: Usage) -> Usage:
+    """Tokens that were prefilled to choose the speaker do not count as cached."""
+    return replace(
+        usage,
+        cached_tokens=max(usage.cached_tokens - (speaker_usage.prompt_tokens - speaker_usage.cached_tokens), 0),
+        first_token_seconds=usage.first_token_seconds + speaker_usage.first_token_seconds,
+    )

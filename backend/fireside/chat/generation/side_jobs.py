@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fireside.chat.prompt.builder import History
-from fireside.engine.messages import Priority, TokenDelta
+from fireside.engine.messages import Priority
 from fireside.engine.settings import Sampling
 from fireside.errors import ContextLengthError
 from fireside.text.messages import Message
@@ -23,29 +23,33 @@ _SUMMARY_REQUEST = (
 def title(history: History) -> str:
     """The model's title for the first exchange, or else the words that it opens with."""
     exchange = [turn.message for turn in history.turns[:2]]
-    said = [*history.opening("", dropping=False), *exchange]
-    written = _ask(history, said, _TITLE_REQUEST, 'Title: "', TITLE_TOKENS, stop=('"', "\n"))
+    messages = [*history.opening("", dropping=False), *exchange]
+    written = _ask(history, messages, _TITLE_REQUEST, 'Title: "', TITLE_TOKENS, stop=('"', "\n"))
     return headline(written) or headline(exchange[0].content) or "Untitled"
 
 
 def summary(history: History, earlier: str, start: int, end: int) -> str:
     """`earlier`, carried on over the messages from depth `start` to before `end`."""
-    said = [*history.opening(earlier, dropping=start > 0 or bool(earlier)), *history.between(start, end)]
+    messages = [*history.opening(earlier, dropping=start > 0 or bool(earlier)), *history.between(start, end)]
     longest = max(min(SUMMARY_TOKENS, history.model.info.context // 8), 1)
-    return _ask(history, said, _SUMMARY_REQUEST, "Summary:", longest).strip() or earlier
+    return _ask(history, messages, _SUMMARY_REQUEST, "Summary:", longest).strip() or earlier
 
 
 def _ask(
-    history: History, said: Sequence[Message], request: str, opening: str, max_tokens: int, stop: Sequence[str] = ()
+    history: History,
+    messages: Sequence[Message],
+    request: str,
+    opening: str,
+    max_tokens: int,
+    stop: tuple[str, ...] = (),
 ) -> str:
     """The answer is begun for the model, which keeps a small one to the point and a reasoning one from reasoning."""
     model, state = history.model, history.state
-    asked = [*said, Message("user", request), Message("assistant", opening)]
+    prompt = [*messages, Message("user", request), Message("assistant", opening)]
     try:
-        window = fit(history.format, asked, context=model.info.context, reply_tokens=max_tokens, continue_last=True)
+        window = fit(history.format, prompt, context=model.info.context, reply_tokens=max_tokens, continue_last=True)
     except ContextLengthError:
         return ""
-    stop = (*stop, *history.format.stop_strings)
     sampling = Sampling(
         temperature=0,
         repetition_penalty=1.05,
@@ -54,10 +58,11 @@ def _ask(
         stop=stop,
         adapter=history.adapter,
     )
-    job = model.start(
-        Priority.BACKGROUND, window.prompt, sampling, cache_salt=state.scope, owner=state.id, user=state.owner
+    return (
+        history.generate(history.format.prompt(window.prompt), sampling, state.owner, Priority.BACKGROUND)
+        .wait()[0]
+        .text
     )
-    return "".join(event.text for event in job if isinstance(event, TokenDelta))
 
 
 def headline(text: str) -> str:

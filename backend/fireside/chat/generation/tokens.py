@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from fireside.chat.records import Token
-from fireside.engine.messages import TokenDelta
 from fireside.errors import OptionError
+from fireside.text.pipeline import TextDelta
 from fireside.text.tokenizer import Tokenizer
 
 
@@ -29,13 +29,13 @@ def given(text: str) -> list[Token]:
     return [Token(None, text.encode())] if text else []
 
 
-def of_piece(piece: TokenDelta, tokenizer: Tokenizer) -> list[Token]:
+def of_delta(delta: TextDelta, tokenizer: Tokenizer) -> list[Token]:
     spell = tokenizer.token_bytes
-    if not piece.logprobs:
-        return [Token(id, spell(id)) for id in piece.token_ids]
+    if not delta.logprobs:
+        return [Token(id, spell(id)) for id in delta.token_ids]
     return [
         Token(id, spell(id), logprob, tuple(Token(other, spell(other), its) for other, its in alternatives))
-        for id, logprob, alternatives in map(msgspec.structs.astuple, piece.logprobs)
+        for id, logprob, alternatives in map(msgspec.structs.astuple, delta.logprobs)
     ]
 
 

@@ -1,9 +1,7 @@
 """Adds to a conversation: messages, replies and their alternatives. Nothing that was said is overwritten."""
 
-import secrets
 import threading
 import time
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -11,32 +9,25 @@ from fireside.chat.conversations import rooms
 from fireside.chat.conversations.commands import MessageChange, NewMessage, NewReply
 from fireside.chat.errors import ConflictError
 from fireside.chat.generation import tokens
-from fireside.chat.generation.prefetch import Ahead
+from fireside.chat.generation.context import ChatContext, Round
+from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
-from fireside.chat.generation.reply import Cursor, Reply
+from fireside.chat.generation.reply import Cursor, Reply, ReplyTask, reply_row
 from fireside.chat.prompt.builder import History, with_attachments
 from fireside.chat.records import Draft, Message, Token
-from fireside.chat.roleplay import scenes
-from fireside.chat.roleplay.cast import LoadedScene, Speaker
-from fireside.chat.roleplay.prompt import with_scene
-from fireside.chat.roleplay.speaking import SceneReply
-from fireside.chat.roleplay.turn_order import Round
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store.conversations import State
-from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
-from fireside.engine.messages import Usage
 from fireside.errors import OptionError
-from fireside.text.messages import Message as Said
-from fireside.worker.supervisor import Supervisor
+from fireside.text import messages as text_messages
 
 
 class Turns:
-    def __init__(self, database: Database, supervisor: Supervisor, replies: Replies, ahead: Ahead) -> None:
-        self._database = database
-        self._supervisor = supervisor
+    def __init__(self, context: ChatContext, replies: Replies, prefetcher: Prefetcher) -> None:
+        self._context = context
+        self._database, self._supervisor, self._speakers = context.database, context.supervisor, context.speakers
         self._replies = replies
-        self._ahead = ahead
+        self._prefetcher = prefetcher
         self._in_order = threading.Lock()  # replies start in the order in which they were stored
 
     def send(self, person: str, conversation: str, new: NewMessage) -> Message:
@@ -47,18 +38,19 @@ class Turns:
         if replaced:
             self._replies.stop(conversation)
         with self._in_order:
-            reply = None
+            task = None
             with self._database.write() as db:
                 if not messages.find(db, conversation, new.id):  # a retry may have overtaken it
                     if state.scene or new.speaker:
-                        message = scenes.prepare_message(db, person, conversation, message, new.speaker)
+                        message = self._speakers.prepare_message(db, person, conversation, message, new.speaker)
                     self._add(db, person, conversation, message, replaced, keep_later=new.keep_later)
-                    if new.reply and _answers_unasked(state) and (replaced or rooms.is_answered(db, conversation)):
-                        row = tree.add(db, conversation, _reply_row(new.reply, ""))
-                        reply = self._writer(state, person, row, run=Round(None))
-            if reply:
-                self._replies.start(reply)
-        self._ahead.prepare(person, conversation)
+                    is_wanted = self._speakers.answers_unasked(state)
+                    if new.reply and is_wanted and (replaced or rooms.is_answered(db, conversation)):
+                        row = tree.add(db, conversation, reply_row(new.reply))
+                        task = ReplyTask(conversation, person, row, round=Round(None))
+            if task:
+                self._start(task)
+        self._prefetcher.prepare(person, conversation)
         return self._stored(conversation, new.id)
 
     def reply(self, person: str, conversation: str, new: NewReply) -> Message:
@@ -72,10 +64,11 @@ class Turns:
         if replaced or cursor:
             self._replies.stop(conversation)
         known_tokens, text = self._beginning(person, state, new, replaced)
-        row = _reply_row(new.id, text, self._speaker(person, state, new, replaced))
+        with self._database.read() as db:
+            row = self._speakers.assign(db, person, state, reply_row(new.id, text), new.speaker, replaced)
         if row.role == "user":  # written for a person
             row = replace(row, author=replaced.author if replaced else person)
-        run = Round(new.turns or (1 if new.speaker or replaced else None))
+        round = Round(new.turns or (1 if new.speaker or replaced else None))
         if known_tokens and not known_tokens[-1].spelling:  # the token that was chosen ends the reply
             row = replace(row, status="done", probabilities=True)
         with self._in_order:
@@ -88,7 +81,7 @@ class Turns:
                 row = tree.add(db, conversation, row, beside=None if cursor else replaced)
                 messages.save_tokens(db, conversation, row.id, known_tokens)
             if row.status == "writing":
-                self._replies.start(self._writer(state, person, row, known_tokens, run=run, cursor=cursor))
+                self._start(ReplyTask(conversation, person, row, known_tokens, cursor, round))
         return self._stored(conversation, new.id)
 
     def resume(self, person: str, conversation: str, id: str) -> Message:
@@ -104,7 +97,7 @@ class Turns:
                 row = replace(message, status="writing", error=None)
                 messages.save_reply(db, conversation, row, announce=True)
                 known_tokens = messages.tokens(db, conversation, id)
-            self._replies.start(self._writer(state, person, row, known_tokens, insists=message.status == "done"))
+            self._start(ReplyTask(conversation, person, row, known_tokens, must_add=message.status == "done"))
         return self._stored(conversation, id)
 
     def change(self, person: str, conversation: str, id: str, change: MessageChange) -> Message:
@@ -115,50 +108,22 @@ class Turns:
                 tree.set_hidden(db, conversation, id, change.hidden)
             if change.deleted is not None:
                 tree.set_deleted(db, conversation, id, change.deleted)
-        self._ahead.prepare(person, conversation)
+        self._prefetcher.prepare(person, conversation)
         return self._stored(conversation, id)
 
-    def _writer(
-        self,
-        state: State,
-        person: str,
-        row: Message,
-        known_tokens: Sequence[Token] = (),
-        *,
-        run: Round | None = None,
-        cursor: Cursor | None = None,
-        insists: bool = False,
-    ) -> Reply:
-        if not state.scene:
-            return Reply(state.id, person, row, known_tokens, cursor=cursor, insists=insists)
-        return SceneReply(
-            state.id, person, row, known_tokens, turns=run or Round(), follow=self._follow, insists=insists
-        )
+    def _start(self, task: ReplyTask) -> Reply:
+        return self._replies.start(task, self._start_next_turn)
 
-    def _follow(self, last: SceneReply, speaker: Speaker, choosing: Usage | None) -> None:
-        """Add the next turn of a run, unless someone has spoken or stopped it meanwhile."""
+    def _start_next_turn(self, last: Reply, task: ReplyTask) -> None:
+        """Unless someone has spoken or stopped the round meanwhile."""
         with self._in_order:
             with self._database.write() as db:
-                if last.is_stopping or conversations.state(db, last.conversation).leaf != last.id:
+                if last.stopping.is_set() or conversations.state(db, last.conversation).leaf != last.id:
                     return
-                row = tree.add(db, last.conversation, _reply_row(secrets.token_urlsafe(12), "", speaker))
-            turns = last.turns.next()
-            reply = SceneReply(last.conversation, last.person, row, turns=turns, follow=self._follow, choosing=choosing)
-            self._replies.start(reply)
-        if last.is_stopping:  # too late to have seen this one
+                row = tree.add(db, last.conversation, task.message)
+            reply = self._start(task._replace(message=row))
+        if last.stopping.is_set():  # too late to have seen this one
             reply.stop()
-
-    def _speaker(self, person: str, state: State, new: NewReply, replaced: Message | None) -> Speaker | None:
-        """None where there is no cast, or its order is to decide."""
-        if new.speaker:
-            with self._database.read() as db:
-                return LoadedScene.load(db, state).speaker(person, new.speaker)
-        cast = state.scene.cast if state.scene else ()
-        if replaced and replaced.name and (cast or replaced.role == "assistant"):
-            return Speaker(replaced.speaker, replaced.name, replaced.role)
-        if cast and all(member.muted for member in cast):
-            raise ConflictError("Every character is muted. Unmute one, or choose who speaks.")
-        return None
 
     def _look_up(
         self, conversation: str, id: str, replaces: str | None
@@ -228,18 +193,9 @@ class Turns:
     def _require_room(self, person: str, state: State, text: str) -> None:
         """Raise ContextLengthError if `text` cannot fit even alone. While a model loads there is no telling."""
         if text and (model := self._supervisor.state.model):
-            with_scene(self._database, History(model, state, []), person).plus(Said("user", text)).prompt()
+            history = self._context.prompt_builder(self._database, History(model, state, []), person)
+            history.plus(text_messages.Message("user", text)).prompt()
 
     def _stored(self, conversation: str, id: str) -> Message:
         with self._database.read() as db:
             return messages.with_siblings(db, conversation, [messages.get(db, conversation, id)])[0]
-
-
-def _reply_row(id: str, text: str, speaker: Speaker | None = None) -> Message:
-    row = Message(id=id, role="assistant", content=text, created=time.time(), status="writing")
-    return scenes.with_speaker(row, speaker) if speaker else row
-
-
-def _answers_unasked(state: State) -> bool:
-    scene = state.scene
-    return not (scene and scene.cast) or (scene.order != "manual" and not all(member.muted for member in scene.cast))

@@ -10,14 +10,19 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from fireside.chat import records
 from fireside.chat.conversations.settings import sampling_for
 from fireside.chat.records import Attachment, Memory, Settings
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.conversations import Bookmark, State
 from fireside.chat.store.database import Database
+from fireside.engine.messages import Priority
+from fireside.engine.settings import Sampling
 from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message
-from fireside.text.window import MAX_CHARACTERS_PER_TOKEN, fit, read_ahead
+from fireside.text.pipeline import Generation
+from fireside.text.prompt import RenderedPrompt
+from fireside.text.window import MAX_CHARACTERS_PER_TOKEN, fit, prefetch_prompt
 from fireside.worker.remote import RemoteModel
 
 REPLY_ROOM = 512  # kept free for a reply, which goes on in the next window if it needs more
@@ -43,6 +48,7 @@ class Prompt(NamedTuple):
     start_id: str | None
     next_start: int | None
     summary: str
+    lore: tuple[str, ...] = ()  # to store with the reply
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,28 @@ class History:
     def instructions(self) -> str:
         return self.state.settings.system_prompt
 
+    @property
+    def has_cast(self) -> bool:
+        """Whether each reply needs a speaker."""
+        return False
+
+    @property
+    def stop_strings(self) -> list[str]:
+        """Beside the format's own."""
+        return []
+
+    def generate(self, prompt: RenderedPrompt, sampling: Sampling, person: str, priority: Priority) -> Generation:
+        fields = {"user": person, "cache_salt": self.state.scope, "owner": self.state.id}
+        return Generation(self.model, [prompt], sampling, 1, priority=priority, **fields)
+
+    def reply_prompt(self, reply: records.Message, token_ids: Sequence[int]) -> Prompt:
+        """For a reply that is stored as far as it has got."""
+        if not reply.content:
+            return self.prompt()
+        return self.plus(Message("assistant", reply.content, reply.name, token_ids), reply.id).prompt(
+            continue_last=True
+        )
+
     def plus(self, message: Message, id: str | None = None) -> "History":
         return replace(self, turns=[*self.turns, Turn(id, self.turns[-1].depth + 1 if self.turns else 0, message)])
 
@@ -118,7 +146,7 @@ class History:
     def next_window(self, next_start: int, summary: str) -> list[int]:
         """What the prompt will begin with after the step to `next_start`."""
         kept = [turn.message for turn in self.turns if turn.depth >= next_start]
-        return read_ahead(self.format, [*self.opening(summary, dropping=True), *kept], 0)
+        return prefetch_prompt(self.format, [*self.opening(summary, dropping=True), *kept], 0)
 
     def _fit(self, start: int, summary: str, continue_last: bool) -> Prompt:
         opening = self.opening(summary, dropping=start > 0)

@@ -12,10 +12,11 @@ from itertools import accumulate
 
 import msgspec
 
+from fireside.chat import records
 from fireside.chat.prompt.builder import History, Prompt, Turn, reply_room
 from fireside.chat.records import Note
 from fireside.chat.roleplay import prompt_text, world_info
-from fireside.chat.roleplay.cast import CastCharacter, LoadedScene, Speaker
+from fireside.chat.roleplay.cast import THE_NARRATOR, CastCharacter, LoadedScene, Speaker
 from fireside.chat.roleplay.items import Position
 from fireside.chat.roleplay.macros import Macros, without_comments
 from fireside.chat.roleplay.rules import Rule
@@ -42,7 +43,7 @@ def with_scene(database: Database, history: History, person: str) -> History:
     )
     history = SceneHistory(history.model, state, [], history.is_whole, scene=scene, person=person, chat=history.turns)
     turns = history.example_turns()
-    for turn in history.turns:
+    for turn in history.chat:
         turns += history.lines(turn, turns[-1] if turns else None)
     return replace(history, turns=turns, reserved=history.room_for_notes())
 
@@ -64,6 +65,15 @@ class SceneHistory(History):
     @property
     def instructions(self) -> str:
         return self._instructions([each for each in self.activations if each.source.rule.is_always_active])
+
+    @property
+    def has_cast(self) -> bool:
+        return bool(self.scene.cast)
+
+    @property
+    def stop_strings(self) -> list[str]:
+        speakers = (*self.scene.players.values(), *self.scene.cast, *[THE_NARRATOR] * self.has_cast)
+        return prompt_text.name_stop_strings([each.name for each in speakers])
 
     @cached_property
     def activations(self) -> list[Activation]:
@@ -100,6 +110,12 @@ class SceneHistory(History):
         return replace(
             self, turns=turns + self.lines(turn, turns[-1] if turns else None, is_open=True), speaker=speaker
         )
+
+    def reply_prompt(self, reply: records.Message, token_ids: Sequence[int]) -> Prompt:
+        begun = self.begin_reply(
+            Speaker(reply.speaker, reply.name or "", reply.role), reply.content, token_ids, reply.id
+        )
+        return begun.prompt(continue_last=True)._replace(lore=world_info.timed_effects(begun.activations))
 
     def prompt(self, *, continue_last: bool = False) -> Prompt:
         """With no speaker it ends where the next one's name goes."""

@@ -3,23 +3,13 @@
 import re
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import NamedTuple
 
+from fireside.chat.generation.context import Round
 from fireside.chat.prompt.builder import Turn
 from fireside.chat.roleplay.cast import CastCharacter, LoadedScene, Speaker
 from fireside.chat.store.words import whole_word
 
 MAX_ROUND_TURNS = 4  # in which the model chooses; a small one seldom hands the turn back
-
-
-class Round(NamedTuple):
-    """Turns that follow one another. A round has no set number, and ends when the scene's order says so."""
-
-    turns: int | None = 1
-    taken: int = 0
-
-    def next(self) -> "Round":
-        return self._replace(taken=self.taken + 1)
 
 
 def candidates(scene: LoadedScene, chat: Sequence[Turn], run: Round) -> list[Speaker]:

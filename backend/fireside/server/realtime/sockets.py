@@ -89,7 +89,7 @@ class Sockets:
         services, person = self._services, connection.person
         watcher = partial(Watcher, services.database, services.replies, person, watch.conversation)
         self._loop.offload(watcher().stored_changes)  # one that cannot be read is refused in the acknowledgement
-        self._loop.offload(partial(services.ahead.opened, person, watch.conversation))
+        self._loop.offload(partial(services.prefetcher.opened, person, watch.conversation))
         connection.watch(watch.conversation, watcher(watch.seq or 0))
 
     def _unwatch(self, connection: Connection, watch: Watch) -> None:

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from werkzeug.test import run_wsgi_app
 from werkzeug.wrappers import Response
 
 from fireside.chat.errors import TooLargeError
@@ -18,7 +17,7 @@ from fireside.server.auth.access import CALLER, identify, unauthenticated
 from fireside.server.errors import refusal
 from fireside.server.services import Services
 from fireside.server.transport.loop import Loop
-from fireside.server.transport.relay import relay
+from fireside.server.transport.relay import relay, run_app
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_STRANGERS_BYTES = 2**14  # enough to sign in
@@ -67,9 +66,10 @@ def on_threads(app: WSGIApplication, loop: Loop) -> WSGIApplication:
         buffered.pop("HTTP_TRANSFER_ENCODING", None)
         if environ["PATH_INFO"].startswith("/v1/"):
             return relay(app, loop, environ, buffered, start_response)
-        chunks, status, headers = loop.offload(partial(run_wsgi_app, app, buffered, buffered=True))
-        start_response(status, headers.to_wsgi_list())
-        return chunks
+        parts: list[Any] = []
+        loop.offload(partial(run_app, app, buffered, parts.append))
+        start_response(*parts[0])
+        return parts[1:]
 
     return handle
 

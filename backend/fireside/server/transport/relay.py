@@ -1,13 +1,14 @@
 """Carries an answer that may take minutes from a thread of its own to the client, piece by piece."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import cast
+from contextlib import closing
+from typing import Any, cast
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from flask import request
-from werkzeug.test import run_wsgi_app
+from werkzeug.wsgi import ClosingIterator
 
 from fireside.server.transport.loop import Loop
 
@@ -17,6 +18,14 @@ _ENDING = "fireside.ending"
 def ending() -> Future[None]:
     """For a relayed route: done once its answer is sent or its client has hung up. Callbacks must not block."""
     return cast(Future[None], request.environ[_ENDING])
+
+
+def run_app(app: WSGIApplication, environ: WSGIEnvironment, send: Callable[[Any], None]) -> None:
+    """Sends the status with the headers, and then each chunk of the body."""
+    start = cast(StartResponse, lambda status, headers, *_: send((status, headers)))
+    with closing(ClosingIterator(app(environ, start))) as chunks:
+        for chunk in chunks:
+            send(chunk)
 
 
 def relay(
@@ -34,10 +43,7 @@ def relay(
 
     def answer() -> None:
         try:
-            chunks, status, headers = run_wsgi_app(app, buffered)
-            send((status, headers.to_wsgi_list()))
-            for chunk in chunks:
-                send(chunk)
+            run_app(app, buffered, send)
         finally:
             send(None)
 

@@ -12,7 +12,8 @@ from fireside.chat.roleplay.items import Record
 from fireside.chat.transfer import archive
 from fireside.chat.transfer.archive import Archived
 from fireside.chat.transfer.importers.base import Importer, convert
-from fireside.text.chat_format import PROMPT_FORMATS
+from fireside.errors import OptionError
+from fireside.text.chat_format import parse_format_name
 
 HasSettings = TypeVar("HasSettings", Archived, Preset)
 
@@ -47,7 +48,9 @@ class Fireside(Importer):
 
     def _with_usable_settings(self, holder: HasSettings) -> HasSettings:
         settings = holder.settings
-        if settings.prompt_format not in (None, *PROMPT_FORMATS):
+        try:
+            settings = replace(settings, prompt_format=parse_format_name(settings.prompt_format))
+        except OptionError:
             self.skip("The setting prompt_format, whose value cannot be used")
             settings = replace(settings, prompt_format=None)
         return replace(holder, settings=replace(settings, sampling=self.usable_sampling(settings.sampling)))

@@ -6,7 +6,7 @@ from itertools import accumulate, takewhile
 
 from msgspec.structs import replace
 
-from fireside.engine.messages import TokenDelta, TokenLogprobs
+from fireside.engine.messages import TokenLogprobs
 from fireside.engine.settings import Sampling
 from fireside.server.api.openai.chat_prompt import chat_prompt
 from fireside.server.api.openai.errors import ApiError
@@ -27,6 +27,7 @@ from fireside.server.api.openai.responses import (
     Said,
 )
 from fireside.server.api.openai.splitter import END_THINK, THINK, Splitter
+from fireside.text.pipeline import TextDelta
 from fireside.text.tokenizer import Tokenizer
 from fireside.text.tool_calls import HIDDEN_TAG
 from fireside.worker.remote import RemoteModel
@@ -60,7 +61,7 @@ class ChatWriter(Writer):
     def begin(self) -> list[ChunkChoice]:
         return [ChunkChoice(self.index, Delta("assistant", ""))]
 
-    def push(self, piece: TokenDelta) -> list[ChunkChoice]:
+    def push(self, piece: TextDelta) -> list[ChunkChoice]:
         text = piece.text.removeprefix(" ") if self._skips_space and not self._text else piece.text
         self._text += piece.text
         self._ids += piece.token_ids

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from fireside.engine.messages import TokenDelta
 from fireside.engine.settings import Sampling
 from fireside.server.api.openai.errors import ApiError, too_long
 from fireside.server.api.openai.exchange import LEAST_LOGPROB, Order, Writer, stops, token_name
 from fireside.server.api.openai.grammars import json_rule, reply_grammar
 from fireside.server.api.openai.requests import MAX_CHOICES, CompletionRequest
 from fireside.server.api.openai.responses import Reason, TextChoice, TextLogprobs
+from fireside.text.pipeline import TextDelta
 from fireside.text.tokenizer import Tokenizer
 from fireside.worker.remote import RemoteModel
 
@@ -29,7 +29,7 @@ class TextWriter(Writer):
     def begin(self) -> list[TextChoice]:
         return [TextChoice(self.index, self._whole.text)] if self._whole.text else []
 
-    def push(self, piece: TokenDelta) -> list[TextChoice]:
+    def push(self, piece: TextDelta) -> list[TextChoice]:
         self._whole.text += piece.text
         return [TextChoice(self.index, piece.text, self._record(piece))] if piece.text or piece.logprobs else []
 
@@ -40,7 +40,7 @@ class TextWriter(Writer):
     def whole(self) -> TextChoice:
         return self._whole
 
-    def _record(self, piece: TokenDelta) -> TextLogprobs | None:
+    def _record(self, piece: TextDelta) -> TextLogprobs | None:
         """Adds the piece's log-probabilities to those of the whole, and returns them alone."""
         if not self._logprobs:
             return None

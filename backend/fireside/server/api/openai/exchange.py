@@ -1,6 +1,5 @@
 """One request's replies, from the engine to an answer or a stream of chunks."""
 
-import queue
 import secrets
 import time
 from abc import ABC, abstractmethod
@@ -13,12 +12,14 @@ import msgspec
 from msgspec import Struct
 
 from fireside.engine import messages
-from fireside.engine.messages import API_PREFIX, Event, Failed, Finished, PrefillProgress, Priority, TokenDelta, Waiting
+from fireside.engine.messages import API_PREFIX, PrefillProgress, Waiting
 from fireside.engine.settings import Sampling
 from fireside.server.api.openai.errors import ApiError, unavailable
 from fireside.server.api.openai.responses import Answer, CompletionDetails, PromptDetails, Reason, Usage
+from fireside.text.pipeline import Done, Generation, GenerationError, TextDelta
+from fireside.text.prompt import RenderedPrompt
 from fireside.text.tokenizer import Tokenizer
-from fireside.worker.remote import EngineLostError, Job, RemoteModel
+from fireside.worker.remote import RemoteModel
 
 QUIET_SECONDS = 15  # after which a stream sends a comment, so that no proxy takes it for dead
 LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for what JSON cannot write
@@ -39,7 +40,7 @@ class Writer(ABC):
     def begin(self) -> Sequence[Struct]: ...
 
     @abstractmethod
-    def push(self, piece: TokenDelta) -> Sequence[Struct]: ...
+    def push(self, piece: TextDelta) -> Sequence[Struct]: ...
 
     @abstractmethod
     def finish(self, reason: Reason) -> Sequence[Struct]: ...
@@ -68,12 +69,14 @@ class Exchange:
         on_reply: Callable[[messages.Usage], None],
     ) -> None:
         """All that is still open is cancelled at the `ending`."""
-        self._model, self._order, self._person, self._on_reply = model, order, person, on_reply
+        self._model, self._order, self._on_reply = model, order, on_reply
         self._kind = order.writers[0]
         self._id, self._created = self._kind.id_prefix + secrets.token_hex(12), int(time.time())
-        self._usages: dict[int, messages.Usage] = {}
-        self._events = queue.SimpleQueue[Event | None]()
-        ending.add_done_callback(lambda _: self._events.put(None))
+        prompts = [RenderedPrompt(writer.prompt, grammar=order.grammar) for writer in order.writers[:: order.n]]
+        self._generation = Generation(
+            model, prompts, order.sampling, order.n, user=person, cache_salt=person, owner=API_PREFIX + person
+        )
+        ending.add_done_callback(lambda _: self._generation.abort())
 
     def whole(self) -> Answer[Struct]:
         for _ in self._progress():
@@ -100,59 +103,35 @@ class Exchange:
 
     def _progress(self) -> Iterator[Sequence[Struct] | str]:
         """New choices, or words on why there are none yet."""
-        open_jobs: dict[int, tuple[Job, Writer]] = {}
         try:
-            for writer in self._order.writers:
-                job = self._start(writer)
-                open_jobs[job.id] = job, writer
-            while open_jobs:
-                try:
-                    event = self._events.get(timeout=QUIET_SECONDS)
-                except queue.Empty:
-                    yield "waiting"
-                    continue
-                match event:
-                    case Waiting(position=place):
-                        yield f"place {place} in the queue" if place else "starting"
-                    case PrefillProgress(computed_tokens=read, prompt_tokens=total):
-                        yield f"read {read} of {total} tokens"
-                    case TokenDelta():
-                        yield open_jobs[event.request][1].push(event)
-                    case Failed(message=message, fault="request"):
-                        raise ApiError(message)
-                    case Failed(message=message):
-                        raise ApiError(message, code="internal", status=500)
-                    case Finished(reason=reason, usage=usage) if reason != "cancelled":
-                        _, writer = open_jobs.pop(event.request)
-                        self._usages[writer.index] = usage
-                        self._on_reply(usage)
-                        yield writer.finish("stop" if reason == "stop" else "length")
-                    case _:  # a client that has hung up will not read this
-                        raise EngineLostError
-        except EngineLostError:
-            raise unavailable("The model stopped before it had finished. Try again.") from None
-        finally:
-            for job, _ in open_jobs.values():
-                job.cancel()
-
-    def _start(self, writer: Writer) -> Job:
-        sampling = self._order.sampling
-        if sampling.seed is not None:  # each choice has its own
-            sampling = msgspec.structs.replace(sampling, seed=sampling.seed ^ (writer.index % self._order.n))
-        return self._model.start(
-            Priority.INTERACTIVE,
-            writer.prompt,
-            sampling,
-            cache_salt=self._person,
-            owner=API_PREFIX + self._person,
-            user=self._person,
-            grammar=self._order.grammar,
-            events=self._events,
-        )
+            with self._generation:
+                for event in self._generation.events(QUIET_SECONDS):
+                    match event:
+                        case None:
+                            yield "waiting"
+                        case Waiting(position=place):
+                            yield f"place {place} in the queue" if place else "starting"
+                        case PrefillProgress(computed_tokens=read, prompt_tokens=total):
+                            yield f"read {read} of {total} tokens"
+                        case TextDelta():
+                            yield self._order.writers[event.choice].push(event)
+                        case Done(choice, output):
+                            if output.finish_reason == "cancelled":
+                                raise GenerationError("", "lost")
+                            self._on_reply(output.usage)
+                            yield self._order.writers[choice].finish(
+                                "stop" if output.finish_reason == "stop" else "length"
+                            )
+        except GenerationError as error:
+            if error.fault == "lost":
+                raise unavailable("The model stopped before it had finished. Try again.") from None
+            raise (
+                ApiError(str(error)) if error.fault == "request" else ApiError(str(error), code="internal", status=500)
+            ) from None
 
     def _usage(self) -> Usage:
         """A prompt counts once, however many choices share it."""
-        n, usages = self._order.n, [usage for _, usage in sorted(self._usages.items())]
+        n, usages = self._order.n, [output.usage for output in self._generation.outputs]
         by_prompt = [usages[start : start + n] for start in range(0, len(usages), n)]
         read = sum(choices[0].prompt_tokens for choices in by_prompt)
         cached = sum(min(usage.cached_tokens for usage in choices) for choices in by_prompt)

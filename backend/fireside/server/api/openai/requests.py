@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import fields
 
 from fireside.engine.settings import Sampling, Tokens
 from fireside.server.api.openai.errors import ApiError
@@ -116,9 +117,9 @@ class CompletionRequest(Asking, frozen=True, kw_only=True):
 Asked = TypeVar("Asked", bound=Asking)
 
 
-def sampling_fields(shape: type[Asking]) -> list[str]:
-    """The fields of `Sampling` that a request of this shape takes just as they are."""
-    return [name for name in Sampling.__struct_fields__ if name not in shape.__struct_fields__]
+def sampling_fields(shape: type[Asking]) -> dict[str, object]:
+    """The fields of `Sampling` that a request of this shape takes just as they are, and their types."""
+    return {each.name: each.type for each in fields(Sampling) if each.name not in shape.__struct_fields__}
 
 
 def read(body: dict[str, Any], shape: type[Asked], defaults: Sampling) -> tuple[Asked, Sampling]:

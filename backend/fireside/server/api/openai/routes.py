@@ -11,14 +11,14 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from fireside.chat.generation.admission import RETRY_SECONDS
 from fireside.server.api.openai.chat import chat_order
 from fireside.server.api.openai.completions import completion_order, prompts_of
-from fireside.server.api.openai.description import description
 from fireside.server.api.openai.errors import ApiError, unavailable
 from fireside.server.api.openai.exchange import Exchange, Order
 from fireside.server.api.openai.metrics import Metrics
 from fireside.server.api.openai.recall import Recall
-from fireside.server.api.openai.requests import Asking, ChatRequest, CompletionRequest, read
-from fireside.server.api.openai.responses import Model, Models
+from fireside.server.api.openai.requests import Asking, ChatRequest, CompletionRequest, read, sampling_fields
+from fireside.server.api.openai.responses import Answer, ChatChoice, ChunkChoice, Model, Models, TextChoice
 from fireside.server.calls import answer, json_body, person, services
+from fireside.server.routes.description import Operation, openapi
 from fireside.server.services import Services
 from fireside.server.transport.relay import ending
 from fireside.worker.remote import RemoteModel
@@ -26,7 +26,7 @@ from fireside.worker.remote import RemoteModel
 routes = Blueprint("openai", __name__)
 
 
-class _Desk:
+class _State:
     """What the API keeps between requests."""
 
     def __init__(self, services: Services) -> None:
@@ -37,7 +37,7 @@ class _Desk:
 
 @routes.record_once
 def _open(setup: BlueprintSetupState) -> None:
-    setup.app.extensions[routes.name] = _Desk(setup.app.extensions["fireside"])
+    setup.app.extensions[routes.name] = _State(setup.app.extensions["fireside"])
 
 
 @routes.get("/v1/models")
@@ -54,7 +54,7 @@ def get_model(name: str) -> Response:
 def chat() -> Response:
     model = _model()
     asked, sampling = read(json_body(), ChatRequest, model.sampling)
-    return _serve(model, asked, asked.n, lambda: chat_order(asked, sampling, model, person(), _desk().recall))
+    return _serve(model, asked, asked.n, lambda: chat_order(asked, sampling, model, person(), _state().recall))
 
 
 @routes.post("/v1/completions")
@@ -66,12 +66,20 @@ def complete() -> Response:
 
 @routes.get("/v1/openapi.json")
 def describe() -> Response:
-    return answer(description())
+    operations = [
+        Operation("GET", "/models", {}, Models),
+        Operation("GET", "/models/<model>", {"model": str}, Model),
+        Operation("POST", "/chat/completions", {"body": ChatRequest}, Answer[ChatChoice], streams=Answer[ChunkChoice]),
+        Operation("POST", "/completions", {"body": CompletionRequest}, Answer[TextChoice], streams=Answer[TextChoice]),
+    ]
+    shapes = ChatRequest, CompletionRequest
+    sampling = {(shape.__name__, name): kind for shape in shapes for name, kind in sampling_fields(shape).items()}
+    return answer(openapi("Fireside's OpenAI API", operations, sampling) | {"servers": [{"url": "/v1"}]})
 
 
 @routes.get("/metrics")
 def metrics() -> Response:
-    return Response(generate_latest(_desk().metrics.registry), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(generate_latest(_state().metrics.registry), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @routes.errorhandler(ApiError)
@@ -85,7 +93,7 @@ def _refuse(error: ApiError) -> Response:
 @routes.after_request
 def _count(response: Response) -> Response:
     if request.path.startswith("/v1/"):
-        _desk().metrics.requests.labels(str(request.url_rule), response.status_code).inc()
+        _state().metrics.requests.labels(str(request.url_rule), response.status_code).inc()
     return response
 
 
@@ -94,7 +102,7 @@ def _serve(model: RemoteModel, asked: Asking, replies: int, make_order: Callable
     admission, who = services().admission, person()
     admission.enter(who, replies)
     ending().add_done_callback(lambda _: admission.leave(who, replies))
-    exchange = Exchange(model, make_order(), who, ending(), _desk().metrics.note_reply)
+    exchange = Exchange(model, make_order(), who, ending(), _state().metrics.note_reply)
     if not asked.stream:
         return answer(exchange.whole())
     events = exchange.stream(bool(asked.stream_options.include_usage))
@@ -110,8 +118,8 @@ def _model() -> RemoteModel:
 
 def _listing() -> Model:
     info = _model().info
-    return Model(info.name, _desk().opened, info.context)
+    return Model(info.name, _state().opened, info.context)
 
 
-def _desk() -> _Desk:
-    return cast(_Desk, current_app.extensions[routes.name])
+def _state() -> _State:
+    return cast(_State, current_app.extensions[routes.name])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from fireside.server.api.openai.responses import CallDelta, Delta, FunctionDelta
 from fireside.text.chat_format import REASONING_TAGS
-from fireside.text.shield import any_of
+from fireside.text.escaping import any_of
 
 THINK, END_THINK = REASONING_TAGS
 

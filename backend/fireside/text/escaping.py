@@ -1,32 +1,32 @@
 """Keeps text from being read as control tokens.
 
-Lone surrogates cannot be encoded, so `clean` replaces them in all text that comes in. That leaves them free to serve
-as marks that no text can forge. One of them, put inside a token's spelling, stops it from being recognised, and is
-taken out again before the text is encoded.
+Lone surrogates cannot be encoded, so they are replaced in all text that comes in. That leaves them free to serve as
+marks that no text can forge. One of them, put inside a token's spelling, stops it from being recognised, and is taken
+out again before the text is encoded.
 """
 
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-SHIELD = "\ud800"
+ESCAPE = "\ud800"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def clean(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Join the surrogates that make a pair, and replace the others with U+FFFD."""
     if text.isascii() or not _SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def each_text(change: Callable[[str], str], value: Any) -> Any:
+def map_strings(change: Callable[[str], str], value: Any) -> Any:
     """A JSON value with every string in it changed, keys too."""
     if isinstance(value, dict):
-        return {each_text(change, key): each_text(change, item) for key, item in value.items()}
+        return {map_strings(change, key): map_strings(change, item) for key, item in value.items()}
     if isinstance(value, list):
-        return [each_text(change, item) for item in value]
+        return [map_strings(change, item) for item in value]
     return change(value) if isinstance(value, str) else value
 
 
@@ -35,7 +35,7 @@ def any_of(spellings: Iterable[str]) -> str:
     return "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
 
 
-class Shield:
+class Escaper:
     def __init__(self, spellings: Iterable[str]) -> None:
         self._pattern = re.compile(any_of(spellings))
 
@@ -48,4 +48,4 @@ class Shield:
         while match := self._pattern.search(text, position):
             parts.append(text[position : match.start() + 1])
             position = match.start() + 1
-        return SHIELD.join([*parts, text[position:]])
+        return ESCAPE.join([*parts, text[position:]])

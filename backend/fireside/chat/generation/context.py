@@ -1,0 +1,55 @@
+"""What replies are written with. Roleplay arrives here, as a prompt builder and a speaker policy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from fireside.chat.prompt.builder import History, Prompt
+from fireside.chat.records import Message
+from fireside.chat.store.conversations import State
+from fireside.chat.store.database import Database
+from fireside.chat.store.transaction import Transaction
+from fireside.engine.messages import Usage
+from fireside.engine.settings import Sampling
+from fireside.text.pipeline import Output
+from fireside.worker.remote import RemoteModel
+from fireside.worker.supervisor import Supervisor
+
+Generate = Callable[[Prompt, Sampling, str], Output]  # under a grammar
+
+
+class Round(NamedTuple):
+    """Turns that follow one another. With no set number of `turns`, the speaker policy says when they end."""
+
+    turns: int | None = 1
+    taken: int = 0
+
+
+class SpeakerPolicy(Protocol):
+    def prepare_message(
+        self, db: Transaction, person: str, conversation: str, message: Message, speaker: str | None
+    ) -> Message:
+        """A message that a person has written, under its speaker's name."""
+
+    def answers_unasked(self, state: State) -> bool: ...
+
+    def assign(
+        self, db: Transaction, person: str, state: State, reply: Message, speaker: str | None, replaced: Message | None
+    ) -> Message:
+        """The reply under its speaker's name, or unchanged if that is left to `choose`."""
+
+    def choose(
+        self, history: History, round: Round, reply: Message, generate: Generate
+    ) -> tuple[Message, Usage | None] | None:
+        """The reply under the next speaker's name, and what choosing took. None if the round is over."""
+
+
+@dataclass(frozen=True)
+class ChatContext:
+    database: Database
+    supervisor: Supervisor
+    prompt_builder: Callable[[Database, History, str], History]  # as one person's request sees the stored history
+    speakers: SpeakerPolicy
+
+    def history(self, model: RemoteModel, conversation: str, person: str, below: str | None = None) -> History:
+        return self.prompt_builder(self.database, History.load(self.database, model, conversation, below), person)
