@@ -4,7 +4,7 @@
 // and then checked. If top-p drops it, it drops every lower score too, and the search is repeated above it.
 #include "sampling.cuh"
 
-constexpr float REACH = 20;  // as in `fireside.engine.sampling`
+constexpr float REACH = 20;  // as in `fireside.engine.sampling.noise`
 
 struct Row {
   const float *scores, *noise;

@@ -10,7 +10,7 @@ import torch
 
 from fireside.engine.engine import Engine, LoadedModel
 from fireside.engine.messages import Failed, Finished, GenerationRequest, Priority, TokenDelta
-from fireside.engine.picker import Picker
+from fireside.engine.sampling.sampler import Sampler
 from fireside.engine.settings import Sampling
 from fireside.loader.loading import load_model
 from fireside.options import ModelOptions
@@ -29,11 +29,11 @@ def random_prompt(length, seed=0):
     return random.Random(seed).choices(range(3, 259), k=length)
 
 
-def new_picker(vocabulary, end_token=None, prompt_tokens=0, **sampling):
+def new_sampler(vocabulary, end_token=None, prompt_tokens=0, **sampling):
     """For a vocabulary in which token 0 is a line break and the others are letters."""
     pieces = [b"\n", *(b"w" for _ in range(1, vocabulary))]
     tokenizer = Tokenizer(Vocabulary(pieces, list, {}, eos_id=end_token))
-    return Picker(Sampling(**{"seed": 1, **sampling}), prompt_tokens, tokenizer, vocabulary, None)
+    return Sampler(Sampling(**{"seed": 1, **sampling}), prompt_tokens, tokenizer, vocabulary, None)
 
 
 def open_engine(folder, backend="cpu", cache_folder=None, **options):
@@ -141,6 +141,6 @@ class _WithSampler:
         for row, (slot, position) in enumerate(zip(batch.slots.tolist(), batch.positions.tolist(), strict=True)):
             chosen = self._encoded[settings[slot, 0]]
             shared = {name: value for name, value in vars(chosen).items() if name in Sampling.__struct_fields__}
-            picker = new_picker(logits.shape[1], None, chosen.prompt_tokens, logit_bias=chosen.biases, **shared)
-            token = picker.pick(logits[row].numpy(), batch.token_table[slot, : position + 1].tolist())
+            sampler = new_sampler(logits.shape[1], None, chosen.prompt_tokens, logit_bias=chosen.biases, **shared)
+            token = sampler.sample(logits[row].numpy(), batch.token_table[slot, : position + 1].tolist())
             picks[row] = batch.token_table[slot, position + 1] = token

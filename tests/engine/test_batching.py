@@ -157,7 +157,7 @@ def test_bad_requests_are_refused_at_once(start, prompt, sampling, message):
 def test_a_failed_step_ends_its_requests_and_leaves_the_engine_usable(start, monkeypatch):
     engine = start()
     with monkeypatch.context() as patch:
-        patch.setattr("fireside.model.decoder.Decoder.read", lambda *_: (_ for _ in ()).throw(MemoryError()))
+        patch.setattr("fireside.model.decoder.Decoder.forward", lambda *_: (_ for _ in ()).throw(MemoryError()))
         failure = ask(engine, random_prompt(70)).events[-1]
     assert isinstance(failure, Failed)
     assert "out of memory" in failure.message

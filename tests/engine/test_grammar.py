@@ -37,7 +37,7 @@ def test_every_choice_can_be_made_even_where_names_share_a_prefix_or_are_not_lat
 
 
 def test_a_draft_model_does_not_lead_a_grammar_astray(start, tiny, monkeypatch):
-    monkeypatch.setattr("fireside.engine.speculation.DRAFT_OVERHEAD", {"cpu": -0.5})
+    monkeypatch.setattr("fireside.engine.speculative.speculator.DRAFT_OVERHEAD", {"cpu": -0.5})
     plain, drafted = start(speculate=False), start(draft=str(tiny))
     for seed in range(5):
         assert held_to(drafted, JSON, seed).text == held_to(plain, JSON, seed).text

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from fireside.engine.picker import logprobs_of
-from fireside.engine.sampling import REACH, gumbel_noise, penalize, truncate
+from fireside.engine.sampling.noise import REACH, gumbel_noise
+from fireside.engine.sampling.processors.penalties import Penalties
+from fireside.engine.sampling.processors.truncation import Truncation
+from fireside.engine.sampling.sampler import logprobs_of
 from fireside.engine.settings import Sampling
 from fireside.errors import ModelError
-from tests.engine.harness import ask, new_picker, random_prompt
+from tests.engine.harness import ask, new_sampler, random_prompt
 
 LOGITS = np.random.default_rng(0).normal(size=40).astype(np.float32) * 2
 DRAWS = 4000
@@ -41,8 +43,8 @@ def transformers_distribution(temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, ty
 )
 def test_draws_follow_the_distribution_that_transformers_gives(chosen):
     expected = transformers_distribution(**chosen)
-    picker = new_picker(len(LOGITS), **{"temperature": 1.0, "top_p": 1.0, "seed": 7, **chosen})
-    counts = np.bincount([picker.pick(LOGITS, [0] * (1 + place)) for place in range(DRAWS)], minlength=len(LOGITS))
+    sampler = new_sampler(len(LOGITS), **{"temperature": 1.0, "top_p": 1.0, "seed": 7, **chosen})
+    counts = np.bincount([sampler.sample(LOGITS, [0] * (1 + place)) for place in range(DRAWS)], minlength=len(LOGITS))
     assert not counts[expected == 0].any()
     spread = np.sqrt(DRAWS * expected * (1 - expected))
     assert (np.abs(counts - DRAWS * expected) <= 4 * spread + 1).all()
@@ -52,7 +54,9 @@ def test_draws_follow_the_distribution_that_transformers_gives(chosen):
     "chosen", [{"temperature": 0}, {"top_k": 1}, {"top_p": 0}, {"min_p": 1}, {"temperature": 1e-45}]
 )
 def test_the_narrowest_settings_all_take_the_likeliest_token(chosen):
-    assert {new_picker(len(LOGITS), seed=seed, **chosen).pick(LOGITS, [0]) for seed in range(20)} == {LOGITS.argmax()}
+    assert {new_sampler(len(LOGITS), seed=seed, **chosen).sample(LOGITS, [0]) for seed in range(20)} == {
+        LOGITS.argmax()
+    }
 
 
 @pytest.mark.parametrize("spread", [0.1, 2, 6])
@@ -63,7 +67,9 @@ def test_top_p_keeps_of_a_large_vocabulary_what_a_whole_sort_would(spread, top_p
     ranked = np.argsort(-scores)
     mass = np.exp(scores[ranked]).cumsum(dtype=np.float64)
     edge = scores[ranked[mass.searchsorted(top_p * mass[-1])]]
-    assert np.array_equal(truncate(scores, Sampling(top_p=top_p)), np.flatnonzero(scores >= edge))
+    assert np.array_equal(
+        Truncation(Sampling(top_p=top_p), None, 0, 0).keep(None, scores, 0), np.flatnonzero(scores >= edge)
+    )
 
 
 def test_noise_is_finite_and_spans_less_than_the_reach():
@@ -75,13 +81,15 @@ def test_noise_is_finite_and_spans_less_than_the_reach():
 def test_the_repetition_penalty_holds_over_its_range_and_fades_over_its_decay():
     scores = np.array([6, 6, 6, 6, 6, -6, 6], np.float32)
     history = [0, 1, 2, 4, 3, 5, 4]  # 4 is used twice, and pays once
-    penalize(scores, history, 0, Sampling(repetition_penalty=2, repetition_range=3, repetition_decay=3))
+    Penalties(Sampling(repetition_penalty=2, repetition_range=3, repetition_decay=3), None, 0, 0).adjust(
+        scores, history
+    )
     assert scores.tolist() == pytest.approx([6, 6 / 1.25, 6 / 1.5, 3, 3, -12, 6])
 
 
 def test_presence_and_frequency_count_only_the_reply():
     scores = np.zeros(4, np.float32)
-    penalize(scores, [0, 1, 1, 1, 2], 2, Sampling(presence_penalty=1, frequency_penalty=0.25))
+    Penalties(Sampling(presence_penalty=1, frequency_penalty=0.25), None, 2, 0).adjust(scores, [0, 1, 1, 1, 2])
     assert scores.tolist() == [0, -1.5, -1.25, 0]
 
 
@@ -89,7 +97,7 @@ def test_biases_bans_and_ignored_end_tokens():
     first, second, third = np.argsort(-LOGITS)[:3].tolist()
 
     def pick(**chosen):
-        return new_picker(len(LOGITS), end_token=first, temperature=0, **chosen).pick(LOGITS, [0])
+        return new_sampler(len(LOGITS), end_token=first, temperature=0, **chosen).sample(LOGITS, [0])
 
     assert pick() == first
     assert pick(ignore_eos=True) == second
@@ -99,7 +107,7 @@ def test_biases_bans_and_ignored_end_tokens():
 
 def test_logits_that_are_not_numbers_are_an_error_and_not_a_token():
     with pytest.raises(ModelError, match="not numbers"):
-        new_picker(2).pick(np.array([0, np.nan], np.float32), [0])
+        new_sampler(2).sample(np.array([0, np.nan], np.float32), [0])
 
 
 def test_logprobs_are_the_models_own_with_the_likeliest_first():

@@ -10,11 +10,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from fireside.engine.frames import Frames
+from fireside.engine.kv_cache.block_pool import PagePool
+from fireside.engine.kv_cache.block_store import Frames
+from fireside.engine.kv_cache.tiers import Budgets, Tiers
 from fireside.engine.messages import Priority
-from fireside.engine.pool import PagePool
 from fireside.engine.scheduler import PATIENCE_STEPS, SLOTS, Scheduler, Sequence
-from fireside.engine.tiers import Budgets, Tiers
 from fireside.kernels.paging import PAGE_TOKENS
 
 CONTEXT = 4 * PAGE_TOKENS
@@ -24,7 +24,7 @@ conversations = st.sampled_from("abc")
 
 def digests(sequence, tokens):
     """What each position's cache should hold: it depends on the scope and on every token so far."""
-    values, value = [], ord(sequence.scope or "-")
+    values, value = [], ord(sequence.cache_salt or "-")
     for token in tokens:
         values.append(value := hash((value, token)))
     return values
@@ -49,7 +49,7 @@ class Machine:
         cache = self.cache[0].numpy()
         for work in plan:
             sequence, end = work.sequence, work.start + work.rows
-            tokens = sequence.tokens + [self.pick(sequence)] * (end - len(work.draft) - len(sequence.tokens))
+            tokens = sequence.tokens + [self.sample(sequence)] * (end - len(work.draft) - len(sequence.tokens))
             expected = digests(sequence, [*tokens, *work.draft][:end])
             frames = sequence.lease.frames
             assert cache[frames].reshape(-1)[: work.start].tolist() == expected[: work.start]
@@ -60,7 +60,7 @@ class Machine:
         if not run_ahead or any(work.draft for work in plan):
             self.settle()
 
-    def pick(self, sequence):
+    def sample(self, sequence):
         return digests(sequence, sequence.tokens)[-1] % 2
 
     def settle(self):
@@ -70,13 +70,13 @@ class Machine:
             if sequence not in self.open:
                 continue
             if work.outputs:
-                sequence.unseen -= 1
+                sequence.pending_tokens -= 1
                 for guess in (*work.draft, None):
-                    sequence.tokens.append(self.pick(sequence))
+                    sequence.tokens.append(self.sample(sequence))
                     if sequence.tokens[-1] != guess:
                         break
                 if work.draft:
-                    sequence.read = len(sequence.tokens) - 1
+                    sequence.computed = len(sequence.tokens) - 1
             assert len(sequence.tokens) <= sequence.limit
             if len(sequence.tokens) == sequence.limit and (work.outputs or work.start + work.rows == sequence.limit):
                 self.scheduler.remove(sequence)
@@ -102,7 +102,7 @@ class RandomUse(RuleBasedStateMachine):
         kept=st.integers(0, CONTEXT) | st.just(CONTEXT),
         added=st.tuples(st.integers(0, 3), st.integers(1, 90)),
         reply=st.integers(1, 70),
-        rank=st.sampled_from([Priority.INTERACTIVE, Priority.INTERACTIVE, Priority.BACKGROUND, Priority.PREFETCH]),
+        priority=st.sampled_from([Priority.INTERACTIVE, Priority.INTERACTIVE, Priority.BACKGROUND, Priority.PREFETCH]),
         conversation=conversations,
     )
     def send(self, data, kept, added, reply, rank, conversation):
@@ -113,9 +113,9 @@ class RandomUse(RuleBasedStateMachine):
             Sequence(
                 tokens=tokens,
                 limit=len(tokens) if rank == Priority.PREFETCH else min(len(tokens) + reply, CONTEXT),
-                rank=rank,
-                person=conversation,
-                scope="x" if conversation == "c" else "y",
+                priority=rank,
+                user=conversation,
+                cache_salt="x" if conversation == "c" else "y",
                 conversation=conversation,
                 keeps_pages=rank != Priority.BACKGROUND,
             )
@@ -220,7 +220,7 @@ def test_small_requests_cannot_keep_out_one_that_needs_the_whole_pool():
 
 def test_a_side_job_gives_way_to_replies_but_not_for_ever():
     def side_job():
-        return Sequence(tokens=[0] * 50, limit=55, rank=Priority.BACKGROUND)
+        return Sequence(tokens=[0] * 50, limit=55, priority=Priority.BACKGROUND)
 
     assert not finishes_among_endless_replies(side_job(), steps=PATIENCE_STEPS)
     assert finishes_among_endless_replies(side_job(), steps=PATIENCE_STEPS + 50)
@@ -229,14 +229,14 @@ def test_a_side_job_gives_way_to_replies_but_not_for_ever():
 @pytest.mark.parametrize("pages", [8, 400], ids=["short of pages", "short of slots"])
 def test_one_persons_flood_does_not_hold_up_another(pages):
     machine = Machine(pages, 64, Budgets())
-    flood = [Sequence(tokens=[n] * 40, limit=CONTEXT, person="script") for n in range(SLOTS + 20)]
+    flood = [Sequence(tokens=[n] * 40, limit=CONTEXT, user="script") for n in range(SLOTS + 20)]
     for sequence in flood:
         machine.scheduler.add(sequence)
     for _ in range(30):
         machine.step()
     assert machine.scheduler.queue == sorted(machine.scheduler.waiting, key=flood.index) != []
 
-    chat = Sequence(tokens=[999] * 12, limit=32, person="reader")
+    chat = Sequence(tokens=[999] * 12, limit=32, user="reader")
     machine.scheduler.add(chat)
     rows = []
     while chat in machine.open:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fireside.engine.lookup import Lookup
+from fireside.engine.speculative.ngram import NgramProposer
 from fireside.errors import ModelError
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
 from tests.support.tiny import write_tiny_model
@@ -15,12 +15,12 @@ EXACT_BACKENDS = ["cpu", "run-ahead"]
 @pytest.fixture
 def cheap_drafts(monkeypatch):
     """Draft models in tests are over half the size of their targets, and would rightly never be asked."""
-    monkeypatch.setattr("fireside.engine.speculation.DRAFT_OVERHEAD", {"cpu": -0.5, "cuda": -0.5})
+    monkeypatch.setattr("fireside.engine.speculative.speculator.DRAFT_OVERHEAD", {"cpu": -0.5, "cuda": -0.5})
 
 
 @pytest.mark.parametrize("backend", EXACT_BACKENDS)
 @pytest.mark.parametrize("sampling", [{"temperature": 0}, {"temperature": 0.3}, {"repetition_penalty": 1.01}], ids=str)
-def test_looked_up_guesses_leave_every_reply_in_a_batch_as_it_was(start, backend, sampling):
+def test_ngram_drafts_leave_every_reply_in_a_batch_as_it_was(start, backend, sampling):
     def replies(engine):
         answers = [send(engine, random_prompt(9, n), seed=n, **FEW_TOKENS, **sampling) for n in range(3)]
         return [answer.wait() for answer in answers]
@@ -31,7 +31,7 @@ def test_looked_up_guesses_leave_every_reply_in_a_batch_as_it_was(start, backend
     assert any(len(answer.pieces) < 200 for answer in speculated)
 
 
-def test_checked_guesses_have_the_logits_of_a_cold_run_and_leave_a_sound_cache(start, backend):
+def test_verified_drafts_have_the_logits_of_a_cold_run_and_leave_a_sound_cache(start, backend):
     engine = start(backend)
     answer = ask(engine, random_prompt(9), temperature=0, logprobs=3, **FEW_TOKENS)
     assert len(answer.pieces) < len(answer.tokens)
@@ -43,7 +43,7 @@ def test_checked_guesses_have_the_logits_of_a_cold_run_and_leave_a_sound_cache(s
     assert_matches_cold_run(engine, following, backend)
 
 
-def test_a_stop_string_or_the_limit_inside_a_run_of_guesses_ends_the_reply_there(start):
+def test_a_stop_string_or_the_limit_inside_a_draft_ends_the_reply_there(start):
     engine = start()
     letter = engine.tokenizer.encode("a", add_bos=False)[0]
     forced = {"logit_bias": {letter: 100.0}}
@@ -74,16 +74,16 @@ def test_a_draft_model_follows_a_conversation_longer_than_its_own_context(start,
 
 @pytest.mark.usefixtures("cheap_drafts")
 def test_it_backs_off_from_a_draft_model_that_is_wrong(start, tmp_path, monkeypatch):
-    from fireside.engine.draft_model import DraftModel
+    from fireside.engine.speculative.draft_model import DraftModel
 
-    guesses, guess = [], DraftModel.guess
+    drafted, propose = [], DraftModel.propose
     monkeypatch.setattr(
-        DraftModel, "guess", lambda self, wanted: guesses.extend(wanted.values()) or guess(self, wanted)
+        DraftModel, "propose", lambda self, wanted: drafted.extend(wanted.values()) or propose(self, wanted)
     )
     engine = start(draft=str(write_tiny_model(tmp_path, seed=5)))
     answer = ask(engine, random_prompt(20), max_tokens=400, temperature=0, frequency_penalty=2)
     assert answer.tokens == ask(start(), random_prompt(20), max_tokens=400, temperature=0, frequency_penalty=2).tokens
-    assert 0 < sum(guesses) < 0.15 * 400
+    assert 0 < sum(drafted) < 0.15 * 400
 
 
 def test_a_draft_model_with_other_tokens_is_refused(start, tmp_path):
@@ -95,18 +95,18 @@ def test_a_draft_model_is_not_loaded_while_speculation_is_off(start, tmp_path):
     assert len(ask(start(draft=str(tmp_path / "absent"), speculate=False), [1, 2, 3]).tokens) == 8
 
 
-def test_lookup_prefers_the_longest_match_and_then_the_latest():
-    assert Lookup([1, 2, 3, 7, 9, 2, 3, 8, 1, 2, 3]).guess(2) == (7, 9)
-    assert Lookup([2, 3, 7, 2, 3, 8, 2, 3]).guess(1) == (8,)
-    assert Lookup([5, 6, 5, 6]).guess(5) == (5, 6, 5, 6, 5)
-    assert Lookup([1, 2, 3]).chances(7) == Lookup([1]).chances(7) == []
+def test_the_ngram_proposer_prefers_the_longest_match_and_then_the_latest():
+    assert NgramProposer([1, 2, 3, 7, 9, 2, 3, 8, 1, 2, 3]).propose(2) == (7, 9)
+    assert NgramProposer([2, 3, 7, 2, 3, 8, 2, 3]).propose(1) == (8,)
+    assert NgramProposer([5, 6, 5, 6]).propose(5) == (5, 6, 5, 6, 5)
+    assert NgramProposer([1, 2, 3]).chances(7) == NgramProposer([1]).chances(7) == []
 
 
-def test_lookup_learns_how_far_to_trust_a_match():
+def test_the_ngram_proposer_learns_how_far_to_trust_a_match():
     misleading = [token for n in range(40) for token in (1, 2, 100 + n)] + [1, 2]
     copied = [token for n in range(40) for token in (100 + n, 200 + n, 300 + n, 400 + n)]
     echoes = [token for n in range(40) for token in (100 + n, 200 + n, 300 + n)][:-1]
-    wary, trusting = Lookup(misleading[:3]), Lookup(copied)
+    wary, trusting = NgramProposer(misleading[:3]), NgramProposer(copied)
     wary.follow(misleading)
     trusting.follow(copied + echoes)
     assert wary.chances(1)[0] < 0.05

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from fireside.engine.picker import Picker
+from fireside.engine.sampling.sampler import Sampler
 from fireside.engine.settings import Sampling
 from fireside.kernels.interface import Batch
 from fireside.text.tokenizer import Tokenizer
@@ -41,11 +41,11 @@ class Draws:
         self.positions = torch.linspace(PROMPT_TOKENS - 1, CONTEXT - 1, ROWS).int()
         each = [Sampling(seed=2**32 - 1 - slot, **settings) for slot in range(ROWS)]
         tokenizer = Tokenizer(Vocabulary([b"w"], list, {}))
-        self.pickers = [Picker(sampling, PROMPT_TOKENS, tokenizer, vocabulary, None) for sampling in each]
+        self.samplers = [Sampler(sampling, PROMPT_TOKENS, tokenizer, vocabulary, None) for sampling in each]
 
     def on_host(self):
         return [
-            self.pickers[slot].pick(logits.numpy(), self.tokens[slot, : position + 1].tolist())
+            self.samplers[slot].sample(logits.numpy(), self.tokens[slot, : position + 1].tolist())
             for logits, slot, position in zip(self.logits, self.slots, self.positions, strict=True)
         ]
 
@@ -54,7 +54,9 @@ class Draws:
         logits, slots, positions, tokens = (
             part.to(device, copy=True) for part in (self.logits, self.slots, self.positions, self.tokens)
         )
-        settings = torch.stack([kernels.sampler.encode(picker.device_sampling) for picker in self.pickers]).to(device)
+        settings = torch.stack([kernels.sampler.encode(sampler.device_sampling) for sampler in self.samplers]).to(
+            device
+        )
         batch, picks = Batch(slots, positions, tokens, tokens, False, None), torch.full_like(slots, -1)
 
         def step():

@@ -5,8 +5,8 @@ from random import Random
 import msgspec
 import pytest
 
-from fireside.engine.grammar import Grammars
 from fireside.engine.messages import TokenDelta
+from fireside.engine.sampling.grammar import Grammars
 from fireside.engine.settings import Sampling
 from fireside.loader.info import ModelInfo
 from fireside.server.api.openai.chat import chat_order

@@ -1,1 +1,1 @@
-"""One model serving many requests: scheduler, page pool, sampling and the step loop."""
+"""One model serving many requests: the scheduler, the KV cache, sampling and the step loop."""

@@ -14,17 +14,17 @@ import msgspec
 import torch
 
 from fireside.distributed.launching import Launcher
-from fireside.engine.draft_model import DraftModel
-from fireside.engine.grammar import Grammars
+from fireside.engine.core import EngineCore
+from fireside.engine.generation import Generation
 from fireside.engine.job import Job
+from fireside.engine.kv_cache.budgets import choose_budgets
+from fireside.engine.kv_cache.tiers import Tiers
 from fireside.engine.messages import Event, GenerationRequest, Status
-from fireside.engine.reply import Reply
-from fireside.engine.sampling import Floats
+from fireside.engine.sampling.grammar import Grammars
+from fireside.engine.sampling.noise import Floats
 from fireside.engine.scoring import Scoring
-from fireside.engine.sizing import choose_budgets
-from fireside.engine.speculation import Speculator
-from fireside.engine.stepper import Stepper
-from fireside.engine.tiers import Tiers
+from fireside.engine.speculative.draft_model import DraftModel
+from fireside.engine.speculative.speculator import Speculator
 from fireside.errors import CLOSED, DeviceError, FiresideError, describe_failure
 from fireside.kernels.paging import PAGE_TOKENS
 from fireside.loader.device_memory import measure_all
@@ -68,7 +68,7 @@ class Engine:
         self._inbox = SimpleQueue[Callable[[], None]]()
         # So that nothing enters the inbox behind the order to stop. Reentrant, because the garbage collector may
         # cancel a dropped stream on a thread that holds it.
-        self._door = threading.RLock()
+        self._inbox_lock = threading.RLock()
         self._open = self._running = True
         self._closed_because = CLOSED
         try:
@@ -81,19 +81,19 @@ class Engine:
         try:
             if self._gpus:
                 on_progress(Progress("compiling"))
-                self._call(lambda: self._stepper.warm_up())
+                self._call(lambda: self._core.warm_up())
         except BaseException:
             self.close()
             raise
 
     def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         """Raises at once if the request is bad. `emit` is called on the engine's thread, and must not block."""
-        reply = Reply(request, emit, self.tokenizer, self.info, self._grammars)
+        reply = Generation(request, emit, self.tokenizer, self.info, self._grammars)
         self._post(lambda: self._add(reply))
 
     def cancel(self, request_id: int) -> None:
         """Does nothing if the request has ended."""
-        with self._door:
+        with self._inbox_lock:
             if self._open:
                 self._inbox.put(lambda: self._cancel(lambda reply: reply.request.id == request_id))
 
@@ -125,7 +125,7 @@ class Engine:
 
     def close(self) -> None:
         """Cancel all requests, write what pages there is time for, and free the memory."""
-        with self._door:
+        with self._inbox_lock:
             if self._open:
                 self._open = False
                 self._inbox.put(self._stop)
@@ -144,7 +144,7 @@ class Engine:
         self._build(self._decoder, plan)
 
     def _post(self, command: Callable[[], None]) -> None:
-        with self._door:
+        with self._inbox_lock:
             if not self._open:
                 raise FiresideError(self._closed_because)
             self._inbox.put(command)
@@ -177,61 +177,63 @@ class Engine:
 
     def _do_next(self) -> None:
         """Commands come first, then steps that someone waits for, then writing pages, and last work done ahead."""
-        stepper = self._stepper
+        core = self._core
         if self._driver:
             self._driver.check()
         if not self._inbox.empty():
             self._inbox.get()()
-        elif not stepper.awaited and (stepper.pool.back_up_next(partial_pages=False) or self._tiers.writing):
+        elif not core.awaited and (core.pool.back_up_next(partial_pages=False) or self._tiers.writing):
             self._tiers.finish_writes(until=lambda: not self._inbox.empty())
-        elif stepper.busy:
+        elif core.busy:
             self._step()
-        elif not stepper.pool.recall_next():
+        elif not core.pool.recall_next():
             self._inbox.get()()
 
     def _step(self) -> None:
         try:
             if self._speculator:
-                self._speculator.propose(self._stepper)
-            self._stepper.advance()
+                self._speculator.propose(self._core)
+            self._core.advance()
         except Exception as error:
             log.exception("A step failed")
-            self._abandon(self._stepper.jobs, describe_failure(error))
+            self._abandon(self._core.jobs, describe_failure(error))
             for gpu in self._gpus:
                 torch.cuda.synchronize(gpu)  # raises again after a fault that only a new process can mend
 
     def _add(self, job: Job) -> None:
         job.limit = min(job.limit, self.info.context)
-        if isinstance(job, Reply) and len(job.tokens) >= self.info.context:  # which has shrunk since it was checked
+        if (
+            isinstance(job, Generation) and len(job.tokens) >= self.info.context
+        ):  # which has shrunk since it was checked
             job.finish("context")
         elif len(job.tokens) > self.info.context:
             job.fail(f"The context has shrunk to {self.info.context:,} tokens, which is less than the prompt.")
         else:
-            self._stepper.scheduler.add(job)
+            self._core.scheduler.add(job)
 
-    def _cancel(self, chosen: Callable[[Reply], bool]) -> None:
-        for job in self._stepper.jobs:
-            if isinstance(job, Reply) and chosen(job):
-                self._stepper.scheduler.remove(job)
+    def _cancel(self, chosen: Callable[[Generation], bool]) -> None:
+        for job in self._core.jobs:
+            if isinstance(job, Generation) and chosen(job):
+                self._core.scheduler.remove(job)
                 job.finish("cancelled")
 
     def _abandon(self, jobs: list[Job], message: str) -> None:
         for job in jobs:
             if not job.done:
                 job.keeps_pages = False  # its latest rows may not have been computed
-                self._stepper.scheduler.remove(job)
-                if isinstance(job, Reply):
+                self._core.scheduler.remove(job)
+                if isinstance(job, Generation):
                     job.fail(message, "lost" if self._driver and self._driver.has_ended else "engine")
                 else:
                     job.fail(message)
 
     def _forget(self, conversations: set[str]) -> None:
         self._cancel(lambda reply: reply.conversation in conversations)
-        self._stepper.pool.forget(conversations)
+        self._core.pool.forget(conversations)
         self._tiers.finish_writes()
 
     def _status(self) -> Status:
-        pool, scheduler = self._stepper.pool, self._stepper.scheduler
+        pool, scheduler = self._core.pool, self._core.scheduler
         return Status(
             running=len(scheduler.running),
             waiting=len(scheduler.waiting),
@@ -240,22 +242,22 @@ class Engine:
             cached_tokens=pool.resting_pages * PAGE_TOKENS,
             host_cache_bytes=self._tiers.host.used_bytes,
             disk_cache_bytes=self._tiers.disk.used_bytes,
-            **vars(self._stepper.totals),
+            **vars(self._core.totals),
         )
 
     def _build(self, decoder: Decoder, plan: Plan) -> None:
-        self._stepper, self._decoder = Stepper(decoder, plan, self._tiers), decoder
-        cache_bytes = plan.pages * self._stepper.pool.frames.frame_bytes
+        self._core, self._decoder = EngineCore(decoder, plan, self._tiers), decoder
+        cache_bytes = plan.pages * self._core.pool.frames.frame_bytes
         self.info = msgspec.structs.replace(self.info, context=plan.context, plan=plan, cache_bytes=cache_bytes)
 
     def _resize(self, context: int, prefill_chunk: int | None) -> None:
         options = msgspec.structs.replace(self._options, context=context, prefill_chunk=prefill_chunk)
         plan = replan(self._decoder, self.info.plan, options)
         decoder = self._decoder.with_context(context)
-        self._stepper.settle()
-        jobs, totals = self._stepper.jobs, self._stepper.totals
+        self._core.settle()
+        jobs, totals = self._core.jobs, self._core.totals
         try:
-            self._stepper.retire()  # the old cache must go before the new one is made
+            self._core.retire()  # the old cache must go before the new one is made
             failure = self._build_or_go_back(decoder, plan)
         except Exception as error:
             self._closed_because = f"{describe_failure(error)} The model has no cache left, so load it again."
@@ -263,7 +265,7 @@ class Engine:
                 job.fail(self._closed_because)
             self.close()
             raise DeviceError(self._closed_because) from error
-        self._stepper.totals = totals
+        self._core.totals = totals
         for job in jobs:
             self._add(job)
         if failure:
@@ -283,19 +285,19 @@ class Engine:
         self._running = False
         if self._closed_because == CLOSED:
             self._cancel(lambda _: True)
-        self._abandon(self._stepper.jobs, self._closed_because)
+        self._abandon(self._core.jobs, self._closed_because)
         deadline = time.monotonic() + CLOSING_SECONDS
 
         def out_of_time() -> bool:
             return time.monotonic() > deadline
 
-        pool = self._stepper.pool
+        pool = self._core.pool
         with suppress(DeviceError):  # a rank has failed, and its part of each page is lost
             while not out_of_time() and (pool.back_up_next(partial_pages=True) or self._tiers.writing):
                 self._tiers.finish_writes(until=out_of_time)
         self._tiers.close()
         self._decoder.close()
-        del pool, self._stepper, self._decoder, self._tiers, self._speculator
+        del pool, self._core, self._decoder, self._tiers, self._speculator
         for gpu in self._gpus:
             torch.cuda.synchronize(gpu)
             torch.cuda.empty_cache()

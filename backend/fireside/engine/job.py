@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from fireside.engine.sampling import Floats
+from fireside.engine.sampling.noise import Floats
 from fireside.engine.scheduler import Sequence, Work
 from fireside.kernels.interface import DeviceSampling
 
@@ -26,7 +26,7 @@ class Job(Sequence, ABC):
         self.place_in_queue = place
 
     @abstractmethod
-    def absorb(self, work: Work["Job"], outputs: Outputs) -> None:
+    def update(self, work: Work["Job"], outputs: Outputs) -> None:
         """Take the results of a step, and set `done` if that was the last."""
 
     @abstractmethod

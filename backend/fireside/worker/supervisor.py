@@ -9,8 +9,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from fireside.engine.kv_cache.page_files import PageFiles
 from fireside.engine.messages import Status
-from fireside.engine.page_files import PageFiles
 from fireside.errors import FiresideError
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions

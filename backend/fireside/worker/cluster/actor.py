@@ -14,7 +14,7 @@ from fireside.worker.cluster.text_files import read_text_files
 from fireside.worker.host import Host
 
 if TYPE_CHECKING:
-    from fireside.engine.sampling import Floats
+    from fireside.engine.sampling.noise import Floats
 
 # Threads for the calls that wait, so that commands keep their order and are never held up.
 CONCURRENCY_GROUPS = {"reports": 1, "logits": 4}

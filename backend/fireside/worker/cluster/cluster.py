@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 from ray.util.placement_group import PlacementGroup
 
+from fireside.engine.kv_cache.page_files import PageFiles
 from fireside.engine.limits import check_tokens
 from fireside.engine.messages import Event, Failed, GenerationRequest, ReplicaStatus, Status
-from fireside.engine.page_files import PageFiles
 from fireside.errors import CLOSED, FiresideError, ModelError
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions
@@ -30,7 +30,7 @@ from fireside.worker.cluster.text_files import keep_text_files
 from fireside.worker.protocol import Forget, Resize
 
 if TYPE_CHECKING:
-    from fireside.engine.sampling import Floats
+    from fireside.engine.sampling.noise import Floats
 
 NONE_ALIVE = "Every replica has died, and others are starting. Try again soon."
 TOTALS = ("generated_tokens", "read_tokens", "reused_tokens")

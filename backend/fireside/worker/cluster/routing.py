@@ -4,8 +4,8 @@ from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
 
+from fireside.engine.kv_cache.pages import page_key, root_key
 from fireside.engine.messages import API_PREFIX, GenerationRequest
-from fireside.engine.pages import page_key, root_key
 from fireside.kernels.paging import PAGE_TOKENS
 
 Place = TypeVar("Place", bound=Hashable)

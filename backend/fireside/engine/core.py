@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from fireside.engine.executor import Executor, Step
 from fireside.engine.job import Job
+from fireside.engine.kv_cache.block_pool import PagePool
+from fireside.engine.kv_cache.tiers import Tiers
 from fireside.engine.messages import Priority
-from fireside.engine.pool import PagePool
-from fireside.engine.runner import Runner, Step
 from fireside.engine.scheduler import Scheduler, Work
-from fireside.engine.tiers import Tiers
 from fireside.errors import FiresideError
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.model.decoder import Decoder
@@ -27,12 +27,12 @@ class Totals:
     reused_tokens: int = 0
 
 
-class Stepper:
+class EngineCore:
     def __init__(self, decoder: Decoder, plan: Plan, tiers: Tiers) -> None:
-        self._runner = Runner(decoder, Sizes(plan.context, plan.prefill_chunk, plan.pages, plan.cache_bits))
+        self._executor = Executor(decoder, Sizes(plan.context, plan.prefill_chunk, plan.pages, plan.cache_bits))
         identity = f"{decoder.fingerprint} {plan.cache_bits} {PAGE_TOKENS} {PAGE_FORMAT}"
         window_and_next = pages_for(plan.context * 3 // 2)
-        self.pool = PagePool(self._runner.frames, tiers, identity, most_recalled_pages=window_and_next)
+        self.pool = PagePool(self._executor.frames, tiers, identity, most_recalled_pages=window_and_next)
         self.scheduler = Scheduler[Job](self.pool, plan.prefill_chunk, FAIR_ROWS[plan.pace])
         self.totals = Totals()
         self._in_flight: Step | None = None
@@ -48,14 +48,14 @@ class Stepper:
     @property
     def awaited(self) -> bool:
         """Whether there is work beyond reading ahead."""
-        return any(job.rank != Priority.PREFETCH for job in self.jobs)
+        return any(job.priority != Priority.PREFETCH for job in self.jobs)
 
     @property
     def running_ahead(self) -> bool:
         return self._in_flight is not None
 
     def warm_up(self) -> None:
-        self._runner.forward.warm_up()
+        self._executor.forward.warm_up()
 
     def retire(self) -> None:
         """Once settled: give up the jobs, move the pages to the lower tiers, and free the device's memory."""
@@ -63,13 +63,13 @@ class Stepper:
             self.scheduler.remove(job)
         self.pool.evict_all()
         self.pool.frames.release()
-        del self._runner
+        del self._executor
 
     def advance(self) -> None:
         """Launch a step, then attend to the one before it, so that a GPU never waits for Python."""
         plan = self.scheduler.plan()
         self._tell_places()
-        step = self._runner.launch(plan) if plan else None
+        step = self._executor.launch(plan) if plan else None
         self.settle()
         self._in_flight = step
         if step and not step.can_run_ahead:
@@ -86,7 +86,7 @@ class Stepper:
                 continue
             known_tokens = len(job.tokens)
             try:
-                job.absorb(work, outputs)
+                job.update(work, outputs)
             except FiresideError as error:
                 job.keeps_pages = False
                 job.fail(str(error))

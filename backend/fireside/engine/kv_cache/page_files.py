@@ -20,7 +20,7 @@ from typing import BinaryIO
 import msgspec
 import xxhash
 
-from fireside.engine.pages import Page, page_key
+from fireside.engine.kv_cache.pages import Page, page_key
 
 _LENGTH = struct.Struct("<I")
 _CHECKSUM_BYTES = 8

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from fireside.distributed.driver import Driver
 from fireside.distributed.messages import Rows
-from fireside.engine.frames import Frames
 from fireside.engine.job import Job, Outputs
-from fireside.engine.pool import Lease
+from fireside.engine.kv_cache.block_pool import Lease
+from fireside.engine.kv_cache.block_store import Frames
+from fireside.engine.sampling.sampler import device_sampling
 from fireside.engine.scheduler import Work
+from fireside.engine.settings import Sampling
 from fireside.kernels.interface import Batch, DeviceSampler, DeviceSampling
 from fireside.kernels.paging import SLOTS, Span
 from fireside.model.decoder import Decoder
@@ -60,7 +62,7 @@ class Step:
         return results
 
 
-class Runner:
+class Executor:
     """Keeps the device's tables in step with the jobs."""
 
     def __init__(self, decoder: Decoder, sizes: Sizes) -> None:
@@ -72,9 +74,10 @@ class Runner:
         self._picks = torch.zeros(SLOTS, dtype=torch.int32, device=self._device)
         # Two, because the next step is launched before this one's picks are read.
         self._host_picks = [torch.zeros(SLOTS, dtype=torch.int32, pin_memory=self._on_gpu) for _ in range(2)]
-        idle_settings = self._sampler.encode(_GREEDY) if self._sampler else torch.zeros(0)
+        greedy = device_sampling(Sampling(temperature=0), seed=0, prompt_tokens=0, biases={})
+        idle_settings = self._sampler.encode(greedy) if self._sampler else torch.zeros(0)
         self._settings = idle_settings.repeat(SLOTS, 1).to(self._device)
-        pick = partial(_pick, self._sampler, self._settings, self._picks) if self._sampler else None
+        pick = partial(_sample, self._sampler, self._settings, self._picks) if self._sampler else None
         self.forward = Forward(decoder, sizes, pick)
         self.frames = Frames(*self.forward.caches, driver=self._driver, remote_bytes=self.forward.workers_frame_bytes)
 
@@ -138,21 +141,5 @@ class Runner:
         return logits
 
 
-def _pick(sampler: DeviceSampler, settings: Tensor, picks: Tensor, logits: Tensor, batch: Batch) -> None:
+def _sample(sampler: DeviceSampler, settings: Tensor, picks: Tensor, logits: Tensor, batch: Batch) -> None:
     sampler.sample(logits, batch, settings, picks[: len(logits)])
-
-
-_GREEDY = DeviceSampling(
-    seed=0,
-    prompt_tokens=0,
-    temperature=0,
-    top_k=0,
-    top_p=1,
-    min_p=0,
-    repetition_penalty=1,
-    repetition_range=0,
-    repetition_decay=0,
-    presence_penalty=0,
-    frequency_penalty=0,
-    biases={},
-)

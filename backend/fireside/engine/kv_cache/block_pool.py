@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass, field
 
-from fireside.engine.frames import Frames
-from fireside.engine.pages import Page, page_key, root_key
-from fireside.engine.tiers import Tiers
+from fireside.engine.kv_cache.block_store import Frames
+from fireside.engine.kv_cache.pages import Page, page_key, root_key
+from fireside.engine.kv_cache.tiers import Tiers
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
 
 FETCHED_TOGETHER = 12  # pages; on their way to a GPU each takes as much pinned memory

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from itertools import zip_longest
 
-from fireside.engine.grammar import Grammars
 from fireside.engine.job import Job, Outputs
 from fireside.engine.limits import check_tokens
 from fireside.engine.messages import (
@@ -21,9 +20,10 @@ from fireside.engine.messages import (
     Usage,
     Waiting,
 )
-from fireside.engine.phrases import PhraseGuard
-from fireside.engine.picker import Picker, logprobs_of
-from fireside.engine.sampling import Floats
+from fireside.engine.sampling.grammar import Grammars
+from fireside.engine.sampling.noise import Floats
+from fireside.engine.sampling.phrases import BannedPhrases
+from fireside.engine.sampling.sampler import Sampler, logprobs_of
 from fireside.engine.scheduler import Work
 from fireside.kernels.interface import DeviceSampling
 from fireside.loader.info import ModelInfo
@@ -31,7 +31,7 @@ from fireside.text.stream import TextStream
 from fireside.text.tokenizer import Tokenizer
 
 
-class Reply(Job):
+class Generation(Job):
     def __init__(
         self,
         request: GenerationRequest,
@@ -50,9 +50,9 @@ class Reply(Job):
         super().__init__(
             tokens=prompt,
             limit=min(len(prompt) + wanted_tokens, info.context),
-            rank=request.priority,
-            person=request.user,
-            scope=f"{adapter} {request.cache_salt}" if info.adapters else request.cache_salt,
+            priority=request.priority,
+            user=request.user,
+            cache_salt=f"{adapter} {request.cache_salt}" if info.adapters else request.cache_salt,
             adapter=adapter,
             conversation=request.owner,
             keeps_pages=request.priority != Priority.BACKGROUND,
@@ -61,10 +61,12 @@ class Reply(Job):
         self.end_ids = tokenizer.end_ids
         self.prompt_tokens = len(prompt)
         constraint = None if request.grammar is None else grammars.compile(request.grammar)
-        self.picker = Picker(settings, len(prompt), tokenizer, info.vocabulary, constraint)
+        self.sampler = Sampler(settings, len(prompt), tokenizer, info.vocabulary, constraint)
         self._emit = emit
         self._text = TextStream(tokenizer, prompt, settings.stop, len(healed))
-        self._guard = PhraseGuard(settings.banned_phrases, tokenizer.token_bytes) if settings.banned_phrases else None
+        self._phrases = (
+            BannedPhrases(settings.banned_phrases, tokenizer.token_bytes) if settings.banned_phrases else None
+        )
         self._logprobs: dict[int, TokenLogprobs] = {}  # by place in `tokens`, until they are sent
         self._sent = len(prompt)  # the tokens from here on may yet be taken back
         self._submitted = self._first_token = self._last_token = time.perf_counter()
@@ -75,13 +77,13 @@ class Reply(Job):
         return len(self.tokens) - self.prompt_tokens
 
     def device_sampling(self) -> DeviceSampling | None:
-        return None if self._healing and not self.reply_tokens else self.picker.device_sampling
+        return None if self._healing and not self.reply_tokens else self.sampler.device_sampling
 
     def note_place(self, place: int) -> None:
         super().note_place(place)
         self._emit(Waiting(self.request.id, place))
 
-    def absorb(self, work: Work[Job], outputs: Outputs) -> None:
+    def update(self, work: Work[Job], outputs: Outputs) -> None:
         if work.outputs:
             self._extend(work.draft, outputs)
         elif work.start + work.rows == self.limit:
@@ -110,34 +112,34 @@ class Reply(Job):
 
     def _extend(self, draft: tuple[int, ...], outputs: Outputs) -> None:
         """Take one pick, and one more for each guess in `draft` that the picks bear out."""
-        self.unseen -= 1
+        self.pending_tokens -= 1
         self._last_token = time.perf_counter()
         if self._first_token == self._submitted:
             self._first_token = self._last_token
         for output, guess in zip_longest(outputs, draft):
-            token = output if isinstance(output, int) else self._pick(output)
+            token = output if isinstance(output, int) else self._sample(output)
             self.tokens.append(token)
-            if self._guard and (place := self._guard.find(self.tokens, self._sent)) is not None:
+            if self._phrases and (place := self._phrases.find(self.tokens, self._sent)) is not None:
                 del self.tokens[place:]
                 self.rewound = True
             if self.rewound or token != guess or self._is_over():
                 break
         if draft or self.rewound:
-            self.read = len(self.tokens) - 1
+            self.computed = len(self.tokens) - 1
 
         if self._is_over():
             self.finish("stop")
         elif len(self.tokens) >= self.limit:
             self.finish("length" if self.reply_tokens == self.request.sampling.max_tokens else "context")
         else:
-            self._send(self._guard.safe_until(self.tokens, self._sent) if self._guard else len(self.tokens))
+            self._send(self._phrases.safe_until(self.tokens, self._sent) if self._phrases else len(self.tokens))
             if self._text.stopped:
                 self.finish("stop")
 
-    def _pick(self, logits: Floats) -> int:
+    def _sample(self, logits: Floats) -> int:
         only = () if self.reply_tokens else self._healing
-        token = self.picker.pick(
-            logits, self.tokens, only, self._guard.banned_at(len(self.tokens)) if self._guard else ()
+        token = self.sampler.sample(
+            logits, self.tokens, only, self._phrases.banned_at(len(self.tokens)) if self._phrases else ()
         )
         if (alternatives := self.request.sampling.logprobs) is not None:
             self._logprobs[len(self.tokens)] = logprobs_of(logits, token, alternatives)
@@ -157,7 +159,7 @@ class Reply(Job):
         return self.reply_tokens > 0 and self.tokens[-1] in self.end_ids
 
     def _is_over(self) -> bool:
-        return self._has_ended() or self.picker.is_complete(self.tokens)
+        return self._has_ended() or self.sampler.is_complete(self.tokens)
 
 
 def _completions(prompt: list[int], tokenizer: Tokenizer, vocabulary: int) -> list[int]:

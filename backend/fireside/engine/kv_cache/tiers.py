@@ -9,9 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
-from fireside.engine.frames import Frames, Snapshot
-from fireside.engine.page_files import PageFiles, Record
-from fireside.engine.pages import Page, PageIndex
+from fireside.engine.kv_cache.block_store import Frames, Snapshot
+from fireside.engine.kv_cache.page_files import PageFiles, Record
+from fireside.engine.kv_cache.pages import Page, PageIndex
 
 POLL_SECONDS = 0.002
 READERS = 4  # a solid-state disk gives its full speed only to several at once

@@ -3,7 +3,7 @@
 from pathlib import Path
 from shutil import disk_usage
 
-from fireside.engine.tiers import Budgets
+from fireside.engine.kv_cache.tiers import Budgets
 from fireside.host_memory import free_host_bytes
 from fireside.options import ModelOptions
 from fireside.placement.devices import GB

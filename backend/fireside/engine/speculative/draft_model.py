@@ -1,14 +1,14 @@
-"""Guesses from a small model, which runs on a scheduler and a cache of its own."""
+"""Draft tokens from a small model, which runs on a scheduler and a cache of its own."""
 
 from pathlib import Path
 
 import numpy as np
 
+from fireside.engine.core import EngineCore
+from fireside.engine.generation import Generation
 from fireside.engine.job import Job, Outputs
-from fireside.engine.reply import Reply
+from fireside.engine.kv_cache.tiers import Budgets, Tiers
 from fireside.engine.scheduler import Work
-from fireside.engine.stepper import Stepper
-from fireside.engine.tiers import Budgets, Tiers
 from fireside.errors import ModelError
 from fireside.loader.info import ModelInfo
 from fireside.loader.loading import load_model
@@ -42,40 +42,40 @@ class DraftModel:
             )
         self._shared_tokens = len(shared)
         self._vocabulary = target.vocabulary
-        self._stepper = Stepper(decoder, self.info.plan, Tiers(Budgets()))
+        self._core = EngineCore(decoder, self.info.plan, Tiers(Budgets()))
 
-    def guess(self, wanted: dict[Reply, int]) -> dict[Reply, tuple[int, ...]]:
+    def propose(self, wanted: dict[Generation, int]) -> dict[Generation, tuple[int, ...]]:
         """That many tokens for each reply, all in one batch."""
         jobs = {
-            reply: _Guessing(reply, count, self._shared_tokens, self._vocabulary) for reply, count in wanted.items()
+            reply: _Drafting(reply, count, self._shared_tokens, self._vocabulary) for reply, count in wanted.items()
         }
         for job in jobs.values():
-            self._stepper.scheduler.add(job)
-        while self._stepper.busy:
-            self._stepper.advance()
+            self._core.scheduler.add(job)
+        while self._core.busy:
+            self._core.advance()
         return {reply: tuple(job.history[len(reply.tokens) :]) for reply, job in jobs.items()}
 
 
-class _Guessing(Job):
-    """Draws with the reply's own noise, so that where the two models agree, so do their picks."""
+class _Drafting(Job):
+    """Draws with the reply's own noise, so that where the two models agree, so do their tokens."""
 
-    def __init__(self, reply: Reply, count: int, shared_tokens: int, vocabulary: int) -> None:
+    def __init__(self, reply: Generation, count: int, shared_tokens: int, vocabulary: int) -> None:
         half = DRAFT_CONTEXT // 2
         start = max((len(reply.tokens) + count - 1) // half - 1, 0) * half
         window = [min(token, shared_tokens - 1) for token in reply.tokens[start:]]
-        super().__init__(tokens=window, limit=len(window) + count, scope=reply.scope)
+        super().__init__(tokens=window, limit=len(window) + count, cache_salt=reply.cache_salt)
         self.history = reply.tokens.copy()
-        self._picker = reply.picker
+        self._sampler = reply.sampler
         self._end_ids = reply.end_ids
         self._shared_tokens = shared_tokens
         self._logits = np.full(vocabulary, -np.inf, np.float32)  # models of one family pad their vocabularies unalike
 
-    def absorb(self, work: Work[Job], outputs: Outputs) -> None:
+    def update(self, work: Work[Job], outputs: Outputs) -> None:
         if work.outputs:
             assert not isinstance(outputs, list)
             self._logits[: self._shared_tokens] = outputs[0, : self._shared_tokens]
-            token = self._picker.pick(self._logits, self.history)
-            self.unseen -= 1
+            token = self._sampler.sample(self._logits, self.history)
+            self.pending_tokens -= 1
             self.tokens.append(min(token, self._shared_tokens - 1))
             self.history.append(token)
             self.done = len(self.tokens) == self.limit or token in self._end_ids

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from fireside.engine.sampling import Ids
+from fireside.engine.sampling.noise import Ids
 from fireside.errors import OptionError
 from fireside.text.tokenizer import Tokenizer
 
@@ -46,7 +46,7 @@ class Constraint:
         return self._matcher.is_stopped()
 
     def _follow(self, reply: list[int]) -> None:
-        """`reply` may part from what was consumed, after a draft model's guesses or a banned phrase."""
+        """`reply` may part from what was consumed, after draft tokens or a banned phrase."""
         shared = min(len(reply), len(self._consumed))
         while reply[:shared] != self._consumed[:shared]:
             shared -= 1

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 
-class PhraseGuard:
+class BannedPhrases:
     """Works on bytes, so that a phrase is found however it is cut into tokens. Case is ignored."""
 
     def __init__(self, phrases: Sequence[str], token_bytes: Callable[[int], bytes]) -> None:

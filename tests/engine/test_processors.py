@@ -6,9 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fireside.engine.messages import Failed
+from fireside.engine.sampling.processors.dry import Dry
 from fireside.engine.settings import Sampling
-from fireside.engine.story_samplers import penalize_repeats
-from tests.engine.harness import ask, assert_matches_cold_run, new_picker, open_engine, random_prompt
+from fireside.text.tokenizer import Tokenizer
+from fireside.text.vocabulary import Vocabulary
+from tests.engine.harness import ask, assert_matches_cold_run, new_sampler, open_engine, random_prompt
 
 STORY = {
     "temperature": 1,
@@ -30,15 +32,28 @@ def test_dry_equals_its_definition(history, reach, free):
             ending = recent[-length:]
             if 0 not in ending and bytes([*ending, token]) in bytes(recent):
                 expected[token] = -0.8 * 1.75 ** (length - free)
-    scores = np.zeros(4, np.float32)
-    chosen = Sampling(dry_multiplier=0.8, dry_range=reach, dry_allowed_length=free)
-    penalize_repeats(scores, history, chosen, lambda token: token == 0)
-    assert scores.tolist() == pytest.approx(expected, rel=1e-5)
+    found = dry_scores(["\n", "a", "b", "c"], history, dry_range=reach, dry_allowed_length=free)
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+def dry_scores(words, history, **sampling):
+    tokenizer = Tokenizer(Vocabulary([word.encode() for word in words], list, {}))
+    scores = np.zeros(len(words), np.float32)
+    Dry(Sampling(dry_multiplier=0.8, **sampling), tokenizer, 0, 0).adjust(scores, history)
+    return scores.tolist()
+
+
+@pytest.mark.parametrize(("repeated", "length"), [(2, 0), (3, 0), (4, 0), (5, 0), (6, 0), (7, 2)])
+def test_a_dry_breaker_of_several_tokens_is_free_to_repeat_and_ends_a_repeat(repeated, length):
+    words = ["Then", " old", " Mar", "en", "a", " sat", " down", " again"]
+    history = [*range(8), *range(repeated)]
+    assert dry_scores(words, history)[repeated] == pytest.approx(-0.8 * 1.75 ** (repeated - 2))
+    assert dry_scores(words, history, dry_breakers=("Marena",))[repeated] == pytest.approx(-0.8 if length else 0)
 
 
 def draws(probabilities, **sampling):
-    picker, logits = new_picker(len(probabilities), temperature=1, top_p=1, **sampling), np.log(probabilities)
-    return [picker.pick(logits.astype(np.float32), [1] * length) for length in range(1, 2001)]
+    sampler, logits = new_sampler(len(probabilities), temperature=1, top_p=1, **sampling), np.log(probabilities)
+    return [sampler.sample(logits.astype(np.float32), [1] * length) for length in range(1, 2001)]
 
 
 def test_xtc_leaves_out_all_but_the_least_likely_of_the_top_choices():
@@ -118,7 +133,7 @@ def test_a_dead_end_is_an_error_in_words(start):
 
 
 def test_all_of_them_together_give_the_same_reply_with_a_draft_model(start, tiny, monkeypatch):
-    monkeypatch.setattr("fireside.engine.speculation.DRAFT_OVERHEAD", {"cpu": -0.5})
+    monkeypatch.setattr("fireside.engine.speculative.speculator.DRAFT_OVERHEAD", {"cpu": -0.5})
     plain = ask(start(speculate=False), random_prompt(20), **STORY)
     drafted = ask(start(draft=str(tiny)), random_prompt(20), **STORY)
     assert drafted.tokens == plain.tokens

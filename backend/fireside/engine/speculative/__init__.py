@@ -1,0 +1,1 @@
+"""Speculative decoding: proposers of draft tokens, and the choice of how many to verify."""
