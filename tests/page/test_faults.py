@@ -215,3 +215,37 @@ def test_a_thousand_messages_open_at_the_end_and_only_a_window_is_drawn(tab):
     )
     assert max(jumps) <= 1
     assert tab.messages.count() < 100
+
+
+def test_a_double_click_does_one_thing(tab):
+    def count():
+        return len(tab.server.api.get("/conversations", limit=10_000))
+
+    tab.open("Hi", "Hello", settings=ENDLESS).box.fill("Go on")
+    tab.button("Send").dblclick(delay=100)  # the second click finds Stop in its place
+    tab.grows(by=200)
+    tab.stop()
+    tab.button("Regenerate", tab.last).dblclick()
+    tab.stop()
+    assert [len(message["siblings"]) for message in tab.stored()] == [1, 1, 1, 2]
+
+    before = count()
+    tab.button("More", tab.last).click()
+    tab.page.get_by_role("menuitem", name="Fork from here").dblclick()
+    expect(tab.button("Next alternative")).to_have_count(0)
+    tab.button("New notepad").dblclick(delay=100)
+    expect(tab.page.get_by_role("textbox", name="Notepad")).to_be_visible()
+    assert count() == before + 2
+    tab.link("Characters").click()
+    tab.button("New character").dblclick(delay=100)  # the second click finds the backdrop
+    expect(tab.dialog).to_be_visible()
+
+
+def test_a_second_click_on_a_slow_link_creates_nothing_more(tab):
+    held = []
+    tab.go().page.route("**/api/conversations", lambda route: held.append(route))
+    for _ in range(2):
+        tab.button("New notepad").click()
+    held[0].fallback()
+    expect(tab.page.get_by_role("textbox", name="Notepad")).to_be_visible()
+    assert len(held) == 1

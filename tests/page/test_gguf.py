@@ -15,7 +15,7 @@ def server(tmp_path_factory, small_model):
 
 def test_a_lone_gguf_file_chats_with_the_tokenizer_and_template_inside_it(tab):
     tab.go().open_settings()
-    tab.settings.get_by_role("spinbutton", name="Temperature").fill("0")
+    tab.settings.get_by_role("textbox", name="Temperature").fill("0")
     expect(tab.ask("What is the capital of France?")).to_contain_text("Paris")
     tab.choose("Show the exact prompt", "Conversation options")
     expect(tab.dialog.locator("pre")).to_contain_text("<|im_start|>user")

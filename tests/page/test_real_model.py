@@ -17,7 +17,7 @@ def test_two_conversations_stream_at_once_and_are_there_after_a_restart(new_tab,
     questions = ["What is the capital of France?", "What colour is grass?"]
     for tab in tabs:
         tab.open_settings("Stopping")
-        tab.settings.get_by_role("spinbutton", name="Temperature").fill("0")
+        tab.settings.get_by_role("textbox", name="Temperature").fill("0")
         tab.settings.get_by_label("Ignore the end token").check()
     for tab, question in zip(tabs, questions, strict=True):
         tab.send(question)
@@ -51,7 +51,7 @@ def test_a_scene_with_imported_lore_is_played_swiped_and_goes_on_after_a_restart
     expect(tab.last).to_contain_text("All aboard.")
     tab.open_settings()
     tab.settings.get_by_label("Reply length").fill("12")
-    tab.settings.get_by_role("spinbutton", name="Temperature").fill("0")
+    tab.settings.get_by_role("textbox", name="Temperature").fill("0")
 
     tab.send("Who has the lantern?")
     chosen = rested(tab, 3)[2:]

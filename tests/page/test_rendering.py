@@ -101,3 +101,12 @@ def test_markup_and_remote_images_are_inert_while_streaming_and_after_a_reload(t
         assert tab.page.evaluate("window.burnt") is None
         tab.page.reload()
     assert all(url.startswith(tab.server.url) and not url.endswith("/x") for url in fetched)
+
+
+def test_a_persons_own_message_shows_as_it_was_typed(tab):
+    typed = 'def __init__(*args):\n    x = a*b*c \\\n\n\tC:\\new\\*.py &amp; <br> $a$ **so**\n# 1) "Hi" [a](b)\n- _x_'
+    tab.open(f"{typed}\n```python\nif x:\n    y()\n```\nSee `z` at https://example.org/a_b%20c")
+    paragraphs = tab.contents.first.locator("p")
+    assert paragraphs.first.inner_text() == typed
+    expect(tab.contents.first.locator("pre")).to_have_text("if x:\n    y()\n")
+    expect(paragraphs.last.locator("code, a")).to_have_text(["z", "https://example.org/a_b%20c"])

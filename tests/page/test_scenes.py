@@ -110,7 +110,7 @@ def test_a_scene_is_directed_and_played_in_every_voice(tab):
 
     tab.choose("Remove from the scene", "Options for Anna")
     tab.button("Let the scene run").click()
-    tab.dialog.get_by_role("spinbutton").fill("2")
+    tab.dialog.get_by_role("textbox").fill("2")
     tab.button("Run").click()
     assert [message["name"] for message in rested(tab, 8)[6:]] == ["雪", "雪"]
 

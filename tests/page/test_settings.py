@@ -1,69 +1,89 @@
 import re
 
-import msgspec
 from playwright.sync_api import expect
 
-from fireside.engine.settings import Sampling
+from fireside.engine.settings import describe_settings
 from tests.page.driver import ENDLESS
 from tests.page.reciter import GREETING
 from tests.support.server import wait_for
 
-FOLDS = "Sampling", "Repetition", "Surprise", "Stopping", "Memory and format", "Bans and biases"
-TYPED = {
-    "Temperature": ("temperature", "1.25", 1.25),
-    "Reply length": ("max_tokens", "64", 64),
-    "Top-p": ("top_p", "0.5", 0.5),
-    "Min-p": ("min_p", "0.05", 0.05),
-    "Typical": ("typical", "0.9", 0.9),
-    "Top-k": ("top_k", "40", 40),
-    "Seed": ("seed", "-7", -7),
-    "Repetition penalty": ("repetition_penalty", "1.1", 1.1),
-    "Range": ("repetition_range", "256", 256),
-    "Decay": ("repetition_decay", "128", 128),
-    "Presence penalty": ("presence_penalty", "-0.5", -0.5),
-    "Frequency penalty": ("frequency_penalty", "0.25", 0.25),
-    "Stop strings": ("stop", "\\nUser:\nC:\\\\n", ["\nUser:", "C:\\n"]),
-    "DRY strength": ("dry_multiplier", "0.8", 0.8),
-    "DRY base": ("dry_base", "2", 2),
-    "DRY free length": ("dry_allowed_length", "3", 3),
-    "DRY range": ("dry_range", "512", 512),
-    "DRY breakers": ("dry_breakers", "", []),
-    "XTC chance": ("xtc_probability", "0.5", 0.5),
-    "XTC threshold": ("xtc_threshold", "0.2", 0.2),
-    "Mirostat target": ("mirostat_tau", "5", 5),
-    "Mirostat rate": ("mirostat_eta", "0.3", 0.3),
-    "Banned phrases": ("banned_phrases", "shivers\ntapestry", ["shivers", "tapestry"]),
-    "Banned tokens": ("banned_tokens", "5, 6", [5, 6]),
-    "Logit bias": ("logit_bias", "7: -2.5", {"7": -2.5}),
+AS_TEXT = {
+    "phrases": ("\\nUser:\nC:\\\\n", ["\nUser:", "C:\\n"]),
+    "token_ids": ("5, 6", [5, 6]),
+    "token_biases": ("7: -2.5", {"7": -2.5}),
 }
 
 
-def test_every_sampler_can_be_set_and_is_explained(tab):
-    switches = {"adapter", "ignore_eos", "logprobs", "token_healing"}
-    fields = {field.name for field in msgspec.structs.fields(Sampling)}
-    assert {name for name, _, _ in TYPED.values()} == fields - switches
+def example_for(field):
+    """What to type, and the value that it stands for."""
+    if field.type in AS_TEXT:
+        return AS_TEXT[field.type]
+    value = 7 if field.type == "integer" else field.maximum - 0.125
+    return str(value), value
 
-    tab.open("Hi").open_settings(*FOLDS)
+
+def test_every_declared_setting_can_be_set_and_is_explained(tab):
+    fields = describe_settings()
+    folds = list(dict.fromkeys(field.group for field in fields))[1:]
+    typed = [field for field in fields if field.type != "boolean"]
+    tab.open("Hi").open_settings(*folds)
     expect(tab.settings.get_by_label("Top-k")).to_have_value("1")  # the model's own default
-    for label, (_, text, _) in TYPED.items():
-        tab.settings.get_by_label(label, exact=True).fill(text)
-    expected = {name: value for name, _, value in TYPED.values()}
+    expected = {}
+    for field in fields:
+        control = tab.settings.get_by_label(field.label, exact=True)
+        expect(control).to_have_accessible_description(field.help)
+        if field in typed:
+            text, expected[field.name] = example_for(field)
+            control.fill(text)
+        else:
+            control.click()
+            expected[field.name] = not field.default
     wait_for(lambda: tab.stored_settings()["sampling"] == expected)
 
     tab.page.reload()
-    tab.open_settings(*FOLDS)
-    for label, (_, text, _) in TYPED.items():
-        expect(tab.settings.get_by_label(label, exact=True)).to_have_value(text)
-        expect(tab.settings.get_by_label(label, exact=True)).to_have_accessible_description(re.compile(r"\w+ \w+"))
+    tab.open_settings(*folds)
+    for field in typed:
+        expect(tab.settings.get_by_label(field.label, exact=True)).to_have_value(example_for(field)[0])
 
 
-def test_a_value_out_of_range_is_marked_and_not_kept(tab):
-    tab.open("Hi").open_settings("Sampling")
-    top_p = tab.settings.get_by_label("Top-p", exact=True)
-    top_p.fill("7")
-    expect(top_p).to_have_attribute("aria-invalid", "true")
-    top_p.blur()
-    expect(top_p).to_have_value("0.95")
+def type_into(box, text):
+    box.select_text()
+    box.press_sequentially(text)
+    box.blur()
+
+
+def test_numbers_are_read_as_people_type_them(tab):
+    tab.open("Hi").open_settings()
+    for label, text, shown in [
+        ("Temperature", "0,5", "0.5"),
+        ("Temperature", "1,250", "1.25"),
+        ("Temperature", "\uff10\uff0e\uff17", "0.7"),
+        ("Temperature", "0", "0"),
+        ("Reply length", "2,000", "2000"),
+        ("Reply length", "3.000", "3000"),
+        ("Reply length", "1 500", "1500"),
+        ("Reply length", "4k", "4096"),
+    ]:
+        type_into(box := tab.settings.get_by_label(label, exact=True), text)
+        expect(box).to_have_value(shown)
+    wait_for(lambda: tab.stored_settings()["sampling"] == {"temperature": 0, "max_tokens": 4096})
+
+
+def test_a_number_that_cannot_be_used_says_why_and_changes_nothing(tab):
+    tab.open("Hi", settings={"sampling": {"temperature": 0.3, "max_tokens": 9}}).open_settings()
+    for label, text, why in [
+        ("Temperature", "15", "The most it can be is 10. It stays 0.3."),
+        ("Temperature", "1x", "“1x” is not a number. It stays 0.3."),
+        ("Reply length", "0", "The least it can be is 1. It stays 9."),
+        ("Reply length", "2.5", "It must be a whole number. It stays 9."),
+    ]:
+        type_into(box := tab.settings.get_by_label(label, exact=True), text)
+        expect(tab.alert.filter(has_text=why)).to_be_visible()
+        expect(box).to_have_value(text)
+    tab.ask("Go")  # which saves the settings first
+    assert tab.stored_settings()["sampling"] == {"temperature": 0.3, "max_tokens": 9}
+    tab.settings.get_by_label("Temperature slider").fill("1")
+    expect(tab.settings.get_by_label("Temperature", exact=True)).to_have_value("1")
 
 
 def test_settings_made_just_before_sending_shape_the_reply_of_that_conversation_alone(tab):

@@ -4,8 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.page.cards import open_scene
-from tests.page.driver import seed
+from tests.page.driver import Tab, seed
 from tests.page.reciter import GREETING
+from tests.support.server import wait_for
 
 
 def go_offline(tab):
@@ -104,3 +105,44 @@ def test_a_card_outlasts_its_scrollbar_and_another_page_and_is_asked_about_on_le
     tab.button("Undo").click()
     expect(name).to_have_value("Ann")
     tab.button("Cancel").click()
+
+
+@pytest.mark.parametrize(("panel", "field"), [("Settings", "System prompt"), ("Scene", "Scenario")])
+def test_what_a_panel_could_not_save_outlasts_a_reload(tab, panel, field):
+    path = f"/conversations/{tab.open('Hi', 'Hello').id}"
+    tab.page.route(f"**/api{path}", lambda route: route.abort())
+    tab.button(panel).click()
+    tab.page.get_by_label(field, exact=True).fill("Hard-won words")
+    tab.page.goto("about:blank")
+    tab.page.unroute_all()
+    tab.server.api.patch(path, {"settings": {"summarize": True}})
+    tab.go(path.replace("conversations", "c"))
+    wait_for(lambda: "Hard-won words" in str(tab.server.api.get(path)))
+    assert tab.stored_settings()["summarize"]
+
+
+def test_each_tab_has_its_own_new_chat_and_a_closed_one_passes_it_on(tab):
+    def another():
+        return Tab(tab.page.context.new_page(), tab.server).go()
+
+    tab.go().box.fill("First")
+    second = another()
+    expect(second.box).to_have_value("")
+    second.box.fill("Second")
+    for each, text in [(tab, "First"), (second, "Second")]:
+        each.page.reload()
+        expect(each.box).to_have_value(text)
+    second.page.goto("about:blank")
+    expect(another().box).to_have_value("Second")
+
+
+def test_leaving_an_edit_that_is_being_saved_discards_nothing(tab):
+    held = []
+    tab.open("Hi", "Hello").page.route("**/messages", lambda route: held.append(route))
+    tab.button("Edit", tab.last).click()
+    tab.page.get_by_label("Edited message").fill("Good day")
+    tab.button("Save").click()
+    tab.button("Cancel").click()
+    held[0].fallback()
+    expect(tab.contents).to_have_text(["Hi", "Good day"])
+    expect(tab.button("Undo")).to_have_count(0)

@@ -92,7 +92,7 @@ def test_too_long_a_message_is_refused_in_words_and_the_draft_is_kept(server, si
     assert refused.json()["error"]["code"] == code
     assert (chat.messages(), server.api.get(f"{chat.path}/draft")["content"]) == ([], "My draft")
     chat.add("Short")
-    assert server.api.get(f"{chat.path}/draft") == {"content": "", "attachments": [], "tokens": 0}
+    assert server.api.get(f"{chat.path}/draft") == {"content": "", "attachments": [], "tokens": 0, "version": ""}
 
 
 def test_odd_text_is_kept_as_text(server):

@@ -1,5 +1,6 @@
 """What is stored about conversations. Routes, events and exports carry these same shapes."""
 
+import hashlib
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -88,6 +89,11 @@ Attachments = Annotated[tuple[Attachment, ...], Meta(max_length=20)]
 class Draft(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     content: str = ""
     attachments: Attachments = ()
+
+    def digest(self) -> str:
+        """Its version, which a save names as its base. That of an empty draft is empty."""
+        parts = self.content, self.attachments
+        return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()[:16] if any(parts) else ""
 
 
 class Listing(msgspec.Struct, frozen=True, kw_only=True):

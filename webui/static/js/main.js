@@ -1,7 +1,9 @@
 import { h, render } from "preact";
 import { App } from "./components/app.js";
 import { SignInPage } from "./components/people/sign-in.js";
-import { reopen, startLive } from "./stores/live.js";
+import { startKeepingUnsaved } from "./services/unsaved.js";
+import { ignoreDoubleClicks } from "./stores/clicks.js";
+import { startLive } from "./stores/live.js";
 import { startRouting } from "./stores/route.js";
 import { loadSession, me } from "./stores/session.js";
 import { startShortcuts } from "./stores/shortcuts.js";
@@ -9,9 +11,10 @@ import { startView } from "./stores/view.js";
 
 const root = /** @type {HTMLElement} */ (document.getElementById("app"));
 
+ignoreDoubleClicks();
+startKeepingUnsaved();
 await loadSession();
 if (me.value && location.pathname !== "/join") {
-  reopen(); // a draft that another person left here has just been forgotten
   startRouting();
   startView();
   startLive();

@@ -68,5 +68,6 @@ class NewReply(Command, frozen=True):
     token: TokenChoice | None = None
     before: str | None = None
     after: str = ""
+    base: str | None = None  # the version of the notepad that `before` and `after` were cut from
     speaker: Id | None = None
     turns: Annotated[int, Meta(ge=1, le=100)] | None = None

@@ -94,9 +94,12 @@ class ConversationService:
             self._replies.stop(id)
         self._supervisor.forget(gone)
 
-    def save_draft(self, person: str, id: str, draft: Draft) -> None:
+    def save_draft(self, person: str, id: str, draft: Draft, base: str | None) -> None:
         with self._database.write() as db:
+            conversations.check_draft_version(db, person, id, base)
             if conversations.state(db, id).kind == "notepad" and draft != conversations.draft(db, person, id):
+                if messages.being_written(db, id):  # its next save would overwrite this one
+                    raise ConflictError("The model is writing in this notepad. Stop it, or wait until it has ended.")
                 conversations.change(db, id, updated=time.time())
             conversations.save_draft(db, person, id, draft)
         self._prefetcher.prepare(person, id)

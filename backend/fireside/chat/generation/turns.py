@@ -76,6 +76,7 @@ class Turns:
                 if messages.find(db, conversation, new.id):
                     return self._stored(conversation, new.id)
                 if cursor:
+                    conversations.check_draft_version(db, person, conversation, new.base)
                     tree.clear(db, conversation)  # earlier continuations live on in the document
                     conversations.save_draft(db, person, conversation, Draft(cursor.before + cursor.after))
                 row = tree.add(db, conversation, row, beside=None if cursor else replaced)

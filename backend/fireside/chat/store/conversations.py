@@ -163,6 +163,11 @@ def draft(db: Transaction, person: str, id: str) -> Draft:
     return msgspec.json.decode(_found(stored), type=Draft)
 
 
+def check_draft_version(db: Transaction, person: str, id: str, base: str | None) -> None:
+    if base is not None and base != draft(db, person, id).digest():
+        raise ConflictError("The text was changed on another device. Fetch it again, and make the change there.")
+
+
 def save_draft(db: Transaction, person: str, id: str, draft: Draft) -> None:
     db.execute("UPDATE members SET draft = ? WHERE conversation = ? AND person = ?", (to_json(draft), id, person))
 

@@ -43,7 +43,7 @@ _ENDPOINTS = {
         "files": "read_attachment upload list_formats download",
         "library": "listed show save_character save_persona save_lorebook delete download count_tokens start "
         "show_portrait save_portrait delete_portrait",
-        "models": "status",
+        "models": "status sampling_fields",
         "openai": "list_models get_model chat complete describe metrics",
         "people": "listed list_credentials revoke make_key address",
         "presets": "listed save delete",

@@ -37,12 +37,18 @@ class Membership(Command, frozen=True):
     access: Literal["play", "read"]
 
 
-class Count(Struct):
+class DraftChange(Draft, frozen=True):
+    base: str | None = None  # the version that the change began from; without it, the change overwrites any
+
+
+class DraftSaved(Struct):
     tokens: int | None
+    version: str
 
 
-class CountedDraft(Draft, frozen=True):
-    tokens: int | None = None
+class SavedDraft(Draft, frozen=True, kw_only=True):
+    tokens: int | None
+    version: str
 
 
 @routes.on("GET /conversations")
@@ -82,16 +88,17 @@ def fork(conversation: str, body: Fork) -> Conversation:
 
 
 @routes.on("GET /conversations/<conversation>/draft")
-def show_draft(conversation: str) -> CountedDraft:
+def show_draft(conversation: str) -> SavedDraft:
     with services().database.read() as db:
         draft = conversations.draft(db, person(), conversation)
-    return CountedDraft(**asdict(draft), tokens=services().conversations.count_tokens(draft))
+    return SavedDraft(**asdict(draft), tokens=services().conversations.count_tokens(draft), version=draft.digest())
 
 
 @routes.on("PUT /conversations/<conversation>/draft")
-def save_draft(conversation: str, body: Draft) -> Count:
-    services().conversations.save_draft(person(), conversation, body)
-    return Count(services().conversations.count_tokens(body))
+def save_draft(conversation: str, body: DraftChange) -> DraftSaved:
+    draft = Draft(body.content, body.attachments)
+    services().conversations.save_draft(person(), conversation, draft, body.base)
+    return DraftSaved(services().conversations.count_tokens(draft), draft.digest())
 
 
 @routes.on("GET /conversations/<conversation>/prompt")

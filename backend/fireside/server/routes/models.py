@@ -6,6 +6,7 @@ from flask import Response
 from msgspec import Meta
 
 from fireside.chat.conversations.commands import Command
+from fireside.engine.settings import SettingField, describe_settings
 from fireside.options import ModelOptions
 from fireside.server.calls import answer, services
 from fireside.server.models import ListedModel, Status
@@ -32,6 +33,11 @@ def health() -> Response:
 @routes.on("GET /api/status")
 def status() -> Status:
     return services().models.status()
+
+
+@routes.on("GET /api/sampling")
+def sampling_fields() -> list[SettingField]:
+    return describe_settings()
 
 
 @routes.on("GET /api/models")

@@ -8,9 +8,12 @@ import { steadyEnd } from "./steady.js";
 /** @typedef {import("markdown-it/lib/token.mjs").default} Token */
 /** @typedef {{ text: string, settledLength: number, settled: Token[][], blocks: Token[][] }} Parsed */
 
+/** @param {string} url */
+export const isSafeLink = (url) => /^(https?:|mailto:)/i.test(url);
+
 const parser = new MarkdownIt({ html: false, linkify: true, breaks: true }).use(mathsSyntax).use(speechSyntax);
 parser.linkify.set({ fuzzyLink: false }); // or "main.py" would be a link
-parser.validateLink = (url) => /^(https?:|mailto:)/i.test(url);
+parser.validateLink = isSafeLink;
 
 // New text can change the last block and merge it with the one before: "2" becomes "2. " and joins a list.
 const OPEN_BLOCKS = 2;

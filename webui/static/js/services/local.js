@@ -1,42 +1,39 @@
 // What this browser remembers by itself. Storage may be full or switched off, and the page works without it.
 
+/** @typedef {"localStorage" | "sessionStorage"} Store By name, because merely reading the property can throw. */
+
 const PREFIX = "fireside.";
 
-/**
- * @template T
- * @param {string} key
- * @param {T} otherwise
- * @returns {T}
- */
-export function recall(key, otherwise) {
+/** @type {<T>(key: string, otherwise: T, store?: Store) => T} */
+export function recall(key, otherwise, store = "localStorage") {
   try {
-    return JSON.parse(localStorage.getItem(PREFIX + key) ?? "null") ?? otherwise;
+    return JSON.parse(window[store].getItem(PREFIX + key) ?? "null") ?? otherwise;
   } catch {
     return otherwise;
   }
 }
 
 /**
- * @param {string} key
- * @param {unknown} value Null forgets the key.
+ * Null forgets the key.
+ * @type {(key: string, value: unknown, store?: Store) => void}
  */
-export function remember(key, value) {
+export function remember(key, value, store = "localStorage") {
   try {
     // Removing first means that a value too large to keep leaves no stale one behind.
-    localStorage.removeItem(PREFIX + key);
-    if (value !== null) localStorage.setItem(PREFIX + key, JSON.stringify(value));
+    window[store].removeItem(PREFIX + key);
+    if (value !== null) window[store].setItem(PREFIX + key, JSON.stringify(value));
   } catch {
     // The value lives on in memory.
   }
 }
 
 /** @param {RegExp} pattern */
-export function forgetAll(pattern) {
+export function keysLike(pattern) {
   try {
-    for (const key of Object.keys(localStorage)) {
-      if (pattern.test(key.slice(PREFIX.length))) localStorage.removeItem(key);
-    }
+    return Object.keys(localStorage)
+      .map((key) => key.slice(PREFIX.length))
+      .filter((key) => pattern.test(key));
   } catch {
-    // With no storage, nothing was kept.
+    return [];
   }
 }

@@ -26,6 +26,19 @@ export interface Conversation extends Listing {
 
 export type Sampling = Record<string, unknown>;
 
+export interface SamplingField {
+  name: string;
+  type: "number" | "integer" | "boolean" | "phrases" | "token_ids" | "token_biases";
+  group: string;
+  label: string;
+  help: string;
+  slider: [min: number, max: number, step: number] | null;
+  placeholder: string;
+  minimum: number | null;
+  exclusive_minimum: number | null;
+  maximum: number | null;
+}
+
 export interface Settings {
   system_prompt: string;
   pin_system: boolean;
@@ -73,6 +86,10 @@ export interface Usage {
 export interface Draft {
   content: string;
   attachments: Attachment[];
+}
+
+export interface SavedDraft extends Draft {
+  version: string;
 }
 
 export interface Token {

@@ -1,24 +1,31 @@
 import { computed, signal } from "@preact/signals";
+import { merge } from "../rendering/merge.js";
 import { conversations, messages } from "../services/api.js";
-import { recall, remember } from "../services/local.js";
-import { attempt, explain } from "./notices.js";
+import { Refusal } from "../services/http.js";
+import { unsaved } from "../services/unsaved.js";
+import { attempt, explain, notify } from "./notices.js";
 import { Saver } from "./saver.js";
 
-/** @import { Attachment, Draft as Content } from "../services/shapes.js" */
+/** @import { Signal } from "@preact/signals" */
+/** @import { Attachment, Draft as Content, SavedDraft } from "../services/shapes.js" */
 
 const SAVE_AFTER_MS = 400;
 /** @type {Content} */
 const EMPTY = { content: "", attachments: [] };
+/** @type {SavedDraft} */
+const NOTHING_SAVED = { ...EMPTY, version: "" };
 
 /**
- * Unsent text. The server keeps it and lets the model read it ahead.
- * This browser keeps whatever the server does not have yet, so a reload or an outage loses nothing.
+ * Unsent text. The server keeps it and lets the model read it ahead. This tab keeps whatever the server does not have
+ * yet, with the version that it began from, so that neither a reload, an outage nor another device loses any of it.
  */
 export class Draft {
+  /** @type {Map<string | null, Draft>} One for each conversation, or an earlier one's late save would cross a later one's. */
+  static #known = new Map();
   #id;
-  #key;
-  /** @type {Partial<Content> | null} */
+  /** @type {Signal<(Content & { base: SavedDraft }) | null>} */
   #unsaved;
+  #base;
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
   current = signal(EMPTY);
   empty = computed(() => !this.current.value.content.trim() && !this.current.value.attachments.length);
@@ -30,35 +37,46 @@ export class Draft {
   problem = signal("");
 
   /** @param {string | null} id Null for a chat that the server has not heard of. */
-  constructor(id) {
-    this.#id = id;
-    this.#key = `draft.${id ?? "new"}`;
-    this.#unsaved = recall(this.#key, /** @type {Partial<Content> | null} */ (null));
-    this.current.value = { ...EMPTY, ...this.#unsaved };
+  static of(id) {
+    return Draft.#known.get(id) ?? new Draft(id);
   }
 
-  /** Takes what the server has, with any changes made here on top, and sends it those. */
+  /** @param {string | null} id */
+  constructor(id) {
+    Draft.#known.set(id, this);
+    this.#id = id;
+    this.#unsaved = unsaved(`draft.${id ?? "new"}`);
+    const { base = NOTHING_SAVED, ...kept } = this.#unsaved.peek() ?? {};
+    this.#base = base;
+    this.current.value = { ...EMPTY, ...kept };
+  }
+
+  /** The server's, as last heard. */
+  get version() {
+    return this.#base.version;
+  }
+
+  /** Takes what the server has, merged with any changes made here, and sends it those. */
   async sync() {
-    const id = this.#id;
-    if (!id) return;
-    await this.#saver.exclusively(async () => {
-      const { tokens, ...saved } = await conversations.draft(id);
-      const merged = { ...saved, ...this.#unsaved };
-      // An unchanged draft keeps its identity, by which sending it again is told from sending another.
-      if (JSON.stringify(merged) !== JSON.stringify(this.current.value)) this.current.value = merged;
-      this.tokens.value = tokens;
-    });
+    if (!this.#id) return;
+    await this.#saver.exclusively(() => this.#pull());
     this.problem.value = "";
     this.loaded.value = true;
-    if (this.#unsaved) this.#saver.schedule();
+    if (this.#unsaved.peek()) this.#saver.schedule();
   }
 
   /** @param {Partial<Content>} change */
   edit(change) {
     this.current.value = { ...this.current.value, ...change };
-    this.#unsaved = { ...this.#unsaved, ...change };
-    remember(this.#key, this.#unsaved);
+    this.#unsaved.value = { ...this.current.value, base: this.#base };
     if (this.#id) this.#saver.schedule();
+  }
+
+  /** @param {string} content What the server has saved by itself, as it does while the model writes in a notepad. */
+  noteSaved(content) {
+    if (this.#unsaved.peek()) return;
+    this.#base = { ...this.#base, content };
+    this.current.value = { ...this.current.value, content };
   }
 
   /** @param {File[]} files */
@@ -104,6 +122,7 @@ export class Draft {
       await deliver(sent);
       const { content, attachments } = this.current.value;
       this.tokens.value = null;
+      this.#base = NOTHING_SAVED; // sending clears the server's
       this.edit({
         content: content.startsWith(sent.content) ? content.slice(sent.content.length) : content,
         attachments: attachments.filter(({ text }) => !sent.attachments.some((gone) => gone.text === text)),
@@ -113,23 +132,57 @@ export class Draft {
 
   /** @param {string} id The conversation that a new chat has become. */
   moveTo(id) {
-    remember(this.#key, null);
+    this.#unsaved.value = null;
+    Draft.#known.delete(null);
+    Draft.#known.set(id, this);
     this.#id = id;
-    this.#key = `draft.${id}`;
+    this.#unsaved = unsaved(`draft.${id}`);
     this.edit({});
   }
 
+  async #pull() {
+    const { tokens, version, ...theirs } = await conversations.draft(/** @type {string} */ (this.#id));
+    const [base, mine] = [this.#base, this.current.value];
+    const isChanged = this.#unsaved.peek() !== null;
+    const merged = isChanged ? mergeDrafts(base, theirs, mine) : theirs;
+    this.#base = { ...theirs, version };
+    // An unchanged draft keeps its identity, by which sending it again is told from sending another.
+    if (JSON.stringify(merged) !== JSON.stringify(mine)) this.current.value = merged;
+    if (isChanged) this.#unsaved.value = { ...merged, base: this.#base };
+    this.tokens.value = tokens;
+    if (merged.content !== mine.content && merged.content !== theirs.content) {
+      notify({ text: "This text was also changed in another tab or on another device. Both changes are kept." });
+    }
+  }
+
   async #save() {
-    const draft = this.current.value;
     try {
-      this.tokens.value = (await conversations.saveDraft(/** @type {string} */ (this.#id), draft)).tokens;
+      await this.#push().catch(async (error) => {
+        if (!(error instanceof Refusal && error.code === "conflict")) throw error;
+        await this.#pull();
+        await this.#push();
+      });
       this.problem.value = "";
     } catch (error) {
       this.problem.value = explain(error);
       throw error;
     }
-    if (this.current.value !== draft) return;
-    this.#unsaved = null;
-    remember(this.#key, null);
   }
+
+  async #push() {
+    const [id, draft] = [/** @type {string} */ (this.#id), this.current.value];
+    const { tokens, version } = await conversations.saveDraft(id, { ...draft, base: this.version });
+    this.tokens.value = tokens;
+    this.#base = { ...draft, version };
+    this.#unsaved.value = this.current.value === draft ? null : { ...this.current.value, base: this.#base };
+  }
+}
+
+/** @type {(base: Content, theirs: Content, mine: Content) => Content} */
+function mergeDrafts(base, theirs, mine) {
+  /** @type {(draft: Content, attachment: Attachment) => boolean} */
+  const has = ({ attachments }, { text }) => attachments.some((other) => other.text === text);
+  const kept = mine.attachments.filter((file) => has(theirs, file) || !has(base, file));
+  const added = theirs.attachments.filter((file) => !has(mine, file) && !has(base, file));
+  return { content: merge(base.content, theirs.content, mine.content), attachments: [...kept, ...added] };
 }

@@ -1,21 +1,23 @@
-import { computed, signal } from "@preact/signals";
-import { recall, remember } from "../services/local.js";
+import { computed } from "@preact/signals";
+import { unsaved } from "../services/unsaved.js";
 import { notify } from "./notices.js";
 
+/** @import { Signal } from "@preact/signals" */
 /** @import { Message } from "../services/shapes.js" */
 /** @typedef {{ message: string, opening: boolean, text: string, changed: boolean }} State */
 
 /** The message being edited. This browser keeps the text until it is saved, wherever the reader goes meanwhile. */
 export class Edit {
-  #key;
-  current = signal(/** @type {State | null} */ (null));
+  /** @type {Signal<State | null>} */
+  current;
+  /** @type {State | null} The edit that is on its way to the server. */
+  #saving = null;
   /** Unlike `current`, this does not change with every key. */
   message = computed(() => this.current.value?.message);
 
   /** @param {string} conversation */
   constructor(conversation) {
-    this.#key = `edit.${conversation}`;
-    this.current.value = recall(this.#key, null);
+    this.current = unsaved(`edit.${conversation}`);
   }
 
   /**
@@ -25,27 +27,34 @@ export class Edit {
   begin({ id, content }, { opening = false } = {}) {
     if (this.message.value === id) return;
     this.discard();
-    this.#set({ message: id, opening, text: opening ? "" : content, changed: false });
+    this.current.value = { message: id, opening, text: opening ? "" : content, changed: false };
   }
 
   /** @param {string} text */
   type(text) {
-    this.#set(this.current.value && { ...this.current.value, text, changed: true });
+    this.current.value &&= { ...this.current.value, text, changed: true };
   }
 
-  end() {
-    this.#set(null);
+  /** @param {() => Promise<unknown>} send Resolves to nothing if it has failed. */
+  async save(send) {
+    const state = this.current.value;
+    this.#saving = state;
+    const isSaved = await send();
+    this.#saving = null;
+    const isOpen = this.message.value === state?.message;
+    if (isSaved && isOpen) this.current.value = null;
+    if (!isSaved && !isOpen) this.#offerBack(state);
+    return isSaved;
   }
 
   discard() {
     const state = this.current.value;
-    this.end();
-    if (state?.changed) notify({ text: "Your edit was discarded.", undo: () => this.#set(state) });
+    this.current.value = null;
+    if (state !== this.#saving) this.#offerBack(state);
   }
 
   /** @param {State | null} state */
-  #set(state) {
-    this.current.value = state;
-    remember(this.#key, state?.changed ? state : null);
+  #offerBack(state) {
+    if (state?.changed) notify({ text: "Your edit was discarded.", undo: () => (this.current.value = state) });
   }
 }

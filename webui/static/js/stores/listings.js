@@ -4,6 +4,7 @@ import { computed, signal } from "@preact/signals";
 import { archive, conversations } from "../services/api.js";
 import { download } from "../services/files.js";
 import { newId } from "../services/http.js";
+import { oneAtATime } from "./clicks.js";
 import { attempt, notify } from "./notices.js";
 import { navigate, routedId } from "./route.js";
 
@@ -82,9 +83,9 @@ export const emptyTrash = () => attempt(conversations.emptyTrash);
 export const listTrash = () => conversations.list({ trashed: true, limit: 1000 });
 export const search = conversations.search;
 
-export function newNotepad() {
-  return attempt(async () => navigate(`/c/${(await conversations.create({ id: newId(), kind: "notepad" })).id}`));
-}
+export const newNotepad = oneAtATime(() =>
+  attempt(async () => navigate(`/c/${(await conversations.create({ id: newId(), kind: "notepad" })).id}`)),
+);
 
 /** @param {number} step Places to move down the list. */
 export function openNeighbour(step) {

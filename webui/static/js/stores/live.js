@@ -7,9 +7,11 @@ import { attempt, explain } from "./notices.js";
 import { takePresence, typing } from "./room.js";
 import { navigate, route, routedId } from "./route.js";
 import { checkSession } from "./session.js";
+import { loadSamplingFields } from "./settings.js";
 import { model, takeStatus } from "./status.js";
 import { Thread } from "./thread.js";
 
+/** @import { Signal } from "@preact/signals" */
 /** @import { Update } from "../services/shapes.js" */
 
 /** The rest after each piece of a reply. It is longer for a model on the CPU, from which drawing takes time. */
@@ -17,19 +19,20 @@ const REST_MS = { cpu: 100, gpu: 25 };
 
 /** Null until the first try to connect has ended. */
 export const online = signal(/** @type {boolean | null} */ (null));
-/** The conversation at the address. Where the address names none, a new chat. */
-export const thread = signal(new Thread(routedId.value));
+/** The conversation at the address, or a new chat where it names none. It is opened once it is known who is here. */
+export const thread = /** @type {Signal<Thread>} */ (signal());
 
 export function reopen() {
   thread.value = new Thread(routedId.value);
 }
 
 export function startLive() {
+  reopen();
   const socket = connect(
     { update: takeUpdate, listings: takeListings, status: takeStatus, presence: takePresence },
     (linked) => {
       online.value = linked;
-      if (linked) attempt(loadListings);
+      if (linked) attempt(() => Promise.all([loadListings(), loadSamplingFields()]));
       checkSession();
     },
   );

@@ -7,12 +7,14 @@ import { attempt, notify } from "./notices.js";
 /** @typedef {{ id: string, before: string, after: string }} Run A continuation that this tab asked for. */
 
 const TYPING_PAUSE_MS = 1000;
+const WATCH_MS = 500; // as often as the server saves the text
 const MOST_UNDOS = 200;
 
 /** A free-text document that the model continues. Its text is the thread's draft. */
 export class Notepad {
   #thread;
   #typedAt = 0;
+  #watching = 0;
   #run = signal(/** @type {Run | null} */ (null));
   #reply = computed(() => this.#thread.tree.find(this.#run.value?.id ?? null));
   past = signal(/** @type {string[]} */ ([]));
@@ -35,7 +37,7 @@ export class Notepad {
     this.#thread = thread;
   }
 
-  /** The server saves the text while the model writes, whichever tab asked. This takes it over afterwards. */
+  /** The server saves the text while the model writes, and a tab that did not ask for it follows those saves. */
   follow() {
     const { draft } = this.#thread;
     let wrote = false;
@@ -43,7 +45,10 @@ export class Notepad {
       this.writing.subscribe((writing) => {
         const error = wrote && !writing && this.#reply.value?.error;
         if (error) notify({ text: error, error: true });
+        if (wrote && !writing && this.#run.value) draft.noteSaved(this.text.value);
         if (wrote && !writing) attempt(() => draft.sync());
+        clearTimeout(this.#watching);
+        if (writing && !this.#run.value) this.#watch();
         wrote = writing;
       }),
       draft.current.subscribe(({ content }) => {
@@ -52,7 +57,17 @@ export class Notepad {
     ];
     return () => {
       for (const stop of stops) stop();
+      clearTimeout(this.#watching);
+      this.#watching = 0;
     };
+  }
+
+  #watch() {
+    const timer = setTimeout(async () => {
+      await this.#thread.draft.sync().catch(() => {}); // the top bar tells of a lost link
+      if (this.#watching === timer && this.writing.value) this.#watch();
+    }, WATCH_MS);
+    this.#watching = timer;
   }
 
   /** @param {string} text */
@@ -79,12 +94,13 @@ export class Notepad {
     this.#mark();
     this.#run.value = run;
     const started = await attempt(async () => {
-      await Promise.all([draft.flush(), settings.flush()]);
-      return messages.reply(id, run);
+      await Promise.all([draft.sync().then(() => draft.flush()), settings.flush()]);
+      if (draft.current.value.content === text) return messages.reply(id, { ...run, base: draft.version });
+      notify({ text: "The notepad has changed on another device. Place the cursor, and continue again." });
     });
     if (started) return;
     this.past.value = this.past.value.slice(0, -1);
-    this.#set(text);
+    this.#run.value = null;
   }
 
   #mark() {

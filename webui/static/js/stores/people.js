@@ -2,6 +2,7 @@
 
 import { signal } from "@preact/signals";
 import * as api from "../services/people.js";
+import { oneAtATime } from "./clicks.js";
 import { attempt } from "./notices.js";
 
 /** Counts the changes made from this tab, for the views that fetch a list. */
@@ -26,5 +27,6 @@ export const removePerson = (id) => change(() => api.people.remove(id));
 export const revoke = (id) => change(() => api.credentials.revoke(id));
 /** @param {string} name */
 export const makeKey = (name) => change(() => api.credentials.makeKey(name));
-/** @param {{ seconds: number, places: number }} terms */
-export const invite = (terms) => change(() => api.credentials.invite(terms));
+export const invite = oneAtATime((/** @type {{ seconds: number, places: number }} */ terms) =>
+  change(() => api.credentials.invite(terms)),
+);

@@ -2,10 +2,13 @@ import { computed, signal } from "@preact/signals";
 import { conversations } from "../services/api.js";
 import { newId, Refusal } from "../services/http.js";
 import { scenes } from "../services/story.js";
+import { unsaved } from "../services/unsaved.js";
+import { oneAtATime } from "./clicks.js";
 import { attempt, notify } from "./notices.js";
 import { navigate } from "./route.js";
 import { Saver } from "./saver.js";
 
+/** @import { Signal } from "@preact/signals" */
 /** @import { CastMember, Player, Scene as Values } from "../services/story-shapes.js" */
 /** @import { Thread } from "./thread.js" */
 /** @typedef {{ name: string, portrait?: string | null, colour?: string }} Look */
@@ -25,18 +28,18 @@ const BARE = {
   scan_depth: 2,
 };
 
-export const playStarter = () => attempt(async () => navigate(`/c/${(await scenes.starter(newId())).id}`));
+export const playStarter = oneAtATime(() => attempt(async () => navigate(`/c/${(await scenes.starter(newId())).id}`)));
 
-/** @param {string[]} characters */
-export function startScene(characters) {
+export const startScene = oneAtATime((/** @type {string[]} */ characters) => {
   const scene = { ...BARE, cast: characters.map((character) => ({ character })) };
   return attempt(async () => navigate(`/c/${(await conversations.create({ id: newId(), scene })).id}`));
-}
+});
 
 /** A conversation's cast, lore and note. A change shows at once and is saved soon after. */
 export class Scene {
   #thread;
-  #changed = signal(/** @type {{ scene?: Values, persona?: string | null }} */ ({}));
+  /** @type {Signal<{ scene?: Values, persona?: string | null } | null>} */
+  #changed;
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
   #shown = computed(() => ({ ...this.#thread.tree.conversation.value, ...this.#changed.value }));
   #players = signal(/** @type {Player[]} */ ([]));
@@ -60,6 +63,8 @@ export class Scene {
   /** @param {Thread} thread */
   constructor(thread) {
     this.#thread = thread;
+    this.#changed = unsaved(`scene.${thread.id}`);
+    if (this.#changed.peek()) this.#saver.schedule();
   }
 
   /** @param {string | null} id */
@@ -129,13 +134,13 @@ export class Scene {
     const { id, tree } = this.#thread;
     try {
       await this.#thread.store();
-      const { scene, persona } = await conversations.change(id, changed);
+      const { scene, persona } = await conversations.change(id, changed ?? {});
       if (tree.conversation.value) tree.conversation.value = { ...tree.conversation.value, scene, persona };
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       notify({ text: error.message, error: true });
       if (error.code === "storage") throw error;
     }
-    if (this.#changed.value === changed) this.#changed.value = {};
+    if (this.#changed.value === changed) this.#changed.value = null;
   }
 }

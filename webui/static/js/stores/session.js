@@ -1,14 +1,14 @@
 // Who is signed in here. Whenever that changes the page starts anew, so nothing of one person's is left for the next.
 
 import { computed, signal } from "@preact/signals";
-import { forgetAll, recall, remember } from "../services/local.js";
+import { recall, remember } from "../services/local.js";
 import { sessions } from "../services/people.js";
+import { forgetUnsaved } from "../services/unsaved.js";
 import { attempt } from "./notices.js";
 
 /** @import { Session } from "../services/shapes.js" */
 
 const OWNER = "owner";
-const PERSONAL_KEYS = /^(draft|edit|settings)\./;
 
 /** Until the server says otherwise, it is not shared. */
 export const session = signal(
@@ -22,7 +22,7 @@ export async function loadSession() {
   if (!answer) return;
   session.value = answer;
   if (me.value && me.value !== recall("person", OWNER)) {
-    forgetAll(PERSONAL_KEYS);
+    forgetUnsaved();
     remember("person", me.value);
   }
 }
@@ -48,7 +48,7 @@ export async function join(fields) {
 export function signOut() {
   return attempt(async () => {
     await sessions.signOut();
-    forgetAll(PERSONAL_KEYS);
+    forgetUnsaved();
     location.replace("/");
   });
 }

@@ -1,17 +1,17 @@
 import { computed, signal } from "@preact/signals";
-import { conversations } from "../services/api.js";
+import { conversations, models } from "../services/api.js";
 import { Refusal } from "../services/http.js";
-import { recall, remember } from "../services/local.js";
+import { unsaved } from "../services/unsaved.js";
 import { notify } from "./notices.js";
 import { Saver } from "./saver.js";
 import { model } from "./status.js";
 import { probabilitiesShown } from "./view.js";
 
-/** @import { Settings as Values } from "../services/shapes.js" */
+/** @import { Signal } from "@preact/signals" */
+/** @import { SamplingField, Settings as Values } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
 
 const SAVE_AFTER_MS = 300;
-const NEW_CHAT_KEY = "settings.new";
 const ALTERNATIVES = 8;
 
 /** @type {Values} */
@@ -24,29 +24,40 @@ export const DEFAULT_SETTINGS = {
   sampling: {},
 };
 
-/** A conversation's settings. A change shows at once and is saved soon after. */
+export const samplingFields = signal(/** @type {SamplingField[]} */ ([]));
+
+export async function loadSamplingFields() {
+  samplingFields.value = await models.samplingFields();
+}
+
+/** A conversation's settings. A change shows at once, and this tab keeps it until the server has it. */
 export class Settings {
   #thread;
-  #changed = signal(/** @type {Values | null} */ (null));
+  /** @type {Signal<Signal<Partial<Values> | null>>} The inner one is replaced when a new chat is stored. */
+  #unsaved;
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
 
-  current = computed(() => this.#changed.value ?? this.#thread.tree.conversation.value?.settings ?? DEFAULT_SETTINGS);
+  current = computed(() => ({
+    ...(this.#thread.tree.conversation.value?.settings ?? DEFAULT_SETTINGS),
+    ...this.#unsaved.value.value,
+  }));
   /** Every sampling field, with the model's default where the conversation has none of its own. */
   sampling = computed(() => ({ ...model.value?.sampling, ...this.current.value.sampling }));
 
   /** @param {Thread} thread */
   constructor(thread) {
     this.#thread = thread;
-    if (!thread.stored.peek()) this.#changed.value = recall(NEW_CHAT_KEY, null);
+    this.#unsaved = signal(unsaved(`settings.${thread.stored.peek() ? thread.id : "new"}`));
+    if (thread.stored.peek() && this.#unsaved.peek().peek()) this.#saver.schedule();
   }
 
   /** @param {Partial<Values>} change */
   change(change) {
     const { known, stored, tree } = this.#thread;
     if (!known.value || tree.access.value !== "own") return;
-    this.#changed.value = { ...this.current.value, ...change };
+    const changes = this.#unsaved.value;
+    changes.value = { ...changes.value, ...change };
     if (stored.value) this.#saver.schedule();
-    else remember(NEW_CHAT_KEY, this.#changed.value);
   }
 
   /** @type {(name: string, value: unknown) => void} */
@@ -69,22 +80,23 @@ export class Settings {
 
   /** A new chat has been stored with these settings, so the next one starts afresh. */
   markStored() {
-    remember(NEW_CHAT_KEY, null);
-    if (this.#changed.value) this.#saver.schedule();
+    const [before, after] = [this.#unsaved.value, unsaved(`settings.${this.#thread.id}`)];
+    after.value = before.value;
+    this.#unsaved.value = after;
+    before.value = null;
+    if (after.value) this.#saver.schedule();
   }
 
   async #save() {
-    const settings = this.#changed.value;
-    try {
-      const saved = await conversations.change(this.#thread.id, { settings });
-      const { conversation } = this.#thread.tree;
-      if (!conversation.value) return;
-      conversation.value = { ...conversation.value, settings: saved.settings };
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      notify({ text: error.message, error: true });
-      if (error.code !== "invalid") throw error;
-    }
-    if (this.#changed.value === settings) this.#changed.value = null;
+    const { id, tree } = this.#thread;
+    await tree.arrival; // the changes go on top of its settings
+    const changes = this.#unsaved.value;
+    const sent = changes.value;
+    const { settings } = await conversations.change(id, { settings: this.current.value }).catch((error) => {
+      if (error instanceof Refusal) notify({ text: error.message, error: true });
+      throw error;
+    });
+    tree.conversation.value &&= { ...tree.conversation.value, settings };
+    if (changes.value === sent) changes.value = null;
   }
 }

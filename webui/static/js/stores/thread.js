@@ -1,6 +1,8 @@
 import { computed, signal } from "@preact/signals";
 import { conversations, messages } from "../services/api.js";
 import { newId, Refusal } from "../services/http.js";
+import { unsaved } from "../services/unsaved.js";
+import { oneAtATime } from "./clicks.js";
 import { Draft } from "./draft.js";
 import { Edit } from "./edit.js";
 import { attempt, dismissErrors, notify } from "./notices.js";
@@ -9,27 +11,27 @@ import { Scene } from "./scene.js";
 import { Settings } from "./settings.js";
 import { Tree } from "./tree.js";
 
+/** @import { Signal } from "@preact/signals" */
 /** @import { Draft as Content, Message } from "../services/shapes.js" */
 
 /** An open conversation, and all that can be done in it. Changes come back as updates to its tree. */
 export class Thread {
   /** Sending the same draft again uses the same ids, so an answer that was lost makes no double. */
   #lastTry = { draft: /** @type {Content | null} */ (null), id: "", reply: "" };
-  #sending = false;
   /** Why it could not be opened. */
   failure = signal("");
   /** Where the transcript should scroll to: a message, or the end for null. */
   target = signal({ message: /** @type {string | null} */ (null) });
-  /** An unsaved change to the summary. It outlasts its dialog, which a slip of the hand can close. */
-  editedSummary = signal(/** @type {string | null} */ (null));
 
   /** @param {string | null} id Null for a new chat, which is stored with its first message. */
   constructor(id) {
     this.id = id ?? newId();
     this.stored = signal(id !== null);
     this.tree = new Tree(this.id);
-    this.draft = new Draft(id);
+    this.draft = Draft.of(id);
     this.edit = new Edit(this.id);
+    /** @type {Signal<string | null>} A change to the summary. It outlasts its dialog, which a slip of the hand can close. */
+    this.editedSummary = unsaved(`summary.${this.id}`);
     this.settings = new Settings(this);
     this.scene = new Scene(this);
     const { tree } = this;
@@ -38,17 +40,13 @@ export class Thread {
     this.replying = computed(() => tree.last.value?.status === "writing" || !!tree.conversation.value?.replying);
   }
 
-  async send() {
-    if (this.#sending) return;
-    this.#sending = true;
-    if ((await this.draft.attached()) && !this.draft.empty.value) {
-      await this.#write(async () => {
-        await this.draft.handOver((draft) => this.#deliver(draft));
-        if (!this.stored.value) this.#markStored();
-      });
-    }
-    this.#sending = false;
-  }
+  send = oneAtATime(async () => {
+    if (!(await this.draft.attached()) || this.draft.empty.value) return;
+    await this.#write(async () => {
+      await this.draft.handOver((draft) => this.#deliver(draft));
+      if (!this.stored.value) this.#markStored();
+    });
+  });
 
   /** Stores a new chat ahead of its first message. */
   async store() {
@@ -80,12 +78,10 @@ export class Thread {
 
   /**
    * Asks for a reply at the end, or in place of another.
-   * @param {{ replaces?: string, prefix?: string, token?: { index: number, id: number }, speaker?: string,
-   *   turns?: number }} [how]
+   * @type {(how?: { replaces?: string, prefix?: string, token?: { index: number, id: number }, speaker?: string,
+   *   turns?: number }) => Promise<unknown>}
    */
-  reply(how = {}) {
-    return this.#write(() => messages.reply(this.id, { id: newId(), ...how }));
-  }
+  reply = oneAtATime((how = {}) => this.#write(() => messages.reply(this.id, { id: newId(), ...how })));
 
   /** @param {Message} message */
   continue(message) {
@@ -125,10 +121,9 @@ export class Thread {
     if (await mark(true)) notify({ text: "Message deleted.", undo: () => mark(false) });
   }
 
-  /** @param {Message} message */
-  fork({ id }) {
-    return attempt(async () => navigate(`/c/${(await conversations.fork(this.id, { id: newId(), message: id })).id}`));
-  }
+  fork = oneAtATime((/** @type {Message} */ { id }) =>
+    attempt(async () => navigate(`/c/${(await conversations.fork(this.id, { id: newId(), message: id })).id}`)),
+  );
 
   /** @param {string} summary */
   saveSummary(summary) {

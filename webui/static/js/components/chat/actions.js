@@ -63,10 +63,10 @@ function Stepper({ thread, message }) {
   const place = siblings.indexOf(id) + 1;
   // `disabled` would take the focus away from an arrow that has just reached the end.
   return html`<div role="group" aria-label="Alternatives">
-    <${IconButton} icon=${ChevronLeft} label="Previous alternative" aria-disabled=${place === 1}
+    <${IconButton} icon=${ChevronLeft} label="Previous alternative" data-repeats aria-disabled=${place === 1}
       onClick=${() => thread.step(message, -1)} />
     <span aria-live="polite">${place} / ${siblings.length}</span>
-    <${IconButton} icon=${ChevronRight} label="Next alternative" aria-disabled=${place === siblings.length}
+    <${IconButton} icon=${ChevronRight} label="Next alternative" data-repeats aria-disabled=${place === siblings.length}
       onClick=${() => thread.step(message, 1)} />
   </div>`;
 }

@@ -36,9 +36,8 @@ export function Editor({ thread, message }) {
   const blocked = busy || (!text.trim() && !message.attachments.length);
   const take = async (/** @type {typeof save} */ choice) => {
     setBusy(true);
-    if (!(await choice.run())) return setBusy(false);
-    edit.end();
-    close();
+    if (!(await edit.save(choice.run))) setBusy(false);
+    else if (!touch.value && !edit.message.value) focusWriting();
   };
   const onKeyDown = (/** @type {KeyboardEvent} */ event) => {
     if (chord(event) === "Escape") close();
@@ -49,7 +48,7 @@ export function Editor({ thread, message }) {
   const onInput = withValue((text) => edit.type(text));
 
   return html`<div class="editor" onKeyDown=${onKeyDown}>
-    <textarea ref=${box} dir="auto" rows="6" value=${text} onInput=${onInput}
+    <textarea ref=${box} dir="auto" rows="6" value=${text} readonly=${busy} onInput=${onInput}
       aria-label=${opening ? "The reply’s first words" : "Edited message"} placeholder=${opening ? "The reply begins…" : ""} />
     <div class="buttons">
       <button class="button plain" onClick=${close}>Cancel</button>

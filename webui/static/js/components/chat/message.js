@@ -7,6 +7,7 @@ import { model } from "../../stores/status.js";
 import { probabilitiesShown } from "../../stores/view.js";
 import { Markdown } from "../prose/markdown.js";
 import { ReplyText } from "../prose/reply-text.js";
+import { TypedText } from "../prose/typed-text.js";
 import { Portrait } from "../story/portrait.js";
 import { Flame, Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
@@ -82,7 +83,7 @@ function Content({ thread, message }) {
   }
   const folded = content.length > FOLD_AT && !unfolded;
   return html`<div class="content" title=${moment(message.created)}>
-    <${Markdown} text=${folded ? `${content.slice(0, FOLD_AT / 2)}…` : content} />
+    <${role === "user" ? TypedText : Markdown} text=${folded ? `${content.slice(0, FOLD_AT / 2)}…` : content} />
     ${folded && html`<button class="link" onClick=${() => setUnfolded(true)}>Show all ${count(content.length)} characters</button>`}
   </div>`;
 }

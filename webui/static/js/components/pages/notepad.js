@@ -65,8 +65,8 @@ export function NotepadView({ thread }) {
       <${ModelState} />
       <${Problem}>${draft.problem.value && `The notepad is not saved. ${draft.problem.value}`}<//>
       <div class="composer composer-tools">
-        <${IconButton} icon=${Undo2} label="Undo" disabled=${writing || !notepad.past.value.length} onClick=${() => notepad.undo()} />
-        <${IconButton} icon=${Redo2} label="Redo" disabled=${writing || !notepad.future.value.length} onClick=${() => notepad.redo()} />
+        <${IconButton} icon=${Undo2} label="Undo" data-repeats disabled=${writing || !notepad.past.value.length} onClick=${() => notepad.undo()} />
+        <${IconButton} icon=${Redo2} label="Redo" data-repeats disabled=${writing || !notepad.future.value.length} onClick=${() => notepad.redo()} />
         <span class="hint draft-size">
           ${tokens !== null && plural(tokens, "token")}${(tokens ?? 0) > context && `, more than the context of ${count(context)}`}
         </span>

@@ -2,31 +2,28 @@
 
 import { html } from "htm/preact";
 import { bytes } from "../../rendering/format.js";
+import { readNumber } from "../../rendering/numbers.js";
 import { Fold, NumberField, TextField } from "../ui/fields.js";
 
 /** @import { Share } from "../../services/shapes.js" */
 
-/**
- * Numbers between commas: null if there are none, and undefined unless all fit the pattern.
- * @type {(text: string, pattern: RegExp) => number[] | null | undefined}
- */
-function readNumbers(text, pattern) {
-  const parts = text.split(/[\s,]+/).filter(Boolean);
-  if (!parts.length) return null;
-  return parts.every((part) => pattern.test(part)) ? parts.map(Number) : undefined;
+/** @type {(text: string, range: import("../../rendering/numbers.js").Range) => number[] | null} */
+function readNumbers(text, range) {
+  const parts = text.split(/[\s,;]+/).filter(Boolean);
+  return parts.length ? parts.map((part) => readNumber(part, range)) : null;
 }
 
 const GPUS = {
   write: (/** @type {string | null} */ device) => device?.match(/\d+/g)?.join(", ") ?? "",
   read: (/** @type {string} */ text) => {
-    const numbers = readNumbers(text.replace(/cuda:/gi, ""), /^\d+$/);
-    return numbers ? numbers.map((number) => `cuda:${number}`).join(",") : numbers;
+    const numbers = readNumbers(text.replace(/cuda:/gi, ""), { min: 0, max: 1023, whole: true });
+    return numbers?.map((number) => `cuda:${number}`).join(",") ?? null;
   },
 };
 
 const BUDGETS = {
   write: (/** @type {number[] | null} */ sizes) => sizes?.join(", ") ?? "",
-  read: (/** @type {string} */ text) => readNumbers(text, /^\d*\.?\d+$/),
+  read: (/** @type {string} */ text) => readNumbers(text.replace(/gb?/gi, ""), { min: 0, max: 1e6 }),
 };
 
 /** @param {{ bind: (name: string) => object }} props */

@@ -32,7 +32,7 @@ function Block({ tokens }) {
  * @param {Token[]} tokens
  * @returns {ComponentChild[]}
  */
-function elements(tokens) {
+export function elements(tokens) {
   /** @type {{ token?: Token, children: ComponentChild[] }[]} */
   const open = [{ children: [] }];
   for (const token of tokens) {
@@ -62,6 +62,8 @@ function leaf(token) {
   switch (token.type) {
     case "inline":
       return elements(token.children ?? []);
+    case "verbatim":
+      return token.content;
     case "softbreak":
     case "hardbreak":
     case "hr":

@@ -1,8 +1,9 @@
 import { html } from "htm/preact";
+import { samplingFields } from "../../stores/settings.js";
 import { model, promptFormats } from "../../stores/status.js";
 import { Choice, Fold, Switch, TextField } from "../ui/fields.js";
 import { Presets } from "./presets.js";
-import { SAMPLING_FIELDS } from "./sampling-fields.js";
+import { SamplingField } from "./sampling-fields.js";
 
 /** @import { Settings as Values } from "../../services/shapes.js" */
 /** @import { Settings } from "../../stores/settings.js" */
@@ -14,14 +15,17 @@ export function SettingsPanel({ settings, isChat }) {
     value: settings.current.value[name],
     onChange: (/** @type {unknown} */ value) => settings.change({ [name]: value }),
   });
-  /** @param {string[]} names */
-  const sampling = (...names) =>
-    model.value &&
-    names.map((name) => {
-      const { as, ...field } = SAMPLING_FIELDS[name];
-      const onChange = (/** @type {unknown} */ value) => settings.changeSampling(name, value);
-      return html`<${as} ...${field} value=${settings.sampling.value[name]} onChange=${onChange} />`;
-    });
+  const fields = model.value ? samplingFields.value : [];
+  /** @param {string} group */
+  const sampling = (group) =>
+    fields
+      .filter((field) => field.group === group)
+      .map(
+        (field) => html`<${SamplingField} key=${field.name} field=${field} value=${settings.sampling.value[field.name]}
+        onChange=${(/** @type {unknown} */ value) => settings.changeSampling(field.name, value)} />`,
+      );
+  const [main, ...folded] = new Set(fields.map(({ group }) => group));
+  const oneLine = html`<${Switch} label="Stop at a new line" hint="Keeps each reply to one line." ...${bind("stop_at_newline")} />`;
   const formats = [[null, "Automatic"], ...promptFormats.value];
   const adapter = /** @type {string | null} */ (settings.sampling.value.adapter ?? null);
 
@@ -34,18 +38,9 @@ export function SettingsPanel({ settings, isChat }) {
           hint="Tells the model who to be and how to answer." ...${bind("system_prompt")} />`
       }
       <${AdapterChoice} chosen=${adapter} onChange=${(/** @type {unknown} */ name) => settings.changeSampling("adapter", name)} />
-      ${sampling("temperature", "max_tokens")}
+      ${sampling(main)}
     </div>
-    <${Fold} title="Sampling">${sampling("top_p", "min_p", "typical", "top_k", "seed")}<//>
-    <${Fold} title="Repetition">
-      ${sampling("repetition_penalty", "repetition_range", "repetition_decay", "presence_penalty", "frequency_penalty")}
-      ${sampling("dry_multiplier", "dry_base", "dry_allowed_length", "dry_range", "dry_breakers")}
-    <//>
-    <${Fold} title="Surprise">${sampling("xtc_probability", "xtc_threshold", "mirostat_tau", "mirostat_eta")}<//>
-    <${Fold} title="Stopping">
-      <${Switch} label="Stop at a new line" hint="Keeps each reply to one line." ...${bind("stop_at_newline")} />
-      ${sampling("stop", "ignore_eos")}
-    <//>
+    ${folded.map((group) => html`<${Fold} key=${group} title=${group}>${group === "Stopping" && oneLine}${sampling(group)}<//>`)}
     ${
       isChat &&
       html`<${Fold} title="Memory and format">
@@ -57,7 +52,6 @@ export function SettingsPanel({ settings, isChat }) {
           hint="How the messages are laid out for the model." />
       <//>`
     }
-    <${Fold} title="Bans and biases">${sampling("banned_phrases", "banned_tokens", "logit_bias")}<//>
   `;
 }
 

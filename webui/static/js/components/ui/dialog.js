@@ -16,8 +16,8 @@ export function Modal({ label, class: variant, onClose, children }) {
     return () => element?.close(); // which gives the focus back
   }, []);
   // The backdrop and the scrollbar both count as the dialog itself, so only the place tells them apart.
-  const onMouseDown = (/** @type {MouseEvent} */ { target, x, y }) => {
-    if (!dialog.current || target !== dialog.current) return;
+  const onMouseDown = (/** @type {MouseEvent} */ { target, x, y, detail }) => {
+    if (!dialog.current || target !== dialog.current || detail > 1) return; // the first click may have opened it
     const { left, right, top, bottom } = dialog.current.getBoundingClientRect();
     if (x < left || x > right || y < top || y > bottom) onClose();
   };

@@ -1,7 +1,10 @@
 // Labelled controls. Each has a line that explains it, which a screen reader reads too.
 
 import { html } from "htm/preact";
-import { useId, useState } from "preact/hooks";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { readNumber } from "../../rendering/numbers.js";
+import { explain } from "../../stores/notices.js";
+import { Problem } from "./notices.js";
 
 /** @typedef {{ label: string, hint: string }} Words */
 /** @typedef {Event & { currentTarget: HTMLInputElement }} Edit */
@@ -10,15 +13,16 @@ import { useId, useState } from "preact/hooks";
 export const withValue = (take) => (event) => take(event.currentTarget.value);
 
 /**
- * @param {Words & { beside?: Draw, below?: Draw }} props
+ * @param {Words & { beside?: Draw, below?: Draw, problem?: string }} props
  * @typedef {(attributes: object) => unknown} Draw
  */
-function Field({ label, hint, beside, below }) {
+function Field({ label, hint, beside, below, problem }) {
   const id = useId();
   const attributes = { id, "aria-describedby": `${id}-hint` };
   return html`<div class="field">
     <div class="field-head"><label for=${id}>${label}</label>${beside?.(attributes)}</div>
     ${below?.(beside ? { "aria-label": `${label} slider` } : attributes)}
+    <${Problem}>${problem}<//>
     <p id="${id}-hint" class="hint">${hint}</p>
   </div>`;
 }
@@ -42,20 +46,29 @@ export function Choice({ value, choices, onChange, ...words }) {
 }
 
 /**
- * Keeps the text as it is typed, and passes on only what `parse` can read. The rest is marked, then dropped on leaving.
+ * Passes on the text as it is typed, as `read` reads it. Where that throws, the box keeps the text and says why, a form
+ * is held back, and the value returns to what it was before the typing: "15" must not leave the "1" on its way.
  * @template T
- * @param {string} shown
- * @param {(input: HTMLInputElement) => T | undefined} parse
- * @param {(value: T) => void} onChange
+ * @param {{ value: T, write: (value: T) => string, read: (text: string) => T, onChange: (value: T) => void }} field
  */
-function useTyping(shown, parse, onChange) {
-  const [typed, setTyped] = useState(/** @type {{ text: string, valid: boolean } | null} */ (null));
-  const onInput = (/** @type {Edit} */ { currentTarget }) => {
-    const value = parse(currentTarget);
-    setTyped({ text: currentTarget.value, valid: value !== undefined });
-    if (value !== undefined) onChange(value);
-  };
-  return { value: typed?.text ?? shown, "aria-invalid": typed?.valid === false, onInput, onBlur: () => setTyped(null) };
+function useTyping({ value, write, read, onChange }) {
+  const [last, setLast] = useState(/** @type {{ text: string, before: T, problem: string } | null} */ (null));
+  const ref = useRef(/** @type {HTMLInputElement | null} */ (null));
+  const typed = last?.problem && write(last.before) !== write(value) ? null : last; // a slider or a preset has set it
+  const problem = typed?.problem ?? "";
+  useLayoutEffect(() => ref.current?.setCustomValidity(problem), [problem]);
+  const onInput = withValue((text) => {
+    const before = typed ? typed.before : value;
+    try {
+      onChange(read(text));
+      setLast({ text, before, problem: "" });
+    } catch (error) {
+      onChange(before);
+      setLast({ text, before, problem: explain(error) });
+    }
+  });
+  const onBlur = () => problem || setLast(null);
+  return { problem, box: { ref, value: typed?.text ?? write(value), "aria-invalid": !!problem, onInput, onBlur } };
 }
 
 /**
@@ -64,34 +77,35 @@ function useTyping(shown, parse, onChange) {
  *   slider?: [min: number, max: number, step: number], onChange: (value: number | null) => void }} props
  */
 export function NumberField({ value, min, max, whole, placeholder, slider, onChange, ...words }) {
-  const parse = (/** @type {HTMLInputElement} */ input) => {
-    if (input.validity.valid) return input.value === "" ? null : input.valueAsNumber;
-  };
-  const typing = useTyping(String(value ?? ""), parse, onChange);
+  const read = (/** @type {string} */ text) => (text.trim() ? readNumber(text, { min, max, whole }) : null);
+  const typing = useTyping({ value, write: (number) => String(number ?? ""), read, onChange });
+  const problem = typing.problem && `${typing.problem} It stays ${value ?? "unset"}.`;
+  // A phone's number pad has no minus. The browser's own number box would drop the letters of "4k" as they are typed.
   /** @type {Draw} */
-  const box = (attributes) => html`<input type="number" class="input" min=${min} max=${max} step=${whole ? 1 : "any"}
-    placeholder=${placeholder} ...${typing} ...${attributes} />`;
+  const box = (
+    attributes,
+  ) => html`<input class="input number" inputmode=${min < 0 ? "text" : "decimal"} autocomplete="off"
+    placeholder=${placeholder} ...${typing.box} ...${attributes} />`;
   /** @type {Draw | undefined} */
   const range =
     slider &&
     ((attributes) => html`<input type="range" min=${slider[0]} max=${slider[1]} step=${slider[2]} value=${value}
       style=${{ "--filled": `${(100 * ((value ?? 0) - slider[0])) / (slider[1] - slider[0])}%` }}
       onInput=${(/** @type {Edit} */ event) => onChange(event.currentTarget.valueAsNumber)} ...${attributes} />`);
-  return html`<${Field} ...${words} beside=${box} below=${range} />`;
+  return html`<${Field} ...${words} beside=${box} below=${range} problem=${problem} />`;
 }
 
 /**
  * @template T
  * @param {Words & { value: T, placeholder: string, rows?: number, write?: (value: T) => string,
- *   read?: (text: string) => T | undefined, onChange: (value: T) => void }} props
+ *   read?: (text: string) => T, onChange: (value: T) => void }} props
  */
 export function TextField({ value, placeholder, rows = 1, write = String, read, onChange, ...words }) {
-  const parse = (/** @type {HTMLInputElement} */ input) => (read ? read(input.value) : /** @type {T} */ (input.value));
-  const typing = useTyping(write(value), parse, onChange);
+  const typing = useTyping({ value, write, read: read ?? ((text) => /** @type {T} */ (text)), onChange });
   /** @type {Draw} */
   const box = (attributes) => html`<textarea class="input" dir="auto" rows=${rows} placeholder=${placeholder}
-    style=${{ "--rows": rows }} ...${typing} ...${attributes} />`;
-  return html`<${Field} ...${words} below=${box} />`;
+    style=${{ "--rows": rows }} ...${typing.box} ...${attributes} />`;
+  return html`<${Field} ...${words} below=${box} problem=${typing.problem} />`;
 }
 
 /** @param {{ title: string, children: unknown }} props */
