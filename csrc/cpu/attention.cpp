@@ -13,8 +13,8 @@ namespace fireside {
 namespace {
 
 // How far ahead of its use the cache is fetched. No hardware can guess where the next page lies.
-constexpr int64_t kLeadBytes = 8 << 10;
-constexpr float kHidden = -std::numeric_limits<float>::infinity();
+constexpr int64_t kPrefetchBytes = 8 << 10;
+constexpr float kMasked = -std::numeric_limits<float>::infinity();
 
 // Queries are numbered row * group + head of the group.
 struct Tile {
@@ -27,7 +27,7 @@ struct Task {
     int64_t kv_head;
 };
 
-int64_t first_seen(const Attend& op, int64_t position) {
+int64_t window_start(const Attend& op, int64_t position) {
     return op.window ? std::max<int64_t>(0, position + 1 - op.window) : 0;
 }
 
@@ -60,24 +60,24 @@ public:
             const float* input = op.qkv + row * op.qkv_stride + head * op.head_size;
             const float scale = op.query_scales ? op.scale * op.query_scales[op.positions[row]] : op.scale;
             for (int64_t i = 0; i < op.head_size; ++i) queries_[query][i] = input[i] * scale;
-            std::fill_n(mixed_[query], value_width(op.head_size), 0.0f);
+            std::fill_n(outputs_[query], value_width(op.head_size), 0.0f);
             outs_[query] = op.out + row * op.out_stride + head * op.head_size;
             gates_[query] = input + op.gate_column;
-            sinks_[query] = op.sinks ? op.sinks[head] : kHidden;
+            sinks_[query] = op.sinks ? op.sinks[head] : kMasked;
             last_[query] = op.positions[row];
-            first_[query] = int32_t(first_seen(op, last_[query]));
-            peaks_[query] = splat(sinks_[query]);
+            first_[query] = int32_t(window_start(op, last_[query]));
+            maxima_[query] = splat(sinks_[query]);
             totals_[query] = Floats{};
         }
     }
 
     void run(const Task& next) {
-        const int64_t pages = tile_.pages, lead = divide_up(kLeadBytes, kPageTokens * op_.head_size * sizeof(Code));
+        const int64_t pages = tile_.pages, lead = divide_up(kPrefetchBytes, kPageTokens * op_.head_size * sizeof(Code));
         for (int64_t page = 0; page < pages; ++page) score(page, upcoming(page + lead, next));
-        for (Floats& peak : peaks_) peak = splat(fold(peak, larger));
+        for (Floats& maximum : maxima_) maximum = splat(fold(maximum, larger));
         for (int64_t page = 0; page < pages; ++page) {
-            weigh(page);
-            mix(page, upcoming(pages + page + lead, next));
+            exponentiate(page);
+            add_values(page, upcoming(pages + page + lead, next));
         }
         for (int query = 0; query < Queries; ++query) write(query);
     }
@@ -111,9 +111,9 @@ private:
                 UNROLL for (int query = 0; query < Queries; ++query) {
                     Floats scores = sums[query][side] * load<Floats>(page.key_scales + at);
                     if (op_.soft_cap) scores = soft_capped(scores, op_.soft_cap);
-                    scores = positions < first_[query] ? splat(kHidden) : scores;
-                    scores = positions > last_[query] ? splat(kHidden) : scores;
-                    peaks_[query] = larger(peaks_[query], scores);
+                    scores = positions < first_[query] ? splat(kMasked) : scores;
+                    scores = positions > last_[query] ? splat(kMasked) : scores;
+                    maxima_[query] = larger(maxima_[query], scores);
                     store(scores_at(number) + query * kPageTokens + at, scores);
                 }
             }
@@ -121,21 +121,21 @@ private:
     }
 
     // Turns a page's scores into the factors of its value codes.
-    INLINE void weigh(int64_t number) {
+    INLINE void exponentiate(int64_t number) {
         const HeadPage<Code> page = page_at(number);
         for (int token = 0; token < kPageTokens; token += kLanes) {
             const Floats scales = load<Floats>(page.value_scales + token);
             for (int query = 0; query < Queries; ++query) {
                 float* scores = scores_at(number) + query * kPageTokens + token;
                 // Below e^-40 a weight is lost in the sum anyway, and its products could be slow subnormals.
-                const Floats below_peak = load<Floats>(scores) - peaks_[query], weights = exponential(below_peak);
+                const Floats shifted = load<Floats>(scores) - maxima_[query], weights = exponential(shifted);
                 totals_[query] += weights;
-                store(scores, below_peak < -40.0f ? Floats{} : weights * scales);
+                store(scores, shifted < -40.0f ? Floats{} : weights * scales);
             }
         }
     }
 
-    INLINE void mix(int64_t number, const Code* next) {
+    INLINE void add_values(int64_t number, const Code* next) {
         const HeadPage<Code> page = page_at(number);
         const int64_t width = value_width(op_.head_size);
         for (int64_t i = 0; i < op_.head_size; i += 2 * kLanes) {
@@ -144,26 +144,26 @@ private:
                        sums);
             UNROLL for (int query = 0; query < Queries; ++query) {
                 UNROLL for (int side = 0; side < 2; ++side) {
-                    float* mixed = mixed_[query] + i + side * kLanes;
-                    store(mixed, load<Floats>(mixed) + sums[query][side]);
+                    float* output = outputs_[query] + i + side * kLanes;
+                    store(output, load<Floats>(output) + sums[query][side]);
                 }
             }
         }
     }
 
     void write(int query) {
-        const float sink_weight = op_.sinks ? std::exp(sinks_[query] - peaks_[query][0]) : 0;
+        const float sink_weight = op_.sinks ? std::exp(sinks_[query] - maxima_[query][0]) : 0;
         const float inverse = 1 / (fold(totals_[query], plus) + sink_weight);
         for (int64_t i = 0; i < op_.head_size; i += kLanes) {
-            Floats values = load<Floats>(mixed_[query] + i) * inverse;
+            Floats values = load<Floats>(outputs_[query] + i) * inverse;
             if (op_.gate_column) values = times_sigmoid(values, load_up_to(gates_[query] + i, op_.head_size - i));
             store_up_to(outs_[query] + i, values, op_.head_size - i);
         }
     }
 
     static constexpr int kStride = kMostHeadSize + kMostLanes;  // keeps the queries out of one another's cache sets
-    Floats peaks_[Queries], totals_[Queries];
-    float queries_[Queries][kStride], mixed_[Queries][kStride], sinks_[Queries];
+    Floats maxima_[Queries], totals_[Queries];
+    float queries_[Queries][kStride], outputs_[Queries][kStride], sinks_[Queries];
     int32_t first_[Queries], last_[Queries];  // the positions that each query sees
     const float* gates_[Queries];
     float* outs_[Queries];
@@ -179,7 +179,7 @@ Tile locate(const Attend& op, int64_t first_query, int64_t queries) {
     int64_t first = op.context, last = 0;
     for (int64_t row = first_row; row * group < first_query + queries; ++row) {
         const int64_t position = checked(op.positions[row], op.context);
-        first = std::min(first, first_seen(op, position));
+        first = std::min(first, window_start(op, position));
         last = std::max(last, position);
     }
     const int64_t slot = checked(op.slots[first_row], op.table_slots);

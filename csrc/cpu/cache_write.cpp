@@ -19,7 +19,7 @@ void rotate(float* __restrict head, const float* __restrict cos_sin, int64_t pai
 // A few channels of a key are many times larger than the rest, and would take all of an 8-bit range. This spreads
 // them over every channel. It is orthogonal for any even size (the Hadamard transform, for a power of two),
 // so queries that go through it too give the same scores.
-void spread_outliers(float* head, int64_t size) {
+void hadamard(float* head, int64_t size) {
     float before[kMostHeadSize];
     const int64_t half = size / 2;
     for (int64_t reach = 1; reach < size; reach *= 2) {
@@ -33,7 +33,7 @@ void spread_outliers(float* head, int64_t size) {
 
 // Writes `size` codes, `stride` apart, and returns their scale.
 template <class Code>
-float encode(const float* head, int64_t size, Code* to, int64_t stride) {
+float quantize(const float* head, int64_t size, Code* to, int64_t stride) {
     float padded[kMostHeadSize];
     int32_t codes[kMostHeadSize];
     const int64_t width = round_up(size, kLanes);
@@ -51,7 +51,7 @@ void rotate_and_store_head(const Attend& op, int64_t row, int64_t kv_head) {
     const auto prepare = [&](float* head, const float* norm, float epsilon) {
         if (norm) normalize(head, norm, epsilon, size, head);
         rotate(head, op.rotations + position * 2 * op.rotated_pairs, op.rotated_pairs, size / 2);
-        if (sizeof(Code) == 1) spread_outliers(head, size);
+        if (sizeof(Code) == 1) hadamard(head, size);
     };
     for (int64_t query = kv_head * group; query < (kv_head + 1) * group; ++query)
         prepare(head_at(query), op.query_norm, op.query_epsilon);
@@ -63,9 +63,9 @@ void rotate_and_store_head(const Attend& op, int64_t row, int64_t kv_head) {
     float normalized[kMostHeadSize];
     const float* value = op.values_from_keys ? key : key + op.kv_heads * size;
     if (op.value_norm) normalize(value, op.value_norm, op.value_epsilon, size, normalized), value = normalized;
-    page.value_scales[token] = encode(value, size, page.values + token * value_width(size), 1);
+    page.value_scales[token] = quantize(value, size, page.values + token * value_width(size), 1);
     prepare(key, op.key_norm, op.key_epsilon);
-    page.key_scales[token] = encode(key, size, page.keys + token, kPageTokens);
+    page.key_scales[token] = quantize(key, size, page.keys + token, kPageTokens);
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 constexpr int WIDTH = ceil_div(HEAD_SIZE, 32) * 32;  // zeros pad a head to whole matrix operands
 constexpr int PAIRS = HEAD_SIZE / 2;
 constexpr int LANE_PAIRS = ceil_div(WIDTH / 2, LANES);
-constexpr int SHARING_HEADS = HEADS / KV_HEADS;
+constexpr int GROUP_HEADS = HEADS / KV_HEADS;
 
 inline int pair_index(int i) { return i * LANES + lane(); }
 
@@ -41,11 +41,11 @@ struct Head {
   void normalize(const float* weights, float epsilon) {
     float squares = 0;
     UNROLLED for (int i = 0; i < LANE_PAIRS; i++) squares += pairs[i][0] * pairs[i][0] + pairs[i][1] * pairs[i][1];
-    const float gain = rsqrtf(across_lanes<Sum>(squares) / HEAD_SIZE + epsilon);
+    const float inverse_rms = rsqrtf(across_lanes<Sum>(squares) / HEAD_SIZE + epsilon);
     UNROLLED for (int i = 0; i < LANE_PAIRS; i++) {
       if (pair_index(i) >= PAIRS) break;
-      pairs[i][0] *= gain * weights[pair_index(i)];
-      pairs[i][1] *= gain * weights[pair_index(i) + PAIRS];
+      pairs[i][0] *= inverse_rms * weights[pair_index(i)];
+      pairs[i][1] *= inverse_rms * weights[pair_index(i) + PAIRS];
     }
   }
 

@@ -40,8 +40,8 @@ def matrix_kernels(card, matrix, source, sink):
 def attention_kernels(card, shape):
     return [
         attention.plan_store(shape),
-        attention.plan_rows(card, shape, store=True, crowded=False),
-        attention.plan_span(shape, wide=True)[0],
+        attention.plan_decode(card, shape, store=True, crowded=False),
+        attention.plan_prefill(shape, wide=True)[0],
     ]
 
 
@@ -54,7 +54,7 @@ def test_every_kernel_compiles(name):
         linear.plan_row(card, layout(4096, 32000, 16, offsets=False), NORMED, STORED).kernel,
         *matrix_kernels(card, gated, NORMED, STORED),
         *attention_kernels(card, attention.Shape(32, 8, 128, 16, False, False, False)),
-        attention.plan_rows(card, attention.Shape(9, 3, 80, 8, True, True, True), store=True, crowded=False),
+        attention.plan_decode(card, attention.Shape(9, 3, 80, 8, True, True, True), store=True, crowded=False),
         kernel("embed", 8, TABLE_TYPE="fp16", VECTOR=8),
         kernel("gate", 8, GATE="swiglu_clamped", UP_TYPE="float"),
         kernel("add_normalized", 32, COLUMNS=5376, ADD=True),

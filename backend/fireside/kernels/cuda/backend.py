@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from fireside.kernels.cuda.attention import Attender, page_bytes
+from fireside.kernels.cuda.attention import PagedAttention, page_bytes
 from fireside.kernels.cuda.compiler import nvrtc_version
 from fireside.kernels.cuda.driver import describe
 from fireside.kernels.cuda.grouped_gemm import CudaStack, grouped_gemm
@@ -32,7 +32,7 @@ class CudaKernels:
         nvrtc_version()  # fails now if NVRTC is missing, while the caller can still fall back
         self.device = torch.empty(0, device=device).device  # with its index
         self._queue = Queue(self.device, target.as_portable() if portable else target)
-        self._attender = Attender(self._queue)
+        self._attention = PagedAttention(self._queue)
         self.sampler: DeviceSampler | None = CudaSampler(self._queue)
         self.soft_cap(torch.zeros(1, 1, device=self.device), 1.0)  # and likewise if nothing can be built or loaded
 
@@ -100,7 +100,7 @@ class CudaKernels:
         self._queue.launch(kernel("soft_cap", WARPS), _grid(*x.shape), x, x.stride(0), x.shape[1], float(cap))
 
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
-        self._attender.attend(qkv, cache, attention, batch, out)
+        self._attention.attend(qkv, cache, attention, batch, out)
 
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         return self._queue.record(step)

@@ -4,18 +4,18 @@
 #pragma once
 #include "head.cuh"
 
-constexpr int STRIP_TOKENS = 16;  // what a warp fetches and multiplies at a time
+constexpr int TILE_TOKENS = 16;  // what a warp fetches and multiplies at a time
 constexpr int CACHE_GROUP = 32;   // the numbers that share a scale at 8 bits
 
 // One head's keys, or its values, for consecutive tokens.
-struct alignas(16) Strip {
+struct alignas(16) KvTile {
 #if CACHE_BITS == 16
-  bf16 values[STRIP_TOKENS][WIDTH];
+  bf16 values[TILE_TOKENS][WIDTH];
 
   void write(int token, const Head& head) { head.write(values[token]); }
 #else
-  unsigned char codes[STRIP_TOKENS][WIDTH];  // 128 stands for zero
-  bf16 scales[STRIP_TOKENS][WIDTH / CACHE_GROUP];
+  unsigned char codes[TILE_TOKENS][WIDTH];  // 128 stands for zero
+  bf16 scales[TILE_TOKENS][WIDTH / CACHE_GROUP];
 
   void write(int token, const Head& head) {
     UNROLLED for (int i = 0; i < LANE_PAIRS; i++) {
@@ -35,44 +35,44 @@ struct alignas(16) Strip {
 enum Part { KEYS, VALUES };
 
 struct Page {
-  Strip strips[KV_HEADS][PAGE_TOKENS / STRIP_TOKENS][2];
+  KvTile kv_tiles[KV_HEADS][PAGE_TOKENS / TILE_TOKENS][2];
 
-  Strip& at(int kv_head, int position, int part) {
-    return strips[kv_head][position % PAGE_TOKENS / STRIP_TOKENS][part];
+  KvTile& at(int kv_head, int position, int part) {
+    return kv_tiles[kv_head][position % PAGE_TOKENS / TILE_TOKENS][part];
   }
 };
 
 // Sixteen heads as matrix operands. The padding puts each row in other banks.
-struct alignas(16) HeadTile {
+struct alignas(16) SharedTile {
   bf16 rows[16][WIDTH + 8];
 };
 
-// A strip in shared memory, which one warp fetches and unpacks. Only tokens `first` to `last` of it are taken, and
+// A KV tile in shared memory, which one warp fetches and unpacks. Only tokens `first` to `last` of it are taken, and
 // the others become zeros: they may hold NaN, which a weight of zero would not cancel.
-struct Landing {
-  HeadTile tile;
+struct KvBuffer {
+  SharedTile tile;
 #if CACHE_BITS == 16
-  void fetch(const Strip& strip, int first, int last) {
-    UNROLLED for (int i = 0; i < STRIP_TOKENS * WIDTH / 8; i += LANES) {
+  void fetch(const KvTile& source, int first, int last) {
+    UNROLLED for (int i = 0; i < TILE_TOKENS * WIDTH / 8; i += LANES) {
       const u32 token = u32(i + lane()) / (WIDTH / 8), column = u32(i + lane()) % (WIDTH / 8) * 8;
-      copy_or_zero(&tile.rows[token][column], &strip.values[token][column], first <= int(token) && int(token) <= last);
+      copy_or_zero(&tile.rows[token][column], &source.values[token][column], first <= int(token) && int(token) <= last);
     }
   }
 
   void unpack(int, int) {}
 #else
-  Strip packed;
+  KvTile packed;
 
-  void fetch(const Strip& strip, int, int) {
-    constexpr int VECTORS = sizeof(Strip) / sizeof(uint4);
+  void fetch(const KvTile& source, int, int) {
+    constexpr int VECTORS = sizeof(KvTile) / sizeof(uint4);
     auto* to = reinterpret_cast<uint4*>(&packed) + lane();
-    auto* from = reinterpret_cast<const uint4*>(&strip) + lane();
+    auto* from = reinterpret_cast<const uint4*>(&source) + lane();
     UNROLLED for (int i = 0; i < VECTORS; i += LANES) copy_if(to + i, from + i, i + lane() < VECTORS);
   }
 
   void unpack(int first, int last) {
     __syncwarp();
-    UNROLLED for (int i = 0; i < STRIP_TOKENS * WIDTH / 8; i += LANES) {
+    UNROLLED for (int i = 0; i < TILE_TOKENS * WIDTH / 8; i += LANES) {
       const int token = u32(i + lane()) / (WIDTH / 8), column = u32(i + lane()) % (WIDTH / 8) * 8;
       const float scale = first <= token && token <= last ? float(packed.scales[token][column / CACHE_GROUP]) : 0;
       const auto words = load<2>(reinterpret_cast<const u32*>(&packed.codes[token][column]));

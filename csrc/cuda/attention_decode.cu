@@ -1,0 +1,153 @@
+// Attention for rows that each stand alone, as in a decode step, whose time is that of reading the cache.
+//
+// The query heads that share a key head are the rows of one matrix product, so the cache is read once for all of
+// them. A context is dealt out in KV tiles to the warps of several blocks (blockIdx.x), and the last block to finish
+// merges their results. A recorded step has a fixed grid, so blocks that a short context does not need just leave.
+//
+// Compiled with WARPS and STORE: whether to put the row's own key and value into the cache, which saves a launch
+// when no other row needs them.
+#include "attention.cuh"
+
+constexpr int THREADS = WARPS * LANES;
+constexpr int QUERIES = GROUP_HEADS < 16 ? GROUP_HEADS : 16;
+constexpr int QUERY_BLOCKS = ceil_div(GROUP_HEADS, QUERIES);
+
+// One query's attention to some of the keys.
+struct Partial {
+  float sums[WIDTH];
+  float maximum, total;
+};
+
+union WarpMemory {
+  KvBuffer buffers[2];
+  Partial partials[QUERIES];
+};
+
+struct Shared {
+  WarpMemory warps[WARPS];
+  SharedTile queries;
+};
+static_assert(sizeof(Shared) == SHARED_BYTES);
+
+struct Merged {
+  float sum = 0, maximum = -1e30f, total = 0;
+
+  void add(const Partial& partial, int column) {
+    const float higher = max(maximum, partial.maximum);
+    const float old_share = fast_exp2(maximum - higher), new_share = fast_exp2(partial.maximum - higher);
+    sum = sum * old_share + partial.sums[column] * new_share;
+    total = total * old_share + partial.total * new_share;
+    maximum = higher;
+  }
+};
+
+inline void write_partials(const OnlineSoftmax<1, 1>& softmax, Partial* partials) {
+  UNROLLED for (int half = 0; half < ceil_div(QUERIES, 8); half++) {
+    const int query = 8 * half + lane() / 4;
+    const float total = softmax.total(0, half);
+    if (query >= QUERIES) break;
+    UNROLLED for (int i = 0; i < WIDTH / 4; i++) {
+      partials[query].sums[i / 2 * 8 + lane() % 4 * 2 + i % 2] = softmax.sums[0][i / 2][2 * half + i % 2];
+    }
+    if (lane() % 4 == 0) partials[query].maximum = softmax.maxima[0][half], partials[query].total = total;
+  }
+}
+
+// Whether all the other blocks have been here, in which case what they wrote can be read. Leaves the count at zero.
+inline bool arrives_last(u32* arrivals, int blocks) {
+  __syncthreads();
+  bool last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicInc(arrivals, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(last);
+}
+
+// The bound leaves a thread 128 registers if its sums fit in them, so that a multiprocessor holds 16 warps.
+extern "C" __global__ void __launch_bounds__(THREADS, WIDTH <= 128 ? 512 / THREADS : 1)
+attention_decode(const Params params, int first_row, Partial* all_partials, u32* all_arrivals) {
+  auto& shared = shared_memory<Shared>();
+  const int row = first_row + blockIdx.z, kv_head = blockIdx.y / QUERY_BLOCKS;
+  const int first_head = kv_head * GROUP_HEADS + blockIdx.y % QUERY_BLOCKS * QUERIES;
+  const int queries = min(QUERIES, (kv_head + 1) * GROUP_HEADS - first_head);
+  const int position = params.positions[row], window_start = params.window_start(position);
+  const int first_tile = window_start / TILE_TOKENS, last_tile = position / TILE_TOKENS;
+  const int blocks = min(int(gridDim.x), ceil_div(last_tile + 1 - first_tile, WARPS));
+  if (blockIdx.x >= blocks) return;
+
+  // `start` is the first token of the warp's KV tile. Its page is looked up a round before it is needed.
+  const int stride = blocks * WARPS * TILE_TOKENS;
+  int start = (first_tile + blockIdx.x * WARPS + warp()) * TILE_TOKENS;
+  const int* pages = params.pages_of(row);
+  const auto page_at = [&](int token) { return params.pages + pages[min(token, position) / PAGE_TOKENS]; };
+  Page *page = page_at(start), *next_page = page_at(start + stride), *newest_page = page_at(position);
+  KvBuffer(&buffers)[2] = shared.warps[warp()].buffers;
+  const auto fetch = [&](Page* from, int token, int part) {
+    if (token <= position) buffers[part].fetch(from->at(kv_head, token, part), window_start - token, position - token);
+    commit_copies();
+  };
+  Rotation rotation;
+  rotation.read(params.rotations, position);
+  await_inputs();
+
+  const bool awaits_store = STORE && start / TILE_TOKENS == last_tile;
+  if (!awaits_store) fetch(page, start, KEYS), fetch(page, start, VALUES);
+  const bool stores = STORE && (last_tile - first_tile) / WARPS % blocks == blockIdx.x;
+  for (int i = warp(); i < queries + (stores ? 2 : 0); i += WARPS) {
+    const int part = i - queries;
+    Head head;
+    head.read(params.qkv_row(row), part < 0 ? first_head + i : HEADS + part * KV_HEADS + kv_head);
+    if (part < 0) params.write_query(head, rotation, shared.queries.rows[i]);
+    else params.write_cached(head, rotation, *newest_page, kv_head, position, part);
+  }
+  __syncthreads();
+  if (awaits_store) fetch(page, start, KEYS), fetch(page, start, VALUES);
+
+  // Rows of the query tile past `queries` hold anything; a matrix product keeps them apart from the others.
+  OnlineSoftmax<1, 1> softmax;
+  const auto receive = [&](int part) {
+    await_copies<1>();
+    buffers[part].unpack(window_start - start, position - start);
+    __syncwarp();
+  };
+  for (; start <= position; start += stride) {
+    page = next_page, next_page = page_at(start + 2 * stride);
+    receive(KEYS);
+    softmax.score(&shared.queries, &buffers[KEYS], params);
+    __syncwarp();
+    fetch(page, start + stride, KEYS);
+    softmax.mask([&](int, int key) { return window_start <= start + key && start + key <= position; });
+    softmax.exponentiate(params);
+    receive(VALUES);
+    softmax.add(&buffers[VALUES]);
+    __syncwarp();
+    fetch(page, start + stride, VALUES);
+  }
+  write_partials(softmax, shared.warps[warp()].partials);
+  __syncthreads();
+
+  const int group = blockIdx.z * gridDim.y + blockIdx.y;
+  Partial* partials = all_partials + size_t(group) * gridDim.x * QUERIES;  // [block][query]
+  for (int i = threadIdx.x; i < queries * HEAD_SIZE; i += THREADS) {
+    const int query = i / HEAD_SIZE, column = i % HEAD_SIZE;
+    Merged merged;
+    UNROLLED for (int other = 0; other < WARPS; other++) merged.add(shared.warps[other].partials[query], column);
+    if (blocks == 1) {
+      params.out_head(row, first_head)[i] = bf16(merged.sum / merged.total);
+    } else {
+      Partial& partial = partials[blockIdx.x * QUERIES + query];
+      partial.sums[column] = merged.sum;
+      if (column == 0) partial.maximum = merged.maximum, partial.total = merged.total;
+    }
+  }
+  if (blocks == 1 || !arrives_last(all_arrivals + group, blocks)) return;
+
+  for (int i = threadIdx.x; i < queries * HEAD_SIZE; i += THREADS) {
+    Merged merged;
+#pragma unroll 8
+    for (int other = 0; other < blocks; other++) merged.add(partials[other * QUERIES + i / HEAD_SIZE], i % HEAD_SIZE);
+    params.out_head(row, first_head)[i] = bf16(merged.sum / merged.total);
+  }
+}
