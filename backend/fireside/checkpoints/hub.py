@@ -15,7 +15,7 @@ from fireside.errors import ModelError
 from fireside.model.families import read_config
 from fireside.progress import OnProgress, Progress
 
-_TOKENIZERS = ("tokenizer.json", "tokenizer.model")
+_TOKENIZERS = ("tokenizer.json", "tekken.json", "tokenizer.model")
 COMPANIONS = (
     "config.json",
     "generation_config.json",

@@ -50,6 +50,14 @@ BUILTIN_FORMATS = {
         ("<|eot_id|>", "<|start_header_id|>"),
     ),
     "mistral": BuiltinFormat(_bracketed("", r"\n\n", "", "''"), ("[INST]",)),
+    "tekken": BuiltinFormat(
+        _each_message(
+            "text + eos_token if role == 'assistant' else "
+            "'[SYSTEM_PROMPT]' + text + '[/SYSTEM_PROMPT]' if role == 'system' else '[INST]' + text + '[/INST]'",
+            "''",
+        ),
+        ("[INST]",),
+    ),
     "vicuna": BuiltinFormat(
         _each_message(
             "'ASSISTANT: ' + text + eos_token if role == 'assistant' else "
@@ -74,7 +82,7 @@ BUILTIN_FORMATS = {
     ),
 }
 
-_MARKERS = {"<|eot_id|>": "llama3", "<|im_end|>": "chatml", "[/INST]": "mistral"}
+_MARKERS = {"<|eot_id|>": "llama3", "<|im_end|>": "chatml", "[SYSTEM_PROMPT]": "tekken", "[/INST]": "mistral"}
 _TUNED = re.compile(r"instruct|chat|hermes|dolphin|orca|\bit\b")
 _NAMES = {
     r"vicuna|wizardlm|airoboros": "vicuna",

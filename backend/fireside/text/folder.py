@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fireside.errors import ModelError
 from fireside.text.files import damaged, read_optional_json
 from fireside.text.sentencepiece_model import read_sentencepiece
+from fireside.text.tekken import read_tekken
 from fireside.text.tokenizer_json import read_tokenizer_json
 from fireside.text.vocabulary import AddedToken, Vocabulary
 
@@ -45,11 +46,14 @@ def read_folder(folder: Path) -> Vocabulary:
         # transformers lets the settings of a Llama tokenizer overrule its file.
         if vocabulary.space_prefix != "never" and (config.tokenizer_class or "").startswith("Llama"):
             _set_space_prefix(vocabulary, config)
+    elif (folder / "tekken.json").exists():
+        vocabulary = read_tekken(folder / "tekken.json")
     elif (folder / "tokenizer.model").exists():
         vocabulary = read_sentencepiece(folder / "tokenizer.model")
         _set_space_prefix(vocabulary, config)
     else:
-        raise ModelError(f"{folder} has no tokenizer.json or tokenizer.model. Copy one in from the original model.")
+        names = "tokenizer.json, tekken.json or tokenizer.model"
+        raise ModelError(f"{folder} has no {names}. Copy one in from the original model.")
     _add_tokens(vocabulary, folder, config)
     _name_tokens(vocabulary, read_optional_json(folder / "special_tokens_map.json", _TokenizerConfig))
     _name_tokens(vocabulary, config)

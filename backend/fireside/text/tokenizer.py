@@ -30,6 +30,8 @@ class Tokenizer:
         self.bos_id = vocabulary.bos_id if vocabulary.bos_id in range(self.size) else None
         self.wants_bos = vocabulary.wants_bos and self.bos_id is not None
         end_ids = {vocabulary.eos_id, *vocabulary.other_end_ids, *(added[end].id for end in TURN_ENDS if end in added)}
+        if {"<|channel|>", "<|return|>", "<|end|>"} <= added.keys():  # in Harmony it parts the messages of one reply
+            end_ids.discard(added["<|end|>"].id)
         self.end_ids = frozenset(end for end in end_ids if end is not None and end in range(self.size))
         self._added_ids = frozenset(self._spellings.keys() - {vocabulary.unknown_id})
         self._added_pattern = re.compile(f"(?:{any_of(added)})(?!{ESCAPE})")

@@ -1,12 +1,13 @@
 """Vocabularies from a `tokenizer.json`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import tokenizers
 
+from fireside.text.bpe import plain_encoder
 from fireside.text.files import damaged, read_json
 from fireside.text.pieces import byte_level_bytes, sentencepiece_bytes
 from fireside.text.vocabulary import AddedToken, SpacePrefix, Vocabulary
@@ -54,14 +55,6 @@ def read_tokenizer_json(path: Path) -> Vocabulary:
         bos_id=bos_id,
         wants_bos=bos_id is not None,
     )
-
-
-def plain_encoder(encoder: tokenizers.Tokenizer) -> Callable[[str], list[int]]:
-    # Its cache of words saves little, and each thread of the server would grow one of its own, of 2 MB.
-    if resize_cache := getattr(encoder.model, "_resize_cache", None):
-        resize_cache(0)
-    # The batch call lets other threads run meanwhile, and its fast form skips the offsets.
-    return lambda text: encoder.encode_batch_fast([text], add_special_tokens=False)[0].ids
 
 
 def _steps(step: Step | None) -> Iterator[Step]:

@@ -11,7 +11,10 @@ import msgspec
 SpacePrefix = Literal["never", "first", "every", "forced"]
 
 # These end a turn in every model that has them, though many configs do not list them.
-TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>")
+TURN_ENDS = (
+    *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>"),
+    *("<turn|>", "<|tool_response>", "<|return|>", "<|call|>"),  # Gemma 4's and Harmony's
+)
 
 
 class AddedToken(msgspec.Struct, frozen=True):

@@ -9,7 +9,7 @@ from fireside.checkpoints.gguf_header import read_header
 from fireside.errors import ModelError
 from fireside.text.files import is_gguf
 
-_NAMES = ("*token*.json", "tokenizer.model", "chat_template.*", "config.json", "generation_config.json")
+_NAMES = ("*token*.json", "tekken.json", "tokenizer.model", "chat_template.*", "config.json", "generation_config.json")
 
 
 def read_text_files(home: Path) -> dict[str, bytes]:
