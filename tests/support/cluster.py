@@ -82,7 +82,7 @@ class RayCluster:
         return found
 
     def wait_until_empty(self):
-        wait_for(lambda: not self.actors() + self.actors(kind="Follower"))
+        wait_for(lambda: not self.actors() + self.actors(kind="RankWorker"))
 
 
 def run_machine(address, cpus):

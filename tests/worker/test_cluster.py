@@ -116,7 +116,7 @@ def test_two_replicas_keep_their_conversations_and_outlive_a_machine(cluster, ti
 def test_a_tensor_parallel_replica_spans_two_machines_and_outlives_a_rank(cluster, tiny, tmp_path):
     options = "--tensor-parallel", 2, "--bits", 16
     with Server(tmp_path, tiny, "--ray", cluster.address, *options, environment=cluster.environment) as server:
-        kinds = [[len(cluster.actors(each, kind)) for kind in ("Actor", "Follower")] for each in cluster.machines]
+        kinds = [[len(cluster.actors(each, kind)) for kind in ("Actor", "RankWorker")] for each in cluster.machines]
         assert sorted(kinds) == [[0, 0], [0, 1], [1, 0]]
         assert cluster.addresses(server.process) == {"127.0.0.1"}
         asked = {"prompt": "Once", "max_tokens": 12, "temperature": 0}
@@ -126,7 +126,7 @@ def test_a_tensor_parallel_replica_spans_two_machines_and_outlives_a_rank(cluste
 
         chat = Chat(server, sampling=ENDLESS)
         reply = growing_reply(chat)
-        cluster.actors(kind="Follower")[0].kill()
+        cluster.actors(kind="RankWorker")[0].kill()
         assert chat.ended(reply)["status"] == "interrupted"
         wait_for(lambda: "No replica is left" in server.output())
         wait_for(lambda: server.health() == 200, seconds=120)

@@ -9,9 +9,9 @@ from fireside.options import ModelOptions
 from fireside.text.chat_format import load_chat_format
 from fireside.text.tokenizer import load_tokenizer
 from fireside.worker.cluster import routing
-from fireside.worker.cluster.resources import Share, choose_share
+from fireside.worker.cluster.resources import Resources, choose_bundle
 from fireside.worker.cluster.routing import Router
-from fireside.worker.cluster.text_files import keep_text_files, read_text_files
+from fireside.worker.cluster.tokenizer_files import read_tokenizer_files, save_tokenizer_files
 from tests.model.gguf_writer import smollm_vocabulary, write_gguf
 from tests.support.tiny import write_json, write_tiny_model
 
@@ -64,7 +64,7 @@ def test_the_oldest_prompts_are_forgotten(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("options", "machines", "share"),
+    ("options", "machines", "bundle"),
     [
         ({"replicas": 2}, [(0, 0), (16, 0)], (8, 0)),
         ({"replicas": 3}, [(16, 0), (6, 0)], (6, 0)),
@@ -76,32 +76,32 @@ def test_the_oldest_prompts_are_forgotten(monkeypatch):
         ({"replicas": 2, "gpu_split": (20, 20)}, [(8, 4)], (1, 2)),
     ],
 )
-def test_what_each_process_takes(options, machines, share):
-    assert choose_share(ModelOptions(**options), [Share(*machine) for machine in machines]) == share
+def test_what_each_process_takes(options, machines, bundle):
+    assert choose_bundle(ModelOptions(**options), [Resources(*machine) for machine in machines]) == bundle
 
 
 def test_a_shortage_says_what_was_asked_for_and_what_there_is():
-    machines = [Share(4, 0), Share(8, 1)]
+    machines = [Resources(4, 0), Resources(8, 1)]
     asked, there = "2 replicas, each of 1 CPU and 1 GPU", "2 machines, with 4 CPUs and 0 GPUs; 8 CPUs and 1 GPU"
     with pytest.raises(DeviceError, match=f"{asked}.*{there}"):
-        choose_share(ModelOptions(replicas=2), machines)
+        choose_bundle(ModelOptions(replicas=2), machines)
     with pytest.raises(DeviceError, match="each of 9 CPUs"):  # though there are 12 in all
-        choose_share(ModelOptions(device="cpu", threads=9), machines)
+        choose_bundle(ModelOptions(device="cpu", threads=9), machines)
     with pytest.raises(DeviceError, match="1 replica, each of 2 ranks with 1 CPU and 1 GPU"):
-        choose_share(ModelOptions(tensor_parallel=2), machines)
+        choose_bundle(ModelOptions(tensor_parallel=2), machines)
     with pytest.raises(OptionError, match="Ray chooses"):
-        choose_share(ModelOptions(device="cuda:1"), machines)
+        choose_bundle(ModelOptions(device="cuda:1"), machines)
 
 
-def test_a_copy_of_the_text_files_reads_as_the_model_does(tmp_path, monkeypatch, small_model):
+def test_a_copy_of_the_tokenizer_files_reads_as_the_model_does(tmp_path, monkeypatch, small_model):
     monkeypatch.setenv("FIRESIDE_CACHE_DIR", str(tmp_path / "cache"))
     by_name = write_tiny_model(tmp_path / "vicuna-7b")
     write_json(by_name / "tokenizer_config.json", {})
     (by_name / "chat_template.jinja").unlink(missing_ok=True)
     gguf = write_gguf(by_name, tmp_path / "lone.gguf", vocabulary=smollm_vocabulary(small_model))
     for home, format_name in ((small_model, "model"), (by_name, "vicuna"), (gguf, "model")):
-        files = read_text_files(home)
-        copy = keep_text_files(home, files)
+        files = read_tokenizer_files(home)
+        copy = save_tokenizer_files(home, files)
         assert not any(name.endswith(".safetensors") for name in files)
         original, copied = load_tokenizer(home), load_tokenizer(copy)
         assert (copied.encode("Tea, 12 cups ☕"), copied.end_ids) == (

@@ -2,7 +2,7 @@ import io
 
 from fireside.engine.messages import Failed, GenerationRequest, TokenDelta, TokenLogprobs
 from fireside.engine.settings import Sampling
-from fireside.worker.host import join_pieces
+from fireside.worker.host import merge_deltas
 from fireside.worker.protocol import Cancel, frame_of, read_commands
 
 
@@ -17,4 +17,4 @@ def test_pieces_are_joined_within_their_own_request():
     first, second = TokenLogprobs(1, -1.0, []), TokenLogprobs(3, -2.0, [])
     others = [TokenDelta(8, "x", [2]), Failed(8, "No."), TokenDelta(7, "held", [])]
     reports = [TokenDelta(7, "a", [1], [first]), *others[:2], TokenDelta(7, "b", [3], [second]), others[2]]
-    assert join_pieces(reports) == [TokenDelta(7, "ab", [1, 3], [first, second]), *others]
+    assert merge_deltas(reports) == [TokenDelta(7, "ab", [1, 3], [first, second]), *others]

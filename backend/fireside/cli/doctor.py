@@ -24,6 +24,7 @@ from fireside.chat.store.folder import DataFolder
 from fireside.cli.checkout import find_checkout
 from fireside.cli.data_folder import data_folder_option
 from fireside.cli.kernel_check import PROBLEM, attempt
+from fireside.gpus import list_gpus
 from fireside.host_memory import free_host_bytes
 
 CHECK_SECONDS = 120
@@ -36,14 +37,14 @@ OPTIONAL_PACKAGES = ("eventlet", "ray")
 @data_folder_option
 def command(folder: DataFolder) -> int:
     """Check the installation and print what a bug report needs. The status is 1 if there is a problem."""
-    is_well = True
-    for subject, finding in _findings(folder):
-        is_well &= not finding.startswith(PROBLEM)
-        click.echo(f"{subject:<13}{_without_names(finding, folder)}")
-    return 0 if is_well else 1
+    is_healthy = True
+    for subject, result in _results(folder):
+        is_healthy &= not result.startswith(PROBLEM)
+        click.echo(f"{subject:<13}{_anonymized(result, folder)}")
+    return 0 if is_healthy else 1
 
 
-def _findings(folder: DataFolder) -> Iterator[tuple[str, str]]:
+def _results(folder: DataFolder) -> Iterator[tuple[str, str]]:
     checks: dict[str, Callable[[], str]] = {
         "Fireside": _version,
         "Python": lambda: f"{platform.python_version()}, SQLite {sqlite3.sqlite_version}",
@@ -54,9 +55,9 @@ def _findings(folder: DataFolder) -> Iterator[tuple[str, str]]:
         "Packages": _packages,
         "Variables": lambda: " ".join(f"{name}={os.environ[name]}" for name in VARIABLES if name in os.environ),
         "Page": _page,
-        "Data folder": partial(_room, folder.path),
+        "Data folder": partial(_disk_usage, folder.path),
         "Database": partial(_database, folder),
-        "Cache folder": partial(_room, cache_folder()),
+        "Cache folder": partial(_disk_usage, cache_folder()),
     }
     for subject, check in checks.items():
         yield subject, attempt(check) or "none"
@@ -77,8 +78,10 @@ def _processor() -> str:
 
 
 def _driver() -> str:
-    cards = _output("nvidia-smi", "--query-gpu=name,memory.total,memory.free,driver_version", "--format=csv,noheader")
-    return "; ".join("{}, {}, {} free, driver {}".format(*card.rsplit(", ", 3)) for card in cards.splitlines())
+    return "; ".join(
+        f"{gpu.name}, {_gigabytes(gpu.total_bytes)}, {_gigabytes(gpu.free_bytes)} free, driver {gpu.driver}"
+        for gpu in list_gpus()
+    )
 
 
 def _packages() -> str:
@@ -94,7 +97,7 @@ def _page() -> str:
     return "built" if is_built() else f"{PROBLEM}It is not built. Install Node.js, then install Fireside again."
 
 
-def _room(folder: Path) -> str:
+def _disk_usage(folder: Path) -> str:
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         return f"{PROBLEM}It cannot be written to. Make it a writable folder, or choose another."
@@ -116,14 +119,14 @@ def _kernels() -> Iterator[tuple[str, str]]:
     try:
         ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=CHECK_SECONDS)
         output, status = ended.stdout, ended.returncode
-        fate = f"crashed ({signal.strsignal(-status) if status < 0 else f'status {status}'})"
+        failure = f"crashed ({signal.strsignal(-status) if status < 0 else f'status {status}'})"
     except subprocess.TimeoutExpired as late:
-        output, fate = late.stdout or b"", f"gave no answer in {CHECK_SECONDS} s"
-    for subject, finding in re.findall(r"(?m)^(.+)\t(.*)$", output.decode(errors="replace")):
-        yield subject, finding or f"{PROBLEM}The check {fate}. Install PyTorch and Fireside again."
+        output, failure = late.stdout or b"", f"gave no answer in {CHECK_SECONDS} s"
+    for subject, result in re.findall(r"(?m)^(.+)\t(.*)$", output.decode(errors="replace")):
+        yield subject, result or f"{PROBLEM}The check {failure}. Install PyTorch and Fireside again."
 
 
-def _without_names(text: str, folder: DataFolder) -> str:
+def _anonymized(text: str, folder: DataFolder) -> str:
     """Errors quote paths, and paths name people and their projects."""
     places = {Path.home(): "~", folder.path: "DATA", cache_folder(): "CACHE", Path(sys.prefix): "PYTHON"}
     places[Path(__file__).resolve().parents[1]] = "FIRESIDE"

@@ -82,8 +82,8 @@ def command(
     config = ServerConfig(
         folder=folder, site=site, tls=tls, mode=async_mode, model=model, flags=flags, model_folders=models_dir
     )
-    with closing(_Narrator(_open_window if window else None if no_browser else open_tab)) as narrator:
-        serve(config, narrator.tell)
+    with closing(_StatusPrinter(_open_window if window else None if no_browser else open_tab)) as printer:
+        serve(config, printer.show)
 
 
 def _print_plan(model: str | None, flags: dict[str, object], folder: DataFolder) -> None:
@@ -97,7 +97,7 @@ def _print_plan(model: str | None, flags: dict[str, object], folder: DataFolder)
     print_plan(choice.model, choice.options)
 
 
-class _Narrator:
+class _StatusPrinter:
     """Tells the terminal what the model is doing. It is silent until that is found, so a wrong name is one line."""
 
     def __init__(self, open_page: Callable[[str], None] | None) -> None:
@@ -107,7 +107,7 @@ class _Narrator:
         self._bars = ExitStack()
         self._show_progress: OnProgress | None = None
 
-    def tell(self, services: Services, state: State) -> None:
+    def show(self, services: Services, state: State) -> None:
         last, self._last = self._last, state
         if not self._has_begun and (state.progress or state.phase != "loading"):
             self._has_begun = True
@@ -115,7 +115,7 @@ class _Narrator:
             url = site.url if site.is_tls else site.local_url  # a certificate names the former
             click.echo(f"Fireside is at {click.style(url, bold=True)}  (Ctrl-C stops it)")
             if site.is_shared:
-                _tell_of_sharing(site, url, services.accounts.owner_secret)
+                _print_sharing(site, url, services.accounts.owner_secret)
             if not page.is_built():
                 click.echo("The page is not built. Install Node.js, then install Fireside again.", err=True)
             if self._open_page:
@@ -139,7 +139,7 @@ class _Narrator:
         self._show_progress = None
 
 
-def _tell_of_sharing(site: Site, own_url: str, owner_secret: str | None) -> None:
+def _print_sharing(site: Site, own_url: str, owner_secret: str | None) -> None:
     click.echo(f"Others reach it at {click.style(site.url, bold=True)}, and everyone signs in.")
     drawing = io.StringIO()
     segno.make_qr(site.url).terminal(drawing, compact=True, border=2)

@@ -1,8 +1,5 @@
 """Which models there are, which one to load with what options, and how it is doing."""
 
-import os
-import shutil
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +14,7 @@ from fireside.chat.store.database import Database
 from fireside.engine import messages
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError, ModelError
+from fireside.gpus import visible_gpus
 from fireside.host_memory import free_host_bytes
 from fireside.loader.info import ModelInfo
 from fireside.options import DEFAULT_MODEL, ModelOptions
@@ -136,7 +134,8 @@ class Models:
 
     def _free_bytes(self) -> dict[str, int]:
         """On each device, once the present model is unloaded."""
-        free = {"cpu": free_host_bytes() + self._supervisor.resident_bytes(), **_free_gpu_bytes()}
+        free = {f"cuda:{index}": gpu.free_bytes for index, gpu in enumerate(visible_gpus())}
+        free["cpu"] = free_host_bytes() + self._supervisor.resident_bytes()
         model, choice = self._supervisor.state.model, self._supervisor.state.choice
         for share in model.info.plan.placements if model and choice and not choice.options.ray else ():
             if share.device != "cpu" and share.device in free:
@@ -160,17 +159,3 @@ def _full_name(model: str) -> str:
         if (path := Path(model).expanduser()).exists():
             return str(path.absolute())
     return model
-
-
-def _free_gpu_bytes() -> dict[str, int]:
-    """From the driver's own tool, since this process does not load CUDA. That tool ignores CUDA_VISIBLE_DEVICES."""
-    if tool := shutil.which("nvidia-smi"):
-        with suppress(OSError, subprocess.SubprocessError, ValueError):
-            command = [tool, "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
-            output = subprocess.run(command, capture_output=True, text=True, timeout=5, check=True).stdout
-            cards = [line.split(", ") for line in output.splitlines()]
-            visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(card[0] for card in cards))
-            names = [name.strip() for name in visible.split(",") if name.strip()]
-            sizes = [size for name in names for index, uuid, size in cards if name == index or uuid.startswith(name)]
-            return {f"cuda:{place}": int(size) << 20 for place, size in enumerate(sizes)}
-    return {}

@@ -1,4 +1,4 @@
-"""The child process: obeys commands on standard input, and exits when that closes."""
+"""The child process: handles commands on standard input, and exits when that closes."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import IO
 
 from fireside.worker import protocol
+from fireside.worker.engines import open_engine
 from fireside.worker.host import Host
 
 
@@ -19,10 +20,10 @@ def _send_reports(host: Host, output: IO[bytes]) -> None:
 def main() -> None:
     output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a library's print must not land inside a frame
-    host = Host()
+    host = Host(open_engine)
     threading.Thread(target=_send_reports, args=(host, output), daemon=True).start()
     for command in protocol.read_commands(sys.stdin.buffer):
-        host.obey(command)
+        host.handle(command)
     if host.engine:
         host.engine.close()
     os._exit(0)  # without waiting for a download or a load to end

@@ -46,7 +46,7 @@ class Child:
         deadline = threading.Timer(EXIT_SECONDS, self._process.kill)
         deadline.daemon = True
         deadline.start()
-        with self._send_lock, suppress(OSError):
+        with self._send_lock, suppress(BrokenPipeError):
             self._commands.close()
 
     def resident_bytes(self) -> int:
@@ -58,11 +58,11 @@ class Child:
                 total += process.memory_info().rss
         return total
 
-    def cause_of_death(self) -> str:
+    def exit_reason(self) -> str:
         status = self._process.returncode
         return describe_exit(status) + ("; the terminal has the details" if status >= 0 else "")
 
     def _write(self, frame: bytes) -> None:
-        with self._send_lock, suppress(OSError):
+        with self._send_lock, suppress(BrokenPipeError):
             if not self._commands.closed:
                 protocol.write_frame(self._commands, frame)

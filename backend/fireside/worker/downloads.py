@@ -55,7 +55,7 @@ class Downloads:
                 case protocol.Refused(message):
                     self._update(model, child, state="failed", error=message)
                     child.stop()
-        self._update(model, child, state="failed", error=f"The download {child.cause_of_death()}.")
+        self._update(model, child, state="failed", error=f"The download {child.exit_reason()}.")
 
     def _update(self, model: str, child: Child, **changes: Any) -> None:
         """Ignored once the download has ended or been cancelled."""

@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from fireside.distributed.launching import Launcher
 from fireside.errors import OptionError
 from fireside.options import ModelOptions
 from fireside.progress import OnProgress
@@ -32,7 +31,6 @@ def open_engine(
     on_progress: OnProgress,
     cache_folder: Path | None = None,
     on_change: Callable[[], None] = lambda: None,
-    launcher: Launcher | None = None,
 ) -> AnyEngine:
     """`on_change` is told of a new status that no command has caused, as when a replica dies."""
     parse_format_name(options.prompt_format)  # refuses a slip before a long load
@@ -48,4 +46,4 @@ def open_engine(
         raise OptionError("Replicas run on a Ray cluster. Name one with --ray, or leave out --replicas.")
     from fireside.engine.engine import Engine
 
-    return Engine(model, options, on_progress, cache_folder, launcher)
+    return Engine(model, options, on_progress, cache_folder)

@@ -10,33 +10,48 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from fireside.checkpoints.source import locate
 from fireside.collector import collector_paused
-from fireside.distributed.launching import Launcher
-from fireside.engine.messages import Failed, GenerationRequest, TokenDelta
+from fireside.engine.messages import Event, Failed, GenerationRequest, Status, TokenDelta
 from fireside.errors import FiresideError
-from fireside.progress import Progress
+from fireside.loader.info import ModelInfo
+from fireside.options import ModelOptions
+from fireside.progress import OnProgress, Progress
 from fireside.worker import protocol
-from fireside.worker.engines import AnyEngine, open_engine
 from fireside.worker.protocol import Cancel, Download, Downloaded, Forget, Load, Progressed, Ready, Refused, Resize
 
 STATUS_SECONDS = 1.0
-GATHER_SECONDS = 1 / 60  # between frames, so that the work of streaming does not grow with the engine's speed
+BATCH_SECONDS = 1 / 60  # between frames, so that the work of streaming does not grow with the engine's speed
+
+
+class HostedEngine(Protocol):
+    info: ModelInfo
+
+    def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None: ...
+    def cancel(self, request_id: int) -> None: ...
+    def forget(self, *owners: str) -> None: ...
+    def resize(self, context: int | None, prefill_chunk: int | None) -> ModelInfo: ...
+    def status(self) -> Status: ...
+    def close(self) -> None: ...
+
+
+OpenEngine = Callable[[str, ModelOptions, OnProgress, Path | None, Callable[[], None]], HostedEngine]
 
 
 class Host:
     """Takes over its process, which then ends if any of its threads fails."""
 
-    def __init__(self, launcher: Launcher | None = None) -> None:
-        threading.excepthook = _die
-        self._launcher = launcher
-        self.engine: AnyEngine | None = None
+    def __init__(self, open_engine: OpenEngine) -> None:
+        threading.excepthook = _exit_on_thread_error
+        self._open_engine = open_engine
+        self.engine: HostedEngine | None = None
         self._outbox: queue.SimpleQueue[protocol.Report] = queue.SimpleQueue()
-        self._stirred = threading.Event()
-        self._gathered_at = 0.0
+        self._status_due = threading.Event()
+        self._batched_at = 0.0
 
-    def obey(self, command: protocol.Command) -> None:
+    def handle(self, command: protocol.Command) -> None:
         """Slow work runs on other threads, so that the caller notices at once when the parent has gone."""
         match command:
             case Load():
@@ -44,18 +59,18 @@ class Host:
             case Download(model):
                 _start(self._answer, partial(self._download, model))
             case _:
-                self._pass_on(command)
-        self._stirred.set()
+                self._forward(command)
+        self._status_due.set()
 
     def next_reports(self) -> list[protocol.Report]:
         """Waits until there is something to say."""
-        time.sleep(max(self._gathered_at + GATHER_SECONDS - time.monotonic(), 0))
+        time.sleep(max(self._batched_at + BATCH_SECONDS - time.monotonic(), 0))
         reports = [self._outbox.get()]
         reports += [self._outbox.get() for _ in range(self._outbox.qsize())]
-        self._gathered_at = time.monotonic()
-        return join_pieces(reports)
+        self._batched_at = time.monotonic()
+        return merge_deltas(reports)
 
-    def _pass_on(self, command: Resize | GenerationRequest | Cancel | Forget) -> None:
+    def _forward(self, command: Resize | GenerationRequest | Cancel | Forget) -> None:
         engine = self.engine
         assert engine, "the parent waits for Ready"
         match command:
@@ -71,7 +86,7 @@ class Host:
             case Resize(context, prefill_chunk):
                 self._answer(lambda: Ready(engine.resize(context, prefill_chunk)))
 
-    def _forget(self, engine: AnyEngine, command: Forget) -> None:
+    def _forget(self, engine: HostedEngine, command: Forget) -> None:
         with suppress(FiresideError):  # the engine has closed, and the next one will be asked
             engine.forget(*command.conversations)
             self._outbox.put(command)
@@ -87,8 +102,8 @@ class Host:
             with collector_paused():
                 importlib.import_module("fireside.engine.engine")
         folder = Path(command.cache_folder) if command.cache_folder else None
-        self.engine = open_engine(
-            command.model, command.options, self._report_progress, folder, self._stirred.set, self._launcher
+        self.engine = self._open_engine(
+            command.model, command.options, self._report_progress, folder, self._status_due.set
         )
         _start(self._report_status, self.engine)
         return Ready(self.engine.info)
@@ -102,19 +117,19 @@ class Host:
     def _report_progress(self, progress: Progress) -> None:
         self._outbox.put(Progressed(progress))
 
-    def _report_status(self, engine: AnyEngine) -> None:
+    def _report_status(self, engine: HostedEngine) -> None:
         """Each second while there is work, and never while there is none. Asking waits for the step to end."""
         with suppress(FiresideError):  # the engine has closed
-            while self._stirred.wait():
-                self._stirred.clear()
+            while self._status_due.wait():
+                self._status_due.clear()
                 self._outbox.put(status := engine.status())
                 if status.running or status.waiting:
-                    self._stirred.set()
+                    self._status_due.set()
                 time.sleep(STATUS_SECONDS)
 
 
-def join_pieces(reports: list[protocol.Report]) -> list[protocol.Report]:
-    """Make one piece of each request's tokens. Text that was held back until the end stays a piece of its own."""
+def merge_deltas(reports: list[protocol.Report]) -> list[protocol.Report]:
+    """One delta for each request's tokens. Text that was held back until the end stays a delta of its own."""
     joined: list[protocol.Report] = []
     places: dict[int, int] = {}
     for report in reports:
@@ -132,7 +147,7 @@ def _start(work: Callable[..., None], *arguments: object) -> None:
     threading.Thread(target=work, args=arguments, daemon=True).start()
 
 
-def _die(failure: threading.ExceptHookArgs) -> None:
+def _exit_on_thread_error(failure: threading.ExceptHookArgs) -> None:
     """A thread that died would leave requests hanging. A process that dies is replaced."""
     traceback.print_exception(failure.exc_value)
     os._exit(1)

@@ -119,10 +119,10 @@ class Supervisor:
     def _supervise(self) -> None:
         while child := self._start_next():
             for report in child.reports():
-                self._hear(child, report)
+                self._handle_report(child, report)
             with self._changed:
                 if child is self._child:
-                    self._recover(f"The model's process {child.cause_of_death()}.")
+                    self._recover(f"The model's process {child.exit_reason()}.")
 
     def _start_next(self) -> Child | None:
         with self._changed:
@@ -140,7 +140,7 @@ class Supervisor:
                     self._recover("The path of the model or of the data folder is not valid UTF-8. Rename it.")
             return None
 
-    def _hear(self, child: Child, report: Report) -> None:
+    def _handle_report(self, child: Child, report: Report) -> None:
         model = self._model
         match report:
             case Ready(info):
@@ -174,14 +174,14 @@ class Supervisor:
         try:
             model = self._model or RemoteModel(child, info, choice.options.prompt_format)
         except FiresideError as error:
-            self._hear(child, Refused(str(error)))
+            self._handle_report(child, Refused(str(error)))
             return
         with self._changed:
             if child is not self._child:
                 return
             model.info = info
             # The reason for falling back stays on show. A death does not, once it is mended.
-            error_shown = None if self._backoff.deaths else self.state.error
+            error_shown = None if self._backoff.failures else self.state.error
             self._backoff.note_ready()
             self._model, self._working = model, choice
             self._on_ready(choice, model)
@@ -191,7 +191,7 @@ class Supervisor:
         """The child has failed: go back to the last model that worked, if there is one."""
         self._dismiss()
         if self.state.choice == self._working:
-            self._start_after = time.monotonic() + self._backoff.note_death()
+            self._start_after = time.monotonic() + self._backoff.note_failure()
         self._update(choice=self._working, error=error)
 
     def _dismiss(self) -> None:

@@ -7,13 +7,16 @@ import psutil
 import ray
 from ray.util.placement_group import PlacementGroup
 
+from fireside.options import ModelOptions
+from fireside.progress import OnProgress
 from fireside.worker import protocol
-from fireside.worker.cluster.followers import RayLauncher
-from fireside.worker.cluster.starting import Greeting
-from fireside.worker.cluster.text_files import read_text_files
+from fireside.worker.cluster.launch import Handshake
+from fireside.worker.cluster.ranks import RayLauncher
+from fireside.worker.cluster.tokenizer_files import read_tokenizer_files
 from fireside.worker.host import Host
 
 if TYPE_CHECKING:
+    from fireside.engine.engine import Engine
     from fireside.engine.sampling.noise import Floats
 
 # Threads for the calls that wait, so that commands keep their order and are never held up.
@@ -22,17 +25,18 @@ CONCURRENCY_GROUPS = {"reports": 1, "logits": 4}
 
 class Actor:
     def __init__(self, group: PlacementGroup) -> None:
-        self._host = Host(RayLauncher(group))
+        self._launcher = RayLauncher(group)
+        self._host = Host(self._open_engine)
 
-    def greet(self, greeting: Greeting) -> str:
-        return greeting.accept()
+    def shake_hands(self, handshake: Handshake) -> str:
+        return handshake.accept()
 
-    def cores_among(self, cpus: int) -> int:
+    def physical_cores(self, cpus: int) -> int:
         """Ray's CPUs are hardware threads, and a core's second adds nothing to a matmul."""
         return max(cpus * (psutil.cpu_count(logical=False) or 1) // (psutil.cpu_count() or 1), 1)
 
-    def obey(self, command: protocol.Command) -> None:
-        self._host.obey(command)
+    def handle(self, command: protocol.Command) -> None:
+        self._host.handle(command)
 
     @ray.method(concurrency_group="reports")
     def next_reports(self) -> list[protocol.Report]:
@@ -40,8 +44,15 @@ class Actor:
 
     @ray.method(concurrency_group="logits")
     def logits(self, tokens: list[int], adapter: str | None) -> "Floats":
-        assert self._host.engine
-        return self._host.engine.logits(tokens, adapter)
+        return self._engine.logits(tokens, adapter)
 
-    def text_files(self, home: str) -> dict[str, bytes]:
-        return read_text_files(Path(home))
+    def tokenizer_files(self, home: str) -> dict[str, bytes]:
+        return read_tokenizer_files(Path(home))
+
+    def _open_engine(self, model: str, options: ModelOptions, on_progress: OnProgress, *_: object) -> "Engine":
+        from fireside.engine.engine import (
+            Engine,  # late, as the web server's child imports this file and needs no torch
+        )
+
+        self._engine = Engine(model, options, on_progress, None, self._launcher)
+        return self._engine

@@ -26,7 +26,7 @@ from fireside.worker.cluster.connection import joined
 from fireside.worker.cluster.replica import IDLE, Replica, ReplicaLostError
 from fireside.worker.cluster.reservation import reserved
 from fireside.worker.cluster.routing import Router
-from fireside.worker.cluster.text_files import keep_text_files
+from fireside.worker.cluster.tokenizer_files import save_tokenizer_files
 from fireside.worker.protocol import Forget, Resize
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ TOTALS = ("generated_tokens", "read_tokens", "reused_tokens")
 
 
 @dataclass
-class Seat:
+class ReplicaSlot:
     """A placement group, which outlives the replicas that run in it."""
 
     group: PlacementGroup
@@ -64,9 +64,9 @@ class Cluster:
     ) -> None:
         assert options.ray
         self._model, self._cache_folder, self._on_change = model, cache_folder, on_change
-        self._seats: list[Seat] = []
+        self._slots: list[ReplicaSlot] = []
         self._router = Router[Replica]()
-        self._lock = threading.RLock()  # for the router and the seats
+        self._lock = threading.RLock()  # for the router and the slots
         self._resizing = threading.RLock()
         self._closed = threading.Event()
         self._held = ExitStack()
@@ -75,15 +75,15 @@ class Cluster:
             groups = self._held.enter_context(reserved(options))
             on_progress(Progress("loading"))
             self._options = replace(options, ray=None, replicas=1)
-            self._seats = [Seat(group, Replica(group, on_change)) for group in groups]
+            self._slots = [ReplicaSlot(group, Replica(group, on_change)) for group in groups]
             self._load(on_progress)
         except BaseException:
             self.close()
             raise
         atexit.register(self.close)  # so that it comes before Ray's own
-        for seat in self._seats:
-            seat.is_ready = True
-            threading.Thread(target=self._keep_filled, args=(seat,), name="seat", daemon=True).start()
+        for slot in self._slots:
+            slot.is_ready = True
+            threading.Thread(target=self._restart_when_lost, args=(slot,), name="slot", daemon=True).start()
 
     def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         check_tokens(request.prompt, self.info.context - 1, self.info)
@@ -95,8 +95,8 @@ class Cluster:
                 emit(Failed(request.id, NONE_ALIVE, "lost"))
 
     def cancel(self, request_id: int) -> None:
-        for seat in self._seats:
-            seat.replica.cancel(request_id)
+        for slot in self._slots:
+            slot.replica.cancel(request_id)
 
     def logits(self, tokens: list[int], adapter: str | None = None) -> "Floats":
         if not (alive := self._alive()):
@@ -108,9 +108,9 @@ class Cluster:
         """As the replicas last reported it."""
         with self._lock:
             alive = self._alive()
-            parts = [seat.earlier for seat in self._seats] + [replica.status for replica in alive]
+            parts = [slot.earlier for slot in self._slots] + [replica.status for replica in alive]
             sums = {name: sum(getattr(part, name) for part in parts) for name in Status.__struct_fields__[:-1]}
-            return Status(**sums, replicas=tuple(map(_status_of, self._seats)))
+            return Status(**sums, replicas=tuple(map(_status_of, self._slots)))
 
     def forget(self, *conversations: str) -> None:
         with self._lock:
@@ -143,13 +143,13 @@ class Cluster:
         atexit.unregister(self.close)
         with self._lock:
             self._closed.set()
-            for seat in self._seats:
-                seat.replica.end(CLOSED)
+            for slot in self._slots:
+                slot.replica.end(CLOSED)
         self._held.close()
 
     def _load(self, on_progress: OnProgress) -> None:
         """All at once, showing the progress of the first that is not done."""
-        replicas = [seat.replica for seat in self._seats]
+        replicas = [slot.replica for slot in self._slots]
         loading = list(replicas)
 
         def show(replica: Replica, progress: Progress) -> None:
@@ -164,7 +164,7 @@ class Cluster:
             loading.remove(loads[load])
 
         smallest = min(replicas, key=lambda replica: replica.info.context)
-        home = keep_text_files(Path(smallest.info.path), smallest.call("text_files", smallest.info.path))
+        home = save_tokenizer_files(Path(smallest.info.path), smallest.call("tokenizer_files", smallest.info.path))
         self.info = replace(smallest.info, path=str(home))
         self.tokenizer = load_tokenizer(home)
         self._options = replace(self._options, context=self.info.context)
@@ -177,41 +177,41 @@ class Cluster:
         if (replica.info.parameters, replica.info.vocabulary) != (self.info.parameters, self.info.vocabulary):
             raise ModelError(f"{self._model} is not the same model on every machine. Copy it to {replica.machine}.")
 
-    def _keep_filled(self, seat: Seat) -> None:
-        """If the seat's machine has gone, Ray moves its group to another as soon as one has room."""
+    def _restart_when_lost(self, slot: ReplicaSlot) -> None:
+        """If the slot's machine has gone, Ray moves its group to another as soon as one has room."""
         backoff = Backoff()
         backoff.note_ready()
-        while seat.replica.ended.wait():
+        while slot.replica.ended.wait():
             with self._lock:
-                totals = {name: getattr(seat.earlier, name) + getattr(seat.replica.status, name) for name in TOTALS}
-                seat.is_ready, seat.error, seat.earlier = False, seat.replica.cause_of_death, replace(IDLE, **totals)
+                totals = {name: getattr(slot.earlier, name) + getattr(slot.replica.status, name) for name in TOTALS}
+                slot.is_ready, slot.error, slot.earlier = False, slot.replica.exit_reason, replace(IDLE, **totals)
             self._on_change()
-            self._closed.wait(backoff.note_death())
+            self._closed.wait(backoff.note_failure())
             with self._lock:
                 if self._closed.is_set():
                     return
-                seat.replica = Replica(seat.group, self._on_change)
-                seat.restarts += 1
+                slot.replica = Replica(slot.group, self._on_change)
+                slot.restarts += 1
             self._on_change()
             try:
-                self._bring_up(seat)
+                self._load_replacement(slot)
                 backoff.note_ready()
             except FiresideError as error:
-                seat.replica.end(str(error))
+                slot.replica.end(str(error))
 
-    def _bring_up(self, seat: Seat) -> None:
-        seat.replica.load(self._model, options := self._options, ignore_progress)
-        self._check_is_same_model(seat.replica)
+    def _load_replacement(self, slot: ReplicaSlot) -> None:
+        slot.replica.load(self._model, options := self._options, ignore_progress)
+        self._check_is_same_model(slot.replica)
         with self._resizing:
             if options != self._options:
-                _resize(seat.replica, self._options)
-            seat.is_ready, seat.error = True, None
+                _resize(slot.replica, self._options)
+            slot.is_ready, slot.error = True, None
         self._on_change()
 
     def _alive(self) -> list[Replica]:
         if self._closed.is_set():
             raise FiresideError(CLOSED)
-        return [seat.replica for seat in self._seats if seat.is_ready and not seat.replica.cause_of_death]
+        return [slot.replica for slot in self._slots if slot.is_ready and not slot.replica.exit_reason]
 
 
 def _resize(replica: Replica, options: ModelOptions) -> None:
@@ -219,16 +219,16 @@ def _resize(replica: Replica, options: ModelOptions) -> None:
         replica.ask(Resize(options.context, options.prefill_chunk))
 
 
-def _status_of(seat: Seat) -> ReplicaStatus:
-    replica = seat.replica
-    is_ready = seat.is_ready and not replica.cause_of_death
+def _status_of(slot: ReplicaSlot) -> ReplicaStatus:
+    replica = slot.replica
+    is_ready = slot.is_ready and not replica.exit_reason
     status = replica.status if is_ready else IDLE
     return ReplicaStatus(
         state="ready" if is_ready else "starting",
         machine=replica.machine,
         running=status.running,
         waiting=status.waiting,
-        generated_tokens=seat.earlier.generated_tokens + status.generated_tokens,
-        restarts=seat.restarts,
-        error=replica.cause_of_death or seat.error,
+        generated_tokens=slot.earlier.generated_tokens + status.generated_tokens,
+        restarts=slot.restarts,
+        error=replica.exit_reason or slot.error,
     )

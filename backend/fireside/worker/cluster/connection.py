@@ -18,7 +18,7 @@ REACH_SECONDS = 3
 JOIN_SECONDS = 15
 
 _ADDRESS = re.compile(r"\[?([\w.:-]+)\]?:(\d{1,5})", re.ASCII)
-_TRIAL = "import sys, ray; ray.init(sys.argv[1])"
+_PROBE_SCRIPT = "import sys, ray; ray.init(sys.argv[1])"
 _START = "Start one with `ray start --head`, or check the address and the firewall."
 
 # Ray allows a process one connection, so its users are counted for the process.
@@ -33,7 +33,7 @@ def joined(address: str) -> Iterator[None]:
         if not ray.is_initialized():
             # Ray would read the variable too, but some of its values start a cluster, and Fireside only joins one.
             head = (os.environ.get("RAY_ADDRESS") or "auto") if address == "auto" else address
-            _try_apart(head)
+            _probe(head)
             ray.init(head, logging_level=logging.ERROR)
             is_ours = True
         else:
@@ -51,7 +51,7 @@ def joined(address: str) -> Iterator[None]:
                     ray.shutdown()  # or Ray would end this process if the cluster were stopped later
 
 
-def _try_apart(address: str) -> None:
+def _probe(address: str) -> None:
     """In a process of its own, because an attempt cannot be interrupted."""
     if address != "auto":
         try:
@@ -60,7 +60,7 @@ def _try_apart(address: str) -> None:
             cause = getattr(error, "strerror", None) or error
             raise DeviceError(f"No Ray cluster answers at {address} ({cause}). {_START}") from None
     try:
-        command = [sys.executable, "-P", "-c", _TRIAL, address]
+        command = [sys.executable, "-P", "-c", _PROBE_SCRIPT, address]
         trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=JOIN_SECONDS)
     except subprocess.TimeoutExpired:
         raise DeviceError(

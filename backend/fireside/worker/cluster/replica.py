@@ -26,7 +26,7 @@ from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions
 from fireside.progress import OnProgress
 from fireside.worker.cluster.actor import CONCURRENCY_GROUPS, Actor
-from fireside.worker.cluster.starting import Greeting, start_actor
+from fireside.worker.cluster.launch import Handshake, start_actor
 from fireside.worker.protocol import Cancel, Forget, Load, Progressed, Ready, Refused, Report, Resize
 
 ENDING_SECONDS = 2
@@ -43,10 +43,10 @@ class Replica:
     def __init__(self, group: PlacementGroup, on_change: Callable[[], None]) -> None:
         self.machine: str | None = None
         self.status = IDLE
-        self.cause_of_death: str | None = None
+        self.exit_reason: str | None = None
         self.ended = threading.Event()
         self._on_change = on_change
-        self._share = group.bundle_specs[0]
+        self._bundle = group.bundle_specs[0]
         self._actor = start_actor(Actor, group, 0, group, concurrency_groups=CONCURRENCY_GROUPS)
         self._lock = threading.Condition()
         self._calls = 0  # that wait inside Ray
@@ -61,46 +61,46 @@ class Replica:
             return sum(request.priority != Priority.PREFETCH for request, _ in self._open.values())
 
     def load(self, model: str, options: ModelOptions, on_progress: OnProgress) -> None:
-        self.machine = self.call("greet", Greeting.from_here())
+        self.machine = self.call("shake_hands", Handshake.from_here())
         self._on_change()
-        if not self._share.get("GPU"):  # Ray only counts, so the replica must keep to its share itself
-            threads = options.threads or self.call("cores_among", int(self._share["CPU"]))
+        if not self._bundle.get("GPU"):  # Ray only counts, so the replica must keep to its bundle itself
+            threads = options.threads or self.call("physical_cores", int(self._bundle["CPU"]))
             options = replace(options, device="cpu", threads=threads)
         threading.Thread(target=self._listen, args=(on_progress,), name="replica", daemon=True).start()
         self.ask(Load(model, options, None))
 
     def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         with self._lock:
-            if self.cause_of_death:
-                emit(Failed(request.id, self.cause_of_death, "lost"))
+            if self.exit_reason:
+                emit(Failed(request.id, self.exit_reason, "lost"))
             else:
                 self._open[request.id] = request, emit
-                self._actor.obey.remote(request)
+                self._actor.handle.remote(request)
 
     def cancel(self, request_id: int) -> None:
         with self._lock:
             if request_id in self._open:
-                self._actor.obey.remote(Cancel(request_id))
+                self._actor.handle.remote(Cancel(request_id))
 
     def ask(self, command: Load | Resize | Forget) -> None:
         """Wait until it is done."""
         with self._asking:
             with self._lock:
-                if not self.cause_of_death:
-                    self._actor.obey.remote(command)
-            match None if self.cause_of_death else self._answers.get():
+                if not self.exit_reason:
+                    self._actor.handle.remote(command)
+            match None if self.exit_reason else self._answers.get():
                 case Ready(info):
                     self.info = info
                 case Refused(message):
                     raise FiresideError(f"On {self.machine}: {message}")
                 case None:
-                    raise ReplicaLostError(self.cause_of_death)
+                    raise ReplicaLostError(self.exit_reason)
 
     def call(self, method: str, *arguments: object) -> Any:
         """The result of a method of `Actor`."""
         with self._lock:
-            if self.cause_of_death:
-                raise ReplicaLostError(self.cause_of_death)
+            if self.exit_reason:
+                raise ReplicaLostError(self.exit_reason)
             result = getattr(self._actor, method).remote(*arguments)
             self._calls += 1
         try:
@@ -108,7 +108,7 @@ class Replica:
         except RayError as error:
             if isinstance(error, RayTaskError) and isinstance(error.cause, FiresideError):
                 raise error.cause from None
-            raise ReplicaLostError(self.cause_of_death or self._describe(error)) from None
+            raise ReplicaLostError(self.exit_reason or self._describe(error)) from None
         finally:
             with self._lock:
                 self._calls -= 1
@@ -117,9 +117,9 @@ class Replica:
     def end(self, cause: str) -> None:
         """Interrupt its requests and free its memory. The first cause stands."""
         with self._lock:
-            if self.cause_of_death:
+            if self.exit_reason:
                 return
-            self.cause_of_death = cause
+            self.exit_reason = cause
             while self._open:
                 request, emit = self._open.popitem()[1]
                 emit(Failed(request.id, cause, "lost"))
@@ -133,11 +133,11 @@ class Replica:
         try:
             while True:
                 for report in self.call("next_reports"):
-                    self._hear(report, on_progress)
+                    self._handle_report(report, on_progress)
         except FiresideError as error:
             self.end(str(error))
 
-    def _hear(self, report: Report, on_progress: OnProgress) -> None:
+    def _handle_report(self, report: Report, on_progress: OnProgress) -> None:
         match report:
             case Progressed(progress):
                 on_progress(progress)

@@ -1,9 +1,9 @@
 // Text to top-level blocks of Markdown tokens, parsing only the end of a text that is still growing.
 
 import MarkdownIt from "markdown-it";
+import { closeIncomplete } from "./incomplete-markdown.js";
 import { mathsSyntax } from "./maths-syntax.js";
 import { speechSyntax } from "./speech-syntax.js";
-import { steadyEnd } from "./steady.js";
 
 /** @typedef {import("markdown-it/lib/token.mjs").default} Token */
 /** @typedef {{ text: string, settledLength: number, settled: Token[][], blocks: Token[][] }} Parsed */
@@ -34,7 +34,7 @@ export function parse(text, growing, earlier) {
   const builds = text.startsWith(earlier.text) && (growing || !DEFINITION.test(text));
   const { settledLength, settled } = builds ? earlier : NOTHING_PARSED;
   const rest = text.slice(settledLength);
-  const fresh = topLevelBlocks(growing ? steadyEnd(rest) : rest);
+  const fresh = topLevelBlocks(growing ? closeIncomplete(rest) : rest);
   const done = fresh.slice(0, -OPEN_BLOCKS);
   const doneLines = done.length ? (fresh[done.length][0].map?.[0] ?? 0) : 0;
   const doneLength = rest.split(/(?<=\n|\r(?!\n))/, doneLines).join("").length;

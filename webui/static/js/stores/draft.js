@@ -116,7 +116,7 @@ export class Draft {
    * Clears the draft only once `deliver` has succeeded, and keeps what was typed meanwhile.
    * @param {(draft: Content) => Promise<unknown>} deliver
    */
-  handOver(deliver) {
+  submit(deliver) {
     const sent = this.current.value;
     return this.#saver.exclusively(async () => {
       await deliver(sent);

@@ -43,7 +43,7 @@ export class Thread {
   send = oneAtATime(async () => {
     if (!(await this.draft.attached()) || this.draft.empty.value) return;
     await this.#write(async () => {
-      await this.draft.handOver((draft) => this.#deliver(draft));
+      await this.draft.submit((draft) => this.#deliver(draft));
       if (!this.stored.value) this.#markStored();
     });
   });

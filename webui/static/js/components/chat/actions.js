@@ -45,19 +45,19 @@ export function Actions({ thread, message }) {
     { label: "Delete", icon: Trash2, danger: true, run: () => thread.remove(message) },
   ];
   return html`<div class="actions">
-    <${Stepper} thread=${thread} message=${message} />
+    <${BranchSwitcher} thread=${thread} message=${message} />
     <div class="quiet">
       <${CopyButton} label="Copy" text=${isReply ? splitReasoning(content).answer : content} />
       ${changeable && html`<${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit.begin(message)} />`}
       ${isReply && changeable && html`<${IconButton} icon=${RefreshCw} label="Regenerate" onClick=${() => thread.reply({ replaces: id })} />`}
       <${Menu} label="More" items=${changeable ? items : [fork]} />
-      ${usage && html`<${Figures} usage=${usage} />`}
+      ${usage && html`<${ReplyStats} usage=${usage} />`}
     </div>
   </div>`;
 }
 
 /** @param {Props} props */
-function Stepper({ thread, message }) {
+function BranchSwitcher({ thread, message }) {
   const { siblings, id } = message;
   if (siblings.length < 2 || thread.tree.access.value === "read") return null;
   const place = siblings.indexOf(id) + 1;
@@ -72,7 +72,7 @@ function Stepper({ thread, message }) {
 }
 
 /** @param {{ usage: Usage }} props */
-function Figures({ usage }) {
+function ReplyStats({ usage }) {
   const { anchor, close, trigger } = usePopover();
   const rate = usage.tokens_per_second > 0 && speed(usage.tokens_per_second);
   const rows = [
@@ -83,7 +83,7 @@ function Figures({ usage }) {
     ["Speed", rate || "–"],
   ];
   return html`
-    <button class="figures" title="Figures for this reply" ...${trigger}>${rate || plural(usage.reply_tokens, "token")}</button>
+    <button class="reply-stats" title="Figures for this reply" ...${trigger}>${rate || plural(usage.reply_tokens, "token")}</button>
     ${
       anchor &&
       html`<${Popover} anchor=${anchor} label="Figures for this reply" onClose=${close}>

@@ -17,7 +17,7 @@ export function Chat({ thread }) {
   const { over, handlers } = useDrop((files) => thread.draft.attach(files));
   return html`<div class="chat" ...${handlers}>
     <${Messages} thread=${thread} />
-    <div class=${thread.replying.value ? "hearth lit" : "hearth"}>
+    <div class=${thread.replying.value ? "composer-dock lit" : "composer-dock"}>
       <${ModelState} />
       <${RoomLine} thread=${thread} />
       ${thread.scene.exists.value && html`<${CastBar} thread=${thread} />`}

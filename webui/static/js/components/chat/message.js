@@ -103,7 +103,7 @@ function Waiting({ thread, message }) {
   }
   if (message.content) return null;
   if (model.value?.state !== "ready") return html`<p class="aside">Waiting for the model to load…</p>`;
-  return html`<p class="embers" aria-hidden="true"><span class="ember" /><span class="ember" /><span class="ember" /></p>`;
+  return html`<p class="typing-dots" aria-hidden="true"><span class="ember" /><span class="ember" /><span class="ember" /></p>`;
 }
 
 /**

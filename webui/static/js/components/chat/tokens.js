@@ -29,7 +29,7 @@ export function Tokens({ thread, message, children }) {
     return tokens?.map(({ text, probability }, index) => {
       if (probability === null || !text) return text;
       const label = `${text.trim() || visible(text)}, ${percent(probability)}`;
-      const look = { class: "token", style: { "--doubt": 1 - Math.sqrt(probability) }, title: percent(probability) };
+      const look = { class: "token", style: { "--surprise": 1 - Math.sqrt(probability) }, title: percent(probability) };
       const access = { role: "button", tabIndex: index === first ? 0 : -1, "aria-label": label };
       return h("span", { ...look, ...access, "data-index": index }, text);
     });

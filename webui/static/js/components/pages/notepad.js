@@ -61,7 +61,7 @@ export function NotepadView({ thread }) {
           placeholder="Write anything. The model carries on from the cursor." onInput=${onInput} onKeyDown=${onKeyDown} />
       </div>
     </div>
-    <div class=${writing ? "hearth lit" : "hearth"}>
+    <div class=${writing ? "composer-dock lit" : "composer-dock"}>
       <${ModelState} />
       <${Problem}>${draft.problem.value && `The notepad is not saved. ${draft.problem.value}`}<//>
       <div class="composer composer-tools">

@@ -1,10 +1,10 @@
-"""The other ranks of a tensor-parallel replica, which its first starts in the rest of their placement group."""
+"""The other ranks of a tensor-parallel replica, which its driver starts in the rest of their placement group."""
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup
 
-from fireside.worker.cluster.starting import Greeting, start_actor
+from fireside.worker.cluster.launch import Handshake, start_actor
 
 
 class RayLauncher:
@@ -16,22 +16,22 @@ class RayLauncher:
         self.host: str = ray.util.get_node_ip_address()
         self._group = group
 
-    def start(self, rank: int, invitation: str) -> "_Process":
-        return _Process(self._group, rank, invitation)
+    def start(self, rank: int, rendezvous: str) -> "_Process":
+        return _Process(self._group, rank, rendezvous)
 
 
-class Follower:
-    def follow(self, greeting: Greeting, invitation: str) -> None:
-        greeting.accept()
+class RankWorker:
+    def run(self, handshake: Handshake, rendezvous: str) -> None:
+        handshake.accept()
         from fireside.distributed.worker import run_worker  # late, as the driver imports this file and needs no torch
 
-        run_worker(invitation)
+        run_worker(rendezvous)
 
 
 class _Process:
-    def __init__(self, group: PlacementGroup, rank: int, invitation: str) -> None:
-        self._actor = start_actor(Follower, group, rank)
-        self._ending = self._actor.follow.remote(Greeting.from_here(), invitation)
+    def __init__(self, group: PlacementGroup, rank: int, rendezvous: str) -> None:
+        self._actor = start_actor(RankWorker, group, rank)
+        self._ending = self._actor.run.remote(Handshake.from_here(), rendezvous)
 
     def exit_reason(self) -> str | None:
         ended, _ = ray.wait([self._ending], timeout=0)

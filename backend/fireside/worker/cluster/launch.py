@@ -13,12 +13,12 @@ from fireside import __version__
 from fireside.errors import DeviceError
 
 
-class Greeting(NamedTuple):
+class Handshake(NamedTuple):
     version: str
     working_folder: str
 
     @classmethod
-    def from_here(cls) -> "Greeting":
+    def from_here(cls) -> "Handshake":
         return cls(__version__, str(Path.cwd()))
 
     def accept(self) -> str:
@@ -33,6 +33,6 @@ class Greeting(NamedTuple):
 
 def start_actor(kind: type, group: PlacementGroup, rank: int, *arguments: object, **options: Any) -> Any:
     """Ray ends it if the process that started it ends."""
-    share = group.bundle_specs[rank]
-    actor_class: Any = ray.remote(num_cpus=share["CPU"], num_gpus=share.get("GPU", 0), **options)(kind)
+    bundle = group.bundle_specs[rank]
+    actor_class: Any = ray.remote(num_cpus=bundle["CPU"], num_gpus=bundle.get("GPU", 0), **options)(kind)
     return actor_class.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank)).remote(*arguments)

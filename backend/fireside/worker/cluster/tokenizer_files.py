@@ -12,7 +12,7 @@ from fireside.text.files import is_gguf
 _NAMES = ("*token*.json", "tekken.json", "tokenizer.model", "chat_template.*", "config.json", "generation_config.json")
 
 
-def read_text_files(home: Path) -> dict[str, bytes]:
+def read_tokenizer_files(home: Path) -> dict[str, bytes]:
     """By their paths from `home`. Of a GGUF file, which is its own home, only the header is taken."""
     if is_gguf(home):
         end = min((tensor.start for tensor in read_header(home).tensors.values()), default=-1)
@@ -21,7 +21,7 @@ def read_text_files(home: Path) -> dict[str, bytes]:
     return {path.name: path.read_bytes() for name in _NAMES for path in sorted(home.glob(name)) if path.is_file()}
 
 
-def keep_text_files(home: Path, files: dict[str, bytes]) -> Path:
+def save_tokenizer_files(home: Path, files: dict[str, bytes]) -> Path:
     """Returns the copy's home. It ends as the original does, because a chat format may be guessed from the name."""
     digest = hashlib.sha256(b"".join(name.encode() + content for name, content in sorted(files.items())))
     depth = 3 if home.parent.name == "snapshots" else 1

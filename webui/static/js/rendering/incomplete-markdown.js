@@ -9,7 +9,7 @@ const OPEN_LINK = /!?\[([^[\]\n]*)\]\([^)\s]*$/;
  * @param {string} text
  * @returns {string} The same lines, but for the last one or two.
  */
-export function steadyEnd(text) {
+export function closeIncomplete(text) {
   const inCode = (text.match(FENCE)?.length ?? 0) % 2 === 1;
   if (inCode) return text.replace(/\n[ \t]*[`~]{1,2}$/, "\n");
   return closeSpans(text.replace(TABLE_WITHOUT_BODY, "").replace(ONLY_MARKERS, "").replace(OPEN_LINK, "$1"));
