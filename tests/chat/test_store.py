@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
-from fireside.chat.records import OWNER, Attachment, Message, Settings
+from fireside.chat.records import OWNER, Attachment, Draft, Message, Settings
 from fireside.chat.roleplay.cast import LoadedScene
 from fireside.chat.store import conversations, messages, tree
 from fireside.chat.store.search import search
@@ -103,12 +103,12 @@ def find(database):
         add(db, "cjk", "我们明天去北京看长城，然后用Python写代码。")
         add(db, "kana", "東京タワーへ行きます")
         add(db, "hindi", "मुझे हिन्दी पसंद है")
+        add(db, "accents", "Straße… Łódź Đà Nẵng İstanbul ΕΛΛΗΝΙΚΌΣ καφές ёлка cre\u0300pe ｶﾞｲﾄﾞ ＡＢＣ")
         add(db, "syntax", 'He said "NEAR OR not" <b>x</b> to user_name')
         add(db, "file", "See this", attachments=(Attachment("budget.csv", "1,2"),))
 
     def find(query):
-        with database.read() as db:
-            return {hit.message: hit.snippet for hit in search(db, OWNER, query, 30)}
+        return {hit.message: hit.snippet for hit in search(database, OWNER, query, 0, 30)}
 
     return find
 
@@ -126,6 +126,14 @@ def find(database):
         ('"NEAR OR', "syntax", ["NEAR", "OR"]),
         ("user_name", "syntax", ["user_name"]),
         ("budget.csv", "file", ["budget.csv"]),
+        ("lodz", "accents", ["Łódź"]),
+        ("ŁÓDŹ strasse", "accents", ["Straße", "Łódź"]),
+        ("da nang istanbul", "accents", ["Đà", "Nẵng", "İstanbul"]),
+        ("ελληνικος καφες", "accents", ["ΕΛΛΗΝΙΚΌΣ", "καφές"]),
+        ("елка", "accents", ["ёлка"]),
+        ("crêpe", "accents", ["cre\u0300pe"]),
+        ("ガイド abc", "accents", ["ｶﾞｲﾄﾞ", "ＡＢＣ"]),
+        ("ﾀﾜｰ", "kana", ["タワー"]),
         ("recipes", None, ["recipes"]),
     ],
 )
@@ -133,7 +141,9 @@ def test_search_finds_and_marks(find, query, message, marked):
     assert {id: snippet[1::2] for id, snippet in find(query).items()} == {message: marked}
 
 
-@pytest.mark.parametrize("query", ["", "*", '"', "京北", "cafe OR nothing", "text:cafe", "(", "\0", "cafe -absent"])
+@pytest.mark.parametrize(
+    "query", ["", "*", '"', "京北", "背景", "cafe OR nothing", "text:cafe", "(", "\0", "cafe -absent"]
+)
 def test_a_query_is_text_and_never_syntax(find, query):
     assert find(query) == {}
 
@@ -149,6 +159,27 @@ def test_a_snippet_ends_with_a_whole_word(database, find, shift):
     with database.write() as db:
         add(db, "long", f"Tinder {'x' * shift} " + "kindles " * 40)
     assert find("tinder")["long"][-1].endswith(" kindles…")
+
+
+def test_pages_of_hits_hold_each_once_and_many_titles_do_not_bury_the_messages(database):
+    with database.write() as db:
+        for number in range(40):
+            start(db, f"c{number}", "Ember")
+            add(db, "m", "ember", conversation=f"c{number}")
+    pages = [search(database, OWNER, "ember", offset, 30) for offset in (0, 30, 60)]
+    assert len({(hit.conversation.id, hit.message) for page in pages for hit in page}) == sum(map(len, pages)) == 80
+    assert [hit.source for hit in pages[0]] == ["title"] * 10 + ["message"] * 20
+
+
+def test_a_notepad_is_found_by_its_present_text(database, find):
+    for text in ("Once in Kraków", "Filler. " * 5000 + "Twice in Gdańsk"):
+        with database.write() as db:
+            conversations.create(db, OWNER, "pad", "notepad", "", Settings())
+            conversations.save_draft(db, OWNER, "pad", Draft(text))
+            conversations.save_draft(db, OWNER, "c", Draft("Unsent, in Gdańsk"))
+        assert bool(find("krakow")) == ("Once" in text)
+    (hit,) = search(database, OWNER, "gdansk", 0, 30)
+    assert (hit.conversation.id, hit.source, hit.snippet[0][0], hit.snippet[1]) == ("pad", "notepad", "…", "Gdańsk")
 
 
 def test_search_follows_changes_and_leaves_out_what_is_not_yours(database, find):

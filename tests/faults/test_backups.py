@@ -1,6 +1,8 @@
+import os
 import shutil
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +11,7 @@ import pytest
 
 from fireside.chat.errors import StorageError
 from fireside.chat.records import OWNER, Settings
-from fireside.chat.store import backups, conversations, file, schema
+from fireside.chat.store import backups, bulk, conversations, file, schema
 from fireside.chat.store.database import Database
 from tests.faults.stored import damage_a_page, fill, titles
 from tests.support.client import Chat
@@ -20,10 +22,10 @@ def names(folder):
     return sorted(path.name for path in folder.backups.glob("*"))
 
 
-def look_once(folder):
+def look_once(folder, on_damage=None):
     stopped = threading.Event()
     stopped.set()
-    backups.keep_daily(folder, stopped)
+    backups.keep_daily(folder, stopped, on_damage)
 
 
 def age(folder):
@@ -81,13 +83,34 @@ def test_a_week_of_days_on_which_something_changed_is_kept(database):
     assert [len(titles(folder.backups / name)) for name in names(folder)] == [3, 4, 5, 6, 7, 8, 9]
 
 
-def test_a_damaged_database_pushes_out_no_backup(tmp_path, caplog):
+def test_automatic_backups_go_when_the_page_says_even_if_everything_was_deleted(tmp_path):
+    folder = fill(tmp_path)
+    manual, upgrade = backups.make(folder, "manual"), backups.make(folder, "upgrade")
+    upgrade.rename(folder.backups / "upgrade-2000-01-01-000000.db")
+    look_once(folder)
+    (today,) = folder.backups.glob("daily-*")
+    today.rename(folder.backups / "daily-2001-01-01-000000.db")
+    with closing(Database(tmp_path)) as database:
+        bulk.delete_owned(database, OWNER, only_trashed=False)
+    assert backups.retention(folder) == (pytest.approx(time.time() + 30 * 86_400, abs=60), 1)
+    for days, holding in ((29, 3), (31, 1)):
+        for path in folder.backups.iterdir():
+            os.utime(path, (time.time() - days * 86_400,) * 2)
+        look_once(folder)
+        assert len([path for path in folder.backups.glob("*.db") if titles(path)]) == holding
+    assert titles(manual)
+
+
+def test_a_damaged_database_pushes_out_no_backup_and_takes_no_more_changes(tmp_path, caplog):
     folder = fill(tmp_path)
     look_once(folder)
     age(folder)
     before = names(folder)
-    damage_a_page(folder.database)
-    look_once(folder)
+    with closing(Database(tmp_path)) as database:
+        damage_a_page(folder.database)
+        look_once(folder, database.mark_damaged)
+        with pytest.raises(file.DamagedError), database.write():
+            pass
     assert names(folder) == before
     assert "is damaged" in caplog.text
 

@@ -8,6 +8,7 @@ from fireside.chat.errors import StorageError
 from fireside.chat.store import backups
 from fireside.chat.store.file import DamagedError
 from fireside.chat.store.folder import DataFolder, FolderInUseError
+from fireside.chat.store.restore import restore
 from fireside.cli.data_folder import data_folder_option
 
 
@@ -17,18 +18,21 @@ from fireside.cli.data_folder import data_folder_option
 def command(file: Path | None, folder: DataFolder) -> None:
     """Go back to the backup FILE, or else to the latest in the data folder. Stop the server first.
 
-    The database that it replaces is kept among the backups, so this can be undone.
+    The database that it replaces is kept among the backups, so this can be undone. If that one is damaged, what can
+    still be read from it is added. Revoked keys, removed people and old passwords do not come back.
     """
     backup = file or backups.latest(folder)
     if not backup:
-        raise StorageError(f"There are no backups in {folder.backups}. Name a file, or another --sessions-dir.")
+        folder.require_database()
     try:
         with folder.held():
-            replaced = backups.restore(folder, backup)
+            replaced, salvaged = restore(folder, backup)
     except FolderInUseError:
         raise StorageError(f"A Fireside is using {folder.path}. Stop it, and then restore.") from None
     except DamagedError:
         raise StorageError(f"{backup} is damaged, or is not a backup. Name another file.") from None
-    click.echo(f"Restored {click.format_filename(backup)}")
+    click.echo(f"Restored {click.format_filename(backup)}" if backup else "There is no backup to go back to.")
+    if salvaged is not None:
+        click.echo(f"The database was damaged. Messages saved from it that no backup had: {salvaged:,}")
     if replaced:
         click.echo(f"What it replaced is in {click.format_filename(replaced)}")

@@ -54,6 +54,7 @@ def create_app(services: Services, loop: Loop) -> Flask:
         app.register_blueprint(module.routes)
     app.before_request(_check_access)
     app.after_request(_finish)
+    app.after_request(_erase_deleted)
     app.register_error_handler(FiresideError, refusal)
     app.register_error_handler(RecursionError, lambda _: refusal(OptionError(_TOO_DEEP)))
     app.register_error_handler(HTTPException, _answer_http_error)
@@ -96,6 +97,12 @@ def _right_routes(error: HTTPException) -> str:
     if request.path.startswith("/v1") or request.method == "POST":
         return "An OpenAI client's base address ends in /v1, which has /chat/completions, /completions and /models."
     return ""
+
+
+def _erase_deleted(response: Response) -> Response:
+    if request.method == "DELETE" and response.status_code == 204:
+        services().erase_deleted()
+    return response
 
 
 def _finish(response: Response) -> Response:

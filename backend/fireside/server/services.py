@@ -4,6 +4,7 @@ import secrets
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from fireside.chat.conversations.service import ConversationService
@@ -17,6 +18,7 @@ from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.speaking import SceneSpeakers
 from fireside.chat.store import backups, conversations, messages
 from fireside.chat.store.database import Database
+from fireside.chat.store.erasure import Eraser
 from fireside.chat.store.folder import DataFolder
 from fireside.server.auth.accounts import Accounts
 from fireside.server.models import Models
@@ -57,11 +59,18 @@ class Services:
         self.conversations = ConversationService(self.database, self.supervisor, self.replies, self.prefetcher)
         self.turns = Turns(chat, self.replies, self.prefetcher)
         self._closing = threading.Event()
-        threading.Thread(target=backups.keep_daily, args=(folder, self._closing), name="backups", daemon=True).start()
+        self._eraser = Eraser(self.database)
+        keep_daily = partial(backups.keep_daily, folder, self._closing, self.database.mark_damaged)
+        threading.Thread(target=keep_daily, name="backups", daemon=True).start()
+
+    def erase_deleted(self) -> None:
+        self.conversations.purge_cache()
+        self._eraser.flush()
 
     def close(self) -> None:
         """Open replies are saved as interrupted while the engine writes its pages."""
         self._closing.set()
+        self._eraser.close()
         self.database.abort_long_write()
         self.supervisor.close()
         self.database.abort_long_write()
@@ -77,13 +86,13 @@ class Services:
             self._on_model_change(self)
 
     def _on_reply_end(self, person: str, conversation: str) -> None:
+        self.conversations.purge_cache()
         self.prefetcher.prepare(person, conversation)
 
     def _on_ready(self, choice: Choice, model: RemoteModel) -> None:
         self.prefetcher.reopen()
+        self.conversations.purge_cache(model)
         with suppress(StorageError):  # on a full disk the model still serves
-            with self.database.read() as db:
-                model.forget(conversations.forgotten(db))
             self.models.remember(choice)
 
     def _on_forgotten(self, ids: list[str]) -> None:

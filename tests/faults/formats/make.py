@@ -55,7 +55,7 @@ def live_in(house):
 def answers(api):
     """All that one person can read."""
     paths = ["/conversations", "/conversations?trashed=true", "/people", "/presets", "/export"]
-    paths += ["/search?q=cafe", "/search?q=北京", "/characters", "/personas", "/lorebooks"]
+    paths += ["/search?q=cafe", "/search?q=北京", "/search?q=upon", "/characters", "/personas", "/lorebooks"]
     for shelf in ("characters", "personas", "lorebooks"):
         paths += [f"/{shelf}/{item['id']}" for item in api.get(f"/{shelf}")]
     for listing in api.get("/conversations"):

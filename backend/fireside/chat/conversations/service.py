@@ -1,24 +1,28 @@
 """Conversations as wholes: making, changing, forking and deleting them, and their drafts."""
 
+import re
 import time
+from contextlib import suppress
+from itertools import count
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from fireside.chat.conversations.commands import ConversationChange, Fork, NewConversation
 from fireside.chat.conversations.settings import checked
-from fireside.chat.errors import ConflictError
+from fireside.chat.errors import ConflictError, StorageError
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
 from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
-from fireside.chat.records import Conversation, Draft
+from fireside.chat.records import MAX_NAME, Conversation, Draft
 from fireside.chat.roleplay import scenes, starter
 from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.prompt_view import ExactPrompt, exact_prompt
-from fireside.chat.store import bulk, conversations, messages, tree
+from fireside.chat.store import bulk, conversations, messages, trash, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
 from fireside.chat.store.transaction import Transaction
+from fireside.worker.remote import RemoteModel
 from fireside.worker.supervisor import Supervisor
 
 EXACT_COUNT_CHARACTERS = 200_000
@@ -73,7 +77,9 @@ class ConversationService:
         with self._database.write() as db:
             source = conversations.state(db, id)
             last = messages.get(db, id, fork.message)
-            if conversations.create(db, person, fork.id, source.kind, source.title, source.settings):
+            if conversations.create(
+                db, person, fork.id, source.kind, _fork_title(db, person, source.title), source.settings
+            ):
                 scenes.copy_scene(db, person, id, fork.id)
                 tree.copy_after_leaf(db, id, messages.path(db, id, last.id), fork.id)
                 if last.depth >= source.bookmark.start:  # it has the same past, and so the same cached window
@@ -82,17 +88,30 @@ class ConversationService:
             return conversations.get(db, person, fork.id)
 
     def delete(self, id: str) -> None:
-        """For good. Its cached pages go now, or once the model has loaded."""
+        """For good."""
         self._replies.stop(id)
         with self._database.write() as db:
             conversations.delete(db, id)
-        self._supervisor.forget([id])
 
     def empty_trash(self, person: str) -> None:
-        gone = bulk.delete_owned(self._database, person, only_trashed=True)
-        for id in gone:
+        for id in bulk.delete_owned(self._database, person, only_trashed=True):
             self._replies.stop(id)
-        self._supervisor.forget(gone)
+        with self._database.write() as db:
+            trash.erase_messages(db, person)
+
+    def stop_replies_of(self, person: str) -> None:
+        """Those that they asked for, and those in their conversations."""
+        for reply in self._replies.open_in():
+            with self._database.read() as db:
+                owner = conversations.owner_of(db, reply.conversation)
+            if person in (reply.person, owner):
+                self._replies.stop(reply.conversation, reply.id)
+
+    def purge_cache(self, model: RemoteModel | None = None) -> None:
+        """Delete the cached pages of what is gone for good. That would end an open reply, so those wait for its end."""
+        with suppress(StorageError), self._database.read() as db:
+            owners = [each for each in conversations.forgotten(db) if not self._replies.open_in(each)]
+            (model or self._supervisor).forget(owners)
 
     def save_draft(self, person: str, id: str, draft: Draft, base: str | None) -> None:
         with self._database.write() as db:
@@ -132,3 +151,10 @@ def _created(db: Transaction, person: str, new: NewConversation) -> Conversation
         scenes.set_persona(db, person, new.id, persona)
         scenes.set_scene(db, person, new.id, new.scene)
     return conversations.get(db, person, new.id)
+
+
+def _fork_title(db: Transaction, person: str, title: str) -> str:
+    """An untitled one is left for the model to name."""
+    stem = re.sub(r" \(fork(?: \d+)?\)$", "", title)[: MAX_NAME - 20]
+    titles = (f"{stem} (fork{f' {number}' * (number > 1)})" for number in count(1))
+    return title and next(each for each in titles if not conversations.has_title(db, person, each))

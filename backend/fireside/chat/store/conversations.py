@@ -9,7 +9,7 @@ import msgspec
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import Access, Answers, Conversation, Draft, Kind, Listing, Member, Memory, Scene, Settings
 from fireside.chat.store.transaction import Transaction, decoded, to_json
-from fireside.chat.store.words import spaced
+from fireside.chat.store.words import index_text
 
 # In the trash, it is its owner's alone.
 _SEEN = "FROM conversations c JOIN members ON conversation = c.id AND person = ? AND (access = 'own' OR NOT trashed)"
@@ -60,7 +60,7 @@ def create(db: Transaction, person: str, id: str, kind: Kind, title: str, settin
     db.execute(
         "INSERT INTO conversations (id, kind, owner, created, updated, title, search_title, settings)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (id, kind, person, now, now, title, spaced(title), to_json(settings)),
+        (id, kind, person, now, now, title, index_text(title), to_json(settings)),
     )
     db.execute("INSERT INTO members (conversation, person) VALUES (?, ?)", (id, person))
     touch(db, id)
@@ -69,7 +69,7 @@ def create(db: Transaction, person: str, id: str, kind: Kind, title: str, settin
 
 def change(db: Transaction, id: str, **columns: object) -> None:
     if "title" in columns:
-        columns["search_title"] = spaced(str(columns["title"]))
+        columns["search_title"] = index_text(str(columns["title"]))
     values = [to_json(value) if isinstance(value, msgspec.Struct) else value for value in columns.values()]
     db.execute(f"UPDATE conversations SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ?", (*values, id))
     touch(db, id)
@@ -101,6 +101,10 @@ def mark_forgotten(db: Transaction, ids: list[str]) -> None:
 def owner_of(db: Transaction, id: str) -> str | None:
     owner: str | None = db.one("SELECT owner FROM conversations WHERE id = ?", id)
     return owner
+
+
+def has_title(db: Transaction, person: str, title: str) -> bool:
+    return bool(db.one(f"SELECT 1 {_SEEN} WHERE title = ?", person, title))
 
 
 def member_ids(db: Transaction, id: str) -> list[str]:

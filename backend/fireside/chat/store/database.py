@@ -4,17 +4,16 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from fireside.chat.errors import StorageError
 from fireside.chat.store import backups, file, indexing, schema
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.store.transaction import Transaction
+from fireside.chat.store.upgrade import upgrade
 
-CHECKED_AT_START_BYTES = 100 * 2**20  # a larger one would delay the start, and is left to the daily backup's check
 LONG_WRITE_SECONDS = 0.3
-LOG_BYTES = 8 * 2**20  # that the log shrinks to after a large import
 
 # Called after a commit, with a conversation that it changed and the people who may read that.
 OnChange = Callable[[str, list[str]], None]
@@ -27,7 +26,9 @@ class Database:
         self._on_change = on_change
         self._idle_readers: queue.SimpleQueue[Transaction] = queue.SimpleQueue()
         self._write_lock = threading.Lock()
+        self._waiting_writers: set[int] = set()  # their threads
         self._writer: Transaction | None = None
+        self._is_damaged = False
         self._reading: file.Mode = "mode=ro"
         with file.explained(self.path):
             if read_only:
@@ -36,14 +37,16 @@ class Database:
                     raise StorageError(f"{self.path} is from an older Fireside. Start the server on it once.")
                 self._reading = file.reading_mode(self.path)
             else:
-                self._migrate(self._checked_version())
-                self._writer = self._open_to_write()
+                if 0 < self._checked_version() < len(schema.MIGRATIONS):
+                    backups.make(self.folder, "upgrade")
+                upgrade(self.path, len(schema.MIGRATIONS))
+                self._writer = file.open_for_writing(self.path)
                 self._writer.execute("PRAGMA foreign_keys = ON")
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         """A consistent view that waits for no writer."""
-        with file.explained(self.path):
+        with self._explained():
             try:
                 reader = self._idle_readers.get_nowait()
             except queue.Empty:
@@ -59,19 +62,35 @@ class Database:
     def write(self) -> Iterator[Transaction]:
         """Once the block ends, its changes are on disk."""
         changed: dict[str, list[str]] = {}
-        with self._write_lock, file.explained(self.path):
-            if not (writer := self._writer):
-                raise StorageError(file.STOPPING)
+        with self.exclusive() as writer:
             writer.changed = changed
-            try:
-                writer.execute("BEGIN IMMEDIATE")
-                yield writer
-                indexing.catch_up(writer)
-                writer.commit()
-            finally:
-                writer.rollback()
+            writer.execute("BEGIN IMMEDIATE")
+            yield writer
+            indexing.index_messages(writer)
+            writer.commit()
         for conversation, people in changed.items():
             self._on_change(conversation, people)
+
+    @contextmanager
+    def exclusive(self, *, yields: bool = False) -> Iterator[Transaction]:
+        """The writing connection, in no transaction. If it `yields`, another writer's coming raises RetryError."""
+        self._waiting_writers.add(threading.get_ident())
+        with self._write_lock, self._explained():
+            self._waiting_writers.remove(threading.get_ident())
+            if not (writer := self._writer):
+                raise file.RetryError(file.STOPPING)
+            if self._is_damaged:
+                raise file.DamagedError(self.path)
+            writer.set_progress_handler((lambda: bool(self._waiting_writers)) if yields else None, 10_000)
+            try:
+                yield writer
+            finally:
+                writer.set_progress_handler(None, 0)
+                writer.rollback()
+
+    def mark_damaged(self) -> None:
+        """From now on changes are refused, since they could be lost or spread the damage."""
+        self._is_damaged = True
 
     def abort_long_write(self) -> None:
         """Before stopping. Nobody has been told that it is stored, and others may be waiting to save."""
@@ -90,6 +109,15 @@ class Database:
                 self._writer.close()
             self._writer = None
 
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            with file.explained(self.path):
+                yield
+        except file.DamagedError:
+            self.mark_damaged()
+            raise
+
     def _checked_version(self) -> int:
         """Nothing is written before this, so a file that fails stays as it was."""
         if not self.path.exists():
@@ -98,25 +126,4 @@ class Database:
             raise file.DamagedError(self.path)
         if not os.access(self.path, os.W_OK):  # SQLite would open it all the same, and fail at the first message
             raise StorageError(f"{self.path} is read-only. Make it writable, or use another --sessions-dir.")
-        return file.inspect(self.path, "quick_check" if file.size(self.path) <= CHECKED_AT_START_BYTES else None)
-
-    def _migrate(self, version: int) -> None:
-        """All the way or not at all. Foreign keys are off, or rebuilding a table would delete what refers to it."""
-        if not (scripts := schema.MIGRATIONS[version:]):
-            return
-        if version:
-            backups.make(self.folder, "upgrade")
-        with closing(self._open_to_write()) as db:
-            db.executescript(f"BEGIN; {';'.join(scripts)}; PRAGMA user_version = {len(schema.MIGRATIONS)}")
-            if db.one("PRAGMA foreign_key_check"):
-                raise file.DamagedError(self.path)
-            db.commit()
-
-    def _open_to_write(self) -> Transaction:
-        db = file.connect(self.path, "mode=rwc")
-        if not file.size(self.path):
-            db.execute("PRAGMA auto_vacuum = FULL")  # deleting gives the space back; this must precede the first write
-        for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = FAST", "temp_store = MEMORY"):
-            db.execute(f"PRAGMA {pragma}")
-        db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
-        return db
+        return file.inspect(self.path, "quick_check")

@@ -11,10 +11,12 @@ import msgspec
 from fireside.chat.errors import StorageError
 from fireside.chat.store import schema
 from fireside.chat.store.transaction import Transaction
+from fireside.chat.store.words import index_text
 
 OLDEST_SQLITE = (3, 37)  # the first with STRICT tables
+LOG_BYTES = 8 * 2**20  # that the log shrinks to after a large import
 STOPPING = "Fireside is stopping. Try again once it has started."
-RESTORE = "Go back to a backup with `fireside restore`."
+RESTORE = "`fireside restore` goes back to a backup, and saves what it can of the rest."
 
 Mode = Literal["mode=rwc", "mode=rw", "mode=ro", "immutable=1"]
 
@@ -24,6 +26,10 @@ class DamagedError(StorageError):
         super().__init__(f"{path} is damaged. {RESTORE} Or move it away, to start anew.")
 
 
+class RetryError(StorageError):
+    """A statement was interrupted, or kept waiting for too long."""
+
+
 def connect(path: Path, mode: Mode) -> Transaction:
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         raise StorageError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with 3.37 or later.")
@@ -31,6 +37,27 @@ def connect(path: Path, mode: Mode) -> Transaction:
     connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False, factory=Transaction)
     connection.row_factory = sqlite3.Row
     return connection
+
+
+def open_for_writing(path: Path) -> Transaction:
+    db = connect(path, "mode=rwc")
+    if not size(path):
+        db.execute("PRAGMA auto_vacuum = FULL")  # deleting gives the space back; this must precede the first write
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = FAST", "temp_store = MEMORY"):
+        db.execute(f"PRAGMA {pragma}")
+    db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
+    db.create_function("index_text", 1, index_text, deterministic=True)
+    return db
+
+
+def empty_log(db: Transaction) -> None:
+    usual = db.one("PRAGMA busy_timeout")
+    db.execute("PRAGMA busy_timeout = 500")  # writers wait meanwhile
+    try:
+        if db.one("PRAGMA wal_checkpoint(TRUNCATE)"):
+            raise RetryError("The log is still being read.")
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {usual}")
 
 
 def beside(path: Path, ending: Literal["-wal", "-shm", "-journal"]) -> Path:
@@ -90,7 +117,7 @@ def explained(path: Path) -> Iterator[None]:
             case sqlite3.SQLITE_BUSY:
                 problem = f"Another program has locked {path}. Close it and try again."
             case sqlite3.SQLITE_INTERRUPT:
-                problem = STOPPING
+                raise RetryError(STOPPING) from error
             case _:
                 raise
         raise StorageError(problem) from error

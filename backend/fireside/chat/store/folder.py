@@ -36,6 +36,10 @@ class DataFolder:
         return self.path / "backups"
 
     @property
+    def revocations(self) -> Path:
+        return self.path / "revocations.json"
+
+    @property
     def cache(self) -> Path:
         return self.path / "cache"
 
@@ -48,7 +52,7 @@ class DataFolder:
             raise StorageError(f"There are no conversations in {self.path}. Name their folder with --sessions-dir.")
 
     def advertise(self, url: str, secret: str) -> None:
-        """Say where the holder serves, and how to prove to it that one can read its folder."""
+        """Say where the server listens, and how to prove to it that one can read its folder."""
         with suppress(OSError):  # on a full disk, conversations can still be read
             (self.path / _ADDRESS).write_text(f"{url}\n{secret}")
 

@@ -1,13 +1,14 @@
-"""Keeps the search index in step with the messages.
+"""Keeps the search indexes in step with the text.
 
-The index is written out after every statement that has touched it, and merging many small parts takes longer the more
-there are. So triggers only note what has changed, and each transaction indexes all of that at its end.
+An index is written out after every statement that has touched it, and merging many small parts takes longer the more
+there are. So triggers only note what has changed, and each transaction indexes its messages at its end. A notepad is
+saved whole twice a second while it is written in, so it is indexed only before a search.
 """
 
 from fireside.chat.store.transaction import Transaction
 
 # In the order of the keys, since going back to a lower one also writes the index out.
-_CATCHING_UP = (
+_MESSAGES = (
     """
     INSERT INTO message_words (message_words, rowid, text)
     SELECT 'delete', key, indexed FROM unindexed WHERE indexed IS NOT NULL ORDER BY key
@@ -19,9 +20,43 @@ _CATCHING_UP = (
     """,
     "DELETE FROM unindexed",
 )
+_NOTEPADS = (
+    """
+    INSERT OR REPLACE INTO notepad_words (rowid, text)
+    SELECT key, index_text(coalesce(json_extract(draft, '$.content'), ''))
+    FROM unindexed_notepads JOIN conversations c USING (key) JOIN members ON conversation = c.id
+    WHERE json_valid(draft)
+    """,
+    "DELETE FROM unindexed_notepads",
+)
+# Not FTS5's `optimize`: in older SQLite (3.37 and 3.40 were tried) the thousandth one leaves the index unreadable.
+# Nor its `secure-delete`, which needs 3.42 and writes a format that earlier versions cannot read.
+_REBUILD = (
+    "INSERT INTO message_words (message_words) VALUES ('delete-all')",
+    "DELETE FROM unindexed",
+    """
+    INSERT INTO message_words (rowid, text)
+    SELECT key, coalesce(search_text, content) FROM messages WHERE status != 'writing' ORDER BY key
+    """,
+    "INSERT INTO title_words (title_words) VALUES ('rebuild')",
+    *_NOTEPADS,
+    "INSERT INTO notepad_words (notepad_words) VALUES ('rebuild')",
+)
 
 
-def catch_up(db: Transaction) -> None:
+def index_messages(db: Transaction) -> None:
     if db.one("SELECT EXISTS (SELECT 1 FROM unindexed)"):
-        for statement in _CATCHING_UP:
-            db.execute(statement)
+        db.run(_MESSAGES)
+
+
+def has_unindexed_notepads(db: Transaction) -> bool:
+    return bool(db.one("SELECT EXISTS (SELECT 1 FROM unindexed_notepads)"))
+
+
+def index_notepads(db: Transaction) -> None:
+    db.run(_NOTEPADS)
+
+
+def rebuild(db: Transaction) -> None:
+    """Deleting only marks words as gone. This leaves them out."""
+    db.run(_REBUILD)

@@ -10,7 +10,7 @@ from fireside.chat.generation.tokens import generated_ids
 from fireside.chat.records import Attachment, Message, Token
 from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction, to_json
-from fireside.chat.store.words import spaced
+from fireside.chat.store.words import index_text
 from fireside.engine.messages import Usage
 
 PAGE = 50
@@ -139,7 +139,7 @@ def _token_column(db: Transaction, column: str, conversation: str, id: str) -> b
 
 
 def _columns(message: Message) -> dict[str, object]:
-    words = spaced(searchable(message))
+    words = index_text(searchable(message))
     return msgspec.structs.asdict(message) | {
         "attachments": to_json(message.attachments),
         "usage": to_json(message.usage),

@@ -53,8 +53,17 @@ def password_hash(db: Transaction, id: str | None) -> str | None:
     return stored
 
 
-def remove(db: Transaction, id: str) -> list[str]:
-    """With all that is theirs; what they said in others' rooms stays. Returns whose cached pages must go."""
+def password_hashes(db: Transaction) -> dict[str, str]:
+    return dict(db.execute("SELECT id, password FROM people WHERE password IS NOT NULL"))
+
+
+def lock_out(db: Transaction, id: str) -> None:
+    db.execute("UPDATE people SET password = '!' WHERE id = ?", (id,))  # which is no password's hash
+    db.execute("DELETE FROM credentials WHERE person = ?", (id,))
+
+
+def remove(db: Transaction, id: str) -> None:
+    """With all that is theirs; what they said in others' rooms stays."""
     owned = db.column("SELECT id FROM conversations WHERE owner = ?", id)
     for conversation in db.column("SELECT conversation FROM members WHERE person = ?", id):
         conversations.touch(db, conversation)
@@ -62,4 +71,3 @@ def remove(db: Transaction, id: str) -> list[str]:
         conversations.delete(db, conversation)
     db.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", (API_PREFIX + id,))  # the pages of their API calls
     db.execute("DELETE FROM people WHERE id = ?", (id,))
-    return [*owned, API_PREFIX + id]

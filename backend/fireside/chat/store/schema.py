@@ -158,5 +158,36 @@ MIGRATIONS: tuple[str, ...] = (
     """,
     """
     ALTER TABLE passes RENAME TO credentials;
+    CREATE TRIGGER key_revoked AFTER DELETE ON credentials WHEN old.kind = 'key' BEGIN
+        INSERT OR IGNORE INTO forgotten VALUES ('api:' || old.id);
+    END;
+
+    -- Has a row from a deletion until the file has been rewritten. Format 1 left deleted text behind.
+    CREATE TABLE pending_erasure (due INTEGER PRIMARY KEY) STRICT;
+    INSERT INTO pending_erasure SELECT 1 FROM pragma_user_version WHERE user_version = 1;
+    CREATE TRIGGER conversation_deleted AFTER DELETE ON conversations BEGIN
+        INSERT OR IGNORE INTO pending_erasure VALUES (1);
+        DELETE FROM notepad_words WHERE old.kind = 'notepad' AND rowid = old.key;
+    END;
+    CREATE TRIGGER item_deleted AFTER DELETE ON library BEGIN INSERT OR IGNORE INTO pending_erasure VALUES (1); END;
+    CREATE TRIGGER preset_deleted AFTER DELETE ON presets BEGIN INSERT OR IGNORE INTO pending_erasure VALUES (1); END;
+    CREATE TRIGGER person_deleted AFTER DELETE ON people BEGIN INSERT OR IGNORE INTO pending_erasure VALUES (1); END;
+    CREATE INDEX deleted_messages ON messages (conversation) WHERE deleted;
+
+    -- The indexes now hold folded text.
+    UPDATE messages SET search_text = nullif(index_text(content || (
+        SELECT coalesce(group_concat(char(10) || json_extract(value, '$.name'), ''), '') FROM json_each(attachments)
+    )), content) WHERE index_text(coalesce(search_text, content)) != coalesce(search_text, content);
+    UPDATE conversations SET search_title = index_text(title) WHERE search_title != index_text(title);
+
+    CREATE VIRTUAL TABLE notepad_words USING fts5 (
+        text, tokenize = "unicode61 remove_diacritics 2 categories 'L* N* M* Co'"
+    );
+    CREATE TABLE unindexed_notepads (key INTEGER PRIMARY KEY) STRICT;
+    INSERT INTO unindexed_notepads SELECT key FROM conversations WHERE kind = 'notepad';
+    CREATE TRIGGER notepad_changed AFTER UPDATE OF draft ON members BEGIN
+        INSERT INTO unindexed_notepads SELECT key FROM conversations
+        WHERE id = new.conversation AND kind = 'notepad' AND key NOT IN unindexed_notepads;
+    END;
     """,
 )

@@ -1,31 +1,42 @@
-"""Full-text search of titles and messages."""
+"""Full-text search of titles, notepads and messages."""
 
 import re
+import sqlite3
 import unicodedata
-from itertools import pairwise
+from bisect import bisect_right
+from contextlib import suppress
+from itertools import chain, islice, pairwise, takewhile
+from typing import Literal
 
 import msgspec
 
+from fireside.chat.errors import StorageError
 from fireside.chat.records import Listing
-from fireside.chat.store import conversations, messages
+from fireside.chat.store import conversations, indexing, messages
+from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.store.words import UNSPACED, spaced
+from fireside.chat.store.words import UNSPACED, folded, index_text
 
 MAX_TERMS = 16
+LEADING_HITS = 10  # of titles, and of notepads. The rest of them come after the messages
 BEFORE_MATCH, SNIPPET_LENGTH, LONGEST_WORD = 40, 160, 30
 
-# CROSS JOIN keeps the index as the outer loop, so that a common word stops at the limit, newest first.
-_TITLES = """
-    SELECT c.id, title FROM title_words CROSS JOIN conversations c ON c.key = title_words.rowid
-    CROSS JOIN members ON conversation = c.id AND person = ?
-    WHERE title_words MATCH ? AND NOT trashed ORDER BY title_words.rowid DESC LIMIT ?
+Source = Literal["title", "notepad", "message"]
+
+# CROSS JOIN keeps the index as the outer loop, so that a common word is read only as far as is wanted, newest first.
+_CONVERSATIONS = """
+    SELECT '{0}' AS source, c.id AS conversation, NULL AS message
+    FROM {0}_words CROSS JOIN conversations c ON c.key = {0}_words.rowid
+    CROSS JOIN members ON members.conversation = c.id AND person = ?
+    WHERE {0}_words MATCH ? AND NOT trashed ORDER BY {0}_words.rowid DESC
 """
 _MESSAGES = """
-    SELECT m.* FROM message_words CROSS JOIN messages m ON m.key = message_words.rowid
+    SELECT 'message' AS source, c.id AS conversation, m.id AS message
+    FROM message_words CROSS JOIN messages m ON m.key = message_words.rowid
     CROSS JOIN conversations c ON c.id = m.conversation
     CROSS JOIN members ON members.conversation = c.id AND person = ?
     WHERE message_words MATCH ? AND NOT deleted AND NOT trashed AND kind = 'chat'
-    ORDER BY message_words.rowid DESC LIMIT ?
+    ORDER BY message_words.rowid DESC
 """
 
 
@@ -33,55 +44,77 @@ class Hit(msgspec.Struct, frozen=True):
     conversation: Listing
     message: str | None
     snippet: list[str]  # the odd items are the matches
+    source: Source
 
 
-def search(db: Transaction, person: str, query: str, limit: int) -> list[Hit]:
+def search(database: Database, person: str, query: str, offset: int, limit: int) -> list[Hit]:
     """What holds every term of `query`. The last one may be unfinished."""
     terms = [words for term in query.split() if (words := _words(term))][:MAX_TERMS]
     if not terms:
         return []
+    _index_notepads(database)
     # Only letters, digits and marks get between the quotes, so nothing in a query is FTS syntax.
     match = " ".join(f'"{" ".join(words)}"' for words in terms) + ("*" if len(terms[-1][-1]) > 1 else "")
-    found = [(row["id"], None, row["title"]) for row in db.execute(_TITLES, (person, match, (limit + 1) // 2))]
-    for row in db.execute(_MESSAGES, (person, match, limit - len(found))):
-        found.append((row["conversation"], row["id"], messages.searchable(messages.from_row(row))))
-    listings = conversations.listings(db, person, {conversation for conversation, _, _ in found})
     pattern = _pattern(terms)
-    return [Hit(listings[conversation], message, _snippet(text, pattern)) for conversation, message, text in found]
+    with database.read() as db:
+        rows = _matches(db, person, match, offset, limit)
+        listings = conversations.listings(db, person, {row["conversation"] for row in rows})
+        hits = []
+        for source, id, message in rows:
+            if message:
+                text = messages.searchable(messages.get(db, id, message))
+            else:
+                text = listings[id].title if source == "title" else conversations.draft(db, person, id).content
+            hits.append(Hit(listings[id], message, _snippet(text, pattern), source))
+        return hits
+
+
+def _index_notepads(database: Database) -> None:
+    with database.read() as db:
+        is_stale = indexing.has_unindexed_notepads(db)
+    if is_stale:
+        with suppress(StorageError), database.write() as db:  # on a full disk, the rest can still be searched
+            indexing.index_notepads(db)
+
+
+def _matches(db: Transaction, person: str, match: str, offset: int, limit: int) -> list[sqlite3.Row]:
+    queries = _CONVERSATIONS.format("title"), _CONVERSATIONS.format("notepad"), _MESSAGES
+    titles, notepads, said = (db.execute(sql, (person, match)) for sql in queries)
+    ordered = chain(islice(titles, LEADING_HITS), islice(notepads, LEADING_HITS), said, titles, notepads)
+    return list(islice(ordered, offset, offset + limit))
 
 
 def _words(term: str) -> list[str]:
-    return "".join(each if unicodedata.category(each)[0] in "LNM" else " " for each in spaced(term)).split()
+    return "".join(each if unicodedata.category(each)[0] in "LNM" else " " for each in index_text(term)).split()
 
 
 def _pattern(terms: list[list[str]]) -> re.Pattern[str]:
     """Finds the terms in folded text, at the start of a word unless their script has no spaces."""
-    phrases = (r"[\W_]*".join(re.escape(_folded(word)) for word in words) for words in terms)
+    phrases = (r"[\W_]*".join(map(re.escape, words)) for words in terms)
     longest_first = "|".join(sorted(phrases, key=len, reverse=True))
-    return re.compile(rf"(?:(?<![^\W_{UNSPACED}])|(?=[{UNSPACED}]))(?:{longest_first})")
-
-
-def _folded(text: str) -> str:
-    """Lower case without Latin accents, as in the index, and as long as `text`."""
-    if text.isascii():
-        return text.lower()
-    plain = {each: unicodedata.normalize("NFD", each)[0] if each < "\u0250" or "\u1e00" <= each < "\u1f00" else each
-             for each in set(text)}  # fmt: skip
-    return text.translate({ord(each): letter.lower()[0] for each, letter in plain.items()})
+    return re.compile(rf"(?:(?<![^\W_{UNSPACED}])|(?=[{UNSPACED}]))(?:{longest_first})", re.IGNORECASE)
 
 
 def _snippet(text: str, pattern: re.Pattern[str]) -> list[str]:
-    text = " ".join(text.split())
-    folded = _folded(text)
-    first = pattern.search(folded)
-    start = max(0, first.start() - BEFORE_MATCH) if first else 0
+    # Folding changes lengths, and tracing a position back is slow in a long text. So first find the word.
+    words = text.split()
+    lines = folded("\n".join(words))
+    word = lines.count("\n", 0, found.start()) if (found := pattern.search(lines)) else 0
+    text = " ".join(words[max(0, word - BEFORE_MATCH) : word + SNIPPET_LENGTH])
+
+    def unfolded(position: int) -> int:
+        return bisect_right(range(len(text) + 1), position, key=lambda length: len(folded(text[:length]))) - 1
+
+    spans = ((unfolded(match.start()), unfolded(match.end())) for match in pattern.finditer(folded(text)))
+    first = next(spans, None)
+    start, least = (max(0, first[0] - BEFORE_MATCH), first[1]) if first else (0, 0)
     if first and start:
-        start = text.find(" ", start, first.start()) + 1 or start
-    least = first.end() if first else 0
+        start = text.find(" ", start, first[0]) + 1 or start
     end = max(start + SNIPPET_LENGTH, least)
     if end < len(text) and (space := text.rfind(" ", max(least, end - LONGEST_WORD), end + 1)) > 0:
         end = space
-    cuts = [start, *(cut for match in pattern.finditer(folded, start, end) for cut in match.span()), end]
+    later = takewhile(lambda span: span[1] <= end, spans)
+    cuts = [start, *(first or ()), *(cut for span in later for cut in span), end]
     parts = [text[left:right] for left, right in pairwise(cuts)]
     parts[0] = ("…" if start else "") + parts[0]
     parts[-1] += "…" if end < len(text) else ""

@@ -1,6 +1,7 @@
 """What queries are written with."""
 
 import sqlite3
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -18,6 +19,10 @@ class Transaction(sqlite3.Connection):
 
     def column(self, sql: str, *values: object) -> list[Any]:
         return [row[0] for row in self.execute(sql, values)]
+
+    def run(self, statements: Iterable[str]) -> None:
+        for statement in statements:
+            self.execute(statement)
 
 
 def decoded(row: sqlite3.Row, *json_columns: str) -> dict[str, Any]:

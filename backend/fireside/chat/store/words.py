@@ -1,6 +1,9 @@
-"""Makes words of scripts that are written without spaces, so that the search index can find any part of them."""
+"""The form in which text is searched: without accents, and with words made of scripts that have no spaces."""
 
 import re
+import unicodedata
+
+from anyascii import anyascii
 
 # Thai and Lao, Myanmar, Khmer, kana, Han and Hangul.
 UNSPACED = (
@@ -9,11 +12,21 @@ UNSPACED = (
 
 _RUN = re.compile(f"[{UNSPACED}]+")
 _LETTER = re.compile(rf"[^\W_{UNSPACED}]")
+# Latin, its accents, Greek and Cyrillic. In other scripts, different words would come out the same.
+_TO_ASCII = {
+    code: re.sub(r"\W", "", anyascii(chr(code)))
+    for code in (*range(0xC0, 0x530), *range(0x1E00, 0x2000))
+    if unicodedata.category(chr(code)) in ("Lu", "Ll", "Lt", "Mn")
+}
 
 
-def spaced(text: str) -> str:
-    """`text` with each such character as a word of its own. A run of them is then found as a phrase."""
-    return text if text.isascii() else _RUN.sub(lambda run: " ".join(["", *run[0], ""]), text)
+def folded(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_TO_ASCII)
+
+
+def index_text(text: str) -> str:
+    """Folded, with each unspaced character as a word of its own. A run of them is then found as a phrase."""
+    return text if text.isascii() else _RUN.sub(lambda run: " ".join(["", *run[0], ""]), folded(text))
 
 
 def whole_word(word: str) -> str:

@@ -38,7 +38,7 @@ _ENDPOINTS = {
         "sessions": "session sign_in check_link join",
     },
     Permission.PERSON: {
-        "conversations": "listed create empty_trash find",
+        "conversations": "listed create show_trash empty_trash find",
         "description": "describe",
         "files": "read_attachment upload list_formats download",
         "library": "listed show save_character save_persona save_lorebook delete download count_tokens start "

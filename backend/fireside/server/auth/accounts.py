@@ -1,6 +1,7 @@
 """Joining, signing in and out, and the credentials that stand for a password afterwards."""
 
 import hashlib
+import logging
 import secrets
 import threading
 import time
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from fireside.chat.errors import ConflictError, NotFoundError, StorageError
 from fireside.chat.records import OWNER
-from fireside.chat.store import bulk, credentials, people
+from fireside.chat.store import bulk, credentials, people, revocations
 from fireside.chat.store.credentials import Credential, CredentialKind
 from fireside.chat.store.database import Database
 from fireside.chat.store.people import Person
@@ -18,6 +19,8 @@ from fireside.chat.store.transaction import Transaction
 from fireside.errors import OptionError, suggest
 from fireside.server.auth import passwords
 from fireside.server.errors import ForbiddenError, UnknownCallerError
+
+log = logging.getLogger(__name__)
 
 MAX_PERSON_NAME = 40
 MAX_CREDENTIALS = 100  # of one kind, for one person
@@ -126,14 +129,19 @@ class Accounts:
                 raise NotFoundError(f"Nobody is called {name!r}. {mend}")
             people.save(db, people.get(db, id), password_hash)
             credentials.sign_out_everywhere(db, id, but=keeping)
+        self._throttle.reset(people.plain(name))
 
-    def remove(self, person: str) -> list[str]:
-        """Returns the conversations whose cached pages must go too."""
+    def lock_out(self, person: str) -> None:
+        """Before `remove`, which takes a while if they have many conversations."""
         if person == OWNER:
             raise ConflictError("The server's owner cannot be removed.")
-        gone = bulk.delete_owned(self._database, person, only_trashed=False)
         with self._changing() as db:
-            return gone + people.remove(db, people.get(db, person).id)
+            people.lock_out(db, people.get(db, person).id)
+
+    def remove(self, person: str) -> None:
+        bulk.delete_owned(self._database, person, only_trashed=False)
+        with self._changing() as db:
+            people.remove(db, person)
 
     def _verify(self, name: str, password: str, address: str) -> tuple[str, str | None]:
         with self._throttle.trying(address, people.plain(name)):
@@ -176,11 +184,16 @@ class Accounts:
     def _changing(self) -> Iterator[Transaction]:
         with self._lock:
             with self._database.write() as db:
+                everyone = people.password_hashes(db).keys()
                 yield db
                 credentials.delete_expired(db, time.time())
-                stored = credentials.listed(db)
-            self._credentials = {each.id: each for each in stored}
-            self._on_change(self._credentials)
+                valid, hashes = {each.id: each for each in credentials.listed(db)}, people.password_hashes(db)
+            revoked, self._credentials = self._credentials.keys() - valid, valid
+            self._on_change(valid)
+            try:
+                revocations.record(self._database.folder.revocations, revoked, everyone - hashes, hashes)
+            except StorageError as error:  # the change itself has been made
+                log.warning("Restoring a backup would undo a change to the accounts. %s", error)
 
 
 def _id_of(secret: str) -> str:

@@ -5,7 +5,7 @@ import threading
 import time
 import unicodedata
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from werkzeug.security import check_password_hash, generate_password_hash
@@ -42,7 +42,7 @@ class Throttle:
 
     @contextmanager
     def trying(self, address: str, name: str) -> Iterator[None]:
-        """A try counts from its start, so many at once gain nothing. One that raises no error is struck out."""
+        """A try counts from its start, so many at once gain nothing. One that raises no error is not counted."""
         with self._lock:
             this = time.monotonic(), address, name
             while self._tries and self._tries[0][0] < this[0] - WINDOW_SECONDS:
@@ -54,5 +54,11 @@ class Throttle:
                     raise TooManyTriesError(f"Too many wrong passwords. Try again in {seconds} seconds.", seconds)
             self._tries.append(this)
         yield
+        self._discard(lambda each: each is this)
+
+    def reset(self, name: str) -> None:
+        self._discard(lambda each: each[2] == name)
+
+    def _discard(self, is_chosen: Callable[[tuple[float, str, str]], bool]) -> None:
         with self._lock:
-            self._tries.remove(this)
+            self._tries = deque(each for each in self._tries if not is_chosen(each))

@@ -10,7 +10,7 @@ from fireside.chat.conversations.commands import Command, ConversationChange, Fo
 from fireside.chat.conversations.updates import Update, Watcher
 from fireside.chat.records import Access, Conversation, Draft, Id, Listing
 from fireside.chat.roleplay.prompt_view import ExactPrompt
-from fireside.chat.store import conversations
+from fireside.chat.store import backups, conversations, trash
 from fireside.chat.store.search import Hit, search
 from fireside.server.calls import person, services
 from fireside.server.routing import Routes
@@ -26,6 +26,7 @@ class ListQuery(Command, frozen=True):
 
 class SearchQuery(Command, frozen=True):
     q: Annotated[str, Meta(max_length=1000)]
+    offset: Annotated[int, Meta(ge=0, le=2**31)] = 0
     limit: Annotated[int, Meta(ge=1, le=200)] = 30
 
 
@@ -35,6 +36,12 @@ class PromptQuery(Command, frozen=True):
 
 class Membership(Command, frozen=True):
     access: Literal["play", "read"]
+
+
+class Trash(Struct):
+    deleted_messages: int
+    backed_up_until: float | None
+    manual_backups: int
 
 
 class DraftChange(Draft, frozen=True):
@@ -75,6 +82,12 @@ def change(conversation: str, body: ConversationChange) -> Conversation:
 @routes.on("DELETE /conversations/<conversation>")
 def delete(conversation: str) -> None:
     services().conversations.delete(conversation)
+
+
+@routes.on("GET /trash")
+def show_trash() -> Trash:
+    with services().database.read() as db:
+        return Trash(trash.count_messages(db, person()), *backups.retention(services().database.folder))
 
 
 @routes.on("DELETE /trash")
@@ -123,8 +136,7 @@ def leave(conversation: str) -> None:
 
 @routes.on("GET /search")
 def find(query: SearchQuery) -> list[Hit]:
-    with services().database.read() as db:
-        return search(db, person(), query.q, query.limit)
+    return search(services().database, person(), query.q, query.offset, query.limit)
 
 
 def _set_access(conversation: str, member: str, access: Access | None) -> None:

@@ -50,11 +50,9 @@ def listed() -> list[Person]:
 
 @routes.on("DELETE /people/<member>")
 def remove(member: str) -> None:
-    gone = services().accounts.remove(member)
-    for reply in services().replies.open_in():
-        if reply.person == member or reply.conversation in gone:
-            services().replies.stop(reply.conversation, reply.id)
-    services().supervisor.forget(gone)
+    services().accounts.lock_out(member)
+    services().conversations.stop_replies_of(member)
+    services().accounts.remove(member)
 
 
 @routes.on("GET /passes")

@@ -1,0 +1,86 @@
+"""Removes from the database's files what has been deleted for good.
+
+SQLite leaves a deleted row's text in the search index, in the log, and in the unused parts of pages that once held it,
+even with `secure_delete`. Only rewriting the index and the file removes it all, which takes time in proportion to their
+size. So triggers note that it is due, and a thread does it.
+"""
+
+import logging
+import shutil
+import threading
+import time
+
+from fireside.chat.errors import StorageError
+from fireside.chat.store import file, indexing
+from fireside.chat.store.database import Database
+
+log = logging.getLogger(__name__)
+
+QUICK_BYTES = 8 * 2**20  # a database this small is rewritten before anyone notices the wait
+YIELDING_SECONDS = 900  # for so long, a larger one is rewritten only while nobody has anything to save
+WAIT_SECONDS = 1.0
+LONGEST_PAUSE_SECONDS = 120
+
+
+class Eraser:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._changed = threading.Condition()
+        self._is_due = True  # the last run may have ended first
+        self._is_closed = False
+        threading.Thread(target=self._run, name="eraser", daemon=True).start()
+
+    def flush(self) -> None:
+        """Erase what has been deleted, and wait a moment for that."""
+        with self._changed:
+            self._is_due = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._is_due, WAIT_SECONDS)
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        began, has_warned = time.monotonic(), False
+        while not self._is_closed:
+            try:
+                with self._changed:
+                    if not is_pending(self._database):
+                        self._is_due = False
+                        self._changed.notify_all()
+                        self._changed.wait_for(lambda: self._is_due or self._is_closed)
+                        began, has_warned = time.monotonic(), False
+                        continue
+                is_large = file.size(self._database.path) > QUICK_BYTES
+                erase(self._database, yields=is_large and time.monotonic() - began < YIELDING_SECONDS)
+            except StorageError as error:
+                if not (has_warned or isinstance(error, file.RetryError)):
+                    log.warning("What was deleted is still in the database's file. %s", error)
+                    has_warned = True
+                with self._changed:
+                    self._changed.wait(min(time.monotonic() - began + 0.1, LONGEST_PAUSE_SECONDS))
+
+
+def is_pending(database: Database) -> bool:
+    with database.read() as db:
+        return bool(db.one("SELECT EXISTS (SELECT 1 FROM pending_erasure)"))
+
+
+def erase(database: Database, *, yields: bool) -> None:
+    needed = 2 * file.size(database.path)  # a copy in a temporary file, and one in the log
+    if shutil.disk_usage(database.path.resolve().parent).free < needed:
+        raise StorageError(f"Rewriting it needs {(needed >> 20) + 1:,} MB free in {database.folder.path}.")
+    with database.exclusive(yields=yields) as db:
+        file.empty_log(db)  # a long read would stop the last step, and is better met before the work
+        db.execute("BEGIN IMMEDIATE")
+        indexing.rebuild(db)
+        db.commit()
+        db.execute("PRAGMA temp_store = FILE")
+        try:
+            db.execute("VACUUM")
+        finally:
+            db.execute("PRAGMA temp_store = MEMORY")
+        file.empty_log(db)
+        db.execute("DELETE FROM pending_erasure")

@@ -1,0 +1,72 @@
+"""Going back to a backup."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from fireside.chat.errors import StorageError
+from fireside.chat.store import backups, file, indexing, revocations, salvage, schema
+from fireside.chat.store.database import Database
+from fireside.chat.store.folder import DataFolder
+from fireside.chat.store.upgrade import upgrade
+
+
+class Restored(NamedTuple):
+    replaced: Path | None  # where the database that was there has gone
+    salvaged: int | None  # the messages taken from it, if it was damaged
+
+
+def restore(folder: DataFolder, backup: Path | None) -> Restored:
+    """The caller holds the folder. With no backup, a damaged database is salvaged into an empty one."""
+    revoked = revocations.load(folder.revocations)
+    is_damaged = _is_damaged(folder.database)
+    version = salvage.readable_version(folder.database) if is_damaged else 0
+    can_salvage = 0 < version <= len(schema.MIGRATIONS)
+    if not (backup or can_salvage):
+        raise StorageError(f"There are no backups in {folder.backups}. Name a file, or another --sessions-dir.")
+    staging, salvaged = DataFolder(folder.path / ".restoring"), 0 if is_damaged else None
+    with backups.writing(folder.path):
+        shutil.rmtree(staging.path, ignore_errors=True)  # a crash may have left it
+        staging.path.mkdir(mode=0o700)
+        try:
+            if backup:
+                backups.copy(backup, staging.database)
+            with file.explained(staging.database):
+                if can_salvage:
+                    upgrade(staging.database, version)
+                    salvaged = salvage.copy_rows(folder.database, staging.database)
+                upgrade(staging.database, len(schema.MIGRATIONS))
+            with closing(Database(staging.path)) as database, database.write() as db:
+                if can_salvage:
+                    indexing.rebuild(db)
+                    salvage.repair_trees(db)
+                revocations.apply(db, revoked)
+            return Restored(_replace(folder, staging.database), salvaged)
+        finally:
+            shutil.rmtree(staging.path, ignore_errors=True)
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        if path.exists():
+            file.inspect(path, "integrity_check")
+    except StorageError as error:
+        return isinstance(error, file.DamagedError)
+    return False
+
+
+def _replace(folder: DataFolder, restored: Path) -> Path | None:
+    database, replaced = folder.database.resolve(), None
+    if database.exists():
+        folder.backups.mkdir(mode=0o700, exist_ok=True)
+        replaced = backups.new_name(folder.backups, "replaced")
+        shutil.move(database, replaced)
+        # SQLite would play the old log into the new database.
+        if file.size(file.beside(database, "-wal")):
+            shutil.move(file.beside(database, "-wal"), file.beside(replaced, "-wal"))
+    for ending in ("-wal", "-shm", "-journal"):
+        file.beside(database, ending).unlink(missing_ok=True)
+    shutil.move(restored, database)
+    backups.flush(database.parent)
+    return replaced

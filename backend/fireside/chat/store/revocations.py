@@ -1,0 +1,55 @@
+"""What has been revoked, in a file apart from the database, so that going back to a backup does not undo it."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from fireside.chat.errors import StorageError
+from fireside.chat.store import credentials, people
+from fireside.chat.store.transaction import Transaction
+
+
+class Revocations(msgspec.Struct, kw_only=True):
+    credentials: set[str] = set()
+    people: set[str] = set()
+    passwords: dict[str, str] = {}  # the hash of each person's latest
+
+
+def load(path: Path) -> Revocations:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Revocations)
+    except FileNotFoundError:
+        return Revocations()
+    except (OSError, msgspec.DecodeError):
+        raise StorageError(f"{path} cannot be read. Delete it, and check People after the next restore.") from None
+
+
+def record(path: Path, revoked: set[str], removed: set[str], passwords: dict[str, str]) -> None:
+    old = load(path)
+    new = Revocations(credentials=old.credentials | revoked, people=old.people | removed)
+    new.passwords = {id: hash for id, hash in (old.passwords | passwords).items() if id not in new.people}
+    if new == old:
+        return
+    partial = path.with_suffix(".partial")
+    try:
+        partial.touch(mode=0o600)
+        with partial.open("wb") as opened:
+            opened.write(msgspec.json.encode(new))
+            opened.flush()
+            os.fsync(opened.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise StorageError(f"Cannot write to {path} ({error.strerror}). Make room, or make it writable.") from None
+
+
+def apply(db: Transaction, revocations: Revocations) -> None:
+    """To a restored database. Every invitation goes, since it may have been used since."""
+    for credential in credentials.listed(db):
+        if credential.kind == "invitation" or credential.id in revocations.credentials:
+            credentials.revoke(db, credential.id)
+    for person in people.everyone(db):
+        if person.id in revocations.people:
+            people.remove(db, person.id)
+        elif person.id in revocations.passwords and person.name:
+            people.save(db, person, revocations.passwords[person.id])
