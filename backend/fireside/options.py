@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+NO_ADAPTER = "none"
 
 Count = Annotated[int, Meta(ge=1, le=2**24)]
 Factor = Annotated[float, Meta(gt=0, le=1e12)]

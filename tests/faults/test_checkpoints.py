@@ -12,7 +12,7 @@ from safetensors.torch import load, save
 import fireside
 from fireside.checkpoints.gguf_header import read_header
 from fireside.loader.catalog import list_models
-from fireside.model.families import FAMILIES, Settings
+from fireside.model.families import all_families
 from fireside.options import ModelOptions
 from tests.faults import odd
 from tests.model.gguf_writer import write_gguf
@@ -33,8 +33,9 @@ def spoil_config(chance, data):
         kind = chance.choice(["linear", "dynamic", "llama3", "yarn", "longrope"])
         return json.dumps(config | {"rope_scaling": odd.spoiled(chance, ROPE) | {"rope_type": kind}}).encode()
     if chance.random() < 0.5:
-        changed = {name: chance.choice(odd.NUMBERS) for name in chance.choices(Settings.__struct_fields__)}
-        return json.dumps(config | changed | {"model_type": chance.choice(["llama", "mistral", *FAMILIES])}).encode()
+        family = chance.choice(all_families())
+        changed = {chance.choice(family.__struct_fields__): chance.choice(odd.NUMBERS)}
+        return json.dumps(config | changed | {"model_type": family.model_types[0]}).encode()
     return spoil_json(chance, data)
 
 

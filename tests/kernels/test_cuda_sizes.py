@@ -9,8 +9,8 @@ from fireside.checkpoints.source import Synthetic
 from fireside.kernels.paging import Span
 from fireside.kernels.reference import ReferenceKernels
 from fireside.loader.loading import load_model
-from fireside.model.decoder import Desk
-from fireside.model.ops import play
+from fireside.model.context import ForwardContext
+from fireside.model.ops import execute
 from fireside.options import ModelOptions
 from tests.kernels.cases import (
     assert_close,
@@ -95,16 +95,16 @@ def test_overlapping_kernels_give_what_kernels_in_turn_do():
     kernels, config = decoder.kernels, decoder.config
     tables = scattered_pages(1, 512).repeat(40, 1), torch.randint(32000, (40, 513), dtype=torch.int32)
     tables[0][:, -1] = 16 + torch.arange(40)  # the sequences share all their pages but the last
-    cache = kernels.new_cache(config.layers, 56, config.kv_heads, config.head_size, 16)
+    cache = kernels.new_cache(len(config.layers), 56, 32, 128, 16)
     cache.view(torch.bfloat16).normal_()
     for rows in (1, 8, 20, 40):
         batch = moved(make_batch([Span(slot, 500, 1) for slot in range(rows)], *tables), kernels)
-        scratch = decoder.stages[0].new_scratch(config, rows)
+        scratch = decoder.stages[0].new_scratch(rows)
         logits = blank(kernels, rows, config.vocabulary, torch.float32)
 
         def step(batch=batch, scratch=scratch, logits=logits):
-            play(decoder.read([Desk(batch, cache, scratch)]))
-            play(decoder.predict(scratch.hidden, logits))
+            execute(decoder.forward([ForwardContext(batch, own, scratch) for own in cache]))
+            execute(decoder.compute_logits(scratch.hidden, logits))
 
         step()
         expected, replay = logits.clone(), kernels.record(step)

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from fireside.errors import FiresideError
 from fireside.loader.loading import load_model
+from fireside.loader.opening import open_checkpoint
 from fireside.model.direct import stream_logits
 from fireside.options import ModelOptions
 
@@ -68,6 +69,11 @@ def edit_config(folder, **changes):
     """A value of `...` removes the key."""
     content = json.loads((folder / "config.json").read_text()) | changes
     (folder / "config.json").write_text(json.dumps({key: value for key, value in content.items() if value is not ...}))
+
+
+def stored_matrices(folder):
+    """By their names in the file."""
+    return {matrix.name: matrix for matrix in open_checkpoint(folder / "model.safetensors")[1].matrices.values()}
 
 
 def read_tensors(folder):

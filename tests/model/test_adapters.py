@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import fireside
-from fireside.loader import quantize_on_load as narrowing
+from fireside.loader import quantize_on_load
 from tests.model.oracle import (
     COMPILED,
     EXACT,
@@ -20,6 +20,7 @@ from tests.model.oracle import (
     logits,
     refusal,
     run,
+    stored_matrices,
     transformers_logits,
 )
 from tests.model.test_families import write_family
@@ -55,12 +56,9 @@ def write_adapter(folder, base, settings, weights=None):
 @pytest.fixture(scope="module")
 def adapted(tmp_path_factory):
     """A 4-bit act-order model, two adapters for it, and their logits by PEFT over the same rounded weights."""
-    from fireside.checkpoints.checkpoint import list_matrices
-    from fireside.checkpoints.folder import FolderCheckpoint
-
     root = tmp_path_factory.mktemp("adapted")
     base, model = write_tiny_model(root / "base"), write_tiny_model(root / "gptq", gptq_bits=4, act_order=True)
-    matrices = list_matrices(FolderCheckpoint(model / "model.safetensors"))
+    matrices = stored_matrices(model)
     weights = {f"{name}.weight": matrix.read().expand() for name, matrix in matrices.items()}
     oracles = {
         name: write_adapter(root / name, base, own, weights) for name, own in {"a": EVERYWHERE, "b": UNEVEN}.items()
@@ -88,9 +86,11 @@ def test_adapters_fit_fused_matrices_partial_rotation_and_branch_norms(tmp_path,
 
 def test_adapters_are_stretched_with_weights_quantised_on_load(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        narrowing, "quantize", lambda weight, _, emphasis, rounding=narrowing.quantize: rounding(weight, 8, emphasis)
+        quantize_on_load,
+        "quantize",
+        lambda weight, _, emphasis, rounding=quantize_on_load.quantize: rounding(weight, 8, emphasis),
     )
-    monkeypatch.setattr(narrowing, "_STRETCH_POWER", 1.0)
+    monkeypatch.setattr(quantize_on_load, "_SMOOTHING_POWER", 1.0)
     expected = write_adapter(tmp_path / "a", tiny, EVERYWHERE)()
     assert error(logits(tiny, bits=4, lora=(str(tmp_path / "a"),)), expected) < 2 * ROUNDED
 

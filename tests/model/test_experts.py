@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fireside
-from fireside.loader import quantize_on_load as narrowing
+from fireside.loader import quantize_on_load
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import (
     COMPILED,
@@ -68,8 +68,8 @@ def logits_and_choices(folder, device, chunk):
     decoder, _ = load(folder, device=device)
     route, choices = decoder.kernels.route, []
 
-    def watched(scores, renormalize, chosen, weights):
-        route(scores, renormalize, chosen, weights)
+    def watched(scores, renormalize, chosen, weights, scales=None):
+        route(scores, renormalize, chosen, weights, scales)
         choices.append(chosen.cpu().long())
 
     decoder.kernels.route = watched
@@ -80,13 +80,14 @@ def reference_logits_choosing(folder, choices, chunk):
     """A near tie that goes the other way changes every later row that attends to it, so ties are settled as given."""
     decoder, _ = load(folder)
 
-    def told(scores, renormalize, chosen, weights):
+    def told(scores, renormalize, chosen, weights, scales=None):
         given = choices.pop(0)
         shortfall = scores.topk(given.shape[1]).values - scores.gather(1, given)
         assert (shortfall <= ROUNDED * scores.norm(dim=1, keepdim=True)).all(), "that was no near tie"
         shares = scores.softmax(1).gather(1, given)
         chosen.copy_(given)
         weights.copy_(shares / shares.sum(1, keepdim=True) if renormalize else shares)
+        weights *= 1 if scales is None else scales[given]
 
     decoder.kernels.route = told
     return run(decoder, chunk=chunk)
@@ -137,11 +138,13 @@ def test_the_replayed_step_routes_each_token_afresh(model, device):
         assert (found - expected[range(30), reply.token_ids]).abs().quantile(0.8) < ROUNDED
 
 
-def test_stretching_for_4_bits_reaches_the_router(model, monkeypatch):
+def test_smoothing_for_4_bits_reaches_the_router(model, monkeypatch):
     monkeypatch.setattr(
-        narrowing, "quantize", lambda weight, _, emphasis, rounding=narrowing.quantize: rounding(weight, 8, emphasis)
+        quantize_on_load,
+        "quantize",
+        lambda weight, _, emphasis, rounding=quantize_on_load.quantize: rounding(weight, 8, emphasis),
     )
-    monkeypatch.setattr(narrowing, "_STRETCH_POWER", 1.0)
+    monkeypatch.setattr(quantize_on_load, "_SMOOTHING_POWER", 1.0)
     folder, expected = model
     assert usual_error(logits(folder, bits=4), expected) < 0.08
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from fireside.loader import quantize_on_load as narrowing
+from fireside.loader import quantize_on_load
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import (
     COMPILED,
@@ -108,12 +108,12 @@ def test_family_reads_from_gguf(build, family, tmp_path):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_stretching_for_4_bits_leaves_the_function_as_it_was(build, family, monkeypatch):
-    def round_finely(weight, _bits, emphasis, quantize=narrowing.quantize):
+def test_smoothing_for_4_bits_leaves_the_function_as_it_was(build, family, monkeypatch):
+    def round_finely(weight, _bits, emphasis, quantize=quantize_on_load.quantize):
         return quantize(weight, 8, emphasis)
 
-    monkeypatch.setattr(narrowing, "quantize", round_finely)
-    monkeypatch.setattr(narrowing, "_STRETCH_POWER", 1.0)  # so that a stretch left unmatched is plain to see
+    monkeypatch.setattr(quantize_on_load, "quantize", round_finely)
+    monkeypatch.setattr(quantize_on_load, "_SMOOTHING_POWER", 1.0)  # so that a factor left unmatched is plain to see
     folder, expected = build(family)
     assert error(logits(folder, bits=4), expected) < 0.08
 

@@ -20,7 +20,7 @@ def test_info_describes_the_model(tiny):
     decoder, info = load(tiny, stages.append)
     assert (info.name, info.path, info.family, info.devices) == ("tiny", str(tiny), "llama", ("cpu",))
     assert (info.context, info.vocabulary, info.parameters, info.notes) == (512, 320, 376_832, ())
-    assert info.weight_bytes == 2 * (info.parameters - decoder.embedding.numel())
+    assert info.weight_bytes == 2 * (info.parameters - decoder.embed.table.numel())
     assert [(stage.stage, stage.done, stage.total) for stage in stages] == [("loading", done, 3) for done in range(4)]
 
 
@@ -113,7 +113,7 @@ def test_folders_without_a_usable_model(tiny):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model_type": "gpt2"}, "architecture 'gpt2'.*llama, mistral"),
+        ({"model_type": "gpt2"}, "architecture 'gpt2'.*llama, .*mistral"),
         ({"model_type": ...}, "names no architecture"),
         ({"model_type": "qwen2_moe"}, "the architecture 'qwen2_moe'"),
         ({"hidden_size": ...}, "hidden_size"),
@@ -121,7 +121,7 @@ def test_folders_without_a_usable_model(tiny):
         ({"num_hidden_layers": 3}, "no tensor model.layers.2"),
         ({"num_hidden_layers": 1}, "more layers than the 1"),
         ({"num_key_value_heads": 3}, "4 heads cannot be shared among 3"),
-        ({"head_dim": 512}, "head size is 512"),
+        ({"head_dim": 514}, "head size is 514"),
         ({"hidden_act": "relu"}, "activation is 'relu'"),
         ({"vocab_size": 321}, r"\[320, 128\] where \[321, 128\]"),
         ({"intermediate_size": 128}, r"gate_proj.weight of shape \[256, 128\]"),

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from fireside.checkpoints.folder import FolderCheckpoint
 from tests.model.oracle import (
     COMPILED,
     HALF_SCALES,
@@ -20,6 +19,7 @@ from tests.model.oracle import (
     read_tensors,
     refusal,
     run,
+    stored_matrices,
 )
 from tests.support.tiny import gptq_groups, gptq_tensors, pack_words, write_tiny_model
 
@@ -101,11 +101,11 @@ def test_act_order_gives_the_same_logits_in_any_chunks(write, group_size, device
 
 def test_shared_inputs_are_fused_and_the_last_order_is_folded_away(write):
     layer = load(write(act_order=True))[0].layers[0]
-    assert len(layer.qkv) == 1
-    assert layer.mlp.gate_up.gate == "silu"
-    assert layer.output.weight.order is not None
-    assert layer.mlp.down.weight.order is None
-    assert layer.mlp.down.weight.offsets is None
+    assert len(layer.packed["qkv"]) == 1
+    assert layer.packed["gate_up"][0].gate == "silu"
+    assert layer.packed["output"][0].weight.order is not None
+    assert layer.packed["down"][0].weight.order is None
+    assert layer.packed["down"][0].weight.offsets is None
 
 
 @pytest.mark.parametrize("device", COMPILED)
@@ -167,7 +167,7 @@ def test_a_true_zero_point_of_zero(write, meta, word):
     edit_tensors(folder, {f"{UP}.qzeros": torch.full((4, 32), word - 2**32, dtype=torch.int32)})
     codes, _, scales, group_of = unpacked(read_tensors(folder), UP)
     expected = scales[group_of].float() * (codes - torch.tensor([3, 0, 5, 6, 7, 8, 9, 10]).repeat(32))
-    found = FolderCheckpoint(folder / "model.safetensors").matrix(UP, 256, 128).read().expand()
+    found = stored_matrices(folder)[UP].read().expand()
     assert error(found, expected.T) < 5e-4
 
 

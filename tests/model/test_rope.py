@@ -48,7 +48,7 @@ def test_options_mean_what_they_do_in_exllama(tiny, options, theta, factor):
 def test_a_new_context_keeps_the_weights_and_the_results(tiny):
     short, _ = load(tiny, context=16)
     longer = short.with_context(128)
-    assert longer.layers[0].mlp.down is short.layers[0].mlp.down
+    assert longer.layers[0] is short.layers[0]
     assert run(longer).equal(logits(tiny))
     assert longer.fingerprint == short.fingerprint
 

@@ -6,13 +6,11 @@ import pytest
 import torch
 
 import fireside
-from fireside.checkpoints.checkpoint import list_matrices
-from fireside.checkpoints.folder import FolderCheckpoint
 from fireside.kernels.weights import DenseWeight
 from fireside.model import decoder as decoder_module
 from fireside.quantization.grouping import take_inputs
 from fireside.quantization.rtn import quantize
-from tests.model.oracle import EXACT, ROUNDED, TOKENS, error, load, logits, run
+from tests.model.oracle import EXACT, ROUNDED, TOKENS, error, load, logits, run, stored_matrices
 from tests.model.test_adapters import EVERYWHERE, UNEVEN, write_adapter
 from tests.model.test_experts import MIXTURES, as_gptq
 from tests.model.test_families import write_family
@@ -129,7 +127,7 @@ def test_copies_that_give_zeros_are_found_and_go_through_the_host(tiny, monkeypa
 )
 def test_any_inputs_can_be_taken_from_a_matrix_unchanged(tmp_path, stored):
     folder = write_tiny_model(tmp_path, inner_size=200, **stored)
-    weight = list_matrices(FolderCheckpoint(folder / "model.safetensors"))["model.layers.0.mlp.down_proj"].read()
+    weight = stored_matrices(folder)["model.layers.0.mlp.down_proj"].read()
     weights = [weight, quantize(weight, 4)] if isinstance(weight, DenseWeight) else [weight]
     shuffled = torch.randperm(200, generator=torch.Generator().manual_seed(0))
     for each in weights:

@@ -1,47 +1,61 @@
 """Choosing devices and placing layers, with no hardware."""
 
-import math
 import re
 import subprocess
 import sys
 from dataclasses import replace
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fireside.errors import DeviceError, FiresideError, OptionError
-from fireside.model.config import ModelConfig
-from fireside.model.shards import Shard
+from fireside.loader.synthetic import llama
+from fireside.model.families.qwen3 import Qwen3MoE
+from fireside.model.layers.block import WeightId
 from fireside.options import ModelOptions
 from fireside.placement.devices import GB, candidate_devices
 from fireside.placement.estimate import RESERVE_BYTES, DeviceMemory, MemoryEstimate
 from fireside.placement.planner import make_plan, resize_plan
 
-LLAMA_13B = ModelConfig(40, 5120, 13824, 40, 40, 128, 32000, 4096)
-LLAMA_33B = ModelConfig(60, 6656, 17920, 52, 52, 128, 32001, 2048)
-LLAMA_70B = ModelConfig(80, 8192, 28672, 64, 8, 128, 32000, 4096)
+LLAMA_13B = llama(40, 5120, 13824, 40, 40, 32000).config()
+LLAMA_33B = llama(60, 6656, 17920, 52, 52, 32001, context=2048).config()
+LLAMA_70B = llama(80, 8192, 28672, 64, 8, 32000).config()
+QWEN_30B = Qwen3MoE(
+    num_hidden_layers=48,
+    hidden_size=2048,
+    intermediate_size=6144,
+    num_attention_heads=32,
+    num_key_value_heads=4,
+    head_dim=128,
+    vocab_size=151936,
+    max_position_embeddings=8192,
+).config()
 
 
-def needs_of(config, ranks=1):
-    """At 4 bits in groups of 128."""
-    shapes = {
-        f"model.layers.{layer}.{name}": shape
-        for layer in range(config.layers)
-        for name, shape in config.layer_shapes(layer).items()
+def first_layers(config, count):
+    return msgspec.structs.replace(config, layers=config.layers[:count])
+
+
+def estimate_of(config, ranks=1):
+    """At 4 bits in groups of 128, with a 16-bit head."""
+    sizes = {
+        WeightId(role, layer): outputs * linear.inputs * (linear.experts or 1) * (64 if layer is None else 17) // 32
+        for layer, linear in config.linears()
+        for role, outputs in linear.outputs.items()
     }
-    sizes = {name: math.prod(shape) * 17 // 32 for name, shape in shapes.items()}
     return MemoryEstimate(config, sizes, 2 * config.vocabulary * config.hidden_size, ranks=ranks)
 
 
-def rooms_of(cards, options, host=64):
+def devices_of(cards, options, host=64):
     free = {"cpu": host} | {f"cuda:{index}": size for index, size in enumerate(cards)}
     return (DeviceMemory(name, int(free[name] * GB), *terms) for name, *terms in candidate_devices(options, len(cards)))
 
 
 def plan(config, cards, host=64, **options):
     options = ModelOptions(**options)
-    return make_plan(needs_of(config, options.tensor_parallel), options, rooms_of(cards, options, host))
+    return make_plan(estimate_of(config, options.tensor_parallel), options, devices_of(cards, options, host))
 
 
 def layers(found):
@@ -86,9 +100,9 @@ def test_devices_that_cannot_be_had(options, gpus, words):
 
 def test_as_few_gpus_as_will_do_are_used_or_even_looked_at():
     options = ModelOptions()
-    rooms = rooms_of([24, 24, 24, 24], options)
-    assert layers(make_plan(needs_of(LLAMA_70B), options, rooms)) == {"cuda:0": 40, "cuda:1": 40}
-    assert next(rooms).device == "cuda:2"
+    devices = devices_of([24, 24, 24, 24], options)
+    assert layers(make_plan(estimate_of(LLAMA_70B), options, devices)) == {"cuda:0": 40, "cuda:1": 40}
+    assert next(devices).device == "cuda:2"
     assert layers(plan(LLAMA_13B, [24, 24])) == {"cuda:0": 40}
     assert layers(plan(LLAMA_13B, [0.5, 24])) == {"cuda:1": 40}
 
@@ -123,6 +137,25 @@ def test_layers_that_fit_no_gpu_go_to_the_cpu():
     assert layers(plan(LLAMA_13B, [0.1])) == {"cpu": 40}
 
 
+def test_experts_leave_the_gpu_before_any_layer_does():
+    found = plan(QWEN_30B, [8])
+    on_gpu, on_cpu = found.placements
+    assert (layers(found), found.pace) == ({"cuda:0": 48, "cpu": 0}, "cpu")
+    one_layer = 128 * 3 * 768 * 2048 * 17 // 32
+    assert on_cpu.weight_bytes == (48 - found.cpu_experts_from) * one_layer
+    assert on_gpu.usable_bytes - one_layer < on_gpu.total_bytes <= on_gpu.usable_bytes
+    assert found.notes[0].startswith(f"The CPU runs the experts of {48 - found.cpu_experts_from} of the 48 layers")
+    assert plan(QWEN_30B, [24]).cpu_experts_from is None
+
+    cramped = plan(QWEN_30B, [2])
+    assert cramped.cpu_experts_from == 0 < cramped.placements[1].layers < 48
+    assert sum(own.weight_bytes for own in cramped.placements) == on_gpu.weight_bytes + on_cpu.weight_bytes
+
+    options = ModelOptions(context=4096)
+    resized = resize_plan(estimate_of(QWEN_30B), options, found, list(devices_of([8], options)))
+    assert (resized.cpu_experts_from, resized.context) == (found.cpu_experts_from, 4096)
+
+
 @pytest.mark.parametrize(("cards", "ranks"), [([], 1), ([8, 8], 1), ([12, 12], 2)])
 @pytest.mark.parametrize("option", ["context", "cache_tokens"])
 def test_a_refusal_names_the_largest_context_that_fits(cards, ranks, option):
@@ -142,9 +175,9 @@ def test_a_model_that_fits_nowhere():
 
 
 def test_room_is_left_for_a_draft_model():
-    options, small = ModelOptions(context=2048), needs_of(replace(LLAMA_13B, layers=4))
+    options, small = ModelOptions(context=2048), estimate_of(first_layers(LLAMA_13B, 4))
     alone, drafted = (
-        make_plan(replace(needs_of(LLAMA_13B), draft=draft), options, rooms_of([24], options)).placements[0]
+        make_plan(replace(estimate_of(LLAMA_13B), draft=draft), options, devices_of([24], options)).placements[0]
         for draft in (None, small)
     )
     assert drafted.weight_bytes - alone.weight_bytes > sum(small.matrix_bytes.values()) + 4096 * 4 * 2 * 5120 * 2
@@ -152,17 +185,17 @@ def test_room_is_left_for_a_draft_model():
 
 def test_resizing_leaves_the_layers_where_they_are():
     options = ModelOptions(gpu_split=(8, 6), context=2048)
-    before, rooms = plan(LLAMA_13B, [24, 24], gpu_split=(8, 6), context=2048), list(rooms_of([24, 24], options))[:2]
-    after = resize_plan(needs_of(LLAMA_13B), ModelOptions(context=6000), before, rooms)
+    before, devices = plan(LLAMA_13B, [24, 24], gpu_split=(8, 6), context=2048), list(devices_of([24, 24], options))[:2]
+    after = resize_plan(estimate_of(LLAMA_13B), ModelOptions(context=6000), before, devices)
     assert (layers(after), after.context) == (layers(before), 6000)
     with pytest.raises(DeviceError, match=r"largest that fits is --context 7\d\d\d\. Loading the model again"):
-        resize_plan(needs_of(LLAMA_13B), ModelOptions(context=9000), before, rooms)
+        resize_plan(estimate_of(LLAMA_13B), ModelOptions(context=9000), before, devices)
 
 
 @given(st.lists(st.floats(0, 30), max_size=4), st.floats(0, 30), st.none() | st.integers(1, 30_000))
 def test_every_plan_places_each_layer_once_and_fits(cards, host, context):
     try:
-        found = plan(replace(LLAMA_70B, layers=12), cards, host, context=context)
+        found = plan(first_layers(LLAMA_70B, 12), cards, host, context=context)
     except DeviceError:
         assert max([host, *cards]) < 12
         return
@@ -183,21 +216,24 @@ def test_ranks_share_the_weights_and_the_cache():
 
 @given(st.integers(1, 9), st.integers(1, 8), st.integers(16, 3000), st.integers(259, 400), st.integers(1, 16))
 def test_shards_cover_the_model_whatever_its_sizes(kv_heads, readers, inner, vocabulary, ranks):
-    config = ModelConfig(1, 64, inner, kv_heads * readers, kv_heads, 32, vocabulary, 64)
-    if ranks > config.heads:
+    heads = kv_heads * readers
+    config = llama(1, 32 * heads, inner, heads, kv_heads, vocabulary).config()
+    if ranks > heads:
         with pytest.raises(OptionError, match="Lower --tensor-parallel"):
-            Shard(config, 0, ranks)
+            config.shard(0, ranks)
         return
-    shards = [Shard(config, rank, ranks) for rank in range(ranks)]
-    assert [head for shard in shards for head in shard.heads] == list(range(config.heads))
-    assert [value for shard in shards for value in shard.inner(inner)] == list(range(inner))
-    assert [token for shard in shards for token in shard.tokens][:vocabulary] == list(range(vocabulary))
-    for shard in shards:
-        assert shard.config.inner_size > 0
-        assert shard.config.heads % shard.config.kv_heads == 0
-        assert {head // readers for head in shard.heads} == set(shard.kv_heads)
+    shards = [config.shard(rank, ranks) for rank in range(ranks)]
+    attentions, mlps = zip(*(shard.layers[0].blocks for shard in shards), strict=True)
+    assert [head for own in attentions for head in own.own_heads] == list(range(heads))
+    assert [channel for own in mlps for channel in own.own_channels(inner)] == list(range(inner))
+    assert [token for shard in shards for token in shard.head.rows[0][1]][:vocabulary] == list(range(vocabulary))
+    for attention, mlp in zip(attentions, mlps, strict=True):
+        assert mlp.own_channels(inner)
+        assert len(attention.own_heads) % attention.cache.kv_heads == 0
+        assert {head // readers for head in attention.own_heads} == set(attention.own_kv_heads)
 
 
 def test_planning_needs_no_torch():
-    script = "import sys, fireside.placement.planner, fireside.placement.devices; sys.exit('torch' in sys.modules)"
+    script = "import sys, fireside.loader.catalog; fireside.model.families.all_families()\n"
+    script += "sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

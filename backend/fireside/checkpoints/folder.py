@@ -1,73 +1,93 @@
 """A checkpoint as transformers saves it: config.json beside safetensors files."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from fireside.checkpoints.checkpoint import HEAD, StoredMatrix
 from fireside.checkpoints.files import identify, read_json, weight_files
 from fireside.checkpoints.packed import PackedMatrices
+from fireside.checkpoints.reader import StoredMatrix, StoredTable, squeezed
 from fireside.checkpoints.tensors import TensorFiles, to_16_bits
-from fireside.errors import ModelError
 from fireside.kernels.weights import DenseWeight, Weight
-from fireside.model.families import read_config
+from fireside.quantization.blocks import from_mxfp4
 
-_EMBEDDING = "model.embed_tokens"
 _QUANTIZATION_FILES = ("quantize_config.json", "quant_config.json", "quantization_config.json")
+_VALUES = (".weight", "", ".qweight", ".weight_packed", "_blocks")  # what follows a name, in each format
 
 
-class FolderCheckpoint:
-    """See `fireside.checkpoints.checkpoint.Checkpoint`."""
+class SafetensorsReader:
+    """See `fireside.checkpoints.reader.TensorReader`."""
 
     def __init__(self, weights: Path) -> None:
-        described_in = weights.with_name("config.json")
-        if not described_in.exists():
-            raise ModelError(f"{weights.parent} has no config.json. Put the model's own beside its weights.")
-        content = read_json(described_in)
-        config = read_config(content, str(described_in))
-        paths = weight_files(weights)
-        settings = _quantization_settings(weights.parent, content)
-
+        paths, settings = weight_files(weights), _quantization_settings(weights.parent)
+        is_mxfp4 = settings.get("quant_method") == "mxfp4"
         self.notes: list[str] = []
         self._files = TensorFiles(paths)
-        self._packed = PackedMatrices(self._files, settings, self.notes)
-        self._files.expect(f"{_EMBEDDING}.weight", (config.vocabulary, config.hidden_size))
-        if any(name.startswith(f"model.layers.{config.layers}.") for name in self._files.names()):
-            raise self._files.fault(f"has more layers than the {config.layers} that are expected")
-        has_head = any(name.startswith(f"{HEAD}.") and name != f"{HEAD}.bias" for name in self._files.names())
-        self._head_is_embedding = config.tied_head and not has_head
-        self.config = config
-        self.format = self._packed.format
-        self.identity = f"{identify(paths)} {settings}"
+        self._packed = PackedMatrices(self._files, {} if is_mxfp4 else settings, self.notes)
+        self.format = "mxfp4" if is_mxfp4 else self._packed.format
+        self.identity, self.fault = f"{identify(paths)} {settings}", self._files.fault
 
-    def matrix(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
-        source = _EMBEDDING if name == HEAD and self._head_is_embedding else name
-        stored = self._packed.find(source, outputs, inputs) or self._dense(f"{source}.weight", outputs, inputs)
-        if f"{name}.bias" not in self._files:
+    def __contains__(self, name: object, /) -> bool:
+        return any(f"{name}{suffix}" in self._files for suffix in _VALUES)
+
+    def matrix(self, name: str, shape: tuple[int, ...], transposed: bool = False) -> StoredMatrix:
+        if f"{name}_blocks" in self._files:
+            stored = self._mxfp4(name, shape)
+        else:
+            packed = self._packed.find(name, *shape) if len(shape) == 2 else None
+            stored = packed or self._dense(name, shape, transposed)
+        bias_name = next((bias for bias in (f"{name}.bias", f"{name}_bias") if bias in self._files), None)
+        if not bias_name:
             return stored
-        self._files.expect(f"{name}.bias", (outputs,))
+        read_bias = self.vector(bias_name, shape[:-1])
 
         def read_with_bias() -> Weight:
-            bias = self._files.read(f"{name}.bias").float()
+            bias = read_bias().flatten()
             return replace(stored.read(), bias=bias if bias.any() else None)
 
         return replace(stored, read=read_with_bias)
 
-    def norm(self, name: str, size: int) -> Tensor:
-        self._files.expect(f"{name}.weight", (size,))
-        return self._files.read(f"{name}.weight").float() + self.config.norm_offset
+    def vector(self, name: str, shape: tuple[int, ...]) -> Callable[[], Tensor]:
+        own = self._tensor_name(name)
+        if squeezed(self._files.shape(own)) != squeezed(shape):
+            self._files.expect(own, shape)
+        return lambda: self._files.read(own).float().view(shape)
 
-    def embedding(self) -> Tensor:
-        return to_16_bits(self._files.map(f"{_EMBEDDING}.weight"))
+    def table(self, name: str, shape: tuple[int, int]) -> StoredTable:
+        self._files.expect(f"{name}.weight", shape)
+        return StoredTable(lambda: to_16_bits(self._files.map(f"{name}.weight")), 2 * math.prod(shape))
 
-    def _dense(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
-        self._files.expect(name, (outputs, inputs))
-        return StoredMatrix(lambda: DenseWeight(to_16_bits(self._files.read(name))), nbytes=2 * outputs * inputs)
+    def _dense(self, name: str, shape: tuple[int, ...], transposed: bool) -> StoredMatrix:
+        own = self._tensor_name(name)
+        self._files.expect(own, (*shape[:-2], shape[-1], shape[-2]) if transposed else shape)
+
+        def read() -> Weight:
+            values = to_16_bits(self._files.read(own))
+            return DenseWeight((values.mT if transposed else values).reshape(-1, shape[-1]))
+
+        return StoredMatrix(name, read, 2 * math.prod(shape))
+
+    def _mxfp4(self, name: str, shape: tuple[int, ...]) -> StoredMatrix:
+        files, codes, scales = self._files, f"{name}_blocks", f"{name}_scales"
+        if shape[-1] % 32:
+            raise self.fault(f"has {codes} for rows of {shape[-1]}, which are not whole blocks")
+        groups = (*shape[:-1], shape[-1] // 32)
+        files.expect(codes, (*groups, 16), ("U8",))
+        files.expect(scales, groups, ("U8",))
+        return StoredMatrix(
+            name, lambda: from_mxfp4(files.read(codes), files.read(scales)), 17 * math.prod(groups), 4, 32
+        )
+
+    def _tensor_name(self, name: str) -> str:
+        return name if name in self._files else f"{name}.weight"
 
 
-def _quantization_settings(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+def _quantization_settings(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / "config.json")
     inside = config.get("quantization_config") or config.get("compression_config")
     beside = next((read_json(folder / name) for name in _QUANTIZATION_FILES if (folder / name).exists()), {})
     return (inside if isinstance(inside, dict) else {}) | beside

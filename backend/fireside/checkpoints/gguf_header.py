@@ -3,12 +3,14 @@
 The gguf package's reader takes many seconds over a large vocabulary, and trusts the lengths that it finds.
 """
 
+import math
 import mmap
 import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fireside.checkpoints.files import FETCH_AGAIN, check_file, weight_files
 from fireside.errors import ModelError
 
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
@@ -38,6 +40,25 @@ def read_header(path: Path) -> GgufHeader:
         raise ModelError(f"{path} cannot be read ({error.strerror}). Check it and its permissions.") from None
     except (ValueError, KeyError, OverflowError, RecursionError, struct.error):
         raise ModelError(f"{path} is cut short or damaged. Download it again.") from None
+
+
+def read_headers(weights: Path) -> GgufHeader:
+    """The parts of a split file as one. The first holds the metadata."""
+    for path in (paths := weight_files(weights)):
+        check_file(path)
+    parts = [read_header(path) for path in paths]
+    return GgufHeader(parts[0].metadata, {name: tensor for part in parts for name, tensor in part.tensors.items()})
+
+
+def read_floats(header: GgufHeader, name: str) -> tuple[float, ...]:
+    """A short float32 tensor that is really a setting."""
+    tensor = header.tensors[name]
+    count = math.prod(tensor.shape)
+    if tensor.kind != 0 or count > 256 or tensor.start + 4 * count > tensor.path.stat().st_size:
+        raise ModelError(f"{tensor.path} is cut short or damaged at {name}. {FETCH_AGAIN}")
+    with tensor.path.open("rb") as file:
+        file.seek(tensor.start)
+        return struct.unpack(f"<{count}f", file.read(4 * count))
 
 
 class _Parser:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fireside.checkpoints.checkpoint import StoredMatrix
+from fireside.checkpoints.reader import StoredMatrix
 from fireside.checkpoints.tensors import INTEGERS, TensorFiles
 from fireside.errors import ModelError
 from fireside.kernels.weights import QuantizedWeight
@@ -129,6 +129,7 @@ class PackedMatrices:
             return from_words(words, bits, scales, zeros, grouping)
 
         return StoredMatrix(
+            name,
             read,
             grouping.nbytes(outputs, 4 if bits <= 4 else 8, symmetric),
             bits,

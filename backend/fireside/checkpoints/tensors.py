@@ -15,8 +15,12 @@ FLOATS = ("F16", "BF16", "F32")
 INTEGERS = ("I32", "I64", "I16", "I8", "U8")
 
 # Where multimodal checkpoints keep their language model.
-_PREFIXES = {"language_model.model.": "model.", "model.language_model.": "model.", "language_model.lm_": "lm_"}
-_MIXTRAL_NAMES = {".block_sparse_moe.": ".mlp.", ".w1.": ".gate_proj.", ".w3.": ".up_proj.", ".w2.": ".down_proj."}
+_PREFIXES = {
+    "language_model.model.": "model.",
+    "model.language_model.": "model.",
+    "model.text_model.": "model.",
+    "language_model.lm_": "lm_",
+}
 
 
 class TensorFiles:
@@ -26,7 +30,7 @@ class TensorFiles:
         for path in paths:
             # Read rather than mapped, since mapped pages would stay resident beside their packed copies.
             file = _open(path, "pread")
-            self._places |= {_plain(stored): (path, file, stored) for stored in file.keys()}  # noqa: SIM118
+            self._places |= {text_model_name(stored): (path, file, stored) for stored in file.keys()}  # noqa: SIM118
 
     def __contains__(self, name: str) -> bool:
         return name in self._places
@@ -83,9 +87,8 @@ def _open(path: Path, backend: str) -> Any:
         raise ModelError(f"{path} is cut short or damaged ({error}). {FETCH_AGAIN}") from None
 
 
-def _plain(stored: str) -> str:
-    for own, usual in _MIXTRAL_NAMES.items():
-        stored = stored.replace(own, usual)
+def text_model_name(stored: str) -> str:
+    """What a checkpoint of the text model alone would call a tensor."""
     for prefix, plain in _PREFIXES.items():
         if stored.startswith(prefix):
             return plain + stored.removeprefix(prefix)

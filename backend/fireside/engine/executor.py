@@ -69,7 +69,7 @@ class Executor:
         self._sampler, self._device, self._driver = decoder.kernels.sampler, decoder.kernels.device, decoder.driver
         self._on_gpu, self._vocabulary = self._device.type == "cuda", decoder.config.vocabulary
         # A step with layers on the CPU is all but over once it is launched, so running ahead would only delay tokens.
-        self._is_mixed = len({stage.kernels.device.type for stage in decoder.stages}) > 1
+        self._is_mixed = len(decoder.device_types) > 1
         self._slots = [_Slot() for _ in range(SLOTS)]
         self._picks = torch.zeros(SLOTS, dtype=torch.int32, device=self._device)
         # Two, because the next step is launched before this one's picks are read.

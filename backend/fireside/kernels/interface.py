@@ -9,17 +9,21 @@ of a wider tensor. The residual stream and the logits are float32, since real mo
 float16 there. Everything between them has the backend's `activation_dtype`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from fireside.errors import ModelError
 from fireside.kernels.paging import Span
 from fireside.kernels.state import delta_net_floats, short_conv_floats
-from fireside.kernels.weights import Embedding, Weight
+
+if TYPE_CHECKING:  # so that layers can be declared, and their memory planned, without torch
+    import torch
+    from torch import Tensor
+
+    from fireside.kernels.weights import Embedding, Weight
 
 # Each gives activation(gate) * up, but gpt-oss's "swiglu_clamped": gate * sigmoid(1.702 * gate) * (up + 1), after
 # the gate is held below 7 and the up within 7 of zero.
@@ -148,7 +152,7 @@ class Kernels(Protocol[Matrix]):
     description: str  # for people, such as "AVX2, 8 threads"
     device: torch.device
     activation_dtype: torch.dtype
-    sampler: "DeviceSampler | None"  # None where logits are in host memory anyway
+    sampler: DeviceSampler | None  # None where logits are in host memory anyway
 
     def pack(self, weight: Weight, gate: Activation | None = None) -> Matrix:
         """Lay out a host weight for `linear`. With `gate`, its rows are a gate's and then an up's."""

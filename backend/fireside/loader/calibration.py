@@ -1,8 +1,10 @@
-"""Reads a short text through an unquantised model, a layer at a time, to learn which inputs matter most."""
+"""Runs text through an unquantised model, a layer at a time, to learn which inputs of each matrix matter most."""
 
 import contextlib
 import json
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from importlib import resources
 from pathlib import Path
 
@@ -10,33 +12,36 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from fireside.checkpoints.checkpoint import SITES, Checkpoint, list_matrices
 from fireside.checkpoints.files import read_json
+from fireside.checkpoints.reader import StoredTable
 from fireside.host_memory import return_freed_memory
-from fireside.kernels.interface import Norm
+from fireside.kernels.interface import Batch, Norm
+from fireside.kernels.paging import Span, pages_for
 from fireside.kernels.reference import ReferenceKernels, ReferenceMatrix, ReferenceStack, normalize
 from fireside.kernels.weights import embedding_rows
-from fireside.model.assembly import Assembler
-from fireside.model.direct import single_layer_context
+from fireside.model.cache_spec import AttentionSpec, RecurrentSpec, SharedSpec
+from fireside.model.checkpoint import Checkpoint
+from fireside.model.context import ForwardContext, Scratch
+from fireside.model.decoder import DecoderLayer, InputEmbedding
+from fireside.model.layers.block import Buffer, Linear
 from fireside.model.ops import execute
-from fireside.model.shards import Shard
+from fireside.model.rope import rope_tables
+from fireside.model.weight_loader import WeightLoader
 from fireside.progress import OnProgress, Progress
 
 _TOKENS = 512
 
 
-class ListeningKernels(ReferenceKernels):
-    def __init__(self, device: torch.device, summarize: Callable[[Tensor], Tensor]) -> None:
+class _ObservedKernels(ReferenceKernels):
+    def __init__(self, device: torch.device) -> None:
         super().__init__(device)
-        self._summarize = summarize
-        self.heard: dict[tuple[int, int], Tensor] = {}  # once for each input, however many matrices read it
+        self.inputs: dict[int, Tensor] = {}  # by the id of the matrix
 
     def linear(
         self, x: Tensor, matrix: ReferenceMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
-        seen = normalize(x, norm)
-        self.heard[id(x), id(norm)] = self._summarize(seen)
-        super().linear(seen, matrix, out, add=add)
+        self.inputs[id(matrix)] = normalized = normalize(x, norm).clone()
+        super().linear(normalized, matrix, out, add=add)
 
     def grouped_gemm(
         self,
@@ -48,26 +53,79 @@ class ListeningKernels(ReferenceKernels):
         norm: Norm | None = None,
         add: bool = False,
     ) -> None:
-        # The router has heard the experts' input. Each sees too little of the text to judge its inner values by.
-        self.heard.setdefault((id(x), id(norm)), self._summarize(torch.ones_like(x)))
+        # An expert sees too little of the text for its intermediate values to be judged.
+        self.inputs[id(stack)] = normalize(x, norm) if norm else torch.ones_like(x[:1])
         super().grouped_gemm(x, stack, choices, out, norm=norm, add=add)
+
+
+class LayerRunner:
+    """Runs single layers over a whole sequence, whose hidden states stay in `hidden`, on the reference kernels."""
+
+    def __init__(self, checkpoint: Checkpoint, rows: int, device: torch.device) -> None:
+        config, self._kernels = checkpoint.config, _ObservedKernels(device)
+        buffers = [buffer for part in (*config.layers, config.per_layer_embedding) if part for buffer in part.buffers()]
+        buffers += [Buffer("gate_up", linear.width) for _, linear in config.linears() if linear.activation]
+        scratch = Scratch.allocate(self._kernels, rows, config.hidden_size, buffers)
+        self._scratch = replace(scratch, rope_tables=rope_tables(config.ropes(), rows, device))
+        positions = torch.arange(rows, dtype=torch.int32, device=device)
+        slots, stateless, spans = torch.zeros_like(positions), torch.full_like(positions, -1), [Span(0, 0, rows)]
+        self._batch = Batch(
+            slots, positions, positions[None], positions[None], rows == 1, spans, None, stateless, stateless
+        )
+        self._checkpoint, self.hidden = checkpoint, scratch.hidden
+        self._caches: dict[int, Tensor] = {}  # those that later layers read
+
+    def embed(self, tokens: list[int]) -> None:
+        """From tables of just these tokens' rows, since the whole ones may not fit the device."""
+        own = {
+            weight: StoredTable(partial(embedding_rows, table.read(), torch.tensor(tokens)), 0)
+            for weight, table in self._checkpoint.tables.items()
+        }
+        loader = WeightLoader(replace(self._checkpoint, tables=own), None, self._kernels)
+        InputEmbedding(self._checkpoint.config, loader)(ForwardContext(self._batch, self.hidden, self._scratch))
+
+    def load(self, index: int, checkpoint: Checkpoint) -> Callable[[], dict[str, Tensor]]:
+        """A function that runs the layer, and returns the inputs of its matrices by `input_name`."""
+        declared, kernels = checkpoint.config.layers[index], self._kernels
+        layer = DecoderLayer(declared, WeightLoader(checkpoint, index, kernels))
+        context = ForwardContext(self._batch, self._cache(index), self._scratch)
+
+        def run() -> dict[str, Tensor]:
+            execute(layer.forward(context))
+            inputs, kernels.inputs = kernels.inputs, {}
+            return {input_name(linear): inputs[id(layer.packed[linear.name][0])] for linear in declared.linears()}
+
+        return run
+
+    def _cache(self, index: int) -> Tensor:
+        specs = self._checkpoint.config.cache_specs
+        match specs[index]:
+            case SharedSpec(layer):
+                return self._caches[layer]
+            case RecurrentSpec(floats):
+                return self.hidden.new_zeros(1, floats)
+            case AttentionSpec(kv_heads, head_size):
+                cache = self._kernels.new_cache(1, pages_for(len(self.hidden)), kv_heads, head_size, 16)[0]
+                if SharedSpec(index) in specs:
+                    self._caches[index] = cache
+                return cache
+
+
+def input_name(linear: Linear) -> str:
+    """The same for those of a layer that read one norm's output."""
+    return linear.norm or linear.name
 
 
 def measure_inputs(
     checkpoint: Checkpoint, tokens: list[int], device: torch.device, on_progress: OnProgress
 ) -> dict[str, Tensor]:
-    """The mean square of every input to the layers' matrices, under keys such as "0.qkv"."""
-    config, kernels = checkpoint.config, ListeningKernels(device, lambda inputs: inputs.square().mean(0).cpu())
-    assembler = Assembler(checkpoint, Shard(config), list_matrices(checkpoint), kernels, len(tokens))
-    context = single_layer_context(config, kernels, len(tokens))
-    context.scratch.hidden.copy_(embedding_rows(checkpoint.embedding(), torch.tensor(tokens)) * config.embedding_scale)
-
+    """The mean square of every input to the layers' matrices, under keys such as "0.ffn_norm"."""
+    runner, layers = LayerRunner(checkpoint, len(tokens), device), len(checkpoint.config.layers)
+    runner.embed(tokens)
     squares: dict[str, Tensor] = {}
-    for index in range(config.layers):
-        on_progress(Progress("calibrating", index, config.layers))
-        kernels.heard.clear()
-        execute(assembler.layer(index).ops(kernels, context))
-        squares |= {f"{index}.{site}": heard for site, heard in zip(SITES, kernels.heard.values(), strict=True)}
+    for index in range(layers):
+        on_progress(Progress("calibrating", index, layers))
+        squares |= {f"{index}.{name}": x.square().mean(0).cpu() for name, x in runner.load(index, checkpoint)().items()}
         return_freed_memory()
     return squares
 

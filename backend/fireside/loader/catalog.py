@@ -11,16 +11,19 @@ import msgspec
 from huggingface_hub import constants
 
 from fireside.checkpoints import hub
-from fireside.checkpoints.files import check_file, choose_weights, first_shards, read_json, weight_files
-from fireside.checkpoints.gguf_config import read_gguf_config, read_headers
+from fireside.checkpoints.files import check_file, choose_weights, first_shards, weight_files
+from fireside.checkpoints.gguf_header import read_headers
 from fireside.checkpoints.source import display_name, find_weights
 from fireside.errors import DeviceError, ModelError
-from fireside.model.config import ModelConfig
-from fireside.model.families import read_config
+from fireside.model.config import EMBEDDING, HEAD
+from fireside.model.families import read_family
+from fireside.model.families.base import Names
+from fireside.model.layers.block import WeightId
 from fireside.options import ModelOptions
 from fireside.placement.devices import candidate_devices
-from fireside.placement.estimate import DeviceMemory, MemoryEstimate, narrowed_bits
+from fireside.placement.estimate import DeviceMemory, MemoryEstimate, load_time_bits
 from fireside.placement.planner import make_plan, wanted_context
+from fireside.quantization.ggml_types import BLOCK_TYPES
 
 _BOUNDLESS = 2**60
 _DEPTH = 3  # reaches publisher/model/file.gguf, as other programs lay out their folders
@@ -47,57 +50,54 @@ def list_models(folders: Iterable[Path] = ()) -> list[LocalModel]:
 
 def estimate(model: str, options: ModelOptions, free_bytes: Mapping[str, int]) -> Estimate:
     """What the planner makes of the sizes of a model's files. `free_bytes` names the CPU and every GPU."""
-    needs, offers = _rough_needs(model, options), candidate_devices(options, len(free_bytes) - 1)
+    needs, candidates = _rough_estimate(model, options), candidate_devices(options, len(free_bytes) - 1)
     if draft := options.draft_in_use:
-        needs = replace(needs, draft=_rough_needs(draft, ModelOptions()))
-    sharers = Counter(offer.device for offer in offers)
-    rooms = [
-        DeviceMemory(name, free_bytes[name] // sharers[name], budget, optional) for name, budget, optional in offers
+        needs = replace(needs, draft=_rough_estimate(draft, ModelOptions()))
+    sharers = Counter(candidate.device for candidate in candidates)
+    devices = [
+        DeviceMemory(name, free_bytes[name] // sharers[name], budget, optional) for name, budget, optional in candidates
     ]
     one_context = msgspec.structs.replace(options, cache_tokens=options.cache_tokens or wanted_context(needs, options))
-    shares = make_plan(needs, one_context, [DeviceMemory(offers[0].device, _BOUNDLESS)] * needs.ranks).placements
-    needs_bytes = sum(share.total_bytes for share in shares)
+    placements = make_plan(
+        needs, one_context, [DeviceMemory(candidates[0].device, _BOUNDLESS)] * needs.ranks
+    ).placements
+    needs_bytes = sum(placement.total_bytes for placement in placements)
     try:
-        plan = make_plan(needs, options, rooms)
+        plan = make_plan(needs, options, devices)
     except DeviceError:
         return Estimate(needs_bytes, fits=False, spills=False)
-    return Estimate(needs_bytes, fits=True, spills=plan.pace == "cpu" != offers[0].device)
+    return Estimate(needs_bytes, fits=True, spills=plan.pace == "cpu" != candidates[0].device)
 
 
-def _rough_needs(model: str, options: ModelOptions) -> MemoryEstimate:
-    """Every matrix of the layers is taken to have the same width. Loading makes the exact count."""
+def _rough_estimate(model: str, options: ModelOptions) -> MemoryEstimate:
+    """Exact for a quantised GGUF file. In any other, every matrix of the layers is taken to have the same width."""
     weights = find_weights(model, None)
-    config, paths = _read_config(weights), weight_files(weights)
-    table, size = config.vocabulary * config.hidden_size, _size(paths)
-    tables = table * (1 if config.tied_head else 2)
-    if size >= 2 * config.parameters:  # so it is unquantised
-        bits = narrowed_bits(options, config)
-        width, head_width = ((held + (0.5 if held < 16 else 0)) / 8 for held in (bits, max(bits, 8)))
-    elif weights.suffix == ".gguf":
-        width, head_width = _gguf_widths(paths, config)
-    else:
-        width, head_width = max(size - 2 * tables, 0) / (config.parameters - tables), 2
+    family, size = read_family(weights), _size(weight_files(weights))
+    config = family.config()
+    tables = sum(map(math.prod, config.tables().values()))
+    outer = tables + (0 if config.tied_head else config.vocabulary * config.hidden_size)
+    names, tensors = Names(family, is_gguf=True), read_headers(weights).tensors if weights.suffix == ".gguf" else {}
+    present = {name.removesuffix(".weight"): tensor for name, tensor in tensors.items()}
+
+    parameters, load_bits = config.parameters, load_time_bits(options, config)
+
+    def value_bytes(weight: WeightId) -> float:
+        if size >= 2 * parameters:  # so it is unquantised
+            bits = 16 if weight in config.tables() else max(load_bits, 8 * (weight == HEAD))
+            return (bits + (0.5 if bits < 16 else 0)) / 8
+        if not tensors:
+            return 2 if weight.layer is None else max(size - 2 * outer, 0) / (parameters - outer)
+        role, layer, _ = EMBEDDING if weight == HEAD and config.tied_head else weight
+        tensor = present.get(names.find(role, layer, present).source.name)
+        return kind.nbytes / kind.values if tensor and (kind := BLOCK_TYPES.get(tensor.kind)) else 2
+
     matrix_bytes = {
-        f"model.layers.{layer}.{name}": int(math.prod(shape) * width)
-        for layer in range(config.layers)
-        for name, shape in config.layer_shapes(layer).items()
+        WeightId(role, layer): int(outputs * linear.inputs * (linear.experts or 1) * value_bytes(WeightId(role, layer)))
+        for layer, linear in config.linears()
+        for role, outputs in linear.outputs.items()
     }
-    return MemoryEstimate(config, matrix_bytes, int(table * head_width), ranks=options.tensor_parallel)
-
-
-def _gguf_widths(paths: list[Path], config: ModelConfig) -> tuple[float, float]:
-    """The bytes in memory for a weight of the layers, and for one of the head."""
-    from fireside.quantization.ggml_types import BLOCK_TYPES  # The gguf package is slow to import.
-
-    tensors = read_headers(paths).tensors
-
-    def width(names: list[str]) -> float:
-        counts = [(BLOCK_TYPES.get(tensors[name].kind), math.prod(tensors[name].shape)) for name in names]
-        held = sum(kind.size(values) if kind else 2 * values for kind, values in counts)
-        return held / max(sum(values for _, values in counts), 1)
-
-    head = "token_embd.weight" if config.tied_head else "output.weight"
-    return width([name for name in tensors if name.startswith("blk.")]), width([head] if head in tensors else [])
+    table_bytes = sum(int(math.prod(shape) * value_bytes(weight)) for weight, shape in config.tables().items())
+    return MemoryEstimate(config, matrix_bytes, table_bytes, ranks=options.tensor_parallel)
 
 
 def _describe(model: str) -> LocalModel:
@@ -106,16 +106,10 @@ def _describe(model: str) -> LocalModel:
         weights = find_weights(model, None)
         name, paths = display_name(weights), weight_files(weights)
         disk_bytes = _size(paths)
-        _read_config(weights)
+        read_family(weights)
     except ModelError as error:
         return LocalModel(model, name, disk_bytes, str(error))
     return LocalModel(model, name, disk_bytes, None)
-
-
-def _read_config(weights: Path) -> ModelConfig:
-    if weights.suffix == ".gguf":
-        return read_gguf_config(read_headers(weight_files(weights)), str(weights))
-    return read_config(read_json(weights.with_name("config.json")), str(weights.with_name("config.json")))
 
 
 def _size(paths: list[Path]) -> int:

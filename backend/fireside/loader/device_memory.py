@@ -39,9 +39,11 @@ def measure_all(devices: Sequence[str], driver: Driver | None) -> list[Usage]:
     return [measure(devices[0]), *driver.receive(Usage)]
 
 
-def room_of(offer: Candidate, free_bytes: int, kernels: Kernels[Any]) -> DeviceMemory:
+def device_memory(candidate: Candidate, free_bytes: int, kernels: Kernels[Any]) -> DeviceMemory:
     reference = kernels.name == "reference"
-    return DeviceMemory(offer.device, free_bytes, offer.budget_bytes, offer.optional, kernels.page_bytes, reference)
+    return DeviceMemory(
+        candidate.device, free_bytes, candidate.budget_bytes, candidate.optional, kernels.page_bytes, reference
+    )
 
 
 def free_for_each(usages: Sequence[Usage]) -> list[int]:

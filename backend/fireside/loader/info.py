@@ -3,9 +3,8 @@
 import msgspec
 
 from fireside.errors import OptionError, suggest
+from fireside.options import NO_ADAPTER
 from fireside.placement.plan import Plan
-
-NO_ADAPTER = "none"
 
 
 class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):

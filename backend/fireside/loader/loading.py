@@ -1,6 +1,6 @@
 """From a model's name to a decoder that is ready to run: open, plan, and only then read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -18,13 +18,12 @@ from fireside.host_memory import return_freed_memory
 from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.interface import Kernels
 from fireside.kernels.select import select_kernels
-from fireside.loader.device_memory import free_for_each, measure, measure_all, room_of
+from fireside.loader.device_memory import device_memory, free_for_each, measure, measure_all
 from fireside.loader.info import ModelInfo
 from fireside.loader.opening import OpenModel
 from fireside.loader.weight_cache import evict_stale_weights
-from fireside.model.assembly import Assembler
-from fireside.model.decoder import Decoder, Stage, copies_arrive
-from fireside.model.shards import Shard
+from fireside.model.decoder import Decoder, DecoderLayer, InputEmbedding, Stage, copies_arrive
+from fireside.model.weight_loader import WeightLoader
 from fireside.options import ModelOptions
 from fireside.placement.devices import Candidate, candidate_devices
 from fireside.placement.estimate import RESERVE_BYTES, DeviceMemory
@@ -65,21 +64,23 @@ def load_shard(model: str | Synthetic, options: ModelOptions, device: str, group
     kernels, _ = select_kernels(device, options.kernels, options.threads)
     opened = OpenModel(model, options, ignore_progress)
     opened.prepare(kernels.device, ignore_progress)
-    return _assemble(opened, [(kernels, range(opened.config.layers))], options.context, group, lambda *_: None)
+    return _assemble(opened, [(kernels, range(len(opened.config.layers)))], options.context, group, lambda *_: None, {})
 
 
 def replan(decoder: Decoder, plan: Plan, options: ModelOptions) -> Plan:
     """For another context or chunk, in the memory that `plan` holds and what is free beside it."""
-    assert decoder.needs
-    devices = [share.device for share in plan.placements]
-    kernels = [stage.kernels for stage in decoder.stages] * decoder.shard.ranks
-    rooms = []
-    for share, own, free in zip(
+    assert decoder.estimate
+    devices = [placement.device for placement in plan.placements]
+    kernels = [stage.kernels for stage in decoder.stages] * decoder.config.ranks
+    if not plan.placements[-1].layers:
+        kernels.append(decoder.layers[-1].expert_kernels)
+    memories = []
+    for placement, own, free in zip(
         plan.placements, kernels, free_for_each(measure_all(devices, decoder.driver)), strict=True
     ):
-        free = max(free, RESERVE_BYTES[own.device.type]) + share.total_bytes
-        rooms.append(room_of(Candidate(share.device, share.budget_bytes), free, own))
-    return resize_plan(decoder.needs, options, plan, rooms)
+        free = max(free, RESERVE_BYTES[own.device.type]) + placement.total_bytes
+        memories.append(device_memory(Candidate(placement.device, placement.budget_bytes), free, own))
+    return resize_plan(decoder.estimate, options, plan, memories)
 
 
 class _Loader:
@@ -87,29 +88,33 @@ class _Loader:
         self, model: str | Synthetic, options: ModelOptions, on_progress: OnProgress, launcher: Launcher
     ) -> None:
         # A wrong device should be found out before a long download.
-        self._offers = _offers(options, launcher)
+        self._candidates = _candidates(options, launcher)
         ranks = options.tensor_parallel
         if ranks > 1 and launcher.shares_devices and not options.threads:
             options = msgspec.structs.replace(options, threads=max(usable_cores() // ranks, 1))
         self._model, self._options, self._on_progress, self._launcher = model, options, on_progress, launcher
         self._opened = OpenModel(model, options, on_progress)
-        self._needs = self._opened.needs
+        self._estimate = self._opened.estimate
         if draft := options.draft_in_use:
-            self._needs = replace(self._needs, draft=OpenModel(draft, ModelOptions(), on_progress).needs)
+            self._estimate = replace(self._estimate, draft=OpenModel(draft, ModelOptions(), on_progress).estimate)
         self._chosen: dict[str, tuple[Kernels[Any], tuple[str, ...]]] = {}  # kernels and their notes, by device
         self._driver: Driver | None = None
         self._nccl = False
 
     def plan(self) -> Plan:
-        rooms = self._rank_rooms() if self._options.tensor_parallel > 1 else self._device_rooms()
-        return make_plan(self._needs, self._options, rooms)
+        memories = self._rank_memories() if self._options.tensor_parallel > 1 else self._device_memories()
+        return make_plan(self._estimate, self._options, memories)
 
     def load(self, plan: Plan) -> tuple[Decoder, ModelInfo]:
         opened, driver, shown = self._opened, self._driver, f"{self._opened.name}\n{plan}"
-        shares = plan.placements[:1] if driver else plan.placements
-        parts = [(self._kernels(share.device), share.layer_range) for share in shares]
+        placements = plan.placements[:1] if driver else plan.placements
+        parts = [
+            (self._kernels(placement.device), placement.layer_range) for placement in placements if placement.layers
+        ]
+        offloaded = () if plan.cpu_experts_from is None else range(plan.cpu_experts_from, len(opened.config.layers))
+        expert_kernels = {layer: self._kernels("cpu") for layer in offloaded}
         home = parts[0][0]
-        notes = [note for share in shares for note in self._chosen[share.device][1]]
+        notes = [note for placement in placements for note in self._chosen[placement.device][1]]
 
         def report(progress: Progress) -> None:
             if driver:
@@ -121,14 +126,16 @@ class _Loader:
         if driver:
             order = Load(self._model, msgspec.structs.replace(self._options, context=plan.context), self._nccl)
             group = driver.form_group(home.device, order)
-        decoder = _assemble(opened, parts, plan.context, group, lambda *done: report(Progress(stage, *done)))
+        decoder = _assemble(
+            opened, parts, plan.context, group, lambda *done: report(Progress(stage, *done)), expert_kernels
+        )
         workers = driver.receive(Loaded) if driver else []
         decoder = replace(
             decoder,
             identity=" ".join([decoder.identity, *(worker.identity for worker in workers)]),
             through_host=len(parts) > 1 and not copies_arrive([kernels.device for kernels, _ in parts]),
             driver=driver,
-            needs=self._needs,
+            estimate=self._estimate,
         )
         if decoder.through_host or (group and self._nccl and not group.uses_nccl):
             notes.append("What these GPUs copy to each other arrives damaged, so it goes through host memory.")
@@ -141,9 +148,9 @@ class _Loader:
             bits=opened.typical.bits,
             group_size=opened.typical.group_size,
             act_order=opened.act_order,
-            devices=tuple(dict.fromkeys(share.device for share in plan.placements)),
+            devices=tuple(dict.fromkeys(placement.device for placement in plan.placements)),
             kernels=home.name,
-            kernels_description="; ".join(dict.fromkeys(kernels.description for kernels, _ in parts)),
+            kernels_description="; ".join(dict.fromkeys(self._kernels(each.device).description for each in placements)),
             context=plan.context,
             vocabulary=opened.config.vocabulary,
             weight_bytes=decoder.weight_bytes + sum(worker.weight_bytes for worker in workers),
@@ -162,24 +169,26 @@ class _Loader:
             self._chosen[device] = select_kernels(device, self._options.kernels, self._options.threads)
         return self._chosen[device][0]
 
-    def _device_rooms(self) -> Iterator[DeviceMemory]:
-        for offer in self._offers:
-            free_bytes = measure(offer.device).free_bytes // sum(each.device == offer.device for each in self._offers)
-            bare = DeviceMemory(offer.device, free_bytes, offer.budget_bytes, offer.optional)
+    def _device_memories(self) -> Iterator[DeviceMemory]:
+        for candidate in self._candidates:
+            free_bytes = measure(candidate.device).free_bytes // sum(
+                each.device == candidate.device for each in self._candidates
+            )
+            bare = DeviceMemory(candidate.device, free_bytes, candidate.budget_bytes, candidate.optional)
             # A GPU that is full could not even load the kernels.
-            yield room_of(offer, free_bytes, self._kernels(offer.device)) if bare.usable_bytes else bare
+            yield device_memory(candidate, free_bytes, self._kernels(candidate.device)) if bare.usable_bytes else bare
 
-    def _rank_rooms(self) -> list[DeviceMemory]:
-        Shard(self._opened.config, 0, len(self._offers))  # refuses too many ranks before any is started
-        self._driver = Driver(self._launcher, len(self._offers))
-        usages = measure_all([offer.device for offer in self._offers], self._driver)
-        kernels = self._kernels(self._offers[0].device)
+    def _rank_memories(self) -> list[DeviceMemory]:
+        self._opened.config.shard(0, len(self._candidates))  # refuses too many ranks before any is started
+        self._driver = Driver(self._launcher, len(self._candidates))
+        usages = measure_all([candidate.device for candidate in self._candidates], self._driver)
+        kernels = self._kernels(self._candidates[0].device)
         apart = len({usage.place for usage in usages}) == len(usages)
         self._nccl = kernels.device.type == "cuda" and apart and torch.distributed.is_nccl_available()
-        return [room_of(*pair, kernels) for pair in zip(self._offers, free_for_each(usages), strict=True)]
+        return [device_memory(*pair, kernels) for pair in zip(self._candidates, free_for_each(usages), strict=True)]
 
 
-def _offers(options: ModelOptions, launcher: Launcher) -> list[Candidate]:
+def _candidates(options: ModelOptions, launcher: Launcher) -> list[Candidate]:
     gpus = 0 if options.device == "cpu" else torch.cuda.device_count()
     if launcher.shares_devices or options.tensor_parallel == 1:
         return candidate_devices(options, gpus)
@@ -193,25 +202,25 @@ def _assemble(
     context: int,
     group: TensorParallelGroup | None,
     on_part: Callable[[int, int], None],
+    expert_kernels: Mapping[int, Kernels[Any]],
 ) -> Decoder:
-    """`on_part` hears how many parts are done, and of how many."""
-    config, checkpoint, adapters = opened.config, opened.checkpoint, list(opened.adapters.values())
-    shard = Shard(config, group.rank, group.ranks) if group else Shard(config)
-    assemblers = [Assembler(checkpoint, shard, opened.matrices, kernels, context, adapters) for kernels, _ in parts]
-    total = config.layers + 1
+    """`on_part` hears how many parts are done, and of how many. Some layers' experts have kernels of their own."""
+    checkpoint, adapters = opened.checkpoint, list(opened.adapters.values())
+    config = opened.config.shard(group.rank, group.ranks) if group else opened.config
+    total, outer = len(config.layers) + 1, WeightLoader(checkpoint, None, parts[0][0], group=group)
     on_part(0, total)
     # The head is the largest matrix, so its passing copies are best made while little else is held.
-    final_norm, head = assemblers[0].head()
-    stages = []
-    for assembler, (kernels, indices) in zip(assemblers, parts, strict=True):
-        stages.append(Stage(kernels, indices, []))
+    head, stages = outer.linear(config.head), []
+    for kernels, indices in parts:
+        stages.append(Stage(config, kernels, indices, [], {}))
         for index in indices:
             on_part(index + 1, total)
-            stages[-1].layers.append(assembler.layer(index))
-    home = stages[0].kernels
-    embedding = None if shard.rank else home.place_embedding(checkpoint.embedding())
+            loader = WeightLoader(checkpoint, index, kernels, expert_kernels.get(index), group, adapters)
+            stages[-1].layers.append(DecoderLayer(config.layers[index], loader))
+    embed = None if config.rank else InputEmbedding(config, outer)
     on_part(total, total)
     return_freed_memory()
     torch.cuda.empty_cache()  # kernels and graphs cannot use what PyTorch keeps
+    packed = [matrix for matrices in outer.packed.values() for matrix in matrices]
     identities = checkpoint.identity, tuple(adapter.identity for adapter in adapters)
-    return Decoder(shard, home, embedding, stages, final_norm, head, *identities, group=group)
+    return Decoder(config, context, embed, stages, head, packed, *identities, group=group).with_context(context)

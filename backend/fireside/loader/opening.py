@@ -2,21 +2,28 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from fireside.checkpoints.checkpoint import HEAD, Checkpoint, StoredMatrix, list_matrices
-from fireside.checkpoints.folder import FolderCheckpoint
+from fireside.checkpoints.folder import SafetensorsReader
 from fireside.checkpoints.generation_config import read_sampling_defaults
-from fireside.checkpoints.mixing import MixedCheckpoint, parse_mix
+from fireside.checkpoints.gguf import GgufReader
+from fireside.checkpoints.gguf_header import read_headers
+from fireside.checkpoints.reader import StoredMatrix
 from fireside.checkpoints.source import Synthetic, display_name, find_weights, home_of
-from fireside.loader.quantize_on_load import NarrowedCheckpoint
-from fireside.loader.synthetic import SyntheticCheckpoint
+from fireside.loader.mixing import check_mix, mix, parse_mix
+from fireside.loader.quantize_on_load import LoadTimeQuantizer
+from fireside.loader.synthetic import synthetic_checkpoint, synthetic_family
 from fireside.model import rope
-from fireside.model.lora import Adapter, held_bytes, highest_rank, open_adapters
+from fireside.model.checkpoint import Checkpoint, bind
+from fireside.model.families import read_family, read_gguf_config
+from fireside.model.families.base import Family, Names
+from fireside.model.layers.block import Buffer, WeightId
+from fireside.model.lora import lora_rank, open_adapters
 from fireside.options import ModelOptions
-from fireside.placement.estimate import MemoryEstimate, narrowed_bits
+from fireside.placement.estimate import MemoryEstimate, load_time_bits
 from fireside.progress import OnProgress
 
 
@@ -24,97 +31,97 @@ class OpenModel:
     def __init__(self, model: str | Synthetic, options: ModelOptions, on_progress: OnProgress) -> None:
         """`model` is a folder, a file or a Hugging Face id, which is downloaded if need be."""
         self._options = options
-        self._notes: list[str] = []
+        self._parts: list[Checkpoint | LoadTimeQuantizer] = []  # the model, and any that lends it layers
+        self._lent_layers: frozenset[int] = frozenset()
         self.sampling_defaults: dict[str, float | int] = {}
         if isinstance(model, Synthetic):
-            self.name, self.path = f"synthetic {model.shape}", ""
-            self.checkpoint: Checkpoint = SyntheticCheckpoint(model, copies=options.kernels == "reference")
+            self.name, self.path, family = f"synthetic {model.shape}", "", synthetic_family(model)
+            self._parts.append(synthetic_checkpoint(model, family.config(), copies=options.kernels == "reference"))
         else:
             weights = find_weights(model, on_progress)
             self.name, self.path = display_name(weights), str(home_of(weights))
-            self.checkpoint = self._open_files(weights, on_progress)
             self.sampling_defaults = read_sampling_defaults(home_of(weights))
-
-        config = self.checkpoint.config
-        self.config = replace(config, rope=rope.apply_options(config.rope, options, config.head_size))
-        self.matrices = list_matrices(self.checkpoint)
-        self.adapters: dict[str, Adapter] = open_adapters(options.lora, self.config)
-        parts = self.checkpoint.parts if isinstance(self.checkpoint, MixedCheckpoint) else (self.checkpoint,)
-        self._narrowed = [part for part in parts if isinstance(part, NarrowedCheckpoint)]
+            family = self._open(weights)
+            if options.mix_layers:
+                self._lent_layers, lender = parse_mix(options.mix_layers, len(family.config().layers))
+                check_mix(family.config(), self._open(find_weights(lender, on_progress)).config(), lender)
+        self._quantizers = [part for part in self._parts if isinstance(part, LoadTimeQuantizer)]
+        self.checkpoint = self._combined()
+        self.config = self.checkpoint.config
+        self.adapters = open_adapters(options.lora, self.config, Names(family, is_gguf=False))
 
     @property
     def typical(self) -> StoredMatrix:
         """A matrix quantised as most of the layers' are."""
-        in_layers = [matrix for name, matrix in self.matrices.items() if name != HEAD]
+        in_layers = [matrix for weight, matrix in self.checkpoint.matrices.items() if weight.layer is not None]
         counts = Counter((matrix.bits, matrix.group_size) for matrix in in_layers)
         return max(in_layers, key=lambda matrix: counts[matrix.bits, matrix.group_size])
 
     @property
     def act_order(self) -> bool:
-        return any(matrix.act_order for matrix in self.matrices.values())
+        return any(matrix.act_order for matrix in self.checkpoint.matrices.values())
 
     @property
-    def needs(self) -> MemoryEstimate:
-        typical, adapters, matrices = self.typical, list(self.adapters.values()), self.matrices
-        gates = {name: matrix for name, matrix in matrices.items() if name.endswith("mlp.gate_proj")}
-        unlike = any(gate.nbytes != matrices[name.replace("gate_", "up_")].nbytes for name, gate in gates.items())
+    def estimate(self) -> MemoryEstimate:
+        typical, adapters, sizes = self.typical, list(self.adapters.values()), Counter[WeightId]()
+        for (role, layer, _), matrix in self.checkpoint.matrices.items():
+            sizes[WeightId(role, layer)] += matrix.nbytes
+        buffers, adapter_bytes = [], 0
+        for layer, linear in self.config.linears():
+            buffers.append(Buffer("lora", rank := lora_rank(adapters, layer, linear)))
+            adapter_bytes += 2 * len(adapters) * rank * (linear.width + linear.inputs)
+            if linear.activation and (rank or len({sizes[WeightId(role, layer)] for role in linear.outputs}) > 1):
+                buffers.append(Buffer("gate_up", linear.width))
         return MemoryEstimate(
             config=self.config,
-            matrix_bytes={name: matrix.nbytes for name, matrix in matrices.items()},
-            head_bytes=matrices[HEAD].nbytes,
-            adapter_bytes=held_bytes(adapters, self.config) // self.config.layers,
-            split_gate=unlike or bool(adapters),
-            low_rank=highest_rank(adapters, self.config),
+            matrix_bytes=sizes,
+            table_bytes=sum(table.nbytes for table in self.checkpoint.tables.values()),
+            adapter_bytes=adapter_bytes // len(self.config.layers),
+            extra_buffers=tuple(set(buffers)),
             act_order_group=typical.group_size if self.act_order else None,
-            can_narrow=typical.bits == 16 or (bool(self._narrowed) and typical.bits > 4),
+            can_quantize=typical.bits == 16 or (bool(self._quantizers) and typical.bits > 4),
             ranks=self._options.tensor_parallel,
         )
 
     def prepare(self, device: torch.device, on_progress: OnProgress) -> bool:
         """Must come before any reading. Says whether reading will also have to quantise."""
-        for part in self._narrowed:
-            part.prepare(device, on_progress)
-        return any(not part.has_cached() for part in self._narrowed)
+        for quantizer in self._quantizers:
+            quantizer.prepare(device, on_progress)
+        self.checkpoint = self._combined()
+        return any(not quantizer.has_cached() for quantizer in self._quantizers)
 
     def notes(self, context: int) -> list[str]:
         """For the user; complete once every matrix has been read."""
-        return [*self._notes, *self.checkpoint.notes, *self._reach_notes(context)]
+        options, notes = self._options, [note for notes in self.checkpoint.notes for note in notes]
+        if options.bits != "auto" and self.path and not self._quantizers and self.typical.bits < 16:
+            notes.append("It runs at the width of its file: --bits applies to unquantised checkpoints.")
+        reach = trained = self.config.trained_context
+        if own := next((own for own, _ in self.config.ropes() if own and not own.local), None):
+            scaled = own.factor * own.original_max_position_embeddings if own.factor > 1 else 0
+            reach = int(max(trained, scaled) * own.compression)
+        if context > reach and not (options.rope_alpha or options.rope_theta):
+            notes.append(
+                f"The model was made for {reach} tokens and may ramble past them; --rope-alpha stretches its reach."
+            )
+        return notes
 
-    def _open_files(self, weights: Path, on_progress: OnProgress) -> Checkpoint:
-        options, checkpoint = self._options, _open(weights)
-        all_quantized = _is_quantized(checkpoint)
-        checkpoint = _at_width(checkpoint, weights, options)
-        if options.mix_layers:
-            layers, other_model = parse_mix(options.mix_layers, checkpoint.config.layers)
-            other_weights = find_weights(other_model, on_progress)
-            other = _open(other_weights)
-            all_quantized &= _is_quantized(other)
-            checkpoint = MixedCheckpoint(checkpoint, _at_width(other, other_weights, options), layers, other_model)
-        if all_quantized and options.bits != "auto":
-            self._notes.append("It runs at the width of its file: --bits applies to unquantised checkpoints.")
-        return checkpoint
+    def _open(self, weights: Path) -> Family:
+        family, checkpoint = open_checkpoint(weights)
+        bits = load_time_bits(self._options, checkpoint.config)
+        as_it_is = bits == 16 or checkpoint.is_quantized
+        self._parts.append(checkpoint if as_it_is else LoadTimeQuantizer(checkpoint, bits, weights))
+        return family
 
-    def _reach_notes(self, context: int) -> list[str]:
-        own, options = self.config.rope, self._options
-        scaled = own.factor * own.original_max_position_embeddings
-        reach = int(max(self.config.trained_context, scaled if own.factor > 1 else 0) * own.compression)
-        if context <= reach or options.rope_alpha or options.rope_theta:
-            return []
-        return [f"The model was made for {reach} tokens and may ramble past them; --rope-alpha stretches its reach."]
+    def _combined(self) -> Checkpoint:
+        own, *lent = (part.checkpoint if isinstance(part, LoadTimeQuantizer) else part for part in self._parts)
+        checkpoint = mix(own, lent[0], self._lent_layers) if lent else own
+        return replace(checkpoint, config=checkpoint.config.with_rope(partial(rope.apply_options, self._options)))
 
 
-def _open(weights: Path) -> Checkpoint:
+def open_checkpoint(weights: Path) -> tuple[Family, Checkpoint]:
     if weights.suffix != ".gguf":
-        return FolderCheckpoint(weights)
-    from fireside.checkpoints.gguf import GgufCheckpoint  # The gguf package is slow to import.
-
-    return GgufCheckpoint(weights)
-
-
-def _is_quantized(checkpoint: Checkpoint) -> bool:
-    return any(matrix.bits < 16 for matrix in list_matrices(checkpoint).values())
-
-
-def _at_width(checkpoint: Checkpoint, weights: Path, options: ModelOptions) -> Checkpoint:
-    bits = narrowed_bits(options, checkpoint.config)
-    return checkpoint if bits == 16 or _is_quantized(checkpoint) else NarrowedCheckpoint(checkpoint, bits, weights)
+        family = read_family(weights)
+        return family, bind(family, SafetensorsReader(weights))
+    header = read_headers(weights)
+    family = read_gguf_config(header, str(weights))
+    return family, bind(family, GgufReader(weights, header))

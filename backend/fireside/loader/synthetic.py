@@ -2,23 +2,40 @@
 
 import math
 import zlib
+from dataclasses import replace
+from functools import cache, partial
 
 import torch
 from torch import Generator, Tensor
 
-from fireside.checkpoints.checkpoint import HEAD, StoredMatrix
+from fireside.checkpoints.reader import StoredMatrix, StoredTable
 from fireside.checkpoints.source import Synthetic
 from fireside.errors import OptionError, suggest
 from fireside.kernels.weights import GROUP_SIZES, DenseWeight, QuantizedWeight
-from fireside.model.config import ModelConfig, Rope
+from fireside.model.checkpoint import Checkpoint
+from fireside.model.config import HEAD, ModelConfig
+from fireside.model.families.base import Family
+from fireside.model.families.llama import Llama
+
+
+def llama(layers: int, hidden: int, mlp: int, heads: int, kv_heads: int, vocabulary: int, context: int = 4096) -> Llama:
+    return Llama(
+        num_hidden_layers=layers,
+        hidden_size=hidden,
+        intermediate_size=mlp,
+        num_attention_heads=heads,
+        num_key_value_heads=kv_heads,
+        vocab_size=vocabulary,
+        max_position_embeddings=context,
+    )
+
 
 SHAPES = {
-    # layers, hidden size, inner size, heads, key-value heads, head size, vocabulary, context
-    "llama-7b": ModelConfig(32, 4096, 11008, 32, 32, 128, 32000, 4096),
-    "llama3-8b": ModelConfig(32, 4096, 14336, 32, 8, 128, 128256, 8192, rope=Rope(rope_theta=500_000.0)),
-    "llama-13b": ModelConfig(40, 5120, 13824, 40, 40, 128, 32000, 4096),
-    "llama-70b": ModelConfig(80, 8192, 28672, 64, 8, 128, 32000, 4096),
-    "tiny": ModelConfig(2, 256, 512, 4, 2, 64, 512, 4096),
+    "llama-7b": llama(32, 4096, 11008, 32, 32, 32000),
+    "llama3-8b": llama(32, 4096, 14336, 32, 8, 128256, context=8192),
+    "llama-13b": llama(40, 5120, 13824, 40, 40, 32000),
+    "llama-70b": llama(80, 8192, 28672, 64, 8, 32000),
+    "tiny": llama(2, 256, 512, 4, 2, 512),
 }
 
 # At temperature 0.8, this leaves a few likely tokens and a long tail, as a real model does.
@@ -26,69 +43,71 @@ _LOGIT_SPREAD = 3.0
 _CODE_SPREAD = math.sqrt((16**2 - 1) / 12)  # of codes drawn evenly from 0 to 15
 
 
-class SyntheticCheckpoint:
-    """See `fireside.checkpoints.checkpoint.Checkpoint`. Every layer holds a copy of the same random values."""
+def synthetic_family(model: Synthetic) -> Family:
+    if model.shape not in SHAPES:
+        raise OptionError(f"Unknown shape {model.shape!r}. {suggest(model.shape, SHAPES)}")
+    if model.group_size not in GROUP_SIZES:
+        raise OptionError(f"The group size must be one of {', '.join(map(str, GROUP_SIZES))}, not {model.group_size}.")
+    return SHAPES[model.shape]
 
-    format = "gptq"
 
-    def __init__(self, model: Synthetic, copies: bool) -> None:
-        """`copies` is for kernels that keep what they are given: a shared layer would sit in the processor's cache."""
-        if model.shape not in SHAPES:
-            raise OptionError(f"Unknown shape {model.shape!r}. {suggest(model.shape, SHAPES)}")
-        if model.group_size not in GROUP_SIZES:
-            sizes = ", ".join(map(str, GROUP_SIZES))
-            raise OptionError(f"The group size must be one of {sizes}, not {model.group_size}.")
-        self.config = SHAPES[model.shape]
-        self.identity = str(model)
-        self.notes: list[str] = []
-        self._group_size, self._act_order, self._copies = model.group_size, model.act_order, copies
-        self._made: dict[str, QuantizedWeight] = {}
+def synthetic_checkpoint(model: Synthetic, config: ModelConfig, copies: bool) -> Checkpoint:
+    """Every layer holds the same random values.
 
-    def matrix(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
-        if name == HEAD:
+    `copies` is for kernels that keep what they are given: a shared layer would sit in the processor's cache.
+    """
+    made = cache(partial(_quantized, model))
+
+    def read(role: str, outputs: int, inputs: int) -> QuantizedWeight:
+        weight = made(role, outputs, inputs)
+        parts = {field: part.clone() for field, part in vars(weight).items() if copies and isinstance(part, Tensor)}
+        return replace(weight, **parts)  # type: ignore[arg-type]
+
+    def matrix(role: str, outputs: int, inputs: int) -> StoredMatrix:
+        if role == HEAD.role:
             spread = _LOGIT_SPREAD / inputs**0.5
-            return StoredMatrix(lambda: DenseWeight(self._table(spread, _seeded(name))), 2 * outputs * inputs)
-        role = name.rpartition(".")[2]
+            return StoredMatrix(role, lambda: DenseWeight(_table(role, outputs, inputs, spread)), 2 * outputs * inputs)
+        nbytes = outputs * inputs // 2 + 4 * outputs * inputs // model.group_size
+        return StoredMatrix(role, partial(read, role, outputs, inputs), nbytes, 4, model.group_size, model.act_order)
 
-        def read() -> QuantizedWeight:
-            if role not in self._made:
-                self._made[role] = self._quantized(outputs, inputs, _seeded(role))
-            made = self._made[role]
-            if not self._copies:
-                return made
-            parts = {field: part.clone() for field, part in vars(made).items() if isinstance(part, Tensor)}
-            return QuantizedWeight(made.bits, made.group_size, made.inputs, **parts)
+    matrices = {
+        weight: matrix(weight.role, linear.outputs[weight.role], linear.inputs)
+        for layer, linear in config.linears()
+        for weight in linear.weight_ids(layer)
+    }
+    vectors = {weight: partial(_vector, str(weight), shape) for weight, shape in config.vectors().items()}
+    tables = {
+        weight: StoredTable(partial(_table, weight.role, *shape, 1.0), 2 * math.prod(shape))
+        for weight, shape in config.tables().items()
+    }
+    return Checkpoint(config, "gptq", str(model), matrices, dict(vectors), tables)
 
-        nbytes = outputs * inputs // 2 + 4 * outputs * inputs // self._group_size
-        return StoredMatrix(read, nbytes, 4, self._group_size, self._act_order)
 
-    def norm(self, name: str, size: int) -> Tensor:
-        return 1 + 0.1 * torch.randn(size, generator=_seeded(name))
+def _quantized(model: Synthetic, role: str, outputs: int, inputs: int) -> QuantizedWeight:
+    """A matrix that keeps the size of its input, with no mean that could pile up over the layers."""
+    groups, generator = (outputs, inputs // model.group_size), _seeded(role)
+    scales = (0.75 + 0.5 * torch.rand(groups, generator=generator)) / (_CODE_SPREAD * inputs**0.5)
+    zeros = torch.randint(7, 9, groups, generator=generator)
+    # As in real files, matrices that share an input share an order.
+    order = torch.randperm(inputs, generator=Generator().manual_seed(inputs), dtype=torch.int32)
+    return QuantizedWeight(
+        bits=4,
+        group_size=model.group_size,
+        inputs=inputs,
+        codes=_random_bytes(outputs, inputs // 2, generator),
+        scales=scales.half(),
+        offsets=(scales * (8 - zeros)).half(),
+        order=order if model.act_order else None,
+    )
 
-    def embedding(self) -> Tensor:
-        return self._table(1.0, _seeded("embedding"))
 
-    def _quantized(self, outputs: int, inputs: int, generator: Generator) -> QuantizedWeight:
-        """A matrix that keeps the size of its input, with no mean that could pile up over the layers."""
-        groups = (outputs, inputs // self._group_size)
-        scales = (0.75 + 0.5 * torch.rand(groups, generator=generator)) / (_CODE_SPREAD * inputs**0.5)
-        zeros = torch.randint(7, 9, groups, generator=generator)
-        # As in real files, matrices that share an input share an order.
-        order = torch.randperm(inputs, generator=Generator().manual_seed(inputs), dtype=torch.int32)
-        return QuantizedWeight(
-            bits=4,
-            group_size=self._group_size,
-            inputs=inputs,
-            codes=_random_bytes(outputs, inputs // 2, generator),
-            scales=scales.half(),
-            offsets=(scales * (8 - zeros)).half(),
-            order=order if self._act_order else None,
-        )
+def _vector(name: str, shape: tuple[int, ...]) -> Tensor:
+    return 1 + 0.1 * torch.randn(shape, generator=_seeded(name))
 
-    def _table(self, spread: float, generator: Generator) -> Tensor:
-        """float16 [vocabulary, hidden_size]. Drawing bytes is many times quicker than drawing normal values."""
-        table = _random_bytes(self.config.vocabulary, self.config.hidden_size, generator).half()
-        return table.sub_(127.5).mul_(spread * math.sqrt(12) / 256)
+
+def _table(name: str, rows: int, columns: int, spread: float) -> Tensor:
+    """In float16. Drawing bytes is many times quicker than drawing normal values."""
+    return _random_bytes(rows, columns, _seeded(name)).half().sub_(127.5).mul_(spread * math.sqrt(12) / 256)
 
 
 def _seeded(name: str) -> Generator:

@@ -1,253 +1,126 @@
-"""The forward pass, written once against the kernel interface."""
+"""A loaded model and its forward pass."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+import msgspec
 import torch
 from torch import Tensor
 
 from fireside.distributed.driver import Driver
 from fireside.distributed.group import TensorParallelGroup
-from fireside.kernels.interface import Activation, Attention, Batch, Kernels, Norm, Packed
-from fireside.kernels.weights import Embedding
-from fireside.model.config import ModelConfig
+from fireside.kernels.interface import Kernels, Packed
+from fireside.model.config import EMBEDDING, Layer, ModelConfig
+from fireside.model.context import ForwardContext, Scratch
 from fireside.model.ops import Op
-from fireside.model.rope import frequencies, rotation_tables
-from fireside.model.shards import Shard
+from fireside.model.rope import RopeTables, frequencies, rope_tables
+from fireside.model.weight_loader import Projection, WeightLoader
 from fireside.placement.estimate import MemoryEstimate
 
 T = TypeVar("T")
 
-# Matrices that share an input, each with the columns that it writes. Usually they are fused into one.
-Projection = list[tuple[Packed, slice]]
+
+class InputEmbedding:
+    def __init__(self, config: ModelConfig, loader: WeightLoader) -> None:
+        self._kernels, self._scale, self.table = loader.kernels, config.embedding_scale, loader.table(EMBEDDING)
+        self._per_layer = config.per_layer_embedding and config.per_layer_embedding.load(loader)
+
+    def __call__(self, context: ForwardContext) -> None:
+        self._kernels.embed(self.table, context.batch, context.scratch.hidden, self._scale)
+        if self._per_layer:
+            self._per_layer(context)
 
 
-@dataclass(frozen=True)
-class Scratch:
-    """The activations of one step, allocated once for the largest."""
+class DecoderLayer:
+    def __init__(self, layer: Layer, loader: WeightLoader) -> None:
+        self._blocks = [block.load(loader) for block in layer.blocks]
+        self.packed, self.host_buffers = loader.packed, loader.host_buffers
+        self.buffers = [*layer.buffers(), *loader.buffers]
+        self.kernels, self.expert_kernels = loader.kernels, loader.expert_kernels
 
-    hidden: Tensor
-    qkv: Tensor
-    attended: Tensor
-    gate_up: Tensor  # has no columns where every gate and up are fused
-    inner: Tensor
-    branch: Tensor  # has no columns unless what a block gives is normalised
-    low_rank: Tensor  # between an adapter's two matrices
-    # The rest have no columns without experts. A row holds what its chosen experts need, one after another.
-    expert_scores: Tensor
-    expert_choices: Tensor
-    expert_weights: Tensor
-    expert_inner: Tensor
-    expert_outputs: Tensor
-
-    @staticmethod
-    def allocate(config: ModelConfig, kernels: Kernels[Any], rows: int, split_gate: bool, rank: int = 0) -> "Scratch":
-        wide, narrow = config.activation_widths(split_gate, rank)
-        dtypes = dict.fromkeys(wide, torch.float32) | dict.fromkeys(narrow, kernels.activation_dtype)
-        dtypes["expert_choices"] = torch.int32
-        empty = partial(torch.empty, rows, device=kernels.device)
-        return Scratch(**{name: empty(width, dtype=dtypes[name]) for name, width in (wide | narrow).items()})
-
-    def first(self, rows: int) -> "Scratch":
-        return Scratch(**{name: tensor[:rows] for name, tensor in vars(self).items()})
-
-
-class ForwardContext(NamedTuple):
-    """What a step works on, all on one device."""
-
-    batch: Batch
-    cache: Tensor  # the layer's own
-    scratch: Scratch
-
-
-@dataclass(frozen=True)
-class Mlp:
-    gate_up: Packed | Projection  # one gated matrix, unless the two are quantised differently or adapted
-    activation: Activation
-    down: Packed
-
-    def matrices(self) -> list[Packed]:
-        gate_up = [matrix for matrix, _ in self.gate_up] if isinstance(self.gate_up, list) else [self.gate_up]
-        return [*gate_up, self.down]
-
-
-@dataclass(frozen=True)
-class Mixture:
-    """Experts in place of an MLP. The device chooses among them, so the step is the same whichever run."""
-
-    router: Packed
-    renormalize: bool
-    gate_up: Packed  # these two are stacks
-    down: Packed
-
-    def run(self, kernels: Kernels[Any], norm: Norm, scratch: Scratch) -> None:
-        """Leaves each chosen expert's output and weight in `scratch`."""
-        choices = scratch.expert_choices.view(-1)
-        inner, outputs = scratch.expert_inner.view(len(choices), -1), scratch.expert_outputs.view(len(choices), -1)
-        kernels.linear(scratch.hidden, self.router, scratch.expert_scores, norm=norm)
-        kernels.route(scratch.expert_scores, self.renormalize, scratch.expert_choices, scratch.expert_weights)
-        kernels.grouped_gemm(scratch.hidden, self.gate_up, choices, inner, norm=norm)
-        kernels.grouped_gemm(inner, self.down, choices, outputs)
-
-    def matrices(self) -> list[Packed]:
-        return [self.router, self.gate_up, self.down]
-
-
-@dataclass(frozen=True)
-class LowRank:
-    """What adapters add to the matrices that read one input, as two stacks with a matrix for each adapter."""
-
-    shrink: Packed
-    expand: Packed
-    rank: int
-
-
-@dataclass(frozen=True)
-class Layer:
-    attention_norm: Norm
-    qkv: Projection
-    attention: Attention
-    output: Packed
-    mlp_norm: Norm
-    mlp: Mlp | Mixture
-    output_norm: Norm | None = None  # these two apply to what a block gives, in the families that have them
-    down_norm: Norm | None = None
-    low_ranks: dict[str, LowRank] = field(default_factory=dict)  # by the input: qkv, output, gate_up or down
-
-    def ops(
-        self, kernels: Kernels[Any], context: ForwardContext, group: TensorParallelGroup | None = None
-    ) -> Iterator[Op]:
-        """Add attention and the MLP to `scratch.hidden`, and the batch's keys and values to the cache.
-
-        In a group each rank gives a part of both. Only the first adds it to the residual, so that their sum is right.
-        """
-        (batch, cache, scratch), keeps_residual = context, not (group and group.rank)
-
-        def adapt(site: str, x: Tensor, out: Tensor, norm: Norm | None = None) -> None:
-            if batch.adapters is not None and (low_rank := self.low_ranks.get(site)):
-                narrow = scratch.low_rank[:, : low_rank.rank]
-                kernels.grouped_gemm(x, low_rank.shrink, batch.adapters, narrow, norm=norm)
-                kernels.grouped_gemm(narrow, low_rank.expand, batch.adapters, out, add=True)
-
-        def project(site: str, norm: Norm, projection: Projection, out: Tensor) -> None:
-            for matrix, columns in projection:
-                kernels.linear(scratch.hidden, matrix, out[:, columns], norm=norm)
-            adapt(site, scratch.hidden, out, norm)
-
-        def give(site: str, x: Tensor, matrix: Packed, out: Tensor) -> None:
-            kernels.linear(x, matrix, out, add=keeps_residual and out is scratch.hidden)
-            adapt(site, x, out)
-
-        def attend(out: Tensor) -> None:
-            project("qkv", self.attention_norm, self.qkv, scratch.qkv)
-            kernels.attend(scratch.qkv, cache, self.attention, batch, scratch.attended)
-            give("output", scratch.attended, self.output, out)
-
-        def feed(mlp: Mlp, out: Tensor) -> None:
-            if isinstance(mlp.gate_up, list):
-                project("gate_up", self.mlp_norm, mlp.gate_up, scratch.gate_up)
-                gate, up = scratch.gate_up.chunk(2, dim=1)
-                kernels.gate(gate, up, mlp.activation, scratch.inner)
-            else:
-                kernels.linear(scratch.hidden, mlp.gate_up, scratch.inner, norm=self.mlp_norm)
-            give("down", scratch.inner, mlp.down, out)
-
-        def block(run: Callable[[Tensor], None], norm: Norm | None) -> Iterator[Op]:
-            out = scratch.branch if norm else scratch.hidden
-            yield Op(kernels, partial(run, out))
-            if group:
-                yield Op(None, partial(group.sum, out))
-            if norm:
-                yield Op(kernels, partial(kernels.add_normalized, out, norm, scratch.hidden))
-
-        yield from block(attend, self.output_norm)
-        if isinstance(self.mlp, Mlp):
-            yield from block(partial(feed, self.mlp), self.down_norm)
-            return
-        yield Op(kernels, partial(self.mlp.run, kernels, self.mlp_norm, scratch))
-        if not keeps_residual:
-            yield Op(None, scratch.hidden.zero_)
-        outputs = scratch.expert_outputs.view(-1, scratch.hidden.shape[1])
-        yield from block(partial(kernels.add_weighted, outputs, scratch.expert_weights), None)
-
-    def matrices(self) -> list[Packed]:
-        adapters = [stack for low_rank in self.low_ranks.values() for stack in (low_rank.shrink, low_rank.expand)]
-        return [*(matrix for matrix, _ in self.qkv), self.output, *self.mlp.matrices(), *adapters]
+    def forward(self, context: ForwardContext) -> Iterator[Op]:
+        """Adds each block's result to `scratch.hidden`, and the batch's tokens to the cache."""
+        for block in self._blocks:
+            yield from block(context, context.scratch.hidden, True)
 
 
 @dataclass(frozen=True)
 class Stage:
     """Consecutive layers on one device."""
 
+    config: ModelConfig
     kernels: Kernels[Any]
     indices: range
-    layers: list[Layer]
+    layers: list[DecoderLayer]
+    rope_tables: RopeTables
 
-    def new_scratch(self, config: ModelConfig, rows: int) -> Scratch:
-        split_gate = any(isinstance(layer.mlp, Mlp) and isinstance(layer.mlp.gate_up, list) for layer in self.layers)
-        rank = max((low_rank.rank for layer in self.layers for low_rank in layer.low_ranks.values()), default=0)
-        return Scratch.allocate(config, self.kernels, rows, split_gate, rank)
+    def new_scratch(self, rows: int) -> Scratch:
+        buffers = [buffer for layer in self.layers for buffer in layer.buffers]
+        if self.config.per_layer_embedding and not self.indices.start:
+            buffers += self.config.per_layer_embedding.buffers()
+        scratch, host = Scratch.allocate(self.kernels, rows, self.config.hidden_size, buffers), None
+        if host_buffers := [buffer for layer in self.layers for buffer in layer.host_buffers]:
+            kernels = next(layer.expert_kernels for layer in self.layers if layer.host_buffers)
+            host = Scratch.allocate(kernels, rows, self.config.hidden_size, host_buffers)
+        return replace(scratch, rope_tables=self.rope_tables, host=host)
 
-    def with_context(self, config: ModelConfig, context: int) -> "Stage":
-        tables = rotation_tables(config, context, self.kernels.device)
-        layers = [
-            replace(layer, attention=replace(layer.attention, rotations=tables[index]))
-            for index, layer in zip(self.indices, self.layers, strict=True)
-        ]
-        return replace(self, layers=layers)
+    def with_context(self, context: int) -> "Stage":
+        return replace(self, rope_tables=rope_tables(self.config.ropes(self.indices), context, self.kernels.device))
 
 
 @dataclass(frozen=True)
 class Decoder:
-    """A step begins and ends on the first stage's device, so that a token picked there can start the next."""
+    """A step begins and ends on the first stage's device, so that a token sampled there can start the next."""
 
-    shard: Shard  # the whole model, unless ranks share it
-    kernels: Kernels[Any]  # those of the first stage
-    embedding: Embedding | None  # workers have none
+    config: ModelConfig  # this rank's shard
+    context: int
+    embed: InputEmbedding | None  # workers have none
     stages: list[Stage]
-    final_norm: Norm
-    head: Packed
+    head: Projection
+    outer_weights: list[Packed]  # what is resident outside the layers
     identity: str  # of the weights, as they were quantised
     adapters: tuple[str, ...] = ()  # the identity of each
     through_host: bool = False  # for devices that cannot copy to each other
     group: TensorParallelGroup | None = None
-    driver: Driver | None = None  # the driver's workers
-    needs: MemoryEstimate | None = None  # the driver's, for planning again
+    driver: Driver | None = None  # on rank 0
+    estimate: MemoryEstimate | None = None  # on rank 0, for planning again
 
     @property
-    def config(self) -> ModelConfig:
-        return self.shard.model
+    def kernels(self) -> Kernels[Any]:
+        return self.stages[0].kernels
 
     @property
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[DecoderLayer]:
         return [layer for stage in self.stages for layer in stage.layers]
 
     @property
-    def context(self) -> int:
-        return len(self.layers[0].attention.rotations)
+    def device_types(self) -> set[str]:
+        return {kernels.device.type for layer in self.layers for kernels in (layer.kernels, layer.expert_kernels)}
 
     @property
     def fingerprint(self) -> str:
-        """Equal for two decoders only if they give the same pages, byte for byte, for the same tokens."""
-        config, kernels = self.config, [stage.kernels.name for stage in self.stages for _ in stage.layers]
-        # Some RoPE scalings change with the context and most do not, so the frequencies stand in for it.
-        speeds = frequencies(config.rope, config.head_size, self.context).tolist()
-        facts = self.identity, self.adapters, kernels, self.shard.ranks, config, config.experts, speeds
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
+        """Equal for two decoders only if they give the same cache, byte for byte, for the same tokens."""
+        facts = {
+            "weights": self.identity,
+            "adapters": self.adapters,
+            "architecture": self.config,
+            "kernels": [(layer.kernels.name, layer.expert_kernels.name) for layer in self.layers],
+            # Some RoPE scalings change with the context and most do not, so the frequencies stand in for it.
+            "rope": [frequencies(rope, size, self.context).tolist() for rope, size in self.config.ropes() if rope],
+        }
+        return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()
 
     @property
     def weight_bytes(self) -> int:
-        """The packed matrices, and the embedding if it is on a GPU. On the host it is seldom resident."""
-        matrices = [self.head, *(matrix for layer in self.layers for matrix in layer.matrices())]
-        embedding_bytes = 0 if self.embedding is None or self.embedding.is_cpu else self.embedding.nbytes
-        return sum(matrix.nbytes for matrix in matrices) + embedding_bytes
+        in_layers = [matrix for layer in self.layers for matrices in layer.packed.values() for matrix in matrices]
+        return sum(matrix.nbytes for matrix in [*self.outer_weights, *in_layers])
 
     def with_context(self, context: int) -> "Decoder":
-        """The same weights, with rotation tables for `context` positions."""
-        return replace(self, stages=[stage.with_context(self.config, context) for stage in self.stages])
+        """The same weights, with RoPE tables for `context` positions."""
+        return replace(self, context=context, stages=[stage.with_context(context) for stage in self.stages])
 
     def close(self) -> None:
         if self.driver:
@@ -255,26 +128,32 @@ class Decoder:
 
     def forward(self, contexts: Sequence[ForwardContext]) -> Iterator[Op]:
         """Run the batch, with a context for each layer. The result is the first's `scratch.hidden`."""
-        hidden = [contexts[stage.indices.start].scratch.hidden for stage in self.stages]
-        if self.embedding is not None:
-            batch, scale = contexts[0].batch, self.config.embedding_scale
-            yield Op(self.kernels, partial(self.kernels.embed, self.embedding, batch, hidden[0], scale))
+        scratches = [contexts[stage.indices.start].scratch for stage in self.stages]
+        if self.embed:
+            yield Op(self.kernels, partial(self.embed, contexts[0]))
         if self.group:
-            yield Op(None, partial(self.group.broadcast, hidden[0]))
-        for stage, own, following in zip(self.stages, hidden, _rotated(hidden), strict=True):
+            yield from (Op(None, partial(self.group.broadcast, tensor)) for tensor in self._carried(scratches[0]))
+        for stage, own, following in zip(self.stages, scratches, _rotated(scratches), strict=True):
             for index, layer in zip(stage.indices, stage.layers, strict=True):
-                yield from layer.ops(stage.kernels, contexts[index], self.group)
+                yield from layer.forward(contexts[index])
             if following is not own:
-                yield Op(None, partial(_copy_through_host if self.through_host else _copy, own, following))
+                copy = _copy_through_host if self.through_host else _copy
+                pairs = zip(self._carried(own), self._carried(following), strict=True)
+                yield from (Op(None, partial(copy, *pair)) for pair in pairs)
 
     def compute_logits(self, hidden: Tensor, logits: Tensor) -> Iterator[Op]:
-        """Turn rows that `forward` left into the driver's float32 logits, which are contiguous [rows, vocabulary]."""
-        kernels, own = self.kernels, logits.view(-1)[: len(logits) * len(self.shard.tokens)].view(len(logits), -1)
-        yield Op(kernels, partial(kernels.linear, hidden, self.head, own, norm=self.final_norm))
+        """Turn rows that `forward` left into rank 0's float32 logits, which are contiguous [rows, vocabulary]."""
+        kernels, own = self.kernels, logits.view(-1)[: len(logits) * self.head.width].view(len(logits), -1)
+        yield Op(kernels, partial(self.head.multiply, hidden, own))
         if self.config.logit_cap:
             yield Op(kernels, partial(kernels.soft_cap, own, self.config.logit_cap))
         if self.group:
             yield Op(None, partial(self.group.gather, own, logits))
+
+    def _carried(self, scratch: Scratch) -> list[Tensor]:
+        """What the layers of every stage and rank read."""
+        per_layer = self.config.per_layer_embedding
+        return [scratch.hidden, scratch[per_layer.inputs]] if per_layer else [scratch.hidden]
 
 
 def copies_arrive(devices: Sequence[torch.device]) -> bool:

@@ -2,27 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from fireside.distributed.messages import Rows
-from fireside.kernels.interface import Batch, Kernels
 from fireside.kernels.paging import SLOTS, Span, pages_for
-from fireside.model.config import ModelConfig
-from fireside.model.decoder import Decoder, ForwardContext, Scratch
+from fireside.model.decoder import Decoder
 from fireside.model.runner import Forward, upload
 from fireside.placement.estimate import Sizes
-
-
-def single_layer_context(config: ModelConfig, kernels: Kernels[Any], rows: int) -> ForwardContext:
-    """For one layer to read a whole sequence, whose hidden states the caller provides."""
-    (cache,) = kernels.new_cache(1, pages_for(rows), config.kv_heads, config.head_size, 16)
-    positions, pages = (torch.arange(count, dtype=torch.int32, device=kernels.device) for count in (rows, len(cache)))
-    zeros = torch.zeros_like(positions)
-    batch = Batch(zeros, positions, zeros[None], pages[None], rows == 1, [Span(0, 0, rows)])
-    return ForwardContext(batch, cache, Scratch.allocate(config, kernels, rows, split_gate=True))
 
 
 def stream_logits(decoder: Decoder, tokens: Sequence[int], *, chunk: int, cache_bits: int = 16) -> Iterator[Tensor]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,25 +10,24 @@ import msgspec
 import torch
 from msgspec import Meta
 from torch import Tensor
-from torch.nn import functional
 
-from fireside.checkpoints.checkpoint import SITES, StoredMatrix, site_of
 from fireside.checkpoints.files import FETCH_AGAIN, identify, read_json, refuse_pickle
-from fireside.checkpoints.tensors import TensorFiles, to_16_bits
+from fireside.checkpoints.tensors import TensorFiles, text_model_name, to_16_bits
 from fireside.errors import ModelError, OptionError
 from fireside.kernels.weights import DenseWeight, Weight
-from fireside.loader.info import NO_ADAPTER
+from fireside.model.checkpoint import Checkpoint
 from fireside.model.config import ModelConfig
+from fireside.model.families.base import Names
+from fireside.model.layers.block import Linear, WeightId
+from fireside.options import NO_ADAPTER
 
-_PREFIX = "base_model.model."
-_TENSOR = re.compile(r"base_model\.model\.(model\.layers\.(\d{1,6})\.(.+))\.lora_[AB]\.weight")
+_TENSOR = re.compile(r"base_model\.model\.(.+)\.lora_[AB]\.weight")
 _MERGE = "Merge it into its model with PEFT, and load that."
 # Settings under which an adapter is more than two matrices beside each of the model's own.
 _VARIANTS = ("use_dora", "use_qalora", "alora_invocation_tokens", "layer_replication", "arrow_config")
 _CHANGES_THE_MODEL = ("pissa", "olora", "corda", "lora_ga")
 
 Alpha = Annotated[float, Meta(ge=-1e6, le=1e6)]
-Shapes = dict[str, tuple[int, int]]
 
 
 class _Scaling(msgspec.Struct):
@@ -37,46 +36,69 @@ class _Scaling(msgspec.Struct):
     use_rslora: bool = False
 
 
+class _Module(msgspec.Struct):
+    """The adapter's two matrices for one tensor of the model."""
+
+    name: str
+    roles: tuple[str, ...]  # whose rows that tensor holds
+    rank: int
+
+
 class Adapter:
-    def __init__(self, folder: Path, config: ModelConfig) -> None:
-        """Checks every tensor against the model, and reads none."""
+    def __init__(self, folder: Path, config: ModelConfig, names: Names) -> None:
+        """Checks every tensor against the model, and reads none. `names` are the model's in safetensors."""
         weights = folder / "adapter_model.safetensors"
         if not weights.exists() and weights.with_suffix(".bin").exists():
             raise refuse_pickle(str(folder))
-        scaling = _read_scaling(folder)
-        self._files = TensorFiles([weights])
-        self.identity = f"{identify([weights])} {scaling}"
-        self.ranks: dict[str, int] = {}  # by the model's matrix
+        self._scaling, self._files = _read_scaling(folder), TensorFiles([weights])
+        self.identity = f"{identify([weights])} {self._scaling}"
+        unplaced = {}  # the adapter's own name for each of the model's tensors
         for tensor in self._files.names():
-            match = _TENSOR.fullmatch(tensor)
-            if not match or "expert" in tensor or not match[3].endswith("_proj"):
-                raise ModelError(f"{folder} changes {tensor}, which is not a matrix of attention or an MLP. {_MERGE}")
-            shape = config.layer_shapes(int(match[2])).get(match[3]) if int(match[2]) < config.layers else None
-            shrink, expand = (self._files.shape(f"{_PREFIX}{match[1]}.lora_{side}.weight") for side in "AB")
-            if (
-                len(shrink) != 2
-                or len(expand) != 2
-                or not 0 < shrink[0] == expand[1]
-                or shape != (expand[0], shrink[1])
+            if not (match := _TENSOR.fullmatch(tensor)) or not re.search(
+                r"\.\d+\.(?!.*(expert|router|\.gate$))", match[1]
             ):
-                raise ModelError(f"{folder} does not fit this model at {match[1]}. Load the one that it was made for.")
-            self.ranks[match[1]] = shrink[0]
-        if not self.ranks:
+                raise ModelError(f"{folder} changes {tensor}, which is not a matrix of a mixer or an MLP. {_MERGE}")
+            unplaced[text_model_name(match[1])] = match[1]
+        if not unplaced:
             raise ModelError(f"{weights} holds no tensors. {FETCH_AGAIN}")
-        self._scales = {name: _scale(scaling, name, rank) for name, rank in self.ranks.items()}
 
-    def read(self, name: str, outputs: int, inputs: int, stored: StoredMatrix) -> tuple[Tensor, Tensor]:
-        """Float32 [rank, inputs] and [outputs, rank], whose product adds to a matrix. The rank may be 0."""
-        if name not in self.ranks:
-            return torch.zeros(0, inputs), torch.zeros(outputs, 0)
-        shrink, expand = (self._files.read(f"{_PREFIX}{name}.lora_{side}.weight").float() for side in "AB")
-        if not (shrink.isfinite().all() and expand.isfinite().all()):
-            raise ModelError(f"{self._files.where} has values for {name} that are not finite. {FETCH_AGAIN}")
-        rows, columns = stored.stretch() if stored.stretch else (torch.ones(1), torch.ones(1))
-        return shrink * columns, expand * rows[:, None] * self._scales[name]
+        self._modules: dict[tuple[int | None, str], list[_Module]] = {}  # by layer and `Linear`
+        for layer, linear in config.linears():
+            for source, roles in names.of_linear(linear, layer, unplaced):
+                if not (name := unplaced.get(source.name)):
+                    continue
+                if not linear.adaptable:
+                    raise ModelError(f"{folder} changes {name}, which a GGUF file stores in another order. {_MERGE}")
+                shrink, expand = (self._files.shape(_tensor_name(name, side)) for side in "AB")
+                rank, outputs = shrink[0] if shrink else 0, sum(linear.outputs[role] for role in roles)
+                if rank and (shrink, expand) == ((rank, linear.inputs), (outputs, rank)):
+                    self._modules.setdefault((layer, linear.name), []).append(_Module(name, roles, rank))
+                    del unplaced[source.name]
+        for name in unplaced.values():
+            raise ModelError(f"{folder} does not fit this model at {name}. Load the one that it was made for.")
+
+    def rank(self, layer: int | None, linear: Linear) -> int:
+        return sum(module.rank for module in self._modules.get((layer, linear.name), ()))
+
+    def read(self, base: Checkpoint, layer: int | None, linear: Linear, rank: int) -> tuple[Weight, dict[str, Weight]]:
+        """One A for all the matrices of `linear`, and each one's B, padded to `rank`."""
+        shrink, start = torch.zeros(rank, linear.inputs), 0
+        expands = {role: torch.zeros(outputs, rank) for role, outputs in linear.outputs.items()}
+        for module in self._modules.get((layer, linear.name), ()):
+            first, second = (self._files.read(_tensor_name(module.name, side)).float() for side in "AB")
+            if not (first.isfinite().all() and second.isfinite().all()):
+                raise ModelError(f"{self._files.where} has values for {module.name} that are not finite. {FETCH_AGAIN}")
+            own, start = slice(start, start + module.rank), start + module.rank
+            parts: list[Tensor] = torch.split(second, [linear.outputs[role] for role in module.roles])  # type: ignore[assignment]
+            for role, part in zip(module.roles, parts, strict=True):
+                smoothing = base.matrices[WeightId(role, layer)].smoothing
+                rows, columns = smoothing() if smoothing else (torch.ones(1), torch.ones(1))
+                shrink[own] = first * columns
+                expands[role][:, own] = part * rows[:, None] * _scale(self._scaling, module.name, module.rank)
+        return DenseWeight(to_16_bits(shrink)), {role: DenseWeight(to_16_bits(part)) for role, part in expands.items()}
 
 
-def open_adapters(given: Sequence[str], config: ModelConfig) -> dict[str, Adapter]:
+def open_adapters(given: Sequence[str], config: ModelConfig, names: Names) -> dict[str, Adapter]:
     """The values of --lora, by their names."""
     adapters: dict[str, Adapter] = {}
     for text in given:
@@ -91,48 +113,17 @@ def open_adapters(given: Sequence[str], config: ModelConfig) -> dict[str, Adapte
         name = named[1] if named else folder.resolve().name[:64]
         if name in (NO_ADAPTER, *adapters):
             raise OptionError(f"The adapter name {name!r} is taken. Give it another, as --lora NAME={folder}.")
-        adapters[name] = Adapter(folder, config)
+        adapters[name] = Adapter(folder, config, names)
     return adapters
 
 
-def merge_by_site(
-    adapters: Sequence[Adapter], config: ModelConfig, layer: int, matrices: Mapping[str, StoredMatrix]
-) -> dict[str, list[tuple[Weight, Weight]]]:
-    """For each adapted input of a layer, each adapter's two matrices for all that read it, padded to one rank."""
-    merged: dict[str, list[tuple[Weight, Weight]]] = {}
-    for site, shapes, rank in _adapted_sites(adapters, config, layer):
-        merged[site] = []
-        for adapter in adapters:
-            shrinks, expands = zip(*(adapter.read(name, *shapes[name], matrices[name]) for name in shapes), strict=True)
-            padding = rank - sum(map(len, shrinks))
-            shrink = functional.pad(torch.cat(shrinks), (0, 0, 0, padding))
-            expand = functional.pad(torch.block_diag(*expands), (0, padding))  # type: ignore[no-untyped-call]
-            merged[site].append((DenseWeight(to_16_bits(shrink)), DenseWeight(to_16_bits(expand))))
-    return merged
+def lora_rank(adapters: Sequence[Adapter], layer: int | None, linear: Linear) -> int:
+    """All adapters are padded to the highest."""
+    return max((adapter.rank(layer, linear) for adapter in adapters), default=0)
 
 
-def held_bytes(adapters: Sequence[Adapter], config: ModelConfig) -> int:
-    """About what `merge_by_site` gives for all layers."""
-    return sum(
-        2 * len(adapters) * rank * (outputs + inputs // len(shapes))
-        for layer in range(config.layers)
-        for _, shapes, rank in _adapted_sites(adapters, config, layer)
-        for outputs, inputs in shapes.values()
-    )
-
-
-def highest_rank(adapters: Sequence[Adapter], config: ModelConfig) -> int:
-    sites = (site for layer in range(config.layers) for site in _adapted_sites(adapters, config, layer))
-    return max((rank for _, _, rank in sites), default=0)
-
-
-def _adapted_sites(adapters: Sequence[Adapter], config: ModelConfig, layer: int) -> Iterator[tuple[str, Shapes, int]]:
-    """Each input, the matrices that read it in the order of their outputs, and the most that their ranks add up to."""
-    for site in SITES if adapters else ():
-        in_layer = config.layer_shapes(layer).items()
-        shapes = {f"model.layers.{layer}.{name}": shape for name, shape in in_layer if site_of(name) == site}
-        if rank := max(sum(adapter.ranks.get(name, 0) for name in shapes) for adapter in adapters):
-            yield site, shapes, rank
+def _tensor_name(module: str, side: str) -> str:
+    return f"base_model.model.{module}.lora_{side}.weight"
 
 
 def _read_scaling(folder: Path) -> _Scaling:

@@ -9,7 +9,7 @@ from fireside.kernels.interface import Kernels
 
 
 class Op(NamedTuple):
-    kernels: Kernels[Any] | None  # None for anything else, such as a copy between devices or a sum over ranks
+    kernels: Kernels[Any] | None  # None for anything else, such as a copy between devices or an all-reduce
     run: Callable[[], object]
 
 
@@ -19,7 +19,7 @@ def execute(ops: Iterable[Op]) -> None:
 
 
 def record(ops: Iterable[Op]) -> Callable[[], None]:
-    """A function that plays them. Each run of ops on one device is a single replay, so a lone device has just one."""
+    """A function that executes them. Each run of ops on one device is a single replay, so a lone device has one."""
     runs = [(kernels, partial(execute, list(run))) for kernels, run in groupby(ops, lambda op: op.kernels)]
     replays = [Op(kernels, kernels.record(run) if kernels else run) for kernels, run in runs]
     return partial(execute, replays)

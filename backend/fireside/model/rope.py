@@ -1,17 +1,23 @@
 """Rotary position embeddings: each scaling scheme comes down to a table of cosines and sines."""
 
 import math
+from collections.abc import Iterable, Mapping
 
 import torch
 from msgspec.structs import replace
 from torch import Tensor
 
 from fireside.errors import OptionError
-from fireside.model.config import ModelConfig, Rope
+from fireside.model.rope_config import Rope
 from fireside.options import ModelOptions
 
+# Rotations and query scales, as attention kernels take them, for each RoPE and head size.
+RopeTables = Mapping[tuple[Rope | None, int], tuple[Tensor, Tensor | None]]
 
-def apply_options(rope: Rope, options: ModelOptions, head_size: int) -> Rope:
+_POSITIONS_AT_ONCE = 8192  # bounds the float64 intermediates
+
+
+def apply_options(options: ModelOptions, rope: Rope, head_size: int) -> Rope:
     """The user's changes, with ExLlama's meanings. They combine with each other and with the model's scaling."""
     theta = (options.rope_theta or rope.rope_theta) * (options.rope_alpha or 1) ** (head_size / (head_size - 2))
     if theta <= 1:
@@ -19,20 +25,31 @@ def apply_options(rope: Rope, options: ModelOptions, head_size: int) -> Rope:
     return replace(rope, rope_theta=theta, compression=options.compress_pos_emb or 1.0)
 
 
-def rotation_tables(config: ModelConfig, context: int, device: torch.device) -> list[Tensor]:
-    """A table for each layer, shared among those that rotate alike."""
-    ropes = [config.rope_of(layer) for layer in range(config.layers)]
-    tables = {rope: _table(rope, config.head_size, context).to(device) for rope in set(ropes)}
-    return [tables[rope] for rope in ropes]
+def rope_tables(ropes: Iterable[tuple[Rope | None, int]], context: int, device: torch.device) -> RopeTables:
+    return {
+        (rope, size): (_rotations(rope, size, context).to(device), _query_scales(rope, context, device))
+        for rope, size in ropes
+    }
 
 
-def _table(rope: Rope, head_size: int, context: int) -> Tensor:
-    """float32 [context, head_size / 2, (cos, sin)]. Pairs past the rotated size are left as they are."""
+def _rotations(rope: Rope | None, head_size: int, context: int) -> Tensor:
+    """float32 [context, pairs that turn, (cos, sin)]."""
+    if rope is None:
+        return torch.empty(context, 0, 2)
     speeds = frequencies(rope, head_size, context)
-    angles = torch.outer(torch.arange(context, dtype=torch.float64), speeds)
-    table = torch.tensor([1.0, 0.0]).repeat(context, head_size // 2, 1)
-    table[:, : len(speeds)] = torch.stack((angles.cos(), angles.sin()), dim=-1) * _amplitude(rope)
+    table = torch.empty(context, len(speeds), 2)
+    for start in range(0, context, _POSITIONS_AT_ONCE):
+        angles = torch.outer(torch.arange(start, min(start + _POSITIONS_AT_ONCE, context), dtype=torch.float64), speeds)
+        table[start : start + len(angles)] = torch.stack((angles.cos(), angles.sin()), dim=-1) * _amplitude(rope)
     return table
+
+
+def _query_scales(rope: Rope | None, context: int, device: torch.device) -> Tensor | None:
+    """Ministral 3 sharpens attention a little with each multiple of its original context."""
+    if not (rope and rope.llama_4_scaling_beta):
+        return None
+    multiples = torch.arange(context, device=device) // rope.original_max_position_embeddings
+    return 1 + rope.llama_4_scaling_beta * multiples.log1p()
 
 
 def frequencies(rope: Rope, head_size: int, context: int) -> Tensor:
@@ -41,14 +58,14 @@ def frequencies(rope: Rope, head_size: int, context: int) -> Tensor:
     Dynamic and longrope scaling depend on the length of the text. The context stands in for it,
     so that cached keys stay valid and results do not depend on how a prompt was chunked.
     """
-    size, theta, original = rope.rotated_size(head_size), rope.rope_theta, rope.original_max_position_embeddings
+    size, theta, original = rope.rotary_size(head_size), rope.rope_theta, rope.original_max_position_embeddings
     if rope.rope_type == "dynamic" and context > original:
         theta *= (rope.factor * context / original - rope.factor + 1) ** (size / (size - 2))
-    pairs = torch.arange(size // 2, dtype=torch.float64)
+    pairs = torch.arange(rope.pairs(head_size), dtype=torch.float64)
     speeds: Tensor = theta ** (-2 * pairs / size)
 
     match rope.rope_type:
-        case "linear":
+        case "linear" | "proportional":
             speeds = speeds / rope.factor
         case "llama3":
             turns = original * speeds / math.tau

@@ -11,7 +11,9 @@ from torch import Tensor
 from fireside.distributed.messages import Allocate, Allocated, Command, Predict, Replay, Rows
 from fireside.kernels.interface import Batch
 from fireside.kernels.paging import SLOTS, Span, pages_for
-from fireside.model.decoder import Decoder, ForwardContext, Stage
+from fireside.model.cache_spec import AttentionSpec
+from fireside.model.context import ForwardContext
+from fireside.model.decoder import Decoder, Stage
 from fireside.model.ops import Op, execute, record
 from fireside.placement.estimate import Sizes
 
@@ -106,15 +108,15 @@ class _Buffers:
     """One stage's, on its device. Only the first stage reads tokens, so all name its table."""
 
     def __init__(self, decoder: Decoder, stage: Stage, sizes: Sizes, token_table: Tensor) -> None:
-        config, kernels, most_rows = decoder.shard.config, stage.kernels, sizes.chunk + SLOTS
-        self.cache = kernels.new_cache(
-            len(stage.layers), sizes.pages, config.kv_heads, config.head_size, sizes.cache_bits
-        )
+        config, kernels, most_rows = decoder.config, stage.kernels, sizes.chunk + SLOTS
+        spec = config.cache_specs[0]
+        assert isinstance(spec, AttentionSpec)
+        self.cache = kernels.new_cache(len(stage.layers), sizes.pages, spec.kv_heads, spec.head_size, sizes.cache_bits)
         self.rows = _integers(kernels.device, 2 * most_rows)  # a step's slots, then its positions
         self.adapters = _integers(kernels.device, most_rows)
         self.block_table = _integers(kernels.device, SLOTS, pages_for(sizes.context))
         self._token_table = token_table
-        self._scratch = stage.new_scratch(config, most_rows)
+        self._scratch = stage.new_scratch(most_rows)
 
     def contexts(self, rows: int, one_row_each: bool, spans: list[Span] | None, adapted: bool) -> list[ForwardContext]:
         slots, positions = self.rows[:rows], self.rows[rows : 2 * rows]

@@ -40,8 +40,10 @@ def candidate_devices(options: ModelOptions, gpus: int) -> list[Candidate]:
     if not named_gpus:
         return [Candidate(name) for name in names]
     optional = is_open and not budgets and ranks == 1
-    offers = [Candidate(name, budgets[place] if budgets else None, optional) for place, name in enumerate(named_gpus)]
-    return offers if ranks > 1 else [*offers, Candidate("cpu", optional=True)]
+    candidates = [
+        Candidate(name, budgets[place] if budgets else None, optional) for place, name in enumerate(named_gpus)
+    ]
+    return candidates if ranks > 1 else [*candidates, Candidate("cpu", optional=True)]
 
 
 def _checked(name: str, present: list[str]) -> str:

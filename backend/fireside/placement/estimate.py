@@ -1,14 +1,13 @@
-"""What some of a model's layers would take on a device, counted before any weight is read. No torch here."""
+"""The memory that some of a model's layers would take on a device, counted before any weight is read."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from fireside.kernels.paging import PAGE_TOKENS, SLOTS, pages_for
+from fireside.model.cache_spec import AttentionSpec
 from fireside.model.config import ModelConfig
-from fireside.model.shards import Shard
+from fireside.model.layers.block import Buffer, Linear, WeightId, widest
 from fireside.options import ModelOptions
 from fireside.placement.plan import Placement
 
@@ -54,73 +53,99 @@ class Sizes(NamedTuple):
     cache_bits: int
 
 
+class Assignment(NamedTuple):
+    """The tensors that a device holds: those of its layers, but the experts of its `experts`."""
+
+    memory: DeviceMemory
+    layers: range
+    experts: range
+    rank: int = 0
+
+
+class _LayerCost(NamedTuple):
+    dense_bytes: int
+    expert_bytes: int
+    buffers: list[Buffer]
+
+
 @dataclass(frozen=True)
 class MemoryEstimate:
     config: ModelConfig
-    matrix_bytes: Mapping[str, int]  # of those in the layers, by their names in transformers
-    head_bytes: int
+    matrix_bytes: Mapping[WeightId, int]  # with all of a layer's experts under the id of none
+    table_bytes: int  # the embeddings
     adapter_bytes: int = 0  # in each layer
-    split_gate: bool = False  # these two as in `ModelConfig.activation_widths`
-    low_rank: int = 0
+    extra_buffers: tuple[Buffer, ...] = ()  # for adapters, and for a gate and an up that cannot be fused
     act_order_group: int | None = None  # the size of a group, if its inputs are scattered
-    can_narrow: bool = False  # fewer bits would help
+    can_quantize: bool = False  # fewer bits would help
     draft: "MemoryEstimate | None" = None
     ranks: int = 1
-    _known_layers: dict[int, list[int]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _shards: dict[int, tuple[ModelConfig, list[_LayerCost]]] = field(default_factory=dict, init=False, compare=False)
 
-    @cached_property
-    def embedding_bytes(self) -> int:
-        return 2 * self.config.vocabulary * self.config.hidden_size
-
-    def share(self, room: DeviceMemory, layers: range, sizes: Sizes, rank: int = 0) -> Placement:
+    def placement(self, assignment: Assignment, sizes: Sizes) -> Placement:
         """Whoever has the first layer has the head as well, or its rank's part of that."""
-        shard = Shard(self.config, rank, self.ranks)
-        config, is_native_gpu = shard.config, room.kind == "cuda" and not room.reference
-        weights = sum(self._layer_bytes(shard)[layers.start : layers.stop])
+        memory, layers, experts, rank = assignment
+        (config, costs), is_native_gpu = self._shard(rank), memory.kind == "cuda" and not memory.reference
+        weights = sum(costs[layer].dense_bytes for layer in layers) + sum(
+            costs[layer].expert_bytes for layer in experts
+        )
+        is_first, per_layer = 0 in layers, config.per_layer_embedding
 
-        wide, narrow = config.activation_widths(self.split_gate, self.low_rank)
-        row_bytes = 4 * sum(wide.values()) + (2 if is_native_gpu else 4) * sum(narrow.values())
-        row_bytes += 2 * config.hidden_size * (config.experts.chosen if config.experts else 1)  # staged by a kernel
-        ropes = len({config.rope_of(layer) for layer in layers})
-        scratch = (sizes.chunk + SLOTS) * row_bytes + sizes.context * 4 * (ropes * config.head_size + SLOTS)
+        buffers = [buffer for layer in {*layers, *experts} for buffer in costs[layer].buffers]
+        buffers = widest([*buffers, *self.extra_buffers, *(per_layer.buffers() if per_layer and is_first else ())])
+        row_bytes = sum(width * (2 if is_native_gpu and dtype == "activation" else 4) for _, width, dtype in buffers)
+        staged = max((width for name, width, _ in buffers if name == "expert_outputs"), default=config.hidden_size)
+        row_bytes += 4 * config.hidden_size + 2 * staged  # the residual stream, and what a kernel stages
+        rope_floats = sum(2 * rope.pairs(size) for rope, size in config.ropes(layers) if rope)
+        scratch = (sizes.chunk + SLOTS) * row_bytes + sizes.context * 4 * (rope_floats + SLOTS)
 
-        if layers.start == 0:
-            weights += self.head_bytes // self.ranks
+        if is_first:
+            weights += self._bytes(None, [config.head, *([per_layer.projection] if per_layer else [])])
             scratch += (3 if is_native_gpu else 1) * SLOTS * 4 * config.vocabulary  # logits, and the sampler's two
-        if layers.start == rank == 0:
-            weights += 0 if is_native_gpu else self.embedding_bytes
+        if is_first and rank == 0:
+            weights += 0 if is_native_gpu else self.table_bytes
             if self.draft:
                 own = Sizes(DRAFT_CONTEXT, min(sizes.chunk, DRAFT_CONTEXT), pages_for(DRAFT_CACHE_TOKENS), 16)
-                weights += self.draft.share(room, range(self.draft.config.layers), own).total_bytes
-        page_bytes = len(layers) * room.page_bytes(config.kv_heads, config.head_size, sizes.cache_bits)
+                weights += self.draft.placement(self.draft.whole(memory), own).total_bytes
+        specs = [spec for layer in layers if isinstance(spec := config.layers[layer].mixer.cache, AttentionSpec)]
+        page_bytes = sum(memory.page_bytes(spec.kv_heads, spec.head_size, sizes.cache_bits) for spec in specs)
         return Placement(
-            device=room.device,
+            device=memory.device,
             first_layer=layers.start,
             layers=len(layers),
             weight_bytes=weights,
             cache_bytes=sizes.pages * page_bytes,
             scratch_bytes=scratch,
-            usable_bytes=room.usable_bytes,
-            budget_bytes=room.budget_bytes,
+            usable_bytes=memory.usable_bytes,
+            budget_bytes=memory.budget_bytes,
         )
 
-    def _layer_bytes(self, shard: Shard) -> list[int]:
-        if shard.rank not in self._known_layers:
-            self._known_layers[shard.rank] = [self._count_layer(shard, layer) for layer in range(self.config.layers)]
-        return self._known_layers[shard.rank]
+    def whole(self, memory: DeviceMemory, rank: int = 0) -> Assignment:
+        return Assignment(memory, range(len(self.config.layers)), range(len(self.config.layers)), rank)
 
-    def _count_layer(self, shard: Shard, layer: int) -> int:
-        total, whole_shapes = float(self.adapter_bytes), self.config.layer_shapes(layer)
-        for name, shape in shard.config.layer_shapes(layer).items():
-            part = math.prod(shape) / math.prod(whole_shapes[name])
-            if name.endswith("o_proj") and self.act_order_group and self.ranks > 1:
-                # A rank's heads are scattered over all groups, whose pieces it keeps in padded groups of 16.
-                part = (part + 8 / self.act_order_group) * (4 + 32 / 16) / (4 + 32 / self.act_order_group)
-            total += part * self.matrix_bytes[f"model.layers.{layer}.{name}"]
+    def _shard(self, rank: int) -> tuple[ModelConfig, list[_LayerCost]]:
+        if rank not in self._shards:
+            config, costs = self.config.shard(rank, self.ranks), []
+            for index, layer in enumerate(config.layers):
+                linears = layer.linears()
+                dense = self._bytes(index, (linear for linear in linears if not linear.experts)) + self.adapter_bytes
+                experts = self._bytes(index, (linear for linear in linears if linear.experts))
+                costs.append(_LayerCost(dense, experts, layer.buffers()))
+            self._shards[rank] = config, costs
+        return self._shards[rank]
+
+    def _bytes(self, layer: int | None, linears: Iterable[Linear]) -> int:
+        total = 0.0
+        for linear in linears:
+            for role in linear.outputs:
+                share = linear.share(role)
+                if linear.name == "output" and self.act_order_group and share < 1:
+                    # A rank's heads are scattered over all groups, whose pieces it keeps in padded groups of 16.
+                    share = (share + 8 / self.act_order_group) * (4 + 32 / 16) / (4 + 32 / self.act_order_group)
+                total += share * self.matrix_bytes[WeightId(role, layer)]
         return round(total)
 
 
-def narrowed_bits(options: ModelOptions, config: ModelConfig) -> int:
+def load_time_bits(options: ModelOptions, config: ModelConfig) -> int:
     """The width at which an unquantised checkpoint runs."""
     if options.bits == "auto":
         return 8 if config.parameters < _FOUR_BIT_PARAMETERS else 4

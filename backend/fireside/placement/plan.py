@@ -32,6 +32,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     cache_tokens: int  # in whole pages
     cache_bits: int
     placements: tuple[Placement, ...]  # the first also holds the head, and picks the tokens
+    cpu_experts_from: int | None = None  # the first layer whose experts the CPU holds while a GPU holds the rest
     notes: tuple[str, ...] = ()
 
     @property
@@ -41,15 +42,21 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def pace(self) -> str:
         """The kind of device that sets the speed: one layer on a CPU takes longer than all the others."""
-        return "cpu" if any(share.device == "cpu" for share in self.placements) else "cuda"
+        return "cpu" if any(placement.device == "cpu" for placement in self.placements) else "cuda"
 
     def __str__(self) -> str:
         table = [["Device", "Layers", "Weights", "Cache", "Scratch", "Total", "Room"]]
-        are_ranks = any(share.first_layer == 0 for share in self.placements[1:])
-        for rank, share in enumerate(self.placements):
-            device = f"{share.device}, rank {rank}" if are_ranks else share.device
-            sizes = share.weight_bytes, share.cache_bytes, share.scratch_bytes, share.total_bytes, share.usable_bytes
-            layers = f"{share.first_layer}-{share.layer_range[-1]}"
+        are_ranks = any(placement.first_layer == 0 for placement in self.placements[1:])
+        for rank, placement in enumerate(self.placements):
+            device = f"{placement.device}, rank {rank}" if are_ranks else placement.device
+            sizes = (
+                placement.weight_bytes,
+                placement.cache_bytes,
+                placement.scratch_bytes,
+                placement.total_bytes,
+                placement.usable_bytes,
+            )
+            layers = f"{placement.first_layer}-{placement.layer_range[-1]}" if placement.layers else "experts"
             table.append([device, layers, *map(spell_bytes, sizes)])
         width = max(len(row[0]) for row in table) + 1
         lines = [device.ljust(width) + "".join(f"{cell:>10}" for cell in cells) for device, *cells in table]

@@ -1,4 +1,4 @@
-"""Decides which device takes which layers, and how long the context and the cache are. No torch here."""
+"""Decides which device takes which tensors, and how long the context and the KV cache are."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from fireside.errors import DeviceError, OptionError
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.options import ModelOptions
-from fireside.placement.estimate import DeviceMemory, MemoryEstimate, Sizes
+from fireside.placement.estimate import Assignment, DeviceMemory, MemoryEstimate, Sizes
 from fireside.placement.plan import Placement, Plan, spell_bytes
 
 USUAL_CONTEXT = 8192  # the most that is taken unasked
 SHORTEST_CONTEXT = 256  # worth loading a model for
-SHORTEST_GPU_CONTEXT = 2048  # unasked, the context gives way down to this before any layer goes to the CPU
+SHORTEST_GPU_CONTEXT = 2048  # unasked, the context gives way down to this before any tensor goes to the CPU
 
 CHUNK = {"cuda": 2048, "cpu": 256}
 POOL_CONTEXTS = 16  # more would rarely be in use at once, and the lower tiers keep the rest
@@ -20,42 +20,39 @@ POOL_SHARE = {"cuda": 0.8, "cpu": 0.25}  # of the memory that weights and scratc
 
 _MOST_PAGES = 2**32
 
-Assignment = list[tuple[DeviceMemory, range]]  # the layers of each device or rank
 
-
-def make_plan(needs: MemoryEstimate, options: ModelOptions, rooms: Iterable[DeviceMemory]) -> Plan:
-    """`rooms` are those of `candidate_devices`. Looking at a GPU takes some of its memory, so they are read lazily."""
-    context = wanted_context(needs, options)
-    planner, host = _Planner(needs, options, context, []), None
-    for room in rooms:
-        if planner.rooms and room.kind != planner.rooms[0].kind:
-            host = replace(room, free_bytes=room.free_bytes - needs.embedding_bytes)
+def make_plan(estimate: MemoryEstimate, options: ModelOptions, devices: Iterable[DeviceMemory]) -> Plan:
+    """`devices` are those of `candidate_devices`. Looking at a GPU takes memory, so they are read lazily."""
+    context = wanted_context(estimate, options)
+    planner, host = _Planner(estimate, options, context, []), None
+    for memory in devices:
+        if planner.devices and memory.kind != planner.devices[0].kind:
+            host = replace(memory, free_bytes=memory.free_bytes - estimate.table_bytes)
             break
-        planner.rooms.append(room)
-        if room.optional and planner.fits(planner.tokens):
+        planner.devices.append(memory)
+        if memory.optional and planner.fits(planner.tokens):
             break
 
     insisted = bool(options.context or options.cache_tokens)
     if host and not planner.fits(planner.tokens if insisted else min(context, SHORTEST_GPU_CONTEXT)):
-        planner = replace(planner, rooms=[*planner.rooms, host], longest_on_gpus=planner.longest())
+        planner = replace(planner, devices=[*planner.devices, host], longest_on_gpus=planner.longest())
     if planner.fits(planner.tokens):
         return planner.plan()
     lowered = planner.longest() // SHORTEST_CONTEXT * SHORTEST_CONTEXT
     if insisted or not lowered:
         raise planner.refusal()
-    note = f"The context is {lowered} tokens, not {context}, because {planner.describe_rooms()}."
+    note = f"The context is {lowered} tokens, not {context}, because {planner.describe_devices()}."
     return replace(planner, context=lowered).plan(note)
 
 
-def wanted_context(needs: MemoryEstimate, options: ModelOptions) -> int:
-    trained = needs.config.trained_context
+def wanted_context(estimate: MemoryEstimate, options: ModelOptions) -> int:
+    trained = estimate.config.trained_context
     return options.context or min(trained, options.cache_tokens or trained, USUAL_CONTEXT)
 
 
-def resize_plan(needs: MemoryEstimate, options: ModelOptions, plan: Plan, rooms: Sequence[DeviceMemory]) -> Plan:
-    """For `options.context`, with the layers where they are. Each room counts what its share holds as free."""
-    layers = [share.layer_range for share in plan.placements]
-    planner = _Planner(needs, options, options.context or plan.context, list(rooms), layers)
+def resize_plan(estimate: MemoryEstimate, options: ModelOptions, plan: Plan, devices: Sequence[DeviceMemory]) -> Plan:
+    """For `options.context`, with the tensors where they are. Each device counts what it holds of them as free."""
+    planner = _Planner(estimate, options, options.context or plan.context, list(devices), plan)
     if not planner.fits(planner.tokens):
         raise planner.refusal()
     return planner.plan()
@@ -63,12 +60,12 @@ def resize_plan(needs: MemoryEstimate, options: ModelOptions, plan: Plan, rooms:
 
 @dataclass(frozen=True)
 class _Planner:
-    needs: MemoryEstimate
+    estimate: MemoryEstimate
     options: ModelOptions
     context: int
-    rooms: list[DeviceMemory]
-    settled: list[range] | None = None  # each room's layers, once they are loaded
-    longest_on_gpus: int | None = None  # set if the last room is the host, for what the others cannot hold
+    devices: list[DeviceMemory]
+    loaded: Plan | None = None
+    longest_on_gpus: int | None = None  # set if the last device is the host, for what the others cannot hold
 
     def __post_init__(self) -> None:
         if self.tokens < self.context:
@@ -82,8 +79,12 @@ class _Planner:
         """That the cache must hold."""
         return self.options.cache_tokens or self.context
 
+    @property
+    def layers(self) -> int:
+        return len(self.estimate.config.layers)
+
     def fits(self, tokens: int) -> bool:
-        return bool(self._place(self._sizes(tokens)))
+        return bool(self._assign(self._sizes(tokens)))
 
     def longest(self) -> int:
         return PAGE_TOKENS * _most(lambda pages: self.fits(pages * PAGE_TOKENS), pages_for(self.tokens))
@@ -91,87 +92,127 @@ class _Planner:
     def plan(self, *notes: str) -> Plan:
         sizes = self._sizes(self.tokens)
         # Filled in turn, the first GPU would cap the cache while the last stood half empty.
-        even = self.longest_on_gpus is None and len(self.rooms) > 1
-        pages = _most(lambda pages: bool(self._place(sizes._replace(pages=pages))), _MOST_PAGES) if even else 0
-        assignment = self._place(sizes._replace(pages=max(pages, sizes.pages)))
+        even = self.longest_on_gpus is None and len(self.devices) > 1
+        pages = _most(lambda pages: bool(self._assign(sizes._replace(pages=pages))), _MOST_PAGES) if even else 0
+        assignments = self._assign(sizes._replace(pages=max(pages, sizes.pages)))
         if not self.options.cache_tokens:
-            generous = min(map(_generous_pages, assignment, self._shares(assignment, sizes._replace(pages=1))))
-            sizes = sizes._replace(pages=min(max(generous, sizes.pages), POOL_CONTEXTS * sizes.pages))
+            most = POOL_CONTEXTS * sizes.pages
+            pages = _most(lambda pages: self._is_modest(assignments, sizes._replace(pages=pages)), most)
+            sizes = sizes._replace(pages=max(pages, sizes.pages))
+        last = assignments[-1]
+        offloaded = range(last.experts.start, last.layers.start)
         return Plan(
             context=sizes.context,
             prefill_chunk=sizes.chunk,
             cache_tokens=sizes.pages * PAGE_TOKENS,
             cache_bits=sizes.cache_bits,
-            placements=tuple(self._shares(assignment, sizes)),
-            notes=(*notes, *self._spill_notes(assignment)),
+            placements=tuple(self._placements(assignments, sizes)),
+            cpu_experts_from=offloaded.start if offloaded else None,
+            notes=(*notes, *self._offload_notes(last, offloaded)),
         )
 
     def refusal(self) -> DeviceError:
         longest, least = self.longest(), min(self.tokens, SHORTEST_CONTEXT)
         if longest < least:
-            mend = "load it with --bits 4" if self.needs.can_narrow else "choose a smaller model"
+            mend = "load it with --bits 4" if self.estimate.can_quantize else "choose a smaller model"
             problem = f"The model needs {self._needed(least)} of memory"
-            return DeviceError(f"{problem}, but {self.describe_rooms()}. Close other programs, or {mend}.")
+            return DeviceError(f"{problem}, but {self.describe_devices()}. Close other programs, or {mend}.")
         what, flag = ("cache", "--cache-tokens") if self.options.cache_tokens else ("context", "--context")
-        moving = " Loading the model again may fit more." if self.settled and self.rooms[0].kind == "cuda" else ""
+        moving = " Loading the model again may fit more." if self.loaded and self.devices[0].kind == "cuda" else ""
         return DeviceError(
             f"A {what} of {self.tokens} tokens needs {self._needed(self.tokens)} with the model, "
-            f"but {self.describe_rooms()}. The largest that fits is {flag} {longest}.{moving}"
+            f"but {self.describe_devices()}. The largest that fits is {flag} {longest}.{moving}"
         )
 
-    def describe_rooms(self) -> str:
+    def describe_devices(self) -> str:
         return "there is room for " + " and ".join(
-            f"{spell_bytes(room.usable_bytes)} on {room.device}" for room in self.rooms
+            f"{spell_bytes(memory.usable_bytes)} on {memory.device}" for memory in self.devices
         )
 
     def _sizes(self, tokens: int) -> Sizes:
         context = min(tokens, self.context)
-        chunk = self.options.prefill_chunk or min(CHUNK[room.kind] for room in self.rooms)
+        chunk = self.options.prefill_chunk or min(CHUNK[memory.kind] for memory in self.devices)
         return Sizes(context, min(chunk, context), pages_for(tokens), self.options.cache_bits)
 
-    def _place(self, sizes: Sizes) -> Assignment:
+    def _assign(self, sizes: Sizes) -> list[Assignment]:
         """Empty if the model does not fit."""
-        layers = self.needs.config.layers
-        if self.settled or self.needs.ranks > 1:
-            assignment = list(zip(self.rooms, self.settled or [range(layers)] * self.needs.ranks, strict=True))
-            return assignment if all(map(_fits, self._shares(assignment, sizes))) else []
-        assignment, first = [], 0
-        for room in self.rooms:
-            if count := self._most_layers(room, first, sizes):
-                assignment.append((room, range(first, first + count)))
+        if self.estimate.ranks > 1:
+            assignments = [self.estimate.whole(memory, rank) for rank, memory in enumerate(self.devices)]
+        elif self.loaded:
+            offload_from = self.layers if self.loaded.cpu_experts_from is None else self.loaded.cpu_experts_from
+            pairs = zip(self.devices, self.loaded.placements, strict=True)
+            assignments = [_assignment(memory, own.layer_range, offload_from) for memory, own in pairs]
+        elif self.longest_on_gpus is None:
+            assignments = self._fill(self.devices, sizes, self.layers)
+        else:
+            assignments = self._fill_with_host(sizes)
+        is_whole = assignments and assignments[-1].layers.stop == self.layers
+        return assignments if is_whole and all(map(_fits, self._placements(assignments, sizes))) else []
+
+    def _fill_with_host(self, sizes: Sizes) -> list[Assignment]:
+        """A token reads few of the experts, so they leave the GPUs first, and whole layers only after all of those."""
+        *gpus, host = self.devices
+
+        def on_gpus(offload_from: int) -> int:
+            return sum(len(each.layers) for each in self._fill(gpus, sizes, offload_from))
+
+        offload_from = self.layers
+        if any(linear.experts for linear in self.estimate.config.layers[-1].linears()):
+            offload_from = _most(lambda first: on_gpus(first) == self.layers, self.layers)
+        rest = _assignment(host, range(on_gpus(offload_from), self.layers), offload_from)
+        return [*self._fill(gpus, sizes, offload_from), *([rest] if rest.experts else [])]
+
+    def _fill(self, devices: Sequence[DeviceMemory], sizes: Sizes, offload_from: int) -> list[Assignment]:
+        """Each device in turn takes as many layers as it can."""
+        assignments, first = [], 0
+        for memory in devices:
+            if count := self._most_layers(memory, first, sizes, offload_from):
+                assignments.append(_assignment(memory, range(first, first + count), offload_from))
                 first += count
-        return assignment if first == layers else []
+        return assignments
 
-    def _most_layers(self, room: DeviceMemory, first: int, sizes: Sizes) -> int:
-        left = self.needs.config.layers - first
-        return _most(lambda count: _fits(self.needs.share(room, range(first, first + count), sizes)), left)
+    def _most_layers(self, memory: DeviceMemory, first: int, sizes: Sizes, offload_from: int) -> int:
+        def fits(count: int) -> bool:
+            return _fits(self.estimate.placement(_assignment(memory, range(first, first + count), offload_from), sizes))
 
-    def _shares(self, assignment: Assignment, sizes: Sizes) -> list[Placement]:
-        return [
-            self.needs.share(room, layers, sizes, rank=place if self.needs.ranks > 1 else 0)
-            for place, (room, layers) in enumerate(assignment)
-        ]
+        counts = range(_most(fits, self.layers - first), 0, -1)
+        return next((count for count in counts if self.estimate.config.can_split_before(first + count)), 0)
+
+    def _placements(self, assignments: Iterable[Assignment], sizes: Sizes) -> list[Placement]:
+        return [self.estimate.placement(assignment, sizes) for assignment in assignments]
+
+    def _is_modest(self, assignments: list[Assignment], sizes: Sizes) -> bool:
+        """Whether the cache leaves each device some memory for other programs."""
+        return all(
+            own.cache_bytes <= POOL_SHARE[each.memory.kind] * (own.usable_bytes - own.weight_bytes - own.scratch_bytes)
+            for each, own in zip(assignments, self._placements(assignments, sizes), strict=True)
+        )
 
     def _needed(self, tokens: int) -> str:
-        whole = [(self.rooms[0], range(self.needs.config.layers))] * self.needs.ranks
-        return spell_bytes(sum(share.total_bytes for share in self._shares(whole, self._sizes(tokens))))
+        whole = [self.estimate.whole(self.devices[0], rank) for rank in range(self.estimate.ranks)]
+        return spell_bytes(sum(own.total_bytes for own in self._placements(whole, self._sizes(tokens))))
 
-    def _spill_notes(self, assignment: Assignment) -> list[str]:
-        room, layers = assignment[-1]
-        if self.longest_on_gpus is None or room.kind != "cpu":
+    def _offload_notes(self, last: Assignment, offloaded: range) -> list[str]:
+        if self.longest_on_gpus is None or last.memory.kind != "cpu":
             return []
         flag = "--cache-tokens" if self.options.cache_tokens else "--context"
         mend = f" With {flag} {self.longest_on_gpus}, none would." if self.longest_on_gpus >= SHORTEST_CONTEXT else ""
-        return [f"The CPU runs {len(layers)} of the {layers.stop} layers, slowly, because no GPU has room.{mend}"]
+        if not last.layers:
+            return [
+                f"The CPU runs the experts of {len(offloaded)} of the {self.layers} layers, as no GPU has room.{mend}"
+            ]
+        return [f"The CPU runs {len(last.layers)} of the {self.layers} layers, slowly, because no GPU has room.{mend}"]
 
 
-def _fits(share: Placement) -> bool:
-    return share.total_bytes <= share.usable_bytes
+def _assignment(memory: DeviceMemory, layers: range, offload_from: int) -> Assignment:
+    """The experts of the layers from `offload_from` on are the CPU's."""
+    if memory.kind == "cpu":
+        return Assignment(memory, layers, range(min(layers.start, offload_from), layers.stop))
+    return Assignment(memory, layers, range(layers.start, min(layers.stop, offload_from)))
 
 
-def _generous_pages(place: tuple[DeviceMemory, range], with_one_page: Placement) -> int:
-    left = with_one_page.usable_bytes - with_one_page.weight_bytes - with_one_page.scratch_bytes
-    return int(left * POOL_SHARE[place[0].kind]) // with_one_page.cache_bytes
+def _fits(placement: Placement) -> bool:
+    return placement.total_bytes <= placement.usable_bytes
 
 
 def _most(holds: Callable[[int], bool], limit: int) -> int:

@@ -8,11 +8,11 @@ import torch
 
 from fireside.cache_folder import CACHE_VARIABLE
 from fireside.kernels.weights import DenseWeight
-from fireside.loader import quantize_on_load as narrowing
+from fireside.loader import quantize_on_load
+from fireside.loader.synthetic import llama
 from fireside.loader.weight_cache import WeightCache, evict_stale_weights
-from fireside.model.config import ModelConfig
 from fireside.options import ModelOptions
-from fireside.placement.estimate import narrowed_bits
+from fireside.placement.estimate import load_time_bits
 from fireside.quantization.rtn import Emphasis, quantize, quantized_bytes
 from tests.model.oracle import error, load, logits, run
 from tests.support.tiny import write_tiny_model
@@ -55,18 +55,14 @@ def test_flat_groups_survive(value):
 
 
 def test_auto_is_8_bits_for_small_models_and_4_for_large():
-    small, large = (ModelConfig(layers, 2048, 8192, 32, 32, 64, 49152, 8192) for layers in (10, 24))
-    assert [narrowed_bits(ModelOptions(), config) for config in (small, large)] == [8, 4]
+    small, large = (llama(layers, 2048, 8192, 32, 32, 49152).config() for layers in (10, 24))
+    assert [load_time_bits(ModelOptions(), config) for config in (small, large)] == [8, 4]
 
 
 def test_the_head_stays_at_8_bits(tiny):
     decoder, info = load(tiny, bits=4)
-    assert (info.bits, info.group_size, decoder.layers[0].mlp.down.weight.bits, decoder.head.weight.bits) == (
-        4,
-        32,
-        4,
-        8,
-    )
+    (down,), (head,) = decoder.layers[0].packed["down"], decoder.outer_weights
+    assert (info.bits, info.group_size, down.weight.bits, head.weight.bits) == (4, 32, 4, 8)
 
 
 def test_a_model_without_tokenizer_json_is_calibrated_too(tiny):
@@ -77,7 +73,7 @@ def test_a_model_without_tokenizer_json_is_calibrated_too(tiny):
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(narrowing, "CACHED_PARAMETERS", 0)
+    monkeypatch.setattr(quantize_on_load, "CACHED_PARAMETERS", 0)
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -92,7 +88,7 @@ def test_a_second_load_only_reads(tmp_path, cache, monkeypatch):
     folder = write_tiny_model(tmp_path / "model", biases=True, inner_size=200)
     first, stages, _ = load_4_bits(folder)
     assert stages == ["calibrating", "quantizing"]
-    monkeypatch.delattr(narrowing, "quantize")
+    monkeypatch.delattr(quantize_on_load, "quantize")
     second, stages, _ = load_4_bits(folder)
     assert stages == ["loading"]
     assert second.equal(first)
