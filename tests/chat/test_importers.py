@@ -151,8 +151,9 @@ def test_however_it_is_saved_a_file_is_the_same_and_is_not_imported_twice(databa
     for saving, save in SAVINGS.items():
         data = save(sample(name).decode())
         assert said(read_one(name, data)[0].messages) == said(read_one(name)[0].messages), saving
-        again = import_file(database, OWNER, "renamed.json", data)
-        assert (again.imported, again.duplicates) == ([], 1), saving
+        if saving != "zip":  # which would start a process for each sample
+            again = import_file(database, OWNER, "renamed.json", data)
+            assert (again.imported, again.library) == ([], []), saving
     with database.read() as db:
         assert conversations.listed(db, OWNER, trashed=False) == [listing]
 
@@ -173,12 +174,48 @@ def test_a_later_export_adds_only_what_is_new(database):
         assert messages.get(db, first.id, conversations.state(db, first.id).leaf).content == "Thanks"
 
 
+def test_a_message_that_has_changed_since_the_last_export_becomes_a_version_of_it(database):
+    (chat,) = import_file(database, OWNER, "a.json", sample("chatbot-ui.json")).imported
+    edited = sample("chatbot-ui.json").replace(b"e4", b"d4")
+    assert [len(import_file(database, OWNER, "a.json", edited).imported) for _ in range(2)] == [1, 0]
+    with database.read() as db:
+        question, first, second = messages.everything(db, chat.id)
+        assert (first.content, second.content, second.parent) == ("Pawn to e4.", "Pawn to d4.", question.id)
+        assert conversations.state(db, chat.id).leaf == second.id
+
+
+def test_a_notepad_imported_again_keeps_both_texts(database):
+    def texts_after(text):
+        pad = {"id": "n", "kind": "notepad", "title": "Ode", "created": 1, "updated": 1, "draft": {"content": text}}
+        data = json.dumps({"format": "fireside", "version": 1, "conversations": [pad]}).encode()
+        report = import_file(database, OWNER, "a.json", data)
+        with database.read() as db:
+            listed = conversations.listed(db, OWNER, trashed=False)
+            return len(report.imported), {
+                each.title: conversations.draft(db, OWNER, each.id).content for each in listed
+            }
+
+    assert texts_after("O wild") == (1, {"Ode": "O wild"})
+    assert texts_after("O wild west") == (1, {"Ode": "O wild west"})
+    assert texts_after("O mild") == (1, {"Ode": "O wild west", "Ode (imported)": "O mild"})
+    assert texts_after("O mild")[0] == texts_after("O wild west")[0] == 0
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_only_one_importer_and_those_that_it_extends_recognize_a_file(name):
+    text = sample(name).decode()
+    values = list(map(json.loads, text.splitlines())) if name.endswith(".jsonl") else json.loads(text)
+    objects = values if isinstance(values, list) else [values]
+    matching = [each for each in importers.all_importers() if files.recognizes(each, objects)]
+    assert any(all(issubclass(chosen, other) for other in matching) for chosen in matching)
+
+
 def test_a_zip_reports_its_other_files_and_a_list_its_unreadable_items(database):
     listed = json.dumps([{"mapping": 3}, *json.loads(sample("chatgpt.json"))])
     data = zipped(**{"conversations.json": listed, "user.json": "{}", "a.png": "x", "b.json": sample("exui.json")})
     report = import_file(database, OWNER, "export.zip", data)
     assert (report.formats, len(report.imported)) == (["ChatGPT", "ExUI"], 2)
-    assert "Other files in the ZIP (2)" in report.skipped
+    assert {"Other files in the ZIP", "The file user.json, which is in no known format"} < set(report.skipped)
     assert any(line.startswith("Unreadable item 1") for line in report.skipped)
 
 

@@ -33,7 +33,8 @@ OWN = json.loads((HERE / "formats" / "1.json").read_bytes())["Olive"]["/export"]
 WORLD = {
     "entries": {"0": {"uid": 0, "key": ["fox", "/a+/i"], "content": "Red.", "position": 4, "role": 1, "sticky": 2}}
 }
-DOCUMENTS = [*SAMPLES.values(), OWN, OWN, WORLD, PYGMALION, V2, V3]
+BOOKS = [json.loads(path.read_bytes()) for path in sorted((HERE.parent / "roleplay" / "samples").iterdir())]
+DOCUMENTS = [*SAMPLES.values(), *BOOKS, OWN, OWN, WORLD, PYGMALION, V2, V3]
 
 
 def odd_file(chance):

@@ -130,7 +130,9 @@ def test_one_zip_brings_the_history_of_every_other_app(tab, tmp_path):
         tab.choose("Import and export", "Tools")
         tab.page.get_by_role("button", name="Choose files").click()
     chooser.value.set_files(bundle)
-    for name in ("5 conversations", "ChatGPT", "ExLlama", "ExUI", "Open WebUI", "SillyTavern"):
+    expect(tab.page.get_by_role("button", name="Choose files")).to_contain_text("LM Studio")
+    samples = len(list((PROJECT / "tests/chat/samples").iterdir()))
+    for name in (f"{samples} conversations", "ChatGPT", "ExLlama", "ExUI", "Open WebUI", "SillyTavern"):
         expect(tab.page.get_by_role("list", name="Imports")).to_contain_text(name)
     tab.button("Close").click()
     expect(tab.sidebar.get_by_role("list", name="November 2023")).to_have_text("Crème brûlée")

@@ -5,19 +5,22 @@ import io
 import json
 import sys
 import zipfile
+from pathlib import Path
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 from PIL import Image, PngImagePlugin
 
-from fireside.chat.errors import FormatError, TooLargeError
+from fireside.chat.errors import ConflictError, FormatError, TooLargeError
 from fireside.chat.records import OWNER, Note
 from fireside.chat.roleplay import library
 from fireside.chat.roleplay.items import Character, Entry, Persona
+from fireside.chat.store import conversations, messages
 from fireside.chat.store import library as rows
 from fireside.chat.transfer.exporting import export_item
 from fireside.chat.transfer.importing import import_file
+from tests.roleplay.test_lore import used
 
 ENTRY = {"id": "x", "keys": ["moon"], "content": "It is cheese.", "enabled": True, "insertion_order": 5, "odd": [1]}
 V1 = {"name": "Ann", "description": "<b>Tall</b>\r\n", "personality": "", "first_mes": "Hi 🌙", "chat": "Ann - 1"}
@@ -179,8 +182,9 @@ def test_an_import_says_what_it_does_not_act_on(database):
     assert report.skipped == [
         "The setting position, whose value cannot be used",
         "Lore entries' setting of matching by meaning",
+        "Lore entries with no text",
         "The lore decorator @@is_greeting",
-        "Lore keys that are not usable patterns",
+        "A lore key, since /(/ is not a valid pattern",
     ]
     first, second = content(database, report.library[0]).entries
     assert (first.keys, first.order, first.enabled, second.secondary_keys) == (("a", "b"), 7, False, ())
@@ -206,13 +210,97 @@ def test_many_at_once_and_a_card_finds_its_world(database):
         assert [item.name for item in rows.listed(db, OWNER, "character", "bo")] == ["Bo"]
 
 
-def test_a_chat_from_sillytavern_finds_its_characters_and_keeps_its_note(database):
-    (ann,) = bring(database, V2).library
-    lines = [{"chat_metadata": {"note_prompt": "Rain.", "note_depth": 2}}, {"name": "Ann", "mes": "Hi"}]
-    (chat,) = bring(database, "\n".join(map(json.dumps, lines)).encode()).imported
+@pytest.mark.parametrize("order", ["chat Ann Bo Moor", "Moor Bo Ann chat", "Bo chat Moor Ann"])
+def test_a_chat_from_sillytavern_gets_its_cast_world_and_persona_in_any_order(database, order):
+    metadata = {
+        "note_prompt": "Rain.",
+        "note_depth": 2,
+        "scenario": "A barn",
+        "world_info": "Moor",
+        "variables": {"gold": 3},
+    }
+    lines = [
+        {"user_name": "unused", "character_name": "unused", "chat_metadata": metadata},
+        {"name": "Ann", "mes": "Hi", "swipes": ["Hi", "{{setvar::mood::sour}}{{char}} eyes {{user}}."]},
+        {"name": "Sam", "mes": "Ho", "is_user": True},
+        {"name": "Bo", "mes": "Hm"},
+    ]
+    files = {
+        "chat": "\n".join(map(json.dumps, lines)).encode(),
+        "Ann": V2,
+        "Bo": V1 | {"name": "Bo"},
+        "Moor": {"entries": {}},
+    }
+    reports = {name: bring(database, files[name], f"{name}.json") for name in order.split()}
+    ids = {item.name: item.id for report in reports.values() for item in report.library}
     with database.read() as db:
-        scene = json.loads(db.one("SELECT scene FROM conversations WHERE id = ?", chat.id))
-    assert (scene["cast"][0]["character"], scene["note"]) == (ann.id, {"text": "Rain.", "depth": 2, "role": "system"})
+        chat = conversations.get(db, OWNER, reports["chat"].imported[0].id)
+        stored = sorted(messages.everything(db, chat.id), key=lambda message: message.depth)
+    assert (chat.scene.characters, chat.scene.lorebooks) == ([ids["Ann"], ids["Bo"]], (ids["Moor"],))
+    assert (chat.persona, chat.scene.scenario, chat.scene.note) == (ids["Sam"], "A barn", Note("Rain.", 2))
+    assert [message.speaker for message in stored] == [ids[name] for name in ("Ann", "Ann", "Sam", "Bo")]
+    assert [(each.content, each.variables) for each in stored[:2]] == [
+        ("Hi", {"gold": "3"}),
+        ("Ann eyes Sam.", {"mood": "sour"}),
+    ]
+    assert len(reports["chat"].skipped) == 3 - order.split().index("chat")
+
+
+@pytest.mark.parametrize("path", sorted((Path(__file__).parent / "samples").iterdir()), ids=lambda path: path.name)
+def test_other_programs_lorebooks_keep_their_texts_and_act_as_they_did(database, path):
+    report = bring(database, path.read_bytes(), path.name)
+    entries = content(database, report.library[0]).entries
+    assert ([entry.title for entry in entries], report.skipped) == (["Fox", "Fog", "Off"], [])
+    assert used(entries, "Two foxes!") == used(entries, "A vixen.") == ["It is foggy.", "The fox is grey."]
+    assert used(entries, "Two hares.") == ["It is foggy."]
+    assert bring(database, exported(database, report.library[0])).duplicates == 1
+
+
+def test_sillytaverns_defaults_hold_for_its_entries_until_they_are_edited(database):
+    theirs = {"use_regex": True, "extensions": {"display_index": 0, "match_whole_words": None}}
+    listed = [{"keys": [key], "content": key} | theirs for key in ("wood", "C++", "a.c")]
+    (item,) = bring(database, V2 | {"data": V1 | {"character_book": {"entries": listed}}}).library
+    card = content(database, item)
+    assert (used(card.lore.entries, "Hollywood C abc"), used(card.lore.entries, "wood, C++")) == ([], ["wood", "C++"])
+    entries = tuple(replace(entry, whole_words=False, use_regex=True) for entry in card.lore.entries)
+    edit(database, item, replace(card, lore=replace(card.lore, entries=entries)))
+    assert used(content(database, item).lore.entries, "Hollywood abc") == ["wood", "a.c"]
+    (world,) = bring(database, {"entries": {"0": {"key": ["wood"], "content": "x", "matchWholeWords": None}}}).library
+    assert used(content(database, world).entries, "Hollywood") == []
+
+
+def test_an_edited_cards_original_is_imported_beside_it_once(database):
+    (item,) = bring(database, V2).library
+    edit(database, item, replace(content(database, item), description="Short"))
+    (original,) = bring(database, V2).library
+    assert [content(database, each).description for each in (item, original)] == ["Short", V1["description"]]
+    assert bring(database, V2).duplicates == 1
+
+
+def test_a_card_is_exported_with_its_attached_lorebooks(database):
+    listed = {
+        "0": {"key": ["sun"], "content": "It is hot.", "position": 4, "depth": 3},
+        "1": {"key": ["moon"], "content": "It is cheese."},
+    }
+    (item,), (book,) = bring(database, V2).library, bring(database, {"entries": listed, "scan_depth": 9}).library
+    edit_only = replace(content(database, item), lorebooks=(book.id,))
+    with database.write() as db:
+        library.edit(db, OWNER, "character", item.id, edit_only)
+    (copy,) = bring(database, exported(database, item, "png")).library
+    own, attached = content(database, copy).lore.entries
+    assert (own.content, len(content(database, item).lore.entries)) == ("It is cheese.", 1)
+    assert replace(attached, source={}) == Entry(
+        keys=("sun",), content="It is hot.", position="depth", depth=3, scan_depth=9
+    )
+
+
+def test_a_save_from_an_older_version_is_refused(database):
+    with database.write() as db:
+        library.edit(db, OWNER, "persona", "sam", Persona(name="Sam"))
+        base = library.version(rows.find(db, "sam"))
+        library.edit(db, OWNER, "persona", "sam", Persona(name="Sam", description="First"), base)
+        with pytest.raises(ConflictError, match="changed elsewhere"):
+            library.edit(db, OWNER, "persona", "sam", Persona(name="Sam", description="Second"), base)
 
 
 @pytest.mark.parametrize(

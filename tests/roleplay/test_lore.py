@@ -30,7 +30,10 @@ def used(*arguments, **options):
         ({"keys": ("{{user}}", "")}, "Sam waves", "Kim waves"),
         ({"keys": (r"/fox(es)?\b/i",)}, "FOXES", "foxglove"),
         ({"keys": ("f.x",), "use_regex": True}, "FIX", "fx"),
-        ({"keys": ("(", "owl"), "use_regex": True}, "owl", "("),
+        ({"keys": ("C++", "(old) mill"), "use_regex": True}, "C++", "C"),
+        ({"whole_words": True, "keys": ("old mill",)}, "the old mill.", "a cold miller"),
+        ({"keys": ("Zoë",)}, "zoe\u0308", "zoe"),
+        ({"keys": (r"/(?<!arctic )(?<animal>fox)/",)}, "red fox", "arctic fox"),
         ({"secondary_keys": ("a1", "b1")}, "fox b1", "fox"),
         ({"secondary_keys": ("a1", "b1"), "logic": "all"}, "fox a1 b1", "fox a1"),
         ({"secondary_keys": ("a1", "b1"), "logic": "none"}, "fox", "fox a1"),
@@ -107,7 +110,12 @@ def test_one_entry_of_a_group_is_kept():
 
 def test_a_slow_pattern_is_given_up_and_the_rest_goes_on():
     slow, plain = scanned([entry("slow", ("/(a|aa)+$/",), order=1), entry()], "fox " + "a" * 80 + "!")
-    assert (slow.used, slow.why, plain.used) == (False, "Its pattern ran out of time", True)
+    assert (slow.used, slow.why, plain.used) == (False, "Its key /(a|aa)+$/ ran out of time or memory", True)
+
+
+def test_an_invalid_pattern_is_named():
+    (fired,) = scanned([entry(keys=("/fox(/", "owl"))], "fox")
+    assert (fired.used, fired.why) == (False, "Its key /fox(/ is not a valid pattern")
 
 
 @pytest.mark.parametrize("use", ["{{getvar::a}}", "{{hidden_key:{{getvar::a}}}}", ""])

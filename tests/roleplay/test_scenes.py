@@ -93,10 +93,9 @@ def test_a_card_is_honoured_and_its_greetings_are_swipes(server):
     play.add("Hi, {{char}}.")
     text = play.prompt()
     opening = "Be terse. This is a roleplay", "Ann knows Sam. {{odd}}", "Bold", "Sam mends pots.", "At sea", "Ann: Ahoy"
-    assert in_order(text, *opening, "Ann: Hello, Sam.<", "Night falls.", "Sam: Hi, Ann.", "seasick", "on a question")
+    assert in_order(text, *opening, "seasick", "Ann: Hello, Sam.<", "Night falls.", "Sam: Hi, Ann.", "on a question")
     assert "Secret" not in text
     assert play.speakers("Well?") == ["Ann"]
-    play.rearrange(lore_placement="file")
     assert in_order(play.prompt(), "Sam: Hi, Ann.", "seasick", "Sam: Well?")
 
 
@@ -207,6 +206,58 @@ def test_lore_is_explained_and_placed_near_the_end_or_as_its_file_asks(server):
     play.rearrange(lore_placement="file")
     assert in_order(play.prompt(), "Two suns.", "Ann sails.", "It is cheese.", "Look up.")
     assert play.view()["lore"][1]["why"] == "It is sticky, and was set off earlier"
+
+
+def test_lore_that_asks_for_a_depth_gets_it_by_default(server):
+    play = Play(server, ["Ann"], lore=[{"constant": True, "content": "Two suns.", "position": "depth", "depth": 2}])
+    for text in ("One.", "Two.", "Three."):
+        play.add(text)
+    assert in_order(play.prompt(), "Sam: One.", "Two suns.", "Sam: Two.")
+    assert play.view()["lore"][0]["placed"] == "at depth 2"
+
+
+def test_the_players_lore_lasts_the_round_and_each_reply_shows_what_it_was_given(server):
+    cards = [{"name": name, "post_history_instructions": f"Rule of {name} at {{{{roll:999}}}}."} for name in NAMES]
+    play = Play(server, cards, order="fixed", lore=[{"keys": ["moon"], "content": "It is cheese.", "cooldown": 9}])
+    assert (play.view()["speaker"], "Rule of Ann " in play.prompt()) == (play.ids["Ann"], True)
+    turns, later = play.answers("The moon!"), play.answers("The moon?")
+    for turn in turns:
+        view = play.view(message=turn["id"])
+        assert (view["changed"], view["tokens"]) == (False, turn["usage"]["prompt_tokens"])
+        assert in_order(view["text"], "It is cheese.", f"Rule of {turn['name']} ")
+        assert view["text"].endswith(f"{turn['name']}:")
+    assert "It is cheese." not in play.view(message=later[0]["id"])["text"]
+    play.rearrange(scenario="A barn")
+    assert play.view(message=turns[0]["id"])["changed"]
+
+
+def test_a_past_reply_of_a_plain_chat_shows_the_window_that_it_had(server):
+    chat = Chat(server, sampling=WORDS)
+    first = chat.ask("Early. " * 200)
+    for _ in range(3):
+        last = chat.ask("Later. " * 200)
+    views = [server.api.get(f"{chat.path}/prompt", message=each["id"]) for each in (first, last)]
+    assert [(view["changed"], "Early." in view["text"]) for view in views] == [(False, True), (False, False)]
+
+
+def test_a_greetings_variables_follow_its_swipe_and_its_words_the_persona(server):
+    card = {
+        "name": "Ann",
+        "first_mes": "{{setvar::sea::calm}}Hi, {{user}}.",
+        "alternate_greetings": ["{{setvar::sea::wild}}Hold on, {{user}}."],
+        "post_history_instructions": "The sea is {{getvar::sea}}.",
+    }
+    play = Play(server, [card])
+    first, second = play.messages()[0]["siblings"]
+    assert "The sea is calm." in play.prompt()
+    play.change(select=second)
+    assert "The sea is wild." in play.prompt()
+    play.change(persona=None)
+    play.add("Why?")
+    play.change(persona=stock(server, "personas", name="Kim"))
+    assert [play.message(id)["content"] for id in (first, second)] == ["Hi, Kim.", "Hold on, Kim."]
+    play.change(persona=stock(server, "personas", name="Lee"))  # the story has gone on under Kim
+    assert in_order(play.prompt(), "Hold on, Kim.", "The sea is wild.")
 
 
 def test_lore_works_in_an_ordinary_chat(server):

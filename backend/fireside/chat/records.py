@@ -14,11 +14,13 @@ NARRATOR, PLAYER = "narrator", "player"  # speakers that are not in the library
 
 MAX_NAME = 200
 MAX_CAST = 16
+MAX_LOREBOOKS = 64
+MAX_ATTACHMENTS = 20
 
 Id = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$(?!\n)")]  # means the same in JavaScript
 Name = Annotated[str, Meta(max_length=MAX_NAME)]
 Prose = Annotated[str, Meta(max_length=100_000)]
-Ids = Annotated[tuple[Id, ...], Meta(max_length=64)]
+Ids = Annotated[tuple[Id, ...], Meta(max_length=MAX_LOREBOOKS)]
 Count = Annotated[int, Meta(ge=0, le=2**24)]
 Kind = Literal["chat", "notepad"]
 Access = Literal["own", "play", "read"]
@@ -83,7 +85,7 @@ class Attachment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
 
 
-Attachments = Annotated[tuple[Attachment, ...], Meta(max_length=20)]
+Attachments = Annotated[tuple[Attachment, ...], Meta(max_length=MAX_ATTACHMENTS)]
 
 
 class Draft(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -134,6 +136,14 @@ class Conversation(Listing, frozen=True, kw_only=True):
     persona: str | None  # of the person who asks
 
 
+class PromptDigest(msgspec.Struct, frozen=True):
+    """Enough to build a reply's prompt again, and to tell whether it came out the same."""
+
+    start: Count = 0  # the depth at which the window began
+    prefix_length: Count = 0  # how much of the reply was given
+    hash: Name = ""
+
+
 class Message(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     parent: str | None = None
@@ -143,6 +153,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     name: str | None = None  # the speaker, where that is more than the role
     speaker: str | None = None  # in a scene: a character, a persona or the narrator
     lore: tuple[str, ...] = ()  # the marks of the sticky and cooling entries that this reply set off
+    variables: dict[str, str] = {}  # that its macros set, which hold on its branch
     author: str | None = None  # the person who wrote it
     content: str
     attachments: tuple[Attachment, ...] = ()
@@ -153,6 +164,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     error: str | None = None
     model: str | None = None
     usage: Usage | None = None
+    prompt: PromptDigest | None = None
     probabilities: bool = False
 
 

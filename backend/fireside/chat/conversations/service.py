@@ -17,7 +17,7 @@ from fireside.chat.prompt.builder import History, notepad_prompt, with_attachmen
 from fireside.chat.records import MAX_NAME, Conversation, Draft
 from fireside.chat.roleplay import scenes, starter
 from fireside.chat.roleplay.prompt import with_scene
-from fireside.chat.roleplay.prompt_view import ExactPrompt, exact_prompt
+from fireside.chat.roleplay.prompt_view import ExactPrompt, next_prompt, past_prompt
 from fireside.chat.store import bulk, conversations, messages, trash, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
@@ -132,17 +132,21 @@ class ConversationService:
         sample = text[:EXACT_COUNT_CHARACTERS]
         return len(model.tokenizer.encode(sample, add_bos=False, control=False)) * len(text) // max(len(sample), 1)
 
-    def exact_prompt(self, person: str, id: str, speaker: str | None = None) -> ExactPrompt:
+    def exact_prompt(self, person: str, id: str, speaker: str | None, reply: str | None) -> ExactPrompt:
         model = self._supervisor.state.model
         if not model:
             raise ConflictError("The prompt depends on the model, and none is ready.")
-        history = History.load(self._database, model, id)
+        history = History.load(self._database, model, id, below=reply)
         if history.state.kind == "notepad":
             with self._database.read() as db:
                 document = conversations.draft(db, person, id).content
             tokens = notepad_prompt(model, history.state.settings, document)
             return ExactPrompt(model.tokenizer.decode(tokens), len(tokens))
-        return exact_prompt(with_scene(self._database, history, person), speaker)
+        if reply:
+            with self._database.read() as db:
+                stored = messages.get(db, id, reply)
+            return past_prompt(self._database, history, person, stored)
+        return next_prompt(with_scene(self._database, history, person), speaker)
 
 
 def _created(db: Transaction, person: str, new: NewConversation) -> Conversation:

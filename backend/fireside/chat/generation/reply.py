@@ -175,7 +175,8 @@ class Reply:
             return RenderedPrompt(notepad_prompt(history.model, history.state.settings, cursor.before + self.text))
         prompt = history.reply_prompt(replace(self._message, content=self.text), tokens.generated_ids(self._tokens))
         keep_window(self._context.database, history.state, prompt)
-        self._message = replace(self._message, lore=prompt.lore)
+        digest = self._message.prompt or history.digest(prompt, self.text)
+        self._message = replace(self._message, lore=prompt.lore, prompt=digest)
         return history.format.prompt(prompt.tokens)
 
     def _sampling(self, history: History, written: int) -> Sampling:

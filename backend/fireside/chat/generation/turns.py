@@ -143,6 +143,7 @@ class Turns:
             name=template.name,
             speaker=template.speaker,
             lore=template.lore,
+            variables=template.variables,
             content=new.content,
             attachments=template.attachments if new.attachments is None else new.attachments,
             created=time.time(),

@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 import msgspec
+import xxhash
 
 from fireside.chat import records
 from fireside.chat.conversations.settings import sampling_for
@@ -117,6 +118,11 @@ class History:
         return self.plus(Message("assistant", reply.content, reply.name, token_ids), reply.id).prompt(
             continue_last=True
         )
+
+    def digest(self, prompt: Prompt, prefix: str) -> records.PromptDigest:
+        """`prefix` is what the reply began with."""
+        given = [self.model.info.name, self.format.name, [(each.role, each.content) for each in prompt.messages]]
+        return records.PromptDigest(prompt.start, len(prefix), xxhash.xxh64_hexdigest(msgspec.json.encode(given)))
 
     def plus(self, message: Message, id: str | None = None) -> "History":
         return replace(self, turns=[*self.turns, Turn(id, self.turns[-1].depth + 1 if self.turns else 0, message)])

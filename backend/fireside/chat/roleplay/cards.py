@@ -25,6 +25,7 @@ _NOTE = {
     "depth": Field("extensions.depth_prompt.depth"),
     "role": Field("extensions.depth_prompt.role", ROLES),
 }
+_USUAL_DEPTH = 4  # SillyTavern's, for a depth prompt that gives none
 _NOT_ACTED_ON = {
     "Cards' scripts that rewrite text": "extensions.regex_scripts extensions.risuai.customScripts",
     "Cards' trigger scripts": "extensions.risuai.triggerscript",
@@ -53,9 +54,12 @@ def read_card(document: Document, skip: Skip = ignore) -> Character:
     if look_up(data, "extensions.talkativeness") not in (None, "", 0.5, "0.5"):
         skip("Cards' talkativeness")
     book = data.get("character_book")
+    note = read_fields(data, Note, _NOTE, skip)
+    if note.text and look_up(data, _NOTE["depth"].paths) in (None, ""):
+        note = replace(note, depth=_USUAL_DEPTH)
     return replace(
         read_fields(data, Character, _FIELDS, skip),
-        depth_prompt=read_fields(data, Note, _NOTE, skip),
+        depth_prompt=note,
         lore=read_book(book, skip) if isinstance(book, dict) else None,
     )
 

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import NARRATOR, PLAYER, Role, Scene
 from fireside.chat.roleplay.items import Character, Persona
 from fireside.chat.roleplay.library import Parsed, parsed
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.store import library as rows
+from fireside.chat.store import messages
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
 
@@ -64,6 +67,7 @@ class LoadedScene:
                 players[person] = Player(stored.id, persona.name, "user", persona.description)
         if not players:  # not even its owner, so it has been deleted since `state` was read
             raise NotFoundError("There is no such conversation.")
+        scene = replace(scene, variables=scene.variables | messages.variables(db, state.id, state.leaf))
         return cls(scene, cast, players, list(books.values()))
 
     @property
@@ -97,8 +101,8 @@ class LoadedScene:
             "persona": self.host.description,
         }
         known = {"char": char.name if char else group or "Assistant", "user": self.host.name, "group": group}
-        began, settled = self.settings.began, self.settings.variables
-        return Macros(known | {"original": ""} | names, texts, str(began), "", began, variables, settled)
+        began, overrides = self.settings.began, self.settings.variables
+        return Macros(known | {"original": ""} | names, texts, str(began), "", began, variables, overrides)
 
 
 def _books(db: Transaction, ids: tuple[str, ...], char: CastCharacter | None) -> dict[str, AttachedBook]:

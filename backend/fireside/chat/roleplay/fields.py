@@ -1,5 +1,6 @@
 """Reads a shape out of someone else's JSON, and writes back only what was changed, so that the rest survives."""
 
+import unicodedata
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from fireside.chat.records import MAX_NAME
+from fireside.chat.roleplay import keys
 
 Document = dict[str, Any]
 Shape = TypeVar("Shape", bound=msgspec.Struct)
@@ -62,7 +64,7 @@ def write_fields(document: Document, old: Shape, new: Shape, fields: Mapping[str
 
 
 def one_line(name: str) -> str:
-    return " ".join(name.split())[:MAX_NAME].strip()
+    return " ".join(unicodedata.normalize("NFC", name).split())[:MAX_NAME].strip()
 
 
 def _converted(name: str, value: Any, field: Field, shape: type[msgspec.Struct]) -> Any:
@@ -72,7 +74,7 @@ def _converted(name: str, value: Any, field: Field, shape: type[msgspec.Struct])
     if kind == tuple[str, ...]:
         listed = value if isinstance(value, list) else [value]
         if isinstance(value, str) and name.endswith(("keys", "tags")):
-            listed = [part.strip() for part in value.split(",")]
+            listed = keys.split(value)
         value = [_as_text(each) for each in listed if each is not None]
     elif kind is str or name.endswith("name"):
         value = _as_text(value)

@@ -1,5 +1,6 @@
 """A person's characters, personas and lorebooks: reading, editing, adding and writing them out."""
 
+import secrets
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain
@@ -8,12 +9,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from fireside.chat.errors import TooLargeError
+from fireside.chat.errors import ConflictError, TooLargeError
 from fireside.chat.roleplay import pictures
 from fireside.chat.roleplay.cards import data_of, read_card, write_card
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, one_line, read_fields
 from fireside.chat.roleplay.items import Character, Content, Item, ItemKind, Lorebook, Persona, Record
-from fireside.chat.roleplay.lorebooks import read_book, write_book
+from fireside.chat.roleplay.lorebooks import merged, read_book, write_book
 from fireside.chat.roleplay.rules import Rule, parse_rule
 from fireside.chat.store import library as rows
 from fireside.chat.store.library import Stored
@@ -21,6 +22,7 @@ from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.archive import stable_id
 
 MAX_DOCUMENT_BYTES = 8 * 2**20
+MAX_VALUES = 1_000_000  # twice what the most entries have with every setting
 MAX_NESTING = 100  # well within what SQLite and the JSON writers take
 
 
@@ -30,7 +32,7 @@ class ValidRecord(NamedTuple):
     record: Record
     content: Content
     thumbnail: bytes | None
-    keeps_id: bool = False  # scenes in the same file name it, so a twin will not do for it
+    keeps_id: bool = False  # scenes in the same file name it, so a duplicate will not do for it
 
 
 class Parsed(NamedTuple):
@@ -59,9 +61,11 @@ def parsed(stored: Stored) -> Parsed:
     return Parsed(content, book, tuple(map(parse_rule, book.entries if book else ())))
 
 
-def edit(db: Transaction, person: str, kind: ItemKind, id: str, content: Content) -> None:
-    """What the editor does not show stays in the document as it was."""
+def edit(db: Transaction, person: str, kind: ItemKind, id: str, content: Content, base: str | None = None) -> None:
+    """`base` is the version that the edit began from. What the editor does not show stays in the document as it was."""
     stored = rows.find(db, id)
+    if base and stored and stored.owner == person and base != version(stored):
+        raise ConflictError(f"This {kind} has been changed elsewhere. Fetch it again, and make your edit on that.")
     document = msgspec.json.decode(stored.document) if stored else {}
     content = replace(content, name=one_line(content.name) or "Unnamed")
     lorebooks = content.lorebooks if isinstance(content, Character) else ()
@@ -82,9 +86,12 @@ def edit(db: Transaction, person: str, kind: ItemKind, id: str, content: Content
 
 def validate(record: Record, file: str, skip: Skip = ignore) -> ValidRecord:
     level: list[object] = [record.document]
+    values = 0
     for _ in range(MAX_NESTING):
         parts = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
         level = list(chain.from_iterable(parts))
+        if (values := values + len(level)) > MAX_VALUES:
+            raise TooLargeError(f"The JSON of the {record.kind} {file} has more than {MAX_VALUES:,} values. Split it.")
     if level:
         raise TooLargeError(f"The JSON of the {record.kind} {file} is nested more than {MAX_NESTING} deep. Flatten it.")
     if len(msgspec.json.encode(record.document)) > MAX_DOCUMENT_BYTES:
@@ -94,20 +101,39 @@ def validate(record: Record, file: str, skip: Skip = ignore) -> ValidRecord:
     return ValidRecord(replace(record, name=content.name or "Unnamed"), content, thumbnail)
 
 
-def add(db: Transaction, person: str, found: ValidRecord) -> Item | None:
-    """None if the person has it already."""
-    record, keeps_id = found.record, found.keeps_id
-    id = own_id(db, person, record.kind, record.id) or (None if keeps_id else rows.twin(db, person, record))
+def add(db: Transaction, person: str, valid: ValidRecord) -> Item | None:
+    """None if the person has it already. If they have edited theirs, it is added beside that."""
+    record, keeps_id = valid.record, valid.keeps_id
+    own = rows.find(db, own_id(db, person, record.kind, record.id))
+    if own and msgspec.json.decode(own.document) == record.document:
+        id: str | None = own.id
+    else:
+        id = rows.find_duplicate(db, person, record) if own or not keeps_id else None
     is_new = id is None
     if id is None:
-        id = stable_id(person, record.id) if rows.find(db, record.id) or not keeps_id else record.id
+        id = record.id if keeps_id and not rows.find(db, record.id) else stable_id(person, record.id)
+        id = secrets.token_urlsafe(12) if own else id
         record = replace(record, id=id, lorebooks=own_ids(db, person, "lorebook", record.lorebooks))
-        _save(db, person, found._replace(record=record))
+        _save(db, person, valid._replace(record=record))
         if not keeps_id:
             _link_world(db, person, record)
-    if found.thumbnail and not rows.item(db, person, record.kind, id).portrait:
-        rows.set_portrait(db, id, record.picture, found.thumbnail)
+    if valid.thumbnail and not rows.item(db, person, record.kind, id).portrait:
+        rows.set_portrait(db, id, record.picture, valid.thumbnail)
     return rows.item(db, person, record.kind, id) if is_new else None
+
+
+def version(stored: Stored) -> str:
+    """Changes with every edit, but not with the portrait."""
+    return stable_id(stored.name, stored.document, stored.lorebooks)
+
+
+def with_attached_lore(db: Transaction, record: Record) -> Record:
+    """A card with its attached lorebooks merged into its own, which is the only one that other programs take along."""
+    books = [book for id in record.lorebooks if (stored := rows.find(db, id)) and (book := parsed(stored).book)]
+    if not books:
+        return record
+    card = read_card(record.document)
+    return replace(record, document=write_card(record.document, replace(card, lore=merged(card.lore, books))))
 
 
 def own_id(db: Transaction, person: str, kind: ItemKind, id: str) -> str | None:
@@ -132,14 +158,14 @@ def as_png(record: Record) -> bytes:
     return pictures.with_card(record.picture, msgspec.json.encode(record.document), keywords)
 
 
-def _save(db: Transaction, person: str, found: ValidRecord) -> None:
-    match content := found.content:
+def _save(db: Transaction, person: str, valid: ValidRecord) -> None:
+    match content := valid.content:
         case Character():
             about = "\n".join([content.creator, content.creator_notes, content.description])
             blurb = content.creator_notes or content.description.replace("{{char}}", content.name)
-            rows.save(db, person, found.record, tuple(filter(None, content.tags)), blurb, about)
+            rows.save(db, person, valid.record, tuple(filter(None, content.tags)), blurb, about)
         case _:
-            rows.save(db, person, found.record, (), content.description, content.description)
+            rows.save(db, person, valid.record, (), content.description, content.description)
 
 
 def _link_world(db: Transaction, person: str, record: Record) -> None:

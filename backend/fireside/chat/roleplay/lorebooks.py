@@ -1,10 +1,12 @@
 """Lorebooks in their two spellings: a card's `character_book`, and SillyTavern's world file."""
 
+from collections.abc import Sequence
 from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from fireside.chat.errors import TooLargeError
+from fireside.chat.roleplay import keys
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, read_fields, with_value, write_fields
 from fireside.chat.roleplay.items import MAX_ENTRIES, Entry, Logic, Lorebook, Position
 from fireside.chat.roleplay.rules import parse_rule
@@ -12,6 +14,7 @@ from fireside.chat.roleplay.rules import parse_rule
 ROLES = dict(enumerate(("system", "user", "assistant")))
 _POSITIONS: dict[Any, Any] = dict(enumerate(get_args(Position)))
 _POSITIONS |= {"before_char": "before_character", "after_char": "after_character"}
+_OUR_REGEX_SWITCH = "extensions.fireside_use_regex"
 
 _BOOK = {
     "name": Field("name"),
@@ -29,7 +32,7 @@ _SPELLINGS = {
     "keys": ("keys", "key"),
     "secondary_keys": ("secondary_keys", "keysecondary"),
     "logic": ("extensions.selectiveLogic", "selectiveLogic"),
-    "use_regex": ("use_regex", "use_regex"),
+    "use_regex": (f"{_OUR_REGEX_SWITCH} use_regex", "use_regex"),
     "case_sensitive": ("extensions.case_sensitive case_sensitive", "caseSensitive"),
     "whole_words": ("extensions.match_whole_words", "matchWholeWords"),
     "scan_depth": ("extensions.scan_depth", "scanDepth"),
@@ -76,7 +79,7 @@ _NOT_ACTED_ON = {
 def is_book(document: Document) -> bool:
     entries = _book_in(document).get("entries")
     listed = list(entries.values()) if isinstance(entries, dict) else entries
-    return isinstance(listed, list) and (not listed or any(map(_is_entry, listed)))
+    return isinstance(listed, list) and (not listed or any(_is_entry(each) and "content" in each for each in listed))
 
 
 def read_book(document: Document, skip: Skip = ignore) -> Lorebook:
@@ -91,6 +94,9 @@ def read_book(document: Document, skip: Skip = ignore) -> Lorebook:
             read.append(_read_entry(source, skip))
         else:
             skip("Lore entries that are not JSON objects")
+    if skip is not ignore:
+        for problem in keys.problems(read):
+            skip(f"A lore key, since {problem}")
     return replace(read_fields(book, Lorebook, _BOOK, skip), entries=tuple(read))
 
 
@@ -103,6 +109,20 @@ def write_book(document: Document, new: Lorebook) -> Document:
         sources = _numbered([_write_entry(entry, in_world) for entry in new.entries], "uid" if in_world else "id")
         written = written | {"entries": {str(each["uid"]): each for each in sources} if in_world else sources}
     return written if book is document else document | {"data": written}
+
+
+def merged(own: Lorebook | None, others: Sequence[Lorebook]) -> Lorebook:
+    """One book for a card that acts as they all did, but for their budgets."""
+    book = own or replace(others[0], entries=(), token_budget=None)
+    entries, seen = list(book.entries), {(entry.keys, entry.content) for entry in book.entries}
+    for other in others:
+        for entry in (entry for entry in other.entries if (entry.keys, entry.content) not in seen):
+            if entry.scan_depth is None and other.scan_depth != book.scan_depth:
+                entry = replace(entry, scan_depth=other.scan_depth)
+            if book.recursive and not other.recursive:
+                entry = replace(entry, exclude_recursion=True, prevent_recursion=True)
+            entries.append(replace(entry, source={"extensions": {"match_whole_words": entry.whole_words}}))
+    return replace(book, entries=tuple(entries))
 
 
 def _book_in(document: Document) -> Document:
@@ -118,9 +138,20 @@ def _is_world(source: Document) -> bool:
     return "keys" not in source and ("key" in source or "uid" in source)
 
 
+def _is_sillytaverns(source: Document) -> bool:
+    extensions = source.get("extensions")
+    names = source.keys() | (extensions.keys() if isinstance(extensions, dict) else ())
+    return not names.isdisjoint(("displayIndex", "addMemo", "matchWholeWords", "display_index", "match_whole_words"))
+
+
 def _read_entry(source: Document, skip: Skip = ignore) -> Entry:
     in_world = _is_world(source)
     entry = read_fields(source, Entry, _IN_WORLD if in_world else _IN_CARD, skip)
+    if _is_sillytaverns(source):
+        if all(look_up(source, path) is None for path in _SPELLINGS["whole_words"]):  # its default, which is on
+            entry = replace(entry, whole_words=True)
+        if not in_world and look_up(source, _OUR_REGEX_SWITCH) is None:  # it sets the switch always, and never reads it
+            entry = replace(entry, use_regex=False)
     if _is_off(source.get("selective", in_world)):
         entry = replace(entry, secondary_keys=())
     if _is_off(look_up(source, _chance_switch(in_world))):
@@ -130,6 +161,8 @@ def _read_entry(source: Document, skip: Skip = ignore) -> Entry:
             if any(look_up(source, path) for path in paths.split()):
                 skip(f"Lore entries' setting of {what}")
         parse_rule(entry, skip)
+        if not entry.content.strip():
+            skip("Lore entries with no text")
     return replace(entry, source={name: value for name, value in source.items() if name != "content"})
 
 
@@ -140,6 +173,10 @@ def _write_entry(entry: Entry, in_world: bool) -> Document:
     source = (entry.source if _is_entry(entry.source) else blank | entry.source) | {"content": entry.content}
     old, in_world = _read_entry(source), _is_world(source)
     source = write_fields(source, old, entry, _IN_WORLD if in_world else _IN_CARD)
+    if not in_world and entry.use_regex != _read_entry(source).use_regex:
+        source = with_value(source, _OUR_REGEX_SWITCH, entry.use_regex)
+    if entry.use_regex != old.use_regex:
+        source["use_regex"] = entry.use_regex
     if entry.secondary_keys != old.secondary_keys:
         source["selective"] = True
     if entry.probability != old.probability:

@@ -28,7 +28,7 @@ class Macros:
     moment: str = ""  # joins the seed for `random` and `roll`
     time: float = 0
     variables: dict[str, str] = field(default_factory=dict)  # `setvar` changes these
-    settled: Mapping[str, str] = field(default_factory=dict)  # variables that outrank those
+    overrides: Mapping[str, str] = field(default_factory=dict)  # variables that outrank those
     _expanded: dict[str, str] = field(default_factory=dict, init=False)
 
     def expand(self, text: str, *, keep: str = "") -> str:
@@ -76,7 +76,7 @@ class Macros:
                 roll = self._dice(place, name).randint
                 return str(sum(roll(1, int(dice[2])) for _ in range(int(dice[1] or 1))) + int(dice[3] or 0))
             case "getvar":
-                return self.settled.get(argument.strip(), self.variables.get(argument.strip(), ""))
+                return self.overrides.get(argument.strip(), self.variables.get(argument.strip(), ""))
             case "setvar" if "::" in argument:
                 variable, _, value = argument.partition("::")
                 self.variables[variable.strip()] = value

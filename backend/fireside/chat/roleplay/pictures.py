@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
@@ -16,8 +17,13 @@ MAX_PIXELS = 32_000_000
 THUMBNAIL = (400, 600)
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+_SIGNATURES = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftyp(heic|avif|mif1)", re.DOTALL)
 _CARD_KEYWORDS = (b"ccv3", b"chara")  # the better one first
 _BLANK_COLOUR = "#8a7f76"
+
+
+def is_picture(data: bytes) -> bool:
+    return bool(_SIGNATURES.match(data))
 
 
 def thumbnail(picture: bytes, name: str) -> bytes:

@@ -1,4 +1,4 @@
-"""A scene's prompt: one steady opening, the turns under their speakers' names, and notes that come and go.
+"""A scene's prompt: one fixed system prompt, the turns under their speakers' names, and notes that come and go.
 
 The window is chosen without the notes, in a context that leaves them room. So lore never moves it.
 """
@@ -6,9 +6,9 @@ The window is chosen without the notes, in a context that leaves them room. So l
 import time
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 import msgspec
 
@@ -56,6 +56,7 @@ class SceneHistory(History):
     person: str
     chat: list[Turn]
     speaker: Speaker | None = None  # of the coming reply, once that is known
+    now: float = field(default_factory=time.time)  # for the macros of notes
 
     @property
     def format(self) -> ChatFormat:
@@ -83,13 +84,17 @@ class SceneHistory(History):
             assert book
             macros = {True: self._static_macros(char), False: self._turn_macros(char)}
             sources += [BookEntry(rule, book, macros[self._is_in_system_prompt(rule)]) for rule in rules]
+        round_turns = self._round_turns
+        earlier = self.chat[: len(self.chat) - round_turns]
+        depth = earlier[-1].depth + 1 if earlier else 0
         context = ScanContext(
             lines=[f"{self._name(turn.message)}: {without_comments(turn.message.content)}" for turn in self.chat],
-            depth=self._depth,
-            replies=sum(turn.message.role == "assistant" for turn in self.chat),
-            ages={mark: self._depth - turn.depth for turn in self.chat for mark in turn.lore},
+            depth=depth,
+            replies=sum(turn.message.role == "assistant" for turn in earlier),
+            ages={hash: depth - turn.depth for turn in earlier for hash in turn.lore},
             scan_depth=self.scene.settings.scan_depth,
             seed=str(self.scene.settings.began),
+            round_turns=round_turns,
         )
         return world_info.scan(sources, context, self._lore_budget, self._count)
 
@@ -111,10 +116,12 @@ class SceneHistory(History):
             self, turns=turns + self.lines(turn, turns[-1] if turns else None, is_open=True), speaker=speaker
         )
 
+    def begin_stored_reply(self, reply: records.Message, token_ids: Sequence[int]) -> "SceneHistory":
+        speaker = Speaker(reply.speaker, reply.name or "", reply.role)
+        return replace(self, now=reply.created).begin_reply(speaker, reply.content, token_ids, reply.id)
+
     def reply_prompt(self, reply: records.Message, token_ids: Sequence[int]) -> Prompt:
-        begun = self.begin_reply(
-            Speaker(reply.speaker, reply.name or "", reply.role), reply.content, token_ids, reply.id
-        )
+        begun = self.begin_stored_reply(reply, token_ids)
         return begun.prompt(continue_last=True)._replace(lore=world_info.timed_effects(begun.activations))
 
     def prompt(self, *, continue_last: bool = False) -> Prompt:
@@ -167,24 +174,23 @@ class SceneHistory(History):
 
     def room_for_notes(self) -> int:
         """The most that they can take. It depends on the scene alone, or the window would not stay put."""
-        cards = (char.card.depth_prompt.text + char.card.post_history_instructions for char in self.scene.cast)
-        notes = [self._count(self.scene.settings.note.text), max(map(self._count, cards), default=0)]
-        dynamic = 0
-        for rule in (rule for book in self.scene.books for rule in book.parsed.rules):
-            if (
-                dynamic < self._lore_budget
-                and rule.entry.enabled
-                and not (rule.is_always_active and self._is_in_system_prompt(rule))
-            ):
-                dynamic += self._count(rule.entry.content) + 2
-        sizes = [*notes, min(dynamic, self._lore_budget)]
-        return min(sum(size + NOTE_OVERHEAD for size in sizes if size), self.model.info.context // 2)
+        cards = [(char.card.depth_prompt.text, char.card.post_history_instructions) for char in self.scene.cast]
+        notes = self._note_size(self.scene.settings.note.text) + max(
+            (sum(map(self._note_size, texts)) for texts in cards), default=0
+        )
+        lore, places = 0, set()
+        for rule in (rule for book in self.scene.books for rule in book.parsed.rules if rule.entry.enabled):
+            if lore < self._lore_budget and not (rule.is_always_active and self._is_in_system_prompt(rule)):
+                lore += self._count(rule.entry.content) + 2
+                places.add((rule.entry.depth, rule.entry.role) if rule.entry.position == "depth" else None)
+        return min(notes + min(lore, self._lore_budget) + len(places) * NOTE_OVERHEAD, self.model.info.context // 2)
 
     def place_of(self, fired: Activation) -> str:
         rule = fired.source.rule
+        if rule.entry.position == "depth":
+            return f"at depth {rule.entry.depth}"
         if self._is_in_system_prompt(rule) or self.scene.settings.lore_placement == "file":
-            position = rule.entry.position.replace("_", " the ")
-            return f"at depth {rule.entry.depth}" if position == "depth" else position
+            return rule.entry.position.replace("_", " the ")
         return "near the end"
 
     def _with_notes(self, bare: Prompt) -> list[Message]:
@@ -204,20 +210,20 @@ class SceneHistory(History):
         settings, speaker = self.scene.settings, self.speaker
         dynamic = [each for each in self.activations if each.used and not self._is_in_system_prompt(each.source.rule)]
         author = self._turn_macros(None).expand(settings.note.text)
-        if (
-            settings.lore_placement == "end"
-        ):  # before the message that the reply answers, so that this has the last word
-            is_answering = bool(self.chat) and self.chat[-1].message.role != "assistant"
-            notes = [Note(prompt_text.joined([each.text for each in dynamic]), int(is_answering))]
+        entries = [(each.text, each.source.rule.entry) for each in dynamic]
+        notes = [Note(text, entry.depth, entry.role) for text, entry in entries if entry.position == "depth"]
+        if settings.lore_placement == "end":
+            is_answering = (
+                bool(self.chat) and self.chat[-1].message.role != "assistant"
+            )  # that message has the last word
+            others = [text for text, entry in entries if entry.position != "depth"]
+            notes.append(Note(prompt_text.joined(others), int(is_answering)))
         else:
-            entries = ((each.text, each.source.rule.entry) for each in dynamic)
-            notes = [Note(text, entry.depth, entry.role) for text, entry in entries if entry.position == "depth"]
             author = prompt_text.joined([*_texts(dynamic, "before_note"), author, *_texts(dynamic, "after_note")])
         notes.append(msgspec.structs.replace(settings.note, text=author))
         alone = self.scene.cast[0] if len(self.scene.cast) == 1 and not speaker else None
         if char := next((char for char in self.scene.cast if speaker and char.id == speaker.id), alone):
             expand, own = self._turn_macros(char).expand, char.card.depth_prompt
-            own = own if settings.lore_placement == "file" else Note(own.text)
             notes += [Note(expand(own.text), own.depth, own.role), Note(expand(char.card.post_history_instructions))]
         merged: dict[tuple[int, str], Note] = {}
         for note in (note for note in notes if note.text.strip()):
@@ -245,7 +251,7 @@ class SceneHistory(History):
         return self.scene.macros(char, self._variables, model=self.model.info.name, lastmessage=last)
 
     def _turn_macros(self, char: CastCharacter | None) -> Macros:
-        return replace(self._static_macros(char), moment=str(self._depth), time=time.time())
+        return replace(self._static_macros(char), moment=str(self._depth), time=self.now)
 
     def _is_in_system_prompt(self, rule: Rule) -> bool:
         return rule.entry.position in _IN_SYSTEM_PROMPT and (
@@ -264,6 +270,15 @@ class SceneHistory(History):
 
     def _count(self, text: str) -> int:
         return self.model.tokenizer.count(text, 2 * self.model.info.context)
+
+    def _note_size(self, text: str) -> int:
+        return self._count(text) + NOTE_OVERHEAD if text else 0
+
+    @property
+    def _round_turns(self) -> int:
+        """How many characters have answered the last other message, while more of them still may."""
+        answers = sum(1 for _ in takewhile(lambda turn: turn.message.role == "assistant", reversed(self.chat)))
+        return answers if answers < min(len(self.scene.cast), len(self.chat)) else 0
 
     @property
     def _depth(self) -> int:

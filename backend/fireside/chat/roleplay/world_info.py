@@ -1,16 +1,20 @@
 """Decides which lore a reply is given. Chance is seeded, so the prompt view, a reply and its swipes all agree."""
 
 import random
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fireside.chat.roleplay.items import Lorebook
+from fireside.chat.roleplay.items import Entry, Lorebook
+from fireside.chat.roleplay.keys import Matcher
 from fireside.chat.roleplay.macros import Macros
-from fireside.chat.roleplay.rules import FOREVER, Matcher, Rule
+from fireside.chat.roleplay.rules import FOREVER, Rule
 
 MAX_RECURSION_STEPS = 8
+SCAN_SECONDS = 5  # of CPU time, for keys that are not patterns
 MAX_SCAN_EXPANSION = 4_000_000  # characters that macros may write in one scan; each entry could ask for a million
 
 
@@ -28,14 +32,15 @@ class BookEntry(NamedTuple):
 
 
 class ScanContext(NamedTuple):
-    """Where the story stands."""
+    """Where the story stood when the round began, so that lore holds for every character who answers in it."""
 
     lines: Sequence[str]  # its messages, each after its speaker's name
-    depth: int  # of the coming reply
-    replies: int  # by characters, so far
-    ages: Mapping[str, int]  # for a rule's mark, how many messages ago it was last set off
+    depth: int  # of the round's first reply
+    replies: int  # by characters, before that
+    ages: Mapping[str, int]  # for a rule's hash, how many messages ago it was last set off
     scan_depth: int
     seed: str
+    round_turns: int = 0  # the last lines, which are searched beyond the scan depth
 
 
 @dataclass
@@ -81,10 +86,13 @@ class _Scan:
         self._scanned: dict[tuple[int, int], str] = {}
         self._lore = ""  # what recursion looks through
         self._growth = 0
+        self._deadline = time.thread_time() + SCAN_SECONDS
+        self._spelled: dict[tuple[int, str], str] = {}
 
     def run(self, sources: Iterable[BookEntry]) -> list[Activation]:
         pending = [source for source in sources if source.rule.entry.enabled and source.rule.entry.content]
         for number in range(MAX_RECURSION_STEPS):
+            self._matcher.run_patterns(lookup for source in pending for lookup in self._lookups(source))
             tried = [(source, self._try(source, is_recursion=number > 0)) for source in pending]
             pending = [source for source, fired in tried if not fired and source.book.recursive]
             matched = [fired for _, fired in tried if fired]
@@ -105,12 +113,13 @@ class _Scan:
         try:
             why = "It is sticky, and was set off earlier" if sticks else self._match(source, is_recursion)
             if not why:
-                return None
+                problem = next(filter(None, (self._matcher.problem(*each) for each in self._lookups(source))), None)
+                return Activation(source, f"Its key {problem}", "", 0, used=False) if problem else None
             text = self._expanded(source, entry.content).strip()
             hides_keys = "hidden_key" in entry.content.lower()
             scanned = self._expanded(source, entry.content, keep="hidden_key") if hides_keys else text
         except TimeoutError:
-            return Activation(source, "Its pattern ran out of time", "", 0, used=False)
+            return Activation(source, "The search for keys ran out of time", "", 0, used=False)
         except OverflowError:
             return Activation(source, "The lore's macros have written too much", "", 0, used=False)
         fired = Activation(source, why, text, self._count(text), is_fresh=not sticks, scanned=scanned)
@@ -131,8 +140,8 @@ class _Scan:
         text = self._text_for(source)
 
         def found(keys: Sequence[str]) -> list[str]:
-            spelled = (self._expanded(source, key) if "{{" in key else key for key in keys)
-            return [key for key in spelled if self._matcher.finds(key, text, entry)]
+            spelled = (self._key(source, key) for key in keys)
+            return [key for key in spelled if self._finds(key, text, entry)]
 
         if found(rule.exclude_keys) or not all(map(found, rule.also_keys)):
             return None
@@ -149,6 +158,21 @@ class _Scan:
             return None
         return f'{why}, with "{others[0]}"' if entry.logic in ("any", "all") else why
 
+    def _finds(self, key: str, text: str, entry: Entry) -> bool:
+        if time.thread_time() > self._deadline:
+            raise TimeoutError
+        return self._matcher.finds(key, text, entry)
+
+    def _lookups(self, source: BookEntry) -> Iterator[tuple[str, str, Entry]]:
+        text = self._text_for(source)
+        with suppress(OverflowError):  # which `_match` meets too, and reports
+            yield from ((self._key(source, key), text, source.rule.entry) for key in source.rule.keys)
+
+    def _key(self, source: BookEntry, key: str) -> str:
+        if "{{" in key and (id(source.macros), key) not in self._spelled:
+            self._spelled[id(source.macros), key] = self._expanded(source, key)
+        return self._spelled.get((id(source.macros), key), key)
+
     def _expanded(self, source: BookEntry, text: str, keep: str = "") -> str:
         if self._growth > MAX_SCAN_EXPANSION and "{{" in text:
             raise OverflowError
@@ -159,6 +183,7 @@ class _Scan:
     def _text_for(self, source: BookEntry) -> str:
         depths = (source.rule.entry.scan_depth, source.book.scan_depth, self._context.scan_depth)
         depth = next(depth for depth in depths if depth is not None)
+        depth += self._context.round_turns if depth else 0
         key = min(depth, len(self._context.lines)), len(self._lore)
         if key not in self._scanned:
             self._scanned[key] = "\n".join(self._context.lines[-depth:] if depth else ()) + self._lore
@@ -206,6 +231,6 @@ class _Scan:
 
 
 def _importance(fired: Activation) -> tuple[bool, bool, float]:
-    """Steady entries come first, so that nothing can push one out of the cached opening."""
+    """Entries that are always active come first, so that nothing can push one out of the cached system prompt."""
     rule, entry = fired.source.rule, fired.source.rule.entry
     return rule.is_always_active, not fired.is_fresh, entry.order if entry.priority is None else entry.priority

@@ -54,7 +54,7 @@ def named(db: Transaction, person: str, kind: ItemKind, name: str) -> str | None
     return id
 
 
-def twin(db: Transaction, person: str, record: Record) -> str | None:
+def find_duplicate(db: Transaction, person: str, record: Record) -> str | None:
     """The id of the person's identical one."""
     sql = "SELECT id FROM library WHERE owner = ? AND kind = ? AND name = ? AND document = ?"
     id: str | None = db.one(sql, person, record.kind, record.name, to_json(record.document))

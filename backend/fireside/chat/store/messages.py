@@ -7,7 +7,7 @@ import msgspec
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.generation.tokens import generated_ids
-from fireside.chat.records import Attachment, Message, Token
+from fireside.chat.records import Attachment, Message, PromptDigest, Token
 from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction, to_json
 from fireside.chat.store.words import index_text
@@ -56,8 +56,21 @@ def everything(db: Transaction, conversation: str) -> list[Message]:
     return _select(db, "conversation = ? ORDER BY key", conversation)
 
 
-def depths(db: Transaction, conversation: str) -> dict[str, int]:
-    return dict(db.execute("SELECT id, depth FROM messages WHERE conversation = ?", (conversation,)))
+def variables(db: Transaction, conversation: str, until: str | None) -> dict[str, str]:
+    """As the messages down to `until` have set them."""
+    setting = "FROM messages WHERE conversation = ?1 AND variables != '{}'"
+    if not db.one(f"SELECT 1 {setting}", conversation):  # spares most conversations the walk to the root
+        return {}
+    sql = f"SELECT variables {setting} AND NOT deleted AND key IN ({ANCESTRY}) ORDER BY depth"
+    return {
+        name: value
+        for row in db.column(sql, conversation, until, 0)
+        for name, value in msgspec.json.decode(row).items()
+    }
+
+
+def first_messages(db: Transaction, conversation: str) -> list[Message]:
+    return _select(db, "conversation = ? AND parent IS NULL", conversation)
 
 
 def changed_since(db: Transaction, conversation: str, seq: int, limit: int) -> list[Message]:
@@ -88,7 +101,7 @@ def insert(db: Transaction, conversation: str, new: Sequence[Message]) -> None:
 def save_reply(db: Transaction, conversation: str, reply: Message, *, announce: bool) -> None:
     """Store what writing changes in a reply. Mere growth is not announced: watchers get that from memory."""
     written: tuple[str, ...] = ("content", "search_text", "status", "error", "model", "usage", "probabilities")
-    written += ("name", "speaker", "lore")
+    written += ("name", "speaker", "lore", "variables", "prompt")
     columns = {name: value for name, value in _columns(reply).items() if name in written}
     if announce:
         columns["seq"] = conversations.touch(db, conversation)
@@ -143,7 +156,9 @@ def _columns(message: Message) -> dict[str, object]:
     return msgspec.structs.asdict(message) | {
         "attachments": to_json(message.attachments),
         "usage": to_json(message.usage),
+        "prompt": to_json(message.prompt),
         "lore": to_json(message.lore),
+        "variables": to_json(message.variables),
         "search_text": None if words == message.content else words,
     }
 
@@ -162,5 +177,7 @@ def from_row(row: sqlite3.Row) -> Message:
         probabilities=bool(row["probabilities"]),
         attachments=msgspec.json.decode(row["attachments"], type=tuple[Attachment, ...]),
         lore=tuple(msgspec.json.decode(row["lore"])),
+        variables=msgspec.json.decode(row["variables"]),
+        prompt=msgspec.json.decode(row["prompt"], type=PromptDigest | None),
         usage=msgspec.json.decode(row["usage"], type=Usage | None),
     )

@@ -189,5 +189,17 @@ MIGRATIONS: tuple[str, ...] = (
         INSERT INTO unindexed_notepads SELECT key FROM conversations
         WHERE id = new.conversation AND kind = 'notepad' AND key NOT IN unindexed_notepads;
     END;
+
+    ALTER TABLE messages ADD COLUMN variables TEXT NOT NULL DEFAULT '{}';
+    ALTER TABLE messages ADD COLUMN prompt TEXT NOT NULL DEFAULT 'null';
+    CREATE INDEX messages_with_variables ON messages (conversation) WHERE variables != '{}';
+
+    -- Cards and lorebooks that an imported chat names, and that join it once they are imported too.
+    CREATE TABLE pending_links (
+        conversation TEXT NOT NULL REFERENCES conversations (id) ON DELETE CASCADE,
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        UNIQUE (conversation, kind, name)
+    ) STRICT;
     """,
 )

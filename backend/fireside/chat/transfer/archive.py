@@ -1,18 +1,34 @@
 """Whole conversations outside the database. This is Fireside's own JSON format, and what every importer makes."""
 
 import hashlib
+import time
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from fireside.chat import records
-from fireside.chat.records import Attachments, Draft, Id, Kind, MessageStatus, Name, Role, Scene, Settings, Token
+from fireside.chat.records import (
+    MAX_NAME,
+    Attachments,
+    Draft,
+    Id,
+    Kind,
+    MessageStatus,
+    Name,
+    Role,
+    Scene,
+    Settings,
+    Token,
+)
 from fireside.chat.store import conversations, library, messages, tree
 from fireside.chat.store.transaction import Transaction
 from fireside.engine.messages import Usage
 
 FORMAT, VERSION = "fireside", 1
+_SECOND_COPY = " (imported)"
 
 LATEST_TIME = 2.0**35  # past the year 3000
 Time = Annotated[float, Meta(ge=0, le=LATEST_TIME)]
@@ -25,6 +41,7 @@ class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     name: Name | None = None
     speaker: Id | None = None
     lore: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
     content: str
     attachments: Attachments = ()
     created: Time
@@ -34,6 +51,7 @@ class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     error: str | None = None
     model: str | None = None
     usage: Usage | None = None
+    prompt: records.PromptDigest | None = None
     tokens: tuple[Token, ...] = ()
 
 
@@ -92,12 +110,16 @@ def load(db: Transaction, person: str, id: str) -> Archived:
 
 
 def store(db: Transaction, person: str, archived: Archived) -> str | None:
-    """Store what is not there yet, and return the conversation's id if that was anything."""
+    """Store what is not there yet, and return the conversation's id if that was anything. No text is overwritten."""
     id = archived.id
     if conversations.owner_of(db, id) not in (None, person):
         id = stable_id(person, id)
     created = conversations.create(db, person, id, archived.kind, archived.title, archived.settings)
-    depths: dict[str | None, int] = {None: -1} | messages.depths(db, id)
+    if not created and archived.kind == "notepad":
+        return _store_notepad_again(db, person, id, archived)
+    known = {message.id: message for message in messages.everything(db, id)}
+    archived = _with_edits_as_versions(archived, known) if known else archived
+    depths: dict[str | None, int] = {None: -1} | {each.id: each.depth for each in known.values()}
     new = [message for message in archived.messages if message.id not in depths]
     if not (created or new):
         return None
@@ -125,6 +147,32 @@ def store(db: Transaction, person: str, archived: Archived) -> str | None:
     if created or archived.updated > conversations.get(db, person, id).updated:
         conversations.change(db, id, updated=archived.updated)
     return id
+
+
+def _store_notepad_again(db: Transaction, person: str, id: str, archived: Archived) -> str | None:
+    """Text that has only grown is brought up to date. Where the two differ, the file's becomes a second notepad."""
+    ours, theirs = conversations.draft(db, person, id), archived.draft.content
+    if ours.content == theirs:
+        return None
+    if ours.content and theirs.startswith(ours.content):
+        conversations.save_draft(db, person, id, replace(ours, content=theirs))
+        conversations.change(db, id, updated=time.time())
+        return id
+    title = f"{archived.title[: MAX_NAME - len(_SECOND_COPY)]}{_SECOND_COPY}".strip()
+    return store(db, person, replace(archived, id=stable_id(id, theirs), title=title))
+
+
+def _with_edits_as_versions(archived: Archived, known: Mapping[str, records.Message]) -> Archived:
+    """A message whose text has changed since it was imported gets a new id, and so stands beside the old one."""
+    ids: dict[str | None, str] = {}
+    listed = []
+    for message in archived.messages:
+        if message.id in known and not known[message.id].content.startswith(message.content):
+            ids[message.id] = stable_id(message.id, message.content)
+        listed.append(
+            replace(message, id=ids.get(message.id, message.id), parent=ids.get(message.parent, message.parent))
+        )
+    return replace(archived, messages=tuple(listed), leaf=ids.get(archived.leaf, archived.leaf))
 
 
 def _shared_fields(source: msgspec.Struct, target: type[msgspec.Struct]) -> dict[str, Any]:

@@ -52,9 +52,9 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
 
 
 def export_item(db: Transaction, person: str, kind: ItemKind, id: str, format: Literal["json", "png"]) -> File:
-    """A card or lorebook in the form that it came in. A persona has no such form, and would pass for a card."""
-    record = rows.take(db, rows.item(db, person, kind, id).id)
-    if format == "json" and kind == "persona":
+    """A card or lorebook in the form that it came in, and a card with its lorebooks."""
+    record = library.with_attached_lore(db, rows.take(db, rows.item(db, person, kind, id).id))
+    if format == "json" and kind == "persona":  # it has no such form, and would pass for a card
         return _own_file(_file_stem(record.name), [], personas=[record])
     if format == "json":
         return File(f"{_file_stem(record.name)}.json", "application/json", library.as_json(record))

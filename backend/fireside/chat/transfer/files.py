@@ -3,6 +3,7 @@
 import io
 import json
 import lzma
+import re
 import zipfile
 import zlib
 from itertools import chain
@@ -20,16 +21,18 @@ from fireside.chat.transfer.importers import all_importers, cards, format_names
 from fireside.chat.transfer.importers.base import Importer, ParsedFile
 
 MAX_BYTES = 512 * 2**20
+SPARE_BYTES, MAX_EXPANSION = 32 * 2**20, 100  # how far a ZIP may unpack; real exports grow about tenfold
+MAX_MESSAGES = 100_000  # in one conversation, which is stored in one transaction
 _JPEG = b"\xff\xd8\xff"
-_PICTURES = (pictures.PNG, _JPEG, b"RIFF", b"GIF8")
+_SUFFIX = re.compile(r"\.(jsonl?|lorebook)$", re.IGNORECASE)
 
 
 def read_file(name: str, data: bytes) -> ParsedFile:
     check_size(name, len(data))
     parsed = ParsedFile()
-    if _is_zip(data):
+    if is_zip(data):
         _read_zip(name, data, parsed)
-    elif not data.startswith(_PICTURES):
+    elif not pictures.is_picture(data):
         _read_document(name, data, parsed)
     elif not _read_png(name, data, parsed):
         raise FormatError(
@@ -38,6 +41,8 @@ def read_file(name: str, data: bytes) -> ParsedFile:
         )
     if not parsed.formats:
         raise _unknown(name)
+    if any(len(each.messages) > MAX_MESSAGES for each in parsed.conversations):
+        raise TooLargeError(f"A conversation in {name} has more than {MAX_MESSAGES:,} messages. Split it.")
     return parsed
 
 
@@ -50,7 +55,7 @@ def check_size(name: str, size: int) -> None:
         raise TooLargeError(f"{name} holds more than {MAX_BYTES >> 20} MB. Split it and import the parts.")
 
 
-def _is_zip(data: bytes) -> bool:
+def is_zip(data: bytes) -> bool:
     """Some programs put a CHARX behind a JPEG of its portrait."""
     return data.startswith(b"PK") or (data.startswith(_JPEG) and zipfile.is_zipfile(io.BytesIO(data)))
 
@@ -65,25 +70,41 @@ def _read_zip(name: str, data: bytes, parsed: ParsedFile, *, is_inner: bool = Fa
         if is_inner:
             return False
         entries = [entry for entry in cards.files_in(bundle) if not _is_litter(entry.filename)]
-        is_chatgpt = any(entry.filename.endswith("conversations.json") for entry in entries)  # with pictures galore
-        suffixes = (".json", ".jsonl") if is_chatgpt else (".json", ".jsonl", ".png", ".charx")
-        wanted = [entry for entry in entries if entry.filename.lower().endswith(suffixes)]
-        check_size(name, sum(entry.file_size for entry in wanted))  # zipfile yields no more than is declared
+        is_history = any(PurePosixPath(entry.filename).name.startswith("conversations") for entry in entries)
+        cards_too = () if is_history else (".png", ".charx")  # a history's pictures are many, and none is a card
+        wanted = [entry for entry in entries if entry.filename.lower().endswith(cards_too) or _is_json(bundle, entry)]
+        check_size(name, size := sum(entry.file_size for entry in wanted))  # zipfile yields no more than is declared
+        if size > SPARE_BYTES + MAX_EXPANSION * len(data):
+            raise TooLargeError(f"{name} unpacks to over {MAX_EXPANSION} times its size. Unpack it, and import that.")
         documents = [(entry.filename, bundle.read(entry)) for entry in wanted]
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, RuntimeError) as error:
         raise FormatError(f"{name} cannot be unpacked ({error}). Unpack it yourself, or export it again.") from None
-    others = len(entries) - len(wanted) + sum(not _read_part(*document, parsed) for document in documents)
-    parsed.skip("Other files in the ZIP", others)
+    parsed.skip("Other files in the ZIP", len(entries) - len(wanted))
+    for path, document in documents:
+        if not _read_part(path, document, parsed):
+            parsed.skip(
+                f"The file {path}, which is in no known format" if _SUFFIX.search(path) else "Other files in the ZIP"
+            )
     return True
+
+
+def _is_json(bundle: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bool:
+    """By its name, or else by its first byte, since AI Studio's files have no suffix."""
+    return bool(_SUFFIX.search(entry.filename)) or bundle.open(entry).read(1) == b"{"
 
 
 def _read_part(name: str, data: bytes, parsed: ParsedFile) -> bool:
     check_size("The ZIP", sum(len(found.record.picture or b"") for found in parsed.library))
-    if _is_zip(data):
+    if is_zip(data):
         return _read_zip(name, data, parsed, is_inner=True)
     if name.lower().endswith(".png"):
         return _read_png(name, data, parsed)
-    return _read_document(name, data, parsed)
+    try:
+        return _read_document(name, data, parsed)
+    except FormatError:
+        if _SUFFIX.search(name):
+            raise
+        return False  # it only began as JSON does
 
 
 def _is_litter(path: str) -> bool:
@@ -93,19 +114,19 @@ def _is_litter(path: str) -> bool:
 def _read_document(name: str, data: bytes, parsed: ParsedFile) -> bool:
     values = _values(name, decode_text(data, name))
     objects = [value for value in values if isinstance(value, dict)]
-    matching = [each for each in all_importers() if _recognizes(each, objects)]
+    matching = [each for each in all_importers() if recognizes(each, objects)]
     if not matching:
         return False
     importer = max(matching, key=lambda each: len(each.__mro__))
     parsed.skip("Entries that are not JSON objects", len(values) - len(objects))
     try:
-        importer(parsed, PurePosixPath(name.replace("\\", "/")).stem).read(objects)
+        importer(parsed, _SUFFIX.sub("", PurePosixPath(name.replace("\\", "/")).name)).read(objects)
     except msgspec.ValidationError as error:
         raise FormatError(f"{name} is in {importer.name}'s format, but cannot be read: {error}.") from None
     return True
 
 
-def _recognizes(importer: type[Importer], objects: list[Document]) -> bool:
+def recognizes(importer: type[Importer], objects: list[Document]) -> bool:
     listed = (each[importer.list_key] for each in objects if isinstance(each.get(importer.list_key), list))
     return any(isinstance(item, dict) and importer.recognizes(item) for item in chain(objects, *listed))
 
@@ -135,7 +156,7 @@ def _values(name: str, text: str) -> list[Any]:
                 values.append(parse_json(line))
         return values
     except ValueError as error:
-        if not (name.lower().endswith((".json", ".jsonl")) or text.lstrip().startswith(("{", "["))):
+        if not (_SUFFIX.search(name) or text.lstrip().startswith(("{", "["))):
             raise _unknown(name) from None  # it was never meant as JSON, so there is nothing to mend
         where = f"line {line_number + error.lineno}: {error.msg}" if isinstance(error, json.JSONDecodeError) else error
         raise FormatError(f"{name} is not valid JSON ({where}). Mend it there, or export it again.") from None

@@ -2,18 +2,21 @@
 
 import msgspec
 
-from fireside.chat.records import Listing
-from fireside.chat.roleplay import library, scenes
+from fireside.chat.records import Listing, Preset
+from fireside.chat.roleplay import library
 from fireside.chat.roleplay.items import Item
-from fireside.chat.store import bulk, conversations, preferences
+from fireside.chat.store import bulk, conversations, pending_links, preferences
 from fireside.chat.store.database import Database
-from fireside.chat.transfer import archive
-from fireside.chat.transfer.files import read_file
+from fireside.chat.store.transaction import Transaction
+from fireside.chat.transfer import archive, linking
+from fireside.chat.transfer.isolation import read_file
+
+MAX_REPORT_LINES = 100
 
 
 class Report(msgspec.Struct, frozen=True):
     formats: list[str]
-    imported: list[Listing]  # the new ones, and those that have gained messages
+    imported: list[Listing]  # the new ones, and those that have gained messages or text
     library: list[Item]
     duplicates: int
     skipped: list[str]
@@ -21,21 +24,33 @@ class Report(msgspec.Struct, frozen=True):
 
 def import_file(database: Database, person: str, name: str, data: bytes) -> Report:
     parsed = read_file(name, data)
-    items = []
-    for found in parsed.library:
+    items, personas, stored = [], [], []
+    for record in parsed.library:
         with database.write() as db:
-            items.append(library.add(db, person, found))
-    stored = []
+            items.append(library.add(db, person, record))
     for part in bulk.in_parts(parsed.conversations, lambda each: len(each.messages)):
         with database.write() as db:
-            for conversation in part:
-                adopted = scenes.link_to_library(db, person, conversation, by_name=conversation.id in parsed.uncast)
-                stored.append(archive.store(db, person, adopted))
+            for archived in part:
+                stored.append(id := archive.store(db, person, linking.with_own_ids(db, person, archived)))
+                if id and archived.id in parsed.links:
+                    personas.append(linking.link_by_name(db, person, id, archived, parsed.links[archived.id]))
     with database.write() as db:
-        known = {preset.id for preset in preferences.presets(db, person)}
-        for preset in parsed.presets:
-            if preset.id not in known:
-                preferences.save_preset(db, person, preset)
-        imported = list(conversations.listings(db, person, [id for id in stored if id]).values())
+        linking.resolve(db, person)
+        _add_presets(db, person, parsed.presets)
+        imported = conversations.listings(db, person, [id for id in stored if id])
+        for kind, wanted in pending_links.waiting(db, imported):
+            parsed.skip(f"The {kind} {wanted}, which joins the scene once you import it")
     skipped = [what if count == 1 else f"{what} ({count})" for what, count in parsed.skipped.items()]
-    return Report(parsed.formats, imported, list(filter(None, items)), [*stored, *items].count(None), skipped)
+    if (more := len(skipped) - MAX_REPORT_LINES) > 0:
+        skipped[MAX_REPORT_LINES:] = [f"{more:,} more"]
+    added = list(filter(None, items + personas))
+    return Report(parsed.formats, list(imported.values()), added, [*stored, *items].count(None), skipped)
+
+
+def _add_presets(db: Transaction, person: str, presets: list[Preset]) -> None:
+    """One that differs from the person's own with that id is added beside it."""
+    known = {preset.id: preset for preset in preferences.presets(db, person)}
+    for preset in presets:
+        id = preset.id if known.get(preset.id, preset) == preset else archive.stable_id(preset)
+        if id not in known:
+            preferences.save_preset(db, person, msgspec.structs.replace(preset, id=id))

@@ -32,6 +32,7 @@ class SearchQuery(Command, frozen=True):
 
 class PromptQuery(Command, frozen=True):
     speaker: Id | None = None
+    message: Id | None = None
 
 
 class Membership(Command, frozen=True):
@@ -116,7 +117,7 @@ def save_draft(conversation: str, body: DraftChange) -> DraftSaved:
 
 @routes.on("GET /conversations/<conversation>/prompt")
 def show_prompt(conversation: str, query: PromptQuery) -> ExactPrompt:
-    return services().conversations.exact_prompt(person(), conversation, query.speaker)
+    return services().conversations.exact_prompt(person(), conversation, query.speaker, query.message)
 
 
 @routes.on("PUT /conversations/<conversation>/members/<member>")

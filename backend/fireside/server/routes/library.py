@@ -32,6 +32,10 @@ class ItemFormat(Command, frozen=True):
     format: Literal["json", "png"] = "json"
 
 
+class SaveQuery(Command, frozen=True):
+    base: str | None = None
+
+
 class Starter(Command, frozen=True):
     id: Id
 
@@ -45,6 +49,7 @@ class Counts(Struct):
 
 
 class WholeItem(Item, frozen=True, kw_only=True):
+    version: str
     content: Annotated[Any, Meta(description="A Character, a Persona or a Lorebook.")]
 
 
@@ -61,18 +66,18 @@ def show(collection: Collection, id: str) -> WholeItem:
 
 
 @routes.on("PUT /characters/<id>")
-def save_character(id: Id, body: Character) -> WholeItem:
-    return _save("character", id, body)
+def save_character(id: Id, query: SaveQuery, body: Character) -> WholeItem:
+    return _save("character", id, body, query.base)
 
 
 @routes.on("PUT /personas/<id>")
-def save_persona(id: Id, body: Persona) -> WholeItem:
-    return _save("persona", id, body)
+def save_persona(id: Id, query: SaveQuery, body: Persona) -> WholeItem:
+    return _save("persona", id, body, query.base)
 
 
 @routes.on("PUT /lorebooks/<id>")
-def save_lorebook(id: Id, body: Lorebook) -> WholeItem:
-    return _save("lorebook", id, body)
+def save_lorebook(id: Id, query: SaveQuery, body: Lorebook) -> WholeItem:
+    return _save("lorebook", id, body, query.base)
 
 
 @routes.on(f"DELETE {COLLECTION}/<id>")
@@ -132,12 +137,13 @@ def _kind(collection: Collection) -> ItemKind:
 
 def _whole(db: Transaction, kind: ItemKind, id: str) -> WholeItem:
     item, stored = rows.item(db, person(), kind, id), rows.find(db, id)
-    return WholeItem(**asdict(item), content=stored and library.parsed(stored).content)
+    assert stored
+    return WholeItem(**asdict(item), version=library.version(stored), content=library.parsed(stored).content)
 
 
-def _save(kind: ItemKind, id: str, content: Content) -> WholeItem:
+def _save(kind: ItemKind, id: str, content: Content, base: str | None) -> WholeItem:
     with services().database.write() as db:
-        library.edit(db, person(), kind, id, content)
+        library.edit(db, person(), kind, id, content, base)
         return _whole(db, kind, id)
 
 

@@ -1,5 +1,6 @@
 """What importers share: the base class, and a way to build a sound tree from whatever a file links."""
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
@@ -8,19 +9,30 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, TypeVar
+from urllib.parse import quote
 
 import msgspec
 
-from fireside.chat.records import MAX_NAME, Preset, Role, Settings
-from fireside.chat.roleplay.fields import Document
+from fireside.chat.records import Attachment, Preset, Role, Settings
+from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage, stable_id
+from fireside.chat.transfer.linking import Links
 from fireside.engine.settings import Sampling
 
 T = TypeVar("T")
 Timestamp = str | float | None
 
-TOOL_CALLS, MEDIA = "Tool calls and their results", "Pictures and other media"
+TOOL_CALLS, MEDIA, FILES = "Tool calls and their results", "Pictures and other media", "Attached files"
+
+_URL_PUNCTUATION = "%/:?#@!$&'*+,;="
+_ROLES: dict[str, Role] = {
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "model": "assistant",
+    "system": "system",
+}
 
 
 @dataclass
@@ -31,7 +43,7 @@ class ParsedFile:
     conversations: list[Archived] = field(default_factory=list)
     presets: list[Preset] = field(default_factory=list)
     library: list[ValidRecord] = field(default_factory=list)
-    uncast: set[str] = field(default_factory=set)  # conversations whose speakers may be characters of the library
+    links: dict[str, Links] = field(default_factory=dict)  # for conversations that know the library only by name
     skipped: Counter[str] = field(default_factory=Counter)
 
     def skip(self, what: str, count: int = 1) -> None:
@@ -53,6 +65,8 @@ class Node:
     reasoning: str | None = None
     hidden: bool = False
     unfinished: bool = False
+    attachments: tuple[Attachment, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 class Importer(ABC):
@@ -92,6 +106,17 @@ class Importer(ABC):
             raise msgspec.ValidationError(problems[0])
         for problem in problems:
             self.skip(f"Unreadable {problem}")
+
+    def role(self, name: str) -> Role | None:
+        if not (role := _ROLES.get(name.strip().lower())):
+            self.skip(f"Messages from {name[:40]!r}")
+        return role
+
+    @staticmethod
+    def in_child_order(entries: Mapping[str, Any]) -> list[str]:
+        """The ids, with siblings as their parent's `children` lists them."""
+        rank = {child: index for entry in entries.values() for index, child in enumerate(entry.children or [])}
+        return sorted(entries, key=lambda id: rank.get(id, 0))
 
     def time(self, stamp: Timestamp) -> float | None:
         """Seconds, from a Unix time in any unit or from ISO 8601. One with no zone is local time."""
@@ -139,7 +164,9 @@ class Importer(ABC):
 
         Nodes come in any order. Siblings keep theirs, and a node whose parent is missing is a root.
         """
-        by_id = {node.id: node for node in nodes}
+        listed = list(nodes)
+        by_id = {node.id: node for node in listed}
+        self.skip("Messages whose id another has too", len(listed) - len(by_id))
         children = defaultdict(list)
         for node in by_id.values():
             children[node.parent if node.parent in by_id else None].append(node)
@@ -161,7 +188,7 @@ class Importer(ABC):
         shown = nearest.get(leaf) or max(reversed(kept), key=lambda message: message.created, default=None)
         archived = Archived(
             id=stable_id([self.name, *identity]),
-            title=" ".join((title or "").split())[:MAX_NAME],
+            title=one_line(title or ""),
             created=began,
             updated=self.time(updated) or max((message.created for message in kept), default=began),
             leaf=shown.id if shown else None,
@@ -182,6 +209,12 @@ def pick(source: Mapping[str, Any], *same: str, **renamed: str) -> dict[str, Any
     return {name: source.get(name) for name in same} | {ours: source.get(theirs) for ours, theirs in renamed.items()}
 
 
+def link(url: str, title: str | None = None) -> str:
+    """A citation, in Markdown."""
+    label = " ".join(re.sub(r"[\[\]\\]", " ", title or "").split()) or url.split("//")[-1].partition("/")[0]
+    return f"([{label}]({quote(url, safe=_URL_PUNCTUATION)}))"
+
+
 def paragraphs(*texts: str | None) -> str:
     return "\n\n".join(text for text in texts if text and text.strip())
 
@@ -192,10 +225,12 @@ def _message(node: Node, role: Role, reasoning: str, above: ArchivedMessage | No
         id=stable_id(node.id),
         parent=above.id if above else None,
         role=role,
-        name=node.name[:MAX_NAME] if node.name else None,
+        name=one_line(node.name or "") or None,
         content=thought + node.content,
         created=node.created or (above.created if above else began),
         hidden=node.hidden,
         status="interrupted" if node.unfinished else "done",
-        model=node.model,
+        model=node.model or None,
+        attachments=node.attachments,
+        variables=dict(node.variables),
     )

@@ -1,21 +1,26 @@
 """`conversations.json` from a ChatGPT data export."""
 
+import re
 from typing import Any
 
 import msgspec
 
-from fireside.chat.records import Role
 from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.transfer.importers.base import (
+    FILES,
     MEDIA,
     TOOL_CALLS,
     Importer,
     Node,
+    Timestamp,
     convert,
+    link,
     paragraphs,
 )
 
-_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+# A citation or another widget between private-use characters, an older citation, or a stray one of those characters.
+_MARK = re.compile("\ue200[^\ue200\ue201]*\ue201|【[^【】†]*†[^【】]*】|[\ue200-\ue206]")
+_ENTITY = re.compile(r'\ue200\w*entity\ue202\["[^"]*", ?"([^"]*)"')
 
 
 class _Author(msgspec.Struct):
@@ -30,15 +35,49 @@ class _Content(msgspec.Struct):
     content_type: str = "text"
     parts: list[Any] | None = None
     thoughts: list[_Thought] | None = None
+    user_profile: str | None = None
+    user_instructions: str | None = None
+
+
+class _Page(msgspec.Struct, kw_only=True):
+    url: str | None = None
+    title: str | None = None
+
+
+class _Reference(_Page):
+    matched_text: str | None = None
+    alt: str | None = None
+    items: list[Any] | None = None
+
+
+class _Citation(msgspec.Struct):
+    start_ix: int | None = None
+    end_ix: int | None = None
+    metadata: _Page | None = None
+
+
+class _Instructions(msgspec.Struct):
+    about_user_message: str | None = None
+    about_model_message: str | None = None
+
+
+class _Metadata(msgspec.Struct):
+    model_slug: str | None = None
+    is_visually_hidden_from_conversation: bool | None = None
+    is_user_system_message: bool | None = None
+    user_context_message_data: _Instructions | None = None
+    attachments: list[Any] | None = None
+    content_references: list[_Reference] | None = None
+    citations: list[_Citation] | None = None
 
 
 class _Message(msgspec.Struct):
     author: _Author
     content: _Content | None = None
-    create_time: float | None = None
+    create_time: Timestamp = None
     status: str | None = None
     recipient: str | None = None
-    metadata: dict[str, Any] | None = None
+    metadata: _Metadata | None = None
 
 
 class _Entry(msgspec.Struct):
@@ -52,8 +91,8 @@ class _Conversation(msgspec.Struct):
     id: str | None = None
     conversation_id: str | None = None
     title: str | None = None
-    create_time: float | None = None
-    update_time: float | None = None
+    create_time: Timestamp = None
+    update_time: Timestamp = None
     current_node: str | None = None
 
 
@@ -68,33 +107,65 @@ class ChatGPT(Importer):
 
     def read_item(self, item: Document) -> None:
         chat = convert(item, _Conversation)
-        rank = {child: index for entry in chat.mapping.values() for index, child in enumerate(entry.children or [])}
-        nodes = [self._node(id, chat.mapping[id]) for id in sorted(chat.mapping, key=lambda id: rank.get(id, 0))]
-        id = chat.conversation_id or chat.id or sorted(chat.mapping)
+        instructions = dict.fromkeys(_instructions(entry.message) for entry in chat.mapping.values() if entry.message)
         self.add_conversation(
-            [id], chat.title, nodes, chat.current_node, created=chat.create_time, updated=chat.update_time
+            [chat.conversation_id or chat.id or sorted(chat.mapping)],
+            chat.title,
+            [self._node(id, chat.mapping[id]) for id in self.in_child_order(chat.mapping)],
+            chat.current_node,
+            created=chat.create_time,
+            updated=chat.update_time,
+            settings=self.settings(paragraphs(*instructions)),
         )
 
     def _node(self, id: str, entry: _Entry) -> Node:
         message, left_out = entry.message, Node(id, entry.parent)
-        if not message or not message.content or message.content.content_type == "reasoning_recap":
+        if not message or not (content := message.content) or _instructions(message):
             return left_out
-        if thoughts := message.content.thoughts:
-            return Node(id, entry.parent, reasoning=paragraphs(*(thought.content for thought in thoughts)))
-        metadata, role = message.metadata or {}, _ROLES.get(message.author.role)
-        if metadata.get("is_visually_hidden_from_conversation"):
-            return left_out
-        if role == "system" and not metadata.get("is_user_system_message"):
-            return left_out
+        if content.content_type in ("thoughts", "reasoning_recap"):
+            return Node(id, entry.parent, reasoning=paragraphs(*(each.content for each in content.thoughts or [])))
         if message.author.role == "tool" or message.recipient not in (None, "all"):
             self.skip(TOOL_CALLS)
             return left_out
-        if not role or message.content.parts is None:
-            self.skip(f"Messages of type {message.content.content_type} from {message.author.role}")
+        if content.parts is None:
+            self.skip(f"Messages of type {content.content_type}")
             return left_out
-        texts = [part.get("text") if isinstance(part, dict) else part for part in message.content.parts]
-        self.skip(MEDIA, sum(not isinstance(text, str) for text in texts))
-        if not (content := "\n".join(text for text in texts if isinstance(text, str))):
+        metadata, role = message.metadata or _Metadata(), self.role(message.author.role)
+        texts = [part.get("text") if isinstance(part, dict) else part for part in content.parts]
+        media = sum(not isinstance(text, str) for text in texts)
+        self.skip(MEDIA, media)
+        self.skip(FILES, max(len(metadata.attachments or []) - media, 0))  # which lists the pictures too
+        if not (text := "\n".join(text for text in texts if isinstance(text, str))):
             return left_out
-        model, created = convert(metadata.get("model_slug") or "", str) or None, self.time(message.create_time)
-        return Node(id, entry.parent, role, content, None, created, model, unfinished=message.status == "in_progress")
+        if metadata.is_visually_hidden_from_conversation or (role == "system" and not metadata.is_user_system_message):
+            self.skip("Messages that ChatGPT does not show")
+            return left_out
+        text = self._with_links(text, metadata) if role == "assistant" else text
+        created, unfinished = self.time(message.create_time), message.status == "in_progress"
+        return Node(id, entry.parent, role, text, None, created, metadata.model_slug, unfinished=unfinished)
+
+    def _with_links(self, text: str, metadata: _Metadata) -> str:
+        known = {each.matched_text: _rendered(each) for each in metadata.content_references or []}
+        for each in metadata.citations or []:
+            if each.metadata and each.metadata.url:
+                known[text[each.start_ix : each.end_ix][:200]] = f" {link(each.metadata.url, each.metadata.title)}"
+
+        def replacement(mark: re.Match[str]) -> str:
+            if entity := _ENTITY.match(mark[0]):
+                return entity[1]
+            self.skip("Citations and widgets with no address", len(mark[0]) > 1 and not known.get(mark[0]))
+            return known.get(mark[0], "")
+
+        return _MARK.sub(replacement, text)
+
+
+def _instructions(message: _Message) -> str:
+    """Custom instructions. The content has them inside ChatGPT's own wording, so the metadata's are better."""
+    if plain := message.metadata and message.metadata.user_context_message_data:
+        return paragraphs(plain.about_user_message, plain.about_model_message)
+    return paragraphs(message.content.user_profile, message.content.user_instructions) if message.content else ""
+
+
+def _rendered(reference: _Reference) -> str:
+    pages = [reference, *(convert(item, _Page) for item in reference.items or [] if isinstance(item, dict))]
+    return reference.alt or " ".join(link(page.url, page.title) for page in pages if page.url)

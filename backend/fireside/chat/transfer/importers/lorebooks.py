@@ -1,4 +1,6 @@
-"""A SillyTavern world file, or a card's lorebook on its own."""
+"""A SillyTavern world file, or a card's lorebook on its own. Other programs' lorebooks are converted to the first."""
+
+from collections.abc import Iterable
 
 import msgspec
 
@@ -7,9 +9,7 @@ from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.items import Record
 from fireside.chat.roleplay.lorebooks import is_book
 from fireside.chat.transfer.archive import stable_id
-from fireside.chat.transfer.importers.base import (
-    Importer,
-)
+from fireside.chat.transfer.importers.base import Importer
 
 
 class Lorebooks(Importer):
@@ -17,7 +17,26 @@ class Lorebooks(Importer):
     recognizes = staticmethod(is_book)
 
     def read_item(self, item: Document) -> None:
-        if not is_book(item):
+        if not self.recognizes(item):
             raise msgspec.ValidationError("it is not a lorebook")
-        record = Record(id=stable_id(item), kind="lorebook", name=one_line(self.title), document=item)
-        self.parsed.library.append(library.validate(record, self.title, self.skip))
+        add_lorebook(self, self.converted(item))
+
+    def converted(self, item: Document) -> Document:
+        return item
+
+
+def world_file(entries: Iterable[Document], **settings: object) -> Document:
+    """`entries` have SillyTavern's names, and are read as leniently as its own. Null leaves the default."""
+    blank = {"key": [], "keysecondary": [], "content": ""}
+    numbered = {
+        str(uid): blank | {name: value for name, value in entry.items() if value is not None} | {"uid": uid}
+        for uid, entry in enumerate(entries)
+    }
+    return {name: value for name, value in settings.items() if value is not None} | {"entries": numbered}
+
+
+def add_lorebook(importer: Importer, document: Document) -> str:
+    """Returns the id by which a scene of the same file may name it."""
+    record = Record(id=stable_id(document), kind="lorebook", name=one_line(importer.title), document=document)
+    importer.parsed.library.append(library.validate(record, importer.title, importer.skip))
+    return record.id

@@ -9,6 +9,7 @@ import msgspec
 from fireside.chat.records import Role
 from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.transfer.importers.base import (
+    FILES,
     TOOL_CALLS,
     Importer,
     Node,
@@ -72,13 +73,12 @@ class OpenWebUI(Importer):
     def read_item(self, item: Document) -> None:
         outer, chat = convert(item, _Item), convert(item.get("chat", item), _Chat)
         messages, params = chat.history.messages, chat.params or {}
-        rank = {child: index for message in messages.values() for index, child in enumerate(message.children or [])}
-        in_order = sorted(messages.items(), key=lambda pair: (rank.get(pair[0], 0), pair[1].timestamp or 0))
+        by_time = dict(sorted(messages.items(), key=lambda pair: (pair[1].timestamp or 0, pair[0])))
         sampling = pick(params, *_SAMPLING, repetition_penalty="repeat_penalty")
         self.add_conversation(
             [outer.id or sorted(messages)],
             outer.title or chat.title,
-            [self._node(id, message) for id, message in in_order],
+            [self._node(id, messages[id]) for id in self.in_child_order(by_time)],
             chat.history.leaf,
             created=outer.created_at or chat.timestamp,
             updated=outer.updated_at,
@@ -99,7 +99,7 @@ class OpenWebUI(Importer):
             self.skip(TOOL_CALLS, sum(kind != "reasoning" for kind, _ in details))
             quoted = paragraphs(*(text for kind, text in details if kind == "reasoning"))
             content, reasoning = _DETAILS.sub("", content), html.unescape(re.sub(r"(?m)^(>|&gt;) ?", "", quoted))
-        self.skip("Attached files", len(message.files or []))
+        self.skip(FILES, len(message.files or []))
         created, unfinished = self.time(message.timestamp), message.done is False
         return Node(
             id,

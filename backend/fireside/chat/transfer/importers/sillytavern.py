@@ -2,22 +2,27 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from fireside.chat.records import Note, Role, Scene
+from fireside.chat.records import Note, Prose, Role, Scene
 from fireside.chat.roleplay.fields import Document, Field, read_fields
 from fireside.chat.roleplay.lorebooks import ROLES
+from fireside.chat.roleplay.macros import Macros
 from fireside.chat.transfer.importers.base import (
+    FILES,
     Importer,
     Node,
     Timestamp,
     convert,
 )
+from fireside.chat.transfer.linking import Links
 
 _NOTE = {"text": Field("note_prompt"), "depth": Field("note_depth"), "role": Field("note_role", ROLES)}
+_IN_CHAT = 1
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DATE_IN_WORDS = re.compile(r"([a-z]{3})[a-z]* (\d+), (\d{4}),? (\d+):(\d+)\s*([ap])m")
 _DATE_IN_DIGITS = re.compile(r"(\d{4})-(\d+)-(\d+) ?@(\d+)h ?(\d+)m ?(\d+)s(?: ?(\d+)ms)?")
@@ -27,6 +32,10 @@ class _Extra(msgspec.Struct):
     model: str | None = None
     type: str | None = None
     reasoning: str | None = None
+    image: Any = None
+    media: Any = None
+    file: Any = None
+    files: Any = None
 
 
 class _Swipe(msgspec.Struct, kw_only=True):
@@ -44,8 +53,19 @@ class _Line(_Swipe):
     swipe_info: list[_Swipe | None] | None = None
 
 
+class _Metadata(msgspec.Struct):
+    scenario: Prose | None = None
+    system_prompt: str | None = None
+    mes_example: str | None = None
+    world_info: str | None = None
+    note_interval: int | None = None
+    note_position: int | None = None
+    variables: dict[str, Any] | None = None
+
+
 class _Chat(msgspec.Struct):
     lines: list[_Line]
+    user_name: str | None = None
     create_date: Timestamp = None
     chat_metadata: dict[str, Any] | None = None
 
@@ -65,7 +85,8 @@ class SillyTavern(Importer):
 
     def read_item(self, item: Document) -> None:
         chat = convert(item, _Chat)
-        note = read_fields(chat.chat_metadata or {}, Note, _NOTE, self.skip)
+        metadata = convert(chat.chat_metadata or {}, _Metadata)
+        user = next((line.name for line in chat.lines if line.is_user), None) or _real_name(chat.user_name)
         nodes: list[Node] = []
         leaf = None
         for number, line in enumerate(chat.lines):
@@ -79,13 +100,24 @@ class SillyTavern(Importer):
                 if text is not None:
                     nodes.append(self._node(f"{number}.{index}", leaf, line, text, infos.get(index) or _Swipe()))
             leaf = f"{number}.{chosen}"
+            if number == 0:
+                nodes = [_greeting(node, user, metadata.variables if node.id == leaf else None) for node in nodes]
         # A chat has no id, and its branches share their beginnings, so only all of its words tell it from others.
         identity = [(line.name, line.mes, line.swipes) for line in chat.lines] or chat.create_date
         created = self.time(chat.create_date)
-        scene = Scene(note=note, began=created or 0) if note.text.strip() else None
-        self.parsed.uncast.add(
-            self.add_conversation([identity], self.title, nodes, leaf, created=created, scene=scene).id
+        scene = Scene(note=self._note(chat, metadata), scenario=metadata.scenario or "", began=created or 0)
+        self.skip("A chat's own example dialogue", bool(metadata.mes_example))
+        settings = self.settings(metadata.system_prompt)
+        added = self.add_conversation(
+            [identity], self.title, nodes, leaf, created=created, scene=scene, settings=settings
         )
+        self.parsed.links[added.id] = Links(user, metadata.world_info)
+
+    def _note(self, chat: _Chat, metadata: _Metadata) -> Note:
+        note = read_fields(chat.chat_metadata or {}, Note, _NOTE, self.skip)
+        is_usual = metadata.note_interval in (None, 1) and metadata.note_position in (None, _IN_CHAT)
+        self.skip("The position and interval of the author's note", bool(note.text) and not is_usual)
+        return note
 
     def time(self, stamp: Timestamp) -> float | None:
         """Also in the spellings of its earlier releases."""
@@ -101,7 +133,23 @@ class SillyTavern(Importer):
 
     def _node(self, id: str, parent: str | None, line: _Line, text: str, swipe: _Swipe) -> Node:
         extra = swipe.extra or _Extra()
+        self.skip(FILES, bool(extra.image or extra.media or extra.file or extra.files))
         narrated = line.extra is not None and line.extra.type == "narrator"
         role: Role = "system" if narrated else "user" if line.is_user else "assistant"
         created = self.time(swipe.send_date or line.send_date)
         return Node(id, parent, role, text, line.name, created, extra.model, extra.reasoning, bool(line.is_system))
+
+
+def _real_name(name: str | None) -> str | None:
+    return None if name == "unused" else name
+
+
+def _greeting(node: Node, user: str | None, variables: dict[str, Any] | None) -> Node:
+    """SillyTavern expands a greeting's macros only once it is shown. The chat's `variables` outrank what it sets."""
+    macros = Macros({"char": node.name or "", "user": user or "User"}, seed=node.content, time=node.created or 0)
+    content = macros.expand(node.content, keep="comment") if node.role == "assistant" else node.content
+    return replace(
+        node,
+        content=content,
+        variables=macros.variables | {name: str(value) for name, value in (variables or {}).items()},
+    )

@@ -1,0 +1,50 @@
+"""An export of chatbot-ui's first version, which kept its history in the browser. It has no dates."""
+
+from typing import Any
+
+import msgspec
+
+from fireside.chat.roleplay.fields import Document, look_up
+from fireside.chat.transfer.importers.base import Importer, Node, convert, pick
+
+
+class _Message(msgspec.Struct):
+    role: str
+    content: str
+
+
+class _Conversation(msgspec.Struct):
+    id: str | int
+    messages: list[_Message]
+    name: str | None = None
+    prompt: str | None = None
+
+
+class ChatbotUI(Importer):
+    name = "chatbot-ui"
+    list_key = "history"
+
+    @staticmethod
+    def recognizes(item: Document) -> bool:
+        is_bare_conversation = item.keys() >= {"id", "name", "messages", "prompt"} or item.keys() == {
+            "id",
+            "name",
+            "messages",
+        }
+        return item.keys() >= {"history", "folders"} or is_bare_conversation
+
+    def read(self, objects: list[Document]) -> None:
+        self.skip("Saved prompts", sum(len(convert(each.get("prompts") or [], list[Any])) for each in objects))
+        super().read(objects)
+
+    def read_item(self, item: Document) -> None:
+        chat, model = convert(item, _Conversation), convert(look_up(item, "model.id") or "", str) or None
+        nodes = []
+        for number, message in enumerate(chat.messages):
+            role = self.role(message.role)
+            nodes.append(
+                Node(str(number), str(number - 1), role, message.content, model=model if role == "assistant" else None)
+            )
+        self.add_conversation(
+            [chat.id], chat.name, nodes, settings=self.settings(chat.prompt, pick(item, "temperature"))
+        )

@@ -1,0 +1,71 @@
+"""Reads a file in a child process, under limits on memory and CPU time.
+
+A JSON parser holds the GIL until it is done, and a ZIP of some kilobytes can unpack to gigabytes of objects.
+"""
+
+import os
+import pickle
+import resource
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+
+from fireside.chat.errors import TooLargeError
+from fireside.chat.roleplay import pictures
+from fireside.chat.transfer import files
+from fireside.chat.transfer.importers.base import ParsedFile
+
+IN_PROCESS_BYTES = 2**20  # parsed in less time than a process takes to start
+BASE_MEMORY, MEMORY_PER_BYTE = 512 * 2**20, 100  # real exports unpack tenfold, and take five times that as objects
+BASE_SECONDS, SECONDS_PER_MB = 10, 5
+
+
+def read_file(name: str, data: bytes) -> ParsedFile:
+    files.check_size(name, len(data))
+    if not files.is_zip(data) and (len(data) <= IN_PROCESS_BYTES or pictures.is_picture(data)):
+        return files.read_file(name, data)
+    command = [sys.executable, "-P", "-m", __name__]
+    outcome: ParsedFile | Exception = MemoryError()
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as child:
+        assert child.stdin
+        assert child.stdout
+        with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):  # a limit has ended it
+            pickle.dump((name, data), child.stdin)
+            child.stdin.flush()
+            outcome = pickle.load(child.stdout)  # a frame at a time, so other threads run meanwhile
+    if isinstance(outcome, MemoryError):
+        raise TooLargeError(f"{name} takes too much memory or time to read. Split it and import the parts.")
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def _main() -> None:
+    name, data = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    memory = BASE_MEMORY + min(MEMORY_PER_BYTE * len(data), psutil.virtual_memory().available * 3 // 4)
+    seconds = BASE_SECONDS + SECONDS_PER_MB * len(data) // 2**20
+    for kind, limit in ((resource.RLIMIT_DATA, memory), (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_CORE, 0)):
+        with suppress(ValueError):  # the system's own is lower
+            resource.setrlimit(kind, (limit, limit))
+    outcome: ParsedFile | Exception
+    try:
+        outcome = files.read_file(name, data)
+    except Exception as error:
+        outcome = error.with_traceback(None)  # which frees what its frames hold
+    with suppress(MemoryError, BrokenPipeError):
+        pickle.dump(outcome, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+    os._exit(0)  # without freeing millions of objects one by one
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _main()
