@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Sets up whatever is missing, then runs every check and test. Arguments go to pytest.
+# --quick runs every check, and the tests that cover most in the least time.
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname "$0")/scripts/setup.sh"
@@ -8,6 +9,8 @@ set_up "[test]"
 install_browser
 install_proxy
 PATH="$venv/bin:$PATH"
+
+quick=(tests/text tests/chat tests/roleplay tests/surface tests/install/test_docs.py)
 
 failed=""
 check() {
@@ -22,7 +25,10 @@ check lint-imports --no-logo
 check shellcheck -x start.sh test.sh .ci/run scripts/*.sh
 check npm run --silent lint
 check npm run --silent typecheck
-check pytest "$@"
+if [ "${1:-}" = --quick ]; then
+  set -- "${quick[@]}" "${@:2}"
+fi
+check pytest --numprocesses logical --maxprocesses 4 --dist loadfile "$@"
 
 [ -z "$failed" ] || fail "These checks failed:$failed"
 say "All checks passed."

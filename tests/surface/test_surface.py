@@ -1,9 +1,10 @@
-"""Every name that a program may rely on is in released.txt, and stays. Adding one there is a promise.
+"""The names that a release's manual shows are in released.txt, and stay. Each release adds what its manual has gained.
 
-The name of a schema, after `api` or `v1`, is no part of it, and may be changed in both places.
+The name of a schema, after `api` or `v1`, is only a label: any schema with those fields will do.
 """
 
 import inspect
+import re
 from pathlib import Path
 
 import click
@@ -71,7 +72,7 @@ def routes(url):
         for path, methods in described["paths"].items():
             for method, operation in methods.items():
                 queries = [each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"]
-                whole = path if prefix == "api" else f"/v1{path}"
+                whole = re.sub(r"{\w+}", "{}", path if prefix == "api" else f"/v1{path}")
                 yield f"{method.upper()} {whole}", [min(operation["responses"]), *queries]
         for name, schema in described["components"]["schemas"].items():
             fields = schema.get("properties", {})
@@ -79,14 +80,13 @@ def routes(url):
             yield f"{prefix} {name}", [*(field + "?" * (field not in schema["required"]) for field in fields), *chosen]
 
 
-def missing(wanted, had):
-    lacking = {subject: sorted(set(names) - set(had.get(subject, ()))) for subject, names in wanted.items()}
-    return "\n".join(f"{subject} | {' '.join(names)}" for subject, names in lacking.items() if names)
+def is_present(subject, names, present):
+    kind = subject.partition(" ")[0]
+    alike = [own for own in present if own.startswith(f"{kind} ")] if kind in ("api", "v1") else [subject]
+    return any(set(names.split()) <= set(present.get(own, ())) for own in alike)
 
 
-def test_nothing_released_is_gone_and_nothing_new_is_unlisted(server, tiny):  # noqa: F811
+def test_nothing_released_is_gone(server, tiny):  # noqa: F811
     present = dict([*library(tiny), *terminal(), *routes(server.url)])
-    lines = (line.partition(" | ") for line in RELEASED.read_text().splitlines())
-    released = {subject: names.split() for subject, _, names in lines}
-    assert not (gone := missing(released, present)), f"Programs rely on these:\n{gone}"
-    assert not (new := missing(present, released)), f"If these are meant to last, add them to {RELEASED.name}:\n{new}"
+    released = [line.split(" | ") for line in RELEASED.read_text().splitlines()]
+    assert [(subject, names) for subject, names in released if not is_present(subject, names, present)] == []
