@@ -6,11 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import constants
+from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
-from fireside.checkpoints import hub as hub_module
-from fireside.checkpoints.source import locate
+from fireside.checkpoints import hub_client
 from fireside.errors import ModelError
 from fireside.loader.catalog import estimate, list_models
+from fireside.loader.fetching import fetch_weights
 from fireside.options import ModelOptions
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import edit_config, load, logits, refusal
@@ -43,7 +44,7 @@ def test_only_the_needed_files_are_fetched_and_only_once(hub, tmp_path):
         (folder / name).write_text("not needed")
 
     reports = []
-    assert sorted(path.name for path in locate("owner/sharded", reports.append).iterdir()) == needed
+    assert sorted(path.name for path in fetch_weights("owner/sharded", reports.append).parent.iterdir()) == needed
     total = sum(path.stat().st_size for path in folder.glob("model-*"))
     assert {(report.stage, report.total) for report in reports} == {("downloading", total)}
     done = [report.done for report in reports]
@@ -55,24 +56,49 @@ def test_only_the_needed_files_are_fetched_and_only_once(hub, tmp_path):
     assert hub.requests == []
 
 
-def test_a_stopped_download_resumes(hub, tiny, monkeypatch):
-    def stop(progress):
-        if progress.done == 300_000:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(hub_module, "_REPORTS", 10**12)
-    hub.hold_at = 300_000
-    with pytest.raises(KeyboardInterrupt):
-        locate("owner/tiny", stop)
-    hub.release()
-    assert logits("owner/tiny").equal(logits(tiny))
-    assert weight_ranges(hub) == ["bytes=0-", "bytes=300000-"]
+def test_a_busy_server_is_waited_for(hub, tiny, monkeypatch):
+    monkeypatch.setattr(hub_client.time, "sleep", lambda _: None)
+    hub.busy = (429, 503)
+    assert fetch_weights("owner/tiny").read_bytes() == (tiny / "model.safetensors").read_bytes()
+    assert ("GET", False, True, 503) in hub.refused
 
 
-def test_a_dropped_link_is_picked_up(hub, tiny):
+def test_progress_is_heard_from_xet_too():
+    heard = []
+    bar = hub_client._progress_bar(heard.append)
+    with XetDownloadProgressReporter(reconstruction_desc="", total=9, log_level=0, tqdm_class=bar) as reporter:
+        for done in (4, 9):
+            rates = {"total_bytes_completion_rate": 1.0, "total_transfer_bytes_completion_rate": 1.0}
+            counts = {"total_bytes_completed": done, "total_transfer_bytes_completed": done, "total_bytes": 9}
+            reporter.update_progress(SimpleNamespace(**rates, **counts))
+    assert heard == [4, 9]
+
+
+def test_a_model_stays_at_its_commit_and_in_the_list_when_its_repository_moves_on(hub, tiny, tmp_path):
+    folder = hub.repos["owner/gguf"] = tmp_path / "gguf"
+    folder.mkdir()
+    for kind in ("F16", "Q8_0"):
+        write_gguf(tiny, folder / f"tiny-{kind}.gguf", kind=kind)
+    first = fetch_weights("owner/gguf:F16")
+    assert all(f"/{hub.commits['main']}/" in path for _, path, _ in hub.requests if "/resolve/" in path)
+    hub.commits |= {"main": "1" * 40, "v2": "2" * 40}
+    assert fetch_weights("owner/gguf:Q8_0").parent.name == "1" * 40
+    assert fetch_weights("owner/gguf@v2:F16").parent.name == "2" * 40
+    assert fetch_weights(f"owner/gguf@{'1' * 40}:F16").parent.name == "1" * 40
+    assert "no branch, tag or commit 'v3'" in refusal("owner/gguf@v3")
+    hub.commits["main"] = "3" * 40
+    fetch_weights("owner/tiny")
+    assert {"owner/gguf:tiny-Q8_0.gguf", "owner/gguf@v2:tiny-F16.gguf", "owner/gguf:tiny-F16.gguf"} < {
+        each.model for each in list_models() if not each.problem
+    }
+    assert first.exists()
+
+
+def test_a_dropped_link_is_picked_up(hub, tiny, monkeypatch):
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1000)
     hub.drop_at = 300_000
     assert logits("owner/tiny").equal(logits(tiny))
-    assert weight_ranges(hub) == ["bytes=0-", "bytes=300000-"]
+    assert weight_ranges(hub) == [None, "bytes=300000-"]
 
 
 def test_a_damaged_download_is_not_kept(hub, tiny):
@@ -87,14 +113,56 @@ def test_a_variant_picks_one_gguf(hub, tiny, tmp_path):
     (folder / "BF16").mkdir(parents=True)
     write_gguf(tiny, folder / "tiny-F16.gguf")
     write_gguf(tiny, folder / "BF16" / "tiny-BF16.gguf", kind="BF16", split_tensors=12)
-    for name in ("tiny.Q4_K.gguf", "tiny.Q4_K_M.gguf", "mmproj-F16.gguf"):
+    for name in (
+        "tiny.Q4_K.gguf",
+        "tiny.Q4_K_M.gguf",
+        "tiny-UD-Q4_K_M.gguf",
+        "mtp-tiny-Q4_K_M.gguf",
+        "mmproj-F16.gguf",
+    ):
         (folder / name).write_text(name)
 
-    assert "Write owner/gguf:NAME" in refusal("owner/gguf")
+    assert fetch_weights("owner/gguf").name == "tiny.Q4_K_M.gguf"
+    assert fetch_weights("owner/gguf:UD-Q4_K_M").name == "tiny-UD-Q4_K_M.gguf"
     assert "no file for 'Q9'" in refusal("owner/gguf:Q9")
-    assert locate("owner/gguf:Q4_K").name == "tiny.Q4_K.gguf"
-    assert locate("owner/gguf:q4_k_m").name == "tiny.Q4_K_M.gguf"
+    assert fetch_weights("owner/gguf:Q4_K").name == "tiny.Q4_K.gguf"
+    assert fetch_weights("owner/gguf:q4_k_m").name == "tiny.Q4_K_M.gguf"
     assert [load(f"owner/gguf:{kind}")[1].name for kind in ("BF16", "F16")] == ["tiny-BF16", "tiny-F16"]
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "hf.co/owner/gguf:BF16",
+        "https://huggingface.co/owner/gguf/tree/main/split",
+        "https://huggingface.co/owner/gguf/blob/main/split/{last}",
+        "https://huggingface.co/owner/gguf/resolve/main/split/{last}?download=true",
+        "https://huggingface.co/owner/gguf?show_file_info=split%2F{last}",
+    ],
+)
+def test_a_pasted_address_names_every_part_of_a_split_file(hub, tiny, tmp_path, address):
+    folder = hub.repos["owner/gguf"] = tmp_path / "gguf"
+    (folder / "split").mkdir(parents=True)
+    (folder / "tiny-Q4_K_M.gguf").write_text("another")
+    write_gguf(tiny, folder / "split" / "tiny-BF16.gguf", kind="BF16", split_tensors=12)
+    parts = sorted(path.name for path in (folder / "split").iterdir())
+    first = fetch_weights(address.format(last=parts[-1]))
+    assert (first.name, sorted(path.name for path in first.parent.iterdir())) == (parts[0], parts)
+
+
+def test_an_address_of_a_repository_or_of_something_else(hub):
+    for page in ("", "/", "/tree/main", "/blob/main/config.json", "?library=transformers"):
+        assert fetch_weights(f"https://huggingface.co/owner/tiny{page}").name == "model.safetensors"
+    assert "not a model's page" in refusal("https://huggingface.co/datasets/owner/tiny")
+
+
+def test_a_gguf_of_an_unknown_family_is_refused_by_its_first_bytes(hub, tiny, tmp_path):
+    folder = hub.repos["owner/gguf"] = tmp_path / "gguf"
+    folder.mkdir()
+    path = write_gguf(tiny, folder / "tiny.gguf")
+    path.write_bytes(path.read_bytes().replace(b"llama", b"bloom", 1))
+    assert "architecture 'bloom'" in refusal("owner/gguf")
+    assert [span for method, path, span in hub.requests if path.endswith(".gguf")] == ["bytes=0-65535"]
 
 
 def test_what_cannot_be_fetched_is_explained(hub, tiny, monkeypatch):
@@ -103,7 +171,7 @@ def test_what_cannot_be_fetched_is_explained(hub, tiny, monkeypatch):
     assert "is gated" in refusal("owner/tiny")
     hub.gated.clear()
     with monkeypatch.context() as patch:
-        patch.setattr(hub_module.shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+        patch.setattr(hub_client.shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
         assert "GB of disk" in refusal("owner/tiny")
     with monkeypatch.context() as patch:
         patch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -121,7 +189,7 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights_are_fetched(hub, 
 
 
 def test_the_catalog_lists_the_cache_and_folders_without_the_network(hub, tiny, tmp_path):
-    locate("owner/tiny")
+    fetch_weights("owner/tiny")
     shelf = tmp_path / "shelf"
     write_tiny_model(shelf / "maker" / "odd", config={"model_type": "gpt2"})
     single = write_gguf(tiny, shelf / "single.gguf")
@@ -161,5 +229,5 @@ def test_the_estimate_says_where_a_model_would_go(tiny):
 
 
 def test_finding_and_listing_models_needs_no_torch():
-    script = "import sys, fireside.loader.catalog, fireside.checkpoints.download; sys.exit('torch' in sys.modules)"
+    script = "import sys, fireside.loader.catalog, fireside.checkpoints.hub_client; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 
-from fireside.checkpoints.source import locate
+from fireside.checkpoints.source import find_weights
 from fireside.engine.settings import Sampling
 from fireside.validation import parse
 from tests.model.oracle import edit_config, edit_tensors, load, logits, refusal
@@ -27,7 +27,7 @@ def test_info_describes_the_model(tiny):
 def test_a_model_may_be_named_by_its_files_or_from_home(tiny, monkeypatch):
     monkeypatch.setenv("HOME", str(tiny.parent))
     for name in (tiny / "model.safetensors", tiny / "config.json", f"{tiny}/", "~/tiny"):
-        assert locate(str(name)) == tiny
+        assert find_weights(str(name)).parent == tiny
 
 
 def test_weights_under_another_name_are_found_unless_there_are_several(tiny):

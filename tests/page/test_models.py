@@ -39,27 +39,27 @@ def expect_ready(tab, name):
     expect(loaded(tab).get_by_role("heading")).to_have_text(name)
 
 
-def test_a_download_is_cancelled_and_resumed(tab, hub):
-    hub.hold_at = 8_000_000
+def test_a_download_is_cancelled_and_begun_again(tab, hub):
+    hub.hold_at = 12_000_000
     downloads = tab.go("/models").page.get_by_role("list", name="Downloads")
     tab.page.get_by_label("Hugging Face id or path").fill(f"https://huggingface.co/{REPO}/tree/main")
     tab.button("Download").click()
-    expect(downloads).to_contain_text(re.compile(r"\d [kM]B of 14 MB"))
+    expect(downloads).to_contain_text(re.compile(r"\d MB of 14 MB"))
     tab.button("Cancel", downloads).click()
     expect(downloads).to_have_count(0)
 
     hub.release()
     tab.button("Download").click()
     expect(downloads).to_contain_text("Downloaded")
-    assert any(int(re.search(r"\d+", start or "0")[0]) > 0 for _, _, start in hub.requests)
     row = tab.page.get_by_role("listitem").filter(has=tab.button(f"Load {REPO}"))
     expect(row).to_contain_text(re.compile(r"^emberFitshearth · 14 MB on disk · needs about"))
     expect(tab.button("Load", downloads)).to_be_visible()
 
 
 def test_a_chat_shows_a_model_arriving_and_is_answered_once_it_has(tab, hub, server):
-    hub.hold_at = 8_000_000
+    hub.hold_at = 12_000_000
     hub.released.clear()
+    server.api.delete("/model")
     server.api.put("/model", {"model": LATE_REPO})
     expect(tab.go().page.get_by_role("progressbar", name="Downloading cinder")).to_be_visible()
     tab.send("Are you there?")
@@ -94,11 +94,18 @@ def test_an_unknown_id_is_explained(tab):
     expect(tab.alert).to_have_count(0)
 
 
-def test_the_old_model_comes_back_when_a_new_one_fails(tab):
+def test_the_old_model_stays_when_a_new_one_fails_or_is_cancelled(tab):
     before = tab.go("/models").page.get_by_role("region").get_by_role("heading").text_content()
     tab.button("Load lame").click()
     expect(loaded(tab).get_by_role("alert")).to_contain_text("layers.2")
     expect_ready(tab, before)
+    tab.button("Dismiss the error").click()
+    expect(tab.alert).to_have_count(0)
+    engine = tab.server.engine().pid
+    tab.button("Load reciter").click()
+    tab.button("Cancel", loaded(tab)).click()
+    expect_ready(tab, before)
+    assert psutil.pid_exists(engine)
 
 
 def test_the_context_changes_without_a_reload_and_is_remembered(tab, server):
@@ -108,7 +115,14 @@ def test_the_context_changes_without_a_reload_and_is_remembered(tab, server):
     name = loaded(tab.go("/models")).get_by_role("heading").text_content()
     before = processes()
     tab.button("Options").click()
-    tab.dialog.get_by_label("Context").fill("1024")
+    tab.dialog.get_by_label("Context").fill("0")
+    tab.button("Apply").click()
+    expect(tab.dialog.get_by_role("alert")).to_contain_text("The least it can be is 1.")
+    tab.dialog.get_by_label("Context").fill("8k")
+    tab.button("Apply").click()
+    expect(loaded(tab)).to_contain_text("made for 4096 tokens and may ramble past them; “RoPE alpha” stretches")
+    tab.button("Options").click()
+    tab.dialog.get_by_label("Context").fill("1,024")
     tab.button("Apply").click()
     expect(loaded(tab)).to_contain_text("1,024-token context")
     assert processes() == before

@@ -49,7 +49,6 @@ def test_resizing_switching_falling_back_unloading_and_remembering(tmp_path, tin
         assert server.health() == 503
         assert server.api.call("POST", f"{chat.path}/replies", {"id": "r"}).status_code == 409
         listed = {each["name"]: each for each in server.api.get("/models")}
-        assert (listed["tiny"]["options"], listed["other"]["options"]) == ({"context": 128}, {})
         assert (listed["other"]["source"], listed["other"]["fits"]) == ("folder", True)
 
         server.stop()
@@ -57,16 +56,60 @@ def test_resizing_switching_falling_back_unloading_and_remembering(tmp_path, tin
         server.model = None
         server.start(wait=False)  # the last model has gone, which the page can mend
         assert str(other) in wait_for(lambda: model_of(server)["error"])
-        assert server.api.put("/model", {"model": str(tiny)})["model"]["options"] == {"context": 128}
+        assert server.api.put("/model", {"model": str(tiny)})["model"]["options"] == {
+            "context": 128,
+            "prefill_chunk": 64,
+        }
 
 
-def test_a_flag_overrides_a_remembered_option_even_with_the_default_and_for_one_run(tmp_path, tiny):
-    remembered = {"context": 128, "cache_bits": 8, "speculate": False}
-    with Server(tmp_path, tiny, "--cache-bits", "16", "--speculate") as server:
-        load(server, tiny, options=remembered)
+def test_flags_hold_for_the_whole_run_over_saved_options_and_are_never_saved(tmp_path, tiny):
+    other = write_tiny_model(tmp_path / "other", seed=1)
+    with Server(tmp_path, tiny, "--threads", "1", "--cache-bits", "8", "--rope-alpha", "2") as server:
+        shown = model_of(server)["options"]
+        load(server, tiny, options=shown | {"context": 128})  # as the page's dialog sends it
+        assert load(server, other)["options"] == {"threads": 1, "cache_bits": 8}
+        assert load(server, other, options={"cache_bits": None, "context": 64})["options"] == {
+            "threads": 1,
+            "context": 64,
+        }
+
+        server.arguments = "--context", "256"
         server.restart()
-        assert model_of(server)["options"] == {"context": 128}
-        assert [each["options"] for each in server.api.get("/models") if each["model"] == str(tiny)] == [remembered]
+        assert model_of(server)["options"] == {"context": 256}
+        server.stop()
+        server.arguments = ()
+        server.start(wait=False)
+        saved = {each["model"]: each["options"] for each in server.api.get("/models")}
+        assert (saved[str(tiny)], saved[str(other)]) == ({"context": 128}, {"context": 64})
+
+
+def test_a_switch_that_fails_its_check_or_is_cancelled_costs_nothing(tmp_path, tiny, hub):
+    lame = write_tiny_model(tmp_path / "lame", config={"num_hidden_layers": 3})
+    environment = os.environ | hub.environment(tmp_path / "hub") | {"HF_HUB_OFFLINE": "0"}
+    with Server(tmp_path, tiny, "--threads", "1", environment=environment) as server:
+        engine, endless = children_of(server), Chat(server, sampling=ENDLESS)
+        endless.send("Go on")
+        for model, cause in [(tmp_path / "absent", "no folder or file"), (lame, "layers.2")]:
+            status = load(server, model)
+            assert (status["state"], status["name"], cause in status["error"]) == ("ready", str(tiny), True)
+        assert endless.messages()[-1]["status"] == "writing"
+        server.api.post(f"{endless.path}/stop")
+        assert server.api.delete("/model/switch")["model"]["error"] is None
+
+        hub.hold_at = 300_000
+        server.api.put("/model", {"model": "someone/tiny"})
+        wait_for(lambda: list(tmp_path.rglob("*.incomplete")) and model_of(server)["progress"])
+        assert Chat(server, sampling={"max_tokens": 3}).ask("Meanwhile")["model"] == "tiny"
+        assert server.api.delete("/model/switch")["model"]["state"] == "ready"
+        wait_for(lambda: children_of(server) == engine and not list(tmp_path.rglob("*.incomplete")))
+
+        trained = model_of(server)["info"]["context"]
+        assert f"made for {trained} tokens" in load(server, tiny, options={"context": 2 * trained})["info"]["notes"][-1]
+        assert not any("made for" in note for note in load(server, tiny, options={"context": 64})["info"]["notes"])
+
+        # Only loading finds out that this does not fit, and by then the old model has gone.
+        status = load(server, tiny, options={"cache_tokens": 64, "context": 512})
+        assert (status["state"], status["options"]["context"], bool(status["error"])) == ("ready", 64, True)
 
 
 @pytest.fixture
@@ -84,7 +127,7 @@ def unloaded(tmp_path, tiny, hub):
     server.stop()
 
 
-def test_a_download_shows_progress_and_can_be_cancelled_and_resumed(tmp_path, hub, unloaded):
+def test_a_download_shows_progress_and_can_be_cancelled_and_begun_again(tmp_path, hub, unloaded):
     server = unloaded
     hub.hold_at = 300_000
 
@@ -95,15 +138,14 @@ def test_a_download_shows_progress_and_can_be_cancelled_and_resumed(tmp_path, hu
         server.api.post("/downloads", {"model": model})
     assert "Check the spelling" in wait_for(lambda: download("someone/absent")["error"])
     assert wait_for(lambda: download("someone/tiny")["progress"])["stage"] == "downloading"
-    wait_for(lambda: any(path.stat().st_size for path in tmp_path.rglob("*.partial")))
+    wait_for(lambda: any(path.endswith(".safetensors") for method, path, _ in hub.requests if method == "GET"))
     for model in ("someone/tiny", "someone/absent"):
         status = server.api.delete("/downloads", model=model)
     assert status["downloads"] == []
-    wait_for(lambda: not children_of(server))
+    wait_for(lambda: not children_of(server) and not list(tmp_path.rglob("*.incomplete")))
 
     hub.release()
     server.api.post("/downloads", {"model": "someone/tiny"})
     wait_for(lambda: download("someone/tiny")["state"] == "done")
-    assert [span for _, _, span in hub.requests if span][-1] != "bytes=0-"
     (listed,) = [each for each in server.api.get("/models") if each["source"] == "hub"]
     assert (listed["model"], listed["problem"]) == ("someone/tiny", None)

@@ -8,7 +8,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-COMMIT = "c0ffee".ljust(40, "0")
 WEIGHTS = (".safetensors", ".gguf")
 
 
@@ -16,7 +15,8 @@ class Hub:
     """Use as a context manager, and give `environment(cache)` to the process that downloads.
 
     Set `hold_at` to stall weights files at that byte until `release()`, `drop_at` to cut the link there once,
-    and `damage` to change their last byte. `requests` lists (method, path, Range header).
+    `damage` to change their last byte, and `busy` to statuses that each kind of request gets first, once each.
+    `commits` maps revisions to commits. `requests` lists (method, path, Range header).
     """
 
     def __init__(self, repos=None):
@@ -24,6 +24,8 @@ class Hub:
         self.gated = set()
         self.hold_at = self.drop_at = None
         self.damage = False
+        self.busy, self.refused = (), set()
+        self.commits = {"main": "c0ffee".ljust(40, "0")}
         self.requests = []
         self.released = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -56,29 +58,44 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server.hub, unquote(urlsplit(self.path).path)
         hub.requests.append((self.command, path, self.headers["Range"]))
-        match = re.fullmatch(r"/api/models/([^/]+/[^/]+).*", path) or re.fullmatch(r"/(.+?)/resolve/\w+/(.+)", path)
+        for status in hub.busy:
+            if (kind := (self.command, path.startswith("/api/"), path.endswith(WEIGHTS), status)) not in hub.refused:
+                hub.refused.add(kind)
+                self._answer(status, {})
+                return
+        match = re.fullmatch(r"/api/models/(.+?)/revision/(.+)", path) or re.fullmatch(
+            r"/(.+?)/resolve/(\w+)/(.+)", path
+        )
         if not match or match[1] not in hub.repos:
             self._answer(404, {"X-Error-Code": "RepoNotFound"})
+            return
+        self.commit = hub.commits.get(match[2], match[2])
+        if self.commit not in hub.commits.values():
+            self._answer(404, {"X-Error-Code": "RevisionNotFound"})
             return
         folder = hub.repos[match[1]]
         files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
         if path.startswith("/api/"):
-            listing = {"id": match[1], "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+            listing = {"id": match[1], "sha": self.commit, "siblings": [{"rfilename": name} for name in files]}
             self._answer(200, {"Content-Type": "application/json"}, json.dumps(listing).encode())
         elif match[1] in hub.gated:
             self._answer(401, {"X-Error-Code": "GatedRepo"})
-        elif match[2] in files:
-            self._send_file(hub, files[match[2]])
+        elif match[3] in files:
+            self._send_file(hub, files[match[3]])
         else:
-            self._answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
+            self._answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": self.commit})
 
     do_HEAD = do_GET
 
     def _send_file(self, hub, file):
         content, large = file.read_bytes(), file.suffix in WEIGHTS
         digest = (hashlib.sha256 if large else hashlib.sha1)(content).hexdigest()
-        headers = {"ETag": f'"{digest}"', "X-Repo-Commit": COMMIT}
-        start = int(re.search(r"\d+", self.headers["Range"] or "0")[0])
+        headers = {"ETag": f'"{digest}"', "X-Repo-Commit": self.commit}
+        start, _, end = (self.headers["Range"] or "0").removeprefix("bytes=").partition("-")
+        start = int(start)
+        if end:
+            self._answer(206, headers, content[start : int(end) + 1])
+            return
         if large and hub.damage:
             content = content[:-1] + bytes([content[-1] ^ 1])
         pause = (hub.hold_at or hub.drop_at) if large and self.command == "GET" else None

@@ -11,8 +11,23 @@ from fireside.errors import ModelError
 
 INDEX = "model.safetensors.index.json"
 FETCH_AGAIN = "Download it again."
+TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tekken.json")
+COMPANIONS = (
+    "config.json",
+    "generation_config.json",
+    "quantize_config.json",
+    "quant_config.json",
+    "quantization_config.json",
+    *TOKENIZERS,
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
 
 _SHARD = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.\w+)")
+_NOT_A_MODEL = r"mmproj|(^|/)(\.|mtp-|dflash-|dspark-|imatrix)"
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 
 
@@ -104,7 +119,5 @@ def identify(paths: Iterable[Path]) -> str:
 
 
 def first_shards(names: Iterable[str], suffix: str) -> list[str]:
-    # A vision projector travels beside some GGUF models, and macOS leaves "._" twins on shared drives.
-    return sorted(
-        {shards_of(name)[0] for name in names if name.endswith(suffix) and not re.search(r"mmproj|^\.", name)}
-    )
+    # Projectors and draft models travel beside some GGUF models, and macOS leaves "._" twins on shared drives.
+    return sorted({shards_of(name)[0] for name in names if name.endswith(suffix) and not re.search(_NOT_A_MODEL, name)})

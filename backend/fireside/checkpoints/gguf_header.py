@@ -42,6 +42,14 @@ def read_header(path: Path) -> GgufHeader:
         raise ModelError(f"{path} is cut short or damaged. Download it again.") from None
 
 
+def peek_architecture(start: bytes) -> str | None:
+    """From the first bytes of a file, where writers put it. None if they do not hold it."""
+    try:
+        return _Parser(start).architecture()
+    except (ValueError, KeyError, OverflowError, RecursionError, struct.error):
+        return None
+
+
 def read_headers(weights: Path) -> GgufHeader:
     """The parts of a split file as one. The first holds the metadata."""
     for path in (paths := weight_files(weights)):
@@ -62,7 +70,7 @@ def read_floats(header: GgufHeader, name: str) -> tuple[float, ...]:
 
 
 class _Parser:
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: mmap.mmap | bytes) -> None:
         self._data, self._at = data, 0
 
     def read(self, path: Path) -> GgufHeader:
@@ -80,6 +88,11 @@ class _Parser:
         base = self._at + -self._at % alignment
         tensors = {name: GgufTensor(path, shape, kind, base + offset) for name, shape, kind, offset in entries}
         return GgufHeader(metadata, tensors)
+
+    def architecture(self) -> str | None:
+        *_, key_count = self._unpack("4sIQQ")
+        pairs = ((self._string(), self._value()) for _ in range(key_count))
+        return next((str(value) for key, value in pairs if key == "general.architecture"), None)
 
     def _tensor_entry(self) -> tuple[str, tuple[int, ...], int, int]:
         name, (dimensions,) = self._string(), self._unpack("I")

@@ -6,10 +6,8 @@ from pathlib import Path
 import msgspec
 
 from fireside.checkpoints.files import INDEX, choose_weights, is_pickle, refuse_pickle, shards_of
+from fireside.checkpoints.hub_id import HubId, parse_hub_id
 from fireside.errors import ModelError
-from fireside.progress import OnProgress, ignore_progress
-
-_HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w./-]+))?", re.ASCII)
 
 
 class Synthetic(msgspec.Struct, frozen=True):
@@ -20,31 +18,29 @@ class Synthetic(msgspec.Struct, frozen=True):
     act_order: bool = False
 
 
-def locate(model: str, on_progress: OnProgress = ignore_progress) -> Path:
-    """The folder or GGUF file that holds a model and its tokenizer, downloaded first if need be."""
-    return home_of(find_weights(model, on_progress))
+class NotDownloadedError(ModelError):
+    def __init__(self, hub_id: HubId) -> None:
+        super().__init__(f"{hub_id} has not been downloaded whole. Load or download it to fetch the rest.")
+        self.hub_id = hub_id
 
 
-def find_weights(model: str, on_progress: OnProgress | None) -> Path:
-    """The file that holds, lists or begins the weights of a folder, a file or a Hugging Face id.
-
-    Without a listener for its progress, nothing is downloaded.
-    """
+def find_weights(model: str) -> Path:
+    """The file that holds, lists or begins the weights of a folder, a file or a downloaded Hugging Face model."""
     try:
         path = Path(model).expanduser().absolute()
         if model and path.exists():
             return _local_weights(path)
     except (OSError, RuntimeError) as error:
         raise ModelError(f"{model!r} cannot be opened ({error}). Check the path and its permissions.") from None
-    hub_id = _HUB_ID.fullmatch(model)
-    if not hub_id or hub_id[1].endswith((".gguf", ".safetensors")):
+    if not (hub_id := parse_hub_id(model)):
         raise ModelError(
             f"There is no folder or file {model!r}. Give a model's path, or a Hugging Face id such as owner/name."
         )
-    from fireside.checkpoints import hub  # Its client is slow to import.
+    from fireside.checkpoints.hub import find_cached  # slow to import
 
-    repo, variant = hub_id.groups()
-    return hub.fetch(repo, variant, on_progress) if on_progress else hub.find_cached(repo, variant)
+    if not (weights := find_cached(hub_id)):
+        raise NotDownloadedError(hub_id)
+    return weights
 
 
 def home_of(weights: Path) -> Path:

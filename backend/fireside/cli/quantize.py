@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from fireside.checkpoints.source import find_weights
 from fireside.cli.corpus import Corpus
 from fireside.errors import OptionError
+from fireside.loader.fetching import fetch_weights
 from fireside.options import ModelOptions
 from fireside.placement.devices import candidate_devices
 from fireside.progress_display import progress_display
@@ -52,7 +52,7 @@ def command(
 
     first, *_ = candidate_devices(ModelOptions(device=device), torch.cuda.device_count())
     with progress_display() as show:
-        weights = find_weights(model, show)
+        weights = fetch_weights(model, show)
         conversion = Conversion(weights, out, Scheme(bits, group_size, act_order), torch.device(first.device))
         tokenizer, config = load_tokenizer(weights.parent), conversion.config
         length = min(length, config.trained_context)

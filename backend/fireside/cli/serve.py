@@ -127,7 +127,7 @@ class _StatusPrinter:
             self._show_progress(state.progress)
         if state.error and state.error != last.error:
             click.echo(state.error, err=True)
-        if state.model and not last.model:
+        if state.model and state.phase == "ready" != last.phase:
             info = state.model.info
             where = f"{info.bits} bits on {', '.join(info.devices)}, context {info.context:,}"
             if state.choice and (options := state.choice.options).ray:

@@ -248,7 +248,7 @@ class Engine:
     def _build(self, decoder: Decoder, plan: Plan) -> None:
         self._core, self._decoder = EngineCore(decoder, plan, self._tiers), decoder
         cache_bytes = plan.pages * self._core.pool.frames.frame_bytes
-        self.info = msgspec.structs.replace(self.info, context=plan.context, plan=plan, cache_bytes=cache_bytes)
+        self.info = msgspec.structs.replace(self.info.with_context(plan.context), plan=plan, cache_bytes=cache_bytes)
 
     def _resize(self, context: int, prefill_chunk: int | None) -> None:
         options = msgspec.structs.replace(self._options, context=context, prefill_chunk=prefill_chunk)

@@ -8,12 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
-from huggingface_hub import constants
 
-from fireside.checkpoints import hub
 from fireside.checkpoints.files import check_file, choose_weights, first_shards, weight_files
 from fireside.checkpoints.gguf_header import read_headers
-from fireside.checkpoints.source import display_name, find_weights
+from fireside.checkpoints.hub import list_cached
+from fireside.checkpoints.source import display_name, find_weights, home_of
 from fireside.errors import DeviceError, ModelError
 from fireside.model.config import EMBEDDING, HEAD
 from fireside.model.families import read_family
@@ -32,6 +31,7 @@ _DEPTH = 3  # reaches publisher/model/file.gguf, as other programs lay out their
 class LocalModel(msgspec.Struct, frozen=True):
     model: str  # the id or path that loads it
     name: str
+    path: str  # as in `ModelInfo`
     disk_bytes: int
     problem: str | None  # why it cannot run, as far as its config and a glance at its files tell
 
@@ -44,7 +44,10 @@ class Estimate(msgspec.Struct, frozen=True):
 
 def list_models(folders: Iterable[Path] = ()) -> list[LocalModel]:
     """Those in the Hugging Face cache and in or under `folders`, the usable ones first."""
-    models = [*_in_hub_cache(), *(model for folder in folders for model in _in_folder(folder.expanduser(), _DEPTH))]
+    models = [
+        *map(str, list_cached()),
+        *(model for folder in folders for model in _in_folder(folder.expanduser(), _DEPTH)),
+    ]
     return sorted(map(_describe, dict.fromkeys(models)), key=lambda found: (bool(found.problem), found.name.lower()))
 
 
@@ -71,7 +74,7 @@ def estimate(model: str, options: ModelOptions, free_bytes: Mapping[str, int]) -
 
 def _rough_estimate(model: str, options: ModelOptions) -> MemoryEstimate:
     """Exact for a quantised GGUF file. In any other, every matrix of the layers is taken to have the same width."""
-    weights = find_weights(model, None)
+    weights = find_weights(model)
     family, size = read_family(weights), _size(weight_files(weights))
     config = family.config()
     tables = sum(map(math.prod, config.tables().values()))
@@ -101,30 +104,21 @@ def _rough_estimate(model: str, options: ModelOptions) -> MemoryEstimate:
 
 
 def _describe(model: str) -> LocalModel:
-    name, disk_bytes = model, 0
+    name, path, disk_bytes = model, "", 0
     try:
-        weights = find_weights(model, None)
-        name, paths = display_name(weights), weight_files(weights)
-        disk_bytes = _size(paths)
+        weights = find_weights(model)
+        name, path = display_name(weights), str(home_of(weights))
+        disk_bytes = _size(weight_files(weights))
         read_family(weights)
     except ModelError as error:
-        return LocalModel(model, name, disk_bytes, str(error))
-    return LocalModel(model, name, disk_bytes, None)
+        return LocalModel(model, name, path, disk_bytes, str(error))
+    return LocalModel(model, name, path, disk_bytes, None)
 
 
 def _size(paths: list[Path]) -> int:
     for path in paths:
         check_file(path)
     return sum(path.stat().st_size for path in paths)
-
-
-def _in_hub_cache() -> Iterator[str]:
-    for folder in Path(constants.HF_HUB_CACHE).glob("models--*--*"):
-        repo = folder.name.removeprefix("models--").replace("--", "/", 1)
-        names = hub.cached_names(repo)
-        yield from (f"{repo}:{name}" for name in first_shards(names, ".gguf"))
-        if "config.json" in names and first_shards(names, ".safetensors"):
-            yield repo
 
 
 def _in_folder(folder: Path, depth: int) -> Iterator[str]:

@@ -19,8 +19,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from fireside.checkpoints.files import FETCH_AGAIN, INDEX, read_json, weight_files
-from fireside.checkpoints.hub import COMPANIONS
+from fireside.checkpoints.files import COMPANIONS, FETCH_AGAIN, INDEX, read_json, weight_files
 from fireside.checkpoints.packed import PackedMatrices
 from fireside.checkpoints.tensors import TensorFiles
 from fireside.errors import DeviceError, ModelError, OptionError

@@ -23,10 +23,18 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     vocabulary: int
     weight_bytes: int
     plan: Plan
+    trained_context: int | None = None
     cache_bytes: int = 0
     adapters: tuple[str, ...] = ()  # the first is the default
     sampling_defaults: dict[str, float | int] = {}  # the model's own, as fields of `Sampling`
     notes: tuple[str, ...] = ()  # what a user should be told, such as a fallback or a widened width
+
+    def with_context(self, context: int) -> "ModelInfo":
+        """With a note for as long as that is more than the model was trained for."""
+        trained = self.trained_context or context
+        warning = f"The model was made for {trained} tokens and may ramble past them; --rope-alpha stretches its reach."
+        notes = [note for note in self.notes if note != warning] + [warning] * (context > trained)
+        return msgspec.structs.replace(self, context=context, notes=tuple(notes))
 
     def adapter_index(self, name: str | None) -> int:
         """An adapter's place among those loaded, or -1 for the model alone. None names the default."""

@@ -58,6 +58,11 @@ def plan_model(model: str | Synthetic, options: ModelOptions, on_progress: OnPro
         return loader.plan()
 
 
+def check_model(model: str, options: ModelOptions, on_progress: OnProgress) -> None:
+    """The first step of loading, which takes none of a device's memory."""
+    _Loader(model, options, on_progress, Subprocesses()).close()
+
+
 def load_shard(model: str | Synthetic, options: ModelOptions, device: str, group: TensorParallelGroup) -> Decoder:
     """A worker's part."""
     assert options.context
@@ -157,8 +162,9 @@ class _Loader:
             plan=plan,
             adapters=tuple(opened.adapters),
             sampling_defaults=opened.sampling_defaults,
-            notes=tuple(dict.fromkeys([*notes, *plan.notes, *opened.notes(plan.context)])),
-        )
+            notes=tuple(dict.fromkeys([*notes, *plan.notes, *opened.notes()])),
+            trained_context=opened.trained_context,
+        ).with_context(plan.context)
 
     def close(self) -> None:
         if self._driver:

@@ -12,7 +12,8 @@ from fireside.checkpoints.generation_config import read_sampling_defaults
 from fireside.checkpoints.gguf import GgufReader
 from fireside.checkpoints.gguf_header import read_headers
 from fireside.checkpoints.reader import StoredMatrix
-from fireside.checkpoints.source import Synthetic, display_name, find_weights, home_of
+from fireside.checkpoints.source import Synthetic, display_name, home_of
+from fireside.loader.fetching import fetch_weights
 from fireside.loader.mixing import check_mix, mix, parse_mix
 from fireside.loader.quantize_on_load import LoadTimeQuantizer
 from fireside.loader.synthetic import synthetic_checkpoint, synthetic_family
@@ -38,13 +39,13 @@ class OpenModel:
             self.name, self.path, family = f"synthetic {model.shape}", "", synthetic_family(model)
             self._parts.append(synthetic_checkpoint(model, family.config(), copies=options.kernels == "reference"))
         else:
-            weights = find_weights(model, on_progress)
+            weights = fetch_weights(model, on_progress)
             self.name, self.path = display_name(weights), str(home_of(weights))
             self.sampling_defaults = read_sampling_defaults(home_of(weights))
             family = self._open(weights)
             if options.mix_layers:
                 self._lent_layers, lender = parse_mix(options.mix_layers, len(family.config().layers))
-                check_mix(family.config(), self._open(find_weights(lender, on_progress)).config(), lender)
+                check_mix(family.config(), self._open(fetch_weights(lender, on_progress)).config(), lender)
         self._quantizers = [part for part in self._parts if isinstance(part, LoadTimeQuantizer)]
         self.checkpoint = self._combined()
         self.config = self.checkpoint.config
@@ -90,20 +91,23 @@ class OpenModel:
         self.checkpoint = self._combined()
         return any(not quantizer.has_cached() for quantizer in self._quantizers)
 
-    def notes(self, context: int) -> list[str]:
+    def notes(self) -> list[str]:
         """For the user; complete once every matrix has been read."""
         options, notes = self._options, [note for notes in self.checkpoint.notes for note in notes]
         if options.bits != "auto" and self.path and not self._quantizers and self.typical.bits < 16:
             notes.append("It runs at the width of its file: --bits applies to unquantised checkpoints.")
-        reach = trained = self.config.trained_context
+        return notes
+
+    @property
+    def trained_context(self) -> int | None:
+        """With its RoPE scaling. None where an option has changed the base, whose effect is not known."""
+        if self._options.rope_alpha or self._options.rope_theta:
+            return None
+        trained = self.config.trained_context
         if own := next((own for own, _ in self.config.ropes() if own and not own.local), None):
             scaled = own.factor * own.original_max_position_embeddings if own.factor > 1 else 0
-            reach = int(max(trained, scaled) * own.compression)
-        if context > reach and not (options.rope_alpha or options.rope_theta):
-            notes.append(
-                f"The model was made for {reach} tokens and may ramble past them; --rope-alpha stretches its reach."
-            )
-        return notes
+            return int(max(trained, scaled) * own.compression)
+        return trained
 
     def _open(self, weights: Path) -> Family:
         family, checkpoint = open_checkpoint(weights)

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 import psutil
+from msgspec.structs import replace
 
 from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
@@ -20,8 +21,14 @@ from fireside.loader.info import ModelInfo
 from fireside.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress import Progress
 from fireside.text.chat_format import PROMPT_FORMATS
+from fireside.validation import parse
 from fireside.worker.downloads import Download, Downloads
 from fireside.worker.supervisor import Choice, Supervisor
+
+# Flags that describe one model, and so apply only to the one that the server was started with.
+MODEL_SPECIFIC = frozenset(
+    {"draft", "lora", "mix_layers", "prompt_format", "compress_pos_emb", "rope_alpha", "rope_theta"}
+)
 
 
 class ListedModel(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,6 +40,7 @@ class ListedModel(msgspec.Struct, frozen=True, kw_only=True):
     fits: bool | None
     spills: bool
     problem: str | None
+    loaded: bool
     options: ModelOptions
 
 
@@ -62,6 +70,8 @@ class Status(msgspec.Struct, frozen=True):
 
 
 class Models:
+    """Flags hold for the whole run, over the options saved for a model, and are never saved themselves."""
+
     def __init__(
         self, database: Database, supervisor: Supervisor, downloads: Downloads, folders: Sequence[Path]
     ) -> None:
@@ -69,24 +79,35 @@ class Models:
         self._supervisor = supervisor
         self._downloads = downloads
         self._folders = folders
-        self._for_this_run: Choice | None = None
+        self._flags: Mapping[str, object] = {}
+        self._first_model: str | None = None
+        self._used: dict[str, ModelOptions] = {}  # in this run, where a choice in the page may have overruled a flag
 
     def last_used(self) -> str | None:
         return next(iter(self._remembered()), None)
 
-    def load(self, model: str, options: ModelOptions | None) -> None:
+    def load(self, model: str, given: Mapping[str, object] | None) -> None:
+        """An option that is given as None takes its default, even if a flag has set it."""
         model = _full_name(model)
-        self._for_this_run = None
-        self._supervisor.load(Choice(model, options or self._remembered().get(model, ModelOptions())))
+        if given is None:
+            options = self._options_for(model, self._remembered())
+        else:
+            values = {**self._flags_for(model), **given}
+            options = parse(ModelOptions, {name: value for name, value in values.items() if value is not None})
+        self._supervisor.load(Choice(model, options))
 
     def load_at_start(self, model: str | None, flags: Mapping[str, object]) -> None:
-        self._for_this_run = starting_choice(model, flags, self._remembered())
-        self._supervisor.load(self._for_this_run)
+        choice = starting_choice(model, flags, self._remembered())
+        self._flags, self._first_model = flags, choice.model
+        self._supervisor.load(choice)
 
     def remember(self, choice: Choice) -> None:
-        kept = self._remembered().get(choice.model, ModelOptions())
+        model, options = choice.model, choice.options
+        self._used[model] = options
+        saved = self._remembered().get(model, ModelOptions())
+        flagged = [name for name, value in self._flags_for(model).items() if getattr(options, name) == value]
         with self._database.write() as db:
-            preferences.remember_model(db, choice.model, kept if choice == self._for_this_run else choice.options)
+            preferences.remember_model(db, model, replace(options, **{name: getattr(saved, name) for name in flagged}))
 
     def status(self) -> Status:
         state = self._supervisor.state
@@ -107,10 +128,10 @@ class Models:
 
         remembered = self._remembered()
         elsewhere = [path.parent if path.is_file() else path for path in map(Path, remembered) if path.is_absolute()]
-        free_bytes = self._free_bytes()
+        free_bytes, running = self._free_bytes(), self._supervisor.state.model
         found = []
         for local in list_models([*self._folders, *elsewhere]):
-            options, problem, needs = remembered.get(local.model, ModelOptions()), local.problem, None
+            options, problem, needs = self._options_for(local.model, remembered), local.problem, None
             try:
                 needs = None if problem or options.ray else estimate(local.model, options, free_bytes)
             except ModelError as error:
@@ -127,6 +148,7 @@ class Models:
                     fits=needs.fits if needs else None,
                     spills=bool(needs and needs.spills),
                     problem=problem,
+                    loaded=bool(running and running.info.path == local.path),
                     options=options,
                 )
             )
@@ -136,11 +158,18 @@ class Models:
         """On each device, once the present model is unloaded."""
         free = {f"cuda:{index}": gpu.free_bytes for index, gpu in enumerate(visible_gpus())}
         free["cpu"] = free_host_bytes() + self._supervisor.resident_bytes()
-        model, choice = self._supervisor.state.model, self._supervisor.state.choice
-        for share in model.info.plan.placements if model and choice and not choice.options.ray else ():
-            if share.device != "cpu" and share.device in free:
-                free[share.device] += share.total_bytes
+        model, choice = self._supervisor.state.model, self._supervisor.state.working
+        for placement in model.info.plan.placements if model and choice and not choice.options.ray else ():
+            if placement.device != "cpu" and placement.device in free:
+                free[placement.device] += placement.total_bytes
         return free
+
+    def _options_for(self, model: str, remembered: Mapping[str, ModelOptions]) -> ModelOptions:
+        return self._used.get(model) or replace(remembered.get(model, ModelOptions()), **self._flags_for(model))
+
+    def _flags_for(self, model: str) -> dict[str, object]:
+        is_first = model == self._first_model
+        return {name: value for name, value in self._flags.items() if is_first or name not in MODEL_SPECIFIC}
 
     def _remembered(self) -> dict[str, ModelOptions]:
         with self._database.read() as db:
@@ -148,9 +177,8 @@ class Models:
 
 
 def starting_choice(model: str | None, flags: Mapping[str, object], remembered: Mapping[str, ModelOptions]) -> Choice:
-    """Flags hold for this run only, over the options that were chosen in the page."""
     model = _full_name(model or next(iter(remembered), DEFAULT_MODEL))
-    return Choice(model, msgspec.structs.replace(remembered.get(model, ModelOptions()), **flags))
+    return Choice(model, replace(remembered.get(model, ModelOptions()), **flags))
 
 
 def _full_name(model: str) -> str:

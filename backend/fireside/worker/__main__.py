@@ -4,11 +4,15 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import IO
 
+from fireside.loader.fetching import fetch_weights
+from fireside.progress import OnProgress
 from fireside.worker import protocol
-from fireside.worker.engines import open_engine
+from fireside.worker.engines import check_options, open_engine
 from fireside.worker.host import Host
+from fireside.worker.local import check_local_model
 
 
 def _send_reports(host: Host, output: IO[bytes]) -> None:
@@ -17,13 +21,26 @@ def _send_reports(host: Host, output: IO[bytes]) -> None:
             protocol.write_frame(output, protocol.frame_of(host.next_reports()))
 
 
+def _prepare(command: protocol.Check | protocol.Download, on_progress: OnProgress) -> protocol.Done:
+    if isinstance(command, protocol.Download):
+        fetch_weights(command.model, on_progress)
+    else:
+        check_options(command.options)
+        if not command.options.ray:  # a cluster's files are on its own machines
+            check_local_model(command.model, command.options, on_progress)
+    return protocol.Done()
+
+
 def main() -> None:
     output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a library's print must not land inside a frame
     host = Host(open_engine)
     threading.Thread(target=_send_reports, args=(host, output), daemon=True).start()
     for command in protocol.read_commands(sys.stdin.buffer):
-        host.handle(command)
+        if isinstance(command, protocol.Check | protocol.Download):
+            host.answer_later(partial(_prepare, command))
+        else:
+            host.handle(command)
     if host.engine:
         host.engine.close()
     os._exit(0)  # without waiting for a download or a load to end

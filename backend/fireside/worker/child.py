@@ -15,7 +15,7 @@ EXIT_SECONDS = 3.5  # for the engine to flush its pages
 
 
 class Child:
-    def __init__(self, first: protocol.Load | protocol.Download) -> None:
+    def __init__(self, first: protocol.Load | protocol.Check | protocol.Download) -> None:
         frame = protocol.frame_of([first])  # before there is a process to leave behind
         # In a session of its own it misses the terminal's Ctrl-C, and ends in order when its input closes.
         self._process = subprocess.Popen(
@@ -36,10 +36,17 @@ class Child:
 
     def reports(self) -> Iterator[protocol.Report]:
         """All that the child says. When this ends, the child has exited and its memory is free."""
+        was_downloading = False
         with self._reports:
-            yield from protocol.read_reports(self._reports)
+            for report in protocol.read_reports(self._reports):
+                was_downloading = isinstance(report, protocol.Progressed) and report.progress.stage == "downloading"
+                yield report
         self.stop()
         self._process.wait()
+        if was_downloading:
+            from fireside.checkpoints.hub import delete_partial_files  # slow to import
+
+            delete_partial_files()
 
     def stop(self) -> None:
         """Ask it to exit, and see to it if it does not."""
@@ -53,8 +60,8 @@ class Child:
         """With the ranks that it has started."""
         total = 0
         with suppress(psutil.Error):
-            leader = psutil.Process(self._process.pid)
-            for process in (leader, *leader.children(recursive=True)):
+            driver = psutil.Process(self._process.pid)
+            for process in (driver, *driver.children(recursive=True)):
                 total += process.memory_info().rss
         return total
 

@@ -49,7 +49,7 @@ class Downloads:
             match report:
                 case protocol.Progressed(progress):
                     self._update(model, child, progress=progress)
-                case protocol.Downloaded():
+                case protocol.Done():
                     self._update(model, child, state="done")
                     child.stop()
                 case protocol.Refused(message):

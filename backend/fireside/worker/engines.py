@@ -25,6 +25,15 @@ RAY_SETTINGS = {
 }
 
 
+def check_options(options: ModelOptions) -> None:
+    """Refuses a slip before a long load."""
+    parse_format_name(options.prompt_format)
+    if options.ray and not find_spec("ray"):
+        raise OptionError("--ray needs Ray. In Fireside's folder, run: pip install '.[ray]'")
+    if options.replicas > 1 and not options.ray:
+        raise OptionError("Replicas run on a Ray cluster. Name one with --ray, or leave out --replicas.")
+
+
 def open_engine(
     model: str,
     options: ModelOptions,
@@ -33,17 +42,13 @@ def open_engine(
     on_change: Callable[[], None] = lambda: None,
 ) -> AnyEngine:
     """`on_change` is told of a new status that no command has caused, as when a replica dies."""
-    parse_format_name(options.prompt_format)  # refuses a slip before a long load
+    check_options(options)
     if options.ray:
-        if not find_spec("ray"):
-            raise OptionError("--ray needs Ray. In Fireside's folder, run: pip install '.[ray]'")
         for name, value in RAY_SETTINGS.items():
             os.environ.setdefault(name, value)
         from fireside.worker.cluster.cluster import Cluster
 
         return Cluster(model, options, on_progress, cache_folder, on_change)
-    if options.replicas > 1:
-        raise OptionError("Replicas run on a Ray cluster. Name one with --ray, or leave out --replicas.")
     from fireside.engine.engine import Engine
 
     return Engine(model, options, on_progress, cache_folder)

@@ -1,6 +1,5 @@
 """The engine's end of the protocol, whether a pipe or Ray carries it."""
 
-import importlib
 import os
 import queue
 import threading
@@ -12,15 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from fireside.checkpoints.source import locate
-from fireside.collector import collector_paused
 from fireside.engine.messages import Event, Failed, GenerationRequest, Status, TokenDelta
 from fireside.errors import FiresideError
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions
-from fireside.progress import OnProgress, Progress
+from fireside.progress import OnProgress
 from fireside.worker import protocol
-from fireside.worker.protocol import Cancel, Download, Downloaded, Forget, Load, Progressed, Ready, Refused, Resize
+from fireside.worker.local import import_engine
+from fireside.worker.protocol import Cancel, Forget, Load, Progressed, Ready, Refused, Resize
 
 STATUS_SECONDS = 1.0
 BATCH_SECONDS = 1 / 60  # between frames, so that the work of streaming does not grow with the engine's speed
@@ -51,16 +49,16 @@ class Host:
         self._status_due = threading.Event()
         self._batched_at = 0.0
 
-    def handle(self, command: protocol.Command) -> None:
+    def handle(self, command: protocol.EngineCommand) -> None:
         """Slow work runs on other threads, so that the caller notices at once when the parent has gone."""
-        match command:
-            case Load():
-                _start(self._answer, partial(self._load, command))
-            case Download(model):
-                _start(self._answer, partial(self._download, model))
-            case _:
-                self._forward(command)
+        if isinstance(command, Load):
+            self.answer_later(partial(self._load, command))
+        else:
+            self._forward(command)
         self._status_due.set()
+
+    def answer_later(self, work: Callable[[OnProgress], protocol.Report]) -> None:
+        _start(self._answer, partial(work, lambda progress: self._outbox.put(Progressed(progress))))
 
     def next_reports(self) -> list[protocol.Report]:
         """Waits until there is something to say."""
@@ -91,20 +89,11 @@ class Host:
             engine.forget(*command.conversations)
             self._outbox.put(command)
 
-    def _download(self, model: str) -> Downloaded:
-        locate(model, self._report_progress)
-        return Downloaded()
-
-    def _load(self, command: Load) -> Ready:
+    def _load(self, command: Load, on_progress: OnProgress) -> Ready:
         if not command.options.ray:
-            locate(command.model, self._report_progress)  # refuses a wrong name without the wait for torch
-            self._report_progress(Progress("loading"))
-            with collector_paused():
-                importlib.import_module("fireside.engine.engine")
+            import_engine(command.model, on_progress)
         folder = Path(command.cache_folder) if command.cache_folder else None
-        self.engine = self._open_engine(
-            command.model, command.options, self._report_progress, folder, self._status_due.set
-        )
+        self.engine = self._open_engine(command.model, command.options, on_progress, folder, self._status_due.set)
         _start(self._report_status, self.engine)
         return Ready(self.engine.info)
 
@@ -113,9 +102,6 @@ class Host:
             self._outbox.put(work())
         except FiresideError as error:
             self._outbox.put(Refused(str(error)))
-
-    def _report_progress(self, progress: Progress) -> None:
-        self._outbox.put(Progressed(progress))
 
     def _report_status(self, engine: HostedEngine) -> None:
         """Each second while there is work, and never while there is none. Asking waits for the step to end."""

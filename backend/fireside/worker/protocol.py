@@ -15,15 +15,22 @@ _LENGTH = struct.Struct("<I")
 
 
 class Load(msgspec.Struct, frozen=True, tag=True):
-    """A child's first command, answered with Ready or Refused."""
+    """Answered with Ready or Refused."""
 
     model: str
     options: ModelOptions
     cache_folder: str | None
 
 
+class Check(msgspec.Struct, frozen=True, tag=True):
+    """Fetches a model and checks all that needs none of its memory. Answered with Done or Refused; Load may follow."""
+
+    model: str
+    options: ModelOptions
+
+
 class Download(msgspec.Struct, frozen=True, tag=True):
-    """The first command of a child that only fetches a model. Ending the child is what cancels it."""
+    """Only fetches a model. Answered with Done or Refused, and cancelled by ending the child."""
 
     model: str
 
@@ -53,7 +60,7 @@ class Ready(msgspec.Struct, frozen=True, tag=True):
     info: ModelInfo
 
 
-class Downloaded(msgspec.Struct, frozen=True, tag=True):
+class Done(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
@@ -61,8 +68,9 @@ class Refused(msgspec.Struct, frozen=True, tag=True):
     message: str
 
 
-Command = Load | Download | Resize | GenerationRequest | Cancel | Forget
-Report = Progressed | Ready | Downloaded | Refused | Forget | Event | Status
+EngineCommand = Load | Resize | GenerationRequest | Cancel | Forget
+Command = Check | Download | EngineCommand
+Report = Progressed | Ready | Done | Refused | Forget | Event | Status
 
 
 def frame_of(messages: Sequence[Command | Report]) -> bytes:

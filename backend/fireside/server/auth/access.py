@@ -64,7 +64,10 @@ _ENDPOINTS = {
     Permission.OWN: {
         "conversations": "delete show_prompt set_member remove_member"
     },  # the prompt holds the owner's cards and lore
-    Permission.SERVER: {"models": "listed load unload download cancel_download", "people": "invite remove"},
+    Permission.SERVER: {
+        "models": "listed load unload cancel_switch download cancel_download",
+        "people": "invite remove",
+    },
     Permission.TERMINAL: {"sessions": "reset_password"},
 }
 PERMISSIONS = {

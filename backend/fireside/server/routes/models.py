@@ -7,11 +7,9 @@ from msgspec import Meta
 
 from fireside.chat.conversations.commands import Command
 from fireside.engine.settings import SettingField, describe_settings
-from fireside.options import ModelOptions
 from fireside.server.calls import answer, services
 from fireside.server.models import ListedModel, Status
 from fireside.server.routing import Routes
-from fireside.validation import parse
 
 routes = Routes("models")
 
@@ -47,13 +45,19 @@ def listed() -> list[ListedModel]:
 
 @routes.on("PUT /api/model", 202)
 def load(body: ChosenModel) -> Status:
-    services().models.load(body.model, None if body.options is None else parse(ModelOptions, body.options))
+    services().models.load(body.model.strip(), body.options)
     return services().models.status()
 
 
 @routes.on("DELETE /api/model")
 def unload() -> Status:
     services().supervisor.unload()
+    return services().models.status()
+
+
+@routes.on("DELETE /api/model/switch")
+def cancel_switch() -> Status:
+    services().supervisor.cancel_switch()
     return services().models.status()
 
 

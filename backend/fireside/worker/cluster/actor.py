@@ -35,7 +35,7 @@ class Actor:
         """Ray's CPUs are hardware threads, and a core's second adds nothing to a matmul."""
         return max(cpus * (psutil.cpu_count(logical=False) or 1) // (psutil.cpu_count() or 1), 1)
 
-    def handle(self, command: protocol.Command) -> None:
+    def handle(self, command: protocol.EngineCommand) -> None:
         self._host.handle(command)
 
     @ray.method(concurrency_group="reports")

@@ -136,7 +136,7 @@ class Cluster:
                     raise
             self._options = wanted
             cache_bytes = alive[0].info.cache_bytes if alive else self.info.cache_bytes
-            self.info = replace(self.info, context=wanted.context, cache_bytes=cache_bytes)
+            self.info = replace(self.info.with_context(wanted.context or self.info.context), cache_bytes=cache_bytes)
             return self.info
 
     def close(self) -> None:

@@ -55,6 +55,7 @@ export const models = {
   load: (model, options) => request("PUT", "/model", { json: { model, options } }),
   /** @type {() => Promise<Shapes.SamplingField[]>} */
   samplingFields: () => request("GET", "/sampling"),
+  cancelSwitch: () => request("DELETE", "/model/switch"),
   unload: () => request("DELETE", "/model"),
   /** @type {(model: string) => Promise<Shapes.Status>} */
   download: (model) => request("POST", "/downloads", { json: { model } }),

@@ -177,6 +177,7 @@ export interface LocalModel {
   fits: boolean | null;
   spills: boolean;
   problem: string | null;
+  loaded: boolean;
   options: ModelOptions;
 }
 

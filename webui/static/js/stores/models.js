@@ -8,6 +8,8 @@ import { attempt } from "./notices.js";
 export const listModels = models.list;
 /** @type {(model: string, options?: ModelOptions) => Promise<unknown>} */
 export const loadModel = (model, options) => attempt(() => models.load(model, options));
+/** Also dismisses the error of a switch that has failed. */
+export const cancelSwitch = () => attempt(models.cancelSwitch);
 export const unloadModel = () => attempt(models.unload);
 /** @param {string} model */
 export const downloadModel = (model) => attempt(() => models.download(model));

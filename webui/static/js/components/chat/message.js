@@ -66,7 +66,7 @@ export function MessageView({ thread, source, last, found }) {
  */
 function writerOf({ thread, message }) {
   if (message.status !== "writing") return shortName(message.model ?? "Assistant");
-  return thread.scene.cast.value.length ? "The cast" : shortName(model.value?.name ?? "Assistant");
+  return thread.scene.cast.value.length ? "The cast" : shortName(model.value?.info?.name ?? "Assistant");
 }
 
 /** @param {Props} props */
@@ -102,7 +102,7 @@ function Waiting({ thread, message }) {
     return html`<p class="aside">Waiting for a turn: number ${waiting.place} in line…</p>`;
   }
   if (message.content) return null;
-  if (model.value?.state !== "ready") return html`<p class="aside">Waiting for the model to load…</p>`;
+  if (!model.value?.info) return html`<p class="aside">Waiting for the model to load…</p>`;
   return html`<p class="typing-dots" aria-hidden="true"><span class="ember" /><span class="ember" /><span class="ember" /></p>`;
 }
 

@@ -8,7 +8,7 @@ import { ModelProgress } from "../ui/progress.js";
 /** Why the model cannot answer just now. */
 export function ModelState() {
   if (!model.value || model.value.state === "ready") return null;
-  const { state, name, progress, error } = model.value;
+  const { state, name, progress, error, info } = model.value;
   return html`<div class="card model-state">
     <${Problem}>${error}<//>
     ${
@@ -16,5 +16,6 @@ export function ModelState() {
         ? html`<${ModelProgress} name=${shortName(name ?? "")} progress=${progress} />`
         : html`<p>No model is loaded. ${ownsServer.value && html`<a href="/models">Choose one</a>`}</p>`
     }
+    ${info && progress?.stage === "downloading" && html`<p class="hint">Meanwhile, ${shortName(info.name)} answers.</p>`}
   </div>`;
 }

@@ -12,9 +12,9 @@ export function ClusterOptions({ bind }) {
   const write = (/** @type {string | null} */ address) => address ?? "";
   const read = (/** @type {string} */ text) => text.trim() || null;
   return html`<${Fold} title="Several machines">
-    <${TextField} label="Ray cluster" placeholder="None" write=${write} read=${read} ...${bind("ray")}
+    <${TextField} placeholder="None" write=${write} read=${read} ...${bind("ray")}
       hint="Its head as HOST:PORT, or auto for the one that this computer has joined. Keep its ports on a trusted network." />
-    <${NumberField} label="Replicas" min=${1} max=${64} whole placeholder="1" ...${bind("replicas")}
+    <${NumberField} min=${1} max=${64} whole placeholder="1" ...${bind("replicas")}
       hint="Copies of the model on the cluster. More serve more people at once." />
   <//>`;
 }

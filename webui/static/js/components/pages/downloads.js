@@ -14,7 +14,7 @@ const LOOKS_LIKE_PATH = /^([/\\~.]|[A-Za-z]:[/\\])/;
 
 export function Downloads() {
   const [typed, setTyped] = useState("");
-  const name = typed.trim().replace(/^https:\/\/huggingface\.co\/([^/]+\/[^/?#]+).*/, "$1");
+  const name = typed.trim();
   const isPath = LOOKS_LIKE_PATH.test(name);
   const onSubmit = (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
@@ -30,7 +30,7 @@ export function Downloads() {
         <button class="button primary">${isPath ? "Load" : "Download"}</button>
       </div>
       <p id="download-hint" class="hint">
-        A Hugging Face id, or the path of a folder or a GGUF file. A cancelled download goes on from where it stopped.
+        A Hugging Face id or address, such as owner/name:Q4_K_M, or the path of a folder or a GGUF file.
       </p>
     </form>
     ${downloads.length > 0 && html`<ul class="rows card" aria-label="Downloads">${downloads.map(Row)}</ul>`}
@@ -54,7 +54,7 @@ function Row({ model, state, progress, error }) {
     ${
       state === "done"
         ? html`<button class="button" onClick=${() => loadModel(model)}>Load</button>`
-        : html`<button class="button" onClick=${() => downloadModel(model)}>Resume</button>`
+        : html`<button class="button" onClick=${() => downloadModel(model)}>Try again</button>`
     }
     ${dismiss}
   </li>`;

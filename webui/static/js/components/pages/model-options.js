@@ -1,6 +1,7 @@
 import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { shortName } from "../../rendering/format.js";
+import { OPTION_LABELS } from "../../rendering/options.js";
 import { loadModel } from "../../stores/models.js";
 import { model as current, promptFormats } from "../../stores/status.js";
 import { Dialog } from "../ui/dialog.js";
@@ -10,19 +11,19 @@ import { PlacementOptions } from "./placement.js";
 
 /** @import { ModelOptions } from "../../services/shapes.js" */
 
+/** @type {ModelOptions} Null asks for the default, where leaving an option out would take the server's flag. */
+const DEFAULTS = Object.fromEntries(Object.keys(OPTION_LABELS).map((name) => [name, null]));
 const COUNT = { min: 1, max: 2 ** 24, whole: true, placeholder: "Automatic" };
 const FACTOR = { min: 1e-6, max: 1e12, placeholder: "As is" };
 
 /** @param {{ model: string, options: ModelOptions, onClose: () => void }} props */
 export function ModelOptionsDialog({ model, options, onClose }) {
-  const [values, setValues] = useState(options);
-  /** @param {string} name Left out, an option takes its default. */
+  const [values, setValues] = useState({ ...DEFAULTS, ...options });
+  /** @param {keyof typeof OPTION_LABELS} name */
   const bind = (name) => ({
+    label: OPTION_LABELS[name],
     value: values[name] ?? null,
-    onChange: (/** @type {ModelOptions[string]} */ value) => {
-      const { [name]: _, ...others } = values;
-      setValues(value === null ? others : { ...others, [name]: value });
-    },
+    onChange: (/** @type {ModelOptions[string]} */ value) => setValues({ ...values, [name]: value }),
   });
   const onSubmit = async (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
@@ -37,29 +38,29 @@ export function ModelOptionsDialog({ model, options, onClose }) {
 
   return html`<${Dialog} title=${shortName(model)} onClose=${onClose}>
     <form class="stack" onSubmit=${onSubmit}>
-      <${NumberField} label="Context" ...${COUNT} ...${bind("context")}
+      <${NumberField} ...${COUNT} ...${bind("context")}
         hint="Tokens that a conversation can hold. Changing this does not reload the weights." />
-      <${Choice} label="Device" choices=${[automatic, ...devices]} ...${bind("device")}
+      <${Choice} choices=${[automatic, ...devices]} ...${bind("device")}
         hint="Automatic takes a GPU where there is one." />
-      <${Choice} label="Weights" choices=${[automatic, [4, "4 bits"], [8, "8 bits"], [16, "16 bits"]]} ...${bind("bits")}
+      <${Choice} choices=${[automatic, [4, "4 bits"], [8, "8 bits"], [16, "16 bits"]]} ...${bind("bits")}
         hint="Fewer bits are smaller and faster, and more are truer. For unquantised models." />
       <div>
         <${PlacementOptions} bind=${bind} />
         <${Fold} title="Advanced">
-          <${Choice} label="Prompt format" choices=${[automatic, ...promptFormats.value]} ...${bind("prompt_format")}
+          <${Choice} choices=${[automatic, ...promptFormats.value]} ...${bind("prompt_format")}
             hint="For a model that has no chat template, or a wrong one." />
-          <${Choice} label="Cache" choices=${[[null, "16 bits"], [8, "8 bits"]]} ...${bind("cache_bits")}
+          <${Choice} choices=${[[null, "16 bits"], [8, "8 bits"]]} ...${bind("cache_bits")}
             hint="8 bits hold twice the tokens in the same memory." />
-          <${NumberField} label="Cache size" ...${COUNT} ...${bind("cache_tokens")}
+          <${NumberField} ...${COUNT} ...${bind("cache_tokens")}
             hint="Tokens kept on the device for all conversations together." />
-          <${NumberField} label="Prefill chunk" ...${COUNT} ...${bind("prefill_chunk")}
+          <${NumberField} ...${COUNT} ...${bind("prefill_chunk")}
             hint="Prompt tokens read in one step. Smaller steps hold up other replies less." />
-          <${NumberField} label="Threads" ...${COUNT} max=${1024} ...${bind("threads")} hint="One for each core is best as a rule." />
-          <${NumberField} label="Position compression" ...${FACTOR} ...${bind("compress_pos_emb")}
+          <${NumberField} ...${COUNT} max=${1024} ...${bind("threads")} hint="One for each core is best as a rule." />
+          <${NumberField} ...${FACTOR} ...${bind("compress_pos_emb")}
             hint="Divides RoPE positions, for models tuned to a longer context that way." />
-          <${NumberField} label="RoPE alpha" ...${FACTOR} ...${bind("rope_alpha")}
+          <${NumberField} ...${FACTOR} ...${bind("rope_alpha")}
             hint="Stretches the RoPE base, to go past the trained context." />
-          <${NumberField} label="RoPE theta" ...${FACTOR} ...${bind("rope_theta")} hint="Replaces the RoPE base." />
+          <${NumberField} ...${FACTOR} ...${bind("rope_theta")} hint="Replaces the RoPE base." />
         <//>
         <${ClusterOptions} bind=${bind} />
       </div>

@@ -2,7 +2,8 @@ import { html } from "htm/preact";
 import { SlidersHorizontal } from "lucide";
 import { useState } from "preact/hooks";
 import { bytes, count, parameters, shortName } from "../../rendering/format.js";
-import { listModels, loadModel, unloadModel } from "../../stores/models.js";
+import { withoutFlags } from "../../rendering/options.js";
+import { cancelSwitch, listModels, loadModel, unloadModel } from "../../stores/models.js";
 import { model, status } from "../../stores/status.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Flame, IconButton } from "../ui/icon.js";
@@ -61,19 +62,21 @@ function Current({ onOptions }) {
       </div>
       <div class="buttons">
         ${state === "ready" && html`<button class="button" onClick=${() => onOptions({ model: name ?? "", options })}>Options</button>`}
-        ${state !== "none" && html`<button class="button" onClick=${unloadModel}>${state === "ready" ? "Unload" : "Cancel"}</button>`}
+        ${state === "ready" && html`<button class="button" onClick=${unloadModel}>Unload</button>`}
+        ${state === "loading" && html`<button class="button" onClick=${cancelSwitch}>Cancel</button>`}
       </div>
     </div>
-    <${Problem}>${error}<//>
+    ${state === "loading" && info && html`<p class="hint">${shortName(info.name)} stays loaded until this is ready to take its place.</p>`}
+    <${Problem} onDismiss=${state === "loading" ? undefined : cancelSwitch}>${error}<//>
     ${info && info.plan.placements.length > 1 && html`<${Placement} shares=${info.plan.placements} />`}
-    ${info?.notes.map((note) => html`<p class="hint">${note}</p>`)}
+    ${info?.notes.map((note) => html`<p class="hint">${withoutFlags(note)}</p>`)}
   </section>`;
 }
 
 /** @param {{ entry: LocalModel, onOptions: (choice: Choice) => void }} props */
 function Row({ entry, onOptions }) {
   const { name, fits, spills, problem, needs_bytes: needs } = entry;
-  const inUse = model.value?.state !== "none" && model.value?.name === entry.model;
+  const inUse = entry.loaded || (model.value?.state === "ready" && model.value.name === entry.model);
   const origin = entry.source === "hub" ? entry.model.split("/")[0] : "Folder";
   const facts = [origin, `${bytes(entry.bytes)} on disk`, !!needs && `needs about ${bytes(needs)}`];
   const [verdict, tone] = spills ? ["Partly on the CPU", ""] : fits ? ["Fits", "good"] : ["Too large", "bad"];

@@ -29,11 +29,11 @@ const BUDGETS = {
 /** @param {{ bind: (name: string) => object }} props */
 export function PlacementOptions({ bind }) {
   return html`<${Fold} title="Several devices">
-    <${TextField} label="GPUs" placeholder="As few as will do" ...${GPUS} ...${bind("device")}
+    <${TextField} placeholder="As few as will do" ...${GPUS} ...${bind("device")} label="GPUs"
       hint="Those to use, numbered from 0, such as 0, 2." />
-    <${TextField} label="GPU split" placeholder="All that is free" ...${BUDGETS} ...${bind("gpu_split")}
+    <${TextField} placeholder="All that is free" ...${BUDGETS} ...${bind("gpu_split")}
       hint="The most GB to take on each GPU, such as 20, 7, 7. Layers that fit on none run on the CPU." />
-    <${NumberField} label="Tensor parallel" min=${1} max=${64} whole placeholder="1" ...${bind("tensor_parallel")}
+    <${NumberField} min=${1} max=${64} whole placeholder="1" ...${bind("tensor_parallel")}
       hint="Processes that share every layer, each on a GPU or on some cores." />
   <//>`;
 }

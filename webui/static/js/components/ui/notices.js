@@ -1,5 +1,6 @@
 import { html } from "htm/preact";
 import { CircleAlert, X } from "lucide";
+import { withoutFlags } from "../../rendering/options.js";
 import { dismiss, notices } from "../../stores/notices.js";
 import { Icon, IconButton } from "./icon.js";
 
@@ -12,7 +13,7 @@ export function Notices() {
       };
       return html`<div key=${notice.text} class="notice" role=${notice.error ? "alert" : undefined}>
         ${notice.error && html`<${Icon} of=${CircleAlert} />`}
-        <p>${notice.text}</p>
+        <p>${notice.error ? withoutFlags(notice.text) : notice.text}</p>
         ${notice.undo && html`<button class="undo" onClick=${undo}>Undo</button>`}
         <${IconButton} icon=${X} label="Dismiss" onClick=${() => dismiss(notice)} />
       </div>`;
@@ -20,9 +21,11 @@ export function Notices() {
   </div>`;
 }
 
-/** @param {{ children: unknown }} props */
-export function Problem({ children }) {
-  return children
-    ? html`<p class="problem" role="alert"><${Icon} of=${CircleAlert} /><span>${children}</span></p>`
-    : null;
+/** @param {{ children: unknown, onDismiss?: () => unknown }} props */
+export function Problem({ children, onDismiss }) {
+  if (!children) return null;
+  return html`<p class="problem" role="alert">
+    <${Icon} of=${CircleAlert} /><span class="grows">${typeof children === "string" ? withoutFlags(children) : children}</span>
+    ${onDismiss && html`<${IconButton} icon=${X} label="Dismiss the error" onClick=${onDismiss} />`}
+  </p>`;
 }
