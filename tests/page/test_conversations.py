@@ -1,12 +1,16 @@
 import json
 import re
 import shutil
+from datetime import date, timedelta
 from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.page.driver import PROJECT, archive_of, seed
+from fireside.chat.store import backups
+from fireside.chat.store.folder import DataFolder
+from tests.page.driver import PHONE, PROJECT, archive_of, look, seed
 from tests.page.reciter import GREETING
+from tests.support.client import Chat, new_id
 from tests.support.server import wait_for
 
 
@@ -35,6 +39,7 @@ def test_a_pinned_conversation_heads_the_list(tab):
 
 
 def test_the_trash_gives_back_until_it_is_emptied(tab):
+    tab.server.api.delete("/trash")
     id = tab.open("Hi", title="Old news").id
     tab.choose("Move to the trash", "Conversation options")
     expect(tab.listing(id)).to_have_count(0)
@@ -45,7 +50,11 @@ def test_the_trash_gives_back_until_it_is_emptied(tab):
     expect(tab.page.get_by_text("The trash is empty")).to_be_visible()
 
     tab.choose("Move to the trash", "Options for Old news")
+    backups.make(DataFolder(tab.server.data_folder), "daily")
     tab.button("Delete for good").click()
+    expiry = date.today() + timedelta(30)
+    expect(tab.dialog).to_contain_text(f"backup that can hold it goes by {expiry:%B} {expiry.day}, {expiry.year}.")
+    look(tab, "delete")
     tab.button("Delete").click()
     expect(tab.page.get_by_text("The trash is empty")).to_be_visible()
     assert tab.server.api.call("GET", f"/conversations/{id}").status_code == 404
@@ -80,6 +89,50 @@ def test_search_finds_another_branch_and_says_when_nothing_matches(tab):
     tab.dialog.get_by_role("combobox").fill("medlar")
     tab.page.get_by_role("option").click()
     expect(tab.contents).to_have_text(["Hi", "A medlar"])
+
+
+def test_search_says_when_there_is_more_and_enter_waits_for_the_present_query(new_tab):
+    tab = new_tab(**PHONE).open(*[f"Bullace {number}" for number in range(35)])
+    notepad = Chat(tab.server, kind="notepad", title="Jam")
+    tab.server.api.put(f"{notepad.path}/draft", {"content": "Boil the damsons from Łódź."})
+    tab.page.keyboard.press("Control+K")
+    box, hits = tab.dialog.get_by_role("combobox"), tab.page.get_by_role("option")
+    box.fill("bullace")
+    expect(hits).to_have_count(30)
+    look(tab, "search-more", tab.dialog.get_by_text("These are the first 30."))
+    tab.button("Show more").click()
+    expect(hits).to_have_count(35)
+    expect(tab.button("Show more")).to_have_count(0)
+
+    held = []
+    tab.page.route("**/api/search?*", lambda route: held.append(route), times=1)
+    with tab.page.expect_request("**/api/search?*"):
+        box.fill("lodz")
+    box.press("Enter")
+    expect(hits).to_have_count(35)
+    held[0].continue_()
+    expect(tab.title).to_have_text("Jam")
+
+
+def test_a_deleted_message_keeps_its_arrows_and_goes_with_the_trash(tab):
+    tab.server.api.delete("/trash")
+    tab.open("First try", "One")
+    first = tab.stored()[0]["id"]
+    for fields in ({"content": "Second try", "replaces": first}, {"content": "Two", "role": "assistant"}):
+        tab.server.api.post(f"/conversations/{tab.id}/messages", {"id": new_id(), **fields})
+    expect(tab.contents).to_have_text(["Second try", "Two"])
+    tab.choose("Delete", within=tab.messages.first)
+    expect(tab.contents).to_have_text(["Two"])
+    look(tab, "deleted", tab.page.get_by_text("Deleted message"))
+    tab.button("Previous alternative").click()
+    expect(tab.contents).to_have_text(["First try", "One"])
+    tab.button("Next alternative").click()
+    expect(tab.contents).to_have_text(["Two"])
+
+    look(tab, "trash-messages", tab.go("/trash").page.get_by_text("Still stored: 1 deleted message."))
+    tab.button("Empty the trash").click()
+    tab.button("Delete").click()
+    expect(tab.page.get_by_text("The trash is empty")).to_be_visible()
 
 
 def test_drafts_survive_a_reload_and_reach_the_server(new_tab):

@@ -93,7 +93,7 @@ def test_three_people_join_and_play_in_one_room(house, visit):
     reply = olive.ask("I follow.").text_content()
     for tab in (olive, ann, ben):
         expect(tab.finished()).to_have_text(reply)
-        expect(tab.page.locator("article.user .speaker")).to_contain_text(["Ann", MARKUP, "Olive"])
+        expect(tab.page.locator("article.user .speaker")).to_contain_text(["Olive", "Ann", MARKUP, "Olive"])
     look(ben, "room")
     ben.page.get_by_role("button", name=re.compile("^Context: ")).click()
     expect(ben.dialog).to_contain_text("The model sees the whole conversation")
@@ -111,6 +111,34 @@ def test_three_people_join_and_play_in_one_room(house, visit):
     expect(ann.dialog).to_contain_text("Only its owner can let you in again")
     ann.button("Leave", ann.dialog).tap()
     expect(olive.dialog.get_by_label("Ann")).to_have_value("")
+
+
+def test_a_search_hit_on_another_branch_moves_only_who_opened_it(house, visit):
+    room, fay, gus = Chat(house.owner), house.newcomer("Fay"), house.newcomer("Gus")
+    old = room.add("A sloe")
+    room.add("A plum", replaces=old)
+    room.share(fay)
+    room.share(gus, "read")
+    player, reader = visit("/", fay), visit("/models", gus, **PHONE)
+    expect(reader.title).to_have_text("Status")
+    for tab in (player, reader):
+        expect(tab.title).to_be_visible()
+        tab.page.keyboard.press("Control+K")
+        tab.dialog.get_by_role("combobox").fill("sloe")
+        tab.page.get_by_role("option").click()
+        expect(tab.contents).to_have_text(["A sloe"])
+        look(tab, "branch", tab.page.get_by_text("Only you are looking at this branch"))
+    assert room.contents() == ["A plum"]
+    expect(reader.button("Bring everyone here")).to_have_count(0)
+    reader.button("Back to the room").click()
+    expect(reader.contents).to_have_text(["A plum"])
+    reader.button("Previous alternative").click()
+    expect(reader.contents).to_have_text(["A sloe"])
+    reader.button("Next alternative").click()
+    expect(reader.page.get_by_text("shared with you to read")).to_be_visible()
+    player.button("Bring everyone here").click()
+    expect(reader.contents).to_have_text(["A sloe"])
+    expect(player.box).to_be_visible()
 
 
 def test_a_guest_reads_the_summary_and_is_not_offered_to_change_it(house, visit):
@@ -137,9 +165,9 @@ def test_the_owner_invites_signs_a_device_out_and_removes_a_person(house, visit)
     cleo.box.fill("Unsent")
     expect(visit(link).alert).to_contain_text("has been used")
 
-    olive.button("Close").click()
     card = olive.page.get_by_role("region", name="Cleo")
-    expect(card).to_be_visible()
+    expect(olive.page.locator(".person[aria-label=Cleo]")).to_be_attached()  # with no reload, behind the dialog
+    olive.button("Close").click()
     look(olive, "people")
     card.get_by_role("button", name="Sign out").click()
     enter(cleo, "Cleo", "Sign in", "not her password")

@@ -17,6 +17,8 @@ def test_the_status_view_follows_a_reply(tab):
         ("Speed", r"^[\d.,]+ tokens/s"),
     ]:
         expect(tab.page.get_by_role("region", name=name)).to_contain_text(re.compile(text))
+    tab.server.api.post(f"/conversations/{id}/messages", {"id": "next", "content": "And then?", "reply": "queued"})
+    expect(tab.page.get_by_role("region", name="Queue")).to_contain_text("Waiting1")
     assert tab.page.locator("polyline").evaluate("line => line.getBBox().height") > 50
     tab.server.api.post(f"/conversations/{id}/stop")
     expect(tab.page.get_by_role("region", name="Speed")).to_contain_text("Idle")

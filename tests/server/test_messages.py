@@ -181,3 +181,26 @@ def test_a_notepad_longer_than_the_context_is_continued_at_the_cursor(server):
     (reply,) = notepad.messages()
     assert reply["usage"]["cached_tokens"] > reply["usage"]["prompt_tokens"] - 32 > 100
     assert notepad.reply(before="")["status"] == "length"
+
+
+def test_an_edit_of_a_hidden_message_is_hidden_and_a_new_try_is_not(server):
+    chat = Chat(server)
+    reply = chat.ask("Secret")
+    for each in chat.messages():
+        server.api.patch(f"{chat.path}/messages/{each['id']}", {"hidden": True})
+    assert chat.reply(replaces=reply["id"], prefix="Edited")["hidden"]
+    assert not chat.reply(replaces=reply["id"])["hidden"]
+    assert chat.message(chat.add("Secret, edited", replaces=reply["parent"], keep_later=True))["hidden"]
+    assert "Secret" not in chat.prompt()
+
+
+def test_each_fork_has_a_title_of_its_own(server):
+    def fork(id):
+        message = server.api.get(f"/conversations/{id}/messages")[0]["id"]
+        return server.api.post(f"/conversations/{id}/forks", {"id": new_id(), "message": message})
+
+    chat = Chat(server, title="Soup")
+    chat.add("Leek")
+    first = fork(chat.id)
+    titles = [each["title"] for each in (first, fork(chat.id), fork(first["id"]))]
+    assert titles == ["Soup (fork)", "Soup (fork 2)", "Soup (fork 3)"]

@@ -9,6 +9,7 @@ import requests
 from fireside.server.auth import passwords
 from fireside.server.errors import TooManyTriesError
 from tests.support.client import ENDLESS, Chat, Tab, new_id
+from tests.support.history import export
 from tests.support.people import HOST, PASSWORD, House, Person
 from tests.support.server import APP, Server, wait_for
 
@@ -179,3 +180,25 @@ def test_an_odd_name_is_kept_as_text_or_refused_and_becomes_no_file(house, name)
     assert not list(house.data_folder.parent.parent.glob("outside*")) + list(
         house.data_folder.parent.rglob("*outside*")
     )
+
+
+def test_a_password_reset_lifts_the_lockout(house):
+    def sign_in(password):
+        return house.sign_in(guest.name, password, headers={"X-Forwarded-For": "192.0.2.9"}).status_code
+
+    guest = house.newcomer()
+    assert [sign_in("forgotten") for _ in range(passwords.MAX_FROM_ADDRESS + 1)][-1] == 429
+    assert run(house, "password", guest.name, typed="a new one\n" * 2).returncode == 0
+    assert sign_in("a new one") == 200
+
+
+def test_someone_who_is_removed_is_signed_out_before_their_conversations_go(house):
+    guest = house.newcomer()
+    guest.api.post("/import", data=export([100] * 50, "theirs"))
+    counts = []
+    with ThreadPoolExecutor() as pool:
+        removing = pool.submit(house.owner.api.delete, f"/people/{guest.id}")
+        while (answer := guest.api.call("GET", "/conversations")).ok:
+            counts.append(len(answer.json()))
+        removing.result()
+    assert (answer.status_code, set(counts) - {50}) == (401, set())

@@ -1,7 +1,7 @@
 """Which models there are, which one to load with what options, and how it is doing."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -67,13 +67,19 @@ class Status(msgspec.Struct, frozen=True):
     engine: messages.Status | None
     memory: MemoryStatus
     downloads: list[Download]
+    queued_replies: int
 
 
 class Models:
     """Flags hold for the whole run, over the options saved for a model, and are never saved themselves."""
 
     def __init__(
-        self, database: Database, supervisor: Supervisor, downloads: Downloads, folders: Sequence[Path]
+        self,
+        database: Database,
+        supervisor: Supervisor,
+        downloads: Downloads,
+        folders: Sequence[Path],
+        count_queued: Callable[[], int],
     ) -> None:
         self._database = database
         self._supervisor = supervisor
@@ -82,6 +88,7 @@ class Models:
         self._flags: Mapping[str, object] = {}
         self._first_model: str | None = None
         self._used: dict[str, ModelOptions] = {}  # in this run, where a choice in the page may have overruled a flag
+        self._count_queued = count_queued
 
     def last_used(self) -> str | None:
         return next(iter(self._remembered()), None)
@@ -121,7 +128,7 @@ class Models:
             sampling=state.model.sampling if state.model else Sampling(),
         )
         used = MemoryStatus(self._supervisor.resident_bytes(), free_host_bytes(), psutil.virtual_memory().total)
-        return Status(time.time(), model, state.engine, used, self._downloads.listed())
+        return Status(time.time(), model, state.engine, used, self._downloads.listed(), self._count_queued())
 
     def listed(self) -> list[ListedModel]:
         from fireside.loader.catalog import estimate, list_models  # it would slow the start

@@ -52,9 +52,11 @@ class Services:
             messages.interrupt_all(db)
         self.supervisor = Supervisor(folder.cache, self._on_model_state, self._on_ready, self._on_forgotten)
         self.downloads = Downloads(self._send_status)
-        self.models = Models(self.database, self.supervisor, self.downloads, [folder.models, *model_folders])
         chat = ChatContext(self.database, self.supervisor, with_scene, SceneSpeakers())
         self.replies = Replies(chat, self.admission, self.notifier.reply_grew, self._on_reply_end)
+        self.models = Models(
+            self.database, self.supervisor, self.downloads, [folder.models, *model_folders], self.replies.count_queued
+        )
         self.prefetcher = Prefetcher(chat, self.replies)
         self.conversations = ConversationService(self.database, self.supervisor, self.replies, self.prefetcher)
         self.turns = Turns(chat, self.replies, self.prefetcher)

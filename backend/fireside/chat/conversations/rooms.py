@@ -1,21 +1,57 @@
 """A conversation that several people share: who is in it, and when the model answers them."""
 
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
+from fireside.chat.conversations.commands import NewMessage
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import Access, Message
-from fireside.chat.store import conversations, messages, people
+from fireside.chat.store import conversations, messages, people, tree
 from fireside.chat.store.transaction import Transaction
 
 
-def set_access(db: Transaction, conversation: str, person: str, access: Access | None) -> None:
-    """Let a person read or play, or with None remove them."""
+class Later(NamedTuple):
+    """What follows an edited message onto its new branch."""
+
+    round: Sequence[Message] = ()  # up to the model's answer
+    answer: Sequence[Message] = ()  # unless a new one replaces it
+    rest: Sequence[Message] = ()
+
+
+def set_access(db: Transaction, conversation: str, person: str, access: Access | None) -> bool:
+    """Let a person read or play, or with None remove them. True if the room has lost a player."""
     people.get(db, person)
-    if conversations.state(db, conversation).kind != "chat":
+    state = conversations.state(db, conversation)
+    if state.kind != "chat":
         raise ConflictError("A notepad cannot be shared. Export it instead.")
-    if person == conversations.owner_of(db, conversation):
+    if person == state.owner:
         raise ConflictError("A conversation's owner stays in it. Move it to the trash instead.")
+    was_player = person in _players(db, conversation)
     conversations.set_access(db, conversation, person, access)
+    if access == "play":
+        messages.name_authors(db, conversation, state.owner)
+    return was_player and access != "play"
+
+
+def later_messages(db: Transaction, person: str, conversation: str, edited: Message, new: NewMessage) -> Later:
+    """Asking again drops what followed, but in a room it must not take the others' turns with it."""
+    leaf = tree.leaf_through(db, conversation, edited.id) if new.keep_later or new.reply else None
+    later = [each for each in messages.path(db, conversation, leaf, start=edited.depth + 1) if not each.deleted]
+    if new.keep_later:
+        return Later(later)
+
+    def has_others(run: Sequence[Message]) -> bool:
+        return any(each.author not in (None, person) for each in run)
+
+    if len(conversations.member_ids(db, conversation)) < 2 or not has_others(later):
+        return Later()
+    round = list(takewhile(lambda each: not _is_models(each), later))
+    answer = list(takewhile(_is_models, later[len(round) :]))
+    rest = later[len(round) + len(answer) :]
+    return Later(round, answer, rest) if has_others(rest) else Later(round)
 
 
 def attributed(db: Transaction, conversation: str, person: str, message: Message, replaced: Message | None) -> Message:
@@ -36,11 +72,15 @@ def is_answered(db: Transaction, conversation: str) -> bool:
     while id and awaited:
         message = messages.get(db, conversation, id)
         if not message.deleted:
-            if message.role == "assistant" and not message.author:
+            if _is_models(message):
                 break
             awaited.discard(message.author or "")
         id = message.parent
     return not awaited
+
+
+def _is_models(message: Message) -> bool:
+    return not message.author and (message.role == "assistant" or bool(message.model))
 
 
 def _players(db: Transaction, conversation: str) -> dict[str, str]:

@@ -82,6 +82,8 @@ class ConversationService:
             ):
                 scenes.copy_scene(db, person, id, fork.id)
                 tree.copy_after_leaf(db, id, messages.path(db, id, last.id), fork.id)
+                if person != source.owner:
+                    messages.name_authors(db, fork.id, source.owner)
                 if last.depth >= source.bookmark.start:  # it has the same past, and so the same cached window
                     memory = replace(source.memory, start=None)
                     conversations.change(db, fork.id, memory=memory, bookmark=source.bookmark)

@@ -29,6 +29,11 @@ class Replies:
         with self._lock:
             return [reply for reply in self._open if conversation in (None, reply.conversation)]
 
+    def count_queued(self) -> int:
+        """Those that the engine has not been given: they wait for the model, or for another in their conversation."""
+        waiting = [reply.conversation for reply in self.open_in()]
+        return len(waiting) - (len(set(waiting)) if self._context.supervisor.state.model else 0)
+
     def start(self, task: ReplyTask, start_next_turn: Callable[[Reply, ReplyTask], None]) -> Reply:
         """It is written after those that are open in its conversation."""
         reply = Reply(self._context, task, self._on_growth, start_next_turn)

@@ -1,5 +1,6 @@
 """Adds to a conversation: messages, replies and their alternatives. Nothing that was said is overwritten."""
 
+import secrets
 import threading
 import time
 
@@ -43,11 +44,7 @@ class Turns:
                 if not messages.find(db, conversation, new.id):  # a retry may have overtaken it
                     if state.scene or new.speaker:
                         message = self._speakers.prepare_message(db, person, conversation, message, new.speaker)
-                    self._add(db, person, conversation, message, replaced, keep_later=new.keep_later)
-                    is_wanted = self._speakers.answers_unasked(state)
-                    if new.reply and is_wanted and (replaced or rooms.is_answered(db, conversation)):
-                        row = tree.add(db, conversation, reply_row(new.reply))
-                        task = ReplyTask(conversation, person, row, round=Round(None))
+                    task = self._add(db, person, state, message, replaced, new)
             if task:
                 self._start(task)
         self._prefetcher.prepare(person, conversation)
@@ -66,6 +63,8 @@ class Turns:
         known_tokens, text = self._beginning(person, state, new, replaced)
         with self._database.read() as db:
             row = self._speakers.assign(db, person, state, reply_row(new.id, text), new.speaker, replaced)
+        if replaced and text:  # an edit that the model is to finish
+            row = replace(row, hidden=replaced.hidden)
         if row.role == "user":  # written for a person
             row = replace(row, author=replaced.author if replaced else person)
         round = Round(new.turns or (1 if new.speaker or replaced else None))
@@ -112,6 +111,16 @@ class Turns:
         self._prefetcher.prepare(person, conversation)
         return self._stored(conversation, id)
 
+    def answer_round(self, conversation: str) -> None:
+        """After a player has gone, who may have been the last that a round was waiting for."""
+        with self._in_order:
+            with self._database.write() as db:
+                state, task = conversations.state(db, conversation), None
+                if state.answers == "round" and self._supervisor.state.phase != "none":
+                    task = self._add_due_reply(db, state.owner, state, secrets.token_urlsafe(12))
+            if task:
+                self._start(task)
+
     def _start(self, task: ReplyTask) -> Reply:
         return self._replies.start(task, self._start_next_turn)
 
@@ -144,6 +153,7 @@ class Turns:
             speaker=template.speaker,
             lore=template.lore,
             variables=template.variables,
+            hidden=template.hidden,
             content=new.content,
             attachments=template.attachments if new.attachments is None else new.attachments,
             created=time.time(),
@@ -158,24 +168,22 @@ class Turns:
         return message
 
     def _add(
-        self,
-        db: Transaction,
-        person: str,
-        conversation: str,
-        message: Message,
-        replaced: Message | None,
-        *,
-        keep_later: bool,
-    ) -> None:
-        later = []
-        if replaced and keep_later:
-            tree.select(db, conversation, replaced.id)
-            leaf = conversations.state(db, conversation).leaf
-            later = messages.path(db, conversation, leaf, start=replaced.depth)[1:]
-        tree.add(db, conversation, rooms.attributed(db, conversation, person, message, replaced), beside=replaced)
-        tree.copy_after_leaf(db, conversation, later, conversation)
+        self, db: Transaction, person: str, state: State, message: Message, replaced: Message | None, new: NewMessage
+    ) -> ReplyTask | None:
+        """Returns the reply to start, if one is due."""
+        later = rooms.later_messages(db, person, state.id, replaced, new) if replaced else rooms.Later()
+        tree.add(db, state.id, rooms.attributed(db, state.id, person, message, replaced), beside=replaced)
+        tree.copy_after_leaf(db, state.id, later.round, state.id)
+        task = self._add_due_reply(db, person, state, new.reply) if new.reply else None
+        tree.copy_after_leaf(db, state.id, later.rest if task else [*later.answer, *later.rest], state.id)
         if not replaced:
-            conversations.save_draft(db, person, conversation, Draft())
+            conversations.save_draft(db, person, state.id, Draft())
+        return task
+
+    def _add_due_reply(self, db: Transaction, person: str, state: State, id: str) -> ReplyTask | None:
+        if not (self._speakers.answers_unasked(state) and rooms.is_answered(db, state.id)):
+            return None
+        return ReplyTask(state.id, person, tree.add(db, state.id, reply_row(id)), round=Round(None))
 
     def _beginning(self, person: str, state: State, new: NewReply, replaced: Message | None) -> tuple[list[Token], str]:
         """The tokens and text that a reply starts from."""

@@ -117,6 +117,11 @@ def members(db: Transaction, id: str) -> list[Member]:
     return [Member(*row) for row in db.execute(f"{sql} ORDER BY access != 'own', plain_name", (id,))]
 
 
+def played_by(db: Transaction, person: str) -> list[str]:
+    """Other people's, in which the person plays."""
+    return db.column(f"SELECT c.id {_SEEN} WHERE access = 'play'", person)
+
+
 def access(db: Transaction, person: str, id: str) -> Access:
     found: Access = _found(db.one(f"SELECT access {_SEEN} WHERE c.id = ?", person, id))
     return found

@@ -111,6 +111,16 @@ def save_reply(db: Transaction, conversation: str, reply: Message, *, announce: 
     )
 
 
+def name_authors(db: Transaction, conversation: str, owner: str) -> None:
+    """Name what people said while there was nobody to tell them from. Imported words are the `owner`'s."""
+    sql = """
+        UPDATE messages SET name = people.name, author = people.id, seq = ?3 FROM people
+        WHERE conversation = ?1 AND role = 'user' AND speaker IS NULL AND coalesce(messages.name, 'User') = 'User'
+        AND people.id = coalesce(author, ?2) AND people.name != ''
+    """
+    db.execute(sql, (conversation, owner, conversations.touch(db, conversation)))
+
+
 def interrupt_all(db: Transaction) -> None:
     """Mark the replies that were being written when the server last died."""
     for conversation in set(db.column("SELECT conversation FROM messages WHERE status = 'writing'")):

@@ -174,6 +174,11 @@ MIGRATIONS: tuple[str, ...] = (
     CREATE TRIGGER person_deleted AFTER DELETE ON people BEGIN INSERT OR IGNORE INTO pending_erasure VALUES (1); END;
     CREATE INDEX deleted_messages ON messages (conversation) WHERE deleted;
 
+    -- In a room, name what its owner said before sharing it.
+    UPDATE messages SET name = people.name, author = people.id FROM conversations c JOIN people ON people.id = c.owner
+    WHERE c.id = conversation AND role = 'user' AND messages.name IS NULL AND coalesce(author, owner) = owner
+    AND c.id IN (SELECT conversation FROM members WHERE access = 'play');
+
     -- The indexes now hold folded text.
     UPDATE messages SET search_text = nullif(index_text(content || (
         SELECT coalesce(group_concat(char(10) || json_extract(value, '$.name'), ''), '') FROM json_each(attachments)

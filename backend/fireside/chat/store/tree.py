@@ -55,12 +55,17 @@ def copy_after_leaf(db: Transaction, source: str, copied: Sequence[Message], tar
     _set_leaf(db, target, leaf)
 
 
+def leaf_through(db: Transaction, conversation: str, id: str | None) -> str | None:
+    """Where the branch through a message was last left."""
+    id = _unpruned(db, conversation, id)
+    return db.one(_LATEST_TIP, conversation, id) or id
+
+
 def select(db: Transaction, conversation: str, id: str | None) -> None:
-    """Show the branch through a message, down to where it was last left."""
-    while id and db.one("SELECT pruned FROM messages WHERE conversation = ? AND id = ?", conversation, id):
-        id = messages.get(db, conversation, id).parent
+    """Show the branch through a message."""
+    id = _unpruned(db, conversation, id)
     depth = messages.get(db, conversation, id).depth if id else 0
-    leaf = db.one(_LATEST_TIP, conversation, id) or id
+    leaf = leaf_through(db, conversation, id)
     _set_leaf(db, conversation, leaf)
     if leaf:  # watchers are sent the end of the new path, so that they need not ask for it
         start = max(depth, messages.get(db, conversation, leaf).depth - messages.PAGE + 1)
@@ -91,6 +96,13 @@ def settle(db: Transaction, conversation: str, leaf: str | None) -> None:
 def clear(db: Transaction, conversation: str) -> None:
     db.execute("DELETE FROM messages WHERE conversation = ?", (conversation,))
     _set_leaf(db, conversation, None)
+
+
+def _unpruned(db: Transaction, conversation: str, id: str | None) -> str | None:
+    """The message, or its nearest ancestor that is still in the tree."""
+    while id and db.one("SELECT pruned FROM messages WHERE conversation = ? AND id = ?", conversation, id):
+        id = messages.get(db, conversation, id).parent
+    return id
 
 
 def _prune_upwards(db: Transaction, conversation: str, id: str | None) -> None:

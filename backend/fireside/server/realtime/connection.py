@@ -50,6 +50,7 @@ class Connection:
         self._stale_watchers: set[str] = set()
         self._stale_listings: set[str] = set()
         self._fresh_status: object = None
+        self._are_people_stale = False
         self._is_open = True
         self._awake = sockets.server.eio.create_event()
         self._acknowledged = sockets.server.eio.create_event()
@@ -71,6 +72,10 @@ class Connection:
         self._stale_listings.add(conversation)
         if conversation in self._watchers:
             self._stale_watchers.add(conversation)
+        self._awake.set()
+
+    def mark_people_stale(self) -> None:
+        self._are_people_stale = True
         self._awake.set()
 
     def wake(self) -> None:
@@ -106,6 +111,9 @@ class Connection:
     def _send_events(self, limiter: RateLimiter) -> None:
         while self._is_open:
             self._awake.clear()
+            if self._are_people_stale:  # not awaited: a client that does not know the event may never acknowledge it
+                self._are_people_stale = False
+                self._sockets.server.emit("people", {}, to=self._sid, callback=lambda *_: None)
             for event, body in self._events():
                 if not self._is_open:
                     return

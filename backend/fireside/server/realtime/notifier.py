@@ -30,12 +30,16 @@ class Notifier:
         self._loop.call_soon(partial(self._loop.spawn, partial(self._broadcast_status, make_status)))
 
     def credentials_changed(self, valid: Container[str]) -> None:
-        def disconnect_signed_out() -> None:
+        """Those who have been signed out are disconnected, and the others are told."""
+
+        def notify() -> None:
             for connection in list(self.connections.values()):
                 if (device := connection.caller.credential) and device.id not in valid:
                     connection.disconnect()
+                else:
+                    connection.mark_people_stale()
 
-        self._loop.call_soon(disconnect_signed_out)
+        self._loop.call_soon(notify)
 
     def _broadcast_status(self, make_status: Callable[[], object]) -> None:
         """It is made once for all, and by one task at a time, so that an older one never comes last."""

@@ -142,4 +142,6 @@ def find(query: SearchQuery) -> list[Hit]:
 
 def _set_access(conversation: str, member: str, access: Access | None) -> None:
     with services().database.write() as db:
-        rooms.set_access(db, conversation, member, access)
+        has_lost_player = rooms.set_access(db, conversation, member, access)
+    if has_lost_player:
+        services().turns.answer_round(conversation)

@@ -8,7 +8,7 @@ from msgspec import Meta
 from fireside.chat.conversations.commands import Command, MessageChange, NewMessage, NewReply
 from fireside.chat.generation import tokens
 from fireside.chat.records import Id, Message
-from fireside.chat.store import conversations, messages
+from fireside.chat.store import conversations, messages, tree
 from fireside.server.calls import person, services
 from fireside.server.routing import Routes
 
@@ -17,13 +17,15 @@ routes = Routes("messages", "/api/conversations/<conversation>")
 
 class PageQuery(Command, frozen=True):
     until: Id | None = None
+    through: Id | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = messages.PAGE
 
 
 @routes.on("GET /messages")
 def page(conversation: str, query: PageQuery) -> list[Message]:
     with services().database.read() as db:
-        return messages.page(db, conversation, query.until or conversations.state(db, conversation).leaf, query.limit)
+        until = query.until or (query.through and tree.leaf_through(db, conversation, query.through))
+        return messages.page(db, conversation, until or conversations.state(db, conversation).leaf, query.limit)
 
 
 @routes.on("POST /messages")

@@ -1,5 +1,6 @@
 """People, and their devices, keys and invitations."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import segno
@@ -8,9 +9,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from fireside.chat.conversations.commands import Command
-from fireside.chat.errors import ConflictError
+from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import MAX_NAME, OWNER
-from fireside.chat.store import people
+from fireside.chat.store import conversations, people
 from fireside.chat.store.credentials import Credential
 from fireside.chat.store.people import Person
 from fireside.server.calls import person, services
@@ -52,7 +53,12 @@ def listed() -> list[Person]:
 def remove(member: str) -> None:
     services().accounts.lock_out(member)
     services().conversations.stop_replies_of(member)
+    with services().database.read() as db:
+        rooms = conversations.played_by(db, member)
     services().accounts.remove(member)
+    for room in rooms:
+        with suppress(NotFoundError):
+            services().turns.answer_round(room)
 
 
 @routes.on("GET /passes")

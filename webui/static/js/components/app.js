@@ -1,6 +1,7 @@
 import { html } from "htm/preact";
 import { thread } from "../stores/live.js";
 import { route } from "../stores/route.js";
+import { ownsServer } from "../stores/session.js";
 import { focusWriting, narrow, sheet, sidebarOpen, toggleSidebar } from "../stores/view.js";
 import { Conversation } from "./chat/conversation.js";
 import { ModelsPage } from "./pages/models.js";
@@ -40,7 +41,8 @@ const SHEETS = {
 };
 
 export function App() {
-  const Page = PAGES.get(route.value.path);
+  const { path } = route.value;
+  const Page = path === "/models" && !ownsServer.value ? StatusPage : PAGES.get(path);
   const drawer = html`<${Modal} label="Sidebar" class="drawer" onClose=${toggleSidebar}><${Sidebar} /><//>`;
   return html`
     ${!Page && html`<button class="skip button" onClick=${focusWriting}>Skip to the text box</button>`}

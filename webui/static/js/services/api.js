@@ -3,7 +3,7 @@
 import { apiUrl, request } from "./http.js";
 
 /** @import * as Shapes from "./shapes.js" */
-/** @import { Fired, Scene } from "./story-shapes.js" */
+/** @import { LoreActivation, Scene } from "./story-shapes.js" */
 
 const under = (/** @type {string} */ id) => `/conversations/${id}`;
 
@@ -16,6 +16,8 @@ export const conversations = {
   change: (id, json) => request("PATCH", under(id), { json }),
   /** @type {(id: string) => Promise<void>} */
   destroy: (id) => request("DELETE", under(id)),
+  /** @type {() => Promise<Shapes.Trash>} */
+  trash: () => request("GET", "/trash"),
   emptyTrash: () => request("DELETE", "/trash"),
   /** @type {(id: string, json: { id: string, message: string }) => Promise<Shapes.Conversation>} */
   fork: (id, json) => request("POST", `${under(id)}/forks`, { json }),
@@ -23,14 +25,14 @@ export const conversations = {
   draft: (id) => request("GET", `${under(id)}/draft`),
   /** @type {(id: string, json: Shapes.Draft & { base: string }) => Promise<{ tokens: number | null, version: string }>} */
   saveDraft: (id, json) => request("PUT", `${under(id)}/draft`, { json }),
-  /** @type {(id: string) => Promise<{ text: string, tokens: number, lore: Fired[] }>} */
+  /** @type {(id: string) => Promise<{ text: string, tokens: number, lore: LoreActivation[] }>} */
   prompt: (id) => request("GET", `${under(id)}/prompt`),
-  /** @type {(q: string) => Promise<Shapes.Hit[]>} */
-  search: (q) => request("GET", "/search", { query: { q } }),
+  /** @type {(query: { q: string, offset: number, limit: number }) => Promise<Shapes.Hit[]>} */
+  search: (query) => request("GET", "/search", { query }),
 };
 
 export const messages = {
-  /** @type {(id: string, query: { until: string, limit: number }) => Promise<Shapes.Message[]>} */
+  /** @type {(id: string, query: { until?: string, through?: string, limit: number }) => Promise<Shapes.Message[]>} */
   list: (id, query) => request("GET", `${under(id)}/messages`, { query }),
   /** @type {(id: string, json: Record<string, unknown>) => Promise<Shapes.Message>} */
   add: (id, json) => request("POST", `${under(id)}/messages`, { json }),
@@ -49,6 +51,8 @@ export const messages = {
 };
 
 export const models = {
+  /** @type {() => Promise<Shapes.Status>} */
+  status: () => request("GET", "/status"),
   /** @type {() => Promise<Shapes.LocalModel[]>} */
   list: () => request("GET", "/models"),
   /** @type {(model: string, options?: Shapes.ModelOptions) => Promise<Shapes.Status>} */

@@ -150,6 +150,13 @@ export interface Hit {
   conversation: Listing;
   message: string | null;
   snippet: string[];
+  source: "title" | "notepad" | "message";
+}
+
+export interface Trash {
+  deleted_messages: number;
+  backed_up_until: number | null;
+  manual_backups: number;
 }
 
 export interface Preset {
@@ -249,6 +256,7 @@ export interface EngineStatus {
 
 export interface Status {
   time: number;
+  queued_replies: number;
   model: {
     state: "none" | "loading" | "ready";
     name: string | null;

@@ -8,9 +8,10 @@ import { oneAtATime } from "./clicks.js";
 import { attempt, notify } from "./notices.js";
 import { navigate, routedId } from "./route.js";
 
-/** @import { Listing } from "../services/shapes.js" */
+/** @import { Hit, Listing } from "../services/shapes.js" */
 
 const PAGE = 100;
+const HITS_PER_PAGE = 30;
 
 const known = signal(/** @type {Listing[] | null} */ (null));
 const wanted = signal(PAGE);
@@ -81,7 +82,17 @@ export async function moveToTrash(listing) {
 export const destroy = (id) => attempt(() => conversations.destroy(id));
 export const emptyTrash = () => attempt(conversations.emptyTrash);
 export const listTrash = () => conversations.list({ trashed: true, limit: 1000 });
-export const search = conversations.search;
+export const trashDetails = conversations.trash;
+
+/** @type {(q: string, pages: number) => Promise<{ q: string, hits: Hit[], hasMore: boolean }>} */
+export async function search(q, pages) {
+  const limit = HITS_PER_PAGE + 1; // one more shows whether there are more
+  const fetches = Array.from({ length: pages }, (_, page) =>
+    conversations.search({ q, offset: page * HITS_PER_PAGE, limit }),
+  );
+  const found = await Promise.all(fetches);
+  return { q, hits: found.flatMap((hits) => hits.slice(0, HITS_PER_PAGE)), hasMore: found[pages - 1].length === limit };
+}
 
 export const newNotepad = oneAtATime(() =>
   attempt(async () => navigate(`/c/${(await conversations.create({ id: newId(), kind: "notepad" })).id}`)),

@@ -4,6 +4,7 @@ import { effect, signal, untracked } from "@preact/signals";
 import { connect } from "../services/socket.js";
 import { loadListings, takeListings } from "./listings.js";
 import { attempt, explain } from "./notices.js";
+import { notePeopleChanged } from "./people.js";
 import { takePresence, typing } from "./room.js";
 import { navigate, route, routedId } from "./route.js";
 import { checkSession } from "./session.js";
@@ -29,10 +30,17 @@ export function reopen() {
 export function startLive() {
   reopen();
   const socket = connect(
-    { update: takeUpdate, listings: takeListings, status: takeStatus, presence: takePresence },
+    {
+      update: takeUpdate,
+      listings: takeListings,
+      status: takeStatus,
+      presence: takePresence,
+      people: notePeopleChanged,
+    },
     (linked) => {
       online.value = linked;
       if (linked) attempt(() => Promise.all([loadListings(), loadSamplingFields()]));
+      if (linked) notePeopleChanged();
       checkSession();
     },
   );

@@ -49,10 +49,12 @@ export function otherAuthor(thread, { author, role }) {
  * @type {(thread: Thread, conversation: Conversation) => Conversation["members"]}
  */
 export function awaited({ tree }, conversation) {
-  const path = tree.path.value.map((message) => message.peek());
+  const path = tree.path.value.map((message) => message.peek()).filter(({ deleted }) => !deleted);
   const round = path.slice(path.findLastIndex(({ role, author }) => role === "assistant" && !author) + 1);
   const silent = conversation.members.filter(({ id }) => !round.some(({ author }) => author === id));
-  return conversation.answers === "round" && round.length ? silent.filter(({ access }) => access !== "read") : [];
+  return conversation.answers === "round" && round.length && !tree.privateLeaf.value
+    ? silent.filter(({ access }) => access !== "read")
+    : [];
 }
 
 /** @type {(id: string, person: string, access: Access | null) => Promise<unknown>} */

@@ -7,8 +7,8 @@ import { focusWriting, showSheet, toggleSettings, toggleSidebar } from "./view.j
 
 /** @param {(message: Message) => unknown} action */
 const onLastReply = (action) => () => {
-  const { last, conversation } = thread.value.tree;
-  if (conversation.value?.kind === "chat" && last.value?.role === "assistant") action(last.value);
+  const { last, conversation, canAct } = thread.value.tree;
+  if (canAct.value && conversation.value?.kind === "chat" && last.value?.role === "assistant") action(last.value);
 };
 
 /**
@@ -25,7 +25,11 @@ export const SHORTCUTS = [
   { keys: "Mod+I", does: "Go to the text box", run: focusWriting },
   { keys: "Enter", does: "Send" },
   { keys: "Shift+Enter", does: "New line" },
-  { keys: "Escape", does: "Stop the reply", run: () => thread.value.replying.value && thread.value.stop() },
+  {
+    keys: "Escape",
+    does: "Stop the reply",
+    run: () => thread.value.replying.value && thread.value.tree.access.value !== "read" && thread.value.stop(),
+  },
   { keys: "Mod+Shift+Enter", does: "Regenerate", run: onLastReply(({ id }) => thread.value.reply({ replaces: id })) },
   { keys: "Alt+Enter", does: "Continue the reply", run: onLastReply((message) => thread.value.continue(message)) },
   { keys: "ArrowUp", does: "Edit your last message, from an empty box" },

@@ -1,6 +1,7 @@
 // The model and the machine, as the server last reported them.
 
 import { computed, signal } from "@preact/signals";
+import { models } from "../services/api.js";
 
 /** @import { Status } from "../services/shapes.js" */
 
@@ -17,6 +18,12 @@ export const model = computed(() => /** @type {Status["model"] | null} */ (JSON.
 export const promptFormats = computed(
   () => model.value?.prompt_formats.map((name) => [name, name === "model" ? "The model’s own" : name]) ?? [],
 );
+
+/** An idle server sends nothing, while free memory and the like still change. */
+export async function refreshStatus() {
+  const next = await models.status().catch(() => null);
+  if (next && next.time > (status.value?.time ?? 0)) status.value = next;
+}
 
 /** @type {Status | null} */
 let sampled = null;

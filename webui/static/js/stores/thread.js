@@ -101,13 +101,22 @@ export class Thread {
 
   /** @type {(message: Message, content: string) => Promise<unknown>} */
   correct({ id, attachments }, content) {
-    return attempt(() => messages.add(this.id, { id: newId(), content, attachments, replaces: id, keep_later: true }));
+    return attempt(async () => {
+      await messages.add(this.id, { id: newId(), content, attachments, replaces: id, keep_later: true });
+      this.tree.rejoin();
+      return true;
+    });
   }
 
   /** @type {(message: Message, step: number) => Promise<void>} */
   async step({ id, siblings }, step) {
     const select = siblings[siblings.indexOf(id) + step];
-    if (select) await attempt(() => conversations.change(this.id, { select }));
+    if (select) await (this.tree.canAct.value ? this.select(select) : attempt(() => this.tree.showPrivately(select)));
+  }
+
+  /** @param {string} select A message whose branch to show to everyone. */
+  select(select) {
+    return attempt(() => conversations.change(this.id, { select }));
   }
 
   /** @param {Message} message */
@@ -141,15 +150,12 @@ export class Thread {
     return conversations.prompt(this.id);
   }
 
-  /** @param {string} message On any branch, and however far back. */
+  /** @param {string} message On any branch, and however far back. In a room, nobody else is moved. */
   reveal(message) {
     return attempt(async () => {
-      // A reader cannot move the room to another branch, so is shown the message only if it is on this one.
-      const { leaf } = await conversations.change(this.id, { select: message }).catch((error) => {
-        if (error.code !== "forbidden") throw error;
-        return conversations.change(this.id, {});
-      });
-      await this.tree.reaches(leaf);
+      await this.tree.reaches();
+      if (this.tree.conversation.value?.shared) await this.tree.showPrivately(message);
+      else await this.tree.reaches((await conversations.change(this.id, { select: message })).leaf);
       await this.tree.loadBackTo(message);
       this.target.value = { message };
     });
@@ -169,6 +175,7 @@ export class Thread {
       await this.scene.flush();
       await this.settings.prepareForReply();
       await start();
+      this.tree.rejoin();
       this.showEnd();
       return true;
     });

@@ -25,12 +25,19 @@ export class Tree {
   /** What I may do here. A chat that is not stored yet is mine. */
   access = computed(() => this.conversation.value?.access ?? "own");
 
+  /** The end of another branch than the room's, which only this tab is looking at. */
+  privateLeaf = signal(/** @type {string | null} */ (null));
+  /** Whether what I do at the end of the path reaches the conversation. */
+  canAct = computed(() => this.access.value !== "read" && !this.privateLeaf.value);
+
   #walk = computed(() => {
     this.#shape.value;
-    return this.#walkUp(this.conversation.value?.leaf ?? null);
+    return this.#walkUp(this.privateLeaf.value ?? this.conversation.value?.leaf ?? null);
   });
-  /** The messages to show, oldest first. */
-  path = computed(() => this.#walk.value.path.filter((message) => !message.peek().deleted));
+  /** The messages to show, oldest first. A deleted one stays while its arrows lead to other branches. */
+  path = computed(() =>
+    this.#walk.value.path.filter((each) => !each.peek().deleted || each.peek().siblings.length > 1),
+  );
   hasOlder = computed(() => this.#walk.value.missing !== null);
   last = computed(() => this.path.value.at(-1)?.value ?? null);
 
@@ -50,7 +57,10 @@ export class Tree {
     const { conversation } = update;
     const depth = update.reset ? Infinity : (this.#walk.value.path[0]?.peek().depth ?? Infinity);
     const whole = batch(() => {
-      if (update.reset) this.#messages.clear();
+      if (update.reset) {
+        this.#messages.clear();
+        this.privateLeaf.value = null;
+      }
       this.#store(update.messages, { overwrite: true });
       for (const { message, text } of update.growth) {
         const held = this.#messages.get(message);
@@ -68,18 +78,41 @@ export class Tree {
       this.conversation.value = conversation;
     }
     this.seq = update.seq;
+    if (conversation) this.#rejoinIfShared();
   }
 
   /**
-   * Resolves once the path ends at this leaf.
-   * @param {string | null} leaf
+   * Resolves once the conversation is here and, if a leaf is given, its path ends there.
+   * @param {string | null} [leaf]
    */
   async reaches(leaf) {
     let stop = () => {};
     await new Promise((resolve) => {
-      stop = this.conversation.subscribe((conversation) => conversation?.leaf === leaf && resolve(leaf));
+      stop = this.conversation.subscribe(
+        (conversation) => conversation && [undefined, conversation.leaf].includes(leaf) && resolve(leaf),
+      );
     });
     stop();
+  }
+
+  /** @param {string} through A message whose branch to show in this tab alone. */
+  async showPrivately(through) {
+    const branch = await messages.list(this.id, { through, limit: PAGE });
+    batch(() => {
+      this.#store(branch, { overwrite: false });
+      this.privateLeaf.value = branch.at(-1)?.id ?? null;
+      this.#rejoinIfShared();
+    });
+  }
+
+  rejoin() {
+    this.privateLeaf.value = null;
+  }
+
+  #rejoinIfShared() {
+    const leaf = this.privateLeaf.value;
+    if (leaf && this.#walkUp(this.conversation.value?.leaf ?? null).path.some((each) => each.peek().id === leaf))
+      this.rejoin();
   }
 
   loadOlder() {

@@ -57,9 +57,9 @@ export function Actions({ thread, message }) {
 }
 
 /** @param {Props} props */
-function BranchSwitcher({ thread, message }) {
+export function BranchSwitcher({ thread, message }) {
   const { siblings, id } = message;
-  if (siblings.length < 2 || thread.tree.access.value === "read") return null;
+  if (siblings.length < 2) return null;
   const place = siblings.indexOf(id) + 1;
   // `disabled` would take the focus away from an arrow that has just reached the end.
   return html`<div role="group" aria-label="Alternatives">

@@ -15,13 +15,14 @@ import { Welcome } from "./welcome.js";
 /** @param {{ thread: Thread }} props */
 export function Chat({ thread }) {
   const { over, handlers } = useDrop((files) => thread.draft.attach(files));
-  return html`<div class="chat" ...${handlers}>
+  const canAct = thread.tree.canAct.value;
+  return html`<div class="chat" ...${canAct ? handlers : {}}>
     <${Messages} thread=${thread} />
     <div class=${thread.replying.value ? "composer-dock lit" : "composer-dock"}>
       <${ModelState} />
       <${RoomLine} thread=${thread} />
       ${thread.scene.exists.value && html`<${CastBar} thread=${thread} />`}
-      <${thread.tree.access.value === "read" ? ReadOnly : Composer} thread=${thread} />
+      <${canAct ? Composer : ReadOnly} thread=${thread} />
     </div>
     <${Announcer} thread=${thread} />
     ${over && html`<div class="drop-veil">Drop text files to attach them</div>`}
@@ -32,6 +33,7 @@ export function Chat({ thread }) {
 function Messages({ thread }) {
   if (thread.tree.path.value.length) return html`<${Transcript} thread=${thread} />`;
   if (thread.stored.value && !thread.tree.conversation.value) return html`<div class="empty"><${Pending} /></div>`;
+  if (!thread.tree.canAct.value) return html`<div class="empty"><p>Nothing has been said yet.</p></div>`;
   return html`<${Welcome} thread=${thread} />`;
 }
 

@@ -39,7 +39,9 @@ export function Composer({ thread }) {
     else if (last && pressed === "ArrowLeft") thread.step(last, -1);
     else if (last && pressed === "ArrowRight") thread.step(last, 1);
     else if (last && pressed === "ArrowUp") {
-      const mine = thread.tree.path.value.findLast(({ value }) => value.role === "user" && !otherAuthor(thread, value));
+      const mine = thread.tree.path.value.findLast(
+        ({ value }) => value.role === "user" && !value.deleted && !otherAuthor(thread, value),
+      );
       if (mine) thread.edit.begin(mine.value);
     } else return;
     event.preventDefault();

@@ -24,7 +24,7 @@ export function Editor({ thread, message }) {
   const goOn = () => thread.reply({ replaces: message.id, prefix: text });
   /** The last is the one that Mod+Enter takes. */
   let choices = [save];
-  if (message.role === "user")
+  if (message.role === "user" && !message.hidden)
     choices = [save, { label: "Save and resend", run: () => thread.askAgain(message, text) }];
   if (message.role === "assistant") choices = [{ label: "Save and continue", run: goOn }, save];
   if (opening) choices = [{ label: "Let the model go on", run: goOn }];

@@ -12,7 +12,7 @@ import { Portrait } from "../story/portrait.js";
 import { Flame, Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { Bar } from "../ui/progress.js";
-import { Actions } from "./actions.js";
+import { Actions, BranchSwitcher } from "./actions.js";
 import { Attachments } from "./attachments.js";
 import { Editor } from "./editor.js";
 import { Tokens } from "./tokens.js";
@@ -34,6 +34,7 @@ const ENDINGS = new Map([
 export function MessageView({ thread, source, last, found }) {
   const message = source.value;
   const { id, role, hidden } = message;
+  if (message.deleted) return html`<${Deleted} thread=${thread} message=${message} />`;
   const editing = thread.edit.message.value === id;
   const writing = message.status === "writing";
   const theirs = otherAuthor(thread, message);
@@ -58,6 +59,11 @@ export function MessageView({ thread, source, last, found }) {
       ${!writing && html`<${Actions} thread=${thread} message=${message} />`}
     </div>
   </article>`;
+}
+
+/** @param {Props} props */
+function Deleted({ thread, message }) {
+  return html`<div class="deleted-message aside">Deleted message<${BranchSwitcher} thread=${thread} message=${message} /></div>`;
 }
 
 /**
@@ -114,7 +120,7 @@ function Ending({ thread, message, last }) {
   const { role, status, content, id } = message;
   /** @type {(label: string, run: () => unknown) => unknown} */
   const offer = (label, run) =>
-    last && thread.tree.access.value !== "read" && html`<button class="link" onClick=${run}>${label}</button>`;
+    last && thread.tree.canAct.value && html`<button class="link" onClick=${run}>${label}</button>`;
   if (status === "writing") return null;
   if (role !== "assistant") return last && html`<p class="aside">${offer("Get a reply", () => thread.reply())}</p>`;
   const legend = last && content && probabilitiesShown.value && html`<${Legend} recorded=${message.probabilities} />`;

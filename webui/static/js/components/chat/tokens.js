@@ -2,6 +2,7 @@ import { html } from "htm/preact";
 import { h } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import { percent } from "../../rendering/format.js";
+import { mayChange } from "../../stores/room.js";
 import { useFetched } from "../ui/fetched.js";
 import { Problem } from "../ui/notices.js";
 import { Popover } from "../ui/popover.js";
@@ -56,19 +57,20 @@ export function Tokens({ thread, message, children }) {
     ${
       chosen &&
       html`<${Popover} anchor=${chosen} role="menu" label="Branch with another token" onClose=${() => setChosen(null)}>
-        <${Alternatives} token=${tokens[index]} onChoose=${branch} />
+        <${Alternatives} token=${tokens[index]} onChoose=${mayChange(thread, message) ? branch : undefined} />
       <//>`
     }
   `;
 }
 
-/** @param {{ token: Token, onChoose: (id: number) => void }} props */
+/** @param {{ token: Token, onChoose?: (id: number) => void }} props */
 function Alternatives({ token, onChoose }) {
   const listed = token.alternatives.some(({ id }) => id === token.id);
   const all = listed ? token.alternatives : [...token.alternatives, /** @type {Token["alternatives"][0]} */ (token)];
   return all.map(
     ({ id, text, probability }) => html`<button role="menuitemradio" aria-checked=${id === token.id}
-      class="menu-item alternative" style=${{ "--share": `${100 * probability}%` }} onClick=${() => onChoose(id)}>
+      class="menu-item alternative" style=${{ "--share": `${100 * probability}%` }} aria-disabled=${!onChoose}
+      onClick=${() => onChoose?.(id)}>
       <code>${visible(text)}</code><span>${percent(probability)}</span>
     </button>`,
   );

@@ -1,7 +1,7 @@
 import { html } from "htm/preact";
 import { useEffect, useState } from "preact/hooks";
 import { bytes, count, parameters, percent, shortName, speed } from "../../rendering/format.js";
-import { SPEED_SECONDS, speeds, status } from "../../stores/status.js";
+import { refreshStatus, SPEED_SECONDS, speeds, status } from "../../stores/status.js";
 import { ModelState } from "../chat/model-state.js";
 import { Facts } from "../ui/facts.js";
 import { Bar } from "../ui/progress.js";
@@ -9,8 +9,15 @@ import { Replicas } from "./cluster.js";
 import { Page } from "./page.js";
 import { Placement } from "./placement.js";
 
+const REFRESH_MS = 2000;
+
 export function StatusPage() {
-  const { model, engine, memory } = status.value ?? {};
+  useEffect(() => {
+    refreshStatus();
+    const timer = setInterval(() => document.hidden || refreshStatus(), REFRESH_MS);
+    return () => clearInterval(timer);
+  }, []);
+  const { model, engine, memory, queued_replies: queued = 0 } = status.value ?? {};
   const info = model?.info;
   const seen = engine ? engine.read_tokens + engine.reused_tokens : 0;
   return html`<${Page} title="Status">
@@ -31,7 +38,7 @@ export function StatusPage() {
         engine &&
         tile("Queue", [
           ["Running", count(engine.running)],
-          ["Waiting", count(engine.waiting)],
+          ["Waiting", count(engine.waiting + queued)],
           ["Tokens written", count(engine.generated_tokens)],
           ["Tokens read", count(engine.read_tokens)],
           [
@@ -40,6 +47,7 @@ export function StatusPage() {
           ],
         ])
       }
+      ${!engine && queued > 0 && tile("Queue", [["Waiting", count(queued)]])}
       ${
         memory &&
         tile(

@@ -22,7 +22,6 @@ export function AccountPage() {
   const change = async (/** @type {Record<string, string>} */ fields) => {
     await changePassword(fields);
     close();
-    changes.value++;
     notify({ text: "Your password is changed, and your other devices are signed out." });
   };
 

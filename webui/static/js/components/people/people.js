@@ -5,6 +5,7 @@ import { useState } from "preact/hooks";
 import { moment, plural } from "../../rendering/format.js";
 import { address, changes, invite, listCredentials, listPeople, removePerson } from "../../stores/people.js";
 import { me, ownsServer, session } from "../../stores/session.js";
+import { BackupNote } from "../pages/backup-note.js";
 import { Page } from "../pages/page.js";
 import { Confirm, Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
@@ -31,19 +32,15 @@ export function PeoplePage() {
 function People() {
   const { value, error } = useFetched(() => Promise.all([address(), listPeople(), listCredentials()]), [changes.value]);
   const [inviting, setInviting] = useState(false);
-  const [doomed, setDoomed] = useState(/** @type {Person | null} */ (null));
+  const [removing, setRemoving] = useState(/** @type {Person | null} */ (null));
   if (!value) return html`<${Page} title="People"><${Pending} error=${error} /><//>`;
   const [code, people, credentials] = value;
-  const close = () => {
-    setInviting(false);
-    changes.value++; // someone may have joined while the code was up
-  };
   const card = (
     /** @type {Person} */ person,
   ) => html`<section key=${person.id} class="card person" aria-label=${person.name}>
     <div class="current-head">
       <${Avatar} person=${person} /><h3 class="grows" dir="auto">${person.name}</h3>
-      ${person.id !== me.value && html`<button class="button" onClick=${() => setDoomed(person)}>Remove</button>`}
+      ${person.id !== me.value && html`<button class="button" onClick=${() => setRemoving(person)}>Remove</button>`}
     </div>
     <${Credentials} label="Devices and keys" class=""
       credentials=${credentials.filter((credential) => credential.person === person.id && credential.kind !== "invitation")} />
@@ -55,12 +52,13 @@ function People() {
     <h2>Everyone</h2>
     ${people.map(card)}
     <p class="hint">To reset a forgotten password, run <code>fireside password NAME</code> in the terminal.</p>
-    ${inviting && html`<${Invite} onClose=${close} />`}
+    ${inviting && html`<${Invite} onClose=${() => setInviting(false)} />`}
     ${
-      doomed &&
-      html`<${Confirm} title="Remove ${doomed.name}?" action="Remove" onConfirm=${() => removePerson(doomed.id)}
-        onClose=${() => setDoomed(null)}>
-        Their conversations, characters and keys will be gone for good. What they said in others’ rooms stays.
+      removing &&
+      html`<${Confirm} title="Remove ${removing.name}?" action="Remove" onConfirm=${() => removePerson(removing.id)}
+        onClose=${() => setRemoving(null)}>
+        Their conversations, characters and keys will be gone for good. What they said in others’ rooms stays.${" "}
+        <${BackupNote} />
       <//>`
     }
   <//>`;

@@ -61,4 +61,22 @@ export function RoomLine({ thread }) {
   return html`<p class="room-line hint clipped" role="status">${parts.filter(Boolean).join(" ")}</p>`;
 }
 
-export const ReadOnly = () => html`<p class="card read-only muted">This conversation is shared with you to read.</p>`;
+/**
+ * In the place of the text box.
+ * @param {{ thread: Thread }} props
+ */
+export function ReadOnly({ thread }) {
+  const leaf = thread.tree.privateLeaf.value;
+  if (!leaf) return html`<p class="card read-only muted">This conversation is shared with you to read.</p>`;
+  const back = () => {
+    thread.tree.rejoin();
+    thread.showEnd();
+  };
+  return html`<div class="card read-only stack">
+    <p class="muted" role="status">Only you are looking at this branch.</p>
+    <div class="buttons">
+      ${thread.tree.access.value !== "read" && html`<button class="button" onClick=${() => thread.select(leaf)}>Bring everyone here</button>`}
+      <button class="button primary" onClick=${back}>Back to the room</button>
+    </div>
+  </div>`;
+}

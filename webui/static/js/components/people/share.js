@@ -1,5 +1,5 @@
 import { html } from "htm/preact";
-import { listPeople } from "../../stores/people.js";
+import { changes, listPeople } from "../../stores/people.js";
 import { chooseAnswers, presence, setAccess } from "../../stores/room.js";
 import { ownsServer } from "../../stores/session.js";
 import { closeSheet } from "../../stores/view.js";
@@ -20,7 +20,7 @@ const ANSWERS = {
 
 /** @param {{ thread: Thread }} props */
 export function Share({ thread }) {
-  const { value: everyone, error } = useFetched(listPeople, []);
+  const { value: everyone, error } = useFetched(listPeople, [changes.value]);
   const conversation = thread.tree.conversation.value;
   if (!conversation) return null;
   const { id, members, answers } = conversation;

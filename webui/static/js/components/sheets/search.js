@@ -1,7 +1,7 @@
 import { html } from "htm/preact";
 import { Search as Lens, X } from "lucide";
 import { useEffect, useState } from "preact/hooks";
-import { period } from "../../rendering/format.js";
+import { count, period } from "../../rendering/format.js";
 import { search, titleOf } from "../../stores/listings.js";
 import { navigate } from "../../stores/route.js";
 import { chord } from "../../stores/shortcuts.js";
@@ -20,20 +20,34 @@ const open = ({ conversation, message }) => navigate(`/c/${conversation.id}${mes
 export function Search() {
   const [query, setQuery] = useState("");
   const [place, setPlace] = useState(0);
-  const { value: hits, error } = useFetched(async () => (query.trim() ? search(query) : undefined), [query]);
+  const [pages, setPages] = useState(1);
+  const [entered, setEntered] = useState(false);
+  const { value: found, error } = useFetched(
+    async () => (query.trim() ? search(query, pages) : undefined),
+    [query, pages],
+  );
+  const hits = found?.hits;
+  const isCurrent = found?.q === query; // the hits of the last query stay on show until these have come
   useEffect(() => {
     document.getElementById(`hit-${place}`)?.scrollIntoView({ block: "nearest" });
   }, [place]);
+  useEffect(() => {
+    if (entered && isCurrent && hits?.[place]) open(hits[place]);
+  }, [entered, found]);
 
   const onInput = withValue((text) => {
     setQuery(text);
     setPlace(0);
+    setPages(1);
+    setEntered(false);
   });
+  const showMore = () => setPages(pages + 1);
   const onKeyDown = (/** @type {KeyboardEvent} */ event) => {
-    if (!hits?.length) return;
-    if (chord(event) === "ArrowDown") setPlace((place + 1) % hits.length);
+    if (chord(event) === "Enter") setEntered(true);
+    else if (!hits?.length) return;
+    else if (chord(event) === "ArrowDown" && found?.hasMore && place === hits.length - 1) showMore();
+    else if (chord(event) === "ArrowDown") setPlace((place + 1) % hits.length);
     else if (chord(event) === "ArrowUp") setPlace((place + hits.length - 1) % hits.length);
-    else if (chord(event) === "Enter" && hits[place]) open(hits[place]);
     else return;
     event.preventDefault();
   };
@@ -51,15 +65,20 @@ export function Search() {
         (hit, index) => html`<div id="hit-${index}" role="option" aria-selected=${index === place}
           onPointerMove=${() => setPlace(index)} onClick=${() => open(hit)}>
           <p class="hit-title">
-            <span class="clipped" dir="auto">${hit.message ? titleOf(hit.conversation) : marked(hit)}</span>
+            <span class="clipped" dir="auto">${hit.source === "title" ? marked(hit) : titleOf(hit.conversation)}</span>
             <span class="hint">${period(hit.conversation.updated)}</span>
           </p>
-          ${hit.message && html`<p class="snippet" dir="auto">${marked(hit)}</p>`}
+          ${hit.source !== "title" && html`<p class="snippet" dir="auto">${marked(hit)}</p>`}
         </div>`,
       )}
     </div>
     <div class="search-note" role="status">
-      ${hits?.length === 0 && html`<p class="hint">Nothing matches “${query.trim()}”.</p>`}
+      ${hits?.length === 0 && html`<p class="hint">Nothing matches “${found?.q.trim()}”.</p>`}
+      ${
+        found?.hasMore &&
+        html`<p class="hint">These are the first ${count(found.hits.length)}.${" "}
+          <button class="link" onClick=${showMore}>Show more</button></p>`
+      }
       <${Problem}>${error}<//>
     </div>
   <//>`;

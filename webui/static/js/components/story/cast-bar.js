@@ -26,7 +26,7 @@ export function CastBar({ thread }) {
   const lastPersona = tree.path.value.findLast((message) => message.peek().role === "user")?.peek().speaker;
   const who = [saved?.scene?.cast.map(({ character }) => character), saved?.persona, lastPersona].join();
   useFetched(() => scene.loadPlayers(), [who, libraryRevision.value, online.value]);
-  if (!scene.current.value.cast.length || tree.access.value === "read") return null;
+  if (!scene.current.value.cast.length || !tree.canAct.value) return null;
 
   const speaking = tree.last.value?.status === "writing" ? tree.last.value.speaker : null;
   const crowded = scene.cast.value.length > (narrow.value ? 1 : 4); // names would not fit, so portraits stand alone

@@ -7,6 +7,7 @@ import { forgetImports, importFiles, imports } from "../../stores/imports.js";
 import { createItem, destroyItem, editItem, exportItem, libraryRevision, listItems } from "../../stores/library.js";
 import { route } from "../../stores/route.js";
 import { playStarter, startScene } from "../../stores/scene.js";
+import { BackupNote } from "../pages/backup-note.js";
 import { Outcome } from "../sheets/transfer.js";
 import { TopBar } from "../top-bar.js";
 import { Confirm } from "../ui/dialog.js";
@@ -147,7 +148,8 @@ function Tile({ item }) {
     ${
       doomed &&
       html`<${Confirm} title="Delete for good?" action="Delete" onConfirm=${() => destroyItem(item)} onClose=${() => setDoomed(false)}>
-        “${name}” leaves the library and every scene. The messages stay. This cannot be undone.
+        “${name}” leaves the library and every scene. The messages stay. This cannot be undone.${" "}
+        <${BackupNote} />
       <//>`
     }
   </li>`;
