@@ -22,7 +22,15 @@ def shared(request):
     return folder
 
 
+@pytest.fixture(scope="session")
+def llama_cpp(request):
+    if not (folder := request.config.getoption("--llama-cpp")):
+        pytest.skip("needs --llama-cpp, a folder of llama.cpp's source")
+    return Path(folder)
+
+
 def pytest_addoption(parser):
+    parser.addoption("--llama-cpp", help="a folder of llama.cpp's source, to compare with")
     parser.addoption("--shared", help="the folder of third-party checkpoints and samples (default: ../shared)")
 
 

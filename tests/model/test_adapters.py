@@ -23,7 +23,7 @@ from tests.model.oracle import (
     stored_matrices,
     transformers_logits,
 )
-from tests.model.test_families import write_family
+from tests.support.families import write_family
 from tests.support.tiny import write_tiny_model
 
 EVERYWHERE = {"r": 4, "lora_alpha": 6, "target_modules": "all-linear"}

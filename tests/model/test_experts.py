@@ -1,4 +1,4 @@
-"""Mixtral and Qwen3-MoE against transformers, from each format, in prefill and in decode past the window."""
+"""Mixtures of experts on the kernels, and from each format."""
 
 import re
 
@@ -25,20 +25,13 @@ from tests.model.oracle import (
     run,
     transformers_logits,
 )
-from tests.model.test_families import write_family
-from tests.support.tiny import gptq_groups, gptq_tensors, write_tokenizer
-
-QWEN = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 96, "head_dim": 64}
-MIXTURES = {
-    "mixtral": {"num_local_experts": 4, "sliding_window": 20},
-    "qwen3_moe": QWEN | {"mlp_only_layers": [0], "use_sliding_window": True, "sliding_window": 20},
-}
+from tests.support.families import MOE, random_model, write_family
+from tests.support.tiny import gptq_groups, gptq_tensors
 
 
-@pytest.fixture(scope="module", params=MIXTURES)
+@pytest.fixture(scope="module", params=MOE)
 def model(request, tmp_path_factory):
-    folder = write_family(tmp_path_factory.mktemp(request.param), request.param, **MIXTURES[request.param])
-    write_tokenizer(folder, 300)
+    folder = write_family(tmp_path_factory.mktemp(request.param), request.param)
     return folder, transformers_logits(folder)
 
 
@@ -49,7 +42,7 @@ def usual_error(found, expected):
 
 def as_gptq(folder, family):
     """Rewrite a model with an act-order for each expert, and give the logits of the values that it then holds."""
-    write_family(folder, family, **MIXTURES[family])
+    write_family(folder, family)
     packed, expanded = {}, {}
     for name, weight in read_tensors(folder).items():
         if expert := re.search(r"experts\.(\d+)", name):
@@ -93,25 +86,62 @@ def reference_logits_choosing(folder, choices, chunk):
     return run(decoder, chunk=chunk)
 
 
-def test_mixtures_match_transformers(model):
-    folder, expected = model
-    decoder, _ = load(folder)
-    assert error(run(decoder), expected) < EXACT
-    assert error(run(decoder, chunk=1), expected) < EXACT
+def as_mxfp4(folder):
+    """Give gpt-oss random experts as it is published, and return the logits of the values that transformers decodes."""
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    packed, expanded, generator = {}, {}, torch.Generator().manual_seed(0)
+    for name, values in read_tensors(folder).items():
+        if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+            experts, inputs, outputs = values.shape
+            blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), generator=generator).byte()
+            scales = torch.randint(119, 122, blocks.shape[:-1], generator=generator).byte()
+            expanded[name] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32).cpu()
+            packed |= {name: None, f"{name}_blocks": blocks, f"{name}_scales": scales}
+    edit_tensors(folder, expanded)
+    expected = transformers_logits(folder)
+    edit_tensors(folder, packed)
+    edit_config(folder, quantization_config={"quant_method": "mxfp4"})
+    return expected
+
+
+def assert_kernels_match_the_reference(folder, device):
+    for chunk in (48, 1):
+        found, choices = logits_and_choices(folder, device, chunk)
+        assert error(found, reference_logits_choosing(folder, choices, chunk)) < ROUNDED
 
 
 @pytest.mark.parametrize("device", COMPILED)
-@pytest.mark.parametrize("family", MIXTURES)
+def test_experts_run_on_the_kernels(model, device):
+    assert_kernels_match_the_reference(model[0], device)
+
+
+@pytest.mark.parametrize("device", COMPILED)
+def test_gpt_oss_runs_from_mxfp4(tmp_path, device):
+    expected = as_mxfp4(write_family(tmp_path, "gpt_oss"))
+    decoder, info = load(tmp_path, bits="auto")
+    assert (info.format, info.bits) == ("mxfp4", 4)
+    assert error(run(decoder), expected) < EXACT
+    assert_kernels_match_the_reference(tmp_path, device)
+
+
+def test_experts_stacked_in_safetensors(tmp_path):
+    random_model("qwen3_5_moe").save_pretrained(tmp_path, save_original_format=False)
+    assert "model.layers.0.mlp.experts.gate_up_proj" in read_tensors(tmp_path)
+    assert error(logits(tmp_path), transformers_logits(tmp_path)) < EXACT
+
+
+@pytest.mark.parametrize("device", COMPILED)
+@pytest.mark.parametrize("family", ["mixtral", "qwen3_moe"])
 def test_gptq_experts_each_keep_their_own_order(tmp_path, family, device):
     expected = as_gptq(tmp_path, family)
     assert error(logits(tmp_path), expected) < HALF_SCALES
-    for chunk in (48, 1):
-        found, choices = logits_and_choices(tmp_path, device, chunk)
-        assert error(found, reference_logits_choosing(tmp_path, choices, chunk)) < ROUNDED
+    assert_kernels_match_the_reference(tmp_path, device)
 
 
 @pytest.mark.parametrize(
-    ("family", "settings"), [("mixtral", MIXTURES["mixtral"]), ("qwen3_moe", QWEN | {"norm_topk_prob": True})]
+    ("family", "settings"),
+    [("mixtral", {}), ("qwen3_moe", {"norm_topk_prob": True, "mlp_only_layers": [], "use_sliding_window": False})],
 )
 def test_mixtures_read_from_gguf(tmp_path, family, settings):
     folder = write_family(tmp_path, family, **settings)

@@ -19,41 +19,8 @@ from tests.model.oracle import (
     run,
     transformers_logits,
 )
+from tests.support.families import DENSE, FAMILIES, GEMMA, SHAPE, random_model, write_family
 from tests.support.tiny import write_tiny_model
-
-SHAPE = {
-    "num_hidden_layers": 2,
-    "hidden_size": 128,
-    "intermediate_size": 192,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 1,
-    "vocab_size": 300,
-    "max_position_embeddings": 128,
-    "pad_token_id": 0,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-}
-LONGROPE = {
-    "rope_type": "longrope",
-    "rope_theta": 10000.0,
-    "partial_rotary_factor": 0.75,
-    "short_factor": [1 + pair / 32 for pair in range(24)],
-    "long_factor": [1 + pair / 2 for pair in range(24)],
-}
-GEMMA3_ROPE = {
-    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
-    "sliding_attention": {"rope_type": "default", "rope_theta": 5000.0},
-}
-GEMMA = {"sliding_window": 20, "head_dim": 256, "query_pre_attn_scalar": 256}
-FAMILIES = {
-    "llama": {"attention_bias": True, "mlp_bias": True},
-    "mistral": {"sliding_window": 20},
-    "qwen2": {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1, "tie_word_embeddings": True},
-    "qwen3": {"head_dim": 128},
-    "gemma2": GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
-    "gemma3_text": GEMMA | {"num_hidden_layers": 6, "rope_parameters": GEMMA3_ROPE},
-    "phi3": {"sliding_window": 20, "rope_parameters": LONGROPE, "original_max_position_embeddings": 32},
-}
 
 
 @pytest.fixture(scope="module")
@@ -69,31 +36,17 @@ def build(tmp_path_factory):
     return folder_and_logits
 
 
-def write_family(folder, family, **changes):
-    transformers = pytest.importorskip("transformers")
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **SHAPE | FAMILIES.get(family, {}) | changes)
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    for name, parameter in model.named_parameters():
-        if parameter.dim() >= 2:
-            parameter.data.normal_(std=parameter.shape[-1] ** -0.5)
-        else:
-            parameter.data += torch.randn_like(parameter) * (0.2 if "norm" in name else 0.3)
-    model.half().save_pretrained(folder)
-    return folder
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_family_matches_transformers(build, family):
     folder, expected = build(family)
     decoder, info = load(folder)
-    assert info.family == family.removesuffix("_text")
-    assert error(run(decoder), expected) < EXACT
-    assert error(run(decoder, chunk=1), expected) < EXACT
+    assert info.family == FAMILIES[family][0].removesuffix("_text")
+    for chunk in (512, 23, 1):
+        assert error(run(decoder, chunk=chunk), expected) < EXACT
 
 
 @pytest.mark.parametrize("device", COMPILED)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", DENSE)
 def test_family_runs_on_the_kernels(build, family, device):
     folder, expected = build(family)
     decoder, _ = load(folder, device=device)
@@ -101,13 +54,13 @@ def test_family_runs_on_the_kernels(build, family, device):
     assert error(run(decoder, chunk=1), expected) < ROUNDED
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3", "gemma2", "gemma3_text", "phi3"])
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"mistral", "mixtral", "qwen2", "qwen3_moe"}))
 def test_family_reads_from_gguf(build, family, tmp_path):
     folder, expected = build(family)
     assert error(logits(write_gguf(folder, tmp_path / "model.gguf")), expected) < EXACT
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", DENSE)
 def test_smoothing_for_4_bits_leaves_the_function_as_it_was(build, family, monkeypatch):
     def round_finely(weight, _bits, emphasis, quantize=quantize_on_load.quantize):
         return quantize(weight, 8, emphasis)
@@ -134,14 +87,46 @@ def test_phi3_keeps_its_short_factors_within_the_original_context(build):
 
 
 def test_multimodal_gemma3_in_the_older_spelling_reads_as_its_text_model(build, tmp_path):
-    folder, expected = build("gemma3_text")
-    copy = write_family(tmp_path, "gemma3_text")
+    folder, expected = build("gemma3")
+    copy = write_family(tmp_path, "gemma3")
     tensors = read_tensors(folder)
     renamed = {f"language_model.{name}": tensor for name, tensor in tensors.items()}
     edit_tensors(copy, dict.fromkeys(tensors) | renamed | {"vision_tower.patch.weight": torch.zeros(4)})
     text = SHAPE | GEMMA | {"num_hidden_layers": 6, "rope_local_base_freq": 5000}
     edit_config(copy, model_type="gemma3", text_config=text | {"rope_scaling": {"rope_type": "linear", "factor": 8}})
     assert error(logits(copy), expected) < EXACT
+
+
+VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "head_dim": 16}
+
+
+@pytest.mark.parametrize(
+    ("family", "wrapper", "vision"),
+    [
+        ("qwen3_5", "qwen3_5", {"hidden_size": 32, "intermediate_size": 32, "depth": 1, "out_hidden_size": 128}),
+        ("gemma4_e", "gemma4", VISION | {"num_key_value_heads": 2, "position_embedding_size": 16}),
+        ("ministral3", "mistral3", VISION),
+        ("mistral", "mistral3", VISION),
+    ],
+)
+def test_a_multimodal_checkpoint_reads_as_its_text_model(tmp_path, family, wrapper, vision):
+    from transformers import AutoConfig, AutoModelForImageTextToText
+
+    text = random_model(family)
+    config = AutoConfig.for_model(wrapper, text_config=text.config.to_dict(), vision_config=vision)
+    model = AutoModelForImageTextToText.from_config(config, attn_implementation="eager")
+    model.model.language_model.load_state_dict(text.model.state_dict())
+    model.half().save_pretrained(tmp_path)
+    saved = AutoModelForImageTextToText.from_pretrained(tmp_path, dtype=torch.float32, attn_implementation="eager")
+    with torch.no_grad():
+        assert error(logits(tmp_path), saved(input_ids=torch.tensor([TOKENS])).logits[0]) < EXACT
+
+
+def test_gemma4_in_the_published_spelling_of_its_global_heads(build, tmp_path):
+    _, expected = build("gemma4_12b")
+    folder = write_family(tmp_path, "gemma4_12b")
+    edit_config(folder, per_layer_config=..., global_head_dim=512, num_global_key_value_heads=1)
+    assert error(logits(folder), expected) < EXACT
 
 
 @pytest.mark.parametrize("device", COMPILED)

@@ -33,6 +33,12 @@ def test_a_split_file_opens_from_any_part_or_its_folder(tiny, tmp_path):
     assert f"{second} is missing" in refusal(first)
 
 
+def test_the_header_recommends_sampling(tiny, tmp_path):
+    extra = {"general.sampling.temp": 0.7, "general.sampling.top_k": 20, "general.sampling.top_p": 3.0}
+    _, info = load(write_gguf(tiny, tmp_path / "model.gguf", extra=extra))
+    assert info.sampling_defaults == {"temperature": 0.7, "top_k": 20}
+
+
 def test_frequency_divisors_carry_rope_scaling(tiny, tmp_path):
     path = write_gguf(tiny, tmp_path / "model.gguf", rope_divisors=[4.0] * 16)
     edit_config(tiny, rope_scaling={"rope_type": "linear", "factor": 4})

@@ -140,9 +140,9 @@ def test_weights_that_are_not_finite_are_not_quantised(tiny, bits):
     assert "up_proj that are not finite" in refusal(tiny, bits=bits)
 
 
-def test_the_default_context_is_capped(tmp_path):
+def test_the_default_context_is_the_models_own(tmp_path):
     folder = write_tiny_model(tmp_path, context=131_072)
-    assert load(folder)[1].context == 8192
+    assert load(folder)[1].context == 131_072
     assert load(folder, cache_tokens=2048)[1].context == 2048
     assert load(folder, context=20_000)[1].context == 20_000
 

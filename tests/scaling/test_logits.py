@@ -6,14 +6,28 @@ import pytest
 import torch
 
 import fireside
+from fireside.kernels.cpu import CpuKernels
 from fireside.kernels.weights import DenseWeight
+from fireside.loader import loading
 from fireside.model import decoder as decoder_module
 from fireside.quantization.grouping import take_inputs
 from fireside.quantization.rtn import quantize
-from tests.model.oracle import EXACT, ROUNDED, TOKENS, error, load, logits, run, stored_matrices
+from tests.model.gguf_writer import write_gguf
+from tests.model.oracle import (
+    COMPILED,
+    EXACT,
+    ROUNDED,
+    TOKENS,
+    error,
+    load,
+    logits,
+    run,
+    stored_matrices,
+    transformers_logits,
+)
 from tests.model.test_adapters import EVERYWHERE, UNEVEN, write_adapter
-from tests.model.test_experts import MIXTURES, as_gptq
-from tests.model.test_families import write_family
+from tests.model.test_experts import as_gptq
+from tests.support.families import write_family
 from tests.support.tiny import write_tiny_model
 
 cuda = pytest.mark.cuda
@@ -62,19 +76,51 @@ def test_ranks_match_one_device(awkward, ranks, options, tolerance):
             assert error(run(decoder, chunk=chunk), expected) < tolerance
 
 
-@pytest.mark.parametrize("family", ["gemma2", "phi3"])
-def test_families_with_unusual_layers(tmp_path, family):
-    """One normalises what the ranks' parts add up to, and the other is fused on disk and partly rotated."""
-    expected = logits(write_family(tmp_path, family, vocab_size=301))
-    assert error(logits(tmp_path, tensor_parallel=2), expected) < EXACT
-    assert error(logits(tmp_path, **TWO_STAGES), expected) < EXACT
+@pytest.mark.parametrize(
+    "family", ["gemma2", "phi3", "qwen3_5_moe", "gemma4_e", "gemma4_moe", "gpt_oss", "ministral3", "lfm2"]
+)
+def test_every_kind_of_block(tmp_path, family):
+    expected = logits(write_family(tmp_path, family))
+    assert error(logits(tmp_path, chunk=23, tensor_parallel=2), expected) < EXACT
+    assert error(logits(tmp_path, chunk=23, **TWO_STAGES), expected) < EXACT
 
 
-def test_experts(tmp_path):
-    as_gptq(tmp_path, next(iter(MIXTURES)))
-    expected = logits(tmp_path)
-    assert error(logits(tmp_path, tensor_parallel=2), expected) < EXACT
-    assert error(logits(tmp_path, **TWO_STAGES), expected) < EXACT
+def test_per_layer_inputs_reach_a_later_stage(tmp_path):
+    expected = logits(write_family(tmp_path, "gemma4_e", num_kv_shared_layers=0))
+    decoder, _ = load(tmp_path, **TWO_STAGES)
+    assert len(decoder.stages) == 2
+    assert error(run(decoder), expected) < EXACT
+
+
+def test_ranks_deal_out_the_tiled_heads_of_a_gguf_file(tmp_path):
+    path = write_gguf(write_family(tmp_path, "qwen3_5"), tmp_path / "model.gguf", kind="Q8_0")
+    assert error(logits(path, tensor_parallel=2), logits(path)) < EXACT
+
+
+def test_gptq_experts(tmp_path):
+    as_gptq(tmp_path, "mixtral")
+    assert error(logits(tmp_path, tensor_parallel=2), logits(tmp_path)) < EXACT
+
+
+@pytest.mark.parametrize("device", COMPILED)
+@pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma4_moe"])
+def test_experts_run_on_the_cpu_beside_the_rest_of_their_layer(tmp_path, family, device, monkeypatch):
+    write_family(tmp_path, family)
+    options = {"device": device, "bits": 16}
+    if device == "cuda":
+        options |= {"context": 128, "cache_tokens": 128, "prefill_chunk": 64}
+        whole = fireside.plan(tmp_path, **options).placements[0].total_bytes
+        options["gpu_split"] = ((whole - 600_000) / 1e9,)  # a layer's experts take 442 kB
+    else:  # A second set of CPU kernels stands in for the other device.
+        assemble, others = loading._assemble, dict.fromkeys((2, 3), CpuKernels(1))
+        monkeypatch.setattr(loading, "_assemble", lambda *arguments: assemble(*arguments[:-1], others))
+    decoder, _ = load(tmp_path, **options)
+    assert [layer.expert_kernels is layer.kernels for layer in decoder.layers] == [True, True, False, False]
+    with fireside.load(tmp_path, **options) as llm:  # whose decode steps are recorded
+        reply = llm.generate(TOKENS[:9], max_tokens=30, ignore_eos=True, seed=1, logprobs=0)
+    expected = transformers_logits(tmp_path, TOKENS[:9] + reply.token_ids)[8:-1].log_softmax(1)
+    found = torch.tensor([token.logprob for token in reply.logprobs])
+    assert (found - expected[range(30), reply.token_ids]).abs().quantile(0.8) < ROUNDED
 
 
 def test_adapters(tmp_path):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from fireside.errors import DeviceError, FiresideError, OptionError
 from fireside.loader.synthetic import llama
+from fireside.model.families.gemma4 import Gemma4
 from fireside.model.families.qwen3 import Qwen3MoE
 from fireside.model.layers.block import WeightId
 from fireside.options import ModelOptions
@@ -125,6 +126,28 @@ def test_the_usual_context_gives_way_before_layers_go_to_the_cpu():
     found = plan(LLAMA_13B, [10.5])
     assert (layers(found), found.context) == ({"cuda:0": 40}, 3072)
     assert found.notes == ("The context is 3072 tokens, not 4096, because there is room for 9.8 GB on cuda:0.",)
+
+
+def test_the_default_context_grows_into_spare_memory():
+    llama3 = llama(32, 4096, 14336, 32, 8, 128256, context=131_072).config()
+    assert plan(llama3, [80]).context == 131_072
+    for cards, host, share in ([12], 64, 0.8), ([], 16, 0.25):
+        found = plan(llama3, cards, host)
+        (own,) = found.placements
+        spare = own.usable_bytes - own.weight_bytes - own.scratch_bytes
+        assert (8192 < found.context < 131_072, found.notes) == (True, ())
+        assert own.cache_bytes == pytest.approx(share * spare, rel=0.02)
+    assert plan(llama3, [], 8).context == 8192
+
+    offloaded = plan(msgspec.structs.replace(QWEN_30B, trained_context=131_072), [8])
+    assert offloaded.context - 8192 == pytest.approx((8 * GB - RESERVE_BYTES["cuda"]) / 8 / (48 * 2048), rel=0.05)
+
+
+def test_layers_that_share_a_kv_cache_stay_on_one_device():
+    shape = {"num_hidden_layers": 35, "hidden_size": 1536, "intermediate_size": 6144, "num_kv_shared_layers": 20}
+    config = Gemma4(**shape, sliding_window_pattern=5).config()
+    on_gpu = {plan(config, [size / 10], context=2048).placements[0].layers for size in range(22, 40)}
+    assert {13, 35} <= on_gpu <= {*range(14), 35}
 
 
 def test_layers_that_fit_no_gpu_go_to_the_cpu():

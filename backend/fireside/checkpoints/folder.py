@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from fireside.checkpoints.files import identify, read_json, weight_files
+from fireside.checkpoints.generation_config import read_sampling_defaults
 from fireside.checkpoints.packed import PackedMatrices
 from fireside.checkpoints.reader import StoredMatrix, StoredTable, squeezed
 from fireside.checkpoints.tensors import TensorFiles, to_16_bits
@@ -25,6 +26,7 @@ class SafetensorsReader:
     def __init__(self, weights: Path) -> None:
         paths, settings = weight_files(weights), _quantization_settings(weights.parent)
         is_mxfp4 = settings.get("quant_method") == "mxfp4"
+        self.sampling_defaults = read_sampling_defaults(weights.parent)
         self.notes: list[str] = []
         self._files = TensorFiles(paths)
         self._packed = PackedMatrices(self._files, {} if is_mxfp4 else settings, self.notes)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fireside.checkpoints.files import FETCH_AGAIN, identify, weight_files
+from fireside.checkpoints.generation_config import gguf_sampling_defaults
 from fireside.checkpoints.gguf_header import GgufHeader, GgufTensor
 from fireside.checkpoints.reader import StoredMatrix, StoredTable, squeezed
 from fireside.checkpoints.tensors import to_16_bits
@@ -30,6 +31,7 @@ class GgufReader:
         self._where, self._tensors = str(weights), header.tensors
         self._vectors: set[str] = set()
         self.identity = identify(weight_files(weights))
+        self.sampling_defaults = gguf_sampling_defaults(header)
         self.notes: list[str] = []
 
     def __contains__(self, name: object, /) -> bool:

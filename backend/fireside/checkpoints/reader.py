@@ -35,6 +35,7 @@ class TensorReader(Protocol):
 
     format: str
     identity: str  # changes when the weights do
+    sampling_defaults: dict[str, float | int]
     notes: list[str]  # for the user; complete once every matrix has been read
 
     def __contains__(self, name: object, /) -> bool: ...

@@ -161,7 +161,7 @@ class _Loader:
             weight_bytes=decoder.weight_bytes + sum(worker.weight_bytes for worker in workers),
             plan=plan,
             adapters=tuple(opened.adapters),
-            sampling_defaults=opened.sampling_defaults,
+            sampling_defaults=opened.checkpoint.sampling_defaults,
             notes=tuple(dict.fromkeys([*notes, *plan.notes, *opened.notes()])),
             trained_context=opened.trained_context,
         ).with_context(plan.context)

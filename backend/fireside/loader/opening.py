@@ -8,7 +8,6 @@ from pathlib import Path
 import torch
 
 from fireside.checkpoints.folder import SafetensorsReader
-from fireside.checkpoints.generation_config import read_sampling_defaults
 from fireside.checkpoints.gguf import GgufReader
 from fireside.checkpoints.gguf_header import read_headers
 from fireside.checkpoints.reader import StoredMatrix
@@ -34,14 +33,12 @@ class OpenModel:
         self._options = options
         self._parts: list[Checkpoint | LoadTimeQuantizer] = []  # the model, and any that lends it layers
         self._lent_layers: frozenset[int] = frozenset()
-        self.sampling_defaults: dict[str, float | int] = {}
         if isinstance(model, Synthetic):
             self.name, self.path, family = f"synthetic {model.shape}", "", synthetic_family(model)
             self._parts.append(synthetic_checkpoint(model, family.config(), copies=options.kernels == "reference"))
         else:
             weights = fetch_weights(model, on_progress)
             self.name, self.path = display_name(weights), str(home_of(weights))
-            self.sampling_defaults = read_sampling_defaults(home_of(weights))
             family = self._open(weights)
             if options.mix_layers:
                 self._lent_layers, lender = parse_mix(options.mix_layers, len(family.config().layers))

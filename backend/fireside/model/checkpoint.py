@@ -1,7 +1,7 @@
 """Finds each weight that a model declares in its files, by the names that its family gives."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 
 import torch
@@ -26,6 +26,7 @@ class Checkpoint:
     vectors: dict[WeightId, Callable[[], Tensor]]
     tables: dict[WeightId, StoredTable]
     notes: tuple[list[str], ...] = ()  # for the user; they are complete once every matrix has been read
+    sampling_defaults: dict[str, float | int] = field(default_factory=dict)
 
     @property
     def is_quantized(self) -> bool:
@@ -59,7 +60,8 @@ def bind(family: Family, reader: TensorReader) -> Checkpoint:
         name, convert, *_ = source(weight)
         read = reader.vector(name, shape)
         vectors[weight] = partial(lambda convert, read: convert(read()), convert, read) if convert else read
-    return Checkpoint(config, reader.format, reader.identity, matrices, vectors, tables, (reader.notes,))
+    weights = matrices, vectors, tables
+    return Checkpoint(config, reader.format, reader.identity, *weights, (reader.notes,), reader.sampling_defaults)
 
 
 def _parts(

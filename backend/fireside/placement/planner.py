@@ -10,13 +10,15 @@ from fireside.options import ModelOptions
 from fireside.placement.estimate import Assignment, DeviceMemory, MemoryEstimate, Sizes
 from fireside.placement.plan import Placement, Plan, spell_bytes
 
-USUAL_CONTEXT = 8192  # the most that is taken unasked
+BASE_CONTEXT = 8192  # unasked, tensors are placed for this much, and the context then grows into spare memory
 SHORTEST_CONTEXT = 256  # worth loading a model for
 SHORTEST_GPU_CONTEXT = 2048  # unasked, the context gives way down to this before any tensor goes to the CPU
 
 CHUNK = {"cuda": 2048, "cpu": 256}
 POOL_CONTEXTS = 16  # more would rarely be in use at once, and the lower tiers keep the rest
 POOL_SHARE = {"cuda": 0.8, "cpu": 0.25}  # of the memory that weights and scratch leave
+
+OFFLOADED_CACHE_SHARE = 1 / 8  # of GPUs that are too small, for a context beyond the base one
 
 _MOST_PAGES = 2**32
 
@@ -37,7 +39,7 @@ def make_plan(estimate: MemoryEstimate, options: ModelOptions, devices: Iterable
     if host and not planner.fits(planner.tokens if insisted else min(context, SHORTEST_GPU_CONTEXT)):
         planner = replace(planner, devices=[*planner.devices, host], longest_on_gpus=planner.longest())
     if planner.fits(planner.tokens):
-        return planner.plan()
+        return (planner if insisted else planner.lengthened()).plan()
     lowered = planner.longest() // SHORTEST_CONTEXT * SHORTEST_CONTEXT
     if insisted or not lowered:
         raise planner.refusal()
@@ -47,7 +49,7 @@ def make_plan(estimate: MemoryEstimate, options: ModelOptions, devices: Iterable
 
 def wanted_context(estimate: MemoryEstimate, options: ModelOptions) -> int:
     trained = estimate.config.trained_context
-    return options.context or min(trained, options.cache_tokens or trained, USUAL_CONTEXT)
+    return options.context or min(trained, options.cache_tokens or trained, BASE_CONTEXT)
 
 
 def resize_plan(estimate: MemoryEstimate, options: ModelOptions, plan: Plan, devices: Sequence[DeviceMemory]) -> Plan:
@@ -89,12 +91,28 @@ class _Planner:
     def longest(self) -> int:
         return PAGE_TOKENS * _most(lambda pages: self.fits(pages * PAGE_TOKENS), pages_for(self.tokens))
 
+    def lengthened(self) -> "_Planner":
+        """With as much more of the model's own context as the devices can spare."""
+        base, trained = self._sizes(self.tokens), self.estimate.config.trained_context
+        assignments, gpus = self._balanced(base), [memory for memory in self.devices if memory.kind != "cpu"]
+
+        def with_steps(steps: int) -> "_Planner":
+            return replace(self, context=min(self.context + steps * SHORTEST_CONTEXT, trained))
+
+        def is_spare(steps: int) -> bool:
+            longer = with_steps(steps)
+            sizes = longer._sizes(longer.tokens)
+            if self.longest_on_gpus is None:
+                return self._is_modest(assignments, sizes)
+            before, after = (self.estimate.placement(self.estimate.whole(gpus[0]), each) for each in (base, sizes))
+            allowed = OFFLOADED_CACHE_SHARE * sum(memory.usable_bytes for memory in gpus)
+            return after.total_bytes - before.total_bytes <= allowed and longer.fits(longer.tokens)
+
+        return with_steps(_most(is_spare, -(-(trained - self.context) // SHORTEST_CONTEXT)))
+
     def plan(self, *notes: str) -> Plan:
         sizes = self._sizes(self.tokens)
-        # Filled in turn, the first GPU would cap the cache while the last stood half empty.
-        even = self.longest_on_gpus is None and len(self.devices) > 1
-        pages = _most(lambda pages: bool(self._assign(sizes._replace(pages=pages))), _MOST_PAGES) if even else 0
-        assignments = self._assign(sizes._replace(pages=max(pages, sizes.pages)))
+        assignments = self._balanced(sizes)
         if not self.options.cache_tokens:
             most = POOL_CONTEXTS * sizes.pages
             pages = _most(lambda pages: self._is_modest(assignments, sizes._replace(pages=pages)), most)
@@ -133,6 +151,12 @@ class _Planner:
         context = min(tokens, self.context)
         chunk = self.options.prefill_chunk or min(CHUNK[memory.kind] for memory in self.devices)
         return Sizes(context, min(chunk, context), pages_for(tokens), self.options.cache_bits)
+
+    def _balanced(self, sizes: Sizes) -> list[Assignment]:
+        """For the largest cache. Filled in turn, the first GPU would cap it while the last stood half empty."""
+        even = self.longest_on_gpus is None and len(self.devices) > 1
+        pages = _most(lambda pages: bool(self._assign(sizes._replace(pages=pages))), _MOST_PAGES) if even else 0
+        return self._assign(sizes._replace(pages=max(pages, sizes.pages)))
 
     def _assign(self, sizes: Sizes) -> list[Assignment]:
         """Empty if the model does not fit."""

@@ -33,8 +33,8 @@ def read_config(content: Mapping[str, Any], where: str) -> Family:
     """The model that a config.json describes. `where` names the file in errors."""
     names = [content.get("model_type")]
     if isinstance(text := content.get("text_config"), dict):
-        # A multimodal wrapper decides on tying, which it seldom states. A head in the file overrules this.
-        content = {"tie_word_embeddings": content.get("tie_word_embeddings", True)} | text
+        # A multimodal wrapper may tie the head too, and often by default. A head in the file overrules either.
+        content = text | ({"tie_word_embeddings": True} if content.get("tie_word_embeddings", True) else {})
         names.insert(0, text.get("model_type"))
     name = next((str(name).removesuffix("_text") for name in names if name), None)
     family = next((family for family in all_families() if name in family.model_types), None)
