@@ -60,7 +60,7 @@ extern "C" __global__ void score_tokens(const float* logits, int logits_stride, 
     const float score = penalized(logit + biases[i], settings, ages[i], uses[i]);
     scores[chunk * CHUNK_TOKENS + i] = score;
     noise[chunk * CHUNK_TOKENS + i] = gumbel_noise(stream, token);
-    best.offer(score, token);
+    best.offer(isnan(score) ? -NEGATIVE_INFINITY : score, token);  // so that one NaN makes the row's best not finite
   }
   best = best.of_block();
   if (threadIdx.x == 0) bests[chunk] = best;

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fireside.engine.engine import Engine, LoadedModel
-from fireside.engine.messages import Failed, Finished, GenerationRequest, Priority, TokenDelta
+from fireside.engine.messages import Failed, Finished, GenerationRequest, TokenDelta
 from fireside.engine.sampling.sampler import Sampler
 from fireside.engine.settings import Sampling
 from fireside.loader.loading import load_model
@@ -41,7 +41,8 @@ def open_engine(folder, backend="cpu", cache_folder=None, **options):
     if backend != "run-ahead":
         return Engine(str(folder), options, cache_folder=cache_folder)
     decoder, info = load_model(str(folder), options)
-    decoder = replace(decoder, kernels=_WithSampler(decoder.kernels))
+    first, *others = decoder.stages
+    decoder = replace(decoder, stages=[replace(first, kernels=_WithSampler(first.kernels)), *others])
     return Engine(LoadedModel(decoder, info, load_tokenizer(folder)), options, cache_folder=cache_folder)
 
 
@@ -81,19 +82,11 @@ class Answer:
         return self.events[-1].usage.cached_tokens
 
 
-def send(
-    engine, prompt, *, priority=Priority.INTERACTIVE, cache_salt="", owner="", grammar=None, listener=None, **sampling
-):
-    settings = Sampling(**{"max_tokens": 8, "ignore_eos": True, "seed": 1, **sampling})
-    request = GenerationRequest(
-        id=next(_request_ids),
-        grammar=grammar,
-        prompt=prompt,
-        sampling=settings,
-        priority=priority,
-        cache_salt=cache_salt,
-        owner=owner,
-    )
+def send(engine, prompt, *, listener=None, **settings):
+    """`settings` are fields of the request, or else of its sampling."""
+    fields = {name: settings.pop(name) for name in GenerationRequest.__struct_fields__ if name in settings}
+    sampling = Sampling(**{"max_tokens": 8, "ignore_eos": True, "seed": 1, **settings})
+    request = GenerationRequest(id=next(_request_ids), prompt=prompt, sampling=sampling, **fields)
     answer = Answer(request)
 
     def emit(event):
@@ -120,7 +113,7 @@ def assert_matches_cold_run(engine, answer, backend):
 
 
 class _WithSampler:
-    """CPU kernels that pick as a device does: from the token table, and into it."""
+    """CPU kernels that sample as a device does: from the token table, and into it."""
 
     def __init__(self, kernels):
         self._kernels = kernels
@@ -137,10 +130,11 @@ class _WithSampler:
         self._encoded.append(settings)
         return torch.tensor([len(self._encoded) - 1], dtype=torch.int32)
 
-    def sample(self, logits, batch, settings, picks):
+    def sample(self, logits, batch, settings, sampled):
         for row, (slot, position) in enumerate(zip(batch.slots.tolist(), batch.positions.tolist(), strict=True)):
             chosen = self._encoded[settings[slot, 0]]
             shared = {name: value for name, value in vars(chosen).items() if name in Sampling.__struct_fields__}
             sampler = new_sampler(logits.shape[1], None, chosen.prompt_tokens, logit_bias=chosen.biases, **shared)
-            token = sampler.sample(logits[row].numpy(), batch.token_table[slot, : position + 1].tolist())
-            picks[row] = batch.token_table[slot, position + 1] = token
+            history, is_sound = batch.token_table[slot, : position + 1].tolist(), logits[row].max().isfinite()
+            token = sampler.sample(logits[row].numpy(), history) if is_sound else 0
+            sampled[row], batch.token_table[slot, position + 1] = token if is_sound else -1, token

@@ -46,7 +46,7 @@ def test_each_reply_has_its_own_settings_and_random_state(start, backend):
     assert len({tuple(tokens) for tokens in alone}) == len(settings)
 
 
-def test_the_device_picks_what_the_host_would(start, backend):
+def test_the_device_samples_what_the_host_would(start, backend):
     engine = start(backend, speculate=False)
     settings = {"max_tokens": 40, "repetition_penalty": 1.3, "presence_penalty": 0.5, "banned_tokens": (7, 8)}
     on_device = ask(engine, random_prompt(40), cache_salt="a", **settings)

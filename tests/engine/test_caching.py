@@ -1,9 +1,13 @@
 """A conversation is never read twice, and what comes from any tier is what a cold run would give."""
 
+import math
 import mmap
 import os
+import struct
 import sys
+import time
 
+import msgspec
 import pytest
 
 from fireside.engine.kv_cache.page_files import PageFiles, Record
@@ -13,6 +17,7 @@ from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, se
 from tests.support.server import wait_for
 from tests.support.tiny import write_tiny_model
 
+RECORD = Record(b"", b"", (1, 2), {"": math.inf}, 0)
 SMALL_POOL = {"context": 128, "cache_tokens": 128}
 
 
@@ -97,7 +102,7 @@ def test_a_start_brings_back_the_conversation_that_this_model_last_used(start, b
     assert_matches_cold_run(engine, answer, backend)
 
 
-def test_pages_brought_back_in_vain_give_up_their_frames_and_stay_on_disk(start, tmp_path):
+def test_pages_brought_back_in_vain_give_up_their_blocks_and_stay_on_disk(start, tmp_path):
     engine = start(cache_folder=tmp_path)
     prompt = first_turn(engine)
     engine.close()
@@ -114,7 +119,7 @@ def test_pages_brought_back_in_vain_give_up_their_frames_and_stay_on_disk(start,
 def test_a_file_that_the_system_has_not_cached_is_read_and_checked(tmp_path, monkeypatch, layer_bytes, is_conda):
     if is_conda:
         monkeypatch.delattr(os, "RWF_NOWAIT", raising=False)
-    pages, record, data = PageFiles(tmp_path), Record(b"", (1, 2), frozenset(), 0), os.urandom(2 * layer_bytes)
+    pages, record, data = PageFiles(tmp_path), RECORD, os.urandom(2 * layer_bytes)
     pages.write(record, [memoryview(data)])
     (path,), memory = files(tmp_path), memoryview(mmap.mmap(-1, len(data)))
 
@@ -123,7 +128,7 @@ def test_a_file_that_the_system_has_not_cached_is_read_and_checked(tmp_path, mon
             file.write(start)
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return pages.read(record.key, [memory[:layer_bytes], memory[layer_bytes:]])
+        return pages.read(record.page().name, [memory[:layer_bytes], memory[layer_bytes:]])
 
     assert read_after_writing(b"")
     assert memory == data
@@ -131,14 +136,14 @@ def test_a_file_that_the_system_has_not_cached_is_read_and_checked(tmp_path, mon
 
 
 def test_no_name_of_a_page_is_interned_which_python_3_12_would_never_free(tmp_path, monkeypatch):
-    pages, record, interned = PageFiles(tmp_path), Record(b"", (1, 2), frozenset(), 0), []
+    pages, record, interned = PageFiles(tmp_path), RECORD, []
     monkeypatch.setattr(sys, "intern", lambda text: interned.append(text) or text)
     assert pages.write(record, [memoryview(b"page")])
     pages.update(record)
-    assert pages.read(record.key, [memoryview(bytearray(4))])
-    assert [page.key for page, _ in pages.scan()] == [record.key]
-    pages.delete(record.key)
-    assert not [text for text in interned if record.key.hex() in text]
+    assert pages.read(record.page().name, [memoryview(bytearray(4))])
+    assert [page.name for page, _ in pages.scan()] == [record.page().name]
+    pages.delete(record.page().name)
+    assert not [text for text in interned if record.page().name in text]
     assert not files(tmp_path)
 
 
@@ -176,7 +181,7 @@ DAMAGE = {
     "cut short": lambda data: data[: len(data) // 2],
     "cut at the start": lambda data: data[1000:],
     "empty": lambda _: b"",
-    "a changed record": lambda data: data[:-80] + bytes(20) + data[-60:],
+    "a changed record": lambda data: data[:-70] + bytes(20) + data[-50:],
     "gone": None,
 }
 
@@ -188,7 +193,7 @@ def test_a_damaged_page_is_dropped_and_computed_again(start, tmp_path, damage, w
     prompt = first_turn(engine)
     engine.close()
     second = next(page for page, _ in PageFiles(tmp_path).scan() if list(page.tokens) == prompt[32:64])
-    path = tmp_path / f"{second.key.hex()}.page"
+    path = tmp_path / f"{second.name}.page"
     if when == "while running":
         engine = start(cache_folder=tmp_path, **SMALL_POOL)
         first_turn(engine, seed=1)  # takes the place of whatever the start has brought back
@@ -218,7 +223,7 @@ def test_pages_of_other_weights_or_settings_are_not_used(start, tmp_path, change
     assert ask(start(cache_folder=tmp_path / "pages", **other), prompt).cached_tokens == 0
 
 
-def test_pages_are_shared_only_within_a_scope(start):
+def test_pages_are_shared_only_under_one_cache_salt(start):
     engine = start()
     prompt = first_turn(engine, cache_salt="ann", owner="a")
     assert ask(engine, prompt, cache_salt="bob", owner="b").cached_tokens == 0
@@ -244,7 +249,7 @@ def test_forgetting_deletes_a_conversations_pages_but_not_those_that_another_use
         engine.forget("secret", "fork")
         engine.close()
 
-    assert all(page.conversations == {"other"} for page, _ in PageFiles(tmp_path).scan())
+    assert all(set(page.owners) == {"other"} for page, _ in PageFiles(tmp_path).scan())
     engine = start(cache_folder=tmp_path)
     assert ask(engine, other, owner="other").cached_tokens == len(other) - 1
     assert ask(engine, secret, priority=Priority.BACKGROUND, owner="other").cached_tokens == len(system)
@@ -253,7 +258,71 @@ def test_forgetting_deletes_a_conversations_pages_but_not_those_that_another_use
     assert engine.status().cached_tokens == 0
 
 
-def test_a_side_job_leaves_nothing_and_costs_a_conversation_nothing(start):
+@pytest.mark.parametrize("pool", [{}, SMALL_POOL], ids=["kept on the device", "evicted"])
+def test_a_request_that_may_not_be_stored_is_cached_in_memory_alone(start, tmp_path, pool):
+    engine = start(cache_folder=tmp_path, **pool)
+    prompts = [first_turn(engine, seed, cache_ttl=0) for seed in range(3)]
+    assert ask(engine, prompts[0], cache_ttl=0).cached_tokens == CACHED
+    engine.close()
+    assert not files(tmp_path)
+
+
+def test_a_shared_page_leaves_the_disk_with_the_last_owner_that_may_store_it(start, tmp_path):
+    engine = start(cache_folder=tmp_path)
+    prompt = first_turn(engine, owner="chat")
+    ask(engine, prompt + random_prompt(70, 5), owner="api", cache_ttl=0)
+    wait_for_files(tmp_path, 3)
+    engine.forget("chat")
+    assert not files(tmp_path)
+    assert ask(engine, prompt, owner="api", cache_ttl=0).cached_tokens == len(prompt) - 1
+
+
+@pytest.mark.parametrize("when", ["while idle", "while stopped"])
+def test_pages_expire(start, tmp_path, monkeypatch, when):
+    monkeypatch.setattr("fireside.engine.kv_cache.tiers.EXPIRY_SECONDS", 0.01)
+    engine = start(cache_folder=tmp_path)
+    ask(engine, random_prompt(64, 1), max_tokens=1, owner="chat")
+    ask(engine, random_prompt(96, 2), max_tokens=1, owner="api", cache_ttl=3600)
+    wait_for_files(tmp_path, 5)
+    engine.forget("nobody")  # waits for the last write
+    if when == "while stopped":
+        engine.close()
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3601)
+    if when == "while stopped":
+        start(cache_folder=tmp_path)
+    wait_for(lambda: len(files(tmp_path)) == 2, seconds=20)
+    assert [set(page.owners) for page, _ in PageFiles(tmp_path).scan()] == [{"chat"}] * 2
+
+
+@pytest.mark.parametrize("shared", [0, 35], ids=["in a block that is used again", "in a copy of its page"])
+def test_no_keys_or_values_of_a_forgotten_conversation_stay_behind_a_shorter_page(start, tmp_path, shared):
+    def pages_left(secret, folder):
+        engine = start(cache_folder=folder, context=64, cache_tokens=64 if not shared else 128)
+        ask(engine, random_prompt(shared) + secret[shared:], max_tokens=1, owner="secret")
+        ask(engine, [*random_prompt(shared), 300, 301], max_tokens=1, owner="other")
+        engine.forget("secret")
+        engine.close()
+        return {
+            path.name: path.read_bytes()[: engine.info.cache_bytes // engine.info.plan.pages] for path in files(folder)
+        }
+
+    assert pages_left(random_prompt(60, 1), tmp_path / "a") == pages_left(random_prompt(60, 2), tmp_path / "b") != {}
+
+
+def test_page_files_of_the_first_format_are_dropped(tmp_path):
+    record = msgspec.msgpack.encode({"parent": bytes(32), "tokens": [1], "conversations": ["a"], "last_used": 1})
+    (tmp_path / f"{'ab' * 16}.page").write_bytes(bytes(100) + record + struct.pack("<I", len(record)))
+    assert list(PageFiles(tmp_path).scan()) == files(tmp_path) == []
+
+
+def test_a_hash_that_stands_in_for_a_token_is_part_of_the_key(tmp_path):
+    pages = PageFiles(tmp_path)
+    for image in (2**63 + 7, 2**63 + 2**40 + 7):
+        pages.write(msgspec.structs.replace(RECORD, tokens=(1, image)), [memoryview(b"page")])
+    assert len({page.key for page, _ in pages.scan()}) == 2
+
+
+def test_a_background_request_leaves_nothing_and_costs_a_conversation_nothing(start):
     engine = start(**SMALL_POOL)
     prompt = first_turn(engine)
     for _ in range(2):
@@ -261,7 +330,7 @@ def test_a_side_job_leaves_nothing_and_costs_a_conversation_nothing(start):
     assert ask(engine, prompt).cached_tokens == CACHED
 
 
-def test_reading_ahead_generates_nothing_and_makes_the_turn_a_hit(start, backend):
+def test_a_prefetch_generates_nothing_and_makes_the_turn_a_hit(start, backend):
     engine = start(backend)
     warm = ask(engine, random_prompt(90), priority=Priority.PREFETCH)
     assert (warm.tokens, warm.reason) == ([], "stop")

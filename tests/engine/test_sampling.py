@@ -96,13 +96,13 @@ def test_presence_and_frequency_count_only_the_reply():
 def test_biases_bans_and_ignored_end_tokens():
     first, second, third = np.argsort(-LOGITS)[:3].tolist()
 
-    def pick(**chosen):
+    def sample(**chosen):
         return new_sampler(len(LOGITS), end_token=first, temperature=0, **chosen).sample(LOGITS, [0])
 
-    assert pick() == first
-    assert pick(ignore_eos=True) == second
-    assert pick(banned_tokens=(first, second), logit_bias={first: 100}) == third
-    assert pick(logit_bias={int(LOGITS.argmin()): 100}) == LOGITS.argmin()
+    assert sample() == first
+    assert sample(ignore_eos=True) == second
+    assert sample(banned_tokens=(first, second), logit_bias={first: 100}) == third
+    assert sample(logit_bias={int(LOGITS.argmin()): 100}) == LOGITS.argmin()
 
 
 def test_logits_that_are_not_numbers_are_an_error_and_not_a_token():

@@ -1,4 +1,4 @@
-"""Drives the scheduler, the pool and the tiers at random, with a model whose cache can be checked exactly."""
+"""Drives the scheduler and the KV cache at random, with a model whose cache can be checked exactly."""
 
 import tempfile
 from collections import Counter
@@ -10,20 +10,22 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from fireside.engine.kv_cache.block_pool import PagePool
-from fireside.engine.kv_cache.block_store import Frames
+from fireside.engine.kv_cache.block_store import BlockStore
+from fireside.engine.kv_cache.manager import KVCacheManager
 from fireside.engine.kv_cache.tiers import Budgets, Tiers
 from fireside.engine.messages import Priority
 from fireside.engine.scheduler import PATIENCE_STEPS, SLOTS, Scheduler, Sequence
-from fireside.kernels.paging import PAGE_TOKENS
+from fireside.kernels.paging import PAGE_TOKENS, pages_for
+from fireside.model.cache_spec import AttentionSpec, RecurrentSpec, plan_groups
 
-CONTEXT = 4 * PAGE_TOKENS
+CONTEXT = 8 * PAGE_TOKENS
 PAGE_BYTES = 8 * PAGE_TOKENS
-conversations = st.sampled_from("abc")
+FULL, WINDOW, STATE = AttentionSpec(1, 2), AttentionSpec(1, 2, window=40), RecurrentSpec(2 * PAGE_TOKENS)
+owners = st.sampled_from("abc")
 
 
 def digests(sequence, tokens):
-    """What each position's cache should hold: it depends on the scope and on every token so far."""
+    """What each position's cache should hold: it depends on the cache salt and on every token so far."""
     values, value = [], ord(sequence.cache_salt or "-")
     for token in tokens:
         values.append(value := hash((value, token)))
@@ -31,13 +33,15 @@ def digests(sequence, tokens):
 
 
 class Machine:
-    """A scheduler whose steps write digests into real frames, and check all those before them."""
+    """A scheduler whose steps write digests into real blocks, and check all those that a kernel would read."""
 
-    def __init__(self, pages, chunk, budgets):
-        self.cache = torch.zeros(1, pages, PAGE_TOKENS, dtype=torch.int64)
+    def __init__(self, pages, chunk, budgets, specs=(FULL,), context=CONTEXT):
+        groups = plan_groups(specs, context, chunk, pages)
+        caches = [torch.zeros(1, group.blocks, PAGE_TOKENS, dtype=torch.int64) for group in groups]
+        self.caches = [cache[0].numpy() for cache in caches]
         self.tiers = Tiers(budgets)
-        self.pool = PagePool(Frames(self.cache), self.tiers, "digests", most_recalled_pages=6)
-        self.scheduler = Scheduler(self.pool, chunk, fair_rows=2)
+        self.cache = KVCacheManager(groups, [BlockStore([each.view(torch.uint8)]) for each in caches], self.tiers, "")
+        self.scheduler = Scheduler(self.cache, chunk, fair_rows=2)
         self.in_flight = []
 
     @property
@@ -46,19 +50,29 @@ class Machine:
 
     def step(self, run_ahead=False):
         plan = self.scheduler.plan()
-        cache = self.cache[0].numpy()
+        accesses = [work.sequence.blocks.state.access for work in plan if work.sequence.blocks.state]
+        touched = Counter(block for read, writes in accesses for block in {read, *writes.values()})
+        assert all(touched[block] == 1 for _, writes in accesses for block in writes.values())
         for work in plan:
             sequence, end = work.sequence, work.start + work.rows
             tokens = sequence.tokens + [self.sample(sequence)] * (end - len(work.draft) - len(sequence.tokens))
-            expected = digests(sequence, [*tokens, *work.draft][:end])
-            frames = sequence.lease.frames
-            assert cache[frames].reshape(-1)[: work.start].tolist() == expected[: work.start]
-            for position in range(work.start, end):
-                cache[frames[position // PAGE_TOKENS], position % PAGE_TOKENS] = expected[position]
+            self.compute(sequence.blocks, work.start, digests(sequence, [*tokens, *work.draft][:end]))
         self.settle()
         self.in_flight = plan
         if not run_ahead or any(work.draft for work in plan):
             self.settle()
+
+    def compute(self, blocks, start, expected):
+        for table, cache in zip(blocks.attention, self.caches, strict=False):
+            for position in range(start, len(expected)):
+                cache[table.blocks[position // PAGE_TOKENS], position % PAGE_TOKENS] = expected[position]
+            seen = slice(max(start + 1 - (table.pool.group.window or len(expected)), 0), len(expected))
+            assert cache[table.blocks].reshape(-1)[seen].tolist() == expected[seen]
+        if blocks.state:
+            read, writes = blocks.state.access
+            assert self.caches[-1][read, 0] == expected[start - 1] if start else read == -1
+            for position, block in writes.items():
+                self.caches[-1][block] = expected[position - 1]
 
     def sample(self, sequence):
         return digests(sequence, sequence.tokens)[-1] % 2
@@ -71,57 +85,61 @@ class Machine:
                 continue
             if work.outputs:
                 sequence.pending_tokens -= 1
-                for guess in (*work.draft, None):
+                for drafted in (*work.draft, None):
                     sequence.tokens.append(self.sample(sequence))
-                    if sequence.tokens[-1] != guess:
+                    if sequence.tokens[-1] != drafted:
                         break
                 if work.draft:
                     sequence.computed = len(sequence.tokens) - 1
             assert len(sequence.tokens) <= sequence.limit
             if len(sequence.tokens) == sequence.limit and (work.outputs or work.start + work.rows == sequence.limit):
                 self.scheduler.remove(sequence)
-            else:
-                self.scheduler.publish(sequence)
 
 
 class RandomUse(RuleBasedStateMachine):
     @initialize(
-        pages=st.integers(4, 9),
+        pages=st.sampled_from([8, 9, 12, 18]),
         chunk=st.sampled_from([9, 40, 200]),
         host_pages=st.sampled_from([0, 2, 6, 99]),
         disk_pages=st.sampled_from([0, 3, 99]),
+        specs=st.sampled_from([(FULL,), (WINDOW,), (FULL, WINDOW), (FULL, STATE), (STATE, WINDOW, FULL)]),
     )
-    def begin(self, pages, chunk, host_pages, disk_pages):
+    def begin(self, pages, chunk, host_pages, disk_pages, specs):
         self.folder = tempfile.TemporaryDirectory()
-        self.setup = pages, chunk, Budgets(host_pages * PAGE_BYTES, disk_pages * PAGE_BYTES, Path(self.folder.name))
+        budgets = Budgets(host_pages * PAGE_BYTES, disk_pages * PAGE_BYTES, Path(self.folder.name))
+        self.setup = pages, chunk, budgets, specs
         self.machine = Machine(*self.setup)
         self.histories = [[]]
 
     @rule(
         data=st.data(),
         kept=st.integers(0, CONTEXT) | st.just(CONTEXT),
-        added=st.tuples(st.integers(0, 3), st.integers(1, 90)),
+        added=st.tuples(st.integers(0, 3), st.integers(1, 150)),
         reply=st.integers(1, 70),
-        priority=st.sampled_from([Priority.INTERACTIVE, Priority.INTERACTIVE, Priority.BACKGROUND, Priority.PREFETCH]),
-        conversation=conversations,
+        priority=st.sampled_from([Priority.INTERACTIVE, *Priority]),
+        owner=owners,
+        spacing=st.sampled_from([7, 33, 50, 999]),
+        cache_ttl=st.sampled_from([None, None, 0]),
     )
-    def send(self, data, kept, added, reply, rank, conversation):
+    def send(self, data, kept, added, reply, priority, owner, spacing, cache_ttl):
         token, count = added
         tokens = (data.draw(st.sampled_from(self.histories))[:kept] + [token] * count)[: CONTEXT - 1]
         self.histories.append(tokens)
         self.machine.scheduler.add(
             Sequence(
                 tokens=tokens,
-                limit=len(tokens) if rank == Priority.PREFETCH else min(len(tokens) + reply, CONTEXT),
-                priority=rank,
-                user=conversation,
-                cache_salt="x" if conversation == "c" else "y",
-                conversation=conversation,
-                keeps_pages=rank != Priority.BACKGROUND,
+                limit=len(tokens) if priority == Priority.PREFETCH else min(len(tokens) + reply, CONTEXT),
+                priority=priority,
+                user=owner,
+                cache_salt="x" if owner == "c" else "y",
+                owner=owner,
+                cache_ttl=cache_ttl,
+                restore_points=tuple(range(spacing, len(tokens), spacing)),
+                keeps_pages=priority != Priority.BACKGROUND,
             )
         )
 
-    @rule(count=st.integers(1, 40), run_ahead=st.booleans())
+    @rule(count=st.integers(1, 60), run_ahead=st.booleans())
     def step(self, count, run_ahead):
         for _ in range(count):
             self.machine.step(run_ahead)
@@ -133,57 +151,72 @@ class RandomUse(RuleBasedStateMachine):
             sequence.draft = tuple(draft)
         self.machine.step()
 
+    @rule(count=st.integers(1, 60))
+    def rewind(self, count):
+        self.machine.settle()
+        for sequence in self.machine.scheduler.decoding()[:1]:
+            del sequence.tokens[max(len(sequence.tokens) - count, sequence.prompt_tokens) :]
+            sequence.computed = len(sequence.tokens) - 1
+            self.machine.scheduler.preempt(sequence)
+            sequence.tokens.append(9)  # so that it does not merely find the same pages again
+            sequence.limit = min(sequence.limit + 1, CONTEXT)
+            if len(sequence.tokens) == sequence.limit:
+                self.machine.scheduler.remove(sequence)
+
     @precondition(lambda self: self.machine.open)
     @rule(data=st.data())
     def cancel(self, data):
         self.machine.scheduler.remove(data.draw(st.sampled_from(self.machine.open)))
 
-    @rule(conversation=conversations)
-    def forget(self, conversation):
+    @rule(owner=owners)
+    def forget(self, owner):
         for sequence in self.machine.open:
-            if sequence.conversation == conversation:
+            if sequence.owner == owner:
                 self.machine.scheduler.remove(sequence)
-        self.machine.pool.forget({conversation})
-        assert all(
-            page.conversations - {conversation} == page.conversations != set() for page in self.machine.tiers.index
-        )
+        self.machine.cache.forget({owner})
+        assert not any(owner in page.owners for page in self.machine.tiers.index)
 
     @rule()
     def evict(self):
-        self.machine.pool.evict_all()
+        for pool in self.machine.cache.pools:
+            pool.evict_all()
 
-    @rule(pages=st.integers(1, 9))
+    @rule(pages=st.integers(1, 20))
     def idle(self, pages):
         for _ in range(pages):
-            self.machine.pool.back_up_next(partial_pages=True)
+            self.machine.cache.back_up_next(volatile=True)
         self.machine.tiers.finish_writes()
 
-    @rule(damage=st.booleans(), recall=st.booleans())
-    def restart(self, damage, recall):
+    @rule(damage=st.booleans(), preload=st.booleans())
+    def restart(self, damage, preload):
         self.machine.tiers.close()
         self.machine = Machine(*self.setup)
-        for path in sorted(Path(self.folder.name).iterdir())[: 2 * damage]:
+        for path in sorted(Path(self.folder.name).iterdir())[:: 3 if damage else 99][1:]:
             path.write_bytes(b"?" * 8 + path.read_bytes()[8:])
-        if recall:
-            self.machine.pool.recall_next()
+        while preload and self.machine.cache.preload_next():
+            pass
 
     @invariant()
-    def every_frame_has_exactly_one_use(self):
-        pool, leases = self.machine.pool, [sequence.lease for sequence in self.machine.scheduler.running]
-        resident = [page for page in self.machine.tiers.index if page.frame is not None]
-        private = [frame for lease in leases for frame in lease.frames[len(lease.pages) :]]
-        assert sorted(pool._free + private + [page.frame for page in resident]) == list(range(pool.frames.count))
-        holders = Counter(page for lease in leases for page in lease.pages)
-        assert {page: page.holders for page in self.machine.tiers.index if page.holders} == holders
-        assert set(pool._resting) == set(resident) - set(holders)
+    def every_block_has_exactly_one_use(self):
+        for number, pool in enumerate(self.machine.cache.pools):
+            tables = [sequence.blocks.tables[number] for sequence in self.machine.scheduler.running]
+            pages = [page for page in self.machine.tiers.index if page.group == pool.key]
+            resident = [page for page in pages if page.block is not None]
+            private = [block for table in tables for block in private_blocks(table)]
+            assert sorted(pool._free + private + [page.block for page in resident]) == list(range(pool.group.blocks))
+            held = Counter(page for table in tables for page in table.pages.values())
+            assert {page: page.ref_count for page in pages if page.ref_count} == held
+            assert set(pool.evictable) == set(resident) - set(held)
+            assert all(page.owners or page.ref_count for page in pages)
 
     @invariant()
     def tiers_keep_their_budgets_and_list_what_they_hold(self):
         tiers = self.machine.tiers
-        for shelf in (tiers.host, tiers.disk):
-            assert sum(shelf.sizes.values()) == shelf.used_bytes <= shelf.budget
-        assert {page for page in tiers.index if page.frame is None} <= {*tiers.host.sizes, *tiers.disk.sizes}
+        for tier in (tiers.host, tiers.disk):
+            assert sum(tier.sizes.values()) == tier.used_bytes <= tier.budget
+        assert {page for page in tiers.index if page.block is None} <= {*tiers.host.sizes, *tiers.disk.sizes}
         assert {*tiers.host.sizes, *tiers.disk.sizes} <= set(tiers.index)
+        assert all(page.expires > 0 for page in tiers.disk.sizes)
 
     def teardown(self):
         if not hasattr(self, "machine"):
@@ -191,19 +224,26 @@ class RandomUse(RuleBasedStateMachine):
         for _ in range(2 * CONTEXT * len(self.machine.open)):
             self.machine.step(run_ahead=True)
         assert not self.machine.open, "a request starved"
-        assert self.machine.pool.available_pages == self.machine.pool.frames.count
+        assert all(pool.available == pool.group.blocks for pool in self.machine.cache.pools)
         self.machine.tiers.finish_writes()
         assert len(list(Path(self.folder.name).iterdir())) == len(self.machine.tiers.disk.sizes)
         self.machine.tiers.close()
         self.folder.cleanup()
 
 
+def private_blocks(table):
+    if table.pool.group.recurrent:
+        blocks = [block for position, block in table.blocks.items() if position not in table.pages]
+        return blocks + [table.reserved] * (table.reserved is not None)
+    return [block for index, block in enumerate(table.blocks) if index >= table.first and index not in table.pages]
+
+
 TestRandomUse = RandomUse.TestCase
-TestRandomUse.settings = settings(max_examples=120, stateful_step_count=40, deadline=None, derandomize=True)
+TestRandomUse.settings = settings(max_examples=200, stateful_step_count=40, deadline=None, derandomize=True)
 
 
 def finishes_among_endless_replies(sequence, steps):
-    machine = Machine(4, 40, Budgets())
+    machine = Machine(pages_for(CONTEXT), 40, Budgets())
     machine.scheduler.add(Sequence(tokens=[1] * 9, limit=20))
     machine.step()
     machine.scheduler.add(sequence)
@@ -218,16 +258,16 @@ def test_small_requests_cannot_keep_out_one_that_needs_the_whole_pool():
     assert finishes_among_endless_replies(Sequence(tokens=[0] * (CONTEXT - 5), limit=CONTEXT), steps=50)
 
 
-def test_a_side_job_gives_way_to_replies_but_not_for_ever():
-    def side_job():
+def test_a_background_request_gives_way_to_replies_but_not_for_ever():
+    def background():
         return Sequence(tokens=[0] * 50, limit=55, priority=Priority.BACKGROUND)
 
-    assert not finishes_among_endless_replies(side_job(), steps=PATIENCE_STEPS)
-    assert finishes_among_endless_replies(side_job(), steps=PATIENCE_STEPS + 50)
+    assert not finishes_among_endless_replies(background(), steps=PATIENCE_STEPS)
+    assert finishes_among_endless_replies(background(), steps=PATIENCE_STEPS + 50)
 
 
-@pytest.mark.parametrize("pages", [8, 400], ids=["short of pages", "short of slots"])
-def test_one_persons_flood_does_not_hold_up_another(pages):
+@pytest.mark.parametrize("pages", [8, 999], ids=["short of pages", "short of slots"])
+def test_one_users_flood_does_not_hold_up_another(pages):
     machine = Machine(pages, 64, Budgets())
     flood = [Sequence(tokens=[n] * 40, limit=CONTEXT, user="script") for n in range(SLOTS + 20)]
     for sequence in flood:

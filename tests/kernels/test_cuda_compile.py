@@ -65,7 +65,7 @@ def test_every_kernel_compiles(name):
         kernel("route", 1, EXPERTS=128, CHOSEN=8, RENORMALIZE=False),
         kernel("add_weighted", 8, SIGMOID=True, ADD=False),
         sampler.SCORE_TOKENS,
-        sampler.PICK_TOKEN,
+        sampler.SAMPLE_TOKEN,
     ]
     assert {each.name for each in kernels} == {path.stem for path in compiler.SOURCES.glob("*.cu")}
     for each in kernels:

@@ -1,4 +1,4 @@
-"""The sampler on the GPU picks what the host would."""
+"""The sampler on the GPU samples what the host would."""
 
 import pytest
 import torch
@@ -57,19 +57,22 @@ class Draws:
         settings = torch.stack([kernels.sampler.encode(sampler.device_sampling) for sampler in self.samplers]).to(
             device
         )
-        batch, picks = Batch(slots, positions, tokens, tokens, False, None), torch.full_like(slots, -1)
+        batch, sampled = Batch(slots, positions, tokens, tokens, False, None), torch.full_like(slots, -1)
 
         def step():
-            kernels.sampler.sample(logits, batch, settings, picks)
+            kernels.sampler.sample(logits, batch, settings, sampled)
 
         (kernels.record(step) if recorded else step)()
         torch.testing.assert_close(logits.cpu(), self.logits, rtol=0, atol=0, equal_nan=True)
-        assert torch.equal(tokens.cpu(), self.tokens.index_put((self.slots, self.positions + 1), picks.cpu()))
-        return picks.tolist()
+        written = tokens.cpu()[self.slots, self.positions + 1]
+        assert torch.equal(tokens.cpu(), self.tokens.index_put((self.slots, self.positions + 1), written))
+        assert ((written == sampled.cpu()) | (sampled.cpu() == -1)).all()
+        assert 0 <= written.min() <= written.max() < logits.shape[1]
+        return sampled.tolist()
 
 
 @pytest.mark.parametrize("name", SETTINGS)
-def test_picks_match_the_host(cuda_kernels, name):
+def test_samples_match_the_host(cuda_kernels, name):
     draws = Draws(cuda_kernels, SETTINGS[name], 2001)
     assert draws.on_device() == draws.on_host()
 
@@ -93,8 +96,10 @@ def test_drafts_each_see_the_history_as_it_was(cuda_kernels):
     assert draws.on_device() == draws.on_host()
 
 
-def test_logits_that_are_not_numbers_still_give_a_token(cuda_kernels):
-    draws = Draws(cuda_kernels, SETTINGS["all three"], 2001)
-    draws.logits[0], draws.logits[1], draws.logits[2, 5] = torch.nan, -torch.inf, torch.inf
-    draws.logits[3:, ::2] = torch.nan
-    assert all(0 <= pick < 2001 for pick in draws.on_device())
+@pytest.mark.parametrize("name", ["greedy", "all three"])
+def test_logits_that_are_not_numbers_are_reported(cuda_kernels, name):
+    draws = Draws(cuda_kernels, SETTINGS[name], 2001)
+    expected = [-1] * 4 + draws.on_host()[4:]
+    draws.logits[0], draws.logits[1] = torch.nan, -torch.inf
+    draws.logits[2, 5], draws.logits[3, 1999] = torch.inf, torch.nan
+    assert draws.on_device() == expected

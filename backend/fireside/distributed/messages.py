@@ -9,6 +9,7 @@ import msgspec
 
 from fireside.checkpoints.source import Synthetic
 from fireside.kernels.paging import Span
+from fireside.model.cache_spec import CacheGroup
 from fireside.options import ModelOptions
 from fireside.placement.estimate import Sizes
 
@@ -41,35 +42,44 @@ class Load(Message, frozen=True):
 
 class Allocate(Message, frozen=True):
     sizes: Sizes
+    groups: list[CacheGroup]
 
 
-class Rows(Message, frozen=True):
-    """A step's work."""
-
+class StepInput(Message, frozen=True):
     spans: list[Span]
     adapters: list[int]  # each span's, or -1
-    frames: dict[int, list[int]]  # by slot, where they have changed
+    block_tables: list[tuple[int, int, int, list[int]]]  # what has changed: group, slot, first index and blocks
+    # With recurrent layers, for each span: the block to start from or -1, and those to store to, by tokens seen.
+    states: list[tuple[int, dict[int, int]]]
 
 
 class Replay(Message, frozen=True):
-    rows: Rows
+    step: StepInput
 
 
-class Predict(Message, frozen=True):
+class ComputeLogits(Message, frozen=True):
     rows: list[int]
 
 
-class CopyFrame(Message, frozen=True):
+class CopyBlock(Message, frozen=True):
+    group: int
     source: int
     target: int
 
 
-class FetchFrame(Message, frozen=True):
-    frame: int
+class ClearBlock(Message, frozen=True):
+    group: int
+    block: int
 
 
-class StoreFrame(Message, frozen=True):
-    frame: int
+class FetchBlock(Message, frozen=True):
+    group: int
+    block: int
+
+
+class StoreBlock(Message, frozen=True):
+    group: int
+    block: int
     data: bytearray
 
 
@@ -85,10 +95,10 @@ class Loaded(Message, frozen=True):
 
 
 class Allocated(Message, frozen=True):
-    frame_bytes: int
+    block_bytes: list[int]  # for each group
 
 
-class Frame(Message, frozen=True):
+class Block(Message, frozen=True):
     data: bytearray
 
 
@@ -100,8 +110,9 @@ class Heartbeat(Message, frozen=True):
     pass
 
 
-Command = Measure | Load | Allocate | Rows | Replay | Predict | CopyFrame | FetchFrame | StoreFrame
-Response = Usage | Loaded | Allocated | Frame | Failed | Heartbeat
+BlockCommand = CopyBlock | ClearBlock | FetchBlock | StoreBlock
+Command = Measure | Load | Allocate | StepInput | Replay | ComputeLogits | BlockCommand
+Response = Usage | Loaded | Allocated | Block | Failed | Heartbeat
 Received = TypeVar("Received")
 
 

@@ -21,7 +21,7 @@ from fireside.errors import FiresideError, describe_failure
 from fireside.loader.device_memory import measure
 from fireside.loader.loading import load_shard
 from fireside.model.decoder import Decoder
-from fireside.model.runner import Forward, as_bytes
+from fireside.model.runner import ModelRunner
 
 _PARTING_SECONDS = 5.0
 
@@ -76,8 +76,8 @@ class _Worker:
     # Each is set by the first command of its kind, and they come in this order.
     _device: torch.device
     _decoder: Decoder
-    _forward: Forward
-    _frames: torch.Tensor
+    _runner: ModelRunner
+    _caches: list[list[torch.Tensor]]
 
     def __init__(self, rendezvous: Rendezvous, address: str) -> None:
         self._rendezvous, self._address = rendezvous, address
@@ -89,27 +89,36 @@ class _Worker:
                 return measure(device)
             case messages.Load():
                 return self._load(command)
-            case messages.Allocate(sizes):
+            case messages.Allocate(sizes, groups):
                 with suppress(AttributeError):
-                    del self._forward, self._frames  # the old cache must go before the new one is made
+                    del self._runner, self._caches  # the old cache must go before the new one is made
                 self._decoder = self._decoder.with_context(sizes.context)
-                self._forward = Forward(self._decoder, sizes)
-                self._frames = as_bytes(self._forward.caches[0])
+                self._runner = ModelRunner(self._decoder, sizes, groups=groups)
+                self._caches = [self._runner.cache_of(group) for group in range(len(groups))]
                 if self._device.type == "cuda":
-                    self._forward.warm_up()
-                return messages.Allocated(self._frames[:, 0].numel())
-            case messages.Replay(rows):
-                self._forward.replay(rows)
-            case messages.Rows():
-                self._forward.read(command)
-            case messages.Predict(wanted):
-                self._forward.predict(wanted)
-            case messages.CopyFrame(source, target):
-                self._frames[:, target] = self._frames[:, source]
-            case messages.FetchFrame(frame):
-                return messages.Frame(bytearray(self._frames[:, frame].cpu().numpy().data))
-            case messages.StoreFrame(frame, data):
-                self._frames[:, frame] = torch.frombuffer(data, dtype=torch.uint8).view(len(self._frames), -1)
+                    self._runner.warm_up()
+                return messages.Allocated([sum(part[:, 0].numel() for part in parts) for parts in self._caches])
+            case messages.Replay(step):
+                self._runner.replay(step)
+            case messages.StepInput():
+                self._runner.forward(command)
+            case messages.ComputeLogits(rows):
+                self._runner.compute_logits(rows)
+            case messages.CopyBlock(group, source, target):
+                for part in self._caches[group]:
+                    part[:, target] = part[:, source]
+            case messages.ClearBlock(group, block):
+                for part in self._caches[group]:
+                    part[:, block].zero_()
+            case messages.FetchBlock(group, block):
+                return messages.Block(
+                    bytearray().join(part[:, block].cpu().numpy().tobytes() for part in self._caches[group])
+                )
+            case messages.StoreBlock(group, block, data):
+                rest = torch.frombuffer(data, dtype=torch.uint8)
+                for part in self._caches[group]:
+                    size = part[:, block].numel()
+                    part[:, block], rest = rest[:size].view(len(part), -1), rest[size:]
         return None
 
     def _load(self, command: messages.Load) -> messages.Loaded:

@@ -4,18 +4,14 @@ from dataclasses import dataclass
 
 from fireside.engine.executor import Executor, Step
 from fireside.engine.job import Job
-from fireside.engine.kv_cache.block_pool import PagePool
+from fireside.engine.kv_cache.manager import KVCacheManager
 from fireside.engine.kv_cache.tiers import Tiers
 from fireside.engine.messages import Priority
 from fireside.engine.scheduler import Scheduler, Work
 from fireside.errors import FiresideError
-from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.model.decoder import Decoder
 from fireside.placement.estimate import Sizes
 from fireside.placement.plan import Plan
-
-# Raise this when the bytes of a page change for the same weights and tokens, to retire pages on disk.
-PAGE_FORMAT = 1
 
 FAIR_ROWS = {"cuda": 16, "cpu": 3}  # about as many as make a step little slower than one row does
 
@@ -30,10 +26,9 @@ class Totals:
 class EngineCore:
     def __init__(self, decoder: Decoder, plan: Plan, tiers: Tiers) -> None:
         self._executor = Executor(decoder, Sizes(plan.context, plan.prefill_chunk, plan.pages, plan.cache_bits))
-        identity = f"{decoder.fingerprint} {plan.cache_bits} {PAGE_TOKENS} {PAGE_FORMAT}"
-        window_and_next = pages_for(plan.context * 3 // 2)
-        self.pool = PagePool(self._executor.frames, tiers, identity, most_recalled_pages=window_and_next)
-        self.scheduler = Scheduler[Job](self.pool, plan.prefill_chunk, FAIR_ROWS[plan.pace])
+        fingerprint = f"{decoder.fingerprint} {plan.cache_bits}"
+        self.cache = KVCacheManager(self._executor.runner.groups, self._executor.stores, tiers, fingerprint)
+        self.scheduler = Scheduler[Job](self.cache, plan.prefill_chunk, FAIR_ROWS[plan.pace])
         self.totals = Totals()
         self._in_flight: Step | None = None
 
@@ -47,7 +42,7 @@ class EngineCore:
 
     @property
     def awaited(self) -> bool:
-        """Whether there is work beyond reading ahead."""
+        """Whether there is work beyond prefetching."""
         return any(job.priority != Priority.PREFETCH for job in self.jobs)
 
     @property
@@ -55,20 +50,19 @@ class EngineCore:
         return self._in_flight is not None
 
     def warm_up(self) -> None:
-        self._executor.forward.warm_up()
+        self._executor.runner.warm_up()
 
-    def retire(self) -> None:
+    def close(self) -> None:
         """Once settled: give up the jobs, move the pages to the lower tiers, and free the device's memory."""
         for job in self.jobs:
             self.scheduler.remove(job)
-        self.pool.evict_all()
-        self.pool.frames.release()
+        self.cache.close()
         del self._executor
 
     def advance(self) -> None:
         """Launch a step, then attend to the one before it, so that a GPU never waits for Python."""
         plan = self.scheduler.plan()
-        self._tell_places()
+        self._report_queue()
         step = self._executor.launch(plan) if plan else None
         self.settle()
         self._in_flight = step
@@ -96,14 +90,12 @@ class EngineCore:
             elif job.rewound:
                 job.rewound = False
                 self.scheduler.preempt(job)
-            elif work.rows > work.outputs:
-                self.scheduler.publish(job)
 
-    def _tell_places(self) -> None:
-        places = {job: place for place, job in enumerate(self.scheduler.queue, 1)}
+    def _report_queue(self) -> None:
+        positions = {job: position for position, job in enumerate(self.scheduler.queue, 1)}
         for job in self.jobs:
-            if places.get(job, 0) != job.place_in_queue:
-                job.note_place(places.get(job, 0))
+            if positions.get(job, 0) != job.queue_position:
+                job.note_position(positions.get(job, 0))
 
     def _count(self, work: Work[Job], generated_tokens: int) -> None:
         self.totals.generated_tokens += max(generated_tokens, 0)

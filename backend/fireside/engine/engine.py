@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -19,7 +19,7 @@ from fireside.engine.generation import Generation
 from fireside.engine.job import Job
 from fireside.engine.kv_cache.budgets import choose_budgets
 from fireside.engine.kv_cache.tiers import Tiers
-from fireside.engine.messages import Event, GenerationRequest, Status
+from fireside.engine.messages import Event, GenerationRequest, Priority, Status
 from fireside.engine.sampling.grammar import Grammars
 from fireside.engine.sampling.noise import Floats
 from fireside.engine.scoring import Scoring
@@ -30,6 +30,7 @@ from fireside.kernels.paging import PAGE_TOKENS
 from fireside.loader.device_memory import measure_all
 from fireside.loader.info import ModelInfo
 from fireside.loader.loading import load_model, replan
+from fireside.model.cache_spec import RecurrentSpec
 from fireside.model.decoder import Decoder
 from fireside.options import ModelOptions
 from fireside.placement.plan import Plan
@@ -40,6 +41,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 CLOSING_SECONDS = 2.5  # for writing pages to disk
+# A prefetched prompt ends in the template's closing tokens, which the next keystroke moves. Recurrent state cannot go
+# back before them, so with such layers a prefetch stops this much short.
+PREFETCH_MARGIN = 16
 
 
 class LoadedModel(NamedTuple):
@@ -65,6 +69,7 @@ class Engine:
         )
         self._options, self._driver = options, self._decoder.driver
         self._device, self._gpus = self._decoder.kernels.device, _gpus_of(self._decoder)
+        self._is_recurrent = any(isinstance(spec, RecurrentSpec) for spec in self._decoder.config.cache_specs)
         self._inbox = SimpleQueue[Callable[[], None]]()
         # So that nothing enters the inbox behind the order to stop. Reentrant, because the garbage collector may
         # cancel a dropped stream on a thread that holds it.
@@ -72,7 +77,7 @@ class Engine:
         self._open = self._running = True
         self._closed_because = CLOSED
         try:
-            self._equip(on_progress, cache_folder)
+            self._set_up(on_progress, cache_folder)
         except BaseException:
             self._decoder.close()
             raise
@@ -88,8 +93,10 @@ class Engine:
 
     def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         """Raises at once if the request is bad. `emit` is called on the engine's thread, and must not block."""
-        reply = Generation(request, emit, self.tokenizer, self.info, self._grammars)
-        self._post(lambda: self._add(reply))
+        if request.priority == Priority.PREFETCH and self._is_recurrent:
+            request = msgspec.structs.replace(request, prompt=request.prompt[:-PREFETCH_MARGIN] or request.prompt)
+        job = Generation(request, emit, self.tokenizer, self.info, self._grammars)
+        self._post(lambda: self._add(job))
 
     def cancel(self, request_id: int) -> None:
         """Does nothing if the request has ended."""
@@ -109,9 +116,9 @@ class Engine:
     def status(self) -> Status:
         return self._call(self._status)
 
-    def forget(self, *conversations: str) -> None:
+    def forget(self, *owners: str) -> None:
         """End their requests, and delete their pages from every tier. A call goes through the whole cache once."""
-        self._call(lambda: self._forget(set(conversations)))
+        self._call(lambda: self._forget(set(owners)))
 
     def resize(self, context: int | None, prefill_chunk: int | None) -> ModelInfo:
         """Change either without reloading the weights. None keeps the context, or restores the default chunk."""
@@ -132,7 +139,7 @@ class Engine:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
-    def _equip(self, on_progress: OnProgress, cache_folder: Path | None) -> None:
+    def _set_up(self, on_progress: OnProgress, cache_folder: Path | None) -> None:
         options, plan = self._options, self.info.plan
         self._grammars = Grammars(self.tokenizer, self.info.vocabulary)
         name = options.draft_in_use
@@ -176,18 +183,19 @@ class Engine:
             raise
 
     def _do_next(self) -> None:
-        """Commands come first, then steps that someone waits for, then writing pages, and last work done ahead."""
-        core = self._core
+        """Commands come first, then steps that someone waits for, then writing pages, and last prefetching."""
+        core, until_expiry = self._core, self._tiers.expire()
         if self._driver:
             self._driver.check()
         if not self._inbox.empty():
             self._inbox.get()()
-        elif not core.awaited and (core.pool.back_up_next(partial_pages=False) or self._tiers.writing):
+        elif not core.awaited and (core.cache.back_up_next(volatile=False) or self._tiers.writing):
             self._tiers.finish_writes(until=lambda: not self._inbox.empty())
         elif core.busy:
             self._step()
-        elif not core.pool.recall_next():
-            self._inbox.get()()
+        elif not core.cache.preload_next():
+            with suppress(Empty):
+                self._inbox.get(timeout=until_expiry)()
 
     def _step(self) -> None:
         try:
@@ -227,19 +235,19 @@ class Engine:
                 else:
                     job.fail(message)
 
-    def _forget(self, conversations: set[str]) -> None:
-        self._cancel(lambda reply: reply.conversation in conversations)
-        self._core.pool.forget(conversations)
+    def _forget(self, owners: set[str]) -> None:
+        self._cancel(lambda reply: reply.owner in owners)
+        self._core.cache.forget(owners)
         self._tiers.finish_writes()
 
     def _status(self) -> Status:
-        pool, scheduler = self._core.pool, self._core.scheduler
+        pool, scheduler = self._core.cache.pools[0], self._core.scheduler
         return Status(
             running=len(scheduler.running),
             waiting=len(scheduler.waiting),
-            pool_tokens=pool.frames.count * PAGE_TOKENS,
-            active_tokens=(pool.frames.count - pool.available_pages) * PAGE_TOKENS,
-            cached_tokens=pool.resting_pages * PAGE_TOKENS,
+            pool_tokens=pool.group.blocks * PAGE_TOKENS,
+            active_tokens=(pool.group.blocks - pool.available) * PAGE_TOKENS,
+            cached_tokens=len(pool.evictable) * PAGE_TOKENS,
             host_cache_bytes=self._tiers.host.used_bytes,
             disk_cache_bytes=self._tiers.disk.used_bytes,
             **vars(self._core.totals),
@@ -247,7 +255,7 @@ class Engine:
 
     def _build(self, decoder: Decoder, plan: Plan) -> None:
         self._core, self._decoder = EngineCore(decoder, plan, self._tiers), decoder
-        cache_bytes = plan.pages * self._core.pool.frames.frame_bytes
+        cache_bytes = self._core.cache.total_bytes
         self.info = msgspec.structs.replace(self.info.with_context(plan.context), plan=plan, cache_bytes=cache_bytes)
 
     def _resize(self, context: int, prefill_chunk: int | None) -> None:
@@ -257,7 +265,7 @@ class Engine:
         self._core.settle()
         jobs, totals = self._core.jobs, self._core.totals
         try:
-            self._core.retire()  # the old cache must go before the new one is made
+            self._core.close()  # the old cache must go before the new one is made
             failure = self._build_or_go_back(decoder, plan)
         except Exception as error:
             self._closed_because = f"{describe_failure(error)} The model has no cache left, so load it again."
@@ -291,13 +299,13 @@ class Engine:
         def out_of_time() -> bool:
             return time.monotonic() > deadline
 
-        pool = self._core.pool
+        cache = self._core.cache
         with suppress(DeviceError):  # a rank has failed, and its part of each page is lost
-            while not out_of_time() and (pool.back_up_next(partial_pages=True) or self._tiers.writing):
+            while not out_of_time() and (cache.back_up_next(volatile=True) or self._tiers.writing):
                 self._tiers.finish_writes(until=out_of_time)
         self._tiers.close()
         self._decoder.close()
-        del pool, self._core, self._decoder, self._tiers, self._speculator
+        del cache, self._core, self._decoder, self._tiers, self._speculator
         for gpu in self._gpus:
             torch.cuda.synchronize(gpu)
             torch.cuda.empty_cache()

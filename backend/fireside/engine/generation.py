@@ -23,8 +23,10 @@ from fireside.engine.messages import (
 from fireside.engine.sampling.grammar import Grammars
 from fireside.engine.sampling.noise import Floats
 from fireside.engine.sampling.phrases import BannedPhrases
-from fireside.engine.sampling.sampler import Sampler, logprobs_of
+from fireside.engine.sampling.reasoning import ReasoningTracker
+from fireside.engine.sampling.sampler import NOT_NUMBERS, Sampler, logprobs_of
 from fireside.engine.scheduler import Work
+from fireside.errors import ModelError
 from fireside.kernels.interface import DeviceSampling
 from fireside.loader.info import ModelInfo
 from fireside.text.stream import TextStream
@@ -41,6 +43,8 @@ class Generation(Job):
         grammars: Grammars,
     ) -> None:
         check_tokens(request.prompt, info.context - 1, info)
+        if request.reasoning:
+            check_tokens([*request.reasoning.start, *request.reasoning.end], info.context, info)
         settings, prompt = request.sampling, list(request.prompt)
         heals = settings.token_healing and request.grammar is None
         self._healing = _completions(prompt, tokenizer, info.vocabulary) if heals else []
@@ -54,21 +58,24 @@ class Generation(Job):
             user=request.user,
             cache_salt=f"{adapter} {request.cache_salt}" if info.adapters else request.cache_salt,
             adapter=adapter,
-            conversation=request.owner,
+            owner=request.owner,
+            cache_ttl=request.cache_ttl,
+            restore_points=request.restore_points,
             keeps_pages=request.priority != Priority.BACKGROUND,
         )
         self.request = request
         self.end_ids = tokenizer.end_ids
-        self.prompt_tokens = len(prompt)
         constraint = None if request.grammar is None else grammars.compile(request.grammar)
-        self.sampler = Sampler(settings, len(prompt), tokenizer, info.vocabulary, constraint)
-        self._emit = emit
-        self._text = TextStream(tokenizer, prompt, settings.stop, len(healed))
+        self._reasoning = ReasoningTracker(request.reasoning, len(prompt))
+        self.sampler = Sampler(settings, len(prompt), tokenizer, info.vocabulary, constraint, self._reasoning)
+        self._emit, self._tokenizer, self._healed_bytes = emit, tokenizer, len(healed)
+        self._text = TextStream(tokenizer, prompt, (), len(healed))  # until the answer begins
         self._phrases = (
             BannedPhrases(settings.banned_phrases, tokenizer.token_bytes) if settings.banned_phrases else None
         )
-        self._logprobs: dict[int, TokenLogprobs] = {}  # by place in `tokens`, until they are sent
+        self._logprobs: dict[int, TokenLogprobs] = {}  # by position in `tokens`, until they are sent
         self._sent = len(prompt)  # the tokens from here on may yet be taken back
+        self._is_answering = False  # whether the text has reached the answer
         self._submitted = self._first_token = self._last_token = time.perf_counter()
 
     @property
@@ -76,12 +83,13 @@ class Generation(Job):
         """An end token included."""
         return len(self.tokens) - self.prompt_tokens
 
-    def device_sampling(self) -> DeviceSampling | None:
-        return None if self._healing and not self.reply_tokens else self.sampler.device_sampling
+    def device_sampling(self, position: int) -> DeviceSampling | None:
+        is_steered = (self._healing and not self.reply_tokens) or self._reasoning.is_over_budget(position)
+        return None if is_steered else self.sampler.device_sampling
 
-    def note_place(self, place: int) -> None:
-        super().note_place(place)
-        self._emit(Waiting(self.request.id, place))
+    def note_position(self, position: int) -> None:
+        super().note_position(position)
+        self._emit(Waiting(self.request.id, position))
 
     def update(self, work: Work[Job], outputs: Outputs) -> None:
         if work.outputs:
@@ -111,18 +119,22 @@ class Generation(Job):
         self._emit(Failed(self.request.id, message, fault))
 
     def _extend(self, draft: tuple[int, ...], outputs: Outputs) -> None:
-        """Take one pick, and one more for each guess in `draft` that the picks bear out."""
+        """Take one token, and one more for each draft token that turns out to be the one sampled."""
         self.pending_tokens -= 1
         self._last_token = time.perf_counter()
         if self._first_token == self._submitted:
             self._first_token = self._last_token
-        for output, guess in zip_longest(outputs, draft):
+        for output, drafted in zip_longest(outputs, draft):
             token = output if isinstance(output, int) else self._sample(output)
+            if token < 0:
+                raise ModelError(NOT_NUMBERS)
             self.tokens.append(token)
-            if self._phrases and (place := self._phrases.find(self.tokens, self._sent)) is not None:
-                del self.tokens[place:]
+            if self._reasoning.answer_start is None:
+                self._reasoning.follow(self.tokens)
+            if self._phrases and (position := self._phrases.find(self.tokens, self._first_revocable())) is not None:
+                del self.tokens[position:]
                 self.rewound = True
-            if self.rewound or token != guess or self._is_over():
+            if self.rewound or token != drafted or self._is_over():
                 break
         if draft or self.rewound:
             self.computed = len(self.tokens) - 1
@@ -132,7 +144,9 @@ class Generation(Job):
         elif len(self.tokens) >= self.limit:
             self.finish("length" if self.reply_tokens == self.request.sampling.max_tokens else "context")
         else:
-            self._send(self._phrases.safe_until(self.tokens, self._sent) if self._phrases else len(self.tokens))
+            self._send(
+                self._phrases.safe_until(self.tokens, self._first_revocable()) if self._phrases else len(self.tokens)
+            )
             if self._text.stopped:
                 self.finish("stop")
 
@@ -149,11 +163,27 @@ class Generation(Job):
         """Give out the tokens up to `end`, or up to a stop string."""
         start, text = self._sent, ""
         while self._sent < end and not self._text.stopped:
+            if not self._is_answering:
+                text += self._begin_answer_if_due()
             text += self._text.push(self.tokens[self._sent])
             self._sent += 1
         if self._sent > start:
-            logprobs = [self._logprobs.pop(place) for place in range(start, self._sent)] if self._logprobs else []
+            logprobs = [self._logprobs.pop(each) for each in range(start, self._sent)] if self._logprobs else []
             self._emit(TokenDelta(self.request.id, text, self.tokens[start : self._sent], logprobs))
+
+    def _begin_answer_if_due(self) -> str:
+        """Stop strings apply from there on. Returns what the reasoning's text still held."""
+        if (start := self._reasoning.answer_start) is None or self._sent < start:
+            return ""
+        held, skipped = self._text.flush(), self._healed_bytes if self._sent == self.prompt_tokens else 0
+        before = self.tokens[self._sent - 1 : self._sent]
+        self._text, self._is_answering = TextStream(self._tokenizer, before, self.request.sampling.stop, skipped), True
+        return held
+
+    def _first_revocable(self) -> int:
+        """Banned phrases apply to the answer alone."""
+        start = self._reasoning.answer_start
+        return len(self.tokens) if start is None else max(start, self._sent)
 
     def _has_ended(self) -> bool:
         return self.reply_tokens > 0 and self.tokens[-1] in self.end_ids

@@ -7,23 +7,25 @@ from fireside.engine.sampling.noise import Floats
 from fireside.engine.scheduler import Sequence, Work
 from fireside.kernels.interface import DeviceSampling
 
-# Tokens that the device picked, or else the logits [rows, vocabulary], which last until the next step.
+# Tokens that the device sampled, or else the logits [rows, vocabulary], which last until the next step.
 Outputs = list[int] | Floats
 
 
 @dataclass(eq=False, kw_only=True)
 class Job(Sequence, ABC):
-    adapter: int = -1  # its place among the decoder's; the scope must tell adapters apart too
+    adapter: int = -1  # its place among the decoder's; the cache salt must tell adapters apart too
     done: bool = False
-    rewound: bool = False  # it has taken back tokens, whose pages others may share, and needs a new lease
-    place_in_queue: int = 0
+    rewound: bool = (
+        False  # it has taken back tokens, whose pages others may share, so its blocks must be allocated anew
+    )
+    queue_position: int = 0
 
-    def device_sampling(self) -> DeviceSampling | None:
-        """How a device may make the next pick, or None if the job must see the logits."""
+    def device_sampling(self, position: int) -> DeviceSampling | None:
+        """How a device may sample the tokens up to that position, or None if the job must see the logits."""
         return None
 
-    def note_place(self, place: int) -> None:
-        self.place_in_queue = place
+    def note_position(self, position: int) -> None:
+        self.queue_position = position
 
     @abstractmethod
     def update(self, work: Work["Job"], outputs: Outputs) -> None:

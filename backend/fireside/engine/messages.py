@@ -42,7 +42,7 @@ class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     user: str = ""  # time is shared among users, not among requests
     cache_salt: str = ""  # only requests with the same salt share cached pages
     owner: str = ""  # of the pages that it uses, for `Engine.forget`: a conversation or an API key
-    cache_ttl: float | None = None  # seconds that its pages outlive it; with 0, none is ever written to disk
+    cache_ttl: float | None = None  # seconds for which its pages may stay on disk; with 0, none is written
     # Lengths of the prompt from which later requests may go on in another way: where its messages begin. Models
     # with recurrent state or sliding windows can resume only at these, and at the ends of the prompt and the reply.
     restore_points: tuple[int, ...] = ()

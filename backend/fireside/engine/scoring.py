@@ -1,4 +1,4 @@
-"""The job behind `logits`: reads tokens from cold, keeps every row's logits and leaves nothing cached."""
+"""The job behind `logits`: prefills tokens from cold, keeps every row's logits and leaves nothing cached."""
 
 import secrets
 from concurrent.futures import Future

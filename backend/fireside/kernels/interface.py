@@ -267,14 +267,15 @@ MAX_DEVICE_BIASES = 64
 
 
 class DeviceSampler(Protocol):
-    """Picks tokens beside the logits, so that the next step can start before the host has seen them."""
+    """Samples tokens beside the logits, so that the next step can start before the host has seen them."""
 
     def encode(self, settings: DeviceSampling) -> Tensor:
         """One slot's settings as a host row of int32, always of the same length."""
 
-    def sample(self, logits: Tensor, batch: Batch, settings: Tensor, picks: Tensor) -> None:
-        """Pick what follows each row, into picks[row] and token_table[slot, position + 1].
+    def sample(self, logits: Tensor, batch: Batch, settings: Tensor, sampled: Tensor) -> None:
+        """Sample what follows each row, into sampled[row] and token_table[slot, position + 1].
 
         logits is float32 [rows, vocabulary] and is left as it was; settings holds an encoded row
-        for each slot; picks is int32 [rows]. It can be recorded with the other kernels.
+        for each slot; sampled is int32 [rows]. It can be recorded with the other kernels.
+        A row whose logits are not numbers gets -1 in `sampled`, and any real token in the table.
         """

@@ -3,86 +3,99 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fireside.distributed.messages import Allocate, Allocated, Command, Predict, Replay, Rows
+from fireside.distributed.messages import Allocate, Allocated, Command, ComputeLogits, Replay, StepInput
 from fireside.kernels.interface import Batch
 from fireside.kernels.paging import SLOTS, Span, pages_for
-from fireside.model.cache_spec import AttentionSpec
+from fireside.model.cache_spec import AttentionSpec, CacheGroup, RecurrentSpec, SharedSpec, plan_groups
 from fireside.model.context import ForwardContext
 from fireside.model.decoder import Decoder, Stage
 from fireside.model.ops import Op, execute, record
 from fireside.placement.estimate import Sizes
 
-Pick = Callable[[Tensor, Batch], None]  # kernel calls that follow the logits of a batch
+Sample = Callable[[Tensor, Batch], None]  # kernel calls that follow the logits of a batch
 
 
-class Forward:
-    """Workers repeat every call on a `Forward` of their own, which the driver's next one replaces."""
+class ModelRunner:
+    """Workers repeat every call on a runner of their own, which the driver's next one replaces."""
 
-    def __init__(self, decoder: Decoder, sizes: Sizes, pick: Pick | None = None) -> None:
-        self._decoder, self._pick = decoder, pick
+    def __init__(
+        self, decoder: Decoder, sizes: Sizes, sample: Sample | None = None, groups: list[CacheGroup] | None = None
+    ) -> None:
+        """A worker knows only its own shard, and is given the driver's `groups`."""
+        self._decoder, self._sample = decoder, sample
+        whole = decoder.estimate.config if decoder.estimate else decoder.config
+        self.groups = groups or plan_groups(whole.cache_specs, sizes.context, sizes.chunk, sizes.pages)
         device = decoder.kernels.device
-        with self._together(Allocate(sizes)):
+        with self._together(Allocate(sizes, self.groups)):
             self.token_table = _integers(device, SLOTS, sizes.context + 1)
-            self._buffers = [_Buffers(decoder, stage, sizes, self.token_table) for stage in decoder.stages]
+            self._buffers = [_Buffers(decoder, stage, sizes, self.groups, self.token_table) for stage in decoder.stages]
             self._logits = torch.empty(SLOTS, decoder.config.vocabulary, device=device)
-        self.caches = [buffers.cache for buffers in self._buffers]
-        self.workers_frame_bytes = (
-            [each.frame_bytes for each in decoder.driver.receive(Allocated)] if decoder.driver else []
-        )
+        self.workers = decoder.driver.receive(Allocated) if decoder.driver else []
         self._replays: dict[tuple[int, bool, bool], Callable[[], None]] = {}
-        self._read: ForwardContext | None = None
+        self._latest: ForwardContext | None = None
+
+    def cache_of(self, group: int) -> list[Tensor]:
+        """All of a group's cache in this process, in parts of uint8 [layers, blocks, bytes]."""
+        return [part.flatten(2).view(torch.uint8) for buffers in self._buffers for part in buffers.caches[group]]
 
     def warm_up(self) -> None:
         """Record the commonest step, so that its kernels are compiled before anyone waits for them."""
         self._recorded(1, one_row_each=True, adapted=bool(self._decoder.adapters))
 
-    def replay(self, rows: Rows) -> Tensor:
-        """Read at most SLOTS rows, and pick after each. Logits are good until the next call, here as in `predict`."""
-        with self._together(Replay(rows)):
-            count, adapted = self._upload(rows)
-            self._recorded(count, count == len(rows.spans), adapted)()
+    def replay(self, step: StepInput) -> Tensor:
+        """Run at most SLOTS rows, and sample after each. Logits are good until the next call."""
+        with self._together(Replay(step)):
+            count, adapted = self._upload(step)
+            self._recorded(count, count == len(step.spans), adapted)()
         return self._logits[:count]
 
-    def read(self, rows: Rows) -> None:
-        with self._together(rows):
-            count, adapted = self._upload(rows)
-            contexts = self._contexts(count, count == len(rows.spans), rows.spans, adapted)
+    def forward(self, step: StepInput) -> None:
+        with self._together(step):
+            count, adapted = self._upload(step)
+            contexts = self._contexts(count, count == len(step.spans), step.spans, adapted)
             execute(self._decoder.forward(contexts))
-            self._read = contexts[0]
+            self._latest = contexts[0]
 
-    def predict(self, rows: list[int], pick: bool = False) -> Tensor:
-        """The logits of at most SLOTS of the rows that were last read."""
-        assert self._read
-        (batch, _, scratch), logits = self._read, self._logits[: len(rows)]
-        with self._together(Predict(rows)):
+    def compute_logits(self, rows: list[int], sample: bool = False) -> Tensor:
+        """For at most SLOTS of the rows of the last `forward`. They are good until the next call."""
+        assert self._latest
+        (batch, _, scratch), logits = self._latest, self._logits[: len(rows)]
+        with self._together(ComputeLogits(rows)):
             wanted = _integers(logits.device, len(rows))
             upload(rows, wanted)
             execute(self._decoder.compute_logits(scratch.hidden.index_select(0, wanted), logits))
-            if pick and self._pick:
+            if sample and self._sample:
                 slots, positions = batch.slots.index_select(0, wanted), batch.positions.index_select(0, wanted)
-                self._pick(logits, Batch(slots, positions, batch.token_table, batch.block_table, False, None))
+                self._sample(logits, Batch(slots, positions, batch.token_table, batch.block_table, False, None))
         return logits
 
     def _together(self, command: Command) -> AbstractContextManager[None]:
         return self._decoder.driver.executing(command) if self._decoder.driver else nullcontext()
 
-    def _upload(self, rows: Rows) -> tuple[int, bool]:
+    def _upload(self, step: StepInput) -> tuple[int, bool]:
         """Returns how many rows there are, and whether any has an adapter."""
-        slots = [span.slot for span in rows.spans for _ in range(span.length)]
-        positions = [position for span in rows.spans for position in range(span.start, span.start + span.length)]
-        adapted = max(rows.adapters) >= 0
+        slots = [span.slot for span in step.spans for _ in range(span.length)]
+        positions = [position for span in step.spans for position in range(span.start, span.start + span.length)]
+        values, adapted = slots + positions, max(step.adapters) >= 0
+        if step.states:
+            pairs = list(zip(step.spans, step.states, strict=True))
+            values += [read for span, (read, _) in pairs for _ in range(span.length)]
+            values += [
+                writes.get(span.start + row + 1, -1) for span, (_, writes) in pairs for row in range(span.length)
+            ]
         for buffers in self._buffers:
-            for slot, frames in rows.frames.items():
-                upload(frames, buffers.block_table[slot, : len(frames)])
-            upload(slots + positions, buffers.rows[: 2 * len(slots)])
+            for group, slot, first, blocks in step.block_tables:
+                upload(blocks, buffers.block_tables[group][slot, first : first + len(blocks)])
+            upload(values, buffers.rows[: len(values)])
             if adapted:
-                pairs = zip(rows.spans, rows.adapters, strict=True)
-                upload([adapter for span, adapter in pairs for _ in range(span.length)], buffers.adapters[: len(slots)])
+                each = zip(step.spans, step.adapters, strict=True)
+                upload([adapter for span, adapter in each for _ in range(span.length)], buffers.adapters[: len(slots)])
         return len(slots), adapted
 
     def _contexts(self, rows: int, one_row_each: bool, spans: list[Span] | None, adapted: bool) -> list[ForwardContext]:
@@ -100,41 +113,53 @@ class Forward:
     def _step(self, contexts: list[ForwardContext], logits: Tensor) -> Iterator[Op]:
         yield from self._decoder.forward(contexts)
         yield from self._decoder.compute_logits(contexts[0].scratch.hidden, logits)
-        if self._pick:
-            yield Op(self._decoder.kernels, partial(self._pick, logits, contexts[0].batch))
+        if self._sample:
+            yield Op(self._decoder.kernels, partial(self._sample, logits, contexts[0].batch))
 
 
 class _Buffers:
     """One stage's, on its device. Only the first stage reads tokens, so all name its table."""
 
-    def __init__(self, decoder: Decoder, stage: Stage, sizes: Sizes, token_table: Tensor) -> None:
-        config, kernels, most_rows = decoder.config, stage.kernels, sizes.chunk + SLOTS
-        spec = config.cache_specs[0]
-        assert isinstance(spec, AttentionSpec)
-        self.cache = kernels.new_cache(len(stage.layers), sizes.pages, spec.kv_heads, spec.head_size, sizes.cache_bits)
-        self.rows = _integers(kernels.device, 2 * most_rows)  # a step's slots, then its positions
-        self.adapters = _integers(kernels.device, most_rows)
-        self.block_table = _integers(kernels.device, SLOTS, pages_for(sizes.context))
+    def __init__(
+        self, decoder: Decoder, stage: Stage, sizes: Sizes, groups: list[CacheGroup], token_table: Tensor
+    ) -> None:
+        specs, device, most_rows = decoder.config.cache_specs, stage.kernels.device, sizes.chunk + SLOTS
+        self.caches: list[list[Tensor]] = [[] for _ in groups]  # a tensor for each run of equal layers
+        self._layers: dict[int, tuple[int, Tensor]] = {}  # each layer's group and cache
+        for number, group in enumerate(groups):
+            for spec, run in groupby((layer for layer in group.layers if layer in stage.indices), specs.__getitem__):
+                layers = list(run)
+                if isinstance(spec, RecurrentSpec):
+                    cache = torch.empty(len(layers), group.blocks, spec.floats, device=device)
+                else:
+                    assert isinstance(spec, AttentionSpec)
+                    shape = len(layers), group.blocks, spec.kv_heads, spec.head_size
+                    cache = stage.kernels.new_cache(*shape, sizes.cache_bits)
+                self.caches[number].append(cache)
+                self._layers |= {layer: (number, own) for layer, own in zip(layers, cache, strict=True)}
+        self._sources = [spec.layer if isinstance(spec := specs[i], SharedSpec) else i for i in stage.indices]
+        self._has_state = groups[-1].recurrent
+        self.rows = _integers(device, 4 * most_rows)  # a step's slots, then positions, state reads and state writes
+        self.adapters = _integers(device, most_rows)
+        self.block_tables = [_integers(device, SLOTS, pages_for(sizes.context)) for _ in groups]
         self._token_table = token_table
         self._scratch = stage.new_scratch(most_rows)
 
     def contexts(self, rows: int, one_row_each: bool, spans: list[Span] | None, adapted: bool) -> list[ForwardContext]:
-        slots, positions = self.rows[:rows], self.rows[rows : 2 * rows]
-        adapters = self.adapters[:rows] if adapted else None
-        batch = Batch(slots, positions, self._token_table, self.block_table, one_row_each, spans, adapters)
-        scratch = self._scratch.first(rows)
-        return [ForwardContext(batch, cache, scratch) for cache in self.cache]
+        slots, positions, reads, writes = self.rows[: 4 * rows].view(4, rows)
+        adapters, states = self.adapters[:rows] if adapted else None, (reads, writes) if self._has_state else ()
+        batches = [
+            Batch(slots, positions, self._token_table, block_table, one_row_each, spans, adapters, *states)
+            for block_table in self.block_tables
+        ]
+        scratch, layers = self._scratch.first(rows), map(self._layers.__getitem__, self._sources)
+        return [ForwardContext(batches[group], cache, scratch) for group, cache in layers]
 
 
 def upload(values: list[int] | Tensor, target: Tensor) -> None:
     """From pinned memory, since a copy from any other would wait for the steps already launched."""
     source = torch.from_numpy(np.asarray(values, np.int32))  # NumPy reads a long list several times as fast
     target.copy_(source.pin_memory() if target.is_cuda else source, non_blocking=True)
-
-
-def as_bytes(cache: Tensor) -> Tensor:
-    """A cache as [layers, frames, bytes]."""
-    return cache.flatten(2).view(torch.uint8)
 
 
 def _integers(device: torch.device, *shape: int) -> Tensor:

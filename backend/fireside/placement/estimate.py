@@ -1,11 +1,11 @@
 """The memory that some of a model's layers would take on a device, counted before any weight is read."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fireside.kernels.paging import PAGE_TOKENS, SLOTS, pages_for
-from fireside.model.cache_spec import AttentionSpec
+from fireside.kernels.paging import SLOTS, pages_for
+from fireside.model.cache_spec import PageBytes, cache_bytes, plain_page_bytes, plan_groups
 from fireside.model.config import ModelConfig
 from fireside.model.layers.block import Buffer, Linear, WeightId, widest
 from fireside.options import ModelOptions
@@ -21,10 +21,6 @@ DRAFT_CACHE_TOKENS = 4 * DRAFT_CONTEXT
 _FOUR_BIT_PARAMETERS = 10**9  # smaller models lose too much at 4 bits
 
 
-def plain_page_bytes(kv_heads: int, head_size: int, bits: int) -> int:
-    return PAGE_TOKENS * 2 * kv_heads * head_size * bits // 8
-
-
 @dataclass(frozen=True)
 class DeviceMemory:
     """A device as it is now."""
@@ -33,7 +29,7 @@ class DeviceMemory:
     free_bytes: int
     budget_bytes: int | None = None
     optional: bool = False  # as in `Candidate`
-    page_bytes: Callable[[int, int, int], int] = plain_page_bytes  # as in `Kernels`
+    page_bytes: PageBytes = plain_page_bytes
     reference: bool = False  # its kernels are the plain PyTorch ones
 
     @property
@@ -106,14 +102,13 @@ class MemoryEstimate:
             if self.draft:
                 own = Sizes(DRAFT_CONTEXT, min(sizes.chunk, DRAFT_CONTEXT), pages_for(DRAFT_CACHE_TOKENS), 16)
                 weights += self.draft.placement(self.draft.whole(memory), own).total_bytes
-        specs = [spec for layer in layers if isinstance(spec := config.layers[layer].mixer.cache, AttentionSpec)]
-        page_bytes = sum(memory.page_bytes(spec.kv_heads, spec.head_size, sizes.cache_bits) for spec in specs)
+        groups = plan_groups(self.config.cache_specs, sizes.context, sizes.chunk, sizes.pages)
         return Placement(
             device=memory.device,
             first_layer=layers.start,
             layers=len(layers),
             weight_bytes=weights,
-            cache_bytes=sizes.pages * page_bytes,
+            cache_bytes=cache_bytes(groups, config.cache_specs, layers, memory.page_bytes, sizes.cache_bits),
             scratch_bytes=scratch,
             usable_bytes=memory.usable_bytes,
             budget_bytes=memory.budget_bytes,

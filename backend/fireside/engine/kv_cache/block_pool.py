@@ -1,223 +1,154 @@
-"""Deals out the frames of the device's cache, and finds what a new sequence need not read again."""
+"""Deals out one group's blocks on the device, and moves its pages between them and the lower tiers."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
-from fireside.engine.kv_cache.block_store import Frames
-from fireside.engine.kv_cache.pages import Page, page_key, root_key
+from fireside.engine.kv_cache.block_store import BlockStore
+from fireside.engine.kv_cache.pages import Page, page_key
 from fireside.engine.kv_cache.tiers import Tiers
-from fireside.kernels.paging import PAGE_TOKENS, pages_for
+from fireside.model.cache_spec import CacheGroup
 
 FETCHED_TOGETHER = 12  # pages; on their way to a GPU each takes as much pinned memory
 
 
-@dataclass(eq=False)
-class Lease:
-    """The frames of one running sequence. The first hold known pages; the rest are its own to write."""
+class BlockPool:
+    """A block is free, or private to a running sequence, or holds a page."""
 
-    root: bytes
-    conversation: str
-    frames: list[int] = field(default_factory=list)
-    pages: list[Page] = field(default_factory=list)
-    cached_tokens: int = 0  # that were in its frames from the start
-
-    @property
-    def last_key(self) -> bytes:
-        return self.pages[-1].key if self.pages else self.root
-
-
-class PagePool:
-    def __init__(self, frames: Frames, tiers: Tiers, identity: str, most_recalled_pages: int) -> None:
-        self.frames = frames
-        self._tiers = tiers
-        self._index = tiers.index
-        self._identity = identity
-        self._free = list(reversed(range(frames.count)))  # a stack, so untouched memory stays untouched
-        self._resting: dict[Page, None] = {}  # on the device but not held, the least recently used first
-        self._unsaved: dict[Page, None] = {}  # on the device and not yet offered to the disk
-        self._to_recall = self._index.latest(identity)[: min(most_recalled_pages, frames.count)]
-        self._recalled: dict[Page, None] = {}  # resting, and not asked for since
+    def __init__(self, group: CacheGroup, key: bytes, store: BlockStore, tiers: Tiers) -> None:
+        self.group, self.key, self.store, self._tiers = group, key, store, tiers
+        self._free = list(reversed(range(group.blocks)))  # a stack, so untouched memory stays untouched
+        self.evictable: dict[Page, None] = {}  # on the device but not held, the least recently used first
+        self._unsaved: dict[Page, None] = {}  # of those, the ones that the disk lacks
+        self._preloaded: dict[Page, None] = {}  # and the ones that nobody has asked for since they were fetched
 
     @property
-    def resting_pages(self) -> int:
-        return len(self._resting)
+    def available(self) -> int:
+        return len(self._free) + len(self.evictable)
 
-    @property
-    def available_pages(self) -> int:
-        return len(self._free) + len(self._resting)
+    def children(self, parent: bytes) -> dict[tuple[int, ...], Page]:
+        return self._tiers.index.children(self.key, parent)
 
-    def lease(self, tokens: list[int], scope: str, conversation: str) -> Lease | None:
-        """Frames for all of `tokens`, or None if there are too few now.
+    def take(self) -> int:
+        """Preloaded pages go even before free blocks, so that a wrong guess costs no memory."""
+        return self._free.pop() if self._free and not self._preloaded else self._evict()
 
-        The last token never counts as cached, because its logits are needed.
-        """
-        self._to_recall.clear()
-        lease = Lease(root_key(self._identity, scope), conversation)
-        known = self._index.whole_pages(lease.root, tokens[:-1])
-        if pages_for(len(tokens)) - sum(page.holders > 0 for page in known) > self.available_pages:
+    def take_copy(self, page: Page) -> int | None:
+        """A private block with the page's content, or None if that turns out to be lost."""
+        source = page.block  # still intact even if taking a block evicts this very page
+        block = self.take()
+        if source is not None:
+            self.store.copy(source, block)
+        elif not self._tiers.load({page: block}, self.store):
+            self.free(block)
             return None
-        # All are held before any is fetched, so that making room for one cannot evict the next.
-        self._stamp(known)
-        for page in known:
-            self._hold(page)
-        absent = [page for page in known if page.frame is None]
-        for start in range(0, len(absent), FETCHED_TOGETHER):
-            if not self._fetch({page: self._take_frame() for page in absent[start : start + FETCHED_TOGETHER]}):
-                break
-        for page in known:
-            if page.frame is None:
-                break
-            page.conversations.add(conversation)
-            lease.pages.append(page)
-            lease.frames.append(page.frame)
-        for page in reversed(known[len(lease.pages) :]):
-            self._let_go(page)
+        return block
 
-        whole = len(lease.pages) * PAGE_TOKENS
-        lease.cached_tokens = whole + self._copy_nearest(lease, tokens[whole:-1][:PAGE_TOKENS])
-        self.grow(lease, len(tokens))
-        return lease
+    def free(self, block: int) -> None:
+        self._free.append(block)
 
-    def grow(self, lease: Lease, tokens: int) -> bool:
-        """Make room for this many tokens in all, or change nothing and return False."""
-        missing = pages_for(tokens) - len(lease.frames)
-        if missing > self.available_pages:
-            return False
-        lease.frames.extend(self._take_frame() for _ in range(missing))
-        return True
+    def scrub(self, block: int) -> None:
+        """For a block that may end up partly written: the rest must not take another sequence's bytes to disk."""
+        if self._tiers.disk.budget:
+            self.store.clear(block)
 
-    def publish(self, lease: Lease, tokens: list[int]) -> None:
-        """Let others find the full pages of `tokens`, whose keys and values are in the lease's frames."""
-        for end in range((len(lease.pages) + 1) * PAGE_TOKENS, len(tokens) + 1, PAGE_TOKENS):
-            self._publish_next(lease, tuple(tokens[end - PAGE_TOKENS : end]))
+    def publish(self, parent: bytes, tokens: tuple[int, ...], block: int, volatile: bool) -> Page:
+        """Make a private block a page, and hold it. Its block is another if someone computed the same page first."""
+        page = self._tiers.index.add(Page(self.key, parent, tokens, page_key(parent, tokens), volatile=volatile))
+        if page.block is None:
+            self._place(page, block)
+        else:
+            self.free(block)
+        self.hold(page)
+        return page
 
-    def release(self, lease: Lease, tokens: list[int]) -> None:
-        """End the lease, keeping `tokens` cached for as long as there is room."""
-        self.publish(lease, tokens)
-        if rest := tuple(tokens[len(lease.pages) * PAGE_TOKENS :]):
-            self._publish_next(lease, rest)
-        self._free.extend(reversed(lease.frames[len(lease.pages) :]))
-        self._stamp(lease.pages)
-        for page in reversed(lease.pages):
-            self._let_go(page)
+    def hold(self, page: Page) -> None:
+        page.ref_count += 1
+        self._unlist(page)
 
-    def forget(self, conversations: set[str]) -> None:
-        """Delete, in every tier, the pages that no other conversation has used. They must hold no lease."""
-        for page in [page for page in self._index if page.conversations & conversations]:
-            page.conversations -= conversations
-            if page.conversations:
-                self._tiers.note_use(page)
-            else:
-                self._discard(page)
+    def release(self, page: Page) -> None:
+        page.ref_count -= 1
+        self._list(page)
 
-    def back_up_next(self, *, partial_pages: bool) -> bool:
-        """Start writing one page to disk, or return False if none is due.
+    def touch(self, pages: Iterable[Page]) -> None:
+        """Make these the most recently used in every tier. The first of them will leave first."""
+        for stamp, page in enumerate(pages, time.time_ns()):
+            page.last_used = stamp
+            self._tiers.note_change(page)
+            if not page.ref_count:
+                self._unlist(page)
+                self._list(page)
 
-        A sequence's last, partial page is soon replaced, so it is worth writing only before a stop.
-        """
-        if not self._tiers.disk.budget:
-            return False
-        due = (page for page in self._unsaved if partial_pages or len(page.tokens) == PAGE_TOKENS)
-        if (page := max(due, key=lambda page: page.last_used, default=None)) is None:
-            return False
-        del self._unsaved[page]
-        self._tiers.back_up(page, self.frames)
-        return True
+    def fetch(self, pages: list[Page]) -> bool:
+        """Bring held pages to the device, and say whether all came."""
+        absent = [page for page in pages if page.block is None]
+        batches = (absent[start : start + FETCHED_TOGETHER] for start in range(0, len(absent), FETCHED_TOGETHER))
+        return all(self._load({page: self.take() for page in batch}) for batch in batches)
 
-    def recall_next(self) -> bool:
-        """Until the first lease, bring back some of the conversation that was last used. False if none is due."""
-        pages, self._to_recall = self._to_recall[:FETCHED_TOGETHER], self._to_recall[FETCHED_TOGETHER:]
-        self._fetch({page: self._free.pop() for page in pages})
+    def preload(self, pages: list[Page]) -> None:
+        """Fetch pages into free blocks, in case they are wanted."""
+        self._load({page: self._free.pop() for page in pages})
         for page in pages:
-            if page.frame is not None:
-                self._resting[page] = self._recalled[page] = None
-        return bool(pages)
+            if page.block is not None:
+                self.evictable[page] = self._preloaded[page] = None
 
-    def evict_all(self) -> None:
-        while self._resting:
-            self._free.append(self._evict())
+    def disown(self, page: Page, owner: str) -> None:
+        """Deletes it from every tier, unless another owner or a running sequence has a use for it."""
+        page.owners.pop(owner, None)
+        if page.owners or page.ref_count:
+            self._tiers.note_change(page)
+        else:
+            self.discard(page)
 
-    def _fetch(self, places: dict[Page, int]) -> bool:
-        """Bring each page into its frame, and say whether all came."""
-        found = self._tiers.give(places, self.frames)
-        for page, frame in places.items():
-            if page in found:
-                self._place(page, frame)
-            else:
-                self._free.append(frame)
-        return len(found) == len(places)
-
-    def _copy_nearest(self, lease: Lease, tokens: list[int]) -> int:
-        """Start the lease's next frame as a copy of the best partial match. Returns the tokens gained."""
-        page, shared = self._index.nearest(lease.last_key, tokens)
-        if page is None:
-            return 0
-        source = page.frame  # still intact even if taking a frame evicts this very page
-        frame = self._take_frame()
-        lease.frames.append(frame)
-        if source is None:
-            return shared if self._tiers.give({page: frame}, self.frames) else 0
-        self.frames.copy(source, frame)
-        return shared
-
-    def _publish_next(self, lease: Lease, tokens: tuple[int, ...]) -> None:
-        parent, place = lease.last_key, len(lease.pages)
-        page = self._index.add(Page(page_key(parent, tokens), parent, tokens))
-        page.conversations.add(lease.conversation)
-        if page.frame is None:
-            self._place(page, lease.frames[place])
-        else:  # another sequence computed the same page first
-            self._free.append(lease.frames[place])
-            lease.frames[place] = page.frame
-        self._hold(page)
-        lease.pages.append(page)
-
-        for sibling in self._index.children(parent):
-            outgrown = sibling is not page and sibling.tokens == tokens[: len(sibling.tokens)]
-            if outgrown and sibling.conversations <= page.conversations:
-                self._discard(sibling)
-
-    def _place(self, page: Page, frame: int) -> None:
-        page.frame = frame
-        self._tiers.note_return(page)
-        if page not in self._tiers.disk.sizes:
-            self._unsaved[page] = None
-
-    def _hold(self, page: Page) -> None:
-        page.holders += 1
-        self._resting.pop(page, None)
-        self._recalled.pop(page, None)
-
-    def _let_go(self, page: Page) -> None:
-        page.holders -= 1
-        if not page.holders and page.frame is not None:
-            self._resting[page] = None
-
-    def _stamp(self, pages: list[Page]) -> None:
-        now = time.time_ns()
-        for depth, page in enumerate(pages):
-            page.last_used = now - depth
-            self._tiers.note_use(page)
-
-    def _take_frame(self) -> int:
-        """Recalled pages go even before free frames, so that a wrong guess costs no memory."""
-        return self._free.pop() if self._free and not self._recalled else self._evict()
-
-    def _evict(self) -> int:
-        page = next(reversed(self._recalled) if self._recalled else iter(self._resting))
-        frame = self._vacate(page)
-        self._tiers.take(page, self.frames, frame)
-        return frame
-
-    def _discard(self, page: Page) -> None:
-        if page.frame is not None:
-            self._free.append(self._vacate(page))
+    def discard(self, page: Page) -> None:
+        if page.block is not None:
+            self.free(self._vacate(page))
         self._tiers.discard(page)
 
-    def _vacate(self, page: Page) -> int:
-        frame, page.frame = page.frame, None
-        assert frame is not None
-        del self._resting[page]
-        self._recalled.pop(page, None)
+    def back_up_next(self, *, volatile: bool) -> bool:
+        """Start writing one page to disk, the most recently used first, or return False if none is due."""
+        for page in reversed(self._unsaved):
+            if volatile or not page.volatile:
+                del self._unsaved[page]
+                self._tiers.back_up(page, self.store)
+                return True
+        return False
+
+    def evict_all(self) -> None:
+        while self.evictable:
+            self.free(self._evict())
+
+    def _load(self, blocks: dict[Page, int]) -> bool:
+        found = self._tiers.load(blocks, self.store)
+        for page, block in blocks.items():
+            if page in found:
+                self._place(page, block)
+            else:
+                self.free(block)
+        return len(found) == len(blocks)
+
+    def _place(self, page: Page, block: int) -> None:
+        page.block = block
+        self._tiers.note_return(page)
+
+    def _list(self, page: Page) -> None:
+        if not page.ref_count and page.block is not None:
+            self.evictable[page] = None
+            if self._tiers.should_write(page, self.store):
+                self._unsaved[page] = None
+
+    def _unlist(self, page: Page) -> None:
+        self.evictable.pop(page, None)
         self._unsaved.pop(page, None)
-        return frame
+        self._preloaded.pop(page, None)
+
+    def _evict(self) -> int:
+        page = next(reversed(self._preloaded) if self._preloaded else iter(self.evictable))
+        block = self._vacate(page)
+        self._tiers.offload(page, self.store, block)
+        return block
+
+    def _vacate(self, page: Page) -> int:
+        block, page.block = page.block, None
+        assert block is not None
+        self._unlist(page)
+        return block

@@ -11,7 +11,6 @@ from fireside.placement.plan import Plan
 
 HOST_BYTES = {"cuda": 8 * GB, "cpu": GB}
 DISK_BYTES = 20 * GB
-WRITE_BUFFER_PAGES = 4  # pages reach the disk through host memory, which therefore keeps room for these
 
 
 def choose_budgets(plan: Plan, options: ModelOptions, folder: Path | None) -> Budgets:
@@ -21,9 +20,6 @@ def choose_budgets(plan: Plan, options: ModelOptions, folder: Path | None) -> Bu
     if folder is None:
         return Budgets(host_bytes)
     disk_bytes = _default_disk_bytes(folder) if options.disk_cache_gb is None else int(options.disk_cache_gb * GB)
-    if disk_bytes:
-        frame_bytes = sum(share.cache_bytes for share in plan.placements) // plan.pages
-        host_bytes = max(host_bytes, WRITE_BUFFER_PAGES * frame_bytes)
     return Budgets(host_bytes, disk_bytes, folder)
 
 

@@ -1,6 +1,6 @@
 """Pages on disk, a file each. Any of them may be lost or damaged: it is then dropped and computed again.
 
-A file is the frame's bytes, their checksum, a record in MessagePack, and the record's length. The
+A file is the block's bytes, their checksum, a record in MessagePack, and the record's length. The
 record comes last so that it can be rewritten alone. No torch here, so the web process may use it.
 """
 
@@ -12,6 +12,7 @@ import glob
 import os
 import struct
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -27,18 +28,22 @@ _CHECKSUM_BYTES = 8
 
 
 class Record(msgspec.Struct, frozen=True):
+    """A page as it was when the writing thread was given it."""
+
+    group: bytes
     parent: bytes
     tokens: tuple[int, ...]
-    conversations: frozenset[str]
+    owners: dict[str, float]
     last_used: int
 
     @staticmethod
     def of(page: Page) -> "Record":
-        return Record(page.parent, page.tokens, frozenset(page.conversations), page.last_used)
+        owners = {owner: expires for owner, expires in page.owners.items() if expires > time.time()}
+        return Record(page.group, page.parent, page.tokens, owners, page.last_used)
 
-    @property
-    def key(self) -> bytes:
-        return page_key(self.parent, self.tokens)
+    def page(self) -> Page:
+        key = page_key(self.parent, self.tokens)
+        return Page(self.group, self.parent, self.tokens, key, self.owners, self.last_used)
 
 
 class PageFiles:
@@ -46,41 +51,42 @@ class PageFiles:
         self._folder = folder
 
     def scan(self) -> Iterator[tuple[Page, int]]:
-        """Every page, of any model, with its size. Files that are no longer pages are removed."""
+        """Every page, of any model, with its size. Files that are damaged, expired or of another format are removed."""
         for name in glob.glob("*.page", root_dir=self._folder):
             path = os.path.join(self._folder, name)
             try:
                 with open(path, "rb") as file:
-                    record = msgspec.msgpack.decode(file.read(_seek_record(file)), type=Record)
+                    page = msgspec.msgpack.decode(file.read(_seek_record(file)), type=Record).page()
                     size = file.tell()
-                if path != self._path(record.key):
-                    raise ValueError("the record is another page's")
             except (OSError, ValueError, OverflowError, msgspec.DecodeError):
-                _unlink(path)
+                page = None
+            if page and path == self._path(page.name) and page.expires > time.time():
+                yield page, size
             else:
-                yield Page(record.key, record.parent, record.tokens, set(record.conversations), record.last_used), size
+                _unlink(path)
 
     def write(self, record: Record, layers: list[memoryview]) -> bool:
         """A file cut short by a crash has no record, so nothing needs a rename or a flush."""
-        checksum = xxhash.xxh3_64(record.key)
+        name = record.page().name
+        checksum = xxhash.xxh3_64(name.encode())
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(self._path(record.key), "wb") as file:
+            with open(self._path(name), "wb") as file:
                 for layer in layers:
                     checksum.update(layer)
                     file.write(layer)
                 file.write(checksum.digest())
                 _write_record(file, record)
         except OSError:
-            self.delete(record.key)
+            self.delete(name)
             return False
         return True
 
-    def read(self, key: bytes, layers: list[memoryview]) -> bool:
+    def read(self, name: str, layers: list[memoryview]) -> bool:
         """Fill `layers`, and say whether they now hold the page."""
-        checksum, size = xxhash.xxh3_64(key), sum(map(len, layers))
+        checksum, size = xxhash.xxh3_64(name.encode()), sum(map(len, layers))
         try:
-            with open(self._path(key), "rb", buffering=0) as file:
+            with open(self._path(name), "rb", buffering=0) as file:
                 stored = os.pread(file.fileno(), _CHECKSUM_BYTES, size)
                 if not _read_directly(file.fileno(), layers) and os.preadv(file.fileno(), layers, 0) != size:
                     return False
@@ -91,30 +97,31 @@ class PageFiles:
         return stored == checksum.digest()
 
     def update(self, record: Record) -> None:
+        name = record.page().name
         try:
-            with open(self._path(record.key), "r+b") as file:
+            with open(self._path(name), "r+b") as file:
                 _seek_record(file)
                 _write_record(file, record)
                 file.truncate()
         except (OSError, ValueError):
-            self.delete(record.key)
+            self.delete(name)
 
-    def delete(self, key: bytes) -> None:
-        _unlink(self._path(key))
+    def delete(self, name: str) -> None:
+        _unlink(self._path(name))
 
-    def forget(self, *conversations: str) -> None:
+    def forget(self, *owners: str) -> None:
         """What `Engine.forget` does, for a folder that no engine has open."""
-        gone = set(conversations)
+        gone = set(owners)
         for page, _ in self.scan():
-            if page.conversations & gone:
-                page.conversations -= gone
-                if page.conversations:
+            if gone & page.owners.keys():
+                page.owners = {owner: expires for owner, expires in page.owners.items() if owner not in gone}
+                if page.expires > time.time():
                     self.update(Record.of(page))
                 else:
-                    self.delete(page.key)
+                    self.delete(page.name)
 
-    def _path(self, key: bytes) -> str:
-        return os.path.join(self._folder, f"{key.hex()}.page")
+    def _path(self, name: str) -> str:
+        return os.path.join(self._folder, f"{name}.page")
 
 
 def _read_directly(descriptor: int, buffers: list[memoryview]) -> bool:

@@ -1,4 +1,4 @@
-"""What the cache holds, wherever it lies: pages of tokens, each found through the page before it."""
+"""What the prefix cache holds, in whichever tier: pages, each found through a hash of all the tokens before it."""
 
 import hashlib
 from array import array
@@ -9,26 +9,36 @@ from fireside.kernels.paging import PAGE_TOKENS
 
 
 def page_key(parent: bytes, tokens: Sequence[int]) -> bytes:
-    """Stands for every token up to the page's end, and for what `root_key` was given."""
-    return hashlib.blake2b(parent + array("I", tokens).tobytes(), digest_size=16).digest()
+    """Ids are 64 bits wide, so that a hash of what stands in for a token, such as part of an image, can be one."""
+    return hashlib.blake2b(parent + array("Q", tokens).tobytes(), digest_size=16).digest()
 
 
-def root_key(identity: str, scope: str) -> bytes:
-    """The parent of first pages. `identity` names all that decides a page's bytes besides its tokens."""
-    return _digest(identity) + _digest(scope)
+def digest(text: str) -> bytes:
+    """Of a cache salt, it is the parent of first pages."""
+    return hashlib.blake2b(ascii(text).encode(), digest_size=16).digest()
 
 
 @dataclass(eq=False)
 class Page:
-    """Never changes once it is known. A sequence that goes on from part of one takes a copy."""
+    """A block's content: one group's keys and values of `tokens`, or its recurrent state after them. Never changes."""
 
+    group: bytes  # a digest of the model's fingerprint and of all else that decides its bytes, besides the tokens
+    parent: bytes  # the key of the full page before it
+    tokens: tuple[int, ...]  # at most PAGE_TOKENS
     key: bytes
-    parent: bytes
-    tokens: tuple[int, ...]  # fewer than PAGE_TOKENS at the end of a sequence
-    conversations: set[str] = field(default_factory=set)
-    last_used: int = 0  # nanoseconds; a page counts as older than its parent, so it leaves first
-    frame: int | None = None  # its place in the device's cache
-    holders: int = 0  # running sequences that read it there
+    owners: dict[str, float] = field(default_factory=dict)  # each with the time until which it may be on disk
+    last_used: int = 0  # nanoseconds
+    block: int | None = None  # where it is on the device
+    ref_count: int = 0  # running sequences that read it there
+    volatile: bool = False  # soon replaced, so it is written only when it leaves the device, or before a stop
+
+    @property
+    def name(self) -> str:
+        return f"{self.group.hex()}-{self.key.hex()}"
+
+    @property
+    def expires(self) -> float:
+        return max(self.owners.values(), default=0)
 
 
 class PageIndex:
@@ -40,57 +50,35 @@ class PageIndex:
 
     def add(self, page: Page) -> Page:
         """Returns the equal page that was known already, or else this one."""
-        return self._children.setdefault(page.parent, {}).setdefault(page.tokens, page)
+        return self._children.setdefault(page.group + page.parent, {}).setdefault(page.tokens, page)
 
     def remove(self, page: Page) -> None:
-        siblings = self._children.get(page.parent, {})
+        siblings = self.children(page.group, page.parent)
         if siblings.get(page.tokens) is page:
             del siblings[page.tokens]
             if not siblings:
-                del self._children[page.parent]
+                del self._children[page.group + page.parent]
 
-    def children(self, parent: bytes) -> list[Page]:
-        return list(self._children.get(parent, {}).values())
-
-    def whole_pages(self, root: bytes, tokens: Sequence[int]) -> list[Page]:
-        """The longest run of full pages that `tokens` begins with."""
-        pages: list[Page] = []
-        parent = root
-        for end in range(PAGE_TOKENS, len(tokens) + 1, PAGE_TOKENS):
-            page = self._children.get(parent, {}).get(tuple(tokens[end - PAGE_TOKENS : end]))
-            if page is None:
-                break
-            pages.append(page)
-            parent = page.key
-        return pages
-
-    def latest(self, identity: str) -> list[Page]:
-        """The pages of the conversation that was last used, in any scope, the most recently used first."""
-        mark, conversations = _digest(identity), set[str]()
-        pages = choices = [page for page in self if page.parent.startswith(mark)]
-        while choices:  # only the end of a sequence is sure to be its own
-            last = max(choices, key=lambda page: page.last_used)
-            conversations, choices = last.conversations, self.children(last.key)
-        for page in pages:  # which grows by their descendants
-            pages += self.children(page.key)
-        return sorted((page for page in pages if page.conversations & conversations), key=lambda page: -page.last_used)
-
-    def nearest(self, parent: bytes, tokens: Sequence[int]) -> tuple[Page | None, int]:
-        """The child of `parent` that begins most like `tokens`, and how many they share."""
-        best, most = None, 0
-        for page in self.children(parent):
-            shared = _common_length(page.tokens, tokens)
-            if shared > most or (shared and shared == most and page.frame is not None):
-                best, most = page, shared
-        return best, most
+    def children(self, group: bytes, parent: bytes) -> dict[tuple[int, ...], Page]:
+        return self._children.get(group + parent) or {}
 
 
-def _digest(text: str) -> bytes:
-    return hashlib.blake2b(ascii(text).encode(), digest_size=16).digest()
+class PageChain:
+    """The keys of one sequence's pages, hashed as far as they are asked for."""
 
+    def __init__(self, cache_salt: str, tokens: list[int]) -> None:
+        self._tokens, self._keys = tokens, [digest(cache_salt)]
 
-def _common_length(left: Sequence[int], right: Sequence[int]) -> int:
-    for index, (a, b) in enumerate(zip(left, right, strict=False)):
-        if a != b:
-            return index
-    return min(len(left), len(right))
+    def tokens(self, index: int, end: int) -> tuple[int, ...]:
+        """Those of a page that come before position `end`."""
+        return tuple(self._tokens[index * PAGE_TOKENS : min(end, (index + 1) * PAGE_TOKENS)])
+
+    def parent(self, index: int) -> bytes:
+        while (known := len(self._keys)) <= index:
+            self._keys.append(page_key(self._keys[-1], self.tokens(known - 1, known * PAGE_TOKENS)))
+        return self._keys[index]
+
+    def note_match(self, index: int, page: Page) -> None:
+        """Saves hashing a full page that was found."""
+        if len(self._keys) == index + 1:
+            self._keys.append(page.key)

@@ -17,22 +17,22 @@ class BannedPhrases:
         self._token_bytes = token_bytes
         self._bans: dict[int, list[int]] = {}
 
-    def banned_at(self, place: int) -> list[int]:
-        return self._bans.get(place, [])
+    def banned_at(self, position: int) -> list[int]:
+        return self._bans.get(position, [])
 
     def find(self, tokens: list[int], start: int) -> int | None:
-        """Where a phrase begins in `tokens[start:]`, if one does. The token there is banned from that place."""
+        """Where a phrase begins in `tokens[start:]`, if one does. The token there is banned from that position."""
         text, ends = self._spell(tokens[start:])
         found = [offset for phrase in self._phrases if (offset := text.find(phrase)) >= 0]
         if not found:
             return None
-        place = start + bisect_right(ends, min(found))
-        self._bans = {earlier: banned for earlier, banned in self._bans.items() if earlier <= place}
-        self._bans.setdefault(place, []).append(tokens[place])
-        return place
+        position = start + bisect_right(ends, min(found))
+        self._bans = {earlier: banned for earlier, banned in self._bans.items() if earlier <= position}
+        self._bans.setdefault(position, []).append(tokens[position])
+        return position
 
     def safe_until(self, tokens: list[int], start: int) -> int:
-        """The first place from `start` on where a phrase may be beginning, or else the end."""
+        """The first position from `start` on where a phrase may be beginning, or else the end."""
         text, ends = self._spell(tokens[start:])
         for offset in range(len(text)):
             following = bisect_right(self._phrases, text[offset:])

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
 
-from fireside.engine.kv_cache.pages import page_key, root_key
+from fireside.engine.kv_cache.pages import digest, page_key
 from fireside.engine.messages import API_PREFIX, GenerationRequest
 from fireside.kernels.paging import PAGE_TOKENS
 
@@ -59,7 +59,7 @@ def _is_named(conversation: str) -> bool:
 
 
 def _page_keys(request: GenerationRequest) -> list[bytes]:
-    keys = [root_key(str(request.sampling.adapter), request.cache_salt)]
+    keys = [digest(f"{request.sampling.adapter} {request.cache_salt}")]
     for end in range(PAGE_TOKENS, len(request.prompt) + 1, PAGE_TOKENS):
         keys.append(page_key(keys[-1], request.prompt[end - PAGE_TOKENS : end]))
     return keys[1:]

@@ -1,4 +1,4 @@
-// The sampler's second half: a block picks one row's token, and sorts nothing.
+// The sampler's second half: a block samples one row's token, and sorts nothing.
 //
 // The draw is the highest of score plus noise among the tokens that top-p keeps. So the highest of all is found,
 // and then checked. If top-p drops it, it drops every lower score too, and the search is repeated above it.
@@ -69,8 +69,8 @@ inline int draw(const Row& row, const Settings& settings, float peak) {
 }
 
 extern "C" __global__ void __launch_bounds__(1024)
-pick_token(const float* scores, const float* noise, const Best* bests, int chunks, const int* slots,
-           const int* positions, int* token_table, int token_stride, const Settings* all_settings, int* picks) {
+sample_token(const float* scores, const float* noise, const Best* bests, int chunks, const int* slots,
+             const int* positions, int* token_table, int token_stride, const Settings* all_settings, int* sampled) {
   const int tokens = chunks * CHUNK_TOKENS, slot = slots[blockIdx.x];
   const Row row = {scores + size_t(blockIdx.x) * tokens, noise + size_t(blockIdx.x) * tokens, tokens};
   const Settings& settings = all_settings[slot];
@@ -82,7 +82,8 @@ pick_token(const float* scores, const float* noise, const Best* bests, int chunk
   for (int i = threadIdx.x; i < chunks; i += blockDim.x) best.offer(bests[i].value, bests[i].token);
   best = best.of_block();
   // Damaged weights give logits that are not finite, among which a search would never end.
-  const bool draws = settings.temperature > 0 && isfinite(best.value);
-  const int token = draws ? draw(row, settings, best.value) : best.token;
-  if (threadIdx.x == 0) picks[blockIdx.x] = *next = token;
+  const bool is_sound = isfinite(best.value);
+  const int token = is_sound && settings.temperature > 0 ? draw(row, settings, best.value) : best.token;
+  // The next step may already be launched, so the table gets a real token even then.
+  if (threadIdx.x == 0) *next = token, sampled[blockIdx.x] = is_sound ? token : -1;
 }
