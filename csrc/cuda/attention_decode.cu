@@ -1,8 +1,8 @@
 // Attention for rows that each stand alone, as in a decode step, whose time is that of reading the cache.
 //
 // The query heads that share a key head are the rows of one matrix product, so the cache is read once for all of
-// them. A context is dealt out in KV tiles to the warps of several blocks (blockIdx.x), and the last block to finish
-// merges their results. A recorded step has a fixed grid, so blocks that a short context does not need just leave.
+// them. A context is dealt out in KV tiles to the teams of several blocks (split-KV), and the last block to
+// finish merges their results. A recorded step has a fixed grid, so blocks that a short context does not need exit.
 //
 // Compiled with WARPS and STORE: whether to put the row's own key and value into the cache, which saves a launch
 // when no other row needs them.
@@ -12,32 +12,44 @@ constexpr int THREADS = WARPS * LANES;
 constexpr int QUERIES = GROUP_HEADS < 16 ? GROUP_HEADS : 16;
 constexpr int QUERY_BLOCKS = ceil_div(GROUP_HEADS, QUERIES);
 
+// Columns that a thread merges at a time: as many as leave work for every thread.
+constexpr int THREAD_COLUMNS = QUERIES * HEAD_SIZE / THREADS;
+constexpr int MERGED = THREAD_COLUMNS >= 4 && HEAD_SIZE % 4 == 0 ? 4 : THREAD_COLUMNS >= 2 ? 2 : 1;
+
 // One query's attention to some of the keys.
-struct Partial {
+struct alignas(16) Partial {
   float sums[WIDTH];
   float maximum, total;
 };
 
-union WarpMemory {
-  KvBuffer buffers[2];
+union TeamMemory {
+  KvBuffer buffers[SLICES][2];
   Partial partials[QUERIES];
 };
 
 struct Shared {
-  WarpMemory warps[WARPS];
-  SharedTile queries;
+  TeamMemory teams[TEAMS];
+  QueryTile queries;
+  ScoreExchange<1, 1> exchange;
 };
 static_assert(sizeof(Shared) == SHARED_BYTES);
 
 struct Merged {
-  float sum = 0, maximum = -1e30f, total = 0;
+  float sums[MERGED] = {}, maximum = -1e30f, total = 0;
 
   void add(const Partial& partial, int column) {
-    const float higher = max(maximum, partial.maximum);
-    const float old_share = fast_exp2(maximum - higher), new_share = fast_exp2(partial.maximum - higher);
-    sum = sum * old_share + partial.sums[column] * new_share;
-    total = total * old_share + partial.total * new_share;
+    const auto more = load<MERGED>(partial.sums + column);
+    const float its_maximum = partial.maximum, its_total = partial.total, higher = max(maximum, its_maximum);
+    const float old_share = fast_exp2(maximum - higher), new_share = fast_exp2(its_maximum - higher);
+    UNROLLED for (int i = 0; i < MERGED; i++) sums[i] = sums[i] * old_share + more.at[i] * new_share;
+    total = total * old_share + its_total * new_share;
     maximum = higher;
+  }
+
+  void write(const Params& params, int row, int head, int column) {
+    const float denominator = params.with_sink(total, maximum, head);
+    UNROLLED for (int i = 0; i < MERGED; i++) sums[i] = params.gated(sums[i] / denominator, row, head, column + i);
+    UNROLLED for (int i = 0; i < MERGED; i++) params.out_head(row, head)[column + i] = bf16(sums[i]);
   }
 };
 
@@ -46,11 +58,17 @@ inline void write_partials(const OnlineSoftmax<1, 1>& softmax, Partial* partials
     const int query = 8 * half + lane() / 4;
     const float total = softmax.total(0, half);
     if (query >= QUERIES) break;
-    UNROLLED for (int i = 0; i < WIDTH / 4; i++) {
-      partials[query].sums[i / 2 * 8 + lane() % 4 * 2 + i % 2] = softmax.sums[0][i / 2][2 * half + i % 2];
+    Partial& partial = partials[query];
+    UNROLLED for (int i = 0; i < SLICE_WIDTH / 4; i++) {
+      partial.sums[first_column() + i / 2 * 8 + lane() % 4 * 2 + i % 2] = softmax.sums[0][i / 2][2 * half + i % 2];
     }
-    if (lane() % 4 == 0) partials[query].maximum = softmax.maxima[0][half], partials[query].total = total;
+    if (lane() % 4 == 0 && slice() == 0) partial.maximum = softmax.maxima[0][half], partial.total = total;
   }
+}
+
+inline void sync_team() {
+  if (SLICES > 1) sync_warps(1 + team(), SLICES);
+  else __syncwarp();
 }
 
 // Whether all the other blocks have been here, in which case what they wrote can be read. Leaves the count at zero.
@@ -66,7 +84,7 @@ inline bool arrives_last(u32* arrivals, int blocks) {
 }
 
 // The bound leaves a thread 128 registers if its sums fit in them, so that a multiprocessor holds 16 warps.
-extern "C" __global__ void __launch_bounds__(THREADS, WIDTH <= 128 ? 512 / THREADS : 1)
+extern "C" __global__ void __launch_bounds__(THREADS, SLICE_WIDTH <= 128 ? 512 / THREADS : 1)
 attention_decode(const Params params, int first_row, Partial* all_partials, u32* all_arrivals) {
   auto& shared = shared_memory<Shared>();
   const int row = first_row + blockIdx.z, kv_head = blockIdx.y / QUERY_BLOCKS;
@@ -74,31 +92,31 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
   const int queries = min(QUERIES, (kv_head + 1) * GROUP_HEADS - first_head);
   const int position = params.positions[row], window_start = params.window_start(position);
   const int first_tile = window_start / TILE_TOKENS, last_tile = position / TILE_TOKENS;
-  const int blocks = min(int(gridDim.x), ceil_div(last_tile + 1 - first_tile, WARPS));
+  const int blocks = min(int(gridDim.x), ceil_div(last_tile + 1 - first_tile, TEAMS));
   if (blockIdx.x >= blocks) return;
 
-  // `start` is the first token of the warp's KV tile. Its page is looked up a round before it is needed.
-  const int stride = blocks * WARPS * TILE_TOKENS;
-  int start = (first_tile + blockIdx.x * WARPS + warp()) * TILE_TOKENS;
+  // `start` is the first token of the team's KV tile. Its page is looked up a round before it is needed.
+  const int stride = blocks * TEAMS * TILE_TOKENS;
+  int start = (first_tile + blockIdx.x * TEAMS + team()) * TILE_TOKENS;
   const int* pages = params.pages_of(row);
   const auto page_at = [&](int token) { return params.pages + pages[min(token, position) / PAGE_TOKENS]; };
   Page *page = page_at(start), *next_page = page_at(start + stride), *newest_page = page_at(position);
-  KvBuffer(&buffers)[2] = shared.warps[warp()].buffers;
+  KvBuffer(&buffers)[2] = shared.teams[team()].buffers[slice()];
   const auto fetch = [&](Page* from, int token, int part) {
     if (token <= position) buffers[part].fetch(from->at(kv_head, token, part), window_start - token, position - token);
     commit_copies();
   };
   Rotation rotation;
-  rotation.read(params.rotations, position);
+  rotation.read(params.rotations, params.query_scales, position);
   await_inputs();
 
   const bool awaits_store = STORE && start / TILE_TOKENS == last_tile;
   if (!awaits_store) fetch(page, start, KEYS), fetch(page, start, VALUES);
-  const bool stores = STORE && (last_tile - first_tile) / WARPS % blocks == blockIdx.x;
+  const bool stores = STORE && (last_tile - first_tile) / TEAMS % blocks == blockIdx.x;
   for (int i = warp(); i < queries + (stores ? 2 : 0); i += WARPS) {
     const int part = i - queries;
     Head head;
-    head.read(params.qkv_row(row), part < 0 ? first_head + i : HEADS + part * KV_HEADS + kv_head);
+    head.read(params.qkv_head(row, part < 0 ? first_head + i : Params::kv_index(kv_head, part)), part == VALUES);
     if (part < 0) params.write_query(head, rotation, shared.queries.rows[i]);
     else params.write_cached(head, rotation, *newest_page, kv_head, position, part);
   }
@@ -115,39 +133,41 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
   for (; start <= position; start += stride) {
     page = next_page, next_page = page_at(start + 2 * stride);
     receive(KEYS);
-    softmax.score(&shared.queries, &buffers[KEYS], params);
-    __syncwarp();
+    softmax.score(&shared.queries, &buffers[KEYS], shared.exchange);
+    sync_team();
     fetch(page, start + stride, KEYS);
+    softmax.complete_scores(shared.exchange, params);
     softmax.mask([&](int, int key) { return window_start <= start + key && start + key <= position; });
     softmax.exponentiate(params);
     receive(VALUES);
     softmax.add(&buffers[VALUES]);
-    __syncwarp();
+    sync_team();
     fetch(page, start + stride, VALUES);
   }
-  write_partials(softmax, shared.warps[warp()].partials);
+  write_partials(softmax, shared.teams[team()].partials);
   __syncthreads();
 
   const int group = blockIdx.z * gridDim.y + blockIdx.y;
   Partial* partials = all_partials + size_t(group) * gridDim.x * QUERIES;  // [block][query]
-  for (int i = threadIdx.x; i < queries * HEAD_SIZE; i += THREADS) {
+  for (int i = threadIdx.x * MERGED; i < queries * HEAD_SIZE; i += THREADS * MERGED) {
     const int query = i / HEAD_SIZE, column = i % HEAD_SIZE;
     Merged merged;
-    UNROLLED for (int other = 0; other < WARPS; other++) merged.add(shared.warps[other].partials[query], column);
+    UNROLLED for (int other = 0; other < TEAMS; other++) merged.add(shared.teams[other].partials[query], column);
     if (blocks == 1) {
-      params.out_head(row, first_head)[i] = bf16(merged.sum / merged.total);
+      merged.write(params, row, first_head + query, column);
     } else {
       Partial& partial = partials[blockIdx.x * QUERIES + query];
-      partial.sums[column] = merged.sum;
+      store(partial.sums + column, merged.sums);
       if (column == 0) partial.maximum = merged.maximum, partial.total = merged.total;
     }
   }
   if (blocks == 1 || !arrives_last(all_arrivals + group, blocks)) return;
 
-  for (int i = threadIdx.x; i < queries * HEAD_SIZE; i += THREADS) {
+  for (int i = threadIdx.x * MERGED; i < queries * HEAD_SIZE; i += THREADS * MERGED) {
+    const int query = i / HEAD_SIZE, column = i % HEAD_SIZE;
     Merged merged;
 #pragma unroll 8
-    for (int other = 0; other < blocks; other++) merged.add(partials[other * QUERIES + i / HEAD_SIZE], i % HEAD_SIZE);
-    params.out_head(row, first_head)[i] = bf16(merged.sum / merged.total);
+    for (int other = 0; other < blocks; other++) merged.add(partials[other * QUERIES + query], column);
+    merged.write(params, row, first_head + query, column);
   }
 }

@@ -1,32 +1,33 @@
 // Attention for consecutive rows of one sequence, as in a prompt, whose keys and values are already in the cache.
 //
-// A block takes one head (blockIdx.x) of a run of rows. Its warps have different queries and share the KV tiles:
+// A block takes one head (blockIdx.x) of a run of rows. Its teams have different queries and share the KV tiles:
 // the values arrive while the keys are scored, and the next keys while the values are summed.
 //
 // Compiled with WARPS, QUERY_TILES (of 16 queries) and KV_TILES (taken at a time).
 #include "attention.cuh"
 
 constexpr int WARP_ROWS = 16 * QUERY_TILES;
-constexpr int BLOCK_ROWS = WARPS * WARP_ROWS;
+constexpr int BLOCK_ROWS = TEAMS * WARP_ROWS;
 constexpr int ROUND_TOKENS = KV_TILES * TILE_TOKENS;
 using WarpSoftmax = OnlineSoftmax<QUERY_TILES, KV_TILES>;
 
 struct Shared {
-  KvBuffer buffers[2][KV_TILES];
-  SharedTile queries[WARPS][QUERY_TILES];
+  KvBuffer buffers[2][SLICES][KV_TILES];
+  QueryTile queries[TEAMS][QUERY_TILES];
+  ScoreExchange<QUERY_TILES, KV_TILES> exchange;
 };
-static_assert(sizeof(Shared) == SHARED_BYTES && KV_TILES <= WARPS);
+static_assert(sizeof(Shared) == SHARED_BYTES && KV_TILES <= TEAMS);
 
 // Reads several rows before it uses any, since each read is a wait. Past `last_row`, that row is taken again.
-inline void prepare_queries(const Params& params, SharedTile* tiles, int first_row, int last_row, int row_to_position) {
-  constexpr int AT_ONCE = 8;
-  ROLLED for (int done = 0; done < WARP_ROWS; done += AT_ONCE) {
+inline void prepare_queries(const Params& params, QueryTile* tiles, int first_row, int last_row, int row_to_position) {
+  constexpr int AT_ONCE = WIDTH > 256 ? 4 : 8;
+  ROLLED for (int done = slice() * AT_ONCE; done < WARP_ROWS; done += SLICES * AT_ONCE) {
     Head heads[AT_ONCE];
     Rotation rotations[AT_ONCE];
     UNROLLED for (int i = 0; i < AT_ONCE; i++) {
       const int row = min(first_row + done + i, last_row);
-      heads[i].read(params.qkv_row(row), blockIdx.x);
-      rotations[i].read(params.rotations, row + row_to_position);
+      heads[i].read(params.qkv_head(row, blockIdx.x), false);
+      rotations[i].read(params.rotations, params.query_scales, row + row_to_position);
     }
     UNROLLED for (int i = 0; i < AT_ONCE; i++) {
       params.write_query(heads[i], rotations[i], tiles[done / 16].rows[done % 16 + i]);
@@ -37,13 +38,18 @@ inline void prepare_queries(const Params& params, SharedTile* tiles, int first_r
 inline void write_rows(const Params& params, const WarpSoftmax& softmax, int first_row, int last_row) {
   UNROLLED for (int i = 0; i < 2 * QUERY_TILES; i++) {
     const int tile = i / 2, half = i % 2, row = first_row + 8 * i + lane() / 4;
-    const float share = 1 / softmax.total(tile, half);
+    const float share = 1 / params.with_sink(softmax.total(tile, half), softmax.maxima[tile][half], blockIdx.x);
     bf16* out = params.out_head(row, blockIdx.x);
-    UNROLLED for (int eight = 0; eight < WIDTH / 8; eight++) {
-      const int column = 8 * eight + lane() % 4 * 2;
-      const float(&sums)[4] = softmax.sums[tile][eight];
-      const float pair[2] = {sums[2 * half] * share, sums[2 * half + 1] * share};
-      if (row <= last_row && column < HEAD_SIZE) store(out + column, pair);
+    // Every gate is read before the first store, which the compiler would not move a read past.
+    float pairs[SLICE_WIDTH / 8][2];
+    UNROLLED for (int j = 0; j < SLICE_WIDTH / 4; j++) {
+      const int column = min(first_column() + j / 2 * 8 + lane() % 4 * 2 + j % 2, HEAD_SIZE - 1);
+      const float output = softmax.sums[tile][j / 2][2 * half + j % 2] * share;
+      pairs[j / 2][j % 2] = params.gated(output, min(row, last_row), blockIdx.x, column);
+    }
+    UNROLLED for (int eight = 0; eight < SLICE_WIDTH / 8; eight++) {
+      const int column = first_column() + 8 * eight + lane() % 4 * 2;
+      if (row <= last_row && column < HEAD_SIZE) store(out + column, pairs[eight]);
     }
   }
 }
@@ -55,26 +61,27 @@ attention_prefill(const Params params, int span_row, int span_position, int span
   const int block_row = span_row + (gridDim.y - 1 - blockIdx.y) * BLOCK_ROWS;
   const int last_row = min(block_row + BLOCK_ROWS, span_row + span_length) - 1;
   const int row_to_position = span_position - span_row, last_position = last_row + row_to_position;
-  const int warp_row = block_row + warp() * WARP_ROWS, warp_position = warp_row + row_to_position;
+  const int warp_row = block_row + team() * WARP_ROWS, warp_position = warp_row + row_to_position;
   const int window_start = params.window_start(block_row + row_to_position), kv_head = blockIdx.x / GROUP_HEADS;
 
-  // Each of the first KV_TILES warps brings one KV tile of a round.
+  // Each of the first KV_TILES teams brings one KV tile of a round.
   const int* pages = params.pages_of(span_row);
-  const auto own_token = [&](int start) { return start + warp() * TILE_TOKENS; };
+  const auto buffers = [&](int part) { return shared.buffers[part][slice()]; };
+  const auto own_token = [&](int start) { return start + team() * TILE_TOKENS; };
   const auto page_at = [&](int start) {
     return params.pages + pages[min(max(own_token(start), window_start), last_position) / PAGE_TOKENS];
   };
   const auto fetch = [&](Page* page, int start, int part) {
     const int token = own_token(start);
-    if (warp() < KV_TILES) {
-      shared.buffers[part][warp()].fetch(page->at(kv_head, token, part), window_start - token, last_position - token);
+    if (team() < KV_TILES) {
+      buffers(part)[team()].fetch(page->at(kv_head, token, part), window_start - token, last_position - token);
     }
     commit_copies();
   };
   const auto receive = [&](int start, int part) {
     await_copies<0>();
     const int token = own_token(start);
-    if (warp() < KV_TILES) shared.buffers[part][warp()].unpack(window_start - token, last_position - token);
+    if (team() < KV_TILES) buffers(part)[team()].unpack(window_start - token, last_position - token);
     __syncthreads();
   };
 
@@ -82,23 +89,24 @@ attention_prefill(const Params params, int span_row, int span_position, int span
   Page* page = page_at(start);
   await_inputs();
   fetch(page, start, KEYS);
-  prepare_queries(params, shared.queries[warp()], warp_row, last_row, row_to_position);
+  prepare_queries(params, shared.queries[team()], warp_row, last_row, row_to_position);
 
   WarpSoftmax softmax;
   ROLLED for (; start <= last_position; start += ROUND_TOKENS) {
     receive(start, KEYS);
     fetch(page, start, VALUES);
     page = page_at(start + ROUND_TOKENS);
-    softmax.score(shared.queries[warp()], shared.buffers[KEYS], params);
+    softmax.score(shared.queries[team()], buffers(KEYS), shared.exchange);
 
     receive(start, VALUES);
     if (start + ROUND_TOKENS <= last_position) fetch(page, start + ROUND_TOKENS, KEYS);
+    softmax.complete_scores(shared.exchange, params);
     const int gap = warp_position - start;  // from the round's first key to the warp's first query
     if (gap < ROUND_TOKENS - 1 || gap + WARP_ROWS > params.window) {
       softmax.mask([&](int query, int key) { return u32(gap + query - key) < u32(params.window); });
     }
     softmax.exponentiate(params);
-    softmax.add(shared.buffers[VALUES]);
+    softmax.add(buffers(VALUES));
   }
   write_rows(params, softmax, warp_row, last_row);
 }

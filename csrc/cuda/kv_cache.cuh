@@ -1,11 +1,18 @@
 // How keys and values lie in a page, and their way from there into shared memory.
 //
-// Compiled with PAGE_TOKENS and CACHE_BITS.
+// Compiled with PAGE_TOKENS, CACHE_BITS and SLICES.
 #pragma once
 #include "head.cuh"
 
 constexpr int TILE_TOKENS = 16;  // what a warp fetches and multiplies at a time
 constexpr int CACHE_GROUP = 32;   // the numbers that share a scale at 8 bits
+
+// The sums of a wide head do not fit one warp's registers, so a team of SLICES warps shares out its columns.
+constexpr int SLICE_WIDTH = WIDTH / SLICES;
+constexpr int TEAMS = WARPS / SLICES;
+inline int team() { return warp() / SLICES; }
+inline int slice() { return warp() % SLICES; }
+inline int first_column() { return slice() * SLICE_WIDTH; }
 
 // One head's keys, or its values, for consecutive tokens.
 struct alignas(16) KvTile {
@@ -42,40 +49,45 @@ struct Page {
   }
 };
 
-// Sixteen heads as matrix operands. The padding puts each row in other banks.
+// Sixteen rows as matrix operands. The padding puts each row in other banks.
+template <int COLUMNS>
 struct alignas(16) SharedTile {
-  bf16 rows[16][WIDTH + 8];
+  bf16 rows[16][COLUMNS + 8];
 };
 
-// A KV tile in shared memory, which one warp fetches and unpacks. Only tokens `first` to `last` of it are taken, and
-// the others become zeros: they may hold NaN, which a weight of zero would not cancel.
+// A warp's slice of a KV tile in shared memory, which it fetches and unpacks. Only tokens `first` to `last` of it are
+// taken, and the others become zeros: they may hold NaN, which a weight of zero would not cancel.
 struct KvBuffer {
-  SharedTile tile;
+  SharedTile<SLICE_WIDTH> tile;
 #if CACHE_BITS == 16
   void fetch(const KvTile& source, int first, int last) {
-    UNROLLED for (int i = 0; i < TILE_TOKENS * WIDTH / 8; i += LANES) {
-      const u32 token = u32(i + lane()) / (WIDTH / 8), column = u32(i + lane()) % (WIDTH / 8) * 8;
-      copy_or_zero(&tile.rows[token][column], &source.values[token][column], first <= int(token) && int(token) <= last);
+    UNROLLED for (int i = 0; i < TILE_TOKENS * SLICE_WIDTH / 8; i += LANES) {
+      const u32 token = u32(i + lane()) / (SLICE_WIDTH / 8), column = u32(i + lane()) % (SLICE_WIDTH / 8) * 8;
+      const bool is_seen = first <= int(token) && int(token) <= last;
+      copy_or_zero(&tile.rows[token][column], &source.values[token][first_column() + column], is_seen);
     }
   }
 
   void unpack(int, int) {}
 #else
-  KvTile packed;
+  unsigned char codes[TILE_TOKENS][SLICE_WIDTH];
+  bf16 scales[TILE_TOKENS][WIDTH / CACHE_GROUP];  // of every slice, since one's are too few for a copy
 
   void fetch(const KvTile& source, int, int) {
-    constexpr int VECTORS = sizeof(KvTile) / sizeof(uint4);
-    auto* to = reinterpret_cast<uint4*>(&packed) + lane();
-    auto* from = reinterpret_cast<const uint4*>(&source) + lane();
-    UNROLLED for (int i = 0; i < VECTORS; i += LANES) copy_if(to + i, from + i, i + lane() < VECTORS);
+    UNROLLED for (int i = 0; i < TILE_TOKENS * SLICE_WIDTH / 16; i += LANES) {
+      const u32 token = u32(i + lane()) / (SLICE_WIDTH / 16), column = u32(i + lane()) % (SLICE_WIDTH / 16) * 16;
+      copy_if(&codes[token][column], &source.codes[token][first_column() + column], true);
+    }
+    copy_if(scales[0] + 8 * lane(), source.scales[0] + 8 * lane(), lane() < sizeof(scales) / 16);
   }
 
   void unpack(int first, int last) {
     __syncwarp();
-    UNROLLED for (int i = 0; i < TILE_TOKENS * WIDTH / 8; i += LANES) {
-      const int token = u32(i + lane()) / (WIDTH / 8), column = u32(i + lane()) % (WIDTH / 8) * 8;
-      const float scale = first <= token && token <= last ? float(packed.scales[token][column / CACHE_GROUP]) : 0;
-      const auto words = load<2>(reinterpret_cast<const u32*>(&packed.codes[token][column]));
+    UNROLLED for (int i = 0; i < TILE_TOKENS * SLICE_WIDTH / 8; i += LANES) {
+      const int token = u32(i + lane()) / (SLICE_WIDTH / 8), column = u32(i + lane()) % (SLICE_WIDTH / 8) * 8;
+      const bool is_seen = first <= token && token <= last;
+      const float scale = is_seen ? float(scales[token][u32(first_column() + column) / CACHE_GROUP]) : 0;
+      const auto words = load<2>(reinterpret_cast<const u32*>(&codes[token][column]));
       float values[8];
       UNROLLED for (int j = 0; j < 8; j++) {
         // A byte put in the mantissa of 32768.0 is added to it, which is four times as quick as a conversion.

@@ -24,6 +24,11 @@ inline void await_inputs() {
 #endif
 }
 
+// A barrier among some of a block's warps. `barrier` is from 1 to 15.
+inline void sync_warps(int barrier, int warps) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
 inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Each of these starts to copy 16 bytes into shared memory. None is a branch, which would fence in the scheduler.
@@ -87,6 +92,13 @@ inline void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+// The same in float16.
+inline void mma_halves(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 // (word & mask) | bits. Given two constants, the compiler would spend two instructions.
 inline u32 mask_and_set(u32 word, u32 mask, u32 bits) {
   u32 out;
@@ -98,6 +110,13 @@ inline u32 mask_and_set(u32 word, u32 mask, u32 bits) {
 inline u32 pair_of(float low, float high) {
   u32 out;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(out) : "f"(high), "f"(low));
+  return out;
+}
+
+// Two float16 in a word. What is too large becomes the largest finite number.
+inline u32 halves_of(float low, float high) {
+  u32 out;
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(out) : "f"(high), "f"(low));
   return out;
 }
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fireside.errors import DeviceError, ModelError
-from fireside.kernels.cuda import CudaKernels, attention, compiler, grouped_gemm, linear, sampler
+from fireside.kernels.cuda import CudaKernels, attention, compiler, grouped_gemm, linear, recurrent, sampler
 from fireside.kernels.cuda.packing import MOST_COLUMNS, Layout, layout_of
 from fireside.kernels.cuda.target import RTX_SHARED_BYTES, Target, kernel
 from fireside.kernels.weights import GROUP_SIZES, DenseWeight
@@ -41,7 +41,7 @@ def attention_kernels(card, shape):
     return [
         attention.plan_store(shape),
         attention.plan_decode(card, shape, store=True, crowded=False),
-        attention.plan_prefill(shape, wide=True)[0],
+        attention.plan_prefill(card, shape, wide=True)[0],
     ]
 
 
@@ -53,8 +53,11 @@ def test_every_kernel_compiles(name):
         linear.plan_row(card, down, PLAIN, ADDED).kernel,
         linear.plan_row(card, layout(4096, 32000, 16, offsets=False), NORMED, STORED).kernel,
         *matrix_kernels(card, gated, NORMED, STORED),
-        *attention_kernels(card, attention.Shape(32, 8, 128, 16, False, False, False)),
-        attention.plan_decode(card, attention.Shape(9, 3, 80, 8, True, True, True), store=True, crowded=False),
+        *attention_kernels(card, attention.Shape(32, 8, 128, 16, 64)),
+        attention.plan_decode(card, attention.Shape(9, 3, 80, 8, 7, *[True] * 8), store=True, crowded=False),
+        *attention_kernels(card, attention.Shape(16, 2, 512, 8, 64, *[True] * 8))[1:],
+        *recurrent.plan_delta_net(recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:4],
+        recurrent.plan_short_conv(2048, 3),
         kernel("embed", 8, TABLE_TYPE="fp16", VECTOR=8),
         kernel("gate", 8, GATE="swiglu_clamped", UP_TYPE="float"),
         kernel("add_normalized", 32, COLUMNS=5376, ADD=True),
@@ -85,8 +88,9 @@ def test_every_shape_fits_shared_memory(name):
         for form, size in product(forms, sizes)
         for each in matrix_kernels(card, layout(*size, *form), NORMED, STORED)
     ]
-    for head_size, bits in product(range(2, 257, 2), (8, 16)):
-        kernels += attention_kernels(card, attention.Shape(32, 1, head_size, bits, False, False, False))
+    for head_size, bits in product(range(2, 513, 2), (8, 16)):
+        kernels += attention_kernels(card, attention.Shape(32, 1, head_size, bits, 0))
+    kernels += recurrent.plan_delta_net(recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:4]
     assert max(each.shared_bytes for each in kernels) <= card.shared_bytes
 
 

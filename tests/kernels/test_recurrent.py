@@ -90,6 +90,14 @@ def test_a_token_repeated_many_times(kernels):
     Twins(kernels, net).step([Rows(0, 200, -1, {})], shape=repeat)
 
 
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_inputs_far_from_one(kernels, scale):
+    factors = torch.ones(sum((net := make_delta_net(1, 2, 128, 128)).widths))
+    factors[128:512] = scale  # the keys and the values
+    factors[256:384] = 100  # but one head's, whose size does not follow that of its keys
+    Twins(kernels, net).step([Rows(0, 40, -1, {}), Rows(1, 3, -1, {})], shape=lambda x: x * factors)
+
+
 def test_shapes_without_a_kernel_are_refused():
     with pytest.raises(ModelError, match="2 value heads of 256"):
         make_delta_net(1, 2, 128, 256)

@@ -1,8 +1,6 @@
 """The size of a cache page, and which attention kernel takes which rows."""
 
-from collections.abc import Iterator
 from functools import cache
-from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -10,6 +8,7 @@ from torch import Tensor
 
 from fireside.kernels.cuda.driver import Argument
 from fireside.kernels.cuda.queue import Queue
+from fireside.kernels.cuda.runs import runs_of
 from fireside.kernels.cuda.target import Kernel, Target, ceil_div, kernel
 from fireside.kernels.interface import Attention, Batch
 from fireside.kernels.paging import PAGE_TOKENS, Span
@@ -18,11 +17,11 @@ TILE_TOKENS = 16
 CACHE_GROUP = 32
 NO_WINDOW = 2**30
 
-SHORTEST_PREFILL = 16  # fewer rows of a sequence are quicker one by one, where a long context is split among blocks
 DECODE_BLOCKS_PER_SM = 2
 MOST_SPLITS = 32  # of one context; merging more takes longer than it saves
-PREFILL_WARPS = 4
-WIDE_PREFILL_ROWS = PREFILL_WARPS * 32
+PREFILL_TEAMS = 4
+WIDE_PREFILL_ROWS = PREFILL_TEAMS * 32
+DECODE_SLICE_WIDTH = 128  # the columns of a wide head that one warp takes
 STORE_WARPS = 8
 
 
@@ -33,9 +32,15 @@ class Shape(NamedTuple):
     kv_heads: int
     head_size: int
     cache_bits: int
-    query_norm: bool
-    key_norm: bool
-    soft_cap: bool
+    rotated_pairs: int
+    query_norm: bool = False
+    key_norm: bool = False
+    value_norm: bool = False
+    values_from_keys: bool = False
+    soft_cap: bool = False
+    sinks: bool = False
+    query_scales: bool = False
+    output_gate: bool = False
 
     @property
     def width(self) -> int:
@@ -46,19 +51,21 @@ class Shape(NamedTuple):
         return min(self.heads // self.kv_heads, 16)
 
     @property
-    def tile_bytes(self) -> int:
+    def query_tile_bytes(self) -> int:
         return 16 * 2 * (self.width + 8)
 
     @property
-    def buffer_bytes(self) -> int:
-        return self.tile_bytes + (_kv_tile_bytes(self.head_size, 8) if self.cache_bits == 8 else 0)
-
-    @property
     def partials_bytes(self) -> int:
-        return self.block_queries * 4 * (self.width + 2)
+        return self.block_queries * 4 * (self.width + 4)
 
-    def macros(self) -> dict[str, int]:
-        return {name.upper(): value for name, value in self._asdict().items()} | {"PAGE_TOKENS": PAGE_TOKENS}
+    def buffer_bytes(self, slices: int) -> int:
+        """Of a KV tile in shared memory, over all its slices."""
+        packed = TILE_TOKENS * (self.width + slices * 2 * self.width // CACHE_GROUP) if self.cache_bits == 8 else 0
+        return TILE_TOKENS * 2 * (self.width + 8 * slices) + packed
+
+    def macros(self, slices: int) -> dict[str, int]:
+        fields = {name.upper(): value for name, value in self._asdict().items()}
+        return fields | {"PAGE_TOKENS": PAGE_TOKENS, "PADDED_SIZE": self.width, "SLICES": slices}
 
 
 def page_bytes(kv_heads: int, head_size: int, bits: int) -> int:
@@ -75,17 +82,17 @@ class PagedAttention:
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
         queue, shape = self._queue, _shape_of(attention, cache)
         params = _params(qkv, cache, attention, batch, out)
-        if not batch.one_row_each:
+        if not (batch.one_row_each or attention.shared_kv):
             queue.launch(plan_store(shape), (len(qkv), ceil_div(shape.kv_heads, STORE_WARPS)), *params)
-        for first_row, rows, span in _runs(batch):
+        for first_row, rows, span in runs_of(batch):
             if span:
                 self._prefill(shape, params, first_row, span)
             else:
-                self._decode(shape, params, first_row, rows, store=batch.one_row_each)
+                self._decode(shape, params, first_row, rows, store=batch.one_row_each and not attention.shared_kv)
 
     def _prefill(self, shape: Shape, params: list[Argument], first_row: int, span: Span) -> None:
         fills_the_card = span.length * shape.heads >= WIDE_PREFILL_ROWS * self._queue.target.multiprocessors
-        specialised, block_rows = plan_prefill(shape, wide=fills_the_card)
+        specialised, block_rows = plan_prefill(self._queue.target, shape, wide=fills_the_card)
         grid = (shape.heads, ceil_div(span.length, block_rows))
         self._queue.launch(specialised, grid, *params, first_row, span.start, span.length)
 
@@ -101,60 +108,76 @@ class PagedAttention:
 
 @cache
 def plan_store(shape: Shape) -> Kernel:
-    return kernel("store_kv", STORE_WARPS, **shape.macros())
+    return kernel("store_kv", STORE_WARPS, **shape.macros(1))
 
 
 @cache
 def plan_decode(target: Target, shape: Shape, store: bool, crowded: bool) -> Kernel:
     """Blocks are half as large when there are too many to run at once."""
-    warp_bytes = 2 * shape.buffer_bytes  # the partials that later take their place are never larger
-    warps = min(4 if crowded else 8, (target.shared_bytes - shape.tile_bytes) // warp_bytes)
-    return kernel("attention_decode", warps, warps * warp_bytes + shape.tile_bytes, **shape.macros(), STORE=store)
+    slices = 1 if shape.width % DECODE_SLICE_WIDTH else shape.width // DECODE_SLICE_WIDTH
+
+    def plan(teams: int) -> Kernel:
+        buffers = teams * 2 * shape.buffer_bytes(slices)  # the partials that later take their place are never larger
+        shared_bytes = buffers + shape.query_tile_bytes + _exchange_bytes(teams, slices, 1)
+        return kernel("attention_decode", teams * slices, shared_bytes, **shape.macros(slices), STORE=store)
+
+    plans = map(plan, range((4 if crowded else 8) // slices, 0, -1))
+    return next(each for each in plans if each.shared_bytes <= target.shared_bytes)
 
 
 @cache
-def plan_prefill(shape: Shape, wide: bool) -> tuple[Kernel, int]:
+def plan_prefill(target: Target, shape: Shape, wide: bool) -> tuple[Kernel, int]:
     """The kernel and the rows of its block. `wide` blocks read shared memory half as much, but are half as many."""
     small_heads = shape.width <= 128  # larger ones leave registers for no more than this
-    query_tiles = 2 if wide and small_heads else 1
-    kv_tiles = 4 if small_heads else 2
-    shared_bytes = 2 * kv_tiles * shape.buffer_bytes + PREFILL_WARPS * query_tiles * shape.tile_bytes
-    macros = shape.macros() | {"QUERY_TILES": query_tiles, "KV_TILES": kv_tiles}
-    return kernel("attention_prefill", PREFILL_WARPS, shared_bytes, **macros), PREFILL_WARPS * query_tiles * 16
+    query_tiles, slices = 2 if wide and small_heads else 1, ceil_div(shape.width, 256)
+
+    def plan(teams: int, kv_tiles: int) -> tuple[Kernel, int]:
+        shared_bytes = 2 * kv_tiles * shape.buffer_bytes(slices) + teams * query_tiles * shape.query_tile_bytes
+        shared_bytes += _exchange_bytes(teams, slices, query_tiles * kv_tiles)
+        macros = shape.macros(slices) | {"QUERY_TILES": query_tiles, "KV_TILES": kv_tiles}
+        return kernel("attention_prefill", teams * slices, shared_bytes, **macros), teams * query_tiles * 16
+
+    plans = [plan(PREFILL_TEAMS, 4 if small_heads else 2), *(plan(teams, 1) for teams in range(PREFILL_TEAMS, 0, -1))]
+    return next(each for each in plans if each[0].shared_bytes <= target.shared_bytes)
 
 
-def _runs(batch: Batch) -> Iterator[tuple[int, int, Span | None]]:
-    """The first row and the length of each long span, and of each run of rows between them."""
-    if batch.spans is None:
-        yield 0, len(batch.slots), None
-        return
-    row = 0
-    for long_span, spans in groupby(batch.spans, lambda span: span if span.length >= SHORTEST_PREFILL else None):
-        rows = sum(span.length for span in spans)
-        yield row, rows, long_span
-        row += rows
+def _exchange_bytes(teams: int, slices: int, score_tiles: int) -> int:
+    """The size of ScoreExchange in csrc/cuda/attention.cuh."""
+    return teams * slices * score_tiles * 16 * TILE_TOKENS * 4 if slices > 1 else 16
 
 
 def _shape_of(attention: Attention, cache: Tensor) -> Shape:
     bits = 16 if cache.shape[1] == page_bytes(attention.kv_heads, attention.head_size, 16) else 8
-    norms = attention.query_norm is not None, attention.key_norm is not None
-    return Shape(attention.heads, attention.kv_heads, attention.head_size, bits, *norms, bool(attention.soft_cap))
+    return Shape(
+        *(attention.heads, attention.kv_heads, attention.head_size, bits, attention.rotations.shape[1]),
+        query_norm=attention.query_norm is not None,
+        key_norm=attention.key_norm is not None,
+        value_norm=attention.value_norm is not None,
+        values_from_keys=attention.values_from_keys,
+        soft_cap=bool(attention.soft_cap),
+        sinks=attention.sinks is not None,
+        query_scales=attention.query_scales is not None,
+        output_gate=attention.output_gate,
+    )
 
 
 def _params(qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> list[Argument]:
     """The fields of Params in csrc/cuda/attention.cuh."""
-    norms = attention.query_norm, attention.key_norm
+    norms = attention.query_norm, attention.key_norm, attention.value_norm
     return [
-        *(qkv, out, cache, batch.slots, batch.positions, batch.block_table, attention.rotations),
+        *(qkv, out, cache, batch.slots, batch.positions, batch.block_table),
+        *(attention.rotations, attention.query_scales, attention.sinks),
         *(norm.weight if norm else None for norm in norms),
         *(qkv.stride(0), out.stride(0), batch.block_table.stride(0), min(attention.window or NO_WINDOW, NO_WINDOW)),
+        attention.qkv_width - out.shape[1],
         *(float(norm.epsilon if norm else 0) for norm in norms),
         *(float(attention.scale), float(attention.soft_cap or 0)),
     ]
 
 
 def _padded_size(head_size: int) -> int:
-    return ceil_div(head_size, CACHE_GROUP) * CACHE_GROUP
+    unit = CACHE_GROUP if head_size <= 256 else 128  # wider heads are always cut into slices
+    return ceil_div(head_size, unit) * unit
 
 
 def _kv_tile_bytes(head_size: int, bits: int) -> int:

@@ -12,9 +12,10 @@ from fireside.kernels.cuda.grouped_gemm import CudaStack, grouped_gemm
 from fireside.kernels.cuda.linear import linear
 from fireside.kernels.cuda.packing import CudaMatrix, pack
 from fireside.kernels.cuda.queue import Queue
+from fireside.kernels.cuda.recurrent import gated_delta_net, short_conv
 from fireside.kernels.cuda.sampler import CudaSampler
 from fireside.kernels.cuda.target import LANES, TYPE_NAMES, ceil_div, kernel, vector_width
-from fireside.kernels.interface import Activation, Attention, Batch, DeviceSampler, Norm
+from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, DeviceSampler, Norm, ShortConv
 from fireside.kernels.weights import Embedding, Weight, split_rows
 from fireside.kernels.widening import widened
 
@@ -101,6 +102,12 @@ class CudaKernels:
 
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
         self._attention.attend(qkv, cache, attention, batch, out)
+
+    def gated_delta_net(self, x: Tensor, state: Tensor, net: DeltaNet, batch: Batch, out: Tensor) -> None:
+        gated_delta_net(self._queue, x, state, net, batch, out)
+
+    def short_conv(self, x: Tensor, state: Tensor, conv: ShortConv, batch: Batch, out: Tensor) -> None:
+        short_conv(self._queue, x, state, conv, batch, out)
 
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         return self._queue.record(step)
