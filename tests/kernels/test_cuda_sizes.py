@@ -13,11 +13,15 @@ from fireside.model.context import ForwardContext
 from fireside.model.ops import execute
 from fireside.options import ModelOptions
 from tests.kernels.cases import (
+    Recurrence,
+    Rows,
+    activations,
     assert_close,
     blank,
     dense_weight,
     make_attention,
     make_batch,
+    make_delta_net,
     moved,
     poisoned_cache,
     quantized_weight,
@@ -62,8 +66,9 @@ def test_real_matrices(cuda_kernels, name):
         {"heads": 12, "kv_heads": 2, "head_size": 128},
         {"heads": 20, "kv_heads": 1, "head_size": 96, "window": 5000},
         {"heads": 2, "kv_heads": 2, "head_size": 256, "norms": True, "soft_cap": 30.0},
+        {"heads": 8, "kv_heads": 1, "head_size": 512, "pairs": 64, "sinks": True, "output_gate": True},
     ],
-    ids=["grouped", "window", "wide"],
+    ids=["grouped", "window", "wide", "widest"],
 )
 def test_a_context_of_20000(cuda_kernels, heads, bits):
     """Prompt chunks, then rows whose contexts are split among blocks beside one that is too short to be."""
@@ -87,6 +92,16 @@ def test_a_context_of_20000(cuda_kernels, heads, bits):
         kernels.attend(qkv, cache[0], attention, batch if rows > 64 else replace(batch, spans=None), out)
         assert_close(out, expected.cpu(), 0.02 if bits == 8 else rounding(kernels))
         torch.cuda.empty_cache()  # every step's scores are larger than the last's, so none would be used again
+
+
+def test_a_real_delta_net(cuda_kernels):
+    """A long prompt with a snapshot, then more sequences than the card can take at once."""
+    net = make_delta_net(16, 48, 128, 128, tiled_heads=True)
+    tested, reference = Recurrence(cuda_kernels, net), Recurrence(ReferenceKernels(cuda_kernels.device), net)
+    for sequences in ([Rows(0, 1000, -1, {500: 1, 999: 0})], [Rows(slot, 1, slot % 2, {}) for slot in range(40)]):
+        x, same = activations(cuda_kernels, torch.randn(sum(each.length for each in sequences), tested.inputs))
+        expected = reference.run(same.to(cuda_kernels.device), sequences).cpu()
+        assert_close(tested.run(x, sequences), expected, rounding(cuda_kernels))
 
 
 def test_overlapping_kernels_give_what_kernels_in_turn_do():

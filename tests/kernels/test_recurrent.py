@@ -92,7 +92,8 @@ def test_a_token_repeated_many_times(kernels):
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
 def test_inputs_far_from_one(kernels, scale):
-    factors = torch.ones(sum((net := make_delta_net(1, 2, 128, 128)).widths))
+    net = make_delta_net(1, 2, 128, 128)
+    factors = torch.ones(sum(net.widths))
     factors[128:512] = scale  # the keys and the values
     factors[256:384] = 100  # but one head's, whose size does not follow that of its keys
     Twins(kernels, net).step([Rows(0, 40, -1, {}), Rows(1, 3, -1, {})], shape=lambda x: x * factors)
