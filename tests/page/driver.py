@@ -14,6 +14,7 @@ PROJECT = Path(__file__).resolve().parents[2]
 AXE = PROJECT / "node_modules/axe-core/axe.min.js"
 DESKTOP = {"viewport": {"width": 1440, "height": 900}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
+SMALL_PHONE = PHONE | {"viewport": {"width": 320, "height": 568}}
 ENDLESS = {"sampling": {"ignore_eos": True, "max_tokens": 10**6}}
 PATIENCE_MS = 60_000
 
@@ -23,6 +24,24 @@ UNWANTED_FEATURES = (
     "HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,LensOverlay,MediaRouter,OptimizationHints,Translate,"
     "NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch,AvoidCorsURLLoaderRestartOnRedirect"
 )
+
+
+# Ordinary words that are split over two lines, and text that sticks out of the screen with no way to scroll to it.
+BADLY_WRAPPED = """() => {
+    const found = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range();
+    for (let node; (node = walker.nextNode()); ) {
+        const parent = node.parentElement;
+        if (!parent.checkVisibility() || parent.closest(".unseen, .skip, .katex, textarea, pre, code")) continue;
+        for (const { 0: word, index } of node.data.matchAll(/(?<!\\S)[A-Za-z0-9%]{2,14}(?=[.,:]?(\\s|$))/g)) {
+            range.setStart(node, index);
+            range.setEnd(node, index + word.length);
+            const boxes = [...range.getClientRects()].filter(({ width }) => width);
+            const mayOverflow = parent.closest(".clipped, .scrolls, .placement, .cast-members, h1");
+            if (boxes.at(-1)?.top > boxes[0]?.top || (boxes[0]?.right > innerWidth && !mayOverflow)) found.push(word);
+        }
+    }
+    return found;
+}"""
 
 
 def launch(playwright, *arguments):
@@ -65,9 +84,10 @@ def open_page(browser, faults, **options):
 
 
 def look(tab, name, ready=None):
-    """Check a screen with axe in both themes. With FIRESIDE_TEST_SCREENS, keep pictures of it in that folder."""
+    """Check a screen's wrapping, and with axe in both themes. FIRESIDE_TEST_SCREENS names a folder for pictures."""
     if ready:
         expect(ready).to_be_visible()
+    assert not tab.page.evaluate(BADLY_WRAPPED)
     if not tab.page.evaluate("'axe' in window"):
         tab.page.evaluate(AXE.read_text())
     for scheme in ("dark", "light"):

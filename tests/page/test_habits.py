@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import DESKTOP, PHONE, look, seed
+from tests.page.driver import DESKTOP, PHONE, SMALL_PHONE, look, seed
 from tests.page.reciter import ESSAY, GREETING
 
 
@@ -94,8 +94,8 @@ def test_a_page_that_is_not_built_says_how_to_build_it(tab):
     expect(tab.go().page.get_by_role("main")).to_contain_text("npm ci && npm run build")
 
 
-@pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])
-def test_axe_finds_nothing_serious(new_tab, device):
+@pytest.mark.parametrize("device", [DESKTOP, SMALL_PHONE], ids=["desktop", "phone"])
+def test_every_screen_is_accessible_and_wraps_between_words(new_tab, device):
     tab = new_tab(**device)
 
     def from_sidebar(control):
@@ -122,6 +122,7 @@ def test_axe_finds_nothing_serious(new_tab, device):
     tab.page.get_by_role("menuitem", name="Import and export").click()
     look(tab, "import", tab.button("Export as JSON"))
     look(tab, "models", tab.go("/models").button("Unload"))
+    look(tab, "library", tab.go("/characters").link("Lorebooks"))
     look(tab, "status", tab.go("/status").page.get_by_role("region", name="Cache"))
     tab.open(kind="notepad", draft={"content": "Once"})
     look(tab, "notepad", tab.page.get_by_text(re.compile(r"^\d+ tokens")))

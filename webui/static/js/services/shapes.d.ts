@@ -188,7 +188,7 @@ export interface LocalModel {
   options: ModelOptions;
 }
 
-export interface Share {
+export interface Placement {
   device: string;
   first_layer: number;
   layers: number;
@@ -212,7 +212,7 @@ export interface ModelInfo {
   context: number;
   weight_bytes: number;
   cache_bytes: number;
-  plan: { placements: Share[] };
+  plan: { placements: Placement[] };
   adapters: string[];
   notes: string[];
 }

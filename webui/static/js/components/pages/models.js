@@ -1,6 +1,6 @@
 import { html } from "htm/preact";
 import { SlidersHorizontal } from "lucide";
-import { useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { bytes, count, parameters, shortName } from "../../rendering/format.js";
 import { withoutFlags } from "../../rendering/options.js";
 import { cancelSwitch, listModels, loadModel, unloadModel } from "../../stores/models.js";
@@ -12,7 +12,7 @@ import { ModelProgress } from "../ui/progress.js";
 import { Downloads } from "./downloads.js";
 import { ModelOptionsDialog } from "./model-options.js";
 import { Page } from "./page.js";
-import { Placement } from "./placement.js";
+import { PlacementTable } from "./placement.js";
 
 /** @import { LocalModel, ModelOptions } from "../../services/shapes.js" */
 /** @typedef {{ model: string, options: ModelOptions }} Choice */
@@ -44,6 +44,9 @@ export function ModelsPage() {
 
 /** @param {{ onOptions: (choice: Choice) => void }} props */
 function Current({ onOptions }) {
+  const card = useRef(/** @type {HTMLElement | null} */ (null));
+  // The button that began a load may be a long way down the page.
+  useEffect(() => void card.current?.scrollIntoView({ block: "nearest" }), [model.value?.name, model.value?.error]);
   if (!model.value) return null;
   const { state, name, options, info, progress, error } = model.value;
   const traits = info && [
@@ -52,7 +55,7 @@ function Current({ onOptions }) {
     `${count(info.context)}-token context`,
     info.devices.join(", ").toUpperCase(),
   ];
-  return html`<section class="card stack current ${state}" aria-label="Loaded model">
+  return html`<section ref=${card} class="card stack current ${state}" aria-label="Loaded model">
     <div class="current-head">
       <${Flame} lit=${state === "loading"} />
       <div class="grows">
@@ -68,7 +71,7 @@ function Current({ onOptions }) {
     </div>
     ${state === "loading" && info && html`<p class="hint">${shortName(info.name)} stays loaded until this is ready to take its place.</p>`}
     <${Problem} onDismiss=${state === "loading" ? undefined : cancelSwitch}>${error}<//>
-    ${info && info.plan.placements.length > 1 && html`<${Placement} shares=${info.plan.placements} />`}
+    ${info && info.plan.placements.length > 1 && html`<${PlacementTable} placements=${info.plan.placements} />`}
     ${info?.notes.map((note) => html`<p class="hint">${withoutFlags(note)}</p>`)}
   </section>`;
 }

@@ -5,7 +5,7 @@ import { bytes } from "../../rendering/format.js";
 import { readNumber } from "../../rendering/numbers.js";
 import { Fold, NumberField, TextField } from "../ui/fields.js";
 
-/** @import { Share } from "../../services/shapes.js" */
+/** @import { Placement } from "../../services/shapes.js" */
 
 /** @type {(text: string, range: import("../../rendering/numbers.js").Range) => number[] | null} */
 function readNumbers(text, range) {
@@ -38,20 +38,20 @@ export function PlacementOptions({ bind }) {
   <//>`;
 }
 
-/** @param {{ shares: Share[] }} props */
-export function Placement({ shares }) {
-  const areRanks = shares[1]?.first_layer === 0; // each has a part of every layer
+/** @param {{ placements: Placement[] }} props */
+export function PlacementTable({ placements }) {
+  const areRanks = placements[1]?.first_layer === 0; // each has a part of every layer
   return html`<div class="placement" role="group" aria-label="Memory on each device" tabindex="0">
     <table>
       <thead>
         <tr>${["Device", "Layers", "Weights", "Cache", "Scratch", "Room"].map((name) => html`<th scope="col">${name}</th>`)}</tr>
       </thead>
       <tbody>
-        ${shares.map(
-          (share, rank) => html`<tr>
-            <th scope="row">${share.device}${areRanks && `, rank ${rank}`}</th>
-            <td>${share.first_layer}–${share.first_layer + share.layers - 1}</td>
-            ${[share.weight_bytes, share.cache_bytes, share.scratch_bytes, share.usable_bytes].map((size) => html`<td>${bytes(size)}</td>`)}
+        ${placements.map(
+          (placement, rank) => html`<tr>
+            <th scope="row">${placement.device}${areRanks && `, rank ${rank}`}</th>
+            <td>${placement.layers ? `${placement.first_layer}–${placement.first_layer + placement.layers - 1}` : "Experts"}</td>
+            ${[placement.weight_bytes, placement.cache_bytes, placement.scratch_bytes, placement.usable_bytes].map((size) => html`<td>${bytes(size)}</td>`)}
           </tr>`,
         )}
       </tbody>

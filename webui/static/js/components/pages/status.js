@@ -7,7 +7,7 @@ import { Facts } from "../ui/facts.js";
 import { Bar } from "../ui/progress.js";
 import { Replicas } from "./cluster.js";
 import { Page } from "./page.js";
-import { Placement } from "./placement.js";
+import { PlacementTable } from "./placement.js";
 
 const REFRESH_MS = 2000;
 
@@ -75,7 +75,7 @@ export function StatusPage() {
       }
       <${Replicas} replicas=${engine?.replicas} />
     </div>
-    ${info && html`<section class="card stack" aria-label="Placement"><h2>Placement</h2><${Placement} shares=${info.plan.placements} /></section>`}
+    ${info && html`<section class="card stack" aria-label="Placement"><h2>Placement</h2><${PlacementTable} placements=${info.plan.placements} /></section>`}
   <//>`;
 }
 

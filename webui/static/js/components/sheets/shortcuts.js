@@ -20,6 +20,6 @@ const NAMES = {
 export function Shortcuts() {
   const drawn = (/** @type {string} */ keys) => keys.split("+").map((key) => html`<kbd>${NAMES[key] ?? key}</kbd>`);
   return html`<${Dialog} title="Keyboard shortcuts" onClose=${closeSheet}>
-    <${Facts} rows=${SHORTCUTS.map(({ keys, does }) => [does, drawn(keys)])} />
+    <${Facts} rows=${SHORTCUTS.map(({ keys, does }) => [does, html`<span class="nowrap">${drawn(keys)}</span>`])} />
   <//>`;
 }
