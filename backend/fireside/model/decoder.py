@@ -138,7 +138,8 @@ class Decoder:
                 yield from layer.forward(contexts[index])
             if following is not own:
                 copy = _copy_through_host if self.through_host else _copy
-                pairs = zip(self._carried(own), self._carried(following), strict=True)
+                wanted = [following.hidden] if following is scratches[0] else self._carried(following)
+                pairs = zip(self._carried(own), wanted, strict=False)
                 yield from (Op(None, partial(copy, *pair)) for pair in pairs)
 
     def compute_logits(self, hidden: Tensor, logits: Tensor) -> Iterator[Op]:

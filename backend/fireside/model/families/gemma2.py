@@ -1,6 +1,6 @@
 """Gemma 2: sandwich norms, soft caps, and a sliding window in every other layer."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -36,7 +36,7 @@ class Gemma2(Llama, kw_only=True):
     final_logit_softcapping: Factor | None = 30.0
 
     @classmethod
-    def restate_gguf(cls, file: GgufModel, where: str) -> dict[str, object]:
+    def restate_gguf(cls, file: GgufModel, where: str) -> dict[str, Any]:
         return super().restate_gguf(file, where) | {"query_pre_attn_scalar": None}
 
     def config(self) -> ModelConfig:

@@ -85,8 +85,7 @@ class Gemma4(Gemma3, kw_only=True):
         return Layer(mixer, feed_forward, replace(last, post_norm="per_layer_post_norm", output_scale="layer_scale"))
 
     def slides(self, index: int) -> bool:
-        listed = of_layer(self.sliding_layers, index) if self.sliding_layers else super().slides(index)
-        return bool(listed) and index < self.num_hidden_layers - 1
+        return of_layer(self.sliding_layers or super().slides(index), index) and index < self.num_hidden_layers - 1
 
     def scaling(self, layer_type: str) -> dict[str, Any]:
         return _GLOBAL_ROPE | super().scaling(layer_type)

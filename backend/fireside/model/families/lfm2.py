@@ -44,7 +44,7 @@ class Lfm2(Llama, kw_only=True):
 
     def mixer(self, index: int) -> Mixer:
         # GGUF marks a convolution by giving its layer no key-value heads.
-        attends = of_layer(self.num_key_value_heads, index) != 0 and index in (self.full_attn_idxs or [index])
+        attends = of_layer(self.num_key_value_heads or 1, index) > 0 and index in (self.full_attn_idxs or [index])
         if not self.listed_as("conv", index, default=not attends):
             return replace(self.attention(index), qk_norm=True)
         if self.conv_bias:

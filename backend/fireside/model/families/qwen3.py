@@ -1,5 +1,7 @@
 """Qwen3, dense and with experts."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from fireside.model.families.base import ExpertCount, GgufModel, Index, Size
@@ -33,7 +35,7 @@ class Qwen3MoE(Qwen3, kw_only=True):
     mlp_only_layers: list[Index] | None = None
 
     @classmethod
-    def restate_gguf(cls, file: GgufModel, where: str) -> dict[str, object]:
+    def restate_gguf(cls, file: GgufModel, where: str) -> dict[str, Any]:
         return super().restate_gguf(file, where) | {"norm_topk_prob": True}  # as llama.cpp takes it to be
 
     def slides(self, index: int) -> bool:
