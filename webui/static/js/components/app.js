@@ -10,13 +10,14 @@ import { TrashPage } from "./pages/trash.js";
 import { AccountPage } from "./people/account.js";
 import { PeoplePage } from "./people/people.js";
 import { Share } from "./people/share.js";
-import { Prompt, Summary } from "./sheets/memory.js";
+import { Summary } from "./sheets/memory.js";
 import { Search } from "./sheets/search.js";
 import { Shortcuts } from "./sheets/shortcuts.js";
 import { Transfer } from "./sheets/transfer.js";
 import { Sidebar } from "./sidebar/sidebar.js";
 import { ItemEditor } from "./story/editor.js";
 import { LibraryPage } from "./story/library.js";
+import { PromptView } from "./story/prompt-view.js";
 import { Modal } from "./ui/dialog.js";
 import { Notices } from "./ui/notices.js";
 
@@ -36,7 +37,7 @@ const SHEETS = {
   share: Share,
   shortcuts: Shortcuts,
   transfer: Transfer,
-  prompt: Prompt,
+  prompt: PromptView,
   summary: Summary,
 };
 

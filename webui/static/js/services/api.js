@@ -3,7 +3,7 @@
 import { apiUrl, request } from "./http.js";
 
 /** @import * as Shapes from "./shapes.js" */
-/** @import { LoreActivation, Scene } from "./story-shapes.js" */
+/** @import { ExactPrompt, Scene } from "./story-shapes.js" */
 
 const under = (/** @type {string} */ id) => `/conversations/${id}`;
 
@@ -25,10 +25,10 @@ export const conversations = {
   draft: (id) => request("GET", `${under(id)}/draft`),
   /** @type {(id: string, json: Shapes.Draft & { base: string }) => Promise<{ tokens: number | null, version: string }>} */
   saveDraft: (id, json) => request("PUT", `${under(id)}/draft`, { json }),
-  /** @type {(id: string) => Promise<{ text: string, tokens: number, lore: LoreActivation[] }>} */
-  prompt: (id) => request("GET", `${under(id)}/prompt`),
   /** @type {(query: { q: string, offset: number, limit: number }) => Promise<Shapes.Hit[]>} */
   search: (query) => request("GET", "/search", { query }),
+  /** @type {(id: string, query: { speaker?: string, message?: string }) => Promise<ExactPrompt>} */
+  prompt: (id, query) => request("GET", `${under(id)}/prompt`, { query }),
 };
 
 export const messages = {

@@ -17,6 +17,11 @@ export interface Item extends Player {
 /** A Character, a Persona, a Lorebook or an Entry. Its form names the fields, and the rest pass through. */
 export type Content = Record<string, any>;
 
+export interface WholeItem extends Item {
+  version: string;
+  content: Content;
+}
+
 export interface Note {
   text: string;
   depth: number;
@@ -47,4 +52,12 @@ export interface LoreActivation {
   tokens: number;
   used: boolean;
   placed: string;
+}
+
+export interface ExactPrompt {
+  text: string;
+  tokens: number;
+  lore: LoreActivation[];
+  speaker: string | null;
+  changed: boolean;
 }

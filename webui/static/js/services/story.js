@@ -3,7 +3,7 @@
 import { apiUrl, request } from "./http.js";
 
 /** @import { Conversation } from "./shapes.js" */
-/** @import { Content, Item, Kind, Player } from "./story-shapes.js" */
+/** @import { Content, Item, Kind, Player, WholeItem } from "./story-shapes.js" */
 /** @typedef {{ kind: Kind, id: string }} Which */
 
 const at = (/** @type {Which} */ { kind, id }) => `/${kind}s/${id}`;
@@ -11,10 +11,10 @@ const at = (/** @type {Which} */ { kind, id }) => `/${kind}s/${id}`;
 export const library = {
   /** @type {(kind: Kind, q?: string) => Promise<Item[]>} */
   list: (kind, q) => request("GET", `/${kind}s`, { query: { q } }),
-  /** @type {(item: Which) => Promise<Item & { content: Content }>} */
+  /** @type {(item: Which) => Promise<WholeItem>} */
   get: (item) => request("GET", at(item)),
-  /** @type {(item: Which, json: Content) => Promise<Item>} */
-  save: (item, json) => request("PUT", at(item), { json }),
+  /** @type {(item: Which, json: Content, base?: string) => Promise<WholeItem>} */
+  save: (item, json, base) => request("PUT", at(item), { json, query: { base } }),
   /** @type {(item: Which) => Promise<void>} */
   destroy: (item) => request("DELETE", at(item)),
   /** @type {(item: Which, file?: Blob) => Promise<Item>} */

@@ -9,11 +9,18 @@ import { Saver } from "./saver.js";
 /** @import { Signal } from "@preact/signals" */
 /** @import { Attachment, Draft as Content, SavedDraft } from "../services/shapes.js" */
 
+const MAX_ATTACHMENTS = 20;
 const SAVE_AFTER_MS = 400;
 /** @type {Content} */
 const EMPTY = { content: "", attachments: [] };
 /** @type {SavedDraft} */
 const NOTHING_SAVED = { ...EMPTY, version: "" };
+
+/** @param {File} file A photo may be past the size limit, which would hide the real reason. */
+async function readAttachment(file) {
+  if (!/^image\/(?!svg)/.test(file.type)) return messages.readAttachment(file);
+  throw new Error(`${file.name} is a picture, and only text files can be attached. Describe it in words instead.`);
+}
 
 /**
  * Unsent text. The server keeps it and lets the model read it ahead. This tab keeps whatever the server does not have
@@ -95,8 +102,14 @@ export class Draft {
   /** @param {File[]} files */
   async #read(files) {
     let whole = true;
-    for (const file of files) {
-      const attachment = await attempt(() => messages.readAttachment(file));
+    for (const [index, file] of files.entries()) {
+      if (this.current.value.attachments.length >= MAX_ATTACHMENTS) {
+        const rest = files.length - index > 1 ? ` and ${files.length - index - 1} more were` : " was";
+        const text = `A message can have ${MAX_ATTACHMENTS} files, so ${file.name}${rest} not attached. Send another message with the rest.`;
+        notify({ text, error: true });
+        return false;
+      }
+      const attachment = await attempt(() => readAttachment(file));
       if (attachment) this.edit({ attachments: [...this.current.value.attachments, attachment] });
       else whole = false;
     }

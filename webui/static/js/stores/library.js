@@ -2,14 +2,15 @@
 
 import { signal } from "@preact/signals";
 import { download, pickFiles } from "../services/files.js";
-import { newId } from "../services/http.js";
+import { newId, Refusal } from "../services/http.js";
 import { library } from "../services/story.js";
 import { attempt, notify } from "./notices.js";
 
-/** @import { Content, Item, Kind } from "../services/story-shapes.js" */
+/** @import { Content, Item, Kind, WholeItem } from "../services/story-shapes.js" */
 /**
- * @typedef {{ kind: Kind, id: string, content: Content, portrait: string | null }} Version
- * @typedef {Version & { before: Version, isNew: boolean, picture?: File, onSaved?: (id: string) => void }} Edit
+ * @typedef {{ kind: Kind, id: string, content: Content, portrait: string | null, version?: string }} Version
+ * @typedef {Version & { before: Version, isNew: boolean, isSaving?: boolean, picture?: File,
+ *   onSaved?: (id: string) => void }} Edit
  */
 
 /** Counts changes, for the views that fetch a list. */
@@ -53,22 +54,64 @@ export async function choosePortrait() {
   reader.readAsDataURL(picture);
 }
 
-/** @param {Edit} edit */
-export async function saveEdit(edit) {
-  await attempt(async () => {
-    if (edit.content !== edit.before.content) await library.save(edit, edit.content);
-    if (edit.portrait !== edit.before.portrait) await library.setPortrait(edit, edit.picture);
-    editing.value = null;
-    edit.onSaved?.(edit.id);
-  });
-  libraryRevision.value++;
-}
+/** @type {(a: unknown, b: unknown) => boolean} */
+const isSame = (a, b) => a === b || JSON.stringify(a) === JSON.stringify(b);
 
 /** @param {Edit} edit */
-export const isChanged = ({ content, portrait, before }) => content !== before.content || portrait !== before.portrait;
+export const isChanged = ({ content, portrait, before }) =>
+  !isSame(content, before.content) || portrait !== before.portrait;
+
+/**
+ * If another tab has saved meanwhile, changes to different fields are merged. Changes to the same one make a copy.
+ * @type {(edit: Edit, content?: Content, before?: Version) => Promise<WholeItem>}
+ */
+async function saveContent(edit, content = edit.content, before = edit.before) {
+  try {
+    return await library.save(edit, content, before.version);
+  } catch (error) {
+    if (!(error instanceof Refusal && error.code === "conflict" && before.version)) throw error;
+  }
+  const theirs = await library.get(edit);
+  const changed = Object.entries(content).filter(([name, value]) => !isSame(value, before.content[name]));
+  const merged = { ...theirs.content, ...Object.fromEntries(changed) };
+  if (
+    changed.every(([name, value]) => [value, before.content[name]].some((ours) => isSame(ours, theirs.content[name])))
+  ) {
+    return saveContent(edit, merged, theirs);
+  }
+  const copy = await library.save(
+    { kind: edit.kind, id: newId() },
+    { ...merged, name: `${merged.name.slice(0, 180)} (copy)` },
+  );
+  notify({
+    text: `“${theirs.name}” was changed elsewhere meanwhile, so yours is saved as “${copy.name}”.`,
+    error: true,
+  });
+  return copy;
+}
+
+/** @param {Edit} edit It stays open until all of it is saved. */
+export async function saveEdit(edit) {
+  changeEdit({ isSaving: true });
+  const savedId = await attempt(async () => {
+    let item = edit.before;
+    if (!isSame(edit.content, item.content)) {
+      item = await saveContent(edit);
+      const { id, content, version } = item;
+      changeEdit({ id, content, before: { ...edit.before, id, content, version } }); // in case the portrait fails
+    }
+    if (edit.portrait !== edit.before.portrait) await library.setPortrait(item, edit.picture);
+    return item.id;
+  });
+  libraryRevision.value++;
+  if (!savedId) return changeEdit({ isSaving: false });
+  editing.value = null;
+  edit.onSaved?.(savedId);
+}
 
 export function discardEdit() {
   const edit = editing.value;
+  if (edit?.isSaving) return;
   editing.value = null;
   if (!edit || !isChanged(edit)) return;
   const undo = () => {

@@ -144,10 +144,11 @@ export class Thread {
     return messages.tokens(this.id, id);
   }
 
-  async prompt() {
+  /** @param {{ speaker?: string, message?: string }} which */
+  async prompt(which) {
     await this.settings.flush();
     await this.scene.flush();
-    return conversations.prompt(this.id);
+    return conversations.prompt(this.id, which);
   }
 
   /** @param {string} message On any branch, and however far back. In a room, nobody else is moved. */

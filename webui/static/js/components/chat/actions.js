@@ -7,13 +7,16 @@ import {
   GitFork,
   Pencil,
   RefreshCw,
+  ScrollText,
   StepForward,
   TextCursorInput,
   Trash2,
 } from "lucide";
+import { useState } from "preact/hooks";
 import { count, duration, plural, speed } from "../../rendering/format.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { mayChange } from "../../stores/room.js";
+import { PromptView } from "../story/prompt-view.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Facts } from "../ui/facts.js";
 import { IconButton } from "../ui/icon.js";
@@ -29,6 +32,8 @@ export function Actions({ thread, message }) {
   const isReply = message.role === "assistant" || !!message.model; // in a scene, the model writes others too
   const fork = { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
   const changeable = mayChange(thread, message);
+  const [showsPrompt, setShowsPrompt] = useState(false);
+  const hasPrompt = !!usage && thread.tree.access.value === "own";
   const items = [
     isReply && { label: "Continue", icon: StepForward, run: () => thread.continue(message) },
     isReply && {
@@ -37,6 +42,7 @@ export function Actions({ thread, message }) {
       run: () => thread.edit.begin(message, { opening: true }),
     },
     fork,
+    hasPrompt && { label: "Show its prompt", icon: ScrollText, run: () => setShowsPrompt(true) },
     {
       label: hidden ? "Show to the model" : "Hide from the model",
       icon: hidden ? Eye : EyeOff,
@@ -53,6 +59,7 @@ export function Actions({ thread, message }) {
       <${Menu} label="More" items=${changeable ? items : [fork]} />
       ${usage && html`<${ReplyStats} usage=${usage} />`}
     </div>
+    ${showsPrompt && html`<${PromptView} thread=${thread} message=${id} onClose=${() => setShowsPrompt(false)} />`}
   </div>`;
 }
 

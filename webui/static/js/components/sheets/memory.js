@@ -1,34 +1,13 @@
-// What the model is given: the exact prompt, and the summary that stands in for dropped messages.
+// The summary that stands in for dropped messages.
 
 import { html } from "htm/preact";
-import { plural } from "../../rendering/format.js";
 import { closeSheet } from "../../stores/view.js";
-import { LoreActivations } from "../story/activations.js";
-import { CopyButton } from "../ui/copy-button.js";
 import { Dialog } from "../ui/dialog.js";
-import { Pending, useFetched } from "../ui/fetched.js";
 import { TextField } from "../ui/fields.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
 
 const NO_SUMMARY = "Nothing has been summarised yet.";
-
-/** @param {{ thread: Thread }} props */
-export function Prompt({ thread }) {
-  const { value: prompt, error } = useFetched(() => thread.prompt(), []);
-  return html`<${Dialog} title="The exact prompt" wide onClose=${closeSheet}>
-    ${
-      prompt
-        ? html`<pre class="verbatim" tabindex="0">${prompt.text}</pre>
-          <div class="buttons">
-            <p class="hint">${plural(prompt.tokens, "token")}. This is what a reply would be given now.</p>
-            <${CopyButton} label="Copy the prompt" text=${prompt.text} />
-          </div>
-          ${thread.scene.exists.value && html`<${LoreActivations} lore=${prompt.lore} />`}`
-        : html`<${Pending} error=${error} />`
-    }
-  <//>`;
-}
 
 /** @param {{ thread: Thread }} props */
 export function Summary({ thread }) {

@@ -5,7 +5,7 @@ import { changeEdit, choosePortrait, discardEdit, editing, isChanged, saveEdit }
 import { Dialog } from "../ui/dialog.js";
 import { Icon } from "../ui/icon.js";
 import { CharacterForm, PersonaForm } from "./character.js";
-import { binder, LineField, ListField, TokenCount } from "./fields.js";
+import { binder, LineField, TagsField, TokenCount } from "./fields.js";
 import { LorebookForm } from "./lorebook.js";
 import { Portrait } from "./portrait.js";
 
@@ -34,14 +34,14 @@ export function ItemEditor() {
       ${kind !== "lorebook" && html`<${PortraitField} edit=${edit} />`}
       <div class="stack grows">
         <${LineField} label="Name" ...${bind("name")} />
-        ${kind === "character" && html`<${ListField} label="Tags" hint="With commas between them." separator=", " ...${bind("tags")} />`}
+        ${kind === "character" && html`<${TagsField} ...${bind("tags")} />`}
       </div>
     </div>
     <${FORMS[kind]} ...${form} />
     <div class="buttons sheet-foot">
       <p class="hint in-every-prompt"><${TokenCount} text=${alwaysRead} /><span> in every prompt</span></p>
       <button class="button" onClick=${discardEdit}>Cancel</button>
-      <button class="button primary" disabled=${!content.name} onClick=${() => saveEdit(edit)}>Save</button>
+      <button class="button primary" disabled=${!content.name || edit.isSaving} onClick=${() => saveEdit(edit)}>Save</button>
     </div>
   <//>`;
 }

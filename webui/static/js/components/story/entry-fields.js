@@ -1,7 +1,8 @@
 // The settings of a lorebook's entry, by the fold that they stand in.
 
 import { Choice, NumberField, Switch } from "../ui/fields.js";
-import { LineField, ListField, ROLES, WHOLE_NUMBER } from "./fields.js";
+import { LineField, ROLES, WHOLE_NUMBER } from "./fields.js";
+import { KeysField } from "./keys.js";
 
 /** @typedef {{ as: unknown, label: string, hint: string } & Record<string, unknown>} Setting */
 
@@ -31,7 +32,7 @@ export const ENTRY_DEFAULTS = {
 /** @type {Record<string, Record<string, Setting>>} */
 export const ENTRY_FOLDS = {
   Matching: {
-    secondary_keys: { as: ListField, label: "Secondary keys", hint: "One on each line. They narrow a match." },
+    secondary_keys: { as: KeysField, label: "Secondary keys", hint: "They narrow a match." },
     logic: choice("Logic", "What must hold of the secondary keys.", {
       any: "Any is there",
       all: "All are there",
@@ -44,15 +45,19 @@ export const ENTRY_FOLDS = {
     scan_depth: number("Scan depth", "How many recent messages are searched.", { placeholder: "The book’s" }),
   },
   Placing: {
-    position: choice("Position", "Lore that comes and goes is put near the end, unless the scene says otherwise.", {
-      before_character: "Before the characters",
-      after_character: "After the characters",
-      before_examples: "Before the examples",
-      after_examples: "After the examples",
-      before_note: "Before the author’s note",
-      after_note: "After the author’s note",
-      depth: "At a depth",
-    }),
+    position: choice(
+      "Position",
+      "Lore that comes and goes is put near the end, unless it is at a depth or the scene says otherwise.",
+      {
+        before_character: "Before the characters",
+        after_character: "After the characters",
+        before_examples: "Before the examples",
+        after_examples: "After the examples",
+        before_note: "Before the author’s note",
+        after_note: "After the author’s note",
+        depth: "At a depth",
+      },
+    ),
     depth: number("Depth", "At a depth: how many messages come after it."),
     role: { as: Choice, label: "Said by", hint: "At a depth: whose words it is taken for.", choices: ROLES },
     order: number("Order", "A higher one stands later.", ANY_NUMBER),

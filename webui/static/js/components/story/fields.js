@@ -70,11 +70,11 @@ export function LineField({ value, ...field }) {
   return html`<${TextField} ...${field} value=${value ?? ""} read=${read} />`;
 }
 
-/** @param {Bound<string[] | null> & { separator?: string }} props */
-export function ListField({ value, separator = "\n", ...field }) {
-  const write = (/** @type {string[]} */ list) => list.join(separator);
-  const read = (/** @type {string} */ text) => text.split(separator[0]).flatMap((part) => part.trim() || []);
-  return html`<${TextField} ...${field} value=${value ?? []} write=${write} read=${read} />`;
+/** @param {Bound<string[] | null>} props */
+export function TagsField({ value, ...field }) {
+  const write = (/** @type {string[]} */ list) => list.join(", ");
+  const read = (/** @type {string} */ text) => text.split(",").flatMap((part) => part.trim() || []);
+  return html`<${TextField} label="Tags" hint="With commas between them." ...${field} value=${value ?? []} write=${write} read=${read} />`;
 }
 
 /** @param {Bound<Content | Note | null> & { label: string, hint: string }} props */

@@ -5,7 +5,8 @@ import { count } from "../../rendering/format.js";
 import { Fold, NumberField, Switch } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { ENTRY_DEFAULTS, ENTRY_FOLDS } from "./entry-fields.js";
-import { binder, CountedField, LineField, ListField, WHOLE_NUMBER } from "./fields.js";
+import { binder, CountedField, LineField, WHOLE_NUMBER } from "./fields.js";
+import { KeysField } from "./keys.js";
 import { SearchBox } from "./picker.js";
 
 /** @import { Content } from "../../services/story-shapes.js" */
@@ -82,14 +83,14 @@ function EntryForm(form) {
   const bind = binder(form, ENTRY_DEFAULTS);
   return html`<div class="stack">
     <${LineField} label="Title" ...${bind("title")} />
-    <${ListField} label="Keys" rows=${2} hint="One on each line. Any of them in a recent message brings the entry in."
-      ...${bind("keys")} />
+    <${KeysField} label="Keys" rows=${2} hint="Any of them in a recent message brings the entry in."
+      arePatterns=${form.value.use_regex} ...${bind("keys")} />
     <${CountedField} label="Text" rows=${4} hint="What the model is told." ...${bind("content")} />
     <${Switch} label="Constant" hint="Always in the prompt, whatever the keys." ...${bind("constant")} />
     <div>
       ${Object.entries(ENTRY_FOLDS).map(
         ([title, settings]) => html`<${Fold} title=${title}>
-          ${Object.entries(settings).map(([name, { as, ...field }]) => html`<${as} ...${field} ...${bind(name)} />`)}
+          ${Object.entries(settings).map(([name, { as, ...field }]) => html`<${as} ...${field} arePatterns=${form.value.use_regex} ...${bind(name)} />`)}
         <//>`,
       )}
     </div>

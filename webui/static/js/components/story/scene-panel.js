@@ -44,7 +44,7 @@ function SceneSettings({ scene }) {
     <${Fold} title="Lore">
       <${AttachedBooks} ...${bind("lorebooks")} />
       <${Switch} label="Place lore where its file asks" value=${values.lore_placement === "file"} onChange=${place}
-        hint="Slower, since the story is read again when lore changes. Otherwise, what comes and goes is put near the end." />
+        hint="Slower, since the story is read again when lore changes. Otherwise, what comes and goes is put at its depth or near the end." />
       <${NumberField} label="Scan depth" hint="How many recent messages are searched for keys." ...${WHOLE_NUMBER}
         ...${bind("scan_depth")} />
       <${NumberField} label="Token budget" hint="The most that lore may take of the context." placeholder="Automatic"
