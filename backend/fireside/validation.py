@@ -1,14 +1,14 @@
 """Turns keywords and JSON into typed values once, at the edge, with errors that say what to mend."""
 
 import operator
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import TypeVar
 
 import msgspec
 
 from fireside.errors import OptionError, suggest
+from fireside.invalid_value import InvalidValueError
 
 Settings = TypeVar("Settings", bound=msgspec.Struct)
 
@@ -21,12 +21,7 @@ def parse(kind: type[Settings], values: Mapping[str, object]) -> Settings:
     try:
         return msgspec.convert(values, kind, str_keys=True)
     except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at ")
-        field = re.search(r"\$\.(\w+)", path)
-        problem = problem.replace("`", "").rstrip(".")
-        if field and (choices := _choices(kind, field[1])):
-            problem = f"Expected {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
-        raise OptionError(f"Bad value for {field[1]}: {problem}." if field else f"{problem}.") from None
+        raise InvalidValueError(error, kind) from None
 
 
 def split_numbers(text: str) -> list[float]:
@@ -47,9 +42,3 @@ def as_text(value: object, subject: str) -> str:
     if not isinstance(value, str):
         raise OptionError(f"{subject} must be text, but got {value!r:.60}.")
     return value
-
-
-def _choices(kind: type[msgspec.Struct], name: str) -> tuple[object, ...]:
-    """The values of a field that is a Literal, which msgspec's own message leaves out."""
-    annotation = get_type_hints(kind).get(name)
-    return get_args(annotation) if get_origin(annotation) is Literal else ()

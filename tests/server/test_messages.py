@@ -114,7 +114,7 @@ def test_odd_text_is_kept_as_text(server):
     ("method", "path", "body", "status", "words"),
     [
         ("PATCH", "", {"titel": "x"}, 400, "Did you mean 'title'?"),
-        ("PATCH", "", {"title": "x" * 1000}, 400, "length <= 200"),
+        ("PATCH", "", {"title": "x" * 1000}, 400, "The title can have at most 200 characters."),
         ("PATCH", "", {"settings": {"sampling": {"temperature": -1}}}, 400, "temperature"),
         ("PATCH", "", {"settings": {"sampling": {"top-p": 1}}}, 400, "'top_p'"),
         ("PATCH", "", {"settings": {"prompt_format": "lama3"}}, 400, "'llama3'"),

@@ -184,7 +184,7 @@ def test_files_with_a_byte_order_mark_read_the_same(small_model, tokenizers, tmp
         ("tokenizer.json", b'{"model": {"type": "BPE", "voc', "Download it again"),
         ("tokenizer.json", b'{"model": {"type": "Mystery"}}', "Download it again"),
         ("tokenizer.json", b'{"model": {}, "normalizer": {"type": "Sequence"}}', "Download it again"),
-        ("tokenizer.json", b"[]", "Expected `object`"),
+        ("tokenizer.json", b"[]", "must be a set of named values"),
         ("tokenizer_config.json", b"\xff\x00\xff", "UTF-8"),
         ("tokenizer_config.json", b'{"eos_token": 2}', "eos_token"),
         ("generation_config.json", b'{"eos_token_id": "two"}', "eos_token_id"),

@@ -14,6 +14,7 @@ from torch import Tensor
 from fireside.checkpoints.files import FETCH_AGAIN, identify, read_json, refuse_pickle
 from fireside.checkpoints.tensors import TensorFiles, text_model_name, to_16_bits
 from fireside.errors import ModelError, OptionError
+from fireside.invalid_value import explain
 from fireside.kernels.weights import DenseWeight, Weight
 from fireside.model.checkpoint import Checkpoint
 from fireside.model.config import ModelConfig
@@ -141,7 +142,7 @@ def _read_scaling(folder: Path) -> _Scaling:
         for pattern in scaling.alpha_pattern or ():
             re.compile(rf"(.*\.)?({pattern})")
     except (msgspec.ValidationError, re.error) as error:
-        raise ModelError(f"{path} has a bad setting ({error}). Mend it or download it again.") from None
+        raise ModelError(f"{path} has a bad setting ({explain(error)}). Mend it or download it again.") from None
     return scaling
 
 

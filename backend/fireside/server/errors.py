@@ -5,6 +5,7 @@ from flask import Response
 
 from fireside.chat.errors import BusyError, ConflictError, NotFoundError, StorageError, TooLargeError
 from fireside.errors import ContextLengthError, FiresideError
+from fireside.invalid_value import InvalidValueError
 
 
 class ForbiddenError(FiresideError):
@@ -49,6 +50,8 @@ _TYPES = {"queue_full": "rate_limit_error", **dict.fromkeys(["internal", "storag
 def describe(error: FiresideError) -> tuple[Refusal, int]:
     """The body and the HTTP status."""
     status, code = next((kind for cause, kind in _KINDS.items() if isinstance(error, cause)), (400, "invalid"))
+    if isinstance(error, InvalidValueError):
+        return error_body(code, error.for_people(), error.path), status
     return error_body(code, str(error)), status
 
 

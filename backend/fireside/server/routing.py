@@ -12,7 +12,7 @@ import msgspec
 from flask import Blueprint, Response, request, send_file
 
 from fireside.chat.transfer.exporting import File
-from fireside.errors import OptionError
+from fireside.invalid_value import InvalidValueError
 from fireside.server.calls import answer, json_body
 from fireside.validation import parse
 
@@ -52,4 +52,4 @@ def _argument(name: str, shape: Any, path: dict[str, str]) -> object:
     try:
         return msgspec.convert(request.args.to_dict() if name == "query" else path[name], shape, strict=False)
     except msgspec.ValidationError as error:
-        raise OptionError(f"Bad {name}: {error}.") from None
+        raise InvalidValueError(error, shape, name) from None

@@ -7,6 +7,7 @@ import msgspec
 
 from fireside.checkpoints.files import check_file
 from fireside.errors import ModelError
+from fireside.invalid_value import explain
 
 Shape = TypeVar("Shape")
 
@@ -43,7 +44,7 @@ def read_json(path: Path, shape: type[Shape]) -> Shape:
     try:
         return msgspec.json.decode(read_text(path), type=shape)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise damaged(path, error) from None
+        raise damaged(path, explain(error)) from None
 
 
 def read_optional_json(path: Path, shape: type[Shape]) -> Shape:

@@ -102,7 +102,7 @@ def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except msgspec.DecodeError as error:
-        raise StorageError(f"A record in {path} is damaged ({error}). {RESTORE}") from error
+        raise StorageError(f"A record in {path} is damaged. {RESTORE}") from error
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0)
         match sqlite3.SQLITE_FULL if code == sqlite3.SQLITE_IOERR_SHMSIZE else code & 0xFF:

@@ -21,6 +21,7 @@ _IS_NEWER = {
     "library": "excluded.updated > updated",
 }
 _JSON = {"settings", "memory", "bookmark", "scene", "draft", "lore", "usage", "attachments", "document", "options"}
+_JSON |= {"variables", "prompt", "tags", "lorebooks"}
 # Stand-ins for rows that were lost, so that what refers to them can stay.
 _STAND_INS = (
     """

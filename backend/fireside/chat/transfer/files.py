@@ -19,6 +19,7 @@ from fireside.chat.roleplay.library import MAX_DOCUMENT_BYTES
 from fireside.chat.transfer.decoding import decode_text, parse_json
 from fireside.chat.transfer.importers import all_importers, cards, format_names
 from fireside.chat.transfer.importers.base import Importer, ParsedFile
+from fireside.invalid_value import explain
 
 MAX_BYTES = 512 * 2**20
 SPARE_BYTES, MAX_EXPANSION = 32 * 2**20, 100  # how far a ZIP may unpack; real exports grow about tenfold
@@ -122,7 +123,7 @@ def _read_document(name: str, data: bytes, parsed: ParsedFile) -> bool:
     try:
         importer(parsed, _SUFFIX.sub("", PurePosixPath(name.replace("\\", "/")).name)).read(objects)
     except msgspec.ValidationError as error:
-        raise FormatError(f"{name} is in {importer.name}'s format, but cannot be read: {error}.") from None
+        raise FormatError(f"{name} is in {importer.name}'s format, but cannot be read: {explain(error)}.") from None
     return True
 
 

@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from fireside.checkpoints.gguf_header import GgufHeader
 from fireside.errors import ModelError
+from fireside.invalid_value import explain
 from fireside.model.config import ModelConfig
 from fireside.model.layers.block import Linear
 
@@ -122,8 +123,7 @@ def convert(values: Mapping[str, Any], kind: type[T]) -> T:
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
-        problem = str(error).replace("`", "").replace(" - at $.", " for ")
-        raise ValueError(problem[0].lower() + problem[1:]) from None
+        raise ValueError(explain(error)) from None
 
 
 def of_layer(setting: T | list[T], layer: int) -> T:

@@ -19,6 +19,7 @@ from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage, stable_id
 from fireside.chat.transfer.linking import Links
 from fireside.engine.settings import Sampling
+from fireside.invalid_value import explain
 
 T = TypeVar("T")
 Timestamp = str | float | None
@@ -101,7 +102,7 @@ class Importer(ABC):
             try:
                 self.read_item(convert(item, Document))
             except msgspec.ValidationError as error:
-                problems.append(f"item {number}: {error}")
+                problems.append(f"item {number}: {explain(error)}")
         if problems and len(problems) == len(items):
             raise msgspec.ValidationError(problems[0])
         for problem in problems:
