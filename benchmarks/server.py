@@ -1,6 +1,6 @@
 """Times the server: starting, importing, opening, searching, streaming and stopping.
 
-python -m benchmarks.server [speed | stops]...
+python -m benchmarks.server [speed | stops | upkeep]...
 """
 
 import signal
@@ -8,11 +8,16 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 
 import fireside
+from fireside.chat.records import OWNER
+from fireside.chat.store import conversations, erasure, file
+from fireside.chat.store.database import Database
+from fireside.chat.transfer.importing import import_file
 from tests.support.client import ENDLESS, WORDS, Chat, Tab
 from tests.support.history import export, vocabulary
 from tests.support.server import Server, wait_for
@@ -123,8 +128,26 @@ def time_stops(server: Server) -> None:
     stop("  and an engine that hangs", signal.SIGTERM)
 
 
+def time_upkeep(server: Server) -> None:
+    """In CPU time, with no server running."""
+
+    def cpu_seconds(work) -> str:
+        started = time.process_time()
+        work()
+        return f"{time.process_time() - started:.2f} s"
+
+    server.data_folder.mkdir()
+    with closing(Database(server.data_folder)) as database:
+        import_file(database, OWNER, "history", make_history()[0])
+        show("The database", f"{file.size(database.path) / 1e6:.0f} MB")
+        show("Check it, as at the start", cpu_seconds(lambda: file.inspect(database.path, "quick_check")))
+        with database.write() as db:
+            conversations.delete(db, "c1")
+        show("Erase what was deleted", cpu_seconds(lambda: erasure.erase(database, yields=True)))
+
+
 def main() -> None:
-    timings = {"speed": time_speed, "stops": time_stops}
+    timings = {"speed": time_speed, "stops": time_stops, "upkeep": time_upkeep}
     if not set(sys.argv[1:]) <= set(timings):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

@@ -31,16 +31,19 @@ class Eraser:
         threading.Thread(target=self._run, name="eraser", daemon=True).start()
 
     def flush(self) -> None:
-        """Erase what has been deleted, and wait a moment for that."""
+        """Erase what has been deleted, and wait for that if it is quick."""
         with self._changed:
             self._is_due = True
             self._changed.notify_all()
-            self._changed.wait_for(lambda: not self._is_due, WAIT_SECONDS)
+            self._changed.wait_for(lambda: not self._is_due or self._is_large(), WAIT_SECONDS)
 
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
+
+    def _is_large(self) -> bool:
+        return file.size(self._database.path) > QUICK_BYTES
 
     def _run(self) -> None:
         began, has_warned = time.monotonic(), False
@@ -53,8 +56,7 @@ class Eraser:
                         self._changed.wait_for(lambda: self._is_due or self._is_closed)
                         began, has_warned = time.monotonic(), False
                         continue
-                is_large = file.size(self._database.path) > QUICK_BYTES
-                erase(self._database, yields=is_large and time.monotonic() - began < YIELDING_SECONDS)
+                erase(self._database, yields=self._is_large() and time.monotonic() - began < YIELDING_SECONDS)
             except StorageError as error:
                 if not (has_warned or isinstance(error, file.RetryError)):
                     log.warning("What was deleted is still in the database's file. %s", error)

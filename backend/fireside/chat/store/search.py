@@ -102,8 +102,12 @@ def _snippet(text: str, pattern: re.Pattern[str]) -> list[str]:
     word = lines.count("\n", 0, found.start()) if (found := pattern.search(lines)) else 0
     text = " ".join(words[max(0, word - BEFORE_MATCH) : word + SNIPPET_LENGTH])
 
+    def folded_length(length: int) -> int:
+        return len(folded(text[:length]))
+
     def unfolded(position: int) -> int:
-        return bisect_right(range(len(text) + 1), position, key=lambda length: len(folded(text[:length]))) - 1
+        is_unmoved = folded_length(position) == position < folded_length(position + 1)
+        return position if is_unmoved else bisect_right(range(len(text) + 1), position, key=folded_length) - 1
 
     spans = ((unfolded(match.start()), unfolded(match.end())) for match in pattern.finditer(folded(text)))
     first = next(spans, None)
