@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from fireside.chat.records import OWNER, Message, Settings
-from fireside.chat.store import conversations, erasure, file, indexing, messages, tree
+from fireside.chat.store import backups, conversations, erasure, file, indexing, messages, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.search import search
 from fireside.chat.transfer.importing import import_file
@@ -62,6 +62,8 @@ def test_the_index_can_be_rebuilt_any_number_of_times(database):
 def test_a_long_read_or_a_waiting_writer_puts_it_off_until_later_or_the_next_start(tmp_path):
     with closing(Database(tmp_path)) as database:
         import_file(database, OWNER, "all.json", export([1, 500]))
+        with database.write() as db:
+            conversations.change(db, "c0", title="0xq")
         with database.read() as reading:
             word = conversations.state(reading, "c0").title.encode()
             with database.write() as db:
@@ -82,7 +84,8 @@ def test_a_long_read_or_a_waiting_writer_puts_it_off_until_later_or_the_next_sta
         with pytest.raises(file.RetryError):
             count_for_ever()
         writer.join()
-        assert word in stored(tmp_path)
+        backup = backups.make(database.folder, "manual")
+        assert (word in stored(tmp_path), word in backup.read_bytes()) == (True, False)
     with closing(Database(tmp_path)) as database, closing(erasure.Eraser(database)):
         wait_for(lambda: not erasure.is_pending(database))
         assert word not in stored(tmp_path)

@@ -61,6 +61,21 @@ def test_all_that_is_newer_is_saved_when_only_an_index_is_damaged(folder):
         assert [len(search(database, OWNER, word, 0, 99)) for word in ("fresh", "quill")] == [40, 1]
 
 
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "UPDATE messages SET content = CAST(x'ff' AS TEXT) WHERE id = 'm1'",
+        "UPDATE conversations SET settings = '{' WHERE id = 'c1'",
+        "UPDATE message_words_data SET block = x'0000ffff' WHERE id > 10",
+    ],
+)
+def test_what_is_newer_is_saved_from_damage_that_sqlites_own_check_misses(folder, harm):
+    with closing(file.connect(folder.database, "mode=rw")) as db:
+        db.execute(harm)
+    assert restore(folder, backups.latest(folder)).salvaged == 40
+    assert len(shown(folder.path, "c1")) == 20
+
+
 def test_only_the_messages_on_a_bad_page_are_lost_and_the_rest_follow_one_another(folder):
     data = folder.database.read_bytes()
     page = data.index(b"Fresh20 word") // PAGE_BYTES
@@ -88,9 +103,10 @@ def test_damage_to_any_page_leaves_all_of_the_backup(folder, chance):
         assert shown(folder.path, "c5") == [f"m{number}" for number in range(20)]
 
 
-def test_a_damaged_format_1_database_with_no_backup_is_salvaged(tmp_path):
+@pytest.mark.parametrize("fixture", sorted(HERE.glob("*.db")), ids=lambda path: path.stem)
+def test_a_damaged_database_of_any_format_with_no_backup_is_salvaged(tmp_path, fixture):
     folder = DataFolder(tmp_path)
-    shutil.copy(HERE / "1.db", folder.database)
+    shutil.copy(fixture, folder.database)
     before = [column(folder.database, f"SELECT id FROM {table}") for table in ("messages", "library", "people")]
     damage_a_page(folder.database)
     assert restore(folder, None).salvaged == len(before[0])

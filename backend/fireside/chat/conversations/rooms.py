@@ -48,8 +48,8 @@ def later_messages(db: Transaction, person: str, conversation: str, edited: Mess
 
     if len(conversations.member_ids(db, conversation)) < 2 or not has_others(later):
         return Later()
-    round = list(takewhile(lambda each: not _is_models(each), later))
-    answer = list(takewhile(_is_models, later[len(round) :]))
+    round = list(takewhile(lambda each: not _is_generated(each), later))
+    answer = list(takewhile(_is_generated, later[len(round) :]))
     rest = later[len(round) + len(answer) :]
     return Later(round, answer, rest) if has_others(rest) else Later(round)
 
@@ -72,14 +72,14 @@ def is_answered(db: Transaction, conversation: str) -> bool:
     while id and awaited:
         message = messages.get(db, conversation, id)
         if not message.deleted:
-            if _is_models(message):
+            if message.role == "assistant" and not message.author:
                 break
             awaited.discard(message.author or "")
         id = message.parent
     return not awaited
 
 
-def _is_models(message: Message) -> bool:
+def _is_generated(message: Message) -> bool:
     return not message.author and (message.role == "assistant" or bool(message.model))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store import file
+from fireside.chat.store import file, indexing
 from fireside.chat.store.folder import DataFolder
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ def keep_daily(folder: DataFolder, stopping: threading.Event, on_damage: Callabl
 
 def copy(source: Path, target: Path, spare_bytes: int = SPARE_BYTES) -> None:
     """Once this returns, `target` is a checked copy on the disk. If it raises, the caller removes what there is."""
-    if not file.inspect(source):
+    if not (version := file.inspect(source)):
         raise StorageError(f"{source} is empty. Name another backup or folder.")
     target.unlink(missing_ok=True)  # a crash may have left one
     needed = file.size(source) + file.size(file.beside(source, "-wal")) + spare_bytes
@@ -100,6 +100,11 @@ def copy(source: Path, target: Path, spare_bytes: int = SPARE_BYTES) -> None:
         if db.one("PRAGMA integrity_check(1)") != "ok":
             raise file.DamagedError(source)
         db.execute("VACUUM INTO ?", (str(target.absolute()),))
+    with file.explained(target), closing(file.connect(target, "mode=rw")) as db:
+        if version > 1 and db.one("SELECT 1 FROM pending_erasure"):  # or it would hold words deleted before it was made
+            db.run(["PRAGMA journal_mode = OFF", "BEGIN"])
+            indexing.rebuild(db)
+            db.run(["DELETE FROM pending_erasure", "COMMIT", "VACUUM"])
     flush(target)
 
 

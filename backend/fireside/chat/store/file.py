@@ -36,6 +36,7 @@ def connect(path: Path, mode: Mode) -> Transaction:
     address = f"{path.resolve().as_uri()}?{mode}"
     connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False, factory=Transaction)
     connection.row_factory = sqlite3.Row
+    connection.create_function("index_text", 1, index_text, deterministic=True)
     return connection
 
 
@@ -46,7 +47,6 @@ def open_for_writing(path: Path) -> Transaction:
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = FAST", "temp_store = MEMORY"):
         db.execute(f"PRAGMA {pragma}")
     db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
-    db.create_function("index_text", 1, index_text, deterministic=True)
     return db
 
 

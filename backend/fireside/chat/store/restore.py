@@ -20,7 +20,7 @@ class Restored(NamedTuple):
 def restore(folder: DataFolder, backup: Path | None) -> Restored:
     """The caller holds the folder. With no backup, a damaged database is salvaged into an empty one."""
     revoked = revocations.load(folder.revocations)
-    is_damaged = _is_damaged(folder.database)
+    is_damaged = folder.database.exists() and salvage.is_damaged(folder.database)
     version = salvage.readable_version(folder.database) if is_damaged else 0
     can_salvage = 0 < version <= len(schema.MIGRATIONS)
     if not (backup or can_salvage):
@@ -45,15 +45,6 @@ def restore(folder: DataFolder, backup: Path | None) -> Restored:
             return Restored(_replace(folder, staging.database), salvaged)
         finally:
             shutil.rmtree(staging.path, ignore_errors=True)
-
-
-def _is_damaged(path: Path) -> bool:
-    try:
-        if path.exists():
-            file.inspect(path, "integrity_check")
-    except StorageError as error:
-        return isinstance(error, file.DamagedError)
-    return False
 
 
 def _replace(folder: DataFolder, restored: Path) -> Path | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from fireside.chat.errors import StorageError
 from fireside.chat.store import conversations, file, tree
 from fireside.chat.store.transaction import Transaction
 
@@ -42,6 +43,20 @@ _STAND_INS = (
     "INSERT OR IGNORE INTO members (conversation, person) SELECT id, owner FROM conversations",
     "UPDATE members SET draft = draft, persona = (SELECT id FROM library WHERE id = persona)",  # and indexes notepads
 )
+
+
+def is_damaged(path: Path) -> bool:
+    """Also where SQLite's own check passes: a page within a long text, or within a search index, has no structure."""
+    try:
+        file.inspect(path, "integrity_check")
+        with file.explained(path), closing(file.connect(path, file.reading_mode(path))) as db:
+            for index in db.column("SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'virtual'"):
+                db.execute(f"CREATE VIRTUAL TABLE temp.{index}_terms USING fts5vocab (main, {index}, row)")
+                db.one(f"SELECT count(*) FROM {index}_terms")
+            rows = (row for table in db.column(_TABLES) for row in db.execute(f"SELECT * FROM {table}"))
+            return not all(_has_valid_json(db, dict(row)) for row in rows)
+    except StorageError as error:
+        return isinstance(error, file.DamagedError)
 
 
 def readable_version(damaged: Path) -> int:
@@ -102,12 +117,16 @@ def _copy_table(source: Transaction, db: Transaction, table: str, message_keys: 
     for row in _readable_rows(source, table):
         with suppress(sqlite3.IntegrityError, KeyError):
             values = dict(row) | {name: message_keys[row[name]] for name in to_messages}
-            if all(values[name] is None or db.one("SELECT json_valid(?)", values[name]) for name in _JSON & {*columns}):
+            if _has_valid_json(db, values):
                 db.execute(sql, values)
             if table == "messages":
                 find = "SELECT key FROM messages WHERE conversation = ? AND id = ?"
                 if key := db.one(find, row["conversation"], row["id"]):
                     message_keys[row["key"]] = key
+
+
+def _has_valid_json(db: Transaction, row: dict[str, object]) -> bool:
+    return all(row[name] is None or db.one("SELECT json_valid(?)", row[name]) for name in _JSON & row.keys())
 
 
 def _readable_rows(source: Transaction, table: str) -> Iterator[sqlite3.Row]:
