@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from fireside.engine.sampling.noise import REACH, gumbel_noise
 from fireside.engine.sampling.processors.penalties import Penalties
@@ -9,6 +10,7 @@ from fireside.engine.sampling.sampler import logprobs_of
 from fireside.engine.settings import Sampling
 from fireside.errors import ModelError
 from tests.engine.harness import ask, new_sampler, random_prompt
+from tests.support.tiny import write_tiny_model
 
 LOGITS = np.random.default_rng(0).normal(size=40).astype(np.float32) * 2
 DRAWS = 4000
@@ -130,3 +132,15 @@ def test_any_end_token_ends_the_reply_and_is_not_part_of_it(start, backend, end_
     engine = start(backend)
     answer = ask(engine, random_prompt(9), ignore_eos=False, logit_bias={end_token: 100})
     assert (answer.tokens, answer.reason, answer.events[-1].usage.reply_tokens) == ([], "stop", 0)
+
+
+def test_a_model_that_gives_no_numbers_fails_its_reply_wherever_it_is_sampled(start, backend, tmp_path):
+    model = write_tiny_model(tmp_path)
+    tensors = load_file(model / "model.safetensors")
+    tensors["model.embed_tokens.weight"][77] = torch.nan
+    save_file(tensors, model / "model.safetensors")
+    engine = start(backend, model)
+    answer = ask(engine, [5, 6], logit_bias={77: 100})
+    assert answer.tokens == [77]
+    assert "not numbers" in answer.events[-1].message
+    assert len(ask(engine, [5, 6], banned_tokens=(77,)).tokens) == 8
