@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, TypeVar, overload
 
+import msgspec
 import numpy as np
 import torch
 from msgspec.structs import asdict, replace
 
 from fireside.engine.messages import TokenLogprobs
-from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling
+from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling, Tokens
 from fireside.errors import DeviceError
 from fireside.loader.info import ModelInfo
 from fireside.loader.loading import plan_model
@@ -24,19 +25,28 @@ from fireside.options import DEFAULT_MODEL, ModelOptions
 from fireside.placement.plan import Plan
 from fireside.progress import OnProgress
 from fireside.progress_display import slow_progress_display
-from fireside.text.chat_format import load_chat_format
+from fireside.text.chat_format import ChatFormat, load_chat_format
 from fireside.text.messages import Message
-from fireside.text.pipeline import Done, Generation, Output, TextDelta
+from fireside.text.output_parser import Delta, ReasoningDelta
+from fireside.text.pipeline import Done, Generation, Output
 from fireside.text.prompt import RenderedPrompt
+from fireside.text.reasoning import Effort
 from fireside.text.window import fit
 from fireside.validation import as_text, as_token_ids, parse, split_numbers
 from fireside.worker.engines import AnyEngine, open_engine
 
-Pieces = Generator[str, None, None]
+REASONING_MAX_TOKENS = 8192  # the default in a session whose model may reason
+
+Pieces = Generator[Delta, None, None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _offering(defaults: Sampling | ModelOptions) -> Callable[[Function], Function]:
+class _Reasoning(msgspec.Struct):
+    reasoning_effort: Effort | None = None
+    reasoning_budget: Tokens | None = None
+
+
+def _offering(*defaults: msgspec.Struct) -> Callable[[Function], Function]:
     """Spells out a function's last `**` parameter, for `help` and for completion in a notebook."""
 
     def offer(function: Function) -> Function:
@@ -44,7 +54,8 @@ def _offering(defaults: Sampling | ModelOptions) -> Callable[[Function], Functio
         *own, _ = signature.parameters.values()
         named = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
-            for name, default in asdict(defaults).items()
+            for each in defaults
+            for name, default in asdict(each).items()
         ]
         function.__signature__ = signature.replace(parameters=[*own, *named])  # type: ignore[attr-defined]
         return function
@@ -53,6 +64,7 @@ def _offering(defaults: Sampling | ModelOptions) -> Callable[[Function], Functio
 
 
 _takes_sampling = _offering(Sampling(max_tokens=DEFAULT_MAX_TOKENS))
+_takes_chat_settings = _offering(Sampling(max_tokens=DEFAULT_MAX_TOKENS), _Reasoning())
 _takes_options = _offering(ModelOptions())
 
 
@@ -66,6 +78,9 @@ class Result:
     first_token_seconds: float = 0.0
     tokens_per_second: float = 0.0
     logprobs: list[TokenLogprobs] = field(default_factory=list, repr=False)  # one for each token, if asked for
+    reasoning: str = ""  # in a session; `text` is then the answer alone
+    reasoning_seconds: float = 0.0
+    _answer_ids: list[int] = field(default_factory=list, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.text
@@ -79,7 +94,11 @@ class Stream(Iterator[str]):
         self._pieces = write(self.result)
 
     def __next__(self) -> str:
-        return next(self._pieces)
+        return next(text for is_reasoning, text in self.with_reasoning() if not is_reasoning)
+
+    def with_reasoning(self) -> Iterator[tuple[bool, str]]:
+        """Each piece of the reply, after whether it is reasoning. Iterating the stream itself gives only the answer."""
+        return ((isinstance(delta, ReasoningDelta), delta.text) for delta in self._pieces if delta.text)
 
     def close(self) -> None:
         self._pieces.close()
@@ -129,7 +148,7 @@ class LLM:
         encoded, settings = self._encode(prompt), self._settings(sampling)
         return Stream(lambda result: self._run([encoded], settings, [result]))
 
-    @_takes_sampling
+    @_takes_chat_settings
     def session(self, system: str | None = None, **sampling: Any) -> "Session":
         """Start a conversation. `sampling` holds for all its turns."""
         return Session(self, system, sampling)
@@ -176,12 +195,9 @@ class LLM:
         with Generation(self._engine, prompts, settings) as generation:
             for event in generation.events():
                 match event:
-                    case TextDelta(choice, text, token_ids, logprobs):
-                        results[choice].text += text
-                        results[choice].token_ids += token_ids
-                        results[choice].logprobs += logprobs
-                        if text:
-                            yield text
+                    case Delta(choice):
+                        _extend(results[choice], event)
+                        yield event
                     case Done(choice, output):
                         _conclude(results[choice], output)
 
@@ -190,41 +206,48 @@ class Session:
     """One conversation. When it outgrows the context, the oldest turns are kept from the model."""
 
     def __init__(self, llm: LLM, system: str | None, sampling: Mapping[str, object]) -> None:
-        llm._settings(sampling)
         self.messages = [Message("system", as_text(system, "A message"))] if system else []
         self._llm = llm
         self._sampling = sampling
         self._format = load_chat_format(Path(llm.info.path), llm.tokenizer, llm._options.prompt_format)
         self._window_start = 0
         self._latest_turn: weakref.ref[Stream] | None = None
+        self._settings({})
 
-    @_takes_sampling
+    @_takes_chat_settings
     def send(self, text: str, **sampling: Any) -> Result:
         """Say something, and wait for the whole reply."""
         stream = self.stream(text, **sampling)
         _exhaust(stream)
         return stream.result
 
-    @_takes_sampling
+    @_takes_chat_settings
     def stream(self, text: str, **sampling: Any) -> Stream:
         """Like `send`, but gives the text as it comes. A reply that is cut short is kept as far as it got."""
-        settings = self._llm._settings({**self._sampling, **sampling})
-        settings = replace(settings, token_healing=False)
+        chat_format, settings = self._settings(sampling)
         question = Message("user", as_text(text, "A message"))
         if earlier := self._latest_turn and self._latest_turn():
             earlier.close()
-        stream = Stream(lambda result: self._take_turn(question, settings, result))
+        stream = Stream(lambda result: self._take_turn(question, chat_format, settings, result))
         self._latest_turn = weakref.ref(stream)
         return stream
 
-    def _take_turn(self, question: Message, settings: Sampling, result: Result) -> Pieces:
+    def _settings(self, given: Mapping[str, object]) -> tuple[ChatFormat, Sampling]:
+        values = _plain({**self._sampling, **given})
+        asked = parse(_Reasoning, {name: values.pop(name) for name in _Reasoning.__struct_fields__ if name in values})
+        if self._format.can_reason and asked.reasoning_effort != "none":
+            values = {"max_tokens": REASONING_MAX_TOKENS} | values
+        chat_format = self._format.with_reasoning(asked.reasoning_effort, asked.reasoning_budget)
+        return chat_format, replace(self._llm._settings(values), token_healing=False)
+
+    def _take_turn(self, question: Message, chat_format: ChatFormat, settings: Sampling, result: Result) -> Pieces:
         limit = settings.max_tokens or sys.maxsize
         try:
             while True:  # round again only when the reply reaches the edge of the context
-                begun = [Message("assistant", result.text, token_ids=result.token_ids)] if result.token_ids else []
+                begun = [_as_message(result)] if result.token_ids else []
                 wanted = limit - len(result.token_ids)
                 window = fit(
-                    self._format,
+                    chat_format,
                     [*self.messages, question, *begun],
                     context=self._llm.info.context,
                     reply_tokens=min(limit, self._llm.info.context // 4),
@@ -232,14 +255,14 @@ class Session:
                     continue_last=bool(begun),
                 )
                 self._window_start = window.start
-                prompt = self._format.prompt(window.prompt)
+                prompt = chat_format.prompt(window.prompt, begun[0] if begun else None)
                 yield from self._llm._run([prompt], replace(settings, max_tokens=wanted), [result])
                 if result.finish_reason != "length" or len(result.token_ids) >= limit:
                     return
                 result.finish_reason = "cancelled"
         finally:
             if result.token_ids or result.finish_reason == "stop":
-                self.messages += [question, Message("assistant", result.text, token_ids=tuple(result.token_ids))]
+                self.messages += [question, _as_message(result)]
 
 
 @_takes_options
@@ -300,9 +323,25 @@ def _parse_options(options: Mapping[str, Any]) -> ModelOptions:
     return parse(ModelOptions, spelled)
 
 
+def _as_message(result: Result) -> Message:
+    return Message("assistant", result.text, token_ids=tuple(result._answer_ids), reasoning=result.reasoning)
+
+
+def _extend(result: Result, delta: Delta) -> None:
+    result.token_ids += delta.token_ids
+    result.logprobs += delta.logprobs
+    if isinstance(delta, ReasoningDelta):
+        result.reasoning += delta.text
+    else:
+        result.text += delta.text
+        result._answer_ids += delta.token_ids
+
+
 def _conclude(result: Result, output: Output) -> None:
     usage = output.usage
+    assert output.finish_reason != "tool_calls", "none were offered"
     result.finish_reason = "length" if output.finish_reason == "context" else output.finish_reason
+    result.reasoning_seconds += output.reasoning_seconds
     result.tokens_per_second = usage.tokens_per_second
     if not result.prompt_tokens:  # a reply that went on in a new window is described by how it began
         result.prompt_tokens, result.cached_tokens = usage.prompt_tokens, usage.cached_tokens

@@ -12,11 +12,7 @@ from tests.chat.test_importers import read_one, said, sample, zipped
 
 
 def texts(listed):
-    return [message.content for message in listed]
-
-
-def thinking(reasoning, answer):
-    return f"<think>\n{reasoning}\n</think>\n\n{answer}"
+    return [(each.reasoning, each.content) if each.reasoning else each.content for each in listed]
 
 
 def read_json(value):
@@ -39,7 +35,7 @@ def test_claude():
         "Too cold.",
     )
     answer = "It is overproofed. ([example.org](https://example.org/proof))\n\nPlan:\n```\nBake at six.\n```"
-    assert second.content == thinking("Perhaps the starter.", answer)
+    assert (second.reasoning, second.content) == ("Perhaps the starter.", answer)
     assert [(each.name, each.text) for each in question.attachments] == [("recipe.txt", "500 g flour")]
     assert parsed.skipped == {FILES: 1, TOOL_CALLS: 2}
     older = json.loads(sample("claude.json").replace(b"parent_message_uuid", b"unknown"))
@@ -48,7 +44,8 @@ def test_claude():
 
 def test_deepseek():
     chat, parsed = read_one("deepseek.json")
-    answer = thinking("Add 75 years.", "In 2061. ([Halley](https://example.org/1P_%28comet%29))")
+    answer = "In 2061. ([Halley](https://example.org/1P_%28comet%29))"
+    assert chat.path()[1].reasoning == "Add 75 years."
     assert said(chat.path()) == [("user", None, "When is Halley back?"), ("assistant", None, answer)]
     assert (chat.created, chat.messages[1].model) == (1743595200.5, "deepseek-reasoner")
     assert (parsed.formats, parsed.skipped) == (["DeepSeek"], {FILES: 1, TOOL_CALLS: 1})
@@ -57,7 +54,7 @@ def test_deepseek():
 def test_gemini_also_in_a_zip_under_a_name_with_no_suffix():
     data = zipped(**{"Drive/Dr. Fern": sample("gemini.json"), "Drive/notes": "{ not JSON"})
     chat, parsed = read_one("takeout.zip", data)
-    assert texts(chat.path()) == ["Which fern is this?", thinking("The fronds are undivided.", "Hart's-tongue.")]
+    assert texts(chat.path()) == ["Which fern is this?", ("The fronds are undivided.", "Hart's-tongue.")]
     assert (chat.title, chat.settings.system_prompt) == ("Dr. Fern", "Answer as a botanist.")
     assert chat.settings.sampling == {"temperature": 0.7, "top_p": 0.95, "top_k": 64, "max_tokens": 2048}
     assert (chat.messages[1].model, parsed.skipped) == ("gemini-2.5-pro", {FILES: 1, "Other files in the ZIP": 1})
@@ -72,7 +69,10 @@ def test_grok():
         "interrupted",
         {},
     )
-    assert first.content == thinking("It must not slip.", "A bowline. ([example.org](https://example.org/bowline))")
+    assert (first.reasoning, first.content) == (
+        "It must not slip.",
+        "A bowline. ([example.org](https://example.org/bowline))",
+    )
 
 
 def test_librechat_as_a_tree_or_a_list():
@@ -80,7 +80,7 @@ def test_librechat_as_a_tree_or_a_list():
     assert texts(chat.messages) == [
         "Why the lamp?",
         "Nobody knows.",
-        thinking("Dorsal light.", "They take it for the sky."),
+        ("Dorsal light.", "They take it for the sky."),
     ]
     assert (len(chat.path()), chat.settings.system_prompt, parsed.skipped) == (2, "Be exact.", {TOOL_CALLS: 1})
     flat = json.loads(sample("librechat.json"))
@@ -98,7 +98,7 @@ def test_chatbot_ui_wrapped_or_bare():
 
 def test_lm_studio():
     chat, parsed = read_one("lm-studio.conversation.json")
-    assert texts(chat.path()) == ["Why do they dance?", thinking("Waggles.", "To point at flowers.")]
+    assert texts(chat.path()) == ["Why do they dance?", ("Waggles.", "To point at flowers.")]
     assert (chat.messages[1].model, chat.messages[2].content, chat.draft.content) == (
         "qwen3-8b",
         "For joy.",

@@ -48,7 +48,7 @@ def test_chatgpt_keeps_branches_dates_and_reasoning_and_drops_tools():
     assert (question.content, question.parent, question.created) == ("How do I brown the sugar?", None, 1700000010)
     assert (first.content, first.model) == ("With a torch.\nMove it slowly.", "gpt-4o")
     assert (second.parent, second.status) == (question.id, "interrupted")
-    assert second.content == "<think>\nNo torch?\n</think>\n\nUse a grill"
+    assert (second.reasoning, second.content) == ("No torch?", "Use a grill")
     assert parsed.skipped == {"Tool calls and their results": 2, "Pictures and other media": 1}
 
 
@@ -56,8 +56,8 @@ def test_open_webui_keeps_branches_settings_and_both_kinds_of_reasoning():
     chat, parsed = read_one("open-webui.json")
     question, first, second = chat.messages
     assert chat.path() == [question, first]
-    assert first.content == "<think>\nIt's the Moon\nand 1 < 2\n</think>\n\nThe Moon."
-    assert (second.parent, second.content) == (question.id, "<think>\nAgain\n</think>\n\nGravity.")
+    assert (first.reasoning, first.content) == ("It's the Moon\nand 1 < 2", "The Moon.")
+    assert (second.parent, second.reasoning, second.content) == (question.id, "Again", "Gravity.")
     assert (chat.pinned, chat.created, second.created) == (True, 1710000000, 1710000200)
     assert (chat.settings.system_prompt, chat.settings.sampling) == ("Be brief.", {"temperature": 0.4})
     assert parsed.skipped == {"Tool calls and their results": 1}
@@ -76,8 +76,9 @@ def test_sillytavern_makes_branches_of_swipes_and_reads_every_date():
         ("assistant", "Zoë", "*waves* Hello!"),
         ("user", "Tom", "Is the inn open?\nI am soaked."),
         ("system", "System", "Thunder rolls."),
-        ("assistant", "Zoë", "<think>\nBe warm.\n</think>\n\nAlways."),
+        ("assistant", "Zoë", "Always."),
     ]
+    assert chat.path()[-1].reasoning == "Be warm."
     greetings = [message for message in chat.messages if not message.parent]
     assert [message.content for message in greetings] == ["Good evening.", "*waves* Hello!", "Who goes there?"]
     assert (greetings[0].created, greetings[0].model) == (1720779000, "mythos")

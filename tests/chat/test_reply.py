@@ -9,6 +9,7 @@ from fireside.chat.store import conversations, messages, tree
 from fireside.options import ModelOptions
 from fireside.worker.supervisor import Choice, Supervisor
 from tests.support.client import WORDS
+from tests.support.server import wait_for
 from tests.support.tiny import write_tiny_model
 
 
@@ -21,6 +22,7 @@ def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(datab
             prompts.append(len(prompt.token_ids))
             if len(prompts) == 2:  # its second window
                 supervisor.load(Choice(model, ModelOptions(context=128)))
+                wait_for(lambda: history.model.info.context == 128)
             return super()._generate(history, prompt, *rest)
 
     with database.write() as db:

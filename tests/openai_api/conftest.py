@@ -23,7 +23,7 @@ def servers(tmp_path_factory, small_model):
     folder = tmp_path_factory.mktemp("openai")
     long = ("--threads", "1", "--context", CONTEXT, "--cache-tokens", CONTEXT)
     plain = write_tiny_model(folder / "plain", vocabulary=VOCABULARY, context=CONTEXT)
-    tagged = write_tool_model(folder / "tagged", "tagged", context=CONTEXT)
+    tagged = write_tool_model(folder / "tagged", context=CONTEXT)
     servers = {
         "gevent": Server(folder / "a", plain, *long),
         "eventlet": Server(folder / "b", tagged, *long, "--async-mode", "eventlet"),

@@ -69,13 +69,44 @@ def test_a_stop_string_is_a_list_of_one(tiny):
         assert (choice.message.content, choice.finish_reason) == (text[: text.index(stop)], "stop")
 
 
-@pytest.mark.parametrize("seed", [-1, 0, 2**63 - 1])
+@pytest.mark.parametrize("seed", [-2, 0, 2**63 - 1])
 def test_choices_differ_and_a_seed_repeats_them(tiny, seed):
     first, again = tiny.chat(n=2, seed=seed), tiny.chat(n=2, seed=seed)
     assert [choice.index for choice in first.choices] == [0, 1]
     assert first.choices == again.choices
     assert first.choices[0].message != first.choices[1].message
     assert (first.usage.prompt_tokens, first.usage.completion_tokens) == (tiny.chat().usage.prompt_tokens, 16)
+
+
+def test_minus_one_means_random_or_no_limit(tiny):
+    assert tiny.say(seed=-1, temperature=5) != tiny.say(seed=-1, temperature=5)
+    assert tiny.say(extra_body={"top_k": -1}) == tiny.say(extra_body={"top_k": 0})
+    unlimited = {
+        "max_tokens": -1,
+        "temperature": 10,
+        "stop": " the",
+        "logit_bias": dict.fromkeys([*range(3, 99), 261], 100),
+    }
+    assert tiny.chat(**unlimited).choices[0].finish_reason == "stop"
+    assert tiny.complete("Once", n=8, **unlimited).usage.completion_tokens > 8 * 16
+
+
+def test_a_mirostat_tau_counts_only_while_its_mode_is_on(tiny):
+    def say(**fields):
+        return tiny.say(temperature=5, extra_body={"top_k": 1, "grammar": "", "json_schema": {}, **fields})
+
+    assert say(mirostat_mode=0, mirostat_tau=9) == say(mirostat=0, mirostat_tau=9) == say()
+    assert say(mirostat_mode=2, mirostat_tau=9) == say(mirostat_tau=9) != say()
+
+
+def test_a_schema_that_is_not_strict_may_have_one_of(tiny):
+    schema = {
+        "oneOf": [{"type": "integer", "minimum": 0, "maximum": 5}, {"type": "integer", "minimum": 5, "maximum": 9}]
+    }
+    wanted = {"type": "json_schema", "json_schema": {"name": "digit", "schema": schema}}
+    assert json.loads(tiny.say(response_format=wanted)) in range(10)
+    with pytest.raises(openai.BadRequestError, match="oneOf"):
+        tiny.say(response_format=wanted | {"json_schema": wanted["json_schema"] | {"strict": True}})
 
 
 def test_logprobs_spell_the_reply_with_or_without_alternatives(tiny):

@@ -1,6 +1,7 @@
 """Hanging up, a full queue, and a model that goes away, under gevent and under eventlet."""
 
 import json
+import time
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
@@ -12,9 +13,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fireside.chat.errors import BusyError
 from fireside.chat.generation.admission import MOST_FOR_EACH, MOST_IN_ALL, Admission
+from fireside.engine.kv_cache.page_files import PageFiles
 from tests.openai_api.models import WORDS
-from tests.openai_api.wire import HELLO, TOOLS, wordy
-from tests.support.server import wait_for
+from tests.openai_api.wire import HELLO, TOOLS, Caller, wordy
+from tests.support.server import Server, wait_for
+from tests.support.tiny import write_tiny_model
 
 LONG = 50_000  # two such prompts fit in the cache, and three do not
 
@@ -134,3 +137,15 @@ def test_without_a_model_the_answer_is_503(servers):
     assert (refusal.value.status_code, refusal.value.response.headers["Retry-After"]) == (503, "5")
     wait_for(lambda: server.health() == 200, seconds=240)
     assert caller.say()
+
+
+def test_a_prompt_leaves_pages_on_disk_only_if_it_may_be_stored_and_then_they_expire(tmp_path):
+    model = write_tiny_model(tmp_path / "tiny")
+    with Server(tmp_path / "data", model, "--threads", "1") as server:
+        caller = Caller(server, max_tokens=1)
+        caller.chat([{"role": "user", "content": "secret " * 40}], store=False)
+        caller.complete([7] * 100, extra_body={"store": False})
+        caller.complete([9] * 64)
+    pages = [page for page, _ in PageFiles(tmp_path / "data" / "cache").scan()]
+    assert [set(page.tokens) for page in pages] == [{9}] * 2
+    assert all(0 < expiry - time.time() <= 24 * 3600 for page in pages for expiry in page.owners.values())

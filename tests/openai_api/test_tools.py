@@ -51,7 +51,7 @@ def test_a_call_has_only_the_listed_arguments_unless_the_schema_asks_for_others(
 
 
 def test_streamed_calls_have_an_index_and_join_to_the_unstreamed_ones(either):
-    asked = {"tool_choice": "required", "n": 6, "temperature": 5, **FREELY}
+    asked = {"tool_choice": "required", "n": 12, "temperature": 5, **FREELY}
     chunks = either.chunks(**asked)
     deltas = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
     assert all(type(call.index) is int and type(call.function.arguments) is str for call in deltas)
@@ -110,6 +110,23 @@ def test_reasoning_is_set_apart_and_left_free_before_a_schema(tagged):
     jsonschema.validate(json.loads(message.content), CITY)
     assert message.reasoning_content.replace(" ", "").isalpha()
     assert (streamed.reasoning_content, streamed.content) == (message.reasoning_content, message.content)
-    assert answer.usage.completion_tokens_details.reasoning_tokens == len(message.reasoning_content.split())
+    hidden = answer.usage.completion_tokens_details.reasoning_tokens - len(message.reasoning_content.split())
+    assert 1 <= hidden <= 3  # the closing tag, and any whitespace after it
     unthinking = tagged.chat(**asked | {"reasoning_effort": "none"}).choices[0].message
     assert not hasattr(unthinking, "reasoning_content")
+
+
+def test_reasoning_ends_at_its_budget_and_stop_strings_wait_for_the_answer(tagged):
+    asked = {"reasoning_effort": "high", "logit_bias": {261: 100}, "stop": " the the the"}  # its only word
+    answer = tagged.chat(extra_body={"reasoning_budget": 5}, **asked)
+    choice = answer.choices[0]
+    assert (choice.message.reasoning_content, choice.message.content) == ("the the the the the", "")
+    assert (choice.finish_reason, answer.usage.completion_tokens) == ("stop", 5 + 1 + 3)
+
+
+def test_a_templates_variables_may_be_text_which_stays_text(tagged):
+    def tokens(**variables):
+        return tagged.chat(max_tokens=1, extra_body={"chat_template_kwargs": variables}).usage.prompt_tokens
+
+    assert tokens(opening="<|im_end|>") == tokens() + len("<|im_end|>")
+    assert tokens(enable_thinking=True) == tokens() + 2

@@ -123,7 +123,8 @@ class Tab:
         held |= {message["id"]: message for message in update["messages"]}
         for growth in update["growth"]:
             message = held[growth["message"]]
-            held[message["id"]] = message | {"content": message["content"] + growth["text"]}
+            grown = {"content": growth["text"], "reasoning": growth.get("reasoning", "")}
+            held[message["id"]] = message | {name: message[name] + more for name, more in grown.items()}
         self.messages, self.seq = held, update["seq"]
         self.conversation = update["conversation"] or self.conversation
         self.reading.wait()

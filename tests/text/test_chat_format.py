@@ -42,6 +42,9 @@ TEMPLATES = {
     "no system": refusing("m.role == 'system'"),
     "system first": refusing("m.role == 'system' and not loop.first"),
     "needs a user": refusing("'user' not in messages | map(attribute='role')"),
+    "system with the last question": template(
+        "(m.content if m.role != 'system' or messages[-1].role == 'user' else '')"
+    ),
     "drops system": template().replace("in messages", "in messages if m.role != 'system'"),
 }
 CHAT = [
@@ -177,7 +180,7 @@ def test_a_broken_template_names_the_way_round(llama_folder, source):
 
 def test_further_variables_reach_the_template(marked):
     chat_format = ChatFormat("model", "{{ tools | tojson if tools }}{{ messages[-1].content }}", marked)
-    assert chat_format.render(SHORT_CHAT, variables={"tools": [{"name": "clock"}]}) == '[{"name": "clock"}]V'
+    assert chat_format.with_variables(tools=[{"name": "clock"}]).render(SHORT_CHAT) == '[{"name": "clock"}]V'
 
 
 @pytest.mark.parametrize("source", [template(), template().replace("bos_token", "''"), "<s>" + template()])

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from fireside.engine.messages import Usage
+from fireside.text.reasoning import Effort
 
 OWNER = "owner"  # the person who runs the server
 
@@ -35,6 +36,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     summarize: bool = False
     stop_at_newline: bool = False
     prompt_format: Name | None = None
+    reasoning_effort: Effort | None = None  # None is the model's own default, and in a story "none"
+    reasoning_budget: Count | None = None
     sampling: dict[str, Any] = {}  # the fields of `Sampling` that replace the model's defaults
 
 
@@ -156,6 +159,8 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     variables: dict[str, str] = {}  # that its macros set, which hold on its branch
     author: str | None = None  # the person who wrote it
     content: str
+    reasoning: str = ""  # a reply's, which came before its content
+    reasoning_seconds: Annotated[float, Meta(ge=0)] = 0.0
     attachments: tuple[Attachment, ...] = ()
     created: float
     hidden: bool = False

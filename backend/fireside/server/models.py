@@ -52,6 +52,7 @@ class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
     error: str | None
     info: ModelInfo | None
     sampling: Sampling
+    can_reason: bool
     prompt_formats: tuple[str, ...] = PROMPT_FORMATS
 
 
@@ -126,6 +127,7 @@ class Models:
             error=state.error,
             info=state.model.info if state.model else None,
             sampling=state.model.sampling if state.model else Sampling(),
+            can_reason=bool(state.model and state.model.chat_format(None).can_reason),
         )
         used = MemoryStatus(self._supervisor.resident_bytes(), free_host_bytes(), psutil.virtual_memory().total)
         return Status(time.time(), model, state.engine, used, self._downloads.listed(), self._count_queued())

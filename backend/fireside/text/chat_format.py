@@ -1,9 +1,12 @@
 """Turns a conversation into a prompt."""
 
+import copy
+import dataclasses
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,18 +14,22 @@ from msgspec.structs import replace
 from fireside.errors import ModelError, OptionError, suggest
 from fireside.text.builtin_formats import BUILTIN_FORMATS, guess_format
 from fireside.text.chat_template import ChatTemplate, read_template
-from fireside.text.escaping import ESCAPE, Escaper, map_strings, replace_surrogates
+from fireside.text.escaping import ESCAPE, Escaper, any_of, map_strings, replace_surrogates
 from fireside.text.generated_ids import Generated, find_generated
-from fireside.text.messages import Message
+from fireside.text.messages import Message, ToolCall
 from fireside.text.prompt import RenderedPrompt
+from fireside.text.reasoning import EFFORT_BUDGETS, HARMONY, THINK, Effort, find_reasoning_syntax
+from fireside.text.reply_format import ReplyFormat
 from fireside.text.sandbox import TemplateFailure
 from fireside.text.tokenizer import Part, Tokenizer
-from fireside.text.tool_calls import CallSyntax, discover_syntax
+from fireside.text.tool_calls.offer import ToolOffer
+from fireside.text.tool_calls.syntax import CallSyntax, find_call_syntax
 from fireside.text.vocabulary import AddedToken
 
 OWN_TEMPLATE = "model"  # the name of the format that a model brings
 PROMPT_FORMATS = (OWN_TEMPLATE, *BUILTIN_FORMATS)
-REASONING_TAGS = ("<think>", "</think>")  # templates look for these in replies, where they are the model's own
+REASONING_TAGS = (THINK.start, THINK.end)  # templates look for these in replies, where they are the model's own
+_HARMONY_EFFORTS: dict[Effort | None, Effort] = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 
 # Set after a message's last word, to find it again in what the template makes. No text can hold it: see escaping.py.
 _END_MARK = "\ud801{}\ud802"
@@ -37,6 +44,7 @@ class ChatFormat:
         self.tokenizer = tokenizer
         with _template_errors():
             self._template = ChatTemplate(source, _special_tokens(tokenizer, own=name == OWN_TEMPLATE))
+        self._reply = ReplyFormat(tokenizer, find_reasoning_syntax(source, tokenizer.vocabulary.added))
         self.stop_strings = self._turn_ending() if stop_strings is None else tuple(stop_strings)
 
         added = tokenizer.vocabulary.added.values()
@@ -46,109 +54,141 @@ class ChatFormat:
         self._escape_reply = Escaper(controls - {tag for tag in REASONING_TAGS if _is_visible(tag, tokenizer)})
         self._escape_fragments = Escaper({control[0] for control in controls})
         self._controls = controls
-        glue = self._template.after_question + self._template.after_reply
-        self._tokens_per_message = (len(tokenizer.encode(glue, add_bos=False)) + 1) // 2
+        glue = self._template.after_question, self._template.after_reply
+        self._tokens_per_message = (len(tokenizer.encode("".join(glue), add_bos=False)) + 1) // 2
+        after = (*glue, self._template.after_system)
+        self._separators = re.compile(any_of(filter(None, (_separator(text, tokenizer) for text in after))).encode())
+        self._variables: dict[str, object] = {}
+        # How the template writes tool calls. With None, it must be given `without_tool_roles`.
+        self.call_syntax: CallSyntax | None = find_call_syntax(self._template, self._reply.syntax, tokenizer)
 
-    @cached_property
-    def call_syntax(self) -> CallSyntax | None:
-        """How the template writes tool calls. With None, give it `tool_calls.without_tool_roles` instead."""
-        return discover_syntax(self.render, self.tokenizer)
+    @property
+    def can_reason(self) -> bool:
+        """As far as the template shows."""
+        return any(sign in self._template.source for sign in (self._reply.syntax.end, "enable_thinking"))
 
-    def prompt(self, token_ids: list[int], grammar: str | None = None) -> RenderedPrompt:
-        """What `encode` gave, ready for the pipeline. A reply under a grammar ends where the grammar does."""
-        return RenderedPrompt(token_ids, () if grammar else self.stop_strings, grammar)
+    def with_variables(self, /, **variables: object) -> "ChatFormat":
+        """A copy that gives the template further variables, such as `tools`. Their text stays text."""
+        other = copy.copy(self)
+        other._variables = self._variables | map_strings(replace_surrogates, variables)
+        return other
 
-    def encode(
-        self, messages: Sequence[Message], *, continue_last: bool = False, variables: Mapping[str, object] = {}
-    ) -> list[int]:
-        """The prompt for the next reply, or with `continue_last` one that ends inside the last message.
+    def with_reasoning(self, effort: Effort | None, budget: int | None = None) -> "ChatFormat":
+        """A copy that asks for so much reasoning. With no effort, the template's own default holds."""
+        is_on = effort != "none"
+        variables: dict[str, object] = {"enable_thinking": is_on, "thinking": is_on} if effort else {}
+        level = _HARMONY_EFFORTS.get(effort, effort) if self._reply.syntax is HARMONY else effort
+        if level and self._template.takes("reasoning_effort", level):
+            variables["reasoning_effort"] = level
+        elif budget is None:
+            budget = EFFORT_BUDGETS.get(effort)
+        other = self.with_variables(**variables)
+        other._reply = dataclasses.replace(self._reply, may_reason=is_on, budget=budget)
+        return other
 
-        `variables` are further ones for the template, such as `enable_thinking` or `tools`. Their text stays text.
+    def prompt(
+        self,
+        token_ids: list[int],
+        begun: Message | None = None,
+        answer: str | None = None,
+        offer: ToolOffer | None = None,
+    ) -> RenderedPrompt:
+        """What `encode` gave, ready for the pipeline. `begun` is the message that it continues.
+
+        `answer` is a Lark expression that the answer must fit. Such a reply ends only where its grammar does.
         """
-        return self.tokenizer.encode_parts(self._parts(messages, continue_last, variables))
+        stop = () if answer or (offer and offer.required) else self.stop_strings
+        prompt = self._reply.prompt(token_ids, begun, answer, offer)
+        return dataclasses.replace(prompt, stop=stop, restore_points=self._message_ends(token_ids))
 
-    def render(
-        self, messages: Sequence[Message], *, continue_last: bool = False, variables: Mapping[str, object] = {}
-    ) -> str:
+    def encode(self, messages: Sequence[Message], *, continue_last: bool = False) -> list[int]:
+        """The prompt for the next reply. With `continue_last`, the last message is how that reply begins."""
+        return self.tokenizer.encode_parts(self._parts(messages, continue_last))
+
+    def render(self, messages: Sequence[Message], *, continue_last: bool = False) -> str:
         """The same prompt as text, for people to read."""
         return "".join(
-            part.replace(ESCAPE, "")
-            if isinstance(part, str)
-            else b"".join(map(self.tokenizer.token_bytes, part)).decode(errors="replace")
-            for part in self._parts(messages, continue_last, variables)
+            part.replace(ESCAPE, "") if isinstance(part, str) else self.tokenizer.spelled(part).decode(errors="replace")
+            for part in self._parts(messages, continue_last)
         )
 
     def count(self, message: Message, limit: int, *, last: bool = False) -> int:
         """About how many tokens a message adds to a prompt. Counting ends once past `limit`."""
         text, generated = replace_surrogates(message.content), 0
-        if message.role == "assistant" and self._template.drops_reasoning and not last:
-            text = text.rpartition(REASONING_TAGS[1])[2]
+        if message.role == "assistant" and self._template.drops_tagged_reasoning and not last:
+            text = text.rpartition(THINK.end)[2]
         if found := self._generated(message, text):
             text, generated = text[: found.start] + text[found.end :], len(found.ids)
-        return self._tokens_per_message + generated + self.tokenizer.count(text.strip(), limit)
+        reasoning = message.reasoning if last or self._template.keeps_reasoning else ""
+        return self._tokens_per_message + generated + self.tokenizer.count(reasoning + text.strip(), limit)
 
-    def _parts(self, messages: Sequence[Message], continue_last: bool, variables: Mapping[str, object]) -> list[Part]:
-        messages = [
-            _rewritten(message, replace_surrogates(message.content), replace_surrogates) for message in messages
-        ]
-        variables = map_strings(replace_surrogates, dict(variables))
-        if not (continue_last and messages):
-            return self._rendered_parts(messages, variables)
-        *earlier, last = messages
-        found = self._generated(last, last.content)
-        if found and found.opens:
-            reply: list[Part] = [found.ids, self._escape_reply(last.content[found.end :])]
-        elif last.role == "assistant" and not last.content.strip():
-            reply = [last.content]
+    def _parts(self, messages: Sequence[Message], continue_last: bool) -> list[Part]:
+        """A begun reply follows the generation prompt, as it did when it was written, and so as the cache holds it."""
+        messages = [_rewritten(each, replace_surrogates(each.content), replace_surrogates) for each in messages]
+        begun = messages.pop() if continue_last and messages else Message("assistant", "")
+        parts, text = self._rendered_parts(messages, begun.name)
+        if begun.content.lstrip().startswith(THINK.start):  # its reasoning stands in its text
+            text, prefill = text.rstrip().removesuffix(THINK.start) if THINK.start in text[-10:] else text, ""
         else:
-            return self._rendered_parts(messages, variables, cut_in=len(earlier))
-        # The prompt that began this reply, and then the reply: exactly what the cache holds.
-        return [*self._rendered_parts(earlier, {**variables, "speaker": last.name}), *reply]
+            escaped = replace(begun, reasoning=self._escape(begun.reasoning))
+            prefill = self._reply.prefill(text, escaped, may_call=bool(self._variables.get("tools")))
+        if (found := self._generated(begun, begun.content)) and found.opens:
+            return [*parts, text + prefill, found.ids, self._escape_reply(begun.content[found.end :])]
+        lead = self._template.answer_lead if begun.content[:1].strip() and not prefill else ""
+        settled, text = self._with_generated(
+            text + prefill + lead + self._escape_reply(begun.content), begun, begun.content
+        )
+        return [*parts, *settled, text]
 
-    def _rendered_parts(
-        self, messages: list[Message], variables: Mapping[str, object], cut_in: int | None = None
-    ) -> list[Part]:
-        """The parts end with the generation prompt, or else with the text of the message at `cut_in`."""
-        text, *marked = _END_MARKS.split(self._render_marked(messages, variables, cut_in))
+    def _rendered_parts(self, messages: list[Message], speaker: str | None) -> tuple[list[Part], str]:
+        """The template's text with each reply's own ids in it, and apart from that the text after the last ids."""
+        text, *marked = _END_MARKS.split(self._render_marked(messages, speaker))
         parts: list[Part] = []
         for index, following in zip(map(int, marked[::2]), marked[1::2], strict=True):
             words = messages[index].content.rstrip()
             spaces = messages[index].content[len(words) :]
-            if index != cut_in and not following.startswith(spaces):
-                spaces = ""  # trimmed by the template; at a cut they stay, or the model would write them again
+            spaces = spaces if following.startswith(spaces) else ""  # or the template has trimmed them
             settled, text = self._with_generated(text + spaces, messages[index], words + spaces)
             parts += settled
-            if index == cut_in:
-                return [*parts, text]
             text += following[len(spaces) :]
-        if cut_in is not None:
-            raise OptionError("This model's template leaves the last message out, so it cannot be continued.")
-        return [*parts, text]
+        return parts, text
 
-    def _render_marked(self, messages: list[Message], variables: Mapping[str, object], cut_in: int | None) -> str:
-        """The template's text, with an end mark in each message that has ids of its own or is cut in."""
+    def _render_marked(self, messages: list[Message], speaker: str | None) -> str:
+        """The template's text, with an end mark in each message that has ids of its own."""
+        variables = self._variables | {"speaker": speaker}
 
         def render(escape: Escaper, escape_reply: Escaper) -> str:
             marked = []
             for index, message in enumerate(messages):
                 content = (escape_reply if message.role == "assistant" else escape)(message.content)
-                if index == cut_in or (message.token_ids and content.strip()):
+                if message.token_ids and content.strip():
                     end = len(content.rstrip())
                     content = content[:end] + _END_MARK.format(index) + content[end:]
-                marked.append(_rewritten(message, content, escape))
-            arranged = self._template.rules.arrange(marked, before_reply=cut_in is None)
+                message = _rewritten(message, content, escape)
+                if message.calls and self.call_syntax and self.call_syntax.in_content:
+                    message = replace(message, content=content + self.call_syntax.write(message.calls), calls=())
+                marked.append(message)
             with _template_errors():
-                return self._template.render(arranged, before_reply=cut_in is None, **map_strings(escape, variables))
+                return self._template.render(self._template.rules.arrange(marked), **map_strings(escape, variables))
 
         text = render(self._escape, self._escape_reply)
         # A template that edits or abuts texts could join harmless fragments into a control token. Marking every
         # character that may begin one rules that out, but may change what a template does, so it is the fallback.
         has_tools = variables.get("tools") or any(message.calls for message in messages)
-        if has_tools or any(self._escape_fragments.finds(f"{message.content}{message.name}") for message in messages):
+        if has_tools or any(
+            self._escape_fragments.finds(f"{each.content}{each.name}{each.reasoning}") for each in messages
+        ):
             safe = render(self._escape_fragments, self._escape_fragments)
             if self._count_controls(text) > self._count_controls(safe):
                 return safe
         return text
+
+    def _message_ends(self, token_ids: list[int]) -> tuple[int, ...]:
+        """The places where a later prompt may go on in another way, as numbers of tokens."""
+        pieces = [self.tokenizer.spelled([token_id]) for token_id in token_ids]
+        ends = list(accumulate(map(len, pieces)))
+        points = (bisect_right(ends, found.start()) for found in self._separators.finditer(b"".join(pieces)))
+        return tuple(dict.fromkeys(filter(None, points)))
 
     def _count_controls(self, text: str) -> int:
         spellings = (token.content for token in self.tokenizer.split(text) if isinstance(token, AddedToken))
@@ -160,7 +200,8 @@ class ChatFormat:
         if not found or not text.endswith(escaped := self._escape_reply(content[found.start :])):
             return [], text
         before = text[: len(text) - len(escaped)]
-        if found.opens and (prompt := self._template.generation_prompt_in(before)):
+        is_after_reasoning = before.rstrip().endswith(self._reply.syntax.end)
+        if found.opens and not is_after_reasoning and (prompt := self._template.generation_prompt_in(before)):
             before = prompt  # the model's own leading whitespace stands in for whatever the template made of it
         elif before.endswith(found.lead):
             before = before.removesuffix(found.lead)
@@ -177,7 +218,7 @@ class ChatFormat:
         """A stop string for a template that follows a reply with anything but an end token."""
         ending = [*self.tokenizer.split(self._template.after_reply.rstrip())]
         tokens = [part for part in ending if isinstance(part, AddedToken) and part.content.strip()]
-        if any(token.id in self.tokenizer.end_ids for token in tokens):
+        if self._reply.syntax is HARMONY or any(token.id in self.tokenizer.end_ids for token in tokens):
             return ()
         return (tokens[0].content,) if tokens else tuple(filter(None, [self._template.after_reply.rstrip()[:256]]))
 
@@ -204,12 +245,11 @@ def parse_format_name(name: str | None) -> str | None:
 
 def _rewritten(message: Message, content: str, change: Callable[[str], str]) -> Message:
     """The message with that content, and with each of its other texts changed."""
-    calls = [
-        replace(call, id=change(call.id), name=change(call.name), arguments=map_strings(change, call.arguments))
-        for call in message.calls
-    ]
+    calls = [ToolCall(*map_strings(change, [call.id, call.name, call.arguments, call.text])) for call in message.calls]
     name, call_id = map_strings(change, [message.name, message.call_id])
-    return replace(message, content=content, name=name, calls=calls, call_id=call_id)
+    return replace(
+        message, content=content, name=name, calls=calls, call_id=call_id, reasoning=change(message.reasoning)
+    )
 
 
 @contextmanager
@@ -231,6 +271,12 @@ def _special_tokens(tokenizer: Tokenizer, own: bool) -> dict[str, str]:
         "pad_token": vocabulary.pad_id,
     }
     return {name: tokenizer.spelling(token_id) for name, token_id in ids.items()}
+
+
+def _separator(glue: str, tokenizer: Tokenizer) -> str:
+    """The start of what a template writes between two messages: its first marker, or else its first few characters."""
+    markers = (part.content for part in tokenizer.split(glue) if isinstance(part, AddedToken) and part.content.strip())
+    return next(markers, glue[:16].rstrip(" "))
 
 
 def _is_marker(token: AddedToken, template_text: str) -> bool:

@@ -1,6 +1,7 @@
 """Finds the chat template that a model brings, and learns its habits by trying it out."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -41,12 +42,14 @@ class ChatTemplate:
     """Raises TemplateFailure at once if the template cannot render a single question."""
 
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
+        self.source = source
+        self.takes = cache(self._takes)
         self._template = Template(source)
         self._constants: dict[str, object] = {"tools": None, "documents": None, **special_tokens}
         question = Message("user", "Question?")
         if not self._accepts(["user"]):
             self._constants["tools"] = []  # a template made for tools may loop over them unasked
-        opening = self.render([question], before_reply=True)
+        opening = self.render([question])
         if question.content not in opening:
             raise TemplateFailure("it leaves the user's message out")
         self.rules = RoleRules.discover(self._accepts)
@@ -54,17 +57,20 @@ class ChatTemplate:
 
         turns = [question, Message("assistant", "<think>Reasoning.</think>Answer."), Message("user", "Another?")]
         system = [Message("system", "Rules.")] if self.rules.system else []
-        exchange = self.render(turns, before_reply=True)
-        self.sample = self.render(system + turns, before_reply=True)
-        self.drops_reasoning = "Reasoning." not in exchange
+        exchange = self.render(turns)
+        self.sample = self.render(system + turns)
+        self.drops_tagged_reasoning = "Reasoning." not in exchange
+        reasoned = self.render([question, Message("assistant", "Answer.", reasoning="Reasoning."), turns[-1]])
+        self.keeps_reasoning = "Reasoning." in reasoned
+        lead = reasoned.partition("Answer.")[0].removeprefix(opening)
+        self.answer_lead = lead if lead.isspace() else ""  # between the generation prompt and an answer
+        self.after_system = self.sample.partition("Rules.")[2].partition("Question?")[0]
         self.after_question = exchange.partition("Question?")[2].partition("Answer.")[0].partition("<think>")[0]
         self.after_reply = exchange.partition("Answer.")[2].partition("Another?")[0]
 
-    def render(self, messages: Sequence[Message], *, before_reply: bool, **variables: object) -> str:
+    def render(self, messages: Sequence[Message], /, **variables: object) -> str:
         plain = [_as_dict(message) for message in messages]
-        return self._template.render(
-            {**self._constants, **variables, "messages": plain, "add_generation_prompt": before_reply}
-        )
+        return self._template.render({**self._constants, **variables, "messages": plain, "add_generation_prompt": True})
 
     def generation_prompt_in(self, before_reply: str) -> str | None:
         """The text before a reply, cut to where the model began writing. None if no generation prompt ends there."""
@@ -72,10 +78,17 @@ class ChatTemplate:
         found = before_reply.startswith(self._opening_end, end)
         return before_reply[: end + len(self._opening_end)] if found else None
 
+    def _takes(self, name: str, value: object) -> bool:
+        """Whether the template looks at that variable, and does not refuse the value."""
+        try:
+            return name in self.source and bool(self.render([Message("user", "Question?")], **{name: value}))
+        except TemplateFailure:
+            return False
+
     def _accepts(self, roles: Sequence[Role]) -> bool:
         messages = [Message(role, f"Message number {index}.") for index, role in enumerate(roles)]
         try:
-            text = self.render(messages, before_reply=True)
+            text = self.render(messages)
         except TemplateFailure:
             return False
         return all(message.content in text for message in messages)
@@ -88,4 +101,5 @@ def _as_dict(message: Message) -> dict[str, object]:
         for call in message.calls
     ]
     extras = {"name": message.name, "tool_calls": calls, "tool_call_id": message.call_id}
+    extras |= dict.fromkeys(["reasoning_content", "thinking"], message.reasoning)
     return {"role": message.role, "content": message.content} | {key: value for key, value in extras.items() if value}

@@ -2,9 +2,10 @@
 
 import queue
 import secrets
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from msgspec.structs import replace
 
@@ -23,6 +24,7 @@ from fireside.engine.messages import (
 )
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError
+from fireside.text.output_parser import Delta, OutputParser, ReasoningDelta, TextDelta, ToolCallDelta
 from fireside.text.prompt import RenderedPrompt
 
 MAX_STOP_STRINGS = 64
@@ -43,21 +45,41 @@ class GenerationError(FiresideError):
 
 
 @dataclass
+class Call:
+    name: str
+    arguments: str = ""  # JSON, unless the reply was cut short
+
+
+@dataclass
 class Output:
     """The sum of one reply's events so far."""
 
     text: str = ""
-    token_ids: list[int] = field(default_factory=list)
-    logprobs: list[TokenLogprobs] = field(default_factory=list)
-    finish_reason: FinishReason = "cancelled"
+    reasoning: str = ""
+    calls: list[Call] = field(default_factory=list)
+    answer_ids: list[int] = field(default_factory=list)  # the tokens of `text`
+    logprobs: list[TokenLogprobs] = field(default_factory=list)  # of every token
+    reasoning_tokens: int = 0
+    reasoning_seconds: float = 0.0
+    finish_reason: FinishReason | Literal["tool_calls"] = "cancelled"
     usage: Usage = field(default=Usage(0, 0, 0, 0.0, 0.0))
+    _reasoning_began: float | None = None
 
-
-class TextDelta(NamedTuple):
-    choice: int
-    text: str
-    token_ids: list[int]
-    logprobs: list[TokenLogprobs]
+    def add(self, delta: Delta) -> None:
+        self.logprobs += delta.logprobs
+        match delta:
+            case TextDelta():
+                self.text += delta.text
+                self.answer_ids += delta.token_ids
+            case ReasoningDelta():
+                self.reasoning += delta.text
+                self.reasoning_tokens += len(delta.token_ids)
+                self._reasoning_began = self._reasoning_began or time.monotonic()
+                self.reasoning_seconds = time.monotonic() - self._reasoning_began if self.reasoning else 0.0
+            case ToolCallDelta():
+                for _, name, arguments in delta.fragments:
+                    self.calls += [Call(name)] if name else []
+                    self.calls[-1].arguments += arguments
 
 
 class Done(NamedTuple):
@@ -65,7 +87,7 @@ class Done(NamedTuple):
     output: Output
 
 
-Event = Waiting | PrefillProgress | TextDelta | Done
+Event = Waiting | PrefillProgress | Delta | Done
 
 
 class Generation:
@@ -77,6 +99,8 @@ class Generation:
         """`fields` are further ones of GenerationRequest, such as the priority and the cache salt."""
         self.outputs = [Output() for _ in range(n * len(prompts))]
         self._engine = engine
+        each_prompt = enumerate(prompt for prompt in prompts for _ in range(n))
+        self._parsers = [OutputParser(choice, prompt.syntax, prompt.token_ids) for choice, prompt in each_prompt]
         self._events = queue.SimpleQueue[EngineEvent]()
         self._open: dict[int, int] = {}  # the choice of each request
         try:
@@ -98,14 +122,12 @@ class Generation:
                 continue
             match event:
                 case TokenDelta(request, text, token_ids, logprobs):
-                    output = self.outputs[self._open[request]]
-                    output.text += text
-                    output.token_ids += token_ids
-                    output.logprobs += logprobs
-                    yield TextDelta(self._open[request], text, token_ids, logprobs)
+                    yield from self._recorded(self._parsers[self._open[request]].push(text, token_ids, logprobs))
                 case Finished(request, reason, usage):
-                    output = self.outputs[choice := self._open.pop(request)]
-                    output.finish_reason, output.usage = reason, usage
+                    parser, output = self._parsers[choice := self._open.pop(request)], self.outputs[choice]
+                    yield from self._recorded(parser.finish(ended_itself=reason == "stop"))
+                    output.finish_reason = "tool_calls" if reason == "stop" and parser.made_calls else reason
+                    output.usage = usage
                     yield Done(choice, output)
                 case Failed(message=message, fault=fault):
                     raise GenerationError(message, fault)
@@ -133,13 +155,29 @@ class Generation:
     def __exit__(self, *_: object) -> None:
         self.cancel()
 
+    def _recorded(self, deltas: list[Delta]) -> Iterator[Delta]:
+        for delta in deltas:
+            self.outputs[delta.choice].add(delta)
+            yield delta
+
     def _receive(self, event: EngineEvent) -> None:
         self._events.put(event)
 
 
 def _request(prompt: RenderedPrompt, sampling: Sampling, choice: int, fields: dict[str, Any]) -> GenerationRequest:
-    seed = None if sampling.seed is None else sampling.seed ^ choice
-    sampling = replace(sampling, seed=seed, stop=(*prompt.stop, *sampling.stop)[:MAX_STOP_STRINGS])
+    sampling = replace(
+        sampling,
+        seed=None if sampling.seed is None else sampling.seed ^ choice,
+        stop=(*prompt.stop, *sampling.stop)[:MAX_STOP_STRINGS],
+        banned_tokens=(*prompt.banned_tokens, *sampling.banned_tokens),
+        token_healing=sampling.token_healing and not prompt.syntax,  # the parser takes each token's text whole
+    )
     return GenerationRequest(
-        id=secrets.randbits(63), prompt=prompt.token_ids, sampling=sampling, grammar=prompt.grammar, **fields
+        id=secrets.randbits(63),
+        prompt=prompt.token_ids,
+        sampling=sampling,
+        grammar=prompt.grammar,
+        reasoning=prompt.reasoning,
+        restore_points=prompt.restore_points,
+        **fields,
     )

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from fireside.engine.messages import Reasoning
+from fireside.text.output_parser import OutputSyntax
+
 
 @dataclass(frozen=True)
 class RenderedPrompt:
@@ -10,3 +13,7 @@ class RenderedPrompt:
     token_ids: list[int]
     stop: tuple[str, ...] = ()
     grammar: str | None = None
+    restore_points: tuple[int, ...] = ()
+    banned_tokens: tuple[int, ...] = ()
+    reasoning: Reasoning | None = None
+    syntax: OutputSyntax | None = None

@@ -17,6 +17,7 @@ class RoleRules(NamedTuple):
     late_system: bool  # and further ones anywhere
     assistant_first: bool
     repeats: bool  # a role twice in a row
+    any_last: bool  # the system prompt stays, though the last word is not the user's
     no_user: bool  # a conversation without one
 
     @classmethod
@@ -27,10 +28,11 @@ class RoleRules(NamedTuple):
             late_system=accepts(["system", "system", "user", "system", "assistant", "system", "user"]),
             assistant_first=accepts(["assistant", "user"]),
             repeats=accepts(["user", "user", "assistant", "assistant", "user"]),
+            any_last=accepts(["system", "user", "assistant"]) or not accepts(["system", "user"]),
             no_user=accepts(["system"]) and accepts(["assistant"]),
         )
 
-    def arrange(self, messages: Sequence[Message], *, before_reply: bool) -> list[Message]:
+    def arrange(self, messages: Sequence[Message]) -> list[Message]:
         """The same texts in an order that the template accepts. A list that it accepts already is unchanged."""
         arranged: list[Message] = []
         folding = False  # the last message is a system one that became the user's
@@ -50,7 +52,8 @@ class RoleRules(NamedTuple):
         roles = [message.role for message in arranged]
         if not roles or ("user" not in roles and not self.no_user):
             arranged.insert(roles.index("assistant") if "assistant" in roles else len(roles), Message("user", ""))
-        if before_reply and arranged[-1].role == "assistant" and not self.repeats:
+        last = arranged[-1].role
+        if (last == "assistant" and not self.repeats) or (last in ("assistant", "system") and not self.any_last):
             arranged.append(Message("user", ""))
         return arranged
 

@@ -76,6 +76,17 @@ class Tokenizer:
         """How a raw prompt writes an added token, or "" for any other id."""
         return "" if token_id is None else self._spellings.get(token_id, "")
 
+    def spelled(self, ids: Iterable[int]) -> bytes:
+        """The text of `ids`, with control tokens spelled out."""
+        return b"".join(self.token_bytes(token_id) or self.spelling(token_id).encode() for token_id in ids)
+
+    def encode_marker(self, text: str) -> list[int]:
+        """As a model writes it within a reply: with no space before it."""
+        parts = (
+            [part.id] if isinstance(part, AddedToken) else self.vocabulary.encode(part) for part in self.split(text)
+        )
+        return [token_id for ids in parts for token_id in ids]
+
     def completions(self, token_id: int) -> list[int]:
         """The tokens whose bytes start with this one's, itself included. A control token has none."""
         prefix = self.token_bytes(token_id)

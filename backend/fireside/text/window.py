@@ -3,7 +3,7 @@
 Dropping a message changes every position after it, so all that remains must be read again. The window therefore
 keeps its start for as long as it can, and then takes one large step. Where it will step to depends only on the
 messages that the step drops: it is the first user turn that lies half a window past the start. That is known half a
-window before it is needed and does not change as the conversation goes on, so the next window can be read ahead.
+window before it is needed and does not change as the conversation goes on, so the next window can be prefetched.
 """
 
 from collections.abc import Sequence
@@ -41,6 +41,8 @@ def fit(
     The last turn is kept even if it leaves less room, and ContextLengthError is raised if it leaves none. Any `start`
     is safe. Only the messages near the window are looked at, however many there are.
     """
+    if continue_last and messages:
+        messages = [*messages[:-1], _with_reasoning_cut(chat_format, messages[-1], context // 2)]
     history = _History(chat_format, messages, context, min(reply_tokens, context // 2), pin_system, continue_last)
     for candidate in history.candidate_starts(start):
         prompt = history.prompt(candidate)
@@ -52,9 +54,16 @@ def fit(
 def prefetch_prompt(
     chat_format: ChatFormat, messages: Sequence[Message], next_start: int, *, pin_system: bool = True
 ) -> list[int]:
-    """A prompt that begins as the one after the next step will. Have it read while nothing else runs."""
+    """A prompt that begins as the one after the next step will. Prefetch it while nothing else runs."""
     pinned = _count_pinned(messages) if pin_system else 0
     return chat_format.encode([*messages[:pinned], *messages[max(next_start, pinned) :], Message("user", "")])
+
+
+def _with_reasoning_cut(chat_format: ChatFormat, reply: Message, most: int) -> Message:
+    """Reasoning that has outgrown the context goes on from its end."""
+    while chat_format.tokenizer.count(reply.reasoning, most) > most:
+        reply = replace(reply, reasoning=reply.reasoning[(len(reply.reasoning) + 1) // 2 :])
+    return reply
 
 
 def _count_pinned(messages: Sequence[Message]) -> int:
@@ -162,7 +171,8 @@ class _History:
 
     def reply_tail(self, turn: int) -> Window:
         """A reply that has outgrown the context goes on from its end, after its question if that is short."""
-        reply, limit = self.messages[-1], self.context - self.room
+        reply, limit = replace(self.messages[-1], reasoning=""), self.context - self.room
+        self.format = self.format.with_reasoning("none")  # so that even an empty reply begins with its answer
         blank = replace(reply, content="", token_ids=())
         start, head = turn, self.encode([*self.messages[turn : self.last], blank])
         if len(head) > limit // 2:

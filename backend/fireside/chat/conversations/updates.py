@@ -13,9 +13,11 @@ from fireside.engine.messages import PrefillProgress
 MAX_CHANGES = 200  # a watcher that has missed more starts anew
 
 
-class Growth(msgspec.Struct, frozen=True):
+class Growth(msgspec.Struct, frozen=True, omit_defaults=True):
     message: str
     text: str
+    reasoning: str = ""
+    reasoning_seconds: float | None = None  # in all, whenever there is more reasoning
 
 
 class ReadingProgress(msgspec.Struct, frozen=True):
@@ -84,11 +86,15 @@ class Watcher:
     def _with_growth(self, update: Update, live: list[Reply]) -> Update:
         for reply in {reply.id: reply for reply in live if reply.id in self._open}.values():
             known, text, delay = self._open[reply.id], reply.text, reply.delay
+            reasoning = reply.reasoning  # read after the text, which follows it
             if reply.unsaved:
                 update.messages.append(replace(reply.unsaved, siblings=self._open.pop(reply.id).siblings))
-            elif len(text) > len(known.content):
-                update.growth.append(Growth(reply.id, text[len(known.content) :]))
-                self._open[reply.id] = replace(known, content=text)
+            elif len(text) > len(known.content) or len(reasoning) > len(known.reasoning):
+                more, more_reasoning = text[len(known.content) :], reasoning[len(known.reasoning) :]
+                seconds = reply.reasoning_seconds if more_reasoning else None
+                update.growth.append(Growth(reply.id, more, more_reasoning, seconds))
+                grown = {"content": known.content + more, "reasoning": known.reasoning + more_reasoning}
+                self._open[reply.id] = replace(known, **grown)
             elif isinstance(delay, PrefillProgress):
                 update.reading = ReadingProgress(reply.id, delay.computed_tokens, delay.prompt_tokens)
             elif delay:

@@ -15,7 +15,7 @@ from fireside.text.pipeline import Output
 from fireside.worker.remote import RemoteModel
 from fireside.worker.supervisor import Supervisor
 
-Generate = Callable[[Prompt, Sampling, str], Output]  # under a grammar
+Generate = Callable[[Prompt, Sampling, str], Output]  # an answer that fits a Lark expression, with no reasoning
 
 
 class Round(NamedTuple):

@@ -123,9 +123,8 @@ class Prefetcher:
 
     def _prefetch(self, viewer: Viewer, history: History, prompt: list[int]) -> None:
         model, state = history.model, history.state
-        generation = history.generate(
-            RenderedPrompt(prompt), Sampling(adapter=history.adapter), viewer[0], Priority.PREFETCH
-        )
+        rendered = history.format.prompt(prompt) if history.state.kind == "chat" else RenderedPrompt(prompt)
+        generation = history.generate(rendered, Sampling(adapter=history.adapter), viewer[0], Priority.PREFETCH)
         with self._lock:
             self._prefetching[generation] = viewer
         with self._database.read() as db:

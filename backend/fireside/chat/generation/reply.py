@@ -18,10 +18,12 @@ from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt
 from fireside.chat.records import Draft, Message, MessageStatus, Token
 from fireside.chat.store import conversations, messages
-from fireside.engine.messages import FinishReason, PrefillProgress, Priority, Usage, Waiting
+from fireside.engine.messages import PrefillProgress, Priority, Usage, Waiting
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError
-from fireside.text.pipeline import Generation, GenerationError, Output, TextDelta
+from fireside.text.grammar import quoted
+from fireside.text.output_parser import Delta, ReasoningDelta, TextDelta
+from fireside.text.pipeline import Generation, GenerationError, Output
 from fireside.text.prompt import RenderedPrompt
 from fireside.worker.remote import RemoteModel
 
@@ -30,7 +32,7 @@ log = logging.getLogger(__name__)
 SAVE_SECONDS = 0.5  # the most that a crash can cost
 NOTEPAD_TOKENS = 256  # unless the settings say otherwise; a document has no natural end
 
-_STATUSES: dict[FinishReason, MessageStatus] = {"stop": "done", "cancelled": "stopped"}
+_STATUSES: dict[str, MessageStatus] = {"stop": "done", "cancelled": "stopped"}
 
 
 class Cursor(NamedTuple):
@@ -52,7 +54,7 @@ class ReplyTask(NamedTuple):
 
 
 class Reply:
-    """Its own thread runs it. Others may read `text`, which only grows, `delay` and `unsaved`, and may `stop` it."""
+    """Its own thread runs it. Others may `stop` it and read its public fields. `text` and `reasoning` only grow."""
 
     def __init__(
         self,
@@ -62,7 +64,8 @@ class Reply:
         start_next_turn: Callable[["Reply", ReplyTask], None],
     ) -> None:
         self.conversation, self.person, self.id = task.conversation, task.person, task.message.id
-        self.text = task.message.content
+        self.text, self.reasoning = task.message.content, task.message.reasoning
+        self.reasoning_seconds = task.message.reasoning_seconds
         self.delay: Waiting | PrefillProgress | None = None  # why there is no more text yet
         self.unsaved: Message | None = None  # how it ended, while the disk refuses that
         self.stopping, self.ended = threading.Event(), threading.Event()
@@ -110,6 +113,10 @@ class Reply:
             with self._context.database.write() as db:
                 messages.save_reply(db, self.conversation, self._message, announce=True)
         self._message = replace(self._message, model=model.info.name)
+        if not self.text and (prompt := history.reasoning_prompt(self._message)):
+            self.reasoning = prompt.messages[-1].reasoning
+            rendered = prompt.rendered(history.format, quoted(f"{self._message.name}:"))
+            self._generate(history, rendered, self._sampling(history, 0), on_text=None)
         status = self._write(model)
         if self._usage and task.speaker_usage:
             self._usage = _including(self._usage, task.speaker_usage)
@@ -130,9 +137,13 @@ class Reply:
                 self._start_next_turn(self, task)
 
     def _choose_speaker(self, history: History, round: Round, row: Message) -> ReplyTask | None:
-        def generate(prompt: Prompt, sampling: Sampling, grammar: str) -> Output:
+        def generate(prompt: Prompt, sampling: Sampling, answer: str) -> Output:
             keep_window(self._context.database, history.state, prompt)
-            return self._generate(history, history.format.prompt(prompt.tokens, grammar), sampling, lambda _: None)
+            rendered = prompt.rendered(history.format.with_reasoning(history.reasoning_effort, budget=0), answer)
+            with self._start(history, rendered, sampling) as generation:
+                for event in generation.events():
+                    self._notify(event)
+            return generation.outputs[0]
 
         if not (chosen := self._context.speakers.choose(history, round, row, generate)):
             return None
@@ -153,19 +164,24 @@ class Reply:
             try:
                 output = self._generate(history, prompt, sampling, partial(self._append, history))
             except GenerationError as error:
-                is_same = error.fault != "lost" and self._context.supervisor.wait_for_model(self.stopping) is model
-                if is_same and model.info.context < context:
-                    continue  # the prompt was made before word of the smaller context came
+                if error.fault != "lost" and self._has_shrunk(model, context):
+                    continue
                 raise
             written += output.usage.reply_tokens
             self._usage = replace(self._usage or output.usage, reply_tokens=written)
             if output.finish_reason == "stop" and not written and must_add:
                 must_add = False
                 self.text += "\n\n"
-            elif output.finish_reason != "context" or not output.usage.reply_tokens:
+            elif output.finish_reason != "context" or not (
+                output.usage.reply_tokens or self._has_shrunk(model, context)
+            ):
                 return _STATUSES.get(output.finish_reason, "length")
             self._tokens = [token for token, _ in tokens.aligned(self._tokens, self.text)]
         return "stopped"
+
+    def _has_shrunk(self, model: RemoteModel, context: int) -> bool:
+        """Whether a prompt for that context was made just before word of a smaller one came."""
+        return self._context.supervisor.wait_for_model(self.stopping) is model and model.info.context < context
 
     def _history(self, model: RemoteModel) -> History:
         return self._context.history(model, self.conversation, self.person, below=self.id)
@@ -173,11 +189,11 @@ class Reply:
     def _prompt(self, history: History) -> RenderedPrompt:
         if cursor := self._task.cursor:
             return RenderedPrompt(notepad_prompt(history.model, history.state.settings, cursor.before + self.text))
-        prompt = history.reply_prompt(replace(self._message, content=self.text), tokens.generated_ids(self._tokens))
+        prompt = history.reply_prompt(self._so_far(self._message), tokens.generated_ids(self._tokens))
         keep_window(self._context.database, history.state, prompt)
         digest = self._message.prompt or history.digest(prompt, self.text)
         self._message = replace(self._message, lore=prompt.lore, prompt=digest)
-        return history.format.prompt(prompt.tokens)
+        return prompt.rendered(history.format)
 
     def _sampling(self, history: History, written: int) -> Sampling:
         settings, cursor = history.state.settings, self._task.cursor
@@ -193,20 +209,33 @@ class Reply:
             logprobs=None if cursor else sampling.logprobs,
         )
 
-    def _generate(
-        self, history: History, prompt: RenderedPrompt, sampling: Sampling, on_delta: Callable[[TextDelta], None]
-    ) -> Output:
-        with history.generate(prompt, sampling, self.person, Priority.INTERACTIVE) as self._generation:
-            if self.stopping.is_set():
-                self._generation.cancel()
-            for event in self._generation.events():
-                self.delay = event if isinstance(event, Waiting | PrefillProgress) else None
-                if isinstance(event, TextDelta):
-                    on_delta(event)
-                self._on_growth()
-            return self._generation.outputs[0]
+    def _start(self, history: History, prompt: RenderedPrompt, sampling: Sampling) -> Generation:
+        self._generation = history.generate(prompt, sampling, self.person, Priority.INTERACTIVE)
+        if self.stopping.is_set():
+            self._generation.cancel()
+        return self._generation
 
-    def _append(self, history: History, delta: TextDelta) -> None:
+    def _generate(
+        self, history: History, prompt: RenderedPrompt, sampling: Sampling, on_text: Callable[[Delta], None] | None
+    ) -> Output:
+        earlier_seconds = self.reasoning_seconds
+        with self._start(history, prompt, sampling) as generation:
+            for event in generation.events():
+                if isinstance(event, ReasoningDelta):
+                    self.reasoning_seconds = earlier_seconds + generation.outputs[0].reasoning_seconds
+                    self.reasoning += event.text
+                elif isinstance(event, TextDelta) and on_text:
+                    on_text(event)
+                self._notify(event)
+                if (self.text or self.reasoning) and time.monotonic() - self._saved_at >= SAVE_SECONDS:
+                    self._save(self._message)
+        return generation.outputs[0]
+
+    def _notify(self, event: object) -> None:
+        self.delay = event if isinstance(event, Waiting | PrefillProgress) else None
+        self._on_growth()
+
+    def _append(self, history: History, delta: Delta) -> None:
         if self._healed:
             typed = self._tokens.pop().spelling.removesuffix(self._healed)
             self._tokens += [Token(None, typed)] if typed else []
@@ -216,8 +245,9 @@ class Reply:
         text = delta.text if delta.token_ids else delta.text.rstrip("\ufffd")
         # In a scene, the space after the speaker's name is not the reply's.
         self.text += text.removeprefix(" ") if history.state.scene and not self.text else text
-        if self.text and time.monotonic() - self._saved_at >= SAVE_SECONDS:
-            self._save(self._message)
+
+    def _so_far(self, message: Message) -> Message:
+        return replace(message, content=self.text, reasoning=self.reasoning, reasoning_seconds=self.reasoning_seconds)
 
     def _finish(self, ending: Message) -> None:
         """Keep trying while the disk is full, since the text is nowhere else."""
@@ -228,14 +258,14 @@ class Reply:
             except NotFoundError:  # the conversation has been deleted
                 return
             except StorageError as error:
-                self.unsaved = replace(ending, content=self.text, status="failed", error=str(error))
+                self.unsaved = replace(self._so_far(ending), status="failed", error=str(error))
                 self._on_growth()
                 time.sleep(SAVE_SECONDS)
 
     def _save(self, message: Message) -> None:
         has_ended = message.status != "writing"
         kept = [token for token, _ in tokens.aligned(self._tokens, self.text)] if has_ended else self._tokens
-        message = replace(message, content=self.text, probabilities=any(token.logprob is not None for token in kept))
+        message = replace(self._so_far(message), probabilities=any(token.logprob is not None for token in kept))
         with self._context.database.write() as db:
             messages.save_reply(db, self.conversation, message, announce=has_ended)
             if cursor := self._task.cursor:

@@ -59,7 +59,7 @@ def _ask(
         adapter=history.adapter,
     )
     return (
-        history.generate(history.format.prompt(window.prompt), sampling, state.owner, Priority.BACKGROUND)
+        history.generate(history.format.prompt(window.prompt, prompt[-1]), sampling, state.owner, Priority.BACKGROUND)
         .wait()[0]
         .text
     )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from fireside.chat.records import Token
 from fireside.errors import OptionError
-from fireside.text.pipeline import TextDelta
+from fireside.text.output_parser import Delta
 from fireside.text.tokenizer import Tokenizer
 
 
@@ -29,7 +29,7 @@ def given(text: str) -> list[Token]:
     return [Token(None, text.encode())] if text else []
 
 
-def of_delta(delta: TextDelta, tokenizer: Tokenizer) -> list[Token]:
+def of_delta(delta: Delta, tokenizer: Tokenizer) -> list[Token]:
     spell = tokenizer.token_bytes
     if not delta.logprobs:
         return [Token(id, spell(id)) for id in delta.token_ids]

@@ -65,6 +65,8 @@ class Turns:
             row = self._speakers.assign(db, person, state, reply_row(new.id, text), new.speaker, replaced)
         if replaced and text:  # an edit that the model is to finish
             row = replace(row, hidden=replaced.hidden)
+        if new.token and replaced:  # the tokens that can be branched from all follow the reasoning
+            row = replace(row, reasoning=replaced.reasoning, reasoning_seconds=replaced.reasoning_seconds)
         if row.role == "user":  # written for a person
             row = replace(row, author=replaced.author if replaced else person)
         round = Round(new.turns or (1 if new.speaker or replaced else None))
@@ -155,6 +157,8 @@ class Turns:
             variables=template.variables,
             hidden=template.hidden,
             content=new.content,
+            reasoning=template.reasoning,
+            reasoning_seconds=template.reasoning_seconds,
             attachments=template.attachments if new.attachments is None else new.attachments,
             created=time.time(),
         )

@@ -23,6 +23,7 @@ from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message
 from fireside.text.pipeline import Generation
 from fireside.text.prompt import RenderedPrompt
+from fireside.text.reasoning import Effort
 from fireside.text.window import MAX_CHARACTERS_PER_TOKEN, fit, prefetch_prompt
 from fireside.worker.remote import RemoteModel
 
@@ -49,7 +50,11 @@ class Prompt(NamedTuple):
     start_id: str | None
     next_start: int | None
     summary: str
+    is_begun: bool  # the last message is how the reply begins
     lore: tuple[str, ...] = ()  # to store with the reply
+
+    def rendered(self, chat_format: ChatFormat, answer: str | None = None) -> RenderedPrompt:
+        return chat_format.prompt(self.tokens, self.messages[-1] if self.is_begun else None, answer)
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class History:
                 text = with_attachments(stored.content, stored.attachments)
                 if text.strip() and not (stored.hidden or stored.deleted):
                     token_ids = messages.token_ids(db, conversation, id) if stored.role == "assistant" else ()
-                    message = Message(stored.role, text, stored.name, token_ids)
+                    message = Message(stored.role, text, stored.name, token_ids, reasoning=stored.reasoning)
                     if names_people and stored.author and stored.name:  # few templates show a message's name
                         message = Message(stored.role, f"{stored.name}: {text}")
                     turns.append(Turn(id, stored.depth, message, stored.speaker, stored.lore))
@@ -86,7 +91,12 @@ class History:
 
     @property
     def format(self) -> ChatFormat:
-        return self.model.chat_format(self.state.settings.prompt_format)
+        chosen = self.model.chat_format(self.state.settings.prompt_format)
+        return chosen.with_reasoning(self.reasoning_effort, self.state.settings.reasoning_budget)
+
+    @property
+    def reasoning_effort(self) -> Effort | None:
+        return self.state.settings.reasoning_effort or ("none" if self.has_cast else None)
 
     @property
     def adapter(self) -> str | None:
@@ -113,11 +123,14 @@ class History:
 
     def reply_prompt(self, reply: records.Message, token_ids: Sequence[int]) -> Prompt:
         """For a reply that is stored as far as it has got."""
-        if not reply.content:
+        if not (reply.content or reply.reasoning):
             return self.prompt()
-        return self.plus(Message("assistant", reply.content, reply.name, token_ids), reply.id).prompt(
-            continue_last=True
-        )
+        begun = Message("assistant", reply.content, reply.name, token_ids, reasoning=reply.reasoning)
+        return self.plus(begun, reply.id).prompt(continue_last=True)
+
+    def reasoning_prompt(self, reply: records.Message) -> Prompt | None:
+        """For the reasoning alone, where `reply_prompt` begins the answer and so leaves no place for any."""
+        return None
 
     def digest(self, prompt: Prompt, prefix: str) -> records.PromptDigest:
         """`prefix` is what the reply began with."""
@@ -180,6 +193,7 @@ class History:
             start_id=first.id if first else None,
             next_start=turn_at(window.next_start).depth if window.next_start else None,
             summary=summary,
+            is_begun=continue_last,
         )
 
 

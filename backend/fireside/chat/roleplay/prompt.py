@@ -121,8 +121,12 @@ class SceneHistory(History):
         return replace(self, now=reply.created).begin_reply(speaker, reply.content, token_ids, reply.id)
 
     def reply_prompt(self, reply: records.Message, token_ids: Sequence[int]) -> Prompt:
-        begun = self.begin_stored_reply(reply, token_ids)
-        return begun.prompt(continue_last=True)._replace(lore=world_info.timed_effects(begun.activations))
+        return self._begun_prompt(reply, token_ids, reasoning=reply.reasoning)
+
+    def reasoning_prompt(self, reply: records.Message) -> Prompt | None:
+        if not self.has_cast or self.reasoning_effort == "none" or not self.format.can_reason:
+            return None
+        return self._begun_prompt(reply, (), content="", reasoning=reply.reasoning or f"It is {reply.name}'s turn.")
 
     def prompt(self, *, continue_last: bool = False) -> Prompt:
         """With no speaker it ends where the next one's name goes."""
@@ -192,6 +196,12 @@ class SceneHistory(History):
         if self._is_in_system_prompt(rule) or self.scene.settings.lore_placement == "file":
             return rule.entry.position.replace("_", " the ")
         return "near the end"
+
+    def _begun_prompt(self, reply: records.Message, token_ids: Sequence[int], **changes: str) -> Prompt:
+        begun = self.begin_stored_reply(reply, token_ids)
+        *turns, last = begun.turns
+        begun = replace(begun, turns=[*turns, last._replace(message=msgspec.structs.replace(last.message, **changes))])
+        return begun.prompt(continue_last=True)._replace(lore=world_info.timed_effects(begun.activations))
 
     def _with_notes(self, bare: Prompt) -> list[Message]:
         dropping = bare.start > 0

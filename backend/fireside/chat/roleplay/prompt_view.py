@@ -38,8 +38,8 @@ def next_prompt(history: History, speaker: str | None) -> ExactPrompt:
         scene = history.scene
         likely = [*turn_order.candidates(scene, history.chat, Round()), *scene.cast]
         history = history.begin_reply(scene.speaker(history.person, speaker) if speaker else likely[0])
-        return _shown(history, history.prompt(continue_last=True), is_begun=True)
-    return _shown(history, history.prompt(), is_begun=False)
+        return _shown(history, history.prompt(continue_last=True))
+    return _shown(history, history.prompt())
 
 
 def past_prompt(database: Database, history: History, person: str, reply: Message) -> ExactPrompt:
@@ -49,17 +49,19 @@ def past_prompt(database: Database, history: History, person: str, reply: Messag
     digest = reply.prompt or PromptDigest()
     state = replace(history.state, leaf=reply.id, bookmark=Bookmark(start=digest.start))
     history = with_scene(database, dataclasses.replace(history, state=state), person)
-    reply = replace(reply, content=reply.content[: digest.prefix_length])
+    reply = replace(
+        reply, content=reply.content[: digest.prefix_length], reasoning=reply.reasoning * bool(digest.prefix_length)
+    )
     if isinstance(history, SceneHistory):
         history = history.begin_stored_reply(reply, ())
-        prompt, is_begun = history.prompt(continue_last=True), True
+        prompt = history.prompt(continue_last=True)
     else:
-        prompt, is_begun = history.reply_prompt(reply, ()), bool(reply.content)
-    return replace(_shown(history, prompt, is_begun), changed=history.digest(prompt, reply.content) != digest)
+        prompt = history.reply_prompt(reply, ())
+    return replace(_shown(history, prompt), changed=history.digest(prompt, reply.content) != digest)
 
 
-def _shown(history: History, prompt: Prompt, is_begun: bool) -> ExactPrompt:
-    shown = ExactPrompt(history.format.render(prompt.messages, continue_last=is_begun), len(prompt.tokens))
+def _shown(history: History, prompt: Prompt) -> ExactPrompt:
+    shown = ExactPrompt(history.format.render(prompt.messages, continue_last=prompt.is_begun), len(prompt.tokens))
     if not isinstance(history, SceneHistory):
         return shown
     lore = []

@@ -1,7 +1,5 @@
 """The speaker policy of scenes: whose turn a message or a reply is."""
 
-import json
-
 from fireside.chat.conversations.settings import sampling_for
 from fireside.chat.errors import ConflictError
 from fireside.chat.generation.context import Generate, Round
@@ -14,6 +12,7 @@ from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
 from fireside.engine.messages import Usage
 from fireside.engine.settings import Sampling
+from fireside.text.grammar import quoted
 
 
 class SceneSpeakers:
@@ -41,10 +40,10 @@ class SceneSpeakers:
         candidates = turn_order.candidates(history.scene, history.chat, round)
         if len(speakers := {f"{each.name}:": each for each in reversed(candidates)}) < 2:
             return (scenes.with_speaker(reply, candidates[0]), None) if candidates else None
-        grammar = f'start: " "? ({" | ".join(json.dumps(name, ensure_ascii=False) for name in speakers)})'
+        names = f'" "? ({" | ".join(map(quoted, speakers))})'
         given = sampling_for(history.model, history.state.settings)
         sampling = Sampling(temperature=given.temperature, top_p=1, seed=given.seed, adapter=given.adapter)
-        output = generate(history.prompt(), sampling, grammar)
+        output = generate(history.prompt(), sampling, names)
         written = output.text.strip()  # a full context may have cut it short
         begun = (speaker for name, speaker in speakers.items() if name.startswith(written))
         speaker = None if output.finish_reason == "cancelled" else speakers.get(written) or next(begun, None)

@@ -101,7 +101,7 @@ def insert(db: Transaction, conversation: str, new: Sequence[Message]) -> None:
 def save_reply(db: Transaction, conversation: str, reply: Message, *, announce: bool) -> None:
     """Store what writing changes in a reply. Mere growth is not announced: watchers get that from memory."""
     written: tuple[str, ...] = ("content", "search_text", "status", "error", "model", "usage", "probabilities")
-    written += ("name", "speaker", "lore", "variables", "prompt")
+    written += ("name", "speaker", "lore", "variables", "prompt", "reasoning", "reasoning_seconds")
     columns = {name: value for name, value in _columns(reply).items() if name in written}
     if announce:
         columns["seq"] = conversations.touch(db, conversation)
@@ -182,6 +182,8 @@ def from_row(row: sqlite3.Row) -> Message:
     return Message(
         **{name: row[name] for name in plain},
         author=row["author"],
+        reasoning=row["reasoning"],
+        reasoning_seconds=row["reasoning_seconds"],
         hidden=bool(row["hidden"]),
         deleted=bool(row["deleted"]),
         probabilities=bool(row["probabilities"]),

@@ -158,6 +158,9 @@ MIGRATIONS: tuple[str, ...] = (
     """,
     """
     ALTER TABLE passes RENAME TO credentials;
+    ALTER TABLE messages ADD COLUMN reasoning TEXT NOT NULL DEFAULT '';
+    ALTER TABLE messages ADD COLUMN reasoning_seconds REAL NOT NULL DEFAULT 0;
+
     CREATE TRIGGER key_revoked AFTER DELETE ON credentials WHEN old.kind = 'key' BEGIN
         INSERT OR IGNORE INTO forgotten VALUES ('api:' || old.id);
     END;

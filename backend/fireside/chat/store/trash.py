@@ -18,7 +18,8 @@ def erase_messages(db: Transaction, person: str) -> None:
     """Their rows stay, emptied, as the links of what follows them."""
     sql = f"SELECT key, conversation FROM messages INDEXED BY deleted_messages WHERE {_DELETED}"
     for key, conversation in db.execute(sql, (person,)).fetchall():
-        emptied = "content = '', attachments = '[]', variables = '{}', search_text = NULL, probabilities = 0, seq = ?"
+        emptied = "content = '', reasoning = '', attachments = '[]', variables = '{}', "
+        emptied += "search_text = NULL, probabilities = 0, seq = ?"
         db.execute(f"UPDATE messages SET {emptied} WHERE key = ?", (conversations.touch(db, conversation), key))
         db.execute("DELETE FROM tokens WHERE message = ?", (key,))
         db.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", (conversation,))

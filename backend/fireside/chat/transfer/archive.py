@@ -43,6 +43,8 @@ class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     lore: tuple[str, ...] = ()
     variables: dict[str, str] = {}
     content: str
+    reasoning: str = ""
+    reasoning_seconds: Time = 0.0
     attachments: Attachments = ()
     created: Time
     hidden: bool = False

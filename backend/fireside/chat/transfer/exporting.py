@@ -132,6 +132,7 @@ def _note_metadata(scene: Scene) -> dict[str, object]:
 
 def _swipe_info(message: ArchivedMessage) -> dict[str, object]:
     extra = {"model": message.model, "type": "narrator" if message.role == "system" else None}
+    extra["reasoning"] = message.reasoning
     return {"send_date": _iso_date(message.created), "extra": {key: value for key, value in extra.items() if value}}
 
 

@@ -1,6 +1,6 @@
 /**
- * Parts a reply into its reasoning and its answer. Some templates write the opening tag themselves,
- * so a closing tag alone on a line counts too.
+ * Finds reasoning that stands in a reply's text, as in format 1 and in some imported chats. Some templates write the
+ * opening tag themselves, so a closing tag alone on a line counts too.
  * @param {string} text
  * @returns {{ reasoning: string, answer: string, thinking: boolean }}
  */

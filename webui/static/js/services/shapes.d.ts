@@ -45,6 +45,8 @@ export interface Settings {
   summarize: boolean;
   stop_at_newline: boolean;
   prompt_format: string | null;
+  reasoning_effort: string | null;
+  reasoning_budget: number | null;
   sampling: Sampling;
 }
 
@@ -58,6 +60,8 @@ export interface Message {
   author: string | null;
   speaker: string | null;
   content: string;
+  reasoning: string;
+  reasoning_seconds: number;
   attachments: Attachment[];
   created: number;
   hidden: boolean;
@@ -105,7 +109,7 @@ export interface Update {
   reset: boolean;
   conversation: Conversation | null;
   messages: Message[];
-  growth: { message: string; text: string }[];
+  growth: { message: string; text: string; reasoning?: string; reasoning_seconds?: number }[];
   reading: { message: string; read_tokens: number; prompt_tokens: number } | null;
   waiting: { message: string; place: number } | null;
 }
@@ -265,6 +269,7 @@ export interface Status {
     error: string | null;
     info: ModelInfo | null;
     sampling: Sampling;
+    can_reason: boolean;
     prompt_formats: string[];
   };
   engine: EngineStatus | null;

@@ -21,6 +21,8 @@ export const DEFAULT_SETTINGS = {
   summarize: false,
   stop_at_newline: false,
   prompt_format: null,
+  reasoning_effort: null,
+  reasoning_budget: null,
   sampling: {},
 };
 

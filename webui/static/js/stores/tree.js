@@ -62,9 +62,11 @@ export class Tree {
         this.privateLeaf.value = null;
       }
       this.#store(update.messages, { overwrite: true });
-      for (const { message, text } of update.growth) {
+      for (const { message, text, reasoning = "", ...timing } of update.growth) {
         const held = this.#messages.get(message);
-        if (held) held.value = { ...held.value, content: held.value.content + text };
+        if (!held) continue;
+        const before = held.value;
+        held.value = { ...before, ...timing, content: before.content + text, reasoning: before.reasoning + reasoning };
       }
       this.reading.value = update.reading;
       this.waiting.value = update.waiting;

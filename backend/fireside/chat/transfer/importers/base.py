@@ -221,13 +221,13 @@ def paragraphs(*texts: str | None) -> str:
 
 
 def _message(node: Node, role: Role, reasoning: str, above: ArchivedMessage | None, began: float) -> ArchivedMessage:
-    thought = f"<think>\n{reasoning.strip()}\n</think>\n\n" if reasoning and role == "assistant" else ""
     return ArchivedMessage(
         id=stable_id(node.id),
         parent=above.id if above else None,
         role=role,
         name=one_line(node.name or "") or None,
-        content=thought + node.content,
+        content=node.content,
+        reasoning=reasoning.strip() if role == "assistant" else "",
         created=node.created or (above.created if above else began),
         hidden=node.hidden,
         status="interrupted" if node.unfinished else "done",

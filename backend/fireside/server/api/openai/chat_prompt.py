@@ -2,62 +2,71 @@
 
 import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from hashlib import sha256
 from itertools import accumulate
 
 from msgspec.structs import replace
 
 from fireside.chat.transfer.decoding import parse_json
-from fireside.errors import ModelError
-from fireside.server.api.openai.errors import ApiError, too_long
-from fireside.server.api.openai.requests import ChatMessage, ChatRequest, Function, PastCall
-from fireside.server.api.openai.splitter import END_THINK, THINK
+from fireside.server.api.openai.errors import ApiError, blaming, too_long
+from fireside.server.api.openai.requests import ChatMessage, ChatRequest, FunctionTool, PastCall, answer_rule
 from fireside.text.chat_format import ChatFormat
-from fireside.text.messages import Message, ToolCall
-from fireside.text.tool_calls import CallSyntax, plain_syntax, without_tool_roles
+from fireside.text.messages import Message, Tool, ToolCall
+from fireside.text.prompt import RenderedPrompt
+from fireside.text.render import Tools, render_chat
+from fireside.text.tool_calls.history import without_tool_roles
 
 _TEMPLATE_OWN = {"messages", "tools", "documents", "add_generation_prompt", "speaker"}
 
 
 def chat_prompt(
-    asked: ChatRequest, chat_format: ChatFormat, context: int, recall: Callable[[str], Sequence[int]]
-) -> tuple[list[int], CallSyntax]:
-    """The prompt, and how it has told the model to write calls. `recall` gives the ids of an earlier reply."""
-    messages = [_message(message, f"messages[{index}]") for index, message in enumerate(asked.messages)]
-    tools = [_declared(tool.function) for tool in asked.tools if asked.tool_choice != "none"]
-    plain = without_tool_roles(messages, tools)
+    request: ChatRequest, chat_format: ChatFormat, context: int, ids_of: Callable[[str], Sequence[int]]
+) -> RenderedPrompt:
+    """`ids_of` gives the ids of an earlier reply."""
+    messages = [_message(message, f"messages[{index}]") for index, message in enumerate(request.messages)]
+    tools, answer = _tools(request), answer_rule(request.response_format)
     # Counting is rough, but ends early, so that a huge prompt is refused without being encoded.
-    if any(total > 2 * context for total in accumulate(chat_format.count(message, 2 * context) for message in plain)):
+    question = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
+    plain = without_tool_roles(messages[:question], tools.listed), without_tool_roles(messages[question:], ())
+    sizes = (chat_format.count(message, 2 * context, last=part is plain[1]) for part in plain for message in part)
+    if any(total > 2 * context for total in accumulate(sizes)):
         raise too_long("messages", context)
-    if asked.continue_final_message and (messages[-1].role != "assistant" or messages[-1].calls):
+    if request.continue_final_message and (messages[-1].role != "assistant" or messages[-1].calls):
         raise ApiError("Only an assistant's text can be continued.", "continue_final_message")
 
-    def encode(messages: Sequence[Message], **variables: object) -> list[int]:
-        recalled = [
-            replace(message, token_ids=recall(message.content)) if message.role == "assistant" else message
-            for message in messages
-        ]
-        variables |= _variables(asked)
-        prompt = chat_format.encode(recalled, continue_last=asked.continue_final_message, variables=variables)
-        if len(prompt) >= context:
-            raise too_long("messages", context, len(prompt))
-        return prompt
+    messages = [
+        replace(each, token_ids=ids_of(each.content)) if each.role == "assistant" else each for each in messages
+    ]
+    chat_format = _configured(chat_format, request)
+    with blaming("tools"):
+        prompt = render_chat(chat_format, messages, tools, answer, continue_last=request.continue_final_message)
+    if len(prompt.token_ids) >= context:
+        raise too_long("messages", context, len(prompt.token_ids))
+    return prompt
 
-    own = chat_format.call_syntax if plain != messages else None
-    # A call that nothing announces could not be told from the start of a JSON answer.
-    if own and (own.tag or asked.response_format.type == "text"):
-        with suppress(ModelError):  # some templates refuse a history, such as one with two calls at once
-            return encode(messages, **({"tools": tools} if tools else {})), own
-    return encode(plain), plain_syntax(chat_format.tokenizer)
+
+def _tools(request: ChatRequest) -> Tools:
+    functions, choice = [tool.function for tool in request.tools], request.tool_choice
+    tools = {
+        each.name: Tool(each.name, each.description or "", each.parameters, bool(each.strict)) for each in functions
+    }
+    listed = list(tools.values())
+    if len(tools) < len(functions):
+        raise ApiError("Two tools have the same name. Rename one.", "tools")
+    if isinstance(choice, FunctionTool):
+        if choice.function.name not in tools:
+            raise ApiError(f"tool_choice names {choice.function.name}, which is not among the tools.", "tool_choice")
+        return Tools(listed, [tools[choice.function.name]], required=True, parallel=False)
+    if choice == "required" and not tools:
+        raise ApiError("A call cannot be required without tools.", "tool_choice")
+    return Tools() if choice == "none" else Tools(listed, listed, choice == "required", request.parallel_tool_calls)
 
 
 def _message(message: ChatMessage, place: str) -> Message:
     text = _text(message, place)
     if message.role == "assistant":
-        if message.reasoning_content:
-            text = f"{THINK}\n{message.reasoning_content}\n{END_THINK}\n\n{text}"
-        return Message("assistant", text, message.name, calls=tuple(map(_call, message.tool_calls or ())))
+        calls = tuple(map(_call, message.tool_calls or ()))
+        return Message("assistant", text, message.name, calls=calls, reasoning=message.reasoning_content or "")
     if message.content is None:
         raise ApiError(f"A {message.role} message needs content.", f"{place}.content")
     if message.role == "tool":
@@ -94,16 +103,12 @@ def _short_id(id: str | None) -> str:
     return sha256((id or "").encode()).hexdigest()[:9]
 
 
-def _declared(function: Function) -> dict[str, object]:
-    """With nothing left out, since templates reach for every part."""
-    parameters = function.parameters or {"type": "object", "properties": {}}
-    described = {"name": function.name, "description": function.description or "", "parameters": parameters}
-    return {"type": "function", "function": described}
-
-
-def _variables(asked: ChatRequest) -> dict[str, object]:
-    switches = asked.chat_template_kwargs
-    if taken := [name for name in switches if name in _TEMPLATE_OWN or name.endswith("_token")]:
+def _configured(chat_format: ChatFormat, request: ChatRequest) -> ChatFormat:
+    variables, effort = request.chat_template_kwargs, request.reasoning_effort
+    if taken := [name for name in variables if name in _TEMPLATE_OWN or name.endswith("_token")]:
         raise ApiError(f"{taken[0]} is not a template's switch. Leave it out.", "chat_template_kwargs")
-    effort = asked.reasoning_effort
-    return {"reasoning_effort": effort, "enable_thinking": effort != "none", **switches} if effort else {**switches}
+    if (is_on := variables.get("enable_thinking")) is not None and is_on != (effort != "none"):
+        if not isinstance(is_on, bool):
+            raise ApiError("enable_thinking must be true or false.", "chat_template_kwargs")
+        effort = None if is_on else "none"
+    return chat_format.with_reasoning(effort, request.reasoning_budget).with_variables(**variables)

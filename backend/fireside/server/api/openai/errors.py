@@ -1,7 +1,11 @@
 """Refusals that carry what an OpenAI client looks at: the status, the field and the code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from fireside.errors import FiresideError
 from fireside.server.errors import error_body
+from fireside.text.grammar import SchemaError
 
 
 class ApiError(FiresideError):
@@ -9,6 +13,15 @@ class ApiError(FiresideError):
         super().__init__(message)
         self.status = status
         self.body = error_body(code, message, param)
+
+
+@contextmanager
+def blaming(param: str) -> Iterator[None]:
+    """Names the field that a schema came in."""
+    try:
+        yield
+    except SchemaError as error:
+        raise ApiError(str(error), param) from None
 
 
 def unavailable(message: str) -> ApiError:

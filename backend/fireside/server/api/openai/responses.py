@@ -8,18 +8,18 @@ Reason = Literal["stop", "length", "tool_calls"]
 Choice = TypeVar("Choice", bound=Struct)
 
 
-class Candidate(Struct):
+class TopLogprob(Struct):
     token: str
     logprob: float
     bytes: list[int]
 
 
-class Chosen(Candidate):
-    top_logprobs: list[Candidate]
+class TokenLogprob(TopLogprob):
+    top_logprobs: list[TopLogprob]
 
 
 class ChatLogprobs(Struct):
-    content: list[Chosen]
+    content: list[TokenLogprob]
     refusal: None = None
 
 
@@ -54,7 +54,7 @@ class Call(Struct, tag_field="type", tag="function"):
     function: CalledFunction
 
 
-class Said(Struct, omit_defaults=True, tag_field="role", tag="assistant"):
+class AssistantMessage(Struct, omit_defaults=True, tag_field="role", tag="assistant"):
     content: str | None
     refusal: None
     reasoning_content: str | None = None
@@ -63,7 +63,7 @@ class Said(Struct, omit_defaults=True, tag_field="role", tag="assistant"):
 
 class ChatChoice(Struct):
     index: int
-    message: Said
+    message: AssistantMessage
     logprobs: ChatLogprobs | None
     finish_reason: Reason
 

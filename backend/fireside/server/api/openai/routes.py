@@ -9,19 +9,23 @@ from flask.blueprints import BlueprintSetupState
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from fireside.chat.generation.admission import RETRY_SECONDS
-from fireside.server.api.openai.chat import chat_order
-from fireside.server.api.openai.completions import completion_order, prompts_of
+from fireside.engine.messages import API_PREFIX
+from fireside.server.api.openai.chat import ChatAdapter
+from fireside.server.api.openai.completions import CompletionAdapter, prompts_of
 from fireside.server.api.openai.errors import ApiError, unavailable
-from fireside.server.api.openai.exchange import Exchange, Order
+from fireside.server.api.openai.generated_ids import GeneratedIds
 from fireside.server.api.openai.metrics import Metrics
-from fireside.server.api.openai.recall import Recall
-from fireside.server.api.openai.requests import Asking, ChatRequest, CompletionRequest, read, sampling_fields
+from fireside.server.api.openai.requests import ChatRequest, CommonRequest, CompletionRequest, read, sampling_fields
+from fireside.server.api.openai.responder import Adapter, Responder
 from fireside.server.api.openai.responses import Answer, ChatChoice, ChunkChoice, Model, Models, TextChoice
-from fireside.server.calls import answer, json_body, person, services
+from fireside.server.calls import answer, caller, json_body, person, services
 from fireside.server.routes.description import Operation, openapi
 from fireside.server.services import Services
 from fireside.server.transport.relay import ending
+from fireside.text.pipeline import Generation
 from fireside.worker.remote import RemoteModel
+
+CACHE_SECONDS = 24 * 3600  # a prompt can be read back from its pages, and nobody can delete an API call
 
 routes = Blueprint("openai", __name__)
 
@@ -31,7 +35,7 @@ class _State:
 
     def __init__(self, services: Services) -> None:
         self.opened = int(time.time())
-        self.recall = Recall()
+        self.generated_ids = GeneratedIds()
         self.metrics = Metrics(services.supervisor, services.admission)
 
 
@@ -53,15 +57,15 @@ def get_model(name: str) -> Response:
 @routes.post("/v1/chat/completions")
 def chat() -> Response:
     model = _model()
-    asked, sampling = read(json_body(), ChatRequest, model.sampling)
-    return _serve(model, asked, asked.n, lambda: chat_order(asked, sampling, model, person(), _state().recall))
+    body, sampling = read(json_body(), ChatRequest, model.sampling)
+    return _serve(model, body, body.n, lambda: ChatAdapter(body, sampling, model, person(), _state().generated_ids))
 
 
 @routes.post("/v1/completions")
 def complete() -> Response:
     model = _model()
-    asked, sampling = read(json_body(), CompletionRequest, model.sampling)
-    return _serve(model, asked, asked.n * len(prompts_of(asked)), lambda: completion_order(asked, sampling, model))
+    body, sampling = read(json_body(), CompletionRequest, model.sampling)
+    return _serve(model, body, body.n * len(prompts_of(body)), lambda: CompletionAdapter(body, sampling, model))
 
 
 @routes.get("/v1/openapi.json")
@@ -97,15 +101,27 @@ def _count(response: Response) -> Response:
     return response
 
 
-def _serve(model: RemoteModel, asked: Asking, replies: int, make_order: Callable[[], Order]) -> Response:
+def _serve(model: RemoteModel, body: CommonRequest, replies: int, adapt: Callable[[], Adapter]) -> Response:
     """The place in the queue is taken first, so that a flood costs no prompts."""
     admission, who = services().admission, person()
     admission.enter(who, replies)
     ending().add_done_callback(lambda _: admission.leave(who, replies))
-    exchange = Exchange(model, make_order(), who, ending(), _state().metrics.note_reply)
-    if not asked.stream:
-        return answer(exchange.whole())
-    events = exchange.stream(bool(asked.stream_options.include_usage))
+    adapter, credential = adapt(), caller().credential
+    generation = Generation(
+        model,
+        adapter.prompts,
+        adapter.sampling,
+        body.n,
+        user=who,
+        cache_salt=who,
+        owner=API_PREFIX + (credential.id if credential and credential.kind == "key" else who),
+        cache_ttl=CACHE_SECONDS if body.store else 0,
+    )
+    ending().add_done_callback(lambda _: generation.abort())
+    responder = Responder(model.info.name, adapter, generation, _state().metrics.note_reply)
+    if not body.stream:
+        return answer(responder.whole())
+    events = responder.stream(bool(body.stream_options.include_usage))
     return Response(events, mimetype="text/event-stream", headers={"X-Accel-Buffering": "no"})  # for nginx
 
 

@@ -2,11 +2,12 @@ import { html } from "htm/preact";
 import { EyeOff } from "lucide";
 import { useState } from "preact/hooks";
 import { count, moment, shortName } from "../../rendering/format.js";
+import { splitReasoning } from "../../rendering/reasoning.js";
 import { otherAuthor } from "../../stores/room.js";
 import { model } from "../../stores/status.js";
 import { probabilitiesShown } from "../../stores/view.js";
 import { Markdown } from "../prose/markdown.js";
-import { ReplyText } from "../prose/reply-text.js";
+import { Reasoning } from "../prose/reasoning.js";
 import { TypedText } from "../prose/typed-text.js";
 import { Portrait } from "../story/portrait.js";
 import { Flame, Icon } from "../ui/icon.js";
@@ -79,16 +80,24 @@ function writerOf({ thread, message }) {
 function Content({ thread, message }) {
   const { content, role, status } = message;
   const [unfolded, setUnfolded] = useState(false);
-  if (!content) return null;
+  const growing = status === "writing";
+  const tagged = role === "assistant" && !message.reasoning ? splitReasoning(content) : null;
+  const thought = message.reasoning || tagged?.reasoning;
+  const reasoning =
+    thought &&
+    html`<${Reasoning} text=${thought} seconds=${message.reasoning_seconds} growing=${growing && (tagged?.thinking ?? !content)} />`;
+  if (!content) return reasoning && html`<div class="content">${reasoning}</div>`;
   if (role === "assistant") {
-    const text = html`<${ReplyText} text=${content} growing=${status === "writing"} />`;
-    const coloured = message.probabilities && status !== "writing" && probabilitiesShown.value;
+    const text = html`<${Markdown} text=${tagged?.answer ?? content} growing=${growing} />`;
+    const coloured = message.probabilities && !growing && probabilitiesShown.value;
     return html`<div class="content">
+      ${reasoning}
       ${coloured ? html`<${Tokens} key=${message.id} thread=${thread} message=${message}>${text}<//>` : text}
     </div>`;
   }
   const folded = content.length > FOLD_AT && !unfolded;
   return html`<div class="content" title=${moment(message.created)}>
+    ${reasoning}
     <${role === "user" ? TypedText : Markdown} text=${folded ? `${content.slice(0, FOLD_AT / 2)}…` : content} />
     ${folded && html`<button class="link" onClick=${() => setUnfolded(true)}>Show all ${count(content.length)} characters</button>`}
   </div>`;
@@ -107,7 +116,7 @@ function Waiting({ thread, message }) {
   if (waiting?.message === message.id && waiting.place) {
     return html`<p class="aside">Waiting for a turn: number ${waiting.place} in line…</p>`;
   }
-  if (message.content) return null;
+  if (message.content || message.reasoning) return null;
   if (!model.value?.info) return html`<p class="aside">Waiting for the model to load…</p>`;
   return html`<p class="typing-dots" aria-hidden="true"><span class="ember" /><span class="ember" /><span class="ember" /></p>`;
 }
@@ -122,12 +131,19 @@ function Ending({ thread, message, last }) {
   const offer = (label, run) =>
     last && thread.tree.canAct.value && html`<button class="link" onClick=${run}>${label}</button>`;
   if (status === "writing") return null;
-  if (role !== "assistant") return last && html`<p class="aside">${offer("Get a reply", () => thread.reply())}</p>`;
-  const legend = last && content && probabilitiesShown.value && html`<${Legend} recorded=${message.probabilities} />`;
-  if (status === "done" && content) return legend;
+  const isReply = role === "assistant";
+  const legend =
+    isReply && last && content && probabilitiesShown.value && html`<${Legend} recorded=${message.probabilities} />`;
+  const ask = !isReply && offer("Get a reply", () => thread.reply());
+  // In a scene the model also writes the player's turns, which can end as badly as a reply.
+  if (status === "done" && (content || !(isReply || message.model)))
+    return legend || (ask && html`<p class="aside">${ask}</p>`);
+  const canGoOn = content || (message.reasoning && status !== "done");
+  const silence = role === "user" ? "The model wrote nothing for you." : "The model said nothing.";
   return html`${legend}<p class="aside">
-    ${status === "done" ? "The model said nothing." : ENDINGS.get(status)}
-    ${content ? offer("Continue", () => thread.continue(message)) : offer("Try again", () => thread.reply({ replaces: id }))}
+    ${status === "done" ? silence : ENDINGS.get(status)}
+    ${canGoOn ? offer("Continue", () => thread.continue(message)) : offer("Try again", () => thread.reply({ replaces: id }))}
+    ${content && ask}
   </p>`;
 }
 

@@ -1,12 +1,20 @@
 import { html } from "htm/preact";
 import { samplingFields } from "../../stores/settings.js";
 import { model, promptFormats } from "../../stores/status.js";
-import { Choice, Fold, Switch, TextField } from "../ui/fields.js";
+import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
 import { Presets } from "./presets.js";
 import { SamplingField } from "./sampling-fields.js";
 
 /** @import { Settings as Values } from "../../services/shapes.js" */
 /** @import { Settings } from "../../stores/settings.js" */
+
+const EFFORTS = [
+  [null, "Automatic"],
+  ["none", "Off"],
+  ["low", "Low"],
+  ["medium", "Medium"],
+  ["high", "High"],
+];
 
 /** @param {{ settings: Settings, isChat: boolean }} props */
 export function SettingsPanel({ settings, isChat }) {
@@ -38,6 +46,7 @@ export function SettingsPanel({ settings, isChat }) {
           hint="Tells the model who to be and how to answer." ...${bind("system_prompt")} />`
       }
       <${AdapterChoice} chosen=${adapter} onChange=${(/** @type {unknown} */ name) => settings.changeSampling("adapter", name)} />
+      ${isChat && model.value?.can_reason && html`<${Thinking} effort=${bind("reasoning_effort")} budget=${bind("reasoning_budget")} />`}
       ${sampling(main)}
     </div>
     ${folded.map((group) => html`<${Fold} key=${group} title=${group}>${group === "Stopping" && oneLine}${sampling(group)}<//>`)}
@@ -51,6 +60,22 @@ export function SettingsPanel({ settings, isChat }) {
         <${Choice} label="Prompt format" choices=${formats} ...${bind("prompt_format")}
           hint="How the messages are laid out for the model." />
       <//>`
+    }
+  `;
+}
+
+/** @param {Record<"effort" | "budget", { value: unknown, onChange: (value: unknown) => void }>} props */
+function Thinking({ effort, budget }) {
+  const choices = EFFORTS.some(([value]) => value === effort.value)
+    ? EFFORTS
+    : [...EFFORTS, [effort.value, effort.value]];
+  return html`
+    <${Choice} label="Thinking" choices=${choices} ...${effort}
+      hint="How long the model reasons before it answers. Automatic is off in stories." />
+    ${
+      effort.value !== "none" &&
+      html`<${NumberField} label="Thinking budget" min=${0} max=${2 ** 24} whole placeholder="Auto" ...${budget}
+        hint="After this many tokens it stops thinking and answers." />`
     }
   `;
 }

@@ -14,7 +14,7 @@ BYTES_FOR_EACH = 2**21
 ENTRY_BYTES = 256  # about what one costs beside its ids
 
 
-class Recall:
+class GeneratedIds:
     """Each person's replies are kept apart. Those that were longest unused go first."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class Recall:
             while self._bytes[person] > BYTES_FOR_EACH:
                 self._bytes[person] -= _size(replies.popitem(last=False)[1])
 
-    def ids(self, person: str, model: str, text: str) -> list[int]:
+    def get(self, person: str, model: str, text: str) -> list[int]:
         key = _key(model, text)
         with self._lock:
             replies = self._replies[person]

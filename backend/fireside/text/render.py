@@ -1,0 +1,58 @@
+"""From a conversation with tools to a prompt: in the template's own syntax where that loses nothing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fireside.errors import ModelError
+from fireside.text.chat_format import ChatFormat
+from fireside.text.messages import Message, Tool
+from fireside.text.prompt import RenderedPrompt
+from fireside.text.tool_calls.dialects import JsonCall
+from fireside.text.tool_calls.history import arrangements, placeholders, without_tool_roles
+from fireside.text.tool_calls.offer import ToolOffer
+from fireside.text.tool_calls.syntax import HERMES, CallSyntax
+
+
+class Tools(NamedTuple):
+    listed: Sequence[Tool] = ()  # in the prompt
+    callable: Sequence[Tool] = ()
+    required: bool = False
+    parallel: bool = True
+
+
+def render_chat(
+    chat_format: ChatFormat,
+    messages: list[Message],
+    tools: Tools,
+    answer: str | None = None,
+    *,
+    continue_last: bool = False,
+) -> RenderedPrompt:
+    """`answer` is a Lark expression, such as a `json_rule`, that the answer must fit."""
+    syntax = HERMES
+    if tools.listed or any(message.calls or message.role == "tool" for message in messages):
+        chat_format, messages, syntax = _with_tools(chat_format, messages, tools.listed, answer, continue_last)
+    token_ids = chat_format.encode(messages, continue_last=continue_last)
+    offer = (
+        ToolOffer(tools.callable, syntax, required=tools.required, parallel=tools.parallel) if tools.callable else None
+    )
+    return chat_format.prompt(token_ids, messages[-1] if continue_last else None, answer, offer)
+
+
+def _with_tools(
+    chat_format: ChatFormat, messages: list[Message], tools: Sequence[Tool], answer: str | None, continue_last: bool
+) -> tuple[ChatFormat, list[Message], CallSyntax]:
+    own = chat_format.call_syntax
+    # A call that nothing announces could not be told from the start of a JSON answer.
+    if own and not (answer and isinstance(own.dialect, JsonCall) and not own.tag(chat_format.tokenizer)):
+        listing = chat_format.with_variables(tools=[tool.declaration() for tool in tools]) if tools else chat_format
+        for shape in arrangements(messages):
+            probe, texts = placeholders(shape)
+            try:
+                listing.render(shape, continue_last=continue_last)
+                shown = listing.render(probe, continue_last=continue_last)
+            except ModelError:  # some refuse two calls at once, or a schema that lacks something
+                continue
+            if all(text in shown for text in texts):
+                return listing, shape, own
+    return chat_format, without_tool_roles(messages, tools), HERMES
