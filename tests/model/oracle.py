@@ -3,12 +3,15 @@
 import json
 import re
 from contextlib import closing
+from dataclasses import dataclass
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from fireside.errors import FiresideError
+from fireside.kernels.weights import DenseWeight
+from fireside.loader import quantize_on_load
 from fireside.loader.loading import load_model
 from fireside.loader.opening import open_checkpoint
 from fireside.model.direct import stream_logits
@@ -55,6 +58,23 @@ def transformers_logits(path, tokens=TOKENS, **options):
     model = AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32, attn_implementation="eager", **options)
     with torch.no_grad():
         return model(torch.tensor([tokens])).logits[0]
+
+
+def smooth_without_rounding(monkeypatch):
+    """Leaves of quantising on load only its scaling, made so strong that a factor left unmatched is plain to see."""
+
+    @dataclass(frozen=True)
+    class Unrounded(DenseWeight):
+        scales: torch.Tensor = None  # which the loader checks
+
+    def scaled(weight, _bits, emphasis):
+        if not emphasis:
+            return Unrounded(weight.values, weight.bias, torch.ones(weight.outputs))
+        bias = None if weight.bias is None else weight.bias * emphasis.rows
+        return Unrounded(weight.expand() * emphasis.columns * emphasis.rows[:, None], bias, torch.ones(weight.outputs))
+
+    monkeypatch.setattr(quantize_on_load, "quantize", scaled)
+    monkeypatch.setattr(quantize_on_load, "_SMOOTHING_POWER", 1.0)
 
 
 def refusal(path, **options):

@@ -8,7 +8,6 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import fireside
-from fireside.loader import quantize_on_load
 from tests.model.oracle import (
     COMPILED,
     EXACT,
@@ -20,6 +19,7 @@ from tests.model.oracle import (
     logits,
     refusal,
     run,
+    smooth_without_rounding,
     stored_matrices,
     transformers_logits,
 )
@@ -84,15 +84,10 @@ def test_adapters_fit_fused_matrices_partial_rotation_and_branch_norms(tmp_path,
     assert error(logits(base, lora=(str(tmp_path / "a"),)), expected) < HALF_SCALES
 
 
-def test_adapters_are_stretched_with_weights_quantised_on_load(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        quantize_on_load,
-        "quantize",
-        lambda weight, _, emphasis, rounding=quantize_on_load.quantize: rounding(weight, 8, emphasis),
-    )
-    monkeypatch.setattr(quantize_on_load, "_SMOOTHING_POWER", 1.0)
+def test_adapters_are_scaled_with_weights_quantised_on_load(tiny, tmp_path, monkeypatch):
+    smooth_without_rounding(monkeypatch)
     expected = write_adapter(tmp_path / "a", tiny, EVERYWHERE)()
-    assert error(logits(tiny, bits=4, lora=(str(tmp_path / "a"),)), expected) < 2 * ROUNDED
+    assert error(logits(tiny, bits=4, lora=(str(tmp_path / "a"),)), expected) < HALF_SCALES
 
 
 @pytest.mark.parametrize("device", COMPILED)

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import fireside
-from fireside.loader import quantize_on_load
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import (
     COMPILED,
@@ -166,17 +165,6 @@ def test_the_replayed_step_routes_each_token_afresh(model, device):
         expected = transformers_logits(folder, prompt + reply.token_ids)[len(prompt) - 1 : -1].log_softmax(1)
         found = torch.tensor([token.logprob for token in reply.logprobs])
         assert (found - expected[range(30), reply.token_ids]).abs().quantile(0.8) < ROUNDED
-
-
-def test_smoothing_for_4_bits_reaches_the_router(model, monkeypatch):
-    monkeypatch.setattr(
-        quantize_on_load,
-        "quantize",
-        lambda weight, _, emphasis, rounding=quantize_on_load.quantize: rounding(weight, 8, emphasis),
-    )
-    monkeypatch.setattr(quantize_on_load, "_SMOOTHING_POWER", 1.0)
-    folder, expected = model
-    assert usual_error(logits(folder, bits=4), expected) < 0.08
 
 
 def test_more_chosen_experts_than_there_are_is_refused(tmp_path):

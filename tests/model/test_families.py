@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from fireside.loader import quantize_on_load
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import (
     COMPILED,
     EXACT,
+    HALF_SCALES,
     ROUNDED,
     TOKENS,
     edit_config,
@@ -17,6 +17,7 @@ from tests.model.oracle import (
     logits,
     read_tensors,
     run,
+    smooth_without_rounding,
     transformers_logits,
 )
 from tests.support.families import DENSE, FAMILIES, GEMMA, SHAPE, random_model, write_family
@@ -60,15 +61,11 @@ def test_family_reads_from_gguf(build, family, tmp_path):
     assert error(logits(write_gguf(folder, tmp_path / "model.gguf")), expected) < EXACT
 
 
-@pytest.mark.parametrize("family", DENSE)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_smoothing_for_4_bits_leaves_the_function_as_it_was(build, family, monkeypatch):
-    def round_finely(weight, _bits, emphasis, quantize=quantize_on_load.quantize):
-        return quantize(weight, 8, emphasis)
-
-    monkeypatch.setattr(quantize_on_load, "quantize", round_finely)
-    monkeypatch.setattr(quantize_on_load, "_SMOOTHING_POWER", 1.0)  # so that a factor left unmatched is plain to see
+    smooth_without_rounding(monkeypatch)
     folder, expected = build(family)
-    assert error(logits(folder, bits=4), expected) < 0.08
+    assert error(logits(folder, bits=4), expected) < HALF_SCALES  # routers stay in float16
 
 
 def test_qwen2_reads_from_gguf_which_gives_it_no_window(tmp_path):

@@ -43,6 +43,8 @@ def converted(llama_cpp, tmp_path_factory):
     root, jobs, expected = tmp_path_factory.mktemp("converted"), [], {}
     for case, (family, flags) in CASES.items():
         folder = write_family(root / case, family, **CHANGES.get(family, {}))
+        # The converter does its arithmetic, such as 1 + w, in the type that it is given.
+        edit_tensors(folder, {name: values.float() for name, values in read_tensors(folder).items()})
         expected[case] = as_mxfp4(folder) if case == "mxfp4" else transformers_logits(folder)
         if family in ARCHITECTURES:
             edit_config(folder, architectures=[ARCHITECTURES[family]])

@@ -14,4 +14,4 @@ def no_rank_is_left():
 def workers(parent=None):
     children = (parent or psutil.Process()).children()
     alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in alive if "fireside.distributed.worker" in child.cmdline()]
+    return [child for child in alive if "fireside.worker.tensor_parallel" in child.cmdline()]

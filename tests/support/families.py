@@ -129,8 +129,6 @@ def _randomize(family, name, values):
         values += torch.randn_like(values) * (0.2 if "norm" in name else 0.3)
     if family.startswith("gemma4") and name.endswith(("q_norm.weight", "k_norm.weight")):
         values *= len(values) ** -0.25  # its scores have no other scale
-    if "norm" in name:
-        values.copy_((values * 256).round() / 256)  # so that 1 + w is exact in float16, where a converter may add it
 
 
 def write_family(folder, family, **changes):

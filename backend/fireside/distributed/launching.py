@@ -26,7 +26,7 @@ class Launcher(Protocol):
         """Whether workers see the driver's GPUs and cores. If not, each rank takes the first GPU that it sees."""
 
     def start(self, rank: int, rendezvous: str) -> Process:
-        """Have a new process call `fireside.distributed.worker.run_worker(rendezvous)`, and do not wait for it."""
+        """Have a new process call `fireside.worker.tensor_parallel.run_worker(rendezvous)`, and do not wait for it."""
 
 
 class Subprocesses:
@@ -43,7 +43,7 @@ class _Subprocess:
     def __init__(self, rendezvous: str) -> None:
         # In a session of its own it misses the terminal's Ctrl-C, which may mean only to stop a reply.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fireside.distributed.worker"],
+            [sys.executable, "-P", "-m", "fireside.worker.tensor_parallel"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,

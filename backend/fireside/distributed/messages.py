@@ -8,10 +8,8 @@ from typing import Generic, TypeVar
 import msgspec
 
 from fireside.checkpoints.source import Synthetic
-from fireside.kernels.paging import Span
-from fireside.model.cache_spec import CacheGroup
+from fireside.kernels.paging import Sizes, Span
 from fireside.options import ModelOptions
-from fireside.placement.estimate import Sizes
 
 HEARTBEAT_SECONDS = 1.0
 
@@ -42,7 +40,6 @@ class Load(Message, frozen=True):
 
 class Allocate(Message, frozen=True):
     sizes: Sizes
-    groups: list[CacheGroup]
 
 
 class StepInput(Message, frozen=True):

@@ -9,8 +9,8 @@ from fireside.engine.kv_cache.tiers import Tiers
 from fireside.engine.messages import Priority
 from fireside.engine.scheduler import Scheduler, Work
 from fireside.errors import FiresideError
+from fireside.kernels.paging import Sizes
 from fireside.model.decoder import Decoder
-from fireside.placement.estimate import Sizes
 from fireside.placement.plan import Plan
 
 FAIR_ROWS = {"cuda": 16, "cpu": 3}  # about as many as make a step little slower than one row does

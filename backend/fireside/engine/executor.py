@@ -15,10 +15,9 @@ from fireside.engine.sampling.sampler import device_sampling
 from fireside.engine.scheduler import Work
 from fireside.engine.settings import Sampling
 from fireside.kernels.interface import Batch, DeviceSampler, DeviceSampling
-from fireside.kernels.paging import SLOTS, Span
+from fireside.kernels.paging import SLOTS, Sizes, Span
 from fireside.model.decoder import Decoder
 from fireside.model.runner import ModelRunner, upload
-from fireside.placement.estimate import Sizes
 
 Plan = list[Work[Job]]
 

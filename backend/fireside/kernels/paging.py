@@ -14,5 +14,14 @@ class Span(NamedTuple):
     length: int
 
 
+class Sizes(NamedTuple):
+    """What a model's cache and buffers are allocated for."""
+
+    context: int
+    chunk: int
+    pages: int
+    cache_bits: int
+
+
 def pages_for(tokens: int) -> int:
     return -(-tokens // PAGE_TOKENS)

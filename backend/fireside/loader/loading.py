@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -26,12 +26,17 @@ from fireside.model.decoder import Decoder, DecoderLayer, InputEmbedding, Stage,
 from fireside.model.weight_loader import WeightLoader
 from fireside.options import ModelOptions
 from fireside.placement.devices import Candidate, candidate_devices
-from fireside.placement.estimate import RESERVE_BYTES, DeviceMemory
+from fireside.placement.estimate import RESERVE_BYTES, DeviceMemory, MemoryEstimate
 from fireside.placement.plan import Plan
 from fireside.placement.planner import make_plan, resize_plan
 from fireside.progress import OnProgress, Progress, ignore_progress
 
 Parts = Sequence[tuple[Kernels[Any], range]]  # the layers of each stage
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PlannedDecoder(Decoder):
+    estimate: MemoryEstimate  # for planning again
 
 
 def load_model(
@@ -74,7 +79,7 @@ def load_shard(model: str | Synthetic, options: ModelOptions, device: str, group
 
 def replan(decoder: Decoder, plan: Plan, options: ModelOptions) -> Plan:
     """For another context or chunk, in the memory that `plan` holds and what is free beside it."""
-    assert decoder.estimate
+    assert isinstance(decoder, _PlannedDecoder)
     devices = [placement.device for placement in plan.placements]
     kernels = [stage.kernels for stage in decoder.stages] * decoder.config.ranks
     if not plan.placements[-1].layers:
@@ -136,11 +141,10 @@ class _Loader:
         )
         workers = driver.receive(Loaded) if driver else []
         decoder = replace(
-            decoder,
+            _PlannedDecoder(**vars(decoder), estimate=self._estimate),
             identity=" ".join([decoder.identity, *(worker.identity for worker in workers)]),
             through_host=len(parts) > 1 and not copies_arrive([kernels.device for kernels, _ in parts]),
             driver=driver,
-            estimate=self._estimate,
         )
         if decoder.through_host or (group and self._nccl and not group.uses_nccl):
             notes.append("What these GPUs copy to each other arrives damaged, so it goes through host memory.")

@@ -18,7 +18,6 @@ from fireside.model.context import ForwardContext, Scratch
 from fireside.model.ops import Op
 from fireside.model.rope import RopeTables, frequencies, rope_tables
 from fireside.model.weight_loader import Projection, WeightLoader
-from fireside.placement.estimate import MemoryEstimate
 
 T = TypeVar("T")
 
@@ -86,7 +85,6 @@ class Decoder:
     through_host: bool = False  # for devices that cannot copy to each other
     group: TensorParallelGroup | None = None
     driver: Driver | None = None  # on rank 0
-    estimate: MemoryEstimate | None = None  # on rank 0, for planning again
 
     @property
     def kernels(self) -> Kernels[Any]:

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from fireside.distributed.messages import StepInput
-from fireside.kernels.paging import SLOTS, Span, pages_for
+from fireside.kernels.paging import SLOTS, Sizes, Span, pages_for
 from fireside.model.cache_spec import WINDOW_CHUNK
 from fireside.model.decoder import Decoder
 from fireside.model.runner import ModelRunner, upload
-from fireside.placement.estimate import Sizes
 
 
 def stream_logits(decoder: Decoder, tokens: Sequence[int], *, chunk: int, cache_bits: int = 16) -> Iterator[Tensor]:

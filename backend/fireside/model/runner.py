@@ -11,12 +11,11 @@ from torch import Tensor
 
 from fireside.distributed.messages import Allocate, Allocated, Command, ComputeLogits, Replay, StepInput
 from fireside.kernels.interface import Batch
-from fireside.kernels.paging import SLOTS, Span, pages_for
+from fireside.kernels.paging import SLOTS, Sizes, Span, pages_for
 from fireside.model.cache_spec import AttentionSpec, CacheGroup, RecurrentSpec, SharedSpec, plan_groups
 from fireside.model.context import ForwardContext
 from fireside.model.decoder import Decoder, Stage
 from fireside.model.ops import Op, execute, record
-from fireside.placement.estimate import Sizes
 
 Sample = Callable[[Tensor, Batch], None]  # kernel calls that follow the logits of a batch
 
@@ -24,15 +23,11 @@ Sample = Callable[[Tensor, Batch], None]  # kernel calls that follow the logits 
 class ModelRunner:
     """Workers repeat every call on a runner of their own, which the driver's next one replaces."""
 
-    def __init__(
-        self, decoder: Decoder, sizes: Sizes, sample: Sample | None = None, groups: list[CacheGroup] | None = None
-    ) -> None:
-        """A worker knows only its own shard, and is given the driver's `groups`."""
-        self._decoder, self._sample = decoder, sample
-        whole = decoder.estimate.config if decoder.estimate else decoder.config
-        self.groups = groups or plan_groups(whole.cache_specs, sizes.context, sizes.chunk, sizes.pages)
+    def __init__(self, decoder: Decoder, sizes: Sizes, sample: Sample | None = None) -> None:
+        self._decoder, self._sample, whole = decoder, sample, decoder.config.shard(0, 1)
+        self.groups = plan_groups(whole.cache_specs, sizes.context, sizes.chunk, sizes.pages)
         device = decoder.kernels.device
-        with self._together(Allocate(sizes, self.groups)):
+        with self._together(Allocate(sizes)):
             self.token_table = _integers(device, SLOTS, sizes.context + 1)
             self._buffers = [_Buffers(decoder, stage, sizes, self.groups, self.token_table) for stage in decoder.stages]
             self._logits = torch.empty(SLOTS, decoder.config.vocabulary, device=device)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fireside.kernels.paging import SLOTS, pages_for
+from fireside.kernels.paging import SLOTS, Sizes, pages_for
 from fireside.model.cache_spec import PageBytes, cache_bytes, plain_page_bytes, plan_groups
 from fireside.model.config import ModelConfig
 from fireside.model.layers.block import Buffer, Linear, WeightId, widest
@@ -40,13 +40,6 @@ class DeviceMemory:
     def usable_bytes(self) -> int:
         spare = max(self.free_bytes - RESERVE_BYTES[self.kind], 0)
         return spare if self.budget_bytes is None else min(spare, self.budget_bytes)
-
-
-class Sizes(NamedTuple):
-    context: int
-    chunk: int
-    pages: int
-    cache_bits: int
 
 
 class Assignment(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from fireside.errors import DeviceError, OptionError
-from fireside.kernels.paging import PAGE_TOKENS, pages_for
+from fireside.kernels.paging import PAGE_TOKENS, Sizes, pages_for
 from fireside.options import ModelOptions
-from fireside.placement.estimate import Assignment, DeviceMemory, MemoryEstimate, Sizes
+from fireside.placement.estimate import Assignment, DeviceMemory, MemoryEstimate
 from fireside.placement.plan import Placement, Plan, spell_bytes
 
 BASE_CONTEXT = 8192  # unasked, tensors are placed for this much, and the context then grows into spare memory

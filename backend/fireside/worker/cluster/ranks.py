@@ -23,7 +23,9 @@ class RayLauncher:
 class RankWorker:
     def run(self, handshake: Handshake, rendezvous: str) -> None:
         handshake.accept()
-        from fireside.distributed.worker import run_worker  # late, as the driver imports this file and needs no torch
+        from fireside.worker.tensor_parallel import (
+            run_worker,  # late, as the driver imports this file and needs no torch
+        )
 
         run_worker(rendezvous)
 

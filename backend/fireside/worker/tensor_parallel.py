@@ -89,12 +89,12 @@ class _Worker:
                 return measure(device)
             case messages.Load():
                 return self._load(command)
-            case messages.Allocate(sizes, groups):
+            case messages.Allocate(sizes):
                 with suppress(AttributeError):
                     del self._runner, self._caches  # the old cache must go before the new one is made
                 self._decoder = self._decoder.with_context(sizes.context)
-                self._runner = ModelRunner(self._decoder, sizes, groups=groups)
-                self._caches = [self._runner.cache_of(group) for group in range(len(groups))]
+                self._runner = ModelRunner(self._decoder, sizes)
+                self._caches = [self._runner.cache_of(group) for group in range(len(self._runner.groups))]
                 if self._device.type == "cuda":
                     self._runner.warm_up()
                 return messages.Allocated([sum(part[:, 0].numel() for part in parts) for parts in self._caches])
