@@ -29,6 +29,9 @@ inline void sync_warps(int barrier, int warps) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
 }
 
+// Keeps the compiler from working out ahead of time what follows from a pointer.
+inline void hide_value(const char*& pointer) { asm volatile("" : "+l"(pointer)); }
+
 inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Each of these starts to copy 16 bytes into shared memory. None is a branch, which would fence in the scheduler.
@@ -99,10 +102,29 @@ inline void mma_halves(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// (word & mask) | bits. Given two constants, the compiler would spend two instructions.
-inline u32 mask_and_set(u32 word, u32 mask, u32 bits) {
+// Any bitwise function of three words, by its truth table. Given two constants, the compiler would spend two instructions.
+template <int TABLE>
+inline u32 lop3(u32 a, u32 b, u32 c) {
   u32 out;
-  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(out) : "r"(word), "r"(mask), "r"(bits));
+  asm("lop3.b32 %0, %1, %2, %3, %4;" : "=r"(out) : "r"(a), "r"(b), "r"(c), "n"(TABLE));
+  return out;
+}
+
+inline u32 mask_and_set(u32 word, u32 mask, u32 bits) { return lop3<0xea>(word, mask, bits); }
+inline u32 select_bits(u32 mask, u32 ones, u32 zeros) { return lop3<0xca>(mask, ones, zeros); }
+inline u32 common_bits(u32 a, u32 b, u32 c) { return lop3<0x80>(a, b, c); }
+
+// Each of the four low nibbles of `selector` chooses one of the eight bytes, or with its top bit set, that byte's sign.
+inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  u32 out;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(out) : "r"(low), "r"(high), "r"(selector));
+  return out;
+}
+
+// One half of a word, twice. Written so, it becomes a modifier of the instruction that uses it.
+inline u32 repeat_half(u32 word, int half) {
+  u32 out;
+  asm("mov.b32 %0, {%1, %1};" : "=r"(out) : "h"(static_cast<unsigned short>(word >> 16 * half)));
   return out;
 }
 
@@ -123,6 +145,12 @@ inline u32 halves_of(float low, float high) {
 inline u32 pair_fma(u32 a, u32 b, u32 c) {
   u32 out;
   asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(out) : "r"(a), "r"(b), "r"(c));
+  return out;
+}
+
+inline u32 pair_fma_relu(u32 a, u32 b, u32 c) {
+  u32 out;
+  asm("fma.rn.relu.bf16x2 %0, %1, %2, %3;" : "=r"(out) : "r"(a), "r"(b), "r"(c));
   return out;
 }
 

@@ -2,14 +2,19 @@
 
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
 
 from fireside.errors import DeviceError, ModelError
-from fireside.kernels.cuda import CudaKernels, attention, compiler, grouped_gemm, linear, recurrent, sampler
-from fireside.kernels.cuda.packing import MOST_COLUMNS, Layout, layout_of
+from fireside.kernels.cuda import CudaKernels, attention, compiler, embedding, grouped_gemm, recurrent, sampler
+from fireside.kernels.cuda import matmul_plans as plans
+from fireside.kernels.cuda.formats import INVERT, ROW, format_of
+from fireside.kernels.cuda.packing import MOST_COLUMNS, REPACK, layout_of
 from fireside.kernels.cuda.target import RTX_SHARED_BYTES, Target, kernel
 from fireside.kernels.weights import GROUP_SIZES, DenseWeight
+from fireside.quantization.ggml_types import BY_NAME
+from tests.kernels.cases import block_weight, dense_weight, quantized_weight
 
 CARDS = {
     "A100": Target(80, 108, 163 * 1024),
@@ -18,23 +23,31 @@ CARDS = {
     "H100": Target(90, 132, 227 * 1024),
     "RTX 5090": Target(120, 170, RTX_SHARED_BYTES),
 }
-NORMED, PLAIN = linear.Source(torch.float32, 4, norm=True), linear.Source(torch.bfloat16, 4, norm=False)
-STORED, ADDED = linear.Sink(torch.bfloat16, add=False), linear.Sink(torch.float32, add=True)
+NORMED, PLAIN = plans.Input(torch.float32, 4, norm=True), plans.Input(torch.bfloat16, 4, norm=False)
+STORED, ADDED = plans.Output(torch.bfloat16, add=False), plans.Output(torch.float32, add=True)
 SOFT_CAP = kernel("soft_cap", 8)
 
 
-def layout(inputs, rows, bits=4, group_size=128, offsets=True, ordered=False, gate=None):
-    outputs = rows // 2 if gate else rows
-    return Layout(bits, group_size, offsets, ordered, False, gate, inputs, outputs, rows // 16, inputs // 128)
+def layout(weight, inputs, outputs, gate=None):
+    """That of a larger matrix in the weight's format."""
+    return layout_of(weight)._replace(inputs=inputs, stored_columns=inputs, outputs=outputs, gate=gate)
 
 
 def matrix_kernels(card, matrix, source, sink):
+    product = (matrix.padded_inputs, source.norm, sink)
     return [
-        linear.plan_staging(card, matrix, source),
-        linear.plan_batch(card, matrix, 8, matrix.columns, source.norm, sink).kernel,
-        linear.plan_batch(card, matrix, 16, matrix.columns, source.norm, sink).kernel,
-        linear.plan_prompt(card, matrix, 2048, matrix.columns, source.norm, sink, 4).kernel,
+        plans.plan_prepare(card, matrix, source),
+        *(plans.plan_gemv_batch(card, (matrix,), rows, *product).kernel for rows in (8, 16)),
+        *(plans.plan_gemm(card, matrix, rows, *product, 4).kernel for rows in (32, 2048)),
+        plans.plan_grouped_gemm(card, matrix, plans.grouped_shape(card, 128), *product, 4).kernel,
     ]
+
+
+def assert_compiles(specialised, card):
+    code, report = compiler.compile_kernel(specialised, card)
+    assert code.startswith(b"\x7fELF")
+    assert "warning" not in report
+    assert "Performance Loss" not in report  # Hopper's products have been made to wait for one another
 
 
 def attention_kernels(card, shape):
@@ -48,11 +61,19 @@ def attention_kernels(card, shape):
 @pytest.mark.parametrize("name", CARDS)
 def test_every_kernel_compiles(name):
     card = CARDS[name]
-    gated, down = layout(4096, 22016, gate="silu"), layout(11008, 4096, 8, 32, offsets=False, ordered=True)
+    gated = layout(block_weight(1, 256, "Q4_K"), 4096, 11008, "silu")
+    down = layout(quantized_weight(1, 128, bits=8, order=True), 11008, 4096)
+    joined = (layout(block_weight(1, 256, "IQ2_XS"), 4096, 5120), layout(dense_weight(1, 128), 4096, 64))
     kernels = [
-        linear.plan_row(card, down, PLAIN, ADDED).kernel,
-        linear.plan_row(card, layout(4096, 32000, 16, offsets=False), NORMED, STORED).kernel,
+        plans.plan_gemv(card, (down,), PLAIN, ADDED).kernel,
+        plans.plan_gemv(card, joined, NORMED, STORED).kernel,
+        plans.plan_gemv(card, (gated,), NORMED, STORED, choices=8).kernel,
+        plans.plan_gemm(card, layout(dense_weight(1, 128), 4096, 64), 64, 4096, False, ADDED, 4).reduction,
+        plans.plan_prepare(card, down, PLAIN, grouped=True),
         *matrix_kernels(card, gated, NORMED, STORED),
+        grouped_gemm.plan_grouping(16, 128),
+        embedding.plan_embedding(layout(block_weight(1, 256, "Q6_K"), 4096, 32000)),
+        REPACK,
         *attention_kernels(card, attention.Shape(32, 8, 128, 16, 64)),
         attention.plan_decode(card, attention.Shape(9, 3, 80, 8, 7, *[True] * 8), store=True, crowded=False),
         *attention_kernels(card, attention.Shape(16, 2, 512, 8, 64, *[True] * 8))[1:],
@@ -62,9 +83,6 @@ def test_every_kernel_compiles(name):
         kernel("gate", 8, GATE="swiglu_clamped", UP_TYPE="float"),
         kernel("add_normalized", 32, COLUMNS=5376, ADD=True),
         SOFT_CAP,
-        *grouped_gemm.plan_grouped_gemm(card, gated, NORMED, STORED, 8, 2)[:2],
-        *grouped_gemm.plan_grouped_gemm(card, down, PLAIN, linear.Sink(torch.bfloat16, add=True), 16, 8)[:2],
-        grouped_gemm.plan_grouping(128),
         kernel("route", 1, EXPERTS=128, CHOSEN=8, RENORMALIZE=False),
         kernel("add_weighted", 8, SIGMOID=True, ADD=False),
         sampler.SCORE_TOKENS,
@@ -72,21 +90,38 @@ def test_every_kernel_compiles(name):
     ]
     assert {each.name for each in kernels} == {path.stem for path in compiler.SOURCES.glob("*.cu")}
     for each in kernels:
-        code, report = compiler.compile_kernel(each, card)
-        assert code.startswith(b"\x7fELF")
-        assert "warning" not in report
-        assert "Performance Loss" not in report  # Hopper's products have been made to wait for one another
+        assert_compiles(each, card)
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_every_type_compiles(name):
+    assert_compiles(embedding.plan_embedding(layout_of(block_weight(1, 256, name))), CARDS["A100"])
+
+
+@pytest.mark.parametrize("name", [name for name in BY_NAME if name != "TQ1_0"])  # whose digits are regrouped first
+def test_tiles_hold_every_bit_of_the_blocks_once(name):
+    format_ = format_of(BY_NAME[name])
+    every_bit = ROW * np.arange(16)[:, None] + np.arange(8 * format_.period_source_bytes)
+    assert np.array_equal(np.sort(format_.sources % INVERT, axis=None), every_bit.flatten())
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q5_0", "Q8_0", "IQ4_NL", "MXFP4"])
+@pytest.mark.parametrize("inputs", [576, 704, 2112, 2880])
+def test_a_width_that_ends_inside_a_tile_is_hardly_padded(name, inputs):
+    weight = block_weight(16, inputs, name)
+    assert 1 <= layout_of(weight).nbytes / weight.nbytes <= 1.031
 
 
 @pytest.mark.parametrize("name", CARDS)
 def test_every_shape_fits_shared_memory(name):
     card = CARDS[name]
-    forms = [(16, 128, False), *product((4, 8), GROUP_SIZES, (False, True))]
-    sizes = [(128, 16), (4096, 128256), (MOST_COLUMNS, 8192)]
+    weights = [dense_weight(1, 128), *(block_weight(1, 256, name) for name in BY_NAME)]
+    weights += [quantized_weight(1, 128, *form) for form in product((4, 8), GROUP_SIZES, (False, True))]
+    sizes = [(256, 16), (4096, 128256), (MOST_COLUMNS, 8192)]
     kernels = [
         each
-        for form, size in product(forms, sizes)
-        for each in matrix_kernels(card, layout(*size, *form), NORMED, STORED)
+        for weight, size in product(weights, sizes)
+        for each in matrix_kernels(card, layout(weight, *size), NORMED, STORED)
     ]
     for head_size, bits in product(range(2, 513, 2), (8, 16)):
         kernels += attention_kernels(card, attention.Shape(32, 1, head_size, bits, 0))
@@ -94,7 +129,7 @@ def test_every_shape_fits_shared_memory(name):
     assert max(each.shared_bytes for each in kernels) <= card.shared_bytes
 
 
-def test_a_matrix_too_wide_to_stage_is_refused():
+def test_a_matrix_too_wide_for_shared_memory_is_refused():
     with pytest.raises(ModelError, match="up to 49,152 inputs, not 49,153"):
         layout_of(DenseWeight(torch.empty(1, MOST_COLUMNS + 1, dtype=torch.float16)), None)
 

@@ -8,6 +8,7 @@ import torch
 from fireside.checkpoints.source import Synthetic
 from fireside.kernels.paging import Span
 from fireside.kernels.reference import ReferenceKernels
+from fireside.kernels.weights import BlockWeight
 from fireside.loader.loading import load_model
 from fireside.model.context import ForwardContext
 from fireside.model.ops import execute
@@ -18,6 +19,7 @@ from tests.kernels.cases import (
     activations,
     assert_close,
     blank,
+    block_weight,
     dense_weight,
     make_attention,
     make_batch,
@@ -39,6 +41,10 @@ MATRICES = {
     "head": (lambda: dense_weight(32001, 1152), None),
     "narrow head": (lambda: dense_weight(32001, 128), None),  # see `stream_if` in ptx.cuh
     "wide": (lambda: dense_weight(64, 28672), None),
+    "Q4_K gate and up": (lambda: block_weight(28672, 4096, "Q4_K"), "silu"),
+    "Q6_K down": (lambda: block_weight(4096, 14336, "Q6_K"), None),
+    "IQ1_S down": (lambda: block_weight(2560, 9216, "IQ1_S"), None),
+    "MXFP4": (lambda: block_weight(5760, 2880, "MXFP4", bias=True), "silu"),
 }
 
 
@@ -51,12 +57,12 @@ def test_real_matrices(cuda_kernels, name):
     expected = blank(reference, len(x), width)
     reference.linear(x, reference.pack(weight, gate), expected, norm=norm)
     results = {}
-    for rows in (1, 8, 32, 33, 300, 2000):
+    for rows in (1, 8, 16, 32, 33, 128, 300, 2000):
         results[rows] = blank(cuda_kernels, rows, width, torch.float32)
         cuda_kernels.linear(x[:rows], matrix, results[rows], norm=norm)
         assert_close(results[rows], expected[:rows].cpu(), rounding(cuda_kernels))
-    # Staging a row apart from its product, as a batch does, changes nothing.
-    assert torch.equal(results[1], results[8][:1])
+    # Running the prologue apart from the product, as a batch does, changes nothing but the order of a GGUF's sums.
+    assert_close(results[1], results[8][:1].cpu(), 1e-4 if isinstance(weight, BlockWeight) else 0)
 
 
 @pytest.mark.parametrize("bits", [16, 8])

@@ -157,7 +157,10 @@ class Kernels(Protocol[Matrix]):
     def pack(self, weight: Weight, gate: Activation | None = None) -> Matrix:
         """Lay out a host weight for `linear`. With `gate`, its rows are a gate's and then an up's."""
 
-    def place_embedding(self, table: Embedding) -> Embedding:
+    def join(self, matrices: Sequence[Matrix]) -> Any:
+        """One matrix for `linear`, of ungated ones that share an input but not a format. None if that gains nothing."""
+
+    def place_embedding(self, table: Embedding) -> Packed:
         """Put a host table where `embed` can read it."""
 
     def new_cache(self, layers: int, pages: int, kv_heads: int, head_size: int, bits: int) -> Tensor:
@@ -170,7 +173,7 @@ class Kernels(Protocol[Matrix]):
     def page_bytes(self, kv_heads: int, head_size: int, bits: int) -> int:
         """The size of one layer's page in `new_cache`."""
 
-    def embed(self, table: Embedding, batch: Batch, out: Tensor, scale: float) -> None:
+    def embed(self, table: Any, batch: Batch, out: Tensor, scale: float) -> None:
         """out[row] = scale * table[token_table[slots[row], positions[row]]], in float32."""
 
     def linear(self, x: Tensor, matrix: Matrix, out: Tensor, *, norm: Norm | None = None, add: bool = False) -> None:

@@ -51,6 +51,9 @@ class ReferenceKernels:
     def pack(self, weight: Weight, gate: Activation | None = None) -> ReferenceMatrix:
         return ReferenceMatrix(_moved(weight, self.device), gate)
 
+    def join(self, matrices: Sequence[ReferenceMatrix]) -> None:
+        return None
+
     def place_embedding(self, table: Embedding) -> Embedding:
         return table.to(self.device) if isinstance(table, Tensor) else _moved(table, self.device)
 

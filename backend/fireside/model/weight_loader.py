@@ -14,7 +14,7 @@ from fireside.checkpoints.tensors import to_16_bits
 from fireside.distributed.group import TensorParallelGroup
 from fireside.errors import ModelError
 from fireside.kernels.interface import Kernels, Norm, Packed
-from fireside.kernels.weights import DenseWeight, Embedding, QuantizedWeight, Weight, take_rows
+from fireside.kernels.weights import DenseWeight, QuantizedWeight, Weight, take_rows
 from fireside.model.checkpoint import Checkpoint
 from fireside.model.context import ForwardContext
 from fireside.model.layers.block import Buffer, Forward, Linear, WeightId
@@ -80,7 +80,7 @@ class WeightLoader:
     def plain_norm(self, size: int) -> Norm:
         return Norm(torch.ones(size, device=self.kernels.device), self._checkpoint.config.norm_epsilon)
 
-    def table(self, weight: WeightId) -> Embedding:
+    def table(self, weight: WeightId) -> Packed:
         return self.kernels.place_embedding(self._checkpoint.tables[weight].read())
 
     def linear(self, linear: Linear) -> Projection:
@@ -160,6 +160,8 @@ class WeightLoader:
         matrices = [self.kernels.pack(weight) for weight in weights]
         self.packed[linear.name] += matrices
         parts = list(zip(matrices, columns, strict=True))
+        if len(parts) > 1 and (joined := self.kernels.join(matrices)):
+            parts = [(joined, slice(columns[-1].stop))]
         return Projection(self.kernels, parts, self._input_norm(linear), self._lora(linear))
 
     def _stack(self, linear: Linear, experts: list[list[Weight]]) -> Packed:

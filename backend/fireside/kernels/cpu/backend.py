@@ -76,6 +76,9 @@ class CpuKernels:
         table = table if isinstance(table, Tensor) else table.expand().half()
         return table.contiguous()
 
+    def join(self, matrices: Sequence[CpuMatrix]) -> None:
+        return None
+
     def new_cache(self, layers: int, pages: int, kv_heads: int, head_size: int, bits: int) -> Tensor:
         page_bytes = self.page_bytes(kv_heads, head_size, bits)
         return reserve(layers * pages * page_bytes).view(layers, pages, page_bytes).view(mixers.CACHE_DTYPES[bits])

@@ -8,16 +8,16 @@ from torch import Tensor
 from fireside.kernels.cuda.attention import PagedAttention, page_bytes
 from fireside.kernels.cuda.compiler import nvrtc_version
 from fireside.kernels.cuda.driver import describe
+from fireside.kernels.cuda.embedding import embed, place_embedding
 from fireside.kernels.cuda.grouped_gemm import CudaStack, grouped_gemm
-from fireside.kernels.cuda.linear import linear
+from fireside.kernels.cuda.linear import JoinedMatrix, linear
 from fireside.kernels.cuda.packing import CudaMatrix, pack
 from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.recurrent import gated_delta_net, short_conv
 from fireside.kernels.cuda.sampler import CudaSampler
-from fireside.kernels.cuda.target import LANES, TYPE_NAMES, ceil_div, kernel, vector_width
+from fireside.kernels.cuda.target import LANES, TYPE_NAMES, ceil_div, kernel
 from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, DeviceSampler, Norm, ShortConv
-from fireside.kernels.weights import Embedding, Weight, split_rows
-from fireside.kernels.widening import widened
+from fireside.kernels.weights import Embedding, Weight
 
 WARPS = 8  # of the kernels launched here
 
@@ -38,12 +38,13 @@ class CudaKernels:
         self.soft_cap(torch.zeros(1, 1, device=self.device), 1.0)  # and likewise if nothing can be built or loaded
 
     def pack(self, weight: Weight, gate: Activation | None = None) -> CudaMatrix:
-        return pack(widened(weight), gate, self.device)
+        return pack(self._queue, weight, gate)
 
-    def place_embedding(self, table: Embedding) -> Tensor:
-        """In pinned host memory: a step reads so little of it that it is not worth the GPU's."""
-        table = table if isinstance(table, Tensor) else table.expand().half()
-        return table.contiguous().pin_memory()
+    def join(self, matrices: Sequence[CudaMatrix]) -> JoinedMatrix:
+        return JoinedMatrix(tuple(matrices))
+
+    def place_embedding(self, table: Embedding) -> Tensor | CudaMatrix:
+        return place_embedding(self._queue, table)
 
     def new_cache(self, layers: int, pages: int, kv_heads: int, head_size: int, bits: int) -> Tensor:
         return torch.empty(layers, pages, page_bytes(kv_heads, head_size, bits), dtype=torch.uint8, device=self.device)
@@ -51,25 +52,19 @@ class CudaKernels:
     def page_bytes(self, kv_heads: int, head_size: int, bits: int) -> int:
         return page_bytes(kv_heads, head_size, bits)
 
-    def embed(self, table: Embedding, batch: Batch, out: Tensor, scale: float) -> None:
-        assert isinstance(table, Tensor)
-        rows, width = out.shape
-        vector = min(vector_width(table, 8), vector_width(out, 8))
-        specialised = kernel("embed", WARPS, TABLE_TYPE=TYPE_NAMES[table.dtype], VECTOR=vector)
-        tokens = (batch.slots, batch.positions, batch.token_table, batch.token_table.stride(0))
-        grid = _grid(rows, width // vector)
-        self._queue.launch(specialised, grid, table, width, float(scale), *tokens, out, out.stride(0))
+    def embed(self, table: Tensor | CudaMatrix, batch: Batch, out: Tensor, scale: float) -> None:
+        embed(self._queue, table, batch, out, scale)
 
     def linear(
-        self, x: Tensor, matrix: CudaMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
+        self, x: Tensor, matrix: CudaMatrix | JoinedMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
-        linear(self._queue, x, matrix, out, norm, add)
+        linear(self._queue, x, matrix.parts if isinstance(matrix, JoinedMatrix) else (matrix,), out, norm, add)
 
     def stack(self, matrices: Sequence[CudaMatrix]) -> CudaStack:
         return CudaStack(matrices)
 
     def pack_stack(self, weight: Weight, count: int, gate: Activation | None = None) -> CudaStack:
-        return self.stack([self.pack(part, gate) for part in split_rows(weight, count)])
+        return CudaStack([pack(self._queue, weight, gate, count)])
 
     def grouped_gemm(
         self, x: Tensor, stack: CudaStack, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False

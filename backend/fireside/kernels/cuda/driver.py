@@ -1,10 +1,12 @@
 """Loads and launches kernels through the CUDA driver, in PyTorch's context and on its current stream."""
 
 import ctypes
+import os
 import struct
 import weakref
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -103,6 +105,23 @@ class Graph:
 
     def __call__(self) -> None:
         _check(driver.cuGraphLaunch(self._executable, _enter(self._device)))
+
+
+def preload(device: int, target: Target, kernels: Iterable[Kernel]) -> None:
+    """Compile side by side what would otherwise be compiled in turn."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(partial(_load, device, target), set(kernels)))
+
+
+def pinned_bytes(device: int, count: int) -> Tensor:
+    """Host memory that kernels can read. PyTorch's own would be rounded up to a power of two."""
+    _enter(device)
+    status, address = driver.cuMemHostAlloc(count, driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP)
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise DeviceError(f"There is no room in RAM for {count / 2**20:,.0f} MB of embeddings. Close other programs.")
+    memory = (ctypes.c_char * count).from_address(int(_check((status, address))))
+    weakref.finalize(memory, driver.cuMemFreeHost, address).atexit = False
+    return torch.frombuffer(memory, dtype=torch.uint8)
 
 
 def _enter(device: int) -> Any:

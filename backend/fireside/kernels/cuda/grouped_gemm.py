@@ -1,79 +1,81 @@
-"""Products whose matrix differs from row to row; see csrc/cuda/grouped_gemm.cuh."""
+"""Products whose matrix differs from row to row, for experts and adapters. The choices are known only on the device."""
 
 from collections.abc import Sequence
-from functools import cache
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fireside.kernels.cuda.linear import Sink, Source, plan_batch, plan_staging
+from fireside.kernels.cuda import matmul_plans
+from fireside.kernels.cuda.linear import input_of, norm_arguments, prepare
+from fireside.kernels.cuda.matmul_plans import Output, plan_gemv, plan_grouped_gemm
 from fireside.kernels.cuda.packing import CudaMatrix, Layout
 from fireside.kernels.cuda.queue import Queue
-from fireside.kernels.cuda.target import Kernel, Target, kernel, vector_width
+from fireside.kernels.cuda.target import Kernel, ceil_div, kernel, vector_width
 from fireside.kernels.interface import Norm
 
-MOST_LONE_ROWS = 8  # so few rarely share a matrix, and are not worth a launch to find out
-GROUP_ROWS = 16
+
+class _Table(NamedTuple):
+    """Kernels are compiled for a layout, so each gets its own. There is seldom more than one."""
+
+    matrices: Tensor  # a `Matrix` of tile.cuh for each in the stack, which is null if its layout is another
+    orders: list[Tensor | None]  # the different ones among their `input_columns`
 
 
 class CudaStack:
     def __init__(self, matrices: Sequence[CudaMatrix]) -> None:
         self.matrices = matrices
+        self.count = sum(matrix.count for matrix in matrices)
         self.nbytes = sum(matrix.nbytes for matrix in matrices)
-        # Kernels are compiled for a layout, so each gets its own table. There is seldom more than one.
-        self.candidates = {
-            layout: torch.tensor([_candidate(matrix, layout) for matrix in matrices], device=matrices[0].records.device)
-            for layout in dict.fromkeys(matrix.layout for matrix in matrices)
-        }
+        self.tables = {layout: _table(matrices, layout) for layout in dict.fromkeys(each.layout for each in matrices)}
 
 
 def grouped_gemm(
     queue: Queue, x: Tensor, stack: CudaStack, choices: Tensor, out: Tensor, norm: Norm | None, add: bool
 ) -> None:
-    rows, matrices = len(choices), len(stack.matrices)
-    group_rows, groups, filled, members = MOST_LONE_ROWS, rows, 1, None
-    if rows > MOST_LONE_ROWS:
-        group_rows, groups, filled = GROUP_ROWS, min(rows, rows // GROUP_ROWS + matrices), GROUP_ROWS
-        members = queue.scratch("members", 4 * groups * group_rows)
-        queue.launch(plan_grouping(matrices), (1,), choices, rows, members, groups * group_rows)
-
-    source, sink = Source(x.dtype, vector_width(x, 4), norm is not None), Sink(out.dtype, add)
-    norming = (norm.weight if norm else None, float(norm.epsilon if norm else 0))
-    for layout, candidates in stack.candidates.items():
-        if x.shape[1] != layout.inputs or out.shape != (rows, layout.outputs) or rows % len(x):
+    target, rows, sink = queue.target, choices.shape[0], Output(out.dtype, add)
+    for layout, table in stack.tables.items():
+        if x.shape[1] != layout.inputs or out.shape != (rows, layout.outputs) or rows % x.shape[0]:
             raise ValueError(f"Matrices of {layout.outputs} x {layout.inputs} cannot take {x.shape} to {out.shape}.")
-        staging, product, blocks = plan_grouped_gemm(queue.target, layout, source, sink, group_rows, _sharers(rows))
-        staged = queue.scratch("staged", 2 * groups * group_rows * layout.columns)
-        gains = queue.scratch("gains", 4 * groups * group_rows)
-        chosen = (candidates, choices, members)
-        queue.launch(staging, (groups, filled), *chosen, x, x.stride(0), rows // len(x), *norming, staged, gains)
-        queue.launch(product, (groups, blocks), *chosen, staged, gains, out, out.stride(0))
+        repeats = rows // x.shape[0]
+
+        if _ungrouped(rows, stack.count, layout):
+            plan = plan_gemv(target, (layout,), input_of(x, norm), sink, rows if rows <= 2 else 4 if rows <= 4 else 8)
+            if plan.kernel.shared_bytes <= target.shared_bytes:
+                arguments = (choices, repeats, x, x.stride(0), *norm_arguments(norm), out, out.stride(0))
+                queue.launch(plan.kernel, (plan.column_blocks, rows), table.matrices, stack.count, *arguments)
+                continue
+
+        if len(table.orders) == 1:
+            prepared = prepare(queue, x, layout, norm, table.orders[0])
+        else:
+            prepared, repeats = prepare(queue, x, layout, norm, None, (table.matrices, choices)), 1
+        shape = matmul_plans.grouped_shape(target, ceil_div(rows, stack.count))
+        plan = plan_grouped_gemm(target, layout, shape, prepared.width, norm is not None, sink, vector_width(out, 4))
+        groups = min(rows, rows // plan.block_rows + stack.count)
+        grouping = queue.scratch("group_choices", 4 * groups), queue.scratch("members", 4 * groups * plan.block_rows)
+        queue.launch(plan_grouping(plan.block_rows, stack.count), (1,), choices, rows, *grouping, groups)
+        product = (prepared.rows, prepared.stride, prepared.inverse_rms, rows, out, out.stride(0), None)
+        queue.launch(
+            plan.kernel, (plan.column_blocks, groups), *[None] * 4, *product, table.matrices, *grouping, repeats
+        )
 
 
-def plan_grouping(matrices: int) -> Kernel:
-    return kernel("group_choices", 16, ROWS=GROUP_ROWS, MATRICES=matrices)
+def plan_grouping(group_rows: int, matrices: int) -> Kernel:
+    return kernel("group_choices", 32, ROWS=group_rows, MATRICES=matrices)
 
 
-@cache
-def plan_grouped_gemm(
-    target: Target, layout: Layout, source: Source, sink: Sink, group_rows: int, sharers: int
-) -> tuple[Kernel, Kernel, int]:
-    """The two kernels, and the blocks of a group. Each is planned as if it had its share of the card to itself."""
-    staging = plan_staging(target, layout, source)
-    share = target._replace(multiprocessors=max(1, target.multiprocessors // sharers))
-    product = plan_batch(share, layout, group_rows, layout.columns, source.norm, sink)
-    return (
-        staging._replace(name="stage_grouped", macros=(*staging.macros, ("ROWS", group_rows))),
-        product.kernel._replace(name="grouped_gemm"),
-        product.column_blocks,
-    )
+def _ungrouped(rows: int, matrices: int, layout: Layout) -> bool:
+    """Whether so few rows share a matrix, or it is so small, that finding out which do would take longer."""
+    return rows <= 8 or (rows <= 64 and (4 * rows <= matrices or rows * layout.nbytes <= 2**24))
 
 
-def _sharers(rows: int) -> int:
-    """About how many groups run at once. Each value costs a compilation, so there are few."""
-    return rows if rows <= 2 else 8
-
-
-def _candidate(matrix: CudaMatrix, layout: Layout) -> list[int]:
-    parts = (matrix.records, matrix.bias, matrix.input_columns)
-    return [part.data_ptr() if part is not None and matrix.layout == layout else 0 for part in parts]
+def _table(matrices: Sequence[CudaMatrix], layout: Layout) -> _Table:
+    addresses = []
+    for matrix in matrices:
+        starts = [0 if field is None or matrix.layout != layout else field.data_ptr() for field in matrix.fields]
+        strides = [layout.nbytes, 0 if matrix.row_factors is None else matrix.row_factors[0].nbytes, 0, 0]
+        addresses.append(np.arange(matrix.count)[:, None] * strides * (matrix.layout == layout) + starts)
+    orders = {id(matrix.input_columns): matrix.input_columns for matrix in matrices if matrix.layout == layout}
+    return _Table(torch.from_numpy(np.vstack(addresses)).to(matrices[0].tiles.device), list(orders.values()))

@@ -1,7 +1,9 @@
-"""Lays a weight out as the records of csrc/cuda/record.cuh."""
+"""Lays a weight out as the tiles of csrc/cuda/tile.cuh, on the GPU and a chunk at a time."""
 
-from dataclasses import dataclass
-from functools import cache
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -9,88 +11,212 @@ from torch import Tensor
 from torch.nn import functional
 
 from fireside.errors import ModelError
-from fireside.kernels.cuda.target import ceil_div
+from fireside.kernels.block_type import BlockType, fields
+from fireside.kernels.cuda.formats import TILE_COLUMNS, TILE_OUTPUTS, Format, format_of
+from fireside.kernels.cuda.queue import Queue
+from fireside.kernels.cuda.target import LANES, ceil_div, kernel, template
+from fireside.kernels.cuda.upload import CHUNK_BYTES, RowUploader
 from fireside.kernels.interface import Activation
-from fireside.kernels.weights import DenseWeight, QuantizedWeight, unpack_nibbles
+from fireside.kernels.weights import BlockWeight, DenseWeight, QuantizedWeight, Weight
 
-TILE_OUTPUTS = 16
-STEP_COLUMNS = 128
 MOST_COLUMNS = 49152  # a row of the input must fit in the shared memory of any card
-_PACKED_AT_ONCE = 2**24  # weights; bounds the memory that packing takes
+REPACK = kernel("repack", 8)
 
 
 class Layout(NamedTuple):
     """Everything about a matrix that its kernels are compiled for."""
 
-    bits: int
-    group_size: int
-    offsets: bool
-    ordered: bool
-    bias: bool
-    gate: Activation | None
+    format: Format
     inputs: int
+    stored_columns: int
     outputs: int  # half of the rows, if gated
-    tiles: int
-    steps: int
+    gate: Activation | None = None
+    ordered: bool = False
+    row_scales: bool = False
+    bias: bool = False
 
     @property
-    def columns(self) -> int:
-        return self.steps * STEP_COLUMNS
+    def tile_results(self) -> int:
+        return TILE_OUTPUTS // 2 if self.gate else TILE_OUTPUTS
 
     @property
-    def record_bytes(self) -> int:
-        factors = STEP_COLUMNS // self.group_size * (1 + self.offsets) if self.bits < 16 else 0
-        return TILE_OUTPUTS * (STEP_COLUMNS * self.bits // 8 + 2 * factors)
+    def n_tiles(self) -> int:
+        return ceil_div(self.outputs, self.tile_results)
+
+    @property
+    def k_tiles(self) -> int:
+        return ceil_div(self.stored_columns, TILE_COLUMNS)
+
+    @property
+    def padded_inputs(self) -> int:
+        return self.k_tiles * TILE_COLUMNS
+
+    @property
+    def row_bytes(self) -> int:
+        """Of a row of tiles."""
+        return self.format.row_bytes(self.stored_columns)
+
+    @property
+    def nbytes(self) -> int:
+        return self.n_tiles * self.row_bytes
+
+    @property
+    def type_name(self) -> str:
+        sizes = (self.n_tiles, self.k_tiles, self.row_bytes, self.outputs)
+        flags = (self.row_scales, self.bias, self.ordered)
+        return template("Layout", self.format.codes, self.format.scales, *sizes, *flags)
 
 
 @dataclass(frozen=True)
 class CudaMatrix:
+    """`count` matrices, one after another. The tensors are the fields of `Matrix` in tile.cuh."""
+
     layout: Layout
-    records: Tensor  # [tiles, steps, record_bytes], uint8
-    bias: Tensor | None  # float32, for each packed row
-    input_columns: Tensor | None  # [inputs], 16 bits: the column that multiplies each, or -1
+    count: int
+    tiles: Tensor
+    row_factors: Tensor | None
+    input_columns: Tensor | None  # these two are the same for all
+    codebook: Tensor | None
+
+    @property
+    def fields(self) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:
+        return self.tiles, self.row_factors, self.input_columns, self.codebook
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (self.records, self.bias, self.input_columns) if part is not None)
+        """Without what all the matrices of a format share."""
+        own = (self.tiles, self.row_factors, self.input_columns if self.codebook is None else None)
+        return sum(part.nbytes for part in own if part is not None)
 
 
-def layout_of(weight: DenseWeight | QuantizedWeight, gate: Activation | None) -> Layout:
-    if isinstance(weight, DenseWeight):
-        columns, form = weight.inputs, (16, STEP_COLUMNS, False, False)
-    else:
-        columns = weight.columns
-        form = (weight.bits, weight.group_size, weight.offsets is not None, weight.order is not None)
+class _Source(NamedTuple):
+    format: Format
+    arrays: Sequence[Sequence[Tensor]]  # each is given as runs of rows
+    as_blocks: Callable[..., Tensor]  # turns some rows of each, on the device, into the blocks that the format reads
+
+
+def layout_of(weight: Weight, gate: Activation | None = None, count: int = 1) -> Layout:
+    outputs = weight.outputs // count // (2 if gate else 1)
+    columns = weight.inputs if isinstance(weight, DenseWeight) else weight.columns
     if columns > MOST_COLUMNS:
         raise ModelError(
             f"The CUDA kernels take matrices of up to {MOST_COLUMNS:,} inputs, not {columns:,}. Use a CPU."
         )
-    outputs = weight.outputs // 2 if gate else weight.outputs
-    tiles, steps = ceil_div(weight.outputs, TILE_OUTPUTS), ceil_div(columns, STEP_COLUMNS)
-    return Layout(*form, weight.bias is not None, gate, weight.inputs, outputs, tiles, steps)
+    format_ = _source(weight, outputs).format
+    ordered = _order(weight) is not None or format_.codebook is not None
+    row_scales = _row_scales(weight) is not None
+    return Layout(format_, weight.inputs, columns, outputs, gate, ordered, row_scales, weight.bias is not None)
 
 
-def pack(weight: DenseWeight | QuantizedWeight, gate: Activation | None, device: torch.device) -> CudaMatrix:
-    layout = layout_of(weight, gate)
-    with torch.cuda.stream(_weights_stream(device)):
-        records = torch.empty(layout.tiles, layout.steps, layout.record_bytes, dtype=torch.uint8, device=device)
-    rows = _source_rows(layout, device)
+def pack(
+    queue: Queue,
+    weight: Weight,
+    gate: Activation | None = None,
+    count: int = 1,
+    allocate: Callable[[int], Tensor] | None = None,
+) -> CudaMatrix:
+    layout, device = layout_of(weight, gate, count), queue.device
+    source, (sources, codebook) = _source(weight, layout.outputs), _tables(layout.format, device)
+    overrun = layout.format.row_bytes(layout.padded_inputs) - layout.row_bytes  # of a last tile that is cut short
+    tiles = (allocate or partial(_allocate, device))(count * layout.nbytes + overrun)
+    tiles[count * layout.nbytes :] = 0
+
+    uploaders = [RowUploader(pieces, device) for pieces in source.arrays]
+    rows_at_once = CHUNK_BYTES // max(layout.stored_columns, uploaders[0].row_bytes)
+    row_words, period = layout.row_bytes // 4, (sources, sources.shape[1], layout.format.period_source_bytes)
+    for matrices, outputs in _chunks(layout, count, rows_at_once):
+        halves = range(matrices.start << bool(gate), matrices.stop << bool(gate))
+        ranges = [range(half * layout.outputs + outputs.start, half * layout.outputs + outputs.stop) for half in halves]
+        blocks = source.as_blocks(*(uploader.upload(ranges) for uploader in uploaders))
+        n_tiles = ceil_div(len(outputs), layout.tile_results)
+        target = tiles[(matrices.start * layout.n_tiles + outputs.start // layout.tile_results) * layout.row_bytes :]
+        grid = (len(matrices) * n_tiles, ceil_div(row_words, REPACK.warps * LANES))
+        shape = (blocks.shape[1], len(outputs), int(bool(gate)), n_tiles)
+        queue.launch(REPACK, grid, blocks, *shape, *period, target, row_words)
+    row_factors = _row_factors(weight, layout, count, device)
+    return CudaMatrix(layout, count, tiles, row_factors, _input_columns(weight, layout, device), codebook)
+
+
+def _chunks(layout: Layout, count: int, rows_at_once: int) -> Iterator[tuple[range, range]]:
+    """Some whole matrices, or some outputs of one."""
+    outputs_at_once = max(1, rows_at_once // TILE_OUTPUTS) * layout.tile_results
+    matrices_at_once = max(1, outputs_at_once // layout.outputs)
+    for matrix in range(0, count, matrices_at_once):
+        for output in range(0, layout.outputs, outputs_at_once):
+            yield range(count)[matrix:][:matrices_at_once], range(layout.outputs)[output:][:outputs_at_once]
+
+
+def _source(weight: Weight, outputs: int) -> _Source:
+    """What is not in a file's blocks is first put in blocks of a tile's width."""
     if isinstance(weight, DenseWeight):
-        parts, input_columns = [weight.values], None
-    else:
-        parts = [weight.codes, weight.scales, *([] if weight.offsets is None else [weight.offsets])]
-        input_columns = _input_columns(weight, device)
-    parts = [part.to(device) for part in parts]
+        return _Source(format_of(_tile_type(16)), [[weight.values]], lambda values: values.bfloat16().view(torch.uint8))
+    if isinstance(weight, QuantizedWeight):
+        kind = _tile_type(weight.bits, weight.group_size, 16, weight.offsets is not None)
+        arrays = [[each] for each in (weight.codes, weight.scales, weight.offsets) if each is not None]
+        return _Source(format_of(kind, split=False), arrays, partial(_side_by_side, kind))
+    if weight.kind.trit_powers is not None:
+        return _Source(format_of(_regrouped(weight.kind)), [weight.pieces], partial(_regroup_digits, weight.kind))
+    if weight.scales is None or weight.scale_columns is None:
+        return _Source(format_of(weight.kind), [weight.pieces], lambda blocks: blocks)
 
-    tiles_at_once = ceil_div(_PACKED_AT_ONCE, TILE_OUTPUTS * layout.columns)
-    for some_records, some_rows in zip(
-        torch.split(records, tiles_at_once), torch.split(rows, tiles_at_once), strict=True
-    ):
-        values, *factors = (part[some_rows] for part in parts)
-        pieces = [_codes(values, layout), _factors(factors, layout)] if factors else [_dense(values, layout)]
-        torch.cat([piece.flatten(2).view(torch.uint8) for piece in pieces], dim=2, out=some_records)
-    bias = None if weight.bias is None else weight.bias.to(device)[rows.flatten()]
-    return CudaMatrix(layout, records, bias, input_columns)
+    group_size = math.gcd(weight.scale_columns, TILE_COLUMNS)
+    repeats, kind = weight.scale_columns // group_size, _tile_type(8, group_size, 32)
+    shared = (
+        group_size == TILE_COLUMNS
+        and outputs % 8 == 0
+        and not weight.scales.reshape(weight.outputs // 8, 8, -1).diff(dim=1).any()
+    )
+    return _Source(
+        format_of(kind, "block" if shared else "float32", split=False),
+        [weight.pieces, [weight.scales]],
+        lambda codes, scales: _side_by_side(kind, codes, scales.repeat_interleave(repeats, dim=1)),
+    )
+
+
+@cache
+def _tile_type(bits: int, group_size: int = TILE_COLUMNS, scale_bits: int = 0, offsets: bool = False) -> BlockType:
+    """A tile's codes, and then its scales and its offsets. Only FP8 has scales of 32 bits."""
+    groups, codes_end = TILE_COLUMNS // group_size, TILE_COLUMNS * bits
+    return BlockType(
+        *("", bits, TILE_COLUMNS, (codes_end + groups * scale_bits * (1 + offsets)) // 8),
+        codes=fields(0, TILE_COLUMNS, bits),
+        scales=fields(codes_end, groups, scale_bits) if scale_bits else None,
+        offsets=fields(codes_end + groups * scale_bits, groups, scale_bits) if offsets else None,
+        zero=2 ** (bits - 1),
+        float_codes=scale_bits == 32,
+    )
+
+
+def _side_by_side(kind: BlockType, codes: Tensor, *factors: Tensor) -> Tensor:
+    code_bytes = TILE_COLUMNS * kind.bits // 8
+    tiles = ceil_div(codes.shape[1], code_bytes)
+    widths = (code_bytes, *[TILE_COLUMNS // kind.group_size] * len(factors))
+    parts = [
+        functional.pad(part, (0, tiles * width - part.shape[1])).view(torch.uint8).view(len(part), tiles, -1)
+        for part, width in zip((codes, *factors), widths, strict=True)
+    ]
+    return torch.cat(parts, dim=2).flatten(1)
+
+
+@cache
+def _regrouped(kind: BlockType) -> BlockType:
+    return replace(kind, nbytes=66, codes=fields(0, 64, 8), scales=fields(8 * 64, 1, 16))
+
+
+def _regroup_digits(kind: BlockType, rows: Tensor) -> Tensor:
+    """TQ1_0's bytes hold digits of base 3 that different lanes need. Each of these holds only one lane's."""
+    assert kind.scales is not None
+    blocks, places = rows.view(-1, kind.nbytes), torch.tensor(kind.codes[:, 0] // 8, device=rows.device)
+    fractions = blocks[:, places] * blocks.new_tensor(kind.trit_powers)
+    digits = ((fractions > 85).byte() + (fractions > 170)).view(-1, 2, 16, 8)  # [tile, 2s + c, 2t + e]
+    fives = sum(digits[:, :, place:15:5].int() * 3 ** (4 - place) for place in range(5))
+    codes = torch.cat((torch.as_tensor((fives * 256 + 242) // 243).byte(), digits[:, :, 15:]), dim=2)
+    return torch.cat((codes.flatten(1), blocks[:, kind.scales[0, 0] // 8 :]), dim=1).view(len(rows), -1)
+
+
+def _allocate(device: torch.device, nbytes: int) -> Tensor:
+    with torch.cuda.stream(_weights_stream(device)):
+        return torch.empty(nbytes, dtype=torch.uint8, device=device)
 
 
 @cache
@@ -99,44 +225,46 @@ def _weights_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
-def _source_rows(layout: Layout, device: torch.device) -> Tensor:
-    """[tiles, 16]: the weight's row for each packed one. The last is repeated to fill its tile."""
-    per_tile = TILE_OUTPUTS // 2 if layout.gate else TILE_OUTPUTS
-    rows = torch.arange(layout.tiles * per_tile, device=device).clamp(max=layout.outputs - 1).view(-1, per_tile)
-    return torch.cat((rows, rows + layout.outputs), dim=1) if layout.gate else rows
+@cache
+def _tables(format_: Format, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    codebook = None if format_.codebook is None else torch.from_numpy(format_.codebook).to(device).contiguous()
+    return torch.from_numpy(format_.sources).to(device), codebook
 
 
-def _input_columns(weight: QuantizedWeight, device: torch.device) -> Tensor | None:
-    if weight.order is None:
+def _order(weight: Weight) -> Tensor | None:
+    return None if isinstance(weight, DenseWeight) else weight.order
+
+
+def _row_scales(weight: Weight) -> Tensor | None:
+    return weight.scales if isinstance(weight, BlockWeight) and weight.scale_columns is None else None
+
+
+def _row_factors(weight: Weight, layout: Layout, count: int, device: torch.device) -> Tensor | None:
+    """[count, packed rows, any scale and any bias]."""
+    if not (parts := [part.flatten().to(device) for part in (_row_scales(weight), weight.bias) if part is not None]):
         return None
-    (used,) = torch.where(weight.order >= 0)
-    return torch.full((weight.inputs,), -1).index_copy_(0, weight.order[used].long(), used).to(device, torch.int16)
+    factors = torch.stack(parts, dim=1).view(count, -1, layout.outputs, len(parts))
+    factors = functional.pad(factors, (0, 0, 0, -layout.outputs % layout.tile_results))
+    by_tile = factors.view(count, -1, layout.n_tiles, layout.tile_results, len(parts)).transpose(1, 2)
+    return by_tile.reshape(count, -1, len(parts)).contiguous()
 
 
-# In a 16 x 16 operand, lane 4g + t holds rows g + 8r and columns 8c + 2t + e, for r, c and e of 0 and 1.
-# The functions below take [tiles, 16, ...] and name a record's axes with those letters.
+def _input_columns(weight: Weight, layout: Layout, device: torch.device) -> Tensor | None:
+    """[inputs], in 16 bits: the column that multiplies each, or -1."""
+    if (order := _order(weight)) is None:
+        return _codebook_columns(layout.inputs, device) if layout.ordered else None
+    (used,) = torch.where(order >= 0)
+    columns = used if layout.format.codebook is None else _codebook_order(used)
+    inputs = torch.full((weight.inputs,), -1, device=order.device)
+    return inputs.index_copy_(0, order[used].long(), columns).to(device, torch.int16)
 
 
-def _dense(values: Tensor, layout: Layout) -> Tensor:
-    values = _padded(values.bfloat16(), layout.columns).reshape(-1, 2, 8, layout.steps, 8, 2, 4, 2)
-    return torch.einsum("Trgs vcte -> Ts v gt cre", values)
+@cache
+def _codebook_columns(inputs: int, device: torch.device) -> Tensor:
+    """One tensor for each width, by which matrices are seen to take the same input."""
+    return _codebook_order(torch.arange(inputs)).to(device, torch.int16)
 
 
-def _codes(codes: Tensor, layout: Layout) -> Tensor:
-    """A vector v is four words: slices w, each of planes p. A word's nibbles are numbered e, c, r."""
-    planes = unpack_nibbles(codes.flatten(0, 1))[None] if layout.bits == 4 else torch.stack((codes & 15, codes >> 4))
-    count = len(planes)
-    planes = _padded(planes, layout.columns).reshape(count, -1, 2, 8, layout.steps, 2 * count, 4 // count, 2, 4, 2)
-    nibbles = torch.einsum("p Trgs vwcte -> r Ts v gt wp ec", planes)
-    return nibbles[0] | nibbles[1] << 4
-
-
-def _factors(factors: list[Tensor], layout: Layout) -> Tensor:
-    """The scales and offsets f of a step's groups G."""
-    groups = STEP_COLUMNS // layout.group_size
-    stacked = _padded(torch.stack(factors), layout.steps * groups).reshape(len(factors), -1, 2, 8, layout.steps, groups)
-    return torch.einsum("f Trgs G -> Ts g Gfr", stacked)
-
-
-def _padded(values: Tensor, width: int) -> Tensor:
-    return functional.pad(values, (0, width - values.shape[-1]))
+def _codebook_order(columns: Tensor) -> Tensor:
+    """A slice's column 4t + 2c + e is multiplied as 8c + 2t + e."""
+    return columns & ~14 | (columns & 2) << 2 | (columns & 12) >> 1

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from fireside.kernels.cuda.driver import Argument, Graph, Grid, Launch
+from fireside.kernels.cuda.driver import Argument, Graph, Grid, Launch, preload
 from fireside.kernels.cuda.target import Kernel, Target
 
 LINE_BYTES = 128
@@ -43,6 +43,7 @@ class Queue:
             step()
         finally:
             self._recorded = None
+        preload(self.device.index, self.target, (call.kernel for call in calls))
         launches, upcoming = [], None
         for call in reversed(calls):
             launches.append(self._prepare(call, upcoming))

@@ -53,6 +53,11 @@ def kernel(name: str, warps: int, shared_bytes: int = 0, **macros: int | str) ->
     return Kernel(name, warps, shared_bytes, tuple(macros.items()))
 
 
+def template(name: str, *arguments: int | str) -> str:
+    """A C++ type, for a macro."""
+    return f"{name}<{','.join(each if isinstance(each, str) else str(int(each)) for each in arguments)}>"
+
+
 TYPE_NAMES = {torch.float32: "float", torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 

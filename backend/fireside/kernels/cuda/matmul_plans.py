@@ -1,0 +1,227 @@
+"""Fits each matrix kernel to a matrix and a card."""
+
+from functools import cache
+from typing import NamedTuple
+
+import torch
+
+from fireside.kernels.cuda.formats import TILE_COLUMNS, TILE_OUTPUTS
+from fireside.kernels.cuda.packing import Layout
+from fireside.kernels.cuda.target import LANES, TYPE_NAMES, Kernel, Target, ceil_div, kernel, template
+
+RING_BYTES = 70 * 1024  # of weights on their way to a multiprocessor: enough to cover the memory's latency
+BLOCK_RESERVE_BYTES = 1024  # of shared memory, which the driver takes for each block
+SUMS_PADDING = 4  # floats after each row of sums in shared memory
+
+GEMM_WARPS = 8
+MOST_GEMM_STAGES = 8
+GEMM_BLOCK_COST = 48  # what a block costs beside its products, as so many more rows
+MOST_SPLIT_ROWS = 128
+FEWEST_SPLIT_TILES = 4
+
+Macros = dict[str, int | str]
+
+
+class Input(NamedTuple):
+    dtype: torch.dtype
+    vector: int  # how many numbers can be loaded at once
+    norm: bool
+
+
+class Output(NamedTuple):
+    dtype: torch.dtype
+    add: bool
+
+
+class Plan(NamedTuple):
+    kernel: Kernel
+    block_rows: int
+    column_blocks: int
+    reduction: Kernel | None = None  # follows it, if K is split
+    splits: int = 1
+
+
+class GemmShape(NamedTuple):
+    rows: int
+    warp_tiles: int
+    resident: int = 1  # blocks on a multiprocessor
+
+
+PREFILL_SHAPES = [GemmShape(128, 2), GemmShape(128, 1), GemmShape(64, 1)]
+
+
+@cache
+def plan_prepare(target: Target, layout: Layout, source: Input, grouped: bool = False) -> Kernel:
+    macros = _input_macros(layout, source) | {"PADDED_INPUTS": layout.padded_inputs, "REORDERED": layout.ordered}
+    return kernel("prepare_input", 16 if target.data_centre else 8, _input_row_bytes(layout), **macros, GROUPED=grouped)
+
+
+@cache
+def plan_gemv(target: Target, layouts: tuple[Layout, ...], source: Input, sink: Output, choices: int = 0) -> Plan:
+    """With `choices`, about so many products with a stack's matrices share the card."""
+    warps, resident = _gemv_warps(target, layouts[0], 1), 1
+    if choices:
+        warps, resident = grouped_gemv_shape(target, layouts[0], choices)
+        target = target._replace(multiprocessors=max(1, target.multiprocessors * resident // choices))
+    macros = _input_macros(layouts[0], source) | _output_macros(layouts[0], sink) | {"GROUPED": choices > 0}
+    return _plan_gemv("gemv", target, layouts, 1, warps, resident, max(map(_input_row_bytes, layouts)), macros)
+
+
+def grouped_gemv_shape(target: Target, layout: Layout, choices: int) -> tuple[int, int]:
+    return _gemv_warps(target, layout, 1), 1
+
+
+@cache
+def plan_gemv_batch(
+    target: Target, layouts: tuple[Layout, ...], rows: int, width: int, norm: bool, sink: Output
+) -> Plan:
+    warps = _gemv_warps(target, layouts[0], rows)
+    macros = _output_macros(layouts[0], sink) | {"INPUTS": width, "NORM": norm}
+    return _plan_gemv("gemv_batch", target, layouts, rows, warps, 1, warps * rows * 2 * (TILE_COLUMNS + 8), macros)
+
+
+def _gemv_warps(target: Target, layout: Layout, rows: int) -> int:
+    """Only a data-centre card's memory needs 16 to keep up with it, and 16 rows leave registers for only 8.
+
+    A narrow matrix gets fewer if some would have half the work of the others, or none.
+    """
+    most = 16 if target.data_centre and rows <= 8 else 8
+    turns = ceil_div(layout.k_tiles, most)
+    return most if turns > 2 else max(4, 2 * ceil_div(layout.k_tiles, 2 * turns))
+
+
+def _plan_gemv(
+    name: str,
+    target: Target,
+    layouts: tuple[Layout, ...],
+    rows: int,
+    warps: int,
+    resident: int,
+    input_bytes: int,
+    macros: Macros,
+) -> Plan:
+    """Every multiprocessor gets about as many bytes, in as few blocks as can hold them."""
+    fixed_bytes = input_bytes + max(layout.format.codebook_bytes for layout in layouts)
+    warp_room = (_shared_room(target, resident) - fixed_bytes) // warps
+    fitting_tiles = max(1, (warp_room // (4 * rows) - SUMS_PADDING) // TILE_OUTPUTS)
+    blocks = [ceil_div(layout.n_tiles, min(fitting_tiles, _most_block_tiles(layout, rows))) for layout in layouts]
+    waves = ceil_div(sum(blocks), target.multiprocessors)
+    for _ in range(min(waves * target.multiprocessors, sum(layout.n_tiles for layout in layouts)) - sum(blocks)):
+        loads = [
+            (count < layout.n_tiles, ceil_div(layout.n_tiles, count) * layout.row_bytes)
+            for layout, count in zip(layouts, blocks, strict=True)
+        ]
+        blocks[loads.index(max(loads))] += 1
+
+    parts, warp_bytes = [], 0
+    for layout, count in zip(layouts, blocks, strict=True):
+        block_tiles, stage_bytes = ceil_div(layout.n_tiles, count), layout.format.stage_bytes
+        stages = min(RING_BYTES // resident // warps, warp_room) // stage_bytes
+        stages = max(2, min(stages, block_tiles * ceil_div(layout.k_tiles, warps)))
+        warp_bytes = max(warp_bytes, stages * stage_bytes, 4 * rows * (block_tiles * TILE_OUTPUTS + SUMS_PADDING))
+        parts.append(template("Part", layout.type_name, count, stages))
+    shared_bytes = warps * warp_bytes + fixed_bytes
+    if waves == 1:
+        shared_bytes = _claimed(target, shared_bytes, resident)
+    specialised = kernel(name, warps, shared_bytes, **macros, ROWS=rows, RESIDENT=resident, PARTS=",".join(parts))
+    return Plan(specialised, rows, sum(blocks))
+
+
+def _most_block_tiles(layout: Layout, rows: int) -> int:
+    """Their sums must fit in registers, beside the input's sum for each group."""
+    return 8 if rows > 1 and layout.format.group_size == 16 else 16
+
+
+@cache
+def plan_gemm(target: Target, layout: Layout, rows: int, width: int, norm: bool, sink: Output, vector: int) -> Plan:
+    """Large blocks read the least, but small ones keep every multiprocessor busy when there are few rows."""
+    macros = _gemm_macros(layout, width, norm, sink, vector)
+    if rows <= MOST_SPLIT_ROWS:
+        shape = split_shape(target, layout, rows)
+        blocks = ceil_div(rows, shape.rows) * ceil_div(layout.n_tiles, GEMM_WARPS * shape.warp_tiles)
+        splits = max(1, min(target.multiprocessors * shape.resident // blocks, layout.k_tiles // FEWEST_SPLIT_TILES))
+        if plan := _plan_gemm(target, layout, shape, macros, splits=splits):
+            return plan
+    costs = {}
+    for shape in PREFILL_SHAPES:
+        if plan := _plan_gemm(target, layout, shape, macros):
+            waves = ceil_div(ceil_div(rows, shape.rows) * plan.column_blocks, target.multiprocessors)
+            costs[plan] = waves * (shape.rows * shape.warp_tiles + GEMM_BLOCK_COST)
+    return min(costs, key=costs.__getitem__)
+
+
+def split_shape(target: Target, layout: Layout, rows: int) -> GemmShape:
+    return GemmShape(rows, 1, 2 if target.data_centre and rows <= 64 else 1)
+
+
+def grouped_shape(target: Target, rows_each: int) -> GemmShape:
+    if rows_each <= 8:
+        return GemmShape(16, 1, 3)
+    if rows_each <= 24:
+        return GemmShape(32, 1, 2)
+    return GemmShape(64, 1, 2)
+
+
+@cache
+def plan_grouped_gemm(
+    target: Target, layout: Layout, shape: GemmShape, width: int, norm: bool, sink: Output, vector: int
+) -> Plan:
+    macros = _gemm_macros(layout, width, norm, sink, vector)
+    plans = (_plan_gemm(target, layout, each, macros, grouped=True) for each in (shape, *PREFILL_SHAPES[::-1]))
+    return next(plan for plan in plans if plan)
+
+
+def _plan_gemm(
+    target: Target, layout: Layout, shape: GemmShape, macros: Macros, splits: int = 1, grouped: bool = False
+) -> Plan | None:
+    """With fewer blocks on a multiprocessor if need be, and None if even one does not fit."""
+    block_tiles = GEMM_WARPS * shape.warp_tiles
+    stage_bytes = 2 * shape.rows * TILE_COLUMNS + block_tiles * layout.format.stage_bytes
+    sums_bytes = shape.rows * 4 * (block_tiles * TILE_OUTPUTS + SUMS_PADDING)
+    fixed_bytes, fewest_stages = 8 * shape.rows + layout.format.codebook_bytes, 2 + target.warpgroups
+    for resident in range(shape.resident, 0, -1):
+        room = _shared_room(target, resident) - fixed_bytes
+        if max(fewest_stages * stage_bytes, sums_bytes) <= room:
+            break
+    else:
+        return None
+    stages = min(MOST_GEMM_STAGES, room // stage_bytes)
+    sizes = {"ROWS": shape.rows, "WARP_TILES": shape.warp_tiles, "STAGES": stages, "RESIDENT": resident}
+    modes = {"WGMMA": target.warpgroups, "GROUPED": grouped, "SPLIT_K": splits > 1}
+    shared_bytes = max(stages * stage_bytes, sums_bytes) + fixed_bytes
+    specialised = kernel("gemm", GEMM_WARPS, shared_bytes, **macros, **sizes, **modes)
+    reduction = kernel("reduce_split_k", 8, 0, **macros, SPLITS=splits) if splits > 1 else None
+    return Plan(specialised, shape.rows, ceil_div(layout.n_tiles, block_tiles), reduction, splits)
+
+
+def _shared_room(target: Target, resident: int) -> int:
+    return (target.shared_bytes + BLOCK_RESERVE_BYTES) // resident - BLOCK_RESERVE_BYTES
+
+
+def _claimed(target: Target, shared_bytes: int, resident: int) -> int:
+    """A kernel that starts early would put more blocks wherever there is room for them, and they would end late."""
+    if not target.overlap:
+        return shared_bytes
+    return max(shared_bytes, (_shared_room(target, resident + 1) // 1024 + 2) * 1024)
+
+
+def _input_row_bytes(layout: Layout) -> int:
+    return 2 * layout.padded_inputs + 4 * LANES
+
+
+def _input_macros(layout: Layout, source: Input) -> Macros:
+    return {
+        "IN_TYPE": TYPE_NAMES[source.dtype],
+        "IN_VECTOR": source.vector,
+        "INPUTS": layout.inputs,
+        "NORM": source.norm,
+    }
+
+
+def _output_macros(layout: Layout, sink: Output) -> Macros:
+    return {"GATE": layout.gate or "none", "OUT_TYPE": TYPE_NAMES[sink.dtype], "ADD": sink.add}
+
+
+def _gemm_macros(layout: Layout, width: int, norm: bool, sink: Output, vector: int) -> Macros:
+    macros: Macros = {"LAYOUT": layout.type_name, "INPUTS": width, "NORM": norm, "OUT_VECTOR": vector}
+    return macros | _output_macros(layout, sink)

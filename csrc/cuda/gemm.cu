@@ -1,0 +1,222 @@
+// A matrix times many rows of bfloat16.
+//
+// Weights are dequantised in registers just before they are multiplied, so prefill needs no 16-bit copy of a matrix.
+// A block takes ROWS rows, which its warps share, and WARP_TILES rows of tiles for each warp.
+//
+// With GROUPED, its rows are a group of those that chose one matrix of a stack; see group_choices.cu. With SPLIT_K, each
+// blockIdx.z takes a part of the columns, and leaves its sums to reduce_split_k.cu.
+//
+// Also compiled with LAYOUT, STAGES, RESIDENT (the blocks that share a multiprocessor), WGMMA, OUT_VECTOR, NORM and
+// INPUTS, a multiple of 8.
+#include "epilogue.cuh"
+#if WGMMA
+#include "wgmma.cuh"
+#endif
+
+using L = LAYOUT;
+constexpr int THREADS = WARPS * LANES;
+constexpr int BLOCK_TILES = WARPS * WARP_TILES;
+// A warpgroup is still reading one stage when it starts on the next, so that stage cannot be refilled yet.
+constexpr int LOOKAHEAD = STAGES - 1 - WGMMA;
+
+// 128 columns of the input. Vector v of row r lies at v ^ (r % 8), which spreads a column over all the banks.
+struct InputTile {
+  uint4 halves[2][ROWS][8];
+  uint4& at(u32 row, u32 vector) { return halves[vector / 8][row][vector % 8 ^ row % 8]; }
+};
+
+struct Shared {
+  union {
+    struct {
+      InputTile inputs[STAGES];
+      L::Tile tiles[STAGES][WARPS][WARP_TILES];
+    } stages;
+    float sums[ROWS][BLOCK_TILES * TILE_OUTPUTS + 4];  // padded to spread the rows over the banks
+  };
+  float inverse_rms[ROWS];
+  int out_rows[ROWS];
+};
+static_assert(sizeof(Shared) + L::Codes::CODEBOOK_BYTES <= SHARED_BYTES && LOOKAHEAD > 0);
+
+// Which rows a block has: consecutive ones, or the members of a group.
+struct BlockRows {
+  const int* members;
+  int first, count, repeats;
+
+  int out_row(int row) const { return GROUPED ? members[first + row] : row < count ? first + row : -1; }
+  int in_row(int out_row) const { return GROUPED ? out_row / repeats : out_row; }
+};
+
+// One thread's part in copying a block's rows, and its warp's tiles, into the stages. Nothing here is a branch: given
+// one in the main loop, the assembler makes each wgmma wait for the one before.
+class Loader {
+ public:
+  Loader(const Matrix& matrix, int first_tile, u32 end, const bf16* x, int x_stride, const BlockRows& rows)
+      : own_tiles(L::lane_start(matrix, first_tile + warp() * WARP_TILES)),
+        tiles_left(L::N_TILES - first_tile - warp() * WARP_TILES),
+        end(end),
+        own_input(x + (GROUPED ? 0 : size_t(rows.first + own_row()) * x_stride) + 8 * own_vector()),
+        x_stride(x_stride),
+        rows_left(rows.count - own_row()) {
+    UNROLLED for (int i = 0; i < PASSES && GROUPED; i++) {
+      const int member = rows.out_row(i * ROWS_AT_ONCE + own_row());
+      gathered[i] = member < 0 ? -1 : rows.in_row(member) * x_stride;
+    }
+  }
+
+  // A quarter at a time, since the tensor cores would run dry while a whole stage was being asked for.
+  void fetch_input(Shared& shared, u32 k_tile, int quarter) const {
+    uint4* target = &shared.stages.inputs[k_tile % STAGES].at(own_row(), own_vector());
+    const bf16* source = own_input + k_tile * TILE_COLUMNS;
+    const bool has_columns = k_tile * TILE_COLUMNS + 8 * own_vector() < (SPLIT_K ? min(end * TILE_COLUMNS, INPUTS) : INPUTS);
+    const int rows = has_columns ? rows_left : 0;
+    UNROLLED for (int i = 0; i < PASSES; i++) {
+      const int row = i * ROWS_AT_ONCE;
+      const bool exists = GROUPED ? has_columns && gathered[i] >= 0 : row < rows;
+      if (4 * i / PASSES == quarter) copy_or_zero(target + 8 * row, source + (GROUPED ? gathered[i] : 0), exists);
+      if (!GROUPED) source += ROWS_AT_ONCE * x_stride;
+    }
+  }
+
+  void fetch_weights(Shared& shared, u32 k_tile, int quarter) const {
+    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
+      const bool exists = k_tile < end && (L::N_TILES % BLOCK_TILES == 0 || i < tiles_left);
+      const char* source = own_tiles + L::offset(k_tile) + i * L::STRIDE;
+      if (quarter == 2 * i + 1) L::fetch<false>(shared.stages.tiles[k_tile % STAGES][warp()][i], source, exists);
+    }
+  }
+
+ private:
+  static constexpr int ROW_VECTORS = TILE_COLUMNS / 8, ROWS_AT_ONCE = THREADS / ROW_VECTORS;
+  static constexpr int PASSES = ROWS / ROWS_AT_ONCE;
+  static int own_row() { return threadIdx.x / ROW_VECTORS; }
+  static int own_vector() { return threadIdx.x % ROW_VECTORS; }
+
+  const char* own_tiles;
+  const int tiles_left;
+  const u32 end;
+  const bf16* own_input;
+  const int x_stride, rows_left;
+  int gathered[PASSES];  // where each of this thread's rows starts in the input, or -1
+};
+
+using Sums = float[WARP_TILES][ROWS / 8][4];
+using SlicePair = u32[WARP_TILES][2][4];  // a quarter of a warp's tiles, dequantised
+
+inline void multiply_pair(Sums& sums, SlicePair& weights, InputTile& input, int pair) {
+#if WGMMA
+  UNROLLED for (int i = 0; i < WARP_TILES * 8; i++) fence_operand(weights[i / 8][i / 4 % 2][i % 4]);
+  wgmma_fence();
+  const u64 rows = matrix_descriptor(&input);
+  UNROLLED for (int slice = 0; slice < 2; slice++) {
+    const int vectors_in = pair / 2 * ROWS * 8 + pair % 2 * 4 + slice * 2;
+    UNROLLED for (int i = 0; i < WARP_TILES; i++) wgmma(sums[i], weights[i][slice], rows + vectors_in);
+  }
+  wgmma_commit();
+  wgmma_wait<1>();  // frees the registers of the pair before, into which the next is dequantised
+#else
+  UNROLLED for (int eight = 0; eight < ROWS / 8; eight++) {
+    u32 x[4];
+    load_matrices(x, &input.at(8 * eight + lane() % 8, 4 * pair + lane() / 8));
+    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
+      mma(sums[i][eight], weights[i][0], x[0], x[1]);
+      mma(sums[i][eight], weights[i][1], x[2], x[3]);
+    }
+  }
+#endif
+}
+
+// The sums go through shared memory so that each row of the output is written in whole lines.
+inline void transpose(Shared& shared, Sums& sums) {
+#if WGMMA
+  wgmma_wait<0>();
+  UNROLLED for (int i = 0; i < WARP_TILES * ROWS / 2; i++) {
+    fence_operand(sums[i / (ROWS / 2)][i % (ROWS / 2) / 4][i % 4]);
+  }
+#endif
+  await_copies<0>();
+  __syncthreads();
+  UNROLLED for (int tile = 0; tile < WARP_TILES; tile++) {
+    UNROLLED for (int i = 0; i < ROWS / 2; i++) {
+      const int output = (warp() * WARP_TILES + tile) * TILE_OUTPUTS + lane() / 4 + i % 4 / 2 * 8;
+      shared.sums[i / 4 * 8 + lane() % 4 * 2 + i % 2][output] = sums[tile][i / 4][i % 4];
+    }
+  }
+  __syncthreads();
+}
+
+// `partial` is [blockIdx.z][row][packed row of the matrix].
+inline void write_partial_sums(Shared& shared, float* partial, int first_tile, int all_rows) {
+  constexpr int VECTORS = BLOCK_TILES * TILE_OUTPUTS / 4, WIDTH = L::N_TILES * TILE_OUTPUTS;
+  const int output = threadIdx.x % VECTORS * 4, column = first_tile * TILE_OUTPUTS + output;
+  for (int row = threadIdx.x / VECTORS; row < ROWS && column < WIDTH; row += THREADS / VECTORS) {
+    if (shared.out_rows[row] < 0) break;
+    const size_t place = (size_t(blockIdx.z) * all_rows + shared.out_rows[row]) * WIDTH + column;
+    store(partial + place, load<4>(&shared.sums[row][output]).at);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+gemm(Matrix matrix, const bf16* x, int x_stride, const float* inverse_rms, int all_rows, OUT_TYPE* out, int out_stride,
+     float* partial, const Matrix* stack, const int* group_choices, const int* members, int repeats) {
+  // Blocks that run together read the same weights, or in a stack the same rows, and share them in L2.
+  const int row_block = GROUPED ? blockIdx.y : blockIdx.x, first_tile = (GROUPED ? blockIdx.x : blockIdx.y) * BLOCK_TILES;
+  if (GROUPED) {
+    await_inputs();
+    matrix = chosen_matrix(stack, group_choices[row_block]);
+    if (!matrix.tiles) return;
+  }
+  auto& shared = shared_memory<Shared>();
+  const BlockRows rows{members, row_block * ROWS, all_rows - row_block * ROWS, repeats};
+  const u32 begin = SPLIT_K ? blockIdx.z * L::K_TILES / gridDim.z : 0;
+  const u32 end = SPLIT_K ? (blockIdx.z + 1) * L::K_TILES / gridDim.z : L::K_TILES;
+  const Loader loader(matrix, first_tile, end, x, x_stride, rows);
+
+  // A decode step's weights can come while the kernel before is still running. Prefill's would delay the first stage.
+  constexpr bool EARLY_WEIGHTS = OVERLAP && !GROUPED && ROWS <= 64;
+  L::fetch_codebook(matrix);
+  UNROLLED for (int i = 0; i < 4 * LOOKAHEAD && EARLY_WEIGHTS; i++) loader.fetch_weights(shared, begin + i / 4, i % 4);
+  await_inputs();
+  UNROLLED for (int i = 0; i < 4 * LOOKAHEAD; i++) {
+    loader.fetch_input(shared, begin + i / 4, i % 4);
+    if (!EARLY_WEIGHTS) loader.fetch_weights(shared, begin + i / 4, i % 4);
+    if (i % 4 == 3) commit_copies();
+  }
+  if (threadIdx.x < ROWS) {
+    const int out_row = shared.out_rows[threadIdx.x] = rows.out_row(threadIdx.x);
+    if (NORM && out_row >= 0) shared.inverse_rms[threadIdx.x] = inverse_rms[rows.in_row(out_row)];
+  }
+
+  Sums sums = {};
+  SlicePair weights[2];
+  ROLLED for (u32 k_tile = begin; k_tile < end; k_tile++) {
+    await_copies<LOOKAHEAD - 1>();
+#if WGMMA
+    fence_async_proxy();
+#endif
+    __syncthreads();
+    Fragment<L> fragments[WARP_TILES];
+    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
+      fragments[i].read(shared.stages.tiles[k_tile % STAGES][warp()][i], k_tile, lane());
+    }
+    UNROLLED for (int pair = 0; pair < SLICES / 2; pair++) {
+      UNROLLED for (int i = 0; i < WARP_TILES; i++) fragments[i].dequantize(weights[pair % 2][i], pair);
+      multiply_pair(sums, weights[pair % 2], shared.stages.inputs[k_tile % STAGES], pair);
+      loader.fetch_input(shared, k_tile + LOOKAHEAD, pair);
+      loader.fetch_weights(shared, k_tile + LOOKAHEAD, pair);
+    }
+    commit_copies();
+  }
+
+  transpose(shared, sums);
+  if (SPLIT_K) return write_partial_sums(shared, partial, first_tile, all_rows);
+  constexpr int VECTORS = BLOCK_TILES * TILE_RESULTS / OUT_VECTOR;
+#pragma unroll 4
+  for (int row = threadIdx.x / VECTORS; row < ROWS; row += THREADS / VECTORS) {
+    const int out_row = GROUPED ? shared.out_rows[row] : rows.out_row(row);
+    if (out_row < 0) continue;
+    write_results<L, OUT_VECTOR>(out + size_t(out_row) * out_stride, first_tile, threadIdx.x % VECTORS * OUT_VECTOR,
+                                 NORM ? shared.inverse_rms[row] : 1, matrix.row_factors,
+                                 [&](int output) { return load<OUT_VECTOR>(&shared.sums[row][output]); });
+  }
+}
