@@ -170,6 +170,14 @@ def test_any_mix_of_going_back_gives_the_replies_of_a_cold_run(start, models, ba
     assert saved_steps > 0
 
 
+def test_a_recurrent_model_can_draft_for_another(start, models, monkeypatch):
+    monkeypatch.setattr("fireside.engine.speculative.speculator.DRAFT_OVERHEAD", {"cpu": -0.9})
+    model, settings = models("qwen3_5"), {"max_tokens": 80, "temperature": 1}
+    drafted = ask(start(model=model, draft=str(model)), random_prompt(40), **settings)
+    assert drafted.tokens == ask(start(model=model, speculate=False), random_prompt(40), **settings).tokens
+    assert len(drafted.pieces) < 40
+
+
 def test_gemma_4_31b_keeps_32k_tokens_in_4_gib():
     specs = [AttentionSpec(4, 512) if layer % 6 == 5 else AttentionSpec(16, 256, 1024) for layer in range(60)]
     groups = plan_groups(specs, context=32768, chunk=2048, pages=pages_for(32768))

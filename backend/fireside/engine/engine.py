@@ -63,7 +63,7 @@ class Engine:
         cache_folder: Path | None = None,
         launcher: Launcher | None = None,
     ) -> None:
-        """`launcher` starts the followers of `options.tensor_parallel`. They are subprocesses without one."""
+        """`launcher` starts the workers of `options.tensor_parallel`. They are subprocesses without one."""
         self._decoder, self.info, self.tokenizer = (
             _load(model, options, on_progress, launcher) if isinstance(model, str) else model
         )
@@ -102,7 +102,7 @@ class Engine:
         """Does nothing if the request has ended."""
         with self._inbox_lock:
             if self._open:
-                self._inbox.put(lambda: self._cancel(lambda reply: reply.request.id == request_id))
+                self._inbox.put(lambda: self._cancel(lambda job: job.request.id == request_id))
 
     def logits(self, tokens: list[int], adapter: str | None = None) -> Floats:
         job = Scoring(tokens, self.info, adapter)
@@ -127,7 +127,7 @@ class Engine:
 
     def peak_bytes(self) -> int:
         """The most that each device or rank has held, added up."""
-        devices = [share.device for share in self.info.plan.placements] if self._driver else self.info.devices
+        devices = [each.device for each in self.info.plan.placements] if self._driver else self.info.devices
         return self._call(lambda: sum(usage.peak_bytes for usage in measure_all(devices, self._driver)))
 
     def close(self) -> None:
@@ -210,10 +210,8 @@ class Engine:
 
     def _add(self, job: Job) -> None:
         job.limit = min(job.limit, self.info.context)
-        if (
-            isinstance(job, Generation) and len(job.tokens) >= self.info.context
-        ):  # which has shrunk since it was checked
-            job.finish("context")
+        if isinstance(job, Generation) and len(job.tokens) >= self.info.context:
+            job.finish("context")  # which has shrunk since the request was checked
         elif len(job.tokens) > self.info.context:
             job.fail(f"The context has shrunk to {self.info.context:,} tokens, which is less than the prompt.")
         else:
@@ -236,7 +234,7 @@ class Engine:
                     job.fail(message)
 
     def _forget(self, owners: set[str]) -> None:
-        self._cancel(lambda reply: reply.owner in owners)
+        self._cancel(lambda job: job.owner in owners)
         self._core.cache.forget(owners)
         self._tiers.finish_writes()
 

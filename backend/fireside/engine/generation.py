@@ -144,17 +144,15 @@ class Generation(Job):
         elif len(self.tokens) >= self.limit:
             self.finish("length" if self.reply_tokens == self.request.sampling.max_tokens else "context")
         else:
-            self._send(
-                self._phrases.safe_until(self.tokens, self._first_revocable()) if self._phrases else len(self.tokens)
-            )
+            phrases = self._phrases
+            self._send(phrases.safe_until(self.tokens, self._first_revocable()) if phrases else len(self.tokens))
             if self._text.stopped:
                 self.finish("stop")
 
     def _sample(self, logits: Floats) -> int:
         only = () if self.reply_tokens else self._healing
-        token = self.sampler.sample(
-            logits, self.tokens, only, self._phrases.banned_at(len(self.tokens)) if self._phrases else ()
-        )
+        never = self._phrases.banned_at(len(self.tokens)) if self._phrases else ()
+        token = self.sampler.sample(logits, self.tokens, only, never)
         if (alternatives := self.request.sampling.logprobs) is not None:
             self._logprobs[len(self.tokens)] = logprobs_of(logits, token, alternatives)
         return token

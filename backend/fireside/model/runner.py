@@ -158,4 +158,6 @@ def upload(values: list[int] | Tensor, target: Tensor) -> None:
 
 
 def _integers(device: torch.device, *shape: int) -> Tensor:
+    if device.type == "cpu":  # NumPy's zeros take no memory until they are used, and most of a token table never is
+        return torch.from_numpy(np.zeros(shape, np.int32))
     return torch.zeros(shape, dtype=torch.int32, device=device)
