@@ -1,35 +1,46 @@
-// The product of 16-bit strips with float32 inputs. Nothing is rounded, so a 16-bit model gives its float32 logits.
+// The product of 16- or 8-bit floats with float32 inputs. Nothing is rounded, so a model gives its float32 logits.
 #pragma once
 
 #include "strips.h"
 
 namespace fireside {
 
-template <Floats (*Widen)(const void*)>
-struct DenseProduct {
-    static constexpr int kColumns = kDenseGroup;
-
+template <Floats (*Widen)(const void*), int Bytes>
+struct DenseProduct : PlainProduct {
     struct Block {
+        static constexpr int kColumns = 16;
         float inputs[kColumns];
     };
+    const Shape& shape;
+    const Strips strips;
 
-    static INLINE void encode(const float* inputs, Block& block) { std::copy_n(inputs, kColumns, block.inputs); }
+    explicit DenseProduct(const Linear& op) : shape(op.shape), strips(shape) {}
+    INLINE void encode(const float* inputs, Block& block) const { std::copy_n(inputs, Block::kColumns, block.inputs); }
+
+    INLINE void multiply(const Pair& pair, const Block* blocks, int64_t height, Floats (*out)[2]) const {
+        with_constant<kTileRows>(height, [&](auto rows) { multiply_rows<rows()>(pair.strip, blocks, out); });
+    }
 
     // out[row][side] = the strip on that side times that row. `blocks` is [block][row].
     template <int Rows>
-    static NOINLINE void multiply(const Strips& strips, const uint8_t* strip, const Block* blocks, Floats (*out)[2]) {
-        constexpr int kColumnBytes = 2 * kLanes;
+    NOINLINE void multiply_rows(const uint8_t* strip, const Block* blocks, Floats (*out)[2]) const {
+        constexpr int kColumns = Block::kColumns, kColumnBytes = Bytes * kLanes;
         const int64_t apart = strips.half_bytes();
-        Floats sums[Rows][2] = {};
-        for (int64_t group = 0; group < strips.groups; ++group, blocks += Rows) {
+        Floats sums[Rows][2] = {}, scales[2] = {splat(kFloat8Scale), splat(kFloat8Scale)};
+        for (int64_t first = 0, next_scales = 0; first < strips.columns; first += kColumns, blocks += Rows) {
+            if (Bytes == 1 && shape.group_size && first == next_scales) {
+                UNROLL for (int side = 0; side < 2; ++side) scales[side] = load<Floats>(strip + side * apart) * kFloat8Scale;
+                strip += sizeof(Floats), next_scales += shape.group_size;
+            }
             fetch_ahead<kColumns * kColumnBytes>(strip);
             fetch_ahead<kColumns * kColumnBytes>(strip + apart);
             _Pragma("GCC unroll 2") for (int column = 0; column < kColumns; ++column, strip += kColumnBytes) {
-                const Floats first = Widen(strip), second = Widen(strip + apart);
+                Floats weights[2] = {Widen(strip), Widen(strip + apart)};
+                if constexpr (Bytes == 1) weights[0] *= scales[0], weights[1] *= scales[1];
                 UNROLL for (int row = 0; row < Rows; ++row) {
                     const Floats input = splat(blocks[row].inputs[column]);
-                    sums[row][0] = multiply_add(first, input, sums[row][0]);
-                    sums[row][1] = multiply_add(second, input, sums[row][1]);
+                    sums[row][0] = multiply_add(weights[0], input, sums[row][0]);
+                    sums[row][1] = multiply_add(weights[1], input, sums[row][1]);
                 }
             }
         }

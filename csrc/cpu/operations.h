@@ -10,33 +10,51 @@ enum class Kind : int64_t {
     pack, embed, linear, gate, add_normalized, attend, soft_cap, grouped_gemm, route, add_weighted,
     delta_net, short_conv
 };
-enum class Format : int64_t { int4, int8, float16, bfloat16 };
+enum class Format : int64_t { int4, int8, float16, bfloat16, float8, blocks };
+enum class ScaleFormat : int64_t { float16, e8m0, e4m3 };
 enum class Activation : int64_t { none, silu, gelu_tanh, swiglu_clamped };
 enum class Status : int64_t { ok, out_of_memory, bad_index };
 
+constexpr int64_t kMostRecordBytes = 288;  // of one output, packed or not
+
+// strips.h and unpack.cpp say how the bits lie.
 struct Shape {
-    Format format;
     Activation gate;
     int64_t outputs, inputs;
-    int64_t columns;  // as stored: the inputs, unless there is an order
-    int64_t group_size, has_offsets;
+    int64_t columns;                       // as stored: the inputs, unless there is an order
+    Format format;
+    int64_t record_columns, record_bytes;  // of one output
+    int64_t group_size, has_offsets;       // no group size means no scales
+
+    // The rest is for Format::blocks.
+    ScaleFormat scale_format;
+    int64_t sub_scale_bits, code_bits, index_bits, sign_bits, ternary, has_levels;
+    int64_t zero, top;  // an unpacked code is its level plus `zero`, and at most `top`
+    float sub_scale_step, first_sub_scale;
+    int8_t levels[16];
 };
 
+// Packs consecutive rows of one matrix, or of several that lie end to end.
 struct Pack {
     Kind kind;
     Shape shape;
-    const uint8_t* values;
-    const uint16_t *scales, *offsets;
+    const uint32_t* moves;  // see repack.h
+    const uint8_t *values, *scales, *offsets;
     uint8_t* packed;
+    int64_t first_row, rows;
+    int64_t row_bytes[3], block_bytes[3];  // in each of the three arrays
 };
 
 struct Embed {
     Kind kind;
-    Format format;
-    const uint16_t* table;
+    Shape shape;
+    const uint8_t* table;
+    const uint32_t* moves;
+    const uint16_t* grid;
+    const float* row_scales;
     const int32_t *slots, *positions, *token_table;
     float* out;
-    int64_t rows, width, vocabulary, table_slots, table_positions, table_stride, out_stride;
+    int64_t rows, row_bytes, table_slots, table_positions, table_stride, out_stride;
     float scale;
 };
 
@@ -44,8 +62,9 @@ struct Linear {
     Kind kind;
     Shape shape;
     const uint8_t* packed;
+    const uint16_t* grid;
     const int32_t* order;
-    const float *bias, *norm, *x;
+    const float *row_scales, *bias, *norm, *x;
     float* out;
     int64_t rows, x_stride, out_stride, add;
     float epsilon;

@@ -4,19 +4,6 @@
 
 namespace fireside {
 
-void run(const Embed& op, Workspace&) {
-    for (int64_t row = 0; row < op.rows; ++row) {
-        const int32_t* tokens = op.token_table + checked(op.slots[row], op.table_slots) * op.table_stride;
-        const int64_t token = checked(tokens[checked(op.positions[row], op.table_positions)], op.vocabulary);
-        for (int64_t i = 0; i < op.width; i += kLanes) {
-            uint16_t stored[kLanes] = {};
-            std::copy_n(op.table + token * op.width + i, std::min<int64_t>(kLanes, op.width - i), stored);
-            const Floats values = op.format == Format::float16 ? widen_halves(stored) : widen_bfloats(stored);
-            store_up_to(op.out + row * op.out_stride + i, values * op.scale, op.width - i);
-        }
-    }
-}
-
 void run(const Gate& op, Workspace& workspace) {
     workspace.pool.run(op.rows, [&](int64_t row, int) {
         const float *gates = op.gate + row * op.gate_stride, *ups = op.up + row * op.up_stride;

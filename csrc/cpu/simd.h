@@ -3,12 +3,17 @@
 //
 //   kTileRows             rows that a kernel works on at once, as many as the registers hold
 //   multiply_add          a * b + c, fused where the hardware can
-//   widen, widen_halves,  load kLanes narrower numbers as Floats
+//   widen_to_ints,        load kLanes narrower numbers
+//   widen_to_shorts,
+//   widen_halves,
 //   widen_bfloats
 //   store_narrow          store Ints as bytes or shorts, in which they fit
-//   Dot<Input>            a sum in each lane of the products of its four bytes, or two shorts, over at most 32
-//                         columns. Inputs are signed, and codes fill only the low half of their bits. The sum's
-//                         first term is given to both `start` and `finish`, to be added by the one that can.
+//   look_up_bytes         replaces each byte, which is below 16, with that one of a table that repeats every 16
+//   look_up_shorts        replaces each short with that one of a table in memory; AVX-512 alone has its own
+//   Dot<Input, Top>       a sum in each lane of the products of its four bytes, or two shorts, over at most 32
+//                         columns. Inputs are signed. Codes are below 256 in shorts, and at most `Top` in bytes, where
+//                         those above 127 are negative unless kDotsAreUnsigned. The sum's first term is given to
+//                         both `start` and `finish`, to be added by the one that can.
 #pragma once
 
 #include <algorithm>
@@ -71,6 +76,21 @@ INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Fl
 #endif
 
 namespace fireside {
+
+template <class T>
+INLINE Floats widen(const T* from) {
+    return to_floats(widen_to_ints(from));
+}
+
+#if !defined(FIRESIDE_AVX512)
+// In memory, which is quicker than taking each from a register and inserting it in another.
+template <int Entries>
+INLINE void look_up_shorts(const uint16_t* table, Words& indices) {
+    uint8_t* shorts = reinterpret_cast<uint8_t*>(&indices);
+    asm("" : "+r"(shorts));  // or the compiler does just that
+    UNROLL for (int i = 0; i < 4 * kLanes; i += 2) store(shorts + i, table[load<uint16_t>(shorts + i)]);
+}
+#endif
 
 // The first `count` lanes, or all of them; the rest are zero.
 INLINE Floats load_up_to(const float* from, int64_t count) {

@@ -1,42 +1,54 @@
 // How a packed matrix lies in memory.
 //
 // A strip is kLanes consecutive outputs, interleaved so that each vector lane sums one output and nothing is ever
-// summed across lanes. It runs through all the columns, a group at a time:
+// summed across lanes. It runs through all the columns, a record at a time. A record holds exactly the bits of a
+// block or group of each output, as vectors of bytes, shorts or words:
 //
-//   quantised   [scale of each output] [offset of each, if any] [4 bytes of codes of each] [the next 4 bytes] ...
-//   dense       [column 0 of each output] [column 1 of each] ...
+//   int4, int8    [scale of each output] [offset of each, if any] [4 bytes of codes of each] [the next 4 bytes] ...
+//   blocks        see unpack.cpp
+//   the floats    [scale of each output, for FP8 in blocks] [column 0 of each output] [column 1 of each] ...
 //
 // Kernels work on a pair of strips, one from each half of the matrix. That gives a core two distant streams to
 // fetch from, and in a gated matrix it brings each gate together with its up.
 #pragma once
+
+#include <bit>
 
 #include "operations.h"
 #include "simd.h"
 
 namespace fireside {
 
-constexpr int kDenseGroup = 16;  // dense columns are padded with zeros to a multiple of this
-
 struct Strips {
     int64_t half;  // the first output of the second half
     int64_t pairs;
-    int64_t group_size, groups;
-    int64_t header_bytes;  // of one group of one strip
+    int64_t columns;  // padded with zeros to whole records
     int64_t strip_bytes;
 
     explicit Strips(const Shape& shape) {
-        const bool dense = shape.format == Format::float16 || shape.format == Format::bfloat16;
-        const int bits = dense ? 16 : shape.format == Format::int8 ? 8 : 4;
         half = shape.gate == Activation::none ? round_up(shape.outputs, 2 * kMostLanes) / 2 : shape.outputs / 2;
         pairs = round_up(half, kMostLanes) / kLanes;
-        group_size = dense ? kDenseGroup : shape.group_size;
-        groups = divide_up(shape.columns, group_size);
-        header_bytes = dense ? 0 : (shape.has_offsets ? 4 : 2) * kLanes;
-        strip_bytes = groups * (header_bytes + group_size * bits / 8 * kLanes);
+        columns = round_up(shape.columns, shape.record_columns);
+        strip_bytes = columns / shape.record_columns * shape.record_bytes * kLanes;
     }
 
     int64_t half_bytes() const { return pairs * strip_bytes; }
     int64_t total_bytes() const { return 2 * half_bytes(); }
+};
+
+constexpr int kMostTileRows = 8;
+
+// A pair of strips as a product meets it, once for each tile of rows.
+struct Pair {
+    const uint8_t* strip;
+    float* panel;  // for a product that unpacks it
+    bool first_tile;
+};
+
+// What linear.cpp asks of a product besides `encode` and `multiply`, as most answer it.
+struct PlainProduct {
+    int64_t tile_rows() const { return kTileRows; }
+    int64_t panel_floats() const { return 0; }
 };
 
 // Hardware prefetchers stop at each 4 KB boundary and start slowly after it, so kernels ask for their strips ahead.
@@ -44,6 +56,30 @@ template <int Bytes>
 INLINE void fetch_ahead(const uint8_t* strip) {
     constexpr int kAhead = 4096;
     UNROLL for (int line = 0; line < Bytes; line += kLineBytes) fetch_line(strip + kAhead + line);
+}
+
+constexpr int kVectorBytes = sizeof(Words);
+
+INLINE Words word_at(const uint8_t* words, int index) { return load<Words>(words + index * kVectorBytes); }
+
+// Vector `index` of `count` whose slots, of 8 or 16 bits, hold fields of `Width` bits, moved up by `Place`.
+template <int Slot, int Width, int Place = 0>
+INLINE Words from_planes(const uint8_t* planes, int count, int index) {
+    constexpr int kLow = std::bit_floor(unsigned(Width)), kPerWord = Slot / kLow;
+    constexpr uint32_t kMask = ((1u << kLow) - 1) * (~0u / ((1u << Slot) - 1)) << Place;
+    const Words word = word_at(planes, index / kPerWord);
+    const int shift = index % kPerWord * kLow - Place;
+    const Words low = (shift < 0 ? word << -shift : word >> shift) & kMask;
+    if constexpr (Width == kLow) return low;
+    else return low | from_planes<Slot, Width - kLow, Place + kLow>(planes + count / kPerWord * kVectorBytes, count, index);
+}
+
+// An E4M3 number in a half's place is 256 times too small.
+constexpr float kFloat8Scale = 256;
+
+INLINE Floats widen_float8s(const void* from) {
+    const Vector<uint16_t> halves = Vector<uint16_t>(widen_to_shorts(static_cast<const int8_t*>(from))) << 7 & 0xbf80;
+    return widen_halves(&halves);
 }
 
 }  // namespace fireside

@@ -9,11 +9,11 @@ constexpr int kTileRows = 6;
 
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 
-INLINE Floats widen(const int8_t* from) {
-    const int16x8_t shorts = vmovl_s8(vcreate_s8(load<uint32_t>(from)));
-    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(shorts)));
+INLINE Vector<int16_t> widen_to_shorts(const int8_t* from) {
+    return vget_low_s16(vmovl_s8(vcreate_s8(load<uint32_t>(from))));
 }
-INLINE Floats widen(const int16_t* from) { return vcvtq_f32_s32(vmovl_s16(vld1_s16(from))); }
+INLINE Ints widen_to_ints(const int8_t* from) { return vmovl_s16(widen_to_shorts(from)); }
+INLINE Ints widen_to_ints(const int16_t* from) { return vmovl_s16(vld1_s16(from)); }
 INLINE Floats widen_halves(const void* from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
 INLINE Floats widen_bfloats(const void* from) { return Floats(vshll_n_u16(load<uint16x4_t>(from), 16)); }
 
@@ -22,12 +22,15 @@ INLINE void store_narrow(T* to, Ints values) {
     store(to, __builtin_convertvector(values, Vector<T>));
 }
 
-template <class Input>
+INLINE Words look_up_bytes(Words table, Words indices) { return Words(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(indices))); }
+
+constexpr bool kDotsAreUnsigned = false, kDotsSumInShorts = false;
+
+template <class Input, int Top>
 struct Dot;
 
-// sdot reads the codes as signed, which changes nothing below 128.
-template <>
-struct Dot<int8_t> {
+template <int Top>
+struct Dot<int8_t, Top> {
     Ints sum;
 
     INLINE void start(int32_t first) { sum = splat(first); }
@@ -36,8 +39,8 @@ struct Dot<int8_t> {
 };
 
 // There is no dot product of shorts, so each has a sum of its own, and neighbours are added at the end.
-template <>
-struct Dot<int16_t> {
+template <int Top>
+struct Dot<int16_t, Top> {
     Ints low, high;
 
     INLINE void start(int32_t) { low = high = Ints{}; }

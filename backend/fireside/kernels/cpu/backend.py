@@ -1,7 +1,7 @@
 """Turns each call of the kernel interface into an operation for the C++ library."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,30 +13,9 @@ from fireside.kernels.cpu.checks import batch_rows, checked, norm_fields, requir
 from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.cpu.library import INSTRUCTION_SETS, Library, Program
 from fireside.kernels.cpu.memory import Slabs, reserve
+from fireside.kernels.cpu.packing import CpuMatrix, CpuStack, pack, table_fields
 from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, DeviceSampler, Norm, ShortConv
-from fireside.kernels.weights import GROUP_SIZES, DenseWeight, Embedding, QuantizedWeight, Weight, split_rows
-from fireside.kernels.widening import widened
-
-
-@dataclass(frozen=True)
-class CpuMatrix:
-    shape: native.Shape
-    packed: Tensor  # see csrc/cpu/strips.h
-    order: Tensor | None
-    bias: Tensor | None
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in (self.packed, self.order, self.bias) if part is not None)
-
-
-class CpuStack:
-    def __init__(self, matrices: Sequence[CpuMatrix]) -> None:
-        sizes = {(each.shape.inputs, each.shape.outputs // (2 if each.shape.gate else 1)) for each in matrices}
-        require(len(sizes) == 1, "the matrices of a stack differ in size")
-        self.inputs, self.outputs = sizes.pop()
-        self.nbytes = sum(matrix.nbytes for matrix in matrices)
-        self.products = Program([native.Linear(**vars(matrix)) for matrix in matrices])
+from fireside.kernels.weights import Embedding, Weight
 
 
 class CpuKernels:
@@ -56,25 +35,10 @@ class CpuKernels:
         self._recording: list[native.Operation] | None = None
 
     def pack(self, weight: Weight, gate: Activation | None = None) -> CpuMatrix:
-        weight = widened(weight)
-        require(weight.outputs > 0 and weight.inputs > 0, "a matrix is empty")
-        require(not gate or weight.outputs % 2 == 0, "a gated matrix has an odd number of rows")
-        shape = native.Shape(gate=native.ACTIVATIONS[gate], outputs=weight.outputs, inputs=weight.inputs)
-        if isinstance(weight, DenseWeight):
-            shape.format, shape.columns = native.DENSE_FORMATS[weight.values.dtype], weight.inputs
-            parts, order = {"values": weight.values.contiguous()}, None
-        else:
-            shape.format, shape.columns = native.QUANTIZED_FORMATS[weight.bits], weight.columns
-            shape.group_size, shape.has_offsets = weight.group_size, weight.offsets is not None
-            parts, order = _quantized_parts(weight), _order(weight)
-        packed = self._slabs.take(self.library.packed_bytes(shape))
-        self.library.run(Program([native.Pack(shape=shape, packed=packed, **parts)]))
-        bias = None if weight.bias is None else checked(weight.bias.contiguous(), weight.outputs)
-        return CpuMatrix(shape, packed, order, bias)
+        return pack(self.library, self._slabs, weight, 1, gate)[0]
 
-    def place_embedding(self, table: Embedding) -> Tensor:
-        table = table if isinstance(table, Tensor) else table.expand().half()
-        return table.contiguous()
+    def place_embedding(self, table: Embedding) -> Embedding:
+        return table.contiguous() if isinstance(table, Tensor) else replace(table, pieces=(table.blocks.contiguous(),))
 
     def join(self, matrices: Sequence[CpuMatrix]) -> None:
         return None
@@ -87,20 +51,16 @@ class CpuKernels:
         return self.library.page_bytes(kv_heads, head_size, bits)
 
     def embed(self, table: Embedding, batch: Batch, out: Tensor, scale: float) -> None:
-        assert isinstance(table, Tensor)
-        (vocabulary, width), rows, tokens = table.shape, out.shape[0], batch.token_table
-        require(table.is_contiguous(), "the table was not placed")
+        rows, tokens = out.shape[0], batch.token_table
+        width = table.shape[1] if isinstance(table, Tensor) else table.inputs
         self._submit(
             native.Embed(
-                format=native.DENSE_FORMATS[table.dtype],
-                table=table,
-                vocabulary=vocabulary,
-                width=width,
                 token_table=checked(tokens, *tokens.shape, dtype=torch.int32),
                 table_slots=tokens.shape[0],
                 table_positions=tokens.shape[1],
                 table_stride=tokens.stride(0),
                 scale=scale,
+                **table_fields(table),
                 **batch_rows(batch, rows),
                 **strided("out", out, rows, width),
             )
@@ -110,12 +70,9 @@ class CpuKernels:
         shape, rows = matrix.shape, x.shape[0]
         self._submit(
             native.Linear(
-                shape=shape,
-                packed=matrix.packed,
-                order=matrix.order,
-                bias=matrix.bias,
                 rows=rows,
                 add=add,
+                **vars(matrix),
                 **norm_fields("", norm, shape.inputs),
                 **strided("x", x, rows, shape.inputs),
                 **strided("out", out, rows, shape.outputs // 2 if shape.gate else shape.outputs),
@@ -126,7 +83,7 @@ class CpuKernels:
         return CpuStack(matrices)
 
     def pack_stack(self, weight: Weight, count: int, gate: Activation | None = None) -> CpuStack:
-        return self.stack([self.pack(part, gate) for part in split_rows(weight, count)])
+        return CpuStack(pack(self.library, self._slabs, weight, count, gate))
 
     def grouped_gemm(
         self, x: Tensor, stack: CpuStack, choices: Tensor, out: Tensor, *, norm: Norm | None = None, add: bool = False
@@ -211,21 +168,3 @@ class CpuKernels:
             self.library.run(Program([operation]))
         else:
             self._recording.append(operation)
-
-
-def _quantized_parts(weight: QuantizedWeight) -> dict[str, Tensor]:
-    groups, rest = divmod(weight.columns, weight.group_size)
-    require(weight.group_size in GROUP_SIZES and not rest, "the columns are not whole groups of a known size")
-    parts = {"values": checked(weight.codes.contiguous(), *weight.codes.shape, dtype=torch.uint8)}
-    for name, part in (("scales", weight.scales), ("offsets", weight.offsets)):
-        if part is not None:
-            parts[name] = checked(part.contiguous(), weight.outputs, groups, dtype=torch.float16)
-    return parts
-
-
-def _order(weight: QuantizedWeight) -> Tensor | None:
-    if weight.order is None:
-        require(weight.columns == weight.inputs, "the columns are not the inputs, and there is no order")
-        return None
-    require(int(weight.order.max()) < weight.inputs, "the order names an input that does not exist")
-    return checked(weight.order.contiguous(), weight.columns, dtype=torch.int32)

@@ -1,14 +1,11 @@
 """The structures of csrc/cpu/operations.h, field for field."""
 
 import ctypes
-from ctypes import c_float, c_int64, c_void_p
+from ctypes import c_float, c_int8, c_int64, c_void_p
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
-QUANTIZED_FORMATS = {4: 0, 8: 1}
-DENSE_FORMATS = {torch.float16: 2, torch.bfloat16: 3}
 ACTIVATIONS = {None: 0, "silu": 1, "gelu_tanh": 2, "swiglu_clamped": 3}
 
 
@@ -17,7 +14,12 @@ def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
 
 
 class Shape(ctypes.Structure):
-    _fields_ = _fields(c_int64, "format gate outputs inputs columns group_size has_offsets")
+    _fields_ = (
+        _fields(c_int64, "gate outputs inputs columns format record_columns record_bytes group_size has_offsets")
+        + _fields(c_int64, "scale_format sub_scale_bits code_bits index_bits sign_bits ternary has_levels zero top")
+        + _fields(c_float, "sub_scale_step first_sub_scale")
+        + _fields(c_int8 * 16, "levels")
+    )
 
 
 class Operation(ctypes.Structure):
@@ -33,15 +35,20 @@ class Operation(ctypes.Structure):
 
 class Pack(Operation):
     KIND = 0
-    _fields_ = _fields(Shape, "shape") + _fields(c_void_p, "values scales offsets packed")
+    _fields_ = (
+        _fields(Shape, "shape")
+        + _fields(c_void_p, "moves values scales offsets packed")
+        + _fields(c_int64, "first_row rows")
+        + _fields(c_int64 * 3, "row_bytes block_bytes")
+    )
 
 
 class Embed(Operation):
     KIND = 1
     _fields_ = (
-        _fields(c_int64, "format")
-        + _fields(c_void_p, "table slots positions token_table out")
-        + _fields(c_int64, "rows width vocabulary table_slots table_positions table_stride out_stride")
+        _fields(Shape, "shape")
+        + _fields(c_void_p, "table moves grid row_scales slots positions token_table out")
+        + _fields(c_int64, "rows row_bytes table_slots table_positions table_stride out_stride")
         + _fields(c_float, "scale")
     )
 
@@ -50,7 +57,7 @@ class Linear(Operation):
     KIND = 2
     _fields_ = (
         _fields(Shape, "shape")
-        + _fields(c_void_p, "packed order bias norm x out")
+        + _fields(c_void_p, "packed grid order row_scales bias norm x out")
         + _fields(c_int64, "rows x_stride out_stride add")
         + _fields(c_float, "epsilon")
     )
