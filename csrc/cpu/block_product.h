@@ -32,7 +32,7 @@ struct PanelReader : PanelScales {
 // Where a chunk's codes lie in their strips.
 struct Planes : PanelScales {
     const uint8_t* at;
-    int64_t apart, gap;  // between the sides, and before each group's codes
+    int64_t apart, scale_bytes, record_groups;
     Words levels;
 };
 
@@ -41,9 +41,15 @@ template <int Width, bool HasLevels, int Top>
 struct PlaneReader : Planes {
     using Sum = Dot<int8_t, Top>;
     static constexpr int kColumns = 32, kCodeBytes = Width * kVectorBytes;
+    int64_t groups_left = 0;  // in this record
 
-    INLINE void pass_scales(bool) { panel.scales += 2, panel.offsets += 2, at += gap; }
-    INLINE void fetch() const { fetch_ahead<kCodeBytes + kVectorBytes>(at), fetch_ahead<kCodeBytes + kVectorBytes>(at + apart); }
+    INLINE void pass_scales(bool) {
+        panel.scales += 2, panel.offsets += 2;
+        if (groups_left-- == 0) at += scale_bytes, groups_left = record_groups - 1;
+    }
+    INLINE void fetch() const {
+        fetch_ahead<kCodeBytes + kVectorBytes>(at), fetch_ahead<kCodeBytes + kVectorBytes>(at + apart);
+    }
     INLINE Words codes(int side, int step) const {
         const Words stored = from_planes<8, Width>(at + side * apart, 8, step);
         return HasLevels ? look_up_bytes(levels, stored) : stored;
@@ -93,8 +99,7 @@ public:
             if (in_place_) {
                 unpack_.scales(strip, records, panel);
                 const int64_t scale_bytes = unpack_.scales(strip + apart, records, panel.second_side());
-                const int64_t gap = record_groups_ == 1 ? scale_bytes : 0;
-                const Planes planes{{panel}, strip + scale_bytes - gap, apart, gap, unpack_.levels};
+                const Planes planes{{panel}, strip, apart, scale_bytes, record_groups_, unpack_.levels};
                 const int64_t rows = height > kPlaneRows ? (height + 1) / 2 : height;
                 in_place_(shape_, planes, groups, blocks, rows, height, out);
                 if (rows < height) in_place_(shape_, planes, groups, blocks + rows, height - rows, height, out + rows);
@@ -111,16 +116,19 @@ public:
 private:
     using PlaneProduct = void (*)(const Shape&, const Planes&, int64_t, const Block*, int64_t, int64_t, Floats (*)[2]);
 
-    INLINE void from_panel(const Panel& panel, int64_t groups, const Block* blocks, int64_t height, Floats (*out)[2]) const {
+    INLINE void from_panel(const Panel& panel, int64_t groups, const Block* blocks, int64_t height,
+                           Floats (*out)[2]) const {
         using Reader = PanelReader<Top, Columns>;
-        with_constant<kTileRows>(height, [&](auto rows) { multiply_codes<rows(), Reader>(shape_, panel, groups, blocks, rows(), out); });
+        with_constant<kTileRows>(
+            height, [&](auto rows) { multiply_codes<rows(), Reader>(shape_, panel, groups, blocks, rows(), out); });
     }
 
     template <int Width, bool HasLevels = false, int OwnTop = (1 << Width) - 1>
-    static void from_strips(const Shape& shape, const Planes& planes, int64_t groups, const Block* blocks, int64_t count,
-                            int64_t height, Floats (*out)[2]) {
+    static void from_strips(const Shape& shape, const Planes& planes, int64_t groups, const Block* blocks,
+                            int64_t count, int64_t height, Floats (*out)[2]) {
         using Reader = PlaneReader<Width, HasLevels, top_class(OwnTop)>;
-        with_constant<kPlaneRows>(count, [&](auto rows) { multiply_codes<rows(), Reader>(shape, planes, groups, blocks, height, out); });
+        with_constant<kPlaneRows>(
+            count, [&](auto rows) { multiply_codes<rows(), Reader>(shape, planes, groups, blocks, height, out); });
     }
 
     // Null for grids and for rare layouts.
@@ -131,7 +139,8 @@ private:
         if constexpr (Columns == 16) return shape.code_bits == 6 ? from_strips<6> : nullptr;
         if constexpr (Columns == 32) {
             if (shape.code_bits != 4) return shape.code_bits == 5 ? from_strips<5> : nullptr;
-            return !shape.has_levels ? from_strips<4> : shape.top > 31 ? from_strips<4, true, 255> : from_strips<4, true, 31>;
+            if (!shape.has_levels) return from_strips<4>;
+            return shape.top > 31 ? from_strips<4, true, 255> : from_strips<4, true, 31>;
         }
     }
 

@@ -29,7 +29,7 @@ struct DenseProduct : PlainProduct {
         Floats sums[Rows][2] = {}, scales[2] = {splat(kFloat8Scale), splat(kFloat8Scale)};
         for (int64_t first = 0, next_scales = 0; first < strips.columns; first += kColumns, blocks += Rows) {
             if (Bytes == 1 && shape.group_size && first == next_scales) {
-                UNROLL for (int side = 0; side < 2; ++side) scales[side] = load<Floats>(strip + side * apart) * kFloat8Scale;
+                scales[0] = load<Floats>(strip) * kFloat8Scale, scales[1] = load<Floats>(strip + apart) * kFloat8Scale;
                 strip += sizeof(Floats), next_scales += shape.group_size;
             }
             fetch_ahead<kColumns * kColumnBytes>(strip);

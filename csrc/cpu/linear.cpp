@@ -94,7 +94,8 @@ void run_with(const Linear& op, Workspace& workspace) {
 
     const bool kept = tiles.count > 1;
     const int64_t panel_floats = product.panel_floats();
-    const int64_t fitting = kept && panel_floats ? kPanelBytes / (4 * panel_floats) : kTaskBytes / (2 * strips.strip_bytes);
+    const int64_t fitting =
+        kept && panel_floats ? kPanelBytes / (4 * panel_floats) : kTaskBytes / (2 * strips.strip_bytes);
     const int64_t shared_out = strips.pairs / (kTasksPerThread * workspace.pool.threads());
     // Whole cache lines of `out`, so that two threads do not write to one.
     const int64_t task_pairs = round_up(std::max<int64_t>(1, std::min(fitting, shared_out)), kMostLanes / kLanes);

@@ -29,12 +29,13 @@ void run(const Pack& op, Workspace& workspace) {
     const Strips strips(op.shape);
     const int64_t outputs = op.shape.outputs, end_row = op.first_row + op.rows, each = 2 * strips.pairs;
     const int64_t first_matrix = op.first_row / outputs, matrices = divide_up(end_row, outputs) - first_matrix;
+    const int64_t records = strips.columns / op.shape.record_columns;
     workspace.pool.run(matrices * each, [&](int64_t task, int) {
-        const int64_t strip = first_matrix * each + task, start = strip / each * outputs, side = strip / strips.pairs % 2;
-        const int64_t row = start + side * strips.half + strip % strips.pairs * kLanes;
+        const int64_t strip = first_matrix * each + task, start = strip / each * outputs;
+        const int64_t row = start + strip / strips.pairs % 2 * strips.half + strip % strips.pairs * kLanes;
         const int64_t first = std::max(row, op.first_row), end = std::min({row + kLanes, start + outputs, end_row});
         if (first < end)
-            pack_strip(op, row - op.first_row, int(first - row), int(end - row), strips.columns / op.shape.record_columns,
+            pack_strip(op, row - op.first_row, int(first - row), int(end - row), records,
                        op.packed + strip * strips.strip_bytes);
     });
 }

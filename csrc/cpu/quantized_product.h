@@ -64,7 +64,8 @@ INLINE void add_block(const Reader& reader, int part, const Floats (&scales)[2],
 }
 
 template <int Rows, class Reader, class Block>
-INLINE void add_offsets(const Reader& reader, const Block* blocks, int64_t group_blocks, int64_t height, Floats (&sums)[Rows][2]) {
+INLINE void add_offsets(const Reader& reader, const Block* blocks, int64_t group_blocks, int64_t height,
+                        Floats (&sums)[Rows][2]) {
     const Floats first = reader.offset(0), second = reader.offset(1);
     UNROLL for (int row = 0; row < Rows; ++row) {
         float total = blocks[row].total;
@@ -78,8 +79,8 @@ INLINE void add_offsets(const Reader& reader, const Block* blocks, int64_t group
 //
 // A reader moves on by its kColumns, which are a block, or else two blocks that are a group each.
 template <int Rows, class Reader, class Start, class Block>
-NOINLINE void multiply_codes(const Shape& shape, const Start& start, int64_t groups, const Block* blocks, int64_t height,
-                             Floats (*out)[2]) {
+NOINLINE void multiply_codes(const Shape& shape, const Start& start, int64_t groups, const Block* blocks,
+                             int64_t height, Floats (*out)[2]) {
     constexpr int kParts = Reader::kColumns / Block::kColumns;
     const int64_t group_blocks = Block::kColumns == 16 ? 1 : uint64_t(shape.group_size) / Block::kColumns;
     const bool has_offsets = shape.has_offsets;
@@ -117,7 +118,9 @@ class GroupProduct : public PlainProduct {
         INLINE Floats scale(int side) const { return widen_halves(at + side * apart); }
         INLINE Floats offset(int side) const { return widen_halves(at + side * apart + 2 * kLanes); }
         INLINE void pass_scales(bool has_offsets) { at += (has_offsets ? 4 : 2) * kLanes; }
-        INLINE void fetch() const { fetch_ahead<kCodeBytes + 2 * kLanes>(at), fetch_ahead<kCodeBytes + 2 * kLanes>(at + apart); }
+        INLINE void fetch() const {
+            fetch_ahead<kCodeBytes + 2 * kLanes>(at), fetch_ahead<kCodeBytes + 2 * kLanes>(at + apart);
+        }
         INLINE Words codes(int side, int step) const { return from_planes<2 * Bits, Bits>(at + side * apart, 0, step); }
         INLINE void pass_codes() { at += kCodeBytes; }
     };

@@ -83,12 +83,15 @@ INLINE Floats widen(const T* from) {
 }
 
 #if !defined(FIRESIDE_AVX512)
-// In memory, which is quicker than taking each from a register and inserting it in another.
+// In memory and two at a time, which is quicker than gathering them or inserting each in a register.
 template <int Entries>
 INLINE void look_up_shorts(const uint16_t* table, Words& indices) {
     uint8_t* shorts = reinterpret_cast<uint8_t*>(&indices);
-    asm("" : "+r"(shorts));  // or the compiler does just that
-    UNROLL for (int i = 0; i < 4 * kLanes; i += 2) store(shorts + i, table[load<uint16_t>(shorts + i)]);
+    asm("" : "+r"(shorts));  // or the compiler inserts them after all
+    UNROLL for (int i = 0; i < 4 * kLanes; i += 4) {
+        const uint32_t both = load<uint32_t>(shorts + i);
+        store(shorts + i, uint32_t(table[both & 0xffff]) | uint32_t(table[both >> 16]) << 16);
+    }
 }
 #endif
 

@@ -61,17 +61,18 @@ INLINE void fetch_ahead(const uint8_t* strip) {
 constexpr int kVectorBytes = sizeof(Words);
 
 INLINE Words word_at(const uint8_t* words, int index) { return load<Words>(words + index * kVectorBytes); }
+INLINE Words shifted_down(Words words, int by) { return by < 0 ? words << -by : words >> by; }
 
 // Vector `index` of `count` whose slots, of 8 or 16 bits, hold fields of `Width` bits, moved up by `Place`.
+// They are stored as planes whose widths are powers of two, so that no field crosses a slot.
 template <int Slot, int Width, int Place = 0>
 INLINE Words from_planes(const uint8_t* planes, int count, int index) {
     constexpr int kLow = std::bit_floor(unsigned(Width)), kPerWord = Slot / kLow;
     constexpr uint32_t kMask = ((1u << kLow) - 1) * (~0u / ((1u << Slot) - 1)) << Place;
-    const Words word = word_at(planes, index / kPerWord);
-    const int shift = index % kPerWord * kLow - Place;
-    const Words low = (shift < 0 ? word << -shift : word >> shift) & kMask;
-    if constexpr (Width == kLow) return low;
-    else return low | from_planes<Slot, Width - kLow, Place + kLow>(planes + count / kPerWord * kVectorBytes, count, index);
+    Words fields = shifted_down(word_at(planes, index / kPerWord), index % kPerWord * kLow - Place) & kMask;
+    if constexpr (Width > kLow)
+        fields |= from_planes<Slot, Width - kLow, Place + kLow>(planes + count / kPerWord * kVectorBytes, count, index);
+    return fields;
 }
 
 // An E4M3 number in a half's place is 256 times too small.

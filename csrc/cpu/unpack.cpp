@@ -65,7 +65,7 @@ int64_t two_level_scales(const Unpacker& self, const uint8_t* strip, int64_t rec
 }
 
 // Both small floats are halved, as FP4's levels are doubled.
-INLINE Floats from_e8m0(Ints bits) { return Floats((bits > 0 ? bits : bits + 1) << 23) * (bits > 0 ? splat(0.5f) : splat(0.25f)); }
+INLINE Floats from_e8m0(Ints bits) { return Floats(bits < 2 ? (bits + 1) << 21 : (bits - 1) << 23); }
 
 INLINE Floats from_e4m3(Ints bits) {
     bits &= 127;
@@ -139,7 +139,7 @@ void grid_codes(const Unpacker& self, const uint8_t* strip, int64_t records, Wor
             UNROLL for (int run = 0; run < 8; ++run, to += 8) {
                 UNROLL for (int step = 0; step < 4; ++step) {
                     const Words entry = entries[(32 * half + 4 * run + step) / kSteps];
-                    const Words sign = run < kSignPlace ? signs[step] << (kSignPlace - run) : signs[step] >> (run - kSignPlace);
+                    const Words sign = shifted_down(signs[step], run - kSignPlace);
                     const Words magnitude = entry >> step % kSteps * kField & ((1 << kField) - 1) * kOnes;
                     to[2 * step] = look_up_bytes(levels, magnitude | (sign & kOnes << kSignPlace));
                 }

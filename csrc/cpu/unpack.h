@@ -35,7 +35,9 @@ public:
     Unpacker(const Shape& shape, const uint16_t* grid, bool signed_codes);
 
     // Each fills one side of a panel from the record at `strip` on. The first gives the bytes of a record's scales.
-    int64_t scales(const uint8_t* strip, int64_t records, const Panel& panel) const { return scales_(*this, strip, records, panel); }
+    int64_t scales(const uint8_t* strip, int64_t records, const Panel& panel) const {
+        return scales_(*this, strip, records, panel);
+    }
     void all(const uint8_t* strip, int64_t records, const Panel& panel) const {
         codes_(*this, strip + scales(strip, records, panel), records, panel.codes);
     }

@@ -16,6 +16,7 @@ from tests.kernels.cases import (
     blank,
     block_weight,
     make_batch,
+    quantized_weight,
     random_norm,
     scattered_pages,
 )
@@ -99,6 +100,16 @@ def test_pieces_that_end_inside_a_strip_and_inputs_that_end_inside_a_block(cpu_k
     (fused,) = fuse([take_rows(weight, rows) for rows in (slice(50, 53), slice(0, 50), slice(53, 90))])
     assert_multiplies(cpu_kernels, fused, "silu")
     assert_multiplies(cpu_kernels, take_inputs(fused, torch.arange(200, 584)))
+
+
+@pytest.mark.parametrize("bits", [2, 3])
+def test_narrow_gptq_gives_the_very_result_of_its_codes_at_4_bits(cpu_kernels, bits):
+    weight, x = quantized_weight(64, 1280, bits, 128, offsets=True), torch.randn(11, 1280)
+    codes = weight.unpacked() + (8 - 2 ** (bits - 1))
+    narrow, wide = map(cpu_kernels.pack, (weight, replace(weight, bits=4, codes=codes[:, ::2] | codes[:, 1::2] << 4)))
+    for rows in (x[:1], x[:6], x):
+        assert product(cpu_kernels, narrow, rows, 64).equal(product(cpu_kernels, wide, rows, 64))
+    assert narrow.nbytes == weight.codes.nbytes + 2 * weight.scales.nbytes
 
 
 def test_fp8_with_a_short_last_block_of_scales(cpu_kernels):

@@ -5,11 +5,13 @@ from functools import partial
 import pytest
 import torch
 
+from fireside.quantization.fusing import fuse_experts
 from tests.kernels.cases import (
     REFERENCE,
     activations,
     assert_close,
     blank,
+    block_weight,
     dense_weight,
     moved,
     quantized_weight,
@@ -58,3 +60,13 @@ def test_a_recorded_product_follows_new_choices(kernels):
         replay()
         REFERENCE.grouped_gemm(exact_x, reference, chosen, expected)
         assert_close(out, expected, max(rounding(kernels), 1e-3))
+
+
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_K", "IQ3_S", "NVFP4"])
+def test_experts_are_packed_together_from_their_gates_and_ups(cpu_kernels, name):
+    weight = fuse_experts(*(block_weight(5 * 40, 512, name, bias=True) for _ in range(2)), count=5)
+    x, choices = torch.randint(-1, 2, (20, 512)).float(), torch.randint(5, (40,), dtype=torch.int32)
+    out, expected = torch.empty(2, 40, 40)
+    cpu_kernels.grouped_gemm(x, cpu_kernels.pack_stack(weight, 5, "silu"), choices, out)
+    REFERENCE.grouped_gemm(x, REFERENCE.pack_stack(weight, 5, "silu"), choices, expected)
+    assert_close(out, expected, 2e-5)

@@ -25,6 +25,8 @@ WEIGHTS = {
     "4-bit g128": partial(quantized_weight, 258, 1152, group_size=128),
     "4-bit g16 offsets": partial(quantized_weight, 102, 208, group_size=16, offsets=True, bias=True),
     "4-bit g128 offsets order": partial(quantized_weight, 102, 330, group_size=128, offsets=True, order=True),
+    "2-bit g32": partial(quantized_weight, 70, 288, bits=2),
+    "3-bit g128 offsets order": partial(quantized_weight, 102, 330, bits=3, group_size=128, offsets=True, order=True),
     "8-bit g32": partial(quantized_weight, 192, 576, bits=8),
     "8-bit g16 order": partial(quantized_weight, 102, 90, bits=8, group_size=16, order=True),
     "8-bit g64 offsets": partial(quantized_weight, 70, 320, bits=8, group_size=64, offsets=True, bias=True),
@@ -57,13 +59,13 @@ def test_every_number_of_rows(kernels, weight):
 
 
 def test_inputs_that_need_rounding(kernels, weight):
-    """The CPU rounds inputs to twice the bits of a quantised matrix, in blocks. The largest of a block of normal
+    """The CPU rounds inputs to 8 bits, or 16 for an 8-bit matrix, in blocks. The largest of a block of normal
     inputs is about 2.4 deviations, so over many rows the error is 2.4 / sqrt(12), or 0.7, over the top code."""
     x, same = activations(kernels, torch.randn(70, weight.inputs))
     out = blank(kernels, 70, weight.outputs)
     kernels.linear(x, kernels.pack(weight), out)
     rounds = kernels.name == "cpu" and isinstance(weight, QuantizedWeight)
-    tolerance = 0.76 / (2 ** (2 * weight.bits - 1) - 1) if rounds else rounding(kernels)
+    tolerance = 0.76 / (2 ** (2 * max(weight.bits, 4) - 1) - 1) if rounds else rounding(kernels)
     assert_close(out.flatten(), expected_of(same, weight).flatten(), tolerance)
 
 

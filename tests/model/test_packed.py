@@ -73,7 +73,9 @@ def write(tmp_path):
         (4, 32, False),
         (8, 64, False),
         (3, 32, False),
+        (3, 48, True),
         (2, 16, True),
+        (2, 64, False),
         (4, -1, True),
         (4, 48, False),
         (4, 8, True),
@@ -86,6 +88,8 @@ def test_gptq_is_read_from_its_tensors_alone(write, bits, group_size, symmetric,
     decoder, info = load(folder)
     assert error(run(decoder), expected) < HALF_SCALES
     assert (info.format, info.bits) == ("gptq", bits)
+    if group_size in (32, 64):
+        assert stored_matrices(folder)[UP].read().codes.nbytes == read_tensors(folder)[f"{UP}.qweight"].nbytes
     assert (info.group_size, info.act_order) == ((128, False) if group_size == -1 else (group_size, act_order))
 
 
@@ -209,14 +213,14 @@ def test_compressed_tensors(write, bits, zero_points):
     [
         ({"quant_method": "exl2"}, "exl2"),
         ({"quant_method": "bitsandbytes"}, "bitsandbytes"),
-        ({"quant_method": "fp8"}, "fp8"),
+        ({"quant_method": "hqq"}, "hqq"),
         ({"quant_method": "auto-round", "packing_format": "auto_round"}, "auto-round"),
         ({"quant_method": "gptq", "checkpoint_format": "marlin"}, "marlin"),
         ({"quant_method": "gptq", "is_marlin_format": True}, "marlin"),
         ({"quant_method": "gptq", "pack_dtype": "int16"}, "int16"),
         ({"quant_method": "awq", "version": "gemv"}, "gemv"),
         ({"quant_method": "awq", "bits": 8}, "AWQ at 8 bits"),
-        ({"quant_method": "compressed-tensors", "format": "float-quantized"}, "float-quantized"),
+        ({"quant_method": "compressed-tensors", "format": "int-quantized"}, "int-quantized"),
         ({"group_size": 64, "bits": 4}, "MLX"),
     ],
 )

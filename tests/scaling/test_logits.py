@@ -169,7 +169,14 @@ def test_copies_that_give_zeros_are_found_and_go_through_the_host(tiny, monkeypa
 
 @pytest.mark.parametrize(
     "stored",
-    [{"gptq_bits": 4}, {"gptq_bits": 8, "symmetric": False}, {"gptq_bits": 4, "act_order": True, "group_size": 64}, {}],
+    [
+        {"gptq_bits": 4},
+        {"gptq_bits": 8, "symmetric": False},
+        {"gptq_bits": 4, "act_order": True, "group_size": 64},
+        {"gptq_bits": 3},
+        {"gptq_bits": 2, "act_order": True},
+        {},
+    ],
 )
 def test_any_inputs_can_be_taken_from_a_matrix_unchanged(tmp_path, stored):
     folder = write_tiny_model(tmp_path, inner_size=200, **stored)

@@ -1,4 +1,4 @@
-"""Quantised matrices in safetensors files: GPTQ, AWQ and compressed-tensors.
+"""Quantised matrices in safetensors files: GPTQ, AWQ and compressed-tensors, and telling those from small floats.
 
 Widths and groups are taken from the tensors, and a config only settles what they leave open. So
 files with no config, and those that quantise each module differently, need nothing special.
@@ -13,14 +13,23 @@ import torch
 from torch import Tensor
 
 from fireside.checkpoints.reader import StoredMatrix
+from fireside.checkpoints.small_floats import FP8, fp8_matrix, nvfp4_matrix
 from fireside.checkpoints.tensors import INTEGERS, TensorFiles
 from fireside.errors import ModelError
 from fireside.kernels.weights import QuantizedWeight
 from fireside.quantization.grouping import from_words, pack, plan_groups, unpack
 
-WHAT_WORKS = "Choose an unquantised, GPTQ, AWQ, compressed-tensors W4A16 or W8A16, or GGUF copy of the model."
+WHAT_WORKS = "Choose an unquantised, GPTQ, AWQ, W4A16, W8A16, FP8, NVFP4 or GGUF copy of the model."
 
 _WORDS = ("I32",)
+_FLOAT_METHODS = ("fp8", "fbgemm_fp8", "modelopt", "modelopt_fp4")
+_COMPRESSED_LAYOUTS = (
+    "pack-quantized",
+    "float-quantized",
+    "naive-quantized",
+    "nvfp4-pack-quantized",
+    "mixed-precision",
+)
 _AWQ_FIELDS = [0, 4, 1, 5, 2, 6, 3, 7]  # where each of eight neighbouring outputs sits in a word
 
 
@@ -33,6 +42,12 @@ class PackedMatrices:
 
     def find(self, name: str, outputs: int, inputs: int) -> StoredMatrix | None:
         """None where the module was left unquantised."""
+        if self._files.dtype(f"{name}.weight") in FP8:
+            block = self._settings.get("weight_block_size")
+            is_stated = isinstance(block, list) and [type(size) for size in block] == [int, int]
+            return fp8_matrix(self._files, name, outputs, inputs, block if block and is_stated else (0, 0))
+        if self._files.dtype(f"{name}.weight_scale") in FP8:
+            return nvfp4_matrix(self._files, name, outputs, inputs)
         if f"{name}.weight_packed" in self._files:
             return self._compressed(name, outputs, inputs)
         if f"{name}.qweight" in self._files:
@@ -131,7 +146,7 @@ class PackedMatrices:
         return StoredMatrix(
             name,
             read,
-            grouping.nbytes(outputs, 4 if bits <= 4 else 8, symmetric),
+            grouping.nbytes(outputs, bits, symmetric),
             bits,
             group_size=int(group_of.bincount().max()),
             act_order=bool((group_of.diff() < 0).any()),
@@ -193,20 +208,28 @@ class PackedMatrices:
                 raise self._refusal(f"AWQ at {bits} bits")
         elif method == "compressed-tensors":
             self._check_compressed()
-        elif method != "safetensors":
+        elif method not in ("safetensors", *_FLOAT_METHODS):
             raise self._refusal(method)
+        if "pre_quant_scale" in suffixes:
+            raise self._refusal("ModelOpt's AWQ")
+        if suffixes & {"weight_scale_2", "weight_global_scale"}:
+            return "nvfp4"
+        if suffixes & {"weight_scale", "weight_scale_inv"} and "weight_packed" not in suffixes:
+            return "fp8"
         return method if suffixes & {"qweight", "weight_packed"} else "safetensors"
 
     def _check_compressed(self) -> None:
-        if self._layout not in ("pack-quantized", ""):
+        if self._layout not in ("", *_COMPRESSED_LAYOUTS):
             raise self._refusal(f"compressed-tensors in the {self._layout} layout")
         if self._settings.get("transform_config"):
             raise self._refusal("compressed-tensors with transforms")
         schemes = self._settings.get("config_groups")
         for scheme in schemes.values() if isinstance(schemes, dict) else ():
             weights = scheme.get("weights") if isinstance(scheme, dict) else None
-            if not isinstance(weights, dict) or weights.get("type", "int") != "int" or scheme.get("input_activations"):
-                raise self._refusal("compressed-tensors with float weights or quantised activations")
+            if not isinstance(weights, dict) or (weights.get("type") != "float" and scheme.get("input_activations")):
+                raise self._refusal("compressed-tensors with integer activations")
+            if weights.get("block_structure"):
+                self._settings = {"weight_block_size": weights["block_structure"], **self._settings}
             if weights.get("group_size"):
                 self._settings = {"group_size": weights["group_size"], **self._settings}
 

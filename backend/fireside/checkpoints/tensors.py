@@ -38,6 +38,13 @@ class TensorFiles:
     def names(self) -> list[str]:
         return list(self._places)
 
+    def dtype(self, name: str) -> str | None:
+        """None if there is no such tensor."""
+        if name not in self:
+            return None
+        _, file, stored = self._places[name]
+        return str(file.get_slice(stored).get_dtype())
+
     def shape(self, name: str, dtypes: Sequence[str] = FLOATS) -> tuple[int, ...]:
         if name not in self:
             raise self.fault(f"has no tensor {name}")
@@ -46,7 +53,7 @@ class TensorFiles:
         if header.get_dtype() not in dtypes:
             raise ModelError(
                 f"{self.where} stores {name} as {header.get_dtype()}, not {' or '.join(dtypes)}. "
-                "Choose an unquantised, GPTQ, AWQ or GGUF copy of the model."
+                "Choose an unquantised, GPTQ, AWQ, FP8 or GGUF copy of the model."
             )
         return tuple(header.get_shape())
 

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fireside.kernels.block_type import PARITY, Bits, BlockType
+from fireside.kernels.block_type import PARITY, Bits, BlockType, fields
 
 GROUP_SIZES = (16, 32, 64, 128)
+MOST_SCALE_COLUMNS = 256
 ROW_FIELDS = ("values", "codes", "scales", "offsets", "bias")  # those of a weight with a row for each output
 
 
@@ -39,10 +40,10 @@ class QuantizedWeight:
     Without `order`, the columns are the inputs.
     """
 
-    bits: int  # 4 or 8
-    group_size: int  # one of GROUP_SIZES; divides the columns
+    bits: int  # 2, 3, 4 or 8
+    group_size: int  # one of GROUP_SIZES, and not 16 below 4 bits; divides the columns
     inputs: int
-    codes: Tensor  # [outputs, columns * bits / 8], uint8; the even column is the low nibble
+    codes: Tensor  # [outputs, columns * bits / 8], uint8; each row is a stream of bits, the lowest first
     scales: Tensor  # [outputs, groups], float16; may be negative or zero
     offsets: Tensor | None = None  # like scales; None when symmetric, which saves reading them
     order: Tensor | None = None  # [columns], int32
@@ -58,12 +59,17 @@ class QuantizedWeight:
 
     def expand(self) -> Tensor:
         """The matrix as float32 [outputs, inputs]."""
-        codes = unpack_nibbles(self.codes) if self.bits == 4 else self.codes
-        groups: Tensor = codes.view(self.outputs, -1, self.group_size).float() - 2 ** (self.bits - 1)
+        groups: Tensor = self.unpacked().view(self.outputs, -1, self.group_size).float() - 2 ** (self.bits - 1)
         groups *= self.scales[..., None]
         if self.offsets is not None:
             groups += self.offsets[..., None]
         return _by_input(groups.flatten(1), self.order, self.inputs)
+
+    def unpacked(self) -> Tensor:
+        """The codes as uint8 [outputs, columns]."""
+        if self.bits >= 4:
+            return unpack_nibbles(self.codes) if self.bits == 4 else self.codes
+        return read_fields(self.codes.reshape(-1, self.bits), fields(0, 8, self.bits)).byte().view(self.outputs, -1)
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ class BlockWeight:
     # Runs of rows, each uint8 [rows, bytes in a row]. Fusing lists them, so they reach a backend still mapped.
     pieces: tuple[Tensor, ...]
     scales: Tensor | None = None  # float32: [outputs, 1], or for FP8 also [outputs, columns / scale_columns] rounded up
-    scale_columns: int | None = None  # a multiple of 16; None where a scale covers its row
+    scale_columns: int | None = None  # a multiple of 16, up to MOST_SCALE_COLUMNS; None where a scale covers its row
     order: Tensor | None = None  # as in QuantizedWeight; only a rank whose inputs end inside a block has one
     bias: Tensor | None = None  # [outputs], float32
 
@@ -190,9 +196,9 @@ def _levels(kind: BlockType, blocks: Tensor) -> Tensor:
     return (codes.new_tensor(kind.levels)[codes] if kind.levels else codes - kind.zero).float()
 
 
-def _as_scales(fields: Tensor, scale_format: str) -> Tensor:
+def _as_scales(stored: Tensor, scale_format: str) -> Tensor:
     if scale_format == "e8m0":
-        return torch.where(fields < 2, 1 << fields.clamp(max=1) + 21, fields - 1 << 23).view(torch.float32)
+        return torch.where(stored < 2, 1 << stored.clamp(max=1) + 21, stored - 1 << 23).view(torch.float32)
     if scale_format == "e4m3":  # ggml ignores the sign, and reads NaN as 0
-        return (fields & 127).byte().view(torch.float8_e4m3fn).float().nan_to_num(0) / 2
-    return fields.short().view(torch.float16).float()
+        return (stored & 127).byte().view(torch.float8_e4m3fn).float().nan_to_num(0) / 2
+    return stored.short().view(torch.float16).float()

@@ -1,11 +1,16 @@
 """Turns blocks into the 4-, 8- or 16-bit weights that a backend runs, for one that has no layout for them."""
 
+from dataclasses import replace
+
 import torch
 
 from fireside.kernels.weights import BlockWeight, DenseWeight, QuantizedWeight, Weight
 
 
 def widened(weight: Weight) -> DenseWeight | QuantizedWeight:
+    if isinstance(weight, QuantizedWeight) and weight.bits < 4:
+        narrow = weight.unpacked() + (8 - 2 ** (weight.bits - 1))
+        return replace(weight, bits=4, codes=narrow[:, ::2] | narrow[:, 1::2] << 4)
     if not isinstance(weight, BlockWeight):
         return weight
     kind = weight.kind

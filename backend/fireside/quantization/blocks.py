@@ -1,5 +1,6 @@
-"""Makes a `BlockWeight` from a GGUF tensor, or from the FP4 tensors of a safetensors file. No value changes."""
+"""Makes a `BlockWeight` from a GGUF tensor, or from the FP8 and FP4 tensors of a safetensors file. No value changes."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,15 @@ def has_finite_scales(weight: BlockWeight) -> bool:
 def from_mxfp4(codes: Tensor, scales: Tensor) -> BlockWeight:
     """gpt-oss's uint8 `_blocks` [..., groups, 16] and `_scales` [..., groups]. The leading dimensions become rows."""
     return _from_fp4(BY_NAME["MXFP4"], codes, scales)
+
+
+def from_nvfp4(codes: Tensor, scales: Tensor, whole_scale: Tensor) -> BlockWeight:
+    """uint8 codes [outputs, inputs / 2], E4M3 scales [outputs, inputs / 16], and one float32 that scales them all."""
+    return replace(_from_fp4(BY_NAME["NVFP4"], codes, scales), scales=whole_scale.repeat(len(codes), 1))
+
+
+def from_fp8(values: Tensor, scales: Tensor, scale_columns: int | None) -> BlockWeight:
+    return BlockWeight(BY_NAME["F8_E4M3"], values.shape[1], (values.view(torch.uint8),), scales, scale_columns)
 
 
 def _from_fp4(kind: BlockType, codes: Tensor, scales: Tensor) -> BlockWeight:

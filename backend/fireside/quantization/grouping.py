@@ -21,8 +21,12 @@ class Grouping:
     sources: Tensor  # [groups]: the file's group whose scale each of ours takes
     order: Tensor | None  # as in QuantizedWeight
 
+    def bits_held(self, bits: int) -> int:
+        """Kernels take narrow codes 32 at a time."""
+        return max(bits, 4) if self.size < 32 else bits
+
     def nbytes(self, outputs: int, bits: int, symmetric: bool) -> int:
-        return outputs * len(self.sources) * (self.size * bits // 8 + (2 if symmetric else 4))
+        return outputs * len(self.sources) * (self.size * self.bits_held(bits) // 8 + (2 if symmetric else 4))
 
 
 def plan_groups(group_of: Tensor) -> Grouping:
@@ -49,16 +53,11 @@ def from_words(words: Tensor, bits: int, scales: Tensor, zeros: Tensor | None, g
     """The matrix `scale * (code - zero)`. Both are [groups, outputs]; no zeros means mid-range ones."""
     middle = 2 ** (bits - 1)
     offsets = None if zeros is None or bool((zeros == middle).all()) else scales.float() * (middle - zeros)
-    if bits not in (4, 8):
-        narrow, bits = unpack(words, bits)[: grouping.inputs], 4 if bits < 4 else 8
-        words = pack(narrow + (2 ** (bits - 1) - middle), bits)
-    if grouping.order is not None:
-        words = _gather(words, bits, grouping.order)
     return QuantizedWeight(
-        bits=bits,
+        bits=grouping.bits_held(bits),
         group_size=grouping.size,
         inputs=grouping.inputs,
-        codes=words.T.contiguous().view(torch.uint8),
+        codes=_codes(words, bits, grouping.bits_held(bits), grouping.order, grouping.inputs),
         scales=scales[grouping.sources].half().T.contiguous(),
         offsets=None if offsets is None else offsets[grouping.sources].half().T.contiguous(),
         order=grouping.order,
@@ -76,16 +75,16 @@ def take_inputs(weight: Weight, inputs: Tensor) -> Weight:
     if isinstance(weight, BlockWeight):
         return _take_blocks(weight, columns)
     grouping = plan_groups(columns // weight.group_size)
-    first, per_byte = int(columns[0]), 8 // weight.bits
-    if grouping.order is None and first % per_byte == 0 and (columns.diff() == 1).all():
-        codes = weight.codes[:, first // per_byte : (first + len(columns)) // per_byte].contiguous()
+    first, bits = int(columns[0]), grouping.bits_held(weight.bits)
+    if grouping.order is None and bits == weight.bits and first * bits % 8 == 0 and (columns.diff() == 1).all():
+        codes = weight.codes[:, first * bits // 8 : (first + len(columns)) * bits // 8].contiguous()
     else:
         order = columns if grouping.order is None else columns[grouping.order].where(grouping.order >= 0, -1)
-        words = _gather(weight.codes.contiguous().view(torch.int32).T.contiguous(), weight.bits, order.int())
-        codes = words.T.contiguous().view(torch.uint8)
+        words = weight.codes.contiguous().view(torch.int32).T.contiguous()
+        codes = _codes(words, weight.bits, bits, order.int(), weight.columns)
     scales, offsets = weight.scales[:, grouping.sources], weight.offsets
     offsets = None if offsets is None else offsets[:, grouping.sources]
-    return QuantizedWeight(weight.bits, grouping.size, len(inputs), codes, scales, offsets, grouping.order, weight.bias)
+    return QuantizedWeight(bits, grouping.size, len(inputs), codes, scales, offsets, grouping.order, weight.bias)
 
 
 def _take_blocks(weight: BlockWeight, columns: Tensor) -> BlockWeight:
@@ -112,7 +111,16 @@ def unpack(words: Tensor, bits: int) -> Tensor:
 
 
 def pack(values: Tensor, bits: int) -> Tensor:
-    """int32 values of 4 or 8 bits as words along the first dimension."""
+    """The inverse of `unpack`."""
+    if bits == 3:  # 32 values fill three words
+        runs = torch.cat((values, values.new_zeros(-len(values) % 32, values.shape[1]))).view(-1, 32, values.shape[1])
+        words = values.new_zeros(len(runs), 3, values.shape[1])
+        for field in range(32):
+            word, shift = divmod(3 * field, 32)
+            words[:, word] |= runs[:, field] << shift
+            if shift > 29:
+                words[:, word + 1] |= runs[:, field] >> (32 - shift)
+        return words.flatten(0, 1)
     per_word = 32 // bits
     words = values.new_zeros(-(-len(values) // per_word), values.shape[1])
     for field in range(per_word):
@@ -121,8 +129,17 @@ def pack(values: Tensor, bits: int) -> Tensor:
     return words
 
 
+def _codes(words: Tensor, bits: int, new_bits: int, order: Tensor | None, inputs: int) -> Tensor:
+    """Those of a `QuantizedWeight`."""
+    if new_bits != bits:
+        words, bits = pack(unpack(words, bits)[:inputs] + (2 ** (new_bits - 1) - 2 ** (bits - 1)), new_bits), new_bits
+    return (words if order is None else _gather(words, bits, order)).T.contiguous().view(torch.uint8)
+
+
 def _gather(words: Tensor, bits: int, order: Tensor) -> Tensor:
     """Words whose value `c` is the given words' value `order[c]`, or mid-range where that is -1."""
+    if bits == 3:
+        return pack(unpack(words, 3)[order].where(order[:, None] >= 0, 4), 3)
     per_word = 32 // bits
     gathered = words.new_zeros(len(order) // per_word, words.shape[1])
     for field in range(per_word):

@@ -11,7 +11,9 @@ constexpr int kTileRows = 4;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
 INLINE __m128i eight_bytes(const int8_t* from) { return _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)); }
-INLINE Vector<int16_t> widen_to_shorts(const int8_t* from) { return Vector<int16_t>(_mm_cvtepi8_epi16(eight_bytes(from))); }
+INLINE Vector<int16_t> widen_to_shorts(const int8_t* from) {
+    return Vector<int16_t>(_mm_cvtepi8_epi16(eight_bytes(from)));
+}
 INLINE Ints widen_to_ints(const int8_t* from) { return Ints(_mm256_cvtepi8_epi32(eight_bytes(from))); }
 INLINE Ints widen_to_ints(const int16_t* from) { return Ints(_mm256_cvtepi16_epi32(load<__m128i>(from))); }
 INLINE Floats widen_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
@@ -25,7 +27,9 @@ INLINE __m128i to_shorts(Ints values) {
 INLINE void store_narrow(int8_t* to, Ints values) { store(to, _mm_packs_epi16(to_shorts(values), __m128i{})[0]); }
 INLINE void store_narrow(int16_t* to, Ints values) { store(to, to_shorts(values)); }
 
-INLINE Words look_up_bytes(Words table, Words indices) { return Words(_mm256_shuffle_epi8(__m256i(table), __m256i(indices))); }
+INLINE Words look_up_bytes(Words table, Words indices) {
+    return Words(_mm256_shuffle_epi8(__m256i(table), __m256i(indices)));
+}
 
 #if defined(FIRESIDE_AVXVNNI)
 
@@ -68,7 +72,9 @@ struct Dot {
                                  : _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
         asm("" : "+x"(sum));  // or GCC regroups the additions into a tree, whose terms overflow the 16 registers
     }
-    INLINE Ints widened() const { return Ints(sizeof(Input) == 1 ? _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) : sum); }
+    INLINE Ints widened() const {
+        return Ints(sizeof(Input) == 1 ? _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) : sum);
+    }
     INLINE Ints finish(int32_t first) const { return widened() + earlier + first; }
 };
 

@@ -29,7 +29,9 @@ INLINE Floats widen_bfloats(const void* from) {
 INLINE void store_narrow(int8_t* to, Ints values) { store(to, _mm512_cvtepi32_epi8(__m512i(values))); }
 INLINE void store_narrow(int16_t* to, Ints values) { store(to, _mm512_cvtepi32_epi16(__m512i(values))); }
 
-INLINE Words look_up_bytes(Words table, Words indices) { return Words(_mm512_shuffle_epi8(__m512i(table), __m512i(indices))); }
+INLINE Words look_up_bytes(Words table, Words indices) {
+    return Words(_mm512_shuffle_epi8(__m512i(table), __m512i(indices)));
+}
 
 // One permutation looks up 32 indices among 64 entries, which even for 2,048 entries beats gathering them.
 template <int Entries>
@@ -39,7 +41,8 @@ INLINE __m512i permuted(const uint16_t* table, __m512i indices) {
     } else {
         constexpr int kHalf = Entries / 2;
         const __mmask32 is_high = _mm512_test_epi16_mask(indices, _mm512_set1_epi16(kHalf));
-        return _mm512_mask_blend_epi16(is_high, permuted<kHalf>(table, indices), permuted<kHalf>(table + kHalf, indices));
+        return _mm512_mask_blend_epi16(is_high, permuted<kHalf>(table, indices),
+                                       permuted<kHalf>(table + kHalf, indices));
     }
 }
 

@@ -22,7 +22,9 @@ INLINE void store_narrow(T* to, Ints values) {
     store(to, __builtin_convertvector(values, Vector<T>));
 }
 
-INLINE Words look_up_bytes(Words table, Words indices) { return Words(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(indices))); }
+INLINE Words look_up_bytes(Words table, Words indices) {
+    return Words(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(indices)));
+}
 
 constexpr bool kDotsAreUnsigned = false, kDotsSumInShorts = false;
 

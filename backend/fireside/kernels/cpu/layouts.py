@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from fireside.kernels.block_type import PARITY, Bits, BlockType, fields
 
 FORMATS = {name: index for index, name in enumerate(["int4", "int8", "float16", "bfloat16", "float8", "blocks"])}
-MOST_SCALE_COLUMNS = 256  # of FP8; a longer record would not fit kMostRecordBytes
 _SCALE_FORMATS = ["float16", "e8m0", "e4m3"]
 _FLOAT_COLUMNS = 16
 _GRID_ORDER = np.array([0, 2, 8, 10, 1, 3, 9, 11, 4, 6, 12, 14, 5, 7, 13, 15])  # kGridOrder

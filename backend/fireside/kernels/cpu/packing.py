@@ -9,11 +9,19 @@ from torch import Tensor
 
 from fireside.kernels.cpu import operations as native
 from fireside.kernels.cpu.checks import checked, require
-from fireside.kernels.cpu.layouts import MOST_SCALE_COLUMNS, Layout, block_layout, float_layout, group_layout
+from fireside.kernels.cpu.layouts import Layout, block_layout, float_layout, group_layout
 from fireside.kernels.cpu.library import Library, Program
 from fireside.kernels.cpu.memory import Slabs
 from fireside.kernels.interface import Activation
-from fireside.kernels.weights import GROUP_SIZES, BlockWeight, DenseWeight, Embedding, QuantizedWeight, Weight
+from fireside.kernels.weights import (
+    GROUP_SIZES,
+    MOST_SCALE_COLUMNS,
+    BlockWeight,
+    DenseWeight,
+    Embedding,
+    QuantizedWeight,
+    Weight,
+)
 
 _FLOATS = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
