@@ -220,15 +220,19 @@ def test_a_zip_reports_its_other_files_and_a_list_its_unreadable_items(database)
     assert any(line.startswith("Unreadable item 1") for line in report.skipped)
 
 
-def test_half_an_emoji_and_a_loop_of_parents_cost_only_themselves():
+def test_half_an_emoji_a_loop_of_parents_and_a_missing_one_cost_only_themselves():
     history = {
         "a": {"role": "user", "content": "cut \ud83d"},
         "b": {"role": "user", "content": "b", "parentId": "c"},
         "c": {"role": "user", "content": "c", "parentId": "b"},
+        "d": {"role": "User ", "content": "d", "parentId": "gone"},
     }
     chat, parsed = read_one("a.json", json.dumps({"history": {"messages": history}}).encode())
-    assert said(chat.messages) == [("user", None, "cut \ufffd")]
-    assert parsed.skipped == {"Messages that are their own ancestors": 2}
+    assert said(chat.messages) == [("user", None, "cut \ufffd"), ("user", None, "d")]
+    assert parsed.skipped == {
+        "Messages that are their own ancestors": 2,
+        "Links to earlier messages that the file lacks": 1,
+    }
 
 
 @pytest.mark.parametrize(

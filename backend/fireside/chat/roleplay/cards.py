@@ -36,9 +36,8 @@ def is_card(document: Document) -> bool:
     if str(document.get("spec")).startswith("chara_card"):
         return True
     data = data_of(document)
-    return "char_name" in data or (
-        "name" in data and "entries" not in data and any(key in data for key in ("first_mes", "personality"))
-    )
+    is_all_known = "description" in data and data.keys() <= _FIELDS.keys()  # many a file has a name and a description
+    return "char_name" in data or ("name" in data and (is_all_known or "first_mes" in data or "personality" in data))
 
 
 def data_of(document: Document) -> Document:

@@ -1,6 +1,8 @@
 """Lorebooks in their two spellings: a card's `character_book`, and SillyTavern's world file."""
 
+import re
 from collections.abc import Sequence
+from itertools import count
 from typing import Any, get_args
 
 from msgspec.structs import replace
@@ -77,15 +79,13 @@ _NOT_ACTED_ON = {
 
 
 def is_book(document: Document) -> bool:
-    entries = _book_in(document).get("entries")
-    listed = list(entries.values()) if isinstance(entries, dict) else entries
-    return isinstance(listed, list) and (not listed or any(_is_entry(each) and "content" in each for each in listed))
+    listed = _listed(_book_in(document))
+    return listed is not None and (not listed or any(_is_entry(each) and "content" in each for each in listed))
 
 
 def read_book(document: Document, skip: Skip = ignore) -> Lorebook:
     book = _book_in(document)
-    entries = book.get("entries")
-    listed = list(entries.values()) if isinstance(entries, dict) else entries if isinstance(entries, list) else []
+    listed = _listed(book) or []
     if len(listed) > MAX_ENTRIES:
         raise TooLargeError(f"A lorebook may have {MAX_ENTRIES:,} entries, and this has {len(listed):,}. Split it.")
     read = []
@@ -128,6 +128,14 @@ def merged(own: Lorebook | None, others: Sequence[Lorebook]) -> Lorebook:
 def _book_in(document: Document) -> Document:
     data = document.get("data")
     return data if "entries" not in document and isinstance(data, dict) else document
+
+
+def _listed(book: Document) -> list[Any] | None:
+    """A world file's entries go by their numbers, as JavaScript orders an object's keys."""
+    entries = book.get("entries")
+    if isinstance(entries, dict):
+        return [entries[uid] for uid in sorted(entries, key=lambda uid: (len(uid), uid))]
+    return entries if isinstance(entries, list) else None
 
 
 def _is_entry(source: Any) -> bool:
@@ -187,9 +195,9 @@ def _write_entry(entry: Entry, in_world: bool) -> Document:
 
 
 def _numbered(sources: list[Document], key: str) -> list[Document]:
-    """Each entry that is new or a copy gets a number that no other has."""
-    taken = {str(source.get(key)) for source in sources}
-    free = (number for number in range(2 * len(sources)) if str(number) not in taken)
+    """Each entry that is new or a copy gets a number above all others."""
+    numbers = [int(number) for source in sources if re.fullmatch("[0-9]{1,15}", number := str(source.get(key)))]
+    free = count(max(numbers, default=-1) + 1)
     seen = {"None"}
     for source in sources:
         if str(source.get(key)) in seen:

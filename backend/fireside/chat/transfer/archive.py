@@ -169,7 +169,7 @@ def _with_edits_as_versions(archived: Archived, known: Mapping[str, records.Mess
     ids: dict[str | None, str] = {}
     listed = []
     for message in archived.messages:
-        if message.id in known and not known[message.id].content.startswith(message.content):
+        if message.id in known and message.content not in known[message.id].content:
             ids[message.id] = stable_id(message.id, message.content)
         listed.append(
             replace(message, id=ids.get(message.id, message.id), parent=ids.get(message.parent, message.parent))

@@ -2,7 +2,7 @@
 
 import re
 
-from fireside.chat.roleplay.fields import Document
+from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.roleplay.keys import escape
 from fireside.chat.transfer.importers.base import convert, pick
 from fireside.chat.transfer.importers.lorebooks import Lorebooks, world_file
@@ -16,7 +16,10 @@ class Agnai(Lorebooks):
 
     @staticmethod
     def recognizes(item: Document) -> bool:
-        return item.get("kind") == "memory" and "entries" in item
+        entries = item.get("entries")
+        return isinstance(entries, list) and (
+            item.get("kind") == "memory" or any(look_up(each, "entry") for each in entries)
+        )
 
     def converted(self, item: Document) -> Document:
         entries = map(_entry, convert(item["entries"], list[Document]))

@@ -2,6 +2,7 @@
 
 import re
 import time
+import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -109,7 +110,7 @@ class Importer(ABC):
             self.skip(f"Unreadable {problem}")
 
     def role(self, name: str) -> Role | None:
-        if not (role := _ROLES.get(name.strip().lower())):
+        if not (role := _ROLES.get(name := unicodedata.normalize("NFKC", name).strip(". ").lower())):
             self.skip(f"Messages from {name[:40]!r}")
         return role
 
@@ -185,6 +186,8 @@ class Importer(ABC):
                 kept.append(_message(node, node.role, reasoning, above, began))
                 nearest[node.id], reasoning = kept[-1], ""
             pending += [(child, reasoning) for child in reversed(children[node.id])]
+        missing = {node.parent for node in children[None]}  # one of them is how the file marks a first message
+        self.skip("Links to earlier messages that the file lacks", max(len(missing) - 1, 0))
         self.skip("Messages that are their own ancestors", len(by_id) - len(nearest))
         shown = nearest.get(leaf) or max(reversed(kept), key=lambda message: message.created, default=None)
         archived = Archived(

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from fireside.chat.records import Role
 from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.transfer.importers.base import (
     FILES,
@@ -32,7 +31,7 @@ class _Output(msgspec.Struct):
 
 
 class _Message(msgspec.Struct, rename={"parent": "parentId", "children": "childrenIds"}):
-    role: Role
+    role: str
     parent: str | None = None
     children: list[str] | None = None
     content: str | None = None
@@ -90,11 +89,12 @@ class OpenWebUI(Importer):
         def output(kind: str) -> str:
             return paragraphs(*(part.text for item in items if item.type == kind for part in item.content or []))
 
+        role = self.role(message.role)
         content, reasoning, items = message.content or "", "", message.output or []
         if output("message"):
             self.skip(TOOL_CALLS, sum(item.type == "function_call" for item in items))
             content, reasoning = output("message"), output("reasoning")
-        elif message.role == "assistant":
+        elif role == "assistant":
             details = _DETAILS.findall(content)
             self.skip(TOOL_CALLS, sum(kind != "reasoning" for kind, _ in details))
             quoted = paragraphs(*(text for kind, text in details if kind == "reasoning"))
@@ -104,7 +104,7 @@ class OpenWebUI(Importer):
         return Node(
             id,
             message.parent,
-            message.role,
+            role,
             content,
             created=created,
             model=message.model,
