@@ -92,7 +92,12 @@ def _markdown(conversation: Archived) -> File:
         if conversation.settings.system_prompt:
             blocks += ["## System", conversation.settings.system_prompt]
         for message in conversation.path():
-            blocks += [f"## {' '.join(_speaker(message).split())}", _text(message)]
+            reasoning = ["<details><summary>Reasoning</summary>", message.reasoning, "</details>"]
+            blocks += [
+                f"## {' '.join(_speaker(message).split())}",
+                *reasoning * bool(message.reasoning),
+                _text(message),
+            ]
     return File(f"{_file_stem(conversation.title)}.md", "text/markdown", ("\n\n".join(blocks) + "\n").encode())
 
 
