@@ -37,7 +37,7 @@ from fireside.worker.engines import AnyEngine, open_engine
 
 REASONING_MAX_TOKENS = 8192  # the default in a session whose model may reason
 
-Pieces = Generator[Delta, None, None]
+Deltas = Generator[Delta, None, None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -89,19 +89,19 @@ class Result:
 class Stream(Iterator[str]):
     """A reply's text as it comes. Closing or dropping the stream stops the reply."""
 
-    def __init__(self, write: Callable[[Result], Pieces]) -> None:
+    def __init__(self, write: Callable[[Result], Deltas]) -> None:
         self.result = Result()  # grows with the text, and is whole once the stream has ended
-        self._pieces = write(self.result)
+        self._deltas = write(self.result)
 
     def __next__(self) -> str:
         return next(text for is_reasoning, text in self.with_reasoning() if not is_reasoning)
 
     def with_reasoning(self) -> Iterator[tuple[bool, str]]:
         """Each piece of the reply, after whether it is reasoning. Iterating the stream itself gives only the answer."""
-        return ((isinstance(delta, ReasoningDelta), delta.text) for delta in self._pieces if delta.text)
+        return ((isinstance(delta, ReasoningDelta), delta.text) for delta in self._deltas if delta.text)
 
     def close(self) -> None:
-        self._pieces.close()
+        self._deltas.close()
 
     def __enter__(self) -> Self:
         return self
@@ -190,7 +190,7 @@ class LLM:
             return RenderedPrompt(self.tokenizer.encode(prompt))
         return RenderedPrompt(as_token_ids(prompt, "text or a flat list of token ids (for a chat, use llm.session)"))
 
-    def _run(self, prompts: list[RenderedPrompt], settings: Sampling, results: list[Result]) -> Pieces:
+    def _run(self, prompts: list[RenderedPrompt], settings: Sampling, results: list[Result]) -> Deltas:
         """Add each prompt's reply to its result. However this is left, Ctrl-C included, no request stays open."""
         with Generation(self._engine, prompts, settings) as generation:
             for event in generation.events():
@@ -240,7 +240,7 @@ class Session:
         chat_format = self._format.with_reasoning(asked.reasoning_effort, asked.reasoning_budget)
         return chat_format, replace(self._llm._settings(values), token_healing=False)
 
-    def _take_turn(self, question: Message, chat_format: ChatFormat, settings: Sampling, result: Result) -> Pieces:
+    def _take_turn(self, question: Message, chat_format: ChatFormat, settings: Sampling, result: Result) -> Deltas:
         limit = settings.max_tokens or sys.maxsize
         try:
             while True:  # round again only when the reply reaches the edge of the context
@@ -348,7 +348,7 @@ def _conclude(result: Result, output: Output) -> None:
         result.first_token_seconds = usage.first_token_seconds
 
 
-def _exhaust(pieces: Pieces | Stream) -> None:
-    with closing(pieces):
-        for _ in pieces:
+def _exhaust(deltas: Deltas | Stream) -> None:
+    with closing(deltas):
+        for _ in deltas:
             pass

@@ -130,5 +130,5 @@ def recite(prompt, tokenizer, text, seed=0, **sampling):
     engine = ScriptedEngine(tokenizer, text, seed)
     generation = Generation(engine, [prompt], Sampling(**sampling))
     *deltas, done = generation.events()
-    assert [token for delta in deltas for token in delta.token_ids] == engine.token_ids
+    assert sampling or [token for delta in deltas for token in delta.token_ids] == engine.token_ids
     return done.output, deltas

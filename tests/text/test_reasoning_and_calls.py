@@ -124,7 +124,7 @@ def test_reasoning_and_answer_are_parted_wherever_tokens_split(family, reasoning
 @settings(max_examples=20, deadline=None, derandomize=True)
 def test_calls_are_read_wherever_tokens_split(family, city, seed):
     calls = [("weather", ARGUMENTS | {"city": city}), ("clock", {})]
-    output, _ = recite(*ask(family), reasoned(family) + written(family, calls), seed, stop=("\nUser",))
+    output, _ = recite(*ask(family), reasoned(family) + written(family, calls), seed, stop=("\nUser", "days"))
     assert calls_in(output) == calls[: 1 if family in ("llama", "harmony") else 2]
     assert (output.reasoning, output.text, output.finish_reason) == ("Hm.", "", "tool_calls")
 
@@ -151,6 +151,16 @@ def test_text_may_come_before_calls(family):
     output, _ = recite(*ask(family), text)
     assert allows(*ask(family), text)
     assert (output.text, calls_in(output)) == ("Look. ", CALLS[1:])
+
+
+@every_family
+def test_with_tools_a_stop_string_still_ends_the_answer(family):
+    def said(text):
+        output, _ = recite(*ask(family), reasoned(family, "Stop.") + answered(family, text), stop=("Stop", "!?"))
+        return output.reasoning, output.text, output.calls
+
+    assert said("One. Stop" + written(family, CALLS)) == ("Stop.", "One. ", [])
+    assert said("One!") == ("Stop.", "One!", [])
 
 
 def test_harmony_may_name_the_recipient_before_the_channel():

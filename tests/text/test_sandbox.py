@@ -102,3 +102,11 @@ def test_the_limits_grow_with_the_conversation():
     messages = [{"content": "x" * 1000}] * 3000
     source = "{% for m in messages %}{{ '<' + m.content + '>' }}{% endfor %}"
     assert len(Template(source).render({"messages": messages})) == 3000 * 1002
+
+
+@pytest.mark.parametrize(("test", "count", "text"), [("state.done", 10**5, "012"), ("item.imag", 5, "01234")])
+def test_a_loop_ends_once_its_guard_stays_false(test, count, text):
+    """Without that, these loops would run out of time."""
+    body = f"{{% if not {test} %}}{{{{ item }}}}{{% set state.done = item > 1 %}}{{% endif %}}"
+    loop = f"{{% set state = namespace(done=false) %}}{{% for item in range({count}) %}}{body}{{% endfor %}}"
+    assert Template(f"{{% for _ in range(500) %}}{loop}{{% endfor %}}").render({}) == text * 500

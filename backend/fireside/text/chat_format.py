@@ -185,7 +185,7 @@ class ChatFormat:
 
     def _message_ends(self, token_ids: list[int]) -> tuple[int, ...]:
         """The places where a later prompt may go on in another way, as numbers of tokens."""
-        pieces = [self.tokenizer.spelled([token_id]) for token_id in token_ids]
+        pieces = self.tokenizer.spelled_each(token_ids)
         ends = list(accumulate(map(len, pieces)))
         points = (bisect_right(ends, found.start()) for found in self._separators.finditer(b"".join(pieces)))
         return tuple(dict.fromkeys(filter(None, points)))

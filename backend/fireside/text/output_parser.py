@@ -2,14 +2,14 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from fireside.engine.messages import TokenLogprobs
 from fireside.text.escaping import any_of
 from fireside.text.reasoning import State, Transitions
-from fireside.text.stream import TextStream
+from fireside.text.stream import StopStrings, TextStream
 from fireside.text.tokenizer import Tokenizer
 from fireside.text.tool_calls.offer import CallFragment, CallParser, ToolOffer
 
@@ -52,9 +52,11 @@ class OutputSyntax:
 class OutputParser:
     """The engine's text says how much has been released, and the ids say where control tokens stand in it."""
 
-    def __init__(self, choice: int, syntax: OutputSyntax | None, prompt: Sequence[int]) -> None:
+    def __init__(self, choice: int, syntax: OutputSyntax | None, prompt: Sequence[int], stop: Sequence[str]) -> None:
+        """`stop` has the answer's stop strings, where the engine must not look for them because calls may follow."""
         self._choice, self._syntax = choice, syntax
         self._state: State = syntax.state if syntax else "answer"
+        self._stop = StopStrings(stop)
         self._markers: dict[State, dict[str, State]] = {}
         self._symbols: dict[int, str] = {}
         self._calls = CallParser(syntax.offer) if syntax and syntax.offer else None
@@ -72,12 +74,17 @@ class OutputParser:
     def made_calls(self) -> bool:
         return bool(self._calls and self._calls.is_complete)
 
+    @property
+    def stopped(self) -> bool:
+        return self._stop.stopped
+
     def push(self, text: str, token_ids: list[int], logprobs: list[TokenLogprobs]) -> list[Delta]:
         if self._is_plain() and not self._waiting:
             return [TextDelta(self._choice, text, token_ids, logprobs)]
         self._unclaimed += text
         for token, logprob in zip_longest(token_ids, logprobs):
-            self._waiting.append((token, logprob, len(self._detokenizer.push(token))))
+            own_text = self._detokenizer.push(token) + (self._detokenizer.flush() if token in self._symbols else "")
+            self._waiting.append((token, logprob, len(own_text)))
         while self._waiting and (self._is_plain() or self._waiting[0][2] <= len(self._unclaimed)):
             self._take_token()
         if self._is_plain():
@@ -94,12 +101,14 @@ class OutputParser:
         return self._drain()
 
     def _is_plain(self) -> bool:
-        return self._state == "answer" and not self._markers.get("answer")
+        return self._state == "answer" and not (self._markers.get("answer") or self._calls)
 
     def _take_token(self) -> None:
         assert self._syntax
         token, logprob, length = self._waiting.popleft()
         text, tokenizer = self._claim(length), self._syntax.tokenizer
+        if self.stopped:
+            return
         self._undecided.append((token, logprob))
         if token in self._symbols and not self._is_plain():
             if self._state == "header":  # its last token is not the answer's
@@ -129,17 +138,16 @@ class OutputParser:
                 if not marker:
                     return
             else:
-                shown = held[:start].rstrip() if state == "reasoning" else held[:start]
-                self._emit(shown)
-                if not marker:
+                shown = held[:start].rstrip().rstrip("\ufffd") if state == "reasoning" else held[:start]
+                self._emit(shown, is_end=bool(marker) or is_last)
+                if not marker or self.stopped:
                     self._held = held[len(shown) :]
                     return
             self._state = markers[marker]
             self._held = held[start if self._state == "calls" else start + len(marker) :]
 
-    def _emit(self, text: str) -> None:
-        assert self._syntax or not text
-        if text and self._syntax:
+    def _emit(self, text: str, *, is_end: bool) -> None:
+        if self._syntax:
             tokenizer, is_call = self._syntax.tokenizer, self._state == "calls"
             for token, symbol in self._symbols.items():
                 shown = tokenizer.spelling(token) if is_call else tokenizer.token_bytes(token).decode()
@@ -148,7 +156,7 @@ class OutputParser:
             self._has_reasoning = True
             self._reasoning += text
             self._delta().text += text
-        elif self._state == "answer" and text:
+        elif self._state == "answer" and (text := self._stop.push(text) + (self._stop.flush() if is_end else "")):
             self._delta().text += text
         elif self._state == "calls" and self._calls and isinstance(delta := self._delta(), ToolCallDelta):
             delta.fragments += self._calls.push(text)
@@ -181,17 +189,16 @@ class OutputParser:
     def _symbolised(self, marker: str, target: State) -> str:
         """A tag that is also text begins calls in any spelling, as it does in their grammar."""
         assert self._syntax
-        return "".join(
-            part
-            if isinstance(part, str)
-            else part.content
-            if not part.content.strip() or (target == "calls" and not part.special)
-            else self._symbols.setdefault(part.id, chr(_FIRST_SYMBOL + len(self._symbols)))
-            for part in self._syntax.tokenizer.split(marker)
-        )
+        parts = []
+        for part in self._syntax.tokenizer.split(marker):
+            if isinstance(part, str) or not part.content.strip() or (target == "calls" and not part.special):
+                parts.append(part if isinstance(part, str) else part.content)
+            else:
+                parts.append(self._symbols.setdefault(part.id, chr(_FIRST_SYMBOL + len(self._symbols))))
+        return "".join(parts)
 
 
-def _find(text: str, markers: Sequence[str] | dict[str, State], is_last: bool) -> tuple[int, str | None]:
+def _find(text: str, markers: Collection[str], is_last: bool) -> tuple[int, str | None]:
     """The first marker and its place, or else the place from which one may yet grow."""
     for start in re.finditer(any_of({marker[0] for marker in markers}), text):
         rest = text[start.start() :]

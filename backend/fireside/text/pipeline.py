@@ -99,13 +99,16 @@ class Generation:
         """`fields` are further ones of GenerationRequest, such as the priority and the cache salt."""
         self.outputs = [Output() for _ in range(n * len(prompts))]
         self._engine = engine
-        each_prompt = enumerate(prompt for prompt in prompts for _ in range(n))
-        self._parsers = [OutputParser(choice, prompt.syntax, prompt.token_ids) for choice, prompt in each_prompt]
+        self._parsers: list[OutputParser] = []
         self._events = queue.SimpleQueue[EngineEvent]()
         self._open: dict[int, int] = {}  # the choice of each request
         try:
             for choice in range(len(self.outputs)):
-                request = _request(prompts[choice // n], sampling, choice % n, fields)
+                prompt = prompts[choice // n]
+                # The engine cannot tell a call from the answer, and a stop string must not cut one.
+                stop = sampling.stop if prompt.syntax and prompt.syntax.offer else ()
+                self._parsers.append(OutputParser(choice, prompt.syntax, prompt.token_ids, stop))
+                request = _request(prompt, replace(sampling, stop=()) if stop else sampling, choice % n, fields)
                 self._open[request.id] = choice
                 engine.submit(request, self._receive)
         except BaseException:
@@ -122,10 +125,14 @@ class Generation:
                 continue
             match event:
                 case TokenDelta(request, text, token_ids, logprobs):
-                    yield from self._recorded(self._parsers[self._open[request]].push(text, token_ids, logprobs))
+                    parser = self._parsers[self._open[request]]
+                    yield from self._recorded(parser.push(text, token_ids, logprobs))
+                    if parser.stopped:
+                        self._engine.cancel(request)
                 case Finished(request, reason, usage):
                     parser, output = self._parsers[choice := self._open.pop(request)], self.outputs[choice]
                     yield from self._recorded(parser.finish(ended_itself=reason == "stop"))
+                    reason = "stop" if parser.stopped else reason
                     output.finish_reason = "tool_calls" if reason == "stop" and parser.made_calls else reason
                     output.usage = usage
                     yield Done(choice, output)

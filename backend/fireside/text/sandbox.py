@@ -171,6 +171,7 @@ class _AddChecks(NodeTransformer):
     """Sends each loop, and each value built by syntax rather than by a call, through a checking filter."""
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
+        _break_when_done(node)
         self.generic_visit(node)
         node.iter = self._through("_timed", node.iter)
         return node
@@ -191,6 +192,23 @@ class _AddChecks(NodeTransformer):
     @staticmethod
     def _through(name: str, node: nodes.Node) -> nodes.Filter:
         return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+
+
+def _break_when_done(loop: nodes.For) -> None:
+    """Ends a loop whose whole body is under `if not state.done`, as soon as nothing more can happen in it.
+
+    Gemma 4's template has one for each message, over all earlier ones, which takes seconds in a long story.
+    """
+    match loop:
+        case nodes.For(
+            target=nodes.Name(name=item),
+            body=[
+                nodes.If(test=nodes.Not(node=nodes.Getattr(node=nodes.Name(name=state))), elif_=[], else_=[]) as guard
+            ],
+            else_=[],
+            test=None,
+        ) if state not in (item, "loop"):
+            guard.else_ = [nodes.Break(lineno=guard.lineno)]
 
 
 class _Generation(Extension):

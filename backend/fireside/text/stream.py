@@ -8,26 +8,53 @@ from fireside.text.escaping import any_of
 from fireside.text.tokenizer import Tokenizer
 
 
-class TextStream:
-    """Gives out whole characters only, and holds back text that may be the start of a stop string.
+class StopStrings:
+    """Holds back text that may be the start of a stop string, and gives out none from the first that is completed."""
 
-    The reply ends before the first stop string to be completed, however the text is cut into tokens. A stop string
-    that spells a control token also stops at that token.
-    """
+    def __init__(self, stop: Sequence[str]) -> None:
+        self.stopped = False
+        self._stop = [text for text in stop if text]
+        self._starts = re.compile(any_of({text[0] for text in self._stop}))
+        self._held = ""
+
+    def push(self, text: str) -> str:
+        if self.stopped:
+            return ""
+        if not (self._stop and (self._held or self._starts.search(text))):
+            return text
+        text, self._held = self._held + text, ""
+        if found := [(start + len(stop), start) for stop in self._stop if (start := text.find(stop)) >= 0]:
+            self.stopped = True
+            return text[: min(found)[1]]
+        for match in self._starts.finditer(text):
+            tail = text[match.start() :]
+            if any(stop.startswith(tail) for stop in self._stop):
+                self._held = tail
+                return text[: match.start()]
+        return text
+
+    def flush(self) -> str:
+        text, self._held = self._held, ""
+        return text
+
+
+class TextStream:
+    """Gives out whole characters only, up to a stop string. One that spells a control token also stops at that."""
 
     def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stop: Sequence[str], skip_bytes: int = 0) -> None:
         """`skip_bytes` drops the part of a healed token that the prompt's text already holds."""
-        self.stopped = False
         self._token_bytes = tokenizer.token_bytes
-        self._stop = [text for text in stop if text]
-        self._stop_ids = {token.id for text in self._stop if (token := tokenizer.vocabulary.added.get(text))}
-        self._stop_start = re.compile(any_of({text[0] for text in self._stop}))
+        self._stop = StopStrings(stop)
+        self._stop_ids = {token.id for text in stop if (token := tokenizer.vocabulary.added.get(text))}
         self._skip_bytes = skip_bytes
         # SentencePiece opens a text with a space that is no part of it. After other text, the space is a real one.
         opens_text = not skip_bytes and not (prompt and tokenizer.token_bytes(prompt[-1]))
         self._skip_space = opens_text and tokenizer.vocabulary.space_prefix != "never"
         self._partial_character = b""
-        self._held = ""
+
+    @property
+    def stopped(self) -> bool:
+        return self._stop.stopped
 
     def push(self, token_id: int) -> str:
         """The text that this token releases, which may be none."""
@@ -41,21 +68,16 @@ class TextStream:
         data = self._partial_character + data
         text, used = utf_8_decode(data, "replace", False)
         self._partial_character = data[used:]
-        if self._stop and (self._held or self._stop_start.search(text)):
-            return self._release(self._held + text)
-        return text
+        return self._stop.push(text)
 
     def flush(self) -> str:
         """The text still held when the reply ends. Half a character becomes U+FFFD."""
-        if self.stopped:
-            return ""
-        text = self._release(self._held + self._partial_character.decode(errors="replace")) + self._held
-        self._held, self._partial_character = "", b""
-        return text
+        partial, self._partial_character = self._partial_character, b""
+        return self._stop.push(partial.decode(errors="replace")) + self._stop.flush()
 
     def _stop_here(self) -> str:
         text = self.flush()
-        self.stopped = True
+        self._stop.stopped = True
         return text
 
     def _skip(self, data: bytes) -> bytes:
@@ -65,17 +87,3 @@ class TextStream:
         rest = data[self._skip_bytes :]
         self._skip_bytes -= len(data) - len(rest)
         return rest
-
-    def _release(self, text: str) -> str:
-        """The part of `text` that no stop string can claim. The rest is held."""
-        self._held = ""
-        found = [(start + len(stop), start) for stop in self._stop if (start := text.find(stop)) >= 0]
-        if found:
-            self.stopped = True
-            return text[: min(found)[1]]
-        for match in self._stop_start.finditer(text):
-            tail = text[match.start() :]
-            if any(stop.startswith(tail) for stop in self._stop):
-                self._held = tail
-                return text[: match.start()]
-        return text

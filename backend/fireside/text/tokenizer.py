@@ -78,7 +78,10 @@ class Tokenizer:
 
     def spelled(self, ids: Iterable[int]) -> bytes:
         """The text of `ids`, with control tokens spelled out."""
-        return b"".join(self.token_bytes(token_id) or self.spelling(token_id).encode() for token_id in ids)
+        return b"".join(self.spelled_each(ids))
+
+    def spelled_each(self, ids: Iterable[int]) -> list[bytes]:
+        return [self.token_bytes(token_id) or self.spelling(token_id).encode() for token_id in ids]
 
     def encode_marker(self, text: str) -> list[int]:
         """As a model writes it within a reply: with no space before it."""

@@ -17,11 +17,11 @@ class Admission:
         self._lock = threading.Lock()
         self._open = Counter[str]()
 
-    def enter(self, person: str, replies: int, *, is_promised: bool = False) -> None:
-        """A reply that `is_promised` has been stored, so it is counted and never refused."""
+    def enter(self, person: str, replies: int, *, is_stored: bool = False) -> None:
+        """A reply that `is_stored` already is counted, and never refused."""
         with self._lock:
             is_theirs_full = self._open[person] + replies > MOST_FOR_EACH
-            if not is_promised and (is_theirs_full or self._open.total() + replies > MOST_IN_ALL):
+            if not is_stored and (is_theirs_full or self._open.total() + replies > MOST_IN_ALL):
                 whose, most = ("Your", MOST_FOR_EACH) if is_theirs_full else ("The server's", MOST_IN_ALL)
                 message = f"{whose} queue is full: it holds {most} replies. Try again when some have ended."
                 raise BusyError(message, RETRY_SECONDS)
@@ -32,7 +32,7 @@ class Admission:
             self._open[person] -= replies
 
     @contextmanager
-    def holding_place(self, person: str) -> Iterator[None]:
+    def reserved(self, person: str) -> Iterator[None]:
         """While a reply is stored and started."""
         self.enter(person, 1)
         try:

@@ -38,7 +38,7 @@ class Replies:
         """It is written after those that are open in its conversation."""
         reply = Reply(self._context, task, self._on_growth, start_next_turn)
         earlier = self.open_in(reply.conversation)
-        self._admission.enter(reply.person, 1, is_promised=True)
+        self._admission.enter(reply.person, 1, is_stored=True)
         with self._lock:
             self._open.append(reply)
         threading.Thread(target=self._run, args=(reply, earlier), name="reply", daemon=True).start()

@@ -159,7 +159,12 @@ class Reply:
             if not sampling.max_tokens:  # its limit was the context, which has shrunk
                 return "length"
             last = prompt.token_ids[-1]
-            heals = sampling.token_healing and self.text and len(model.tokenizer.completions(last)) > 1
+            heals = (
+                sampling.token_healing
+                and self.text
+                and not prompt.syntax
+                and len(model.tokenizer.completions(last)) > 1
+            )
             self._healed = model.tokenizer.token_bytes(last) if heals else b""
             try:
                 output = self._generate(history, prompt, sampling, partial(self._append, history))

@@ -23,14 +23,14 @@ _SUMMARY_REQUEST = (
 def title(history: History) -> str:
     """The model's title for the first exchange, or else the words that it opens with."""
     exchange = [turn.message for turn in history.turns[:2]]
-    messages = [*history.opening("", dropping=False), *exchange]
+    messages = [*history.system_messages("", dropping=False), *exchange]
     written = _ask(history, messages, _TITLE_REQUEST, 'Title: "', TITLE_TOKENS, stop=('"', "\n"))
     return headline(written) or headline(exchange[0].content) or "Untitled"
 
 
 def summary(history: History, earlier: str, start: int, end: int) -> str:
     """`earlier`, carried on over the messages from depth `start` to before `end`."""
-    messages = [*history.opening(earlier, dropping=start > 0 or bool(earlier)), *history.between(start, end)]
+    messages = [*history.system_messages(earlier, dropping=start > 0 or bool(earlier)), *history.between(start, end)]
     longest = max(min(SUMMARY_TOKENS, history.model.info.context // 8), 1)
     return _ask(history, messages, _SUMMARY_REQUEST, "Summary:", longest).strip() or earlier
 

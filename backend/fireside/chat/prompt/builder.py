@@ -143,7 +143,7 @@ class History:
     def between(self, start: int, end: int) -> list[Message]:
         return [turn.message for turn in self.turns if start <= turn.depth < end]
 
-    def opening(self, summary: str, *, dropping: bool, instructions: str | None = None) -> list[Message]:
+    def system_messages(self, summary: str, *, dropping: bool, instructions: str | None = None) -> list[Message]:
         """The system message, if there is one to give."""
         settings = self.state.settings
         parts = [instructions or self.instructions] if settings.pin_system or not dropping else []
@@ -165,10 +165,10 @@ class History:
     def next_window(self, next_start: int, summary: str) -> list[int]:
         """What the prompt will begin with after the step to `next_start`."""
         kept = [turn.message for turn in self.turns if turn.depth >= next_start]
-        return prefetch_prompt(self.format, [*self.opening(summary, dropping=True), *kept], 0)
+        return prefetch_prompt(self.format, [*self.system_messages(summary, dropping=True), *kept], 0)
 
     def _fit(self, start: int, summary: str, continue_last: bool) -> Prompt:
-        opening = self.opening(summary, dropping=start > 0)
+        opening = self.system_messages(summary, dropping=start > 0)
         listed = [*opening, *(turn.message for turn in self.turns)]
         pinned = self.state.settings.pin_system or start > 0  # once dropping, the opening holds only what must stay
         window = fit(

@@ -205,7 +205,7 @@ class SceneHistory(History):
 
     def _with_notes(self, bare: Prompt) -> list[Message]:
         dropping = bare.start > 0
-        turns = bare.messages[len(self.opening(bare.summary, dropping=dropping)) :]
+        turns = bare.messages[len(self.system_messages(bare.summary, dropping=dropping)) :]
         messages, end = [], 0
         for note in sorted(self._notes(), key=lambda note: -note.depth):
             depth = self.chat[-min(note.depth, len(self.chat))].depth if note.depth and self.chat else self._depth
@@ -213,7 +213,9 @@ class SceneHistory(History):
             start, end = end, max(len(turns) - max(later, bool(self.speaker)), end)
             text = f"[{note.text}]" if self.format.name == "transcript" and note.text[0] != "[" else note.text
             messages += [*turns[start:end], Message(note.role, text)]
-        opening = self.opening(bare.summary, dropping=dropping, instructions=self._instructions(self.activations))
+        opening = self.system_messages(
+            bare.summary, dropping=dropping, instructions=self._instructions(self.activations)
+        )
         return [*opening, *messages, *turns[end:]]
 
     def _notes(self) -> list[Note]:

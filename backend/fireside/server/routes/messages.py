@@ -30,7 +30,7 @@ def page(conversation: str, query: PageQuery) -> list[Message]:
 
 @routes.on("POST /messages")
 def send(conversation: str, body: NewMessage) -> Message:
-    with services().admission.holding_place(person()) if body.reply else nullcontext():
+    with services().admission.reserved(person()) if body.reply else nullcontext():
         return services().turns.send(person(), conversation, body)
 
 
@@ -41,13 +41,13 @@ def change(conversation: str, message: str, body: MessageChange) -> Message:
 
 @routes.on("POST /replies")
 def reply(conversation: str, body: NewReply) -> Message:
-    with services().admission.holding_place(person()):
+    with services().admission.reserved(person()):
         return services().turns.reply(person(), conversation, body)
 
 
 @routes.on("POST /messages/<message>/continue")
 def resume(conversation: str, message: str) -> Message:
-    with services().admission.holding_place(person()):
+    with services().admission.reserved(person()):
         return services().turns.resume(person(), conversation, message)
 
 
