@@ -18,7 +18,9 @@ def server(tmp_path_factory, reciter):
     models = tmp_path_factory.mktemp("families")
     for family in FAMILIES:
         folder = write_family(models / family, family)
-        write_gguf(folder, models / f"{family}-F16.gguf", vocabulary=smollm_vocabulary(folder) | {"pre": "gpt-2"})
+        vocabulary = smollm_vocabulary(folder)
+        vocabulary |= {"pre": "gpt-2", "merges": [" ".join(pair) for pair in vocabulary["merges"]]}
+        write_gguf(folder, models / f"{family}-F16.gguf", vocabulary=vocabulary)
     environment = os.environ | {"HF_HUB_CACHE": str(tmp_path_factory.mktemp("hub"))}
     arguments = "--models-dir", models, "--threads", 1, "--bits", 16
     with Server(tmp_path_factory.mktemp("data"), reciter, *arguments, environment=environment) as server:

@@ -68,6 +68,7 @@ def test_two_tabs_send_to_one_conversation(new_tab):
     second = new_tab().go(f"/c/{first.id}")
     expect(second.messages).to_have_count(2)
     for tab, text in [(first, "From the first"), (second, "From the second")]:
+        tab.page.route("**/draft", lambda route: route.abort())  # or the two would become one draft
         tab.box.fill(text)
     for tab in (first, second):
         tab.box.press("Enter")

@@ -146,3 +146,13 @@ def test_leaving_an_edit_that_is_being_saved_discards_nothing(tab):
     held[0].fallback()
     expect(tab.contents).to_have_text(["Hi", "Good day"])
     expect(tab.button("Undo")).to_have_count(0)
+
+
+def test_sending_from_one_device_keeps_what_was_typed_on_another(tab):
+    tab.open("Hi", "Hello").box.fill("Quick")
+    path = f"/conversations/{tab.id}/draft"
+    wait_for(lambda: tab.server.api.get(path)["content"] == "Quick")
+    tab.server.api.put(path, {"content": "Hard-won words"})
+    tab.box.press("Enter")
+    expect(tab.contents).to_have_text(["Hi", "Hello", "Quick", GREETING])
+    expect(tab.box).to_have_value("Hard-won words")

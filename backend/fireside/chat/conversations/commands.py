@@ -49,6 +49,7 @@ class NewMessage(Command, frozen=True):
     keep_later: bool = False
     reply: Id | None = None
     speaker: Id | None = None
+    base: str | None = None  # the version of the draft that it was typed over; any other is not cleared
 
 
 class MessageChange(Command, frozen=True):

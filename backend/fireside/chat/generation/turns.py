@@ -180,7 +180,7 @@ class Turns:
         tree.copy_after_leaf(db, state.id, later.round, state.id)
         task = self._add_due_reply(db, person, state, new.reply) if new.reply else None
         tree.copy_after_leaf(db, state.id, later.rest if task else [*later.answer, *later.rest], state.id)
-        if not replaced:
+        if not replaced and new.base in (None, conversations.draft(db, person, state.id).digest()):
             conversations.save_draft(db, person, state.id, Draft())
         return task
 

@@ -69,7 +69,7 @@ export class Thread {
     const isNew = !this.stored.value;
     if (isNew) await conversations.create({ id: this.id, settings: this.settings.current.value });
     try {
-      await messages.add(this.id, { ...draft, id, reply, speaker: this.scene.speaker.value });
+      await messages.add(this.id, { ...draft, base: this.draft.version, id, reply, speaker: this.scene.speaker.value });
     } catch (error) {
       if (isNew && error instanceof Refusal) await conversations.destroy(this.id).catch(() => {});
       throw error;
