@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
+from fireside.checkpoints.hub_id import parse_hub_id
 from fireside.engine import messages
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError, ModelError
@@ -96,7 +97,7 @@ class Models:
 
     def load(self, model: str, given: Mapping[str, object] | None) -> None:
         """An option that is given as None takes its default, even if a flag has set it."""
-        model = _full_name(model)
+        model = full_name(model)
         if given is None:
             options = self._options_for(model, self._remembered())
         else:
@@ -186,13 +187,13 @@ class Models:
 
 
 def starting_choice(model: str | None, flags: Mapping[str, object], remembered: Mapping[str, ModelOptions]) -> Choice:
-    model = _full_name(model or next(iter(remembered), DEFAULT_MODEL))
+    model = full_name(model or next(iter(remembered), DEFAULT_MODEL))
     return Choice(model, replace(remembered.get(model, ModelOptions()), **flags))
 
 
-def _full_name(model: str) -> str:
-    """A path that will mean the same from any working directory."""
+def full_name(model: str) -> str:
+    """A path that will mean the same from any working directory, or the id that an address stands for."""
     with suppress(OSError, RuntimeError, ValueError):
         if (path := Path(model).expanduser()).exists():
             return str(path.absolute())
-    return model
+    return str(parse_hub_id(model.strip()) or model)

@@ -8,7 +8,7 @@ from msgspec import Meta
 from fireside.chat.conversations.commands import Command
 from fireside.engine.settings import SettingField, describe_settings
 from fireside.server.calls import answer, services
-from fireside.server.models import ListedModel, Status
+from fireside.server.models import ListedModel, Status, full_name
 from fireside.server.routing import Routes
 
 routes = Routes("models")
@@ -45,7 +45,7 @@ def listed() -> list[ListedModel]:
 
 @routes.on("PUT /api/model", 202)
 def load(body: ChosenModel) -> Status:
-    services().models.load(body.model.strip(), body.options)
+    services().models.load(body.model, body.options)
     return services().models.status()
 
 
@@ -63,7 +63,7 @@ def cancel_switch() -> Status:
 
 @routes.on("POST /api/downloads", 202)
 def download(body: NamedModel) -> Status:
-    services().downloads.start(body.model.strip())
+    services().downloads.start(full_name(body.model))
     return services().models.status()
 
 

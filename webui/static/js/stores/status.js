@@ -1,6 +1,7 @@
 // The model and the machine, as the server last reported them.
 
 import { computed, signal } from "@preact/signals";
+import { shortName } from "../rendering/format.js";
 import { models } from "../services/api.js";
 
 /** @import { Status } from "../services/shapes.js" */
@@ -15,6 +16,10 @@ export const speeds = signal(/** @type {{ time: number, speed: number }[]} */ ([
 const modelText = computed(() => JSON.stringify(status.value?.model ?? null));
 /** Unlike `status`, this does not change every second. */
 export const model = computed(() => /** @type {Status["model"] | null} */ (JSON.parse(modelText.value)));
+/** Once it is ready, as the list of models has it, whichever path or id it was loaded by. */
+export const modelName = computed(() =>
+  shortName((model.value?.state === "ready" ? model.value.info?.name : model.value?.name) ?? "No model"),
+);
 export const promptFormats = computed(
   () => model.value?.prompt_formats.map((name) => [name, name === "model" ? "The model’s own" : name]) ?? [],
 );

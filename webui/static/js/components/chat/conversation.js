@@ -1,10 +1,9 @@
 import { html } from "htm/preact";
 import { Download, Drama, ScrollText, SlidersHorizontal, Sparkles } from "lucide";
-import { shortName } from "../../rendering/format.js";
 import { EXPORT_FORMATS, exportAs, restore, titleOf } from "../../stores/listings.js";
 import { reopen } from "../../stores/live.js";
 import { ownsServer } from "../../stores/session.js";
-import { model } from "../../stores/status.js";
+import { model, modelName } from "../../stores/status.js";
 import {
   narrow,
   probabilitiesShown,
@@ -114,8 +113,7 @@ function Body({ thread }) {
 
 function ModelLink() {
   if (!model.value) return null;
-  const { state, name } = model.value;
-  return html`<a class="model-link ${state}" href=${ownsServer.value ? "/models" : "/status"}>
-    <span class="clipped">${state === "none" || !name ? "No model" : shortName(name)}</span>
+  return html`<a class="model-link ${model.value.state}" href=${ownsServer.value ? "/models" : "/status"}>
+    <span class="clipped">${modelName.value}</span>
   </a>`;
 }

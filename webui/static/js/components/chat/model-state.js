@@ -1,19 +1,19 @@
 import { html } from "htm/preact";
 import { shortName } from "../../rendering/format.js";
 import { ownsServer } from "../../stores/session.js";
-import { model } from "../../stores/status.js";
+import { model, modelName } from "../../stores/status.js";
 import { Problem } from "../ui/notices.js";
 import { ModelProgress } from "../ui/progress.js";
 
 /** Why the model cannot answer just now. */
 export function ModelState() {
   if (!model.value || model.value.state === "ready") return null;
-  const { state, name, progress, error, info } = model.value;
+  const { state, progress, error, info } = model.value;
   return html`<div class="card model-state">
     <${Problem}>${error}<//>
     ${
       state === "loading"
-        ? html`<${ModelProgress} name=${shortName(name ?? "")} progress=${progress} />`
+        ? html`<${ModelProgress} name=${modelName.value} progress=${progress} />`
         : html`<p>No model is loaded. ${ownsServer.value && html`<a href="/models">Choose one</a>`}</p>`
     }
     ${info && progress?.stage === "downloading" && html`<p class="hint">Meanwhile, ${shortName(info.name)} answers.</p>`}

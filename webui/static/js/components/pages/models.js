@@ -4,7 +4,7 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { bytes, count, parameters, shortName } from "../../rendering/format.js";
 import { withoutFlags } from "../../rendering/options.js";
 import { cancelSwitch, listModels, loadModel, unloadModel } from "../../stores/models.js";
-import { model, status } from "../../stores/status.js";
+import { model, modelName, status } from "../../stores/status.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Flame, IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
@@ -60,8 +60,8 @@ function Current({ onOptions }) {
       <${Flame} lit=${state === "loading"} />
       <div class="grows">
         ${state === "none" && html`<h2>No model is loaded</h2><p class="hint">Choose one below.</p>`}
-        ${state === "loading" && html`<${ModelProgress} name=${shortName(name ?? "")} progress=${progress} />`}
-        ${state === "ready" && html`<h2>${shortName(name ?? "")}</h2><p class="hint">${listed(traits ?? [])}</p>`}
+        ${state === "loading" && html`<${ModelProgress} name=${modelName.value} progress=${progress} />`}
+        ${state === "ready" && html`<h2>${modelName.value}</h2><p class="hint">${listed(traits ?? [])}</p>`}
       </div>
       <div class="buttons">
         ${state === "ready" && html`<button class="button" onClick=${() => onOptions({ model: name ?? "", options })}>Options</button>`}
