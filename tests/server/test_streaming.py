@@ -112,9 +112,10 @@ def test_a_client_that_stops_reading_holds_up_nobody_and_is_queued_nothing(serve
     with Tab(server, chat) as stalled, Tab(server, chat) as lively:
         wait_for(lambda: stalled.updates)
         stalled.reading.clear()
+        before = len(stalled.updates)  # opening it may have brought a second, with its token count
         id = chat.send("Go on")
         whole = lively.ended(id)
-        assert len(stalled.updates) == 2
+        assert len(stalled.updates) <= before + 1
         stalled.reading.set()
         assert stalled.ended(id) == whole
         assert len(stalled.updates) < 6 < len(lively.updates)

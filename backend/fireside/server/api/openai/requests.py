@@ -1,6 +1,5 @@
 """What a client sends. Unknown fields are ignored, since clients send those of many servers."""
 
-import re
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -8,6 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import fields
 
 from fireside.engine.settings import Sampling, Tokens
+from fireside.invalid_value import InvalidValueError
 from fireside.server.api.openai.errors import ApiError, blaming
 from fireside.text.grammar import Schema, json_rule
 from fireside.text.reasoning import Effort
@@ -165,8 +165,5 @@ def _converted(values: dict[str, object], shape: type[Shape]) -> Shape:
     try:
         return msgspec.convert(values, shape, str_keys=True)
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).replace("`", "").rpartition(" - at ")
-        if missing := re.fullmatch(r"Object missing required field (\w+)", place):
-            raise ApiError(f"The request needs {missing[1]}.", missing[1]) from None
-        param = place.partition("$.")[2].removesuffix("[...]")
-        raise ApiError(f"Bad value for {param}: {problem[:200]}.", param) from None
+        invalid = InvalidValueError(error, shape)
+        raise ApiError(str(invalid), invalid.path) from None
