@@ -58,8 +58,10 @@ class ConversationService:
             if change.summary is not None:
                 state = conversations.state(db, id)
                 # The user's words stand for all that has been dropped, and the next summary must build on them.
-                bookmark = replace(state.bookmark, summarized=state.bookmark.start, next_summary=None)
-                conversations.change(db, id, memory=replace(state.memory, summary=change.summary), bookmark=bookmark)
+                window_state = replace(state.window_state, summarized=state.window_state.start, next_summary=None)
+                conversations.change(
+                    db, id, memory=replace(state.memory, summary=change.summary), window_state=window_state
+                )
             if change.persona is not UNSET:
                 scenes.set_persona(db, person, id, change.persona)
             if change.scene is not UNSET:
@@ -84,9 +86,9 @@ class ConversationService:
                 tree.copy_after_leaf(db, id, messages.path(db, id, last.id), fork.id)
                 if person != source.owner:
                     messages.name_authors(db, fork.id, source.owner)
-                if last.depth >= source.bookmark.start:  # it has the same past, and so the same cached window
+                if last.depth >= source.window_state.start:  # it has the same past, and so the same cached window
                     memory = replace(source.memory, start=None)
-                    conversations.change(db, fork.id, memory=memory, bookmark=source.bookmark)
+                    conversations.change(db, fork.id, memory=memory, window_state=source.window_state)
             return conversations.get(db, person, fork.id)
 
     def delete(self, id: str) -> None:

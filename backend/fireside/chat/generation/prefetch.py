@@ -103,22 +103,22 @@ class Prefetcher:
     def _prepare_summary(self, viewer: Viewer, model: RemoteModel, prompt: Prompt) -> None:
         """Catch up on what was dropped unsummarised, or else summarise what the next step will drop."""
         history = self._context.history(model, viewer[1], viewer[0])
-        memory, bookmark = history.state.memory, history.state.bookmark
-        if bookmark.summarized < prompt.start:
-            summary = side_jobs.summary(history, memory.summary, bookmark.summarized, prompt.start)
+        memory, window_state = history.state.memory, history.state.window_state
+        if window_state.summarized < prompt.start:
+            summary = side_jobs.summary(history, memory.summary, window_state.summarized, prompt.start)
             self._store_summary(viewer, history, summary, summarized=prompt.start, next_start=None, next_summary=None)
-        elif prompt.next_start and (bookmark.next_start != prompt.next_start or bookmark.next_summary is None):
+        elif prompt.next_start and (window_state.next_start != prompt.next_start or window_state.next_summary is None):
             summary = side_jobs.summary(history, memory.summary, prompt.start, prompt.next_start)
             self._store_summary(viewer, history, memory.summary, next_start=prompt.next_start, next_summary=summary)
         elif prompt.next_start:
-            self._prefetch(viewer, history, history.next_window(prompt.next_start, bookmark.next_summary or ""))
+            self._prefetch(viewer, history, history.next_window(prompt.next_start, window_state.next_summary or ""))
 
     def _store_summary(self, viewer: Viewer, history: History, summary: str, **marks: object) -> None:
         with self._database.write() as db:
             now = conversations.state(db, viewer[1])
             if now.memory.summary == history.state.memory.summary:  # what the user wrote meanwhile wins
-                memory, bookmark = replace(now.memory, summary=summary), replace(now.bookmark, **marks)
-                conversations.change(db, now.id, memory=memory, bookmark=bookmark)
+                memory, window_state = replace(now.memory, summary=summary), replace(now.window_state, **marks)
+                conversations.change(db, now.id, memory=memory, window_state=window_state)
         self.prepare(*viewer)
 
     def _prefetch(self, viewer: Viewer, history: History, prompt: list[int]) -> None:

@@ -15,7 +15,7 @@ from fireside.chat import records
 from fireside.chat.conversations.settings import sampling_for
 from fireside.chat.records import Attachment, Memory, Settings
 from fireside.chat.store import conversations, messages
-from fireside.chat.store.conversations import Bookmark, State
+from fireside.chat.store.conversations import State, WindowState
 from fireside.chat.store.database import Database
 from fireside.engine.messages import Priority
 from fireside.engine.settings import Sampling
@@ -118,7 +118,7 @@ class History:
         return []
 
     def generate(self, prompt: RenderedPrompt, sampling: Sampling, person: str, priority: Priority) -> Generation:
-        fields = {"user": person, "cache_salt": self.state.scope, "owner": self.state.id}
+        fields = {"user": person, "cache_salt": self.state.cache_salt, "owner": self.state.id}
         return Generation(self.model, [prompt], sampling, 1, priority=priority, **fields)
 
     def reply_prompt(self, reply: records.Message, token_ids: Sequence[int]) -> Prompt:
@@ -154,11 +154,11 @@ class History:
 
     def prompt(self, *, continue_last: bool = False) -> Prompt:
         """The window stays where it is if it can. If it steps, it takes up the summary that was prepared for that."""
-        bookmark, summary = self.state.bookmark, self.state.memory.summary
-        prompt = self._fit(bookmark.start, summary, continue_last)
-        summary = bookmark.summary_prepared_for(prompt.start) or summary
+        window_state, summary = self.state.window_state, self.state.memory.summary
+        prompt = self._fit(window_state.start, summary, continue_last)
+        summary = window_state.summary_prepared_for(prompt.start) or summary
         # Whether anything is dropped decides the system message, which in turn takes room.
-        if summary != prompt.summary or bool(prompt.start) != bool(bookmark.start):
+        if summary != prompt.summary or bool(prompt.start) != bool(window_state.start):
             prompt = self._fit(prompt.start, summary, continue_last)
         return prompt
 
@@ -200,16 +200,18 @@ class History:
 def keep_window(database: Database, state: State, prompt: Prompt) -> None:
     """Store where `prompt` starts and how large it is. `state` is what it was made from."""
 
-    def moved(now: State) -> tuple[Memory, Bookmark]:
-        prepared = now.bookmark.summary_prepared_for(prompt.start)
-        bookmark = now.bookmark if prepared is None else Bookmark(summarized=now.bookmark.next_start or 0)
+    def moved(now: State) -> tuple[Memory, WindowState]:
+        prepared = now.window_state.summary_prepared_for(prompt.start)
+        window_state = (
+            now.window_state if prepared is None else WindowState(summarized=now.window_state.next_start or 0)
+        )
         memory = Memory(prompt.start_id, len(prompt.tokens), prepared or now.memory.summary)
-        return memory, msgspec.structs.replace(bookmark, start=prompt.start)
+        return memory, msgspec.structs.replace(window_state, start=prompt.start)
 
-    if moved(state) != (state.memory, state.bookmark):
+    if moved(state) != (state.memory, state.window_state):
         with database.write() as db:
-            memory, bookmark = moved(conversations.state(db, state.id))  # the summary may have been edited since
-            conversations.change(db, state.id, memory=memory, bookmark=bookmark)
+            memory, window_state = moved(conversations.state(db, state.id))  # the summary may have been edited since
+            conversations.change(db, state.id, memory=memory, window_state=window_state)
 
 
 def reply_room(model: RemoteModel, settings: Settings) -> int:

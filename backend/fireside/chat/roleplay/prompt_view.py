@@ -11,7 +11,7 @@ from fireside.chat.prompt.builder import History, Prompt
 from fireside.chat.records import Message, PromptDigest
 from fireside.chat.roleplay import turn_order
 from fireside.chat.roleplay.prompt import SceneHistory, with_scene
-from fireside.chat.store.conversations import Bookmark
+from fireside.chat.store.conversations import WindowState
 from fireside.chat.store.database import Database
 
 
@@ -47,7 +47,7 @@ def past_prompt(database: Database, history: History, person: str, reply: Messag
     if not (reply.role == "assistant" or reply.model):
         raise ConflictError("Only the model's own messages have a prompt.")
     digest = reply.prompt or PromptDigest()
-    state = replace(history.state, leaf=reply.id, bookmark=Bookmark(start=digest.start))
+    state = replace(history.state, leaf=reply.id, window_state=WindowState(start=digest.start))
     history = with_scene(database, dataclasses.replace(history, state=state), person)
     reply = replace(
         reply, content=reply.content[: digest.prefix_length], reasoning=reply.reasoning * bool(digest.prefix_length)

@@ -21,7 +21,7 @@ _LISTED = f"""
 """
 
 
-class Bookmark(msgspec.Struct, frozen=True, kw_only=True):
+class WindowState(msgspec.Struct, frozen=True, kw_only=True):
     """Where the model's window stands. Positions are depths in the tree, so they hold on every branch."""
 
     start: int = 0
@@ -44,10 +44,10 @@ class State(msgspec.Struct, frozen=True):
     leaf: str | None
     settings: Settings
     memory: Memory
-    bookmark: Bookmark
+    window_state: WindowState
     scene: Scene | None
     answers: Answers
-    scope: str  # equal for conversations that the same people may read
+    cache_salt: str  # equal for conversations that the same people may read
 
 
 def create(db: Transaction, person: str, id: str, kind: Kind, title: str, settings: Settings) -> bool:
@@ -147,7 +147,8 @@ def get(db: Transaction, person: str, id: str) -> Conversation:
 def state(db: Transaction, id: str) -> State:
     row = _found(db.execute("SELECT * FROM conversations WHERE id = ?", (id,)).fetchone())
     return msgspec.convert(
-        decoded(row, "settings", "memory", "bookmark", "scene") | {"scope": " ".join(member_ids(db, id))}, State
+        decoded(row, "settings", "memory", "window_state", "scene") | {"cache_salt": " ".join(member_ids(db, id))},
+        State,
     )
 
 

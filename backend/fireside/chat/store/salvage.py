@@ -21,8 +21,10 @@ _IS_NEWER = {
     "messages": "excluded.seq > seq OR status = 'writing'",
     "library": "excluded.updated > updated",
 }
-_JSON = {"settings", "memory", "bookmark", "scene", "draft", "lore", "usage", "attachments", "document", "options"}
-_JSON |= {"variables", "prompt", "tags", "lorebooks"}
+_JSON = {  # in any format
+    *("settings", "memory", "bookmark", "window_state", "scene", "draft", "options"),
+    *("lore", "usage", "attachments", "variables", "prompt", "document", "tags", "lorebooks"),
+}
 # Stand-ins for rows that were lost, so that what refers to them can stay.
 _STAND_INS = (
     """
@@ -96,7 +98,7 @@ def repair_trees(db: Transaction) -> None:
                 sql = "UPDATE messages SET parent = ?, depth = ? WHERE conversation = ? AND id = ?"
                 db.execute(sql, (found, depths[id], conversation, id))
         leaf = conversations.state(db, conversation).leaf
-        tree.settle(db, conversation, leaf if leaf in depths else previous)
+        tree.recompute(db, conversation, leaf if leaf in depths else previous)
 
 
 def _open(damaged: Path) -> Transaction:

@@ -83,7 +83,7 @@ def set_deleted(db: Transaction, conversation: str, id: str, deleted: bool) -> N
     select(db, conversation, conversations.state(db, conversation).leaf if deleted else id)
 
 
-def settle(db: Transaction, conversation: str, leaf: str | None) -> None:
+def recompute(db: Transaction, conversation: str, leaf: str | None) -> None:
     """Work out what is pruned and shown, after messages were inserted in bulk."""
     sql = "SELECT id FROM messages WHERE conversation = ? AND deleted ORDER BY depth DESC"
     for id in db.column(sql, conversation):

@@ -138,7 +138,7 @@ def store(db: Transaction, person: str, archived: Archived) -> str | None:
     for message in new:
         if message.tokens:
             messages.save_tokens(db, id, message.id, message.tokens)
-    tree.settle(db, id, archived.leaf)
+    tree.recompute(db, id, archived.leaf)
     if created:
         memory = records.Memory(summary=archived.summary)
         conversations.change(db, id, created=archived.created, trashed=archived.trashed, memory=memory)
