@@ -60,11 +60,11 @@ def plan_groups(specs: Sequence[CacheSpec], context: int, chunk: int, pages: int
 
     `specs` are the whole model's, so that a block has the same number on every device and rank.
     """
-    by_window = defaultdict[int | None, list[int]](list)
+    by_window = defaultdict[int, list[int]](list)
     for layer, spec in enumerate(specs):
         if isinstance(spec, AttentionSpec):
-            by_window[spec.window].append(layer)
-    full, context_pages = by_window.pop(None, []), pages_for(context)
+            by_window[spec.window or 0].append(layer)
+    full, context_pages = by_window.pop(0, []), pages_for(context)
     spare_bytes = _RESTORE_SHARE * pages * _block_bytes(specs, full, plain_page_bytes, 16)
 
     def pool(layers: list[int], per_sequence: int, most: int) -> tuple[list[int], int, int]:
@@ -73,7 +73,7 @@ def plan_groups(specs: Sequence[CacheSpec], context: int, chunk: int, pages: int
 
     groups = [CacheGroup(full, pages, context_pages)] if full else []
     for window, layers in by_window.items():
-        span = pages_for((window or 0) + ROLLBACK_TOKENS + min(chunk, WINDOW_CHUNK)) + 1  # it may start mid-page
+        span = pages_for(window + ROLLBACK_TOKENS + min(chunk, WINDOW_CHUNK)) + 1  # it may start mid-page
         groups.append(CacheGroup(*pool(layers, min(span, context_pages), pages), window=window))
     if layers := [layer for layer, spec in enumerate(specs) if isinstance(spec, RecurrentSpec)]:
         groups.append(CacheGroup(*pool(layers, _STATES_PER_SEQUENCE, _MOST_STATES), recurrent=True))

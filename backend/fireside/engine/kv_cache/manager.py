@@ -103,8 +103,10 @@ class KVCacheManager:
                 pools.get(page.group, self.pools[0]).disown(page, owner)  # another model's is in no pool's blocks
 
     def back_up_next(self, *, volatile: bool) -> bool:
-        """Start writing one page to disk, or return False if none is due."""
-        return any(pool.back_up_next(volatile=also) for also in sorted({False, volatile}) for pool in self.pools)
+        """Start writing one page to disk, or return False if none is due. Volatile ones come last, if at all."""
+        if any(pool.back_up_next(volatile=False) for pool in self.pools):
+            return True
+        return volatile and any(pool.back_up_next(volatile=True) for pool in self.pools)
 
     def preload_next(self) -> bool:
         """Until the first request, bring back some of the conversation that was last used. False if none is due."""
