@@ -13,7 +13,7 @@ from tests.support.people import House, Person
 from tests.support.server import Server, wait_for
 
 TABLES = "SELECT sql FROM sqlite_schema ORDER BY name"
-VERSIONS = sorted(int(path.stem) for path in HERE.glob("*.db"))
+VERSIONS = range(1, len(schema.MIGRATIONS) + 1)
 
 
 def part_like(now, then):

@@ -22,7 +22,7 @@ def restore(folder: DataFolder, backup: Path | None) -> Restored:
     revoked = revocations.load(folder.revocations)
     is_damaged = folder.database.exists() and salvage.is_damaged(folder.database)
     version = salvage.readable_version(folder.database) if is_damaged else 0
-    can_salvage = 0 < version <= len(schema.MIGRATIONS)
+    can_salvage = 0 < version <= len(schema.MIGRATIONS) and not (backup and file.inspect(backup) > version)
     if not (backup or can_salvage):
         raise StorageError(f"There are no backups in {folder.backups}. Name a file, or another --sessions-dir.")
     staging, salvaged = DataFolder(folder.path / ".restoring"), 0 if is_damaged else None

@@ -5,8 +5,12 @@ from fireside.chat.store.transaction import Transaction
 
 # The person's own wherever they are, and everyone's in the person's conversations.
 _DELETED = """
-    deleted AND (content != '' OR attachments != '[]')
+    deleted AND (content != '' OR reasoning != '' OR attachments != '[]')
     AND (author = ?1 OR (SELECT owner FROM conversations c WHERE c.id = conversation) = ?1)
+"""
+_ERASE = """
+    UPDATE messages SET content = '', reasoning = '', attachments = '[]', variables = '{}', search_text = NULL,
+    probabilities = 0, seq = ? WHERE key = ?
 """
 
 
@@ -18,9 +22,7 @@ def erase_messages(db: Transaction, person: str) -> None:
     """Their rows stay, emptied, as the links of what follows them."""
     sql = f"SELECT key, conversation FROM messages INDEXED BY deleted_messages WHERE {_DELETED}"
     for key, conversation in db.execute(sql, (person,)).fetchall():
-        emptied = "content = '', reasoning = '', attachments = '[]', variables = '{}', "
-        emptied += "search_text = NULL, probabilities = 0, seq = ?"
-        db.execute(f"UPDATE messages SET {emptied} WHERE key = ?", (conversations.touch(db, conversation), key))
+        db.execute(_ERASE, (conversations.touch(db, conversation), key))
         db.execute("DELETE FROM tokens WHERE message = ?", (key,))
         db.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", (conversation,))
         db.execute("INSERT OR IGNORE INTO pending_erasure VALUES (1)")
