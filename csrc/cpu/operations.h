@@ -8,7 +8,7 @@ namespace fireside {
 
 enum class Kind : int64_t {
     pack, embed, linear, gate, add_normalized, attend, soft_cap, grouped_gemm, route, add_weighted,
-    delta_net, short_conv
+    delta_net, short_conv, quantize
 };
 enum class Format : int64_t { int4, int8, float16, bfloat16, float8, blocks };
 enum class ScaleFormat : int64_t { float16, e8m0, e4m3 };
@@ -148,6 +148,17 @@ struct ShortConv : Recurrence {
     const float* bias;
 };
 
+struct Quantize {
+    Kind kind;
+    Format format;
+    const uint16_t* values;
+    const float *importance, *column_scales, *row_scales,
+        *reaches;  // without importance, nothing is scaled or searched
+    uint8_t* codes;
+    float* scales;  // as precise as float16
+    int64_t outputs, columns, bits, reach_count;
+};
+
 class Workspace;
 
 #pragma GCC visibility push(default)
@@ -180,5 +191,6 @@ void run(const Route&, Workspace&);
 void run(const AddWeighted&, Workspace&);
 void run(const DeltaNet&, Workspace&);
 void run(const ShortConv&, Workspace&);
+void run(const Quantize&, Workspace&);
 
 }  // namespace fireside

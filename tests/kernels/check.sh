@@ -44,4 +44,4 @@ fi
 
 exec .venv/bin/python -m pytest -p tests.kernels.outside.plugin -m "not cuda" \
   --runner="$launcher $build/runner" --build="$build" "${options[@]}" \
-  tests/kernels/test_{linear,block_layouts,attention,recurrent,rowwise,recording,cpu_promises}.py "${@:2}"
+  tests/kernels/test_{linear,block_layouts,rounding,attention,recurrent,rowwise,recording,cpu_promises}.py "${@:2}"

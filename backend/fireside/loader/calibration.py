@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer
@@ -15,9 +16,10 @@ from torch import Tensor
 from fireside.checkpoints.files import read_json
 from fireside.checkpoints.reader import StoredTable
 from fireside.host_memory import return_freed_memory
-from fireside.kernels.interface import Batch, Norm
+from fireside.kernels.interface import Batch, Kernels, Norm
 from fireside.kernels.paging import Span, pages_for
 from fireside.kernels.reference import ReferenceKernels, ReferenceMatrix, ReferenceStack, normalize
+from fireside.kernels.select import select_kernels
 from fireside.kernels.weights import embedding_rows
 from fireside.model.cache_spec import AttentionSpec, RecurrentSpec, SharedSpec
 from fireside.model.checkpoint import Checkpoint
@@ -33,15 +35,16 @@ _TOKENS = 512
 
 
 class _ObservedKernels(ReferenceKernels):
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, products: Kernels[Any] | None) -> None:
         super().__init__(device)
+        self._products = products or ReferenceKernels(device)
         self.inputs: dict[int, Tensor] = {}  # by the id of the matrix
 
     def linear(
         self, x: Tensor, matrix: ReferenceMatrix, out: Tensor, *, norm: Norm | None = None, add: bool = False
     ) -> None:
         self.inputs[id(matrix)] = normalized = normalize(x, norm).clone()
-        super().linear(normalized, matrix, out, add=add)
+        self._products.linear(normalized, self._products.pack(matrix.weight, matrix.gate), out, add=add)
 
     def grouped_gemm(
         self,
@@ -61,8 +64,11 @@ class _ObservedKernels(ReferenceKernels):
 class LayerRunner:
     """Runs single layers over a whole sequence, whose hidden states stay in `hidden`, on the reference kernels."""
 
-    def __init__(self, checkpoint: Checkpoint, rows: int, device: torch.device) -> None:
-        config, self._kernels = checkpoint.config, _ObservedKernels(device)
+    def __init__(
+        self, checkpoint: Checkpoint, rows: int, device: torch.device, products: Kernels[Any] | None = None
+    ) -> None:
+        """`products` are other kernels for `linear`, whose activations must be float32."""
+        config, self._kernels = checkpoint.config, _ObservedKernels(device, products)
         buffers = [buffer for part in (*config.layers, config.per_layer_embedding) if part for buffer in part.buffers()]
         buffers += [Buffer("gate_up", linear.width) for _, linear in config.linears() if linear.activation]
         scratch = Scratch.allocate(self._kernels, rows, config.hidden_size, buffers)
@@ -120,7 +126,9 @@ def measure_inputs(
     checkpoint: Checkpoint, tokens: list[int], device: torch.device, on_progress: OnProgress
 ) -> dict[str, Tensor]:
     """The mean square of every input to the layers' matrices, under keys such as "0.ffn_norm"."""
-    runner, layers = LayerRunner(checkpoint, len(tokens), device), len(checkpoint.config.layers)
+    # The CPU's kernels multiply 16-bit weights as they are, where PyTorch would first make a float32 copy.
+    products = select_kernels("cpu", "auto", None)[0] if device.type == "cpu" else None
+    runner, layers = LayerRunner(checkpoint, len(tokens), device, products), len(checkpoint.config.layers)
     runner.embed(tokens)
     squares: dict[str, Tensor] = {}
     for index in range(layers):

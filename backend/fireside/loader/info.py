@@ -27,7 +27,7 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     cache_bytes: int = 0
     adapters: tuple[str, ...] = ()  # the first is the default
     sampling_defaults: dict[str, float | int] = {}  # the model's own, as fields of `Sampling`
-    notes: tuple[str, ...] = ()  # what a user should be told, such as a fallback or a widened width
+    notes: tuple[str, ...] = ()  # what a user should be told, such as a fallback
 
     def with_context(self, context: int) -> "ModelInfo":
         """With a note for as long as that is more than the model was trained for."""

@@ -135,3 +135,12 @@ class DeltaNet(Recurrence):
 class ShortConv(Recurrence):
     KIND = 11
     _fields_ = _fields(c_void_p, "bias")
+
+
+class Quantize(Operation):
+    KIND = 12
+    _fields_ = (
+        _fields(c_int64, "format")
+        + _fields(c_void_p, "values importance column_scales row_scales reaches codes scales")
+        + _fields(c_int64, "outputs columns bits reach_count")
+    )
