@@ -12,6 +12,7 @@ from fireside.chat.records import OWNER
 from fireside.chat.store import conversations, messages
 from fireside.chat.transfer import decoding, files, importers
 from fireside.chat.transfer.files import read_file
+from fireside.chat.transfer.importers.base import NO_TIME_ZONE
 from fireside.chat.transfer.importing import import_file
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -86,7 +87,7 @@ def test_sillytavern_makes_branches_of_swipes_and_reads_every_date():
     assert [message.created for message in chat.path()] == [1720779630, 1720779700, *local]
     assert chat.created == datetime(2024, 7, 12, 1, 31, 37).timestamp()
     assert [message.hidden for message in chat.path()] == [False, False, False, True]
-    assert (chat.scene.note.text, parsed.skipped) == ("Keep it eerie.", {})
+    assert (chat.scene.note.text, parsed.skipped) == ("Keep it eerie.", {NO_TIME_ZONE: 1})
 
 
 def test_a_sillytavern_group_chat_has_no_header():

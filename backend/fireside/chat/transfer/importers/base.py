@@ -26,6 +26,7 @@ T = TypeVar("T")
 Timestamp = str | float | None
 
 TOOL_CALLS, MEDIA, FILES = "Tool calls and their results", "Pictures and other media", "Attached files"
+NO_TIME_ZONE = "The time zone, which the file does not give, so its dates are read as local time"
 
 _URL_PUNCTUATION = "%/:?#@!$&'*+,;="
 _ROLES: dict[str, Role] = {
@@ -126,7 +127,10 @@ class Importer(ABC):
             return None
         with suppress(ValueError, OverflowError, OSError):
             text = str(stamp).strip()
-            seconds = datetime.fromisoformat(text).timestamp() if "-" in text[1:] else float(text)
+            date = datetime.fromisoformat(text) if "-" in text[1:] else None
+            if date and not date.tzinfo:
+                self.parsed.skipped[NO_TIME_ZONE] = 1
+            seconds = date.timestamp() if date else float(text)
             while LATEST_TIME < seconds < 1e30:
                 seconds /= 1000
             if 0 < seconds <= LATEST_TIME:
