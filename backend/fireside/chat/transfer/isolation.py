@@ -25,7 +25,8 @@ BASE_SECONDS, SECONDS_PER_MB = 10, 5
 
 def read_file(name: str, data: bytes) -> ParsedFile:
     files.check_size(name, len(data))
-    if not files.is_zip(data) and (len(data) <= IN_PROCESS_BYTES or pictures.is_picture(data)):
+    limit = pictures.MAX_PICTURE_BYTES if pictures.is_picture(data) else IN_PROCESS_BYTES  # cards come by the thousand
+    if len(data) <= limit and not files.is_zip(data):
         return files.read_file(name, data)
     command = [sys.executable, "-P", "-m", __name__]
     outcome: ParsedFile | Exception = MemoryError()
