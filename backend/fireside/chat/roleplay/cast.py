@@ -55,10 +55,8 @@ class LoadedScene:
         books: dict[str, AttachedBook] = {}
         for member in scene.cast:
             if (stored := rows.find(db, member.character)) and isinstance(card := parsed(stored).content, Character):
-                cast.append(
-                    char := CastCharacter(stored.id, card.nickname or card.name, "assistant", card, member.muted)
-                )
-                books = _books(db, (stored.id, *card.lorebooks), char) | books
+                cast.append(CastCharacter(stored.id, card.nickname or card.name, "assistant", card, member.muted))
+                books = _books(db, (stored.id, *card.lorebooks), cast[-1]) | books
         books = _books(db, scene.lorebooks, None) | books
         players = {}
         for person, name, persona_id in rows.players(db, state.id):

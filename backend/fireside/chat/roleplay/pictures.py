@@ -44,7 +44,7 @@ def thumbnail(picture: bytes, name: str) -> bytes:
         raise FormatError(f"The picture in {name} is damaged, or not a PNG, JPEG, WebP or GIF. Use another.") from None
 
 
-def split_card(png: bytes, name: str, most_bytes: int) -> tuple[bytes | None, bytes]:
+def split_card(png: bytes, name: str, max_bytes: int) -> tuple[bytes | None, bytes]:
     """The card's JSON, if there is one, and the picture without it."""
     found, kept = {}, [PNG]
     for kind, body, whole in _chunks(png):
@@ -56,7 +56,7 @@ def split_card(png: bytes, name: str, most_bytes: int) -> tuple[bytes | None, by
     for keyword in _CARD_KEYWORDS:
         if keyword in found:
             try:
-                return from_base64(_unpacked(*found[keyword], 2 * most_bytes)), b"".join(kept)
+                return from_base64(_unpacked(*found[keyword], 2 * max_bytes)), b"".join(kept)
             except (ValueError, zlib.error):
                 raise FormatError(f"The card in {name} is not valid base64. Download or export it again.") from None
     return None, png
@@ -98,11 +98,11 @@ def _chunk(kind: bytes, body: bytes) -> bytes:
     return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
 
-def _unpacked(kind: bytes, text: bytes, most_bytes: int) -> bytes:
+def _unpacked(kind: bytes, text: bytes, max_bytes: int) -> bytes:
     """Picture editors turn a plain text chunk into one of the other two kinds."""
     is_packed = kind == b"zTXt" or (kind == b"iTXt" and text.startswith(b"\1"))
     text = text[1:] if kind == b"zTXt" else text[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else text
-    return zlib.decompressobj().decompress(text, most_bytes) if is_packed else text
+    return zlib.decompressobj().decompress(text, max_bytes) if is_packed else text
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -153,7 +153,7 @@ class SceneHistory(History):
         return bare
 
     def example_turns(self) -> list[Turn]:
-        """Sample dialogues are the first turn and not part of the opening, so they are the first to be dropped."""
+        """Example dialogues are a turn and not part of the system prompt, so they are the first to be dropped."""
         if not self._has_examples:
             return []
         samples = prompt_text.examples(self.scene, self._static_macros)
@@ -266,9 +266,8 @@ class SceneHistory(History):
         return replace(self._static_macros(char), moment=str(self._depth), time=self.now)
 
     def _is_in_system_prompt(self, rule: Rule) -> bool:
-        return rule.entry.position in _IN_SYSTEM_PROMPT and (
-            rule.is_always_active or self.scene.settings.lore_placement == "file"
-        )
+        is_placed_as_asked = rule.is_always_active or self.scene.settings.lore_placement == "file"
+        return is_placed_as_asked and rule.entry.position in _IN_SYSTEM_PROMPT
 
     def _nudge(self, before: Turn | None, depth: int, id: str | None) -> list[Turn]:
         """A template would merge two replies in a row, or its model has never seen them, so a nudge parts them."""

@@ -62,7 +62,7 @@ def examples(scene: LoadedScene, macros_of: MacrosOf) -> list[str]:
 
 
 def impersonation_nudge(speaker: Speaker) -> str:
-    """The opening asks for neither the player's turn nor the narrator's. A small model needs this as the last word."""
+    """The main prompt asks for no turn of the player's or the narrator's. A small model needs this at the end."""
     if speaker.role == "user":
         style = 'in the first person, with speech in "quotes" and actions in *asterisks*'
         return f"[The scene goes on. Write the next turn for {speaker.name}, {style}.]"

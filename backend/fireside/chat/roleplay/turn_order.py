@@ -12,13 +12,13 @@ from fireside.chat.store.words import whole_word
 MAX_ROUND_TURNS = 4  # in which the model chooses; a small one seldom hands the turn back
 
 
-def candidates(scene: LoadedScene, chat: Sequence[Turn], run: Round) -> list[Speaker]:
-    """None if the run is over. A player among them, if chosen, gets the turn back."""
+def candidates(scene: LoadedScene, chat: Sequence[Turn], round: Round) -> list[Speaker]:
+    """None if the round is over. A player among them, if chosen, gets the turn back."""
     order, unmuted = scene.settings.order, scene.unmuted
     longest = {"model": min(len(unmuted), MAX_ROUND_TURNS), "manual": 1}.get(order, len(unmuted))
-    if not unmuted or run.taken >= (run.turns or longest):
+    if not unmuted or round.taken >= (round.turns or longest):
         return []
-    may_end = run.turns is None and run.taken > 0
+    may_end = round.turns is None and round.taken > 0
     since_player = list(takewhile(lambda turn: turn.message.role == "assistant", reversed(chat)))
     last = _character_of(scene, since_player[0]) if since_player else None
     if order == "fixed":

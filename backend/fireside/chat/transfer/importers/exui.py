@@ -7,12 +7,7 @@ import msgspec
 from fireside.chat.records import Draft
 from fireside.chat.roleplay.fields import Document
 from fireside.chat.transfer.archive import stable_id
-from fireside.chat.transfer.importers.base import (
-    Importer,
-    Node,
-    convert,
-    pick,
-)
+from fireside.chat.transfer.importers.base import Importer, Node, convert, pick
 
 _RENAMED = {
     "repetition_penalty": "repp",

@@ -12,13 +12,7 @@ from fireside.chat.records import Note, Prose, Role, Scene
 from fireside.chat.roleplay.fields import Document, Field, read_fields
 from fireside.chat.roleplay.lorebooks import ROLES
 from fireside.chat.roleplay.macros import Macros
-from fireside.chat.transfer.importers.base import (
-    FILES,
-    Importer,
-    Node,
-    Timestamp,
-    convert,
-)
+from fireside.chat.transfer.importers.base import FILES, Importer, Node, Timestamp, convert
 from fireside.chat.transfer.linking import Links
 
 _NOTE = {"text": Field("note_prompt"), "depth": Field("note_depth"), "role": Field("note_role", ROLES)}
