@@ -132,3 +132,20 @@ def recite(prompt, tokenizer, text, seed=0, **sampling):
     *deltas, done = generation.events()
     assert sampling or [token for delta in deltas for token in delta.token_ids] == engine.token_ids
     return done.output, deltas
+
+
+def random_reply(prompt, tokenizer, seed):
+    """Any text that the grammar allows. It favours the tokens that close things, or it would seldom end."""
+    constraint, random, ids = Grammars(tokenizer, tokenizer.size).compile(prompt.grammar), Random(seed), []
+    closers = [*b"\"'}])\n", END, *(token.id for token in tokenizer.vocabulary.added.values() if token.special)]
+    ending = list(b"\n</parameter>\n")
+    while not (ids and ids[-1] in tokenizer.end_ids):
+        allowed = constraint.allowed(ids).tolist()
+        if len(allowed) > 200 and tokenizer.spelled(ids).count(b"<parameter=") > tokenizer.spelled(ids).count(b"</par"):
+            ids = (
+                [*ids, *ending] if random.random() < 0.3 else [*ids, random.choice([id for id in allowed if id < 128])]
+            )
+            continue
+        closing = [id for id in allowed if id in closers]
+        ids = [*ids, random.choice(closing if closing and random.random() < 0.4 else allowed)]
+    return tokenizer.spelled(ids[:-1]).decode()

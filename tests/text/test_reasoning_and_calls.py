@@ -2,6 +2,7 @@
 
 import json
 
+import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from fireside.text.messages import Message, Tool, ToolCall
 from fireside.text.output_parser import ToolCallDelta
 from fireside.text.render import Tools, render_chat
 from fireside.text.window import fit
-from tests.text.families import TEMPLATES, allows, chat_format, recite
+from tests.text.families import TEMPLATES, allows, chat_format, random_reply, recite
 
 HELLO = [Message("user", "Hello")]
 STOP = {"type": "object", "properties": {"via": {"type": "array", "items": {"$ref": "#/$defs/stop"}}}}
@@ -142,6 +143,22 @@ def test_a_call_that_has_begun_can_only_be_valid(family, required):
     assert not is_allowed(written(family, [("weather", {"city": "Oslo"})]))
     assert not is_allowed(written(family, CALLS[:1])[:-1].removesuffix("|"))
     assert is_allowed(answered(family, "No.")) != required
+
+
+@every_family
+def test_whatever_the_grammar_allows_is_read_as_a_valid_call(family):
+    loose = {
+        "any": {},
+        "ratio": {"type": "number", "minimum": 0, "maximum": 1},
+        "ids": {"type": "array", "maxItems": 2},
+    }
+    tool = Tool("weather", "", WEATHER.parameters | {"properties": PROPERTIES | loose, "required": ["city", *loose]})
+    prompt, tokenizer = ask(family, tools=[tool], effort="none", required=True, parallel=False)
+    for seed in range(8):
+        output, _ = recite(prompt, tokenizer, random_reply(prompt, tokenizer, seed), seed)
+        ((_, arguments),) = calls_in(output)
+        jsonschema.validate(arguments, tool.parameters)
+        assert output.finish_reason == "tool_calls"
 
 
 @every_family
