@@ -135,9 +135,8 @@ class ChatFormat:
         if (found := self._generated(begun, begun.content)) and found.opens:
             return [*parts, text + prefill, found.ids, self._escape_reply(begun.content[found.end :])]
         lead = self._template.answer_lead if begun.content[:1].strip() and not prefill else ""
-        settled, text = self._with_generated(
-            text + prefill + lead + self._escape_reply(begun.content), begun, begun.content
-        )
+        text += prefill + lead + self._escape_reply(begun.content)
+        settled, text = self._with_generated(text, begun, begun.content)
         return [*parts, *settled, text]
 
     def _rendered_parts(self, messages: list[Message], speaker: str | None) -> tuple[list[Part], str]:
@@ -175,9 +174,8 @@ class ChatFormat:
         # A template that edits or abuts texts could join harmless fragments into a control token. Marking every
         # character that may begin one rules that out, but may change what a template does, so it is the fallback.
         has_tools = variables.get("tools") or any(message.calls for message in messages)
-        if has_tools or any(
-            self._escape_fragments.finds(f"{each.content}{each.name}{each.reasoning}") for each in messages
-        ):
+        texts = (f"{each.content}{each.name}{each.reasoning}" for each in messages)
+        if has_tools or any(map(self._escape_fragments.finds, texts)):
             safe = render(self._escape_fragments, self._escape_fragments)
             if self._count_controls(text) > self._count_controls(safe):
                 return safe

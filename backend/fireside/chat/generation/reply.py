@@ -117,7 +117,7 @@ class Reply:
             self.reasoning = prompt.messages[-1].reasoning
             rendered = prompt.rendered(history.format, quoted(f"{self._message.name}:"))
             self._generate(history, rendered, self._sampling(history, 0), on_text=None)
-        status = self._write(model)
+        status = self._write(model, None if history.has_cast else history)  # choosing may have moved the window
         if self._usage and task.speaker_usage:
             self._usage = _including(self._usage, task.speaker_usage)
         if status == "done" and history.state.scene:
@@ -149,22 +149,17 @@ class Reply:
             return None
         return ReplyTask(self.conversation, self.person, chosen[0], round=round, speaker_usage=chosen[1])
 
-    def _write(self, model: RemoteModel) -> MessageStatus:
+    def _write(self, model: RemoteModel, loaded: History | None) -> MessageStatus:
         """Ask the engine as often as it takes: a reply that reaches the end of the context goes on in a new window."""
         written, must_add = 0, self._task.must_add
         while not self.stopping.is_set():
             context = model.info.context
-            history = self._history(model)
+            history, loaded = loaded or self._history(model), None
             prompt, sampling = self._prompt(history), self._sampling(history, written)
             if not sampling.max_tokens:  # its limit was the context, which has shrunk
                 return "length"
-            last = prompt.token_ids[-1]
-            heals = (
-                sampling.token_healing
-                and self.text
-                and not prompt.syntax
-                and len(model.tokenizer.completions(last)) > 1
-            )
+            last, may_heal = prompt.token_ids[-1], sampling.token_healing and self.text and not prompt.syntax
+            heals = may_heal and len(model.tokenizer.completions(last)) > 1
             self._healed = model.tokenizer.token_bytes(last) if heals else b""
             try:
                 output = self._generate(history, prompt, sampling, partial(self._append, history))
@@ -174,13 +169,12 @@ class Reply:
                 raise
             written += output.usage.reply_tokens
             self._usage = replace(self._usage or output.usage, reply_tokens=written)
-            if output.finish_reason == "stop" and not written and must_add:
+            reason, count = output.finish_reason, output.usage.reply_tokens
+            if reason == "stop" and not written and must_add:
                 must_add = False
                 self.text += "\n\n"
-            elif output.finish_reason != "context" or not (
-                output.usage.reply_tokens or self._has_shrunk(model, context)
-            ):
-                return _STATUSES.get(output.finish_reason, "length")
+            elif reason != "context" or not (count or self._has_shrunk(model, context)):
+                return _STATUSES.get(reason, "length")
             self._tokens = [token for token, _ in tokens.aligned(self._tokens, self.text)]
         return "stopped"
 

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
@@ -89,7 +90,7 @@ class History:
                 id = stored.parent
         return cls(model, state, turns[::-1], is_whole=id is None)
 
-    @property
+    @cached_property
     def format(self) -> ChatFormat:
         chosen = self.model.chat_format(self.state.settings.prompt_format)
         return chosen.with_reasoning(self.reasoning_effort, self.state.settings.reasoning_budget)

@@ -58,7 +58,7 @@ class SceneHistory(History):
     speaker: Speaker | None = None  # of the coming reply, once that is known
     now: float = field(default_factory=time.time)  # for the macros of notes
 
-    @property
+    @cached_property
     def format(self) -> ChatFormat:
         chosen = super().format
         return _transcript(chosen.tokenizer) if self.scene.cast and chosen.name == "plain" else chosen
