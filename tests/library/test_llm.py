@@ -301,12 +301,12 @@ def test_loading_leaves_the_garbage_collector_as_it_was(tiny, request):
 
 def test_a_session_sets_reasoning_apart(tmp_path):
     with fireside.load(write_tool_model(tmp_path / "thinker"), threads=1) as llm:
-        chat = llm.session(reasoning_effort="high", reasoning_budget=3, logit_bias={261: 100}, max_tokens=6)
+        chat = llm.session(reasoning_effort="high", reasoning_budget=3, logit_bias={261: 100}, max_tokens=7)
         result = chat.send("Why?")
-        assert (result.reasoning, result.text, len(result.token_ids)) == ("the the the", "the the", 6)
+        assert (result.reasoning, result.text, len(result.token_ids)) == ("the the the", "the the", 7)
         assert (chat.messages[-1].reasoning, chat.messages[-1].content) == ("the the the", "the the")
         assert "".join(chat.stream("And?")) == "the the"
         assert (
             "".join(text for is_reasoning, text in chat.stream("So?").with_reasoning() if is_reasoning) == "the the the"
         )
-        assert chat.send("Briefly?", reasoning_effort="none").text.split() == ["the"] * 6
+        assert chat.send("Briefly?", reasoning_effort="none").text.split() == ["the"] * 7

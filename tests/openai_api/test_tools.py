@@ -121,7 +121,7 @@ def test_reasoning_ends_at_its_budget_and_stop_strings_wait_for_the_answer(tagge
     answer = tagged.chat(extra_body={"reasoning_budget": 5}, **asked)
     choice = answer.choices[0]
     assert (choice.message.reasoning_content, choice.message.content) == ("the the the the the", "")
-    assert (choice.finish_reason, answer.usage.completion_tokens) == ("stop", 5 + 1 + 3)
+    assert (choice.finish_reason, answer.usage.completion_tokens) == ("stop", 5 + 2 + 3)
 
 
 def test_a_templates_variables_may_be_text_which_stays_text(tagged):

@@ -8,7 +8,7 @@ from tests.page.driver import DESKTOP, PHONE, look
 from tests.support.client import new_id
 from tests.support.server import Server, wait_for
 
-THE = {"logit_bias": {"261": 100}, "max_tokens": 12}  # its only word
+THE = {"logit_bias": {"261": 100}, "max_tokens": 13}  # its only word
 
 
 @pytest.fixture(scope="module")

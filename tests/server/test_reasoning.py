@@ -6,7 +6,7 @@ from tests.openai_api.models import write_tool_model
 from tests.support.client import Chat, Tab, new_id
 from tests.support.server import Server, wait_for
 
-THE = {"logit_bias": {"261": 100}, "max_tokens": 9}
+THE = {"logit_bias": {"261": 100}, "max_tokens": 10}
 THINKING = {"reasoning_effort": "high", "reasoning_budget": 5}
 
 
@@ -23,7 +23,7 @@ def words(message):
 
 
 def test_reasoning_is_streamed_stored_and_exported_apart_from_the_answer(server):
-    chat = Chat(server, sampling=THE | {"max_tokens": 404}, reasoning_effort="high", reasoning_budget=400)
+    chat = Chat(server, sampling=THE | {"max_tokens": 405}, reasoning_effort="high", reasoning_budget=400)
     with Tab(server, chat) as tab:
         reply = tab.ended(chat.send("Why?"))
     assert (words(reply), reply["content"], reply["reasoning_seconds"] > 0) == ((400, 3), "the the the", True)
@@ -63,7 +63,7 @@ def test_a_story_thinks_only_when_asked_and_then_before_its_speakers_name(server
     assert not chat.prompt().endswith("Now: ")
     character = server.api.put(f"/characters/{new_id()}", {"name": "Ann"})["id"]
     chat.change(scene={"cast": [{"character": character}]})
-    assert words(chat.ask("Hello")) == (0, 9)
+    assert words(chat.ask("Hello")) == (0, 10)
     assert chat.prompt().endswith("Now: ")  # which this template writes with thinking off
     chat.configure(THE | {"max_tokens": 20}, **THINKING)
     reply = chat.ask("Why?")

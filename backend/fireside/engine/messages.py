@@ -30,6 +30,7 @@ class Reasoning(msgspec.Struct, frozen=True, kw_only=True):
     end: tuple[int, ...]  # the tokens that close it
     start: tuple[int, ...] = ()  # those with which the reply may open it; none if the prompt has done so
     budget: int | None = None  # after this many tokens of the reply, the engine writes `end` itself
+    before_end: tuple[int, ...] = ()  # what it then writes first, such as a line break
 
 
 class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True, tag=True):

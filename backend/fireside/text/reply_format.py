@@ -45,8 +45,10 @@ class ReplyFormat:
             state = "answer" if begun.content else "reasoning"
         # The engine knows the markers by their tokens, so reasoning in ordinary ones is like any text to it.
         is_marked = state != "answer" and syntax.end in tokenizer.vocabulary.added
-        start, end = (tuple(tokenizer.encode_marker(marker)) for marker in (syntax.start, syntax.end))
-        reasoning = Reasoning(end=end, start=() if state == "reasoning" else start, budget=self.budget)
+        markers = syntax.start, syntax.end, syntax.closing.partition(syntax.end)[0]
+        start, end, before_end = (tuple(tokenizer.encode_marker(marker)) for marker in markers)
+        opening = () if state == "reasoning" else start
+        reasoning = Reasoning(end=end, start=opening, budget=self.budget, before_end=before_end)
         transitions = self._transitions(answer, offer)
         is_plain = state == "answer" and "answer" not in transitions
         return RenderedPrompt(

@@ -30,5 +30,6 @@ class ReasoningTracker:
 
     def closing_token(self, history: list[int]) -> int:
         """The next of the end's tokens, some of which may be written already."""
-        end, reasoning = self._marks.end, history[self._prompt_tokens + len(self._marks.start) :]
+        end = self._marks.before_end + self._marks.end
+        reasoning = history[self._prompt_tokens + len(self._marks.start) :]
         return end[max(n for n in range(len(end)) if not n or tuple(reasoning[-n:]) == end[:n])]
