@@ -66,8 +66,9 @@ inline void write_partials(const OnlineSoftmax<1, 1>& softmax, Partial* partials
   }
 }
 
+// Teams of several warps share the block's barrier, so all of them take every round that one does.
 inline void sync_team() {
-  if (SLICES > 1) sync_warps(1 + team(), SLICES);
+  if (SLICES > 1) __syncthreads();
   else __syncwarp();
 }
 
@@ -98,12 +99,13 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
   // `start` is the first token of the team's KV tile. Its page is looked up a round before it is needed.
   const int stride = blocks * TEAMS * TILE_TOKENS;
   int start = (first_tile + blockIdx.x * TEAMS + team()) * TILE_TOKENS;
+  const int last_start = position + (SLICES > 1 ? team() * TILE_TOKENS : 0);
   const int* pages = params.pages_of(row);
   const auto page_at = [&](int token) { return params.pages + pages[min(token, position) / PAGE_TOKENS]; };
   Page *page = page_at(start), *next_page = page_at(start + stride), *newest_page = page_at(position);
   KvBuffer(&buffers)[2] = shared.teams[team()].buffers[slice()];
   const auto fetch = [&](Page* from, int token, int part) {
-    if (token <= position) buffers[part].fetch(from->at(kv_head, token, part), window_start - token, position - token);
+    if (token <= last_start) buffers[part].fetch(from->at(kv_head, token, part), window_start - token, position - token);
     commit_copies();
   };
   Rotation rotation;
@@ -130,7 +132,7 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
     buffers[part].unpack(window_start - start, position - start);
     __syncwarp();
   };
-  for (; start <= position; start += stride) {
+  for (; start <= last_start; start += stride) {
     page = next_page, next_page = page_at(start + 2 * stride);
     receive(KEYS);
     softmax.score(&shared.queries, &buffers[KEYS], shared.exchange);

@@ -35,21 +35,28 @@ inline void prepare_queries(const Params& params, QueryTile* tiles, int first_ro
   }
 }
 
+// Apart from `write_rows`, since the compiler would move no read of a gate past a store.
+inline void apply_gates(const Params& params, WarpSoftmax& softmax, int first_row, int last_row) {
+  UNROLLED for (int tile = 0; tile < QUERY_TILES; tile++) {
+    UNROLLED for (int i = 0; i < SLICE_WIDTH / 2; i++) {
+      const int row = min(first_row + 16 * tile + i % 4 / 2 * 8 + lane() / 4, last_row);
+      const int column = min(first_column() + i / 4 * 8 + lane() % 4 * 2 + i % 2, HEAD_SIZE - 1);
+      float& sum = softmax.sums[tile][i / 4][i % 4];
+      sum = params.gated(sum, row, blockIdx.x, column);
+    }
+  }
+}
+
 inline void write_rows(const Params& params, const WarpSoftmax& softmax, int first_row, int last_row) {
   UNROLLED for (int i = 0; i < 2 * QUERY_TILES; i++) {
     const int tile = i / 2, half = i % 2, row = first_row + 8 * i + lane() / 4;
     const float share = 1 / params.with_sink(softmax.total(tile, half), softmax.maxima[tile][half], blockIdx.x);
     bf16* out = params.out_head(row, blockIdx.x);
-    // Every gate is read before the first store, which the compiler would not move a read past.
-    float pairs[SLICE_WIDTH / 8][2];
-    UNROLLED for (int j = 0; j < SLICE_WIDTH / 4; j++) {
-      const int column = min(first_column() + j / 2 * 8 + lane() % 4 * 2 + j % 2, HEAD_SIZE - 1);
-      const float output = softmax.sums[tile][j / 2][2 * half + j % 2] * share;
-      pairs[j / 2][j % 2] = params.gated(output, min(row, last_row), blockIdx.x, column);
-    }
     UNROLLED for (int eight = 0; eight < SLICE_WIDTH / 8; eight++) {
       const int column = first_column() + 8 * eight + lane() % 4 * 2;
-      if (row <= last_row && column < HEAD_SIZE) store(out + column, pairs[eight]);
+      const float(&sums)[4] = softmax.sums[tile][eight];
+      const float pair[2] = {sums[2 * half] * share, sums[2 * half + 1] * share};
+      if (row <= last_row && column < HEAD_SIZE) store(out + column, pair);
     }
   }
 }
@@ -92,6 +99,7 @@ attention_prefill(const Params params, int span_row, int span_position, int span
   prepare_queries(params, shared.queries[team()], warp_row, last_row, row_to_position);
 
   WarpSoftmax softmax;
+  __builtin_assume(start <= last_position);  // saves registers, of which there are none to spare
   ROLLED for (; start <= last_position; start += ROUND_TOKENS) {
     receive(start, KEYS);
     fetch(page, start, VALUES);
@@ -108,5 +116,6 @@ attention_prefill(const Params params, int span_row, int span_position, int span
     softmax.exponentiate(params);
     softmax.add(buffers(VALUES));
   }
+  if (OUTPUT_GATE) apply_gates(params, softmax, warp_row, last_row);
   write_rows(params, softmax, warp_row, last_row);
 }

@@ -16,7 +16,7 @@ static_assert(sizeof(Shared) == SHARED_BYTES);
 
 inline int own_input(int i) { return i * THREADS + threadIdx.x; }
 
-// What a thread reads of a row of x.
+// What a thread reads of a row.
 struct Token {
   bf16 inputs[THREAD_INPUTS], beta, alpha;
 
@@ -39,9 +39,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
 delta_decode(const Recurrence params, const float* rates, const float* dt_biases, const float* norm, float epsilon) {
   auto& shared = shared_memory<Shared>();
   const int head = blockIdx.x, first_row = params.first_row + blockIdx.y, first_key = warp() * WARP_KEYS;
+  // Read together, and ahead of the state, behind which they would queue.
+  const int source = params.state_reads[first_row];
+  int target = params.state_writes[first_row];
+  bool goes_on = params.same_sequence(first_row, first_row + 1);
   if (params.same_sequence(first_row, first_row - 1)) return;
 
-  const int source = params.state_reads[first_row];
   Vector<float, 4> matrix[WARP_KEYS] = {};
   UNROLLED for (int i = 0; i < WARP_KEYS && source >= 0; i++) {
     matrix[i] = read_columns<4>(matrix_of(params, source, head) + (first_key + i) * VALUE_SIZE);
@@ -57,8 +60,6 @@ delta_decode(const Recurrence params, const float* rates, const float* dt_biases
     if (source >= 0) histories[i].read(history_of(params, source, head, input), HEAD_INPUTS);
   }
   const float rate = rates[head], dt_bias = dt_biases[head];
-  int target = params.state_writes[first_row];
-  bool goes_on = params.same_sequence(first_row, first_row + 1);
   await_inputs();
 
   Token token;
@@ -74,7 +75,12 @@ delta_decode(const Recurrence params, const float* rates, const float* dt_biases
       inputs[own_input(i)] = times_sigmoid(input, input) * weights[i];
     }
     const float beta = times_sigmoid(1, token.beta), decay = fast_exp2(log2_decay(rate, token.alpha + dt_bias));
-    if (goes_on) token.read(params.x_row(row + 1), head);
+    int next_target = -1;
+    bool next_goes_on = false;
+    if (goes_on) {
+      next_target = params.state_writes[row + 1], next_goes_on = params.same_sequence(row, row + 2);
+      token.read(params.x_row(row + 1), head);
+    }
     __syncthreads();
 
     // The norms are applied after the products, so that neither waits for the other.
@@ -103,9 +109,10 @@ delta_decode(const Recurrence params, const float* rates, const float* dt_biases
     UNROLLED for (int i = 0; i < WARP_KEYS; i++) {
       const float k = key[first_key + i];
       UNROLLED for (int j = 0; j < 4; j++) matrix[i].at[j] = decay * matrix[i].at[j] + k * delta.at[j];
-      if (target >= 0 && has_columns()) {
-        store(matrix_of(params, target, head) + (first_key + i) * VALUE_SIZE + 4 * lane(), matrix[i].at);
-      }
+    }
+    if (target >= 0 && has_columns()) {
+      float* to = matrix_of(params, target, head) + first_key * VALUE_SIZE + 4 * lane();
+      UNROLLED for (int i = 0; i < WARP_KEYS; i++) store(to + i * VALUE_SIZE, matrix[i].at);
     }
     if (warp() == 0) {
       Vector<float, 4> output = across_warps(shared.query_products);
@@ -114,6 +121,6 @@ delta_decode(const Recurrence params, const float* rates, const float* dt_biases
       write_gated_norm(output, gates, epsilon, params.out_row(row) + head * VALUE_SIZE);
     }
     if (!goes_on) return;
-    target = params.state_writes[row + 1], goes_on = params.same_sequence(row, row + 2);
+    target = next_target, goes_on = next_goes_on;
   }
 }

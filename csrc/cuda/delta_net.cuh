@@ -18,10 +18,11 @@ constexpr int BETA_COLUMN = CHANNELS + VALUE_HEADS * VALUE_SIZE, ALPHA_COLUMN = 
 inline int key_head_of(int head) { return TILED_HEADS ? head % KEY_HEADS : head / GROUP_HEADS; }
 
 // The column of x that has one of a head's inputs, which are its query, its key and its value, and after those its z.
-inline int column_of(int head, int input) {
-  if (input >= HEAD_INPUTS) return CHANNELS + head * VALUE_SIZE + input - HEAD_INPUTS;
-  if (input >= 2 * KEY_SIZE) return 2 * KEY_HEADS * KEY_SIZE + head * VALUE_SIZE + input - 2 * KEY_SIZE;
-  return (input / KEY_SIZE * KEY_HEADS + key_head_of(head)) * KEY_SIZE + input % KEY_SIZE;
+inline int column_of(int head, u32 input) {
+  const int of_key_head = (input / KEY_SIZE * KEY_HEADS + key_head_of(head)) * KEY_SIZE + input % KEY_SIZE;
+  const int of_value = 2 * (KEY_HEADS - 1) * KEY_SIZE + head * VALUE_SIZE + input;
+  const int of_z = of_value + (VALUE_HEADS - 1) * VALUE_SIZE;
+  return input < 2 * KEY_SIZE ? of_key_head : input < HEAD_INPUTS ? of_value : of_z;
 }
 
 inline float* matrix_of(const Recurrence& params, int entry, int head) {
@@ -32,9 +33,11 @@ inline float* history_of(const Recurrence& params, int entry, int head, int inpu
   return matrix_of(params, entry, head) + MATRIX_FLOATS + input;
 }
 
-// The floor changes no result, and keeps sums over a chunk precise.
+// rate * softplus(biased_alpha), in powers of 2. The floor changes no result, and keeps sums over a chunk precise.
 inline float log2_decay(float rate, float biased_alpha) {
-  return max(LOG2_E * rate * (biased_alpha > 20 ? biased_alpha : log1pf(expf(biased_alpha))), -64.f);
+  const float small = __expf(-fabsf(biased_alpha));
+  const float log_1_plus = small < 0.01f ? small - small * small / 2 : __logf(1 + small);
+  return max(LOG2_E * rate * (max(biased_alpha, 0.f) + log_1_plus), -64.f);
 }
 
 // The L2 norms' factors, given the sums of squares.

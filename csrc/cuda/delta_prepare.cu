@@ -66,7 +66,7 @@ inline void multiply_rows(const KeyRows& left, const KeyRows& right, int first, 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 6)
 delta_prepare(const Recurrence params, const float* rates, const float* dt_biases, Chunk* chunks) {
   auto& shared = shared_memory<Shared>();
   const int head = blockIdx.x, chunk_row = params.first_row + blockIdx.y * CHUNK;
@@ -76,7 +76,7 @@ delta_prepare(const Recurrence params, const float* rates, const float* dt_biase
 
   // In every warp, lane j has token j. Tokens past the end neither decay the matrix nor write to it.
   const bool exists = chunk_row + lane() < params.end_row;
-  const bf16* own_row = params.x_row(min(chunk_row + lane(), params.end_row - 1));
+  const bf16* own_row = params.x_row(params.nearest_row(chunk_row + lane()));
   const float raw_beta = own_row[BETA_COLUMN + head], alpha = own_row[ALPHA_COLUMN + head];
 
   float outputs[CHUNK];

@@ -55,6 +55,15 @@ struct alignas(16) SharedTile {
   bf16 rows[16][COLUMNS + 8];
 };
 
+// The token and column of a lane's vector of N numbers, when the warp takes those of a slice from number `first` on.
+// The constant part is kept apart, where the compiler can fold it into an address.
+template <int N>
+inline int2 place_of(int first) {
+  constexpr int VECTORS = SLICE_WIDTH / N;
+  const int within = first % VECTORS + lane();
+  return {first / VECTORS + within / VECTORS, within % VECTORS * N};
+}
+
 // A warp's slice of a KV tile in shared memory, which it fetches and unpacks. Only tokens `first` to `last` of it are
 // taken, and the others become zeros: they may hold NaN, which a weight of zero would not cancel.
 struct KvBuffer {
@@ -62,8 +71,8 @@ struct KvBuffer {
 #if CACHE_BITS == 16
   void fetch(const KvTile& source, int first, int last) {
     UNROLLED for (int i = 0; i < TILE_TOKENS * SLICE_WIDTH / 8; i += LANES) {
-      const u32 token = u32(i + lane()) / (SLICE_WIDTH / 8), column = u32(i + lane()) % (SLICE_WIDTH / 8) * 8;
-      const bool is_seen = first <= int(token) && int(token) <= last;
+      const auto [token, column] = place_of<8>(i);
+      const bool is_seen = first <= token && token <= last;
       copy_or_zero(&tile.rows[token][column], &source.values[token][first_column() + column], is_seen);
     }
   }
@@ -75,7 +84,7 @@ struct KvBuffer {
 
   void fetch(const KvTile& source, int, int) {
     UNROLLED for (int i = 0; i < TILE_TOKENS * SLICE_WIDTH / 16; i += LANES) {
-      const u32 token = u32(i + lane()) / (SLICE_WIDTH / 16), column = u32(i + lane()) % (SLICE_WIDTH / 16) * 16;
+      const auto [token, column] = place_of<16>(i);
       copy_if(&codes[token][column], &source.codes[token][first_column() + column], true);
     }
     copy_if(scales[0] + 8 * lane(), source.scales[0] + 8 * lane(), lane() < sizeof(scales) / 16);
@@ -84,9 +93,9 @@ struct KvBuffer {
   void unpack(int first, int last) {
     __syncwarp();
     UNROLLED for (int i = 0; i < TILE_TOKENS * SLICE_WIDTH / 8; i += LANES) {
-      const int token = u32(i + lane()) / (SLICE_WIDTH / 8), column = u32(i + lane()) % (SLICE_WIDTH / 8) * 8;
+      const auto [token, column] = place_of<8>(i);
       const bool is_seen = first <= token && token <= last;
-      const float scale = is_seen ? float(scales[token][u32(first_column() + column) / CACHE_GROUP]) : 0;
+      const float scale = is_seen ? float(scales[token][(first_column() + column) / CACHE_GROUP]) : 0;
       const auto words = load<2>(reinterpret_cast<const u32*>(&codes[token][column]));
       float values[8];
       UNROLLED for (int j = 0; j < 8; j++) {

@@ -24,11 +24,6 @@ inline void await_inputs() {
 #endif
 }
 
-// A barrier among some of a block's warps. `barrier` is from 1 to 15.
-inline void sync_warps(int barrier, int warps) {
-  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
-}
-
 // Keeps the compiler from working out ahead of time what follows from a pointer.
 inline void hide_value(const char*& pointer) { asm volatile("" : "+l"(pointer)); }
 

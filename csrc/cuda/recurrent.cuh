@@ -19,8 +19,11 @@ struct Recurrence {
   const bf16* x_row(int row) const { return x + size_t(row) * x_stride; }
   bf16* out_row(int row) const { return out + size_t(row) * out_stride; }
   float* entry(int index) const { return state + size_t(index) * STATE_FLOATS; }
+  int nearest_row(int row) const { return min(max(row, first_row), end_row - 1); }
+
+  // With no branch, so that its reads can be in flight with others.
   bool same_sequence(int row, int other) const {
-    return first_row <= other && other < end_row && slots[other] == slots[row];
+    return (slots[nearest_row(other)] == slots[row]) & (other == nearest_row(other));
   }
 };
 

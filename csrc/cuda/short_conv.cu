@@ -24,11 +24,19 @@ extern "C" __global__ void __launch_bounds__(WARPS * LANES) short_conv(const Rec
     const float output = (filter.convolve(history, input_at(at)) + bias) * params.x_row(at)[CHANNELS + channel];
     if (exists) params.out_row(at)[channel] = bf16(output);
   }
+  if (!is_first) return;
 
-  for (int start = row; is_first && params.same_sequence(row, start); start += LANES) {
-    for_chosen_lanes(params.same_sequence(row, start + lane()) && params.state_writes[start + lane()] >= 0, [&](int i) {
-      const History stored = first.moved_on(row, start + i + 1, input_at);
-      if (exists) stored.write(params.entry(params.state_writes[start + i]) + channel, CHANNELS);
-    });
+  // A prompt has few stores, so the whole block looks for them before each warp goes through its findings.
+  const auto is_stored = [&](int at) {
+    return params.same_sequence(row, at) & (params.state_writes[params.nearest_row(at)] >= 0);
+  };
+  for (int start = row; params.same_sequence(row, start); start += WARPS * LANES) {
+    if (!__syncthreads_or(is_stored(start + threadIdx.x))) continue;
+    for (int some = start; some < start + WARPS * LANES && params.same_sequence(row, some); some += LANES) {
+      for_chosen_lanes(is_stored(some + lane()), [&](int i) {
+        const History stored = first.moved_on(row, some + i + 1, input_at);
+        if (exists) stored.write(params.entry(params.state_writes[some + i]) + channel, CHANNELS);
+      });
+    }
   }
 }

@@ -53,7 +53,7 @@ def assert_compiles(specialised, card):
 def attention_kernels(card, shape):
     return [
         attention.plan_store(shape),
-        attention.plan_decode(card, shape, store=True, crowded=False),
+        attention.plan_decode(card, shape, store=True, most_warps=16),
         attention.plan_prefill(card, shape, wide=True)[0],
     ]
 
@@ -75,7 +75,7 @@ def test_every_kernel_compiles(name):
         embedding.plan_embedding(layout(block_weight(1, 256, "Q6_K"), 4096, 32000)),
         REPACK,
         *attention_kernels(card, attention.Shape(32, 8, 128, 16, 64)),
-        attention.plan_decode(card, attention.Shape(9, 3, 80, 8, 7, *[True] * 8), store=True, crowded=False),
+        attention.plan_decode(card, attention.Shape(9, 3, 80, 8, 7, *[True] * 8), store=True, most_warps=16),
         *attention_kernels(card, attention.Shape(16, 2, 512, 8, 64, *[True] * 8))[1:],
         *recurrent.plan_delta_net(recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:4],
         recurrent.plan_short_conv(2048, 3),

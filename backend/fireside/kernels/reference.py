@@ -126,7 +126,7 @@ class ReferenceKernels:
         if attention.query_scales is not None:
             queries *= attention.query_scales[batch.positions, None, None]
         if not attention.shared_kv:
-            keys, *rest = heads[:, attention.heads :].split(attention.kv_heads, dim=1)
+            keys, *rest = torch.split(heads[:, attention.heads :], attention.kv_heads, dim=1)
             values = normalize(keys if attention.values_from_keys else rest[0], attention.value_norm)
             keys = _rotate(normalize(keys, attention.key_norm), rotations)
             pages = batch.block_table[batch.slots, batch.positions // PAGE_TOKENS]
@@ -230,8 +230,8 @@ def _delta_net_step(net: DeltaNet, x: Tensor, state: Tensor) -> Tensor:
     heads, (taps, channels) = torch.arange(net.value_heads, device=x.device), net.conv.shape
     matrices = state[: net.value_heads * net.key_size * net.value_size].view(-1, net.key_size, net.value_size)
     history = state[matrices.numel() :][: (taps - 1) * channels].view(-1, channels)
-    q, k, v = functional.silu(_convolve(x[:channels], history, net.conv)).split(net.widths[:3])
-    z, beta, alpha = x[channels:].split(net.widths[3:])
+    q, k, v = torch.split(functional.silu(_convolve(x[:channels], history, net.conv)), net.widths[:3])
+    z, beta, alpha = torch.split(x[channels:], net.widths[3:])
 
     key_heads = heads % net.key_heads if net.tiled_heads else heads // (net.value_heads // net.key_heads)
     q, k = (_l2_normalize(part.view(-1, 1, net.key_size))[key_heads] for part in (q, k))

@@ -19,6 +19,7 @@ NO_WINDOW = 2**30
 
 DECODE_BLOCKS_PER_SM = 2
 MOST_SPLITS = 32  # of one context; merging more takes longer than it saves
+SPARSE_SPLITS = DECODE_BLOCKS_PER_SM * MOST_SPLITS  # with room for as many, each block has a multiprocessor to itself
 PREFILL_TEAMS = 4
 WIDE_PREFILL_ROWS = PREFILL_TEAMS * 32
 DECODE_SLICE_WIDTH = 128  # the columns of a wide head that one warp takes
@@ -102,7 +103,8 @@ class PagedAttention:
         spare = self._blocks_at_once // (rows * groups)
         splits = min(max(spare, 1), MOST_SPLITS)
         partials = queue.scratch("partials", rows * groups * splits * shape.partials_bytes) if splits > 1 else None
-        specialised = plan_decode(queue.target, shape, store, crowded=not spare)
+        most_warps = 16 if spare >= SPARSE_SPLITS else 8 if spare else 4  # the more blocks, the smaller
+        specialised = plan_decode(queue.target, shape, store, most_warps)
         queue.launch(specialised, (splits, groups, rows), *params, first_row, partials, self._arrivals)
 
 
@@ -112,8 +114,7 @@ def plan_store(shape: Shape) -> Kernel:
 
 
 @cache
-def plan_decode(target: Target, shape: Shape, store: bool, crowded: bool) -> Kernel:
-    """Blocks are half as large when there are too many to run at once."""
+def plan_decode(target: Target, shape: Shape, store: bool, most_warps: int) -> Kernel:
     slices = 1 if shape.width % DECODE_SLICE_WIDTH else shape.width // DECODE_SLICE_WIDTH
 
     def plan(teams: int) -> Kernel:
@@ -121,7 +122,7 @@ def plan_decode(target: Target, shape: Shape, store: bool, crowded: bool) -> Ker
         shared_bytes = buffers + shape.query_tile_bytes + _exchange_bytes(teams, slices, 1)
         return kernel("attention_decode", teams * slices, shared_bytes, **shape.macros(slices), STORE=store)
 
-    plans = map(plan, range((4 if crowded else 8) // slices, 0, -1))
+    plans = map(plan, range(min(most_warps // slices, 8), 0, -1))
     return next(each for each in plans if each.shared_bytes <= target.shared_bytes)
 
 
