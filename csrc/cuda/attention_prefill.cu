@@ -61,7 +61,10 @@ inline void write_rows(const Params& params, const WarpSoftmax& softmax, int fir
   }
 }
 
-extern "C" __global__ void __launch_bounds__(WARPS * LANES)
+// Two tiles of 128 take every register. CUDA 13.0 spills sums in the loop on sm_90 without a bound, and on others with.
+constexpr int FEWEST_BLOCKS = __CUDA_ARCH__ == 900 && QUERY_TILES * WIDTH > 128;
+
+extern "C" __global__ void __launch_bounds__(WARPS * LANES, FEWEST_BLOCKS)
 attention_prefill(const Params params, int span_row, int span_position, int span_length) {
   auto& shared = shared_memory<Shared>();
   // The last rows have the most keys, so they start first.
@@ -99,7 +102,6 @@ attention_prefill(const Params params, int span_row, int span_position, int span
   prepare_queries(params, shared.queries[team()], warp_row, last_row, row_to_position);
 
   WarpSoftmax softmax;
-  __builtin_assume(start <= last_position);  // saves registers, of which there are none to spare
   ROLLED for (; start <= last_position; start += ROUND_TOKENS) {
     receive(start, KEYS);
     fetch(page, start, VALUES);
