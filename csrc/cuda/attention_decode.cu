@@ -99,13 +99,15 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
   // `start` is the first token of the team's KV tile. Its page is looked up a round before it is needed.
   const int stride = blocks * TEAMS * TILE_TOKENS;
   int start = (first_tile + blockIdx.x * TEAMS + team()) * TILE_TOKENS;
-  const int last_start = position + (SLICES > 1 ? team() * TILE_TOKENS : 0);
+  const int last_start = position + (SLICES > 1 ? team() * TILE_TOKENS : 0);  // see `sync_team`
   const int* pages = params.pages_of(row);
   const auto page_at = [&](int token) { return params.pages + pages[min(token, position) / PAGE_TOKENS]; };
   Page *page = page_at(start), *next_page = page_at(start + stride), *newest_page = page_at(position);
   KvBuffer(&buffers)[2] = shared.teams[team()].buffers[slice()];
   const auto fetch = [&](Page* from, int token, int part) {
-    if (token <= last_start) buffers[part].fetch(from->at(kv_head, token, part), window_start - token, position - token);
+    if (token <= last_start) {
+      buffers[part].fetch(from->at(kv_head, token, part), window_start - token, position - token);
+    }
     commit_copies();
   };
   Rotation rotation;
