@@ -3,7 +3,7 @@ from typing import Annotated
 import msgspec
 import pytest
 
-from fireside.chat.conversations.commands import ConversationChange, NewMessage, NewReply
+from fireside.chat.commands import ConversationChange, NewMessage, NewReply
 from fireside.engine.settings import Sampling
 from fireside.invalid_value import InvalidValueError, explain
 from fireside.server.routes.people import NewKey

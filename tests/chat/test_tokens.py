@@ -1,7 +1,7 @@
 import pytest
 
-from fireside.chat.generation.tokens import aligned, branch, generated_ids, shown
-from fireside.chat.records import Token
+from fireside.chat.generation.tokens import aligned, branch, shown
+from fireside.chat.records import Token, generated_ids
 from fireside.errors import OptionError
 
 

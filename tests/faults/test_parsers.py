@@ -7,14 +7,14 @@ from typing import get_args
 
 import msgspec
 
-from fireside.chat.conversations.settings import checked
 from fireside.chat.errors import FormatError, TooLargeError
+from fireside.chat.library_items import Entry, Lorebook
 from fireside.chat.records import OWNER
 from fireside.chat.roleplay import library, world_info
 from fireside.chat.roleplay.cast import LoadedScene
-from fireside.chat.roleplay.items import Entry, Lorebook
 from fireside.chat.roleplay.macros import MAX_EXPANSION, Macros
 from fireside.chat.roleplay.rules import parse_rule
+from fireside.chat.settings import checked
 from fireside.chat.store import conversations
 from fireside.chat.store import library as rows
 from fireside.chat.transfer.exporting import Format, export, export_item

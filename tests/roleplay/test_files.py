@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from PIL import Image, PngImagePlugin
 
 from fireside.chat.errors import ConflictError, FormatError, TooLargeError
+from fireside.chat.library_items import Character, Entry, Persona
 from fireside.chat.records import OWNER, Note
 from fireside.chat.roleplay import library
-from fireside.chat.roleplay.items import Character, Entry, Persona
 from fireside.chat.store import conversations, messages
 from fireside.chat.store import library as rows
 from fireside.chat.transfer.exporting import export_item

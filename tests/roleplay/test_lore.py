@@ -1,6 +1,6 @@
 import pytest
 
-from fireside.chat.roleplay.items import Entry, Lorebook
+from fireside.chat.library_items import Entry, Lorebook
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.roleplay.rules import parse_rule
 from fireside.chat.roleplay.world_info import BookEntry, ScanContext, scan, timed_effects

@@ -14,7 +14,7 @@ import requests
 import websocket
 
 from fireside.server.errors import ForbiddenError
-from fireside.server.realtime.sockets import MAX_EVENT_BYTES
+from fireside.server.sockets import MAX_EVENT_BYTES
 from fireside.server.transport.site import Site
 from tests.support.client import Chat, Tab
 from tests.support.people import HOST, PASSWORD, House

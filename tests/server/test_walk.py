@@ -8,8 +8,8 @@ import requests
 import socketio
 
 from fireside.chat.store.folder import DataFolder
+from fireside.server import access
 from fireside.server.app import create_app
-from fireside.server.auth import access
 from fireside.server.auth.accounts import Caller
 from fireside.server.errors import ForbiddenError
 from fireside.server.services import Services

@@ -12,7 +12,7 @@ import requests
 
 import fireside
 from fireside.cli.main import COMMANDS, commands
-from fireside.server.auth.access import PERMISSIONS
+from fireside.server.access import PERMISSIONS
 from tests.server.conftest import server, tiny  # noqa: F401
 
 RELEASED = Path(__file__).with_name("released.txt")

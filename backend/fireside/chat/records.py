@@ -1,6 +1,8 @@
 """What is stored about conversations. Routes, events and exports carry these same shapes."""
 
 import hashlib
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -180,3 +182,9 @@ class Token(msgspec.Struct, frozen=True, array_like=True):
     spelling: bytes
     logprob: float | None = None
     alternatives: tuple["Token", ...] = ()
+
+
+def generated_ids(tokens: Sequence[Token]) -> list[int]:
+    """The last unbroken run of ids that the model chose."""
+    runs = [list(run) for chosen, run in groupby(tokens, key=lambda token: token.id is not None) if chosen]
+    return [token.id for token in runs[-1] if token.id is not None] if runs else []

@@ -8,11 +8,11 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from fireside.chat.errors import OWN_FAULT
 from fireside.errors import FiresideError, OptionError
+from fireside.server.access import authorize
 from fireside.server.api.openai import routes as openai
-from fireside.server.auth.access import authorize
 from fireside.server.calls import answer, caller, json_body, services
 from fireside.server.errors import error_body, refusal
-from fireside.server.realtime.sockets import Sockets
+from fireside.server.gateway import authenticated, on_threads
 from fireside.server.routes import (
     conversations,
     description,
@@ -26,7 +26,7 @@ from fireside.server.routes import (
     sessions,
 )
 from fireside.server.services import Services
-from fireside.server.transport.gateway import authenticated, on_threads
+from fireside.server.sockets import Sockets
 from fireside.server.transport.loop import Loop
 
 _ROUTES = conversations, messages, sessions, people, presets, files, library, models, description, openai, page

@@ -7,7 +7,7 @@ from flask import Response, current_app, request
 
 from fireside.chat.transfer.decoding import parse_json
 from fireside.errors import OptionError
-from fireside.server.auth.access import CALLER
+from fireside.server.access import CALLER
 from fireside.server.auth.accounts import Caller
 from fireside.server.services import Services
 

@@ -1,1 +1,1 @@
-"""Conversations as wholes: their settings, members and updates."""
+"""Conversations as wholes: changes to them, and updates for their watchers."""

@@ -8,8 +8,7 @@ from itertools import count
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from fireside.chat.conversations.commands import ConversationChange, Fork, NewConversation
-from fireside.chat.conversations.settings import checked
+from fireside.chat.commands import ConversationChange, Fork, NewConversation
 from fireside.chat.errors import ConflictError, StorageError
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
@@ -18,6 +17,7 @@ from fireside.chat.records import MAX_NAME, Conversation, Draft
 from fireside.chat.roleplay import scenes, starter
 from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.prompt_view import ExactPrompt, next_prompt, past_prompt
+from fireside.chat.settings import checked
 from fireside.chat.store import bulk, conversations, messages, trash, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona

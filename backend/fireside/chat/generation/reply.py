@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fireside.chat.conversations.settings import sampling_for
 from fireside.chat.errors import OWN_FAULT, NotFoundError, StorageError
 from fireside.chat.generation import tokens
 from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt
-from fireside.chat.records import Draft, Message, MessageStatus, Token
+from fireside.chat.records import Draft, Message, MessageStatus, Token, generated_ids
+from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, messages
 from fireside.engine.messages import PrefillProgress, Priority, Usage, Waiting
 from fireside.engine.settings import Sampling
@@ -188,7 +188,7 @@ class Reply:
     def _prompt(self, history: History) -> RenderedPrompt:
         if cursor := self._task.cursor:
             return RenderedPrompt(notepad_prompt(history.model, history.state.settings, cursor.before + self.text))
-        prompt = history.reply_prompt(self._so_far(self._message), tokens.generated_ids(self._tokens))
+        prompt = history.reply_prompt(self._so_far(self._message), generated_ids(self._tokens))
         keep_window(self._context.database, history.state, prompt)
         digest = self._message.prompt or history.digest(prompt, self.text)
         self._message = replace(self._message, lore=prompt.lore, prompt=digest)

@@ -3,7 +3,6 @@
 import codecs
 import math
 from collections.abc import Sequence
-from itertools import groupby
 
 import msgspec
 from msgspec.structs import replace
@@ -37,12 +36,6 @@ def of_delta(delta: Delta, tokenizer: Tokenizer) -> list[Token]:
         Token(id, spell(id), logprob, tuple(Token(other, spell(other), its) for other, its in alternatives))
         for id, logprob, alternatives in map(msgspec.structs.astuple, delta.logprobs)
     ]
-
-
-def generated_ids(tokens: Sequence[Token]) -> list[int]:
-    """The last unbroken run of ids that the model chose."""
-    runs = [list(run) for chosen, run in groupby(tokens, key=lambda token: token.id is not None) if chosen]
-    return [token.id for token in runs[-1] if token.id is not None] if runs else []
 
 
 def aligned(tokens: Sequence[Token], content: str) -> list[tuple[Token, str]]:

@@ -6,10 +6,9 @@ import time
 
 from msgspec.structs import replace
 
-from fireside.chat.conversations import rooms
-from fireside.chat.conversations.commands import MessageChange, NewMessage, NewReply
+from fireside.chat.commands import MessageChange, NewMessage, NewReply
 from fireside.chat.errors import ConflictError
-from fireside.chat.generation import tokens
+from fireside.chat.generation import rooms, tokens
 from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies

@@ -13,8 +13,8 @@ import msgspec
 import xxhash
 
 from fireside.chat import records
-from fireside.chat.conversations.settings import sampling_for
 from fireside.chat.records import Attachment, Memory, Settings
+from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.conversations import State, WindowState
 from fireside.chat.store.database import Database

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
+from fireside.chat.library_items import Character
 from fireside.chat.records import Note
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, read_fields, with_value, write_fields
-from fireside.chat.roleplay.items import Character
 from fireside.chat.roleplay.lorebooks import ROLES, read_book, write_book
 
 _OLDER_NAMES = {

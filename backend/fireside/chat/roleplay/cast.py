@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
+from fireside.chat.library_items import Character, Persona
 from fireside.chat.records import NARRATOR, PLAYER, Role, Scene
-from fireside.chat.roleplay.items import Character, Persona
 from fireside.chat.roleplay.library import Parsed, parsed
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.store import library as rows

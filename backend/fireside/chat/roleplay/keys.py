@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
+from fireside.chat.library_items import Entry
 from fireside.chat.roleplay import patterns
-from fireside.chat.roleplay.items import Entry
 from fireside.chat.roleplay.patterns import Search
 from fireside.chat.roleplay.regex_worker import INVALID, MATCH, TIMED_OUT
 from fireside.chat.store.words import UNSPACED

@@ -10,16 +10,16 @@ import msgspec
 from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError, TooLargeError
+from fireside.chat.ids import stable_id
+from fireside.chat.library_items import Character, Content, Item, ItemKind, Lorebook, Persona, Record
 from fireside.chat.roleplay import pictures
 from fireside.chat.roleplay.cards import data_of, read_card, write_card
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, one_line, read_fields
-from fireside.chat.roleplay.items import Character, Content, Item, ItemKind, Lorebook, Persona, Record
 from fireside.chat.roleplay.lorebooks import merged, read_book, write_book
 from fireside.chat.roleplay.rules import Rule, parse_rule
 from fireside.chat.store import library as rows
 from fireside.chat.store.library import Stored
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.transfer.archive import stable_id
 
 MAX_DOCUMENT_BYTES = 8 * 2**20
 MAX_VALUES = 1_000_000  # twice what the most entries have with every setting

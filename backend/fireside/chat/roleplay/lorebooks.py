@@ -8,9 +8,9 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from fireside.chat.errors import TooLargeError
+from fireside.chat.library_items import MAX_ENTRIES, Entry, Logic, Lorebook, Position
 from fireside.chat.roleplay import keys
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, read_fields, with_value, write_fields
-from fireside.chat.roleplay.items import MAX_ENTRIES, Entry, Logic, Lorebook, Position
 from fireside.chat.roleplay.rules import parse_rule
 
 ROLES = dict(enumerate(("system", "user", "assistant")))

@@ -13,11 +13,11 @@ from itertools import accumulate, takewhile
 import msgspec
 
 from fireside.chat import records
+from fireside.chat.library_items import Position
 from fireside.chat.prompt.builder import History, Prompt, Turn, reply_room
 from fireside.chat.records import Note
 from fireside.chat.roleplay import prompt_text, world_info
 from fireside.chat.roleplay.cast import THE_NARRATOR, CastCharacter, LoadedScene, Speaker
-from fireside.chat.roleplay.items import Position
 from fireside.chat.roleplay.macros import Macros, without_comments
 from fireside.chat.roleplay.rules import Rule
 from fireside.chat.roleplay.world_info import Activation, BookEntry, ScanContext

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
+from fireside.chat.library_items import Entry
 from fireside.chat.roleplay.fields import Skip, ignore
-from fireside.chat.roleplay.items import Entry
 
 FOREVER = 2**24
 

@@ -6,10 +6,10 @@ import msgspec
 from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError, NotFoundError
+from fireside.chat.library_items import ItemKind
 from fireside.chat.records import MAX_NAME, PLAYER, CastMember, Message, Scene
 from fireside.chat.roleplay import greetings
 from fireside.chat.roleplay.cast import LoadedScene, Speaker
-from fireside.chat.roleplay.items import ItemKind
 from fireside.chat.roleplay.library import own_id, own_ids
 from fireside.chat.roleplay.message_macros import expand_message
 from fireside.chat.store import conversations, messages

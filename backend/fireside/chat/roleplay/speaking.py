@@ -1,6 +1,5 @@
 """The speaker policy of scenes: whose turn a message or a reply is."""
 
-from fireside.chat.conversations.settings import sampling_for
 from fireside.chat.errors import ConflictError
 from fireside.chat.generation.context import Generate, Round
 from fireside.chat.prompt.builder import History
@@ -8,6 +7,7 @@ from fireside.chat.records import Message
 from fireside.chat.roleplay import scenes, turn_order
 from fireside.chat.roleplay.cast import LoadedScene, Speaker
 from fireside.chat.roleplay.prompt import SceneHistory
+from fireside.chat.settings import sampling_for
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
 from fireside.engine.messages import Usage

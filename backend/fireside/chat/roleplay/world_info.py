@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fireside.chat.roleplay.items import Entry, Lorebook
+from fireside.chat.library_items import Entry, Lorebook
 from fireside.chat.roleplay.keys import Matcher
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.roleplay.rules import FOREVER, Rule

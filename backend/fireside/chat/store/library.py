@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from fireside.chat.errors import ConflictError, NotFoundError
+from fireside.chat.library_items import Item, ItemKind, Record
 from fireside.chat.records import NARRATOR, PLAYER
-from fireside.chat.roleplay.items import Item, ItemKind, Record
 from fireside.chat.store.transaction import Transaction, decoded, to_json
 
 BLURB_CHARACTERS = 200

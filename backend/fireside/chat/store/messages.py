@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from fireside.chat.errors import NotFoundError
-from fireside.chat.generation.tokens import generated_ids
-from fireside.chat.records import Attachment, Message, PromptDigest, Token
+from fireside.chat.records import Attachment, Message, PromptDigest, Token, generated_ids
 from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction, to_json
 from fireside.chat.store.words import index_text

@@ -1,6 +1,5 @@
 """Whole conversations outside the database. This is Fireside's own JSON format, and what every importer makes."""
 
-import hashlib
 import time
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from fireside.chat import records
+from fireside.chat.ids import stable_id
 from fireside.chat.records import (
     MAX_NAME,
     Attachments,
@@ -90,11 +90,6 @@ class Archived(msgspec.Struct, frozen=True, kw_only=True):
             found.append(by_id[id])
             id = by_id[id].parent
         return [message for message in reversed(found) if not message.deleted]
-
-
-def stable_id(*parts: object) -> str:
-    """The same id whenever the same thing is imported."""
-    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:24]
 
 
 def load(db: Transaction, person: str, id: str) -> Archived:

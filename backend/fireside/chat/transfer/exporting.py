@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple, get_args
 import msgspec
 
 from fireside.chat.errors import NotFoundError
+from fireside.chat.library_items import ItemKind, Record
 from fireside.chat.prompt.builder import with_attachments
 from fireside.chat.records import Scene
 from fireside.chat.roleplay import library
-from fireside.chat.roleplay.items import ItemKind, Record
 from fireside.chat.store import conversations, preferences
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction

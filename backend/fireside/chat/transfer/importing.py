@@ -2,9 +2,10 @@
 
 import msgspec
 
+from fireside.chat.ids import stable_id
+from fireside.chat.library_items import Item
 from fireside.chat.records import Listing, Preset
 from fireside.chat.roleplay import library
-from fireside.chat.roleplay.items import Item
 from fireside.chat.store import bulk, conversations, pending_links, preferences
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
@@ -51,6 +52,6 @@ def _add_presets(db: Transaction, person: str, presets: list[Preset]) -> None:
     """One that differs from the person's own with that id is added beside it."""
     known = {preset.id: preset for preset in preferences.presets(db, person)}
     for preset in presets:
-        id = preset.id if known.get(preset.id, preset) == preset else archive.stable_id(preset)
+        id = preset.id if known.get(preset.id, preset) == preset else stable_id(preset)
         if id not in known:
             preferences.save_preset(db, person, msgspec.structs.replace(preset, id=id))

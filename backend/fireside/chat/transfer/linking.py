@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from fireside.chat.library_items import Item, Persona
 from fireside.chat.records import MAX_CAST, MAX_LOREBOOKS, CastMember, Scene
 from fireside.chat.roleplay import library, scenes
 from fireside.chat.roleplay.fields import one_line
-from fireside.chat.roleplay.items import Item, Persona
 from fireside.chat.roleplay.library import own_id
 from fireside.chat.store import conversations, pending_links
 from fireside.chat.store import library as rows

@@ -1,1 +1,1 @@
-"""Accounts, credentials and access control."""
+"""Accounts, passwords and credentials."""

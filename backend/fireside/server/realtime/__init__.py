@@ -1,1 +1,1 @@
-"""Socket.IO events."""
+"""What each open socket is told."""

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from fireside.chat.conversations import rooms
-from fireside.chat.conversations.commands import Command, ConversationChange, Fork, NewConversation
+from fireside.chat.commands import Command, ConversationChange, Fork, NewConversation
 from fireside.chat.conversations.updates import Update, Watcher
+from fireside.chat.generation import rooms
 from fireside.chat.records import Access, Conversation, Draft, Id, Listing
 from fireside.chat.roleplay.prompt_view import ExactPrompt
 from fireside.chat.store import backups, conversations, trash

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fireside.chat.conversations.commands import Command
+from fireside.chat.commands import Command
 from fireside.chat.records import MAX_NAME, Attachment, Draft, Id
 from fireside.chat.transfer.attachments import attachment_text
 from fireside.chat.transfer.exporting import File, Format, export

@@ -6,10 +6,10 @@ from flask import Response
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from fireside.chat.conversations.commands import Command
+from fireside.chat.commands import Command
+from fireside.chat.library_items import Character, Content, Item, ItemKind, Lorebook, Persona
 from fireside.chat.records import Conversation, Draft, Id
 from fireside.chat.roleplay import library, pictures, scenes
-from fireside.chat.roleplay.items import Character, Content, Item, ItemKind, Lorebook, Persona
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.exporting import File, export_item

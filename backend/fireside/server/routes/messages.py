@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fireside.chat.conversations.commands import Command, MessageChange, NewMessage, NewReply
+from fireside.chat.commands import Command, MessageChange, NewMessage, NewReply
 from fireside.chat.generation import tokens
 from fireside.chat.records import Id, Message
 from fireside.chat.store import conversations, messages, tree

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from flask import Response
 from msgspec import Meta
 
-from fireside.chat.conversations.commands import Command
+from fireside.chat.commands import Command
 from fireside.engine.settings import SettingField, describe_settings
 from fireside.server.calls import answer, services
 from fireside.server.models import ListedModel, Status, full_name

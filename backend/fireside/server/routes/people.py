@@ -8,7 +8,7 @@ from flask import request
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from fireside.chat.conversations.commands import Command
+from fireside.chat.commands import Command
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import MAX_NAME, OWNER
 from fireside.chat.store import conversations, people

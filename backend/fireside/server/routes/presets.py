@@ -1,8 +1,8 @@
 """Named settings."""
 
-from fireside.chat.conversations.commands import Command
-from fireside.chat.conversations.settings import checked
+from fireside.chat.commands import Command
 from fireside.chat.records import Id, Name, Preset, Settings
+from fireside.chat.settings import checked
 from fireside.chat.store import preferences
 from fireside.server.calls import person, services
 from fireside.server.routing import Routes

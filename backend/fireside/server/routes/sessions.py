@@ -6,13 +6,13 @@ from typing import Annotated
 from flask import Response, after_this_request, request
 from msgspec import Meta, Struct
 
-from fireside.chat.conversations.commands import Command
+from fireside.chat.commands import Command
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import Name
 from fireside.chat.store import people
 from fireside.chat.store.credentials import Credential
 from fireside.chat.store.people import Person
-from fireside.server.auth.access import cookie_name
+from fireside.server.access import cookie_name
 from fireside.server.auth.accounts import Issued
 from fireside.server.calls import caller, services
 from fireside.server.routing import Routes

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import msgspec
 
-from fireside.chat.conversations.commands import NewConversation
+from fireside.chat.commands import NewConversation
+from fireside.chat.ids import stable_id
+from fireside.chat.library_items import Character, Content, ItemKind, Lorebook
 from fireside.chat.roleplay import library, pictures
-from fireside.chat.roleplay.items import Character, Content, ItemKind, Lorebook
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.transfer.archive import stable_id
 
 _FOLDER = Path(__file__).parent
 

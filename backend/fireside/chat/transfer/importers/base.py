@@ -14,10 +14,11 @@ from urllib.parse import quote
 
 import msgspec
 
+from fireside.chat.ids import stable_id
 from fireside.chat.records import Attachment, Preset, Role, Settings
 from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.library import ValidRecord
-from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage, stable_id
+from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage
 from fireside.chat.transfer.linking import Links
 from fireside.engine.settings import Sampling
 from fireside.invalid_value import explain

@@ -5,12 +5,12 @@ import zipfile
 import msgspec
 
 from fireside.chat.errors import FormatError, TooLargeError
+from fireside.chat.ids import stable_id
+from fireside.chat.library_items import Record
 from fireside.chat.roleplay import library, pictures
 from fireside.chat.roleplay.cards import data_of, is_card
 from fireside.chat.roleplay.fields import Document
-from fireside.chat.roleplay.items import Record
 from fireside.chat.roleplay.library import MAX_DOCUMENT_BYTES
-from fireside.chat.transfer.archive import stable_id
 from fireside.chat.transfer.decoding import decode_text, parse_json
 from fireside.chat.transfer.importers.base import Importer
 

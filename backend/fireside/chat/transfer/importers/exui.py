@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from fireside.chat.ids import stable_id
 from fireside.chat.records import Draft
 from fireside.chat.roleplay.fields import Document
-from fireside.chat.transfer.archive import stable_id
 from fireside.chat.transfer.importers.base import Importer, Node, convert, pick
 
 _RENAMED = {

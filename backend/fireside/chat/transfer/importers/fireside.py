@@ -5,10 +5,10 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from fireside.chat.library_items import Record
 from fireside.chat.records import Preset
 from fireside.chat.roleplay import library
 from fireside.chat.roleplay.fields import Document
-from fireside.chat.roleplay.items import Record
 from fireside.chat.transfer import archive
 from fireside.chat.transfer.archive import Archived
 from fireside.chat.transfer.importers.base import Importer, convert

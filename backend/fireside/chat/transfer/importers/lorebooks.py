@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import msgspec
 
+from fireside.chat.ids import stable_id
+from fireside.chat.library_items import Record
 from fireside.chat.roleplay import library
 from fireside.chat.roleplay.fields import Document, one_line
-from fireside.chat.roleplay.items import Record
 from fireside.chat.roleplay.lorebooks import is_book
-from fireside.chat.transfer.archive import stable_id
 from fireside.chat.transfer.importers.base import Importer
 
 

@@ -13,7 +13,7 @@ from werkzeug.wrappers import Response
 from fireside.chat.errors import TooLargeError
 from fireside.chat.transfer.files import MAX_BYTES as MAX_IMPORT_BYTES
 from fireside.errors import FiresideError, OptionError
-from fireside.server.auth.access import CALLER, identify, unauthenticated
+from fireside.server.access import CALLER, identify, unauthenticated
 from fireside.server.errors import refusal
 from fireside.server.services import Services
 from fireside.server.transport.loop import Loop

@@ -8,11 +8,11 @@ import msgspec
 from flask import Flask, request
 from flask_socketio import SocketIO
 
-from fireside.chat.conversations.commands import Command
+from fireside.chat.commands import Command
 from fireside.chat.conversations.updates import Watcher
 from fireside.chat.records import Id
 from fireside.errors import FiresideError
-from fireside.server.auth.access import authorize
+from fireside.server.access import authorize
 from fireside.server.calls import as_object, caller
 from fireside.server.errors import describe
 from fireside.server.realtime.connection import Connection, RateLimiter

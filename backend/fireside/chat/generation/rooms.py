@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fireside.chat.conversations.commands import NewMessage
+from fireside.chat.commands import NewMessage
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import Access, Message
 from fireside.chat.store import conversations, messages, people, tree
