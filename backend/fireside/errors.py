@@ -31,6 +31,10 @@ class ContextLengthError(FiresideError):
     """A prompt does not fit the model's context."""
 
 
+class PictureError(FiresideError):
+    """A picture cannot be read, or the model cannot see it."""
+
+
 def describe_failure(error: Exception) -> str:
     """What to tell a user of an error in loading or running a model."""
     if isinstance(error, FiresideError):

@@ -1,11 +1,14 @@
 """One message of a conversation, as a prompt format sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
 
+from fireside.picture import Picture
+
 Role = Literal["system", "user", "assistant", "tool"]
+PICTURE_PLACE = "\ufffc"  # Unicode's object replacement character
 
 
 class Tool(msgspec.Struct, frozen=True):
@@ -37,3 +40,18 @@ class Message(msgspec.Struct, frozen=True):
     calls: Sequence[ToolCall] = ()  # an assistant's, after its content
     call_id: str | None = None  # the call that a tool's message answers
     reasoning: str = ""  # an assistant's, before its content; the template decides whether the model sees it again
+    # Each takes the next PICTURE_PLACE in `content`. Those for which there is none come before the text.
+    pictures: Sequence[Picture] = ()
+
+
+def join_parts(parts: Iterable[str | Picture]) -> tuple[str, tuple[Picture, ...]]:
+    """The `content` and `pictures` of a message that is given in parts. Adjacent texts get a line each."""
+    content, pictures, follows_text = [], [], False
+    for part in parts:
+        if isinstance(part, str):
+            content.append("\n" * follows_text + part.replace(PICTURE_PLACE, ""))
+        else:
+            content.append(PICTURE_PLACE)
+            pictures.append(part)
+        follows_text = isinstance(part, str)
+    return "".join(content), tuple(pictures)
