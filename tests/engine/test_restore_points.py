@@ -202,3 +202,19 @@ def test_a_divided_model_resumes_from_disk(start, models, tmp_path, family, divi
     answer = chat.drop(2).say(20).reply(engine, **REPLY)
     assert prefilled(answer) <= SAID + PAGE_TOKENS
     assert_matches_cold_run(engine, answer, "cpu")
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
+def test_a_full_tier_gives_up_old_restore_points_before_the_end_of_any_conversation(start, models, family):
+    def converse(engine):
+        chats = [long_chat(seed) for seed in range(4)]
+        for chat in chats:
+            chat.reply(engine, **REPLY)
+        engine.resize(None, None)  # which empties the device
+        return chats, engine.status().host_cache_bytes
+
+    _, everything = converse(start(model=models(family), **ONE_CONTEXT))
+    engine = start(model=models(family), host_cache_gb=0.75 * everything / 1e9, **ONE_CONTEXT)
+    chats, kept = converse(engine)
+    assert kept < 0.76 * everything
+    assert prefilled(chats[0].say(20).reply(engine, **REPLY)) <= SAID + PAGE_TOKENS

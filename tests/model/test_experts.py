@@ -56,8 +56,8 @@ def as_gptq(folder, family):
     return expected
 
 
-def logits_and_choices(folder, device, chunk):
-    decoder, _ = load(folder, device=device)
+def logits_and_choices(folder, chunk, **options):
+    decoder, _ = load(folder, **options)
     route, choices = decoder.kernels.route, []
 
     def watched(scores, renormalize, chosen, weights, scales=None):
@@ -104,15 +104,15 @@ def as_mxfp4(folder):
     return expected
 
 
-def assert_kernels_match_the_reference(folder, device):
+def assert_kernels_match_the_reference(folder, **options):
     for chunk in (48, 1):
-        found, choices = logits_and_choices(folder, device, chunk)
+        found, choices = logits_and_choices(folder, chunk, **options)
         assert error(found, reference_logits_choosing(folder, choices, chunk)) < ROUNDED
 
 
 @pytest.mark.parametrize("device", COMPILED)
 def test_experts_run_on_the_kernels(model, device):
-    assert_kernels_match_the_reference(model[0], device)
+    assert_kernels_match_the_reference(model[0], device=device)
 
 
 @pytest.mark.parametrize("device", COMPILED)
@@ -121,7 +121,7 @@ def test_gpt_oss_runs_from_mxfp4(tmp_path, device):
     decoder, info = load(tmp_path, bits="auto")
     assert (info.format, info.bits) == ("mxfp4", 4)
     assert error(run(decoder), expected) < EXACT
-    assert_kernels_match_the_reference(tmp_path, device)
+    assert_kernels_match_the_reference(tmp_path, device=device)
 
 
 def test_experts_stacked_in_safetensors(tmp_path):
@@ -135,7 +135,7 @@ def test_experts_stacked_in_safetensors(tmp_path):
 def test_gptq_experts_each_keep_their_own_order(tmp_path, family, device):
     expected = as_gptq(tmp_path, family)
     assert error(logits(tmp_path), expected) < HALF_SCALES
-    assert_kernels_match_the_reference(tmp_path, device)
+    assert_kernels_match_the_reference(tmp_path, device=device)
 
 
 @pytest.mark.parametrize(
@@ -155,16 +155,18 @@ def test_mixtures_read_from_gguf(tmp_path, family, settings):
     assert usual_error(logits(rounded), transformers_logits(folder)) < HALF_SCALES
 
 
+def assert_replayed_steps_match_plain_ones(folder, **options):
+    """A row at a time in both, so that the rounding is the same and no near tie can go two ways."""
+    with fireside.load(folder, speculate=False, **options) as llm:
+        reply = llm.generate(TOKENS[:1], max_tokens=40, ignore_eos=True, seed=1, logprobs=0)
+    expected = logits(folder, TOKENS[:1] + reply.token_ids[:-1], chunk=1, **options).log_softmax(1)
+    found = torch.tensor([token.logprob for token in reply.logprobs])
+    assert error(found, expected[range(40), reply.token_ids]) < EXACT
+
+
 @pytest.mark.parametrize("device", COMPILED)
 def test_the_replayed_step_routes_each_token_afresh(model, device):
-    folder, _ = model
-    prompts = [TOKENS[:5], TOKENS[5:14]]
-    with fireside.load(folder, device=device, bits=16) as llm:
-        replies = llm.generate(prompts, max_tokens=30, ignore_eos=True, seed=1, logprobs=0)
-    for prompt, reply in zip(prompts, replies, strict=True):
-        expected = transformers_logits(folder, prompt + reply.token_ids)[len(prompt) - 1 : -1].log_softmax(1)
-        found = torch.tensor([token.logprob for token in reply.logprobs])
-        assert (found - expected[range(30), reply.token_ids]).abs().quantile(0.8) < ROUNDED
+    assert_replayed_steps_match_plain_ones(model[0], device=device, bits=16)
 
 
 def test_more_chosen_experts_than_there_are_is_refused(tmp_path):

@@ -23,10 +23,9 @@ from tests.model.oracle import (
     logits,
     run,
     stored_matrices,
-    transformers_logits,
 )
 from tests.model.test_adapters import EVERYWHERE, UNEVEN, write_adapter
-from tests.model.test_experts import as_gptq
+from tests.model.test_experts import as_gptq, assert_kernels_match_the_reference, assert_replayed_steps_match_plain_ones
 from tests.support.families import write_family
 from tests.support.tiny import write_tiny_model
 
@@ -116,11 +115,8 @@ def test_experts_run_on_the_cpu_beside_the_rest_of_their_layer(tmp_path, family,
         monkeypatch.setattr(loading, "_assemble", lambda *arguments: assemble(*arguments[:-1], others))
     decoder, _ = load(tmp_path, **options)
     assert [layer.expert_kernels is layer.kernels for layer in decoder.layers] == [True, True, False, False]
-    with fireside.load(tmp_path, **options) as llm:  # whose decode steps are recorded
-        reply = llm.generate(TOKENS[:9], max_tokens=30, ignore_eos=True, seed=1, logprobs=0)
-    expected = transformers_logits(tmp_path, TOKENS[:9] + reply.token_ids)[8:-1].log_softmax(1)
-    found = torch.tensor([token.logprob for token in reply.logprobs])
-    assert (found - expected[range(30), reply.token_ids]).abs().quantile(0.8) < ROUNDED
+    assert_kernels_match_the_reference(tmp_path, **options)
+    assert_replayed_steps_match_plain_ones(tmp_path, **options)
 
 
 def test_adapters(tmp_path):

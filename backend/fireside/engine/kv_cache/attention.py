@@ -45,7 +45,7 @@ class AttentionTable(BlockTable):
         shared = sum(self._matches[index].ref_count > 0 for index in range(first, length // PAGE_TOKENS))
         return self._blocks_at_start(length) - first - shared
 
-    def claim(self, length: int, restore_points: Collection[int]) -> None:
+    def _claim(self, length: int, restore_points: Collection[int]) -> None:
         self.first, self._committed = self._first_seen(length), length // PAGE_TOKENS
         if self._window:
             for point in restore_points:  # each also serves the page of tokens after it
@@ -55,8 +55,7 @@ class AttentionTable(BlockTable):
                 self.pages[index] = self._own(page)
                 self.pool.hold(page)
             elif self._window and index != self._committed:
-                self._keep_if(index in self._needed_blocks, page)
-        self.pool.touch([*self._kept, *reversed(self.pages.values())])
+                self._leave(index, page)
 
     def load(self, length: int) -> bool:
         if not self.pool.fetch(list(self.pages.values())):
@@ -85,7 +84,7 @@ class AttentionTable(BlockTable):
         while self._window and self.first < self._first_seen(computed - ROLLBACK_TOKENS):
             if page := self.pages.pop(self.first, None):
                 self.pool.release(page)
-                self._keep_if(self.first in self._needed_blocks, page)
+                self._leave(self.first, page)
             else:
                 self.pool.free(self.blocks[self.first])
             self.first += 1
@@ -99,6 +98,9 @@ class AttentionTable(BlockTable):
             if index not in self.pages:
                 self.pool.free(self.blocks[index])
         self._release_all(earliest_leaves_first=bool(self._window))  # full attention needs its first page the most
+
+    def _leave(self, index: int, page: Page) -> None:
+        self._keep_if(index in self._needed_blocks, page, is_recent=index >= self._first_seen(self._recent))
 
     def _first_seen(self, position: int) -> int:
         """The index of the first block that the token at `position` attends to."""

@@ -69,10 +69,10 @@ class BlockPool:
         page.ref_count -= 1
         self._list(page)
 
-    def touch(self, pages: Iterable[Page]) -> None:
-        """Make these the most recently used in every tier. The first of them will leave first."""
-        for stamp, page in enumerate(pages, time.time_ns()):
-            page.last_used = stamp
+    def touch(self, pages: Iterable[Page], age_ns: int = 0) -> None:
+        """Make these the most recently used, or for the lower tiers that much older. The first will leave first."""
+        for stamp, page in enumerate(pages, time.time_ns() - age_ns):
+            page.last_used = max(stamp, page.last_used) if len(page.owners) > 1 else stamp
             self._tiers.note_change(page)
             if not page.ref_count:
                 self._unlist(page)

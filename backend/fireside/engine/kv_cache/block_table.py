@@ -3,11 +3,14 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from fireside.engine.kv_cache.block_pool import BlockPool
 from fireside.engine.kv_cache.pages import Page, PageChain
+
+# What only an edit far back would need counts as a day older, or it would crowd out other conversations' ends.
+_EDIT_HANDICAP_NS = 24 * 3600 * 10**9
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,7 +35,9 @@ class BlockTable(ABC):
     def __init__(self, pool: BlockPool, sequence: CachedSequence, chain: PageChain) -> None:
         self.pool, self._sequence, self._chain = pool, sequence, chain
         self.pages: dict[int, Page] = {}  # those that it holds
-        self._kept: list[Page] = []  # those that it does not hold, but that its restore points need
+        self._kept: list[Page] = []  # those that it does not hold, but that its latest restore points need
+        self._kept_for_edits: list[Page] = []  # and its earlier ones
+        self._recent = 0  # the first of the latest restore points, from one of which the next turn or a swipe goes on
         ttl = sequence.cache_ttl
         self._expires = math.inf if ttl is None else ttl and time.time() + ttl
 
@@ -44,9 +49,14 @@ class BlockTable(ABC):
     def blocks_needed(self, length: int) -> int:
         """To start from that length, beyond the blocks that running sequences hold already."""
 
-    @abstractmethod
     def claim(self, length: int, restore_points: Collection[int]) -> None:
         """Hold the pages that restore `length`, and give up those of the sequence that no restore point needs."""
+        self._recent = min(sorted(restore_points)[-2:], default=0)
+        self._claim(length, restore_points)
+        self._touch(reversed(self.pages.values()))
+
+    @abstractmethod
+    def _claim(self, length: int, restore_points: Collection[int]) -> None: ...
 
     @abstractmethod
     def load(self, length: int) -> bool:
@@ -73,15 +83,19 @@ class BlockTable(ABC):
         page.owners[owner] = max(page.owners.get(owner, 0), self._expires)
         return page
 
-    def _keep_if(self, is_needed: bool, page: Page) -> None:
+    def _keep_if(self, is_needed: bool, page: Page, is_recent: bool) -> None:
         """For a page of the sequence that it does not hold."""
         if is_needed:
-            self._kept.append(self._own(page))
+            (self._kept if is_recent else self._kept_for_edits).append(self._own(page))
         elif self._sequence.keeps_pages:
             self.pool.disown(page, self._sequence.owner)
 
+    def _touch(self, held: Iterable[Page]) -> None:
+        self.pool.touch(self._kept_for_edits, _EDIT_HANDICAP_NS)
+        self.pool.touch([*self._kept, *held])
+
     def _release_all(self, *, earliest_leaves_first: bool) -> None:
         held = [page for _, page in sorted(self.pages.items(), reverse=not earliest_leaves_first)]
-        self.pool.touch(self._kept + held)
+        self._touch(held)
         for page in held:
             self.pool.release(self._own(page))  # another sequence of the same owner may have given it up

@@ -35,15 +35,14 @@ class StateTable(BlockTable):
     def blocks_needed(self, length: int) -> int:
         return 1 + (length > 0 and not self._matches[length].ref_count)
 
-    def claim(self, length: int, restore_points: Collection[int]) -> None:
+    def _claim(self, length: int, restore_points: Collection[int]) -> None:
         self._restore_points = restore_points
         for position, page in sorted(self._matches.items()):
             if position == length:
                 self.pages[position] = self._own(page)
                 self.pool.hold(page)
             else:
-                self._keep_if(position in restore_points, page)
-        self.pool.touch([*self._kept, *self.pages.values()])
+                self._keep_if(position in restore_points, page, is_recent=position >= self._recent)
 
     def load(self, length: int) -> bool:
         if not self.pool.fetch(list(self.pages.values())):
@@ -83,7 +82,7 @@ class StateTable(BlockTable):
                 block = self.blocks.pop(position)
                 if page := self.pages.pop(position, None):
                     self.pool.release(page)
-                    self._keep_if(is_restore_point, page)
+                    self._keep_if(is_restore_point, page, is_recent=position >= self._recent)
                 else:
                     self.pool.free(block)
 
