@@ -1,16 +1,49 @@
 // What the sampler's two kernels share. `fireside.engine.sampling` defines what they compute.
 //
-// Compiled with MAX_BIASES and CHUNK_TOKENS, to a multiple of which a row's scores are padded.
+// Compiled with MAX_BIASES, MAX_BREAKER_BYTES, MAX_ALTERNATIVES and CHUNK_TOKENS, to a multiple of which a row's
+// scores are padded. `sampler.py` lays out the next three structs field by field.
 #pragma once
 #include "numbers.cuh"
 
-// `sampler.py` writes these fields in this order.
 struct Settings {
   u32 seed;
-  int prompt_tokens, top_k, repetition_range, repetition_decay, bias_count;
-  float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
+  int prompt_tokens, top_k, repetition_range, repetition_decay, dry_allowed_length, dry_range;
+  int alternatives;  // -1 if not even the token's own log-probability is wanted
+  int bias_count;
+  float temperature, top_p, min_p, typical, repetition_penalty, presence_penalty, frequency_penalty;
+  float dry_multiplier, dry_base, mirostat_tau, mirostat_eta, xtc_probability, xtc_threshold;
+  unsigned char breakers[MAX_BREAKER_BYTES];  // each is its length and then its bytes, and a zero follows the last
   int biased_tokens[MAX_BIASES];
   float biases[MAX_BIASES];
+};
+
+struct Draw {
+  int row, slot, position, result;
+  int mask;  // -1 for none
+  float surprise_limit;
+};
+
+struct Result {
+  int token;
+  float surprise, logprob;
+  int likeliest[MAX_ALTERNATIVES];
+  float logprobs[MAX_ALTERNATIVES];
+};
+
+inline u32 mix(u32 x) {
+  x = (x ^ x >> 16) * 0x85EBCA6B;
+  x = (x ^ x >> 13) * 0xC2B2AE35;
+  return x ^ x >> 16;
+}
+
+// The random numbers of one position.
+struct Noise {
+  u32 stream;
+
+  Noise(u32 seed, int position) : stream(mix(mix(seed) + position)) {}
+  float uniform(u32 token) const { return ((mix(mix(token) ^ stream) >> 9) + 0.5f) * 0x1p-23f; }
+  float gumbel(u32 token) const { return -logf(-logf(uniform(token))); }
+  float coin() const { return uniform(1u << 31); }
 };
 
 // The highest value offered, and the first token that had it. Token 0 stands in if none is a number.

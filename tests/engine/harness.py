@@ -5,13 +5,15 @@ import random
 from dataclasses import dataclass, field, replace
 from queue import SimpleQueue
 
+import numpy as np
 import pytest
 import torch
 
 from fireside.engine.engine import Engine, LoadedModel
 from fireside.engine.messages import Failed, Finished, GenerationRequest, TokenDelta
-from fireside.engine.sampling.sampler import Sampler
+from fireside.engine.sampling.sampler import Sampler, logprobs_of
 from fireside.engine.settings import Sampling
+from fireside.kernels.sampling import Sample
 from fireside.loader.loading import load_model
 from fireside.options import ModelOptions
 from fireside.text.tokenizer import Tokenizer, load_tokenizer
@@ -113,28 +115,45 @@ def assert_matches_cold_run(engine, answer, backend):
 
 
 class _WithSampler:
-    """CPU kernels that sample as a device does: from the token table, and into it."""
-
     def __init__(self, kernels):
-        self._kernels = kernels
-        self._encoded = []
-        self.sampler = self
+        self._kernels, self.new_sampler = kernels, _TableSampler
 
     def __getattr__(self, name):
         return getattr(self._kernels, name)
 
-    def record(self, step):
-        return step
 
-    def encode(self, settings):
-        self._encoded.append(settings)
-        return torch.tensor([len(self._encoded) - 1], dtype=torch.int32)
+class _TableSampler:
+    """Samples as a device does: from nothing but the token table, the settings and the draws, and into the table."""
 
-    def sample(self, logits, batch, settings, sampled):
-        for row, (slot, position) in enumerate(zip(batch.slots.tolist(), batch.positions.tolist(), strict=True)):
-            chosen = self._encoded[settings[slot, 0]]
-            shared = {name: value for name, value in vars(chosen).items() if name in Sampling.__struct_fields__}
-            sampler = new_sampler(logits.shape[1], None, chosen.prompt_tokens, logit_bias=chosen.biases, **shared)
-            history, is_sound = batch.token_table[slot, : position + 1].tolist(), logits[row].max().isfinite()
-            token = sampler.sample(logits[row].numpy(), history) if is_sound else 0
-            sampled[row], batch.token_table[slot, position + 1] = token if is_sound else -1, token
+    def __init__(self, token_table, spellings, end_ids):
+        self._table, self._vocabulary, self._settings = token_table, len(spellings), {}
+        self._tokenizer = Tokenizer(Vocabulary(spellings, list, {}))
+        self._tokenizer.end_ids = end_ids
+
+    def configure(self, slot, settings):
+        self._settings[slot] = settings
+
+    def launch(self, logits, draws):
+        samples, limits = [], {}
+        for row, slot, position, mask, limit in draws:
+            sample = self._sample(logits[row].numpy(), slot, position, mask, limits.setdefault(slot, limit))
+            limits[slot] -= self._settings[slot].mirostat_eta * (sample.surprise - self._settings[slot].mirostat_tau)
+            samples.append(sample)
+        for draw, sample in zip(draws, samples, strict=True):
+            self._table[draw.slot, draw.position + 1] = max(sample.token, 0)
+        return lambda: samples
+
+    def _sample(self, logits, slot, position, mask, limit):
+        if not np.isfinite(logits.max()):
+            return Sample(-1)
+        chosen, surprises = self._settings[slot], [0.0]
+        shared = {name: value for name, value in vars(chosen).items() if name in Sampling.__struct_fields__}
+        breakers = tuple(breaker.decode() for breaker in chosen.breakers)
+        settings = Sampling(logit_bias=chosen.biases, dry_breakers=breakers, **shared)
+        sampler = Sampler(settings, chosen.prompt_tokens, self._tokenizer, self._vocabulary)
+        if mirostat := sampler._mirostat:
+            mirostat.limit, mirostat.note_surprise = lambda _: limit, lambda bits, _: surprises.append(bits)
+        masked = logits if mask is None else np.where(mask, logits, -np.inf)
+        token = sampler.draft(masked, self._table[slot, : position + 1].tolist())
+        logprobs = logprobs_of(logits, token, chosen.logprobs or 0)
+        return Sample(token, surprises[-1], logprobs.logprob, logprobs.alternatives)

@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fireside.engine.messages import Failed
+from fireside.engine.executor import Executor
+from fireside.engine.messages import Failed, Reasoning
 from fireside.engine.sampling.processors.dry import Dry
 from fireside.engine.settings import Sampling
 from fireside.text.tokenizer import Tokenizer
 from fireside.text.vocabulary import Vocabulary
-from tests.engine.harness import ask, assert_matches_cold_run, new_sampler, open_engine, random_prompt
+from tests.engine.harness import ask, assert_matches_cold_run, new_sampler, open_engine, random_prompt, send
 
 STORY = {
     "temperature": 1,
@@ -138,3 +139,30 @@ def test_all_of_them_together_give_the_same_reply_with_a_draft_model(start, tiny
     drafted = ask(start(draft=str(tiny)), random_prompt(20), **STORY)
     assert drafted.tokens == plain.tokens
     assert len(drafted.pieces) < len(plain.pieces)
+
+
+EVERY_SETTING = [
+    STORY | {"mirostat_tau": 0, "dry_allowed_length": 1, "dry_breakers": ("ab", "e"), "logit_bias": {40: 4, 41: 4}},
+    STORY | {"banned_phrases": ("aa", "bab"), "logit_bias": {100: 6, 101: 6}},
+    {"typical": 0.5, "logprobs": 3, "token_healing": True, "max_tokens": 40},
+    {"grammar": "start: /[a-f]{30}/", "reasoning": Reasoning(end=(301, 302), budget=5), "max_tokens": 60},
+]
+
+
+@pytest.mark.parametrize("speculate", [False, True])
+def test_a_device_that_samples_gives_the_same_replies(start, speculate):
+    def replies(engine):
+        answers = [send(engine, random_prompt(20, n), **own) for n, own in enumerate(EVERY_SETTING)]
+        return [(answer.wait().tokens, answer.reason, len(answer.logprobs)) for answer in answers]
+
+    assert replies(start("run-ahead", speculate=speculate)) == replies(start(speculate=False))
+
+
+@pytest.mark.parametrize("backend", ["run-ahead", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_no_setting_stops_the_batch_from_running_ahead(start, backend, monkeypatch):
+    steps, sample = [], Executor.sample
+    monkeypatch.setattr(Executor, "sample", lambda *call: steps.append(sample(*call)) or steps[-1])
+    engine = start(backend, speculate=False)
+    for answer in [send(engine, random_prompt(20, n), **own) for n, own in enumerate(EVERY_SETTING)]:
+        assert len(answer.wait().tokens) > 30
+    assert {step.can_run_ahead for step in steps} == {True}

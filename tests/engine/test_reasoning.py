@@ -59,3 +59,13 @@ def test_a_grammar_holds_only_the_answer(engine, opens):
     thought = [OPEN, 303, a, a, a, a, *END] if opens else []
     assert answer.tokens[: len(thought)] == thought
     assert (engine.tokenizer.decode(answer.tokens[len(thought) :]), answer.reason) == ("yes", "stop")
+
+
+@pytest.mark.parametrize("opens", [True, False])
+def test_an_answer_under_a_grammar_may_begin_as_the_reasoning_does(engine, opens):
+    y, x = letter(engine, "y"), letter(engine, "x")
+    reasoning, biases = Reasoning(start=(y, x), end=END, budget=2), {x: 45.0 if opens else -45.0}
+    answer = only_a(engine, reasoning=reasoning, grammar='start: "yes"', logit_bias=biases | {y: 9.0}, ignore_eos=False)
+    thought = [y, x, *END] if opens else []
+    assert answer.tokens[: len(thought)] == thought
+    assert (engine.tokenizer.decode(answer.tokens[len(thought) :]), answer.reason) == ("yes", "stop")

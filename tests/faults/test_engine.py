@@ -14,12 +14,12 @@ import os, sys
 if "-m" in sys.orig_argv:
     from fireside.model.decoder import Decoder
 
-    def read(*arguments, read=Decoder.read, **options):
+    def forward(*arguments, forward=Decoder.forward, **options):
         if os.path.exists(os.path.join(os.path.dirname(__file__), "full")):
             raise MemoryError
-        return read(*arguments, **options)
+        return forward(*arguments, **options)
 
-    Decoder.read = read
+    Decoder.forward = forward
 """
 
 

@@ -95,14 +95,14 @@ def test_adapters_share_steps_but_not_pages(adapted, device, monkeypatch):
     from fireside.engine.executor import Executor
 
     model, root, oracles = adapted
-    mixes, launch = set(), Executor.launch
+    mixes, forward = set(), Executor.forward
 
     def note_decoders(runner, plan):
         if all(work.rows == work.outputs for work in plan):
             mixes.add(frozenset(work.sequence.adapter for work in plan))
-        return launch(runner, plan)
+        return forward(runner, plan)
 
-    monkeypatch.setattr(Executor, "launch", note_decoders)
+    monkeypatch.setattr(Executor, "forward", note_decoders)
     settings = {"ignore_eos": True, "seed": 1, "logprobs": 0}
     with fireside.load(model, device=device, lora=[root / "a", f"b={root / 'b'}"]) as llm:
         streams = {name: llm.stream(TOKENS, adapter=name, max_tokens=400, **settings) for name in oracles}

@@ -92,7 +92,7 @@ def allows(prompt, tokenizer, text):
     if reasoning and ids[: len(reasoning.start)] == list(reasoning.start):
         ids = ids[ids.index(reasoning.end[0]) + 1 :]
     constraint = Grammars(tokenizer, tokenizer.size).compile(prompt.grammar or "start: /(?s:.*)/")
-    return all(token in constraint.allowed(ids[:place]) for place, token in enumerate([*ids, END]))
+    return all(constraint.allowed(ids[:place])[token] for place, token in enumerate([*ids, END]))
 
 
 class ScriptedEngine:
@@ -140,7 +140,7 @@ def random_reply(prompt, tokenizer, seed):
     closers = [*b"\"'}])\n", END, *(token.id for token in tokenizer.vocabulary.added.values() if token.special)]
     ending = list(b"\n</parameter>\n")
     while not (ids and ids[-1] in tokenizer.end_ids):
-        allowed = constraint.allowed(ids).tolist()
+        allowed = constraint.allowed(ids).nonzero()[0].tolist()
         if len(allowed) > 200 and tokenizer.spelled(ids).count(b"<parameter=") > tokenizer.spelled(ids).count(b"</par"):
             ids = (
                 [*ids, *ending] if random.random() < 0.3 else [*ids, random.choice([id for id in allowed if id < 128])]

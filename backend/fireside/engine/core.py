@@ -12,6 +12,7 @@ from fireside.errors import FiresideError
 from fireside.kernels.paging import Sizes
 from fireside.model.decoder import Decoder
 from fireside.placement.plan import Plan
+from fireside.text.tokenizer import Tokenizer
 
 FAIR_ROWS = {"cuda": 16, "cpu": 3}  # about as many as make a step little slower than one row does
 
@@ -24,8 +25,9 @@ class Totals:
 
 
 class EngineCore:
-    def __init__(self, decoder: Decoder, plan: Plan, tiers: Tiers) -> None:
-        self._executor = Executor(decoder, Sizes(plan.context, plan.prefill_chunk, plan.pages, plan.cache_bits))
+    def __init__(self, decoder: Decoder, plan: Plan, tiers: Tiers, tokenizer: Tokenizer) -> None:
+        sizes = Sizes(plan.context, plan.prefill_chunk, plan.pages, plan.cache_bits)
+        self._executor = Executor(decoder, sizes, tokenizer)
         fingerprint = f"{decoder.fingerprint} {plan.cache_bits}"
         self.cache = KVCacheManager(self._executor.runner.groups, self._executor.stores, tiers, fingerprint)
         self.scheduler = Scheduler[Job](self.cache, plan.prefill_chunk, FAIR_ROWS[plan.pace])
@@ -50,7 +52,7 @@ class EngineCore:
         return self._in_flight is not None
 
     def warm_up(self) -> None:
-        self._executor.runner.warm_up()
+        self._executor.warm_up()
 
     def close(self) -> None:
         """Once settled: give up the jobs, move the pages to the lower tiers, and free the device's memory."""
@@ -60,23 +62,24 @@ class EngineCore:
         del self._executor
 
     def advance(self) -> None:
-        """Launch a step, then attend to the one before it, so that a GPU never waits for Python."""
+        """Launch the model, attend to the step before, and launch the sampler, so that a GPU never waits for Python."""
         plan = self.scheduler.plan()
         self._report_queue()
-        step = self._executor.launch(plan) if plan else None
+        logits = self._executor.forward(plan) if plan else None
         self.settle()
-        self._in_flight = step
-        if step and not step.can_run_ahead:
-            self.settle()
+        if logits is not None:
+            self._in_flight = self._executor.sample(plan, logits)
+            if not self._in_flight.can_run_ahead:
+                self.settle()
 
     def settle(self) -> None:
         """Wait for the step in flight, if any, and hand its outputs to the jobs."""
         step, self._in_flight = self._in_flight, None
         if step is None:
             return
-        for work, outputs in zip(step.plan, step.outputs(), strict=True):
+        for work, outputs in step.outputs():
             job = work.sequence
-            if job.done:  # it ended after this step was launched
+            if job.done:  # it was cancelled after this step was launched
                 continue
             known_tokens = len(job.tokens)
             try:
@@ -88,8 +91,9 @@ class EngineCore:
             if job.done:
                 self.scheduler.remove(job)
             elif job.rewound:
-                job.rewound = False
-                self.scheduler.preempt(job)
+                job.rewound, job.pending_tokens = False, 0  # a row that is launched already goes unsampled
+                if job.blocks:
+                    self.scheduler.preempt(job)
 
     def _report_queue(self) -> None:
         positions = {job: position for position, job in enumerate(self.scheduler.queue, 1)}

@@ -252,7 +252,7 @@ class Engine:
         )
 
     def _build(self, decoder: Decoder, plan: Plan) -> None:
-        self._core, self._decoder = EngineCore(decoder, plan, self._tiers), decoder
+        self._core, self._decoder = EngineCore(decoder, plan, self._tiers, self.tokenizer), decoder
         cache_bytes = self._core.cache.total_bytes
         self.info = msgspec.structs.replace(self.info.with_context(plan.context), plan=plan, cache_bytes=cache_bytes)
 

@@ -1,7 +1,7 @@
 """Turns the scheduler's plans into steps of the model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate
 
 import torch
@@ -14,10 +14,11 @@ from fireside.engine.kv_cache.block_store import BlockStore
 from fireside.engine.sampling.sampler import device_sampling
 from fireside.engine.scheduler import Work
 from fireside.engine.settings import Sampling
-from fireside.kernels.interface import Batch, DeviceSampler, DeviceSampling
 from fireside.kernels.paging import SLOTS, Sizes, Span
+from fireside.kernels.sampling import DeviceSampler, Draw, Sample
 from fireside.model.decoder import Decoder
 from fireside.model.runner import ModelRunner, upload
+from fireside.text.tokenizer import Tokenizer
 
 Plan = list[Work[Job]]
 
@@ -26,47 +27,30 @@ Plan = list[Work[Job]]
 class Step:
     """A launched step. On a GPU it may still be running."""
 
-    plan: Plan
-    sampled_on_device: list[bool]  # for each work
-    logits: Tensor
-    sampled: Tensor  # on the host, once `finished`
-    finished: torch.cuda.Event | None
+    works: list[tuple[Work[Job], Tensor | slice]]  # each with its logits, or with its place among the samples
+    wait: Callable[[], list[Sample]]
     can_run_ahead: bool  # whether the next step can be launched before this one's outputs are seen
     driver: Driver | None
 
-    def outputs(self) -> list[Outputs]:
-        """Wait for the step, and return the outputs of each work."""
-        if self.finished:
-            self.finished.synchronize()
+    def outputs(self) -> list[tuple[Work[Job], Outputs]]:
+        samples = self.wait()
         if self.driver:
             self.driver.check()  # a GPU that stopped waiting for a dead rank has left nonsense
-        tokens = self.sampled.tolist() if any(self.sampled_on_device) else []
-        results: list[Outputs] = []
-        start = 0
-        for work, on_device in zip(self.plan, self.sampled_on_device, strict=True):
-            rows = slice(start, start + work.outputs)
-            results.append(self.logits[rows].cpu().numpy() if work.outputs and not on_device else tokens[rows])
-            start = rows.stop
-        return results
+        return [(work, samples[own] if isinstance(own, slice) else own.cpu().numpy()) for work, own in self.works]
 
 
 class Executor:
     """Keeps the device's tables in step with the jobs, sending only what has changed."""
 
-    def __init__(self, decoder: Decoder, sizes: Sizes) -> None:
-        self._sampler, self._device, self._driver = decoder.kernels.sampler, decoder.kernels.device, decoder.driver
-        self._on_gpu, self._vocabulary = self._device.type == "cuda", decoder.config.vocabulary
+    def __init__(self, decoder: Decoder, sizes: Sizes, tokenizer: Tokenizer) -> None:
+        self._device, self._driver, self._vocabulary = decoder.kernels.device, decoder.driver, decoder.config.vocabulary
         # A step with layers on the CPU is all but over once it is launched, so running ahead would only delay tokens.
         self._is_mixed = len(decoder.device_types) > 1
-        self._sampled = torch.zeros(SLOTS, dtype=torch.int32, device=self._device)
-        # Two, because the next step is launched before this one's tokens are read.
-        self._host_sampled = [torch.zeros(SLOTS, dtype=torch.int32, pin_memory=self._on_gpu) for _ in range(2)]
-        greedy = device_sampling(Sampling(temperature=0), seed=0, prompt_tokens=0, biases={})
-        idle_settings = self._sampler.encode(greedy) if self._sampler else torch.zeros(0)
-        self._settings = idle_settings.repeat(SLOTS, 1).to(self._device)
-        self._slot_settings: list[DeviceSampling] = [greedy] * SLOTS
-        sample = partial(_sample, self._sampler, self._settings, self._sampled) if self._sampler else None
-        self.runner = runner = ModelRunner(decoder, sizes, sample)
+        self.runner = runner = ModelRunner(decoder, sizes)
+        self._sampler: DeviceSampler | None = None
+        if decoder.kernels.new_sampler:
+            spellings = list(map(tokenizer.token_bytes, range(self._vocabulary)))
+            self._sampler = decoder.kernels.new_sampler(runner.token_table, spellings, tokenizer.end_ids)
         self.stores = [
             BlockStore(
                 runner.cache_of(group), group, self._driver, [each.block_bytes[group] for each in runner.workers]
@@ -74,31 +58,59 @@ class Executor:
             for group in range(len(runner.groups))
         ]
 
-    def launch(self, plan: Plan) -> Step:
-        outputs = sum(work.outputs for work in plan)
-        can_sample = self._sampler is not None and outputs <= SLOTS
+    def warm_up(self) -> None:
+        logits = self.runner.warm_up()
+        if self._sampler:
+            self._sampler.configure(0, device_sampling(Sampling(temperature=0), seed=0, prompt_tokens=0, biases={}))
+            self._sampler.launch(logits, [Draw(0, 0, 0)])()
+
+    def forward(self, plan: Plan) -> Tensor:
+        """Launch the model, and return the logits of the plan's outputs."""
         spans = [Span(work.sequence.slot, work.start, work.rows) for work in plan]
         step = StepInput(spans, [work.sequence.adapter for work in plan], [], [])
-        on_device = [self._update_slot(work, can_sample, step) for work in plan]
-        if outputs == sum(work.rows for work in plan) <= SLOTS:
-            logits = self.runner.replay(step)
-        else:
-            self.runner.forward(step)
-            logits = self._compute_logits(plan, any(on_device))
+        for work in plan:
+            self._update_slot(work, step)
+        if sum(work.outputs for work in plan) == sum(work.rows for work in plan) <= SLOTS:
+            return self.runner.replay(step)
+        self.runner.forward(step)
+        return self._compute_logits(plan)
 
-        self._host_sampled.reverse()
-        if any(on_device):
-            self._host_sampled[0].copy_(self._sampled, non_blocking=True)
-        finished = torch.cuda.current_stream(self._device).record_event() if self._on_gpu else None
-        can_run_ahead = can_sample and all(
-            not work.draft and (sampled or not work.outputs) for work, sampled in zip(plan, on_device, strict=True)
-        )
-        return Step(
-            plan, on_device, logits, self._host_sampled[0], finished, can_run_ahead and not self._is_mixed, self._driver
-        )
+    def sample(self, plan: Plan, logits: Tensor) -> Step:
+        """Follows `forward` once the jobs have had the outputs of the step before, on which their masks depend."""
+        sampler = self._sampler if len(logits) <= SLOTS else None
+        works, draws, row, can_run_ahead = list[tuple[Work[Job], Tensor | slice]](), list[Draw](), 0, bool(sampler)
+        for work in plan:
+            job, row = work.sequence, row + work.outputs
+            if not job.blocks:  # it has just ended, or gone back
+                continue
+            own = []
+            if sampler and work.outputs and job.device_sampling:
+                sampler.configure(job.slot, job.device_sampling)
+                own = job.device_draws(work, row - work.outputs)
+            on_host = work.outputs and not own
+            works.append(
+                (work, logits[row - work.outputs : row] if on_host else slice(len(draws), len(draws) + len(own)))
+            )
+            draws += own
+            can_run_ahead &= not (on_host or work.draft or self._is_mixed)
+            if work.outputs:  # a device writes a token after every draw, and only the first is sure to stand
+                job.uploaded_tokens = work.start + work.rows - work.outputs + 1 + bool(own)
+        wait = sampler.launch(logits, draws) if sampler and draws else self._fence()
+        return Step(works, wait, can_run_ahead, self._driver)
 
-    def _update_slot(self, work: Work[Job], can_sample: bool, step: StepInput) -> bool:
-        """Bring the device's tables up to date for this work, and say whether the device samples for it."""
+    def _fence(self) -> Callable[[], list[Sample]]:
+        """What waits for a step in which the device samples nothing."""
+        finished = torch.cuda.current_stream(self._device).record_event() if self._device.type == "cuda" else None
+
+        def wait() -> list[Sample]:
+            if finished:
+                finished.synchronize()
+            return []
+
+        return wait
+
+    def _update_slot(self, work: Work[Job], step: StepInput) -> None:
+        """Bring the device's tables up to date for this work."""
         job = work.sequence
         assert job.blocks
         for group, table in enumerate(job.blocks.attention):
@@ -112,28 +124,14 @@ class Executor:
             new_tokens = [*job.tokens[start:], *work.draft]
             upload(new_tokens, self.runner.token_table[job.slot, start : start + len(new_tokens)])
             job.uploaded_tokens = len(job.tokens)
-        if not work.outputs:
-            return False
 
-        sampling = job.device_sampling(work.start + work.rows) if can_sample else None
-        if self._sampler and sampling and sampling is not self._slot_settings[job.slot]:
-            self._slot_settings[job.slot] = sampling
-            upload(self._sampler.encode(sampling), self._settings[job.slot])
-        # A device sampler writes the token after every output row, and only one sampled for the job is right.
-        job.uploaded_tokens = work.start + work.rows - work.outputs + 1 + (sampling is not None)
-        return sampling is not None
-
-    def _compute_logits(self, plan: Plan, sample: bool) -> Tensor:
+    def _compute_logits(self, plan: Plan) -> Tensor:
         ends = accumulate(work.rows for work in plan)
         wanted = [row for work, end in zip(plan, ends, strict=True) for row in range(end - work.outputs, end)]
         if 0 < len(wanted) <= SLOTS:
-            return self.runner.compute_logits(wanted, sample)
+            return self.runner.compute_logits(wanted)
         # A whole chunk's logits would take memory that no plan has counted, so they gather on the host.
         logits = torch.empty(len(wanted), self._vocabulary)
         for start in range(0, len(wanted), SLOTS):
             logits[start : start + SLOTS] = self.runner.compute_logits(wanted[start : start + SLOTS])
         return logits
-
-
-def _sample(sampler: DeviceSampler, settings: Tensor, sampled: Tensor, logits: Tensor, batch: Batch) -> None:
-    sampler.sample(logits, batch, settings, sampled[: len(logits)])

@@ -1,7 +1,7 @@
 """One request's generator state: its random draws, its text so far and its events."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 from fireside.engine.job import Job, Outputs
@@ -26,8 +26,8 @@ from fireside.engine.sampling.phrases import BannedPhrases
 from fireside.engine.sampling.reasoning import ReasoningTracker
 from fireside.engine.sampling.sampler import NOT_NUMBERS, Sampler, logprobs_of
 from fireside.engine.scheduler import Work
-from fireside.errors import ModelError
-from fireside.kernels.interface import DeviceSampling
+from fireside.errors import ModelError, OptionError
+from fireside.kernels.sampling import Draw, Sample
 from fireside.loader.info import ModelInfo
 from fireside.text.stream import TextStream
 from fireside.text.tokenizer import Tokenizer
@@ -68,6 +68,7 @@ class Generation(Job):
         constraint = None if request.grammar is None else grammars.compile(request.grammar)
         self._reasoning = ReasoningTracker(request.reasoning, len(prompt))
         self.sampler = Sampler(settings, len(prompt), tokenizer, info.vocabulary, constraint, self._reasoning)
+        self.device_sampling = self.sampler.device_sampling
         self._emit, self._tokenizer, self._healed_bytes = emit, tokenizer, len(healed)
         self._text = TextStream(tokenizer, prompt, (), len(healed))  # until the answer begins
         self._phrases = (
@@ -83,9 +84,26 @@ class Generation(Job):
         """An end token included."""
         return len(self.tokens) - self.prompt_tokens
 
-    def device_sampling(self, position: int) -> DeviceSampling | None:
-        is_steered = (self._healing and not self.reply_tokens) or self._reasoning.is_over_budget(position)
-        return None if is_steered else self.sampler.device_sampling
+    def device_draws(self, work: Work[Job], row: int) -> list[Draw]:
+        """The reply is taken through its draft and back, as far as that can be accepted."""
+        draws, length, answer_start = list[Draw](), len(self.tokens), self._reasoning.answer_start
+        try:
+            for drafted in (*work.draft, None):
+                draw = self.sampler.device_draw(row + len(draws), self.slot, self.tokens, *self._restrictions())
+                if draw is None:
+                    return []
+                draws.append(draw)
+                if drafted is None or (draw.mask is not None and not draw.mask[drafted]):
+                    break
+                self._append(drafted)
+                if self._is_over():
+                    break
+        except OptionError:  # the host's sampler raises it again
+            return []
+        finally:
+            del self.tokens[length:]
+            self._reasoning.answer_start = answer_start
+        return draws
 
     def note_position(self, position: int) -> None:
         super().note_position(position)
@@ -125,12 +143,8 @@ class Generation(Job):
         if self._first_token == self._submitted:
             self._first_token = self._last_token
         for output, drafted in zip_longest(outputs, draft):
-            token = output if isinstance(output, int) else self._sample(output)
-            if token < 0:
-                raise ModelError(NOT_NUMBERS)
-            self.tokens.append(token)
-            if self._reasoning.answer_start is None:
-                self._reasoning.follow(self.tokens)
+            token = self._take(output) if isinstance(output, Sample) else self._sample(output)
+            self._append(token)
             if self._phrases and (position := self._phrases.find(self.tokens, self._first_revocable())) is not None:
                 del self.tokens[position:]
                 self.rewound = True
@@ -149,10 +163,26 @@ class Generation(Job):
             if self._text.stopped:
                 self.finish("stop")
 
+    def _append(self, token: int) -> None:
+        self.tokens.append(token)
+        if self._reasoning.answer_start is None:
+            self._reasoning.follow(self.tokens)
+
+    def _restrictions(self) -> tuple[Sequence[int], Sequence[int]]:
+        """The next token should be one of the first, and must be none of the second."""
+        only = self._healing if self._healing and not self.reply_tokens else ()
+        return only, self._phrases.banned_at(len(self.tokens)) if self._phrases else ()
+
+    def _take(self, sample: Sample) -> int:
+        if sample.token < 0:
+            raise ModelError(NOT_NUMBERS)
+        self.sampler.note_surprise(sample.surprise, len(self.tokens) - 1)
+        if self.request.sampling.logprobs is not None:
+            self._logprobs[len(self.tokens)] = TokenLogprobs(sample.token, sample.logprob, list(sample.alternatives))
+        return sample.token
+
     def _sample(self, logits: Floats) -> int:
-        only = () if self.reply_tokens else self._healing
-        never = self._phrases.banned_at(len(self.tokens)) if self._phrases else ()
-        token = self.sampler.sample(logits, self.tokens, only, never)
+        token = self.sampler.sample(logits, self.tokens, *self._restrictions())
         if (alternatives := self.request.sampling.logprobs) is not None:
             self._logprobs[len(self.tokens)] = logprobs_of(logits, token, alternatives)
         return token

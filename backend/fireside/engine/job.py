@@ -5,24 +5,23 @@ from dataclasses import dataclass
 
 from fireside.engine.sampling.noise import Floats
 from fireside.engine.scheduler import Sequence, Work
-from fireside.kernels.interface import DeviceSampling
+from fireside.kernels.sampling import DeviceSampling, Draw, Sample
 
-# Tokens that the device sampled, or else the logits [rows, vocabulary], which last until the next step.
-Outputs = list[int] | Floats
+# What the device sampled, or else the logits [rows, vocabulary], which last until the next step.
+Outputs = list[Sample] | Floats
 
 
 @dataclass(eq=False, kw_only=True)
 class Job(Sequence, ABC):
     adapter: int = -1  # its place among the decoder's; the cache salt must tell adapters apart too
     done: bool = False
-    rewound: bool = (
-        False  # it has taken back tokens, whose pages others may share, so its blocks must be allocated anew
-    )
+    rewound: bool = False  # it has taken back tokens, whose pages others may share, so it needs its blocks anew
     queue_position: int = 0
+    device_sampling: DeviceSampling | None = None  # None if it must see the logits
 
-    def device_sampling(self, position: int) -> DeviceSampling | None:
-        """How a device may sample the tokens up to that position, or None if the job must see the logits."""
-        return None
+    def device_draws(self, work: Work["Job"], row: int) -> list[Draw]:
+        """For the outputs of `work`, which begin at that row of the logits. With none, the job gets the logits."""
+        return []
 
     def note_position(self, position: int) -> None:
         self.queue_position = position

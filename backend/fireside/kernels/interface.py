@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # so that layers can be declared, and their memory planned, w
     import torch
     from torch import Tensor
 
+    from fireside.kernels.sampling import NewSampler
     from fireside.kernels.weights import Embedding, Weight
 
 # Each gives activation(gate) * up, but gpt-oss's "swiglu_clamped": gate * sigmoid(1.702 * gate) * (up + 1), after
@@ -152,7 +153,7 @@ class Kernels(Protocol[Matrix]):
     description: str  # for people, such as "AVX2, 8 threads"
     device: torch.device
     activation_dtype: torch.dtype
-    sampler: DeviceSampler | None  # None where logits are in host memory anyway
+    new_sampler: NewSampler | None  # None where logits are in host memory anyway
 
     def pack(self, weight: Weight, gate: Activation | None = None) -> Matrix:
         """Lay out a host weight for `linear`. With `gate`, its rows are a gate's and then an up's."""
@@ -245,40 +246,4 @@ class Kernels(Protocol[Matrix]):
 
         The same tensors are used again with whatever they then hold. `step` makes only kernel
         calls, and recording has none of their effects.
-        """
-
-
-@dataclass(frozen=True)
-class DeviceSampling:
-    """The settings that a device sampler applies; `fireside.engine.sampling` defines each."""
-
-    seed: int  # 32 bits
-    prompt_tokens: int  # presence and frequency count what follows these
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    repetition_penalty: float
-    repetition_range: int
-    repetition_decay: int
-    presence_penalty: float
-    frequency_penalty: float
-    biases: dict[int, float]  # at most MAX_DEVICE_BIASES; -inf bans a token
-
-
-MAX_DEVICE_BIASES = 64
-
-
-class DeviceSampler(Protocol):
-    """Samples tokens beside the logits, so that the next step can start before the host has seen them."""
-
-    def encode(self, settings: DeviceSampling) -> Tensor:
-        """One slot's settings as a host row of int32, always of the same length."""
-
-    def sample(self, logits: Tensor, batch: Batch, settings: Tensor, sampled: Tensor) -> None:
-        """Sample what follows each row, into sampled[row] and token_table[slot, position + 1].
-
-        logits is float32 [rows, vocabulary] and is left as it was; settings holds an encoded row
-        for each slot; sampled is int32 [rows]. It can be recorded with the other kernels.
-        A row whose logits are not numbers gets -1 in `sampled`, and any real token in the table.
         """

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, DeviceSampler, Norm, ShortConv
+from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, Norm, ShortConv
 from fireside.kernels.paging import PAGE_TOKENS
+from fireside.kernels.sampling import NewSampler
 from fireside.kernels.weights import BlockWeight, Embedding, Weight, embedding_rows, split_rows
 
 AnyWeight = TypeVar("AnyWeight", bound=Weight)
@@ -43,7 +44,7 @@ class ReferenceKernels:
     name = "reference"
     description = "plain PyTorch in float32"
     activation_dtype = torch.float32
-    sampler: DeviceSampler | None = None
+    new_sampler: NewSampler | None = None
 
     def __init__(self, device: torch.device) -> None:
         self.device = device

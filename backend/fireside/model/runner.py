@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -17,14 +16,12 @@ from fireside.model.context import ForwardContext
 from fireside.model.decoder import Decoder, Stage
 from fireside.model.ops import Op, execute, record
 
-Sample = Callable[[Tensor, Batch], None]  # kernel calls that follow the logits of a batch
-
 
 class ModelRunner:
     """Workers repeat every call on a runner of their own, which the driver's next one replaces."""
 
-    def __init__(self, decoder: Decoder, sizes: Sizes, sample: Sample | None = None) -> None:
-        self._decoder, self._sample, whole = decoder, sample, decoder.config.shard(0, 1)
+    def __init__(self, decoder: Decoder, sizes: Sizes) -> None:
+        self._decoder, whole = decoder, decoder.config.shard(0, 1)
         self.groups = plan_groups(whole.cache_specs, sizes.context, sizes.chunk, sizes.pages)
         device = decoder.kernels.device
         with self._together(Allocate(sizes)):
@@ -39,12 +36,13 @@ class ModelRunner:
         """All of a group's cache in this process, in parts of uint8 [layers, blocks, bytes]."""
         return [part.flatten(2).view(torch.uint8) for buffers in self._buffers for part in buffers.caches[group]]
 
-    def warm_up(self) -> None:
-        """Record the commonest step, so that its kernels are compiled before anyone waits for them."""
+    def warm_up(self) -> Tensor:
+        """Record the commonest step, so that nobody waits for its kernels to compile. Returns its logits' place."""
         self._recorded(1, one_row_each=True, adapted=bool(self._decoder.adapters))
+        return self._logits[:1]
 
     def replay(self, step: StepInput) -> Tensor:
-        """Run at most SLOTS rows, and sample after each. Logits are good until the next call."""
+        """Run at most SLOTS rows. Their logits are good until the next call."""
         with self._together(Replay(step)):
             count, adapted = self._upload(step)
             self._recorded(count, count == len(step.spans), adapted)()
@@ -57,17 +55,14 @@ class ModelRunner:
             execute(self._decoder.forward(contexts))
             self._latest = contexts[0]
 
-    def compute_logits(self, rows: list[int], sample: bool = False) -> Tensor:
+    def compute_logits(self, rows: list[int]) -> Tensor:
         """For at most SLOTS of the rows of the last `forward`. They are good until the next call."""
         assert self._latest
-        (batch, _, scratch), logits = self._latest, self._logits[: len(rows)]
+        scratch, logits = self._latest.scratch, self._logits[: len(rows)]
         with self._together(ComputeLogits(rows)):
             wanted = _integers(logits.device, len(rows))
             upload(rows, wanted)
             execute(self._decoder.compute_logits(scratch.hidden.index_select(0, wanted), logits))
-            if sample and self._sample:
-                slots, positions = batch.slots.index_select(0, wanted), batch.positions.index_select(0, wanted)
-                self._sample(logits, Batch(slots, positions, batch.token_table, batch.block_table, False, None))
         return logits
 
     def _together(self, command: Command) -> AbstractContextManager[None]:
@@ -108,8 +103,6 @@ class ModelRunner:
     def _step(self, contexts: list[ForwardContext], logits: Tensor) -> Iterator[Op]:
         yield from self._decoder.forward(contexts)
         yield from self._decoder.compute_logits(contexts[0].scratch.hidden, logits)
-        if self._sample:
-            yield Op(self._decoder.kernels, partial(self._sample, logits, contexts[0].batch))
 
 
 class _Buffers:

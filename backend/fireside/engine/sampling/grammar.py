@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from fireside.engine.sampling.noise import Ids
 from fireside.errors import OptionError
+from fireside.kernels.sampling import Mask
 from fireside.text.tokenizer import Tokenizer
 
 
@@ -33,12 +33,12 @@ class Constraint:
         self._consumed: list[int] = []
         self._check()
 
-    def allowed(self, reply: list[int]) -> Ids:
+    def allowed(self, reply: list[int]) -> Mask:
         """The tokens that may follow `reply`."""
         self._follow(reply)
         mask = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)
         self._check()
-        return np.flatnonzero(mask[: self._vocabulary])
+        return mask[: self._vocabulary] > 0
 
     def is_complete(self, reply: list[int]) -> bool:
         """Whether nothing more can follow."""

@@ -10,12 +10,14 @@ from msgspec import structs
 
 from fireside.engine.messages import TokenLogprobs
 from fireside.engine.sampling.grammar import Constraint
-from fireside.engine.sampling.noise import REACH, Floats, Ids, gumbel_noise
+from fireside.engine.sampling.noise import REACH, Floats, gumbel_noise
 from fireside.engine.sampling.processors import log_softmax, processor_classes
+from fireside.engine.sampling.processors.dry import breakers_of
+from fireside.engine.sampling.processors.mirostat import Mirostat
 from fireside.engine.sampling.reasoning import ReasoningTracker
 from fireside.engine.settings import Sampling
 from fireside.errors import ModelError, OptionError
-from fireside.kernels.interface import MAX_DEVICE_BIASES, DeviceSampling
+from fireside.kernels.sampling import MAX_BIASES, DeviceSampling, Draw, Mask
 from fireside.text.tokenizer import Tokenizer
 
 NOT_NUMBERS = "The model gave logits that are not numbers. Its weights may be damaged: fetch them again."
@@ -46,46 +48,97 @@ class Sampler:
         self._biases = np.array(list(biases.values()), np.float32)
         processors = (each(settings, tokenizer, prompt_tokens, self._seed) for each in processor_classes())
         self._processors = [processor for processor in processors if processor.is_on()]
+        self._mirostat = next((each for each in self._processors if isinstance(each, Mirostat)), None)
+        self._unbanned = np.ones(vocabulary, bool)
+        self._unbanned[self._biased] = self._biases > -np.inf
 
-        needs_host = settings.logprobs is not None or settings.banned_phrases or len(biases) > MAX_DEVICE_BIASES
-        on_device = not (needs_host or constraint) and all(processor.runs_on_device for processor in self._processors)
-        self.device_sampling = device_sampling(settings, self._seed, prompt_tokens, biases) if on_device else None
+        self._masks_bans = len(biases) > MAX_BIASES
+        listed = {token: bias for token, bias in biases.items() if bias > -np.inf or not self._masks_bans}
+        described = device_sampling(settings, self._seed, prompt_tokens, listed)
+        on_device = described.fits and all(processor.runs_on_device for processor in self._processors)
+        self.device_sampling = described if on_device else None
 
     def sample(self, logits: Floats, history: list[int], only: Sequence[int] = (), never: Sequence[int] = ()) -> int:
         """The token after `history`: one of `only` if any of those can be had, and none of `never`."""
         if not np.isfinite(logits.max()):
             raise ModelError(NOT_NUMBERS)
         scores = logits.copy()
-        scores[self._biased] += self._biases
-        scores[list(never)] = -np.inf
-        if self._reasoning.is_over_budget(len(history)):
-            scores = _restricted(logits, np.array([self._reasoning.closing_token(history)]))
-        elif (allowed := self._allowed_by_grammar(history)) is not None:
-            scores = _restricted(scores, allowed)
-        elif only and scores[list(only)].max() > -np.inf:
-            scores = _restricted(scores, np.array(only))
-        for processor in self._processors:
-            processor.adjust(scores, history)
-        best = int(scores.argmax())
-        if scores[best] == -np.inf:
+        if not self._reasoning.is_over_budget(len(history)):
+            scores[self._biased] += self._biases
+        if (mask := self._mask(history, only, never)) is not None:
+            scores[~mask] = -np.inf
+        if (token := self._choose(scores, history)) is None:
             raise OptionError("No token can come next: all that fit are banned. Ban fewer tokens or phrases.")
-        return self._draw(scores, scores[best], len(history) - 1) if self._temperature else best
+        return token
+
+    def draft(self, logits: Floats, history: list[int]) -> int:
+        """A guess at `sample`, from a drafter's logits for the first so many tokens. Any history will do."""
+        scores = np.full(len(self._unbanned), -np.inf, np.float32)
+        scores[: len(logits)] = logits
+        scores[self._biased] += self._biases
+        return self._choose(scores, history) or 0
+
+    def device_draw(
+        self, row: int, slot: int, history: list[int], only: Sequence[int] = (), never: Sequence[int] = ()
+    ) -> Draw | None:
+        """What makes a device give the token that `sample` would. None if its bans would leave it no token."""
+        mask, position = self._mask(history, only, never), len(history) - 1
+        if mask is not None:
+            mask &= self._unbanned
+            if not mask.any():
+                return None
+        elif self._masks_bans:
+            mask = self._unbanned
+        return Draw(row, slot, position, mask, self.surprise_limit(position))
+
+    def surprise_limit(self, position: int) -> float:
+        return self._mirostat.limit(position) if self._mirostat else 0.0
+
+    def note_surprise(self, bits: float, position: int) -> None:
+        """Of a token that a device sampled."""
+        if self._mirostat:
+            self._mirostat.note_surprise(bits, position)
 
     def is_complete(self, history: list[int]) -> bool:
         """Whether the grammar, if there is one, allows nothing more."""
         start = self._reasoning.answer_start
         return self._constraint is not None and start is not None and self._constraint.is_complete(history[start:])
 
-    def _allowed_by_grammar(self, history: list[int]) -> Ids | None:
-        """The grammar is the answer's, so a reply may also begin by opening its reasoning."""
-        if self._constraint is None:
+    def _mask(self, history: list[int], only: Sequence[int], never: Sequence[int]) -> Mask | None:
+        if self._reasoning.is_over_budget(len(history)):
+            return self._mask_of([self._reasoning.closing_token(history)])
+        mask = self._allowed_by_grammar(history)
+        if mask is None and only and any(self._unbanned[token] and token not in never for token in only):
+            mask = self._mask_of(only)
+        if never:
+            mask = self._unbanned.copy() if mask is None else mask
+            mask[list(never)] = False
+        return mask
+
+    def _mask_of(self, tokens: Sequence[int]) -> Mask:
+        mask = np.zeros_like(self._unbanned)
+        mask[list(tokens)] = True
+        return mask
+
+    def _allowed_by_grammar(self, history: list[int]) -> Mask | None:
+        """The grammar is the answer's, so a reply may also begin by opening its reasoning. Both may begin alike."""
+        if (constraint := self._constraint) is None:
             return None
         if (start := self._reasoning.answer_start) is not None:
-            return self._constraint.allowed(history[start:])
+            return constraint.allowed(history[start:])
         if (opening := self._reasoning.opening_token(history)) is None:
             return None
-        is_first = len(history) == self._prompt_tokens
-        return np.append(self._constraint.allowed([]), opening) if is_first else np.array([opening])
+        reply, mask = history[self._prompt_tokens :], self._mask_of([opening])
+        may_be_answer = all(constraint.allowed(reply[:place])[token] for place, token in enumerate(reply))
+        return mask | constraint.allowed(reply) if may_be_answer else mask
+
+    def _choose(self, scores: Floats, history: list[int]) -> int | None:
+        for processor in self._processors:
+            processor.adjust(scores, history)
+        best = int(scores.argmax())
+        if not np.isfinite(scores[best]):
+            return None
+        return self._draw(scores, scores[best], len(history) - 1) if self._temperature else best
 
     def _draw(self, scores: Floats, best: np.float32, position: int) -> int:
         tokens = np.flatnonzero(scores >= best - REACH * self._temperature)
@@ -108,11 +161,7 @@ def logprobs_of(logits: Floats, token: int, alternatives: int) -> TokenLogprobs:
 
 
 def device_sampling(settings: Sampling, seed: int, prompt_tokens: int, biases: dict[int, float]) -> DeviceSampling:
-    values: dict[str, Any] = structs.asdict(settings) | {"seed": seed, "prompt_tokens": prompt_tokens, "biases": biases}
+    breakers = breakers_of(settings) if settings.dry_multiplier else []
+    own = {"seed": seed, "prompt_tokens": prompt_tokens, "biases": biases, "breakers": breakers}
+    values: dict[str, Any] = structs.asdict(settings) | own
     return DeviceSampling(**{field.name: values[field.name] for field in fields(DeviceSampling)})
-
-
-def _restricted(scores: Floats, tokens: Ids) -> Floats:
-    restricted = np.full_like(scores, -np.inf)
-    restricted[tokens] = scores[tokens]
-    return restricted

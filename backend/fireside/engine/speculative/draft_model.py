@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from fireside.engine.core import EngineCore
 from fireside.engine.generation import Generation
 from fireside.engine.job import Job, Outputs
@@ -41,14 +39,11 @@ class DraftModel:
                 "Choose a smaller model of the same family."
             )
         self._shared_tokens = len(shared)
-        self._vocabulary = target.vocabulary
-        self._core = EngineCore(decoder, self.info.plan, Tiers(Budgets()))
+        self._core = EngineCore(decoder, self.info.plan, Tiers(Budgets()), theirs)
 
     def propose(self, wanted: dict[Generation, int]) -> dict[Generation, tuple[int, ...]]:
         """That many tokens for each reply, all in one batch."""
-        jobs = {
-            reply: _Drafting(reply, count, self._shared_tokens, self._vocabulary) for reply, count in wanted.items()
-        }
+        jobs = {reply: _Drafting(reply, count, self._shared_tokens) for reply, count in wanted.items()}
         for job in jobs.values():
             self._core.scheduler.add(job)
         while self._core.busy:
@@ -59,7 +54,7 @@ class DraftModel:
 class _Drafting(Job):
     """Draws with the reply's own noise, so that where the two models agree, so do their tokens."""
 
-    def __init__(self, reply: Generation, count: int, shared_tokens: int, vocabulary: int) -> None:
+    def __init__(self, reply: Generation, count: int, shared_tokens: int) -> None:
         half = DRAFT_CONTEXT // 2
         start = max((len(reply.tokens) + count - 1) // half - 1, 0) * half
         window = [min(token, shared_tokens - 1) for token in reply.tokens[start:]]
@@ -67,16 +62,14 @@ class _Drafting(Job):
         self.history = reply.tokens.copy()
         self._sampler = reply.sampler
         self._end_ids = reply.end_ids
-        self._shared_tokens = shared_tokens
-        self._logits = np.full(vocabulary, -np.inf, np.float32)  # models of one family pad their vocabularies unalike
+        self._shared_tokens = shared_tokens  # models of one family pad their vocabularies unalike
 
     def update(self, work: Work[Job], outputs: Outputs) -> None:
         if work.outputs:
             assert not isinstance(outputs, list)
-            self._logits[: self._shared_tokens] = outputs[0, : self._shared_tokens]
-            token = self._sampler.sample(self._logits, self.history)
+            token = self._sampler.draft(outputs[0, : self._shared_tokens], self.history)
             self.pending_tokens -= 1
-            self.tokens.append(min(token, self._shared_tokens - 1))
+            self.tokens.append(token)
             self.history.append(token)
             self.done = len(self.tokens) == self.limit or token in self._end_ids
 

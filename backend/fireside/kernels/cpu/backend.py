@@ -14,7 +14,8 @@ from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.cpu.library import INSTRUCTION_SETS, Library, Program
 from fireside.kernels.cpu.memory import Slabs, reserve
 from fireside.kernels.cpu.packing import CpuMatrix, CpuStack, pack, table_fields
-from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, DeviceSampler, Norm, ShortConv
+from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, Norm, ShortConv
+from fireside.kernels.sampling import NewSampler
 from fireside.kernels.weights import Embedding, Weight
 
 
@@ -24,7 +25,7 @@ class CpuKernels:
     name = "cpu"
     device = torch.device("cpu")
     activation_dtype = torch.float32
-    sampler: DeviceSampler | None = None
+    new_sampler: NewSampler | None = None
 
     def __init__(self, threads: int | None = None, instruction_set: str | None = None) -> None:
         threads = threads or usable_cores()

@@ -1,6 +1,7 @@
 """The kernel interface on an NVIDIA GPU."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,7 +17,8 @@ from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.recurrent import gated_delta_net, short_conv
 from fireside.kernels.cuda.sampler import CudaSampler
 from fireside.kernels.cuda.target import LANES, TYPE_NAMES, ceil_div, kernel
-from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, DeviceSampler, Norm, ShortConv
+from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, Norm, ShortConv
+from fireside.kernels.sampling import NewSampler
 from fireside.kernels.weights import Embedding, Weight
 
 WARPS = 8  # of the kernels launched here
@@ -34,7 +36,7 @@ class CudaKernels:
         self.device = torch.empty(0, device=device).device  # with its index
         self._queue = Queue(self.device, target.as_portable() if portable else target)
         self._attention = PagedAttention(self._queue)
-        self.sampler: DeviceSampler | None = CudaSampler(self._queue)
+        self.new_sampler: NewSampler | None = partial(CudaSampler, self._queue)
         self.soft_cap(torch.zeros(1, 1, device=self.device), 1.0)  # and likewise if nothing can be built or loaded
 
     def pack(self, weight: Weight, gate: Activation | None = None) -> CudaMatrix:

@@ -6,12 +6,18 @@ import numpy as np
 
 from fireside.engine.sampling.noise import Floats
 from fireside.engine.sampling.processors import LogitsProcessor
+from fireside.engine.settings import Sampling
 
 LONGEST_REPEAT = 50  # the penalty is decisive long before this, and must stay finite
 
 
+def breakers_of(settings: Sampling) -> list[bytes]:
+    return [spelled for breaker in settings.dry_breakers if (spelled := breaker.encode(errors="ignore"))]
+
+
 class Dry(LogitsProcessor):
     setting = "dry_multiplier"
+    runs_on_device = True
 
     def adjust(self, scores: Floats, history: list[int]) -> None:
         settings = self.settings
@@ -32,7 +38,7 @@ class Dry(LogitsProcessor):
 
     @cached_property
     def _breakers(self) -> list[bytes]:
-        return [breaker.encode(errors="ignore") for breaker in self.settings.dry_breakers]
+        return breakers_of(self.settings)
 
     def _is_in_breaker(self, tokens: list[int], index: int) -> bool:
         """Whether that token spells any part of a breaker. A control token counts, since every turn repeats it."""

@@ -8,6 +8,7 @@ from fireside.engine.sampling.processors import LogitsProcessor, log_softmax
 
 class Typical(LogitsProcessor):
     setting = "typical"
+    runs_on_device = True
 
     def is_on(self) -> bool:
         return 0 < self.settings.typical < 1 and not self.settings.mirostat_tau

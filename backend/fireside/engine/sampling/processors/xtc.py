@@ -8,6 +8,7 @@ from fireside.engine.sampling.processors import LogitsProcessor, log_softmax
 
 class Xtc(LogitsProcessor):
     setting = "xtc_probability"
+    runs_on_device = True
 
     def keep(self, tokens: Ids, scores: Floats, position: int) -> Ids | slice:
         if coin(self.seed, position) >= self.settings.xtc_probability:
