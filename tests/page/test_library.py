@@ -102,16 +102,16 @@ def test_a_greeting_takes_the_persona_and_the_prompt_view_each_speaker_and_past_
         look(tab, "prompt-past", tab.dialog.get_by_text("This is what the reply was given."))
 
 
-def test_too_many_files_a_picture_and_a_pdf_are_refused_in_words(tab):
+def test_too_many_files_a_picture_and_a_damaged_pdf_are_refused_in_words(tab):
     def attach(*files):
         with tab.page.expect_file_chooser() as chooser:
-            tab.button("Attach text files").click()
+            tab.button("Attach files").click()
         chooser.value.set_files([{"name": name, "mimeType": kind, "buffer": data} for name, kind, data in files])
 
     tab.go()
     attach(("a.png", "image/png", png()), ("b.pdf", "application/pdf", b"%PDF-1.4 BT (Hi) Tj ET"))
     expect(tab.page.get_by_text("a.png is a picture, and only text files")).to_be_visible()
-    expect(tab.page.get_by_text("b.pdf is a PDF, and only text files")).to_be_visible()
+    expect(tab.page.get_by_text("b.pdf is damaged or incomplete")).to_be_visible()
     attach(*((f"{number}.txt", "text/plain", b"Oak") for number in range(1, 22)))
     expect(tab.page.get_by_text("can have 20 files, so 21.txt was not attached")).to_be_visible()
     expect(tab.page.get_by_role("list", name="Attached files").get_by_role("listitem")).to_have_count(20)

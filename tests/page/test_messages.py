@@ -131,7 +131,7 @@ def test_tokens_are_coloured_and_another_choice_makes_a_branch(tab):
 def test_files_are_attached_with_their_token_counts(tab):
     tab.go()
     with tab.page.expect_file_chooser() as chooser:
-        tab.button("Attach text files").click()
+        tab.button("Attach files").click()
     chooser.value.set_files({"name": "notes.txt", "mimeType": "text/plain", "buffer": "Oak, ash".encode("utf-16")})
     dropped = tab.page.evaluate_handle(
         """() => {

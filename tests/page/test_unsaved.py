@@ -72,7 +72,7 @@ def test_a_message_waits_for_the_file_that_is_on_its_way(tab, arrives):
     held = []
     tab.open("Hi", "Hello").page.route("**/attachments?*", lambda route: held.append(route))
     with tab.page.expect_file_chooser() as chooser:
-        tab.button("Attach text files").click()
+        tab.button("Attach files").click()
     chooser.value.set_files({"name": "notes.txt", "mimeType": "text/plain", "buffer": b"Oak"})
     expect(tab.page.get_by_text("Reading the file…")).to_be_visible()
     tab.box.fill("See this")

@@ -80,9 +80,8 @@ def test_an_attachment_is_decoded_counted_and_given_to_the_model(server):
     assert "a.md:\n````\né ```x```\n````\n\nRead this" in chat.prompt()
     others = {
         "a picture": b"\x89PNG\r\n",
-        "a PDF": b"%PDF-1.4\nBT (Hi) Tj ET",
-        "an RTF": b"{\\rtf1 Hi}",
-        "not a text": b"\7\1\2\3" + bytes(9),
+        "damaged": b"%PDF-1.4\nBT (Hi) Tj ET",
+        "not a kind": b"\7\1\2\3" + bytes(9),
     }
     for kind, data in others.items():
         assert f"a is {kind}" in server.api.call("POST", "/attachments?name=a", data=data).json()["error"]["message"]

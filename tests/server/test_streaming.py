@@ -183,6 +183,6 @@ def test_eventlet_streams_refuses_strangers_and_stops_cleanly(tmp_path, tiny):
             chat.stop()
             assert tab.ended(id) == chat.message(id)
         assert server.api.call("GET", "/status", headers={"Host": "other.test"}).status_code == 403
-        assert server.api.call("POST", "/attachments", data=b"x" * 9_000_000).status_code == 413
+        assert server.api.call("POST", "/conversations", data=b"x" * 9_000_000).status_code == 413
         assert server.stop() == 0
         assert server.output().endswith("tiny is ready: 8 bits on cpu, context 512.\n")

@@ -10,6 +10,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.wrappers import Response
 
+from fireside.chat.documents.reading import MAX_FILE_BYTES
 from fireside.chat.errors import TooLargeError
 from fireside.chat.transfer.files import MAX_BYTES as MAX_IMPORT_BYTES
 from fireside.errors import FiresideError, OptionError
@@ -21,6 +22,7 @@ from fireside.server.transport.relay import relay, run_app
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_STRANGERS_BYTES = 2**14  # enough to sign in
+_FILE_LIMITS = {"/api/import": MAX_IMPORT_BYTES, "/api/attachments": MAX_FILE_BYTES}
 
 
 def authenticated(app: WSGIApplication, services: Services) -> WSGIApplication:
@@ -76,7 +78,7 @@ def on_threads(app: WSGIApplication, loop: Loop) -> WSGIApplication:
 
 def _read_body(environ: WSGIEnvironment) -> bytes:
     path, is_known = environ["PATH_INFO"], bool(environ[CALLER].person)
-    limit = (MAX_IMPORT_BYTES if path == "/api/import" else MAX_BODY_BYTES) if is_known else MAX_STRANGERS_BYTES
+    limit = _FILE_LIMITS.get(path, MAX_BODY_BYTES) if is_known else MAX_STRANGERS_BYTES
     if (declared := int(environ.get("CONTENT_LENGTH") or 0)) <= limit:
         body: bytes | None = None
         with suppress(OSError):  # how gevent says that the client has gone

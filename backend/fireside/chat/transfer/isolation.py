@@ -9,7 +9,9 @@ import resource
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 import psutil
 
@@ -22,39 +24,45 @@ IN_PROCESS_BYTES = 2**20  # parsed in less time than a process takes to start
 BASE_MEMORY, MEMORY_PER_BYTE = 512 * 2**20, 100  # real exports unpack tenfold, and take five times that as objects
 BASE_SECONDS, SECONDS_PER_MB = 10, 5
 
+Result = TypeVar("Result")
+
 
 def read_file(name: str, data: bytes) -> ParsedFile:
     files.check_size(name, len(data))
     limit = pictures.MAX_PICTURE_BYTES if pictures.is_picture(data) else IN_PROCESS_BYTES  # cards come by the thousand
     if len(data) <= limit and not files.is_zip(data):
         return files.read_file(name, data)
+    return run_isolated(files.read_file, name, data)
+
+
+def run_isolated(read: Callable[[str, bytes], Result], name: str, data: bytes) -> Result:
+    """`read(name, data)`. The child imports `read` by its name."""
     command = [sys.executable, "-P", "-m", __name__]
-    outcome: ParsedFile | Exception = MemoryError()
+    outcome: Result | Exception = MemoryError()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as child:
         assert child.stdin
         assert child.stdout
         with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):  # a limit has ended it
-            pickle.dump((name, data), child.stdin)
+            pickle.dump((read, name, data), child.stdin)
             child.stdin.flush()
             outcome = pickle.load(child.stdout)  # a frame at a time, so other threads run meanwhile
     if isinstance(outcome, MemoryError):
-        raise TooLargeError(f"{name} takes too much memory or time to read. Split it and import the parts.")
+        raise TooLargeError(f"{name} takes too much memory or time to read. Split it into smaller files.")
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
 
 
 def _main() -> None:
-    name, data = pickle.load(sys.stdin.buffer)
+    read, name, data = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     memory = BASE_MEMORY + min(MEMORY_PER_BYTE * len(data), psutil.virtual_memory().available * 3 // 4)
     seconds = BASE_SECONDS + SECONDS_PER_MB * len(data) // 2**20
     for kind, limit in ((resource.RLIMIT_DATA, memory), (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_CORE, 0)):
         with suppress(ValueError):  # the system's own is lower
             resource.setrlimit(kind, (limit, limit))
-    outcome: ParsedFile | Exception
     try:
-        outcome = files.read_file(name, data)
+        outcome = read(name, data)
     except Exception as error:
         outcome = error.with_traceback(None)  # which frees what its frames hold
     with suppress(MemoryError, BrokenPipeError):

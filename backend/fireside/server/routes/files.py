@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from fireside.chat.commands import Command
+from fireside.chat.documents.reading import document_text
 from fireside.chat.records import MAX_NAME, Attachment, Draft, Id
-from fireside.chat.transfer.attachments import attachment_text
 from fireside.chat.transfer.exporting import File, Format, export
 from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
@@ -28,7 +28,7 @@ class ExportQuery(Command, frozen=True):
 @routes.on("POST /attachments")
 def read_attachment(query: Named, body: bytes) -> Attachment:
     name = query.name[:MAX_NAME]
-    text = attachment_text(body, name)
+    text = document_text(name, body)
     return Attachment(name, text, services().conversations.count_tokens(Draft(text)))
 
 

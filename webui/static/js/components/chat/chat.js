@@ -25,7 +25,7 @@ export function Chat({ thread }) {
       <${canAct ? Composer : ReadOnly} thread=${thread} />
     </div>
     <${Announcer} thread=${thread} />
-    ${over && html`<div class="drop-veil">Drop text files to attach them</div>`}
+    ${over && html`<div class="drop-veil">Drop files to attach them</div>`}
   </div>`;
 }
 

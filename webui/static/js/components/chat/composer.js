@@ -66,7 +66,7 @@ export function Composer({ thread }) {
       <textarea id="writing" aria-label="Message" placeholder="Write a message…" dir="auto" value=${content}
         rows=${content.split("\n", MOST_ROWS).length} onInput=${onInput} onKeyDown=${onKeyDown} onPaste=${onPaste} />
       <div class="composer-tools">
-        <${IconButton} icon=${Paperclip} label="Attach text files" onClick=${async () => draft.attach(await pickFiles())} />
+        <${IconButton} icon=${Paperclip} label="Attach files" onClick=${async () => draft.attach(await pickFiles())} />
         ${thread.scene.cast.value.length > 0 && html`<${SpeakerMenu} thread=${thread} />`}
         <span class="hint draft-size">${draft.arriving.value.length ? "Reading the file…" : size}</span>
         <${ContextMeter} thread=${thread} />

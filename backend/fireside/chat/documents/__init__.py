@@ -1,0 +1,1 @@
+"""Reads attached files as text."""

@@ -1,0 +1,47 @@
+"""HTML as Markdown, which keeps headings, lists and tables. Word and EPUB come through here too."""
+
+import warnings
+
+from bs4 import BeautifulSoup, UnusualUsageWarning
+from bs4.dammit import EncodingDetector
+from markdownify import ATX, MarkdownConverter
+
+from fireside.chat.errors import FormatError
+from fireside.chat.transfer.decoding import decode_text
+
+_UNSEEN = "head, script, style, template, svg, [hidden]"
+
+
+def read(name: str, data: bytes) -> str:
+    """A page that only a script fills is given as its source."""
+    source = decode_html(name, data)
+    return markdown(source) or source
+
+
+def decode_html(name: str, data: bytes) -> str:
+    """Unicode comes before what the page declares, since an editor that converts it leaves the declaration."""
+    try:
+        return decode_text(data, name)
+    except FormatError:
+        if not (declared := EncodingDetector.find_declared_encoding(data, is_html=True)):
+            raise
+        return data.decode("cp1252" if declared == "iso-8859-1" else declared, "replace")  # as browsers do
+
+
+def markdown(source: str) -> str:
+    with warnings.catch_warnings(action="ignore", category=UnusualUsageWarning):
+        page = BeautifulSoup(source, "lxml")
+    for unseen in page.select(_UNSEEN):
+        unseen.decompose()
+    for picture in page.select("img"):
+        picture.replace_with(f"(Picture: {picture['alt']})" if picture.get("alt") else "")
+    converter = MarkdownConverter(
+        heading_style=ATX,
+        bullets="-",
+        strip=["a", "b", "strong", "i", "em"],
+        sup_symbol="^",
+        escape_asterisks=False,
+        escape_underscores=False,
+        table_infer_header=True,
+    )
+    return converter.convert_soup(page).strip()
