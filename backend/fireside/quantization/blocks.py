@@ -1,10 +1,13 @@
 """Makes a `BlockWeight` from a GGUF tensor, or from the FP8 and FP4 tensors of a safetensors file. No value changes."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fireside.kernels.block_type import BlockType
@@ -19,8 +22,15 @@ def map_blocks(kind: BlockType, path: Path, start: int, outputs: int, inputs: in
 
 
 def has_finite_scales(weight: BlockWeight) -> bool:
-    kind = weight.kind
-    blocks = weight.blocks.numpy().reshape(-1, kind.nbytes)
+    """This is the first reading of the file's pages, whose faults would hold up a single thread."""
+    blocks = weight.blocks.numpy().reshape(-1, weight.kind.nbytes)
+    parts = np.array_split(blocks, 1 + min(blocks.nbytes >> 22, 7))
+    with ThreadPoolExecutor(len(parts)) as pool:
+        finite = all(pool.map(partial(_are_finite, weight.kind), parts))
+    return finite and (weight.scales is None or bool(weight.scales.isfinite().all()))
+
+
+def _are_finite(kind: BlockType, blocks: NDArray[np.uint8]) -> bool:
     for field in (kind.scales, kind.offsets):
         if field is not None and kind.scale_format == "float16":
             not_finite = np.ones(len(blocks), bool)
@@ -30,7 +40,7 @@ def has_finite_scales(weight: BlockWeight) -> bool:
                 not_finite &= blocks[:, byte] & mask == mask
             if not_finite.any():
                 return False
-    return weight.scales is None or bool(weight.scales.isfinite().all())
+    return True
 
 
 def from_mxfp4(codes: Tensor, scales: Tensor) -> BlockWeight:
