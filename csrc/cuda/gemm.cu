@@ -6,8 +6,8 @@
 // With GROUPED, its rows are a group of those that chose one matrix of a stack; see group_choices.cu. With SPLIT_K, each
 // blockIdx.z takes a part of the columns, and leaves its sums to reduce_split_k.cu.
 //
-// Also compiled with LAYOUT, STAGES, RESIDENT (the blocks that share a multiprocessor), WGMMA, OUT_VECTOR, NORM and
-// INPUTS, a multiple of 8.
+// Also compiled with LAYOUT, LOOKAHEAD (how many tiles along K are on their way), RESIDENT (the blocks that share a
+// multiprocessor), WGMMA, OUT_VECTOR, NORM and INPUTS, a multiple of 8.
 #include "epilogue.cuh"
 #if WGMMA
 #include "wgmma.cuh"
@@ -16,8 +16,8 @@
 using L = LAYOUT;
 constexpr int THREADS = WARPS * LANES;
 constexpr int BLOCK_TILES = WARPS * WARP_TILES;
-// A warpgroup is still reading one stage when it starts on the next, so that stage cannot be refilled yet.
-constexpr int LOOKAHEAD = STAGES - 1 - WGMMA;
+// Weights move to registers at once. The input is read in place, by a warpgroup even after it has started on the next.
+constexpr int INPUT_STAGES = LOOKAHEAD + 1 + WGMMA;
 
 // 128 columns of the input. Vector v of row r lies at v ^ (r % 8), which spreads a column over all the banks.
 struct InputTile {
@@ -28,15 +28,15 @@ struct InputTile {
 struct Shared {
   union {
     struct {
-      InputTile inputs[STAGES];
-      L::Tile tiles[STAGES][WARPS][WARP_TILES];
+      InputTile inputs[INPUT_STAGES];
+      L::Tile tiles[LOOKAHEAD][WARPS][WARP_TILES];
     } stages;
     float sums[ROWS][BLOCK_TILES * TILE_OUTPUTS + 4];  // padded to spread the rows over the banks
   };
   float inverse_rms[ROWS];
   int out_rows[ROWS];
 };
-static_assert(sizeof(Shared) + L::Codes::CODEBOOK_BYTES <= SHARED_BYTES && LOOKAHEAD > 0);
+static_assert(sizeof(Shared) + L::Codes::CODEBOOK_BYTES <= SHARED_BYTES);
 
 // Which rows a block has: consecutive ones, or the members of a group.
 struct BlockRows {
@@ -66,14 +66,14 @@ class Loader {
 
   // A quarter at a time, since the tensor cores would run dry while a whole stage was being asked for.
   void fetch_input(Shared& shared, u32 k_tile, int quarter) const {
-    uint4* target = &shared.stages.inputs[k_tile % STAGES].at(own_row(), own_vector());
+    uint4* target = &shared.stages.inputs[k_tile % INPUT_STAGES].at(own_row(), own_vector());
     const bf16* source = own_input + k_tile * TILE_COLUMNS;
     const bool has_columns = k_tile * TILE_COLUMNS + 8 * own_vector() < (SPLIT_K ? min(end * TILE_COLUMNS, INPUTS) : INPUTS);
     const int rows = has_columns ? rows_left : 0;
     UNROLLED for (int i = 0; i < PASSES; i++) {
       const int row = i * ROWS_AT_ONCE;
       const bool exists = GROUPED ? has_columns && gathered[i] >= 0 : row < rows;
-      if (4 * i / PASSES == quarter) copy_or_zero(target + 8 * row, source + (GROUPED ? gathered[i] : 0), exists);
+      if (quarter == SPREAD * 4 * i / PASSES) copy_or_zero(target + 8 * row, source + (GROUPED ? gathered[i] : 0), exists);
       if (!GROUPED) source += ROWS_AT_ONCE * x_stride;
     }
   }
@@ -82,12 +82,13 @@ class Loader {
     UNROLLED for (int i = 0; i < WARP_TILES; i++) {
       const bool exists = k_tile < end && (L::N_TILES % BLOCK_TILES == 0 || i < tiles_left);
       const char* source = own_tiles + L::offset(k_tile) + i * L::STRIDE;
-      if (quarter == 2 * i + 1) L::fetch<false>(shared.stages.tiles[k_tile % STAGES][warp()][i], source, exists);
+      if (quarter == SPREAD * (2 * i + 1)) L::fetch<false>(shared.stages.tiles[k_tile % LOOKAHEAD][warp()][i], source, exists);
     }
   }
 
  private:
   static constexpr int ROW_VECTORS = TILE_COLUMNS / 8, ROWS_AT_ONCE = THREADS / ROW_VECTORS;
+  static constexpr bool SPREAD = LOOKAHEAD > 1;  // or there is no time to lose
   static constexpr int PASSES = ROWS / ROWS_AT_ONCE;
   static int own_row() { return threadIdx.x / ROW_VECTORS; }
   static int own_vector() { return threadIdx.x % ROW_VECTORS; }
@@ -197,11 +198,12 @@ gemm(Matrix matrix, const bf16* x, int x_stride, const float* inverse_rms, int a
     __syncthreads();
     Fragment<L> fragments[WARP_TILES];
     UNROLLED for (int i = 0; i < WARP_TILES; i++) {
-      fragments[i].read(shared.stages.tiles[k_tile % STAGES][warp()][i], k_tile, lane());
+      fragments[i].read(shared.stages.tiles[k_tile % LOOKAHEAD][warp()][i], k_tile, lane());
     }
+    __syncwarp();
     UNROLLED for (int pair = 0; pair < SLICES / 2; pair++) {
       UNROLLED for (int i = 0; i < WARP_TILES; i++) fragments[i].dequantize(weights[pair % 2][i], pair);
-      multiply_pair(sums, weights[pair % 2], shared.stages.inputs[k_tile % STAGES], pair);
+      multiply_pair(sums, weights[pair % 2], shared.stages.inputs[k_tile % INPUT_STAGES], pair);
       loader.fetch_input(shared, k_tile + LOOKAHEAD, pair);
       loader.fetch_weights(shared, k_tile + LOOKAHEAD, pair);
     }

@@ -39,7 +39,7 @@ def matrix_kernels(card, matrix, source, sink):
         plans.plan_prepare(card, matrix, source),
         *(plans.plan_gemv_batch(card, (matrix,), rows, *product).kernel for rows in (8, 16)),
         *(plans.plan_gemm(card, matrix, rows, *product, 4).kernel for rows in (32, 2048)),
-        plans.plan_grouped_gemm(card, matrix, plans.grouped_shape(card, 128), *product, 4).kernel,
+        plans.plan_grouped_gemm(card, matrix, plans.grouped_shape(128), *product, 4).kernel,
     ]
 
 

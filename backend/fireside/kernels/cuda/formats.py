@@ -25,6 +25,7 @@ class Format:
     codes: str  # these two are C++ types
     scales: str
     group_size: int
+    split: bool  # the four lanes of a row share out its scales
     tile_bytes: int
     super_bytes: int  # between the two tiles that share them
     lane_words: int  # of codes
@@ -50,15 +51,18 @@ class Format:
 
 @cache
 def format_of(kind: BlockType, scale_format: str | None = None, split: bool = True) -> Format:
-    """`scale_format` is for those that no file has. `split` lets the lanes of a row share out its scales."""
+    """`scale_format` is for those that no GGUF file has."""
     period = _Period(kind)
+    group_size = TILE_COLUMNS if kind.scales is None else min(kind.group_size, TILE_COLUMNS)
+    split = split and group_size < TILE_COLUMNS
     codes, code_bits, codebook = _codes(kind, period)
     scales, scale_bits, super_bits = _scales(kind, period, scale_format or kind.scale_format, split)
     first, *second = np.hstack((scale_bits, code_bits))
     return Format(
         codes=codes,
         scales=scales,
-        group_size=min(kind.group_size, TILE_COLUMNS) if kind.scales is not None else TILE_COLUMNS,
+        group_size=group_size,
+        split=split,
         tile_bytes=len(first) // 8,
         super_bytes=len(super_bits) // 8,
         lane_words=code_bits.shape[1] // 32 // 32,
@@ -146,8 +150,7 @@ def _scales(kind: BlockType, period: _Period, scale_format: str, split: bool) ->
     nothing = np.zeros((period.tiles, 0), int)
     if kind.scales is None:
         return template("Scales", "Scale::none", 0, TILE_COLUMNS, False, False), nothing, nothing[0]
-    group = min(kind.group_size, TILE_COLUMNS)
-    traits = (group, kind.offsets is not None, split and group < TILE_COLUMNS)
+    traits = (min(kind.group_size, TILE_COLUMNS), kind.offsets is not None, split)
     if period.tiles == 1:
         fields = stream(kind.scales, kind.offsets)
         if scale_format == "block":

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fireside.kernels.cuda import matmul_plans
 from fireside.kernels.cuda.linear import input_of, norm_arguments, prepare
-from fireside.kernels.cuda.matmul_plans import Output, plan_gemv, plan_grouped_gemm
+from fireside.kernels.cuda.matmul_plans import Output, grouped_shape, plan_gemv, plan_grouped_gemm
 from fireside.kernels.cuda.packing import CudaMatrix, Layout
 from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.target import Kernel, ceil_div, kernel, vector_width
@@ -41,7 +40,7 @@ def grouped_gemm(
         repeats = rows // x.shape[0]
 
         if _ungrouped(rows, stack.count, layout):
-            plan = plan_gemv(target, (layout,), input_of(x, norm), sink, rows if rows <= 2 else 4 if rows <= 4 else 8)
+            plan = plan_gemv(target, (layout,), input_of(x, norm), sink, min(1 << (rows - 1).bit_length(), 16))
             if plan.kernel.shared_bytes <= target.shared_bytes:
                 arguments = (choices, repeats, x, x.stride(0), *norm_arguments(norm), out, out.stride(0))
                 queue.launch(plan.kernel, (plan.column_blocks, rows), table.matrices, stack.count, *arguments)
@@ -51,7 +50,7 @@ def grouped_gemm(
             prepared = prepare(queue, x, layout, norm, table.orders[0])
         else:
             prepared, repeats = prepare(queue, x, layout, norm, None, (table.matrices, choices)), 1
-        shape = matmul_plans.grouped_shape(target, ceil_div(rows, stack.count))
+        shape = grouped_shape(ceil_div(rows, stack.count))
         plan = plan_grouped_gemm(target, layout, shape, prepared.width, norm is not None, sink, vector_width(out, 4))
         groups = min(rows, rows // plan.block_rows + stack.count)
         grouping = queue.scratch("group_choices", 4 * groups), queue.scratch("members", 4 * groups * plan.block_rows)

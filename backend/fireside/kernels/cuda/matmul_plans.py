@@ -9,12 +9,13 @@ from fireside.kernels.cuda.formats import TILE_COLUMNS, TILE_OUTPUTS
 from fireside.kernels.cuda.packing import Layout
 from fireside.kernels.cuda.target import LANES, TYPE_NAMES, Kernel, Target, ceil_div, kernel, template
 
-RING_BYTES = 70 * 1024  # of weights on their way to a multiprocessor: enough to cover the memory's latency
+RING_TILES = 48  # on their way to a multiprocessor: enough to cover the memory's latency, and more delay the input
+RING_BYTES = 110 * 1024
 BLOCK_RESERVE_BYTES = 1024  # of shared memory, which the driver takes for each block
 SUMS_PADDING = 4  # floats after each row of sums in shared memory
 
 GEMM_WARPS = 8
-MOST_GEMM_STAGES = 8
+MOST_LOOKAHEAD = 6
 GEMM_BLOCK_COST = 48  # what a block costs beside its products, as so many more rows
 MOST_SPLIT_ROWS = 128
 FEWEST_SPLIT_TILES = 4
@@ -48,6 +49,7 @@ class GemmShape(NamedTuple):
 
 
 PREFILL_SHAPES = [GemmShape(128, 2), GemmShape(128, 1), GemmShape(64, 1)]
+GROUPED_SHAPES = [(8, GemmShape(16, 1, 3)), (24, GemmShape(32, 1, 3)), (96, GemmShape(64, 1, 2))]
 
 
 @cache
@@ -58,34 +60,35 @@ def plan_prepare(target: Target, layout: Layout, source: Input, grouped: bool = 
 
 @cache
 def plan_gemv(target: Target, layouts: tuple[Layout, ...], source: Input, sink: Output, choices: int = 0) -> Plan:
-    """With `choices`, about so many products with a stack's matrices share the card."""
-    warps, resident = _gemv_warps(target, layouts[0], 1), 1
+    """With `choices`, about so many products with a stack's matrices share the card.
+
+    Those cannot fetch their weights early, so several small blocks to a multiprocessor hide each other's waits.
+    """
+    input_bytes, resident = max(map(_input_row_bytes, layouts)), 1
     if choices:
-        warps, resident = grouped_gemv_shape(target, layouts[0], choices)
-        target = target._replace(multiprocessors=max(1, target.multiprocessors * resident // choices))
+        fitting = target.shared_bytes // (input_bytes + layouts[0].format.codebook_bytes + RING_BYTES // 4)
+        resident = max(1, min(2 if choices <= 8 else 3, fitting))
+        target = target._replace(multiprocessors=max(1, target.multiprocessors * resident // min(choices, 8)))
+    warps = _gemv_warps(layouts[0], many=target.data_centre and not choices)
     macros = _input_macros(layouts[0], source) | _output_macros(layouts[0], sink) | {"GROUPED": choices > 0}
-    return _plan_gemv("gemv", target, layouts, 1, warps, resident, max(map(_input_row_bytes, layouts)), macros)
-
-
-def grouped_gemv_shape(target: Target, layout: Layout, choices: int) -> tuple[int, int]:
-    return _gemv_warps(target, layout, 1), 1
+    return _plan_gemv("gemv", target, layouts, 1, warps, resident, input_bytes, macros)
 
 
 @cache
 def plan_gemv_batch(
     target: Target, layouts: tuple[Layout, ...], rows: int, width: int, norm: bool, sink: Output
 ) -> Plan:
-    warps = _gemv_warps(target, layouts[0], rows)
+    warps = _gemv_warps(layouts[0], many=target.data_centre and rows <= 8 and not layouts[0].format.split)
     macros = _output_macros(layouts[0], sink) | {"INPUTS": width, "NORM": norm}
     return _plan_gemv("gemv_batch", target, layouts, rows, warps, 1, warps * rows * 2 * (TILE_COLUMNS + 8), macros)
 
 
-def _gemv_warps(target: Target, layout: Layout, rows: int) -> int:
-    """Only a data-centre card's memory needs 16 to keep up with it, and 16 rows leave registers for only 8.
+def _gemv_warps(layout: Layout, many: bool) -> int:
+    """Only a data-centre card's memory needs 16 to keep up with it, and most batches leave registers for only 8.
 
     A narrow matrix gets fewer if some would have half the work of the others, or none.
     """
-    most = 16 if target.data_centre and rows <= 8 else 8
+    most = 16 if many else 8
     turns = ceil_div(layout.k_tiles, most)
     return most if turns > 2 else max(4, 2 * ceil_div(layout.k_tiles, 2 * turns))
 
@@ -104,7 +107,10 @@ def _plan_gemv(
     fixed_bytes = input_bytes + max(layout.format.codebook_bytes for layout in layouts)
     warp_room = (_shared_room(target, resident) - fixed_bytes) // warps
     fitting_tiles = max(1, (warp_room // (4 * rows) - SUMS_PADDING) // TILE_OUTPUTS)
-    blocks = [ceil_div(layout.n_tiles, min(fitting_tiles, _most_block_tiles(layout, rows))) for layout in layouts]
+    blocks = [
+        ceil_div(layout.n_tiles, min(fitting_tiles, _most_block_tiles(layout, rows, warps * resident)))
+        for layout in layouts
+    ]
     waves = ceil_div(sum(blocks), target.multiprocessors)
     for _ in range(min(waves * target.multiprocessors, sum(layout.n_tiles for layout in layouts)) - sum(blocks)):
         loads = [
@@ -116,8 +122,8 @@ def _plan_gemv(
     parts, warp_bytes = [], 0
     for layout, count in zip(layouts, blocks, strict=True):
         block_tiles, stage_bytes = ceil_div(layout.n_tiles, count), layout.format.stage_bytes
-        stages = min(RING_BYTES // resident // warps, warp_room) // stage_bytes
-        stages = max(2, min(stages, block_tiles * ceil_div(layout.k_tiles, warps)))
+        stages = min(RING_TILES, RING_BYTES // stage_bytes) // (resident * warps)
+        stages = max(2, min(stages, warp_room // stage_bytes, block_tiles * ceil_div(layout.k_tiles, warps)))
         warp_bytes = max(warp_bytes, stages * stage_bytes, 4 * rows * (block_tiles * TILE_OUTPUTS + SUMS_PADDING))
         parts.append(template("Part", layout.type_name, count, stages))
     shared_bytes = warps * warp_bytes + fixed_bytes
@@ -127,9 +133,10 @@ def _plan_gemv(
     return Plan(specialised, rows, sum(blocks))
 
 
-def _most_block_tiles(layout: Layout, rows: int) -> int:
+def _most_block_tiles(layout: Layout, rows: int, resident_warps: int) -> int:
     """Their sums must fit in registers, beside the input's sum for each group."""
-    return 8 if rows > 1 and layout.format.group_size == 16 else 16
+    crowded = rows * resident_warps > 64 and layout.format.group_size < 64
+    return 8 if crowded or resident_warps > 16 else 16
 
 
 @cache
@@ -137,7 +144,7 @@ def plan_gemm(target: Target, layout: Layout, rows: int, width: int, norm: bool,
     """Large blocks read the least, but small ones keep every multiprocessor busy when there are few rows."""
     macros = _gemm_macros(layout, width, norm, sink, vector)
     if rows <= MOST_SPLIT_ROWS:
-        shape = split_shape(target, layout, rows)
+        shape = GemmShape(rows, 1, 2 if target.data_centre and rows <= 64 else 1)
         blocks = ceil_div(rows, shape.rows) * ceil_div(layout.n_tiles, GEMM_WARPS * shape.warp_tiles)
         splits = max(1, min(target.multiprocessors * shape.resident // blocks, layout.k_tiles // FEWEST_SPLIT_TILES))
         if plan := _plan_gemm(target, layout, shape, macros, splits=splits):
@@ -150,16 +157,9 @@ def plan_gemm(target: Target, layout: Layout, rows: int, width: int, norm: bool,
     return min(costs, key=costs.__getitem__)
 
 
-def split_shape(target: Target, layout: Layout, rows: int) -> GemmShape:
-    return GemmShape(rows, 1, 2 if target.data_centre and rows <= 64 else 1)
-
-
-def grouped_shape(target: Target, rows_each: int) -> GemmShape:
-    if rows_each <= 8:
-        return GemmShape(16, 1, 3)
-    if rows_each <= 24:
-        return GemmShape(32, 1, 2)
-    return GemmShape(64, 1, 2)
+def grouped_shape(rows_each: int) -> GemmShape:
+    """For a stack whose matrices are each chosen about so many times."""
+    return next((shape for most, shape in GROUPED_SHAPES if rows_each <= most), PREFILL_SHAPES[0])
 
 
 @cache
@@ -167,7 +167,7 @@ def plan_grouped_gemm(
     target: Target, layout: Layout, shape: GemmShape, width: int, norm: bool, sink: Output, vector: int
 ) -> Plan:
     macros = _gemm_macros(layout, width, norm, sink, vector)
-    plans = (_plan_gemm(target, layout, each, macros, grouped=True) for each in (shape, *PREFILL_SHAPES[::-1]))
+    plans = (_plan_gemm(target, layout, each, macros, grouped=True) for each in (shape, *PREFILL_SHAPES[1:]))
     return next(plan for plan in plans if plan)
 
 
@@ -176,19 +176,22 @@ def _plan_gemm(
 ) -> Plan | None:
     """With fewer blocks on a multiprocessor if need be, and None if even one does not fit."""
     block_tiles = GEMM_WARPS * shape.warp_tiles
-    stage_bytes = 2 * shape.rows * TILE_COLUMNS + block_tiles * layout.format.stage_bytes
+    input_bytes = 2 * shape.rows * TILE_COLUMNS
+    ahead_bytes, in_use_bytes = input_bytes + block_tiles * layout.format.stage_bytes, input_bytes << target.warpgroups
     sums_bytes = shape.rows * 4 * (block_tiles * TILE_OUTPUTS + SUMS_PADDING)
-    fixed_bytes, fewest_stages = 8 * shape.rows + layout.format.codebook_bytes, 2 + target.warpgroups
+    fixed_bytes = 8 * shape.rows + layout.format.codebook_bytes
     for resident in range(shape.resident, 0, -1):
         room = _shared_room(target, resident) - fixed_bytes
-        if max(fewest_stages * stage_bytes, sums_bytes) <= room:
+        if max(in_use_bytes + ahead_bytes, sums_bytes) <= room:
             break
     else:
         return None
-    stages = min(MOST_GEMM_STAGES, room // stage_bytes)
-    sizes = {"ROWS": shape.rows, "WARP_TILES": shape.warp_tiles, "STAGES": stages, "RESIDENT": resident}
+    lookahead = min(MOST_LOOKAHEAD, (room - in_use_bytes) // ahead_bytes, layout.k_tiles)
+    sizes = {"ROWS": shape.rows, "WARP_TILES": shape.warp_tiles, "LOOKAHEAD": lookahead, "RESIDENT": resident}
     modes = {"WGMMA": target.warpgroups, "GROUPED": grouped, "SPLIT_K": splits > 1}
-    shared_bytes = max(stages * stage_bytes, sums_bytes) + fixed_bytes
+    shared_bytes = max(in_use_bytes + lookahead * ahead_bytes, sums_bytes) + fixed_bytes
+    if splits > 1:
+        shared_bytes = _claimed(target, shared_bytes, resident)
     specialised = kernel("gemm", GEMM_WARPS, shared_bytes, **macros, **sizes, **modes)
     reduction = kernel("reduce_split_k", 8, 0, **macros, SPLITS=splits) if splits > 1 else None
     return Plan(specialised, shape.rows, ceil_div(layout.n_tiles, block_tiles), reduction, splits)

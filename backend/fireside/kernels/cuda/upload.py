@@ -9,10 +9,12 @@ from itertools import accumulate
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 CHUNK_BYTES = 2**25  # callers ask for no more at once, so that PyTorch reuses the same two pinned buffers
-_JOB_BYTES = 2**20
+_COPY_BYTES = 2**20
+_THREADS = min(8, os.cpu_count() or 1)  # one would be held up by the file's page faults
 
 
 class RowUploader:
@@ -30,11 +32,11 @@ class RowUploader:
             return torch.cat(runs).to(self._device)
         nbytes = self.row_bytes * sum(map(len, ranges))
         pinned = torch.empty(max(nbytes, CHUNK_BYTES), dtype=torch.uint8, pin_memory=True)[:nbytes]
-        target, rows_in_job = pinned.numpy().reshape(-1, self.row_bytes), max(1, _JOB_BYTES // self.row_bytes)
-        sources = [(run if run.stride(1) == 1 else _compact(run)).view(torch.uint8).numpy() for run in runs]
-        jobs = [rows[first : first + rows_in_job] for rows in sources for first in range(0, len(rows), rows_in_job)]
-        # One thread would be held up by the file's page faults.
-        list(_pool().map(np.copyto, np.split(target, np.cumsum([len(job) for job in jobs])), jobs))
+        target, rows_at_once = pinned.numpy().reshape(-1, self.row_bytes), max(1, _COPY_BYTES // self.row_bytes)
+        arrays = [(run if run.stride(1) == 1 else _compact(run)).view(torch.uint8).numpy() for run in runs]
+        sources = [rows[first : first + rows_at_once] for rows in arrays for first in range(0, len(rows), rows_at_once)]
+        copies = list(zip(np.split(target, list(accumulate(map(len, sources[:-1])))), sources, strict=True))
+        list(_pool().map(_copy_all, (copies[first::_THREADS] for first in range(min(_THREADS, len(copies))))))
         torch.cuda.current_stream(self._device).synchronize()  # or pinned copies would pile up before a slow bus
         return pinned.to(self._device, non_blocking=True).view(runs[0].dtype).view(len(target), -1)
 
@@ -44,10 +46,15 @@ class RowUploader:
             yield self._pieces[index][max(rows.start - start, 0) : rows.stop - start]
 
 
+def _copy_all(copies: Sequence[tuple[NDArray[np.uint8], NDArray[np.uint8]]]) -> None:
+    for target, source in copies:
+        np.copyto(target, source)
+
+
 def _compact(rows: Tensor) -> Tensor:
     return rows.clone(memory_format=torch.contiguous_format)
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(8, os.cpu_count() or 1), "upload")
+    return ThreadPoolExecutor(_THREADS, "upload")
