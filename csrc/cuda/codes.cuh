@@ -51,7 +51,7 @@ inline void spread_bytes(u32 (&a)[1][4], int r, u32 bytes) {
   UNROLLED for (int c = 0; c < 2; c++) a[0][2 * c + r] = permute_bytes(bytes, 0x43, c ? 0x4342 : 0x4140);
 }
 
-// The planes add up to -128 - byte. A byte's top bit falls in the exponent and doubles the rest, which the second undoes.
+// The planes add up to -128 - byte. Its top bit falls in the exponent and doubles the rest, which the second undoes.
 inline void spread_bytes(u32 (&a)[2][4], int r, u32 bytes) {
   UNROLLED for (int c = 0; c < 2; c++) {
     a[0][2 * c + r] = permute_bytes(bytes, 0xc3, c ? 0x4342 : 0x4140);
@@ -84,7 +84,7 @@ struct Float8Codes : BasicCodes<64 * 8> {
   }
 };
 
-// level = code - ZERO, in up to 6 bits. The low halves of a lane's words form one stream of codes, and the high another.
+// level = code - ZERO, in up to 6 bits. The low halves of a lane's words are one stream of codes, the high another.
 template <int BITS, int ZERO>
 struct IntegerCodes : BasicCodes<64 * BITS> {
   static constexpr int MIDDLE = (1 << BITS) / 2 - ZERO;
@@ -94,7 +94,9 @@ struct IntegerCodes : BasicCodes<64 * BITS> {
     UNROLLED for (int i = 0; i < 4; i++) {
       const int first = (4 * slice + i) * BITS - place(i % 2), word = first / 16, left = 16 - first % 16;
       u32 bits = this->words[word] >> first % 16;
-      if (left < BITS + place(1)) bits = select_bits(((1 << left) - 1) * BOTH_HALVES, bits, this->words[word + 1] << left);
+      if (left < BITS + place(1)) {
+        bits = select_bits(((1 << left) - 1) * BOTH_HALVES, bits, this->words[word + 1] << left);
+      }
       a[0][i] = mask_and_set(bits, ((1 << BITS) - 1 << place(i % 2)) * BOTH_HALVES, constant_pair(128 >> place(i % 2)));
     }
   }

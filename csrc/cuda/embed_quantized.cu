@@ -13,7 +13,8 @@ extern "C" __global__ void embed_quantized(Matrix table, int width, float scale,
   const int token = *token_at, read_tile = min(k_tile, L::K_TILES - 1);  // every lane takes part in the shuffles
   const bool second_row = token / 8 % 2;
   Fragment<L> fragment;
-  fragment.read(table.tiles + size_t(token / TILE_OUTPUTS) * L::STRIDE + L::offset(read_tile), read_tile, token % 8 * 4 + t);
+  const char* tile = table.tiles + size_t(token / TILE_OUTPUTS) * L::STRIDE + L::offset(read_tile);
+  fragment.read(tile, read_tile, token % 8 * 4 + t);
   const float row_scale = L::ROW_SCALES ? table.row_factors[token] : 1;
 
   UNROLLED for (int slice = 0; slice < SLICES; slice++) {
@@ -23,7 +24,8 @@ extern "C" __global__ void embed_quantized(Matrix table, int width, float scale,
     const auto factor = [&](auto of) {
       return second_row ? fragment.scales.of_group(group, 1, of) : fragment.scales.of_group(group, 0, of);
     };
-    const float times = factor([](Factors its) { return its.scale; }), plus = factor([](Factors its) { return its.offset; });
+    const float times = factor([](Factors its) { return its.scale; });
+    const float plus = factor([](Factors its) { return its.offset; });
     UNROLLED for (int i = 0; i < 4; i++) {
       float level = -L::Codes::bias(second_row);
       for (const auto& plane : planes) {

@@ -3,8 +3,8 @@
 // Weights are dequantised in registers just before they are multiplied, so prefill needs no 16-bit copy of a matrix.
 // A block takes ROWS rows, which its warps share, and WARP_TILES rows of tiles for each warp.
 //
-// With GROUPED, its rows are a group of those that chose one matrix of a stack; see group_choices.cu. With SPLIT_K, each
-// blockIdx.z takes a part of the columns, and leaves its sums to reduce_split_k.cu.
+// With GROUPED, its rows are a group of those that chose one matrix of a stack; see group_choices.cu. With SPLIT_K,
+// each blockIdx.z takes a part of the columns, and leaves its sums to reduce_split_k.cu.
 //
 // Also compiled with LAYOUT, LOOKAHEAD (how many tiles along K are on their way), RESIDENT (the blocks that share a
 // multiprocessor), WGMMA, OUT_VECTOR, NORM and INPUTS, a multiple of 8.
@@ -68,12 +68,14 @@ class Loader {
   void fetch_input(Shared& shared, u32 k_tile, int quarter) const {
     uint4* target = &shared.stages.inputs[k_tile % INPUT_STAGES].at(own_row(), own_vector());
     const bf16* source = own_input + k_tile * TILE_COLUMNS;
-    const bool has_columns = k_tile * TILE_COLUMNS + 8 * own_vector() < (SPLIT_K ? min(end * TILE_COLUMNS, INPUTS) : INPUTS);
+    const u32 end_column = SPLIT_K ? min(end * TILE_COLUMNS, INPUTS) : INPUTS;
+    const bool has_columns = k_tile * TILE_COLUMNS + 8 * own_vector() < end_column;
     const int rows = has_columns ? rows_left : 0;
     UNROLLED for (int i = 0; i < PASSES; i++) {
       const int row = i * ROWS_AT_ONCE;
       const bool exists = GROUPED ? has_columns && gathered[i] >= 0 : row < rows;
-      if (quarter == SPREAD * 4 * i / PASSES) copy_or_zero(target + 8 * row, source + (GROUPED ? gathered[i] : 0), exists);
+      const bf16* from = GROUPED ? source + gathered[i] : source;
+      if (quarter == SPREAD * 4 * i / PASSES) copy_or_zero(target + 8 * row, from, exists);
       if (!GROUPED) source += ROWS_AT_ONCE * x_stride;
     }
   }
@@ -82,13 +84,14 @@ class Loader {
     UNROLLED for (int i = 0; i < WARP_TILES; i++) {
       const bool exists = k_tile < end && (L::N_TILES % BLOCK_TILES == 0 || i < tiles_left);
       const char* source = own_tiles + L::offset(k_tile) + i * L::STRIDE;
-      if (quarter == SPREAD * (2 * i + 1)) L::fetch<false>(shared.stages.tiles[k_tile % LOOKAHEAD][warp()][i], source, exists);
+      L::Tile& target = shared.stages.tiles[k_tile % LOOKAHEAD][warp()][i];
+      if (quarter == SPREAD * (2 * i + 1)) L::fetch<false>(target, source, exists);
     }
   }
 
  private:
   static constexpr int ROW_VECTORS = TILE_COLUMNS / 8, ROWS_AT_ONCE = THREADS / ROW_VECTORS;
-  static constexpr bool SPREAD = LOOKAHEAD > 1;  // or there is no time to lose
+  static constexpr bool SPREAD = LOOKAHEAD > 1;  // or the next stage is needed too soon
   static constexpr int PASSES = ROWS / ROWS_AT_ONCE;
   static int own_row() { return threadIdx.x / ROW_VECTORS; }
   static int own_vector() { return threadIdx.x % ROW_VECTORS; }
@@ -161,7 +164,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 gemm(Matrix matrix, const bf16* x, int x_stride, const float* inverse_rms, int all_rows, OUT_TYPE* out, int out_stride,
      float* partial, const Matrix* stack, const int* group_choices, const int* members, int repeats) {
   // Blocks that run together read the same weights, or in a stack the same rows, and share them in L2.
-  const int row_block = GROUPED ? blockIdx.y : blockIdx.x, first_tile = (GROUPED ? blockIdx.x : blockIdx.y) * BLOCK_TILES;
+  const int row_block = GROUPED ? blockIdx.y : blockIdx.x;
+  const int first_tile = (GROUPED ? blockIdx.x : blockIdx.y) * BLOCK_TILES;
   if (GROUPED) {
     await_inputs();
     matrix = chosen_matrix(stack, group_choices[row_block]);

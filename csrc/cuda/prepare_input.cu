@@ -1,7 +1,7 @@
 // The prologue of a matrix product that has too many rows to run it itself. A block takes a row.
 //
-// Compiled with PADDED_INPUTS, REORDERED and GROUPED, for a stack whose matrices each have their own order: a block then takes
-// a choice, and `repeats` of them share a row.
+// Compiled with PADDED_INPUTS, REORDERED and GROUPED, for a stack whose matrices each have their own order:
+// a block then takes a choice, and `repeats` of them share a row.
 #include "prologue.cuh"
 #include "tile.cuh"
 
@@ -20,6 +20,7 @@ prepare_input(const IN_TYPE* x, int x_stride, const float* norm_weights, float e
   await_inputs();
   prologue.prepare(x + size_t(GROUPED ? blockIdx.x / repeats : blockIdx.x) * x_stride);
   auto* target = reinterpret_cast<uint4*>(prepared + size_t(blockIdx.x) * PADDED_INPUTS);
-  for (int i = threadIdx.x; i < PADDED_INPUTS / 8; i += WARPS * LANES) target[i] = reinterpret_cast<uint4*>(row.values)[i];
+  const auto* source = reinterpret_cast<const uint4*>(row.values);
+  for (int i = threadIdx.x; i < PADDED_INPUTS / 8; i += WARPS * LANES) target[i] = source[i];
   if (threadIdx.x == 0) inverse_rms[blockIdx.x] = prologue.inverse_rms(epsilon);
 }

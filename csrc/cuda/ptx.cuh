@@ -97,7 +97,7 @@ inline void mma_halves(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// Any bitwise function of three words, by its truth table. Given two constants, the compiler would spend two instructions.
+// Any bitwise function of three words, by its truth table. The compiler would often spend two instructions.
 template <int TABLE>
 inline u32 lop3(u32 a, u32 b, u32 c) {
   u32 out;

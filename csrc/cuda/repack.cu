@@ -14,7 +14,8 @@ extern "C" __global__ void repack(const unsigned char* blocks, int row_bytes, in
   u32 packed = 0;
   for (int bit = 0; bit < 32; bit++) {
     const u32 source = sources[bit * period_words + word % period_words], r = source >> 16 & 15;
-    const int row = gated ? min(8 * n_tile + int(r % 8), outputs - 1) + r / 8 * outputs : min(16 * n_tile + int(r), outputs - 1);
+    const int output = gated ? 8 * n_tile + r % 8 : 16 * n_tile + r;
+    const int row = min(output, outputs - 1) + gated * (r / 8) * outputs;  // the last is repeated to fill its tile
     const int byte = word / period_words * period_source_bytes + (source & 0xffff) / 8;
     const u32 value = byte < row_bytes ? blocks[size_t(row) * row_bytes + byte] >> source % 8 : 0;
     packed |= ((value ^ source >> 20) & 1) << bit;

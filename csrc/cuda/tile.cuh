@@ -1,4 +1,4 @@
-// How a matrix lies in memory: [N_TILES][K_TILES] tiles of 16 outputs by 128 columns, each its scales and then its codes.
+// How a matrix lies in memory: [N_TILES][K_TILES] tiles of 16 outputs by 128 columns, each of scales and then codes.
 //
 // A tile is already in the order in which tensor cores take their A operand, so a lane reads its fragment 16 bytes at
 // a time and no weight ever moves between lanes. A gated tile has 8 gate rows, then their up rows.

@@ -32,15 +32,15 @@ inline u64 matrix_descriptor(const void* first) {
 #define FIRST_64 FIRST_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
 // Starts c += a * rows, for N rows.
-#define DEFINE_WGMMA(N, SUMS, OPERANDS, ...)                                                                 \
-  inline void wgmma(float (&c)[N / 8][4], const u32 (&a)[4], u64 rows) {                                     \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.bf16.bf16 {" SUMS "}, " OPERANDS ", 1, 1, 1, 0;" \
-                 : __VA_ARGS__                                                                               \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(rows));                                   \
+#define DEFINE_WGMMA(N, SUMS, OPERANDS, ...)                                            \
+  inline void wgmma(float (&c)[N / 8][4], const u32 (&a)[4], u64 rows) {                \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.bf16.bf16 {" SUMS "}," \
+                 OPERANDS ", 1, 1, 1, 0;"                                               \
+                 : __VA_ARGS__                                                          \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(rows));              \
   }
 
 DEFINE_WGMMA(16, FIRST_8, "{%8, %9, %10, %11}, %12", SUMS_1(0), SUMS_1(1))
 DEFINE_WGMMA(32, FIRST_16, "{%16, %17, %18, %19}, %20", SUMS_4(0))
 DEFINE_WGMMA(64, FIRST_32, "{%32, %33, %34, %35}, %36", SUMS_4(0), SUMS_4(4))
-DEFINE_WGMMA(96, FIRST_48, "{%48, %49, %50, %51}, %52", SUMS_4(0), SUMS_4(4), SUMS_4(8))
 DEFINE_WGMMA(128, FIRST_64, "{%64, %65, %66, %67}, %68", SUMS_4(0), SUMS_4(4), SUMS_4(8), SUMS_4(12))

@@ -9,8 +9,9 @@ from fireside.kernels.cuda.formats import TILE_COLUMNS, TILE_OUTPUTS
 from fireside.kernels.cuda.packing import Layout
 from fireside.kernels.cuda.target import LANES, TYPE_NAMES, Kernel, Target, ceil_div, kernel, template
 
-RING_TILES = 48  # on their way to a multiprocessor: enough to cover the memory's latency, and more delay the input
-RING_BYTES = 110 * 1024
+# The weights on their way to a multiprocessor: enough to cover the memory's latency, since more delay the input.
+RING_BYTES = 70 * 1024
+SPLIT_RING_TILES = 48  # GGUF's formats differ widely in size, and all do best with the same count
 BLOCK_RESERVE_BYTES = 1024  # of shared memory, which the driver takes for each block
 SUMS_PADDING = 4  # floats after each row of sums in shared memory
 
@@ -66,7 +67,7 @@ def plan_gemv(target: Target, layouts: tuple[Layout, ...], source: Input, sink: 
     """
     input_bytes, resident = max(map(_input_row_bytes, layouts)), 1
     if choices:
-        fitting = target.shared_bytes // (input_bytes + layouts[0].format.codebook_bytes + RING_BYTES // 4)
+        fitting = target.shared_bytes // (input_bytes + layouts[0].format.codebook_bytes + RING_BYTES // 3)
         resident = max(1, min(2 if choices <= 8 else 3, fitting))
         target = target._replace(multiprocessors=max(1, target.multiprocessors * resident // min(choices, 8)))
     warps = _gemv_warps(layouts[0], many=target.data_centre and not choices)
@@ -122,7 +123,7 @@ def _plan_gemv(
     parts, warp_bytes = [], 0
     for layout, count in zip(layouts, blocks, strict=True):
         block_tiles, stage_bytes = ceil_div(layout.n_tiles, count), layout.format.stage_bytes
-        stages = min(RING_TILES, RING_BYTES // stage_bytes) // (resident * warps)
+        stages = (SPLIT_RING_TILES if layout.format.split else RING_BYTES // stage_bytes) // (resident * warps)
         stages = max(2, min(stages, warp_room // stage_bytes, block_tiles * ceil_div(layout.k_tiles, warps)))
         warp_bytes = max(warp_bytes, stages * stage_bytes, 4 * rows * (block_tiles * TILE_OUTPUTS + SUMS_PADDING))
         parts.append(template("Part", layout.type_name, count, stages))
@@ -141,11 +142,14 @@ def _most_block_tiles(layout: Layout, rows: int, resident_warps: int) -> int:
 
 @cache
 def plan_gemm(target: Target, layout: Layout, rows: int, width: int, norm: bool, sink: Output, vector: int) -> Plan:
-    """Large blocks read the least, but small ones keep every multiprocessor busy when there are few rows."""
+    """Large blocks read the least, but small ones keep every multiprocessor busy when there are few rows.
+
+    Where even those would leave some idle, K is split among them too.
+    """
     macros = _gemm_macros(layout, width, norm, sink, vector)
     if rows <= MOST_SPLIT_ROWS:
         shape = GemmShape(rows, 1, 2 if target.data_centre and rows <= 64 else 1)
-        blocks = ceil_div(rows, shape.rows) * ceil_div(layout.n_tiles, GEMM_WARPS * shape.warp_tiles)
+        blocks = ceil_div(layout.n_tiles, GEMM_WARPS)
         splits = max(1, min(target.multiprocessors * shape.resident // blocks, layout.k_tiles // FEWEST_SPLIT_TILES))
         if plan := _plan_gemm(target, layout, shape, macros, splits=splits):
             return plan
