@@ -84,7 +84,7 @@ class Executor:
             if not job.blocks:  # it has just ended, or gone back
                 continue
             own = []
-            if sampler and work.outputs and job.device_sampling:
+            if sampler and work.outputs and job.device_sampling and not job.wants_all_logits:
                 sampler.configure(job.slot, job.device_sampling)
                 own = job.device_draws(work, row - work.outputs)
             on_host = work.outputs and not own

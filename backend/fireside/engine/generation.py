@@ -1,8 +1,11 @@
 """One request's generator state: its random draws, its text so far and its events."""
 
+import secrets
 import time
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
+
+import numpy as np
 
 from fireside.engine.job import Job, Outputs
 from fireside.engine.limits import check_tokens
@@ -46,22 +49,25 @@ class Generation(Job):
         if request.reasoning:
             check_tokens([*request.reasoning.start, *request.reasoning.end], info.context, info)
         settings, prompt = request.sampling, list(request.prompt)
-        heals = settings.token_healing and request.grammar is None
+        heals = settings.token_healing and request.grammar is None and not request.prompt_logprobs
         self._healing = _completions(prompt, tokenizer, info.vocabulary) if heals else []
         healed = tokenizer.token_bytes(prompt.pop()) if self._healing else b""
-        wanted_tokens = 0 if request.priority == Priority.PREFETCH else settings.max_tokens or info.context
+        only_prefills = request.prefill_only or request.priority == Priority.PREFETCH
+        wanted_tokens = 0 if only_prefills else settings.max_tokens or info.context
+        salt = secrets.token_hex() if request.prompt_logprobs else request.cache_salt  # cached rows give no logits
         adapter = info.adapter_index(settings.adapter)
         super().__init__(
             tokens=prompt,
             limit=min(len(prompt) + wanted_tokens, info.context),
             priority=request.priority,
             user=request.user,
-            cache_salt=f"{adapter} {request.cache_salt}" if info.adapters else request.cache_salt,
+            cache_salt=f"{adapter} {salt}" if info.adapters else salt,
             adapter=adapter,
             owner=request.owner,
             cache_ttl=request.cache_ttl,
             restore_points=request.restore_points,
-            keeps_pages=request.priority != Priority.BACKGROUND,
+            keeps_pages=request.priority != Priority.BACKGROUND and not request.prompt_logprobs,
+            wants_all_logits=request.prompt_logprobs,
         )
         self.request = request
         self.end_ids = tokenizer.end_ids
@@ -110,11 +116,13 @@ class Generation(Job):
         self._emit(Waiting(self.request.id, position))
 
     def update(self, work: Work[Job], outputs: Outputs) -> None:
-        if work.outputs:
+        if self.wants_all_logits:
+            outputs = self._score_prompt(work.start, outputs)
+        if len(outputs):
             self._extend(work.draft, outputs)
         elif work.start + work.rows == self.limit:
-            self.finish("stop")
-        elif not self.reply_tokens:
+            self.finish("length" if self.request.prefill_only else "stop")
+        elif not (self.reply_tokens or self.wants_all_logits):
             self._emit(PrefillProgress(self.request.id, work.start + work.rows, self.prompt_tokens))
 
     def finish(self, reason: FinishReason) -> None:
@@ -130,11 +138,25 @@ class Generation(Job):
             first_token_seconds=self._first_token - self._submitted,
             tokens_per_second=max(self.reply_tokens - 1, 0) / writing_seconds if writing_seconds else 0.0,
         )
-        self._emit(Finished(self.request.id, "stop" if self._text.stopped else reason, usage))
+        self._emit(Finished(self.request.id, "stop" if self._text.stopped else reason, usage, self._text.stop_string))
 
     def fail(self, message: str, fault: Fault = "request") -> None:
         self.done = True
         self._emit(Failed(self.request.id, message, fault))
+
+    def _score_prompt(self, start: int, outputs: Outputs) -> Outputs:
+        """Send the log-probabilities of the prompt's tokens. Returns the outputs that begin the reply, if any."""
+        assert not isinstance(outputs, list)
+        if not np.isfinite(outputs.max()):
+            raise ModelError(NOT_NUMBERS)
+        following, alternatives = self.tokens[start + 1 : start + 1 + len(outputs)], self.request.sampling.logprobs or 0
+        logprobs = [logprobs_of(row, token, alternatives) for row, token in zip(outputs, following, strict=False)]
+        self._emit(PrefillProgress(self.request.id, start + len(logprobs), self.prompt_tokens, logprobs))
+        if len(following) == len(outputs) or self.limit == self.prompt_tokens:
+            return []
+        self.wants_all_logits = False
+        self.pending_tokens += 1  # as the scheduler counts for any other sequence
+        return outputs[len(following) :]
 
     def _extend(self, draft: tuple[int, ...], outputs: Outputs) -> None:
         """Take one token, and one more for each draft token that turns out to be the one sampled."""

@@ -40,6 +40,8 @@ class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     priority: Priority = Priority.INTERACTIVE
     grammar: str | None = None  # in llguidance's dialect of Lark; the reply ends when nothing more can follow
     reasoning: Reasoning | None = None
+    prefill_only: bool = False  # the reply has no tokens
+    prompt_logprobs: bool = False  # sent with PrefillProgress; such a request neither reads nor fills the prefix cache
     user: str = ""  # time is shared among users, not among requests
     cache_salt: str = ""  # only requests with the same salt share cached pages
     owner: str = ""  # of the pages that it uses, for `Engine.forget`: a conversation or an API key
@@ -56,20 +58,21 @@ class Waiting(msgspec.Struct, frozen=True, tag=True):
     position: int  # 1 is next, and 0 says that the wait is over
 
 
-class PrefillProgress(msgspec.Struct, frozen=True, tag=True):
-    """Sent between the chunks of a long prompt."""
-
-    request: int
-    computed_tokens: int  # cached ones included
-    prompt_tokens: int
-
-
 class TokenLogprobs(msgspec.Struct, frozen=True):
     """A token's log-probability under the model, before any sampling setting."""
 
     token_id: int
     logprob: float
     alternatives: list[tuple[int, float]]  # the likeliest tokens first
+
+
+class PrefillProgress(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+    """Sent between the chunks of a long prompt."""
+
+    request: int
+    computed_tokens: int  # cached ones included
+    prompt_tokens: int
+    logprobs: list[TokenLogprobs] = []  # of the tokens that followed the latest rows; a preemption repeats some
 
 
 class TokenDelta(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
@@ -93,6 +96,7 @@ class Finished(msgspec.Struct, frozen=True, tag=True):
     request: int
     reason: FinishReason
     usage: Usage
+    stop_string: str | None = None  # the one that ended it
 
 
 class Failed(msgspec.Struct, frozen=True, tag=True):

@@ -13,6 +13,7 @@ from fireside.kernels.paging import PAGE_TOKENS, SLOTS
 
 SHARED_CHUNK_DIVISOR = 8  # a chunk is this much smaller when someone is kept waiting by it
 PREFETCH_CHUNK_DIVISOR = 16  # and this much in a prefetch, since a message may come at any moment
+MAX_LOGIT_ROWS = 256  # in a prefill that keeps every row's logits, which take up to a megabyte each
 PATIENCE_STEPS = 1024  # after which a background request no longer gives way
 
 
@@ -100,6 +101,8 @@ class Scheduler(Generic[S]):
             self._admit()
         decoding = self.decoding()
         budget = self._prefill_budget(is_shared=bool(decoding))
+        if any(sequence.wants_all_logits for sequence in self.running):
+            budget = min(budget, MAX_LOGIT_ROWS)
         prefilling = self._prefilling()[:budget] if len(decoding) < len(self.running) else []
         # Each gets its first row before any gets more, since only a first row is worth preempting another for.
         for sequence in decoding + prefilling:

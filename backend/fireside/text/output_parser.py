@@ -75,8 +75,8 @@ class OutputParser:
         return bool(self._calls and self._calls.is_complete)
 
     @property
-    def stopped(self) -> bool:
-        return self._stop.stopped
+    def stop_string(self) -> str | None:
+        return self._stop.matched
 
     def push(self, text: str, token_ids: list[int], logprobs: list[TokenLogprobs]) -> list[Delta]:
         if self._is_plain() and not self._waiting:
@@ -107,7 +107,7 @@ class OutputParser:
         assert self._syntax
         token, logprob, length = self._waiting.popleft()
         text, tokenizer = self._claim(length), self._syntax.tokenizer
-        if self.stopped:
+        if self.stop_string:
             return
         self._undecided.append((token, logprob))
         if token in self._symbols and not self._is_plain():
@@ -140,7 +140,7 @@ class OutputParser:
             else:
                 shown = held[:start].rstrip().rstrip("\ufffd") if state == "reasoning" else held[:start]
                 self._emit(shown, is_end=bool(marker) or is_last)
-                if not marker or self.stopped:
+                if not marker or self.stop_string:
                     self._held = held[len(shown) :]
                     return
             self._state = markers[marker]

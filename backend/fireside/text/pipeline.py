@@ -59,9 +59,11 @@ class Output:
     calls: list[Call] = field(default_factory=list)
     answer_ids: list[int] = field(default_factory=list)  # the tokens of `text`
     logprobs: list[TokenLogprobs] = field(default_factory=list)  # of every token
+    prompt_logprobs: list[TokenLogprobs] = field(default_factory=list)  # from the prompt's second token on
     reasoning_tokens: int = 0
     reasoning_seconds: float = 0.0
     finish_reason: FinishReason | Literal["tool_calls"] = "cancelled"
+    stop_string: str | None = None
     usage: Usage = field(default=Usage(0, 0, 0, 0.0, 0.0))
     _reasoning_began: float | None = None
 
@@ -127,15 +129,18 @@ class Generation:
                 case TokenDelta(request, text, token_ids, logprobs):
                     parser = self._parsers[self._open[request]]
                     yield from self._recorded(parser.push(text, token_ids, logprobs))
-                    if parser.stopped:
+                    if parser.stop_string:
                         self._engine.cancel(request)
-                case Finished(request, reason, usage):
+                case Finished(request, reason, usage, stop_string):
                     parser, output = self._parsers[choice := self._open.pop(request)], self.outputs[choice]
                     yield from self._recorded(parser.finish(ended_itself=reason == "stop"))
-                    reason = "stop" if parser.stopped else reason
+                    reason = "stop" if parser.stop_string else reason
                     output.finish_reason = "tool_calls" if reason == "stop" and parser.made_calls else reason
-                    output.usage = usage
+                    output.usage, output.stop_string = usage, parser.stop_string or stop_string
                     yield Done(choice, output)
+                case PrefillProgress(request, computed, _, logprobs) if logprobs:
+                    self.outputs[self._open[request]].prompt_logprobs[computed - len(logprobs) : computed] = logprobs
+                    yield event
                 case Failed(message=message, fault=fault):
                     raise GenerationError(message, fault)
                 case _:

@@ -12,20 +12,21 @@ class StopStrings:
     """Holds back text that may be the start of a stop string, and gives out none from the first that is completed."""
 
     def __init__(self, stop: Sequence[str]) -> None:
-        self.stopped = False
+        self.matched: str | None = None
         self._stop = [text for text in stop if text]
         self._starts = re.compile(any_of({text[0] for text in self._stop}))
         self._held = ""
 
     def push(self, text: str) -> str:
-        if self.stopped:
+        if self.matched:
             return ""
         if not (self._stop and (self._held or self._starts.search(text))):
             return text
         text, self._held = self._held + text, ""
         if found := [(start + len(stop), start) for stop in self._stop if (start := text.find(stop)) >= 0]:
-            self.stopped = True
-            return text[: min(found)[1]]
+            end, start = min(found)
+            self.matched = text[start:end]
+            return text[:start]
         for match in self._starts.finditer(text):
             tail = text[match.start() :]
             if any(stop.startswith(tail) for stop in self._stop):
@@ -45,7 +46,7 @@ class TextStream:
         """`skip_bytes` drops the part of a healed token that the prompt's text already holds."""
         self._token_bytes = tokenizer.token_bytes
         self._stop = StopStrings(stop)
-        self._stop_ids = {token.id for text in stop if (token := tokenizer.vocabulary.added.get(text))}
+        self._stop_ids = {token.id: text for text in stop if (token := tokenizer.vocabulary.added.get(text))}
         self._skip_bytes = skip_bytes
         # SentencePiece opens a text with a space that is no part of it. After other text, the space is a real one.
         opens_text = not skip_bytes and not (prompt and tokenizer.token_bytes(prompt[-1]))
@@ -53,8 +54,12 @@ class TextStream:
         self._partial_character = b""
 
     @property
+    def stop_string(self) -> str | None:
+        return self._stop.matched
+
+    @property
     def stopped(self) -> bool:
-        return self._stop.stopped
+        return self._stop.matched is not None
 
     def push(self, token_id: int) -> str:
         """The text that this token releases, which may be none."""
@@ -62,7 +67,7 @@ class TextStream:
             return ""
         data = self._token_bytes(token_id)
         if not data:
-            return self._stop_here() if token_id in self._stop_ids else ""
+            return self._stop_at(self._stop_ids[token_id]) if token_id in self._stop_ids else ""
         if self._skip_bytes or self._skip_space:
             data = self._skip(data)
         data = self._partial_character + data
@@ -75,9 +80,9 @@ class TextStream:
         partial, self._partial_character = self._partial_character, b""
         return self._stop.push(partial.decode(errors="replace")) + self._stop.flush()
 
-    def _stop_here(self) -> str:
+    def _stop_at(self, stop_string: str) -> str:
         text = self.flush()
-        self._stop.stopped = True
+        self._stop.matched = stop_string
         return text
 
     def _skip(self, data: bytes) -> bytes:
