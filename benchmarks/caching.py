@@ -28,7 +28,7 @@ def sentence(draw, words):
 
 
 class Conversation:
-    """Imported whole and never opened before a message is sent, so that nothing of it is read ahead."""
+    """Imported whole and never opened before a message is sent, so that nothing of it is prefetched."""
 
     def __init__(self, server, seed, history_tokens):
         self.server, self.draw = server, random.Random(seed)

@@ -59,9 +59,9 @@ def compare(label, baseline, candidate, rounds):
     )
 
 
-def compare_speculation(plain, guessing, name, rounds):
+def compare_speculation(plain, drafting, name, rounds):
     for task, questions in [("Rewrite", REWRITE), ("Open chat", OPEN_CHAT)]:
-        compare(f"{task}, {name}", partial(speed, plain, questions), partial(speed, guessing, questions), rounds)
+        compare(f"{task}, {name}", partial(speed, plain, questions), partial(speed, drafting, questions), rounds)
 
 
 def compare_samplers(llm, rounds):

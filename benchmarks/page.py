@@ -191,7 +191,7 @@ def stream(browser, folder, options):
 
 
 def speed(browser, folder, options):
-    """Turn about, on one prompt and seed. Neither guesses ahead, so that the speed does not depend on the words."""
+    """Turn about, on one prompt and seed. Neither speculates, so that the speed does not depend on the words."""
     library, page = [], []
     with (
         Server(folder / "data", options.model, "--no-speculate", "--threads", options.threads) as server,
@@ -206,7 +206,7 @@ def speed(browser, folder, options):
             prompt = server.api.get(f"/conversations/{tab.id}/prompt")["text"]
             tab.page.context.close()
             prompt = prompt.partition(question)[0] + question
-            llm.generate(prompt, max_tokens=1)  # the page has had it read ahead
+            llm.generate(prompt, max_tokens=1)  # the page has had it prefetched
             time.sleep(SETTLE_MS / 1000)
             started = time.perf_counter()
             llm.generate(prompt, **sampling)

@@ -57,10 +57,10 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         Gigabytes | None, Meta(description="Disk for cached pages in the data folder. Default: 20; 0 keeps none.")
     ] = None
     speculate: Annotated[
-        bool, Meta(description="Check several guessed tokens in a step, where that pays. Replies are the same.")
+        bool, Meta(description="Check several draft tokens in a step, where that pays. Replies are the same.")
     ] = True
     draft: Annotated[
-        str | None, Meta(description="A small model with the same vocabulary, to guess tokens for this one.")
+        str | None, Meta(description="A small model with the same vocabulary, to draft tokens for this one.")
     ] = None
     lora: Annotated[
         tuple[str, ...],

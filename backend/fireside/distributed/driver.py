@@ -174,9 +174,9 @@ class Driver:
         if self._end(cause):
             self.failure.set_result(None)
 
-    def _blame(self, guess: str) -> DeviceError:
+    def _blame(self, fallback: str) -> DeviceError:
         self._ended.wait(_CAUSE_GRACE_SECONDS)
-        if self._end(guess):
+        if self._end(fallback):
             self.failure.set_result(None)
         return DeviceError(self._cause)
 
