@@ -40,7 +40,7 @@ def get(db: Transaction, conversation: str, id: str) -> Message:
 
 def path(db: Transaction, conversation: str, until: str | None, *, start: int = 0) -> list[Message]:
     """The messages from depth `start` down to `until`."""
-    return _select(db, f"key IN ({ANCESTRY}) ORDER BY depth", conversation, until, start)
+    return _select(db, f"key IN ({ANCESTRY}) AND depth >= ?3 ORDER BY depth", conversation, until, start)
 
 
 def page(db: Transaction, conversation: str, until: str | None, limit: int = PAGE) -> list[Message]:
