@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.page.driver import ENDLESS, PHONE, seed
 from tests.page.reciter import ESSAY, GREETING
+from tests.support.server import wait_for
 
 DISK_FULL = {"status": 507, "body": json.dumps({"error": {"code": "storage", "message": "The disk is full."}})}
 SCROLL_TOP = "document.querySelector('.transcript').scrollTop"
@@ -124,7 +125,10 @@ def test_a_frozen_tab_holds_up_nobody_and_catches_up(new_tab):
     frozen.grows()
     debugger = frozen.page.context.new_cdp_session(frozen.page)
     debugger.send("Debugger.enable")
+    paused = []
+    debugger.on("Debugger.paused", lambda event: paused.append(event))
     debugger.send("Debugger.pause")
+    wait_for(lambda: debugger.send("Runtime.getIsolateId") and paused)
     other = new_tab().go(f"/c/{frozen.id}")
     other.grows(by=len(ESSAY))
     other.stop()

@@ -88,7 +88,7 @@ def test_two_devices_write_in_one_notepad_and_both_texts_survive(new_tab):
         ("A\nB\nC", "A\nb\nC", "A\nB\nC\nD", "A\nb\nC\nD"),
         ("The red fox", "A red fox", "The red hen", "A red hen"),
         ("Dear", "Dear Ann", "Dear Bob", "Dear Ann\nDear Bob"),
-        ("Dear", "Dear A", "Dear Ann", "Dear Ann"),  # the answer to a save was lost
+        ("Dear", "Dear A", "Dear Ann", "Dear Ann"),
         ("A\nBee\nC", "A\nC", "A\nBye\nC", "A\nBye\nC"),
     ],
 )
@@ -112,3 +112,13 @@ def test_continuing_an_old_version_overwrites_nothing(tab):
     expect(tab.page.get_by_text("changed on another device")).to_be_visible()
     expect(paper).to_have_value("Newer")
     assert stored_text(tab) == "Newer"
+
+
+def test_a_save_whose_answer_was_lost_is_not_taken_for_another_devices(tab):
+    paper = tab.open(kind="notepad", draft={"content": "Dear"}).page.get_by_role("textbox", name="Notepad")
+    expect(paper).to_have_value("Dear")
+    tab.page.route("**/draft", lambda route: (route.fetch(), route.abort()), times=1)
+    paper.fill("Dear Ann")
+    expect(tab.alert).to_contain_text("not saved")
+    paper.fill("Dear Bob")
+    wait_for(lambda: stored_text(tab) == "Dear Bob")

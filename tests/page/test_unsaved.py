@@ -133,6 +133,7 @@ def test_each_tab_has_its_own_new_chat_and_a_closed_one_passes_it_on(tab):
         each.page.reload()
         expect(each.box).to_have_value(text)
     second.page.goto("about:blank")
+    tab.until("Object.keys(localStorage).filter((key) => key.includes('.lease.')).length === 1")
     expect(another().box).to_have_value("Second")
 
 

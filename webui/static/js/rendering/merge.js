@@ -27,7 +27,7 @@ function mergePassage([base, theirs, mine]) {
     );
   }
   if (first.start === last.start && first.end === last.end) {
-    // One goes on from the other, as when the answer to a save was lost and the typing went on.
+    // One goes on from the other.
     if (last.text.startsWith(first.text)) return mine;
     if (first.text.startsWith(last.text)) return theirs;
   }

@@ -9,11 +9,17 @@ import { Saver } from "./saver.js";
 /** @import { Signal } from "@preact/signals" */
 /** @import { Attachment, Draft as Content, SavedDraft } from "../services/shapes.js" */
 
+/**
+ * What changes began from, with the checksums of later saves that may or may not have reached the server.
+ * @typedef {SavedDraft & { unanswered?: number[] }} Base
+ */
+
 const MAX_ATTACHMENTS = 20;
 const SAVE_AFTER_MS = 400;
 /** @type {Content} */
 const EMPTY = { content: "", attachments: [] };
-/** @type {SavedDraft} */
+const MOST_UNANSWERED = 20;
+/** @type {Base} */
 const NOTHING_SAVED = { ...EMPTY, version: "" };
 
 /** @param {File} file A photo may be past the size limit, which would hide the real reason. */
@@ -30,7 +36,7 @@ export class Draft {
   /** @type {Map<string | null, Draft>} One for each conversation, or an earlier one's late save would cross a later one's. */
   static #known = new Map();
   #id;
-  /** @type {Signal<(Content & { base: SavedDraft }) | null>} */
+  /** @type {Signal<(Content & { base: Base }) | null>} */
   #unsaved;
   #base;
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
@@ -155,7 +161,8 @@ export class Draft {
 
   async #pull() {
     const { tokens, version, ...theirs } = await conversations.draft(/** @type {string} */ (this.#id));
-    const [base, mine] = [this.#base, this.current.value];
+    const base = this.#base.unanswered?.includes(checksum(theirs)) ? theirs : this.#base;
+    const mine = this.current.value;
     const isChanged = this.#unsaved.peek() !== null;
     const merged = isChanged ? mergeDrafts(base, theirs, mine) : theirs;
     this.#base = { ...theirs, version };
@@ -184,11 +191,24 @@ export class Draft {
 
   async #push() {
     const [id, draft] = [/** @type {string} */ (this.#id), this.current.value];
+    this.#base = {
+      ...this.#base,
+      unanswered: [...(this.#base.unanswered ?? []), checksum(draft)].slice(-MOST_UNANSWERED),
+    };
+    this.#unsaved.value = { ...draft, base: this.#base };
     const { tokens, version } = await conversations.saveDraft(id, { ...draft, base: this.version });
     this.tokens.value = tokens;
     this.#base = { ...draft, version };
     this.#unsaved.value = this.current.value === draft ? null : { ...this.current.value, base: this.#base };
   }
+}
+
+/** @param {Content} draft */
+function checksum({ content, attachments }) {
+  const text = JSON.stringify([content, ...attachments.map((file) => file.text)]);
+  let sum = 0;
+  for (let index = 0; index < text.length; index++) sum = (Math.imul(sum, 16777619) + text.charCodeAt(index)) | 0;
+  return sum;
 }
 
 /** @type {(base: Content, theirs: Content, mine: Content) => Content} */
