@@ -5,6 +5,7 @@ import signal
 from collections.abc import Iterable
 
 CLOSED = "The model has been closed. Load it again."
+TEXT_ONLY = "This model cannot see pictures. Leave them out, or load one that can, such as Qwen3.5 or Gemma 4."
 
 
 class FiresideError(Exception):

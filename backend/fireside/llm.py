@@ -18,10 +18,11 @@ from msgspec.structs import asdict, replace
 
 from fireside.engine.messages import TokenLogprobs
 from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling, Tokens
-from fireside.errors import DeviceError
+from fireside.errors import TEXT_ONLY, DeviceError, PictureError
 from fireside.loader.info import ModelInfo
 from fireside.loader.loading import plan_model
 from fireside.options import DEFAULT_MODEL, ModelOptions
+from fireside.picture import PictureSource, open_picture
 from fireside.placement.plan import Plan
 from fireside.progress import OnProgress
 from fireside.progress_display import slow_progress_display
@@ -209,23 +210,26 @@ class Session:
         self.messages = [Message("system", as_text(system, "A message"))] if system else []
         self._llm = llm
         self._sampling = sampling
-        self._format = load_chat_format(Path(llm.info.path), llm.tokenizer, llm._options.prompt_format)
+        self._format = load_chat_format(Path(llm.info.path), llm.tokenizer, llm._options.prompt_format, llm.info.vision)
         self._window_start = 0
         self._latest_turn: weakref.ref[Stream] | None = None
         self._settings({})
 
     @_takes_chat_settings
-    def send(self, text: str, **sampling: Any) -> Result:
-        """Say something, and wait for the whole reply."""
-        stream = self.stream(text, **sampling)
+    def send(self, text: str, *, pictures: Iterable[PictureSource] = (), **sampling: Any) -> Result:
+        """Say something, and wait for the whole reply. Each picture is a path, a file's bytes or a Pillow image."""
+        stream = self.stream(text, pictures=pictures, **sampling)
         _exhaust(stream)
         return stream.result
 
     @_takes_chat_settings
-    def stream(self, text: str, **sampling: Any) -> Stream:
+    def stream(self, text: str, *, pictures: Iterable[PictureSource] = (), **sampling: Any) -> Stream:
         """Like `send`, but gives the text as it comes. A reply that is cut short is kept as far as it got."""
         chat_format, settings = self._settings(sampling)
-        question = Message("user", as_text(text, "A message"))
+        sources = [pictures] if isinstance(pictures, PictureSource) else list(pictures)
+        if sources and not self._format.vision:
+            raise PictureError(TEXT_ONLY)
+        question = Message("user", as_text(text, "A message"), pictures=tuple(map(open_picture, sources)))
         if earlier := self._latest_turn and self._latest_turn():
             earlier.close()
         stream = Stream(lambda result: self._take_turn(question, chat_format, settings, result))

@@ -62,6 +62,9 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     draft: Annotated[
         str | None, Meta(description="A small model with the same vocabulary, to draft tokens for this one.")
     ] = None
+    vision: Annotated[bool, Meta(description="Load the vision tower of a model that has one, so it sees pictures.")] = (
+        True
+    )
     lora: Annotated[
         tuple[str, ...],
         Meta(

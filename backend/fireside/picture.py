@@ -3,10 +3,12 @@
 import base64
 import hashlib
 import io
+import os
 import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pi_heif
 from PIL import Image, ImageOps
@@ -16,6 +18,8 @@ from fireside.errors import PictureError
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 64_000_000
 LONGEST_SIDE = 2048  # a larger picture is shrunk to this, which is as much as any vision tower looks at
+
+PictureSource = str | os.PathLike | bytes | Image.Image  # type: ignore[type-arg]  # also for isinstance
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF")
 _SIGNATURES = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftyp(he[iv][cx]|avif|m[is]f1)", re.DOTALL)
@@ -53,15 +57,21 @@ def read_picture(data: bytes, name: str = "The picture") -> Picture:
         pixels = _flattened(image)
     except Image.DecompressionBombError:
         raise too_many from None
-    except PictureError:
-        raise
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error):
         raise PictureError(f"{name} is damaged, or not a JPEG, PNG, WebP, GIF, HEIC or AVIF. Use another.") from None
-    if not is_clean:
-        buffer = io.BytesIO()
-        pixels.save(buffer, "PNG" if image.format in ("PNG", "GIF") else "JPEG", quality=92, compress_level=3)
-        data = buffer.getvalue()
-    return Picture(hashlib.sha256(data).hexdigest(), *pixels.size, lambda: data)
+    return _holding(data, pixels) if is_clean else _encoded(pixels, "PNG" if image.format in ("PNG", "GIF") else "JPEG")
+
+
+def open_picture(source: PictureSource) -> Picture:
+    if isinstance(source, Image.Image):
+        return _encoded(_flattened(source.copy()), "PNG")
+    if isinstance(source, bytes):
+        return read_picture(source)
+    try:
+        with Path(source).expanduser().open("rb") as file:
+            return read_picture(file.read(MAX_BYTES + 1), os.fspath(source))
+    except OSError as error:
+        raise PictureError(f"{source} cannot be read ({error.strerror}). Give the path of a picture.") from None
 
 
 def read_data_url(url: str, name: str = "The picture") -> Picture:
@@ -79,7 +89,8 @@ def read_data_url(url: str, name: str = "The picture") -> Picture:
 def _open(data: bytes) -> Image.Image:
     """Reads only the header."""
     if pi_heif.get_file_mimetype(data[:12]).startswith(("image/heic", "image/heif")):
-        return pi_heif.HeifImageFile(io.BytesIO(data))
+        heif: Image.Image = pi_heif.HeifImageFile(io.BytesIO(data))
+        return heif
     return Image.open(io.BytesIO(data), formats=_FORMATS)
 
 
@@ -100,3 +111,13 @@ def _flattened(image: Image.Image) -> Image.Image:
     flat = Image.new("RGB", image.size, "white")
     flat.paste(image, mask=image if image.mode == "RGBA" else None)
     return flat
+
+
+def _encoded(pixels: Image.Image, format: str) -> Picture:
+    buffer = io.BytesIO()
+    pixels.save(buffer, format, quality=92, compress_level=3)
+    return _holding(buffer.getvalue(), pixels)
+
+
+def _holding(data: bytes, pixels: Image.Image) -> Picture:
+    return Picture(hashlib.sha256(data).hexdigest(), *pixels.size, lambda: data)

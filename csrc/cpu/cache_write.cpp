@@ -47,10 +47,11 @@ float quantize(const float* head, int64_t size, Code* to, int64_t stride) {
 template <class Code>
 void rotate_and_store_head(const Attend& op, int64_t row, int64_t kv_head) {
     const int64_t size = op.head_size, group = op.heads / op.kv_heads, position = op.positions[row];
+    const float* const cos_sin = op.rotations + (op.rotations_by_row ? row : position) * 2 * op.rotated_pairs;
     const auto head_at = [&](int64_t index) { return op.qkv + row * op.qkv_stride + index * size; };
     const auto prepare = [&](float* head, const float* norm, float epsilon) {
         if (norm) normalize(head, norm, epsilon, size, head);
-        rotate(head, op.rotations + position * 2 * op.rotated_pairs, op.rotated_pairs, size / 2);
+        rotate(head, cos_sin, op.rotated_pairs, size / 2);
         if (sizeof(Code) == 1) hadamard(head, size);
     };
     for (int64_t query = kv_head * group; query < (kv_head + 1) * group; ++query)

@@ -94,6 +94,7 @@ struct Attend {
     const float *rotations, *query_norm, *key_norm, *value_norm, *sinks, *query_scales;
     int64_t rows, heads, kv_heads, head_size, window, cache_bits, cache_pages, page_stride_bytes, context;
     int64_t table_slots, table_stride, qkv_stride, out_stride, rotated_pairs, values_from_keys, shared_kv;
+    int64_t rotations_by_row;
     int64_t gate_column;  // of qkv
     float scale, soft_cap, query_epsilon, key_epsilon, value_epsilon;  // a window, cap or gate column of 0 is none
 };

@@ -111,7 +111,7 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
     commit_copies();
   };
   Rotation rotation;
-  rotation.read(params.rotations, params.query_scales, position);
+  rotation.read(params.rotations, params.query_scales, row, position);
   await_inputs();
 
   const bool awaits_store = STORE && start / TILE_TOKENS == last_tile;

@@ -27,7 +27,7 @@ inline void prepare_queries(const Params& params, QueryTile* tiles, int first_ro
     UNROLLED for (int i = 0; i < AT_ONCE; i++) {
       const int row = min(first_row + done + i, last_row);
       heads[i].read(params.qkv_head(row, blockIdx.x), false);
-      rotations[i].read(params.rotations, params.query_scales, row + row_to_position);
+      rotations[i].read(params.rotations, params.query_scales, row, row + row_to_position);
     }
     UNROLLED for (int i = 0; i < AT_ONCE; i++) {
       params.write_query(heads[i], rotations[i], tiles[done / 16].rows[done % 16 + i]);

@@ -3,7 +3,7 @@
 // Queries and keys keep each pair that RoPE turns side by side, in the cache too. Their products do not depend on
 // the order, and a lane can then turn a pair and store it as one word.
 //
-// Compiled with HEADS, KV_HEADS, HEAD_SIZE, PADDED_SIZE, ROTATED_PAIRS and QUERY_SCALES.
+// Compiled with HEADS, KV_HEADS, HEAD_SIZE, PADDED_SIZE, ROTATED_PAIRS, ROTATIONS_BY_ROW and QUERY_SCALES.
 #pragma once
 #include "numbers.cuh"
 
@@ -19,8 +19,8 @@ struct Rotation {
   Vector<float, 2> at[LANE_PAIRS];
   float query_scale;
 
-  void read(const float* rotations, const float* query_scales, int position) {
-    rotations += size_t(position) * 2 * ROTATED_PAIRS;
+  void read(const float* rotations, const float* query_scales, int row, int position) {
+    rotations += size_t(ROTATIONS_BY_ROW ? row : position) * 2 * ROTATED_PAIRS;
     UNROLLED for (int i = 0; i < ceil_div(ROTATED_PAIRS, LANES); i++) {
       const bool turns = (i + 1) * LANES <= ROTATED_PAIRS || pair_index(i) < ROTATED_PAIRS;
       at[i] = turns ? load<2>(rotations + 2 * pair_index(i)) : Vector<float, 2>{{1, 0}};

@@ -5,7 +5,7 @@ extern "C" __global__ void __launch_bounds__(WARPS * LANES) store_kv(const Param
   const int row = blockIdx.x, kv_head = blockIdx.y * WARPS + warp(), position = params.positions[row];
   Page& page = params.pages[params.pages_of(row)[position / PAGE_TOKENS]];
   Rotation rotation;
-  rotation.read(params.rotations, params.query_scales, position);
+  rotation.read(params.rotations, params.query_scales, row, position);
   await_inputs();
   if (kv_head >= KV_HEADS) return;
 

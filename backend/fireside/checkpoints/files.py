@@ -24,6 +24,7 @@ COMPANIONS = (
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "preprocessor_config.json",
 )
 
 _SHARD = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.\w+)")
@@ -121,3 +122,27 @@ def identify(paths: Iterable[Path]) -> str:
 def first_shards(names: Iterable[str], suffix: str) -> list[str]:
     # Projectors and draft models travel beside some GGUF models, and macOS leaves "._" twins on shared drives.
     return sorted({shards_of(name)[0] for name in names if name.endswith(suffix) and not re.search(_NOT_A_MODEL, name)})
+
+
+def choose_projectors(names: Collection[str], model: str) -> list[str]:
+    """Among the files beside a GGUF model, the mmproj files that may be its own, the best first.
+
+    One that is named after another of the models there is left out, since it might well have the right shape.
+    """
+
+    def subject(name: str) -> str:
+        return re.sub(r"mmproj|model|gguf$|b?f(16|32)|q8_0|[\W_]", "", Path(name).name.lower())
+
+    def is_for(projector: str, name: str) -> bool:
+        return subject(projector) in subject(name)
+
+    models = first_shards(names, ".gguf")
+    projectors = [
+        name
+        for name in names
+        if re.fullmatch(r"(?!\.)[^/]*mmproj[^/]*\.gguf", name)
+        and (is_for(name, model) or not any(is_for(name, other) for other in models))
+    ]
+    return sorted(
+        projectors, key=lambda name: (-len(subject(name)) if is_for(name, model) else 1, "16" not in name, name)
+    )

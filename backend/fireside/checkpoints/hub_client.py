@@ -6,12 +6,12 @@ import hashlib
 import shutil
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from fireside.checkpoints.files import COMPANIONS, INDEX, read_json, shards_of, weight_files
+from fireside.checkpoints.files import COMPANIONS, INDEX, choose_projectors, read_json, shards_of, weight_files
 from fireside.checkpoints.gguf_header import peek_architecture
 from fireside.checkpoints.hub import delete_partial_files, record_revision
 from fireside.checkpoints.hub_id import HubId
@@ -35,8 +35,12 @@ def download(
     on_progress: OnProgress,
     check_config: Callable[[dict[str, Any], str], object],
     check_architecture: Callable[[str, str], object],
+    with_projector: Container[str],
 ) -> Path:
-    """Returns the first weights file. The checks, of a config.json and of a GGUF file, come before any weights."""
+    """Returns the first weights file. The checks, of a config.json and of a GGUF file, come before any weights.
+
+    A GGUF model whose architecture is in `with_projector` comes with its mmproj file, if it has one.
+    """
     repo = wanted.repo
     with _explained(wanted):
         info = _retried(partial(HfApi().model_info, repo, revision=wanted.revision, timeout=_LISTING_SECONDS))
@@ -48,6 +52,7 @@ def download(
             bar = _progress_bar(on_bytes)
             return Path(_retried(partial(hf_hub_download, repo, name, revision=commit, tqdm_class=bar)))
 
+        projector: list[str] = []
         if not first.endswith(".gguf"):
             # The weights come last, so that a snapshot which has them all is known to be complete.
             for name in filter(names.__contains__, COMPANIONS):
@@ -56,7 +61,9 @@ def download(
                     check_config(read_json(path), repo)
         elif architecture := peek_architecture(_retried(partial(_first_bytes, url_of(first)))):
             check_architecture(architecture, repo)
+            projector = choose_projectors(names, first)[:1] if architecture in with_projector else []
         parts = [path.name for path in weight_files(fetch(INDEX))] if first == INDEX else shards_of(first)
+        parts = projector + parts
         if absent := [name for name in parts if name not in names]:
             raise ModelError(f"{repo} lacks {absent[0]}, a part of its weights. Choose another upload of the model.")
 

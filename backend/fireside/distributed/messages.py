@@ -48,6 +48,8 @@ class StepInput(Message, frozen=True):
     block_tables: list[tuple[int, int, int, list[int]]]  # what has changed: group, slot, first index and blocks
     # With recurrent layers, for each span: the block to start from or -1, and those to store to, by tokens seen.
     states: list[tuple[int, dict[int, int]]]
+    rope_axes: list[tuple[int, int, int]] = []  # each row's, if any differ from its position
+    bidirectional: list[tuple[int, Span]] = []  # see `StepPictures`
 
 
 class Replay(Message, frozen=True):

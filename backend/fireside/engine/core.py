@@ -54,6 +54,11 @@ class EngineCore:
     def warm_up(self) -> None:
         self._executor.warm_up()
 
+    def forget(self, owners: set[str]) -> None:
+        self.cache.forget(owners)
+        if self._executor.pictures:
+            self._executor.pictures.forget()
+
     def close(self) -> None:
         """Once settled: give up the jobs, move the pages to the lower tiers, and free the device's memory."""
         for job in self.jobs:

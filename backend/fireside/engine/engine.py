@@ -235,7 +235,7 @@ class Engine:
 
     def _forget(self, owners: set[str]) -> None:
         self._cancel(lambda job: job.owner in owners)
-        self._core.cache.forget(owners)
+        self._core.forget(owners)
         self._tiers.finish_writes()
 
     def _status(self) -> Status:

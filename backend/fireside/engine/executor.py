@@ -11,6 +11,7 @@ from fireside.distributed.driver import Driver
 from fireside.distributed.messages import StepInput
 from fireside.engine.job import Job, Outputs
 from fireside.engine.kv_cache.block_store import BlockStore
+from fireside.engine.picture_encoder import PictureEncoder
 from fireside.engine.sampling.sampler import device_sampling
 from fireside.engine.scheduler import Work
 from fireside.engine.settings import Sampling
@@ -47,6 +48,7 @@ class Executor:
         # A step with layers on the CPU is all but over once it is launched, so running ahead would only delay tokens.
         self._is_mixed = len(decoder.device_types) > 1
         self.runner = runner = ModelRunner(decoder, sizes)
+        self.pictures = PictureEncoder(decoder.vision, decoder.tower) if decoder.vision and decoder.tower else None
         self._sampler: DeviceSampler | None = None
         if decoder.kernels.new_sampler:
             spellings = list(map(tokenizer.token_bytes, range(self._vocabulary)))
@@ -70,9 +72,10 @@ class Executor:
         step = StepInput(spans, [work.sequence.adapter for work in plan], [], [])
         for work in plan:
             self._update_slot(work, step)
-        if sum(work.outputs for work in plan) == sum(work.rows for work in plan) <= SLOTS:
+        embeddings = self.pictures.prepare(plan, step) if self.pictures else {}
+        if not embeddings and sum(work.outputs for work in plan) == sum(work.rows for work in plan) <= SLOTS:
             return self.runner.replay(step)
-        self.runner.forward(step)
+        self.runner.forward(step, embeddings)
         return self._compute_logits(plan)
 
     def sample(self, plan: Plan, logits: Tensor) -> Step:

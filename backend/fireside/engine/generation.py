@@ -23,6 +23,7 @@ from fireside.engine.messages import (
     Usage,
     Waiting,
 )
+from fireside.engine.picture_runs import hashed_prefix, picture_runs
 from fireside.engine.sampling.grammar import Grammars
 from fireside.engine.sampling.noise import Floats
 from fireside.engine.sampling.phrases import BannedPhrases
@@ -56,8 +57,11 @@ class Generation(Job):
         wanted_tokens = 0 if only_prefills else settings.max_tokens or info.context
         salt = secrets.token_hex() if request.prompt_logprobs else request.cache_salt  # cached rows give no logits
         adapter = info.adapter_index(settings.adapter)
+        runs = picture_runs(request.pictures, info.vision)
         super().__init__(
             tokens=prompt,
+            hashed_prefix=hashed_prefix(prompt, runs),
+            picture_runs=runs,
             limit=min(len(prompt) + wanted_tokens, info.context),
             priority=request.priority,
             user=request.user,

@@ -33,6 +33,16 @@ class Reasoning(msgspec.Struct, frozen=True, kw_only=True):
     before_end: tuple[int, ...] = ()  # what it then writes first, such as a line break
 
 
+class PromptPicture(msgspec.Struct, frozen=True):
+    """A `fireside.picture.Picture`, with its place in a prompt."""
+
+    data: bytes
+    digest: str
+    width: int
+    height: int
+    runs: list[tuple[int, int]]  # the start and the end of each run of its tokens
+
+
 class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     id: int  # chosen by the sender, unique among its open requests
     prompt: list[int]
@@ -49,6 +59,7 @@ class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     # Lengths of the prompt from which later requests may go on in another way: where its messages begin. Models
     # with recurrent state or sliding windows can resume only at these, and at the ends of the prompt and the reply.
     restore_points: tuple[int, ...] = ()
+    pictures: tuple[PromptPicture, ...] = ()  # in the order of the prompt
 
 
 class Waiting(msgspec.Struct, frozen=True, tag=True):

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from fireside.engine.kv_cache.block_table import CachedSequence
 from fireside.engine.kv_cache.manager import KVCacheManager, SequenceBlocks
 from fireside.engine.messages import Priority
+from fireside.engine.picture_runs import PictureRun
 from fireside.kernels.paging import PAGE_TOKENS, SLOTS
 
 SHARED_CHUNK_DIVISOR = 8  # a chunk is this much smaller when someone is kept waiting by it
@@ -23,6 +24,7 @@ class Sequence(CachedSequence):
     priority: Priority = Priority.INTERACTIVE
     user: str = ""
     wants_all_logits: bool = False
+    picture_runs: tuple[PictureRun, ...] = ()
 
     draft: tuple[int, ...] = ()  # for the next step to verify
     pending_tokens: int = 0  # sampled by launched steps, but not yet in `tokens`
@@ -104,9 +106,11 @@ class Scheduler(Generic[S]):
         if any(sequence.wants_all_logits for sequence in self.running):
             budget = min(budget, MAX_LOGIT_ROWS)
         prefilling = self._prefilling()[:budget] if len(decoding) < len(self.running) else []
+        if whole := next(filter(_indivisible_rows, prefilling), None):
+            prefilling, budget = [whole], max(budget, _indivisible_rows(whole))
         # Each gets its first row before any gets more, since only a first row is worth preempting another for.
         for sequence in decoding + prefilling:
-            while sequence.blocks and not sequence.blocks.reserve(sequence.computed):
+            while sequence.blocks and not _reserve(sequence, sequence.blocks):
                 self.preempt(max(self.running, key=_precedence))
         plan = self._plan_decode(decoding) + (self._plan_prefill(prefilling, budget) if prefilling else [])
         for work in plan:
@@ -197,7 +201,7 @@ class Scheduler(Generic[S]):
         plan: list[Work[S]] = []
         for served, sequence in enumerate(sorted(sequences, key=_uncomputed)):
             if sequence.blocks:
-                wanted = min(_uncomputed(sequence), budget // (len(sequences) - served))
+                wanted = min(_before_next_picture(sequence), budget // (len(sequences) - served))
                 rows = sequence.blocks.extend(sequence.computed, wanted, drafting=False)
                 budget -= rows
                 samples = _generates(sequence) and rows == _uncomputed(sequence)
@@ -225,6 +229,23 @@ def _precedence(sequence: Sequence) -> tuple[Priority, int, int]:
 
 def _uncomputed(sequence: Sequence) -> int:
     return len(sequence.tokens) - sequence.computed
+
+
+def _before_next_picture(sequence: Sequence) -> int:
+    """A step runs the tower at most once for a sequence, so that others and Stop wait no longer than that takes."""
+    starts = (run.positions.start for run in sequence.picture_runs if run.positions.start > sequence.computed)
+    return min(next(starts, len(sequence.tokens)), len(sequence.tokens)) - sequence.computed
+
+
+def _indivisible_rows(sequence: Sequence) -> int:
+    runs = (run.positions for run in sequence.picture_runs if run.is_indivisible)
+    return next((run.stop - sequence.computed for run in runs if sequence.computed in run), 0)
+
+
+def _reserve(sequence: Sequence, blocks: SequenceBlocks) -> bool:
+    """Room for the fewest rows with which it can go on."""
+    rows = _indivisible_rows(sequence) if sequence.picture_runs else 0
+    return blocks.reserve(sequence.computed) and (not rows or blocks.extend(sequence.computed, rows, False) == rows)
 
 
 def _generates(sequence: Sequence) -> bool:

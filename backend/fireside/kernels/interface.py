@@ -57,6 +57,7 @@ class Attention:
     output_gate: bool = False  # qkv ends with a column for each of the output's, which is multiplied by its sigmoid
     sinks: Tensor | None = None  # [heads], float32: one more score in each softmax, whose value is zero
     query_scales: Tensor | None = None  # [context], float32: a factor of the queries at each position
+    rotations_by_row: bool = False  # `rotations` has an entry for each row of the batch, not for each position
 
     @property
     def qkv_width(self) -> int:

@@ -122,7 +122,7 @@ class ReferenceKernels:
 
     def attend(self, qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out: Tensor) -> None:
         heads = qkv.view(len(qkv), -1, attention.head_size)
-        rotations = attention.rotations[batch.positions]
+        rotations = attention.rotations if attention.rotations_by_row else attention.rotations[batch.positions]
         queries = _rotate(normalize(heads[:, : attention.heads], attention.query_norm), rotations)
         if attention.query_scales is not None:
             queries *= attention.query_scales[batch.positions, None, None]

@@ -18,6 +18,7 @@ from fireside.model.config import EMBEDDING, HEAD
 from fireside.model.families import read_family
 from fireside.model.families.base import Names
 from fireside.model.layers.block import WeightId
+from fireside.model.vision.finding import find_vision
 from fireside.options import ModelOptions
 from fireside.placement.devices import candidate_devices
 from fireside.placement.estimate import DeviceMemory, MemoryEstimate, load_time_bits
@@ -55,7 +56,7 @@ def estimate(model: str, options: ModelOptions, free_bytes: Mapping[str, int]) -
     """What the planner makes of the sizes of a model's files. `free_bytes` names the CPU and every GPU."""
     needs, candidates = _rough_estimate(model, options), candidate_devices(options, len(free_bytes) - 1)
     if draft := options.draft_in_use:
-        needs = replace(needs, draft=_rough_estimate(draft, ModelOptions()))
+        needs = replace(needs, draft=_rough_estimate(draft, ModelOptions(vision=False)))
     sharers = Counter(candidate.device for candidate in candidates)
     devices = [
         DeviceMemory(name, free_bytes[name] // sharers[name], budget, optional) for name, budget, optional in candidates
@@ -100,7 +101,11 @@ def _rough_estimate(model: str, options: ModelOptions) -> MemoryEstimate:
         for role, outputs in linear.outputs.items()
     }
     table_bytes = sum(int(math.prod(shape) * value_bytes(weight)) for weight, shape in config.tables().items())
-    return MemoryEstimate(config, matrix_bytes, table_bytes, ranks=options.tensor_parallel)
+    estimate = MemoryEstimate(config, matrix_bytes, table_bytes, ranks=options.tensor_parallel)
+    with contextlib.suppress(ModelError):  # it is then loaded without its tower
+        if options.vision and (found := find_vision(weights, config)):
+            return replace(estimate, vision=found.vision, tower_bytes=found.vision.rough_weight_bytes)
+    return estimate
 
 
 def _describe(model: str) -> LocalModel:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fireside.checkpoints.source import NotDownloadedError, find_weights
 from fireside.model.families import check_gguf_architecture, read_config
+from fireside.model.vision.finding import PROJECTORS
 from fireside.progress import OnProgress, ignore_progress
 
 
@@ -14,4 +15,4 @@ def fetch_weights(model: str, on_progress: OnProgress = ignore_progress) -> Path
     except NotDownloadedError as missing:
         from fireside.checkpoints.hub_client import download  # slow to import, and most starts do not need it
 
-        return download(missing.hub_id, on_progress, read_config, check_gguf_architecture)
+        return download(missing.hub_id, on_progress, read_config, check_gguf_architecture, PROJECTORS)

@@ -3,6 +3,7 @@
 import msgspec
 
 from fireside.errors import OptionError, suggest
+from fireside.model.vision.config import AnyVision
 from fireside.options import NO_ADAPTER
 from fireside.placement.plan import Plan
 
@@ -25,6 +26,7 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     plan: Plan
     trained_context: int | None = None
     cache_bytes: int = 0
+    vision: AnyVision | None = None  # None if it cannot see pictures
     adapters: tuple[str, ...] = ()  # the first is the default
     sampling_defaults: dict[str, float | int] = {}  # the model's own, as fields of `Sampling`
     notes: tuple[str, ...] = ()  # what a user should be told, such as a fallback

@@ -23,6 +23,7 @@ from fireside.loader.info import ModelInfo
 from fireside.loader.opening import OpenModel
 from fireside.loader.weight_cache import evict_stale_weights
 from fireside.model.decoder import Decoder, DecoderLayer, InputEmbedding, Stage, copies_arrive
+from fireside.model.vision.config import Vision
 from fireside.model.weight_loader import WeightLoader
 from fireside.options import ModelOptions
 from fireside.placement.devices import Candidate, candidate_devices
@@ -63,9 +64,10 @@ def plan_model(model: str | Synthetic, options: ModelOptions, on_progress: OnPro
         return loader.plan()
 
 
-def check_model(model: str, options: ModelOptions, on_progress: OnProgress) -> None:
+def check_model(model: str, options: ModelOptions, on_progress: OnProgress) -> Vision | None:
     """The first step of loading, which takes none of a device's memory."""
-    _Loader(model, options, on_progress, Subprocesses()).close()
+    with closing(_Loader(model, options, on_progress, Subprocesses())) as loader:
+        return loader.vision
 
 
 def load_shard(model: str | Synthetic, options: ModelOptions, device: str, group: TensorParallelGroup) -> Decoder:
@@ -105,8 +107,11 @@ class _Loader:
         self._model, self._options, self._on_progress, self._launcher = model, options, on_progress, launcher
         self._opened = OpenModel(model, options, on_progress)
         self._estimate = self._opened.estimate
+        self.vision = self._estimate.vision
         if draft := options.draft_in_use:
-            self._estimate = replace(self._estimate, draft=OpenModel(draft, ModelOptions(), on_progress).estimate)
+            self._estimate = replace(
+                self._estimate, draft=OpenModel(draft, ModelOptions(vision=False), on_progress).estimate
+            )
         self._chosen: dict[str, tuple[Kernels[Any], tuple[str, ...]]] = {}  # kernels and their notes, by device
         self._driver: Driver | None = None
         self._nccl = False
@@ -168,6 +173,7 @@ class _Loader:
             sampling_defaults=opened.checkpoint.sampling_defaults,
             notes=tuple(dict.fromkeys([*notes, *plan.notes, *opened.notes()])),
             trained_context=opened.trained_context,
+            vision=opened.tower.vision if opened.tower else None,
         ).with_context(plan.context)
 
     def close(self) -> None:
@@ -228,9 +234,11 @@ def _assemble(
             loader = WeightLoader(checkpoint, index, kernels, expert_kernels.get(index), group, adapters)
             stages[-1].layers.append(DecoderLayer(config.layers[index], loader))
     embed = None if config.rank else InputEmbedding(config, outer)
+    tower = opened.tower.load(parts[0][0]) if opened.tower and not config.rank else None
     on_part(total, total)
     return_freed_memory()
     torch.cuda.empty_cache()  # kernels and graphs cannot use what PyTorch keeps
     packed = [matrix for matrices in outer.packed.values() for matrix in matrices]
     identities = checkpoint.identity, tuple(adapter.identity for adapter in adapters)
-    return Decoder(config, context, embed, stages, head, packed, *identities, group=group).with_context(context)
+    decoder = Decoder(config, context, embed, stages, head, packed, *identities, group=group, tower=tower)
+    return replace(decoder, vision=opened.tower.vision if opened.tower else None).with_context(context)

@@ -12,6 +12,7 @@ from fireside.checkpoints.gguf import GgufReader
 from fireside.checkpoints.gguf_header import read_headers
 from fireside.checkpoints.reader import StoredMatrix
 from fireside.checkpoints.source import Synthetic, display_name, home_of
+from fireside.errors import ModelError
 from fireside.loader.fetching import fetch_weights
 from fireside.loader.mixing import check_mix, mix, parse_mix
 from fireside.loader.quantize_on_load import LoadTimeQuantizer
@@ -22,6 +23,8 @@ from fireside.model.families import read_family, read_gguf_config
 from fireside.model.families.base import Family, Names
 from fireside.model.layers.block import Buffer, WeightId
 from fireside.model.lora import lora_rank, open_adapters
+from fireside.model.vision.finding import find_vision
+from fireside.model.vision.opening import OpenTower
 from fireside.options import ModelOptions
 from fireside.placement.estimate import MemoryEstimate, load_time_bits
 from fireside.progress import OnProgress
@@ -33,6 +36,8 @@ class OpenModel:
         self._options = options
         self._parts: list[Checkpoint | LoadTimeQuantizer] = []  # the model, and any that lends it layers
         self._lent_layers: frozenset[int] = frozenset()
+        self._tower_notes: list[str] = []
+        self.tower: OpenTower | None = None
         if isinstance(model, Synthetic):
             self.name, self.path, family = f"synthetic {model.shape}", "", synthetic_family(model)
             self._parts.append(synthetic_checkpoint(model, family.config(), copies=options.kernels == "reference"))
@@ -40,6 +45,7 @@ class OpenModel:
             weights = fetch_weights(model, on_progress)
             self.name, self.path = display_name(weights), str(home_of(weights))
             family = self._open(weights)
+            self.tower = self._open_tower(weights, family) if options.vision else None
             if options.mix_layers:
                 self._lent_layers, lender = parse_mix(options.mix_layers, len(family.config().layers))
                 check_mix(family.config(), self._open(fetch_weights(lender, on_progress)).config(), lender)
@@ -78,6 +84,8 @@ class OpenModel:
             extra_buffers=tuple(set(buffers)),
             act_order_group=typical.group_size if self.act_order else None,
             can_quantize=typical.bits == 16 or (bool(self._quantizers) and typical.bits > 4),
+            vision=self.tower.vision if self.tower else None,
+            tower_bytes=self.tower.nbytes if self.tower else 0,
             ranks=self._options.tensor_parallel,
         )
 
@@ -93,7 +101,7 @@ class OpenModel:
         options, notes = self._options, [note for notes in self.checkpoint.notes for note in notes]
         if options.bits != "auto" and self.path and not self._quantizers and self.typical.bits < 16:
             notes.append("It runs at the width of its file: --bits applies to unquantised checkpoints.")
-        return notes
+        return notes + self._tower_notes
 
     @property
     def trained_context(self) -> int | None:
@@ -112,6 +120,15 @@ class OpenModel:
         as_it_is = bits == 16 or checkpoint.is_quantized
         self._parts.append(checkpoint if as_it_is else LoadTimeQuantizer(checkpoint, bits, weights))
         return family
+
+    def _open_tower(self, weights: Path, family: Family) -> OpenTower | None:
+        """A model is still of use without one."""
+        try:
+            found = find_vision(weights, family.config())
+            return OpenTower(*found) if found else None
+        except ModelError as error:
+            self._tower_notes.append(f"It sees no pictures. {error}")
+            return None
 
     def _combined(self) -> Checkpoint:
         own, *lent = (part.checkpoint if isinstance(part, LoadTimeQuantizer) else part for part in self._parts)

@@ -10,6 +10,7 @@ from torch import Tensor
 from fireside.kernels.interface import Batch, Kernels
 from fireside.model.layers.block import Buffer, widest
 from fireside.model.rope import RopeTables
+from fireside.model.step_pictures import StepPictures
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Scratch:
     storage: Mapping[str, Tensor]  # flat, so that a buffer of any width is contiguous
     rope_tables: RopeTables = field(default_factory=dict)
     host: "Scratch | None" = None  # for experts that run on the CPU
+    pictures: StepPictures = field(default_factory=StepPictures)
 
     @staticmethod
     def allocate(kernels: Kernels[Any], rows: int, hidden_size: int, buffers: Iterable[Buffer]) -> "Scratch":

@@ -17,6 +17,8 @@ from fireside.model.config import EMBEDDING, Layer, ModelConfig
 from fireside.model.context import ForwardContext, Scratch
 from fireside.model.ops import Op
 from fireside.model.rope import RopeTables, frequencies, rope_tables
+from fireside.model.vision.config import Vision
+from fireside.model.vision.tower import Tower
 from fireside.model.weight_loader import Projection, WeightLoader
 
 T = TypeVar("T")
@@ -29,6 +31,8 @@ class InputEmbedding:
 
     def __call__(self, context: ForwardContext) -> None:
         self._kernels.embed(self.table, context.batch, context.scratch.hidden, self._scale)
+        for row, embeddings in context.scratch.pictures.embeddings.items():
+            context.scratch.hidden[row : row + len(embeddings)] = embeddings
         if self._per_layer:
             self._per_layer(context)
 
@@ -85,6 +89,8 @@ class Decoder:
     through_host: bool = False  # for devices that cannot copy to each other
     group: TensorParallelGroup | None = None
     driver: Driver | None = None  # on rank 0
+    vision: Vision | None = None
+    tower: Tower | None = None  # on rank 0
 
     @property
     def kernels(self) -> Kernels[Any]:

@@ -1,7 +1,8 @@
 """A decoder with the cache and the buffers that it runs on. They never move, so that decode steps can be replayed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -15,6 +16,7 @@ from fireside.model.cache_spec import AttentionSpec, CacheGroup, RecurrentSpec, 
 from fireside.model.context import ForwardContext
 from fireside.model.decoder import Decoder, Stage
 from fireside.model.ops import Op, execute, record
+from fireside.model.step_pictures import RowRotations, StepPictures
 
 
 class ModelRunner:
@@ -29,7 +31,7 @@ class ModelRunner:
             self._buffers = [_Buffers(decoder, stage, sizes, self.groups, self.token_table) for stage in decoder.stages]
             self._logits = torch.empty(SLOTS, decoder.config.vocabulary, device=device)
         self.workers = decoder.driver.receive(Allocated) if decoder.driver else []
-        self._replays: dict[tuple[int, bool, bool], Callable[[], None]] = {}
+        self._replays: dict[tuple[int, bool, bool, bool], Callable[[], None]] = {}
         self._latest: ForwardContext | None = None
 
     def cache_of(self, group: int) -> list[Tensor]:
@@ -48,9 +50,10 @@ class ModelRunner:
             self._recorded(count, count == len(step.spans), adapted)()
         return self._logits[:count]
 
-    def forward(self, step: StepInput) -> None:
+    def forward(self, step: StepInput, embeddings: Mapping[int, Tensor] | None = None) -> None:
+        """`embeddings` are those of pictures, by the first row that each is for."""
         with self._together(step):
-            count, adapted = self._upload(step)
+            count, adapted = self._upload(step, embeddings)
             contexts = self._contexts(count, count == len(step.spans), step.spans, adapted)
             execute(self._decoder.forward(contexts))
             self._latest = contexts[0]
@@ -68,7 +71,7 @@ class ModelRunner:
     def _together(self, command: Command) -> AbstractContextManager[None]:
         return self._decoder.driver.executing(command) if self._decoder.driver else nullcontext()
 
-    def _upload(self, step: StepInput) -> tuple[int, bool]:
+    def _upload(self, step: StepInput, embeddings: Mapping[int, Tensor] | None = None) -> tuple[int, bool]:
         """Returns how many rows there are, and whether any has an adapter."""
         slots = [span.slot for span in step.spans for _ in range(span.length)]
         positions = [position for span in step.spans for position in range(span.start, span.start + span.length)]
@@ -83,6 +86,8 @@ class ModelRunner:
             for group, slot, first, blocks in step.block_tables:
                 upload(blocks, buffers.block_tables[group][slot, first : first + len(blocks)])
             upload(values, buffers.rows[: len(values)])
+            rotations = buffers.rotations.gather(step.rope_axes) if buffers.rotations and step.rope_axes else None
+            buffers.pictures = StepPictures(embeddings or {}, rotations, step.bidirectional)
             if adapted:
                 each = zip(step.spans, step.adapters, strict=True)
                 upload([adapter for span, adapter in each for _ in range(span.length)], buffers.adapters[: len(slots)])
@@ -94,7 +99,7 @@ class ModelRunner:
         ]
 
     def _recorded(self, rows: int, one_row_each: bool, adapted: bool) -> Callable[[], None]:
-        key = rows, one_row_each, adapted
+        key = rows, one_row_each, adapted, self._buffers[0].pictures.rope_tables is None
         if key not in self._replays:
             contexts = self._contexts(rows, one_row_each, None, adapted)
             self._replays[key] = record(self._step(contexts, self._logits[:rows]))
@@ -132,6 +137,9 @@ class _Buffers:
         self.block_tables = [_integers(device, SLOTS, pages_for(sizes.context)) for _ in groups]
         self._token_table = token_table
         self._scratch = stage.new_scratch(most_rows)
+        section = decoder.vision and decoder.vision.mrope_section
+        self.rotations = RowRotations(stage.rope_tables, section, most_rows) if section else None
+        self.pictures = StepPictures()
 
     def contexts(self, rows: int, one_row_each: bool, spans: list[Span] | None, adapted: bool) -> list[ForwardContext]:
         slots, positions, reads, writes = self.rows[: 4 * rows].view(4, rows)
@@ -140,7 +148,8 @@ class _Buffers:
             Batch(slots, positions, self._token_table, block_table, one_row_each, spans, adapters, *states)
             for block_table in self.block_tables
         ]
-        scratch, layers = self._scratch.first(rows), map(self._layers.__getitem__, self._sources)
+        scratch = replace(self._scratch.first(rows), pictures=self.pictures)
+        layers = map(self._layers.__getitem__, self._sources)
         return [ForwardContext(batches[group], cache, scratch) for group, cache in layers]
 
 

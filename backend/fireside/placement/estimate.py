@@ -8,6 +8,7 @@ from fireside.kernels.paging import SLOTS, Sizes, pages_for
 from fireside.model.cache_spec import PageBytes, cache_bytes, plain_page_bytes, plan_groups
 from fireside.model.config import ModelConfig
 from fireside.model.layers.block import Buffer, Linear, WeightId, widest
+from fireside.model.vision.config import Vision
 from fireside.options import ModelOptions
 from fireside.placement.plan import Placement
 
@@ -67,6 +68,8 @@ class MemoryEstimate:
     act_order_group: int | None = None  # the size of a group, if its inputs are scattered
     can_quantize: bool = False  # fewer bits would help
     draft: "MemoryEstimate | None" = None
+    vision: Vision | None = None
+    tower_bytes: int = 0
     ranks: int = 1
     _shards: dict[int, tuple[ModelConfig, list[_LayerCost]]] = field(default_factory=dict, init=False, compare=False)
 
@@ -92,6 +95,8 @@ class MemoryEstimate:
             scratch += (3 if is_native_gpu else 1) * SLOTS * 4 * config.vocabulary  # logits, and the sampler's two
         if is_first and rank == 0:
             weights += 0 if is_native_gpu else self.table_bytes
+            weights += self.tower_bytes
+            scratch += self.vision.scratch_bytes if self.vision else 0
             if self.draft:
                 own = Sizes(DRAFT_CONTEXT, min(sizes.chunk, DRAFT_CONTEXT), pages_for(DRAFT_CACHE_TOKENS), 16)
                 weights += self.draft.placement(self.draft.whole(memory), own).total_bytes

@@ -150,6 +150,8 @@ class _Planner:
     def _sizes(self, tokens: int) -> Sizes:
         context = min(tokens, self.context)
         chunk = self.options.prefill_chunk or min(CHUNK[memory.kind] for memory in self.devices)
+        if (vision := self.estimate.vision) and vision.bidirectional:
+            chunk = max(chunk, vision.longest_run)
         return Sizes(context, min(chunk, context), pages_for(tokens), self.options.cache_bits)
 
     def _balanced(self, sizes: Sizes) -> list[Assignment]:

@@ -12,11 +12,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fireside.errors import ModelError, OptionError, suggest
+from fireside.model.vision.config import Vision
 from fireside.text.builtin_formats import BUILTIN_FORMATS, guess_format
 from fireside.text.chat_template import ChatTemplate, read_template
 from fireside.text.escaping import ESCAPE, Escaper, any_of, map_strings, replace_surrogates
 from fireside.text.generated_ids import Generated, find_generated
 from fireside.text.messages import Message, ToolCall
+from fireside.text.pictures import PICTURE_MARKS, expand_marks, with_marks
 from fireside.text.prompt import RenderedPrompt
 from fireside.text.reasoning import EFFORT_BUDGETS, HARMONY, THINK, Effort, find_reasoning_syntax
 from fireside.text.reply_format import ReplyFormat
@@ -39,11 +41,20 @@ _END_MARKS = re.compile(_END_MARK.format(r"(\d+)"))
 class ChatFormat:
     """A template with a tokenizer. Only the template writes control tokens: text in a message stays text."""
 
-    def __init__(self, name: str, source: str, tokenizer: Tokenizer, stop_strings: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        source: str,
+        tokenizer: Tokenizer,
+        stop_strings: Sequence[str] | None = None,
+        vision: Vision | None = None,
+    ) -> None:
         self.name = name
+        self.vision = vision
         self.tokenizer = tokenizer
         with _template_errors():
-            self._template = ChatTemplate(source, _special_tokens(tokenizer, own=name == OWN_TEMPLATE))
+            special_tokens = _special_tokens(tokenizer, own=name == OWN_TEMPLATE)
+            self._template = ChatTemplate(source, special_tokens, vision.placeholder if vision else "")
         self._reply = ReplyFormat(tokenizer, find_reasoning_syntax(source, tokenizer.vocabulary.added))
         self.stop_strings = self._turn_ending() if stop_strings is None else tuple(stop_strings)
 
@@ -103,14 +114,17 @@ class ChatFormat:
 
     def encode(self, messages: Sequence[Message], *, continue_last: bool = False) -> list[int]:
         """The prompt for the next reply. With `continue_last`, the last message is how that reply begins."""
-        return self.tokenizer.encode_parts(self._parts(messages, continue_last))
+        pictures = [picture for message in messages for picture in message.pictures]
+        parts = expand_marks(self._parts(messages, continue_last), pictures, self.vision, self.tokenizer)
+        return self.tokenizer.encode_parts(parts)
 
     def render(self, messages: Sequence[Message], *, continue_last: bool = False) -> str:
         """The same prompt as text, for people to read."""
-        return "".join(
+        text = "".join(
             part.replace(ESCAPE, "") if isinstance(part, str) else self.tokenizer.spelled(part).decode(errors="replace")
             for part in self._parts(messages, continue_last)
         )
+        return PICTURE_MARKS.sub("[picture]", text)
 
     def count(self, message: Message, limit: int, *, last: bool = False) -> int:
         """About how many tokens a message adds to a prompt. Counting ends once past `limit`."""
@@ -120,11 +134,14 @@ class ChatFormat:
         if found := self._generated(message, text):
             text, generated = text[: found.start] + text[found.end :], len(found.ids)
         reasoning = message.reasoning if last or self._template.keeps_reasoning else ""
+        if self.vision:
+            generated += sum(self.vision.count_tokens(each.width, each.height) for each in message.pictures)
         return self._tokens_per_message + generated + self.tokenizer.count(reasoning + text.strip(), limit)
 
     def _parts(self, messages: Sequence[Message], continue_last: bool) -> list[Part]:
         """A begun reply follows the generation prompt, as it did when it was written, and so as the cache holds it."""
         messages = [_rewritten(each, replace_surrogates(each.content), replace_surrogates) for each in messages]
+        messages = with_marks(messages)
         begun = messages.pop() if continue_last and messages else Message("assistant", "")
         parts, text = self._rendered_parts(messages, begun.name)
         if begun.content.lstrip().startswith(THINK.start):  # its reasoning stands in its text
@@ -221,14 +238,16 @@ class ChatFormat:
         return (tokens[0].content,) if tokens else tuple(filter(None, [self._template.after_reply.rstrip()[:256]]))
 
 
-def load_chat_format(path: Path, tokenizer: Tokenizer, name: str | None = None) -> ChatFormat:
+def load_chat_format(
+    path: Path, tokenizer: Tokenizer, name: str | None = None, vision: Vision | None = None
+) -> ChatFormat:
     """The built-in format of that name, or else the model's own template, or else a guess."""
     key = parse_format_name(name) or OWN_TEMPLATE
     if key == OWN_TEMPLATE:
         if (source := read_template(path)) is not None:
-            return ChatFormat(OWN_TEMPLATE, source, tokenizer)
+            return ChatFormat(OWN_TEMPLATE, source, tokenizer, vision=vision)
         key = guess_format(path, tokenizer)
-    return ChatFormat(key, BUILTIN_FORMATS[key].template, tokenizer, BUILTIN_FORMATS[key].stop_strings)
+    return ChatFormat(key, BUILTIN_FORMATS[key].template, tokenizer, BUILTIN_FORMATS[key].stop_strings, vision)
 
 
 def parse_format_name(name: str | None) -> str | None:

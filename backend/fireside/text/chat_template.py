@@ -9,6 +9,7 @@ import msgspec
 from fireside.text.files import folder_of, is_gguf, read_optional_json, read_text
 from fireside.text.gguf_vocabulary import read_gguf_template
 from fireside.text.messages import Message, Role
+from fireside.text.pictures import PICTURE_MARK, PICTURE_MARKS
 from fireside.text.roles import RoleRules
 from fireside.text.sandbox import Template, TemplateFailure
 
@@ -41,14 +42,18 @@ def read_template(path: Path) -> str | None:
 class ChatTemplate:
     """Raises TemplateFailure at once if the template cannot render a single question."""
 
-    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
+    def __init__(self, source: str, special_tokens: Mapping[str, str], picture_placeholder: str = "") -> None:
         self.source = source
         self.takes = cache(self._takes)
         self._template = Template(source)
         self._constants: dict[str, object] = {"tools": None, "documents": None, **special_tokens}
         question = Message("user", "Question?")
+        self._placeholder, self._needs_parts = "", False
         if not self._accepts(["user"]):
             self._constants["tools"] = []  # a template made for tools may loop over them unasked
+            self._needs_parts = bool(picture_placeholder) and not self._accepts(["user"])
+        if picture_placeholder:
+            self._try_pictures(picture_placeholder)
         opening = self.render([question])
         if question.content not in opening:
             raise TemplateFailure("it leaves the user's message out")
@@ -69,14 +74,32 @@ class ChatTemplate:
         self.after_reply = exchange.partition("Answer.")[2].partition("Another?")[0]
 
     def render(self, messages: Sequence[Message], /, **variables: object) -> str:
-        plain = [_as_dict(message) for message in messages]
-        return self._template.render({**self._constants, **variables, "messages": plain, "add_generation_prompt": True})
+        """A user's pictures go through the template, where it has a way to write them. Other marks pass as text."""
+        plain, numbers = [_as_dict(message) for message in messages], list[str]()
+        for message, fields in zip(messages, plain, strict=True):
+            writes_pictures = self._placeholder and message.role == "user"
+            pieces = PICTURE_MARKS.split(message.content) if writes_pictures else [message.content]
+            if self._needs_parts or len(pieces) > 1:
+                fields["content"] = _as_parts(pieces)
+            numbers += pieces[1::2]
+        text = self._template.render({**self._constants, **variables, "messages": plain, "add_generation_prompt": True})
+        first, *rest = text.split(self._placeholder) if numbers else [text]
+        if len(rest) != len(numbers):
+            raise TemplateFailure("it does not write each picture once")
+        return first + "".join(PICTURE_MARK.format(number) + after for number, after in zip(numbers, rest, strict=True))
 
     def generation_prompt_in(self, before_reply: str) -> str | None:
         """The text before a reply, cut to where the model began writing. None if no generation prompt ends there."""
         end = len(before_reply.rstrip()) - 1
         found = before_reply.startswith(self._opening_end, end)
         return before_reply[: end + len(self._opening_end)] if found else None
+
+    def _try_pictures(self, placeholder: str) -> None:
+        self._placeholder = placeholder
+        try:
+            self.render([Message("user", PICTURE_MARK.format(0) + "Question?")])
+        except TemplateFailure:
+            self._placeholder = ""
 
     def _takes(self, name: str, value: object) -> bool:
         """Whether the template looks at that variable, and does not refuse the value."""
@@ -92,6 +115,12 @@ class ChatTemplate:
         except TemplateFailure:
             return False
         return all(message.content in text for message in messages)
+
+
+def _as_parts(pieces: list[str]) -> list[dict[str, str]]:
+    """Every other piece stands for a picture."""
+    parts = [{"type": "image"} if index % 2 else {"type": "text", "text": text} for index, text in enumerate(pieces)]
+    return [part for part in parts if part.get("text") != ""] or parts
 
 
 def _as_dict(message: Message) -> dict[str, object]:

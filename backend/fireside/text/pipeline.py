@@ -25,6 +25,7 @@ from fireside.engine.messages import (
 from fireside.engine.settings import Sampling
 from fireside.errors import FiresideError
 from fireside.text.output_parser import Delta, OutputParser, ReasoningDelta, TextDelta, ToolCallDelta
+from fireside.text.pictures import split_pictures
 from fireside.text.prompt import RenderedPrompt
 
 MAX_STOP_STRINGS = 64
@@ -184,9 +185,11 @@ def _request(prompt: RenderedPrompt, sampling: Sampling, choice: int, fields: di
         banned_tokens=(*prompt.banned_tokens, *sampling.banned_tokens),
         token_healing=sampling.token_healing and not prompt.syntax,  # the parser takes each token's text whole
     )
+    token_ids, pictures = split_pictures(prompt.token_ids)
     return GenerationRequest(
         id=secrets.randbits(63),
-        prompt=prompt.token_ids,
+        prompt=token_ids,
+        pictures=pictures,
         sampling=sampling,
         grammar=prompt.grammar,
         reasoning=prompt.reasoning,

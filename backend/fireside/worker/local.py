@@ -23,6 +23,6 @@ def check_local_model(model: str, options: ModelOptions, on_progress: OnProgress
     import_engine(model, on_progress)
     from fireside.loader.loading import check_model
 
-    check_model(model, options, on_progress)
+    vision = check_model(model, options, on_progress)
     home = home_of(fetch_weights(model, on_progress))
-    load_chat_format(home, load_tokenizer(home), options.prompt_format)
+    load_chat_format(home, load_tokenizer(home), options.prompt_format, vision)

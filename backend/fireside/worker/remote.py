@@ -26,7 +26,7 @@ class RemoteModel:
         self.tokenizer = load_tokenizer(Path(info.path))
         self._child = child
         self._formats: dict[str | None, ChatFormat] = {
-            None: load_chat_format(Path(info.path), self.tokenizer, prompt_format)
+            None: load_chat_format(Path(info.path), self.tokenizer, prompt_format, info.vision)
         }
         self._lock = threading.Lock()
         self._listeners: dict[int, Callable[[Event], None]] = {}
@@ -40,7 +40,7 @@ class RemoteModel:
 
     def chat_format(self, name: str | None) -> ChatFormat:
         if name not in self._formats:
-            self._formats[name] = load_chat_format(Path(self.info.path), self.tokenizer, name)
+            self._formats[name] = load_chat_format(Path(self.info.path), self.tokenizer, name, self.info.vision)
         return self._formats[name]
 
     def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:

@@ -19,6 +19,7 @@ class CachedSequence:
 
     tokens: list[int]
     prompt_tokens: int = field(init=False)
+    hashed_prefix: list[int] = field(default_factory=list)  # what the cache knows its first tokens by, if not their ids
     cache_salt: str = ""
     owner: str = ""
     cache_ttl: float | None = None

@@ -74,7 +74,7 @@ class KVCacheManager:
         The last token never counts as cached, because its logits are needed.
         """
         self._to_preload.clear()
-        chain = PageChain(sequence.cache_salt, sequence.tokens)
+        chain = PageChain(sequence.cache_salt, sequence.tokens, sequence.hashed_prefix)
         while True:
             tables = [
                 (StateTable if pool.group.recurrent else AttentionTable)(pool, sequence, chain) for pool in self.pools

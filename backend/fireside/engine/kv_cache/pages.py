@@ -66,12 +66,13 @@ class PageIndex:
 class PageChain:
     """The keys of one sequence's pages, hashed as far as they are asked for."""
 
-    def __init__(self, cache_salt: str, tokens: list[int]) -> None:
-        self._tokens, self._keys = tokens, [digest(cache_salt)]
+    def __init__(self, cache_salt: str, tokens: list[int], hashed_prefix: Sequence[int] = ()) -> None:
+        self._tokens, self._hashed, self._keys = tokens, hashed_prefix, [digest(cache_salt)]
 
     def tokens(self, index: int, end: int) -> tuple[int, ...]:
         """Those of a page that come before position `end`."""
-        return tuple(self._tokens[index * PAGE_TOKENS : min(end, (index + 1) * PAGE_TOKENS)])
+        start, end = index * PAGE_TOKENS, min(end, (index + 1) * PAGE_TOKENS)
+        return (*self._hashed[start:end], *self._tokens[max(start, len(self._hashed)) : end])
 
     def parent(self, index: int) -> bytes:
         while (known := len(self._keys)) <= index:

@@ -21,6 +21,7 @@ class DraftModel:
         self, model: str, options: ModelOptions, target: ModelInfo, tokenizer: Tokenizer, on_progress: OnProgress
     ) -> None:
         own = ModelOptions(
+            vision=False,
             device=target.devices[0],  # where the plan has left room for it
             threads=options.threads,
             kernels=options.kernels,

@@ -18,6 +18,7 @@ def attend(
     heads, kv_heads, size = attention.heads, attention.kv_heads, attention.head_size
     rows, pages, code_bytes = qkv.shape[0], batch.block_table, cache.element_size()
     context, pairs = attention.rotations.shape[:2]
+    entries, context = (rows, pages.shape[1] * PAGE_TOKENS) if attention.rotations_by_row else (context, context)
     require(size % 2 == 0 and size <= 512 and heads % kv_heads == 0, "the heads have no kernel")
     require(attention.rotations.is_contiguous() and 2 * pairs <= size, "the rotations have gaps, or too many pairs")
     page_codes = library.page_bytes(kv_heads, size, 8 * code_bytes) // code_bytes
@@ -28,7 +29,8 @@ def attend(
         scale=attention.scale,
         window=attention.window or 0,
         soft_cap=attention.soft_cap or 0,
-        rotations=checked(attention.rotations, context, pairs, 2) if pairs else None,
+        rotations=checked(attention.rotations, entries, pairs, 2) if pairs else None,
+        rotations_by_row=attention.rotations_by_row,
         rotated_pairs=pairs,
         values_from_keys=attention.values_from_keys,
         shared_kv=attention.shared_kv,

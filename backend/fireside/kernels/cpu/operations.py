@@ -88,7 +88,7 @@ class Attend(Operation):
         + _fields(c_void_p, "query_norm key_norm value_norm sinks query_scales")
         + _fields(c_int64, "rows heads kv_heads head_size window cache_bits cache_pages page_stride_bytes context")
         + _fields(c_int64, "table_slots table_stride qkv_stride out_stride rotated_pairs values_from_keys shared_kv")
-        + _fields(c_int64, "gate_column")
+        + _fields(c_int64, "rotations_by_row gate_column")
         + _fields(c_float, "scale soft_cap query_epsilon key_epsilon value_epsilon")
     )
 

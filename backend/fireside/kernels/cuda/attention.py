@@ -42,6 +42,7 @@ class Shape(NamedTuple):
     sinks: bool = False
     query_scales: bool = False
     output_gate: bool = False
+    rotations_by_row: bool = False
 
     @property
     def width(self) -> int:
@@ -159,6 +160,7 @@ def _shape_of(attention: Attention, cache: Tensor) -> Shape:
         sinks=attention.sinks is not None,
         query_scales=attention.query_scales is not None,
         output_gate=attention.output_gate,
+        rotations_by_row=attention.rotations_by_row,
     )
 
 

@@ -113,9 +113,13 @@ class Attention(Mixer, frozen=True, kw_only=True):
         kernels = loader.kernels
 
         def attend(context: ForwardContext, qkv: Tensor, out: Tensor) -> None:
-            rotations, query_scales = context.scratch.rope_tables[self.rope, self.head_size]
-            settings = attention(rotations=rotations, query_scales=query_scales)
-            kernels.attend(qkv, context.cache, settings, context.batch, out)
+            pictures, by_row = context.scratch.pictures, context.scratch.pictures.rope_tables
+            rotations, query_scales = (by_row or context.scratch.rope_tables)[self.rope, self.head_size]
+            settings = attention(rotations=rotations, query_scales=query_scales, rotations_by_row=bool(by_row))
+            if self.window and pictures.bidirectional:
+                pictures.attend_both_ways(kernels, qkv, context.cache, settings, context.batch, out)
+            else:
+                kernels.attend(qkv, context.cache, settings, context.batch, out)
 
         return attend
 

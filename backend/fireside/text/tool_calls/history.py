@@ -24,7 +24,8 @@ def arrangements(messages: list[Message]) -> Iterator[list[Message]]:
     for shape in messages, _one_call_each(messages):
         yield shape
         if len(shape) > 1 and [message.role for message in shape[:2]] == ["system", "user"]:
-            yield [replace(shape[1], content=shape[0].content + JOINER + shape[1].content), *shape[2:]]
+            content, pictures = shape[0].content + JOINER + shape[1].content, [*shape[0].pictures, *shape[1].pictures]
+            yield [replace(shape[1], content=content, pictures=pictures), *shape[2:]]
 
 
 def placeholders(messages: Sequence[Message]) -> tuple[list[Message], list[str]]:
@@ -48,15 +49,18 @@ def without_tool_roles(messages: Sequence[Message], tools: Sequence[Tool]) -> li
     plain: list[Message] = []
     for before, message in zip([None, *messages], messages, strict=False):
         if message.role == "tool":
-            earlier = [plain.pop().content] if before and before.role == "tool" else []
-            message = Message("user", "\n".join([*earlier, f"<tool_response>\n{message.content}\n</tool_response>"]))
+            results = [plain.pop()] if before and before.role == "tool" else []
+            results.append(replace(message, content=f"<tool_response>\n{message.content}\n</tool_response>"))
+            pictures = [picture for result in results for picture in result.pictures]
+            message = Message("user", "\n".join(result.content for result in results), pictures=pictures)
         elif message.calls:
             message = replace(message, content=message.content + HERMES.write(message.calls), calls=())
         plain.append(message)
     if tools:
         listed = "\n".join(json.dumps(tool.declaration()["function"], ensure_ascii=False) for tool in tools)
-        system = [plain.pop(0).content] if plain and plain[0].role == "system" else []
-        plain.insert(0, Message("system", JOINER.join([*system, _INSTRUCTION.format(listed)])))
+        system = plain.pop(0) if plain and plain[0].role == "system" else Message("system", "")
+        content = JOINER.join(filter(None, [system.content, _INSTRUCTION.format(listed)]))
+        plain.insert(0, Message("system", content, pictures=system.pictures))
     return plain
 
 

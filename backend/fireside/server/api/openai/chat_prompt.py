@@ -8,21 +8,33 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from fireside.chat.transfer.decoding import parse_json
+from fireside.errors import TEXT_ONLY, PictureError
+from fireside.picture import Picture, read_data_url
 from fireside.server.api.openai.errors import ApiError, blaming, too_long
-from fireside.server.api.openai.requests import ChatMessage, ChatRequest, FunctionTool, PastCall, answer_rule
+from fireside.server.api.openai.requests import (
+    ChatMessage,
+    ChatRequest,
+    FunctionTool,
+    ImageUrl,
+    Part,
+    PastCall,
+    answer_rule,
+)
 from fireside.text.chat_format import ChatFormat
-from fireside.text.messages import Message, Tool, ToolCall
+from fireside.text.messages import Message, Tool, ToolCall, join_parts
 from fireside.text.prompt import RenderedPrompt
 from fireside.text.render import Tools, render_chat
 from fireside.text.tool_calls.history import without_tool_roles
 
 _TEMPLATE_OWN = {"messages", "tools", "documents", "add_generation_prompt", "speaker"}
+MAX_PICTURES = 100
 
 
 def chat_prompt(
     request: ChatRequest, chat_format: ChatFormat, context: int, ids_of: Callable[[str], Sequence[int]]
 ) -> RenderedPrompt:
     """`ids_of` gives the ids of an earlier reply."""
+    _check_pictures(request, chat_format)
     messages = [_message(message, f"messages[{index}]") for index, message in enumerate(request.messages)]
     tools, answer = _tools(request), answer_rule(request.response_format)
     # Counting is rough, but ends early, so that a huge prompt is refused without being encoded.
@@ -63,29 +75,45 @@ def _tools(request: ChatRequest) -> Tools:
 
 
 def _message(message: ChatMessage, place: str) -> Message:
-    text = _text(message, place)
+    text, pictures = _content(message, place)
     if message.role == "assistant":
         calls = tuple(map(_call, message.tool_calls or ()))
-        return Message("assistant", text, message.name, calls=calls, reasoning=message.reasoning_content or "")
+        reasoning = message.reasoning_content or ""
+        return Message("assistant", text, message.name, calls=calls, reasoning=reasoning, pictures=pictures)
     if message.content is None:
         raise ApiError(f"A {message.role} message needs content.", f"{place}.content")
     if message.role == "tool":
-        return Message("tool", text, message.name, call_id=_short_id(message.tool_call_id))
-    return Message("user" if message.role == "user" else "system", text, message.name)
+        return Message("tool", text, message.name, call_id=_short_id(message.tool_call_id), pictures=pictures)
+    return Message("user" if message.role == "user" else "system", text, message.name, pictures=pictures)
 
 
-def _text(message: ChatMessage, place: str) -> str:
+def _check_pictures(request: ChatRequest, chat_format: ChatFormat) -> None:
+    """Before any is decoded."""
+    lists = (message.content for message in request.messages if isinstance(message.content, list))
+    count = sum(part.type == "image_url" for parts in lists for part in parts)
+    if count and not chat_format.vision:
+        raise ApiError(TEXT_ONLY, "messages", code="unsupported")
+    if count > MAX_PICTURES:
+        raise ApiError(f"A request may hold {MAX_PICTURES} pictures, not {count:,}. Leave out the oldest.", "messages")
+
+
+def _content(message: ChatMessage, place: str) -> tuple[str, tuple[Picture, ...]]:
     if not isinstance(message.content, list):
-        return message.content or ""
-    texts = []
-    for index, part in enumerate(message.content):
-        param = f"{place}.content[{index}]"
-        if part.type not in ("text", "refusal"):
-            raise ApiError(f"Fireside reads only text, not {part.type[:40]!r} parts.", param, code="unsupported")
-        if (text := part.text if part.type == "text" else part.refusal) is None:
-            raise ApiError(f"A {part.type} part needs {part.type}.", param)
-        texts.append(text)
-    return "\n".join(texts)
+        return message.content or "", ()
+    return join_parts(_part(part, f"{place}.content[{index}]") for index, part in enumerate(message.content))
+
+
+def _part(part: Part, param: str) -> str | Picture:
+    if part.type not in ("text", "refusal", "image_url"):
+        raise ApiError(f"Fireside reads text and pictures, not {part.type[:40]!r} parts.", param, code="unsupported")
+    value: ImageUrl | str | None = getattr(part, part.type)
+    if value is None:
+        raise ApiError(f"A part of type {part.type} needs {part.type}.", param)
+    content = value.url if isinstance(value, ImageUrl) else value
+    try:
+        return read_data_url(content) if part.type == "image_url" else content
+    except PictureError as error:
+        raise ApiError(str(error), param) from None
 
 
 def _call(call: PastCall) -> ToolCall:

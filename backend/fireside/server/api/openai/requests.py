@@ -39,12 +39,17 @@ _MINUS_ONE = {"seed": None, "top_k": 0, "max_tokens": None, "max_completion_toke
 _MIROSTAT_TAU = 5.0  # for a request that gives only a mode
 
 
+class ImageUrl(Struct, frozen=True):
+    url: str  # a data URL
+
+
 class Part(Struct, frozen=True):
-    """Only `text` and `refusal` are accepted as its type."""
+    """Only `text`, `refusal` and `image_url` are accepted as its type."""
 
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: ImageUrl | str | None = None
 
 
 class PastFunction(Struct, frozen=True):
