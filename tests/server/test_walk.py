@@ -30,9 +30,12 @@ FOR_READERS = {
 }
 FOR_PLAYERS = FOR_READERS | {f"PUT {C}/draft", f"PATCH {C}/messages/<message>"}
 FOR_PLAYERS |= {f"POST {C}/{rest}" for rest in ("messages", "replies", "stop", "messages/<message>/continue")}
+FOR_PLAYERS |= {f"POST {C}/messages/<message>/approval"}
 FOR_THE_OWNER = {"GET /api/models", "PUT /api/model", "DELETE /api/model", "POST /api/downloads"}
 FOR_THE_OWNER |= {"DELETE /api/model/switch"}
 FOR_THE_OWNER |= {"DELETE /api/downloads", "POST /api/invitations", "DELETE /api/people/<member>"}
+FOR_THE_OWNER |= {"POST /api/tool-servers", "POST /api/tool-servers/<server>/connect"}
+FOR_THE_OWNER |= {"PATCH /api/tool-servers/<server>", "DELETE /api/tool-servers/<server>"}
 FOR_THE_TERMINAL = {"POST /api/password-resets"}
 
 

@@ -29,7 +29,9 @@ Kind = Literal["chat", "notepad"]
 Access = Literal["own", "play", "read"]
 Answers = Literal["always", "asked", "round"]  # when the model speaks in a room
 Role = Literal["user", "assistant", "system"]
-MessageStatus = Literal["writing", "done", "length", "stopped", "interrupted", "failed"]
+MessageRole = Literal["user", "assistant", "system", "tool"]
+# The last two are a tool call's, which is `writing` while it runs.
+MessageStatus = Literal["writing", "done", "length", "stopped", "interrupted", "failed", "pending", "declined"]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -40,6 +42,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     prompt_format: Name | None = None
     reasoning_effort: Effort | None = None  # None is the model's own default, and in a story "none"
     reasoning_budget: Count | None = None
+    tools: Annotated[tuple[Name, ...], Meta(max_length=100)] = ()  # the servers whose tools the model is offered
     sampling: dict[str, Any] = {}  # the fields of `Sampling` that replace the model's defaults
 
 
@@ -149,12 +152,19 @@ class PromptDigest(msgspec.Struct, frozen=True):
     hash: Name = ""
 
 
+class ToolCall(msgspec.Struct, frozen=True):
+    server: Name
+    tool: str
+    function: str  # the tool's name in the prompt
+    arguments: dict[str, Any]
+
+
 class Message(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     parent: str | None = None
     depth: int = 0
     siblings: tuple[str, ...] = ()
-    role: Role
+    role: MessageRole
     name: str | None = None  # the speaker, where that is more than the role
     speaker: str | None = None  # in a scene: a character, a persona or the narrator
     lore: tuple[str, ...] = ()  # the marks of the sticky and cooling entries that this reply set off
@@ -164,6 +174,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     reasoning: str = ""  # a reply's, which came before its content
     reasoning_seconds: Annotated[float, Meta(ge=0)] = 0.0
     attachments: tuple[Attachment, ...] = ()
+    call: ToolCall | None = None  # a tool's, whose result is the content
     created: float
     hidden: bool = False
     deleted: bool = False

@@ -49,6 +49,7 @@ _ENDPOINTS = {
         "presets": "listed save delete",
         "sessions": "sign_out change_password",
         "socket": "connect unwatch",
+        "tools": "listed allow",
     },
     Permission.READ: {
         "conversations": "show change fork show_draft leave",
@@ -60,6 +61,7 @@ _ENDPOINTS = {
         "conversations": "save_draft",
         "messages": "send change reply resume stop",
         "socket": "typing",
+        "tools": "decide",
     },
     Permission.OWN: {
         "conversations": "delete show_prompt set_member remove_member"
@@ -67,6 +69,7 @@ _ENDPOINTS = {
     Permission.SERVER: {
         "models": "listed load unload cancel_switch download cancel_download",
         "people": "invite remove",
+        "tools": "add connect change remove",
     },
     Permission.TERMINAL: {"sessions": "reset_password"},
 }
@@ -158,7 +161,7 @@ def _authorize_in_conversation(
         raise ForbiddenError(f"In this conversation only {who} can do that.")
     if need is Permission.PLAY and isinstance(id := named.get("message") or body().get("replaces"), str):
         message = messages.get(db, named["conversation"], id)
-        if message.author != person and (message.author or message.role != "assistant"):
+        if message.author != person and (message.author or message.role not in ("assistant", "tool")):
             raise ForbiddenError("That is someone else's message. You can change your own and the model's.")
 
 

@@ -24,12 +24,13 @@ from fireside.server.routes import (
     people,
     presets,
     sessions,
+    tools,
 )
 from fireside.server.services import Services
 from fireside.server.sockets import Sockets
 from fireside.server.transport.loop import Loop
 
-_ROUTES = conversations, messages, sessions, people, presets, files, library, models, description, openai, page
+_ROUTES = conversations, messages, sessions, people, presets, tools, files, library, models, description, openai, page
 # KaTeX places its glyphs with style attributes.
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; style-src-attr 'unsafe-inline'; "

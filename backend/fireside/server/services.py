@@ -14,12 +14,15 @@ from fireside.chat.generation.context import ChatContext
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies, wait_until_ended
 from fireside.chat.generation.turns import Turns
+from fireside.chat.prompt.builder import History
 from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.speaking import SceneSpeakers
 from fireside.chat.store import backups, conversations, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.erasure import Eraser
 from fireside.chat.store.folder import DataFolder
+from fireside.chat.tools.prompt import with_tools
+from fireside.chat.tools.toolbox import Toolbox
 from fireside.server.auth.accounts import Accounts
 from fireside.server.models import Models
 from fireside.server.realtime.notifier import Notifier
@@ -52,7 +55,8 @@ class Services:
             messages.interrupt_all(db)
         self.supervisor = Supervisor(folder.cache, self._on_model_state, self._on_ready, self._on_forgotten)
         self.downloads = Downloads(self._send_status)
-        chat = ChatContext(self.database, self.supervisor, with_scene, SceneSpeakers())
+        self.toolbox = Toolbox(self.database)
+        chat = ChatContext(self.database, self.supervisor, _build_prompt, SceneSpeakers(), self.toolbox)
         self.replies = Replies(chat, self.admission, self.notifier.reply_grew, self._on_reply_end)
         self.models = Models(
             self.database, self.supervisor, self.downloads, [folder.models, *model_folders], self.replies.count_queued
@@ -75,6 +79,7 @@ class Services:
         self._eraser.close()
         self.database.abort_long_write()
         self.supervisor.close()
+        self.toolbox.close()
         self.database.abort_long_write()
         wait_until_ended(self.replies.open_in(), LAST_SAVE_SECONDS)
         self.database.close()
@@ -100,3 +105,7 @@ class Services:
     def _on_forgotten(self, ids: list[str]) -> None:
         with suppress(StorageError), self.database.write() as db:  # or they are forgotten once more next time
             conversations.mark_forgotten(db, ids)
+
+
+def _build_prompt(database: Database, history: History, person: str) -> History:
+    return with_scene(database, with_tools(database, history, person), person)

@@ -41,6 +41,8 @@ _END_MARKS = re.compile(_END_MARK.format(r"(\d+)"))
 class ChatFormat:
     """A template with a tokenizer. Only the template writes control tokens: text in a message stays text."""
 
+    fixed_tokens = 0  # about how many every prompt has beside its messages, as for a list of tools
+
     def __init__(
         self,
         name: str,
@@ -111,6 +113,10 @@ class ChatFormat:
         stop = () if answer or (offer and offer.required) else self.stop_strings
         prompt = self._reply.prompt(token_ids, begun, answer, offer)
         return dataclasses.replace(prompt, stop=stop, restore_points=self._message_ends(token_ids))
+
+    def offer(self, messages: Sequence[Message], *, continue_last: bool = False) -> ToolOffer | None:
+        """The calls that may follow these messages."""
+        return None
 
     def encode(self, messages: Sequence[Message], *, continue_last: bool = False) -> list[int]:
         """The prompt for the next reply. With `continue_last`, the last message is how that reply begins."""

@@ -7,6 +7,8 @@ from fireside.errors import ModelError
 from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message, Tool
 from fireside.text.prompt import RenderedPrompt
+from fireside.text.reasoning import Effort
+from fireside.text.tokenizer import Part
 from fireside.text.tool_calls.dialects import JsonCall
 from fireside.text.tool_calls.history import arrangements, placeholders, without_tool_roles
 from fireside.text.tool_calls.offer import ToolOffer
@@ -37,6 +39,32 @@ def render_chat(
         ToolOffer(tools.callable, syntax, required=tools.required, parallel=tools.parallel) if tools.callable else None
     )
     return chat_format.prompt(token_ids, messages[-1] if continue_last else None, answer, offer)
+
+
+class ToolFormat(ChatFormat):
+    """Renders as `render_chat` does, for callers that try many parts of a conversation, such as the context window."""
+
+    def __init__(self, plain: ChatFormat, tools: Sequence[Tool]) -> None:
+        vars(self).update(vars(plain))
+        self._plain, self._tools = plain, tools
+        if tools:
+            question = [Message("user", "")]
+            self.fixed_tokens = len(self.encode(question)) - len(plain.encode(question))
+
+    def with_reasoning(self, effort: Effort | None, budget: int | None = None) -> "ToolFormat":
+        return ToolFormat(self._plain.with_reasoning(effort, budget), self._tools)
+
+    def offer(self, messages: Sequence[Message], *, continue_last: bool = False) -> ToolOffer | None:
+        _, _, syntax = _with_tools(self._plain, list(messages), self._tools, None, continue_last)
+        return ToolOffer(self._tools, syntax, required=False, parallel=True) if self._tools else None
+
+    def count(self, message: Message, limit: int, *, last: bool = False) -> int:
+        calls = HERMES.write(message.calls) if message.calls else ""
+        return super().count(message, limit, last=last) + self.tokenizer.count(calls, limit)
+
+    def _parts(self, messages: Sequence[Message], continue_last: bool) -> list[Part]:
+        chat_format, shape, _ = _with_tools(self._plain, list(messages), self._tools, None, continue_last)
+        return chat_format._parts(shape, continue_last)
 
 
 def _with_tools(

@@ -87,7 +87,7 @@ class _History:
         self.last = max(len(messages) - 1, 0)
         self.first = min(_count_pinned(messages), self.last) if pin_system else 0  # the first that may be dropped
         self.size = cache(lambda index: chat_format.count(messages[index], 2 * context, last=index == self.last))
-        self.pinned_size = sum(map(self.size, range(self.first)))
+        self.pinned_size = chat_format.fixed_tokens + sum(map(self.size, range(self.first)))
         self.budget = context - self.room - self.pinned_size
 
     def candidate_starts(self, start: int) -> list[int]:
@@ -109,7 +109,12 @@ class _History:
 
     def opens_turn(self, index: int) -> bool:
         """A user's message does, and so does any reply but the first in a scene where characters go on talking."""
-        return self.messages[index].role == "user" or self.messages[index - 1].role != "user"
+        role, before = self.messages[index].role, self.messages[index - 1].role
+        return role == "user" or (before != "user" and "tool" not in (role, before))
+
+    def opening(self, index: int) -> int:
+        """The start of the turn that holds a message. Calls, their results and the answer are their question's."""
+        return next((each for each in range(index, self.first, -1) if self.opens_turn(each)), self.first)
 
     def reach(self, tokens: int) -> int:
         """The earliest start from which the messages take at most `tokens`, or else the last message."""
@@ -125,10 +130,12 @@ class _History:
         for later in range(index, min(index + TURN, self.last) + 1):
             if self.messages[later].role == "user":
                 return later
-        return index if self.opens_turn(index) else index - 1
+        return self.opening(index)
 
     def last_turn(self) -> int:
         """The last user message if it is near the end, which in a scene among characters it need not be."""
+        if any(message.role == "tool" for message in self.messages[-TURN:]):
+            return self.opening(self.last)
         near = range(self.last, max(min(self.reach(self.budget // 2), self.last - 1), self.first) - 1, -1)
         return next((index for index in near if self.messages and self.messages[index].role == "user"), self.last)
 
@@ -190,8 +197,11 @@ class _History:
     def too_long(self) -> ContextLengthError:
         largest = max(map(self.size, range(self.last_turn(), len(self.messages))), default=0)
         subject, tokens = ("system prompt", self.pinned_size) if self.pinned_size > largest else ("message", largest)
+        mend = "Shorten it"
+        if subject == "system prompt" and 2 * self.format.fixed_tokens > tokens:
+            subject, mend = "list of tools", "Offer fewer"
         amount = f"more than {2 * self.context:,}" if tokens > 2 * self.context else f"about {tokens:,}"
         return ContextLengthError(
             f"The {subject} takes {amount} tokens, which leaves no room for a reply in the model's context of "
-            f"{self.context:,}. Shorten it, or load the model with a larger context."
+            f"{self.context:,}. {mend}, or load the model with a larger context."
         )

@@ -22,6 +22,7 @@ from fireside.chat.store import bulk, conversations, messages, trash, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
 from fireside.chat.store.transaction import Transaction
+from fireside.chat.tools.prompt import with_tools
 from fireside.worker.remote import RemoteModel
 from fireside.worker.supervisor import Supervisor
 
@@ -140,7 +141,7 @@ class ConversationService:
         model = self._supervisor.state.model
         if not model:
             raise ConflictError("The prompt depends on the model, and none is ready.")
-        history = History.load(self._database, model, id, below=reply)
+        history = with_tools(self._database, History.load(self._database, model, id, below=reply), person)
         if history.state.kind == "notepad":
             with self._database.read() as db:
                 document = conversations.draft(db, person, id).content

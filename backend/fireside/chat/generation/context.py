@@ -9,6 +9,7 @@ from fireside.chat.records import Message
 from fireside.chat.store.conversations import State
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
+from fireside.chat.tools.toolbox import Toolbox
 from fireside.engine.messages import Usage
 from fireside.engine.settings import Sampling
 from fireside.text.pipeline import Output
@@ -50,6 +51,7 @@ class ChatContext:
     supervisor: Supervisor
     prompt_builder: Callable[[Database, History, str], History]  # as one person's request sees the stored history
     speakers: SpeakerPolicy
+    toolbox: Toolbox
 
     def history(self, model: RemoteModel, conversation: str, person: str, below: str | None = None) -> History:
         return self.prompt_builder(self.database, History.load(self.database, model, conversation, below), person)

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 
 from fireside.chat.generation.admission import Admission
+from fireside.chat.generation.calls import CallRun
 from fireside.chat.generation.context import ChatContext
-from fireside.chat.generation.reply import Reply, ReplyTask
+from fireside.chat.generation.reply import NextSteps, Reply, ReplyTask
 
 STOP_SECONDS = 10.0  # the engine hears of a stop between steps, and a step of a long prompt can be slow
 
@@ -34,9 +35,9 @@ class Replies:
         waiting = [reply.conversation for reply in self.open_in()]
         return len(waiting) - (len(set(waiting)) if self._context.supervisor.state.model else 0)
 
-    def start(self, task: ReplyTask, start_next_turn: Callable[[Reply, ReplyTask], None]) -> Reply:
+    def start(self, task: ReplyTask, next_steps: NextSteps) -> Reply:
         """It is written after those that are open in its conversation."""
-        reply = Reply(self._context, task, self._on_growth, start_next_turn)
+        reply = (CallRun if task.message.call else Reply)(self._context, task, self._on_growth, next_steps)
         earlier = self.open_in(reply.conversation)
         self._admission.enter(reply.person, 1, is_stored=True)
         with self._lock:

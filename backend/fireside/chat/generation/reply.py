@@ -15,7 +15,7 @@ from fireside.chat.errors import OWN_FAULT, NotFoundError, StorageError
 from fireside.chat.generation import tokens
 from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt
-from fireside.chat.records import Draft, Message, MessageStatus, Token, generated_ids
+from fireside.chat.records import Draft, Message, MessageStatus, Token, ToolCall, generated_ids
 from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, messages
 from fireside.engine.messages import PrefillProgress, Priority, Usage, Waiting
@@ -51,6 +51,15 @@ class ReplyTask(NamedTuple):
     round: Round = Round()
     speaker_usage: Usage | None = None  # of the request that chose its speaker
     must_add: bool = False  # a model with nothing to add is offered a new paragraph
+    unattended_calls: int = 0  # of tools, since a person last acted
+
+
+class NextSteps(NamedTuple):
+    """How one that is ending starts what follows it."""
+
+    start_turn: Callable[["Reply", ReplyTask], None]
+    add_calls: Callable[["Reply", ReplyTask, Sequence[ToolCall]], None]
+    answer_calls: Callable[["Reply", ReplyTask], None]
 
 
 class Reply:
@@ -61,7 +70,7 @@ class Reply:
         context: ChatContext,
         task: ReplyTask,
         on_growth: Callable[[str], None],
-        start_next_turn: Callable[["Reply", ReplyTask], None],
+        next_steps: NextSteps,
     ) -> None:
         self.conversation, self.person, self.id = task.conversation, task.person, task.message.id
         self.text, self.reasoning = task.message.content, task.message.reasoning
@@ -70,7 +79,7 @@ class Reply:
         self.unsaved: Message | None = None  # how it ended, while the disk refuses that
         self.stopping, self.ended = threading.Event(), threading.Event()
         self._context, self._task, self._message = context, task, task.message
-        self._on_growth, self._start_next_turn = partial(on_growth, task.conversation), start_next_turn
+        self._on_growth, self._next = partial(on_growth, task.conversation), next_steps
         self._tokens = [token for token, _ in tokens.aligned(task.known_tokens, self.text)]
         self._generation: Generation | None = None
         self._usage: Usage | None = None
@@ -86,9 +95,7 @@ class Reply:
         status: MessageStatus
         error = None
         try:
-            for other in earlier:
-                while not (other.ended.wait(0.1) or self.stopping.is_set()):
-                    pass
+            self._wait_for(earlier)
             model = self._context.supervisor.wait_for_model(self.stopping)
             if self.stopping.is_set():
                 status = "stopped"
@@ -103,6 +110,11 @@ class Reply:
             log.exception("A reply failed")
             status, error = "failed", OWN_FAULT
         self._finish(replace(self._message, status=status, error=error, usage=self._usage or self._message.usage))
+
+    def _wait_for(self, earlier: Sequence["Reply"]) -> None:
+        for other in earlier:
+            while not (other.ended.wait(0.1) or self.stopping.is_set()):
+                pass
 
     def _take_turn(self, model: RemoteModel) -> MessageStatus:
         history, task = self._history(model), self._task
@@ -134,7 +146,7 @@ class Reply:
         if history.state.leaf == self.id and history.has_cast:
             task = self._choose_speaker(history, round, reply_row(secrets.token_urlsafe(12)))
             if task and task.message.role == "assistant":
-                self._start_next_turn(self, task)
+                self._next.start_turn(self, task)
 
     def _choose_speaker(self, history: History, round: Round, row: Message) -> ReplyTask | None:
         def generate(prompt: Prompt, sampling: Sampling, answer: str) -> Output:
@@ -170,6 +182,9 @@ class Reply:
             written += output.usage.reply_tokens
             self._usage = replace(self._usage or output.usage, reply_tokens=written)
             reason, count = output.finish_reason, output.usage.reply_tokens
+            if reason == "tool_calls":
+                self._next.add_calls(self, self._task, history.calls_of(output))
+                return "stopped" if self.stopping.is_set() else "done"
             if reason == "stop" and not written and must_add:
                 must_add = False
                 self.text += "\n\n"
@@ -192,7 +207,7 @@ class Reply:
         keep_window(self._context.database, history.state, prompt)
         digest = self._message.prompt or history.digest(prompt, self.text)
         self._message = replace(self._message, lore=prompt.lore, prompt=digest)
-        return prompt.rendered(history.format)
+        return prompt.rendered(history.format, may_call=True)
 
     def _sampling(self, history: History, written: int) -> Sampling:
         settings, cursor = history.state.settings, self._task.cursor

@@ -80,7 +80,7 @@ def is_answered(db: Transaction, conversation: str) -> bool:
 
 
 def _is_generated(message: Message) -> bool:
-    return not message.author and (message.role == "assistant" or bool(message.model))
+    return not message.author and (message.role in ("assistant", "tool") or bool(message.model))
 
 
 def _players(db: Transaction, conversation: str) -> dict[str, str]:

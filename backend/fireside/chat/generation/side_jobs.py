@@ -22,10 +22,10 @@ _SUMMARY_REQUEST = (
 
 def title(history: History) -> str:
     """The model's title for the first exchange, or else the words that it opens with."""
-    exchange = [turn.message for turn in history.turns[:2]]
+    exchange = [turn.message for turn in history.turns if not (turn.call or turn.message.calls)][:2]
     messages = [*history.system_messages("", dropping=False), *exchange]
     written = _ask(history, messages, _TITLE_REQUEST, 'Title: "', TITLE_TOKENS, stop=('"', "\n"))
-    return headline(written) or headline(exchange[0].content) or "Untitled"
+    return headline(written) or headline(history.turns[0].message.content) or "Untitled"
 
 
 def summary(history: History, earlier: str, start: int, end: int) -> str:

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from fireside.chat.commands import MessageChange, NewMessage, NewReply
 from fireside.chat.errors import ConflictError
 from fireside.chat.generation import rooms, tokens
+from fireside.chat.generation.calls import MAX_UNATTENDED_CALLS, Calls
 from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
-from fireside.chat.generation.reply import Cursor, Reply, ReplyTask, reply_row
+from fireside.chat.generation.reply import Cursor, NextSteps, Reply, ReplyTask, reply_row
 from fireside.chat.prompt.builder import History, with_attachments
 from fireside.chat.records import Draft, Message, Token
 from fireside.chat.store import conversations, messages, tree
@@ -29,6 +30,7 @@ class Turns:
         self._replies = replies
         self._prefetcher = prefetcher
         self._in_order = threading.Lock()  # replies start in the order in which they were stored
+        self.calls = Calls(self._database, self._start, self._in_order)
 
     def send(self, person: str, conversation: str, new: NewMessage) -> Message:
         state, repeated, replaced = self._look_up(conversation, new.id, new.replaces)
@@ -119,11 +121,11 @@ class Turns:
                 state, task = conversations.state(db, conversation), None
                 if state.answers == "round" and self._supervisor.state.phase != "none":
                     task = self._add_due_reply(db, state.owner, state, secrets.token_urlsafe(12))
-            if task:
-                self._start(task)
+            if task:  # the owner has not asked for it, so it runs no tool unapproved
+                self._start(task._replace(unattended_calls=MAX_UNATTENDED_CALLS))
 
     def _start(self, task: ReplyTask) -> Reply:
-        return self._replies.start(task, self._start_next_turn)
+        return self._replies.start(task, NextSteps(self._start_next_turn, self.calls.add, self.calls.answer))
 
     def _start_next_turn(self, last: Reply, task: ReplyTask) -> None:
         """Unless someone has spoken or stopped the round meanwhile."""
@@ -143,7 +145,10 @@ class Turns:
         with self._database.read() as db:
             state = conversations.state(db, conversation)
             repeated = self._stored(conversation, id) if messages.find(db, conversation, id) else None
-            return state, repeated, messages.get(db, conversation, replaces) if replaces else None
+            replaced = messages.get(db, conversation, replaces) if replaces else None
+        if replaced and replaced.role == "tool":
+            raise ConflictError("A tool call cannot be edited or repeated. Regenerate the reply that made it.")
+        return state, repeated, replaced
 
     def _checked(self, person: str, state: State, new: NewMessage, replaced: Message | None) -> Message:
         template = replaced or Message(id="", role="user", content="", created=0)

@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
@@ -21,15 +21,22 @@ from fireside.chat.store.database import Database
 from fireside.engine.messages import Priority
 from fireside.engine.settings import Sampling
 from fireside.text.chat_format import ChatFormat
-from fireside.text.messages import Message
-from fireside.text.pipeline import Generation
+from fireside.text.messages import Message, Tool
+from fireside.text.pipeline import Generation, GenerationError, Output
 from fireside.text.prompt import RenderedPrompt
 from fireside.text.reasoning import Effort
+from fireside.text.render import ToolFormat
 from fireside.text.window import MAX_CHARACTERS_PER_TOKEN, fit, prefetch_prompt
 from fireside.worker.remote import RemoteModel
 
 REPLY_ROOM = 512  # kept free for a reply, which goes on in the next window if it needs more
 SUMMARY_HEADING = "Summary of the earlier conversation:"
+_NO_RESULT = {
+    "declined": "The user declined this call, so it was not run.",
+    "pending": "The user has not approved this call, so it was not run.",
+    "done": "Done, with no output.",
+    "failed": "The call failed.",
+}
 
 Sliceable = TypeVar("Sliceable", str, list[int])
 
@@ -40,6 +47,13 @@ class Turn(NamedTuple):
     message: Message
     speaker: str | None = None
     lore: tuple[str, ...] = ()
+    call: records.ToolCall | None = None  # whose result the message is
+
+
+class OfferedTool(NamedTuple):
+    server: str
+    name: str  # on its server
+    function: Tool  # as the model knows it
 
 
 class Prompt(NamedTuple):
@@ -54,8 +68,9 @@ class Prompt(NamedTuple):
     is_begun: bool  # the last message is how the reply begins
     lore: tuple[str, ...] = ()  # to store with the reply
 
-    def rendered(self, chat_format: ChatFormat, answer: str | None = None) -> RenderedPrompt:
-        return chat_format.prompt(self.tokens, self.messages[-1] if self.is_begun else None, answer)
+    def rendered(self, chat_format: ChatFormat, answer: str | None = None, may_call: bool = False) -> RenderedPrompt:
+        offer = chat_format.offer(self.messages, continue_last=self.is_begun) if may_call else None
+        return chat_format.prompt(self.tokens, self.messages[-1] if self.is_begun else None, answer, offer)
 
 
 @dataclass(frozen=True)
@@ -67,33 +82,42 @@ class History:
     turns: list[Turn]
     is_whole: bool = True
     reserved: int = 0  # tokens of the context that the window must leave alone
+    tools: tuple[OfferedTool, ...] = ()
 
     @classmethod
     def load(cls, database: Database, model: RemoteModel, conversation: str, below: str | None = None) -> "History":
         """Up to the leaf, or with `below` the messages above that one."""
-        turns = []
+        turns: list[Turn] = []
         characters_wanted = 2 * model.info.context * MAX_CHARACTERS_PER_TOKEN
+        lacks_question = False  # of a tool call, which the window never parts from it
         with database.read() as db:
             state = conversations.state(db, conversation)
             names_people = len(conversations.members(db, conversation)) > 1 and not (state.scene and state.scene.cast)
             id = messages.get(db, conversation, below).parent if below else state.leaf
-            while id and characters_wanted > 0:
+            while id and (characters_wanted > 0 or lacks_question):
                 stored = messages.get(db, conversation, id)
                 text = with_attachments(stored.content, stored.attachments)
-                if text.strip() and not (stored.hidden or stored.deleted):
+                if stored.role == "tool":
+                    text = result_text(stored.status, text, stored.error) if stored.call else ""
+                is_caller = stored.role == "assistant" and turns and turns[-1].call
+                if (text.strip() or is_caller) and not (stored.hidden or stored.deleted):
                     token_ids = messages.token_ids(db, conversation, id) if stored.role == "assistant" else ()
                     message = Message(stored.role, text, stored.name, token_ids, reasoning=stored.reasoning)
                     if names_people and stored.author and stored.name:  # few templates show a message's name
                         message = Message(stored.role, f"{stored.name}: {text}")
-                    turns.append(Turn(id, stored.depth, message, stored.speaker, stored.lore))
-                    characters_wanted -= len(text) + 4 * MAX_CHARACTERS_PER_TOKEN
+                    turns.append(Turn(id, stored.depth, message, stored.speaker, stored.lore, stored.call))
+                    longest = 2 * model.info.context if stored.call else len(text)  # a result will be shortened
+                    characters_wanted -= min(len(text), longest) + 4 * MAX_CHARACTERS_PER_TOKEN
+                    lacks_question = bool(stored.call) or (lacks_question and stored.role != "user")
                 id = stored.parent
         return cls(model, state, turns[::-1], is_whole=id is None)
 
     @cached_property
     def format(self) -> ChatFormat:
         chosen = self.model.chat_format(self.state.settings.prompt_format)
-        return chosen.with_reasoning(self.reasoning_effort, self.state.settings.reasoning_budget)
+        chosen = chosen.with_reasoning(self.reasoning_effort, self.state.settings.reasoning_budget)
+        has_tools = self.tools or any(turn.call for turn in self.turns)
+        return ToolFormat(chosen, [tool.function for tool in self.tools]) if has_tools else chosen
 
     @property
     def reasoning_effort(self) -> Effort | None:
@@ -132,6 +156,17 @@ class History:
     def reasoning_prompt(self, reply: records.Message) -> Prompt | None:
         """For the reasoning alone, where `reply_prompt` begins the answer and so leaves no place for any."""
         return None
+
+    def calls_of(self, output: Output) -> list[records.ToolCall]:
+        """Its grammar has held them to the tools that were offered."""
+        offered = {tool.function.name: tool for tool in self.tools}
+        try:
+            return [
+                records.ToolCall(offered[name].server, offered[name].name, name, msgspec.json.decode(arguments))
+                for name, arguments in map(astuple, output.calls)
+            ]
+        except msgspec.DecodeError as error:  # as for half a surrogate pair, or a number out of range
+            raise GenerationError(f"The model wrote arguments that cannot be read: {error}.") from None
 
     def digest(self, prompt: Prompt, prefix: str) -> records.PromptDigest:
         """`prefix` is what the reply began with."""
@@ -226,6 +261,12 @@ def with_attachments(content: str, attachments: Sequence[Attachment]) -> str:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", attachment.text))])
         blocks.append(f"{attachment.name}:\n{fence}\n{attachment.text.rstrip()}\n{fence}")
     return "\n\n".join([*blocks, content] if content else blocks)
+
+
+def result_text(status: records.MessageStatus, content: str, error: str | None) -> str:
+    """What the model is told of a tool call."""
+    otherwise = "The call was stopped before its result came. It may or may not have taken effect."
+    return content if content.strip() else error or _NO_RESULT.get(status, otherwise)
 
 
 def notepad_prompt(model: RemoteModel, settings: Settings, text: str) -> list[int]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.library_items import Character, Persona
-from fireside.chat.records import NARRATOR, PLAYER, Role, Scene
+from fireside.chat.records import NARRATOR, PLAYER, MessageRole, Scene
 from fireside.chat.roleplay.library import Parsed, parsed
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.store import library as rows
@@ -20,7 +20,7 @@ from fireside.chat.store.transaction import Transaction
 class Speaker:
     id: str | None
     name: str
-    role: Role
+    role: MessageRole
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from fireside.chat.errors import NotFoundError
-from fireside.chat.records import Attachment, Message, PromptDigest, Token, generated_ids
+from fireside.chat.records import Attachment, Message, PromptDigest, Token, ToolCall, generated_ids
 from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction, to_json
 from fireside.chat.store.words import index_text
@@ -164,6 +164,7 @@ def _columns(message: Message) -> dict[str, object]:
     words = index_text(searchable(message))
     return msgspec.structs.asdict(message) | {
         "attachments": to_json(message.attachments),
+        "call": to_json(message.call),
         "usage": to_json(message.usage),
         "prompt": to_json(message.prompt),
         "lore": to_json(message.lore),
@@ -190,5 +191,6 @@ def from_row(row: sqlite3.Row) -> Message:
         lore=tuple(msgspec.json.decode(row["lore"])),
         variables=msgspec.json.decode(row["variables"]),
         prompt=msgspec.json.decode(row["prompt"], type=PromptDigest | None),
+        call=msgspec.json.decode(row["call"], type=ToolCall | None),
         usage=msgspec.json.decode(row["usage"], type=Usage | None),
     )

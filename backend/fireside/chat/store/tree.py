@@ -46,7 +46,7 @@ def copy_after_leaf(db: Transaction, source: str, copied: Sequence[Message], tar
     first_depth = messages.get(db, target, leaf).depth + 1 if leaf else 0
     copies = {}
     for depth, message in enumerate((each for each in copied if not each.deleted), start=first_depth):
-        status = "stopped" if message.status == "writing" else message.status
+        status = "stopped" if message.status in ("writing", "pending") else message.status  # or a call could run twice
         copies[message.id] = replace(message, id=secrets.token_urlsafe(12), parent=leaf, depth=depth, status=status)
         leaf = copies[message.id].id
     messages.insert(db, target, list(copies.values()))

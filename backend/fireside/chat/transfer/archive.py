@@ -18,7 +18,6 @@ from fireside.chat.records import (
     Kind,
     MessageStatus,
     Name,
-    Role,
     Scene,
     Settings,
     Token,
@@ -29,6 +28,7 @@ from fireside.engine.messages import Usage
 
 FORMAT, VERSION = "fireside", 1
 _SECOND_COPY = " (imported)"
+_ON_IMPORT = {"writing": "interrupted", "pending": "stopped"}  # a file must not bring a call that can be run
 
 LATEST_TIME = 2.0**35  # past the year 3000
 Time = Annotated[float, Meta(ge=0, le=LATEST_TIME)]
@@ -37,7 +37,7 @@ Time = Annotated[float, Meta(ge=0, le=LATEST_TIME)]
 class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: Id
     parent: Id | None
-    role: Role
+    role: records.MessageRole
     name: Name | None = None
     speaker: Id | None = None
     lore: tuple[str, ...] = ()
@@ -46,6 +46,7 @@ class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     reasoning: str = ""
     reasoning_seconds: Time = 0.0
     attachments: Attachments = ()
+    call: records.ToolCall | None = None
     created: Time
     hidden: bool = False
     deleted: bool = False
@@ -55,6 +56,10 @@ class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     usage: Usage | None = None
     prompt: records.PromptDigest | None = None
     tokens: tuple[Token, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.call and (self.role != "tool" or self.model):  # or continuing the message would run the call
+            raise ValueError(f"message {self.id} has a tool call, but is not a tool's")
 
 
 class Archived(msgspec.Struct, frozen=True, kw_only=True):
@@ -125,7 +130,7 @@ def store(db: Transaction, person: str, archived: Archived) -> str | None:
         depths[message.id] = depths[message.parent] + 1
         fields: dict[str, Any] = _shared_fields(message, records.Message) | {
             "depth": depths[message.id],
-            "status": "interrupted" if message.status == "writing" else message.status,
+            "status": _ON_IMPORT.get(message.status, message.status),
             "probabilities": any(token.logprob is not None for token in message.tokens),
         }
         rows.append(records.Message(**fields))

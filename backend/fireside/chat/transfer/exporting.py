@@ -11,8 +11,8 @@ import msgspec
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.library_items import ItemKind, Record
-from fireside.chat.prompt.builder import with_attachments
-from fireside.chat.records import Scene
+from fireside.chat.prompt.builder import result_text, with_attachments
+from fireside.chat.records import Attachment, Scene
 from fireside.chat.roleplay import library
 from fireside.chat.store import conversations, preferences
 from fireside.chat.store import library as rows
@@ -23,7 +23,7 @@ from fireside.errors import OptionError
 
 Format = Literal["json", "markdown", "sillytavern"]
 
-_SPEAKERS = {"user": "User", "assistant": "Assistant", "system": "System"}
+_SPEAKERS = {"user": "User", "assistant": "Assistant", "system": "System", "tool": "Tool"}
 
 
 class File(NamedTuple):
@@ -118,7 +118,8 @@ def _sillytavern(conversation: Archived) -> File:
     ]
     for message in path:
         swipes = alternatives[message.parent, message.role]
-        line = {"name": _speaker(message), "is_user": message.role == "user", "is_system": message.hidden}
+        is_system = message.hidden or message.role == "tool"
+        line = {"name": _speaker(message), "is_user": message.role == "user", "is_system": is_system}
         line |= {"mes": _text(message), **_swipe_info(message)}
         if len(swipes) > 1:
             line |= {"swipe_id": swipes.index(message), "swipes": [_text(swipe) for swipe in swipes]}
@@ -146,6 +147,11 @@ def _speaker(message: ArchivedMessage) -> str:
 
 
 def _text(message: ArchivedMessage) -> str:
+    if call := message.call:  # fenced, since a tool's output is not to be trusted as Markdown
+        arguments = Attachment(f"{call.function} was given", msgspec.json.encode(call.arguments).decode())
+        return with_attachments(
+            "", [arguments, Attachment("Result", result_text(message.status, message.content, message.error))]
+        )
     return with_attachments(message.content, message.attachments)
 
 

@@ -41,6 +41,15 @@ class Notifier:
 
         self._loop.call_soon(notify)
 
+    def people_changed(self) -> None:
+        """What someone may use has changed, so each client fetches its lists again."""
+
+        def notify() -> None:
+            for connection in self.connections.values():
+                connection.mark_people_stale()
+
+        self._loop.call_soon(notify)
+
     def _broadcast_status(self, make_status: Callable[[], object]) -> None:
         """It is made once for all, and by one task at a time, so that an older one never comes last."""
         self._is_status_stale = True

@@ -27,7 +27,9 @@ _TEXT_TYPES = {
 
 
 @routes.get("/")
-@routes.get("/<any(account, join, people, characters, personas, lorebooks, models, status, trash, notepad):view>")
+@routes.get(
+    "/<any(account, join, people, characters, personas, lorebooks, models, status, tools, trash, notepad):view>"
+)
 @routes.get("/<any(c, notepad):view>/<id>")
 def index(view: str = "", id: str = "") -> Response:
     return _send(FOLDER / "templates" / "index.html")

@@ -18,6 +18,7 @@ import { Sidebar } from "./sidebar/sidebar.js";
 import { ItemEditor } from "./story/editor.js";
 import { LibraryPage } from "./story/library.js";
 import { PromptView } from "./story/prompt-view.js";
+import { ToolsPage } from "./tools/servers.js";
 import { Modal } from "./ui/dialog.js";
 import { Notices } from "./ui/notices.js";
 
@@ -29,6 +30,7 @@ const PAGES = new Map([
   ["/lorebooks", LibraryPage],
   ["/models", ModelsPage],
   ["/status", StatusPage],
+  ["/tools", ToolsPage],
   ["/trash", TrashPage],
 ]);
 

@@ -47,6 +47,7 @@ export interface Settings {
   prompt_format: string | null;
   reasoning_effort: string | null;
   reasoning_budget: number | null;
+  tools: string[];
   sampling: Sampling;
 }
 
@@ -55,7 +56,7 @@ export interface Message {
   parent: string | null;
   depth: number;
   siblings: string[];
-  role: "user" | "assistant" | "system";
+  role: "user" | "assistant" | "system" | "tool";
   name: string | null;
   author: string | null;
   speaker: string | null;
@@ -66,7 +67,8 @@ export interface Message {
   created: number;
   hidden: boolean;
   deleted: boolean;
-  status: "writing" | "done" | "length" | "stopped" | "interrupted" | "failed";
+  status: "writing" | "done" | "length" | "stopped" | "interrupted" | "failed" | "pending" | "declined";
+  call: ToolCall | null;
   error: string | null;
   model: string | null;
   usage: Usage | null;
@@ -77,6 +79,29 @@ export interface Attachment {
   name: string;
   text: string;
   tokens: number | null;
+}
+
+export interface ToolCall {
+  server: string;
+  tool: string;
+  arguments: Record<string, unknown>;
+}
+
+export type Decision = "once" | "always" | "decline";
+
+export interface ToolServer {
+  name: string;
+  tools: { name: string; description: string; allowed: boolean }[];
+  setup: ToolServerSetup | null;
+}
+
+export interface ToolServerSetup {
+  target: string;
+  timeout_seconds: number;
+  everyone: boolean;
+  people: string[];
+  problem: string | null;
+  log: string;
 }
 
 export interface Usage {

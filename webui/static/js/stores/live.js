@@ -4,13 +4,14 @@ import { effect, signal, untracked } from "@preact/signals";
 import { connect } from "../services/socket.js";
 import { loadListings, takeListings } from "./listings.js";
 import { attempt, explain } from "./notices.js";
-import { notePeopleChanged } from "./people.js";
+import { changes, notePeopleChanged } from "./people.js";
 import { takePresence, typing } from "./room.js";
 import { navigate, route, routedId } from "./route.js";
 import { checkSession } from "./session.js";
 import { loadSamplingFields } from "./settings.js";
 import { model, takeStatus } from "./status.js";
 import { Thread } from "./thread.js";
+import { loadToolServers } from "./tools.js";
 
 /** @import { Signal } from "@preact/signals" */
 /** @import { Update } from "../services/shapes.js" */
@@ -45,6 +46,7 @@ export function startLive() {
     },
   );
   typing.subscribe(socket.tellTyping);
+  changes.subscribe((count) => count && loadToolServers());
 
   /** @param {Update} update */
   async function takeUpdate(update) {

@@ -31,7 +31,9 @@ export function noteTyping({ id, tree, draft }) {
 /** @type {(thread: Thread, message: Message) => boolean} */
 export function mayChange(thread, { author, role }) {
   const access = thread.tree.access.value;
-  return access === "own" || (access === "play" && (author ? author === me.value : role === "assistant"));
+  return (
+    access === "own" || (access === "play" && (author ? author === me.value : role === "assistant" || role === "tool"))
+  );
 }
 
 /**
@@ -49,7 +51,9 @@ export function otherAuthor(thread, { author, role }) {
  * @type {(thread: Thread, conversation: Conversation) => Conversation["members"]}
  */
 export function awaited({ tree }, conversation) {
-  const path = tree.path.value.map((message) => message.peek()).filter(({ deleted }) => !deleted);
+  const path = tree.path.value
+    .map((message) => message.peek())
+    .filter(({ deleted, role }) => !deleted && role !== "tool");
   const round = path.slice(path.findLastIndex(({ role, author }) => role === "assistant" && !author) + 1);
   const silent = conversation.members.filter(({ id }) => !round.some(({ author }) => author === id));
   return conversation.answers === "round" && round.length && !tree.privateLeaf.value

@@ -23,6 +23,7 @@ export const DEFAULT_SETTINGS = {
   prompt_format: null,
   reasoning_effort: null,
   reasoning_budget: null,
+  tools: [],
   sampling: {},
 };
 

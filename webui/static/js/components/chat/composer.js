@@ -8,6 +8,7 @@ import { otherAuthor } from "../../stores/room.js";
 import { chord } from "../../stores/shortcuts.js";
 import { focusWriting, touch } from "../../stores/view.js";
 import { SpeakerMenu } from "../story/cast-bar.js";
+import { ToolPicker } from "../tools/picker.js";
 import { withValue } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
@@ -67,6 +68,7 @@ export function Composer({ thread }) {
         rows=${content.split("\n", MOST_ROWS).length} onInput=${onInput} onKeyDown=${onKeyDown} onPaste=${onPaste} />
       <div class="composer-tools">
         <${IconButton} icon=${Paperclip} label="Attach files" onClick=${async () => draft.attach(await pickFiles())} />
+        <${ToolPicker} thread=${thread} />
         ${thread.scene.cast.value.length > 0 && html`<${SpeakerMenu} thread=${thread} />`}
         <span class="hint draft-size">${draft.arriving.value.length ? "Reading the file…" : size}</span>
         <${ContextMeter} thread=${thread} />

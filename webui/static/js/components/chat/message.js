@@ -10,6 +10,7 @@ import { Markdown } from "../prose/markdown.js";
 import { Reasoning } from "../prose/reasoning.js";
 import { TypedText } from "../prose/typed-text.js";
 import { Portrait } from "../story/portrait.js";
+import { CallView } from "../tools/call.js";
 import { Flame, Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { Bar } from "../ui/progress.js";
@@ -31,33 +32,45 @@ const ENDINGS = new Map([
   ["interrupted", "Interrupted."],
 ]);
 
-/** @param {{ thread: Thread, source: Signal<Message>, last: boolean, found: boolean }} props */
-export function MessageView({ thread, source, last, found }) {
+/** @param {{ thread: Thread, source: Signal<Message>, last: boolean, found: boolean, afterCall: boolean, beforeCall: boolean }} props */
+export function MessageView({ thread, source, last, found, afterCall, beforeCall }) {
   const message = source.value;
   const { id, role, hidden } = message;
   if (message.deleted) return html`<${Deleted} thread=${thread} message=${message} />`;
+  if (role === "tool") return html`<${CallView} thread=${thread} message=${message} last=${last} found=${found} />`;
+  const goesOn = afterCall && role === "assistant"; // as the same turn
+  const onlyCalls = beforeCall && role === "assistant" && !message.content;
   const editing = thread.edit.message.value === id;
   const writing = message.status === "writing";
   const theirs = otherAuthor(thread, message);
   const name = role === "user" && message.name === NAMELESS_PLAYER ? null : message.name;
   const speaker = name ?? theirs ?? { user: "You", system: "System", assistant: writerOf({ thread, message }) }[role];
   const played = message.speaker && thread.scene.look(message.speaker, speaker);
-  const looks = Object.entries({ message: true, [role]: true, last, hidden, editing, found, theirs, played }).filter(
-    ([, on]) => on,
-  );
+  const looks = Object.entries({
+    message: true,
+    [role]: true,
+    last,
+    hidden,
+    editing,
+    found,
+    theirs,
+    played,
+    "after-call": goesOn,
+  }).filter(([, on]) => on);
 
   return html`<article id="message-${id}" class=${looks.map(([name]) => name).join(" ")} tabindex="-1"
     aria-label=${speaker} aria-busy=${writing} style=${{ "--voice": played ? played.colour : undefined }}>
-    ${played ? html`<${Portrait} of=${played} />` : role === "assistant" && html`<div class="portrait"><${Flame} /></div>`}
-    ${(role !== "user" || name || theirs) && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
+    ${played ? html`<${Portrait} of=${played} />` : role === "assistant" && !goesOn && html`<div class="portrait"><${Flame} /></div>`}
+    ${(role !== "user" || name || theirs) && !goesOn && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
     <div class="message-body">
       <${Attachments} list=${message.attachments} />
       ${editing ? html`<${Editor} thread=${thread} message=${message} />` : html`<${Content} thread=${thread} message=${message} />`}
       ${writing && html`<${Waiting} thread=${thread} message=${message} />`}
       <${Problem}>${message.error}<//>
       ${hidden && html`<p class="aside"><${Icon} of=${EyeOff} />Hidden from the model</p>`}
-      ${!editing && html`<${Ending} thread=${thread} message=${message} last=${last} />`}
-      ${!writing && html`<${Actions} thread=${thread} message=${message} />`}
+      ${!editing && !onlyCalls && html`<${Ending} thread=${thread} message=${message} last=${last} />`}
+      ${onlyCalls && message.siblings.length > 1 && html`<div class="actions"><${BranchSwitcher} thread=${thread} message=${message} /></div>`}
+      ${!writing && !onlyCalls && html`<${Actions} thread=${thread} message=${message} />`}
     </div>
   </article>`;
 }

@@ -60,18 +60,20 @@ export function Transcript({ thread }) {
 
   const memory = tree.conversation.value?.memory;
   const forgets = memory?.start ? (tree.find(memory.start)?.depth ?? -1) : -1;
+  const isCall = (/** @type {number} */ index) => path[index]?.peek().role === "tool";
   // Someone who acts on a message wants to stay with it, wherever the end moves to.
   const onClick = () => thread.replying.value || scroller.release();
 
   return html`<div class="transcript-frame">
     <section class="transcript" ref=${scroller.ref} aria-label="Messages" tabindex="0" onClickCapture=${onClick}>
       <div class="column">
-        ${drawn.map((message) => {
+        ${drawn.map((message, index) => {
           const { id, depth } = message.peek();
           // Keyed by depth, so that the focus stays on an arrow while it steps between alternatives.
           return html`<${Fragment} key=${depth}>
             ${depth === forgets && html`<${MemoryLine} summarized=${!!memory?.summary || thread.settings.current.value.summarize} />`}
-            <${MessageView} thread=${thread} source=${message} last=${message === path.at(-1)} found=${id === target.message} />
+            <${MessageView} thread=${thread} source=${message} last=${message === path.at(-1)} found=${id === target.message}
+              afterCall=${isCall(first + index - 1)} beforeCall=${isCall(first + index + 1)} />
           <//>`;
         })}
       </div>

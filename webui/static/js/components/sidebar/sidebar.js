@@ -15,6 +15,7 @@ import {
   Sun,
   Trash2,
   Users,
+  Wrench,
 } from "lucide";
 import { newNotepad } from "../../stores/listings.js";
 import { navigate, route } from "../../stores/route.js";
@@ -26,6 +27,7 @@ import { ConversationList } from "./list.js";
 
 const TOOLS = [
   { label: "Account and API keys", icon: CircleUser, run: () => navigate("/account") },
+  { label: "Tool servers", icon: Wrench, run: () => navigate("/tools") },
   { label: "Import and export", icon: Import, run: () => showSheet("transfer") },
   { label: "Trash", icon: Trash2, run: () => navigate("/trash") },
   { label: "Keyboard shortcuts", icon: Keyboard, run: () => showSheet("shortcuts") },

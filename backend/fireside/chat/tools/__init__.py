@@ -1,0 +1,1 @@
+"""Tools that the model may call, on MCP servers."""
