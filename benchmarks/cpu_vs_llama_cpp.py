@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,9 +57,9 @@ class Peer:
     tokens: int
     flash_attention: dict[str, str] = field(default_factory=dict)  # the faster setting for each row, once known
 
-    def speeds(self) -> Speeds:
+    def speeds(self, rows: Iterable[str] = ROWS) -> Speeds:
         speeds = {}
-        for row in ROWS:
+        for row in rows:
             settings = [self.flash_attention[row]] if row in self.flash_attention else ["on", "off"]
             speeds[row], self.flash_attention[row] = max((self._speed(row, flash), flash) for flash in settings)
         return speeds
@@ -101,10 +101,10 @@ class Fireside:
         }
         return {row: speed["tokens_per_second"] for row, speed in found.items()}, large
 
-    def seconds_to_first_token(self) -> float:
+    def seconds_to_first_token(self, model: object = LARGE) -> float:
         """Of a whole process, so its exit is counted too."""
         start = time.perf_counter()
-        self.run("generate", LARGE, "--prompt", "Once upon a time", "--max-tokens", 1)
+        self.run("generate", model, "--prompt", "Once upon a time", "--max-tokens", 1)
         return time.perf_counter() - start
 
 

@@ -33,12 +33,11 @@ def has_finite_scales(weight: BlockWeight) -> bool:
 def _are_finite(kind: BlockType, blocks: NDArray[np.uint8]) -> bool:
     for field in (kind.scales, kind.offsets):
         if field is not None and kind.scale_format == "float16":
-            not_finite = np.ones(len(blocks), bool)
-            exponent = field[0, 10:15]
+            exponent, suspects = field[0, 10:15], blocks
             for byte in set(exponent // 8):
                 mask = sum(1 << int(bit) % 8 for bit in exponent if bit // 8 == byte)
-                not_finite &= blocks[:, byte] & mask == mask
-            if not_finite.any():
+                suspects = suspects[np.flatnonzero(suspects[:, byte].copy() & mask == mask)]
+            if len(suspects):
                 return False
     return True
 
