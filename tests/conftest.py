@@ -40,3 +40,12 @@ def small_model():
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns="*/*"))
+
+
+@pytest.fixture(scope="session")
+def smolvlm():
+    """The folder of a small real model that sees."""
+    from huggingface_hub import snapshot_download
+
+    files = {"allow_patterns": ["*.json", "model.safetensors"], "ignore_patterns": "*/*"}
+    return Path(snapshot_download("HuggingFaceTB/SmolVLM-256M-Instruct", **files))

@@ -29,7 +29,7 @@ _SIGNATURES = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftyp
 class Picture:
     """An upright RGB JPEG or PNG without metadata."""
 
-    digest: str  # the SHA-256 of its bytes
+    digest: str  # a hash of its bytes
     width: int
     height: int
     read: Callable[[], bytes] = field(compare=False, repr=False)  # a stored one is read only when it is needed

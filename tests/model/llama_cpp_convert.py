@@ -14,7 +14,7 @@ find_class = converter.get_model_class
 def without_vocabulary(*arguments, **options):
     """It refuses a tokenizer that it does not know."""
     found = find_class(*arguments, **options)
-    found.set_vocab = found._set_vocab_none
+    found.set_vocab = getattr(found, "_set_vocab_none", None)  # an mmproj file has none
     return found
 
 

@@ -4,7 +4,7 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.page.cards import card, drop, open_scene, png, rested
+from tests.page.cards import card, drop, open_scene, rested
 from tests.page.driver import DESKTOP, PHONE, look
 from tests.page.test_scenes import empty_library  # noqa: F401
 from tests.support.client import new_id
@@ -102,15 +102,14 @@ def test_a_greeting_takes_the_persona_and_the_prompt_view_each_speaker_and_past_
         look(tab, "prompt-past", tab.dialog.get_by_text("This is what the reply was given."))
 
 
-def test_too_many_files_a_picture_and_a_damaged_pdf_are_refused_in_words(tab):
+def test_too_many_files_and_a_damaged_pdf_are_refused_in_words(tab):
     def attach(*files):
         with tab.page.expect_file_chooser() as chooser:
             tab.button("Attach files").click()
         chooser.value.set_files([{"name": name, "mimeType": kind, "buffer": data} for name, kind, data in files])
 
     tab.go()
-    attach(("a.png", "image/png", png()), ("b.pdf", "application/pdf", b"%PDF-1.4 BT (Hi) Tj ET"))
-    expect(tab.page.get_by_text("a.png is a picture, and only text files")).to_be_visible()
+    attach(("b.pdf", "application/pdf", b"%PDF-1.4 BT (Hi) Tj ET"))
     expect(tab.page.get_by_text("b.pdf is damaged or incomplete")).to_be_visible()
     attach(*((f"{number}.txt", "text/plain", b"Oak") for number in range(1, 22)))
     expect(tab.page.get_by_text("can have 20 files, so 21.txt was not attached")).to_be_visible()

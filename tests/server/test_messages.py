@@ -79,7 +79,7 @@ def test_an_attachment_is_decoded_counted_and_given_to_the_model(server):
     chat.add("Read this", replaces=first)
     assert "a.md:\n````\né ```x```\n````\n\nRead this" in chat.prompt()
     others = {
-        "a picture": b"\x89PNG\r\n",
+        "damaged, or not a JPEG": b"\x89PNG\r\n",
         "damaged": b"%PDF-1.4\nBT (Hi) Tj ET",
         "not a kind": b"\7\1\2\3" + bytes(9),
     }

@@ -12,8 +12,7 @@ from tokenizers import Tokenizer
 from tests.support.families import FAMILIES, SHAPE, _randomize
 from tests.support.tiny import write_json, write_tokenizer
 
-SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
-FIRST_MARKER = 262
+FIRST_MARKER = 286  # so that they fill the vocabulary
 MARKERS = [
     *("<image>", "<fake_token_around_image>", "<global-img>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"),
     *("<|image|>", "<|image>", "<image|>", "<pad>"),

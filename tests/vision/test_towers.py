@@ -21,7 +21,7 @@ from fireside.text.pictures import PictureToken
 from fireside.text.pipeline import Generation
 from fireside.text.tokenizer import load_tokenizer
 from tests.model.oracle import COMPILED, EXACT, REFERENCE, ROUNDED, error
-from tests.support.vision import SEEING, blotches, write_seeing
+from tests.support.vision import IDS, SEEING, blotches, write_seeing
 
 IMAGES = [blotches(150, 61, seed=1), blotches(45, 70, seed=2)]
 MESSAGES = [
@@ -29,7 +29,7 @@ MESSAGES = [
     Message("assistant", "Blotches."),
     Message("user", "And \ufffc this?", pictures=[open_picture(IMAGES[1])]),
 ]
-SAMPLING = Sampling(temperature=0, max_tokens=6, logprobs=20, banned_tokens=(0, 2, *range(262, 300)))
+SAMPLING = Sampling(temperature=0, max_tokens=6, logprobs=20, banned_tokens=(0, 2, *IDS.values()))
 
 
 @pytest.fixture(scope="module")

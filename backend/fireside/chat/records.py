@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from fireside.engine.messages import Usage
+from fireside.picture import LONGEST_SIDE
 from fireside.text.reasoning import Effort
 
 OWNER = "owner"  # the person who runs the server
@@ -87,10 +88,17 @@ class Preset(msgspec.Struct, frozen=True):
     settings: Settings
 
 
+class AttachedPicture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    id: Id
+    width: Annotated[int, Meta(ge=1, le=LONGEST_SIDE)]
+    height: Annotated[int, Meta(ge=1, le=LONGEST_SIDE)]
+
+
 class Attachment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: Name
     text: str
     tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
+    picture: AttachedPicture | msgspec.UnsetType = msgspec.UNSET  # in place of any text
 
 
 Attachments = Annotated[tuple[Attachment, ...], Meta(max_length=MAX_ATTACHMENTS)]

@@ -46,6 +46,7 @@ _ENDPOINTS = {
         "models": "status sampling_fields",
         "openai": "list_models get_model chat complete describe metrics",
         "people": "listed list_credentials revoke make_key address",
+        "pictures": "show",
         "presets": "listed save delete",
         "sessions": "sign_out change_password",
         "socket": "connect unwatch",

@@ -22,6 +22,7 @@ from fireside.server.routes import (
     models,
     page,
     people,
+    pictures,
     presets,
     sessions,
     tools,
@@ -30,7 +31,21 @@ from fireside.server.services import Services
 from fireside.server.sockets import Sockets
 from fireside.server.transport.loop import Loop
 
-_ROUTES = conversations, messages, sessions, people, presets, tools, files, library, models, description, openai, page
+_ROUTES = (
+    conversations,
+    messages,
+    sessions,
+    people,
+    pictures,
+    presets,
+    tools,
+    files,
+    library,
+    models,
+    description,
+    openai,
+    page,
+)
 # KaTeX places its glyphs with style attributes.
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; style-src-attr 'unsafe-inline'; "

@@ -13,16 +13,17 @@ from fireside.chat.errors import ConflictError, StorageError
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
 from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
-from fireside.chat.records import MAX_NAME, Conversation, Draft
+from fireside.chat.records import MAX_NAME, Attachment, Conversation, Draft
 from fireside.chat.roleplay import scenes, starter
 from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.prompt_view import ExactPrompt, next_prompt, past_prompt
 from fireside.chat.settings import checked
-from fireside.chat.store import bulk, conversations, messages, trash, tree
+from fireside.chat.store import bulk, conversations, messages, pictures, trash, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.tools.prompt import with_tools
+from fireside.picture import Picture
 from fireside.worker.remote import RemoteModel
 from fireside.worker.supervisor import Supervisor
 
@@ -121,12 +122,19 @@ class ConversationService:
     def save_draft(self, person: str, id: str, draft: Draft, base: str | None) -> None:
         with self._database.write() as db:
             conversations.check_draft_version(db, person, id, base)
+            pictures.claim(db, person, draft.attachments)
             if conversations.state(db, id).kind == "notepad" and draft != conversations.draft(db, person, id):
                 if messages.being_written(db, id):  # its next save would overwrite this one
                     raise ConflictError("The model is writing in this notepad. Stop it, or wait until it has ended.")
                 conversations.change(db, id, updated=time.time())
             conversations.save_draft(db, person, id, draft)
         self._prefetcher.prepare(person, id)
+
+    def add_picture(self, person: str, name: str, picture: Picture) -> Attachment:
+        with self._database.write() as db:
+            pictures.delete_unused(db)
+            attachment = Attachment(name, "", picture=pictures.add(db, person, picture))
+        return replace(attachment, tokens=self.count_tokens(Draft("", (attachment,))) or None)
 
     def count_tokens(self, draft: Draft) -> int | None:
         """None with no model. For a very long text it is scaled up from the beginning."""
@@ -135,7 +143,11 @@ class ConversationService:
             return None
         text = with_attachments(draft.content, draft.attachments)
         sample = text[:EXACT_COUNT_CHARACTERS]
-        return len(model.tokenizer.encode(sample, add_bos=False, control=False)) * len(text) // max(len(sample), 1)
+        tokens = len(model.tokenizer.encode(sample, add_bos=False, control=False)) * len(text) // max(len(sample), 1)
+        if vision := model.info.vision:
+            shown = (each.picture for each in draft.attachments if each.picture)
+            tokens += sum(vision.count_tokens(each.width, each.height) for each in shown)
+        return tokens
 
     def exact_prompt(self, person: str, id: str, speaker: str | None, reply: str | None) -> ExactPrompt:
         model = self._supervisor.state.model

@@ -9,7 +9,6 @@ from fireside.chat.documents.errors import locked
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.transfer.decoding import decode_text
 from fireside.chat.transfer.isolation import run_isolated
-from fireside.picture import is_picture
 
 MAX_FILE_BYTES = 100 * 2**20
 MAX_CHARACTERS = 10_000_000
@@ -29,8 +28,6 @@ _OPEN_DOCUMENT_SHEETS = b"application/vnd.oasis.opendocument.spreadsheet"
 def document_text(name: str, data: bytes) -> str:
     if data.startswith((_ZIP, _OLE)) or _markup_reader(name, data):
         return run_isolated(_read_document, name, data)
-    if is_picture(data):
-        raise FormatError(f"{name} is a picture, not a document.")
     text = decode_text(data, name)
     if text.count("\0") > 1 + len(text) // 100:
         raise _unknown(name)

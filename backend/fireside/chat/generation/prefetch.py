@@ -11,6 +11,7 @@ from fireside.chat.generation import side_jobs
 from fireside.chat.generation.context import ChatContext
 from fireside.chat.generation.replies import Replies
 from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt, with_attachments
+from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.records import Draft
 from fireside.chat.store import conversations
 from fireside.engine.messages import Priority
@@ -86,7 +87,8 @@ class Prefetcher:
         prompt = history.plus(Message("user", "")).prompt()
         keep_window(self._database, history.state, prompt)
         with suppress(ContextLengthError):
-            typed = history.plus(Message("user", with_attachments(draft.content, draft.attachments)))
+            message = Message("user", with_attachments(draft.content, draft.attachments))
+            typed = history.plus(with_pictures(self._database, model, message, draft.attachments))
             self._prefetch(viewer, history, typed.prompt().tokens)
         if lacks_title:
             self._give_title(conversation, side_jobs.title(history))

@@ -4,6 +4,7 @@ import secrets
 import threading
 import time
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from fireside.chat.commands import MessageChange, NewMessage, NewReply
@@ -15,11 +16,12 @@ from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
 from fireside.chat.generation.reply import Cursor, NextSteps, Reply, ReplyTask, reply_row
 from fireside.chat.prompt.builder import History, with_attachments
-from fireside.chat.records import Draft, Message, Token
-from fireside.chat.store import conversations, messages, tree
+from fireside.chat.prompt.pictures import with_pictures
+from fireside.chat.records import Attachments, Draft, Message, Token
+from fireside.chat.store import conversations, messages, pictures, tree
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
-from fireside.errors import OptionError
+from fireside.errors import TEXT_ONLY, OptionError, PictureError
 from fireside.text import messages as text_messages
 
 
@@ -172,13 +174,17 @@ class Turns:
             raise OptionError("The message is empty. Write something, or attach a file.")
         if new.reply:
             self._require_model()
-        self._require_room(person, state, with_attachments(message.content, message.attachments))
+        model, known = self._supervisor.state.model, [each.picture for each in template.attachments]
+        if model and not model.info.vision and any(each.picture not in (*known, UNSET) for each in message.attachments):
+            raise PictureError(TEXT_ONLY)
+        self._require_room(person, state, message.content, message.attachments)
         return message
 
     def _add(
         self, db: Transaction, person: str, state: State, message: Message, replaced: Message | None, new: NewMessage
     ) -> ReplyTask | None:
         """Returns the reply to start, if one is due."""
+        pictures.claim(db, person, message.attachments)
         later = rooms.later_messages(db, person, state.id, replaced, new) if replaced else rooms.Later()
         tree.add(db, state.id, rooms.attributed(db, state.id, person, message, replaced), beside=replaced)
         tree.copy_after_leaf(db, state.id, later.round, state.id)
@@ -208,11 +214,12 @@ class Turns:
         if self._supervisor.state.phase == "none":
             raise ConflictError("No model is loaded. Choose one under Models.")
 
-    def _require_room(self, person: str, state: State, text: str) -> None:
-        """Raise ContextLengthError if `text` cannot fit even alone. While a model loads there is no telling."""
-        if text and (model := self._supervisor.state.model):
+    def _require_room(self, person: str, state: State, text: str, files: Attachments = ()) -> None:
+        """Raise ContextLengthError if these cannot fit even alone. While a model loads there is no telling."""
+        if (text or files) and (model := self._supervisor.state.model):
             history = self._context.prompt_builder(self._database, History(model, state, []), person)
-            history.plus(text_messages.Message("user", text)).prompt()
+            message = text_messages.Message("user", with_attachments(text, files))
+            history.plus(with_pictures(self._database, model, message, files)).prompt()
 
     def _stored(self, conversation: str, id: str) -> Message:
         with self._database.read() as db:

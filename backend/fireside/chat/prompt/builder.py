@@ -13,6 +13,7 @@ import msgspec
 import xxhash
 
 from fireside.chat import records
+from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.records import Attachment, Memory, Settings
 from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, messages
@@ -100,11 +101,12 @@ class History:
                 if stored.role == "tool":
                     text = result_text(stored.status, text, stored.error) if stored.call else ""
                 is_caller = stored.role == "assistant" and turns and turns[-1].call
-                if (text.strip() or is_caller) and not (stored.hidden or stored.deleted):
+                if (text.strip() or stored.attachments or is_caller) and not (stored.hidden or stored.deleted):
                     token_ids = messages.token_ids(db, conversation, id) if stored.role == "assistant" else ()
                     message = Message(stored.role, text, stored.name, token_ids, reasoning=stored.reasoning)
                     if names_people and stored.author and stored.name:  # few templates show a message's name
                         message = Message(stored.role, f"{stored.name}: {text}")
+                    message = with_pictures(database, model, message, stored.attachments)
                     turns.append(Turn(id, stored.depth, message, stored.speaker, stored.lore, stored.call))
                     longest = 2 * model.info.context if stored.call else len(text)  # a result will be shortened
                     characters_wanted -= min(len(text), longest) + 4 * MAX_CHARACTERS_PER_TOKEN
@@ -257,7 +259,7 @@ def reply_room(model: RemoteModel, settings: Settings) -> int:
 def with_attachments(content: str, attachments: Sequence[Attachment]) -> str:
     """Files come first, so that they can be read while the question is still being typed."""
     blocks = []
-    for attachment in attachments:
+    for attachment in (each for each in attachments if not each.picture):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", attachment.text))])
         blocks.append(f"{attachment.name}:\n{fence}\n{attachment.text.rstrip()}\n{fence}")
     return "\n\n".join([*blocks, content] if content else blocks)

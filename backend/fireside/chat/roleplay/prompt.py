@@ -23,6 +23,7 @@ from fireside.chat.roleplay.rules import Rule
 from fireside.chat.roleplay.world_info import Activation, BookEntry, ScanContext
 from fireside.chat.store.database import Database
 from fireside.errors import ContextLengthError
+from fireside.model.vision.config import Vision
 from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message
 from fireside.text.tokenizer import Tokenizer
@@ -61,7 +62,7 @@ class SceneHistory(History):
     @cached_property
     def format(self) -> ChatFormat:
         chosen = super().format
-        return _transcript(chosen.tokenizer) if self.scene.cast and chosen.name == "plain" else chosen
+        return _transcript(chosen.tokenizer, chosen.vision) if self.scene.cast and chosen.name == "plain" else chosen
 
     @property
     def instructions(self) -> str:
@@ -170,7 +171,7 @@ class SceneHistory(History):
         abuts = not text[:1].strip() or (first and text.encode().startswith(first))  # as the model wrote it
         text = f"{self._name(message)}:{'' if abuts else ' '}{text}"
         if message.role != "assistant":
-            return [turn._replace(message=Message("user", text))]
+            return [turn._replace(message=Message("user", text, pictures=message.pictures))]
         return [
             *self._nudge(before, turn.depth, turn.id),
             turn._replace(message=Message("assistant", text, None, message.token_ids)),
@@ -314,6 +315,6 @@ def _texts(activations: list[Activation], position: Position | str) -> list[str]
 
 
 @lru_cache(maxsize=1)
-def _transcript(tokenizer: Tokenizer) -> ChatFormat:
+def _transcript(tokenizer: Tokenizer, vision: Vision | None) -> ChatFormat:
     """The plain format, for turns that already begin with their names."""
-    return ChatFormat("transcript", _TRANSCRIPT, tokenizer, ())
+    return ChatFormat("transcript", _TRANSCRIPT, tokenizer, (), vision)

@@ -229,6 +229,16 @@ MIGRATIONS: tuple[str, ...] = (
         PRIMARY KEY (person, server, tool)
     ) STRICT;
 
+    CREATE TABLE pictures (
+        id TEXT PRIMARY KEY,
+        owner TEXT REFERENCES people ON DELETE SET NULL,
+        kept_until REAL NOT NULL,           -- though nothing uses it; 0 once something has
+        width INTEGER NOT NULL,
+        height INTEGER NOT NULL,
+        data BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX messages_with_pictures ON messages (conversation) WHERE instr(attachments, '"picture":{');
+
     -- Cards and lorebooks that an imported chat names, and that join it once they are imported too.
     CREATE TABLE pending_links (
         conversation TEXT NOT NULL REFERENCES conversations (id) ON DELETE CASCADE,

@@ -77,6 +77,7 @@ class Archived(msgspec.Struct, frozen=True, kw_only=True):
     draft: Draft = Draft()
     leaf: Id | None = None
     messages: tuple[ArchivedMessage, ...] = ()  # each after its parent
+    pictures: dict[Id, bytes] = {}  # those that its attachments name
 
     def __post_init__(self) -> None:
         seen: set[str | None] = {None}

@@ -1,9 +1,11 @@
 """Writes conversations as JSON, which loses nothing, or their shown branch as Markdown or for SillyTavern."""
 
+import base64
 import io
 import re
 import zipfile
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, get_args
 
@@ -17,9 +19,10 @@ from fireside.chat.roleplay import library
 from fireside.chat.store import conversations, preferences
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.transfer import archive
+from fireside.chat.transfer import archive, pictures
 from fireside.chat.transfer.archive import Archived, ArchivedMessage
 from fireside.errors import OptionError
+from fireside.picture import media_type
 
 Format = Literal["json", "markdown", "sillytavern"]
 
@@ -38,7 +41,7 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
     if format == "json":
         listed += conversations.listed(db, person, trashed=True)
     ids = [conversation] if conversation else [listing.id for listing in listed]
-    taken = (archive.load(db, person, id) for id in ids)
+    taken = (pictures.with_bytes(db, archive.load(db, person, id)) for id in ids)
     stem = _file_stem(conversations.get(db, person, conversation).title) if conversation else "fireside"
     if format == "json":
         encoded = [msgspec.Raw(msgspec.json.encode(each)) for each in taken]
@@ -96,9 +99,16 @@ def _markdown(conversation: Archived) -> File:
             blocks += [
                 f"## {' '.join(_speaker(message).split())}",
                 *reasoning * bool(message.reasoning),
+                *_markdown_pictures(conversation, message),
                 _text(message),
             ]
     return File(f"{_file_stem(conversation.title)}.md", "text/markdown", ("\n\n".join(blocks) + "\n").encode())
+
+
+def _markdown_pictures(conversation: Archived, message: ArchivedMessage) -> Iterator[str]:
+    for attachment in message.attachments:
+        if attachment.picture and (data := conversation.pictures.get(attachment.picture.id)):
+            yield f"![{_file_stem(attachment.name)}](data:{media_type(data)};base64,{base64.b64encode(data).decode()})"
 
 
 def _sillytavern(conversation: Archived) -> File:
@@ -152,7 +162,8 @@ def _text(message: ArchivedMessage) -> str:
         return with_attachments(
             "", [arguments, Attachment("Result", result_text(message.status, message.content, message.error))]
         )
-    return with_attachments(message.content, message.attachments)
+    notes = [f"[Picture: {each.name}]" for each in message.attachments if each.picture]
+    return "\n".join([*notes, with_attachments(message.content, message.attachments)])
 
 
 def _iso_date(seconds: float) -> str:

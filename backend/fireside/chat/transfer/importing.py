@@ -9,7 +9,7 @@ from fireside.chat.roleplay import library
 from fireside.chat.store import bulk, conversations, pending_links, preferences
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.transfer import archive, linking
+from fireside.chat.transfer import archive, linking, pictures
 from fireside.chat.transfer.isolation import read_file
 
 MAX_REPORT_LINES = 100
@@ -32,6 +32,7 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
     for part in bulk.in_parts(parsed.conversations, lambda each: len(each.messages)):
         with database.write() as db:
             for archived in part:
+                archived = pictures.stored(db, person, archived)
                 stored.append(id := archive.store(db, person, linking.with_own_ids(db, person, archived)))
                 if id and archived.id in parsed.links:
                     personas.append(linking.link_by_name(db, person, id, archived, parsed.links[archived.id]))

@@ -10,6 +10,7 @@ from fireside.chat.records import MAX_NAME, Attachment, Draft, Id
 from fireside.chat.transfer.exporting import File, Format, export
 from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
+from fireside.picture import is_picture, read_picture
 from fireside.server.calls import person, services
 from fireside.server.routing import Routes
 
@@ -28,6 +29,8 @@ class ExportQuery(Command, frozen=True):
 @routes.on("POST /attachments")
 def read_attachment(query: Named, body: bytes) -> Attachment:
     name = query.name[:MAX_NAME]
+    if is_picture(body):
+        return services().conversations.add_picture(person(), name, read_picture(body, name))
     text = document_text(name, body)
     return Attachment(name, text, services().conversations.count_tokens(Draft(text)))
 

@@ -11,6 +11,7 @@ export const OPTION_LABELS = {
   cache_tokens: "Cache size",
   prefill_chunk: "Prefill chunk",
   threads: "Threads",
+  vision: "Pictures",
   compress_pos_emb: "Position compression",
   rope_alpha: "RoPE alpha",
   rope_theta: "RoPE theta",

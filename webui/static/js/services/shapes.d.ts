@@ -78,6 +78,7 @@ export interface Message {
 export interface Attachment {
   name: string;
   text: string;
+  picture?: { id: string; width: number; height: number };
   tokens: number | null;
 }
 
@@ -202,7 +203,7 @@ export interface ImportReport {
   skipped: string[];
 }
 
-export type ModelOptions = Record<string, string | string[] | number | number[] | null>;
+export type ModelOptions = Record<string, string | string[] | number | number[] | boolean | null>;
 
 export interface LocalModel {
   model: string;
@@ -238,6 +239,7 @@ export interface ModelInfo {
   devices: string[];
   kernels: string;
   kernels_description: string;
+  vision: object | null;
   context: number;
   weight_bytes: number;
   cache_bytes: number;

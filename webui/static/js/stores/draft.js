@@ -5,6 +5,7 @@ import { Refusal } from "../services/http.js";
 import { unsaved } from "../services/unsaved.js";
 import { attempt, explain, notify } from "./notices.js";
 import { Saver } from "./saver.js";
+import { isTextOnly } from "./status.js";
 
 /** @import { Signal } from "@preact/signals" */
 /** @import { Attachment, Draft as Content, SavedDraft } from "../services/shapes.js" */
@@ -22,12 +23,6 @@ const MOST_UNANSWERED = 20;
 /** @type {Base} */
 const NOTHING_SAVED = { ...EMPTY, version: "" };
 
-/** @param {File} file A photo may be past the size limit, which would hide the real reason. */
-async function readAttachment(file) {
-  if (!/^image\/(?!svg)/.test(file.type)) return messages.readAttachment(file);
-  throw new Error(`${file.name} is a picture, and only text files can be attached. Describe it in words instead.`);
-}
-
 /**
  * Unsent text. The server keeps it and lets the model read it ahead. This tab keeps whatever the server does not have
  * yet, with the version that it began from, so that neither a reload, an outage nor another device loses any of it.
@@ -42,6 +37,8 @@ export class Draft {
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
   current = signal(EMPTY);
   empty = computed(() => !this.current.value.content.trim() && !this.current.value.attachments.length);
+  /** It has a picture, and the model that is loaded cannot see. */
+  unseen = computed(() => isTextOnly.value && this.current.value.attachments.some(({ picture }) => picture));
   /** Files that the server is reading. Each promise says whether its own were all attached. */
   arriving = signal(/** @type {Promise<boolean>[]} */ ([]));
   loaded = signal(false);
@@ -115,7 +112,7 @@ export class Draft {
         notify({ text, error: true });
         return false;
       }
-      const attachment = await attempt(() => readAttachment(file));
+      const attachment = await attempt(() => messages.readAttachment(file));
       if (attachment) this.edit({ attachments: [...this.current.value.attachments, attachment] });
       else whole = false;
     }
@@ -144,7 +141,7 @@ export class Draft {
       this.#base = NOTHING_SAVED; // sending clears the server's
       this.edit({
         content: content.startsWith(sent.content) ? content.slice(sent.content.length) : content,
-        attachments: attachments.filter(({ text }) => !sent.attachments.some((gone) => gone.text === text)),
+        attachments: attachments.filter((file) => !has(sent, file)),
       });
     });
   }
@@ -211,10 +208,14 @@ function checksum({ content, attachments }) {
   return sum;
 }
 
+/** @type {(draft: Content, attachment: Attachment) => boolean} */
+function has({ attachments }, file) {
+  const identity = (/** @type {Attachment} */ { picture, text }) => picture?.id ?? text;
+  return attachments.some((other) => identity(other) === identity(file));
+}
+
 /** @type {(base: Content, theirs: Content, mine: Content) => Content} */
 function mergeDrafts(base, theirs, mine) {
-  /** @type {(draft: Content, attachment: Attachment) => boolean} */
-  const has = ({ attachments }, { text }) => attachments.some((other) => other.text === text);
   const kept = mine.attachments.filter((file) => has(theirs, file) || !has(base, file));
   const added = theirs.attachments.filter((file) => !has(mine, file) && !has(base, file));
   return { content: merge(base.content, theirs.content, mine.content), attachments: [...kept, ...added] };

@@ -20,6 +20,7 @@ export const model = computed(() => /** @type {Status["model"] | null} */ (JSON.
 export const modelName = computed(() =>
   shortName((model.value?.state === "ready" ? model.value.info?.name : model.value?.name) ?? "No model"),
 );
+export const isTextOnly = computed(() => model.value?.state === "ready" && !model.value.info?.vision);
 export const promptFormats = computed(
   () => model.value?.prompt_formats.map((name) => [name, name === "model" ? "The model’s own" : name]) ?? [],
 );

@@ -41,7 +41,7 @@ export class Thread {
   }
 
   send = oneAtATime(async () => {
-    if (!(await this.draft.attached()) || this.draft.empty.value) return;
+    if (!(await this.draft.attached()) || this.draft.empty.value || this.draft.unseen.value) return;
     await this.#write(async () => {
       await this.draft.submit((draft) => this.#deliver(draft));
       if (!this.stored.value) this.#markStored();

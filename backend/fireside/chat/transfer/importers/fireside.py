@@ -9,7 +9,7 @@ from fireside.chat.library_items import Record
 from fireside.chat.records import Preset
 from fireside.chat.roleplay import library
 from fireside.chat.roleplay.fields import Document
-from fireside.chat.transfer import archive
+from fireside.chat.transfer import archive, pictures
 from fireside.chat.transfer.archive import Archived
 from fireside.chat.transfer.importers.base import Importer, convert
 from fireside.errors import OptionError
@@ -44,7 +44,8 @@ class Fireside(Importer):
                 self.parsed.library.append(library.validate(record, record.name, self.skip)._replace(keeps_id=True))
 
     def read_item(self, item: Document) -> None:
-        self.parsed.conversations.append(self._with_usable_settings(convert(item, Archived)))
+        archived = pictures.cleaned(convert(item, Archived), self.skip)
+        self.parsed.conversations.append(self._with_usable_settings(archived))
 
     def _with_usable_settings(self, holder: HasSettings) -> HasSettings:
         settings = holder.settings

@@ -13,10 +13,11 @@ const PREVIEW = 50_000;
 /** @param {{ list: Attachment[], onRemove?: (attachment: Attachment) => void }} props */
 export function Attachments({ list, onRemove }) {
   const [shown, setShown] = useState(/** @type {Attachment | null} */ (null));
-  if (!list.length) return null;
+  const files = list.filter(({ picture }) => !picture);
+  if (!files.length) return null;
   return html`
     <ul class="attachments" aria-label="Attached files">
-      ${list.map(
+      ${files.map(
         (item) => html`<li>
           <button onClick=${() => setShown(item)}>
             <${Icon} of=${FileText} /><span class="clipped" dir="auto">${item.name}</span>

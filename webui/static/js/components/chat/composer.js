@@ -1,11 +1,12 @@
 import { html } from "htm/preact";
-import { ArrowUp, Paperclip, Square } from "lucide";
+import { ArrowUp, Camera, Paperclip, Square } from "lucide";
 import { useLayoutEffect } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { pickFiles } from "../../services/files.js";
 import { online } from "../../stores/live.js";
 import { otherAuthor } from "../../stores/room.js";
 import { chord } from "../../stores/shortcuts.js";
+import { isTextOnly, modelName } from "../../stores/status.js";
 import { focusWriting, touch } from "../../stores/view.js";
 import { SpeakerMenu } from "../story/cast-bar.js";
 import { ToolPicker } from "../tools/picker.js";
@@ -14,6 +15,7 @@ import { IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { Attachments } from "./attachments.js";
 import { ContextMeter } from "./context-meter.js";
+import { Pictures } from "./pictures.js";
 
 /** @import { Attachment } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
@@ -58,16 +60,25 @@ export function Composer({ thread }) {
   };
 
   const onInput = withValue((content) => draft.edit({ content }));
+  const detach = (/** @type {Attachment} */ item) => draft.detach(item);
+  const unseen = draft.unseen.value;
   const size = !empty && !!draft.tokens.value && plural(draft.tokens.value, "token");
 
   return html`
     ${online.value && html`<${Problem}>${draft.problem.value && `The draft is not saved. ${draft.problem.value}`}<//>`}
+    <${Problem}>${unseen && `${modelName.value} cannot see pictures. Remove them to send this, or load a model that can.`}<//>
     <div class="composer">
-      <${Attachments} list=${attachments} onRemove=${(/** @type {Attachment} */ item) => draft.detach(item)} />
+      <${Pictures} list=${attachments} onRemove=${detach} />
+      <${Attachments} list=${attachments} onRemove=${detach} />
       <textarea id="writing" aria-label="Message" placeholder="Write a message…" dir="auto" value=${content}
         rows=${content.split("\n", MOST_ROWS).length} onInput=${onInput} onKeyDown=${onKeyDown} onPaste=${onPaste} />
       <div class="composer-tools">
         <${IconButton} icon=${Paperclip} label="Attach files" onClick=${async () => draft.attach(await pickFiles())} />
+        ${
+          touch.value &&
+          !isTextOnly.value &&
+          html`<${IconButton} icon=${Camera} label="Take a photo" onClick=${async () => draft.attach(await pickFiles({ camera: true }))} />`
+        }
         <${ToolPicker} thread=${thread} />
         ${thread.scene.cast.value.length > 0 && html`<${SpeakerMenu} thread=${thread} />`}
         <span class="hint draft-size">${draft.arriving.value.length ? "Reading the file…" : size}</span>
@@ -75,7 +86,7 @@ export function Composer({ thread }) {
         ${replying && html`<${IconButton} icon=${Square} label="Stop" class="round stop" onClick=${() => thread.stop()} />`}
         ${
           !(replying && empty) &&
-          html`<${IconButton} icon=${ArrowUp} label="Send" class="round" disabled=${empty}
+          html`<${IconButton} icon=${ArrowUp} label="Send" class="round" disabled=${empty || unseen}
             onMouseDown=${keepFocus} onClick=${() => thread.send()} />`
         }
       </div>

@@ -17,6 +17,7 @@ import { Bar } from "../ui/progress.js";
 import { Actions, BranchSwitcher } from "./actions.js";
 import { Attachments } from "./attachments.js";
 import { Editor } from "./editor.js";
+import { Pictures } from "./pictures.js";
 import { Tokens } from "./tokens.js";
 
 /** @import { Signal } from "@preact/signals" */
@@ -63,6 +64,7 @@ export function MessageView({ thread, source, last, found, afterCall, beforeCall
     ${played ? html`<${Portrait} of=${played} />` : role === "assistant" && !goesOn && html`<div class="portrait"><${Flame} /></div>`}
     ${(role !== "user" || name || theirs) && !goesOn && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
     <div class="message-body">
+      <${Pictures} list=${message.attachments} />
       <${Attachments} list=${message.attachments} />
       ${editing ? html`<${Editor} thread=${thread} message=${message} />` : html`<${Content} thread=${thread} message=${message} />`}
       ${writing && html`<${Waiting} thread=${thread} message=${message} />`}

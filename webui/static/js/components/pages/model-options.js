@@ -51,6 +51,8 @@ export function ModelOptionsDialog({ model, options, onClose }) {
             hint="For a model that has no chat template, or a wrong one." />
           <${Choice} choices=${[[null, "16 bits"], [8, "8 bits"]]} ...${bind("cache_bits")}
             hint="8 bits hold twice the tokens in the same memory." />
+          <${Choice} choices=${[automatic, [false, "Off"]]} ...${bind("vision")}
+            hint="Off leaves out the part of a model that sees, which saves memory." />
           <${NumberField} ...${COUNT} ...${bind("cache_tokens")}
             hint="Tokens kept on the device for all conversations together." />
           <${NumberField} ...${COUNT} ...${bind("prefill_chunk")}

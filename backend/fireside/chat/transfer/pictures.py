@@ -1,0 +1,75 @@
+"""The pictures of an archived conversation, on their way out of the database and into it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from fireside.chat.errors import NotFoundError
+from fireside.chat.records import AttachedPicture, Attachment, Attachments
+from fireside.chat.store import pictures
+from fireside.chat.store.transaction import Transaction
+from fireside.chat.transfer.archive import Archived
+from fireside.errors import PictureError
+from fireside.picture import Picture, read_picture
+
+_LOST = "(A picture, which was lost.)"
+
+
+def with_bytes(db: Transaction, archived: Archived) -> Archived:
+    found = {}
+    for attachment in _attachments(archived):
+        if attachment.picture:
+            with suppress(NotFoundError):  # as after a restore from a damaged file
+                found[attachment.picture.id] = pictures.read(db, attachment.picture.id)
+    return replace(archived, pictures=found)
+
+
+def cleaned(archived: Archived, skip: Callable[[str], None]) -> Archived:
+    """Each is read like any upload, and named by its digest. One that is missing or cannot be read leaves a note."""
+    read: dict[str, Picture] = {}
+    for id in {each.picture.id for each in _attachments(archived) if each.picture}:
+        try:
+            read[id] = read_picture(archived.pictures.get(id, b""))
+        except PictureError:
+            skip("A picture that is missing, damaged or too large")
+
+    def renamed(old: AttachedPicture) -> AttachedPicture | None:
+        return AttachedPicture(new.digest, new.width, new.height) if (new := read.get(old.id)) else None
+
+    return replace(_changed(archived, renamed), pictures={each.digest: each.read() for each in read.values()})
+
+
+def stored(db: Transaction, person: str, archived: Archived) -> Archived:
+    """Stores those of a `cleaned` conversation as the person's own, and gives their attachments the new ids."""
+
+    def added(old: AttachedPicture) -> AttachedPicture:
+        picture = Picture(old.id, old.width, old.height, lambda: archived.pictures[old.id])
+        return pictures.add(db, person, picture)
+
+    archived = _changed(archived, added)
+    pictures.claim(db, person, _attachments(archived))
+    return archived
+
+
+def _attachments(archived: Archived) -> list[Attachment]:
+    return [each for holder in (archived.draft, *archived.messages) for each in holder.attachments]
+
+
+def _changed(archived: Archived, change: Callable[[AttachedPicture], AttachedPicture | None]) -> Archived:
+    def changed(attachment: Attachment) -> Attachment:
+        if not attachment.picture:
+            return attachment
+        picture = change(attachment.picture)
+        return replace(attachment, picture=picture) if picture else Attachment(attachment.name, _LOST)
+
+    def all_changed(attachments: Attachments) -> Attachments:
+        return tuple(map(changed, attachments))
+
+    if not any(each.picture for each in _attachments(archived)):
+        return archived
+    return replace(
+        archived,
+        draft=replace(archived.draft, attachments=all_changed(archived.draft.attachments)),
+        messages=tuple(replace(each, attachments=all_changed(each.attachments)) for each in archived.messages),
+    )

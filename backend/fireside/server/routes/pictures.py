@@ -1,0 +1,25 @@
+"""Attached pictures, for those who may see them."""
+
+from flask import Response
+
+from fireside.chat.errors import NotFoundError
+from fireside.chat.store import pictures
+from fireside.picture import media_type
+from fireside.server.calls import person, services
+from fireside.server.routing import Routes
+
+routes = Routes("pictures", "/api")
+
+CACHED_SECONDS = 86_400
+
+
+@routes.on("GET /pictures/<id>")
+def show(id: str) -> Response:
+    with services().database.read() as db:
+        if not pictures.find(db, person(), id):
+            raise NotFoundError("There is no such picture.")
+        data = pictures.read(db, id)
+    response = Response(data, mimetype=media_type(data))
+    response.cache_control.private, response.cache_control.max_age = True, CACHED_SECONDS
+    response.vary.add("Cookie")  # another person may sign in to this browser
+    return response
