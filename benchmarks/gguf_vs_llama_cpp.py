@@ -55,7 +55,7 @@ def speed(binaries: Path, files: list[Path], threads: int, tokens: int, rounds: 
         for _ in range(rounds):
             theirs, start = peer.speeds(["short", "prompt"]), time.perf_counter()
             output_of(binaries / "llama-bench", "-m", file, "-t", threads, "-p", 0, "-n", 1, "-r", 1, "--no-warmup")
-            their_start, report = time.perf_counter() - start, ours.bench(str(file), 8, "--prompt-tokens", PROMPT)
+            their_start, report = time.perf_counter() - start, ours.bench(str(file), PROMPT, "--prompt-tokens", PROMPT)
             short, prompt = (report[row]["tokens_per_second"] for row in ("generate_short", "prompt"))
             runs.append(
                 (theirs["short"], short, theirs["prompt"], prompt, their_start, ours.seconds_to_first_token(file))
