@@ -25,7 +25,7 @@ def servers(tmp_path_factory, small_model):
     plain = write_tiny_model(folder / "plain", vocabulary=VOCABULARY, context=CONTEXT)
     tagged = write_tool_model(folder / "tagged", context=CONTEXT)
     servers = {
-        "gevent": Server(folder / "a", plain, *long),
+        "gevent": Server(folder / "a", plain, *long, "--bits", "16"),
         "eventlet": Server(folder / "b", tagged, *long, "--async-mode", "eventlet"),
         "talker": Server(folder / "c", small_model, "--context", "512", "--threads", "1"),
     }
@@ -53,3 +53,8 @@ def either(request, servers):
 @pytest.fixture
 def talker(servers):
     return Caller(servers["talker"], temperature=0, max_tokens=40)
+
+
+@pytest.fixture
+def tagged(servers):
+    return Caller(servers["eventlet"], max_tokens=300)

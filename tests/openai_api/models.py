@@ -17,7 +17,8 @@ _CALLS = (
     "{% for c in m.tool_calls %}{{ '\\n' if m.content or not loop.first }}"
     "{{ '<tool_call>\\n' + c.function | tojson + '\\n</tool_call>' }}{% endfor %}"
 )
-MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
+INFILL = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
+MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", *INFILL]
 VOCABULARY = FIRST_MARKER + len(MARKERS)
 
 

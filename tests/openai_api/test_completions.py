@@ -2,7 +2,11 @@ import json
 from itertools import accumulate
 
 import jsonschema
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
 
+from tests.openai_api.models import INFILL, WORDS, marker
 from tests.openai_api.wire import CITY, SCHEMA_FORMAT
 
 
@@ -45,3 +49,40 @@ def test_logprobs_give_each_token_its_place(tiny):
 def test_a_schema_holds_a_raw_prompt_too(tiny):
     answer = tiny.complete("City:", max_tokens=200, logit_bias={}, extra_body={"response_format": SCHEMA_FORMAT})
     jsonschema.validate(json.loads(answer.choices[0].text), CITY)
+
+
+def test_a_prompts_logprobs_are_those_of_transformers(tiny):
+    """Asked for as lm-evaluation-harness does, and with the prompts in the cache."""
+    prompts = [[5, 261, 7, 264] * 12, [9, 262]]
+    asked = {"model": "any", "prompt": prompts, "echo": True, "logprobs": 1, "temperature": 0}
+    tiny.complete(prompts)
+    oracle = AutoModelForCausalLM.from_pretrained(tiny.server.model, dtype=torch.float32)
+    scored, continued = (tiny.client.completions.create(max_tokens=count, **asked) for count in (0, 1))
+    assert (scored.usage.completion_tokens, scored.choices[0].finish_reason) == (0, "length")
+    for prompt, choice, longer in zip(prompts, scored.choices, continued.choices, strict=True):
+        expected = oracle(torch.tensor([prompt])).logits[0, :-1].log_softmax(-1)
+        (first, *rest), (_, *tops) = choice.logprobs.token_logprobs, choice.logprobs.top_logprobs
+        assert first is None
+        assert rest == pytest.approx(expected[range(len(rest)), prompt[1:]].tolist(), abs=1e-3)
+        assert [max(top.values()) for top in tops] == pytest.approx(expected.amax(-1).tolist(), abs=1e-3)
+        assert longer.logprobs.token_logprobs[:-1] == choice.logprobs.token_logprobs
+
+
+def test_an_echo_streams_with_its_logprobs(tiny):
+    asked = tiny.defaults | {"prompt": "Once the", "echo": True, "logprobs": 0}
+    whole = tiny.client.completions.create(**asked).choices[0]
+    tables = [chunk.choices[0].logprobs for chunk in tiny.client.completions.create(stream=True, **asked)]
+    assert [each for table in tables[:-1] for each in table.token_logprobs] == whole.logprobs.token_logprobs
+    assert "".join(whole.logprobs.tokens) == whole.text
+    assert whole.logprobs.text_offset == list(accumulate(map(len, whole.logprobs.tokens[:-1]), initial=0))
+
+
+def test_a_suffix_is_filled_in_before_and_a_marker_ends_the_middle(tagged):
+    before, between, after = map(marker, INFILL)
+    asked = {"logit_bias": WORDS, "max_tokens": 8}
+    filled = tagged.complete(" the", suffix=" and", **asked)
+    assert texts(filled) == texts(tagged.complete([before, 261, between, 264, after], **asked))
+    spelled = tagged.complete(" the", suffix=INFILL[2], **asked)
+    assert spelled.usage.prompt_tokens == 4 + len(INFILL[2])
+    ended = tagged.complete(" the", suffix=" and", logit_bias={before: 100}).choices[0]
+    assert (ended.text, ended.finish_reason) == ("", "stop")

@@ -1,4 +1,4 @@
-from fireside.server.api.openai.generated_ids import BYTES_FOR_EACH, GeneratedIds
+from fireside.server.api.generated_ids import BYTES_FOR_EACH, GeneratedIds
 
 
 def test_the_ids_kept_are_bounded_and_each_persons_own():

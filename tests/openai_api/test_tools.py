@@ -5,15 +5,10 @@ import openai
 import pytest
 
 from tests.openai_api.models import UNTHINKING, WORDS, marker
-from tests.openai_api.wire import CITY, HELLO, SCHEMA_FORMAT, TOOLS, Caller, calls_in, joined
+from tests.openai_api.wire import CITY, HELLO, SCHEMA_FORMAT, TOOLS, calls_in, joined
 
 WEATHER = {"type": "function", "function": {"name": "weather"}}
 FREELY = {"tools": TOOLS, "max_tokens": 2000, "logit_bias": UNTHINKING}
-
-
-@pytest.fixture
-def tagged(servers):
-    return Caller(servers["eventlet"], max_tokens=300)
 
 
 def check(calls):

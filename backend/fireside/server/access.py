@@ -17,6 +17,7 @@ from fireside.chat.store.transaction import Transaction
 from fireside.server.auth.accounts import Caller
 from fireside.server.errors import ForbiddenError, UnknownCallerError
 from fireside.server.services import Services
+from fireside.server.transport.site import is_api
 
 CALLER = "fireside.caller"  # its key in a request's environment
 
@@ -93,9 +94,9 @@ def cookie_name(environ: WSGIEnvironment) -> str:
 
 
 def identify(services: Services, environ: WSGIEnvironment, *, is_foreign: bool) -> Caller:
-    """Quick enough for the event loop. A key opens only the OpenAI API, and a cookie serves only our own page."""
+    """Quick enough for the event loop. A key opens only the APIs, and a cookie serves only our own page."""
     scheme, _, secret = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
-    secret = secret.strip() if scheme.lower() == "bearer" else ""
+    secret = secret.strip() if scheme.lower() == "bearer" else environ.get("HTTP_X_API_KEY", "")
     if secrets.compare_digest(secret.encode(errors="replace"), services.terminal_secret.encode()):
         return Caller(OWNER, is_terminal=True)
     if not services.site.is_shared:
@@ -167,4 +168,4 @@ def _authorize_in_conversation(
 
 
 def _takes_keys(path: str) -> bool:
-    return path.startswith("/v1/") or path == "/metrics"
+    return is_api(path) or path == "/metrics"

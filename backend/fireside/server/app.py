@@ -10,8 +10,8 @@ from fireside.chat.errors import OWN_FAULT
 from fireside.errors import FiresideError, OptionError
 from fireside.server.access import authorize
 from fireside.server.api.openai import routes as openai
-from fireside.server.calls import answer, caller, json_body, services
-from fireside.server.errors import error_body, refusal
+from fireside.server.calls import caller, json_body, services
+from fireside.server.errors import error_body, error_response, refusal
 from fireside.server.gateway import authenticated, on_threads
 from fireside.server.routes import (
     conversations,
@@ -71,8 +71,8 @@ def create_app(services: Services, loop: Loop) -> Flask:
     app.before_request(_check_access)
     app.after_request(_finish)
     app.after_request(_erase_deleted)
-    app.register_error_handler(FiresideError, refusal)
-    app.register_error_handler(RecursionError, lambda _: refusal(OptionError(_TOO_DEEP)))
+    app.register_error_handler(FiresideError, lambda error: refusal(error, request.path))
+    app.register_error_handler(RecursionError, lambda _: refusal(OptionError(_TOO_DEEP), request.path))
     app.register_error_handler(HTTPException, _answer_http_error)
 
     app.wsgi_app = on_threads(app.wsgi_app, loop)  # type: ignore[method-assign, assignment]
@@ -97,10 +97,10 @@ def _fields() -> dict[str, object]:
 
 def _answer_http_error(error: HTTPException) -> Response:
     if error.code == 500:
-        return answer(error_body("internal", OWN_FAULT), 500)
+        return error_response(error_body("internal", OWN_FAULT), 500, request.path)
     code = "not_found" if error.code in (404, 405) else "invalid"
     message = f"{error.name}: {request.method} {request.path[:200]}. {_right_routes(error)}"
-    return answer(error_body(code, message.rstrip()), error.code or 400)
+    return error_response(error_body(code, message.rstrip()), error.code or 400, request.path)
 
 
 def _right_routes(error: HTTPException) -> str:

@@ -45,6 +45,14 @@ _KINDS = {
     StorageError: (507, "storage"),
 }
 _TYPES = {"queue_full": "rate_limit_error", **dict.fromkeys(["internal", "storage", "unavailable"], "server_error")}
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
 
 
 def describe(error: FiresideError) -> tuple[Refusal, int]:
@@ -55,14 +63,24 @@ def describe(error: FiresideError) -> tuple[Refusal, int]:
     return error_body(code, str(error)), status
 
 
-def refusal(error: FiresideError) -> Response:
-    body, status = describe(error)
-    response = Response(msgspec.json.encode(body), status, mimetype="application/json")
+def refusal(error: FiresideError, path: str) -> Response:
+    response = error_response(*describe(error), path)
     if isinstance(error, BusyError):
         response.retry_after = error.retry_seconds
     elif isinstance(error, UnknownCallerError):
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
+
+
+def error_response(body: Refusal, status: int, path: str) -> Response:
+    shown = anthropic_refusal(body, status) if path.startswith("/v1/messages") else body
+    return Response(msgspec.json.encode(shown), status, mimetype="application/json")
+
+
+def anthropic_refusal(body: Refusal, status: int) -> dict[str, object]:
+    """The same fields, with the types that Anthropic's clients know."""
+    kind = _ANTHROPIC_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": msgspec.structs.replace(body.error, type=kind)}
 
 
 def error_body(code: str, message: str, param: str | None = None) -> Refusal:

@@ -19,6 +19,7 @@ from fireside.server.errors import refusal
 from fireside.server.services import Services
 from fireside.server.transport.loop import Loop
 from fireside.server.transport.relay import relay, run_app
+from fireside.server.transport.site import is_api
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_PICTURES_BYTES = 64 * 2**20  # of a request that may hold them
@@ -41,7 +42,7 @@ def authenticated(app: WSGIApplication, services: Services) -> WSGIApplication:
                 raise unauthenticated(environ["PATH_INFO"])
             return app(environ, start_response)
         except FiresideError as error:
-            return refusal(error)(environ, start_response)
+            return refusal(error, environ["PATH_INFO"])(environ, start_response)
 
     return handle
 
@@ -68,7 +69,7 @@ def on_threads(app: WSGIApplication, loop: Loop) -> WSGIApplication:
         body = _read_body(environ)
         buffered = environ | {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
         buffered.pop("HTTP_TRANSFER_ENCODING", None)
-        if environ["PATH_INFO"].startswith("/v1/"):
+        if is_api(environ["PATH_INFO"]):
             return relay(app, loop, environ, buffered, start_response)
         parts: list[Any] = []
         loop.offload(partial(run_app, app, buffered, parts.append))

@@ -76,9 +76,13 @@ class ChatFormat:
         self.call_syntax: CallSyntax | None = find_call_syntax(self._template, self._reply.syntax, tokenizer)
 
     @property
+    def source(self) -> str:
+        return self._template.source
+
+    @property
     def can_reason(self) -> bool:
         """As far as the template shows."""
-        return any(sign in self._template.source for sign in (self._reply.syntax.end, "enable_thinking"))
+        return any(sign in self.source for sign in (self._reply.syntax.end, "enable_thinking"))
 
     def with_variables(self, /, **variables: object) -> "ChatFormat":
         """A copy that gives the template further variables, such as `tools`. Their text stays text."""
@@ -112,7 +116,7 @@ class ChatFormat:
         """
         stop = () if answer or (offer and offer.required) else self.stop_strings
         prompt = self._reply.prompt(token_ids, begun, answer, offer)
-        return dataclasses.replace(prompt, stop=stop, restore_points=self._message_ends(token_ids))
+        return dataclasses.replace(prompt, stop=stop, restore_points=self.message_ends(token_ids))
 
     def offer(self, messages: Sequence[Message], *, continue_last: bool = False) -> ToolOffer | None:
         """The calls that may follow these messages."""
@@ -143,6 +147,13 @@ class ChatFormat:
         if self.vision:
             generated += sum(self.vision.count_tokens(each.width, each.height) for each in message.pictures)
         return self._tokens_per_message + generated + self.tokenizer.count(reasoning + text.strip(), limit)
+
+    def message_ends(self, token_ids: list[int]) -> tuple[int, ...]:
+        """The places where a later prompt may go on in another way, as numbers of tokens."""
+        pieces = self.tokenizer.spelled_each(token_ids)
+        ends = list(accumulate(map(len, pieces)))
+        points = (bisect_right(ends, found.start()) for found in self._separators.finditer(b"".join(pieces)))
+        return tuple(dict.fromkeys(filter(None, points)))
 
     def _parts(self, messages: Sequence[Message], continue_last: bool) -> list[Part]:
         """A begun reply follows the generation prompt, as it did when it was written, and so as the cache holds it."""
@@ -203,13 +214,6 @@ class ChatFormat:
             if self._count_controls(text) > self._count_controls(safe):
                 return safe
         return text
-
-    def _message_ends(self, token_ids: list[int]) -> tuple[int, ...]:
-        """The places where a later prompt may go on in another way, as numbers of tokens."""
-        pieces = self.tokenizer.spelled_each(token_ids)
-        ends = list(accumulate(map(len, pieces)))
-        points = (bisect_right(ends, found.start()) for found in self._separators.finditer(b"".join(pieces)))
-        return tuple(dict.fromkeys(filter(None, points)))
 
     def _count_controls(self, text: str) -> int:
         spellings = (token.content for token in self.tokenizer.split(text) if isinstance(token, AddedToken))

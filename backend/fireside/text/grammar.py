@@ -1,9 +1,12 @@
 """Writes grammars in llguidance's dialect of Lark."""
 
 import json
+import re
+from collections.abc import Sequence
 from typing import Any
 
-from llguidance import LLMatcher
+from llguidance import LLMatcher, regex_to_lark
+from llguidance.gbnf_to_lark import gbnf_to_lark, is_lark_syntax
 
 from fireside.errors import OptionError
 from fireside.text.tokenizer import Tokenizer
@@ -18,7 +21,7 @@ _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator"
 
 
 class SchemaError(OptionError):
-    """A reply cannot be held to a schema."""
+    """A reply cannot be held to a schema, a pattern or a grammar."""
 
 
 class Lark:
@@ -50,14 +53,49 @@ def quoted(text: str) -> str:
 def json_rule(schema: Schema, *, strict: bool, lenient: bool = False) -> str:
     """Unless `strict`, `oneOf` is read as `anyOf`. If `lenient`, keywords that cannot be enforced are passed over."""
     rule = "%json " + json.dumps(schema | {"x-guidance": _LAYOUT | {"lenient": lenient, "coerce_one_of": not strict}})
-    check_size(rule)
-    if problem := LLMatcher.validate_grammar(f"start: {rule}").partition("\n")[0]:
-        raise SchemaError(
-            f"The schema cannot be enforced: {problem.rpartition('JSON schema: ')[2][:200]}. Mend or simplify it."
-        )
+    _check(f"start: {rule}", "schema")
     return rule
 
 
-def check_size(rules: str) -> None:
+def regex_rule(pattern: str) -> str:
+    """The whole answer must match. As in JavaScript, digits and word characters are ASCII."""
+    rule = f"/{regex_to_lark(pattern, 'dw')}/"
+    _check(f"start: {rule}", "pattern")
+    return rule
+
+
+def choice_rule(choices: Sequence[str]) -> str:
+    rule = " | ".join(map(quoted, choices))
+    _check(f"start: {rule}", "list of choices")
+    return rule
+
+
+def grammar_rule(source: str) -> str:
+    """`source` is a whole grammar, in llama.cpp's GBNF or in Lark."""
+    check_size(source, "The grammar is")
+    lark = source if is_lark_syntax(source) else _from_gbnf(source)
+    _check(lark, "grammar")
+    return f"%lark {{\n{lark}\n}}"
+
+
+def check_size(rules: str, subject: str = "The schemas are") -> None:
     if len(rules) > MAX_SCHEMA_CHARACTERS:
-        raise SchemaError(f"The schemas are longer than {MAX_SCHEMA_CHARACTERS:,} characters. Shorten them.")
+        raise SchemaError(f"{subject} longer than {MAX_SCHEMA_CHARACTERS:,} characters. Send less.")
+
+
+def _from_gbnf(source: str) -> str:
+    try:
+        lark: str = gbnf_to_lark(source)
+    except Exception as error:  # which is all that it raises
+        raise SchemaError(f"The grammar is not valid GBNF: {' '.join(str(error).split())[:200]}. Mend it.") from None
+    # Lark's lexer is greedy and GBNF has none. They agree where the whole grammar can be one terminal.
+    regular = re.sub("(?m)^start:", "start: WHOLE_ANSWER_\nWHOLE_ANSWER_:", lark)
+    return lark if LLMatcher.validate_grammar(regular) else regular
+
+
+def _check(lark: str, kind: str) -> None:
+    check_size(lark, f"The {kind} is")
+    if lines := LLMatcher.validate_grammar(lark).splitlines():
+        cause = next((line.removeprefix("error: ") for line in lines if line.startswith("error: ")), lines[0])
+        cause = cause.rpartition("JSON schema: ")[2][:200]
+        raise SchemaError(f"The {kind} cannot be enforced: {cause}. Mend or simplify it.")

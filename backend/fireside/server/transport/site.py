@@ -14,6 +14,7 @@ from fireside.server.errors import ForbiddenError
 _HOST = r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?P<port>:\d{1,5})?"
 _ADDRESS = re.compile(rf"(?P<scheme>[a-z][a-z0-9+.-]*://)?{_HOST}/?")
 _PROXY_HEADERS = ("HTTP_FORWARDED", "HTTP_X_FORWARDED_FOR", "HTTP_X_FORWARDED_HOST", "HTTP_X_REAL_IP")
+_API_PATHS_AT_ROOT = ("/completion", "/tokenize", "/detokenize", "/tokenizer_info", "/props")
 _VIRTUAL_INTERFACES = ("docker", "br-", "veth", "vEthernet", "virbr", "vmnet", "vboxnet", "tun", "utun")
 
 
@@ -70,7 +71,7 @@ class Site:
         if origin is None or origin.lower() == f"{environ['wsgi.url_scheme']}://{host}":
             return None
         permitted = (each.lower().rstrip("/") for each in self.cors_origins)
-        if environ["PATH_INFO"].startswith("/v1/") and origin.lower() in permitted:
+        if is_api(environ["PATH_INFO"]) and origin.lower() in permitted:
             return origin
         raise ForbiddenError("Fireside answers only its own page. --cors-origin opens /v1 to another site's.")
 
@@ -94,6 +95,11 @@ class Site:
     def _url(self, host: str, port: str | None = None) -> str:
         scheme = "https" if self.is_tls else "http"
         return f"{scheme}://{f'[{host}]' if ':' in host else host}{port or f':{self.port}'}"
+
+
+def is_api(path: str) -> bool:
+    """Whether it is of another vendor's API, as against the page's own."""
+    return path.startswith("/v1/") or path in _API_PATHS_AT_ROOT
 
 
 def is_loopback(host: str) -> bool:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fireside.chat.transfer.decoding import parse_json
 from fireside.errors import TEXT_ONLY, PictureError
 from fireside.picture import Picture, read_data_url
-from fireside.server.api.openai.errors import ApiError, blaming, too_long
+from fireside.server.api.errors import ApiError, blaming, too_long
 from fireside.server.api.openai.requests import (
     ChatMessage,
     ChatRequest,
@@ -18,7 +18,6 @@ from fireside.server.api.openai.requests import (
     ImageUrl,
     Part,
     PastCall,
-    answer_rule,
 )
 from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message, Tool, ToolCall, join_parts
@@ -31,12 +30,16 @@ MAX_PICTURES = 100
 
 
 def chat_prompt(
-    request: ChatRequest, chat_format: ChatFormat, context: int, ids_of: Callable[[str], Sequence[int]]
+    request: ChatRequest,
+    answer: str | None,
+    chat_format: ChatFormat,
+    context: int,
+    ids_of: Callable[[str], Sequence[int]],
 ) -> RenderedPrompt:
-    """`ids_of` gives the ids of an earlier reply."""
+    """`answer` is the rule that the answer must fit, and `ids_of` gives the ids of an earlier reply."""
     _check_pictures(request, chat_format)
     messages = [_message(message, f"messages[{index}]") for index, message in enumerate(request.messages)]
-    tools, answer = _tools(request), answer_rule(request.response_format)
+    tools = _tools(request)
     # Counting is rough, but ends early, so that a huge prompt is refused without being encoded.
     question = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
     plain = without_tool_roles(messages[:question], tools.listed), without_tool_roles(messages[question:], ())

@@ -1,4 +1,4 @@
-"""/v1/completions: raw prompts, as text or as ids."""
+"""/v1/completions."""
 
 from collections.abc import Sequence
 
@@ -6,84 +6,87 @@ from msgspec.structs import replace
 
 from fireside.engine.messages import TokenLogprobs
 from fireside.engine.settings import Sampling
-from fireside.server.api.openai.errors import ApiError, too_long
-from fireside.server.api.openai.requests import MAX_CHOICES, CompletionRequest, answer_rule
-from fireside.server.api.openai.responder import LEAST_LOGPROB, Adapter, finish_reason, stops, token_name
-from fireside.server.api.openai.responses import TextChoice, TextLogprobs
+from fireside.server.api.constraints import answer_rule
+from fireside.server.api.errors import ApiError
+from fireside.server.api.fields import stops
+from fireside.server.api.openai.answers import TextChoice, TextLogprobs
+from fireside.server.api.openai.choices import LEAST_LOGPROB, ChoicesAdapter, finish_reason, token_name
+from fireside.server.api.openai.requests import CompletionRequest, format_rule
+from fireside.server.api.raw_prompts import listed, render_raw
 from fireside.text.output_parser import Delta
 from fireside.text.pipeline import Output
-from fireside.text.prompt import RenderedPrompt
 from fireside.worker.remote import RemoteModel
 
 
-class CompletionAdapter(Adapter):
+class CompletionAdapter(ChoicesAdapter):
     id_prefix = "cmpl-"
     chunk_kind = whole_kind = "text_completion"
 
     def __init__(self, request: CompletionRequest, sampling: Sampling, model: RemoteModel) -> None:
         if request.best_of not in (None, 1, request.n):
             raise ApiError("best_of is not supported. Ask for n choices with logprobs.", "best_of", code="unsupported")
-        if request.echo and request.logprobs is not None:
-            message = "A prompt's own logprobs are not supported. Drop echo or logprobs."
-            raise ApiError(message, "echo", code="unsupported")
-        given, rule = prompts_of(request), answer_rule(request.response_format)
-        self.prompts = [RenderedPrompt(_ids(prompt, model), grammar=rule and f"start: {rule}") for prompt in given]
+        if request.echo and request.suffix:
+            raise ApiError("A prompt with a suffix cannot be echoed. Drop one of them.", "echo", code="unsupported")
+        super().__init__(request, model)
+        given, rule = listed(request.prompt, request.n), answer_rule(request, format_rule(request.response_format))
+        self.prompts = [render_raw(prompt, model, rule, request.suffix) for prompt in given]
         self.sampling = replace(
-            sampling, max_tokens=request.max_tokens, stop=stops(request.stop), logprobs=request.logprobs
+            sampling, max_tokens=request.max_tokens or None, stop=stops(request.stop), logprobs=request.logprobs
         )
-        self._tokenizer, self._echo = model.tokenizer, request.echo
+        self.prefill_only = request.max_tokens == 0
+        self.prompt_logprobs = request.echo and request.logprobs is not None
         texts = [prompt if isinstance(prompt, str) else model.tokenizer.decode(prompt) for prompt in given]
         self._texts = [text for text in texts for _ in range(request.n)]  # each choice's prompt
         self._offsets = list(map(len, self._texts))  # of each choice's next token
+        self._echoes = request.echo
+        self._unechoed = set(range(len(self._texts)) if request.echo and request.stream else ())
 
-    def first_chunk(self, choice: int) -> TextChoice | None:
-        return TextChoice(choice, self._texts[choice]) if self._echo and self._texts[choice] else None
+    def add(self, delta: Delta, output: Output) -> bytes:
+        table = self._new_table()
+        self._offsets[delta.choice] = self._extend(table, delta.logprobs, self._offsets[delta.choice])
+        chunk = self._chunk(TextChoice(delta.choice, delta.text, table)) if delta.text or delta.logprobs else b""
+        return self._echo_chunk(delta.choice, output) + chunk
 
-    def chunk(self, delta: Delta, output: Output) -> TextChoice | None:
-        logprobs, self._offsets[delta.choice] = self._logprobs(delta.logprobs, self._offsets[delta.choice])
-        return TextChoice(delta.choice, delta.text, logprobs) if delta.text or delta.logprobs else None
+    def finish(self, choice: int, output: Output) -> bytes:
+        last = TextChoice(choice, "", finish_reason=finish_reason(output))
+        return self._echo_chunk(choice, output) + self._chunk(last)
 
-    def last_chunk(self, choice: int, output: Output) -> TextChoice:
-        return TextChoice(choice, "", finish_reason=finish_reason(output))
+    def _whole_choice(self, choice: int, output: Output) -> TextChoice:
+        start = self._echo(choice, output) if self._echoes else TextChoice(choice, "", self._new_table())
+        self._extend(start.logprobs, output.logprobs, len(self._texts[choice]))
+        return TextChoice(choice, start.text + output.text, start.logprobs, finish_reason(output))
 
-    def whole(self, choice: int, output: Output) -> TextChoice:
-        logprobs, _ = self._logprobs(output.logprobs, len(self._texts[choice]))
-        return TextChoice(choice, self._texts[choice] * self._echo + output.text, logprobs, finish_reason(output))
+    def _echo_chunk(self, choice: int, output: Output) -> bytes:
+        """It waits for the prefill, which gives its log-probabilities."""
+        if choice not in self._unechoed:
+            return b""
+        self._unechoed.remove(choice)
+        return self._chunk(self._echo(choice, output))
 
-    def _logprobs(self, tokens: Sequence[TokenLogprobs], offset: int) -> tuple[TextLogprobs | None, int]:
-        """Also gives the offset after them."""
-        table = TextLogprobs([], [], [], [])
+    def _echo(self, choice: int, output: Output) -> TextChoice:
+        if not self.prompt_logprobs:
+            return TextChoice(choice, self._texts[choice])
+        first = self.prompts[choice // self.n].token_ids[0]
+        table = TextLogprobs([token_name(self._tokenizer, first)], [None], [None], [0])
+        self._extend(table, output.prompt_logprobs, self._characters(first))
+        return TextChoice(choice, self._texts[choice], table)
+
+    def _new_table(self) -> TextLogprobs | None:
+        return None if self.sampling.logprobs is None else TextLogprobs([], [], [], [])
+
+    def _extend(self, table: TextLogprobs | None, tokens: Sequence[TokenLogprobs], offset: int) -> int:
+        """Returns the offset after the tokens."""
+        if table is None:
+            return offset
         for token in tokens:
             ranked = [*token.alternatives, (token.token_id, token.logprob)]
             table.tokens.append(token_name(self._tokenizer, token.token_id))
             table.token_logprobs.append(max(token.logprob, LEAST_LOGPROB))
             table.top_logprobs.append({token_name(self._tokenizer, id): max(p, LEAST_LOGPROB) for id, p in ranked})
             table.text_offset.append(offset)
-            # Characters, counted by their first bytes.
-            offset += sum(byte & 0xC0 != 0x80 for byte in self._tokenizer.token_bytes(token.token_id))
-        return None if self.sampling.logprobs is None else table, offset
+            offset += self._characters(token.token_id)
+        return offset
 
-
-def prompts_of(request: CompletionRequest) -> list[str | list[int]]:
-    if isinstance(request.prompt, str):
-        return [request.prompt]
-    ids = [item for item in request.prompt if isinstance(item, int)]
-    prompts = [item for item in request.prompt if not isinstance(item, int)]
-    if ids and prompts:
-        raise ApiError("The prompt mixes token ids with whole prompts. Send one or the other.", "prompt")
-    if len(prompts) * request.n > MAX_CHOICES:
-        raise ApiError(f"A request may ask for {MAX_CHOICES} choices over all its prompts. Split it.", "prompt")
-    return prompts or [ids]
-
-
-def _ids(prompt: str | list[int], model: RemoteModel) -> list[int]:
-    tokenizer, info = model.tokenizer, model.info
-    # Counted as plain text, a control token's spelling takes many tokens.
-    if isinstance(prompt, str) and tokenizer.count(prompt, 16 * info.context) > 16 * info.context:
-        raise too_long("prompt", info.context)
-    ids = tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
-    if len(ids) >= info.context:
-        raise too_long("prompt", info.context, len(ids))
-    if max(ids, default=0) >= info.vocabulary:
-        raise ApiError(f"There is no token {max(ids)}: this model's ids end at {info.vocabulary - 1}.", "prompt")
-    return ids or [min(tokenizer.end_ids, default=0)]  # what comes between documents in training
+    def _characters(self, token: int) -> int:
+        """Counted by their first bytes."""
+        return sum(byte & 0xC0 != 0x80 for byte in self._tokenizer.token_bytes(token))

@@ -1,42 +1,21 @@
-"""What a client sends. Unknown fields are ignored, since clients send those of many servers."""
+"""What a client sends."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import fields
 
-from fireside.engine.settings import Sampling, Tokens
-from fireside.invalid_value import InvalidValueError
-from fireside.server.api.openai.errors import ApiError, blaming
+from fireside.engine.settings import Tokens
+from fireside.server.api.errors import ApiError, blaming
+from fireside.server.api.fields import GenerationOptions, ReplyLength, Stop
+from fireside.server.api.raw_prompts import MAX_CHOICES, RawPrompts
 from fireside.text.grammar import Schema, json_rule
 from fireside.text.reasoning import Effort
 
-MAX_CHOICES = 64
 MAX_TOOLS = 128
 
+Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)]
+ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.:-]{1,128}$(?!\n)")]
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
-Stop = Annotated[str, Meta(max_length=256)]  # an empty one is left out
-Shape = TypeVar("Shape", bound=Struct)
-
-# To ignore one of these would be to give another answer than the one asked for.
-_UNSUPPORTED = {
-    "audio": "Fireside writes only text.",
-    "functions": "Use tools.",
-    "function_call": "Use tool_choice.",
-    "suffix": "Fireside writes only at the end of a prompt.",
-    "web_search_options": "Fireside does not search the web.",
-    **dict.fromkeys(
-        (
-            *("grammar", "grammar_string", "json_schema", "regex", "ebnf", "structural_tag", "structured_outputs"),
-            *("guided_choice", "guided_grammar", "guided_json", "guided_regex"),
-        ),
-        "Give a JSON schema in response_format.",
-    ),
-}
-# What -1 stands for, as it does for other servers.
-_MINUS_ONE = {"seed": None, "top_k": 0, "max_tokens": None, "max_completion_tokens": None, "reasoning_budget": None}
-_MIROSTAT_TAU = 5.0  # for a request that gives only a mode
 
 
 class ImageUrl(Struct, frozen=True):
@@ -73,7 +52,7 @@ class ChatMessage(Struct, frozen=True):
 
 
 class Function(Struct, frozen=True):
-    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.:-]{1,128}$(?!\n)")]
+    name: ToolName
     description: str | None = None
     parameters: Schema | None = None
     strict: bool | None = None
@@ -92,27 +71,33 @@ class NamedSchema(Struct, frozen=True):
 class ResponseFormat(Struct, frozen=True):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
+    schema: Schema | None = None  # llama.cpp's, with json_object
 
 
 class StreamOptions(Struct, frozen=True):
     include_usage: bool | None = None
 
 
-class CommonRequest(Struct, frozen=True, kw_only=True):
-    """What both kinds of request have, beside the fields of `Sampling`."""
+class CommonRequest(GenerationOptions, frozen=True, kw_only=True):
+    unsupported = {
+        **GenerationOptions.unsupported,
+        "audio": "Fireside writes only text.",
+        "functions": "Use tools.",
+        "function_call": "Use tool_choice.",
+        "web_search_options": "Fireside does not search the web.",
+    }
 
-    model: Annotated[str, Meta(description="Any name reaches the loaded model.")] = ""
-    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
+    n: Choices = 1
     stop: Stop | Annotated[list[Stop], Meta(max_length=32)] = ""
-    stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     response_format: ResponseFormat = ResponseFormat("text")
-    store: Annotated[bool, Meta(description="With false, nothing of the request is written to disk.")] = True
 
 
 class ChatRequest(CommonRequest, frozen=True, kw_only=True):
+    unsupported = {**CommonRequest.unsupported, "suffix": "Use /v1/completions."}
+
     messages: Annotated[list[ChatMessage], Meta(min_length=1)]
-    max_completion_tokens: Annotated[int, Meta(ge=1, le=2**24)] | None = None
+    max_completion_tokens: ReplyLength | None = None
     logprobs: bool = False
     top_logprobs: Alternatives = 0
     tools: Annotated[list[FunctionTool], Meta(max_length=MAX_TOOLS)] = []
@@ -126,49 +111,18 @@ class ChatRequest(CommonRequest, frozen=True, kw_only=True):
 
 
 class CompletionRequest(CommonRequest, frozen=True, kw_only=True):
-    prompt: str | Annotated[list[str | Tokens | list[Tokens]], Meta(min_length=1)]
-    max_tokens: Annotated[int, Meta(ge=1, le=2**24)] | None = 16
+    prompt: RawPrompts
+    suffix: str = ""
+    max_tokens: Tokens | None = 16
     logprobs: Alternatives | None = None
     echo: bool = False
     best_of: int | None = None
 
 
-RequestShape = TypeVar("RequestShape", bound=CommonRequest)
-
-
-def sampling_fields(shape: type[CommonRequest]) -> dict[str, object]:
-    """The fields of `Sampling` that a request of this shape takes just as they are, and their types."""
-    return {each.name: each.type for each in fields(Sampling) if each.name not in shape.__struct_fields__}
-
-
-def read(body: dict[str, Any], shape: type[RequestShape], defaults: Sampling) -> tuple[RequestShape, Sampling]:
-    """The request, and `defaults` with what it says of sampling. Null is as good as absent."""
-    given = {name: value for name, value in body.items() if value is not None}
-    for name, mend in _UNSUPPORTED.items():
-        if given.get(name):
-            raise ApiError(f"{name} is not supported. {mend}", name, code="unsupported")
-    given |= {name: meaning for name, meaning in _MINUS_ONE.items() if given.get(name) == -1}
-    mode_field = "mirostat_mode" if "mirostat_mode" in given else "mirostat"
-    if (mode := given.get(mode_field)) is not None:  # clients send a tau even while the mode is off
-        if mode not in (0, 2):
-            raise ApiError("Only Mirostat 2 is supported. Give 2, or 0 for none.", mode_field, code="unsupported")
-        given["mirostat_tau"] = given.get("mirostat_tau", _MIROSTAT_TAU) if mode else 0
-    sampling = {name: given[name] for name in sampling_fields(shape) if name in given}
-    return _converted(given, shape), _converted(msgspec.structs.asdict(defaults) | sampling, Sampling)
-
-
-def answer_rule(wanted: ResponseFormat) -> str | None:
+def format_rule(wanted: ResponseFormat) -> str | None:
     """None for free text."""
-    named = wanted.json_schema if wanted.type == "json_schema" else NamedSchema({"type": "object"})
+    named = wanted.json_schema if wanted.type == "json_schema" else NamedSchema(wanted.schema or {"type": "object"})
     if not named or named.schema is None:
         raise ApiError("A json_schema response format needs json_schema.schema.", "response_format")
     with blaming("response_format"):
         return None if wanted.type == "text" else json_rule(named.schema, strict=bool(named.strict))
-
-
-def _converted(values: dict[str, object], shape: type[Shape]) -> Shape:
-    try:
-        return msgspec.convert(values, shape, str_keys=True)
-    except msgspec.ValidationError as error:
-        invalid = InvalidValueError(error, shape)
-        raise ApiError(str(invalid), invalid.path) from None

@@ -77,8 +77,8 @@ class ChunkChoice(Struct):
 
 class TextLogprobs(Struct):
     tokens: list[str]
-    token_logprobs: list[float]
-    top_logprobs: list[dict[str, float]]
+    token_logprobs: list[float | None]  # a prompt's first token has none
+    top_logprobs: list[dict[str, float] | None]
     text_offset: list[int]
 
 

@@ -1,6 +1,7 @@
-"""Refusals that carry what an OpenAI client looks at: the status, the field and the code."""
+"""Refusals that carry what a client looks at: the status, the field and the code."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from fireside.errors import FiresideError
@@ -22,6 +23,17 @@ def blaming(param: str) -> Iterator[None]:
         yield
     except SchemaError as error:
         raise ApiError(str(error), param) from None
+
+
+@contextmanager
+def renaming(names: Mapping[str, str]) -> Iterator[None]:
+    """Names the caller's own field in a refusal of what its request was translated into."""
+    try:
+        yield
+    except ApiError as error:
+        problem = error.body.error
+        problem.param = names.get(re.split(r"[.\[]", problem.param or "")[0], problem.param)
+        raise
 
 
 def unavailable(message: str) -> ApiError:

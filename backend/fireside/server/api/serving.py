@@ -1,0 +1,107 @@
+"""What the routes of every API share. Each is relayed: it has a thread of its own, and may wait as a reply does."""
+
+import time
+from collections.abc import Callable
+from typing import cast
+
+from flask import Blueprint, Response, current_app, request
+from flask.blueprints import BlueprintSetupState
+
+from fireside.chat.generation.admission import RETRY_SECONDS
+from fireside.engine.messages import API_PREFIX
+from fireside.server.api.errors import ApiError, unavailable
+from fireside.server.api.fields import GenerationOptions
+from fireside.server.api.generated_ids import GeneratedIds
+from fireside.server.api.metrics import Metrics
+from fireside.server.api.responder import Adapter, Responder
+from fireside.server.calls import answer, caller, person, services
+from fireside.server.errors import error_response
+from fireside.server.services import Services
+from fireside.server.transport.relay import ending
+from fireside.server.transport.site import is_api
+from fireside.text.pipeline import Generation
+from fireside.worker.remote import RemoteModel
+
+CACHE_SECONDS = 24 * 3600  # a prompt can be read back from its pages, and nobody can delete an API call
+
+
+class ApiState:
+    """What the APIs keep between requests."""
+
+    def __init__(self, services: Services) -> None:
+        self.opened = int(time.time())
+        self.generated_ids = GeneratedIds()
+        self.metrics = Metrics(services.supervisor, services.admission)
+
+
+def api_routes(name: str) -> Blueprint:
+    routes = Blueprint(name, __name__)
+    routes.record_once(_open)
+    routes.register_error_handler(ApiError, _refuse)
+    routes.after_request(_count)
+    return routes
+
+
+def api_state() -> ApiState:
+    return cast(ApiState, current_app.extensions[__name__])
+
+
+def loaded_model() -> RemoteModel:
+    state = services().supervisor.state
+    if state.model:
+        return state.model
+    raise unavailable("The model is loading. Try again soon." if state.choice else "No model is loaded. Load one.")
+
+
+def owner() -> str:
+    """Of what a request leaves behind: its key, or without one its person."""
+    credential = caller().credential
+    return API_PREFIX + (credential.id if credential and credential.kind == "key" else person())
+
+
+def enter_queue(places: int = 1) -> None:
+    """They are held until the answer is sent."""
+    admission, who = services().admission, person()
+    admission.enter(who, places)
+    ending().add_done_callback(lambda _: admission.leave(who, places))
+
+
+def serve(model: RemoteModel, options: GenerationOptions, adapt: Callable[[], Adapter], replies: int = 1) -> Response:
+    """The place in the queue is taken first, so that a flood costs no prompts."""
+    enter_queue(replies)
+    adapter = adapt()
+    generation = Generation(
+        model,
+        adapter.prompts,
+        adapter.sampling,
+        adapter.n,
+        prefill_only=adapter.prefill_only,
+        prompt_logprobs=adapter.prompt_logprobs,
+        user=person(),
+        cache_salt=person(),
+        owner=owner(),
+        cache_ttl=CACHE_SECONDS if options.store else 0,
+    )
+    ending().add_done_callback(lambda _: generation.abort())
+    responder = Responder(adapter, generation, api_state().metrics.note_reply)
+    if not options.stream:
+        return answer(responder.whole())
+    return Response(responder.stream(), mimetype="text/event-stream", headers={"X-Accel-Buffering": "no"})  # for nginx
+
+
+def _open(setup: BlueprintSetupState) -> None:
+    if __name__ not in setup.app.extensions:
+        setup.app.extensions[__name__] = ApiState(setup.app.extensions["fireside"])
+
+
+def _refuse(error: ApiError) -> Response:
+    response = error_response(error.body, error.status, request.path)
+    if error.status == 503:
+        response.retry_after = RETRY_SECONDS
+    return response
+
+
+def _count(response: Response) -> Response:
+    if is_api(request.path):
+        api_state().metrics.requests.labels(str(request.url_rule), response.status_code).inc()
+    return response
