@@ -129,7 +129,11 @@ class Visitor:
         if rule.endswith("/replies") and chance.random() < 0.7:
             body = {name: body[name] for name in body if name not in ("token", "before")}
         body = odd.spoiled(chance, body) if chance.random() < 0.2 else body
-        body |= {"max_tokens": 3, "max_completion_tokens": 3, "n": 2} if rule.startswith("/v1") else {}
+        body |= (
+            {"max_tokens": 3, "max_completion_tokens": 3, "max_output_tokens": 3, "n": 2}
+            if rule.startswith("/v1")
+            else {}
+        )
         data = json.dumps(body).encode()
         return odd.scratched(chance, data) if chance.random() < 0.03 else data
 

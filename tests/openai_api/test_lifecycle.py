@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
+import anthropic
 import jsonschema
 import openai
 import pytest
@@ -15,7 +16,7 @@ from fireside.chat.errors import BusyError
 from fireside.chat.generation.admission import MOST_FOR_EACH, MOST_IN_ALL, Admission
 from fireside.engine.kv_cache.page_files import PageFiles
 from tests.openai_api.models import WORDS
-from tests.openai_api.wire import HELLO, TOOLS, Caller, wordy
+from tests.openai_api.wire import HELLO, TOOLS, Caller, anthropic_client, wordy
 from tests.support.server import Server, wait_for
 from tests.support.tiny import write_tiny_model
 
@@ -124,9 +125,13 @@ def test_without_a_model_the_answer_is_503(servers):
     stream = caller.client.chat.completions.create(
         messages=HELLO, stream=True, **caller.defaults | {"max_tokens": None}
     )
+    endless = {"model": "any", "stream": True, "extra_body": {"logit_bias": WORDS}}
+    response = caller.client.responses.create(input="Hello", **endless)
+    message = anthropic_client(server).messages.create(messages=HELLO, max_tokens=2**24, **endless)
     server.api.delete("/model")
-    with pytest.raises(openai.APIError, match="stopped before it had finished"):
-        list(stream)
+    for each in stream, response, message:
+        with pytest.raises((openai.APIError, anthropic.APIError), match="stopped before it had finished"):
+            list(each)
     assert list(caller.client.models.list()) == []
     with pytest.raises(openai.InternalServerError, match="No model is loaded"):
         caller.chat()

@@ -1,4 +1,5 @@
 import json
+import re
 
 import openai
 import pytest
@@ -8,7 +9,10 @@ from hypothesis import strategies as st
 from openai.types import ErrorObject
 
 from fireside.engine.settings import Sampling
+from fireside.server.api.anthropic.requests import MessagesRequest
+from fireside.server.api.llama_cpp.requests import LlamaRequest
 from fireside.server.api.openai.requests import ChatRequest, CompletionRequest
+from fireside.server.api.responses.requests import ResponseRequest
 from tests.openai_api.wire import HELLO, SCHEMA_FORMAT, TOOLS
 
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
@@ -114,7 +118,7 @@ def test_a_prompt_past_the_context_is_refused_before_any_chunk(talker, stream):
 
 CALL = {"id": "a", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
 RICH = {
-    "chat/completions": {
+    "v1/chat/completions": {
         "messages": [
             {"role": "user", "content": [{"type": "text", "text": "Hi"}], "name": "Ann"},
             {"role": "assistant", "content": "So", "reasoning_content": "Hm", "tool_calls": [CALL]},
@@ -124,9 +128,31 @@ RICH = {
         "tool_choice": {"type": "function", "function": {"name": "weather"}},
         "response_format": SCHEMA_FORMAT,
     },
-    "completions": {"prompt": ["Once", [5, 6]], "response_format": SCHEMA_FORMAT, "logit_bias": {"5": 1}},
+    "v1/completions": {"prompt": ["Once", [5, 6]], "echo": True, "logprobs": 1, "logit_bias": {"5": 1}},
+    "v1/responses": {
+        "input": [
+            {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+            {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm"}]},
+            {"type": "function_call", "call_id": "a", **CALL["function"]},
+            {"type": "function_call_output", "call_id": "a", "output": "9"},
+        ],
+        "tools": [{"type": "function", **TOOLS[0]["function"]}],
+        "text": {"format": {"type": "json_object"}},
+    },
+    "v1/messages": {
+        "system": [{"type": "text", "text": "Hi"}],
+        "messages": [
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "clock", "input": {}}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "9"}]},
+        ],
+        "tools": [{"name": "clock"}],
+        "thinking": {"type": "enabled", "budget_tokens": 1},
+    },
+    "completion": {"prompt": "Once", "logit_bias": [[5, False], ["a", 1]], "repeat_last_n": -1, "min_p": 0.1},
 }
-NAMES = sorted({*ChatRequest.__struct_fields__, *CompletionRequest.__struct_fields__, *Sampling.__struct_fields__})
+ENDINGS = r'\[DONE\]|message_stop|response\.(in)?complete|"stop":true|invalid_request_error|invalid_prompt'
+SHAPES = ChatRequest, CompletionRequest, ResponseRequest, MessagesRequest, LlamaRequest, Sampling
+NAMES = sorted({name for shape in SHAPES for name in shape.__struct_fields__})
 TEXTS = st.sampled_from(["", "tool", "assistant", "auto", "none", "object", "<|im_end|>", "\ud800", "{}", "-1"])
 NUMBERS = st.sampled_from([-1, 0, 1, 2, 20, 2**24, 2**63, 10**400, 1e-320, 0.5, 1e308, float("nan"), float("inf")])
 VALUES = st.recursive(
@@ -142,7 +168,7 @@ def places(value):
         yield from places(value[key])
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=500, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.data())
 def test_no_request_gives_a_500(servers, data):
     path = data.draw(st.sampled_from(sorted(RICH)))
@@ -150,14 +176,14 @@ def test_no_request_gives_a_500(servers, data):
     for _ in range(data.draw(st.integers(1, 2))):
         holder, key = data.draw(st.sampled_from([*places(body), *((body, name) for name in NAMES)]))
         holder[key] = data.draw(VALUES)
-    for name in ("max_tokens", "max_completion_tokens"):
-        if body.get(name) in (None, 2**24):
+    for name in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
+        if body.get(name) in (None, -1, 2**24):
             body[name] = 3
     server = servers[data.draw(st.sampled_from(["gevent", "eventlet"]))]
-    response = requests.post(f"{server.url}/v1/{path}", data=json.dumps(body), timeout=60)
+    response = requests.post(f"{server.url}/{path}", data=json.dumps(body), timeout=60)
     assert response.status_code in (200, 400), response.text
     if response.status_code == 400:
         problem_in(response)
     elif body["stream"]:
-        last = response.text.removesuffix("\n\n").rpartition("\n\n")[2].removeprefix("data: ")
-        assert last == "[DONE]" or json.loads(last)["error"]["type"] == "invalid_request_error"
+        last = response.text.removesuffix("\n\n").rpartition("\n\n")[2]
+        assert re.search(ENDINGS, last), last

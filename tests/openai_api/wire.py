@@ -2,6 +2,7 @@
 
 import json
 
+import anthropic
 import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types import Completion
@@ -24,9 +25,9 @@ SCHEMA_FORMAT = {"type": "json_schema", "json_schema": {"name": "city", "schema"
 
 
 class Caller:
-    def __init__(self, server, **defaults):
+    def __init__(self, server, key="any", **defaults):
         self.server = server
-        self.client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="any", max_retries=0, timeout=120)
+        self.client = openai.OpenAI(base_url=f"{server.url}/v1", api_key=key, max_retries=0, timeout=120)
         self.defaults = {"model": "gpt-4o", "seed": 1} | defaults
 
     def chat(self, messages=HELLO, **fields):
@@ -43,6 +44,10 @@ class Caller:
     def complete(self, prompt, **fields):
         raw = self.client.completions.with_raw_response.create(prompt=prompt, **self.defaults | fields)
         return Completion.model_validate_json(raw.text, strict=True)
+
+
+def anthropic_client(server, key="any"):
+    return anthropic.Anthropic(base_url=server.url, api_key=key, max_retries=0, timeout=120)
 
 
 def wordy(server):

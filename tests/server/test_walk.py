@@ -36,6 +36,8 @@ FOR_THE_OWNER |= {"DELETE /api/model/switch"}
 FOR_THE_OWNER |= {"DELETE /api/downloads", "POST /api/invitations", "DELETE /api/people/<member>"}
 FOR_THE_OWNER |= {"POST /api/tool-servers", "POST /api/tool-servers/<server>/connect"}
 FOR_THE_OWNER |= {"PATCH /api/tool-servers/<server>", "DELETE /api/tool-servers/<server>"}
+API_AT_THE_ROOT = {"GET /metrics", "GET /props", "GET /tokenizer_info"}
+API_AT_THE_ROOT |= {"POST /completion", "POST /tokenize", "POST /detokenize"}
 FOR_THE_TERMINAL = {"POST /api/password-resets"}
 
 
@@ -109,7 +111,7 @@ def test_a_key_opens_only_the_api(house, routes):
     _, ids = room(house)
     guarded = {route for route, rule in routes.items() if route not in PUBLIC and not rule.endpoint.startswith("page.")}
     let_in = {route for route in guarded if call(house, route, headers, **ids).status_code != 401}
-    assert let_in == {route for route in routes if " /v1/" in route} | {"GET /metrics"}
+    assert let_in == {route for route in routes if " /v1/" in route} | API_AT_THE_ROOT
 
 
 @pytest.mark.parametrize("who", ["ben", "owner"])

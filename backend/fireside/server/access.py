@@ -39,16 +39,20 @@ _ENDPOINTS = {
         "sessions": "session sign_in check_link join",
     },
     Permission.PERSON: {
+        "anthropic": "create count_tokens",
+        "api": "describe metrics",
         "conversations": "listed create show_trash empty_trash find",
         "description": "describe",
         "files": "read_attachment upload list_formats download",
         "library": "listed show save_character save_persona save_lorebook delete download count_tokens start "
         "show_portrait save_portrait delete_portrait",
+        "llama_cpp": "complete tokenize detokenize tokenizer_info properties",
         "models": "status sampling_fields",
-        "openai": "list_models get_model chat complete describe metrics",
+        "openai": "list_models get_model chat complete",
         "people": "listed list_credentials revoke make_key address",
         "pictures": "show",
         "presets": "listed save delete",
+        "responses": "create retrieve delete",
         "sessions": "sign_out change_password",
         "socket": "connect unwatch",
         "tools": "listed allow",
@@ -111,7 +115,9 @@ def identify(services: Services, environ: WSGIEnvironment, *, is_foreign: bool) 
 
 def unauthenticated(path: str) -> UnknownCallerError:
     if _takes_keys(path):
-        return UnknownCallerError("Send an API key as a Bearer token. Make one in the page, under Account.")
+        return UnknownCallerError(
+            "Send an API key as a Bearer token or in x-api-key. Make one in the page, under Account."
+        )
     return UnknownCallerError("Sign in first.")
 
 

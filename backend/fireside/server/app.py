@@ -9,7 +9,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from fireside.chat.errors import OWN_FAULT
 from fireside.errors import FiresideError, OptionError
 from fireside.server.access import authorize
-from fireside.server.api.openai import routes as openai
+from fireside.server.api.routes import BLUEPRINTS
 from fireside.server.calls import caller, json_body, services
 from fireside.server.errors import error_body, error_response, refusal
 from fireside.server.gateway import authenticated, on_threads
@@ -31,21 +31,7 @@ from fireside.server.services import Services
 from fireside.server.sockets import Sockets
 from fireside.server.transport.loop import Loop
 
-_ROUTES = (
-    conversations,
-    messages,
-    sessions,
-    people,
-    pictures,
-    presets,
-    tools,
-    files,
-    library,
-    models,
-    description,
-    openai,
-    page,
-)
+_ROUTES = conversations, messages, sessions, people, pictures, presets, tools, files, library, models, description, page
 # KaTeX places its glyphs with style attributes.
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; style-src-attr 'unsafe-inline'; "
@@ -66,8 +52,8 @@ _COMPRESSED_FROM_BYTES = 4096
 def create_app(services: Services, loop: Loop) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.extensions["fireside"] = services
-    for module in _ROUTES:
-        app.register_blueprint(module.routes)
+    for blueprint in (*BLUEPRINTS, *(module.routes for module in _ROUTES)):
+        app.register_blueprint(blueprint)
     app.before_request(_check_access)
     app.after_request(_finish)
     app.after_request(_erase_deleted)
@@ -110,8 +96,10 @@ def _right_routes(error: HTTPException) -> str:
         return ""
     if request.path.startswith("/api/"):
         return "/api/openapi.json lists the routes."
+    if request.path.startswith("/v1/v1/"):
+        return "Leave /v1 out of the base address: this client adds it."
     if request.path.startswith("/v1") or request.method == "POST":
-        return "An OpenAI client's base address ends in /v1, which has /chat/completions, /completions and /models."
+        return "An OpenAI client's base address ends in /v1, and /v1/openapi.json lists its routes."
     return ""
 
 

@@ -58,7 +58,7 @@ def _opened_to(origin: str, start_response: StartResponse) -> StartResponse:
 
 def _preflight(environ: WSGIEnvironment) -> Response:
     asked = re.findall(r"[\w-]+", environ.get("HTTP_ACCESS_CONTROL_REQUEST_HEADERS", ""))
-    allowed = {"Allow-Methods": "GET, POST", "Allow-Headers": ", ".join(asked), "Max-Age": "600"}
+    allowed = {"Allow-Methods": "GET, POST, DELETE", "Allow-Headers": ", ".join(asked), "Max-Age": "600"}
     return Response(status=204, headers={f"Access-Control-{name}": value for name, value in allowed.items()})
 
 

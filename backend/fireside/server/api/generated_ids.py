@@ -5,9 +5,10 @@ The cache holds a reply as the model cut it into tokens, which is often not how 
 
 import threading
 from array import array
-from collections import Counter, OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
+from cachetools import LRUCache
 from xxhash import xxh3_128_digest
 
 BYTES_FOR_EACH = 2**21
@@ -19,29 +20,17 @@ class GeneratedIds:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._replies = defaultdict[str, OrderedDict[bytes, Sequence[int]]](OrderedDict)
-        self._bytes = Counter[str]()
+        self._replies = defaultdict[str, LRUCache[bytes, Sequence[int]]](lambda: LRUCache(BYTES_FOR_EACH, _size))
 
     def remember(self, person: str, model: str, text: str, ids: Sequence[int]) -> None:
         """The first ids of a text stay, since to change them would change every history that holds it."""
-        key = _key(model, text)
-        with self._lock:
-            replies = self._replies[person]
-            if key not in replies:
-                replies[key] = array("I", ids)
-                self._bytes[person] += _size(ids)
-            replies.move_to_end(key)
-            while self._bytes[person] > BYTES_FOR_EACH:
-                self._bytes[person] -= _size(replies.popitem(last=False)[1])
+        if _size(ids) <= BYTES_FOR_EACH:
+            with self._lock:
+                self._replies[person].setdefault(_key(model, text), array("I", ids))
 
     def get(self, person: str, model: str, text: str) -> list[int]:
-        key = _key(model, text)
         with self._lock:
-            replies = self._replies[person]
-            if key not in replies:
-                return []
-            replies.move_to_end(key)
-            return list(replies[key])
+            return list(self._replies[person].get(_key(model, text), ()))
 
 
 def _key(model: str, text: str) -> bytes:

@@ -73,7 +73,7 @@ class Site:
         permitted = (each.lower().rstrip("/") for each in self.cors_origins)
         if is_api(environ["PATH_INFO"]) and origin.lower() in permitted:
             return origin
-        raise ForbiddenError("Fireside answers only its own page. --cors-origin opens /v1 to another site's.")
+        raise ForbiddenError("Fireside answers only its own page. --cors-origin opens the APIs to another site's.")
 
     def _answers_to(self, name: str) -> bool:
         listed = (_name(parts) for host in self.allowed_hosts if (parts := _ADDRESS.fullmatch(host.lower())))

@@ -1,9 +1,8 @@
-"""The routes of models and completions, and the description of all that is under /v1."""
+"""The routes of models and completions."""
 
 from flask import Response
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from fireside.server.api.fields import read, sampling_fields
+from fireside.server.api.fields import read
 from fireside.server.api.openai.answers import Answer, ChatChoice, ChunkChoice, Model, Models, TextChoice
 from fireside.server.api.openai.chat import ChatAdapter
 from fireside.server.api.openai.chat_turn import ChatTurn
@@ -12,9 +11,16 @@ from fireside.server.api.openai.requests import ChatRequest, CompletionRequest
 from fireside.server.api.raw_prompts import listed
 from fireside.server.api.serving import api_routes, api_state, loaded_model, serve
 from fireside.server.calls import answer, json_body, services
-from fireside.server.routes.description import Operation, openapi
+from fireside.server.routes.description import Operation
 
 routes = api_routes("openai")
+
+OPERATIONS = [
+    Operation("GET", "/models", {}, Models),
+    Operation("GET", "/models/<model>", {"model": str}, Model),
+    Operation("POST", "/chat/completions", {"body": ChatRequest}, Answer[ChatChoice], streams=Answer[ChunkChoice]),
+    Operation("POST", "/completions", {"body": CompletionRequest}, Answer[TextChoice], streams=Answer[TextChoice]),
+]
 
 
 @routes.get("/v1/models")
@@ -41,24 +47,6 @@ def complete() -> Response:
     return serve(
         model, body, lambda: CompletionAdapter(body, sampling, model), body.n * len(listed(body.prompt, body.n))
     )
-
-
-@routes.get("/v1/openapi.json")
-def describe() -> Response:
-    operations = [
-        Operation("GET", "/models", {}, Models),
-        Operation("GET", "/models/<model>", {"model": str}, Model),
-        Operation("POST", "/chat/completions", {"body": ChatRequest}, Answer[ChatChoice], streams=Answer[ChunkChoice]),
-        Operation("POST", "/completions", {"body": CompletionRequest}, Answer[TextChoice], streams=Answer[TextChoice]),
-    ]
-    shapes = ChatRequest, CompletionRequest
-    sampling = {(shape.__name__, name): kind for shape in shapes for name, kind in sampling_fields(shape).items()}
-    return answer(openapi("Fireside's OpenAI API", operations, sampling) | {"servers": [{"url": "/v1"}]})
-
-
-@routes.get("/metrics")
-def metrics() -> Response:
-    return Response(generate_latest(api_state().metrics.registry), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def _listing() -> Model:

@@ -1,0 +1,75 @@
+"""The routes, which lie outside /v1. Those for the tokenizer also answer as vLLM's do, for lm-evaluation-harness."""
+
+from flask import Response
+
+from fireside.kernels.paging import SLOTS
+from fireside.server.api.fields import converted, without_nulls
+from fireside.server.api.llama_cpp.adapter import LlamaAdapter
+from fireside.server.api.llama_cpp.requests import DetokenizeRequest, TokenizeRequest, read_completion
+from fireside.server.api.raw_prompts import listed
+from fireside.server.api.serving import api_routes, enter_queue, loaded_model, serve
+from fireside.server.calls import answer, json_body
+from fireside.worker.remote import RemoteModel
+
+routes = api_routes("llama_cpp")
+
+
+@routes.post("/completion")
+def complete() -> Response:
+    model = loaded_model()
+    body, sampling = read_completion(json_body(), model)
+    return serve(model, body, lambda: LlamaAdapter(body, sampling, model), body.n * len(listed(body.prompt, body.n)))
+
+
+@routes.post("/tokenize")
+def tokenize() -> Response:
+    tokenizer, body = loaded_model().tokenizer, converted(without_nulls(json_body()), TokenizeRequest)
+    enter_queue()
+    text, add_bos = (body.content, body.add_special) if body.prompt is None else (body.prompt, body.add_special_tokens)
+    ids = tokenizer.encode(text, add_bos=add_bos, control=body.parse_special)
+    pieces = ({"id": id, "piece": _piece(tokenizer.spelled([id]))} for id in ids)
+    return answer({"tokens": list(pieces) if body.with_pieces else ids, "count": len(ids)})
+
+
+@routes.post("/detokenize")
+def detokenize() -> Response:
+    tokenizer, body = loaded_model().tokenizer, converted(without_nulls(json_body()), DetokenizeRequest)
+    enter_queue()
+    text = tokenizer.spelled(body.tokens).decode(errors="replace")
+    return answer({"content": text, "prompt": text})
+
+
+@routes.get("/tokenizer_info")
+def tokenizer_info() -> Response:
+    return answer(_tokenizer_info(loaded_model()))
+
+
+@routes.get("/props")
+def properties() -> Response:
+    info = (model := loaded_model()).info
+    return answer(
+        {
+            "default_generation_settings": {"n_ctx": info.context},
+            "total_slots": SLOTS,
+            "model_alias": info.name,
+            "model_path": info.name,  # where the file lies is the owner's business
+            "modalities": {"vision": bool(info.vision), "audio": False},
+            **_tokenizer_info(model),
+        }
+    )
+
+
+def _tokenizer_info(model: RemoteModel) -> dict[str, str | None]:
+    tokenizer, eos_id = model.tokenizer, model.tokenizer.vocabulary.eos_id
+    return {
+        "chat_template": model.chat_format(None).source,
+        "bos_token": tokenizer.spelling(tokenizer.bos_id) or None,
+        "eos_token": tokenizer.spelling(min(tokenizer.end_ids, default=None) if eos_id is None else eos_id) or None,
+    }
+
+
+def _piece(data: bytes) -> str | list[int]:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return list(data)
