@@ -197,7 +197,7 @@ def test_one_bad_prompt_leaves_none_of_its_batch_running(llm):
         (lambda llm: llm.resize(context=0), "context.*at least 1"),
         (lambda _: fireside.load("x", contex=5), "Did you mean 'context'"),
         (lambda _: fireside.load("x", prompt_format="chatlm"), "Did you mean 'chatml'"),
-        (lambda _: fireside.load("x", bits=5), "bits.*'auto', 4, 8 or 16"),
+        (lambda _: fireside.load("x", bits=5), "bits.*4, 8, 16 or 'auto'"),
         (lambda _: fireside.load("x", device="cuda:99"), "no device cuda:99.*cpu"),
         (lambda _: fireside.load("x", device="gpu"), "Unknown device 'gpu'.*auto, cpu"),
     ],
@@ -237,11 +237,11 @@ def test_a_download_in_a_notebook_without_widgets_warns_of_nothing(monkeypatch):
     in_a_notebook = """
 import sys, types
 from fireside.errors import ModelError
-from fireside.checkpoints import hub
+from fireside.loader.fetching import fetch_weights
 sys.modules["ipykernel.zmqshell"] = sys.modules["IPython"] = types.SimpleNamespace(get_ipython=object)
 sys.modules["ipywidgets"] = None
 try:
-    hub.fetch("owner/absent", None, print)
+    fetch_weights("owner/absent")
 except ModelError as error:
     print(error)
 """

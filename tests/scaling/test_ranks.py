@@ -75,7 +75,7 @@ def test_a_rank_that_dies_while_idle_closes_the_engine(start, tmp_path):
 
 def test_a_failure_of_the_driver_in_a_step_ends_the_workers(start, monkeypatch):
     engine = start(tensor_parallel=2)
-    monkeypatch.setattr("fireside.model.decoder.Decoder.read", lambda *_: (_ for _ in ()).throw(MemoryError()))
+    monkeypatch.setattr("fireside.model.decoder.Decoder.forward", lambda *_: (_ for _ in ()).throw(MemoryError()))
     assert ask(engine, random_prompt(20)).events[-1].message.startswith("Rank 0 failed. The device ran out of memory")
     engine.close()
 

@@ -115,7 +115,7 @@ def test_budgets_on_the_command_line(tiny, sizes, words):
 
 @pytest.mark.parametrize("command", ["generate", "chat", "bench"])
 def test_a_dry_run_prints_the_plan_and_reads_no_weight(tiny, command, monkeypatch):
-    monkeypatch.setattr("fireside.loader.loading.Assembler", None)
+    monkeypatch.setattr("fireside.loader.loading.WeightLoader", None)
     lines = run(command, tiny, "--dry-run", "--device", "cpu,cpu", "--context", 256).stdout.splitlines()
     assert lines[0].startswith("A context of 256 tokens")
     assert [line.split()[:2] for line in lines[1:]] == [["Device", "Layers"], ["cpu", "0-0"], ["cpu", "1-1"]]

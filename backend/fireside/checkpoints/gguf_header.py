@@ -105,17 +105,25 @@ class _Parser:
 
     def _values(self, kind: int, count: int) -> list[Any]:
         if kind == _STRING:
-            return [self._string() for _ in range(count)]
+            return self._strings(count)
         if kind == _ARRAY:
             return [self._values(*self._unpack("IQ")) for _ in range(count)]
         return list(self._unpack(f"{count}{_NUMBERS[kind]}"))
 
     def _string(self) -> str:
-        start = self._at + _LENGTH.size
-        self._at = start + _LENGTH.unpack_from(self._data, self._at)[0]
-        if self._at > len(self._data):
-            raise ValueError(self._at)
-        return self._data[start : self._at].decode(errors="replace")
+        return self._strings(1)[0]
+
+    def _strings(self, count: int) -> list[str]:
+        """A vocabulary has half a million, so the loop touches only locals."""
+        data, size, end, strings, length_at = self._data, len(self._data), self._at, [], _LENGTH.unpack_from
+        for _ in range(count):
+            start = end + 8
+            end = start + length_at(data, end)[0]
+            if end > size:
+                raise ValueError(end)
+            strings.append(data[start:end].decode("utf-8", "replace"))
+        self._at = end
+        return strings
 
     def _unpack(self, layout: str) -> tuple[Any, ...]:
         fields = struct.Struct("<" + layout)
