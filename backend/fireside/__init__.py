@@ -6,13 +6,13 @@ with fireside.load("HuggingFaceTB/SmolLM2-1.7B-Instruct") as llm:
 
 from typing import TYPE_CHECKING
 
-from fireside.errors import ContextLengthError, FiresideError
+from fireside.errors import ContextLengthError, FiresideError, PictureError
 
 if TYPE_CHECKING:
     from fireside.llm import LLM, Result, Session, Stream, load, plan
 
 __version__ = "0.1.0"
-__all__ = ["LLM", "ContextLengthError", "FiresideError", "Result", "Session", "Stream", "load", "plan"]
+__all__ = ["LLM", "ContextLengthError", "FiresideError", "PictureError", "Result", "Session", "Stream", "load", "plan"]
 
 
 def __getattr__(name: str) -> object:

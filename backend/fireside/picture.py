@@ -6,6 +6,7 @@ import io
 import os
 import re
 import struct
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ LONGEST_SIDE = 2048  # a larger picture is shrunk to this, which is as much as a
 
 PictureSource = str | os.PathLike | bytes | Image.Image  # type: ignore[type-arg]  # also for isinstance
 
+_DECODING = threading.BoundedSemaphore(2)  # a small file can unpack to half a gigabyte
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF")
 _SIGNATURES = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftyp(he[iv][cx]|avif|m[is]f1)", re.DOTALL)
 
@@ -54,7 +56,8 @@ def read_picture(data: bytes, name: str = "The picture") -> Picture:
         if image.width * image.height > MAX_PIXELS:
             raise too_many
         is_clean = _is_clean_jpeg(image, data)
-        pixels = _flattened(image)
+        with _DECODING:
+            pixels = _flattened(image)
     except Image.DecompressionBombError:
         raise too_many from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error):
@@ -103,11 +106,12 @@ def _is_clean_jpeg(image: Image.Image, data: bytes) -> bool:
 
 def _flattened(image: Image.Image) -> Image.Image:
     image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
-    image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16 bits of grey, which converting would clip
         image = image.point(lambda value: value / 257)
-    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    if image.mode != (mode := "RGBA" if image.has_transparency_data else "RGB"):  # converting always copies
+        image = image.convert(mode)
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.LANCZOS)
+    image = ImageOps.exif_transpose(image)
     flat = Image.new("RGB", image.size, "white")
     flat.paste(image, mask=image if image.mode == "RGBA" else None)
     return flat

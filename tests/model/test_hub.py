@@ -128,6 +128,7 @@ def test_a_variant_picks_one_gguf(hub, tiny, tmp_path):
     assert fetch_weights("owner/gguf:Q4_K").name == "tiny.Q4_K.gguf"
     assert fetch_weights("owner/gguf:q4_k_m").name == "tiny.Q4_K_M.gguf"
     assert [load(f"owner/gguf:{kind}")[1].name for kind in ("BF16", "F16")] == ["tiny-BF16", "tiny-F16"]
+    assert fetch_weights("owner/gguf:F16").with_name("mmproj-F16.gguf").exists()
 
 
 @pytest.mark.parametrize(

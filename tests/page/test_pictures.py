@@ -42,7 +42,7 @@ def test_smolvlm_describes_a_photo_and_answers_again_from_the_cache(new_tab, smo
             tab.box.fill("Describe this photo.")
             look(tab, "picture-draft", tab.button("Remove portrait.jpg"))
             tab.button("Send").click()
-            expect(tab.last).to_contain_text(re.compile("woman|uniform|military"), timeout=240_000)
+            expect(tab.last).to_contain_text(re.compile("uniform|military|officer"), timeout=240_000)
             tab.finished()
             expect(tab.ask("Which country's flag is behind her?")).to_contain_text(
                 re.compile("United States|America|USA")

@@ -47,6 +47,15 @@ def test_a_picture_stays_cached_through_later_turns_edits_and_forks(house):
     assert fetch(house.ann, picture).headers["Content-Type"] == "image/png"
 
 
+@pytest.mark.parametrize("prompt_format", [None, "plain"])
+def test_the_characters_of_a_scene_see_a_picture(house, prompt_format):
+    house.ann.api.put("/characters/bo", {"name": "Bo"})
+    chat = Chat(house.ann, prompt_format=prompt_format)
+    chat.change(scene={"cast": [{"character": "bo"}]})
+    assert chat.ask("Look, Bo", attachments=[upload(house.ann, 1)])["usage"]["prompt_tokens"] > 100
+    assert chat.prompt().count("[picture]") == 1
+
+
 def test_a_picture_that_cannot_fit_is_refused_and_the_draft_stays(house):
     picture, chat = upload(house.ann, 2, (400, 400)), Chat(house.ann)
     house.ann.api.put(f"{chat.path}/draft", {"attachments": [picture]})

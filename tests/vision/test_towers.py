@@ -12,7 +12,11 @@ import torch
 
 from fireside.engine.engine import Engine, LoadedModel
 from fireside.engine.settings import Sampling
+from fireside.kernels.select import select_kernels
 from fireside.loader.loading import load_model
+from fireside.model.families import read_family
+from fireside.model.vision.finding import find_vision
+from fireside.model.vision.opening import OpenTower
 from fireside.options import ModelOptions
 from fireside.picture import open_picture
 from fireside.text.chat_format import load_chat_format
@@ -118,6 +122,10 @@ def converted(llama_cpp, written, tmp_path_factory):
         usual = [str(written(case)[0]), "--outtype", "f32", "--outfile"]
         jobs.append([*usual, str(files[case]), *["--no-mtp"] * (case == "qwen3_5")])
         jobs.append([*usual, str(files[case].with_name("mmproj-F32.gguf")), "--mmproj"])
+    files["q8_0"] = tmp_path_factory.mktemp("q8_0") / "Tiny-F32.gguf"
+    files["q8_0"].symlink_to(files["qwen3_5"])
+    quantised = str(files["q8_0"].with_name("mmproj-Q8_0.gguf"))
+    jobs.append([str(written("qwen3_5")[0]), "--outtype", "q8_0", "--outfile", quantised, "--mmproj"])
     script = Path(__file__).parents[1] / "model" / "llama_cpp_convert.py"
     command = [sys.executable, script, llama_cpp, json.dumps(jobs)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -128,3 +136,32 @@ def converted(llama_cpp, written, tmp_path_factory):
 @pytest.mark.parametrize("case", SEEING)
 def test_a_converted_mmproj_file_matches_transformers(case, written, converted):
     assert reply_error(case, written, converted[case], **REFERENCE) < EXACT
+
+
+def test_a_quantised_mmproj_file_is_read_too(written, converted):
+    assert EXACT < reply_error("qwen3_5", written, converted["q8_0"], **REFERENCE) < ROUNDED
+
+
+@pytest.mark.parametrize(
+    "options",
+    [REFERENCE, {"device": "cpu"}, pytest.param({"device": "cuda"}, marks=pytest.mark.cuda)],
+    ids=["reference", "cpu", "cuda"],
+)
+def test_smolvlms_published_tower_matches_transformers(options, smolvlm, smolvlm_tile):
+    """Where the kernels are compiled, it may multiply in bfloat16, as the model was trained to."""
+    kernels, _ = select_kernels(options["device"].replace("cuda", "cuda:0"), options.get("kernels", "auto"), None)
+    weights = smolvlm / "model.safetensors"
+    tower = OpenTower(*find_vision(weights, read_family(weights).config())).load(kernels)
+    assert error(tower(IMAGES[0], 1).cpu(), smolvlm_tile) < (EXACT if options is REFERENCE else ROUNDED)
+
+
+@pytest.fixture(scope="module")
+def smolvlm_tile(smolvlm):
+    """The embeddings of the second tile of the first image."""
+    from transformers import AutoModel, Idefics3ImageProcessorPil
+
+    tiles = Idefics3ImageProcessorPil.from_pretrained(smolvlm)([IMAGES[:1]], return_tensors="pt")["pixel_values"]
+    with torch.no_grad():
+        return (
+            AutoModel.from_pretrained(smolvlm, dtype=torch.float32).get_image_features(tiles[:, 1:2]).pooler_output[0]
+        )

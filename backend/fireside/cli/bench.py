@@ -66,7 +66,9 @@ def command(
     # A page more for each, which keeps its prompt cached from run to run.
     together_tokens = max(conversations, default=0) * (pages_for(SHORT_PROMPT_TOKENS + tokens) + 1) * PAGE_TOKENS
     cache_tokens = options.cache_tokens or max(context, together_tokens)
-    options = replace(options, context=context, cache_tokens=cache_tokens, host_cache_gb=0, speculate=False)
+    options = replace(
+        options, context=context, cache_tokens=cache_tokens, host_cache_gb=0, speculate=False, vision=False
+    )
     if dry_run:
         print_plan(Synthetic(synthetic, group_size, act_order) if synthetic else model, options)
         return

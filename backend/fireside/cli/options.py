@@ -17,7 +17,7 @@ Command = Callable[..., Any]
 # A command leaves out the flags that would do nothing in it.
 FOR_SERVING = ("disk_cache_gb",)
 FOR_CHATTING = (*FOR_SERVING, "prompt_format")
-FOR_REPLYING = (*FOR_CHATTING, "host_cache_gb", "speculate", "draft", "ray", "replicas")
+FOR_REPLYING = (*FOR_CHATTING, "host_cache_gb", "speculate", "draft", "vision", "ray", "replicas")
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Print where the model would go, and load nothing.")
 

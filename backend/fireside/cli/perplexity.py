@@ -52,7 +52,7 @@ def command(
     corpus = Corpus(file)
     if length and options.context and length > options.context:
         raise OptionError(f"Rows of {length} tokens do not fit a context of {options.context}. Lower --length.")
-    options = replace(options, context=options.context or length)
+    options = replace(options, context=options.context or length, vision=False)
     if dry_run:
         print_plan(model, options)
         return

@@ -28,10 +28,13 @@ class StepPictures:
         """
         assert attention.window
         queries = qkv[:, : out.shape[1]].clone()  # a kernel may overwrite its input
+        lasts = [
+            torch.full_like(batch.positions[: span.length], span.start + span.length - 1)
+            for _, span in self.bidirectional
+        ]
         kernels.attend(qkv, cache, attention, batch, out)
         reading = replace(attention, shared_kv=True, key_norm=None, value_norm=None, values_from_keys=False)
-        for first_row, (_, start, length) in self.bidirectional:
-            last = torch.full_like(batch.positions[:length], start + length - 1)
+        for (first_row, (_, start, length)), last in zip(self.bidirectional, lasts, strict=True):
             together = min(max(attention.window - start, 0), length)  # those whose window reaches the first token
             for begin, end in [(0, together)] * (together > 0) + [(row, row + 1) for row in range(together, length)]:
                 rows = slice(first_row + begin, first_row + end)
