@@ -113,7 +113,7 @@ class Visitor:
             assert answer.status_code < 500, answer.text
             check(answer, operation, components)
         self.answered[method, rule] += answer.ok
-        if answer.ok and rule.endswith(("/messages", "/replies")) and method == "post":
+        if answer.ok and rule in (f"{C}/messages", f"{C}/replies") and method == "post":
             self.messages.get(path.split("/")[3], []).append(answer.json()["id"])
 
     def _body(self, rule, operation, make):

@@ -118,3 +118,16 @@ def test_the_properties_give_the_template_and_the_context(tiny):
     assert (properties["chat_template"], properties["default_generation_settings"]["n_ctx"]) == (CHATML, CONTEXT)
     assert requests.get(f"{tiny.server.url}/tokenizer_info").json()["eos_token"] == "<|im_end|>"
     assert str(tiny.server.model.parent) not in json.dumps(properties)
+
+
+def test_text_past_the_limit_is_not_counted(tiny):
+    text = "x " * 2**20
+    counted = {"messages": [{"role": "user", "content": text + text}]}
+    asks = {
+        "/tokenize": {"content": text},
+        "/detokenize": {"tokens": [5] * 2**21},
+        "/v1/messages/count_tokens": counted,
+    }
+    for path, body in asks.items():
+        refused = requests.post(tiny.server.url + path, json=body)
+        assert (refused.status_code, "1,048,576" in refused.json()["error"]["message"]) == (400, True)

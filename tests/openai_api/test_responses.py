@@ -92,6 +92,8 @@ def test_a_history_resent_referred_to_or_continued_is_the_chat_completions_promp
     chat = tagged.chat(history, tools=TOOLS, max_tokens=8, logit_bias=WORDS)
     expected = chat.usage.prompt_tokens, chat.choices[0].message.content
     assert {(each.usage.input_tokens, each.output_text) for each in answers} == {expected}
+    with pytest.raises(openai.BadRequestError, match="refers to it twice"):
+        respond(tagged, references * 2)
     third = respond(tagged, tools=FUNCTIONS, previous_response_id=answers[-1].id)
     assert third.usage.input_tokens_details.cached_tokens >= answers[-1].usage.total_tokens - 1
 

@@ -8,6 +8,8 @@ from fireside.errors import FiresideError
 from fireside.server.errors import error_body
 from fireside.text.grammar import SchemaError
 
+MAX_COUNTED_TOKENS = 2**20  # which may be past the context, since a client counts to learn whether a text fits
+
 
 class ApiError(FiresideError):
     def __init__(self, message: str, param: str | None = None, *, code: str = "invalid", status: int = 400) -> None:
@@ -48,3 +50,7 @@ def too_long(param: str, context: int, tokens: int | None = None) -> ApiError:
         param,
         code="context_length_exceeded",
     )
+
+
+def too_long_to_count(param: str) -> ApiError:
+    return ApiError(f"The text has more than {MAX_COUNTED_TOKENS:,} tokens. Send it in parts.", param)

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from fireside.engine.settings import Tokens
 from fireside.server.api.errors import ApiError, too_long
-from fireside.text.infill import find_infill_format
+from fireside.text.infill import infill_prompt
 from fireside.text.prompt import RenderedPrompt
 from fireside.worker.remote import RemoteModel
 
@@ -51,7 +51,7 @@ def render_raw(prompt: RawPrompt, model: RemoteModel, rule: str | None, suffix: 
 def _infill(prefix: RawPrompt, suffix: str, model: RemoteModel) -> tuple[list[int], tuple[str, ...]]:
     if not isinstance(prefix, str):
         raise ApiError("A suffix needs a prompt that is text, not token ids.", "suffix")
-    if not (infill := find_infill_format(model.tokenizer)):
+    if not (infill := infill_prompt(model.tokenizer, prefix, suffix)):
         message = "This model has no tokens for filling in the middle. Drop suffix, or load a code model."
         raise ApiError(message, "suffix", code="unsupported")
-    return infill.encode(model.tokenizer, prefix, suffix), infill.stop_strings(model.tokenizer)
+    return infill.token_ids, infill.stop

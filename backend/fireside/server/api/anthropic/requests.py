@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from fireside.engine.settings import Tokens
 from fireside.server.api.errors import ApiError
@@ -92,7 +93,8 @@ class MessagesRequest(GenerationOptions, frozen=True, kw_only=True):
 
 
 def as_chat(request: MessagesRequest) -> chat.ChatRequest:
-    system = _BILLING_HEADER.sub("", "\n".join(part.text or "" for part in _parts(request.system)))
+    system = [replace(part, text=_BILLING_HEADER.sub("", part.text or "")) for part in _parts(request.system)]
+    system = [part for part in system if part.text or part.image_url]
     messages = [chat.ChatMessage("system", system)] if system else []
     messages += [each for message in request.messages for each in _messages(message)]
     functions = (chat.Function(each.name, each.description, each.input_schema, each.strict) for each in request.tools)

@@ -8,15 +8,13 @@ from msgspec import Struct
 from fireside.engine.settings import Sampling
 from fireside.server.api.anthropic.adapter import MessagesAdapter, OutputMessage
 from fireside.server.api.anthropic.requests import CHAT_FIELDS, MessagesRequest, as_chat
-from fireside.server.api.errors import renaming
+from fireside.server.api.errors import MAX_COUNTED_TOKENS, ApiError, renaming, too_long_to_count
 from fireside.server.api.fields import read
 from fireside.server.api.openai.chat_turn import ChatTurn
 from fireside.server.api.serving import api_routes, enter_queue, loaded_model, serve
 from fireside.server.calls import answer, json_body
 from fireside.server.routes.description import Operation
 from fireside.worker.remote import RemoteModel
-
-MAX_COUNTED_TOKENS = 2**24  # more than a body holds, since a client counts to learn whether its prompt fits
 
 
 class TokenCount(Struct):
@@ -43,7 +41,11 @@ def count_tokens() -> Response:
     model = loaded_model()
     body, sampling = read(json_body(), MessagesRequest, model.sampling)
     enter_queue()
-    return answer(TokenCount(len(_turn(body, sampling, model, MAX_COUNTED_TOKENS).prompt.token_ids)))
+    try:
+        turn = _turn(body, sampling, model, MAX_COUNTED_TOKENS + 1)
+    except ApiError as error:
+        raise too_long_to_count("messages") if error.body.error.code == "context_length_exceeded" else error from None
+    return answer(TokenCount(len(turn.prompt.token_ids)))
 
 
 def _turn(body: MessagesRequest, sampling: Sampling, model: RemoteModel, context: int | None = None) -> ChatTurn:

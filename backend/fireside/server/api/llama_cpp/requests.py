@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from fireside.engine.settings import Sampling, Tokens
-from fireside.server.api.errors import renaming
+from fireside.server.api.errors import MAX_COUNTED_TOKENS, renaming
 from fireside.server.api.fields import GenerationOptions, Stop, read, without_nulls
 from fireside.server.api.openai.requests import Alternatives, Choices
 from fireside.server.api.raw_prompts import RawPrompts
@@ -23,7 +23,7 @@ _NAMES = {  # llama.cpp's outranks Fireside's where a request has both
     "banned_strings": "banned_phrases",  # SillyTavern's
 }
 _RANDOM_SEED = 2**32 - 1
-_LEAST_THRESHOLD = 1e-30
+_LEAST_THRESHOLD = 1e-30  # for XTC's 0, which SillyTavern sends and Sampling does not take
 
 Bias = Annotated[float, Meta(ge=-1e30, le=1e30)] | bool  # false is a ban
 
@@ -58,7 +58,7 @@ class TokenizeRequest(Struct, frozen=True):
 
 
 class DetokenizeRequest(Struct, frozen=True):
-    tokens: list[Tokens] = []
+    tokens: Annotated[list[Tokens], Meta(max_length=MAX_COUNTED_TOKENS)] = []
 
 
 def read_completion(body: dict[str, Any], model: RemoteModel) -> tuple[LlamaRequest, Sampling]:

@@ -3,6 +3,7 @@
 from flask import Response
 
 from fireside.kernels.paging import SLOTS
+from fireside.server.api.errors import MAX_COUNTED_TOKENS, too_long_to_count
 from fireside.server.api.fields import converted, without_nulls
 from fireside.server.api.llama_cpp.adapter import LlamaAdapter
 from fireside.server.api.llama_cpp.requests import DetokenizeRequest, TokenizeRequest, read_completion
@@ -26,6 +27,8 @@ def tokenize() -> Response:
     tokenizer, body = loaded_model().tokenizer, converted(without_nulls(json_body()), TokenizeRequest)
     enter_queue()
     text, add_bos = (body.content, body.add_special) if body.prompt is None else (body.prompt, body.add_special_tokens)
+    if tokenizer.count(text, MAX_COUNTED_TOKENS) > MAX_COUNTED_TOKENS:
+        raise too_long_to_count("content" if body.prompt is None else "prompt")
     ids = tokenizer.encode(text, add_bos=add_bos, control=body.parse_special)
     pieces = ({"id": id, "piece": _piece(tokenizer.spelled([id]))} for id in ids)
     return answer({"tokens": list(pieces) if body.with_pieces else ids, "count": len(ids)})

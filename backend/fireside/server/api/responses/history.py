@@ -69,15 +69,17 @@ class ResponseHistory:
         if request.previous_response_id:
             stored = self.get(person, owner, request.previous_response_id, "previous_response_id")
             items = msgspec.json.decode(stored.input, type=list[InputItem]) + _output_of(stored)
-        referred: dict[str | None, InputItem] = {}
+        unused: dict[str, dict[str | None, InputItem]] = {}  # the items of each response that is referred to
         for index, item in enumerate(request.items):
-            if item.is_reference and item.id not in referred:
-                response_id = "resp_" + (item.id or "").partition("_")[2].partition("_")[0]
-                stored = self.get(person, owner, response_id, f"input[{index}].id")
-                referred |= {each.id: each for each in _output_of(stored)}
-                if item.id not in referred:
-                    raise ApiError("That response has no such item.", f"input[{index}].id")
-            items.append(referred[item.id] if item.is_reference else item)
+            if not item.is_reference:
+                items.append(item)
+                continue
+            id, param = "resp_" + (item.id or "").partition("_")[2].partition("_")[0], f"input[{index}].id"
+            if id not in unused:
+                unused[id] = {each.id: each for each in _output_of(self.get(person, owner, id, param))}
+            if item.id not in unused[id]:
+                raise ApiError("That response has no such item, or the input refers to it twice.", param)
+            items.append(unused[id].pop(item.id))
         return items
 
 

@@ -13,6 +13,7 @@ from fireside.server.api.openai import requests as chat
 from fireside.text.grammar import Schema
 from fireside.text.reasoning import Effort
 
+MAX_ITEMS = 10_000
 CHAT_FIELDS = {"messages": "input", "response_format": "text.format"}  # and what each is called here
 
 _TEXT_PARTS = ("input_text", "output_text", "reasoning_text", "summary_text", "text")
@@ -80,7 +81,7 @@ class ResponseRequest(GenerationOptions, frozen=True, kw_only=True):
         "top_logprobs": "Use /v1/chat/completions.",
     }
 
-    input: str | list[InputItem] = []
+    input: str | Annotated[list[InputItem], Meta(max_length=MAX_ITEMS)] = []
     instructions: str | None = None
     previous_response_id: str | None = None
     max_output_tokens: ReplyLength | None = None
