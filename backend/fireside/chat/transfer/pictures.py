@@ -53,7 +53,7 @@ def stored(db: Transaction, person: str, archived: Archived) -> Archived:
 
 
 def _attachments(archived: Archived) -> list[Attachment]:
-    return [each for holder in (archived.draft, *archived.messages) for each in holder.attachments]
+    return [*archived.draft.attachments, *(each for message in archived.messages for each in message.attachments)]
 
 
 def _changed(archived: Archived, change: Callable[[AttachedPicture], AttachedPicture | None]) -> Archived:
