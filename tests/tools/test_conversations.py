@@ -140,6 +140,18 @@ def test_the_model_goes_on_once_every_call_is_decided(house, tmp_path):
     assert "</tool_call>\n<tool_call>" in chat.prompt()
 
 
+def test_a_call_is_dropped_if_another_reply_was_asked_for_meanwhile(house, tmp_path):
+    chat = calling(house.owner, add(house.owner, stdio(tmp_path, "wait")))
+    decide(chat, propose(chat))
+    chat.configure(CALLING)
+    first, second = chat.send("Again"), chat.send("And again")  # both wait behind the running call
+    (tmp_path / "go").touch()
+    chat.ended(second)
+    assert "wait was not called" in chat.message(first)["error"]
+    assert [each["status"] for each in chat.messages() if each["call"]] == ["done", "pending"]
+    assert len(chat.messages()) == 8  # and the first call's result got no reply of its own
+
+
 def test_a_result_stays_text_and_a_long_one_leaves_room_for_its_question(house, tmp_path):
     chat = calling(house.owner, add(house.owner, stdio(tmp_path, "markup")))
     decide(chat, call := propose(chat))
