@@ -186,6 +186,20 @@ def test_a_message_that_has_changed_since_the_last_export_becomes_a_version_of_i
         assert conversations.state(db, chat.id).leaf == second.id
 
 
+def test_importing_again_brings_a_missing_system_prompt_and_reports_one_that_differs(database):
+    def after(prompt):
+        chat = {"id": "c", "title": "Ode", "created": 1, "updated": 1, "settings": {"system_prompt": prompt}}
+        data = json.dumps({"format": "fireside", "version": 1, "conversations": [chat]}).encode()
+        report = import_file(database, OWNER, "a.json", data)
+        with database.read() as db:
+            return len(report.imported), len(report.skipped), conversations.state(db, "c").settings.system_prompt
+
+    assert after("") == (1, 0, "")
+    assert after("Be curt.") == (1, 0, "Be curt.")
+    assert after("Be curt.") == after("") == (0, 0, "Be curt.")
+    assert after("Be kind.") == (0, 1, "Be curt.")
+
+
 def test_a_notepad_imported_again_keeps_both_texts(database):
     def texts_after(text):
         pad = {"id": "n", "kind": "notepad", "title": "Ode", "created": 1, "updated": 1, "draft": {"content": text}}

@@ -1,9 +1,10 @@
+import json
 import re
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import ENDLESS
+from tests.page.driver import ENDLESS, archive_of
 from tests.page.reciter import GREETING
 from tests.support.server import wait_for
 
@@ -122,3 +123,18 @@ def test_a_save_whose_answer_was_lost_is_not_taken_for_another_devices(tab):
     expect(tab.alert).to_contain_text("not saved")
     paper.fill("Dear Bob")
     wait_for(lambda: stored_text(tab) == "Dear Bob")
+
+
+def test_an_open_notepad_shows_what_an_import_adds(tab):
+    archive = archive_of(kind="notepad", draft={"content": "O wild"})
+    id = tab.server.api.post("/import", data=json.dumps(archive))["imported"][0]["id"]
+    paper = tab.go(f"/c/{id}").page.get_by_role("textbox", name="Notepad")
+    expect(paper).to_have_value("O wild")
+    tab.choose("Import and export", "Tools")
+    with tab.page.expect_file_chooser() as chooser:
+        tab.dialog.get_by_text("Choose files to import").click()
+    grown = json.dumps(archive).replace("O wild", "O wild west").encode()
+    chooser.value.set_files({"name": "a.json", "mimeType": "application/json", "buffer": grown})
+    expect(tab.dialog).to_contain_text("Imported 1 conversation")
+    tab.button("Close").click()
+    expect(paper).to_have_value("O wild west")

@@ -1,7 +1,7 @@
 """Whole conversations outside the database. This is Fireside's own JSON format, and what every importer makes."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import msgspec
@@ -112,20 +112,21 @@ def load(db: Transaction, person: str, id: str) -> Archived:
     )
 
 
-def store(db: Transaction, person: str, archived: Archived) -> str | None:
+def store(db: Transaction, person: str, archived: Archived, skip: Callable[[str], None]) -> str | None:
     """Store what is not there yet, and return the conversation's id if that was anything. No text is overwritten."""
     id = archived.id
     if conversations.owner_of(db, id) not in (None, person):
         id = stable_id(person, id)
     created = conversations.create(db, person, id, archived.kind, archived.title, archived.settings)
     if not created and archived.kind == "notepad":
-        return _store_notepad_again(db, person, id, archived)
+        return _store_notepad_again(db, person, id, archived, skip)
+    gains_prompt = not created and _store_system_prompt(db, id, archived.settings.system_prompt, skip)
     known = {message.id: message for message in messages.everything(db, id)}
     archived = _with_edits_as_versions(archived, known) if known else archived
     depths: dict[str | None, int] = {None: -1} | {each.id: each.depth for each in known.values()}
     new = [message for message in archived.messages if message.id not in depths]
     if not (created or new):
-        return None
+        return id if gains_prompt else None
     rows = []
     for message in new:
         depths[message.id] = depths[message.parent] + 1
@@ -152,7 +153,21 @@ def store(db: Transaction, person: str, archived: Archived) -> str | None:
     return id
 
 
-def _store_notepad_again(db: Transaction, person: str, id: str, archived: Archived) -> str | None:
+def _store_system_prompt(db: Transaction, id: str, theirs: str, skip: Callable[[str], None]) -> bool:
+    """Only where the conversation has none."""
+    ours = conversations.state(db, id).settings
+    if theirs in ("", ours.system_prompt):
+        return False
+    if ours.system_prompt:
+        skip("The system prompt of a conversation that is already here with another")
+        return False
+    conversations.change(db, id, settings=replace(ours, system_prompt=theirs))
+    return True
+
+
+def _store_notepad_again(
+    db: Transaction, person: str, id: str, archived: Archived, skip: Callable[[str], None]
+) -> str | None:
     """Text that has only grown is brought up to date. Where the two differ, the file's becomes a second notepad."""
     ours, theirs = conversations.draft(db, person, id), archived.draft.content
     if ours.content == theirs:
@@ -161,8 +176,8 @@ def _store_notepad_again(db: Transaction, person: str, id: str, archived: Archiv
         conversations.save_draft(db, person, id, replace(ours, content=theirs))
         conversations.change(db, id, updated=time.time())
         return id
-    title = f"{archived.title[: MAX_NAME - len(_SECOND_COPY)]}{_SECOND_COPY}".strip()
-    return store(db, person, replace(archived, id=stable_id(id, theirs), title=title))
+    title = (archived.title or "Notepad")[: MAX_NAME - len(_SECOND_COPY)] + _SECOND_COPY
+    return store(db, person, replace(archived, id=stable_id(id, theirs), title=title), skip)
 
 
 def _with_edits_as_versions(archived: Archived, known: Mapping[str, records.Message]) -> Archived:

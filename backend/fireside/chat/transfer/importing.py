@@ -33,7 +33,8 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
         with database.write() as db:
             for archived in part:
                 archived = pictures.stored(db, person, archived)
-                stored.append(id := archive.store(db, person, linking.with_own_ids(db, person, archived)))
+                id = archive.store(db, person, linking.with_own_ids(db, person, archived), parsed.skip)
+                stored.append(id)
                 if id and archived.id in parsed.links:
                     personas.append(linking.link_by_name(db, person, id, archived, parsed.links[archived.id]))
     with database.write() as db:

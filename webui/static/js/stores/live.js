@@ -2,6 +2,7 @@
 
 import { effect, signal, untracked } from "@preact/signals";
 import { connect } from "../services/socket.js";
+import { imports } from "./imports.js";
 import { loadListings, takeListings } from "./listings.js";
 import { attempt, explain } from "./notices.js";
 import { changes, notePeopleChanged } from "./people.js";
@@ -67,8 +68,10 @@ export function startLive() {
     history.replaceState(null, "", location.pathname); // or a reload would go back to that branch
   });
 
-  // Another tab or device may have changed the draft, and for a notepad the draft is the whole document.
-  addEventListener("focus", () => thread.value.draft.sync().catch(() => {}));
+  // Another device or an import may have changed the draft, and for a notepad the draft is the whole document.
+  const syncDraft = () => thread.value.draft.sync().catch(() => {});
+  addEventListener("focus", syncDraft);
+  imports.subscribe((all) => all.some(({ report }) => report?.imported.length) && syncDraft());
 
   effect(() => {
     const open = thread.value;
