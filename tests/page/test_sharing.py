@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.page.driver import ENDLESS, PHONE, Tab, look, open_page, seed
-from tests.support.client import Chat
+from tests.support.client import Chat, new_id
 from tests.support.people import HOST, PASSWORD, House, Person
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -139,6 +139,28 @@ def test_a_search_hit_on_another_branch_moves_only_who_opened_it(house, visit):
     player.button("Bring everyone here").click()
     expect(reader.contents).to_have_text(["A sloe"])
     expect(player.box).to_be_visible()
+
+
+def test_a_guest_is_offered_only_what_they_may_do(house, visit):
+    room, hal = Chat(house.owner), house.newcomer("Hal")
+    house.owner.api.put(f"/characters/{(bo := new_id())}", {"name": "Bo"})
+    room.change(scene={"cast": [{"character": bo}]})
+    room.share(hal).add("Mine")
+    room.reply(speaker="player")
+    tab = visit(f"/c/{room.id}", hal)
+    expect(tab.last).to_contain_text("Cut off")
+    expect(tab.button("Continue")).to_have_count(0)
+
+    tab.button("Edit").click()
+    room.share(hal, "read")
+    expect(tab.button("Save")).to_be_disabled()
+    expect(tab.page.get_by_label("Edited message")).to_have_value("Mine")
+    is_left_to_the_browser = """(element) => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File(["Oak"], "a.txt"));
+        return element.dispatchEvent(new DragEvent("dragover", { dataTransfer, bubbles: true, cancelable: true }));
+    }"""
+    assert not tab.transcript.evaluate(is_left_to_the_browser)
 
 
 def test_a_guest_reads_the_summary_and_is_not_offered_to_change_it(house, visit):

@@ -69,6 +69,12 @@ export function startView() {
     closeSheet();
     if (narrow.peek()) sidebarOpen.value = false;
   });
+  // Where nothing takes a dropped file, the browser would leave the page to show it.
+  addEventListener("dragover", (event) => {
+    if (event.defaultPrevented || !event.dataTransfer?.types.includes("Files")) return;
+    event.preventDefault();
+    event.dataTransfer.dropEffect = "none";
+  });
   // Safari lays its keyboard over the page instead of shrinking it, and scrolls the page to make up for that.
   const viewport = /** @type {VisualViewport} */ (visualViewport);
   viewport.addEventListener("resize", () => {

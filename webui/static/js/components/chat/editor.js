@@ -1,5 +1,6 @@
 import { html } from "htm/preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { mayChange } from "../../stores/room.js";
 import { chord } from "../../stores/shortcuts.js";
 import { focusWriting, touch } from "../../stores/view.js";
 import { withValue } from "../ui/fields.js";
@@ -33,7 +34,7 @@ export function Editor({ thread, message }) {
     edit.discard();
     if (!touch.value) focusWriting();
   };
-  const blocked = busy || (!text.trim() && !message.attachments.length);
+  const blocked = busy || !mayChange(thread, message) || (!text.trim() && !message.attachments.length);
   const take = async (/** @type {typeof save} */ choice) => {
     setBusy(true);
     if (!(await edit.save(choice.run))) setBusy(false);

@@ -3,7 +3,7 @@ import { EyeOff } from "lucide";
 import { useState } from "preact/hooks";
 import { count, moment, shortName } from "../../rendering/format.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
-import { otherAuthor } from "../../stores/room.js";
+import { mayChange, otherAuthor } from "../../stores/room.js";
 import { model } from "../../stores/status.js";
 import { probabilitiesShown } from "../../stores/view.js";
 import { Markdown } from "../prose/markdown.js";
@@ -154,10 +154,13 @@ function Ending({ thread, message, last }) {
   if (status === "done" && (content || !(isReply || message.model)))
     return legend || (ask && html`<p class="aside">${ask}</p>`);
   const canGoOn = content || (message.reasoning && status !== "done");
+  const retry = canGoOn
+    ? offer("Continue", () => thread.continue(message))
+    : offer("Try again", () => thread.reply({ replaces: id }));
   const silence = role === "user" ? "The model wrote nothing for you." : "The model said nothing.";
   return html`${legend}<p class="aside">
     ${status === "done" ? silence : ENDINGS.get(status)}
-    ${canGoOn ? offer("Continue", () => thread.continue(message)) : offer("Try again", () => thread.reply({ replaces: id }))}
+    ${mayChange(thread, message) && retry}
     ${content && ask}
   </p>`;
 }
