@@ -32,11 +32,12 @@ OPEN_CHAT = [
     "Why is the sky blue?",
     "What should I think about before adopting a dog?",
 ]
-STORY_SAMPLERS = {
-    "dry_multiplier": 0.8,
-    "xtc_probability": 0.5,
-    "mirostat_tau": 5,
-    "banned_phrases": ["shivers down", "a testament to", "couldn't help but", "barely above a whisper", "tapestry"],
+DRY_AND_XTC = {"dry_multiplier": 0.8, "xtc_probability": 0.5}
+PHRASES = ["shivers down", "a testament to", "couldn't help but", "barely above a whisper", "tapestry"]
+SAMPLERS = {
+    "DRY and XTC": DRY_AND_XTC,
+    "Also Mirostat and banned phrases": DRY_AND_XTC | {"mirostat_tau": 5, "banned_phrases": PHRASES},
+    "Typical and 20 log-probabilities": {"typical": 0.9, "logprobs": 20},
 }
 
 
@@ -71,7 +72,8 @@ def compare_samplers(llm, rounds):
         return llm.generate(prompt, max_tokens=128, ignore_eos=True, seed=seed, **sampling).tokens_per_second
 
     run(0)
-    compare("Story samplers", run, partial(run, **STORY_SAMPLERS), rounds)
+    for label, sampling in SAMPLERS.items():
+        compare(label, run, partial(run, **sampling), rounds)
 
 
 def main():

@@ -60,7 +60,7 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         bool, Meta(description="Check several draft tokens in a step, where that pays. Replies are the same.")
     ] = True
     draft: Annotated[
-        str | None, Meta(description="A small model with the same vocabulary, to draft tokens for this one.")
+        str | None, Meta(description="A small model with the same vocabulary, or a Gemma assistant, to draft tokens.")
     ] = None
     vision: Annotated[bool, Meta(description="Load the vision tower of a model that has one, so it sees pictures.")] = (
         True

@@ -32,6 +32,7 @@ void dispatch(const Kind* operation, Workspace& workspace) {
         case Kind::add_weighted: return run(*reinterpret_cast<const AddWeighted*>(operation), workspace);
         case Kind::delta_net: return run(*reinterpret_cast<const DeltaNet*>(operation), workspace);
         case Kind::quantize: return run(*reinterpret_cast<const Quantize*>(operation), workspace);
+        case Kind::previous_rows: return run(*reinterpret_cast<const PreviousRows*>(operation), workspace);
         case Kind::short_conv: return run(*reinterpret_cast<const ShortConv*>(operation), workspace);
     }
 }

@@ -8,7 +8,7 @@ namespace fireside {
 
 enum class Kind : int64_t {
     pack, embed, linear, gate, add_normalized, attend, soft_cap, grouped_gemm, route, add_weighted,
-    delta_net, short_conv, quantize
+    delta_net, short_conv, quantize, previous_rows
 };
 enum class Format : int64_t { int4, int8, float16, bfloat16, float8, blocks };
 enum class ScaleFormat : int64_t { float16, e8m0, e4m3 };
@@ -149,6 +149,8 @@ struct ShortConv : Recurrence {
     const float* bias;
 };
 
+struct PreviousRows : Recurrence {};
+
 struct Quantize {
     Kind kind;
     Format format;
@@ -192,6 +194,7 @@ void run(const Route&, Workspace&);
 void run(const AddWeighted&, Workspace&);
 void run(const DeltaNet&, Workspace&);
 void run(const ShortConv&, Workspace&);
+void run(const PreviousRows&, Workspace&);
 void run(const Quantize&, Workspace&);
 
 }  // namespace fireside

@@ -15,6 +15,7 @@ from fireside.engine.kv_cache.manager import KVCacheManager
 from fireside.engine.kv_cache.tiers import Budgets, Tiers
 from fireside.engine.messages import Priority
 from fireside.engine.scheduler import PATIENCE_STEPS, SLOTS, Scheduler, Sequence
+from fireside.engine.shared_chunk import SharedChunk
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.model.cache_spec import AttentionSpec, RecurrentSpec, plan_groups
 
@@ -284,3 +285,19 @@ def test_one_users_flood_does_not_hold_up_another(pages):
         rows.append(sum(work.rows for work in machine.in_flight))
     assert len(rows) <= 3 + 20 + 1  # its prompt at half of each small chunk, and then a token in every step
     assert max(rows) <= 64 // 8 + 2 + 1
+
+
+def test_a_shared_chunk_follows_the_time_that_its_steps_take():
+    def seconds(rows, row_seconds):
+        return 0.008 + rows * row_seconds
+
+    chunk = SharedChunk(2048)
+    for row_seconds, expected in [(1e-6, 2048), (3e-5, 1536), (1.4e-4, 320), (1e-2, 64)]:
+        for _ in range(8):
+            chunk.observe(chunk.rows, seconds(chunk.rows, row_seconds))
+        assert chunk.rows == expected
+    chunk.observe(2048, 0.01)
+    chunk.observe(20, 0.01)  # a prompt's last few rows
+    assert chunk.rows == 2048
+    chunk.observe(0, 0.01)
+    assert chunk.rows == 256

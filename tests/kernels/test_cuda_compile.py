@@ -85,6 +85,7 @@ def test_every_kernel_compiles(name):
         SOFT_CAP,
         kernel("route", 1, EXPERTS=128, CHOSEN=8, RENORMALIZE=False),
         kernel("add_weighted", 8, SIGMOID=True, ADD=False),
+        kernel("previous_rows", 8),
         sampler.SCORE_TOKENS,
         sampler.SAMPLE_TOKEN,
     ]

@@ -104,3 +104,15 @@ def test_shapes_without_a_kernel_are_refused():
         make_delta_net(1, 2, 128, 256)
     with pytest.raises(ModelError, match="width 5"):
         ShortConv(torch.zeros(5, 16))
+
+
+def test_each_row_gets_the_one_before_it(kernels):
+    device, batches, width = kernels.device, Recurrence(kernels, MIXERS["LFM2"]()), 300
+    state, seen = torch.full((7, width), torch.nan, device=device), {-1: torch.zeros(width)}
+    for sequences in STEPS:
+        x = torch.randn(sum(each.length for each in sequences), width)
+        out = torch.empty(len(x), 2 * width, device=device)[:, width:]
+        kernels.previous_rows(x.to(device), state, batches.batch(sequences), out)
+        parts = list(zip(sequences, x.split([each.length for each in sequences]), strict=True))
+        assert out.cpu().equal(torch.cat([torch.cat((seen[each.read][None], own[:-1])) for each, own in parts]))
+        seen |= {entry: own[row] for each, own in parts for row, entry in each.writes.items()}

@@ -119,9 +119,13 @@ def identify(paths: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
+def is_companion(name: str) -> bool:
+    """Projectors and draft models travel beside some GGUF models, and macOS leaves "._" twins on shared drives."""
+    return bool(re.search(_NOT_A_MODEL, name))
+
+
 def first_shards(names: Iterable[str], suffix: str) -> list[str]:
-    # Projectors and draft models travel beside some GGUF models, and macOS leaves "._" twins on shared drives.
-    return sorted({shards_of(name)[0] for name in names if name.endswith(suffix) and not re.search(_NOT_A_MODEL, name)})
+    return sorted({shards_of(name)[0] for name in names if name.endswith(suffix) and not is_companion(name)})
 
 
 def choose_projectors(names: Collection[str], model: str) -> list[str]:

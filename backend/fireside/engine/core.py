@@ -1,5 +1,6 @@
 """Schedule, run, update: one model's steps, on the caller's thread."""
 
+import time
 from dataclasses import dataclass
 
 from fireside.engine.executor import Executor, Step
@@ -31,8 +32,11 @@ class EngineCore:
         fingerprint = f"{decoder.fingerprint} {plan.cache_bits}"
         self.cache = KVCacheManager(self._executor.runner.groups, self._executor.stores, tiers, fingerprint)
         self.scheduler = Scheduler[Job](self.cache, plan.prefill_chunk, FAIR_ROWS[plan.pace])
+        self.mtp = self._executor.mtp
         self.totals = Totals()
         self._in_flight: Step | None = None
+        self._is_timed = plan.pace == "cuda"  # a CPU takes longer than anyone would like even for one row
+        self._step_began = 0.0
 
     @property
     def jobs(self) -> list[Job]:
@@ -64,10 +68,12 @@ class EngineCore:
         for job in self.jobs:
             self.scheduler.remove(job)
         self.cache.close()
-        del self._executor
+        del self._executor, self.mtp
 
     def advance(self) -> None:
         """Launch the model, attend to the step before, and launch the sampler, so that a GPU never waits for Python."""
+        if not self._in_flight:
+            self._step_began = time.perf_counter()
         plan = self.scheduler.plan()
         self._report_queue()
         logits = self._executor.forward(plan) if plan else None
@@ -82,7 +88,12 @@ class EngineCore:
         step, self._in_flight = self._in_flight, None
         if step is None:
             return
-        for work, outputs in step.outputs():
+        results = step.outputs()
+        if self._is_timed:
+            began, self._step_began = self._step_began, time.perf_counter()
+            prefilled = sum(work.rows - work.outputs for work, _ in results)
+            self.scheduler.shared_chunk.observe(prefilled, self._step_began - began)
+        for work, outputs in results:
             job = work.sequence
             if job.done:  # it was cancelled after this step was launched
                 continue

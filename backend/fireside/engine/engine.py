@@ -143,8 +143,12 @@ class Engine:
         options, plan = self._options, self.info.plan
         self._grammars = Grammars(self.tokenizer, self.info.vocabulary)
         name = options.draft_in_use
-        draft = DraftModel(name, options, self.info, self.tokenizer, on_progress) if name else None
-        self._speculator = Speculator(self.info, plan.pace, draft) if options.speculate else None
+        draft = (
+            DraftModel(name, options, self.info, self.tokenizer, on_progress)
+            if name and not self._decoder.mtp
+            else None
+        )
+        self._speculator = Speculator(self._decoder, self.info, draft) if options.speculate else None
         self._tiers = Tiers(choose_budgets(plan, options, cache_folder))
         if self._driver:
             self._driver.failure.add_done_callback(lambda _: self._inbox.put(lambda: None))  # wakes this thread

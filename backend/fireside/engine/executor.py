@@ -11,6 +11,7 @@ from fireside.distributed.driver import Driver
 from fireside.distributed.messages import StepInput
 from fireside.engine.job import Job, Outputs
 from fireside.engine.kv_cache.block_store import BlockStore
+from fireside.engine.mtp import UNDRAFTED, MtpProposer
 from fireside.engine.picture_encoder import PictureEncoder
 from fireside.engine.sampling.sampler import device_sampling
 from fireside.engine.scheduler import Work
@@ -53,6 +54,7 @@ class Executor:
         if decoder.kernels.new_sampler:
             spellings = list(map(tokenizer.token_bytes, range(self._vocabulary)))
             self._sampler = decoder.kernels.new_sampler(runner.token_table, spellings, tokenizer.end_ids)
+        self.mtp = MtpProposer(runner, self._sampler) if runner.mtp else None
         self.stores = [
             BlockStore(
                 runner.cache_of(group), group, self._driver, [each.block_bytes[group] for each in runner.workers]
@@ -72,6 +74,10 @@ class Executor:
         step = StepInput(spans, [work.sequence.adapter for work in plan], [], [])
         for work in plan:
             self._update_slot(work, step)
+        if self.mtp:
+            self.runner.upload_block_tables(step)
+            step.block_tables.clear()
+            self.mtp.launch(plan)
         embeddings = self.pictures.prepare(plan, step) if self.pictures else {}
         if not embeddings and sum(work.outputs for work in plan) == sum(work.rows for work in plan) <= SLOTS:
             return self.runner.replay(step)
@@ -82,7 +88,7 @@ class Executor:
         """Follows `forward` once the jobs have had the outputs of the step before, on which their masks depend."""
         sampler = self._sampler if len(logits) <= SLOTS else None
         works, draws, row, can_run_ahead = list[tuple[Work[Job], Tensor | slice]](), list[Draw](), 0, bool(sampler)
-        for work in plan:
+        for work in self.mtp.with_drafts(plan) if self.mtp else plan:
             job, row = work.sequence, row + work.outputs
             if not job.blocks:  # it has just ended, or gone back
                 continue
@@ -122,9 +128,10 @@ class Executor:
                 table.uploaded = len(table.blocks)
         if job.blocks.state:
             step.states.append(job.blocks.state.access)
-        if job.uploaded_tokens < len(job.tokens) or work.draft:
+        draft = () if UNDRAFTED in work.draft else work.draft
+        if job.uploaded_tokens < len(job.tokens) or draft:
             start = min(job.uploaded_tokens, len(job.tokens))
-            new_tokens = [*job.tokens[start:], *work.draft]
+            new_tokens = [*job.tokens[start:], *draft]
             upload(new_tokens, self.runner.token_table[job.slot, start : start + len(new_tokens)])
             job.uploaded_tokens = len(job.tokens)
 

@@ -79,6 +79,7 @@ class Generation(Job):
         self._reasoning = ReasoningTracker(request.reasoning, len(prompt))
         self.sampler = Sampler(settings, len(prompt), tokenizer, info.vocabulary, constraint, self._reasoning)
         self.device_sampling = self.sampler.device_sampling
+        self.verdicts: list[bool] = []  # for the tokens of its latest draft, up to the first that was rejected
         self._emit, self._tokenizer, self._healed_bytes = emit, tokenizer, len(healed)
         self._text = TextStream(tokenizer, prompt, (), len(healed))  # until the answer begins
         self._phrases = (
@@ -164,7 +165,7 @@ class Generation(Job):
 
     def _extend(self, draft: tuple[int, ...], outputs: Outputs) -> None:
         """Take one token, and one more for each draft token that turns out to be the one sampled."""
-        self.pending_tokens -= 1
+        self.pending_tokens, length = self.pending_tokens - 1, len(self.tokens)
         self._last_token = time.perf_counter()
         if self._first_token == self._submitted:
             self._first_token = self._last_token
@@ -176,6 +177,8 @@ class Generation(Job):
                 self.rewound = True
             if self.rewound or token != drafted or self._is_over():
                 break
+        if draft:
+            self.verdicts = [ours == theirs for ours, theirs in zip(draft, self.tokens[length:], strict=False)]
         if draft or self.rewound:
             self.computed = len(self.tokens) - 1
 

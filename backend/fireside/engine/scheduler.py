@@ -10,10 +10,10 @@ from fireside.engine.kv_cache.block_table import CachedSequence
 from fireside.engine.kv_cache.manager import KVCacheManager, SequenceBlocks
 from fireside.engine.messages import Priority
 from fireside.engine.picture_runs import PictureRun
+from fireside.engine.shared_chunk import SharedChunk
 from fireside.kernels.paging import PAGE_TOKENS, SLOTS
 
-SHARED_CHUNK_DIVISOR = 8  # a chunk is this much smaller when someone is kept waiting by it
-PREFETCH_CHUNK_DIVISOR = 16  # and this much in a prefetch, since a message may come at any moment
+PREFETCH_CHUNK_DIVISOR = 16  # a chunk is this much smaller in a prefetch, since a message may come at any moment
 MAX_LOGIT_ROWS = 256  # in a prefill that keeps every row's logits, which take up to a megabyte each
 PATIENCE_STEPS = 1024  # after which a background request no longer gives way
 
@@ -65,6 +65,7 @@ class Scheduler(Generic[S]):
         self.running: list[S] = []
         self.waiting: list[S] = []
         self.queue: list[S] = []  # the interactive ones that the last plan had no room for, the next one first
+        self.shared_chunk = SharedChunk(chunk)
         self._cache = cache
         self._chunk = chunk
         self._fair_rows = fair_rows
@@ -113,9 +114,10 @@ class Scheduler(Generic[S]):
             while sequence.blocks and not _reserve(sequence, sequence.blocks):
                 self.preempt(max(self.running, key=_precedence))
         plan = self._plan_decode(decoding) + (self._plan_prefill(prefilling, budget) if prefilling else [])
+        for sequence in self.running:
+            sequence.draft = ()
         for work in plan:
             work.sequence.computed += work.rows
-            work.sequence.draft = ()
             if work.outputs and not work.sequence.wants_all_logits:
                 work.sequence.pending_tokens += 1
         return plan
@@ -134,7 +136,7 @@ class Scheduler(Generic[S]):
         if self._priority == Priority.PREFETCH:
             return max(self._chunk // PREFETCH_CHUNK_DIVISOR, 1)
         if is_shared or self._contested or self._priority != Priority.INTERACTIVE:
-            return max(self._chunk // SHARED_CHUNK_DIVISOR, 1)
+            return self.shared_chunk.rows
         return self._chunk
 
     def _take_stock(self) -> None:

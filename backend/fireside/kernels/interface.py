@@ -242,6 +242,9 @@ class Kernels(Protocol[Matrix]):
     def short_conv(self, x: Tensor, state: Tensor, conv: ShortConv, batch: Batch, out: Tensor) -> None:
         """out = C * convolution(B * x), where B, C and x are the thirds of `x`. `state` is as in `gated_delta_net`."""
 
+    def previous_rows(self, x: Tensor, state: Tensor, batch: Batch, out: Tensor) -> None:
+        """Each row gets the one before it in its sequence, which for the first is the state. All are float32."""
+
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         """Return a function that repeats the kernel calls of `step` without paying Python for each.
 

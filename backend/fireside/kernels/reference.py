@@ -149,6 +149,9 @@ class ReferenceKernels:
     def short_conv(self, x: Tensor, state: Tensor, conv: ShortConv, batch: Batch, out: Tensor) -> None:
         _scan(partial(_short_conv_step, conv), x, state, batch, out)
 
+    def previous_rows(self, x: Tensor, state: Tensor, batch: Batch, out: Tensor) -> None:
+        _scan(_swap, x, state, batch, out)
+
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         return step
 
@@ -212,6 +215,12 @@ def _scan(step: Callable[[Tensor, Tensor], Tensor], x: Tensor, state: Tensor, ba
         out[row] = step(x[row], current)
         if writes[row] >= 0:
             state[writes[row]] = current
+
+
+def _swap(x: Tensor, state: Tensor) -> Tensor:
+    previous = state.clone()
+    state.copy_(x)
+    return previous
 
 
 def _convolve(newest: Tensor, history: Tensor, taps: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """From a model's name to a decoder that is ready to run: open, plan, and only then read."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from fireside.distributed.driver import Driver
 from fireside.distributed.group import TensorParallelGroup
 from fireside.distributed.launching import Launcher, Subprocesses
 from fireside.distributed.messages import Load, Loaded
-from fireside.errors import OptionError
+from fireside.errors import FiresideError, OptionError
 from fireside.host_memory import return_freed_memory
 from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.interface import Kernels
@@ -23,6 +23,7 @@ from fireside.loader.info import ModelInfo
 from fireside.loader.opening import OpenModel
 from fireside.loader.weight_cache import evict_stale_weights
 from fireside.model.decoder import Decoder, DecoderLayer, InputEmbedding, Stage, copies_arrive
+from fireside.model.mtp import MultiTokenPredictor
 from fireside.model.vision.config import Vision
 from fireside.model.weight_loader import WeightLoader
 from fireside.options import ModelOptions
@@ -108,9 +109,10 @@ class _Loader:
         self._opened = OpenModel(model, options, on_progress)
         self._estimate = self._opened.estimate
         self.vision = self._estimate.vision
-        if draft := options.draft_in_use:
+        if (draft := options.draft_in_use) and not self._opened.mtp:
             self._estimate = replace(
-                self._estimate, draft=OpenModel(draft, ModelOptions(vision=False), on_progress).estimate
+                self._estimate,
+                draft=OpenModel(draft, ModelOptions(vision=False, speculate=False), on_progress).estimate,
             )
         self._chosen: dict[str, tuple[Kernels[Any], tuple[str, ...]]] = {}  # kernels and their notes, by device
         self._driver: Driver | None = None
@@ -118,7 +120,22 @@ class _Loader:
 
     def plan(self) -> Plan:
         memories = self._rank_memories() if self._options.tensor_parallel > 1 else self._device_memories()
-        return make_plan(self._estimate, self._options, memories)
+        if not (mtp := self._estimate.config.mtp):
+            return make_plan(self._estimate, self._options, memories)
+        plain = replace(self._estimate, config=msgspec.structs.replace(self._estimate.config, mtp=None))
+        without = make_plan(plain, self._options, memories)
+        with suppress(FiresideError):
+            plan = make_plan(self._estimate, self._options, self._device_memories())
+            is_reachable = len(plan.placements) == 1 or not mtp.shares_cache
+            # With experts on the CPU, each draft token costs nearly a whole step.
+            is_as_fast = plan.pace == without.pace and plan.cpu_experts_from is None
+            if is_reachable and is_as_fast and 2 * plan.context >= without.context:
+                return plan
+        if self._options.draft:
+            raise OptionError(f"There is no room for {self._options.draft} on the model's device. Leave out --draft.")
+        self._estimate = plain
+        self._opened.set_mtp(None, "Multi-token prediction is off, because it needs more room on the model's device.")
+        return without
 
     def load(self, plan: Plan) -> tuple[Decoder, ModelInfo]:
         opened, driver, shown = self._opened, self._driver, f"{self._opened.name}\n{plan}"
@@ -235,10 +252,13 @@ def _assemble(
             stages[-1].layers.append(DecoderLayer(config.layers[index], loader))
     embed = None if config.rank else InputEmbedding(config, outer)
     tower = opened.tower.load(parts[0][0]) if opened.tower and not config.rank else None
+    mtp = MultiTokenPredictor(opened.mtp, outer, head, embed.table) if opened.mtp and embed else None
     on_part(total, total)
     return_freed_memory()
     torch.cuda.empty_cache()  # kernels and graphs cannot use what PyTorch keeps
-    packed = [matrix for matrices in outer.packed.values() for matrix in matrices]
-    identities = checkpoint.identity, tuple(adapter.identity for adapter in adapters)
-    decoder = Decoder(config, context, embed, stages, head, packed, *identities, group=group, tower=tower)
+    loaded = [outer.packed, *(mtp.packed if mtp else ())]
+    packed = [matrix for by_name in loaded for matrices in by_name.values() for matrix in matrices]
+    identity = f"{checkpoint.identity} {opened.mtp.identity}" if opened.mtp else checkpoint.identity
+    identities = identity, tuple(adapter.identity for adapter in adapters)
+    decoder = Decoder(config, context, embed, stages, head, packed, *identities, mtp, group=group, tower=tower)
     return replace(decoder, vision=opened.tower.vision if opened.tower else None).with_context(context)

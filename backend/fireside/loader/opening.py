@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from msgspec import structs
 
+from fireside.checkpoints.files import is_companion
 from fireside.checkpoints.folder import SafetensorsReader
 from fireside.checkpoints.gguf import GgufReader
 from fireside.checkpoints.gguf_header import read_headers
@@ -15,8 +17,9 @@ from fireside.checkpoints.source import Synthetic, display_name, home_of
 from fireside.errors import ModelError
 from fireside.loader.fetching import fetch_weights
 from fireside.loader.mixing import check_mix, mix, parse_mix
+from fireside.loader.mtp import find_mtp
 from fireside.loader.quantize_on_load import LoadTimeQuantizer
-from fireside.loader.synthetic import synthetic_checkpoint, synthetic_family
+from fireside.loader.synthetic import synthetic_checkpoint, synthetic_family, synthetic_mtp
 from fireside.model import rope
 from fireside.model.checkpoint import Checkpoint, bind
 from fireside.model.families import read_family, read_gguf_config
@@ -53,6 +56,18 @@ class OpenModel:
         self.checkpoint = self._combined()
         self.config = self.checkpoint.config
         self.adapters = open_adapters(options.lora, self.config, Names(family, is_gguf=False))
+        self._mtp_notes: list[str] = []
+        if not (family.has_mtp and options.speculate) or options.tensor_parallel > 1:
+            self.set_mtp(None)
+        elif isinstance(model, Synthetic):
+            self.set_mtp(synthetic_mtp(model, family, self.config))
+        else:
+            self.set_mtp(find_mtp(family, self.config, weights, options, self._mtp_notes))
+
+    def set_mtp(self, mtp: Checkpoint | None, *notes: str) -> None:
+        """The multi-token prediction layers to load with it."""
+        self.mtp, self.config = mtp, structs.replace(self.config, mtp=mtp and mtp.config)
+        self._mtp_notes += notes
 
     @property
     def typical(self) -> StoredMatrix:
@@ -86,6 +101,7 @@ class OpenModel:
             can_quantize=typical.bits == 16 or (bool(self._quantizers) and typical.bits > 4),
             vision=self.tower.vision if self.tower else None,
             tower_bytes=self.tower.nbytes if self.tower else 0,
+            mtp_bytes=sum(matrix.nbytes for matrix in self.mtp.matrices.values()) if self.mtp else 0,
             ranks=self._options.tensor_parallel,
         )
 
@@ -101,7 +117,7 @@ class OpenModel:
         options, notes = self._options, [note for notes in self.checkpoint.notes for note in notes]
         if options.bits != "auto" and self.path and not self._quantizers and self.typical.bits < 16:
             notes.append("It runs at the width of its file: --bits applies to unquantised checkpoints.")
-        return notes + self._tower_notes
+        return notes + self._tower_notes + self._mtp_notes
 
     @property
     def trained_context(self) -> int | None:
@@ -115,7 +131,12 @@ class OpenModel:
         return trained
 
     def _open(self, weights: Path) -> Family:
-        family, checkpoint = open_checkpoint(weights)
+        try:
+            family, checkpoint = open_checkpoint(weights)
+        except ModelError:
+            if is_companion(weights.name):
+                raise ModelError(f"{weights} only accompanies a model. Name the model's own file.") from None
+            raise
         bits = load_time_bits(self._options, checkpoint.config)
         as_it_is = bits == 16 or checkpoint.is_quantized
         self._parts.append(checkpoint if as_it_is else LoadTimeQuantizer(checkpoint, bits, weights))

@@ -14,8 +14,9 @@ from fireside.errors import OptionError, suggest
 from fireside.kernels.weights import GROUP_SIZES, DenseWeight, QuantizedWeight
 from fireside.model.checkpoint import Checkpoint
 from fireside.model.config import HEAD, ModelConfig
-from fireside.model.families.base import Family
+from fireside.model.families.base import Described, Family
 from fireside.model.families.llama import Llama
+from fireside.model.families.qwen3_5 import Qwen35
 
 
 def llama(layers: int, hidden: int, mlp: int, heads: int, kv_heads: int, vocabulary: int, context: int = 4096) -> Llama:
@@ -30,11 +31,26 @@ def llama(layers: int, hidden: int, mlp: int, heads: int, kv_heads: int, vocabul
     )
 
 
+def qwen(layers: int, hidden: int, mlp: int, heads: int, delta_heads: int) -> Qwen35:
+    return Qwen35(
+        num_hidden_layers=layers,
+        hidden_size=hidden,
+        intermediate_size=mlp,
+        num_attention_heads=heads,
+        num_key_value_heads=4,
+        linear_num_value_heads=delta_heads,
+        vocab_size=248320,
+        max_position_embeddings=262144,
+    )
+
+
 SHAPES = {
     "llama-7b": llama(32, 4096, 11008, 32, 32, 32000),
     "llama3-8b": llama(32, 4096, 14336, 32, 8, 128256, context=8192),
     "llama-13b": llama(40, 5120, 13824, 40, 40, 32000),
     "llama-70b": llama(80, 8192, 28672, 64, 8, 32000),
+    "qwen3.5-4b": qwen(32, 2560, 9216, 16, 32),
+    "qwen3.8-27b": qwen(64, 5120, 17408, 24, 48),
     "tiny": llama(2, 256, 512, 4, 2, 512),
 }
 
@@ -83,6 +99,11 @@ def synthetic_checkpoint(model: Synthetic, config: ModelConfig, copies: bool) ->
     return Checkpoint(config, "gptq", str(model), matrices, dict(vectors), tables)
 
 
+def synthetic_mtp(model: Synthetic, family: Family, target: ModelConfig) -> Checkpoint | None:
+    layout = family.mtp_layout(target, Described(target.family, {}, model.shape))
+    return synthetic_checkpoint(model, layout.config(), copies=False) if layout else None
+
+
 def _quantized(model: Synthetic, role: str, outputs: int, inputs: int) -> QuantizedWeight:
     """A matrix that keeps the size of its input, with no mean that could pile up over the layers."""
     groups, generator = (outputs, inputs // model.group_size), _seeded(role)
@@ -102,7 +123,8 @@ def _quantized(model: Synthetic, role: str, outputs: int, inputs: int) -> Quanti
 
 
 def _vector(name: str, shape: tuple[int, ...]) -> Tensor:
-    return 1 + 0.1 * torch.randn(shape, generator=_seeded(name))
+    values = 1 + 0.1 * torch.randn(shape, generator=_seeded(name))
+    return -values if name.endswith("decay") else values
 
 
 def _table(name: str, rows: int, columns: int, spread: float) -> Tensor:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from fireside.kernels.paging import PAGE_TOKENS, SLOTS, pages_for
 
 ROLLBACK_TOKENS = PAGE_TOKENS  # how far back a sequence can go cheaply, as for a stop string or a banned phrase
 WINDOW_CHUNK = 512  # the prefill chunk that the smallest pool of a sliding window has room for
 
-_STATES_PER_SEQUENCE = 5  # its own, two to roll back to, one for a draft token, and one for a newcomer
+_STATES_PER_SEQUENCE = 4  # beside those of draft tokens: its own, two to roll back to, and one for a newcomer
 _MOST_STATES = 4 * SLOTS
 _RESTORE_SHARE = 0.25  # windows and states may each grow to this share of the bytes of full attention
 
@@ -28,6 +29,7 @@ class RecurrentSpec:
     """A float32 state for each sequence, which every token overwrites."""
 
     floats: int
+    draft_tokens: int = 1  # each needs a state of its own
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,21 @@ def plan_groups(specs: Sequence[CacheSpec], context: int, chunk: int, pages: int
         span = pages_for(window + ROLLBACK_TOKENS + min(chunk, WINDOW_CHUNK)) + 1  # it may start mid-page
         groups.append(CacheGroup(*pool(layers, min(span, context_pages), pages), window=window))
     if layers := [layer for layer, spec in enumerate(specs) if isinstance(spec, RecurrentSpec)]:
-        groups.append(CacheGroup(*pool(layers, _STATES_PER_SEQUENCE, _MOST_STATES), recurrent=True))
+        drafts = max(spec.draft_tokens for spec in specs if isinstance(spec, RecurrentSpec))
+        groups.append(CacheGroup(*pool(layers, _STATES_PER_SEQUENCE + drafts, _MOST_STATES), recurrent=True))
     return groups
+
+
+def pages_to_run(specs: Sequence[CacheSpec], context: int, sequences: int, tokens: int) -> int:
+    """Enough pages for every pool to run so many sequences of that length at once, and to keep their prompts."""
+
+    def has_room(group: CacheGroup) -> bool:
+        each = 2 if group.recurrent else min(pages_for(tokens) + 1, group.blocks_per_sequence)
+        return group.blocks >= min(sequences, SLOTS) * each
+
+    least = max(pages_for(context), sequences * (pages_for(tokens) + 1))
+    sizes = count(least, pages_for(context))
+    return next(pages for pages in sizes if all(map(has_room, plan_groups(specs, context, 1, pages))))
 
 
 def cache_bytes(

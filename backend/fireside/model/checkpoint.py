@@ -11,7 +11,7 @@ from torch import Tensor
 from fireside.checkpoints.reader import StoredMatrix, StoredTable, TensorReader
 from fireside.kernels.weights import Weight, take_rows
 from fireside.model.config import EMBEDDING, HEAD, ModelConfig
-from fireside.model.families.base import Family, Match, Names, Source
+from fireside.model.families.base import Family, Match, MtpLayout, Names, Source
 from fireside.model.layers.block import Linear, WeightId
 
 
@@ -33,7 +33,7 @@ class Checkpoint:
         return any(matrix.bits < 16 for matrix in self.matrices.values())
 
 
-def bind(family: Family, reader: TensorReader) -> Checkpoint:
+def bind(family: Family | MtpLayout, reader: TensorReader) -> Checkpoint:
     config, names = family.config(), Names(family, reader.format == "gguf")
 
     def source(weight: WeightId) -> Source:

@@ -6,13 +6,15 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from fireside.model.cache_spec import CacheSpec, SharedSpec
+from fireside.model.cache_spec import CacheSpec, RecurrentSpec, SharedSpec
 from fireside.model.layers.attention import Attention
 from fireside.model.layers.block import Block, Buffer, Linear, Mixer, Shape, WeightId
 from fireside.model.layers.per_layer_embedding import PerLayerEmbedding
 from fireside.model.rope_config import Rope
 
 EMBEDDING, HEAD = WeightId("embedding"), WeightId("head")
+
+MTP_TOKENS = 4  # the longest draft
 
 
 class Layer(msgspec.Struct, frozen=True):
@@ -45,12 +47,19 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True):
     embedding_scale: float = 1.0
     logit_cap: float | None = None
     per_layer_embedding: PerLayerEmbedding | None = None
+    mtp: "MtpConfig | None" = None
     rank: int = 0
     ranks: int = 1
 
     @property
     def cache_specs(self) -> tuple[CacheSpec, ...]:
-        return tuple(layer.mixer.cache for layer in self.layers)
+        """One for each layer, and then those that multi-token prediction adds."""
+        own = self.mtp.cache_specs if self.mtp else ()
+        return (*(layer.mixer.cache for layer in self.layers), *own)
+
+    def cached_layers(self, layers: range) -> list[int]:
+        """The cache specs of the device that has those layers."""
+        return [*layers, *(range(len(self.layers), len(self.cache_specs)) if 0 in layers else ())]
 
     @property
     def head(self) -> Linear:
@@ -90,7 +99,9 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True):
 
     def ropes(self, layers: range | None = None) -> list[tuple[Rope | None, int]]:
         """The distinct kinds among some layers, each with its head size."""
-        mixers = (self.layers[index].mixer for index in (range(len(self.layers)) if layers is None else layers))
+        layers = range(len(self.layers)) if layers is None else layers
+        chosen = [*(self.layers[index] for index in layers), *(self.mtp.layers if self.mtp and 0 in layers else ())]
+        mixers = (layer.mixer for layer in chosen)
         return list(dict.fromkeys((mixer.rope, mixer.head_size) for mixer in mixers if isinstance(mixer, Attention)))
 
     def can_split_before(self, layer: int) -> bool:
@@ -111,3 +122,65 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True):
         """One rank's part under tensor parallelism."""
         layers = tuple(Layer(*(block.shard(rank, ranks) for block in layer.blocks)) for layer in self.layers)  # type: ignore[arg-type]
         return replace(self, layers=layers, rank=rank, ranks=ranks)
+
+
+class MtpConfig(ModelConfig, frozen=True, kw_only=True):
+    """Multi-token prediction. Its input is a token's embedding beside the model's normalised state before that token.
+
+    Qwen's is one layer with a KV cache of its own, which each of the model's steps must fill, and it borrows the
+    model's head. Gemma's assistant is a narrow model with its own head, whose layers read the model's caches.
+    """
+
+    target_size: int  # the model's hidden size
+    short_vocabulary: int | None = None  # if the commonest tokens come first, a head of so many is enough for most text
+
+    @property
+    def shares_cache(self) -> bool:
+        return isinstance(self.layers[0].mixer.cache, SharedSpec)
+
+    @property
+    def cache_specs(self) -> tuple[CacheSpec, ...]:
+        """The model's last hidden state is kept as recurrent state, so that it is restored with the rest."""
+        return (
+            () if self.shares_cache else (self.layers[0].mixer.cache, RecurrentSpec(self.target_size, MTP_TOKENS - 1))
+        )
+
+    @property
+    def input(self) -> Linear:
+        return Linear("input", {"input": self.hidden_size}, 2 * self.target_size)
+
+    @property
+    def output(self) -> Linear:
+        return Linear("output", {"output": self.target_size}, self.hidden_size, "final_norm")
+
+    @property
+    def short_head(self) -> Linear | None:
+        """Cut from the model's."""
+        return self.head._replace(rows=[(HEAD.role, range(self.short_vocabulary))]) if self.short_vocabulary else None
+
+    @property
+    def inputs(self) -> Buffer:
+        return Buffer("branch", 2 * self.target_size, "float32")  # which blocks need only after this has been read
+
+    @property
+    def residual(self) -> Buffer:
+        return Buffer("mtp_hidden", self.hidden_size, "float32")
+
+    def buffers(self) -> list[Buffer]:
+        return [self.inputs, self.residual, *(buffer for layer in self.layers for buffer in layer.buffers())]
+
+    def cache_layers(self, target_layers: int) -> list[int]:
+        """Among the model's cache specs, those that it uses: first, one for each of its layers."""
+        shared = [spec.layer for layer in self.layers if isinstance(spec := layer.mixer.cache, SharedSpec)]
+        return shared or [target_layers, target_layers + 1]
+
+    def linears(self) -> Iterator[tuple[int | None, Linear]]:
+        yield from (pair for pair in super().linears() if self.shares_cache or pair[1] != self.head)
+        yield from ((None, linear) for linear in [self.input, *([self.output] if self.shares_cache else [])])
+
+    def vectors(self) -> dict[WeightId, Shape]:
+        norms = () if self.shares_cache else ("embedding_norm", "hidden_norm")
+        return super().vectors() | {WeightId(role): (self.target_size,) for role in norms}
+
+    def tables(self) -> dict[WeightId, tuple[int, int]]:
+        return {}

@@ -15,6 +15,8 @@ from fireside.distributed.group import TensorParallelGroup
 from fireside.kernels.interface import Kernels, Packed
 from fireside.model.config import EMBEDDING, Layer, ModelConfig
 from fireside.model.context import ForwardContext, Scratch
+from fireside.model.layers.block import Buffer
+from fireside.model.mtp import MultiTokenPredictor
 from fireside.model.ops import Op
 from fireside.model.rope import RopeTables, frequencies, rope_tables
 from fireside.model.vision.config import Vision
@@ -60,8 +62,8 @@ class Stage:
     layers: list[DecoderLayer]
     rope_tables: RopeTables
 
-    def new_scratch(self, rows: int) -> Scratch:
-        buffers = [buffer for layer in self.layers for buffer in layer.buffers]
+    def new_scratch(self, rows: int, extra: Sequence[Buffer] = ()) -> Scratch:
+        buffers = [*extra, *(buffer for layer in self.layers for buffer in layer.buffers)]
         if self.config.per_layer_embedding and not self.indices.start:
             buffers += self.config.per_layer_embedding.buffers()
         scratch, host = Scratch.allocate(self.kernels, rows, self.config.hidden_size, buffers), None
@@ -86,6 +88,7 @@ class Decoder:
     outer_weights: list[Packed]  # what is resident outside the layers
     identity: str  # of the weights, as they were quantised
     adapters: tuple[str, ...] = ()  # the identity of each
+    mtp: MultiTokenPredictor | None = None
     through_host: bool = False  # for devices that cannot copy to each other
     group: TensorParallelGroup | None = None
     driver: Driver | None = None  # on rank 0

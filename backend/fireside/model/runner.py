@@ -15,6 +15,7 @@ from fireside.kernels.paging import SLOTS, Sizes, Span, pages_for
 from fireside.model.cache_spec import AttentionSpec, CacheGroup, RecurrentSpec, SharedSpec, plan_groups
 from fireside.model.context import ForwardContext
 from fireside.model.decoder import Decoder, Stage
+from fireside.model.mtp import MtpRunner
 from fireside.model.ops import Op, execute, record
 from fireside.model.step_pictures import RowRotations, StepPictures
 
@@ -30,6 +31,7 @@ class ModelRunner:
             self.token_table = _integers(device, SLOTS, sizes.context + 1)
             self._buffers = [_Buffers(decoder, stage, sizes, self.groups, self.token_table) for stage in decoder.stages]
             self._logits = torch.empty(SLOTS, decoder.config.vocabulary, device=device)
+        self.mtp = self._buffers[0].mtp_runner(decoder, self._logits)
         self.workers = decoder.driver.receive(Allocated) if decoder.driver else []
         self._replays: dict[tuple[int, bool, bool, bool], Callable[[], None]] = {}
         self._latest: ForwardContext | None = None
@@ -55,7 +57,7 @@ class ModelRunner:
         with self._together(step):
             count, adapted = self._upload(step, embeddings)
             contexts = self._contexts(count, count == len(step.spans), step.spans, adapted)
-            execute(self._decoder.forward(contexts))
+            execute(self._forward(contexts))
             self._latest = contexts[0]
 
     def compute_logits(self, rows: list[int]) -> Tensor:
@@ -67,6 +69,11 @@ class ModelRunner:
             upload(rows, wanted)
             execute(self._decoder.compute_logits(scratch.hidden.index_select(0, wanted), logits))
         return logits
+
+    def upload_block_tables(self, step: StepInput) -> None:
+        for buffers in self._buffers:
+            for group, slot, first, blocks in step.block_tables:
+                upload(blocks, buffers.block_tables[group][slot, first : first + len(blocks)])
 
     def _together(self, command: Command) -> AbstractContextManager[None]:
         return self._decoder.driver.executing(command) if self._decoder.driver else nullcontext()
@@ -82,9 +89,8 @@ class ModelRunner:
             values += [
                 writes.get(span.start + row + 1, -1) for span, (_, writes) in pairs for row in range(span.length)
             ]
+        self.upload_block_tables(step)
         for buffers in self._buffers:
-            for group, slot, first, blocks in step.block_tables:
-                upload(blocks, buffers.block_tables[group][slot, first : first + len(blocks)])
             upload(values, buffers.rows[: len(values)])
             rotations = buffers.rotations.gather(step.rope_axes) if buffers.rotations and step.rope_axes else None
             buffers.pictures = StepPictures(embeddings or {}, rotations, step.bidirectional)
@@ -105,8 +111,13 @@ class ModelRunner:
             self._replays[key] = record(self._step(contexts, self._logits[:rows]))
         return self._replays[key]
 
-    def _step(self, contexts: list[ForwardContext], logits: Tensor) -> Iterator[Op]:
+    def _forward(self, contexts: list[ForwardContext]) -> Iterator[Op]:
         yield from self._decoder.forward(contexts)
+        if self.mtp:
+            yield from self.mtp.follow(contexts[0])
+
+    def _step(self, contexts: list[ForwardContext], logits: Tensor) -> Iterator[Op]:
+        yield from self._forward(contexts)
         yield from self._decoder.compute_logits(contexts[0].scratch.hidden, logits)
 
 
@@ -119,8 +130,9 @@ class _Buffers:
         specs, device, most_rows = decoder.config.cache_specs, stage.kernels.device, sizes.chunk + SLOTS
         self.caches: list[list[Tensor]] = [[] for _ in groups]  # a tensor for each run of equal layers
         self._layers: dict[int, tuple[int, Tensor]] = {}  # each layer's group and cache
+        cached = decoder.config.cached_layers(stage.indices)
         for number, group in enumerate(groups):
-            for spec, run in groupby((layer for layer in group.layers if layer in stage.indices), specs.__getitem__):
+            for spec, run in groupby((layer for layer in group.layers if layer in cached), specs.__getitem__):
                 layers = list(run)
                 if isinstance(spec, RecurrentSpec):
                     cache = torch.empty(len(layers), group.blocks, spec.floats, device=device)
@@ -136,10 +148,17 @@ class _Buffers:
         self.adapters = _integers(device, most_rows)
         self.block_tables = [_integers(device, SLOTS, pages_for(sizes.context)) for _ in groups]
         self._token_table = token_table
-        self._scratch = stage.new_scratch(most_rows)
+        self._scratch = stage.new_scratch(most_rows, decoder.mtp.buffers if decoder.mtp and 0 in stage.indices else ())
         section = decoder.vision and decoder.vision.mrope_section
         self.rotations = RowRotations(stage.rope_tables, section, most_rows) if section else None
         self.pictures = StepPictures()
+
+    def mtp_runner(self, decoder: Decoder, logits: Tensor) -> MtpRunner | None:
+        if not (mtp := decoder.mtp):
+            return None
+        layers = map(self._layers.__getitem__, mtp.config.cache_layers(len(decoder.config.layers)))
+        caches = [(self.block_tables[group], cache) for group, cache in layers]
+        return MtpRunner(mtp, caches, self._scratch, self._token_table, logits)
 
     def contexts(self, rows: int, one_row_each: bool, spans: list[Span] | None, adapted: bool) -> list[ForwardContext]:
         slots, positions, reads, writes = self.rows[: 4 * rows].view(4, rows)

@@ -39,6 +39,10 @@ class Projection:
     def width(self) -> int:
         return int(self.matrices[-1][1].stop)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(matrix.nbytes for matrix, _ in self.matrices)
+
     def multiply(self, x: Tensor, out: Tensor, add: bool = False) -> None:
         """Without adapters."""
         for matrix, columns in self.matrices:

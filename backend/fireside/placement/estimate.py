@@ -67,6 +67,7 @@ class MemoryEstimate:
     extra_buffers: tuple[Buffer, ...] = ()  # for adapters, and for a gate and an up that cannot be fused
     act_order_group: int | None = None  # the size of a group, if its inputs are scattered
     can_quantize: bool = False  # fewer bits would help
+    mtp_bytes: int = 0  # the weights of `config.mtp`
     draft: "MemoryEstimate | None" = None
     vision: Vision | None = None
     tower_bytes: int = 0
@@ -83,6 +84,7 @@ class MemoryEstimate:
         is_first, per_layer = 0 in layers, config.per_layer_embedding
 
         buffers = [buffer for layer in {*layers, *experts} for buffer in costs[layer].buffers]
+        buffers += config.mtp.buffers() if config.mtp and is_first else []
         buffers = widest([*buffers, *self.extra_buffers, *(per_layer.buffers() if per_layer and is_first else ())])
         row_bytes = sum(width * (2 if is_native_gpu and dtype == "activation" else 4) for _, width, dtype in buffers)
         staged = max((width for name, width, _ in buffers if name == "expert_outputs"), default=config.hidden_size)
@@ -97,16 +99,19 @@ class MemoryEstimate:
             weights += 0 if is_native_gpu else self.table_bytes
             weights += self.tower_bytes
             scratch += self.vision.scratch_bytes if self.vision else 0
+            if config.mtp:
+                weights += self.mtp_bytes + self._bytes(None, filter(None, [config.mtp.short_head]))
             if self.draft:
                 own = Sizes(DRAFT_CONTEXT, min(sizes.chunk, DRAFT_CONTEXT), pages_for(DRAFT_CACHE_TOKENS), 16)
                 weights += self.draft.placement(self.draft.whole(memory), own).total_bytes
         groups = plan_groups(self.config.cache_specs, sizes.context, sizes.chunk, sizes.pages)
+        cached = config.cached_layers(layers)
         return Placement(
             device=memory.device,
             first_layer=layers.start,
             layers=len(layers),
             weight_bytes=weights,
-            cache_bytes=cache_bytes(groups, config.cache_specs, layers, memory.page_bytes, sizes.cache_bits),
+            cache_bytes=cache_bytes(groups, config.cache_specs, cached, memory.page_bytes, sizes.cache_bits),
             scratch_bytes=scratch,
             usable_bytes=memory.usable_bytes,
             budget_bytes=memory.budget_bytes,

@@ -26,6 +26,7 @@ class DraftModel:
             threads=options.threads,
             kernels=options.kernels,
             context=DRAFT_CONTEXT,
+            speculate=False,
             cache_tokens=DRAFT_CACHE_TOKENS,
             prefill_chunk=target.plan.prefill_chunk,
         )

@@ -156,6 +156,9 @@ class CpuKernels:
     def short_conv(self, x: Tensor, state: Tensor, conv: ShortConv, batch: Batch, out: Tensor) -> None:
         self._submit(mixers.short_conv(x, state, conv, batch, out))
 
+    def previous_rows(self, x: Tensor, state: Tensor, batch: Batch, out: Tensor) -> None:
+        self._submit(mixers.previous_rows(x, state, batch, out))
+
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         self._recording = []
         try:

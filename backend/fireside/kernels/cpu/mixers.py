@@ -81,19 +81,28 @@ def short_conv(x: Tensor, state: Tensor, conv: ShortConv, batch: Batch, out: Ten
     )
 
 
+def previous_rows(x: Tensor, state: Tensor, batch: Batch, out: Tensor) -> native.PreviousRows:
+    rows, width = x.shape
+    fields = _states(state, width, batch, rows) | strided("x", x, rows, width) | strided("out", out, rows, width)
+    return native.PreviousRows(channels=width, **fields)
+
+
 def _recurrence(
     state: Tensor, mixer: DeltaNet | ShortConv, channels: int, batch: Batch, rows: int
 ) -> dict[str, object]:
+    require(mixer.conv.is_contiguous(), "the convolution has gaps")
+    conv = {"taps": len(mixer.conv), "channels": channels, "conv": checked(mixer.conv, len(mixer.conv), channels)}
+    return _states(state, mixer.state_floats, batch, rows) | conv
+
+
+def _states(state: Tensor, floats: int, batch: Batch, rows: int) -> dict[str, object]:
     assert batch.state_reads is not None
     assert batch.state_writes is not None
-    require(state.is_contiguous() and mixer.conv.is_contiguous(), "the state or the convolution has gaps")
+    require(state.is_contiguous(), "the state has gaps")
     return {
         "rows": rows,
         "entries": len(state),
-        "taps": len(mixer.conv),
-        "channels": channels,
-        "conv": checked(mixer.conv, len(mixer.conv), channels),
-        "state": checked(state, len(state), mixer.state_floats),
+        "state": checked(state, len(state), floats),
         "slots": checked(batch.slots, rows, dtype=torch.int32),
         "state_reads": checked(batch.state_reads, rows, dtype=torch.int32),
         "state_writes": checked(batch.state_writes, rows, dtype=torch.int32),

@@ -137,6 +137,10 @@ class ShortConv(Recurrence):
     _fields_ = _fields(c_void_p, "bias")
 
 
+class PreviousRows(Recurrence):
+    KIND = 13
+
+
 class Quantize(Operation):
     KIND = 12
     _fields_ = (

@@ -106,6 +106,10 @@ class CudaKernels:
     def short_conv(self, x: Tensor, state: Tensor, conv: ShortConv, batch: Batch, out: Tensor) -> None:
         short_conv(self._queue, x, state, conv, batch, out)
 
+    def previous_rows(self, x: Tensor, state: Tensor, batch: Batch, out: Tensor) -> None:
+        arguments = (x, x.stride(0), x.shape[1], state, batch.slots, batch.state_reads, batch.state_writes)
+        self._queue.launch(kernel("previous_rows", WARPS), _grid(*x.shape), *arguments, out, out.stride(0))
+
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         return self._queue.record(step)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import msgspec
@@ -11,7 +12,7 @@ from msgspec import Meta
 from fireside.checkpoints.gguf_header import GgufHeader
 from fireside.errors import ModelError
 from fireside.invalid_value import explain
-from fireside.model.config import ModelConfig
+from fireside.model.config import ModelConfig, MtpConfig
 from fireside.model.layers.block import Linear
 
 if TYPE_CHECKING:
@@ -49,11 +50,35 @@ class GgufModel:
         return {ours: self.keys[key] for key, ours in names.items() if key in self.keys}
 
 
+class Described(NamedTuple):
+    """What a file says of itself: its config.json, or its GGUF header."""
+
+    architecture: str
+    content: Mapping[str, Any] | GgufModel
+    where: str
+
+
+@dataclass(frozen=True)
+class MtpLayout:
+    """For multi-token prediction layers, what a `Family` is for a model."""
+
+    own: MtpConfig
+    layer_prefixes: tuple[str, str]
+    names: TensorNames
+
+    def config(self) -> ModelConfig:
+        return self.own
+
+    def tensor_names(self) -> TensorNames:
+        return self.names
+
+
 class Family(msgspec.Struct, kw_only=True):
     model_types: ClassVar[tuple[str, ...]]  # in config.json; the first is the family's name
     gguf_architecture: ClassVar[str]
     aliases: ClassVar[dict[str, str]] = {}  # other spellings of keys
     layer_prefixes: ClassVar[tuple[str, str]]  # in safetensors and in GGUF
+    has_mtp: ClassVar[bool] = False
 
     @classmethod
     def wrote(cls, file: GgufModel) -> bool:
@@ -83,6 +108,10 @@ class Family(msgspec.Struct, kw_only=True):
     def tensor_names(self) -> TensorNames:
         raise NotImplementedError
 
+    def mtp_layout(self, target: ModelConfig, file: Described) -> MtpLayout | None:
+        """With `has_mtp`: how such a file would hold those layers for this model, if it could."""
+        raise NotImplementedError
+
 
 class Match(NamedTuple):
     """A tensor, and the matrices of a `Linear` whose rows it holds."""
@@ -94,7 +123,7 @@ class Match(NamedTuple):
 class Names:
     """A family's names in one format."""
 
-    def __init__(self, family: Family, is_gguf: bool) -> None:
+    def __init__(self, family: Family | MtpLayout, is_gguf: bool) -> None:
         self._layer_prefix = family.layer_prefixes[is_gguf]
         self._sources: dict[tuple[str, ...], list[Source]] = {}
         # Fused tensors go first, because one may have the name that its last part has in other files.

@@ -5,8 +5,19 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from fireside.model.config import Layer, ModelConfig
-from fireside.model.families.base import ExpertCount, GgufModel, Index, Size, Source, TensorNames, of_layer
+from fireside.errors import ModelError
+from fireside.model.config import Layer, ModelConfig, MtpConfig
+from fireside.model.families.base import (
+    Described,
+    ExpertCount,
+    GgufModel,
+    Index,
+    MtpLayout,
+    Size,
+    Source,
+    TensorNames,
+    of_layer,
+)
 from fireside.model.families.gemma2 import SANDWICH_NORMS
 from fireside.model.families.gemma3 import Gemma3
 from fireside.model.families.llama import Llama, expert_names
@@ -28,6 +39,7 @@ class _Heads(msgspec.Struct):
 class Gemma4(Gemma3, kw_only=True):
     model_types = ("gemma4",)
     gguf_architecture = "gemma4"
+    has_mtp = True
     gguf_keys = Gemma3.gguf_keys | {
         "attention.key_length": "global_head_dim",
         "attention.key_length_swa": "head_dim",
@@ -154,6 +166,42 @@ class Gemma4(Gemma3, kw_only=True):
             "per_layer_output": ("per_layer_projection", "proj"),
             "per_layer_post_norm": ("post_per_layer_input_norm", "post_norm"),
         }
+
+    def mtp_layout(self, target: ModelConfig, file: Described) -> MtpLayout | None:
+        """The assistant. Each of its layers reads the model's last KV cache of its own kind."""
+        if not (file.architecture.startswith("gemma4") and file.architecture.endswith("assistant")):
+            return None
+        content = file.content
+        stated = (
+            Gemma4.restate_gguf(content, file.where) if isinstance(content, GgufModel) else content.get("text_config")
+        )
+        alone = {"num_kv_shared_layers": 0, "nextn_predict_layers": 0, "hidden_size_per_layer_input": 0}
+        assistant, layers = Gemma4.parse((stated if isinstance(stated, dict) else {}) | alone, file.where), []
+        sources = {self.slides(index): index for index in range(self.first_shared_layer)}
+        for index, layer in enumerate(assistant.config().layers):
+            own, source = assistant.attention(index), sources.get(assistant.slides(index), 0)
+            keys = target.layers[source].mixer
+            assert isinstance(keys, Attention)
+            if own.head_size != keys.head_size or own.heads % keys.kv_heads:
+                raise ModelError(f"{file.where} has heads that do not fit this model's. Choose its own assistant.")
+            shared = replace(keys, kv_source=source, value_norm=False, values_from_keys=False)
+            layers.append(replace(layer, mixer=replace(shared, hidden_size=own.hidden_size, heads=own.heads)))
+        config = MtpConfig(
+            family=target.family,
+            layers=tuple(layers),
+            hidden_size=assistant.hidden_size,
+            target_size=target.hidden_size,
+            vocabulary=target.vocabulary,
+            trained_context=target.trained_context,
+            tied_head=True,
+            norm_epsilon=assistant.rms_norm_eps,
+            embedding_scale=target.embedding_scale,
+        )
+        projections: TensorNames = {
+            "input": ("pre_projection", "nextn.pre_projection"),
+            "output": ("post_projection", "nextn.post_projection"),
+        }
+        return MtpLayout(config, self.layer_prefixes, assistant.tensor_names() | projections)
 
 
 class Gemma4Unified(Gemma4, kw_only=True):

@@ -4,12 +4,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fireside.model.families.base import ExpertCount, GgufModel, Size, Source, TensorNames, of_layer, with_unit_offset
+from fireside.model.config import Layer, ModelConfig, MtpConfig
+from fireside.model.families.base import (
+    Described,
+    ExpertCount,
+    GgufModel,
+    MtpLayout,
+    Size,
+    Source,
+    TensorNames,
+    of_layer,
+    with_unit_offset,
+)
 from fireside.model.families.qwen3 import Qwen3
 from fireside.model.layers.attention import Attention
 from fireside.model.layers.block import Block, Mixer
 from fireside.model.layers.delta_net import GatedDeltaNet
 from fireside.model.layers.moe import MoE
+
+_COMMONEST_TOKENS = 65_536  # ids follow the order of merges, so English and code are nearly all among the first
 
 
 class Qwen35(Qwen3, kw_only=True):
@@ -17,6 +30,7 @@ class Qwen35(Qwen3, kw_only=True):
 
     model_types = ("qwen3_5",)
     gguf_architecture = "qwen35"
+    has_mtp = True
     gguf_keys = Qwen3.gguf_keys | {
         "full_attention_interval": "full_attention_interval",
         "attention.recurrent_layers": "recurrent_layers",
@@ -82,6 +96,30 @@ class Qwen35(Qwen3, kw_only=True):
             "shared_up": ("mlp.shared_expert.up_proj", "ffn_up_shexp"),
             "shared_down": ("mlp.shared_expert.down_proj", "ffn_down_shexp"),
         }
+
+    def mtp_layout(self, target: ModelConfig, file: Described) -> MtpLayout | None:
+        """One more layer like those with attention. In GGUF it is numbered after the model's own."""
+        attention = next((layer.mixer for layer in target.layers if isinstance(layer.mixer, Attention)), None)
+        if not attention or (isinstance(file.content, GgufModel) and file.architecture != self.gguf_architecture):
+            return None
+        config = MtpConfig(
+            family=target.family,
+            layers=(Layer(attention, target.layers[-1].feed_forward),),
+            hidden_size=target.hidden_size,
+            target_size=target.hidden_size,
+            vocabulary=target.vocabulary,
+            short_vocabulary=_COMMONEST_TOKENS if target.vocabulary > 2 * _COMMONEST_TOKENS else None,
+            trained_context=target.trained_context,
+            norm_epsilon=target.norm_epsilon,
+        )
+        prefix = f"blk.{len(target.layers)}."
+        own: TensorNames = {
+            "input": ("mtp.fc", f"{prefix}nextn.eh_proj"),
+            "embedding_norm": ("mtp.pre_fc_norm_embedding", f"{prefix}nextn.enorm"),
+            "hidden_norm": ("mtp.pre_fc_norm_hidden", f"{prefix}nextn.hnorm"),
+            "final_norm": ("mtp.norm", [f"{prefix}nextn.shared_head_norm", "output_norm"]),
+        }
+        return MtpLayout(config, ("mtp.layers.{}.", prefix), self.tensor_names() | with_unit_offset(own))
 
 
 class Qwen35MoE(Qwen35, kw_only=True):
