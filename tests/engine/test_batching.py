@@ -7,7 +7,11 @@ import pytest
 from fireside.engine.messages import Failed, Finished, PrefillProgress, TokenDelta, Waiting
 from fireside.engine.scheduler import SLOTS
 from fireside.errors import ContextLengthError, FiresideError, OptionError
+from fireside.kernels.paging import PAGE_TOKENS
+from fireside.model.cache_spec import pages_to_run
+from fireside.model.families import read_family
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
+from tests.support.families import write_family
 from tests.support.tiny import write_tiny_model
 
 
@@ -70,7 +74,7 @@ def test_a_long_prompt_does_not_stall_a_running_reply(start, backend):
     release.set()
     running.wait(), long.wait()
     readings = [place for place, event in enumerate(order) if isinstance(event, PrefillProgress)]
-    assert len(readings) > 20
+    assert len(readings) > (5 if backend == "cuda" else 20)  # a GPU's chunk grows while its steps are short
     assert all(isinstance(order[place - 1], TokenDelta) for place in readings)
     assert [order[place].computed_tokens for place in readings] == sorted(
         {order[place].computed_tokens for place in readings}
@@ -173,3 +177,16 @@ def test_closing_ends_open_requests(start):
     assert answer.reason == "cancelled"
     with pytest.raises(FiresideError, match="closed"):
         send(engine, [5])
+
+
+@pytest.mark.parametrize("family", ["lfm2", "gemma2"])
+def test_a_cache_sized_for_so_many_runs_them_at_once(start, tmp_path, family):
+    folder = write_family(tmp_path, family, max_position_embeddings=2048)
+    pages = pages_to_run(read_family(folder / "model.safetensors").config().cache_specs, 2048, 24, 48)
+    engine, order = start(model=folder, cache_tokens=pages * PAGE_TOKENS, speculate=False), []
+    release = hold(engine)
+    answers = [send(engine, random_prompt(8, n), max_tokens=40, listener=order.append) for n in range(24)]
+    release.set()
+    requests = [answer.wait().request.id for answer in answers]
+    deltas = [event.request for event in order if isinstance(event, TokenDelta)]
+    assert sorted(deltas[:24]) == sorted(deltas[-24:]) == requests

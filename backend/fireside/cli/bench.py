@@ -16,7 +16,11 @@ from fireside.cli.options import FOR_REPLYING, dry_run_option, model_options
 from fireside.engine.engine import Engine
 from fireside.errors import OptionError
 from fireside.evaluation.benchmark import SHORT_PROMPT_TOKENS, SWEEP_STEP, Report, Stopwatch, synthetic_model
-from fireside.kernels.paging import PAGE_TOKENS, SLOTS, pages_for
+from fireside.kernels.paging import PAGE_TOKENS, SLOTS
+from fireside.loader.fetching import fetch_weights
+from fireside.loader.synthetic import synthetic_family
+from fireside.model.cache_spec import pages_to_run
+from fireside.model.families import read_family
 from fireside.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress_display import progress_display
 
@@ -26,7 +30,7 @@ Count = click.IntRange(min=1)
 
 @click.command("bench")
 @click.argument("model", default=DEFAULT_MODEL)
-@click.option("--synthetic", metavar="SHAPE", help="Random GPTQ weights: llama-7b, -13b, -70b or llama3-8b.")
+@click.option("--synthetic", metavar="SHAPE", help="Random GPTQ weights, such as llama3-8b or qwen3.8-27b.")
 @click.option("--group-size", type=Count, default=128, show_default=True, help="Of the synthetic weights.")
 @click.option("--act-order", is_flag=True, help="Give the synthetic weights a shuffled order.")
 @click.option("--tokens", type=Count, default=128, show_default=True, help="Tokens to generate in each run.")
@@ -63,9 +67,12 @@ def command(
         raise OptionError(f"These lengths do not fit a context of {context:,}. Lower them, or raise --context.")
     if plot:
         _check_plot(plot)
-    # A page more for each, which keeps its prompt cached from run to run.
-    together_tokens = max(conversations, default=0) * (pages_for(SHORT_PROMPT_TOKENS + tokens) + 1) * PAGE_TOKENS
-    cache_tokens = options.cache_tokens or max(context, together_tokens)
+    cache_tokens = options.cache_tokens or context
+    if conversations and not options.cache_tokens:
+        with progress_display() as show:
+            family = synthetic_family(Synthetic(synthetic)) if synthetic else read_family(fetch_weights(model, show))
+        pages = pages_to_run(family.config().cache_specs, context, max(conversations), SHORT_PROMPT_TOKENS + tokens)
+        cache_tokens = pages * PAGE_TOKENS
     options = replace(
         options, context=context, cache_tokens=cache_tokens, host_cache_gb=0, speculate=False, vision=False
     )
