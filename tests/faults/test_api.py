@@ -19,11 +19,12 @@ from tests.support.server import Server, wait_for
 
 # These would take away the caller, a guest or the model. The first two take no body, and the rest have their own test.
 LEFT_OUT = ["delete /api/session", "delete /api/people/{member}", "put /api/model", "delete /api/model"]
-LEFT_OUT += ["post /api/downloads", "post /api/tool-servers"]  # a made-up server must never be run or reached
+LEFT_OUT += ["post /api/downloads"]
 C = "/api/conversations/{conversation}"
 WEIGHTS = dict.fromkeys(LEFT_OUT, 0) | {f"post {C}/messages": 10, f"post {C}/replies": 10, f"patch {C}": 8}
 WEIGHTS |= dict.fromkeys([f"patch {C}/messages/{{message}}", f"post {C}/messages/{{message}}/continue"], 3)
 WEIGHTS |= dict.fromkeys(["post /api/conversations", "post /api/import", "put /api/characters/{id}"], 3)
+WEIGHTS["post /api/tool-servers"] = 0  # a made-up command or address must never be run or reached
 REQUESTS = 800
 
 
