@@ -1,8 +1,11 @@
 """Calls in conversations, through a real Fireside, a tiny model that is made to call, and real MCP servers."""
 
 import json
-from contextlib import ExitStack
+import os
+import socket
+from contextlib import ExitStack, closing
 from functools import cache
+from http.client import HTTPConnection
 
 import pytest
 from tokenizers import Tokenizer
@@ -262,3 +265,22 @@ def test_a_restart_keeps_a_waiting_call_and_never_repeats_a_running_one(tmp_path
         decide(waiting, first)
         assert (answered(waiting)[-2]["content"], calls(tmp_path).count("wait")) == ("Waited.", 3)
         assert "Traceback" not in server.output()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to connect as another account")
+@pytest.mark.parametrize("mode", ["gevent", "eventlet"])
+def test_without_sharing_no_other_account_of_the_computer_may_add_a_command(tmp_path, model, mode):
+    body = {"mcpServers": {"mine": {"command": "true"}}}
+    with Server(tmp_path, model, "--threads", "1", "--async-mode", mode) as server:
+        connection = HTTPConnection(server.url.removeprefix("http://"))
+        os.seteuid(65534)
+        try:
+            connection.sock = socket.socket()  # which belongs to whoever makes it
+        finally:
+            os.seteuid(0)
+        with closing(connection):
+            connection.sock.connect((connection.host, connection.port))
+            connection.request("POST", "/api/tool-servers", json.dumps(body), {"Content-Type": "application/json"})
+            assert "Only the account that runs Fireside" in connection.getresponse().read().decode()
+        assert server.api.get("/tool-servers") == []
+        assert [added["name"] for added in server.api.post("/tool-servers", body)] == ["mine"]

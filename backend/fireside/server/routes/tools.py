@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from flask import request
 from msgspec import Meta, Struct
 
 from fireside.chat.commands import Command
@@ -13,7 +14,9 @@ from fireside.chat.store.tool_servers import ServerConfig, ToolServer
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.tools import config
 from fireside.server.calls import person, services
+from fireside.server.errors import ForbiddenError
 from fireside.server.routing import Routes
+from fireside.server.transport.peer import is_own_account
 
 routes = Routes("tools", "/api")
 
@@ -68,6 +71,12 @@ def listed() -> list[ShownToolServer]:
 
 @routes.on("POST /tool-servers")
 def add(body: NewServers) -> list[ShownToolServer]:
+    runs_commands = any(server.command for server in body.mcpServers.values())
+    if runs_commands and not (services().site.is_shared or is_own_account(request.environ)):
+        raise ForbiddenError(
+            "Only the account that runs Fireside may add a command. Use a browser of that account, or start Fireside "
+            "with sharing on and sign in."
+        )
     names = services().toolbox.add(body.mcpServers)
     services().erase_deleted()  # the secrets that these replace
     return list(map(_changed, names))
