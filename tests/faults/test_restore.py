@@ -7,7 +7,7 @@ import pytest
 import requests
 
 from fireside.chat.records import OWNER, Draft, Message, Settings
-from fireside.chat.store import backups, conversations, file, messages, tree
+from fireside.chat.store import backups, conversations, credentials, file, messages, people, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.store.restore import restore
@@ -144,3 +144,22 @@ def test_what_was_revoked_stays_revoked_even_if_the_database_is_gone(tmp_path, t
         assert requests.get(f"{house.url}/api/people", headers=phone.api.headers).status_code == 401
         assert not house.join(invitation, "Cy").ok
     assert titles(tmp_path / "fireside.db") == ["Ann's"]
+
+
+@pytest.mark.parametrize("is_upgraded", [True, False])
+def test_what_was_revoked_under_format_1_stays_revoked(tmp_path, is_upgraded):
+    folder = DataFolder(tmp_path)
+    shutil.copy(HERE / "1.db", folder.database)
+    backup = backups.make(folder, "daily")
+    (folder.backups / "damaged.db").write_bytes(b"Oak" * 999)
+    with closing(file.connect(folder.database, "mode=rw")) as db:
+        db.execute("PRAGMA foreign_keys = ON")
+        db.execute("DELETE FROM passes WHERE kind = 'key'")
+        db.execute("DELETE FROM people WHERE name = 'Ann'")
+        db.execute("UPDATE people SET password = 'newer'")
+    if is_upgraded:
+        Database(tmp_path).close()
+    restore(folder, backup)
+    with closing(Database(tmp_path)) as database, database.read() as db:
+        assert {(each.person, each.kind) for each in credentials.listed(db)} == {(OWNER, "device")}
+        assert people.password_hashes(db) == {OWNER: "newer", people.named(db, "Ann"): people.NO_PASSWORD}

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store import backups, file, indexing, schema
+from fireside.chat.store import backups, file, indexing, revocations, schema
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.store.upgrade import upgrade
@@ -38,6 +38,7 @@ class Database:
                 self._reading = file.reading_mode(self.path)
             else:
                 if 0 < self._checked_version() < len(schema.MIGRATIONS):
+                    revocations.record_from_format_1(self.folder)
                     backups.make(self.folder, "upgrade")
                 upgrade(self.path, len(schema.MIGRATIONS))
                 self._writer = file.open_for_writing(self.path)

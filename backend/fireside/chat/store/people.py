@@ -10,6 +10,8 @@ from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction
 from fireside.engine.messages import API_PREFIX
 
+NO_PASSWORD = "!"  # which is no password's hash
+
 
 class Person(msgspec.Struct, frozen=True):
     id: str
@@ -58,7 +60,7 @@ def password_hashes(db: Transaction) -> dict[str, str]:
 
 
 def lock_out(db: Transaction, id: str) -> None:
-    db.execute("UPDATE people SET password = '!' WHERE id = ?", (id,))  # which is no password's hash
+    db.execute("UPDATE people SET password = ? WHERE id = ?", (NO_PASSWORD, id))
     db.execute("DELETE FROM credentials WHERE person = ?", (id,))
 
 

@@ -1,7 +1,7 @@
 """Going back to a backup."""
 
 import shutil
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +19,11 @@ class Restored(NamedTuple):
 
 def restore(folder: DataFolder, backup: Path | None) -> Restored:
     """The caller holds the folder. With no backup, a damaged database is salvaged into an empty one."""
-    revoked = revocations.load(folder.revocations)
     is_damaged = folder.database.exists() and salvage.is_damaged(folder.database)
+    if folder.database.exists() and not is_damaged:
+        with suppress(StorageError):  # a newer or foreign database can be replaced too
+            revocations.record_from_format_1(folder)
+    revoked = revocations.load(folder.revocations)
     version = salvage.readable_version(folder.database) if is_damaged else 0
     can_salvage = 0 < version <= len(schema.MIGRATIONS) and not (backup and file.inspect(backup) > version)
     if not (backup or can_salvage):

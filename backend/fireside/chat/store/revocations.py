@@ -1,12 +1,14 @@
 """What has been revoked, in a file apart from the database, so that going back to a backup does not undo it."""
 
 import os
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store import credentials, people
+from fireside.chat.store import credentials, file, people
+from fireside.chat.store.folder import DataFolder
 from fireside.chat.store.transaction import Transaction
 
 
@@ -41,6 +43,31 @@ def record(path: Path, revoked: set[str], removed: set[str], passwords: dict[str
         partial.replace(path)
     except OSError as error:
         raise StorageError(f"Cannot write to {path} ({error.strerror}). Make room, or make it writable.") from None
+
+
+def record_from_format_1(folder: DataFolder) -> None:
+    """It kept no record, so what its backups hold and its database lacks counts as revoked.
+
+    A missing person may also be the result of a restore, so they lose only their password and not their conversations.
+    """
+    if file.inspect(folder.database) != 1:
+        return
+    held, everyone, hashes = _accounts_of_format_1(folder.database)
+    revoked: set[str] = set()
+    for backup in folder.backups.glob("*.db"):
+        with suppress(StorageError):  # a damaged one cannot be restored
+            if file.inspect(backup) == 1:
+                once_held, once_here, _ = _accounts_of_format_1(backup)
+                revoked |= once_held - held
+                hashes |= dict.fromkeys(once_here - everyone, people.NO_PASSWORD)
+    record(folder.revocations, revoked, set(), hashes)
+
+
+def _accounts_of_format_1(path: Path) -> tuple[set[str], set[str], dict[str, str]]:
+    """Its credentials, people and password hashes."""
+    with file.explained(path), closing(file.connect(path, file.reading_mode(path))) as db:
+        everyone = {person.id for person in people.everyone(db)}
+        return set(db.column("SELECT id FROM passes")), everyone, people.password_hashes(db)
 
 
 def apply(db: Transaction, revocations: Revocations) -> None:
