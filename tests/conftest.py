@@ -35,6 +35,15 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session")
+def embedding_model():
+    """The folder of the default one, fetched as the server does it."""
+    from fireside.loader.embedding_model import fetch_embedding_model
+    from fireside.worker.embedder import DEFAULT_EMBEDDING_MODEL
+
+    return fetch_embedding_model(DEFAULT_EMBEDDING_MODEL, lambda _: None).parent
+
+
+@pytest.fixture(scope="session")
 def small_model():
     """The folder of a small real model, fetched on first use."""
     from huggingface_hub import snapshot_download

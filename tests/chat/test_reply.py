@@ -32,7 +32,7 @@ def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(datab
     with closing(Supervisor(tmp_path / "cache", *[lambda *_: None] * 3)) as supervisor:
         supervisor.load(Choice(model, ModelOptions(context=512)))
         context = ChatContext(
-            database, supervisor, lambda database, history, person: history, speakers=None, toolbox=None
+            database, supervisor, lambda database, history, person: history, speakers=None, toolbox=None, retriever=None
         )
         Overtaken(context, ReplyTask("c", OWNER, row), lambda _: None, None).run([])
     with database.read() as db:

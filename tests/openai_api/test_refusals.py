@@ -95,7 +95,7 @@ def test_a_bad_completion_is_refused_by_its_field(tiny, fields):
 def test_refusals_from_outside_the_api_have_its_shape(either):
     url = f"{either.server.url}/v1"
     refusals = [
-        (404, requests.post(f"{url}/embeddings", json={})),
+        (404, requests.post(f"{url}/moderations", json={})),
         (405, requests.get(f"{url}/chat/completions")),
         (403, requests.get(f"{url}/models", headers={"Host": "other.test"})),
         (413, requests.post(f"{url}/completions", data=b" " * (2**23 + 1), timeout=20)),

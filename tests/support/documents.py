@@ -50,6 +50,17 @@ def pdf(*pages, trailer=b"", field=None):
     return bytes(data) + table + ending % (len(objects) + 1, trailer, len(data))
 
 
+def handbook(facts, pages=40):
+    """A PDF of dull pages, with each of `facts` in the middle of the page that is its key."""
+    dull = "Shelf {0} holds {1} crates of spare bolts. Aisle {0} was last painted in {2}. "
+    return pdf(
+        *(
+            dull.format(page, page * 7, 1950 + page) + f"{facts.get(page, '')} " + dull.format(page + 500, 3, 1900)
+            for page in range(1, pages + 1)
+        )
+    )
+
+
 def zipped(files):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as bundle:

@@ -104,7 +104,8 @@ class Server:
         """Start the process without waiting for anything."""
         self._log = self._log or tempfile.TemporaryFile("a+")  # noqa: SIM115  (it outlives each process)
         command = [*self.prefix, *self.program, *([self.model] if self.model else []), "--port", self.port]
-        command += ["--sessions-dir", self.data_folder, "--no-browser", "--async-mode", ASYNC_MODE, *self.arguments]
+        command += ["--sessions-dir", self.data_folder, "--no-browser", "--async-mode", ASYNC_MODE]
+        command += ["--embedding-model", "none", *self.arguments]
         self.process = subprocess.Popen(
             [str(part) for part in command], stdout=self._log, stderr=self._log, env=self.environment
         )

@@ -99,6 +99,27 @@ class Attachment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     text: str
     tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
     picture: AttachedPicture | msgspec.UnsetType = msgspec.UNSET  # in place of any text
+    document: Id | None = None  # one that is too long to give whole is stored apart, and has no `text` here
+
+
+class Passage(msgspec.Struct, frozen=True):
+    start: int  # in its document's text, in code points
+    place: str  # such as "Page 12", or empty
+    text: str
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+class Source(msgspec.Struct, frozen=True):
+    """A stretch of a document that a reply was given. The reply cites the first as [1]."""
+
+    document: Id
+    name: Name
+    place: Name
+    start: Annotated[int, Meta(ge=0, le=2**31)]
+    end: Annotated[int, Meta(ge=0, le=2**31)]
 
 
 Attachments = Annotated[tuple[Attachment, ...], Meta(max_length=MAX_ATTACHMENTS)]
@@ -183,6 +204,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     reasoning_seconds: Annotated[float, Meta(ge=0)] = 0.0
     attachments: tuple[Attachment, ...] = ()
     call: ToolCall | None = None  # a tool's, whose result is the content
+    sources: tuple[Source, ...] = ()
     created: float
     hidden: bool = False
     deleted: bool = False

@@ -6,7 +6,7 @@ import hashlib
 import shutil
 import time
 import warnings
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -36,6 +36,7 @@ def download(
     check_config: Callable[[dict[str, Any], str], object],
     check_architecture: Callable[[str, str], object],
     with_projector: Container[str],
+    companions: Sequence[str] = COMPANIONS,
 ) -> Path:
     """Returns the first weights file. The checks, of a config.json and of a GGUF file, come before any weights.
 
@@ -55,7 +56,7 @@ def download(
         projector: list[str] = []
         if not first.endswith(".gguf"):
             # The weights come last, so that a snapshot which has them all is known to be complete.
-            for name in filter(names.__contains__, COMPANIONS):
+            for name in filter(names.__contains__, companions):
                 path = fetch(name)
                 if name == "config.json":
                     check_config(read_json(path), repo)

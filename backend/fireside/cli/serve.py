@@ -23,6 +23,7 @@ from fireside.server.running import ServerConfig, serve
 from fireside.server.services import Services
 from fireside.server.transport.loop import Mode, Tls
 from fireside.server.transport.site import Site
+from fireside.worker.embedder import DEFAULT_EMBEDDING_MODEL
 from fireside.worker.supervisor import State
 
 DEFAULT_PORT = 8451
@@ -46,6 +47,12 @@ _PEM = click.Path(exists=True, dir_okay=False)
     multiple=True,
     help="A folder of models for the page to offer. May be repeated.",
 )
+@click.option(
+    "--embedding-model",
+    metavar="MODEL",
+    default=DEFAULT_EMBEDDING_MODEL,
+    help="Searches long documents by meaning, and serves /v1/embeddings. A Hugging Face id, a folder, or none.",
+)
 @click.option("--no-browser", is_flag=True, help="Do not open the page.")
 @click.option("--window", is_flag=True, help="Open the page as a desktop window.")
 @click.option("--async-mode", type=click.Choice(["gevent", "eventlet"]), default="gevent", help="The event loop.")
@@ -62,6 +69,7 @@ def command(
     tls_key: str | None,
     folder: DataFolder,
     models_dir: tuple[Path, ...],
+    embedding_model: str,
     no_browser: bool,
     window: bool,
     async_mode: Mode,
@@ -80,7 +88,14 @@ def command(
     if lan and not site.is_shared:
         raise click.UsageError(f"Nobody on your network can reach --host {host}. Leave it out, or leave out --lan.")
     config = ServerConfig(
-        folder=folder, site=site, tls=tls, mode=async_mode, model=model, flags=flags, model_folders=models_dir
+        folder=folder,
+        site=site,
+        tls=tls,
+        mode=async_mode,
+        model=model,
+        flags=flags,
+        model_folders=models_dir,
+        embedding_model=None if embedding_model == "none" else embedding_model,
     )
     with closing(_StatusPrinter(_open_window if window else None if no_browser else open_tab)) as printer:
         serve(config, printer.show)

@@ -12,7 +12,7 @@ from werkzeug.http import parse_cookie
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER
-from fireside.chat.store import conversations, messages
+from fireside.chat.store import conversations, documents, messages
 from fireside.chat.store.transaction import Transaction
 from fireside.server.auth.accounts import Caller
 from fireside.server.errors import ForbiddenError, UnknownCallerError
@@ -43,12 +43,13 @@ _ENDPOINTS = {
         "api": "describe metrics",
         "conversations": "listed create show_trash empty_trash find",
         "description": "describe",
+        "documents": "show_index list_passages",
         "files": "read_attachment upload list_formats download",
         "library": "listed show save_character save_persona save_lorebook delete download count_tokens start "
         "show_portrait save_portrait delete_portrait",
         "llama_cpp": "complete tokenize detokenize tokenizer_info properties",
         "models": "status sampling_fields",
-        "openai": "list_models get_model chat complete",
+        "openai": "list_models get_model chat complete embeddings",
         "people": "listed list_credentials revoke make_key address",
         "pictures": "show",
         "presets": "listed save delete",
@@ -145,6 +146,9 @@ def authorize(
         held = services.accounts.get(named["credential"])
         if not held or caller.person not in (held.person, OWNER):
             raise NotFoundError("There is no such device, key or invitation.")
+    if "document" in named:
+        with services.database.read() as db:
+            documents.require_readable(db, caller.person, named["document"])
     if "conversation" in named:
         with services.database.read() as db:
             _authorize_in_conversation(db, caller.person, endpoint, need, named, body)

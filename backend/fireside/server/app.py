@@ -16,6 +16,7 @@ from fireside.server.gateway import authenticated, on_threads
 from fireside.server.routes import (
     conversations,
     description,
+    documents,
     files,
     library,
     messages,
@@ -31,7 +32,21 @@ from fireside.server.services import Services
 from fireside.server.sockets import Sockets
 from fireside.server.transport.loop import Loop
 
-_ROUTES = conversations, messages, sessions, people, pictures, presets, tools, files, library, models, description, page
+_ROUTES = (
+    conversations,
+    messages,
+    sessions,
+    people,
+    pictures,
+    presets,
+    tools,
+    files,
+    documents,
+    library,
+    models,
+    description,
+    page,
+)
 # KaTeX places its glyphs with style attributes.
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; style-src-attr 'unsafe-inline'; "

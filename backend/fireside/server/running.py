@@ -27,6 +27,7 @@ class ServerConfig:
     model: str | None
     flags: Mapping[str, object]  # the model options that were given
     model_folders: Sequence[Path]
+    embedding_model: str | None
 
 
 def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> None:
@@ -51,7 +52,7 @@ def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> 
         listener = stack.enter_context(_listen(config.site.host, config.site.port))
         site = replace(config.site, port=listener.getsockname()[1])
         services = stack.enter_context(
-            closing(Services(config.folder, config.model_folders, site, loop, on_model_change))
+            closing(Services(config.folder, config.model_folders, site, loop, on_model_change, config.embedding_model))
         )
         config.folder.advertise(site.local_url, services.terminal_secret)
         app = create_app(services, loop)

@@ -15,6 +15,8 @@ from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies, wait_until_ended
 from fireside.chat.generation.turns import Turns
 from fireside.chat.prompt.builder import History
+from fireside.chat.retrieval.indexer import Indexer
+from fireside.chat.retrieval.retriever import Retriever
 from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.speaking import SceneSpeakers
 from fireside.chat.store import backups, conversations, messages
@@ -29,6 +31,7 @@ from fireside.server.realtime.notifier import Notifier
 from fireside.server.transport.loop import Loop
 from fireside.server.transport.site import Site
 from fireside.worker.downloads import Downloads
+from fireside.worker.embedder import Embedder
 from fireside.worker.remote import RemoteModel
 from fireside.worker.supervisor import Choice, Supervisor
 
@@ -43,6 +46,7 @@ class Services:
         site: Site,
         loop: Loop,
         on_model_change: Callable[["Services"], None],
+        embedding_model: str | None = None,
     ) -> None:
         self._on_model_change = on_model_change
         self.site = site
@@ -56,7 +60,10 @@ class Services:
         self.supervisor = Supervisor(folder.cache, self._on_model_state, self._on_ready, self._on_forgotten)
         self.downloads = Downloads(self._send_status)
         self.toolbox = Toolbox(self.database)
-        chat = ChatContext(self.database, self.supervisor, _build_prompt, SceneSpeakers(), self.toolbox)
+        self.embedder = Embedder(embedding_model)
+        self.indexer = Indexer(self.database, self.embedder)
+        self.retriever = Retriever(self.database, self.embedder, self.indexer)
+        chat = ChatContext(self.database, self.supervisor, _build_prompt, SceneSpeakers(), self.toolbox, self.retriever)
         self.replies = Replies(chat, self.admission, self.notifier.reply_grew, self._on_reply_end)
         self.models = Models(
             self.database, self.supervisor, self.downloads, [folder.models, *model_folders], self.replies.count_queued
@@ -65,12 +72,14 @@ class Services:
         self.conversations = ConversationService(self.database, self.supervisor, self.replies, self.prefetcher)
         self.turns = Turns(chat, self.replies, self.prefetcher)
         self._closing = threading.Event()
+        self.conversations.delete_unused_documents()
         self._eraser = Eraser(self.database)
         keep_daily = partial(backups.keep_daily, folder, self._closing, self.database.mark_damaged)
         threading.Thread(target=keep_daily, name="backups", daemon=True).start()
 
     def erase_deleted(self) -> None:
         self.conversations.purge_cache()
+        self.conversations.delete_unused_documents()
         self._eraser.flush()
 
     def close(self) -> None:

@@ -32,14 +32,13 @@ def _prepare(command: protocol.Check | protocol.Download, on_progress: OnProgres
 
 
 def main() -> None:
-    output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a library's print must not land inside a frame
+    output = protocol.take_stdout()
     host = Host(open_engine)
     threading.Thread(target=_send_reports, args=(host, output), daemon=True).start()
     for command in protocol.read_commands(sys.stdin.buffer):
         if isinstance(command, protocol.Check | protocol.Download):
             host.answer_later(partial(_prepare, command))
-        else:
+        elif not isinstance(command, protocol.Embed):
             host.handle(command)
     if host.engine:
         host.engine.close()

@@ -1,8 +1,10 @@
 """What the web process and its children say to each other: lists of typed messages, each list in one frame."""
 
+import os
 import struct
+import sys
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import msgspec
 
@@ -12,6 +14,8 @@ from fireside.options import ModelOptions
 from fireside.progress import Progress
 
 _LENGTH = struct.Struct("<I")
+
+EmbeddingRole = Literal["query", "document"]
 
 
 class Load(msgspec.Struct, frozen=True, tag=True):
@@ -52,6 +56,23 @@ class Forget(msgspec.Struct, frozen=True, tag=True):
     conversations: list[str]
 
 
+class Embed(msgspec.Struct, frozen=True, tag=True):
+    """For a child of its own. Answered with Embedded, TooLong, or Refused if the model cannot be had."""
+
+    model: str
+    texts: list[str]
+    role: EmbeddingRole | None
+
+
+class Embedded(msgspec.Struct, frozen=True, tag=True):
+    vectors: list[bytes]  # float32, each of length 1
+    tokens: int
+
+
+class TooLong(msgspec.Struct, frozen=True, tag=True):
+    message: str
+
+
 class Progressed(msgspec.Struct, frozen=True, tag=True):
     progress: Progress
 
@@ -69,13 +90,20 @@ class Refused(msgspec.Struct, frozen=True, tag=True):
 
 
 EngineCommand = Load | Resize | GenerationRequest | Cancel | Forget
-Command = Check | Download | EngineCommand
-Report = Progressed | Ready | Done | Refused | Forget | Event | Status
+Command = Check | Download | Embed | EngineCommand
+Report = Progressed | Ready | Done | Refused | Forget | Embedded | TooLong | Event | Status
 
 
 def frame_of(messages: Sequence[Command | Report]) -> bytes:
     body = msgspec.msgpack.encode(messages)
     return _LENGTH.pack(len(body)) + body
+
+
+def take_stdout() -> IO[bytes]:
+    """The child's pipe for frames. What a library prints then goes to standard error, and not inside a frame."""
+    output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return output
 
 
 def write_frame(pipe: IO[bytes], frame: bytes) -> None:

@@ -17,7 +17,19 @@ from fireside.options import ModelOptions
 from fireside.progress import Progress
 from fireside.worker.backoff import Backoff
 from fireside.worker.child import Child
-from fireside.worker.protocol import Check, Done, Forget, Load, Progressed, Ready, Refused, Report, Resize
+from fireside.worker.protocol import (
+    Check,
+    Done,
+    Embedded,
+    Forget,
+    Load,
+    Progressed,
+    Ready,
+    Refused,
+    Report,
+    Resize,
+    TooLong,
+)
 from fireside.worker.remote import RemoteModel
 
 
@@ -169,6 +181,8 @@ class Supervisor:
                     self._on_forgotten(conversations)
                 case Progressed() | Status() | Refused() | Done():
                     self._on_report(child, report)
+                case Embedded() | TooLong():  # only the embedding model's child sends these
+                    pass
                 case _ if model:
                     model.deliver(report)
         with self._changed:

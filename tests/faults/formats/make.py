@@ -40,6 +40,8 @@ def live_in(house):
     api.put("/lorebooks/woods", LORE)
     api.put("/characters/bo", {"name": "Bo", "lorebooks": ["woods"]})
     api.put("/personas/sam", {"name": "Sam", "description": "A traveller."})
+    long = api.post("/attachments?name=long.txt", data=b"[Page 1]\n" + b"The fox is red. " * 40)
+    Chat(olive, title="Long", sampling=sampling).ask("Which fox?", attachments=[long])
     story = Chat(olive, title="Story", sampling=sampling)
     cast = [{"character": card["id"]}, {"character": "bo", "muted": True}]
     story.change(persona="sam", scene={"cast": cast, "note": {"text": "Rain."}})

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from fireside.chat.prompt.builder import History, Prompt
 from fireside.chat.records import Message
+from fireside.chat.retrieval.retriever import Retriever
 from fireside.chat.store.conversations import State
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
@@ -52,6 +53,7 @@ class ChatContext:
     prompt_builder: Callable[[Database, History, str], History]  # as one person's request sees the stored history
     speakers: SpeakerPolicy
     toolbox: Toolbox
+    retriever: Retriever
 
     def history(self, model: RemoteModel, conversation: str, person: str, below: str | None = None) -> History:
         return self.prompt_builder(self.database, History.load(self.database, model, conversation, below), person)

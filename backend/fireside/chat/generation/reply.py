@@ -15,6 +15,7 @@ from fireside.chat.errors import OWN_FAULT, NotFoundError, StorageError
 from fireside.chat.generation import tokens
 from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt
+from fireside.chat.prompt.sources import with_sources
 from fireside.chat.records import Draft, Message, MessageStatus, Token, ToolCall, generated_ids
 from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, messages
@@ -125,6 +126,10 @@ class Reply:
             with self._context.database.write() as db:
                 messages.save_reply(db, self.conversation, self._message, announce=True)
         self._message = replace(self._message, model=model.info.name)
+        if history.documents and not self._message.sources:
+            self._message = replace(self._message, sources=self._context.retriever.sources(history, self.stopping))
+            with self._context.database.write() as db:
+                messages.save_reply(db, self.conversation, self._so_far(self._message), announce=True)
         if not self.text and (prompt := history.reasoning_prompt(self._message)):
             self.reasoning = prompt.messages[-1].reasoning
             rendered = prompt.rendered(history.format, quoted(f"{self._message.name}:"))
@@ -205,6 +210,7 @@ class Reply:
             return RenderedPrompt(notepad_prompt(history.model, history.state.settings, cursor.before + self.text))
         prompt = history.reply_prompt(self._so_far(self._message), generated_ids(self._tokens))
         keep_window(self._context.database, history.state, prompt)
+        prompt = with_sources(self._context.database, history, prompt, self._message.sources)
         digest = self._message.prompt or history.digest(prompt, self.text)
         self._message = replace(self._message, lore=prompt.lore, prompt=digest)
         return prompt.rendered(history.format, may_call=True)

@@ -18,7 +18,7 @@ from fireside.chat.generation.reply import Cursor, NextSteps, Reply, ReplyTask, 
 from fireside.chat.prompt.builder import History, with_attachments
 from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.records import Attachments, Draft, Message, Token
-from fireside.chat.store import conversations, messages, pictures, tree
+from fireside.chat.store import conversations, documents, messages, pictures, tree
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
 from fireside.errors import TEXT_ONLY, OptionError, PictureError
@@ -67,7 +67,7 @@ class Turns:
         with self._database.read() as db:
             row = self._speakers.assign(db, person, state, reply_row(new.id, text), new.speaker, replaced)
         if replaced and text:  # an edit that the model is to finish
-            row = replace(row, hidden=replaced.hidden)
+            row = replace(row, hidden=replaced.hidden, sources=replaced.sources)
         if new.token and replaced:  # the tokens that can be branched from all follow the reasoning
             row = replace(row, reasoning=replaced.reasoning, reasoning_seconds=replaced.reasoning_seconds)
         if row.role == "user":  # written for a person
@@ -154,6 +154,7 @@ class Turns:
 
     def _checked(self, person: str, state: State, new: NewMessage, replaced: Message | None) -> Message:
         template = replaced or Message(id="", role="user", content="", created=0)
+        attachments = template.attachments if new.attachments is None else new.attachments
         message = Message(
             id=new.id,
             role=new.role or template.role,
@@ -165,7 +166,8 @@ class Turns:
             content=new.content,
             reasoning=template.reasoning,
             reasoning_seconds=template.reasoning_seconds,
-            attachments=template.attachments if new.attachments is None else new.attachments,
+            attachments=self._context.retriever.fit(person, attachments, self._supervisor.state.model),
+            sources=template.sources,
             created=time.time(),
         )
         if state.kind != "chat":
@@ -187,6 +189,7 @@ class Turns:
         pictures.claim(db, person, message.attachments)
         later = rooms.later_messages(db, person, state.id, replaced, new) if replaced else rooms.Later()
         tree.add(db, state.id, rooms.attributed(db, state.id, person, message, replaced), beside=replaced)
+        documents.mark_attached(db, person, message.attachments)
         tree.copy_after_leaf(db, state.id, later.round, state.id)
         task = self._add_due_reply(db, person, state, new.reply) if new.reply else None
         tree.copy_after_leaf(db, state.id, later.rest if task else [*later.answer, *later.rest], state.id)

@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
@@ -16,11 +16,12 @@ from fireside.chat import records
 from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.records import Attachment, Memory, Settings
 from fireside.chat.settings import sampling_for
-from fireside.chat.store import conversations, messages
+from fireside.chat.store import conversations, documents, messages
 from fireside.chat.store.conversations import State, WindowState
 from fireside.chat.store.database import Database
 from fireside.engine.messages import Priority
 from fireside.engine.settings import Sampling
+from fireside.errors import ContextLengthError
 from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message, Tool
 from fireside.text.pipeline import Generation, GenerationError, Output
@@ -31,6 +32,7 @@ from fireside.text.window import MAX_CHARACTERS_PER_TOKEN, fit, prefetch_prompt
 from fireside.worker.remote import RemoteModel
 
 REPLY_ROOM = 512  # kept free for a reply, which goes on in the next window if it needs more
+SOURCES_TOKENS = 1536  # retrieved anew for each reply, so their prefill is always waited for
 SUMMARY_HEADING = "Summary of the earlier conversation:"
 _NO_RESULT = {
     "declined": "The user declined this call, so it was not run.",
@@ -83,6 +85,7 @@ class History:
     turns: list[Turn]
     is_whole: bool = True
     reserved: int = 0  # tokens of the context that the window must leave alone
+    documents: dict[str, str] = field(default_factory=dict)  # names by id, of the whole branch
     tools: tuple[OfferedTool, ...] = ()
 
     @classmethod
@@ -95,6 +98,7 @@ class History:
             state = conversations.state(db, conversation)
             names_people = len(conversations.members(db, conversation)) > 1 and not (state.scene and state.scene.cast)
             id = messages.get(db, conversation, below).parent if below else state.leaf
+            searched = documents.on_branch(db, conversation, id)
             while id and (characters_wanted > 0 or lacks_question):
                 stored = messages.get(db, conversation, id)
                 text = with_attachments(stored.content, stored.attachments)
@@ -112,7 +116,8 @@ class History:
                     characters_wanted -= min(len(text), longest) + 4 * MAX_CHARACTERS_PER_TOKEN
                     lacks_question = bool(stored.call) or (lacks_question and stored.role != "user")
                 id = stored.parent
-        return cls(model, state, turns[::-1], is_whole=id is None)
+        reserved = sources_budget(model) if searched else 0
+        return cls(model, state, turns[::-1], is_whole=id is None, reserved=reserved, documents=searched)
 
     @cached_property
     def format(self) -> ChatFormat:
@@ -193,11 +198,16 @@ class History:
     def prompt(self, *, continue_last: bool = False) -> Prompt:
         """The window stays where it is if it can. If it steps, it takes up the summary that was prepared for that."""
         window_state, summary = self.state.window_state, self.state.memory.summary
-        prompt = self._fit(window_state.start, summary, continue_last)
-        summary = window_state.summary_prepared_for(prompt.start) or summary
-        # Whether anything is dropped decides the system message, which in turn takes room.
-        if summary != prompt.summary or bool(prompt.start) != bool(window_state.start):
-            prompt = self._fit(prompt.start, summary, continue_last)
+        try:
+            prompt = self._fit(window_state.start, summary, continue_last)
+            summary = window_state.summary_prepared_for(prompt.start) or summary
+            # Whether anything is dropped decides the system message, which in turn takes room.
+            if summary != prompt.summary or bool(prompt.start) != bool(window_state.start):
+                prompt = self._fit(prompt.start, summary, continue_last)
+        except ContextLengthError:
+            if not self.reserved:
+                raise
+            return replace(self, reserved=0).prompt(continue_last=continue_last)
         return prompt
 
     def next_window(self, next_start: int, summary: str) -> list[int]:
@@ -256,10 +266,17 @@ def reply_room(model: RemoteModel, settings: Settings) -> int:
     return min(sampling_for(model, settings).max_tokens or REPLY_ROOM, REPLY_ROOM, max(model.info.context // 4, 1))
 
 
+def sources_budget(model: RemoteModel) -> int:
+    return min(SOURCES_TOKENS, model.info.context * 3 // 8)
+
+
 def with_attachments(content: str, attachments: Sequence[Attachment]) -> str:
     """Files come first, so that they can be read while the question is still being typed."""
     blocks = []
     for attachment in (each for each in attachments if not each.picture):
+        if attachment.document and not attachment.text:
+            blocks.append(f"({attachment.name} is attached. It is long, so only passages of it are given.)")
+            continue
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", attachment.text))])
         blocks.append(f"{attachment.name}:\n{fence}\n{attachment.text.rstrip()}\n{fence}")
     return "\n\n".join([*blocks, content] if content else blocks)

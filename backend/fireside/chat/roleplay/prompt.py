@@ -42,11 +42,12 @@ def with_scene(database: Database, history: History, person: str) -> History:
     state = msgspec.structs.replace(
         history.state, settings=msgspec.structs.replace(history.state.settings, pin_system=True)
     )
-    history = SceneHistory(history.model, state, [], history.is_whole, scene=scene, person=person, chat=history.turns)
+    loaded = history.is_whole, history.reserved, history.documents
+    history = SceneHistory(history.model, state, [], *loaded, scene=scene, person=person, chat=history.turns)
     turns = history.example_turns()
     for turn in history.chat:
         turns += history.lines(turn, turns[-1] if turns else None)
-    return replace(history, turns=turns, reserved=history.room_for_notes())
+    return replace(history, turns=turns, reserved=history.reserved + history.room_for_notes())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fireside.chat.errors import ConflictError
 from fireside.chat.generation.context import Round
 from fireside.chat.prompt.builder import History, Prompt
+from fireside.chat.prompt.sources import with_sources
 from fireside.chat.records import Message, PromptDigest
 from fireside.chat.roleplay import turn_order
 from fireside.chat.roleplay.prompt import SceneHistory, with_scene
@@ -57,6 +58,7 @@ def past_prompt(database: Database, history: History, person: str, reply: Messag
         prompt = history.prompt(continue_last=True)
     else:
         prompt = history.reply_prompt(reply, ())
+    prompt = with_sources(database, history, prompt, reply.sources)
     return replace(_shown(history, prompt), changed=history.digest(prompt, reply.content) != digest)
 
 

@@ -41,6 +41,8 @@ _REBUILD = (
     "INSERT INTO title_words (title_words) VALUES ('rebuild')",
     *_NOTEPADS,
     "INSERT INTO notepad_words (notepad_words) VALUES ('rebuild')",
+    "INSERT INTO passage_words (passage_words) VALUES ('delete-all')",
+    "INSERT INTO passage_words (rowid, text) SELECT key, index_text(text) FROM passages ORDER BY key",
 )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from fireside.chat.errors import NotFoundError
-from fireside.chat.records import Attachment, Message, PromptDigest, Token, ToolCall, generated_ids
+from fireside.chat.records import Attachment, Message, PromptDigest, Source, Token, ToolCall, generated_ids
 from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction, to_json
 from fireside.chat.store.words import index_text
@@ -100,7 +100,7 @@ def insert(db: Transaction, conversation: str, new: Sequence[Message]) -> None:
 def save_reply(db: Transaction, conversation: str, reply: Message, *, announce: bool) -> None:
     """Store what writing changes in a reply. Mere growth is not announced: watchers get that from memory."""
     written: tuple[str, ...] = ("content", "search_text", "status", "error", "model", "usage", "probabilities")
-    written += ("name", "speaker", "lore", "variables", "prompt", "reasoning", "reasoning_seconds")
+    written += ("name", "sources", "speaker", "lore", "variables", "prompt", "reasoning", "reasoning_seconds")
     columns = {name: value for name, value in _columns(reply).items() if name in written}
     if announce:
         columns["seq"] = conversations.touch(db, conversation)
@@ -167,6 +167,7 @@ def _columns(message: Message) -> dict[str, object]:
         "call": to_json(message.call),
         "usage": to_json(message.usage),
         "prompt": to_json(message.prompt),
+        "sources": to_json(message.sources),
         "lore": to_json(message.lore),
         "variables": to_json(message.variables),
         "search_text": None if words == message.content else words,
@@ -188,6 +189,7 @@ def from_row(row: sqlite3.Row) -> Message:
         deleted=bool(row["deleted"]),
         probabilities=bool(row["probabilities"]),
         attachments=msgspec.json.decode(row["attachments"], type=tuple[Attachment, ...]),
+        sources=msgspec.json.decode(row["sources"], type=tuple[Source, ...]),
         lore=tuple(msgspec.json.decode(row["lore"])),
         variables=msgspec.json.decode(row["variables"]),
         prompt=msgspec.json.decode(row["prompt"], type=PromptDigest | None),

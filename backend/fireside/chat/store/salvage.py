@@ -23,7 +23,7 @@ _IS_NEWER = {
 }
 _JSON = {  # in any format
     *("settings", "memory", "bookmark", "window_state", "scene", "draft", "options"),
-    *("call", "config", "tools"),
+    *("call", "config", "tools", "sources"),
     *("lore", "usage", "attachments", "variables", "prompt", "document", "tags", "lorebooks"),
 }
 # Stand-ins for rows that were lost, so that what refers to them can stay.

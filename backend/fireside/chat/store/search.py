@@ -2,7 +2,6 @@
 
 import re
 import sqlite3
-import unicodedata
 from bisect import bisect_right
 from contextlib import suppress
 from itertools import chain, islice, pairwise, takewhile
@@ -15,7 +14,7 @@ from fireside.chat.records import Listing
 from fireside.chat.store import conversations, indexing, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.store.words import UNSPACED, folded, index_text
+from fireside.chat.store.words import UNSPACED, folded, query_words
 
 MAX_TERMS = 16
 LEADING_HITS = 10  # of titles, and of notepads. The rest of them come after the messages
@@ -49,11 +48,10 @@ class Hit(msgspec.Struct, frozen=True):
 
 def search(database: Database, person: str, query: str, offset: int, limit: int) -> list[Hit]:
     """What holds every term of `query`. The last one may be unfinished."""
-    terms = [words for term in query.split() if (words := _words(term))][:MAX_TERMS]
+    terms = [words for term in query.split() if (words := query_words(term))][:MAX_TERMS]
     if not terms:
         return []
     _index_notepads(database)
-    # Only letters, digits and marks get between the quotes, so nothing in a query is FTS syntax.
     match = " ".join(f'"{" ".join(words)}"' for words in terms) + ("*" if len(terms[-1][-1]) > 1 else "")
     pattern = _pattern(terms)
     with database.read() as db:
@@ -82,10 +80,6 @@ def _matches(db: Transaction, person: str, match: str, offset: int, limit: int) 
     titles, notepads, said = (db.execute(sql, (person, match)) for sql in queries)
     ordered = chain(islice(titles, LEADING_HITS), islice(notepads, LEADING_HITS), said, titles, notepads)
     return list(islice(ordered, offset, offset + limit))
-
-
-def _words(term: str) -> list[str]:
-    return "".join(each if unicodedata.category(each)[0] in "LNM" else " " for each in index_text(term)).split()
 
 
 def _pattern(terms: list[list[str]]) -> re.Pattern[str]:

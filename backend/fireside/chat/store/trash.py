@@ -10,7 +10,7 @@ _DELETED = """
 """
 _ERASE = """
     UPDATE messages SET content = '', reasoning = '', attachments = '[]', variables = '{}', search_text = NULL,
-    call = 'null', probabilities = 0, seq = ? WHERE key = ?
+    call = 'null', sources = '[]', probabilities = 0, seq = ? WHERE key = ?
 """
 
 

@@ -10,7 +10,7 @@ UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 )
 
-_RUN = re.compile(f"[{UNSPACED}]+")
+UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 _LETTER = re.compile(rf"[^\W_{UNSPACED}]")
 # Latin, its accents, Greek and Cyrillic. In other scripts, different words would come out the same.
 _TO_ASCII = {
@@ -26,7 +26,12 @@ def folded(text: str) -> str:
 
 def index_text(text: str) -> str:
     """Folded, with each unspaced character as a word of its own. A run of them is then found as a phrase."""
-    return text if text.isascii() else _RUN.sub(lambda run: " ".join(["", *run[0], ""]), folded(text))
+    return text if text.isascii() else UNSPACED_RUN.sub(lambda run: " ".join(["", *run[0], ""]), folded(text))
+
+
+def query_words(term: str) -> list[str]:
+    """As the index has them. They hold only letters, digits and marks, so none is FTS syntax."""
+    return "".join(each if unicodedata.category(each)[0] in "LNM" else " " for each in index_text(term)).split()
 
 
 def whole_word(word: str) -> str:

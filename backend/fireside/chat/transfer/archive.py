@@ -22,7 +22,8 @@ from fireside.chat.records import (
     Settings,
     Token,
 )
-from fireside.chat.store import conversations, library, messages, tree
+from fireside.chat.retrieval.passages import store_document
+from fireside.chat.store import conversations, documents, library, messages, tree
 from fireside.chat.store.transaction import Transaction
 from fireside.engine.messages import Usage
 
@@ -45,7 +46,8 @@ class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     content: str
     reasoning: str = ""
     reasoning_seconds: Time = 0.0
-    attachments: Attachments = ()
+    attachments: Attachments = ()  # each with its text, stored documents too
+    sources: Annotated[tuple[records.Source, ...], Meta(max_length=100)] = ()
     call: records.ToolCall | None = None
     created: Time
     hidden: bool = False
@@ -104,10 +106,15 @@ def load(db: Transaction, person: str, id: str) -> Archived:
         ArchivedMessage(**_shared_fields(message, ArchivedMessage), tokens=tuple(messages.tokens(db, id, message.id)))
         for message in messages.everything(db, id)
     ]
+    kept = [
+        replace(each, attachments=documents.with_text(db, person, each.attachments)) if each.attachments else each
+        for each in kept
+    ]
+    draft = conversations.draft(db, person, id)
     return Archived(
         **_shared_fields(conversation, Archived),
         summary=conversation.memory.summary,
-        draft=conversations.draft(db, person, id),
+        draft=replace(draft, attachments=documents.with_text(db, person, draft.attachments)),
         messages=tuple(kept),
     )
 
@@ -127,12 +134,14 @@ def store(db: Transaction, person: str, archived: Archived, skip: Callable[[str]
     new = [message for message in archived.messages if message.id not in depths]
     if not (created or new):
         return id if gains_prompt else None
-    rows = []
+    rows, imported = [], _ImportedDocuments(db, person)
     for message in new:
         depths[message.id] = depths[message.parent] + 1
         fields: dict[str, Any] = _shared_fields(message, records.Message) | {
             "depth": depths[message.id],
             "status": _ON_IMPORT.get(message.status, message.status),
+            "attachments": imported.attachments(message.attachments),
+            "sources": imported.sources(message.sources),
             "probabilities": any(token.logprob is not None for token in message.tokens),
         }
         rows.append(records.Message(**fields))
@@ -147,7 +156,8 @@ def store(db: Transaction, person: str, archived: Archived, skip: Callable[[str]
         conversations.change(db, id, scene=archived.scene)
         library.set_persona(db, person, id, archived.persona)
         conversations.pin(db, person, id, archived.pinned)
-        conversations.save_draft(db, person, id, archived.draft)
+        draft = replace(archived.draft, attachments=imported.attachments(archived.draft.attachments))
+        conversations.save_draft(db, person, id, draft)
     if created or archived.updated > conversations.get(db, person, id).updated:
         conversations.change(db, id, updated=archived.updated)
     return id
@@ -163,6 +173,24 @@ def _store_system_prompt(db: Transaction, id: str, theirs: str, skip: Callable[[
         return False
     conversations.change(db, id, settings=replace(ours, system_prompt=theirs))
     return True
+
+
+class _ImportedDocuments:
+    """Stores documents from their text. A file's ids are not believed, since naming one gives access to it."""
+
+    def __init__(self, db: Transaction, person: str) -> None:
+        self._db, self._person = db, person
+        self._ids: dict[str, str | None] = {}
+
+    def attachments(self, given: Attachments) -> Attachments:
+        stored = tuple(store_document(self._db, self._person, each) if each.document else each for each in given)
+        self._ids |= {old.document: new.document for old, new in zip(given, stored, strict=True) if old.document}
+        if self._ids:
+            documents.mark_attached(self._db, self._person, stored)
+        return stored
+
+    def sources(self, given: tuple[records.Source, ...]) -> tuple[records.Source, ...]:
+        return tuple(replace(each, document=self._ids.get(each.document) or each.document) for each in given)
 
 
 def _store_notepad_again(

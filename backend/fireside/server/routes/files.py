@@ -32,12 +32,15 @@ def read_attachment(query: Named, body: bytes) -> Attachment:
     if is_picture(body):
         return services().conversations.add_picture(person(), name, read_picture(body, name))
     text = document_text(name, body)
-    return Attachment(name, text, services().conversations.count_tokens(Draft(text)))
+    whole = Attachment(name, text, services().conversations.count_tokens(Draft(text)))
+    return services().retriever.fit(person(), [whole], services().supervisor.state.model)[0]
 
 
 @routes.on("POST /import")
 def upload(query: Named, body: bytes) -> Report:
-    return import_file(services().database, person(), query.name, body)
+    report = import_file(services().database, person(), query.name, body)
+    services().indexer.wake()
+    return report
 
 
 @routes.on("GET /import/formats")

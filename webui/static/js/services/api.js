@@ -84,3 +84,10 @@ export const archive = {
   /** @type {(format: string, conversation?: string) => string} */
   exportUrl: (format, conversation) => apiUrl("/export", { format, conversation }),
 };
+
+export const documents = {
+  /** @type {(id: string) => Promise<Shapes.IndexStatus>} */
+  index: (id) => request("GET", `/documents/${id}/index`),
+  /** @type {(id: string, query: { start: number, characters: number }) => Promise<Shapes.Passage[]>} */
+  passages: (id, query) => request("GET", `/documents/${id}/passages`, { query }),
+};

@@ -64,6 +64,7 @@ export interface Message {
   reasoning: string;
   reasoning_seconds: number;
   attachments: Attachment[];
+  sources: Source[];
   created: number;
   hidden: boolean;
   deleted: boolean;
@@ -80,6 +81,29 @@ export interface Attachment {
   text: string;
   picture?: { id: string; width: number; height: number };
   tokens: number | null;
+  document: string | null;
+}
+
+export interface Source {
+  document: string;
+  name: string;
+  place: string;
+  start: number;
+  end: number;
+}
+
+export interface Passage {
+  start: number;
+  place: string;
+  text: string;
+}
+
+export interface IndexStatus {
+  passages: number;
+  embedded: number;
+  working: boolean;
+  download: Progress | null;
+  problem: string | null;
 }
 
 export interface ToolCall {

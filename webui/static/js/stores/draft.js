@@ -202,7 +202,7 @@ export class Draft {
 
 /** @param {Content} draft */
 function checksum({ content, attachments }) {
-  const text = JSON.stringify([content, ...attachments.map((file) => file.text)]);
+  const text = JSON.stringify([content, ...attachments.map((file) => file.document ?? file.text)]);
   let sum = 0;
   for (let index = 0; index < text.length; index++) sum = (Math.imul(sum, 16777619) + text.charCodeAt(index)) | 0;
   return sum;
@@ -210,7 +210,7 @@ function checksum({ content, attachments }) {
 
 /** @type {(draft: Content, attachment: Attachment) => boolean} */
 function has({ attachments }, file) {
-  const identity = (/** @type {Attachment} */ { picture, text }) => picture?.id ?? text;
+  const identity = (/** @type {Attachment} */ { picture, document, text }) => picture?.id ?? document ?? text;
   return attachments.some((other) => identity(other) === identity(file));
 }
 

@@ -9,7 +9,7 @@ from bs4 import BeautifulSoup
 
 from fireside.chat.documents.errors import locked
 from fireside.chat.documents.readers.html import decode_html, markdown
-from fireside.chat.retrieval.places import with_places
+from fireside.chat.places import with_places
 
 _ENCRYPTION = "META-INF/encryption.xml"
 

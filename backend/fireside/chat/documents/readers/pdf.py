@@ -6,7 +6,7 @@ import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from fireside.chat.documents.errors import ScanError, locked
-from fireside.chat.retrieval.places import with_places
+from fireside.chat.places import with_places
 
 STAMP_CHARACTERS = 40  # a scan may carry a page number or its app's name as text
 _PICTURE_NOTE = "(This page is a picture, which was not read.)"

@@ -6,7 +6,7 @@ import io
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, PasswordError
 
 from fireside.chat.documents.errors import locked
-from fireside.chat.retrieval.places import with_places
+from fireside.chat.places import with_places
 
 
 def read(name: str, data: bytes) -> str:

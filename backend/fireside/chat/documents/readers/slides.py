@@ -10,7 +10,7 @@ from pptx.shapes.group import GroupShape
 from pptx.slide import Slide
 
 from fireside.chat.documents.readers.sheets import cell_text
-from fireside.chat.retrieval.places import with_places
+from fireside.chat.places import with_places
 
 
 def read(name: str, data: bytes) -> str:

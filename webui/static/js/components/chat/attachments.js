@@ -5,6 +5,7 @@ import { count, plural } from "../../rendering/format.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Dialog } from "../ui/dialog.js";
 import { Icon, IconButton } from "../ui/icon.js";
+import { DocumentText, IndexState } from "./documents.js";
 
 /** @import { Attachment } from "../../services/shapes.js" */
 
@@ -21,7 +22,7 @@ export function Attachments({ list, onRemove }) {
         (item) => html`<li>
           <button onClick=${() => setShown(item)}>
             <${Icon} of=${FileText} /><span class="clipped" dir="auto">${item.name}</span>
-            ${item.tokens !== null && html`<span class="muted">${plural(item.tokens, "token")}</span>`}
+            ${item.document ? html`<${IndexState} key=${item.document} id=${item.document} />` : item.tokens !== null && html`<span class="muted">${plural(item.tokens, "token")}</span>`}
           </button>
           ${onRemove && html`<${IconButton} icon=${X} label="Remove ${item.name}" onClick=${() => onRemove(item)} />`}
         </li>`,
@@ -30,12 +31,19 @@ export function Attachments({ list, onRemove }) {
     ${
       shown &&
       html`<${Dialog} title=${shown.name} wide onClose=${() => setShown(null)}>
-        <pre class="verbatim" tabindex="0" dir="auto">${shown.text.slice(0, PREVIEW)}</pre>
-        <div class="buttons">
-          ${shown.text.length > PREVIEW && html`<p class="hint">Only the first ${count(PREVIEW)} characters are shown.</p>`}
-          <${CopyButton} label="Copy the text" text=${shown.text} />
-        </div>
+        ${shown.document ? html`<${DocumentText} id=${shown.document} />` : html`<${WholeText} text=${shown.text} />`}
       <//>`
     }
+  `;
+}
+
+/** @param {{ text: string }} props */
+function WholeText({ text }) {
+  return html`
+    <pre class="verbatim" tabindex="0" dir="auto">${text.slice(0, PREVIEW)}</pre>
+    <div class="buttons">
+      ${text.length > PREVIEW && html`<p class="hint">Only the first ${count(PREVIEW)} characters are shown.</p>`}
+      <${CopyButton} label="Copy the text" text=${text} />
+    </div>
   `;
 }

@@ -16,6 +16,7 @@ import { Problem } from "../ui/notices.js";
 import { Bar } from "../ui/progress.js";
 import { Actions, BranchSwitcher } from "./actions.js";
 import { Attachments } from "./attachments.js";
+import { WithSources } from "./documents.js";
 import { Editor } from "./editor.js";
 import { Pictures } from "./pictures.js";
 import { Tokens } from "./tokens.js";
@@ -105,10 +106,11 @@ function Content({ thread, message }) {
   if (role === "assistant") {
     const text = html`<${Markdown} text=${tagged?.answer ?? content} growing=${growing} />`;
     const coloured = message.probabilities && !growing && probabilitiesShown.value;
-    return html`<div class="content">
+    const body = html`<div class="content">
       ${reasoning}
       ${coloured ? html`<${Tokens} key=${message.id} thread=${thread} message=${message}>${text}<//>` : text}
     </div>`;
+    return message.sources.length ? html`<${WithSources} key=${message.id} message=${message}>${body}<//>` : body;
   }
   const folded = content.length > FOLD_AT && !unfolded;
   return html`<div class="content" title=${moment(message.created)}>

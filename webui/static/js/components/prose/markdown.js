@@ -7,6 +7,7 @@ import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { NOTHING_PARSED, parse } from "../../rendering/markdown.js";
 import { typeset } from "../../services/maths.js";
 import { Icon } from "../ui/icon.js";
+import { withCitations } from "./citations.js";
 import { Code } from "./code.js";
 
 /** @import { ComponentChild } from "preact" */
@@ -81,7 +82,10 @@ function leaf(token) {
         <${Icon} of=${Image} />${token.content || "Image"}
       </a>`;
     default: // models break lines inside table cells with <br>
-      return token.content.split(/<br ?\/?>/).map((text, index) => (index ? [h("br", null), text] : text));
+      return token.content
+        .split(/<br ?\/?>/)
+        .map(withCitations)
+        .map((text, index) => (index ? [h("br", null), text] : text));
   }
 }
 
