@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from fireside.errors import ContextLengthError, ModelError
+from fireside.loader.catalog import list_models
 from fireside.loader.embedding_model import EmbeddingModel
 from tests.support.tiny import write_json, write_tiny_model
 
@@ -52,6 +53,10 @@ def test_the_default_model_matches_transformers(embedding_model):
     texts = [*TEXTS, "The ferry leaves at nine, and the bus at ten. " * 15]
     vectors, _ = EmbeddingModel(embedding_model / "model.safetensors").embed(texts)
     assert (vectors * expected(embedding_model, texts, lambda states: states[0])).sum(1).min() > 0.9995
+
+
+def test_it_is_not_offered_as_a_chat_model(embedding_model):
+    assert str(embedding_model) not in [found.path for found in list_models([embedding_model])]
 
 
 def test_other_models_are_refused(tmp_path):

@@ -157,6 +157,12 @@ def test_a_small_file_that_needs_too_much_memory_is_stopped(corner):
         reading.document_text("a.xlsx", buffer.getvalue())
 
 
+@pytest.mark.parametrize("data", [b"", b"<html>Please sign in</html>"])
+def test_a_failed_download_is_not_taken_for_text(data):
+    with pytest.raises(FormatError, match="is damaged"):
+        reading.document_text("report.PDF", data)
+
+
 def test_too_long_a_text_is_refused():
     with pytest.raises(TooLargeError, match="more than 10,000,000 characters"):
         reading.document_text("a.txt", b"a" * (reading.MAX_CHARACTERS + 1))

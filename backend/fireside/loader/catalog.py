@@ -49,7 +49,8 @@ def list_models(folders: Iterable[Path] = ()) -> list[LocalModel]:
         *map(str, list_cached()),
         *(model for folder in folders for model in _in_folder(folder.expanduser(), _DEPTH)),
     ]
-    return sorted(map(_describe, dict.fromkeys(models)), key=lambda found: (bool(found.problem), found.name.lower()))
+    listed = (found for found in map(_describe, dict.fromkeys(models)) if not _is_embedding_model(found))
+    return sorted(listed, key=lambda found: (bool(found.problem), found.name.lower()))
 
 
 def estimate(model: str, options: ModelOptions, free_bytes: Mapping[str, int]) -> Estimate:
@@ -118,6 +119,10 @@ def _describe(model: str) -> LocalModel:
     except ModelError as error:
         return LocalModel(model, name, path, disk_bytes, str(error))
     return LocalModel(model, name, path, disk_bytes, None)
+
+
+def _is_embedding_model(found: LocalModel) -> bool:
+    return bool(found.problem and found.path) and Path(found.path, "modules.json").exists()
 
 
 def _size(paths: list[Path]) -> int:

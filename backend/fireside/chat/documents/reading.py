@@ -22,12 +22,15 @@ _BY_ZIP_ENTRY = {
     r"xl/workbook\.(xml|bin)": "sheets",
     r"META-INF/container\.xml": "epub",
 }
+_NEVER_TEXT = (".pdf", ".docx", ".pptx", ".xlsx", ".ods", ".epub")
 _OPEN_DOCUMENT_SHEETS = b"application/vnd.oasis.opendocument.spreadsheet"
 
 
 def document_text(name: str, data: bytes) -> str:
     if data.startswith((_ZIP, _OLE)) or _markup_reader(name, data):
         return run_isolated(_read_document, name, data)
+    if name.lower().endswith(_NEVER_TEXT):  # such as an empty download, or a site's error page
+        raise _damaged(name)
     text = decode_text(data, name)
     if text.count("\0") > 1 + len(text) // 100:
         raise _unknown(name)
@@ -41,7 +44,7 @@ def _read_document(name: str, data: bytes) -> str:
     except (FormatError, MemoryError, ImportError):
         raise
     except Exception:  # the libraries have no common error, and let their parsers' own through
-        raise FormatError(f"{name} is damaged or incomplete. Open it, and save or download it again.") from None
+        raise _damaged(name) from None
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\0", "").strip()
     if not text:
         raise FormatError(f"{name} has no text in it. If it holds pictures, attach those.")
@@ -78,6 +81,10 @@ def _within_limit(name: str, text: str) -> str:
     if len(text) > MAX_CHARACTERS:
         raise TooLargeError(f"{name} has more than {MAX_CHARACTERS:,} characters. Split it, and attach the parts.")
     return text
+
+
+def _damaged(name: str) -> FormatError:
+    return FormatError(f"{name} is damaged or incomplete. Open it, and save or download it again.")
 
 
 def _unknown(name: str) -> FormatError:

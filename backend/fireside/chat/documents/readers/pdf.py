@@ -5,7 +5,8 @@ from contextlib import closing
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from fireside.chat.documents.errors import ScanError, locked
+from fireside.chat.documents.errors import locked
+from fireside.chat.errors import FormatError
 from fireside.chat.places import with_places
 
 STAMP_CHARACTERS = 40  # a scan may carry a page number or its app's name as text
@@ -22,7 +23,7 @@ def read(name: str, data: bytes) -> str:
         raise
     pages = [_page_text(document, index) for index in range(len(document))]
     if any(pages) and all(page.endswith(_PICTURE_NOTE) for page in pages if page):
-        raise ScanError(f"{name} is a scan: its pages are pictures, with no text. Run it through OCR first.")
+        raise FormatError(f"{name} is a scan, with no text. Run it through OCR, or attach its pages as pictures.")
     return with_places("Page", enumerate(pages, 1))
 
 
