@@ -1,14 +1,14 @@
 """Ranks texts by meaning and by words together. It knows them only by their keys."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 WORDS_WEIGHT = 0.05  # standard deviations of similarity that a point of BM25 is worth
 SURE_BY_WORDS = 2  # always among the first, since a name or a number means little to an embedding model
-_ROWS_AT_ONCE = 1000
+_ROWS_AT_ONCE = 4096
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -20,20 +20,21 @@ def pack(vectors: Iterable[bytes]) -> bytes:
 
 
 def similarities(query: bytes, packed: Iterable[tuple[Key, bytes]]) -> dict[Key, float]:
-    """Of each text's nearest vector, in standard deviations above the mean, so that any model's are alike."""
+    """Of each text's nearest vector, in standard deviations above the mean, so that any model's are alike.
+
+    Vectors are compared less their mean, or bland sentences, which lie near it, would be near every question.
+    """
     wanted = np.frombuffer(query, np.float32)
-    fitting = (row for row in packed if len(row[1]) % len(wanted) == 0)
-    keys: list[Key] = []
-    cosines = []
-    while rows := list(islice(fitting, _ROWS_AT_ONCE)):
-        vectors = np.frombuffer(b"".join(blob for _, blob in rows), np.int8).reshape(-1, len(wanted)).astype(np.float32)
-        firsts = np.cumsum([0, *(len(blob) // len(wanted) for _, blob in rows[:-1])])
-        cosines.append(np.maximum.reduceat(vectors @ wanted / np.linalg.norm(vectors, axis=1), firsts))
-        keys += (key for key, _ in rows)
-    if not keys:
+    fitting = {key: blob for key, blob in packed if len(blob) % len(wanted) == 0}
+    if not fitting:
         return {}
-    scores = np.concatenate(cosines)
-    return dict(zip(keys, ((scores - scores.mean()) / max(scores.std(), 1e-6)).tolist(), strict=True))
+    codes = np.frombuffer(b"".join(fitting.values()), np.int8).reshape(-1, len(wanted))
+    parts = np.array_split(codes, len(codes) // _ROWS_AT_ONCE + 1)
+    mean = sum(_unit(part).sum(0) for part in parts) / len(codes)
+    cosines = np.concatenate([_unit(_unit(part) - mean) @ (wanted - mean) for part in parts])
+    counts = np.array([len(blob) // len(wanted) for blob in fitting.values()])
+    scores = np.maximum.reduceat(cosines, counts.cumsum() - counts)
+    return dict(zip(fitting, ((scores - scores.mean()) / max(scores.std(), 1e-6)).tolist(), strict=True))
 
 
 def rank(by_meaning: Mapping[Key, float], by_words: Mapping[Key, float]) -> list[Key]:
@@ -42,3 +43,9 @@ def rank(by_meaning: Mapping[Key, float], by_words: Mapping[Key, float]) -> list
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     sure = sorted(by_words, key=by_words.__getitem__, reverse=True)[:SURE_BY_WORDS]
     return list(dict.fromkeys([*ranked[:SURE_BY_WORDS], *sure, *ranked]))
+
+
+def _unit(rows: NDArray[Any]) -> NDArray[np.float32]:
+    values = rows.astype(np.float32)
+    values /= np.linalg.norm(values, axis=1, keepdims=True).clip(1e-6)
+    return values
