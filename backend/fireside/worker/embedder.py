@@ -24,8 +24,7 @@ class Embedder:
 
     def embed(self, texts: Sequence[str], role: EmbeddingRole | None = None) -> Embedded:
         """Blocks. Raises ModelError if the model cannot be had."""
-        if not self.model:
-            raise ModelError("This server has no embedding model. Start it without `--embedding-model none`.")
+        assert self.model
         parts = []
         for turn in _turns(texts):
             answer = Future[Embedded]()

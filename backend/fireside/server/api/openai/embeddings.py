@@ -39,6 +39,9 @@ class Embeddings(msgspec.Struct, frozen=True, tag_field="object", tag="list"):
 
 
 def embed(embedder: Embedder, request: EmbeddingRequest) -> Embeddings:
+    if not embedder.model:  # not a 503, which a client would try again
+        message = "This server has no embedding model. Start it without `--embedding-model none`."
+        raise ApiError(message, code="not_found", status=404)
     try:
         embedded = embedder.embed(_texts(request))
     except ModelError as error:
@@ -53,7 +56,7 @@ def embed(embedder: Embedder, request: EmbeddingRequest) -> Embeddings:
         Embedding(index, base64.b64encode(vector).decode() if is_base64 else array("f", vector).tolist())
         for index, vector in enumerate(embedded.vectors)
     ]
-    return Embeddings(data, PurePath(embedder.model or "").name, EmbeddingUsage(embedded.tokens, embedded.tokens))
+    return Embeddings(data, PurePath(embedder.model).name, EmbeddingUsage(embedded.tokens, embedded.tokens))
 
 
 def _texts(request: EmbeddingRequest) -> list[str]:
