@@ -10,7 +10,7 @@ install_browser
 install_proxy
 PATH="$venv/bin:$PATH"
 
-quick=(tests/text tests/chat tests/roleplay tests/surface tests/install/test_docs.py)
+quick=(tests/text tests/chat tests/roleplay tests/model/test_families.py tests/surface tests/install/test_docs.py)
 
 failed=""
 check() {

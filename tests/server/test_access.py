@@ -60,8 +60,8 @@ def test_only_static_files_are_served(server, name):
 @pytest.mark.parametrize(
     ("method", "path", "status", "mend"),
     [
-        ("POST", "/v1/responses", 404, "/chat/completions"),
-        ("GET", "/v1", 404, "/chat/completions"),
+        ("POST", "/v1/absent", 404, "/v1/openapi.json"),
+        ("GET", "/v1", 404, "/v1/openapi.json"),
         ("POST", "/chat/completions", 404, "ends in /v1"),
         ("GET", "/api/absent", 404, "/api/openapi.json"),
         ("GET", "/v1/chat/completions", 405, "Use POST."),

@@ -156,10 +156,18 @@ class Server:
         return line
 
     def engine(self):
-        (engine,) = psutil.Process(self.process.pid).children()
+        (engine,) = filter(_is_engine, psutil.Process(self.process.pid).children())
         return engine
 
     def output(self):
         """All that the server has printed, over every start."""
         self._log.seek(0)
         return self._log.read()
+
+
+def _is_engine(process):
+    """The server's other children, such as one that reads an upload, come and go."""
+    try:
+        return process.cmdline()[-1:] == ["fireside.worker"]
+    except psutil.NoSuchProcess:
+        return False

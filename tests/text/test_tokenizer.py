@@ -200,5 +200,5 @@ def test_a_broken_file_is_named_in_one_line(llama_folder, name, content, words):
 
 
 def test_a_folder_with_no_tokenizer_says_what_is_missing(tmp_path):
-    with pytest.raises(ModelError, match=r"no tokenizer\.json or tokenizer\.model"):
+    with pytest.raises(ModelError, match=r"no tokenizer\.json, tekken\.json or tokenizer\.model"):
         load_tokenizer(tmp_path)
