@@ -10,7 +10,7 @@ from contextlib import closing
 from itertools import pairwise
 
 from fireside.engine.engine import Engine
-from fireside.engine.messages import TokenDelta
+from fireside.engine_api.messages import TokenDelta
 from fireside.evaluation.benchmark import synthetic_model
 from fireside.options import ModelOptions
 from fireside.progress import ignore_progress

@@ -19,10 +19,10 @@ from msgspec import structs
 from torch.nn.functional import cross_entropy
 
 from fireside.engine.engine import Engine
-from fireside.engine.messages import TokenDelta
 from fireside.engine.mtp import MtpProposer
 from fireside.engine.speculative.costs import Costs
 from fireside.engine.speculative.speculator import Speculator
+from fireside.engine_api.messages import TokenDelta
 from fireside.evaluation.benchmark import synthetic_model
 from fireside.options import ModelOptions
 from fireside.progress import ignore_progress

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from msgspec.structs import asdict, replace
 
-from fireside.engine.messages import TokenLogprobs
-from fireside.engine.settings import DEFAULT_MAX_TOKENS, Sampling, Tokens
+from fireside.engine_api.messages import TokenLogprobs
+from fireside.engine_api.settings import DEFAULT_MAX_TOKENS, Sampling, Tokens
 from fireside.errors import TEXT_ONLY, DeviceError, PictureError
 from fireside.loader.info import ModelInfo
 from fireside.loader.loading import plan_model

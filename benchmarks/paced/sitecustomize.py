@@ -8,7 +8,7 @@ if sys.orig_argv[-1] == "fireside.worker":
     from msgspec.structs import replace
 
     from fireside.engine.engine import Engine
-    from fireside.engine.messages import TokenDelta
+    from fireside.engine_api.messages import TokenDelta
     from fireside.worker import host, protocol
 
     SECONDS_A_TOKEN = 1 / float(os.environ["PACED_TOKENS_A_SECOND"])

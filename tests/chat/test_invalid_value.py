@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from fireside.chat.commands import ConversationChange, NewMessage, NewReply
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.invalid_value import InvalidValueError, explain
 from fireside.server.routes.people import NewKey
 from fireside.validation import parse

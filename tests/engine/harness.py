@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from fireside.engine.engine import Engine, LoadedModel
-from fireside.engine.messages import Failed, Finished, GenerationRequest, TokenDelta
 from fireside.engine.sampling.sampler import Sampler, logprobs_of
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import Failed, Finished, GenerationRequest, TokenDelta
+from fireside.engine_api.settings import Sampling
 from fireside.kernels.sampling import Sample
 from fireside.loader.loading import load_model
 from fireside.options import ModelOptions

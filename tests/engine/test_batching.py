@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from fireside.engine.messages import Failed, Finished, PrefillProgress, TokenDelta, Waiting
 from fireside.engine.scheduler import SLOTS
+from fireside.engine_api.messages import Failed, Finished, PrefillProgress, TokenDelta, Waiting
 from fireside.errors import ContextLengthError, FiresideError, OptionError
 from fireside.kernels.paging import PAGE_TOKENS
 from fireside.model.cache_spec import pages_to_run

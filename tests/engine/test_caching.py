@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from fireside.engine.kv_cache.page_files import PageFiles, Record
-from fireside.engine.messages import Failed, PrefillProgress, Priority, TokenDelta
+from fireside.engine_api.messages import Failed, PrefillProgress, Priority, TokenDelta
 from fireside.errors import DeviceError, FiresideError, OptionError
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
 from tests.support.server import wait_for

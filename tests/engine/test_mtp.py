@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import fireside
-from fireside.engine.messages import Reasoning
 from fireside.engine.speculative import speculator
 from fireside.engine.speculative.costs import Costs
+from fireside.engine_api.messages import Reasoning
 from fireside.errors import ModelError
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
 from tests.model.oracle import edit_tensors

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fireside.engine.executor import Executor
-from fireside.engine.messages import Failed, Reasoning
 from fireside.engine.sampling.processors.dry import Dry
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import Failed, Reasoning
+from fireside.engine_api.settings import Sampling
 from fireside.text.tokenizer import Tokenizer
 from fireside.text.vocabulary import Vocabulary
 from tests.engine.harness import ask, assert_matches_cold_run, new_sampler, open_engine, random_prompt, send

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fireside.engine.messages import PrefillProgress
+from fireside.engine_api.messages import PrefillProgress
 from tests.engine.harness import ROUNDING, ask, assert_matches_cold_run, random_prompt, send
 
 

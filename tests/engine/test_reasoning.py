@@ -2,7 +2,7 @@
 
 import pytest
 
-from fireside.engine.messages import Reasoning
+from fireside.engine_api.messages import Reasoning
 from tests.engine.harness import ask, random_prompt
 
 OPEN, END = 300, (301, 302)

@@ -7,7 +7,7 @@ import pytest
 from fireside.engine.engine import PREFETCH_MARGIN
 from fireside.engine.kv_cache.page_files import PageFiles
 from fireside.engine.kv_cache.restore_points import SPARSENESS
-from fireside.engine.messages import Priority, TokenDelta
+from fireside.engine_api.messages import Priority, TokenDelta
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.model.cache_spec import AttentionSpec, cache_bytes, plain_page_bytes, plan_groups
 from tests.engine.conversation import FOOTER, HEADER, Conversation

@@ -7,7 +7,7 @@ from fireside.engine.sampling.noise import REACH, gumbel_noise
 from fireside.engine.sampling.processors.penalties import Penalties
 from fireside.engine.sampling.processors.truncation import Truncation
 from fireside.engine.sampling.sampler import logprobs_of
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.errors import ModelError
 from tests.engine.harness import ask, new_sampler, random_prompt
 from tests.support.tiny import write_tiny_model

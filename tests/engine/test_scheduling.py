@@ -13,9 +13,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from fireside.engine.kv_cache.block_store import BlockStore
 from fireside.engine.kv_cache.manager import KVCacheManager
 from fireside.engine.kv_cache.tiers import Budgets, Tiers
-from fireside.engine.messages import Priority
 from fireside.engine.scheduler import PATIENCE_STEPS, SLOTS, Scheduler, Sequence
 from fireside.engine.shared_chunk import SharedChunk
+from fireside.engine_api.messages import Priority
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.model.cache_spec import AttentionSpec, RecurrentSpec, plan_groups
 

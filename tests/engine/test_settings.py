@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from fireside.engine.settings import Sampling, describe_settings
+from fireside.engine_api.settings import Sampling, describe_settings
 from fireside.errors import OptionError
 from fireside.validation import parse
 

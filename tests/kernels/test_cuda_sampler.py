@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fireside.engine.sampling.sampler import Sampler, logprobs_of
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.text.tokenizer import Tokenizer
 from fireside.text.vocabulary import Vocabulary
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fireside.checkpoints.source import find_weights
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.validation import parse
 from tests.model.oracle import edit_config, edit_tensors, load, logits, refusal
 from tests.support.tiny import write_tiny_model

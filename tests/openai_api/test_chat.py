@@ -7,7 +7,7 @@ import pytest
 import requests
 from openai.types import Model
 
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from tests.openai_api.models import UNTHINKING, WORDS
 from tests.openai_api.wire import CITY, HELLO, SCHEMA_FORMAT, joined
 

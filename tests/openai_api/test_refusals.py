@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from openai.types import ErrorObject
 
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.server.api.anthropic.requests import MessagesRequest
 from fireside.server.api.llama_cpp.requests import LlamaRequest
 from fireside.server.api.openai.requests import ChatRequest, CompletionRequest

@@ -2,7 +2,7 @@ import re
 
 from playwright.sync_api import expect
 
-from fireside.engine.settings import describe_settings
+from fireside.engine_api.settings import describe_settings
 from tests.page.driver import ENDLESS
 from tests.page.reciter import GREETING
 from tests.support.server import wait_for

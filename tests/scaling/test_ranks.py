@@ -13,7 +13,7 @@ import fireside
 from fireside.distributed import driver as driver
 from fireside.distributed import group
 from fireside.distributed.launching import Subprocesses
-from fireside.engine.messages import Failed, TokenDelta
+from fireside.engine_api.messages import Failed, TokenDelta
 from fireside.errors import DeviceError, OptionError
 from fireside.loader.loading import load_model
 from fireside.options import ModelOptions

@@ -10,7 +10,7 @@ import pytest
 import fireside
 from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
-from fireside.engine.messages import TokenDelta
+from fireside.engine_api.messages import TokenDelta
 from fireside.options import ModelOptions
 from tests.engine.harness import ask, assert_matches_cold_run, open_engine, random_prompt, send
 from tests.engine.test_caching import CACHED, SMALL_POOL, first_turn

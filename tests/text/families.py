@@ -3,9 +3,9 @@
 from functools import cache
 from random import Random
 
-from fireside.engine.messages import Finished, TokenDelta, Usage
 from fireside.engine.sampling.grammar import Grammars
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import Finished, TokenDelta, Usage
+from fireside.engine_api.settings import Sampling
 from fireside.text.chat_format import ChatFormat
 from fireside.text.pipeline import Generation
 from fireside.text.stream import TextStream

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from fireside.engine.engine import Engine, LoadedModel
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.kernels.select import select_kernels
 from fireside.loader.loading import load_model
 from fireside.model.families import read_family

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fireside.engine.messages import GenerationRequest
+from fireside.engine_api.messages import GenerationRequest
 from fireside.errors import DeviceError, OptionError
 from fireside.kernels.paging import PAGE_TOKENS
 from fireside.options import ModelOptions

@@ -1,7 +1,7 @@
 import io
 
-from fireside.engine.messages import Failed, GenerationRequest, TokenDelta, TokenLogprobs
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import Failed, GenerationRequest, TokenDelta, TokenLogprobs
+from fireside.engine_api.settings import Sampling
 from fireside.worker.host import merge_deltas
 from fireside.worker.protocol import Cancel, frame_of, read_commands
 

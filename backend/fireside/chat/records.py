@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from fireside.engine.messages import Usage
+from fireside.engine_api.messages import Usage
 from fireside.picture import LONGEST_SIDE
 from fireside.text.reasoning import Effort
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from fireside.chat.records import Settings
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.text.chat_format import parse_format_name
 from fireside.validation import parse
 from fireside.worker.remote import RemoteModel

@@ -8,7 +8,7 @@ import click
 import msgspec
 from msgspec import inspect
 
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.options import ModelOptions
 from fireside.validation import parse, split_numbers
 

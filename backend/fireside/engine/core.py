@@ -7,8 +7,8 @@ from fireside.engine.executor import Executor, Step
 from fireside.engine.job import Job
 from fireside.engine.kv_cache.manager import KVCacheManager
 from fireside.engine.kv_cache.tiers import Tiers
-from fireside.engine.messages import Priority
 from fireside.engine.scheduler import Scheduler, Work
+from fireside.engine_api.messages import Priority
 from fireside.errors import FiresideError
 from fireside.kernels.paging import Sizes
 from fireside.model.decoder import Decoder

@@ -19,12 +19,12 @@ from fireside.engine.generation import Generation
 from fireside.engine.job import Job
 from fireside.engine.kv_cache.budgets import choose_budgets
 from fireside.engine.kv_cache.tiers import Tiers
-from fireside.engine.messages import Event, GenerationRequest, Priority, Status
 from fireside.engine.sampling.grammar import Grammars
 from fireside.engine.sampling.noise import Floats
 from fireside.engine.scoring import Scoring
 from fireside.engine.speculative.draft_model import DraftModel
 from fireside.engine.speculative.speculator import Speculator
+from fireside.engine_api.messages import Event, GenerationRequest, Priority, Status
 from fireside.errors import CLOSED, DeviceError, FiresideError, describe_failure
 from fireside.kernels.paging import PAGE_TOKENS
 from fireside.loader.device_memory import measure_all

@@ -15,7 +15,7 @@ from fireside.engine.mtp import UNDRAFTED, MtpProposer
 from fireside.engine.picture_encoder import PictureEncoder
 from fireside.engine.sampling.sampler import device_sampling
 from fireside.engine.scheduler import Work
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.kernels.paging import SLOTS, Sizes, Span
 from fireside.kernels.sampling import DeviceSampler, Draw, Sample
 from fireside.model.decoder import Decoder

@@ -9,7 +9,14 @@ import numpy as np
 
 from fireside.engine.job import Job, Outputs
 from fireside.engine.limits import check_tokens
-from fireside.engine.messages import (
+from fireside.engine.picture_runs import hashed_prefix, picture_runs
+from fireside.engine.sampling.grammar import Grammars
+from fireside.engine.sampling.noise import Floats
+from fireside.engine.sampling.phrases import BannedPhrases
+from fireside.engine.sampling.reasoning import ReasoningTracker
+from fireside.engine.sampling.sampler import NOT_NUMBERS, Sampler, logprobs_of
+from fireside.engine.scheduler import Work
+from fireside.engine_api.messages import (
     Event,
     Failed,
     Fault,
@@ -23,13 +30,6 @@ from fireside.engine.messages import (
     Usage,
     Waiting,
 )
-from fireside.engine.picture_runs import hashed_prefix, picture_runs
-from fireside.engine.sampling.grammar import Grammars
-from fireside.engine.sampling.noise import Floats
-from fireside.engine.sampling.phrases import BannedPhrases
-from fireside.engine.sampling.reasoning import ReasoningTracker
-from fireside.engine.sampling.sampler import NOT_NUMBERS, Sampler, logprobs_of
-from fireside.engine.scheduler import Work
 from fireside.errors import ModelError, OptionError
 from fireside.kernels.sampling import Draw, Sample
 from fireside.loader.info import ModelInfo

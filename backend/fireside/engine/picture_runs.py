@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from fireside.engine.messages import PromptPicture
+from fireside.engine_api.messages import PromptPicture
 from fireside.errors import TEXT_ONLY, PictureError
 from fireside.model.vision.config import Vision
 

@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 
 from fireside.engine.kv_cache.block_table import CachedSequence
 from fireside.engine.kv_cache.manager import KVCacheManager, SequenceBlocks
-from fireside.engine.messages import Priority
 from fireside.engine.picture_runs import PictureRun
 from fireside.engine.shared_chunk import SharedChunk
+from fireside.engine_api.messages import Priority
 from fireside.kernels.paging import PAGE_TOKENS, SLOTS
 
 PREFETCH_CHUNK_DIVISOR = 16  # a chunk is this much smaller in a prefetch, since a message may come at any moment

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from fireside.chat.store import preferences
 from fireside.chat.store.database import Database
 from fireside.checkpoints.hub_id import parse_hub_id
-from fireside.engine import messages
-from fireside.engine.settings import Sampling
+from fireside.engine_api import messages
+from fireside.engine_api.settings import Sampling
 from fireside.errors import FiresideError, ModelError
 from fireside.gpus import visible_gpus
 from fireside.host_memory import free_host_bytes

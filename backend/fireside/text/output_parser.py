@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from fireside.engine.messages import TokenLogprobs
+from fireside.engine_api.messages import TokenLogprobs
 from fireside.text.escaping import any_of
 from fireside.text.reasoning import State, Transitions
 from fireside.text.stream import StopStrings, TextStream

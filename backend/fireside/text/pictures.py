@@ -6,7 +6,7 @@ from itertools import count, groupby
 
 from msgspec.structs import replace
 
-from fireside.engine.messages import PromptPicture
+from fireside.engine_api.messages import PromptPicture
 from fireside.errors import TEXT_ONLY, PictureError
 from fireside.model.vision.config import Vision
 from fireside.picture import Picture

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from msgspec.structs import replace
 
-from fireside.engine.messages import Event as EngineEvent
-from fireside.engine.messages import (
+from fireside.engine_api.messages import Event as EngineEvent
+from fireside.engine_api.messages import (
     Failed,
     Fault,
     Finished,
@@ -22,7 +22,7 @@ from fireside.engine.messages import (
     Usage,
     Waiting,
 )
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.errors import FiresideError
 from fireside.text.output_parser import Delta, OutputParser, ReasoningDelta, TextDelta, ToolCallDelta
 from fireside.text.pictures import split_pictures

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fireside.engine.messages import Reasoning
+from fireside.engine_api.messages import Reasoning
 from fireside.text.grammar import TEXT, Lark, quoted
 from fireside.text.messages import Message
 from fireside.text.output_parser import OutputSyntax

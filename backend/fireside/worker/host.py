@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from fireside.engine.messages import Event, Failed, GenerationRequest, Status, TokenDelta
+from fireside.engine_api.messages import Event, Failed, GenerationRequest, Status, TokenDelta
 from fireside.errors import FiresideError
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions

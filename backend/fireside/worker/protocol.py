@@ -8,7 +8,7 @@ from typing import IO, Any, Literal
 
 import msgspec
 
-from fireside.engine.messages import Event, GenerationRequest, Status
+from fireside.engine_api.messages import Event, GenerationRequest, Status
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions
 from fireside.progress import Progress

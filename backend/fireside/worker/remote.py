@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from fireside.engine.messages import Event, Failed, Finished, GenerationRequest
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import Event, Failed, Finished, GenerationRequest
+from fireside.engine_api.settings import Sampling
 from fireside.loader.info import ModelInfo
 from fireside.text.chat_format import ChatFormat, load_chat_format
 from fireside.text.tokenizer import load_tokenizer

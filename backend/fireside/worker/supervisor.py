@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fireside.engine.kv_cache.page_files import PageFiles
-from fireside.engine.messages import Status
+from fireside.engine_api.messages import Status
 from fireside.errors import FiresideError
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions

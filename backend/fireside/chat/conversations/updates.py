@@ -8,7 +8,7 @@ from fireside.chat.generation.reply import Reply
 from fireside.chat.records import Conversation, Message
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.database import Database
-from fireside.engine.messages import PrefillProgress
+from fireside.engine_api.messages import PrefillProgress
 
 MAX_CHANGES = 200  # a watcher that has missed more starts anew
 

@@ -11,8 +11,8 @@ from fireside.chat.store.conversations import State
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.tools.toolbox import Toolbox
-from fireside.engine.messages import Usage
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import Usage
+from fireside.engine_api.settings import Sampling
 from fireside.text.pipeline import Output
 from fireside.worker.remote import RemoteModel
 from fireside.worker.supervisor import Supervisor

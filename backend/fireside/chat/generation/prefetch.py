@@ -14,8 +14,8 @@ from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_p
 from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.records import Draft
 from fireside.chat.store import conversations
-from fireside.engine.messages import Priority
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import Priority
+from fireside.engine_api.settings import Sampling
 from fireside.errors import ContextLengthError, FiresideError
 from fireside.text.messages import Message
 from fireside.text.pipeline import Generation

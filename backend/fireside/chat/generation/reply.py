@@ -19,8 +19,8 @@ from fireside.chat.prompt.sources import with_sources
 from fireside.chat.records import Draft, Message, MessageStatus, Token, ToolCall, generated_ids
 from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, messages
-from fireside.engine.messages import PrefillProgress, Priority, Usage, Waiting
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import PrefillProgress, Priority, Usage, Waiting
+from fireside.engine_api.settings import Sampling
 from fireside.errors import FiresideError
 from fireside.text.grammar import quoted
 from fireside.text.output_parser import Delta, ReasoningDelta, TextDelta

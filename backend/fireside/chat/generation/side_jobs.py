@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from fireside.chat.prompt.builder import History
-from fireside.engine.messages import Priority
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import Priority
+from fireside.engine_api.settings import Sampling
 from fireside.errors import ContextLengthError
 from fireside.text.messages import Message
 from fireside.text.window import fit

@@ -19,8 +19,8 @@ from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, documents, messages
 from fireside.chat.store.conversations import State, WindowState
 from fireside.chat.store.database import Database
-from fireside.engine.messages import Priority
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import Priority
+from fireside.engine_api.settings import Sampling
 from fireside.errors import ContextLengthError
 from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message, Tool

@@ -10,8 +10,8 @@ from fireside.chat.roleplay.prompt import SceneHistory
 from fireside.chat.settings import sampling_for
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
-from fireside.engine.messages import Usage
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import Usage
+from fireside.engine_api.settings import Sampling
 from fireside.text.grammar import quoted
 
 

@@ -10,7 +10,7 @@ from fireside.chat.records import Attachment, Message, PromptDigest, Source, Tok
 from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction, to_json
 from fireside.chat.store.words import index_text
-from fireside.engine.messages import Usage
+from fireside.engine_api.messages import Usage
 
 PAGE = 50
 _COLUMNS = (*(name for name in Message.__struct_fields__ if name != "siblings"), "search_text")

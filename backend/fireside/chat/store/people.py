@@ -8,7 +8,7 @@ import msgspec
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction
-from fireside.engine.messages import API_PREFIX
+from fireside.engine_api.messages import API_PREFIX
 
 NO_PASSWORD = "!"  # which is no password's hash
 

@@ -25,7 +25,7 @@ from fireside.chat.records import (
 from fireside.chat.retrieval.passages import store_document
 from fireside.chat.store import conversations, documents, library, messages, tree
 from fireside.chat.store.transaction import Transaction
-from fireside.engine.messages import Usage
+from fireside.engine_api.messages import Usage
 
 FORMAT, VERSION = "fireside", 1
 _SECOND_COPY = " (imported)"

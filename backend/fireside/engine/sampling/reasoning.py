@@ -1,6 +1,6 @@
 """Finds where a reply's reasoning ends and its answer begins, and ends reasoning that has used up its budget."""
 
-from fireside.engine.messages import Reasoning
+from fireside.engine_api.messages import Reasoning
 
 
 class ReasoningTracker:

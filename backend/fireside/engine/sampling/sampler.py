@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from fireside.engine.messages import TokenLogprobs
 from fireside.engine.sampling.grammar import Constraint
 from fireside.engine.sampling.noise import REACH, Floats, gumbel_noise
 from fireside.engine.sampling.processors import log_softmax, processor_classes
 from fireside.engine.sampling.processors.dry import breakers_of
 from fireside.engine.sampling.processors.mirostat import Mirostat
 from fireside.engine.sampling.reasoning import ReasoningTracker
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import TokenLogprobs
+from fireside.engine_api.settings import Sampling
 from fireside.errors import ModelError, OptionError
 from fireside.kernels.sampling import MAX_BIASES, DeviceSampling, Draw, Mask
 from fireside.text.tokenizer import Tokenizer

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import fields
 
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.invalid_value import InvalidValueError
 from fireside.server.api.constraints import Constraints
 from fireside.server.api.errors import ApiError

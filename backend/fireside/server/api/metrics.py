@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from fireside.chat.generation.admission import Admission
-from fireside.engine.messages import Usage
+from fireside.engine_api.messages import Usage
 from fireside.worker.supervisor import Supervisor
 
 # Fields of the engine's Status.

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fireside.engine.settings import Tokens
+from fireside.engine_api.settings import Tokens
 from fireside.server.api.errors import ApiError, too_long
 from fireside.text.infill import infill_prompt
 from fireside.text.prompt import RenderedPrompt

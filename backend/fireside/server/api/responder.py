@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
-from fireside.engine.messages import PrefillProgress, Usage, Waiting
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import PrefillProgress, Usage, Waiting
+from fireside.engine_api.settings import Sampling
 from fireside.server.api.errors import ApiError, unavailable
 from fireside.text.output_parser import Delta
 from fireside.text.pipeline import Done, Generation, GenerationError, Output

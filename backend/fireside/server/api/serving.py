@@ -8,7 +8,7 @@ from flask import Blueprint, Response, current_app, request
 from flask.blueprints import BlueprintSetupState
 
 from fireside.chat.generation.admission import RETRY_SECONDS
-from fireside.engine.messages import API_PREFIX
+from fireside.engine_api.messages import API_PREFIX
 from fireside.server.api.errors import ApiError, unavailable
 from fireside.server.api.fields import GenerationOptions
 from fireside.server.api.generated_ids import GeneratedIds

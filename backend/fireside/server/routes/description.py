@@ -9,7 +9,7 @@ from flask import Response, current_app
 
 from fireside import __version__
 from fireside.chat.transfer.exporting import File
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.options import ModelOptions
 from fireside.server.errors import Refusal
 from fireside.server.routing import Routes, View

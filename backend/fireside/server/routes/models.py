@@ -6,7 +6,7 @@ from flask import Response
 from msgspec import Meta
 
 from fireside.chat.commands import Command
-from fireside.engine.settings import SettingField, describe_settings
+from fireside.engine_api.settings import SettingField, describe_settings
 from fireside.server.calls import answer, services
 from fireside.server.models import ListedModel, Status, full_name
 from fireside.server.routing import Routes

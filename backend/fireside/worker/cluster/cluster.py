@@ -15,7 +15,7 @@ from ray.util.placement_group import PlacementGroup
 
 from fireside.engine.kv_cache.page_files import PageFiles
 from fireside.engine.limits import check_tokens
-from fireside.engine.messages import Event, Failed, GenerationRequest, ReplicaStatus, Status
+from fireside.engine_api.messages import Event, Failed, GenerationRequest, ReplicaStatus, Status
 from fireside.errors import CLOSED, FiresideError, ModelError
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions

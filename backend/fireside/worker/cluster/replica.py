@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup
 
-from fireside.engine.messages import (
+from fireside.engine_api.messages import (
     Event,
     Failed,
     Finished,

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
 
 from fireside.engine.kv_cache.pages import digest, page_key
-from fireside.engine.messages import API_PREFIX, GenerationRequest
+from fireside.engine_api.messages import API_PREFIX, GenerationRequest
 from fireside.kernels.paging import PAGE_TOKENS
 
 Target = TypeVar("Target", bound=Hashable)

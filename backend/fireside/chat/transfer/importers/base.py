@@ -20,7 +20,7 @@ from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage
 from fireside.chat.transfer.linking import Links
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.invalid_value import explain
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from fireside.engine.sampling.noise import Floats, Ids
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.text.tokenizer import Tokenizer
 
 

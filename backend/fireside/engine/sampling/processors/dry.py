@@ -6,7 +6,7 @@ import numpy as np
 
 from fireside.engine.sampling.noise import Floats
 from fireside.engine.sampling.processors import LogitsProcessor
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 
 LONGEST_REPEAT = 50  # the penalty is decisive long before this, and must stay finite
 

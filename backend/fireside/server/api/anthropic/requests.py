@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from fireside.engine.settings import Tokens
+from fireside.engine_api.settings import Tokens
 from fireside.server.api.errors import ApiError
 from fireside.server.api.fields import GenerationOptions, Stop, options_of
 from fireside.server.api.openai import requests as chat

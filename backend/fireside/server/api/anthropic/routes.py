@@ -5,7 +5,7 @@ from typing import Any
 from flask import Response
 from msgspec import Struct
 
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.server.api.anthropic.adapter import MessagesAdapter, OutputMessage
 from fireside.server.api.anthropic.requests import CHAT_FIELDS, MessagesRequest, as_chat
 from fireside.server.api.errors import MAX_COUNTED_TOKENS, ApiError, renaming, too_long_to_count

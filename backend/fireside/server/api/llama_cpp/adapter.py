@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from fireside.engine.messages import TokenLogprobs
-from fireside.engine.settings import Sampling
+from fireside.engine_api.messages import TokenLogprobs
+from fireside.engine_api.settings import Sampling
 from fireside.server.api.constraints import answer_rule
 from fireside.server.api.fields import stops
 from fireside.server.api.llama_cpp.requests import LlamaRequest

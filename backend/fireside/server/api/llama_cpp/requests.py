@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from fireside.engine.settings import Sampling, Tokens
+from fireside.engine_api.settings import Sampling, Tokens
 from fireside.server.api.errors import MAX_COUNTED_TOKENS, renaming
 from fireside.server.api.fields import GenerationOptions, Stop, read, without_nulls
 from fireside.server.api.openai.requests import Alternatives, Choices

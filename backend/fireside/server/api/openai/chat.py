@@ -4,7 +4,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fireside.engine.messages import TokenLogprobs
+from fireside.engine_api.messages import TokenLogprobs
 from fireside.server.api.errors import ApiError
 from fireside.server.api.openai import answers
 from fireside.server.api.openai.answers import (

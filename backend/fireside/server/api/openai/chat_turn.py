@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 from fireside.server.api.constraints import answer_rule
 from fireside.server.api.fields import stops
 from fireside.server.api.openai.chat_prompt import chat_prompt

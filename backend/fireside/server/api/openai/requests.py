@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from fireside.engine.settings import Tokens
+from fireside.engine_api.settings import Tokens
 from fireside.server.api.errors import ApiError, blaming
 from fireside.server.api.fields import GenerationOptions, ReplyLength, Stop
 from fireside.server.api.raw_prompts import MAX_CHOICES, RawPrompts

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from fireside.engine.settings import Sampling
+from fireside.engine_api.settings import Sampling
 
 # "context" means that the reply reached the end of the context and could go on in a shorter window.
 FinishReason = Literal["stop", "length", "context", "cancelled"]
