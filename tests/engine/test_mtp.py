@@ -13,7 +13,7 @@ from fireside.engine.speculative.costs import Costs
 from fireside.engine_api.messages import Reasoning
 from fireside.errors import ModelError
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
-from tests.model.oracle import edit_tensors
+from tests.model.checkpoint_files import edit_tensors
 from tests.support.families import write_family
 from tests.support.mtp import Assistant, add_qwen_mtp, assert_as_defined, collect_drafts
 

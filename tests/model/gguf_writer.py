@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import torch
 
-from tests.model.oracle import read_tensors
+from tests.model.checkpoint_files import read_tensors
 
 MIXTRAL_ROLES = {".w1.weight": "gate", ".w3.weight": "up", ".w2.weight": "down"}
 ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import fireside
+from tests.model.checkpoint_files import stored_matrices
 from tests.model.oracle import (
     COMPILED,
     EXACT,
@@ -20,7 +21,6 @@ from tests.model.oracle import (
     refusal,
     run,
     smooth_without_rounding,
-    stored_matrices,
     transformers_logits,
 )
 from tests.support.families import write_family

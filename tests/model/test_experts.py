@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import fireside
+from tests.model.checkpoint_files import edit_config, edit_tensors, read_tensors
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import (
     COMPILED,
@@ -14,12 +15,9 @@ from tests.model.oracle import (
     HALF_SCALES,
     ROUNDED,
     TOKENS,
-    edit_config,
-    edit_tensors,
     error,
     load,
     logits,
-    read_tensors,
     refusal,
     run,
     transformers_logits,

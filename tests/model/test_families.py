@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from tests.model.checkpoint_files import edit_config, edit_tensors, read_tensors
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import (
     COMPILED,
@@ -10,12 +11,9 @@ from tests.model.oracle import (
     HALF_SCALES,
     ROUNDED,
     TOKENS,
-    edit_config,
-    edit_tensors,
     error,
     load,
     logits,
-    read_tensors,
     run,
     smooth_without_rounding,
     transformers_logits,

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from fireside.errors import FiresideError
+from tests.model.checkpoint_files import edit_config
 from tests.model.gguf_writer import write_gguf
-from tests.model.oracle import COMPILED, EXACT, ROUNDED, edit_config, error, load, logits, refusal, run
+from tests.model.oracle import COMPILED, EXACT, ROUNDED, error, load, logits, refusal, run
 
 
 @pytest.mark.parametrize("device", COMPILED)

@@ -13,8 +13,9 @@ from fireside.errors import ModelError
 from fireside.loader.catalog import estimate, list_models
 from fireside.loader.fetching import fetch_weights
 from fireside.options import ModelOptions
+from tests.model.checkpoint_files import edit_config
 from tests.model.gguf_writer import write_gguf
-from tests.model.oracle import edit_config, load, logits, refusal
+from tests.model.oracle import load, logits, refusal
 from tests.support.hub import Hub
 from tests.support.tiny import write_tiny_model
 

@@ -14,7 +14,8 @@ from fireside.loader.loading import load_model
 from fireside.options import ModelOptions
 from fireside.text.tokenizer import load_tokenizer
 from tests.engine.harness import ask, random_prompt
-from tests.model.oracle import EXACT, edit_config, edit_tensors, error, logits, read_tensors, transformers_logits
+from tests.model.checkpoint_files import edit_config, edit_tensors, read_tensors
+from tests.model.oracle import EXACT, error, logits, transformers_logits
 from tests.model.test_experts import as_mxfp4
 from tests.support.families import FAMILIES, write_family
 from tests.support.mtp import Assistant, add_qwen_mtp, assert_as_defined, collect_drafts

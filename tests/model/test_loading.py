@@ -9,7 +9,8 @@ import torch
 from fireside.checkpoints.source import find_weights
 from fireside.engine_api.settings import Sampling
 from fireside.validation import parse
-from tests.model.oracle import edit_config, edit_tensors, load, logits, refusal
+from tests.model.checkpoint_files import edit_config, edit_tensors
+from tests.model.oracle import load, logits, refusal
 from tests.support.tiny import write_tiny_model
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 1234\n"

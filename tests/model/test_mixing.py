@@ -1,19 +1,8 @@
 import pytest
 
+from tests.model.checkpoint_files import edit_tensors, read_tensors
 from tests.model.gguf_writer import write_gguf
-from tests.model.oracle import (
-    COMPILED,
-    EXACT,
-    ROUNDED,
-    edit_tensors,
-    error,
-    load,
-    logits,
-    read_tensors,
-    refusal,
-    run,
-    transformers_logits,
-)
+from tests.model.oracle import COMPILED, EXACT, ROUNDED, error, load, logits, refusal, run, transformers_logits
 from tests.support.tiny import write_tiny_model
 
 

@@ -7,20 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.model.oracle import (
-    COMPILED,
-    HALF_SCALES,
-    ROUNDED,
-    edit_config,
-    edit_tensors,
-    error,
-    load,
-    logits,
-    read_tensors,
-    refusal,
-    run,
-    stored_matrices,
-)
+from tests.model.checkpoint_files import edit_config, edit_tensors, read_tensors, stored_matrices
+from tests.model.oracle import COMPILED, HALF_SCALES, ROUNDED, error, load, logits, refusal, run
 from tests.support.tiny import gptq_groups, gptq_tensors, pack_words, write_tiny_model
 
 UP = "model.layers.0.mlp.up_proj"

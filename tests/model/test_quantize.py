@@ -12,7 +12,8 @@ from fireside.errors import FiresideError
 from fireside.loader.gptq_export import Conversion
 from fireside.quantization import gptq
 from fireside.quantization.gptq import Scheme, round_matrices
-from tests.model.oracle import COMPILED, TOKENS, edit_tensors, error, load, logits, read_tensors, run
+from tests.model.checkpoint_files import edit_tensors, read_tensors
+from tests.model.oracle import COMPILED, TOKENS, error, load, logits, run
 from tests.support.tiny import pack_words, write_tiny_model
 
 ROWS = torch.randint(3, 259, (6, 64), generator=torch.Generator().manual_seed(1)).tolist()

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.model.oracle import EXACT, TOKENS, edit_config, error, load, logits, refusal, run, transformers_logits
+from tests.model.checkpoint_files import edit_config
+from tests.model.oracle import EXACT, TOKENS, error, load, logits, refusal, run, transformers_logits
 from tests.support.tiny import write_tiny_model
 
 ORIGINAL = {"original_max_position_embeddings": 32}

@@ -3,20 +3,8 @@
 import pytest
 import torch
 
-from tests.model.oracle import (
-    COMPILED,
-    EXACT,
-    ROUNDED,
-    edit_config,
-    edit_tensors,
-    error,
-    load,
-    logits,
-    read_tensors,
-    refusal,
-    run,
-    stored_matrices,
-)
+from tests.model.checkpoint_files import edit_config, edit_tensors, read_tensors, stored_matrices
+from tests.model.oracle import COMPILED, EXACT, ROUNDED, error, load, logits, refusal, run
 from tests.support.tiny import write_tiny_model
 
 UP = "model.layers.0.mlp.up_proj"

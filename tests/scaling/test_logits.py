@@ -12,18 +12,9 @@ from fireside.loader import loading
 from fireside.model import decoder as decoder_module
 from fireside.quantization.grouping import take_inputs
 from fireside.quantization.rtn import quantize
+from tests.model.checkpoint_files import stored_matrices
 from tests.model.gguf_writer import write_gguf
-from tests.model.oracle import (
-    COMPILED,
-    EXACT,
-    ROUNDED,
-    TOKENS,
-    error,
-    load,
-    logits,
-    run,
-    stored_matrices,
-)
+from tests.model.oracle import COMPILED, EXACT, ROUNDED, TOKENS, error, load, logits, run
 from tests.model.test_adapters import EVERYWHERE, UNEVEN, write_adapter
 from tests.model.test_experts import as_gptq, assert_kernels_match_the_reference, assert_replayed_steps_match_plain_ones
 from tests.support.families import write_family

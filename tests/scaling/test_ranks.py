@@ -18,7 +18,7 @@ from fireside.errors import DeviceError, OptionError
 from fireside.loader.loading import load_model
 from fireside.options import ModelOptions
 from tests.engine.harness import ask, random_prompt, send
-from tests.model.oracle import edit_tensors
+from tests.model.checkpoint_files import edit_tensors
 from tests.scaling.conftest import workers
 from tests.support.tiny import write_tiny_model
 

@@ -17,7 +17,7 @@ from fireside.text.chat_format import ChatFormat, load_chat_format
 from fireside.text.messages import Message, join_parts
 from fireside.text.pictures import split_pictures
 from fireside.text.tokenizer import load_tokenizer
-from tests.model.oracle import edit_config
+from tests.model.checkpoint_files import edit_config
 from tests.support.vision import blotches, write_seeing
 
 GREEDY = {"temperature": 0, "max_tokens": 4, "ignore_eos": True, "logprobs": 1}
