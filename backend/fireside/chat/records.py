@@ -20,6 +20,7 @@ MAX_NAME = 200
 MAX_CAST = 16
 MAX_LOREBOOKS = 64
 MAX_ATTACHMENTS = 20
+UNSENT_SECONDS = 7 * 86_400  # how long an upload is kept for a draft that only a browser has
 
 Id = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$(?!\n)")]  # means the same in JavaScript
 Name = Annotated[str, Meta(max_length=MAX_NAME)]

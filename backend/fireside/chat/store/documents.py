@@ -7,11 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from fireside.chat.errors import NotFoundError
-from fireside.chat.records import Attachment, Passage
+from fireside.chat.records import UNSENT_SECONDS, Attachment, Passage
 from fireside.chat.store.messages import ANCESTRY
 from fireside.chat.store.transaction import Transaction, to_json
-
-UNATTACHED_SECONDS = 24 * 3600  # a new chat's draft is only in its tab, so nothing here names its documents
 
 _NAMES_ONE = """instr({}, '"document":"')"""  # as in the partial indexes
 _IN_MESSAGES = f"""
@@ -38,7 +36,7 @@ def add(db: Transaction, person: str, id: str, passages: Iterable[Passage]) -> N
     """`passages` is read only if the document is new."""
     is_known = db.one("SELECT 1 FROM documents WHERE id = ?", id)
     sql = "INSERT INTO documents VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET expires = excluded.expires"
-    db.execute(sql, (id, person, time.time() + UNATTACHED_SECONDS))
+    db.execute(sql, (id, person, time.time() + UNSENT_SECONDS))
     if not is_known:
         rows = ((id, each.start, each.place, each.text) for each in passages)
         db.executemany("INSERT INTO passages (document, start, place, text) VALUES (?, ?, ?, ?)", rows)

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.ids import stable_id
-from fireside.chat.records import AttachedPicture, Attachment
+from fireside.chat.records import UNSENT_SECONDS, AttachedPicture, Attachment
 from fireside.chat.store.transaction import Transaction
 from fireside.picture import Picture
-
-UNSENT_SECONDS = 7 * 86_400  # for so long a picture waits for a draft that only a browser has
 
 # The condition of the index messages_with_pictures. In a text these quotes would be escaped.
 _HAS_PICTURES = """instr(attachments, '"picture":{')"""
