@@ -138,18 +138,17 @@ def test_a_frozen_tab_holds_up_nobody_and_catches_up(new_tab):
     expect(frozen.page.locator(paragraphs)).to_have_text(other.page.locator(paragraphs).all_text_contents())
 
 
-def test_a_paste_of_two_megabytes_is_refused_in_words_and_kept(new_tab):
+def test_a_paste_of_two_megabytes_is_kept_and_searched(new_tab):
     tab = new_tab(permissions=["clipboard-read", "clipboard-write"]).open("Hi", "Hello")
     tab.page.evaluate("navigator.clipboard.writeText('Twenty characters. \\n'.repeat(100_000))")
     tab.box.press("Control+v")
     pasted = tab.page.get_by_role("button", name=re.compile("^Pasted text"))
     expect(pasted).to_be_visible()
-    tab.button("Send").click()
-    expect(tab.alert).to_contain_text("context")
+    expect(pasted).to_contain_text("Searched")
     tab.page.reload()
     expect(pasted).to_be_visible()
-    tab.button("Remove Pasted text").click()
-    expect(tab.ask("Never mind")).to_have_text(GREETING)
+    expect(tab.ask("How many characters?")).to_have_text(GREETING)
+    expect(tab.page.get_by_role("list", name="Sources")).to_contain_text("Pasted text")
 
 
 def test_a_refused_first_message_leaves_no_empty_conversation(tab):
