@@ -65,6 +65,6 @@ def test_the_installed_command_serves_the_page_and_answers(installed, pytestconf
         expect.set_options(timeout=PATIENCE_MS)
         tab = Tab(page, server).go()
         tab.open_settings()
-        tab.settings.get_by_role("spinbutton", name="Temperature").fill("0")
+        tab.settings.get_by_role("textbox", name="Temperature").fill("0")
         expect(tab.ask("What is the capital of France?")).to_contain_text("Paris")
         assert missing == []

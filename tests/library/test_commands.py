@@ -5,11 +5,13 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 from click.testing import CliRunner
 
 from fireside.cli.main import commands
 from fireside.errors import OptionError
+from tests.support.server import wait_for
 
 
 def run(*args, typed=None):
@@ -43,8 +45,10 @@ def test_ctrl_c_at_the_prompt_of_a_terminal_does_not_end_the_chat(tiny):
         os.close(terminal)
         while chat.stdout.read(1) not in (b">", b""):
             pass
+        # Python drops an interrupt that comes while input() is still flushing its prompt.
+        wait_for(lambda: psutil.Process(chat.pid).status() == psutil.STATUS_SLEEPING)
         chat.send_signal(signal.SIGINT)
-        os.write(keyboard, b"\n/quit\n")  # Python sees a signal that came just before its read only at the next line.
+        os.write(keyboard, b"\n/quit\n")
         _, hints = chat.communicate()
     os.close(keyboard)
     assert chat.returncode == 0
