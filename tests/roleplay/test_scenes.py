@@ -101,7 +101,7 @@ def test_a_card_is_honoured_and_its_greetings_are_swipes(server):
 
 @pytest.mark.parametrize("prompt_format", FORMATS)
 def test_the_model_chooses_among_the_names_and_a_change_of_speaker_reads_only_the_new_turn(server, prompt_format):
-    play = Play(server, prompt_format=prompt_format, sampling={"temperature": 10})
+    play = Play(server, prompt_format=prompt_format, sampling={"temperature": 10, "seed": 1})
     turns = play.answers(turns=18)
     assert (len(turns), {turn["name"]: turn["speaker"] for turn in turns}) == (18, play.ids)
     assert all(before["name"] != turn["name"] for before, turn in itertools.pairwise(turns))
