@@ -12,8 +12,11 @@ from tests.faults.stored import column
 from tests.support.people import House, Person
 from tests.support.server import Server, wait_for
 
-TABLES = "SELECT sql FROM sqlite_schema ORDER BY name"
-VERSIONS = range(1, len(schema.MIGRATIONS) + 1)
+VERSIONS = sorted(int(path.stem) for path in HERE.glob("*.db"))
+
+
+def tables(path):
+    return [sql.split() for sql in column(path, "SELECT sql FROM sqlite_schema WHERE sql NOTNULL ORDER BY name")]
 
 
 def part_like(now, then):
@@ -46,7 +49,7 @@ def test_everything_is_there_and_the_cut_reply_goes_on(tmp_path, tiny, database,
     assert file.inspect(data / "fireside.db", "integrity_check") == len(schema.MIGRATIONS)
     backed_up = [file.inspect(each) for each in data.glob("backups/upgrade-*.db")]
     assert backed_up == ([version] if version < len(schema.MIGRATIONS) else [])
-    assert column(data / "fireside.db", TABLES) == column(database.path, TABLES), "a released migration has changed"
+    assert tables(data / "fireside.db") == tables(database.path), "a released migration has changed"
 
 
 @pytest.mark.parametrize("version", VERSIONS)

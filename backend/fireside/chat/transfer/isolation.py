@@ -54,7 +54,10 @@ def run_isolated(read: Callable[[str, bytes], Result], name: str, data: bytes) -
 
 
 def _main() -> None:
-    read, name, data = pickle.load(sys.stdin.buffer)
+    try:
+        read, name, data = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):  # the parent died while it sent them
+        return
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     memory = BASE_MEMORY + min(MEMORY_PER_BYTE * len(data), psutil.virtual_memory().available * 3 // 4)
     seconds = BASE_SECONDS + SECONDS_PER_MB * len(data) // 2**20
