@@ -20,6 +20,7 @@ MAX_NAME = 200
 MAX_CAST = 16
 MAX_LOREBOOKS = 64
 MAX_ATTACHMENTS = 20
+MAX_WITNESSES = 1000
 UNSENT_SECONDS = 7 * 86_400  # how long an upload is kept for a draft that only a browser has
 
 Id = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$(?!\n)")]  # means the same in JavaScript
@@ -27,6 +28,9 @@ Name = Annotated[str, Meta(max_length=MAX_NAME)]
 Prose = Annotated[str, Meta(max_length=100_000)]
 Ids = Annotated[tuple[Id, ...], Meta(max_length=MAX_LOREBOOKS)]
 Count = Annotated[int, Meta(ge=0, le=2**24)]
+Witness = Annotated[str, Meta(pattern=r"^@?[A-Za-z0-9_-]{1,64}$(?!\n)")]  # a character, the narrator, or @ and a person
+Witnesses = Annotated[tuple[Witness, ...], Meta(max_length=MAX_WITNESSES)]
+View = tuple[str, ...]  # witnesses. It holds the messages that all of them witnessed
 Kind = Literal["chat", "notepad"]
 Access = Literal["own", "play", "read"]
 Answers = Literal["always", "asked", "round"]  # when the model speaks in a room
@@ -87,6 +91,31 @@ class Preset(msgspec.Struct, frozen=True):
     id: Id
     name: Name
     settings: Settings
+
+
+class QuickReply(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A button that sends its text, puts it in the draft, or regenerates the last reply with it as the direction."""
+
+    id: Id
+    label: Name
+    text: Prose
+    action: Literal["send", "insert", "direct"] = "send"
+    shown_in: Literal["all", "scenes", "chats", "none"] = "all"
+
+
+class Audience(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Who witnessed a message: those in `whisper` alone, or else everyone but the `absent`."""
+
+    whisper: Witnesses = ()
+    absent: Witnesses = ()
+
+    def includes(self, *view: str) -> bool:
+        return all(each in self.whisper if self.whisper else each not in self.absent for each in view)
+
+
+def as_witness(person: str) -> str:
+    """Marked, since a character may have any id, a person's too."""
+    return f"@{person}"
 
 
 class AttachedPicture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -200,6 +229,8 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     lore: tuple[str, ...] = ()  # the marks of the sticky and cooling entries that this reply set off
     variables: dict[str, str] = {}  # that its macros set, which hold on its branch
     author: str | None = None  # the person who wrote it
+    audience: Audience = Audience()
+    direction: str = ""  # what this reply alone was told
     content: str
     reasoning: str = ""  # a reply's, which came before its content
     reasoning_seconds: Annotated[float, Meta(ge=0)] = 0.0

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from fireside.chat.prompt.builder import History, Prompt
-from fireside.chat.records import Message
+from fireside.chat.records import NARRATOR, Message, View
 from fireside.chat.retrieval.retriever import Retriever
+from fireside.chat.store import conversations
 from fireside.chat.store.conversations import State
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
@@ -35,6 +36,9 @@ class SpeakerPolicy(Protocol):
 
     def answers_unasked(self, state: State) -> bool: ...
 
+    def next_witnesses(self, db: Transaction, state: State) -> list[str]:
+        """Who may speak unasked. It is never empty."""
+
     def assign(
         self, db: Transaction, person: str, state: State, reply: Message, speaker: str | None, replaced: Message | None
     ) -> Message:
@@ -55,5 +59,14 @@ class ChatContext:
     toolbox: Toolbox
     retriever: Retriever
 
-    def history(self, model: RemoteModel, conversation: str, person: str, below: str | None = None) -> History:
-        return self.prompt_builder(self.database, History.load(self.database, model, conversation, below), person)
+    def history(
+        self, model: RemoteModel, conversation: str, person: str, below: str | None = None, view: View = (NARRATOR,)
+    ) -> History:
+        return self.prompt_builder(self.database, History.load(self.database, model, conversation, below, view), person)
+
+    def views(self, conversation: str) -> list[View]:
+        """Those from which the next reply may be written, the likeliest first. Each has a window to keep ready."""
+        with self.database.read() as db:
+            witnesses = self.speakers.next_witnesses(db, conversations.state(db, conversation))
+            distinct = {conversations.state(db, conversation, (each,)).view: (each,) for each in reversed(witnesses)}
+        return list(reversed(distinct.values()))

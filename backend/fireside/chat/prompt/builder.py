@@ -14,7 +14,7 @@ import xxhash
 
 from fireside.chat import records
 from fireside.chat.prompt.pictures import with_pictures
-from fireside.chat.records import Attachment, Memory, Settings
+from fireside.chat.records import NARRATOR, Attachment, Audience, Memory, Settings, View
 from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, documents, messages
 from fireside.chat.store.conversations import State, WindowState
@@ -51,6 +51,7 @@ class Turn(NamedTuple):
     speaker: str | None = None
     lore: tuple[str, ...] = ()
     call: records.ToolCall | None = None  # whose result the message is
+    audience: Audience = Audience()
 
 
 class OfferedTool(NamedTuple):
@@ -87,37 +88,48 @@ class History:
     reserved: int = 0  # tokens of the context that the window must leave alone
     documents: dict[str, str] = field(default_factory=dict)  # names by id, of the whole branch
     tools: tuple[OfferedTool, ...] = ()
+    view: View = (NARRATOR,)  # with no part to play, the model is the narrator
 
     @classmethod
-    def load(cls, database: Database, model: RemoteModel, conversation: str, below: str | None = None) -> "History":
-        """Up to the leaf, or with `below` the messages above that one."""
+    def load(
+        cls,
+        database: Database,
+        model: RemoteModel,
+        conversation: str,
+        below: str | None = None,
+        view: View = (NARRATOR,),
+    ) -> "History":
+        """What `view` witnessed up to the leaf, or with `below` above that message."""
         turns: list[Turn] = []
         characters_wanted = 2 * model.info.context * MAX_CHARACTERS_PER_TOKEN
         lacks_question = False  # of a tool call, which the window never parts from it
         with database.read() as db:
-            state = conversations.state(db, conversation)
+            state = conversations.state(db, conversation, view)
             names_people = len(conversations.members(db, conversation)) > 1 and not (state.scene and state.scene.cast)
             id = messages.get(db, conversation, below).parent if below else state.leaf
-            searched = documents.on_branch(db, conversation, id)
+            searched = documents.on_branch(db, conversation, id, view)
             while id and (characters_wanted > 0 or lacks_question):
                 stored = messages.get(db, conversation, id)
                 text = with_attachments(stored.content, stored.attachments)
                 if stored.role == "tool":
                     text = result_text(stored.status, text, stored.error) if stored.call else ""
                 is_caller = stored.role == "assistant" and turns and turns[-1].call
-                if (text.strip() or stored.attachments or is_caller) and not (stored.hidden or stored.deleted):
+                is_given = stored.audience.includes(*view) and not (stored.hidden or stored.deleted)
+                if is_given and (text.strip() or stored.attachments or is_caller):
                     token_ids = messages.token_ids(db, conversation, id) if stored.role == "assistant" else ()
                     message = Message(stored.role, text, stored.name, token_ids, reasoning=stored.reasoning)
                     if names_people and stored.author and stored.name:  # few templates show a message's name
                         message = Message(stored.role, f"{stored.name}: {text}")
                     message = with_pictures(database, model, message, stored.attachments)
-                    turns.append(Turn(id, stored.depth, message, stored.speaker, stored.lore, stored.call))
+                    turns.append(
+                        Turn(id, stored.depth, message, stored.speaker, stored.lore, stored.call, stored.audience)
+                    )
                     longest = 2 * model.info.context if stored.call else len(text)  # a result will be shortened
                     characters_wanted -= min(len(text), longest) + 4 * MAX_CHARACTERS_PER_TOKEN
                     lacks_question = bool(stored.call) or (lacks_question and stored.role != "user")
                 id = stored.parent
         reserved = sources_budget(model) if searched else 0
-        return cls(model, state, turns[::-1], is_whole=id is None, reserved=reserved, documents=searched)
+        return cls(model, state, turns[::-1], is_whole=id is None, reserved=reserved, documents=searched, view=view)
 
     @cached_property
     def format(self) -> ChatFormat:
@@ -258,8 +270,9 @@ def keep_window(database: Database, state: State, prompt: Prompt) -> None:
 
     if moved(state) != (state.memory, state.window_state):
         with database.write() as db:
-            memory, window_state = moved(conversations.state(db, state.id))  # the summary may have been edited since
-            conversations.change(db, state.id, memory=memory, window_state=window_state)
+            memory, window_state = moved(conversations.state(db, state.id, state.view))  # it may have been edited since
+            conversations.change(db, state.id, memory=memory)
+            conversations.save_window(db, state.id, state.view, window_state)
 
 
 def reply_room(model: RemoteModel, settings: Settings) -> int:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.library_items import Character, Persona
-from fireside.chat.records import NARRATOR, PLAYER, MessageRole, Scene
+from fireside.chat.records import NARRATOR, PLAYER, MessageRole, Scene, View
 from fireside.chat.roleplay.library import Parsed, parsed
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.store import library as rows
@@ -50,7 +50,8 @@ class LoadedScene:
     books: list[AttachedBook]
 
     @classmethod
-    def load(cls, db: Transaction, state: State) -> "LoadedScene":
+    def load(cls, db: Transaction, state: State, view: View = ()) -> "LoadedScene":
+        """Its variables are as the messages of `view` have set them."""
         scene, cast = state.scene or Scene(), []
         books: dict[str, AttachedBook] = {}
         for member in scene.cast:
@@ -65,7 +66,7 @@ class LoadedScene:
                 players[person] = Player(stored.id, persona.name, "user", persona.description)
         if not players:  # not even its owner, so it has been deleted since `state` was read
             raise NotFoundError("There is no such conversation.")
-        scene = replace(scene, variables=scene.variables | messages.variables(db, state.id, state.leaf))
+        scene = replace(scene, variables=scene.variables | messages.variables(db, state.id, state.leaf, view))
         return cls(scene, cast, players, list(books.values()))
 
     @property

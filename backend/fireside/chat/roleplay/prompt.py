@@ -38,12 +38,14 @@ def with_scene(database: Database, history: History, person: str) -> History:
     if not history.state.scene:
         return history
     with database.read() as db:
-        scene = LoadedScene.load(db, history.state)
+        scene = LoadedScene.load(db, history.state, history.view)
     state = msgspec.structs.replace(
         history.state, settings=msgspec.structs.replace(history.state.settings, pin_system=True)
     )
     loaded = history.is_whole, history.reserved, history.documents
-    history = SceneHistory(history.model, state, [], *loaded, scene=scene, person=person, chat=history.turns)
+    history = SceneHistory(
+        history.model, state, [], *loaded, view=history.view, scene=scene, person=person, chat=history.turns
+    )
     turns = history.example_turns()
     for turn in history.chat:
         turns += history.lines(turn, turns[-1] if turns else None)

@@ -3,7 +3,7 @@
 from fireside.chat.errors import ConflictError
 from fireside.chat.generation.context import Generate, Round
 from fireside.chat.prompt.builder import History
-from fireside.chat.records import Message
+from fireside.chat.records import NARRATOR, Message
 from fireside.chat.roleplay import scenes, turn_order
 from fireside.chat.roleplay.cast import LoadedScene, Speaker
 from fireside.chat.roleplay.prompt import SceneHistory
@@ -20,6 +20,10 @@ class SceneSpeakers:
 
     def answers_unasked(self, state: State) -> bool:
         return not (state.scene and state.scene.cast) or (state.scene.order != "manual" and not _all_muted(state))
+
+    def next_witnesses(self, db: Transaction, state: State) -> list[str]:
+        cast = state.scene.cast if state.scene else ()
+        return [each.character for each in cast if not (each.muted or each.character in state.away)] or [NARRATOR]
 
     def assign(
         self, db: Transaction, person: str, state: State, reply: Message, speaker: str | None, replaced: Message | None

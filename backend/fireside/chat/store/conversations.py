@@ -7,7 +7,20 @@ from typing import Any
 import msgspec
 
 from fireside.chat.errors import ConflictError, NotFoundError
-from fireside.chat.records import Access, Answers, Conversation, Draft, Kind, Listing, Member, Memory, Scene, Settings
+from fireside.chat.records import (
+    Access,
+    Answers,
+    Audience,
+    Conversation,
+    Draft,
+    Kind,
+    Listing,
+    Member,
+    Memory,
+    Scene,
+    Settings,
+    View,
+)
 from fireside.chat.store.transaction import Transaction, decoded, to_json
 from fireside.chat.store.words import index_text
 
@@ -48,6 +61,8 @@ class State(msgspec.Struct, frozen=True):
     scene: Scene | None
     answers: Answers
     cache_salt: str  # equal for conversations that the same people may read
+    away: tuple[str, ...] = ()  # the witnesses who miss what is said now
+    view: View = ()  # whose `window_state` this is. Views that have missed nothing share the empty one's
 
 
 def create(db: Transaction, person: str, id: str, kind: Kind, title: str, settings: Settings) -> bool:
@@ -144,11 +159,30 @@ def get(db: Transaction, person: str, id: str) -> Conversation:
     return msgspec.convert(fields, Conversation, strict=False)
 
 
-def state(db: Transaction, id: str) -> State:
+def state(db: Transaction, id: str, view: View = ()) -> State:
+    """A view's window begins as the shared one, whose pages it goes on using up to the first message that it missed."""
     row = _found(db.execute("SELECT * FROM conversations WHERE id = ?", (id,)).fetchone())
-    return msgspec.convert(
-        decoded(row, "settings", "memory", "window_state", "scene") | {"cache_salt": " ".join(member_ids(db, id))},
-        State,
+    fields = decoded(row, "settings", "memory", "window_state", "scene", "away", "view_windows")
+    if view and first_missed(db, id, view) is not None:
+        fields |= {"view": view, "window_state": fields["view_windows"].get(" ".join(view), fields["window_state"])}
+    return msgspec.convert(fields | {"cache_salt": " ".join(member_ids(db, id))}, State)
+
+
+def save_window(db: Transaction, id: str, view: View, window_state: WindowState) -> None:
+    """`view` is that of a `State`."""
+    if not view:
+        change(db, id, window_state=window_state)
+        return
+    sql = "UPDATE conversations SET view_windows = json_set(view_windows, ?, json(?)) WHERE id = ?"
+    db.execute(sql, (f'$."{" ".join(view)}"', to_json(window_state), id))
+
+
+def first_missed(db: Transaction, id: str, view: View) -> int | None:
+    """The least depth, on any branch, of a message that is not in the view."""
+    sql = "SELECT audience, min(depth) FROM messages WHERE conversation = ? AND audience != '{}' GROUP BY audience"
+    rows = db.execute(sql, (id,))
+    return min(
+        (depth for each, depth in rows if not msgspec.json.decode(each, type=Audience).includes(*view)), default=None
     )
 
 

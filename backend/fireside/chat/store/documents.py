@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from fireside.chat.errors import NotFoundError
-from fireside.chat.records import UNSENT_SECONDS, Attachment, Passage
+from fireside.chat.records import UNSENT_SECONDS, Attachment, Passage, View
 from fireside.chat.store.messages import ANCESTRY
 from fireside.chat.store.transaction import Transaction, to_json
 
@@ -77,13 +77,14 @@ def delete_unused(db: Transaction) -> None:
     db.execute(f"DELETE {_UNUSED}", (time.time(),))
 
 
-def on_branch(db: Transaction, conversation: str, until: str | None) -> dict[str, str]:
+def on_branch(db: Transaction, conversation: str, until: str | None, view: View) -> dict[str, str]:
     """The names, by id, of those that the model may see in the messages down to `until`."""
     here = f"{_IN_MESSAGES} AND conversation = ?1 AND {_NAMED} NOT NULL AND NOT (hidden OR deleted)"
     if not db.one(f"SELECT 1 FROM {here}", conversation):  # spares most conversations the walk to the root
         return {}
-    sql = f"SELECT {_NAMED}, json_extract(a.value, '$.name') FROM {here} AND m.key IN ({ANCESTRY}) ORDER BY depth"
-    return dict(db.execute(sql, (conversation, until, 0)).fetchall())
+    sql = f"SELECT {_NAMED}, json_extract(a.value, '$.name') FROM {here} AND m.key IN ({ANCESTRY})"
+    sql += f" AND witnessed(audience{', ?' * len(view)}) ORDER BY depth"
+    return dict(db.execute(sql, (conversation, until, 0, *view)).fetchall())
 
 
 def passages(db: Transaction, id: str, start: int = 0, end: int = 2**62) -> list[Passage]:

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from fireside.chat.errors import StorageError
+from fireside.chat.records import Audience
 from fireside.chat.store import schema
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.store.words import index_text
@@ -30,6 +31,10 @@ class RetryError(StorageError):
     """A statement was interrupted, or kept waiting for too long."""
 
 
+def _witnessed(audience: str, *view: str) -> bool:
+    return msgspec.json.decode(audience, type=Audience).includes(*view)
+
+
 def connect(path: Path, mode: Mode) -> Transaction:
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         raise StorageError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with 3.37 or later.")
@@ -37,6 +42,7 @@ def connect(path: Path, mode: Mode) -> Transaction:
     connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False, factory=Transaction)
     connection.row_factory = sqlite3.Row
     connection.create_function("index_text", 1, index_text, deterministic=True)
+    connection.create_function("witnessed", -1, _witnessed, deterministic=True)
     return connection
 
 

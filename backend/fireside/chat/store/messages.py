@@ -6,7 +6,17 @@ from collections.abc import Sequence
 import msgspec
 
 from fireside.chat.errors import NotFoundError
-from fireside.chat.records import Attachment, Message, PromptDigest, Source, Token, ToolCall, generated_ids
+from fireside.chat.records import (
+    Attachment,
+    Audience,
+    Message,
+    PromptDigest,
+    Source,
+    Token,
+    ToolCall,
+    View,
+    generated_ids,
+)
 from fireside.chat.store import conversations
 from fireside.chat.store.transaction import Transaction, to_json
 from fireside.chat.store.words import index_text
@@ -55,16 +65,17 @@ def everything(db: Transaction, conversation: str) -> list[Message]:
     return _select(db, "conversation = ? ORDER BY key", conversation)
 
 
-def variables(db: Transaction, conversation: str, until: str | None) -> dict[str, str]:
-    """As the messages down to `until` have set them."""
+def variables(db: Transaction, conversation: str, until: str | None, view: View = ()) -> dict[str, str]:
+    """As the messages of `view` down to `until` have set them."""
     setting = "FROM messages WHERE conversation = ?1 AND variables != '{}'"
     if not db.one(f"SELECT 1 {setting}", conversation):  # spares most conversations the walk to the root
         return {}
-    sql = f"SELECT variables {setting} AND NOT deleted AND key IN ({ANCESTRY}) ORDER BY depth"
+    sql = f"SELECT variables, audience {setting} AND NOT deleted AND key IN ({ANCESTRY}) ORDER BY depth"
     return {
         name: value
-        for row in db.column(sql, conversation, until, 0)
-        for name, value in msgspec.json.decode(row).items()
+        for values, audience in db.execute(sql, (conversation, until, 0))
+        if msgspec.json.decode(audience, type=Audience).includes(*view)
+        for name, value in msgspec.json.decode(values).items()
     }
 
 
@@ -164,6 +175,7 @@ def _columns(message: Message) -> dict[str, object]:
     words = index_text(searchable(message))
     return msgspec.structs.asdict(message) | {
         "attachments": to_json(message.attachments),
+        "audience": to_json(message.audience),
         "call": to_json(message.call),
         "usage": to_json(message.usage),
         "prompt": to_json(message.prompt),
@@ -183,6 +195,8 @@ def from_row(row: sqlite3.Row) -> Message:
     return Message(
         **{name: row[name] for name in plain},
         author=row["author"],
+        audience=msgspec.json.decode(row["audience"], type=Audience),
+        direction=row["direction"],
         reasoning=row["reasoning"],
         reasoning_seconds=row["reasoning_seconds"],
         hidden=bool(row["hidden"]),

@@ -23,6 +23,7 @@ _IS_NEWER = {
 }
 _JSON = {  # in any format
     *("settings", "memory", "bookmark", "window_state", "scene", "draft", "options"),
+    *("audience", "away", "view_windows"),
     *("call", "config", "tools", "sources"),
     *("lore", "usage", "attachments", "variables", "prompt", "document", "tags", "lorebooks"),
 }

@@ -43,6 +43,8 @@ class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     speaker: Id | None = None
     lore: tuple[str, ...] = ()
     variables: dict[str, str] = {}
+    audience: records.Audience = records.Audience()
+    direction: str = ""
     content: str
     reasoning: str = ""
     reasoning_seconds: Time = 0.0
