@@ -37,7 +37,7 @@ def test_the_owner_comes_in_once_by_the_link_and_keeps_what_was_there(tmp_path, 
         assert chat.id in [each["id"] for each in house.owner.api.get("/conversations")]
         assert house.join(secret, "Second").status_code == 404
         house.restart(wait=False)
-        assert house.owner.api.get("/session")["person"] == {"id": "owner", "name": "Olive"}
+        assert house.owner.api.get("/session")["person"] == {"id": "owner", "name": "Olive", "role": "administrator"}
         assert house.join(secret, "Second").status_code == 404
     finally:
         house.stop()

@@ -1,4 +1,4 @@
-"""Every route and socket event of the app itself, tried by each kind of caller. What each may do is restated here."""
+"""Every route and socket event of the app itself, tried by each kind of caller."""
 
 import re
 from contextlib import closing
@@ -12,33 +12,19 @@ from fireside.server import access
 from fireside.server.app import create_app
 from fireside.server.auth.accounts import Caller
 from fireside.server.errors import ForbiddenError
+from fireside.server.permissions import IN_A_CONVERSATION, Who
+from fireside.server.routing import who_may_call
 from fireside.server.services import Services
+from fireside.server.sockets import EVENTS
 from fireside.server.transport.loop import make_loop
 from fireside.server.transport.site import Site
 from tests.support.client import Chat, Tab, new_id
 
 C = "/api/conversations/<conversation>"
 PUBLIC = {"GET /health", "GET /api/session", "POST /api/session", "POST /api/people", "POST /api/link-checks"}
-FOR_READERS = {
-    f"{method} {C}{rest}"
-    for method, rests in {
-        "GET": ["", "/draft", "/messages", "/messages/<message>/tokens", "/players", "/players/<id>/portrait"],
-        "PATCH": [""],  # with no fields; test_rooms tries each
-        "POST": ["/forks", "/leave"],
-    }.items()
-    for rest in rests
-}
-FOR_PLAYERS = FOR_READERS | {f"PUT {C}/draft", f"PATCH {C}/messages/<message>"}
-FOR_PLAYERS |= {f"POST {C}/{rest}" for rest in ("messages", "replies", "stop", "messages/<message>/continue")}
-FOR_PLAYERS |= {f"POST {C}/messages/<message>/approval"}
-FOR_THE_OWNER = {"GET /api/models", "PUT /api/model", "DELETE /api/model", "POST /api/downloads"}
-FOR_THE_OWNER |= {"DELETE /api/model/switch"}
-FOR_THE_OWNER |= {"DELETE /api/downloads", "POST /api/invitations", "DELETE /api/people/<member>"}
-FOR_THE_OWNER |= {"POST /api/tool-servers", "POST /api/tool-servers/<server>/connect"}
-FOR_THE_OWNER |= {"PATCH /api/tool-servers/<server>", "DELETE /api/tool-servers/<server>"}
+CHANGES_BY_READERS = {f"PATCH {C}", f"POST {C}/forks", f"POST {C}/leave"}  # test_rooms tries each field of the PATCH
 API_AT_THE_ROOT = {"GET /metrics", "GET /props", "GET /tokenizer_info"}
 API_AT_THE_ROOT |= {"POST /completion", "POST /tokenize", "POST /detokenize"}
-FOR_THE_TERMINAL = {"POST /api/password-resets"}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +39,11 @@ def built(tmp_path_factory):
 def routes(built):
     rules = built[0].url_map.iter_rules()
     return {f"{method} {rule.rule}": rule for rule in rules for method in rule.methods - {"HEAD", "OPTIONS"}}
+
+
+@pytest.fixture(scope="module")
+def declared(built, routes):
+    return {route: who_may_call(built[0], rule.endpoint) for route, rule in routes.items()}
 
 
 @pytest.fixture(scope="module")
@@ -76,15 +67,17 @@ def room(house):
     return chat, {"conversation": chat.id, "message": chat.reply()["id"], "member": house.ann.id}
 
 
-def test_every_route_and_event_says_what_it_needs(routes, events):
-    assert {rule.endpoint for rule in routes.values()} | {f"socket.{event}" for event in events} == set(
-        access.PERMISSIONS
-    )
+def test_every_route_and_event_declares_who_may_call_it(declared, events):
+    assert [route for route, who in declared.items() if not who] == []
+    assert events == set(EVENTS)
+    for route, who in declared.items():
+        assert bool(who & IN_A_CONVERSATION) == ("<conversation>" in route), route
+    assert {route for route, who in declared.items() if Who.READER in who and route[:3] != "GET"} == CHANGES_BY_READERS
 
 
-def test_one_that_does_not_say_is_refused(built):
+def test_one_that_does_not_is_refused_even_to_the_servers_owner(built):
     with pytest.raises(ForbiddenError):
-        access.authorize(built[1], Caller("guest"), "new.route", "/api/new", {})
+        access.authorize(built[1], Caller("owner"), None, "new.route", "/api/new", {})
 
 
 @pytest.mark.parametrize("stranger", ["nobody", "signed out", "revoked key", "invitation"])
@@ -114,7 +107,7 @@ def test_a_key_opens_only_the_api(house, routes):
     assert let_in == {route for route in routes if " /v1/" in route} | API_AT_THE_ROOT
 
 
-@pytest.mark.parametrize("who", ["ben", "owner"])
+@pytest.mark.parametrize("who", ["ben", "kit", "ada", "owner"])
 def test_another_person_finds_nothing_of_mine(house, routes, events, who):
     other, (chat, ids) = getattr(house, who), room(house)
     for route in routes:
@@ -132,34 +125,49 @@ def test_another_person_finds_nothing_of_mine(house, routes, events, who):
     house.ann.api.put("/presets/mine", {"name": "Secret", "settings": {}})
     house.ann.api.put(f"/characters/{(card := new_id())}", {"name": "Secret"})
     for route in routes:
-        if "shelf>/<id>" in route and not route.startswith("PUT"):
+        if "collection>/<id>" in route and not route.startswith("PUT"):
             assert call(house, route, other.api.headers, id=card).status_code == 404, route
-    assert other.api.call("PUT", f"/characters/{card}", {"name": "Mine now"}).status_code == 409
+    assert other.api.call("PUT", f"/characters/{card}", {"name": "Mine now"}).status_code in (403, 409)
     lists = ("/conversations", "/export", "/search?q=Secret", "/presets", "/characters", "/personas", "/lorebooks")
     assert "Secret" not in str([other.api.get(path) for path in lists])
 
 
-def test_only_the_servers_owner_manages_models_and_people(house, routes):
+@pytest.mark.parametrize(
+    ("role", "is_not"),
+    [
+        ("administrator", Who.TERMINAL | Who.SERVER_OWNER),
+        ("member", Who.TERMINAL | Who.SERVER_OWNER | Who.ADMINISTRATOR),
+        ("managed", Who.TERMINAL | Who.SERVER_OWNER | Who.ADMINISTRATOR | Who.UNMANAGED),
+    ],
+)
+def test_each_role_is_refused_just_what_is_declared(house, declared, role, is_not):
+    guest = house.appoint(house.newcomer(), role)
+    own, spared = Chat(guest), {"DELETE /api/session"}
+    if role == "administrator":  # it would be obeyed, and other tests share the server
+        spared |= {route for route, who in declared.items() if Who.ADMINISTRATOR in who and route[:3] != "GET"}
+    tried = sorted(set(declared) - spared, key=lambda route: (route == f"DELETE {C}", route))
+    statuses = {route: call(house, route, guest.api.headers, conversation=own.id).status_code for route in tried}
+    assert {route for route in tried if statuses[route] == 403} == {each for each in tried if declared[each] & is_not}
+    assert 500 not in statuses.values()
+
+
+def test_a_member_sees_and_revokes_only_their_own_credentials(house):
     guest, key = house.newcomer(), house.ann.make_key()
-    tried = sorted(set(routes) - {"DELETE /api/session"})
-    ids = {"member": house.ann.id, "credential": key["id"]}
-    statuses = {route: call(house, route, guest.api.headers, **ids).status_code for route in tried}
-    assert {route for route in tried if statuses[route] == 403} == FOR_THE_OWNER | FOR_THE_TERMINAL
-    assert statuses["DELETE /api/passes/<credential>"] == 404
+    assert guest.api.call("DELETE", f"/passes/{key['id']}").status_code == 404
     assert [each["id"] for each in guest.api.get("/passes")] == [guest.device]
     assert house.owner.api.call("POST", "/password-resets", {"name": "Ann", "password": "x" * 8}).status_code == 403
 
 
-@pytest.mark.parametrize(("granted", "allowed"), [("read", FOR_READERS), ("play", FOR_PLAYERS)])
-def test_a_member_does_only_what_they_were_let_in_for(house, routes, events, granted, allowed):
+@pytest.mark.parametrize(("granted", "is_not"), [("read", Who.PLAYER | Who.OWNER), ("play", Who.OWNER)])
+def test_a_member_does_only_what_they_were_let_in_for(house, declared, events, granted, is_not):
     chat, ids = room(house)
-    inside, let_in = {route for route in routes if "<conversation>" in route}, set()
+    inside, refused = {route for route in declared if "<conversation>" in route}, set()
     for route in inside:
         chat.share(house.ben, granted)  # again, since one route is the way out
-        if call(house, route, house.ben.api.headers, **ids).status_code != 403:
-            let_in.add(route)
-    assert let_in == allowed
+        if call(house, route, house.ben.api.headers, **ids).status_code == 403:
+            refused.add(route)
+    assert refused == {route for route in inside if declared[route] & is_not}
     chat.share(house.ben, granted)
     with Tab(house.ben) as tab:
         refused = {event for event in events - {"connect"} if tab.socket.call(event, {"conversation": chat.id})}
-    assert refused == ({"typing"} if granted == "read" else set())
+    assert refused == {event for event in events if EVENTS[event] & is_not}

@@ -45,6 +45,20 @@ class House(Server):
     def ben(self):
         return self.newcomer("Ben")
 
+    @cached_property
+    def kit(self):
+        """A managed account."""
+        return self.appoint(self.newcomer("Kit"), "managed")
+
+    @cached_property
+    def ada(self):
+        """A second administrator."""
+        return self.appoint(self.newcomer("Ada"), "administrator")
+
+    def appoint(self, person, role):
+        self.owner.api.patch(f"/people/{person.id}", {"role": role})
+        return person
+
     def invite(self, **fields):
         return self.owner.api.post("/invitations", fields)["url"].partition("#")[2]
 

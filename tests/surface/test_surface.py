@@ -12,7 +12,7 @@ import requests
 
 import fireside
 from fireside.cli.main import COMMANDS, commands
-from fireside.server.access import PERMISSIONS
+from fireside.server.sockets import EVENTS
 from tests.server.conftest import server, tiny  # noqa: F401
 
 RELEASED = Path(__file__).with_name("released.txt")
@@ -66,7 +66,7 @@ def choices(schema):
 
 
 def routes(url):
-    yield "socket", [name.removeprefix("socket.") for name in PERMISSIONS if name.startswith("socket.")]
+    yield "socket", list(EVENTS)
     for prefix in ("api", "v1"):
         described = requests.get(f"{url}/{prefix}/openapi.json").json()
         for path, methods in described["paths"].items():

@@ -5,7 +5,6 @@ What a person may list, such as their conversations or characters, the store sel
 
 import secrets
 from collections.abc import Callable, Mapping
-from enum import Enum
 from wsgiref.types import WSGIEnvironment
 
 from werkzeug.http import parse_cookie
@@ -16,82 +15,15 @@ from fireside.chat.store import conversations, documents, messages
 from fireside.chat.store.transaction import Transaction
 from fireside.server.auth.accounts import Caller
 from fireside.server.errors import ForbiddenError, UnknownCallerError
+from fireside.server.permissions import IN_A_CONVERSATION, Who
 from fireside.server.services import Services
 from fireside.server.transport.site import is_api
 
 CALLER = "fireside.caller"  # its key in a request's environment
 
-
-class Permission(Enum):
-    NOTHING = "nothing"
-    PERSON = "to be signed in"
-    READ = "to be in the conversation"
-    PLAY = "to play in it"
-    OWN = "to own it"
-    SERVER = "to own the server"
-    TERMINAL = "to read the data folder"
-
-
-_ENDPOINTS = {
-    Permission.NOTHING: {
-        "page": "index static",
-        "models": "health",
-        "sessions": "session sign_in check_link join",
-    },
-    Permission.PERSON: {
-        "anthropic": "create count_tokens",
-        "api": "describe metrics",
-        "conversations": "listed create show_trash empty_trash find",
-        "description": "describe",
-        "documents": "show_index list_passages",
-        "files": "read_attachment upload list_formats download",
-        "library": "listed show save_character save_persona save_lorebook delete download count_tokens start "
-        "show_portrait save_portrait delete_portrait",
-        "llama_cpp": "complete tokenize detokenize tokenizer_info properties",
-        "models": "status sampling_fields",
-        "openai": "list_models get_model chat complete embeddings",
-        "people": "listed list_credentials revoke make_key address",
-        "pictures": "show",
-        "presets": "listed save delete",
-        "responses": "create retrieve delete",
-        "sessions": "sign_out change_password",
-        "socket": "connect unwatch",
-        "tools": "listed allow",
-    },
-    Permission.READ: {
-        "conversations": "show change fork show_draft leave",
-        "library": "players show_players_portrait",
-        "messages": "page show_tokens",
-        "socket": "watch",
-    },
-    Permission.PLAY: {
-        "conversations": "save_draft",
-        "messages": "send change reply resume stop",
-        "socket": "typing",
-        "tools": "decide",
-    },
-    Permission.OWN: {
-        "conversations": "delete show_prompt set_member remove_member"
-    },  # the prompt holds the owner's cards and lore
-    Permission.SERVER: {
-        "models": "listed load unload cancel_switch download cancel_download",
-        "people": "invite remove",
-        "tools": "add connect change remove",
-    },
-    Permission.TERMINAL: {"sessions": "reset_password"},
-}
-PERMISSIONS = {
-    f"{group}.{name}": need
-    for need, groups in _ENDPOINTS.items()
-    for group, names in groups.items()
-    for name in names.split()
-}
 _FOR_THE_TERMINAL = ("sessions.reset_password", "files.upload")
-_CHANGES = {"pinned": Permission.READ, "persona": Permission.PLAY, "select": Permission.PLAY}  # any other needs OWN
-_GRANTS = {
-    "read": {Permission.PERSON, Permission.READ},
-    "play": {Permission.PERSON, Permission.READ, Permission.PLAY},
-}
+_CHANGES = {"pinned": Who.READER, "persona": Who.PLAYER, "select": Who.PLAYER}  # any other field is the owner's
+_GRANTS = {"read": {Who.READER}, "play": {Who.READER, Who.PLAYER}}
 
 
 def cookie_name(environ: WSGIEnvironment) -> str:
@@ -125,33 +57,40 @@ def unauthenticated(path: str) -> UnknownCallerError:
 def authorize(
     services: Services,
     caller: Caller,
+    who: Who | None,
     endpoint: str,
     path: str,
     named: Mapping[str, str],
     body: Callable[[], Mapping[str, object]] = dict,
 ) -> None:
-    """Raise unless the caller may. `named` has the ids in the address. What is not listed is for the owner alone."""
-    need = PERMISSIONS.get(endpoint, Permission.SERVER)
-    if need is Permission.NOTHING:
+    """Raise unless the caller may. `named` has the ids in the address."""
+    if who is None:
+        raise ForbiddenError(f"{endpoint} does not declare who may call it, so nobody may.")
+    if who is Who.ANYONE:
         return
     if not caller.person or (caller.credential and not services.accounts.get(caller.credential.id)):
         raise unauthenticated(path)
     if caller.is_terminal and endpoint not in _FOR_THE_TERMINAL:
         raise ForbiddenError("The terminal's token only imports files and resets passwords.")
-    if need is Permission.TERMINAL and not caller.is_terminal:
+    if Who.TERMINAL in who and not caller.is_terminal:
         raise ForbiddenError("That is done from the terminal, with `fireside password`.")
-    if need is Permission.SERVER and caller.person != OWNER:
+    role = services.accounts.role(caller.person)
+    if Who.SERVER_OWNER in who and caller.person != OWNER:
         raise ForbiddenError("Only the server's owner can do that.")
+    if Who.ADMINISTRATOR in who and role != "administrator":
+        raise ForbiddenError("Only an administrator can do that.")
     if "credential" in named:
         held = services.accounts.get(named["credential"])
-        if not held or caller.person not in (held.person, OWNER):
+        if not held or (held.person != caller.person and role != "administrator"):
             raise NotFoundError("There is no such device, key or invitation.")
     if "document" in named:
         with services.database.read() as db:
             documents.require_readable(db, caller.person, named["document"])
     if "conversation" in named:
         with services.database.read() as db:
-            _authorize_in_conversation(db, caller.person, endpoint, need, named, body)
+            _authorize_in_conversation(db, caller.person, endpoint, who & IN_A_CONVERSATION or Who.READER, named, body)
+    if Who.UNMANAGED in who and role == "managed":
+        raise ForbiddenError("A managed account cannot do that. Ask an administrator.")
     if caller.credential:
         services.accounts.record_use(caller.credential)
 
@@ -160,18 +99,18 @@ def _authorize_in_conversation(
     db: Transaction,
     person: str,
     endpoint: str,
-    need: Permission,
+    need: Who,
     named: Mapping[str, str],
     body: Callable[[], Mapping[str, object]],
 ) -> None:
     access = conversations.access(db, person, named["conversation"])
     if access == "own":
         return
-    needs = {_CHANGES.get(field, Permission.OWN) for field in body()} if endpoint == "conversations.change" else {need}
+    needs = {_CHANGES.get(field, Who.OWNER) for field in body()} if endpoint == "conversations.change" else {need}
     if not needs <= _GRANTS[access]:
         who = "its players" if needs <= _GRANTS["play"] else "its owner"
         raise ForbiddenError(f"In this conversation only {who} can do that.")
-    if need is Permission.PLAY and isinstance(id := named.get("message") or body().get("replaces"), str):
+    if need is Who.PLAYER and isinstance(id := named.get("message") or body().get("replaces"), str):
         message = messages.get(db, named["conversation"], id)
         if message.author != person and (message.author or message.role not in ("assistant", "tool")):
             raise ForbiddenError("That is someone else's message. You can change your own and the model's.")

@@ -3,7 +3,7 @@
 import gzip
 from contextlib import suppress
 
-from flask import Flask, Response, request
+from flask import Flask, Response, current_app, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from fireside.chat.errors import OWN_FAULT
@@ -28,6 +28,7 @@ from fireside.server.routes import (
     sessions,
     tools,
 )
+from fireside.server.routing import who_may_call
 from fireside.server.services import Services
 from fireside.server.sockets import Sockets
 from fireside.server.transport.loop import Loop
@@ -86,7 +87,8 @@ def _check_access() -> None:
     if request.endpoint:  # or it is about to be told that there is no such route
         asked = {name: id for name, id in request.args.items() if name == "conversation"}  # as an export does
         named = asked | (request.view_args or {})
-        authorize(services(), caller(), request.endpoint, request.path, named, _fields)
+        who = who_may_call(current_app, request.endpoint)
+        authorize(services(), caller(), who, request.endpoint, request.path, named, _fields)
 
 
 def _fields() -> dict[str, object]:

@@ -9,17 +9,18 @@ from collections.abc import Callable
 from typing import Any, get_type_hints
 
 import msgspec
-from flask import Blueprint, Response, request, send_file
+from flask import Blueprint, Flask, Response, request, send_file
 
 from fireside.chat.transfer.exporting import File
 from fireside.invalid_value import InvalidValueError
 from fireside.server.calls import answer, json_body
+from fireside.server.permissions import Who
 from fireside.validation import parse
 
 
 class View:
-    def __init__(self, function: Callable[..., object], status: int) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., object], who: Who, status: int) -> None:
+        self.function, self.who = function, who
         self.takes = get_type_hints(function, include_extras=True)
         self.gives = self.takes.pop("return")
         self.status = 204 if self.gives is type(None) else status
@@ -37,13 +38,20 @@ class View:
 
 
 class Routes(Blueprint):
-    def __init__(self, name: str, prefix: str | None = None) -> None:
+    def __init__(self, name: str, prefix: str | None = None, *, who: Who | None = None) -> None:
+        """`who` may call the routes that are added with Flask's own decorators."""
         super().__init__(name, __name__, url_prefix=prefix)
+        self.who = who
 
-    def on(self, route: str, status: int = 200) -> Callable[[Callable[..., object]], None]:
+    def on(self, route: str, who: Who, status: int = 200) -> Callable[[Callable[..., object]], None]:
         """`route` is a method and a rule, such as `GET /conversations/<conversation>`."""
         method, _, rule = route.partition(" ")
-        return lambda function: self.add_url_rule(rule, function.__name__, View(function, status), methods=[method])
+        return lambda view: self.add_url_rule(rule, view.__name__, View(view, who, status), methods=[method])
+
+
+def who_may_call(app: Flask, endpoint: str) -> Who | None:
+    view, routes = app.view_functions[endpoint], app.blueprints.get(endpoint.rpartition(".")[0])
+    return view.who if isinstance(view, View) else routes.who if isinstance(routes, Routes) else None
 
 
 def _argument(name: str, shape: Any, path: dict[str, str]) -> object:

@@ -13,8 +13,10 @@ from fireside.chat.conversations.updates import Watcher
 from fireside.chat.records import Id
 from fireside.errors import FiresideError
 from fireside.server.access import authorize
+from fireside.server.auth.accounts import Caller
 from fireside.server.calls import as_object, caller
 from fireside.server.errors import describe
+from fireside.server.permissions import Who
 from fireside.server.realtime.connection import Connection, RateLimiter
 from fireside.server.realtime.presence import TYPING_SECONDS
 from fireside.server.services import Services
@@ -22,6 +24,7 @@ from fireside.server.transport.loop import Loop
 from fireside.validation import parse
 
 MAX_EVENT_BYTES = 2**14
+EVENTS = {"connect": Who.PERSON, "watch": Who.READER, "unwatch": Who.PERSON, "typing": Who.PLAYER}
 
 
 class Watch(Command, frozen=True):
@@ -61,7 +64,7 @@ class Sockets:
         connection = Connection(self._io, self._loop, self._services.database, self._presence, _sid(), caller())
         self._connections[_sid()] = connection
         try:
-            self._loop.offload(partial(authorize, self._services, caller(), "socket.connect", "", {}))
+            self._loop.offload(partial(self._authorize, caller(), "connect", {}))
         except FiresideError:
             self._disconnect()
             return False
@@ -79,11 +82,14 @@ class Sockets:
             try:
                 command = parse(shape, as_object(body))
                 named = {} if event == "unwatch" else {"conversation": command.conversation}  # one may always stop
-                self._loop.offload(partial(authorize, self._services, connection.caller, f"socket.{event}", "", named))
+                self._loop.offload(partial(self._authorize, connection.caller, event, named))
                 handle(connection, command)
             except FiresideError as error:
                 return msgspec.to_builtins(describe(error)[0])
         return {}
+
+    def _authorize(self, sender: Caller, event: str, named: dict[str, str]) -> None:
+        authorize(self._services, sender, EVENTS.get(event), f"socket.{event}", "", named)
 
     def _watch(self, connection: Connection, watch: Watch) -> None:
         services, person = self._services, connection.person

@@ -2,6 +2,7 @@
 
 import sqlite3
 import unicodedata
+from typing import Literal
 
 import msgspec
 
@@ -12,21 +13,32 @@ from fireside.engine_api.messages import API_PREFIX
 
 NO_PASSWORD = "!"  # which is no password's hash
 
+PersonRole = Literal["administrator", "member", "managed"]
+
 
 class Person(msgspec.Struct, frozen=True):
     id: str
     name: str  # empty for an owner who has never shared the server
+    role: PersonRole = "member"
 
 
 def everyone(db: Transaction) -> list[Person]:
-    return [Person(*row) for row in db.execute("SELECT id, name FROM people ORDER BY plain_name")]
+    return [Person(*row) for row in db.execute("SELECT id, name, role FROM people ORDER BY plain_name")]
 
 
 def get(db: Transaction, id: str) -> Person:
-    name = db.one("SELECT name FROM people WHERE id = ?", id)
-    if name is None:
+    row = db.execute("SELECT id, name, role FROM people WHERE id = ?", (id,)).fetchone()
+    if not row:
         raise NotFoundError("There is no such person.")
-    return Person(id, name)
+    return Person(*row)
+
+
+def is_managed(db: Transaction, id: str) -> bool:
+    return bool(db.one("SELECT role = 'managed' FROM people WHERE id = ?", id))
+
+
+def set_role(db: Transaction, id: str, role: PersonRole) -> None:
+    db.execute("UPDATE people SET role = ? WHERE id = ?", (role, id))
 
 
 def plain(name: str) -> str:
@@ -42,9 +54,9 @@ def named(db: Transaction, name: str) -> str | None:
 def save(db: Transaction, person: Person, password_hash: str) -> None:
     try:
         db.execute(
-            "INSERT INTO people VALUES (?1, ?2, ?3, ?4)"
+            "INSERT INTO people (id, name, plain_name, password, role) VALUES (?1, ?2, ?3, ?4, ?5)"
             " ON CONFLICT (id) DO UPDATE SET name = ?2, plain_name = ?3, password = ?4",
-            (person.id, person.name, plain(person.name), password_hash),
+            (person.id, person.name, plain(person.name), password_hash, person.role),
         )
     except sqlite3.IntegrityError:
         raise ConflictError("Someone here has that name. Choose another.") from None

@@ -66,7 +66,7 @@ def record_from_format_1(folder: DataFolder) -> None:
 def _accounts_of_format_1(path: Path) -> tuple[set[str], set[str], dict[str, str]]:
     """Its credentials, people and password hashes."""
     with file.explained(path), closing(file.connect(path, file.reading_mode(path))) as db:
-        everyone = {person.id for person in people.everyone(db)}
+        everyone = set(db.column("SELECT id FROM people"))
         return set(db.column("SELECT id FROM passes")), everyone, people.password_hashes(db)
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import cast
 
-from flask import Blueprint, Response, current_app, request
+from flask import Response, current_app, request
 from flask.blueprints import BlueprintSetupState
 
 from fireside.chat.generation.admission import RETRY_SECONDS
@@ -16,6 +16,8 @@ from fireside.server.api.metrics import Metrics
 from fireside.server.api.responder import Adapter, Responder
 from fireside.server.calls import answer, caller, person, services
 from fireside.server.errors import error_response
+from fireside.server.permissions import Who
+from fireside.server.routing import Routes
 from fireside.server.services import Services
 from fireside.server.transport.relay import ending
 from fireside.server.transport.site import is_api
@@ -34,8 +36,8 @@ class ApiState:
         self.metrics = Metrics(services.supervisor, services.admission)
 
 
-def api_routes(name: str) -> Blueprint:
-    routes = Blueprint(name, __name__)
+def api_routes(name: str) -> Routes:
+    routes = Routes(name, who=Who.UNMANAGED)
     routes.record_once(_open)
     routes.register_error_handler(ApiError, _refuse)
     routes.after_request(_count)

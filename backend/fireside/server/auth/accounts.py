@@ -14,7 +14,7 @@ from fireside.chat.records import OWNER
 from fireside.chat.store import bulk, credentials, people, revocations
 from fireside.chat.store.credentials import Credential, CredentialKind
 from fireside.chat.store.database import Database
-from fireside.chat.store.people import Person
+from fireside.chat.store.people import Person, PersonRole
 from fireside.chat.store.transaction import Transaction
 from fireside.errors import OptionError, suggest
 from fireside.server.auth import passwords
@@ -40,7 +40,7 @@ class Issued(NamedTuple):
 
 
 class Accounts:
-    """It keeps a copy of the credentials, so that the event loop can tell who is calling without reading the disk."""
+    """It keeps a copy of credentials and roles, so that the event loop knows a caller without reading the disk."""
 
     def __init__(self, database: Database, on_change: Callable[[Container[str]], None] = lambda valid: None) -> None:
         self._on_change = on_change
@@ -49,12 +49,17 @@ class Accounts:
         self._lock = threading.Lock()  # or an older copy of the credentials could replace a newer
         with database.read() as db:
             self._credentials = {each.id: each for each in credentials.listed(db)}
+            self._roles = _roles(db)
             # The secret of the owner's link, until they have used it.
             self.owner_secret = None if people.password_hash(db, OWNER) else secrets.token_urlsafe(24)
 
     def get(self, id: str) -> Credential | None:
         found = self._credentials.get(id)
         return found if found and (found.expires is None or found.expires > time.time()) else None
+
+    def role(self, person: str) -> PersonRole:
+        """Someone who has just been removed has the least."""
+        return self._roles.get(person, "managed")
 
     def recognize(self, kind: CredentialKind, secret: str) -> Credential | None:
         found = self.get(_id_of(secret))
@@ -131,6 +136,12 @@ class Accounts:
             credentials.sign_out_everywhere(db, id, but=keeping)
         self._throttle.reset(people.plain(name))
 
+    def set_role(self, person: str, role: PersonRole) -> None:
+        if person == OWNER:
+            raise ConflictError("The server's owner is always an administrator.")
+        with self._changing() as db:
+            people.set_role(db, people.get(db, person).id, role)
+
     def lock_out(self, person: str) -> None:
         """Before `remove`, which takes a while if they have many conversations."""
         if person == OWNER:
@@ -188,12 +199,18 @@ class Accounts:
                 yield db
                 credentials.delete_expired(db, time.time())
                 valid, hashes = {each.id: each for each in credentials.listed(db)}, people.password_hashes(db)
+                roles = _roles(db)
+            self._roles = roles
             revoked, self._credentials = self._credentials.keys() - valid, valid
             self._on_change(valid)
             try:
                 revocations.record(self._database.folder.revocations, revoked, everyone - hashes, hashes)
             except StorageError as error:  # the change itself has been made
                 log.warning("Restoring a backup would undo a change to the accounts. %s", error)
+
+
+def _roles(db: Transaction) -> dict[str, PersonRole]:
+    return {person.id: person.role for person in people.everyone(db)}
 
 
 def _id_of(secret: str) -> str:

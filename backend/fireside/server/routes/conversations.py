@@ -13,6 +13,7 @@ from fireside.chat.roleplay.prompt_view import ExactPrompt
 from fireside.chat.store import backups, conversations, trash
 from fireside.chat.store.search import Hit, search
 from fireside.server.calls import person, services
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
 routes = Routes("conversations", "/api")
@@ -59,83 +60,83 @@ class SavedDraft(Draft, frozen=True, kw_only=True):
     version: str
 
 
-@routes.on("GET /conversations")
+@routes.on("GET /conversations", Who.PERSON)
 def listed(query: ListQuery) -> list[Listing]:
     with services().database.read() as db:
         return conversations.listed(db, person(), **asdict(query))
 
 
-@routes.on("POST /conversations")
+@routes.on("POST /conversations", Who.PERSON)
 def create(body: NewConversation) -> Conversation:
     return services().conversations.create(person(), body)
 
 
-@routes.on("GET /conversations/<conversation>")
+@routes.on("GET /conversations/<conversation>", Who.READER)
 def show(conversation: str) -> Update:
     return Watcher(services().database, services().replies, person(), conversation).stored_changes()
 
 
-@routes.on("PATCH /conversations/<conversation>")
+@routes.on("PATCH /conversations/<conversation>", Who.READER)
 def change(conversation: str, body: ConversationChange) -> Conversation:
     return services().conversations.change(person(), conversation, body)
 
 
-@routes.on("DELETE /conversations/<conversation>")
+@routes.on("DELETE /conversations/<conversation>", Who.OWNER)
 def delete(conversation: str) -> None:
     services().conversations.delete(conversation)
 
 
-@routes.on("GET /trash")
+@routes.on("GET /trash", Who.PERSON)
 def show_trash() -> Trash:
     with services().database.read() as db:
         return Trash(trash.count_messages(db, person()), *backups.retention(services().database.folder))
 
 
-@routes.on("DELETE /trash")
+@routes.on("DELETE /trash", Who.PERSON)
 def empty_trash() -> None:
     services().conversations.empty_trash(person())
 
 
-@routes.on("POST /conversations/<conversation>/forks")
+@routes.on("POST /conversations/<conversation>/forks", Who.READER)
 def fork(conversation: str, body: Fork) -> Conversation:
     return services().conversations.fork(person(), conversation, body)
 
 
-@routes.on("GET /conversations/<conversation>/draft")
+@routes.on("GET /conversations/<conversation>/draft", Who.READER)
 def show_draft(conversation: str) -> SavedDraft:
     with services().database.read() as db:
         draft = conversations.draft(db, person(), conversation)
     return SavedDraft(**asdict(draft), tokens=services().conversations.count_tokens(draft), version=draft.digest())
 
 
-@routes.on("PUT /conversations/<conversation>/draft")
+@routes.on("PUT /conversations/<conversation>/draft", Who.PLAYER)
 def save_draft(conversation: str, body: DraftChange) -> DraftSaved:
     draft = Draft(body.content, body.attachments)
     services().conversations.save_draft(person(), conversation, draft, body.base)
     return DraftSaved(services().conversations.count_tokens(draft), draft.digest())
 
 
-@routes.on("GET /conversations/<conversation>/prompt")
+@routes.on("GET /conversations/<conversation>/prompt", Who.OWNER)
 def show_prompt(conversation: str, query: PromptQuery) -> ExactPrompt:
     return services().conversations.exact_prompt(person(), conversation, query.speaker, query.message)
 
 
-@routes.on("PUT /conversations/<conversation>/members/<member>")
+@routes.on("PUT /conversations/<conversation>/members/<member>", Who.OWNER)
 def set_member(conversation: str, member: str, body: Membership) -> None:
     _set_access(conversation, member, body.access)
 
 
-@routes.on("DELETE /conversations/<conversation>/members/<member>")
+@routes.on("DELETE /conversations/<conversation>/members/<member>", Who.OWNER)
 def remove_member(conversation: str, member: str) -> None:
     _set_access(conversation, member, None)
 
 
-@routes.on("POST /conversations/<conversation>/leave")
+@routes.on("POST /conversations/<conversation>/leave", Who.READER)
 def leave(conversation: str) -> None:
     _set_access(conversation, person(), None)
 
 
-@routes.on("GET /search")
+@routes.on("GET /search", Who.PERSON)
 def find(query: SearchQuery) -> list[Hit]:
     return search(services().database, person(), query.q, query.offset, query.limit)
 

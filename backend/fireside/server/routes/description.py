@@ -12,6 +12,7 @@ from fireside.chat.transfer.exporting import File
 from fireside.engine_api.settings import Sampling
 from fireside.options import ModelOptions
 from fireside.server.errors import Refusal
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes, View
 
 routes = Routes("description", "/api")
@@ -33,7 +34,7 @@ class Operation(NamedTuple):
     streams: Any = None  # the shape of its server-sent events
 
 
-@routes.on("GET /openapi.json")
+@routes.on("GET /openapi.json", Who.PERSON)
 def describe() -> dict[str, Any]:
     operations = [
         Operation(min((rule.methods or set()) - {"HEAD", "OPTIONS"}), rule.rule, view.takes, view.gives, view.status)

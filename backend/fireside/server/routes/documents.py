@@ -9,6 +9,7 @@ from fireside.chat.records import Count, Passage
 from fireside.chat.retrieval.indexer import IndexStatus
 from fireside.chat.store import documents
 from fireside.server.calls import services
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
 routes = Routes("documents", "/api/documents/<document>")
@@ -19,12 +20,12 @@ class Stretch(Command, frozen=True):
     characters: Annotated[int, Meta(ge=1, le=100_000)] = 50_000
 
 
-@routes.on("GET /index")
+@routes.on("GET /index", Who.PERSON)
 def show_index(document: str) -> IndexStatus:
     return services().indexer.status([document])
 
 
-@routes.on("GET /passages")
+@routes.on("GET /passages", Who.PERSON)
 def list_passages(document: str, query: Stretch) -> list[Passage]:
     with services().database.read() as db:
         return documents.passages(db, document, query.start, query.start + query.characters)

@@ -12,6 +12,7 @@ from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
 from fireside.picture import is_picture, read_picture
 from fireside.server.calls import person, services
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
 routes = Routes("files", "/api")
@@ -26,7 +27,7 @@ class ExportQuery(Command, frozen=True):
     conversation: Id | None = None
 
 
-@routes.on("POST /attachments")
+@routes.on("POST /attachments", Who.PERSON)
 def read_attachment(query: Named, body: bytes) -> Attachment:
     name = query.name[:MAX_NAME]
     if is_picture(body):
@@ -36,19 +37,19 @@ def read_attachment(query: Named, body: bytes) -> Attachment:
     return services().retriever.fit(person(), [whole], services().supervisor.state.model)[0]
 
 
-@routes.on("POST /import")
+@routes.on("POST /import", Who.UNMANAGED)
 def upload(query: Named, body: bytes) -> Report:
     report = import_file(services().database, person(), query.name, body)
     services().indexer.wake()
     return report
 
 
-@routes.on("GET /import/formats")
+@routes.on("GET /import/formats", Who.UNMANAGED)
 def list_formats() -> list[str]:
     return format_names()
 
 
-@routes.on("GET /export")
+@routes.on("GET /export", Who.PERSON)
 def download(query: ExportQuery) -> File:
     with services().database.read() as db:
         return export(db, person(), query.format, query.conversation)

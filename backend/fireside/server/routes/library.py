@@ -14,6 +14,7 @@ from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.exporting import File, export_item
 from fireside.server.calls import person, services
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
 routes = Routes("library", "/api")
@@ -53,79 +54,79 @@ class WholeItem(Item, frozen=True, kw_only=True):
     content: Annotated[Any, Meta(description="A Character, a Persona or a Lorebook.")]
 
 
-@routes.on(f"GET {COLLECTION}")
+@routes.on(f"GET {COLLECTION}", Who.PERSON)
 def listed(collection: Collection, query: LibraryQuery) -> list[Item]:
     with services().database.read() as db:
         return rows.listed(db, person(), _kind(collection), query.q, query.tag)
 
 
-@routes.on(f"GET {COLLECTION}/<id>")
+@routes.on(f"GET {COLLECTION}/<id>", Who.PERSON)
 def show(collection: Collection, id: str) -> WholeItem:
     with services().database.read() as db:
         return _whole(db, _kind(collection), id)
 
 
-@routes.on("PUT /characters/<id>")
+@routes.on("PUT /characters/<id>", Who.UNMANAGED)
 def save_character(id: Id, query: SaveQuery, body: Character) -> WholeItem:
     return _save("character", id, body, query.base)
 
 
-@routes.on("PUT /personas/<id>")
+@routes.on("PUT /personas/<id>", Who.PERSON)
 def save_persona(id: Id, query: SaveQuery, body: Persona) -> WholeItem:
     return _save("persona", id, body, query.base)
 
 
-@routes.on("PUT /lorebooks/<id>")
+@routes.on("PUT /lorebooks/<id>", Who.UNMANAGED)
 def save_lorebook(id: Id, query: SaveQuery, body: Lorebook) -> WholeItem:
     return _save("lorebook", id, body, query.base)
 
 
-@routes.on(f"DELETE {COLLECTION}/<id>")
+@routes.on(f"DELETE {COLLECTION}/<id>", Who.PERSON)
 def delete(collection: Collection, id: str) -> None:
     with services().database.write() as db:
         scenes.delete_item(db, rows.item(db, person(), _kind(collection), id).id)
 
 
-@routes.on(f"GET {COLLECTION}/<id>/portrait")
+@routes.on(f"GET {COLLECTION}/<id>/portrait", Who.PERSON)
 def show_portrait(collection: Collection, id: str) -> Response:
     with services().database.read() as db:
         return _picture(rows.thumbnail(db, rows.item(db, person(), _kind(collection), id).id))
 
 
-@routes.on(f"PUT {COLLECTION}/<id>/portrait")
+@routes.on(f"PUT {COLLECTION}/<id>/portrait", Who.PERSON)
 def save_portrait(collection: Collection, id: str, body: bytes) -> Item:
     return _set_portrait(_kind(collection), id, body, pictures.thumbnail(body, "the upload"))
 
 
-@routes.on(f"DELETE {COLLECTION}/<id>/portrait")
+@routes.on(f"DELETE {COLLECTION}/<id>/portrait", Who.PERSON)
 def delete_portrait(collection: Collection, id: str) -> Item:
     return _set_portrait(_kind(collection), id, None, None)
 
 
-@routes.on(f"GET {COLLECTION}/<id>/export")
+@routes.on(f"GET {COLLECTION}/<id>/export", Who.PERSON)
 def download(collection: Collection, id: str, query: ItemFormat) -> File:
     with services().database.read() as db:
         return export_item(db, person(), _kind(collection), id, query.format)
 
 
-@routes.on("POST /tokens")
+@routes.on("POST /tokens", Who.PERSON)
 def count_tokens(body: Texts) -> Counts:
     counts = [services().conversations.count_tokens(Draft(text)) for text in body.texts]
     return Counts(None if None in counts else cast(list[int], counts))
 
 
-@routes.on("POST /starter")
+@routes.on("POST /starter", Who.UNMANAGED)
 def start(body: Starter) -> Conversation:
     return services().conversations.create_starter(person(), body.id)
 
 
-@routes.on("GET /conversations/<conversation>/players")
+@routes.on("GET /conversations/<conversation>/players", Who.READER)
 def players(conversation: str) -> list[scenes.Participant]:
     with services().database.read() as db:
         return scenes.players(db, conversation)
 
 
-@routes.on("GET /conversations/<conversation>/players/<id>/portrait")
+@routes.on("GET /conversations/<conversation>/players/<id>/portrait", Who.READER)
 def show_players_portrait(conversation: str, id: str) -> Response:
     with services().database.read() as db:
         return _picture(scenes.portrait(db, conversation, id))

@@ -10,6 +10,7 @@ from fireside.chat.generation import tokens
 from fireside.chat.records import Id, Message
 from fireside.chat.store import conversations, messages, tree
 from fireside.server.calls import person, services
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
 routes = Routes("messages", "/api/conversations/<conversation>")
@@ -21,43 +22,43 @@ class PageQuery(Command, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=1000)] = messages.PAGE
 
 
-@routes.on("GET /messages")
+@routes.on("GET /messages", Who.READER)
 def page(conversation: str, query: PageQuery) -> list[Message]:
     with services().database.read() as db:
         until = query.until or (query.through and tree.leaf_through(db, conversation, query.through))
         return messages.page(db, conversation, until or conversations.state(db, conversation).leaf, query.limit)
 
 
-@routes.on("POST /messages")
+@routes.on("POST /messages", Who.PLAYER)
 def send(conversation: str, body: NewMessage) -> Message:
     with services().admission.reserved(person()) if body.reply else nullcontext():
         return services().turns.send(person(), conversation, body)
 
 
-@routes.on("PATCH /messages/<message>")
+@routes.on("PATCH /messages/<message>", Who.PLAYER)
 def change(conversation: str, message: str, body: MessageChange) -> Message:
     return services().turns.change(person(), conversation, message, body)
 
 
-@routes.on("POST /replies")
+@routes.on("POST /replies", Who.PLAYER)
 def reply(conversation: str, body: NewReply) -> Message:
     with services().admission.reserved(person()):
         return services().turns.reply(person(), conversation, body)
 
 
-@routes.on("POST /messages/<message>/continue")
+@routes.on("POST /messages/<message>/continue", Who.PLAYER)
 def resume(conversation: str, message: str) -> Message:
     with services().admission.reserved(person()):
         return services().turns.resume(person(), conversation, message)
 
 
-@routes.on("GET /messages/<message>/tokens")
+@routes.on("GET /messages/<message>/tokens", Who.READER)
 def show_tokens(conversation: str, message: str) -> list[tokens.ShownToken]:
     with services().database.read() as db:
         content = messages.get(db, conversation, message).content
         return tokens.shown(messages.tokens(db, conversation, message), content)
 
 
-@routes.on("POST /stop")
+@routes.on("POST /stop", Who.PLAYER)
 def stop(conversation: str) -> None:
     services().replies.stop(conversation)

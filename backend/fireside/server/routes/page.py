@@ -6,10 +6,13 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
-from flask import Blueprint, Response, abort, request
+from flask import Response, abort, request
 from werkzeug.security import safe_join
 
-routes = Blueprint("page", __name__)
+from fireside.server.permissions import Who
+from fireside.server.routing import Routes
+
+routes = Routes("page", who=Who.ANYONE)
 
 # A wheel holds the page inside the package, and a checkout holds it beside backend/.
 _PACKAGE = Path(__file__).resolve().parents[2]

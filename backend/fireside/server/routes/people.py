@@ -10,11 +10,12 @@ from msgspec.structs import asdict
 
 from fireside.chat.commands import Command
 from fireside.chat.errors import ConflictError, NotFoundError
-from fireside.chat.records import MAX_NAME, OWNER
+from fireside.chat.records import MAX_NAME
 from fireside.chat.store import conversations, people
 from fireside.chat.store.credentials import Credential
-from fireside.chat.store.people import Person
+from fireside.chat.store.people import Person, PersonRole
 from fireside.server.calls import person, services
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
 routes = Routes("people", "/api")
@@ -27,6 +28,10 @@ class NewKey(Command, frozen=True):
 class NewInvitation(Command, frozen=True):
     seconds: Annotated[float, Meta(ge=1, le=30 * 86_400)] = 86_400
     places: Annotated[int, Meta(ge=1, le=500)] = 1
+
+
+class PersonChange(Command, frozen=True):
+    role: PersonRole
 
 
 class Address(Struct):
@@ -43,13 +48,18 @@ class Invitation(Credential, frozen=True, kw_only=True):
     qr: str
 
 
-@routes.on("GET /people")
+@routes.on("GET /people", Who.PERSON)
 def listed() -> list[Person]:
     with services().database.read() as db:
         return people.everyone(db)
 
 
-@routes.on("DELETE /people/<member>")
+@routes.on("PATCH /people/<member>", Who.ADMINISTRATOR)
+def change(member: str, body: PersonChange) -> None:
+    services().accounts.set_role(member, body.role)
+
+
+@routes.on("DELETE /people/<member>", Who.ADMINISTRATOR)
 def remove(member: str) -> None:
     services().accounts.lock_out(member)
     services().conversations.stop_replies_of(member)
@@ -61,23 +71,24 @@ def remove(member: str) -> None:
             services().turns.answer_round(room)
 
 
-@routes.on("GET /passes")
+@routes.on("GET /passes", Who.PERSON)
 def list_credentials() -> list[Credential]:
-    return [each for each in services().accounts.listed() if person() in (each.person, OWNER)]
+    sees_all = services().accounts.role(person()) == "administrator"
+    return [each for each in services().accounts.listed() if sees_all or each.person == person()]
 
 
-@routes.on("DELETE /passes/<credential>")
+@routes.on("DELETE /passes/<credential>", Who.PERSON)
 def revoke(credential: str) -> None:
     services().accounts.revoke(credential)
 
 
-@routes.on("POST /keys")
+@routes.on("POST /keys", Who.UNMANAGED)
 def make_key(body: NewKey) -> Key:
     key = services().accounts.make_key(person(), body.name.strip())
     return Key(**asdict(key.record), secret=key.secret)
 
 
-@routes.on("POST /invitations")
+@routes.on("POST /invitations", Who.ADMINISTRATOR)
 def invite(body: NewInvitation) -> Invitation:
     if not services().site.is_shared:
         raise ConflictError("Nobody else can reach this server. Start it with --lan.")
@@ -85,7 +96,7 @@ def invite(body: NewInvitation) -> Invitation:
     return Invitation(**asdict(invitation.record), **asdict(_scannable(f"/join#{invitation.secret}")))
 
 
-@routes.on("GET /address")
+@routes.on("GET /address", Who.PERSON)
 def address() -> Address:
     return _scannable("")
 

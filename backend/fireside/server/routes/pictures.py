@@ -6,6 +6,7 @@ from fireside.chat.errors import NotFoundError
 from fireside.chat.store import pictures
 from fireside.picture import media_type
 from fireside.server.calls import person, services
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
 routes = Routes("pictures", "/api")
@@ -13,7 +14,7 @@ routes = Routes("pictures", "/api")
 CACHED_SECONDS = 86_400
 
 
-@routes.on("GET /pictures/<id>")
+@routes.on("GET /pictures/<id>", Who.PERSON)
 def show(id: str) -> Response:
     with services().database.read() as db:
         if not pictures.find(db, person(), id):

@@ -5,6 +5,7 @@ from fireside.chat.records import Id, Name, Preset, Settings
 from fireside.chat.settings import checked
 from fireside.chat.store import preferences
 from fireside.server.calls import person, services
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
 routes = Routes("presets", "/api")
@@ -15,13 +16,13 @@ class PresetBody(Command, frozen=True):
     settings: Settings
 
 
-@routes.on("GET /presets")
+@routes.on("GET /presets", Who.PERSON)
 def listed() -> list[Preset]:
     with services().database.read() as db:
         return preferences.presets(db, person())
 
 
-@routes.on("PUT /presets/<id>")
+@routes.on("PUT /presets/<id>", Who.UNMANAGED)
 def save(id: Id, body: PresetBody) -> Preset:
     preset = Preset(id, body.name, checked(body.settings))
     with services().database.write() as db:
@@ -29,7 +30,7 @@ def save(id: Id, body: PresetBody) -> Preset:
     return preset
 
 
-@routes.on("DELETE /presets/<id>")
+@routes.on("DELETE /presets/<id>", Who.UNMANAGED)
 def delete(id: str) -> None:
     with services().database.write() as db:
         preferences.delete_preset(db, person(), id)

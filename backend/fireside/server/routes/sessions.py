@@ -15,6 +15,7 @@ from fireside.chat.store.people import Person
 from fireside.server.access import cookie_name
 from fireside.server.auth.accounts import Issued
 from fireside.server.calls import caller, services
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
 routes = Routes("sessions", "/api")
@@ -56,38 +57,38 @@ class LinkCheck(Struct):
     owner: bool
 
 
-@routes.on("GET /session")
+@routes.on("GET /session", Who.ANYONE)
 def session() -> Session:
     return _session(caller().person, caller().credential)
 
 
-@routes.on("POST /session")
+@routes.on("POST /session", Who.ANYONE)
 def sign_in(body: SignIn) -> Session:
     return _welcome(services().accounts.sign_in(body.name, body.password, request.remote_addr or "", _device_name()))
 
 
-@routes.on("DELETE /session")
+@routes.on("DELETE /session", Who.PERSON)
 def sign_out() -> None:
     services().accounts.revoke(_device().id)
     _set_cookie("", 0)
 
 
-@routes.on("PUT /password")
+@routes.on("PUT /password", Who.PERSON)
 def change_password(body: PasswordChange) -> None:
     services().accounts.change_password(_device(), body.old, body.new, request.remote_addr or "")
 
 
-@routes.on("POST /password-resets")
+@routes.on("POST /password-resets", Who.TERMINAL)
 def reset_password(body: SignIn) -> None:
     services().accounts.set_password(body.name, body.password)
 
 
-@routes.on("POST /link-checks")
+@routes.on("POST /link-checks", Who.ANYONE)
 def check_link(body: Link) -> LinkCheck:
     return LinkCheck(services().accounts.check_link(body.secret))
 
 
-@routes.on("POST /people")
+@routes.on("POST /people", Who.ANYONE)
 def join(body: Joining) -> Session:
     return _welcome(services().accounts.join(body.secret, body.name, body.password, _device_name()))
 

@@ -15,6 +15,7 @@ from fireside.chat.store.transaction import Transaction
 from fireside.chat.tools import config
 from fireside.server.calls import person, services
 from fireside.server.errors import ForbiddenError
+from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 from fireside.server.transport.peer import is_own_account
 
@@ -63,13 +64,13 @@ class ShownToolServer(Struct):
     setup: ToolServerSetup | None
 
 
-@routes.on("GET /tool-servers")
+@routes.on("GET /tool-servers", Who.PERSON)
 def listed() -> list[ShownToolServer]:
     with services().database.read() as db:
         return [_shown(db, server) for server in tool_servers.listed(db, person())]
 
 
-@routes.on("POST /tool-servers")
+@routes.on("POST /tool-servers", Who.SERVER_OWNER)
 def add(body: NewServers) -> list[ShownToolServer]:
     runs_commands = any(server.command for server in body.mcpServers.values())
     if runs_commands and not (services().site.is_shared or is_own_account(request.environ)):
@@ -82,13 +83,13 @@ def add(body: NewServers) -> list[ShownToolServer]:
     return list(map(_changed, names))
 
 
-@routes.on("POST /tool-servers/<server>/connect")
+@routes.on("POST /tool-servers/<server>/connect", Who.SERVER_OWNER)
 def connect(server: str) -> ShownToolServer:
     services().toolbox.connect(server)
     return _changed(server)
 
 
-@routes.on("PATCH /tool-servers/<server>")
+@routes.on("PATCH /tool-servers/<server>", Who.SERVER_OWNER)
 def change(server: str, body: ToolServerChange) -> ShownToolServer:
     with services().database.write() as db:
         tool_servers.get(db, OWNER, server)
@@ -100,13 +101,13 @@ def change(server: str, body: ToolServerChange) -> ShownToolServer:
     return _changed(server)
 
 
-@routes.on("DELETE /tool-servers/<server>")
+@routes.on("DELETE /tool-servers/<server>", Who.SERVER_OWNER)
 def remove(server: str) -> None:
     services().toolbox.remove(server)
     services().notifier.people_changed()
 
 
-@routes.on("POST /tool-servers/<server>/allowances")
+@routes.on("POST /tool-servers/<server>/allowances", Who.UNMANAGED)
 def allow(server: str, body: Allowance) -> None:
     with services().database.write() as db:
         if all(tool.name != body.tool for tool in tool_servers.get(db, person(), server).tools):
@@ -114,7 +115,7 @@ def allow(server: str, body: Allowance) -> None:
         tool_servers.set_allowed(db, person(), server, body.tool, body.allowed)
 
 
-@routes.on("POST /conversations/<conversation>/messages/<message>/approval")
+@routes.on("POST /conversations/<conversation>/messages/<message>/approval", Who.PLAYER | Who.UNMANAGED)
 def decide(conversation: str, message: str, body: Approval) -> Message:
     with services().admission.reserved(person()):
         return services().turns.calls.decide(person(), conversation, message, body.decision)
