@@ -131,7 +131,7 @@ def test_nothing_is_overwritten_by_a_backup_or_a_bad_restore(tmp_path):
 
 REBUILD = """
     CREATE TABLE new (id TEXT PRIMARY KEY, name TEXT NOT NULL, plain_name TEXT NOT NULL UNIQUE, password TEXT, age ANY);
-    INSERT INTO new SELECT *, NULL FROM people;
+    INSERT INTO new SELECT id, name, plain_name, password, NULL FROM people;
     DROP TABLE people;
     ALTER TABLE new RENAME TO people;
 """

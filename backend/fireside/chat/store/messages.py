@@ -125,8 +125,8 @@ def name_authors(db: Transaction, conversation: str, owner: str) -> None:
     """Name what people said while there was nobody to tell them from. Imported words are the `owner`'s."""
     sql = """
         UPDATE messages SET name = people.name, author = people.id, seq = ?3 FROM people
-        WHERE conversation = ?1 AND role = 'user' AND speaker IS NULL AND coalesce(messages.name, 'User') = 'User'
-        AND people.id = coalesce(author, ?2) AND people.name != ''
+        WHERE conversation = ?1 AND messages.role = 'user' AND speaker IS NULL
+        AND coalesce(messages.name, 'User') = 'User' AND people.id = coalesce(author, ?2) AND people.name != ''
     """
     db.execute(sql, (conversation, owner, conversations.touch(db, conversation)))
 
