@@ -68,7 +68,7 @@ class Output:
     usage: Usage = field(default=Usage(0, 0, 0, 0.0, 0.0))
     _reasoning_began: float | None = None
 
-    def add(self, delta: Delta) -> None:
+    def add(self, delta: Delta, arrived: float) -> None:
         self.logprobs += delta.logprobs
         match delta:
             case TextDelta():
@@ -77,8 +77,8 @@ class Output:
             case ReasoningDelta():
                 self.reasoning += delta.text
                 self.reasoning_tokens += len(delta.token_ids)
-                self._reasoning_began = self._reasoning_began or time.monotonic()
-                self.reasoning_seconds = time.monotonic() - self._reasoning_began if self.reasoning else 0.0
+                self._reasoning_began = self._reasoning_began or arrived
+                self.reasoning_seconds = arrived - self._reasoning_began if self.reasoning else 0.0
             case ToolCallDelta():
                 for _, name, arguments in delta.fragments:
                     self.calls += [Call(name)] if name else []
@@ -103,7 +103,7 @@ class Generation:
         self.outputs = [Output() for _ in range(n * len(prompts))]
         self._engine = engine
         self._parsers: list[OutputParser] = []
-        self._events = queue.SimpleQueue[EngineEvent]()
+        self._events = queue.SimpleQueue[tuple[EngineEvent, float]]()  # with when each came, since it may be read late
         self._open: dict[int, int] = {}  # the choice of each request
         try:
             for choice in range(len(self.outputs)):
@@ -122,19 +122,19 @@ class Generation:
         """Until every reply is done, with None after each `timeout` of silence. Raises GenerationError if one fails."""
         while self._open:
             try:
-                event = self._events.get(timeout=timeout)
+                event, arrived = self._events.get(timeout=timeout)
             except queue.Empty:
                 yield None
                 continue
             match event:
                 case TokenDelta(request, text, token_ids, logprobs):
                     parser = self._parsers[self._open[request]]
-                    yield from self._recorded(parser.push(text, token_ids, logprobs))
+                    yield from self._recorded(parser.push(text, token_ids, logprobs), arrived)
                     if parser.stop_string:
                         self._engine.cancel(request)
                 case Finished(request, reason, usage, stop_string):
                     parser, output = self._parsers[choice := self._open.pop(request)], self.outputs[choice]
-                    yield from self._recorded(parser.finish(ended_itself=reason == "stop"))
+                    yield from self._recorded(parser.finish(ended_itself=reason == "stop"), arrived)
                     reason = "stop" if parser.stop_string else reason
                     output.finish_reason = "tool_calls" if reason == "stop" and parser.made_calls else reason
                     output.usage, output.stop_string = usage, parser.stop_string or stop_string
@@ -168,13 +168,13 @@ class Generation:
     def __exit__(self, *_: object) -> None:
         self.cancel()
 
-    def _recorded(self, deltas: list[Delta]) -> Iterator[Delta]:
+    def _recorded(self, deltas: list[Delta], arrived: float) -> Iterator[Delta]:
         for delta in deltas:
-            self.outputs[delta.choice].add(delta)
+            self.outputs[delta.choice].add(delta, arrived)
             yield delta
 
     def _receive(self, event: EngineEvent) -> None:
-        self._events.put(event)
+        self._events.put((event, time.monotonic()))
 
 
 def _request(prompt: RenderedPrompt, sampling: Sampling, choice: int, fields: dict[str, Any]) -> GenerationRequest:

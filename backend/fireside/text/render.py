@@ -1,6 +1,7 @@
 """From a conversation with tools to a prompt: in the template's own syntax where that loses nothing."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from fireside.errors import ModelError
@@ -41,21 +42,29 @@ def render_chat(
     return chat_format.prompt(token_ids, messages[-1] if continue_last else None, answer, offer)
 
 
+def is_far_too_long(chat_format: ChatFormat, messages: list[Message], tools: Tools, context: int) -> bool:
+    """Counting is rough, but ends early, so that a huge prompt is refused without being encoded."""
+    question = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
+    plain = without_tool_roles(messages[:question], tools.listed), without_tool_roles(messages[question:], ())
+    sizes = (chat_format.count(message, 2 * context, last=part is plain[1]) for part in plain for message in part)
+    return any(total > 2 * context for total in accumulate(sizes))
+
+
 class ToolFormat(ChatFormat):
     """Renders as `render_chat` does, for callers that try many parts of a conversation, such as the context window."""
 
-    def __init__(self, plain: ChatFormat, tools: Sequence[Tool]) -> None:
+    def __init__(self, plain: ChatFormat, tools: Sequence[Tool], answer: str | None = None) -> None:
         vars(self).update(vars(plain))
-        self._plain, self._tools = plain, tools
+        self._plain, self._tools, self._answer = plain, tools, answer
         if tools:
             question = [Message("user", "")]
             self.fixed_tokens = len(self.encode(question)) - len(plain.encode(question))
 
     def with_reasoning(self, effort: Effort | None, budget: int | None = None) -> "ToolFormat":
-        return ToolFormat(self._plain.with_reasoning(effort, budget), self._tools)
+        return ToolFormat(self._plain.with_reasoning(effort, budget), self._tools, self._answer)
 
     def offer(self, messages: Sequence[Message], *, continue_last: bool = False) -> ToolOffer | None:
-        _, _, syntax = _with_tools(self._plain, list(messages), self._tools, None, continue_last)
+        _, _, syntax = _with_tools(self._plain, list(messages), self._tools, self._answer, continue_last)
         return ToolOffer(self._tools, syntax, required=False, parallel=True) if self._tools else None
 
     def count(self, message: Message, limit: int, *, last: bool = False) -> int:
@@ -63,7 +72,7 @@ class ToolFormat(ChatFormat):
         return super().count(message, limit, last=last) + self.tokenizer.count(calls, limit)
 
     def _parts(self, messages: Sequence[Message], continue_last: bool) -> list[Part]:
-        chat_format, shape, _ = _with_tools(self._plain, list(messages), self._tools, None, continue_last)
+        chat_format, shape, _ = _with_tools(self._plain, list(messages), self._tools, self._answer, continue_last)
         return chat_format._parts(shape, continue_last)
 
 

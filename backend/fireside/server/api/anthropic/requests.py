@@ -11,6 +11,7 @@ from fireside.engine_api.settings import Tokens
 from fireside.server.api.errors import ApiError
 from fireside.server.api.fields import GenerationOptions, Stop, options_of
 from fireside.server.api.openai import requests as chat
+from fireside.text import openai_format as openai
 from fireside.text.grammar import Schema
 from fireside.text.reasoning import Effort
 
@@ -46,7 +47,7 @@ class InputMessage(Struct, frozen=True):
 
 
 class ClientTool(Struct, frozen=True):
-    name: chat.ToolName
+    name: openai.ToolName
     type: Literal["custom"] | None = None
     description: str | None = None
     input_schema: Schema | None = None
@@ -85,7 +86,7 @@ class MessagesRequest(GenerationOptions, frozen=True, kw_only=True):
     messages: Annotated[list[InputMessage], Meta(min_length=1)]
     system: str | list[InputBlock] = ""
     stop_sequences: Annotated[list[Stop], Meta(max_length=32)] = []
-    tools: Annotated[list[ClientTool], Meta(max_length=chat.MAX_TOOLS)] = []
+    tools: Annotated[list[ClientTool], Meta(max_length=openai.MAX_TOOLS)] = []
     tool_choice: ToolChoice = ToolChoice("auto")
     thinking: Thinking = Thinking("disabled")
     output_config: OutputConfig = OutputConfig()
@@ -95,9 +96,9 @@ class MessagesRequest(GenerationOptions, frozen=True, kw_only=True):
 def as_chat(request: MessagesRequest) -> chat.ChatRequest:
     system = [replace(part, text=_BILLING_HEADER.sub("", part.text or "")) for part in _parts(request.system)]
     system = [part for part in system if part.text or part.image_url]
-    messages = [chat.ChatMessage("system", system)] if system else []
+    messages = [openai.ChatMessage("system", system)] if system else []
     messages += [each for message in request.messages for each in _messages(message)]
-    functions = (chat.Function(each.name, each.description, each.input_schema, each.strict) for each in request.tools)
+    functions = (openai.Function(each.name, each.description, each.input_schema, each.strict) for each in request.tools)
     wanted, thinks = request.output_config.format, request.thinking.type != "disabled"
     schema = chat.NamedSchema(wanted.schema if wanted else None)
     return chat.ChatRequest(
@@ -105,7 +106,7 @@ def as_chat(request: MessagesRequest) -> chat.ChatRequest:
         messages=messages,
         continue_final_message=messages[-1].role == "assistant" and not messages[-1].tool_calls,
         stop=request.stop_sequences,
-        tools=list(map(chat.FunctionTool, functions)),
+        tools=list(map(openai.FunctionTool, functions)),
         tool_choice=_tool_choice(request.tool_choice),
         parallel_tool_calls=not request.tool_choice.disable_parallel_tool_use,
         response_format=chat.ResponseFormat("json_schema" if wanted else "text", schema),
@@ -115,13 +116,13 @@ def as_chat(request: MessagesRequest) -> chat.ChatRequest:
     )
 
 
-def _tool_choice(choice: ToolChoice) -> Literal["none", "auto", "required"] | chat.FunctionTool:
+def _tool_choice(choice: ToolChoice) -> Literal["none", "auto", "required"] | openai.FunctionTool:
     if choice.type == "tool":
-        return chat.FunctionTool(chat.Function(choice.name))
+        return openai.FunctionTool(openai.Function(choice.name))
     return "required" if choice.type == "any" else choice.type
 
 
-def _messages(message: InputMessage) -> Iterator[chat.ChatMessage]:
+def _messages(message: InputMessage) -> Iterator[openai.ChatMessage]:
     """The results of calls come in a user's message, and are each a message of their own to a template."""
     blocks = [InputBlock("text", message.content)] if isinstance(message.content, str) else message.content
 
@@ -131,27 +132,27 @@ def _messages(message: InputMessage) -> Iterator[chat.ChatMessage]:
     if message.role == "assistant":
         said = [block for block in blocks if block.type not in ("thinking", "redacted_thinking", "tool_use")]
         reasoning = "\n".join(block.thinking for block in of_type("thinking"))
-        calls = [chat.PastCall(chat.PastFunction(each.name, each.input), each.id) for each in of_type("tool_use")]
-        yield chat.ChatMessage("assistant", _parts(said), reasoning_content=reasoning, tool_calls=calls)
+        calls = [openai.PastCall(openai.PastFunction(each.name, each.input), each.id) for each in of_type("tool_use")]
+        yield openai.ChatMessage("assistant", _parts(said), reasoning_content=reasoning, tool_calls=calls)
         return
     for result in of_type("tool_result"):
-        failure = [chat.Part("text", "The call failed.")] if result.is_error else []
-        yield chat.ChatMessage("tool", failure + _parts(result.content or []), tool_call_id=result.tool_use_id)
+        failure = [openai.Part("text", "The call failed.")] if result.is_error else []
+        yield openai.ChatMessage("tool", failure + _parts(result.content or []), tool_call_id=result.tool_use_id)
     if (said := [block for block in blocks if block.type != "tool_result"]) or not blocks:
-        yield chat.ChatMessage(message.role, _parts(said))
+        yield openai.ChatMessage(message.role, _parts(said))
 
 
-def _parts(content: str | list[InputBlock]) -> list[chat.Part]:
-    return [chat.Part("text", content)] if isinstance(content, str) else list(map(_part, content))
+def _parts(content: str | list[InputBlock]) -> list[openai.Part]:
+    return [openai.Part("text", content)] if isinstance(content, str) else list(map(_part, content))
 
 
-def _part(block: InputBlock) -> chat.Part:
+def _part(block: InputBlock) -> openai.Part:
     match block.type, block.source:
         case "text", _:
-            return chat.Part("text", block.text)
+            return openai.Part("text", block.text)
         case "document", Source(type="text", data=text):
-            return chat.Part("text", text)
+            return openai.Part("text", text)
         case "image", Source(type="base64", data=data):
-            return chat.Part("image_url", image_url=f"data:image;base64,{data}")
+            return openai.Part("image_url", image_url=f"data:image;base64,{data}")
     message = f"Fireside reads text, and pictures in base64. It cannot read this {block.type[:40]!r} block."
     raise ApiError(message, "messages", code="unsupported")

@@ -9,58 +9,11 @@ from fireside.server.api.errors import ApiError, blaming
 from fireside.server.api.fields import GenerationOptions, ReplyLength, Stop
 from fireside.server.api.raw_prompts import MAX_CHOICES, RawPrompts
 from fireside.text.grammar import Schema, json_rule
+from fireside.text.openai_format import MAX_TOOLS, ChatMessage, FunctionTool, ToolChoice
 from fireside.text.reasoning import Effort
 
-MAX_TOOLS = 128
-
 Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)]
-ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.:-]{1,128}$(?!\n)")]
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
-
-
-class ImageUrl(Struct, frozen=True):
-    url: str  # a data URL
-
-
-class Part(Struct, frozen=True):
-    """Only `text`, `refusal` and `image_url` are accepted as its type."""
-
-    type: str
-    text: str | None = None
-    refusal: str | None = None
-    image_url: ImageUrl | str | None = None
-
-
-class PastFunction(Struct, frozen=True):
-    name: str
-    arguments: str | Schema | None = None
-
-
-class PastCall(Struct, frozen=True):
-    function: PastFunction
-    id: str | None = None
-    type: Literal["function"] | None = None
-
-
-class ChatMessage(Struct, frozen=True):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Part] | None = None
-    name: str | None = None
-    reasoning_content: str | None = None
-    tool_calls: list[PastCall] | None = None
-    tool_call_id: str | None = None
-
-
-class Function(Struct, frozen=True):
-    name: ToolName
-    description: str | None = None
-    parameters: Schema | None = None
-    strict: bool | None = None
-
-
-class FunctionTool(Struct, frozen=True):
-    function: Function
-    type: Literal["function"] | None = None
 
 
 class NamedSchema(Struct, frozen=True):
@@ -101,7 +54,7 @@ class ChatRequest(CommonRequest, frozen=True, kw_only=True):
     logprobs: bool = False
     top_logprobs: Alternatives = 0
     tools: Annotated[list[FunctionTool], Meta(max_length=MAX_TOOLS)] = []
-    tool_choice: Literal["none", "auto", "required"] | FunctionTool = "auto"
+    tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
     modalities: list[Literal["text"]] = []
     reasoning_effort: Effort | None = None

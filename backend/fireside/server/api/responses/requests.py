@@ -10,6 +10,7 @@ from fireside.engine_api.settings import Tokens
 from fireside.server.api.errors import ApiError
 from fireside.server.api.fields import GenerationOptions, ReplyLength, options_of
 from fireside.server.api.openai import requests as chat
+from fireside.text import openai_format as openai
 from fireside.text.grammar import Schema
 from fireside.text.reasoning import Effort
 
@@ -46,7 +47,7 @@ class InputItem(Struct, frozen=True, omit_defaults=True):
 
 class ResponseTool(Struct, frozen=True):
     type: Literal["function"]
-    name: chat.ToolName
+    name: openai.ToolName
     description: str | None = None
     parameters: Schema | None = None
     strict: bool | None = None
@@ -85,7 +86,7 @@ class ResponseRequest(GenerationOptions, frozen=True, kw_only=True):
     instructions: str | None = None
     previous_response_id: str | None = None
     max_output_tokens: ReplyLength | None = None
-    tools: Annotated[list[ResponseTool], Meta(max_length=chat.MAX_TOOLS)] = []
+    tools: Annotated[list[ResponseTool], Meta(max_length=openai.MAX_TOOLS)] = []
     tool_choice: Literal["none", "auto", "required"] | NamedFunction = "auto"
     parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
@@ -103,17 +104,17 @@ def as_chat(request: ResponseRequest, items: Sequence[InputItem]) -> chat.ChatRe
     """`items` are the whole conversation, with no references among them."""
     if not items:
         raise ApiError("There is nothing to answer. Give an input.", "input")
-    messages = [chat.ChatMessage("system", request.instructions)] if request.instructions else []
+    messages = [openai.ChatMessage("system", request.instructions)] if request.instructions else []
     for item in items:
         _append(messages, item)
     choice, wanted = request.tool_choice, request.text.format
-    functions = (chat.Function(each.name, each.description, each.parameters, each.strict) for each in request.tools)
+    functions = (openai.Function(each.name, each.description, each.parameters, each.strict) for each in request.tools)
     return chat.ChatRequest(
         **options_of(request),
         messages=messages,
         max_completion_tokens=request.max_output_tokens,
-        tools=list(map(chat.FunctionTool, functions)),
-        tool_choice=choice if isinstance(choice, str) else chat.FunctionTool(chat.Function(choice.name)),
+        tools=list(map(openai.FunctionTool, functions)),
+        tool_choice=choice if isinstance(choice, str) else openai.FunctionTool(openai.Function(choice.name)),
         parallel_tool_calls=request.parallel_tool_calls,
         response_format=chat.ResponseFormat(wanted.type, chat.NamedSchema(wanted.schema, wanted.strict)),
         reasoning_effort=request.reasoning.effort,
@@ -122,14 +123,14 @@ def as_chat(request: ResponseRequest, items: Sequence[InputItem]) -> chat.ChatRe
     )
 
 
-def _append(messages: list[chat.ChatMessage], item: InputItem) -> None:
+def _append(messages: list[openai.ChatMessage], item: InputItem) -> None:
     """A reply's reasoning, text and calls are items apart, but one message."""
     if item.type == "function_call_output":
-        messages.append(chat.ChatMessage("tool", _parts(item.output or ""), tool_call_id=item.call_id))
+        messages.append(openai.ChatMessage("tool", _parts(item.output or ""), tool_call_id=item.call_id))
     elif item.type == "function_call":
         if not item.name:
             raise ApiError("A function_call item needs a name.", "input")
-        call = chat.PastCall(chat.PastFunction(item.name, item.arguments), item.call_id)
+        call = openai.PastCall(openai.PastFunction(item.name, item.arguments), item.call_id)
         reply = _pop_reply(messages, may_have_text=True)
         messages.append(replace(reply, tool_calls=[*(reply.tool_calls or ()), call]))
     elif item.type == "reasoning":
@@ -140,23 +141,23 @@ def _append(messages: list[chat.ChatMessage], item: InputItem) -> None:
     elif item.role == "assistant":
         messages.append(replace(_pop_reply(messages, may_have_text=False), content=_parts(item.content)))
     else:
-        messages.append(chat.ChatMessage(item.role, _parts(item.content)))
+        messages.append(openai.ChatMessage(item.role, _parts(item.content)))
 
 
-def _pop_reply(messages: list[chat.ChatMessage], *, may_have_text: bool) -> chat.ChatMessage:
+def _pop_reply(messages: list[openai.ChatMessage], *, may_have_text: bool) -> openai.ChatMessage:
     """The reply that the next item goes on with, or a new one."""
     goes_on = messages and messages[-1].role == "assistant" and (may_have_text or messages[-1].content is None)
-    return messages.pop() if goes_on else chat.ChatMessage("assistant")
+    return messages.pop() if goes_on else openai.ChatMessage("assistant")
 
 
-def _parts(content: str | list[InputPart]) -> list[chat.Part]:
-    return [chat.Part("text", content)] if isinstance(content, str) else list(map(_part, content))
+def _parts(content: str | list[InputPart]) -> list[openai.Part]:
+    return [openai.Part("text", content)] if isinstance(content, str) else list(map(_part, content))
 
 
-def _part(part: InputPart) -> chat.Part:
+def _part(part: InputPart) -> openai.Part:
     if part.type in _TEXT_PARTS or part.type == "refusal":
-        return chat.Part("text", part.text or part.refusal)
+        return openai.Part("text", part.text or part.refusal)
     if part.type == "input_image" and part.image_url:
-        return chat.Part("image_url", image_url=part.image_url)
+        return openai.Part("image_url", image_url=part.image_url)
     message = f"Fireside reads text, and pictures in image_url. It cannot read this {part.type[:40]!r} part."
     raise ApiError(message, "input", code="unsupported")
