@@ -21,12 +21,16 @@ def new_id():
 class Chat:
     """One conversation, over HTTP."""
 
-    def __init__(self, server, *, kind="chat", title="Named", sampling=None, **settings):
+    def __init__(self, server, *, kind="chat", title="Named", sampling=None, temporary=False, **settings):
         self.api = server.api
-        self.id = new_id()
-        self.path = f"/conversations/{self.id}"
         settings["sampling"] = {"max_tokens": 8, "ignore_eos": True} | (sampling or {})
-        self.api.post("/conversations", {"id": self.id, "kind": kind, "title": title, "settings": settings})
+        route, new = (
+            ("/temporary-chats", {})
+            if temporary
+            else ("/conversations", {"id": new_id(), "kind": kind, "title": title})
+        )
+        self.id = self.api.post(route, new | {"settings": settings})["id"]
+        self.path = f"/conversations/{self.id}"
 
     def of(self, person):
         """The same conversation, as another person calls it."""

@@ -10,7 +10,7 @@ from fireside.chat.errors import OWN_FAULT
 from fireside.errors import FiresideError, OptionError
 from fireside.server.access import authorize
 from fireside.server.api.routes import BLUEPRINTS
-from fireside.server.calls import caller, json_body, services
+from fireside.server.calls import SERVICES, caller, json_body, services
 from fireside.server.errors import error_body, error_response, refusal
 from fireside.server.gateway import authenticated, on_threads
 from fireside.server.routes import (
@@ -87,6 +87,7 @@ def _check_access() -> None:
     if request.endpoint:  # or it is about to be told that there is no such route
         asked = {name: id for name, id in request.args.items() if name == "conversation"}  # as an export does
         named = asked | (request.view_args or {})
+        request.environ[SERVICES] = services().holding(caller().person, named.get("conversation"))
         who = who_may_call(current_app, request.endpoint)
         authorize(services(), caller(), who, request.endpoint, request.path, named, _fields)
 
@@ -122,7 +123,7 @@ def _right_routes(error: HTTPException) -> str:
 
 def _erase_deleted(response: Response) -> Response:
     if request.method == "DELETE" and response.status_code == 204:
-        services().erase_deleted()
+        services().stored.erase_deleted()
     return response
 
 

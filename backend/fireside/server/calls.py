@@ -11,9 +11,12 @@ from fireside.server.access import CALLER
 from fireside.server.auth.accounts import Caller
 from fireside.server.services import Services
 
+SERVICES = "fireside.services"  # its key in a request's environment
+
 
 def services() -> Services:
-    return cast(Services, current_app.extensions["fireside"])
+    """Those that hold the conversation which the request names."""
+    return cast(Services, request.environ.get(SERVICES) or current_app.extensions["fireside"])
 
 
 def caller() -> Caller:

@@ -1,5 +1,9 @@
-"""The server's long-lived parts, wired together once."""
+"""The server's long-lived parts, wired together once.
 
+A temporary chat gets a copy of them, in which those of `_open_chats` are its own and work on a database in memory.
+"""
+
+import copy
 import secrets
 import threading
 from collections.abc import Callable, Sequence
@@ -7,7 +11,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from fireside.chat.commands import NewConversation
 from fireside.chat.conversations.service import ConversationService
+from fireside.chat.conversations.temporary import TemporaryChats
 from fireside.chat.errors import StorageError
 from fireside.chat.generation.admission import Admission
 from fireside.chat.generation.context import ChatContext
@@ -15,6 +21,7 @@ from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies, wait_until_ended
 from fireside.chat.generation.turns import Turns
 from fireside.chat.prompt.builder import History
+from fireside.chat.records import Settings
 from fireside.chat.retrieval.indexer import Indexer
 from fireside.chat.retrieval.retriever import Retriever
 from fireside.chat.roleplay.prompt import with_scene
@@ -23,6 +30,7 @@ from fireside.chat.store import backups, conversations, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.erasure import Eraser
 from fireside.chat.store.folder import DataFolder
+from fireside.chat.store.temporary import TemporaryDatabase
 from fireside.chat.tools.prompt import with_tools
 from fireside.chat.tools.toolbox import Toolbox
 from fireside.server.auth.accounts import Accounts
@@ -49,6 +57,7 @@ class Services:
         embedding_model: str | None = None,
     ) -> None:
         self._on_model_change = on_model_change
+        self.stored = self  # also in a temporary chat's copy
         self.site = site
         self.terminal_secret = secrets.token_urlsafe(24)
         self.notifier = Notifier(loop)
@@ -61,21 +70,46 @@ class Services:
         self.downloads = Downloads(self._send_status)
         self.toolbox = Toolbox(self.database)
         self.embedder = Embedder(embedding_model)
-        self.indexer = Indexer(self.database, self.embedder)
-        self.retriever = Retriever(self.database, self.embedder, self.indexer)
-        chat = ChatContext(self.database, self.supervisor, _build_prompt, SceneSpeakers(), self.toolbox, self.retriever)
-        self.replies = Replies(chat, self.admission, self.notifier.reply_grew, self._on_reply_end)
+        self.temporary = TemporaryChats(self.notifier.presence.presences.__contains__, self._on_temporary_end)
+        self._open_chats()
         self.models = Models(
-            self.database, self.supervisor, self.downloads, [folder.models, *model_folders], self.replies.count_queued
+            self.database, self.supervisor, self.downloads, [folder.models, *model_folders], self._count_queued
         )
-        self.prefetcher = Prefetcher(chat, self.replies)
-        self.conversations = ConversationService(self.database, self.supervisor, self.replies, self.prefetcher)
-        self.turns = Turns(chat, self.replies, self.prefetcher)
         self._closing = threading.Event()
         self.conversations.delete_unused_documents()
         self._eraser = Eraser(self.database)
         keep_daily = partial(backups.keep_daily, folder, self._closing, self.database.mark_damaged)
         threading.Thread(target=keep_daily, name="backups", daemon=True).start()
+        threading.Thread(target=self.temporary.keep_ending_idle, args=(self._closing,), daemon=True).start()
+
+    def _open_chats(self) -> None:
+        """All that reads or writes what is said in a conversation."""
+        self.indexer = Indexer(self.database, self.embedder)
+        self.retriever = Retriever(self.database, self.embedder, self.indexer)
+        chat = ChatContext(self.database, self.supervisor, _build_prompt, SceneSpeakers(), self.toolbox, self.retriever)
+        self.replies = Replies(chat, self.admission, self.notifier.reply_grew, self._on_reply_end)
+        self.prefetcher = Prefetcher(chat, self.replies)
+        self.conversations = ConversationService(self.database, self.supervisor, self.replies, self.prefetcher)
+        self.turns = Turns(chat, self.replies, self.prefetcher)
+
+    def holding(self, person: str | None, conversation: str | None) -> "Services":
+        return self.temporary.use(person, conversation) or self.stored
+
+    def with_temporary(self) -> list["Services"]:
+        """The stored conversations' services, and those of each temporary chat."""
+        return [self.stored, *self.temporary.parts()]
+
+    def begin_temporary(self, person: str, settings: Settings) -> str:
+        def make(id: str) -> Services:
+            own = copy.copy(self.stored)
+            on_change = partial(self.notifier.conversation_changed, is_listed=False)
+            own.database = database = TemporaryDatabase(own.database, on_change)
+            own._open_chats()
+            own.conversations.create(person, NewConversation(id, title="Temporary chat", settings=settings))
+            database.seal()
+            return own
+
+        return self.temporary.begin(person, make)
 
     def erase_deleted(self) -> None:
         self.conversations.purge_cache()
@@ -93,6 +127,15 @@ class Services:
         wait_until_ended(self.replies.open_in(), LAST_SAVE_SECONDS)
         self.database.close()
 
+    def _count_queued(self) -> int:
+        return sum(each.replies.count_queued() for each in self.with_temporary())
+
+    def _on_temporary_end(self, person: str, id: str, own: "Services") -> None:
+        own.replies.stop(id)
+        own.database.close()
+        self.supervisor.forget([id])
+        self.notifier.conversation_changed(id, [person])
+
     def _send_status(self) -> None:
         self.notifier.status_changed(self.models.status)
 
@@ -106,7 +149,8 @@ class Services:
         self.prefetcher.prepare(person, conversation)
 
     def _on_ready(self, choice: Choice, model: RemoteModel) -> None:
-        self.prefetcher.reopen()
+        for each in self.with_temporary():
+            each.prefetcher.reopen()
         self.conversations.purge_cache(model)
         with suppress(StorageError):  # on a full disk the model still serves
             self.models.remember(choice)

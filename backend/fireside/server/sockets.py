@@ -89,10 +89,11 @@ class Sockets:
         return {}
 
     def _authorize(self, sender: Caller, event: str, named: dict[str, str]) -> None:
-        authorize(self._services, sender, EVENTS.get(event), f"socket.{event}", "", named)
+        services = self._services.holding(sender.person, named.get("conversation"))
+        authorize(services, sender, EVENTS.get(event), f"socket.{event}", "", named)
 
     def _watch(self, connection: Connection, watch: Watch) -> None:
-        services, person = self._services, connection.person
+        services, person = self._services.holding(connection.person, watch.conversation), connection.person
         watcher = partial(Watcher, services.database, services.replies, person, watch.conversation)
         self._loop.offload(watcher().stored_changes)  # one that cannot be read is refused in the acknowledgement
         self._loop.offload(partial(services.prefetcher.opened, person, watch.conversation))

@@ -163,7 +163,9 @@ class History:
 
     def generate(self, prompt: RenderedPrompt, sampling: Sampling, person: str, priority: Priority) -> Generation:
         fields = {"user": person, "cache_salt": self.state.cache_salt, "owner": self.state.id}
-        return Generation(self.model, [prompt], sampling, 1, priority=priority, **fields)
+        return Generation(
+            self.model, [prompt], sampling, 1, priority=priority, cache_ttl=self.state.cache_ttl, **fields
+        )
 
     def reply_prompt(self, reply: records.Message, token_ids: Sequence[int]) -> Prompt:
         """For a reply that is stored as far as it has got."""

@@ -32,14 +32,17 @@ class Indexer:
     def __init__(self, database: Database, embedder: Embedder) -> None:
         self._database, self._embedder = database, embedder
         self._problem: str | None = None
-        self._is_due = threading.Event()
-        if embedder.model:
-            threading.Thread(target=self._run, args=(embedder.model,), name="indexer", daemon=True).start()
+        self._lock = threading.Lock()
+        self._is_due = self._is_running = False
         self.wake()
 
     def wake(self) -> None:
         """There may be new passages. After a failure, this also tries again."""
-        self._is_due.set()
+        with self._lock:
+            self._is_due = True
+            if self._embedder.model and not self._is_running:
+                self._is_running = True
+                threading.Thread(target=self._run, args=(self._embedder.model,), name="indexer", daemon=True).start()
 
     def status(self, ids: Collection[str]) -> IndexStatus:
         problem = self._problem
@@ -49,9 +52,14 @@ class Indexer:
         working = is_pending and not problem
         return IndexStatus(passages, embedded, working, self._embedder.download, problem if is_pending else None)
 
+    def _goes_on(self) -> bool:
+        """The thread ends when its work does, so that none outlives a temporary chat."""
+        with self._lock:
+            self._is_running, self._is_due = self._is_due, False
+            return self._is_running
+
     def _run(self, model: str) -> None:
-        while self._is_due.wait():
-            self._is_due.clear()
+        while self._goes_on():
             try:
                 while self._embed_some(model):
                     self._problem = None

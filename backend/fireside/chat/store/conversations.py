@@ -63,6 +63,7 @@ class State(msgspec.Struct, frozen=True):
     cache_salt: str  # equal for conversations that the same people may read
     away: tuple[str, ...] = ()  # the witnesses who miss what is said now
     view: View = ()  # whose `window_state` this is. Views that have missed nothing share the empty one's
+    cache_ttl: float | None = None  # as in GenerationRequest
 
 
 def create(db: Transaction, person: str, id: str, kind: Kind, title: str, settings: Settings) -> bool:
@@ -165,7 +166,9 @@ def state(db: Transaction, id: str, view: View = ()) -> State:
     fields = decoded(row, "settings", "memory", "window_state", "scene", "away", "view_windows")
     if view and first_missed(db, id, view) is not None:
         fields |= {"view": view, "window_state": fields["view_windows"].get(" ".join(view), fields["window_state"])}
-    return msgspec.convert(fields | {"cache_salt": " ".join(member_ids(db, id))}, State)
+    # A temporary chat shares no page, since another conversation's use of one would write it to disk.
+    cache = {"cache_salt": id, "cache_ttl": 0} if db.is_temporary else {"cache_salt": " ".join(member_ids(db, id))}
+    return msgspec.convert(fields | cache, State)
 
 
 def save_window(db: Transaction, id: str, view: View, window_state: WindowState) -> None:

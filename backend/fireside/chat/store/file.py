@@ -19,7 +19,7 @@ LOG_BYTES = 8 * 2**20  # that the log shrinks to after a large import
 STOPPING = "Fireside is stopping. Try again once it has started."
 RESTORE = "`fireside restore` goes back to a backup, and saves what it can of the rest."
 
-Mode = Literal["mode=rwc", "mode=rw", "mode=ro", "immutable=1"]
+Mode = Literal["mode=rwc", "mode=rw", "mode=ro", "immutable=1", "mode=memory"]
 
 
 class DamagedError(StorageError):
@@ -35,11 +35,15 @@ def _witnessed(audience: str, *view: str) -> bool:
     return msgspec.json.decode(audience, type=Audience).includes(*view)
 
 
+def address(path: Path, mode: Mode) -> str:
+    return f"{path.resolve().as_uri()}?{mode}"
+
+
 def connect(path: Path, mode: Mode) -> Transaction:
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         raise StorageError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with 3.37 or later.")
-    address = f"{path.resolve().as_uri()}?{mode}"
-    connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False, factory=Transaction)
+    uri = address(path, mode)
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, factory=Transaction)
     connection.row_factory = sqlite3.Row
     connection.create_function("index_text", 1, index_text, deterministic=True)
     connection.create_function("witnessed", -1, _witnessed, deterministic=True)

@@ -11,6 +11,7 @@ class Transaction(sqlite3.Connection):
     """What the store's functions are given. Several of them in one `with` happen together or not at all."""
 
     changed: dict[str, list[str]]
+    is_temporary = False
 
     def one(self, sql: str, *values: object) -> Any:
         """The first column of the first row, or None."""

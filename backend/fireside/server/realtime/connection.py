@@ -68,8 +68,9 @@ class Connection:
             self._presences.pop(conversation, None)
             self._presence.leave(self, conversation)
 
-    def mark_stale(self, conversation: str) -> None:
-        self._stale_listings.add(conversation)
+    def mark_stale(self, conversation: str, is_listed: bool) -> None:
+        if is_listed:
+            self._stale_listings.add(conversation)
         if conversation in self._watchers:
             self._stale_watchers.add(conversation)
         self._awake.set()

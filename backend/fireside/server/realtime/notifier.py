@@ -15,11 +15,11 @@ class Notifier:
         self._loop = loop
         self._is_status_stale = self._is_making_status = False
 
-    def conversation_changed(self, conversation: str, people: list[str]) -> None:
+    def conversation_changed(self, conversation: str, people: list[str], *, is_listed: bool = True) -> None:
         def notify() -> None:
             for connection in self.connections.values():
                 if connection.person in people:
-                    connection.mark_stale(conversation)
+                    connection.mark_stale(conversation, is_listed)
 
         self._loop.call_soon(notify)
 

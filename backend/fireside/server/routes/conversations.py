@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from fireside.chat.commands import Command, ConversationChange, Fork, NewConversation
 from fireside.chat.conversations.updates import Update, Watcher
 from fireside.chat.generation import rooms
-from fireside.chat.records import Access, Conversation, Draft, Id, Listing
+from fireside.chat.records import Access, Conversation, Draft, Id, Listing, Settings
 from fireside.chat.roleplay.prompt_view import ExactPrompt
 from fireside.chat.store import backups, conversations, trash
 from fireside.chat.store.search import Hit, search
@@ -34,6 +34,10 @@ class SearchQuery(Command, frozen=True):
 class PromptQuery(Command, frozen=True):
     speaker: Id | None = None
     message: Id | None = None
+
+
+class NewTemporary(Command, frozen=True):
+    settings: Settings = Settings()
 
 
 class Membership(Command, frozen=True):
@@ -71,6 +75,13 @@ def create(body: NewConversation) -> Conversation:
     return services().conversations.create(person(), body)
 
 
+@routes.on("POST /temporary-chats", Who.PERSON)
+def begin_temporary(body: NewTemporary) -> Conversation:
+    id = services().begin_temporary(person(), body.settings)
+    with services().holding(person(), id).database.read() as db:
+        return conversations.get(db, person(), id)
+
+
 @routes.on("GET /conversations/<conversation>", Who.READER)
 def show(conversation: str) -> Update:
     return Watcher(services().database, services().replies, person(), conversation).stored_changes()
@@ -83,7 +94,10 @@ def change(conversation: str, body: ConversationChange) -> Conversation:
 
 @routes.on("DELETE /conversations/<conversation>", Who.OWNER)
 def delete(conversation: str) -> None:
-    services().conversations.delete(conversation)
+    if services() is services().stored:
+        services().conversations.delete(conversation)
+    else:
+        services().temporary.end(conversation)
 
 
 @routes.on("GET /trash", Who.PERSON)

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from fireside.chat.commands import Command
-from fireside.chat.records import Count, Passage
+from fireside.chat.records import Count, Id, Passage
 from fireside.chat.retrieval.indexer import IndexStatus
 from fireside.chat.store import documents
 from fireside.server.calls import services
@@ -16,6 +16,7 @@ routes = Routes("documents", "/api/documents/<document>")
 
 
 class Stretch(Command, frozen=True):
+    conversation: Id | None = None  # the temporary chat that holds it
     start: Count = 0
     characters: Annotated[int, Meta(ge=1, le=100_000)] = 50_000
 

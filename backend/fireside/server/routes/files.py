@@ -22,13 +22,17 @@ class Named(Command, frozen=True):
     name: Annotated[str, Meta(max_length=1024)] = "file"
 
 
+class Attached(Named, frozen=True):
+    conversation: Id | None = None  # a temporary chat, which then holds the file
+
+
 class ExportQuery(Command, frozen=True):
     format: Format = "json"
     conversation: Id | None = None
 
 
 @routes.on("POST /attachments", Who.PERSON)
-def read_attachment(query: Named, body: bytes) -> Attachment:
+def read_attachment(query: Attached, body: bytes) -> Attachment:
     name = query.name[:MAX_NAME]
     if is_picture(body):
         return services().conversations.add_picture(person(), name, read_picture(body, name))

@@ -63,6 +63,7 @@ def change(member: str, body: PersonChange) -> None:
 def remove(member: str) -> None:
     services().accounts.lock_out(member)
     services().conversations.stop_replies_of(member)
+    services().temporary.end_all_of(member)
     with services().database.read() as db:
         rooms = conversations.played_by(db, member)
     services().accounts.remove(member)

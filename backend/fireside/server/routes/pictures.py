@@ -21,6 +21,7 @@ def show(id: str) -> Response:
             raise NotFoundError("There is no such picture.")
         data = pictures.read(db, id)
     response = Response(data, mimetype=media_type(data))
-    response.cache_control.private, response.cache_control.max_age = True, CACHED_SECONDS
+    if not db.is_temporary:
+        response.cache_control.private, response.cache_control.max_age = True, CACHED_SECONDS
     response.vary.add("Cookie")  # another person may sign in to this browser
     return response

@@ -1,6 +1,7 @@
 import { html } from "htm/preact";
 import { LogOut, Pencil, Pin, PinOff, Trash2 } from "lucide";
 import { useState } from "preact/hooks";
+import { namesTemporary } from "../services/temporary.js";
 import { moveToTrash, rename, titleOf, togglePin } from "../stores/listings.js";
 import { leave } from "../stores/room.js";
 import { AskName, Confirm } from "./ui/dialog.js";
@@ -14,12 +15,18 @@ export function ConversationMenu({ listing, label, extra = [] }) {
   const [asking, setAsking] = useState(/** @type {"name" | "leave" | null} */ (null));
   const close = () => setAsking(null);
   const isMine = listing.access === "own";
+  const isListed = !namesTemporary(listing.id);
   const items = [
-    isMine && { label: "Rename", icon: Pencil, run: () => setAsking("name") },
-    { label: listing.pinned ? "Unpin" : "Pin", icon: listing.pinned ? PinOff : Pin, run: () => togglePin(listing) },
+    isMine && isListed && { label: "Rename", icon: Pencil, run: () => setAsking("name") },
+    isListed && {
+      label: listing.pinned ? "Unpin" : "Pin",
+      icon: listing.pinned ? PinOff : Pin,
+      run: () => togglePin(listing),
+    },
     ...extra,
     !isMine && { label: "Leave", icon: LogOut, danger: true, run: () => setAsking("leave") },
     isMine &&
+      isListed &&
       !listing.trashed && { label: "Move to the trash", icon: Trash2, danger: true, run: () => moveToTrash(listing) },
   ];
   return html`

@@ -1,6 +1,7 @@
 // A function for each route of docs/reference/server.md.
 
 import { apiUrl, request } from "./http.js";
+import { heldBy, heldHere } from "./temporary.js";
 
 /** @import * as Shapes from "./shapes.js" */
 /** @import { ExactPrompt, Scene } from "./story-shapes.js" */
@@ -12,6 +13,8 @@ export const conversations = {
   list: (query) => request("GET", "/conversations", { query }),
   /** @type {(json: { id: string, kind?: string, settings?: Shapes.Settings, scene?: Scene }) => Promise<Shapes.Conversation>} */
   create: (json) => request("POST", "/conversations", { json }),
+  /** @type {() => Promise<Shapes.Conversation>} */
+  beginTemporary: () => request("POST", "/temporary-chats", { json: {} }),
   /** @type {(id: string, json: Record<string, unknown>) => Promise<Shapes.Conversation>} */
   change: (id, json) => request("PATCH", under(id), { json }),
   /** @type {(id: string) => Promise<void>} */
@@ -46,8 +49,10 @@ export const messages = {
   tokens: (id, message) => request("GET", `${under(id)}/messages/${message}/tokens`),
   /** @type {(id: string) => Promise<void>} */
   stop: (id) => request("POST", `${under(id)}/stop`),
-  /** @type {(file: File) => Promise<Shapes.Attachment>} */
-  readAttachment: (file) => request("POST", "/attachments", { query: { name: file.name }, file }),
+  /** @type {(id: string | null, file: File) => Promise<Shapes.Attachment>} */
+  readAttachment: (id, file) => request("POST", "/attachments", { query: { name: file.name, ...heldBy(id) }, file }),
+  /** @param {string} [picture] */
+  pictureUrl: (picture) => apiUrl(`/pictures/${picture}`, heldHere()),
 };
 
 export const models = {
@@ -87,7 +92,7 @@ export const archive = {
 
 export const documents = {
   /** @type {(id: string) => Promise<Shapes.IndexStatus>} */
-  index: (id) => request("GET", `/documents/${id}/index`),
+  index: (id) => request("GET", `/documents/${id}/index`, { query: heldHere() }),
   /** @type {(id: string, query: { start: number, characters: number }) => Promise<Shapes.Passage[]>} */
-  passages: (id, query) => request("GET", `/documents/${id}/passages`, { query }),
+  passages: (id, query) => request("GET", `/documents/${id}/passages`, { query: { ...query, ...heldHere() } }),
 };

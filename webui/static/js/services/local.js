@@ -1,5 +1,7 @@
 // What this browser remembers by itself. Storage may be full or switched off, and the page works without it.
 
+import { namesTemporary } from "./temporary.js";
+
 /** @typedef {"localStorage" | "sessionStorage"} Store By name, because merely reading the property can throw. */
 
 const PREFIX = "fireside.";
@@ -14,10 +16,11 @@ export function recall(key, otherwise, store = "localStorage") {
 }
 
 /**
- * Null forgets the key.
+ * Null forgets the key. One that names a temporary chat is never stored.
  * @type {(key: string, value: unknown, store?: Store) => void}
  */
 export function remember(key, value, store = "localStorage") {
+  if (namesTemporary(key)) return;
   try {
     // Removing first means that a value too large to keep leaves no stale one behind.
     window[store].removeItem(PREFIX + key);

@@ -112,7 +112,7 @@ export class Draft {
         notify({ text, error: true });
         return false;
       }
-      const attachment = await attempt(() => messages.readAttachment(file));
+      const attachment = await attempt(() => messages.readAttachment(this.#id, file));
       if (attachment) this.edit({ attachments: [...this.current.value.attachments, attachment] });
       else whole = false;
     }

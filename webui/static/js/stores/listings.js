@@ -98,6 +98,10 @@ export const newNotepad = oneAtATime(() =>
   attempt(async () => navigate(`/c/${(await conversations.create({ id: newId(), kind: "notepad" })).id}`)),
 );
 
+export const newTemporaryChat = oneAtATime(() =>
+  attempt(async () => navigate(`/c/${(await conversations.beginTemporary()).id}`)),
+);
+
 /** @param {number} step Places to move down the list. */
 export function openNeighbour(step) {
   const all = listings.value ?? [];

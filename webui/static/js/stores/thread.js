@@ -1,6 +1,7 @@
 import { computed, signal } from "@preact/signals";
 import { conversations, messages } from "../services/api.js";
 import { newId, Refusal } from "../services/http.js";
+import { namesTemporary } from "../services/temporary.js";
 import { unsaved } from "../services/unsaved.js";
 import { oneAtATime } from "./clicks.js";
 import { Draft } from "./draft.js";
@@ -27,6 +28,7 @@ export class Thread {
   constructor(id) {
     this.id = id ?? newId();
     this.stored = signal(id !== null);
+    this.isTemporary = namesTemporary(id);
     this.tree = new Tree(this.id);
     this.draft = Draft.of(id);
     this.edit = new Edit(this.id);

@@ -30,7 +30,7 @@ import { Popover, usePopover } from "../ui/popover.js";
 export function Actions({ thread, message }) {
   const { id, hidden, content, usage } = message;
   const isReply = message.role === "assistant" || !!message.model; // in a scene, the model writes others too
-  const fork = { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
+  const fork = !thread.isTemporary && { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
   const changeable = mayChange(thread, message);
   const [showsPrompt, setShowsPrompt] = useState(false);
   const hasPrompt = !!usage && thread.tree.access.value === "own";

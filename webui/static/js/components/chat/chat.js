@@ -7,6 +7,7 @@ import { useDrop } from "../ui/drop.js";
 import { Pending } from "../ui/fetched.js";
 import { Composer } from "./composer.js";
 import { ModelState } from "./model-state.js";
+import { TemporaryWelcome } from "./temporary.js";
 import { Transcript } from "./transcript.js";
 import { Welcome } from "./welcome.js";
 
@@ -34,7 +35,7 @@ function Messages({ thread }) {
   if (thread.tree.path.value.length) return html`<${Transcript} thread=${thread} />`;
   if (thread.stored.value && !thread.tree.conversation.value) return html`<div class="empty"><${Pending} /></div>`;
   if (!thread.tree.canAct.value) return html`<div class="empty"><p>Nothing has been said yet.</p></div>`;
-  return html`<${Welcome} thread=${thread} />`;
+  return html`<${thread.isTemporary ? TemporaryWelcome : Welcome} thread=${thread} />`;
 }
 
 /**

@@ -70,7 +70,7 @@ export function Composer({ thread }) {
     <div class="composer">
       <${Pictures} list=${attachments} onRemove=${detach} />
       <${Attachments} list=${attachments} onRemove=${detach} />
-      <textarea id="writing" aria-label="Message" placeholder="Write a message…" dir="auto" value=${content}
+      <textarea autocomplete="off" id="writing" aria-label="Message" placeholder="Write a message…" dir="auto" value=${content}
         rows=${content.split("\n", MOST_ROWS).length} onInput=${onInput} onKeyDown=${onKeyDown} onPaste=${onPaste} />
       <div class="composer-tools">
         <${IconButton} icon=${Paperclip} label="Attach files" onClick=${async () => draft.attach(await pickFiles())} />

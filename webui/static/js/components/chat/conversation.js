@@ -23,6 +23,7 @@ import { ScenePanel } from "../story/scene-panel.js";
 import { TopBar } from "../top-bar.js";
 import { IconButton } from "../ui/icon.js";
 import { Chat } from "./chat.js";
+import { BeginTemporary, EndTemporary, TemporaryEnded } from "./temporary.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
 
@@ -58,7 +59,8 @@ export function Conversation({ thread }) {
   return html`
     <main class="main">
       <${TopBar} title=${title} subtitle=${html`<${ModelLink} />`}>
-        <${RoomButton} thread=${thread} />
+        <${thread.isTemporary ? EndTemporary : RoomButton} thread=${thread} />
+        ${!thread.stored.value && html`<${BeginTemporary} />`}
         ${sceneInBar && html`<${IconButton} icon=${Drama} label="Scene" aria-expanded=${sceneOpen.value} onClick=${toggleScene} />`}
         ${
           isChat &&
@@ -97,6 +99,7 @@ export function Conversation({ thread }) {
 
 /** @param {{ thread: Thread }} props */
 function Body({ thread }) {
+  if (thread.failure.value && thread.isTemporary) return html`<${TemporaryEnded} />`;
   if (thread.failure.value) {
     return html`<div class="empty">
       <h2>This conversation could not be opened</h2>

@@ -49,7 +49,7 @@ export function Editor({ thread, message }) {
   const onInput = withValue((text) => edit.type(text));
 
   return html`<div class="editor" onKeyDown=${onKeyDown}>
-    <textarea ref=${box} dir="auto" rows="6" value=${text} readonly=${busy} onInput=${onInput}
+    <textarea autocomplete="off" ref=${box} dir="auto" rows="6" value=${text} readonly=${busy} onInput=${onInput}
       aria-label=${opening ? "The reply’s first words" : "Edited message"} placeholder=${opening ? "The reply begins…" : ""} />
     <div class="buttons">
       <button class="button plain" onClick=${close}>Cancel</button>

@@ -1,6 +1,7 @@
 import { html } from "htm/preact";
 import { X } from "lucide";
 import { useState } from "preact/hooks";
+import { messages } from "../../services/api.js";
 import { Dialog } from "../ui/dialog.js";
 import { IconButton } from "../ui/icon.js";
 
@@ -26,6 +27,6 @@ export function Pictures({ list, onRemove }) {
 
 /** @param {{ of: Attachment }} props Its size is given, so that nothing moves when it arrives. */
 function Picture({ of: { name, picture } }) {
-  return html`<img class="picture" src="/api/pictures/${picture?.id}" alt=${name} loading="lazy"
+  return html`<img class="picture" src=${messages.pictureUrl(picture?.id)} alt=${name} loading="lazy"
     width=${picture?.width} height=${picture?.height} style=${{ "--shape": `${picture?.width} / ${picture?.height}` }} />`;
 }

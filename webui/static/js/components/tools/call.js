@@ -99,7 +99,7 @@ function Approval({ thread, message, call }) {
 
 /** @param {Props} props */
 function CallMenu({ thread, message }) {
-  const fork = { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
+  const fork = !thread.isTemporary && { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
   const caller = thread.tree.path.value
     .map((each) => each.peek())
     .findLast(({ role, depth }) => role === "assistant" && depth < message.depth);

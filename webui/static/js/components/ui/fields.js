@@ -103,7 +103,9 @@ export function NumberField({ value, min, max, whole, placeholder, slider, onCha
 export function TextField({ value, placeholder, rows = 1, write = String, read, onChange, ...words }) {
   const typing = useTyping({ value, write, read: read ?? ((text) => /** @type {T} */ (text)), onChange });
   /** @type {Draw} */
-  const box = (attributes) => html`<textarea class="input" dir="auto" rows=${rows} placeholder=${placeholder}
+  const box = (
+    attributes,
+  ) => html`<textarea autocomplete="off" class="input" dir="auto" rows=${rows} placeholder=${placeholder}
     style=${{ "--rows": rows }} ...${typing.box} ...${attributes} />`;
   return html`<${Field} ...${words} below=${box} problem=${typing.problem} />`;
 }
