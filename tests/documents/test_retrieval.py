@@ -94,7 +94,7 @@ def test_only_the_uploader_and_a_conversations_members_can_read_it(house):
 
     naming = {"id": new_id(), "content": "Mine", "attachments": [file]}
     assert house.ben.api.call("POST", f"{bens.path}/messages", naming).status_code == 404
-    house.ben.api.put(f"{bens.path}/draft", {"attachments": [file]})
+    assert house.ben.api.call("PUT", f"{bens.path}/draft", {"attachments": [file]}).status_code == 404
     exported = house.ben.api.get("/export", conversation=bens.id)
     exported["conversations"][0] |= {
         "id": new_id(),

@@ -11,7 +11,7 @@ from werkzeug.http import parse_cookie
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER
-from fireside.chat.store import conversations, documents, messages
+from fireside.chat.store import conversations, messages, uploads
 from fireside.chat.store.transaction import Transaction
 from fireside.server.auth.accounts import Caller
 from fireside.server.errors import ForbiddenError, UnknownCallerError
@@ -85,7 +85,7 @@ def authorize(
             raise NotFoundError("There is no such device, key or invitation.")
     if "document" in named:
         with services.database.read() as db:
-            documents.require_readable(db, caller.person, named["document"])
+            uploads.require_readable(db, caller.person, named["document"])
     if "conversation" in named:
         with services.database.read() as db:
             _authorize_in_conversation(db, caller.person, endpoint, who & IN_A_CONVERSATION or Who.READER, named, body)

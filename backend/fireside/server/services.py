@@ -76,7 +76,7 @@ class Services:
             self.database, self.supervisor, self.downloads, [folder.models, *model_folders], self._count_queued
         )
         self._closing = threading.Event()
-        self.conversations.delete_unused_documents()
+        self.conversations.delete_unused_uploads()
         self._eraser = Eraser(self.database)
         keep_daily = partial(backups.keep_daily, folder, self._closing, self.database.mark_damaged)
         threading.Thread(target=keep_daily, name="backups", daemon=True).start()
@@ -113,7 +113,7 @@ class Services:
 
     def erase_deleted(self) -> None:
         self.conversations.purge_cache()
-        self.conversations.delete_unused_documents()
+        self.conversations.delete_unused_uploads()
         self._eraser.flush()
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ from fireside.chat.roleplay import scenes, starter
 from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.prompt_view import ExactPrompt, next_prompt, past_prompt
 from fireside.chat.settings import checked
-from fireside.chat.store import bulk, conversations, documents, messages, pictures, trash, tree
+from fireside.chat.store import bulk, conversations, messages, pictures, trash, tree, uploads
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
 from fireside.chat.store.transaction import Transaction
@@ -113,12 +113,12 @@ class ConversationService:
             if person in (reply.person, owner):
                 self._replies.stop(reply.conversation, reply.id)
 
-    def delete_unused_documents(self) -> None:
+    def delete_unused_uploads(self) -> None:
         with self._database.read() as db:
-            is_due = documents.has_unused(db)
+            is_due = uploads.has_unused(db)
         if is_due:
             with suppress(StorageError), self._database.write() as db:  # or they go next time
-                documents.delete_unused(db)
+                uploads.delete_unused(db)
 
     def purge_cache(self, model: RemoteModel | None = None) -> None:
         """Delete the cached pages of what is gone for good. That would end an open reply, so those wait for its end."""
@@ -129,18 +129,16 @@ class ConversationService:
     def save_draft(self, person: str, id: str, draft: Draft, base: str | None) -> None:
         with self._database.write() as db:
             conversations.check_draft_version(db, person, id, base)
-            pictures.claim(db, person, draft.attachments)
+            uploads.claim(db, person, draft.attachments)
             if conversations.state(db, id).kind == "notepad" and draft != conversations.draft(db, person, id):
                 if messages.being_written(db, id):  # its next save would overwrite this one
                     raise ConflictError("The model is writing in this notepad. Stop it, or wait until it has ended.")
                 conversations.change(db, id, updated=time.time())
             conversations.save_draft(db, person, id, draft)
-            documents.mark_attached(db, person, draft.attachments)
         self._prefetcher.prepare(person, id)
 
     def add_picture(self, person: str, name: str, picture: Picture) -> Attachment:
         with self._database.write() as db:
-            pictures.delete_unused(db)
             attachment = Attachment(name, "", picture=pictures.add(db, person, picture))
         return replace(attachment, tokens=self.count_tokens(Draft("", (attachment,))) or None)
 

@@ -18,7 +18,7 @@ from fireside.chat.generation.reply import Cursor, NextSteps, Reply, ReplyTask, 
 from fireside.chat.prompt.builder import History, with_attachments
 from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.records import Attachments, Draft, Message, Token
-from fireside.chat.store import conversations, documents, messages, pictures, tree
+from fireside.chat.store import conversations, messages, tree, uploads
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
 from fireside.errors import TEXT_ONLY, OptionError, PictureError
@@ -186,10 +186,9 @@ class Turns:
         self, db: Transaction, person: str, state: State, message: Message, replaced: Message | None, new: NewMessage
     ) -> ReplyTask | None:
         """Returns the reply to start, if one is due."""
-        pictures.claim(db, person, message.attachments)
+        uploads.claim(db, person, message.attachments)
         later = rooms.later_messages(db, person, state.id, replaced, new) if replaced else rooms.Later()
         tree.add(db, state.id, rooms.attributed(db, state.id, person, message, replaced), beside=replaced)
-        documents.mark_attached(db, person, message.attachments)
         tree.copy_after_leaf(db, state.id, later.round, state.id)
         task = self._add_due_reply(db, person, state, new.reply) if new.reply else None
         tree.copy_after_leaf(db, state.id, later.rest if task else [*later.answer, *later.rest], state.id)

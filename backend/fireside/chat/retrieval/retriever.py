@@ -37,9 +37,6 @@ class Retriever:
     def fit(self, person: str, attachments: Sequence[Attachment], model: RemoteModel | None) -> tuple[Attachment, ...]:
         """With the longest stored as documents, until the rest can be given whole."""
         fitted = [replace(each, text="") if each.document else each for each in attachments]
-        with self._database.read() as db:
-            for id in filter(None, (each.document for each in fitted)):
-                documents.require_readable(db, person, id)
         room = int(model.info.context * WHOLE_SHARE) if model else WHOLE_CHARACTERS
         sizes = [model.tokenizer.count(each.text, room) if model else len(each.text) for each in fitted]
         while sum(sizes) > room:

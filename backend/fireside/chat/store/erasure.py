@@ -11,7 +11,7 @@ import threading
 import time
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store import file, indexing, pictures
+from fireside.chat.store import file, indexing, uploads
 from fireside.chat.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def erase(database: Database, *, yields: bool) -> None:
     with database.exclusive(yields=yields) as db:
         file.empty_log(db)  # a long read would stop the last step, and is better met before the work
         db.execute("BEGIN IMMEDIATE")
-        pictures.delete_unused(db)
+        uploads.delete_unused(db)
         indexing.rebuild(db)
         db.commit()
         db.execute("PRAGMA temp_store = FILE")

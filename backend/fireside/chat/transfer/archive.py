@@ -23,7 +23,7 @@ from fireside.chat.records import (
     Token,
 )
 from fireside.chat.retrieval.passages import store_document
-from fireside.chat.store import conversations, documents, library, messages, tree
+from fireside.chat.store import conversations, documents, library, messages, tree, uploads
 from fireside.chat.store.transaction import Transaction
 from fireside.engine_api.messages import Usage
 
@@ -109,14 +109,14 @@ def load(db: Transaction, person: str, id: str) -> Archived:
         for message in messages.everything(db, id)
     ]
     kept = [
-        replace(each, attachments=documents.with_text(db, person, each.attachments)) if each.attachments else each
+        replace(each, attachments=documents.with_text(db, each.attachments)) if each.attachments else each
         for each in kept
     ]
     draft = conversations.draft(db, person, id)
     return Archived(
         **_shared_fields(conversation, Archived),
         summary=conversation.memory.summary,
-        draft=replace(draft, attachments=documents.with_text(db, person, draft.attachments)),
+        draft=replace(draft, attachments=documents.with_text(db, draft.attachments)),
         messages=tuple(kept),
     )
 
@@ -187,8 +187,7 @@ class _ImportedDocuments:
     def attachments(self, given: Attachments) -> Attachments:
         stored = tuple(store_document(self._db, self._person, each) if each.document else each for each in given)
         self._ids |= {old.document: new.document for old, new in zip(given, stored, strict=True) if old.document}
-        if self._ids:
-            documents.mark_attached(self._db, self._person, stored)
+        uploads.claim(self._db, self._person, (each for each in stored if each.document))
         return stored
 
     def sources(self, given: tuple[records.Source, ...]) -> tuple[records.Source, ...]:

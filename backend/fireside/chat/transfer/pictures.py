@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import AttachedPicture, Attachment, Attachments
-from fireside.chat.store import pictures
+from fireside.chat.store import pictures, uploads
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.archive import Archived
 from fireside.errors import PictureError
@@ -48,7 +48,7 @@ def stored(db: Transaction, person: str, archived: Archived) -> Archived:
         return pictures.add(db, person, picture)
 
     archived = _changed(archived, added)
-    pictures.claim(db, person, _attachments(archived))
+    uploads.claim(db, person, (each for each in _attachments(archived) if each.picture))
     return archived
 
 

@@ -2,8 +2,7 @@
 
 from flask import Response
 
-from fireside.chat.errors import NotFoundError
-from fireside.chat.store import pictures
+from fireside.chat.store import pictures, uploads
 from fireside.picture import media_type
 from fireside.server.calls import person, services
 from fireside.server.permissions import Who
@@ -17,8 +16,7 @@ CACHED_SECONDS = 86_400
 @routes.on("GET /pictures/<id>", Who.PERSON)
 def show(id: str) -> Response:
     with services().database.read() as db:
-        if not pictures.find(db, person(), id):
-            raise NotFoundError("There is no such picture.")
+        uploads.require_readable(db, person(), id, "That picture")
         data = pictures.read(db, id)
     response = Response(data, mimetype=media_type(data))
     if not db.is_temporary:
