@@ -19,12 +19,12 @@ from fireside.chat.store.transaction import Transaction
 MAX_BYTES = 256 * 2**20
 REFUSAL = "That would outlast a temporary chat. Do it in an ordinary one, or export this one and import it."
 
-# These, the search indexes with their queues, and all that refers to one of them.
+# These, the views, the search indexes with their queues, and all that refers to one of them.
 _TABLES = """
     WITH RECURSIVE own (name) AS (
         SELECT name FROM pragma_table_list WHERE schema = 'stored' AND (
-            name IN ('conversations', 'pictures', 'documents', 'forgotten', 'pending_erasure')
-            OR type = 'virtual' OR name LIKE 'unindexed%'
+            name IN ('conversations', 'uploads', 'forgotten', 'pending_erasure')
+            OR type IN ('virtual', 'view') OR name LIKE 'unindexed%'
         )
         UNION
         SELECT child.name FROM own, stored.sqlite_schema child, pragma_foreign_key_list(child.name, 'stored') parent
