@@ -8,8 +8,9 @@ from msgspec import Meta
 from fireside.chat.records import MAX_NAME, Count, Id, Ids, Name, Note, Role
 
 MAX_ENTRIES = 10_000
+MAX_ASSETS = 5000
 
-ItemKind = Literal["character", "persona", "lorebook"]
+ItemKind = Literal["character", "persona", "lorebook", "background"]
 Position = Literal[
     "before_character", "after_character", "before_note", "after_note", "depth", "before_examples", "after_examples"
 ]
@@ -88,7 +89,22 @@ class Persona(Shape, frozen=True, kw_only=True):
     description: str = ""
 
 
-Content = Character | Persona | Lorebook
+class Background(Shape, frozen=True, kw_only=True):
+    """A scene's picture, which is this one's portrait."""
+
+    name: Name
+
+
+Content = Character | Persona | Lorebook | Background
+
+
+class Asset(msgspec.Struct, frozen=True):
+    """A file that a card carries besides its portrait."""
+
+    path: str  # in a CHARX
+    type: Name  # such as "emotion" or "background"; empty for a file that the card does not list
+    name: Name
+    data: bytes
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,6 +116,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     document: dict[str, Any]
     lorebooks: Ids = ()
     picture: bytes | None = None
+    assets: tuple[Asset, ...] = ()
+    favourite: bool = False  # of the person whose file it is in
+
+    @property
+    def file_bytes(self) -> int:
+        return len(self.picture or b"") + sum(len(asset.data) for asset in self.assets)
 
 
 class Item(msgspec.Struct, frozen=True, kw_only=True):

@@ -75,6 +75,7 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     lore_placement: Literal["end", "file"] = "end"
     lore_budget: Count | None = None  # in tokens; None is a quarter of the context
     scan_depth: Count = 2
+    background: Id | None = None  # of the library, an asset of the cast's, or "none"; None is the cast's main one
     began: Annotated[float, Meta(ge=0, le=2**35)] = 0  # the clock and the seed of macros that must not change
     variables: dict[str, str] = {}
 

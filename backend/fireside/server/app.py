@@ -14,6 +14,7 @@ from fireside.server.calls import SERVICES, caller, json_body, services
 from fireside.server.errors import error_body, error_response, refusal
 from fireside.server.gateway import authenticated, on_threads
 from fireside.server.routes import (
+    catalogue,
     conversations,
     description,
     documents,
@@ -26,6 +27,7 @@ from fireside.server.routes import (
     pictures,
     presets,
     sessions,
+    stage,
     tools,
 )
 from fireside.server.routing import who_may_call
@@ -44,6 +46,8 @@ _ROUTES = (
     files,
     documents,
     library,
+    catalogue,
+    stage,
     models,
     description,
     page,

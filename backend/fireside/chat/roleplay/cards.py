@@ -69,10 +69,7 @@ def write_card(document: Document, new: Character) -> Document:
     if document and replace(new, lorebooks=()) == old:
         return document
     if data_of(document) is document:
-        data = {name: getattr(old, name) for name in _FIELDS if name not in ("nickname", "group_only_greetings")}
-        data = {name: list(value) if isinstance(value, tuple) else value for name, value in data.items()}
-        data |= {"extensions": {}} | {key: document[key] for key in ("extensions", "character_book") if key in document}
-        document = document | {"spec": "chara_card_v2", "spec_version": "2.0", "data": data}
+        document = _as_version_2(document)
         old = read_card(document)
     data = write_fields(data_of(document), old, new, _FIELDS)
     if new.depth_prompt != old.depth_prompt:  # all three parts, since other programs have other defaults
@@ -85,3 +82,19 @@ def write_card(document: Document, new: Character) -> Document:
         data = {key: value for key, value in data.items() if key != "character_book"}
     repeated = {name: field for name, field in _FIELDS.items() if name in document}  # as SillyTavern writes them
     return write_fields(document, old, new, repeated) | {"data": data}
+
+
+def as_version_3(document: Document) -> Document:
+    if document.get("spec") == "chara_card_v3":
+        return document
+    document = _as_version_2(document) if data_of(document) is document else document
+    data: Document = {"group_only_greetings": []} | data_of(document)
+    return document | {"spec": "chara_card_v3", "spec_version": "3.0", "data": data}
+
+
+def _as_version_2(document: Document) -> Document:
+    old = read_card(document)
+    data = {name: getattr(old, name) for name in _FIELDS if name not in ("nickname", "group_only_greetings")}
+    data = {name: list(value) if isinstance(value, tuple) else value for name, value in data.items()}
+    data |= {"extensions": {}} | {key: document[key] for key in ("extensions", "character_book") if key in document}
+    return document | {"spec": "chara_card_v2", "spec_version": "2.0", "data": data}

@@ -1,9 +1,11 @@
 """A person's characters, personas and lorebooks: reading, editing, adding and writing them out."""
 
+import hashlib
 import secrets
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import msgspec
@@ -11,12 +13,13 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError, TooLargeError
 from fireside.chat.ids import stable_id
-from fireside.chat.library_items import Character, Content, Item, ItemKind, Lorebook, Persona, Record
-from fireside.chat.roleplay import pictures
+from fireside.chat.library_items import Background, Character, Content, Item, ItemKind, Lorebook, Persona, Record
+from fireside.chat.roleplay import card_assets, pictures
 from fireside.chat.roleplay.cards import data_of, read_card, write_card
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, one_line, read_fields
 from fireside.chat.roleplay.lorebooks import merged, read_book, write_book
 from fireside.chat.roleplay.rules import Rule, parse_rule
+from fireside.chat.store import catalogue
 from fireside.chat.store import library as rows
 from fireside.chat.store.library import Stored
 from fireside.chat.store.transaction import Transaction
@@ -47,6 +50,8 @@ def read(kind: ItemKind, name: str, document: Document, skip: Skip = ignore) -> 
     if kind == "lorebook":  # a world file's name is that of the file
         book = read_book(document, skip)
         return replace(book, name=book.name or name)
+    if kind == "background":
+        return Background(name=one_line(name))
     described = read_fields(document, Character, {"description": Field("description")}, skip)
     return Persona(name=one_line(name) or "Unnamed", description=described.description)
 
@@ -84,6 +89,25 @@ def edit(db: Transaction, person: str, kind: ItemKind, id: str, content: Content
     _save(db, person, validate(record, content.name))
 
 
+def retag(db: Transaction, person: str, id: str, added: Iterable[str], removed: Iterable[str]) -> None:
+    """Tags that differ only in case are one."""
+    stored = rows.find(db, rows.item(db, person, "character", id).id)
+    assert stored
+    card = replace(read_card(msgspec.json.decode(stored.document)), lorebooks=stored.lorebooks)
+    gone = {one_line(tag).casefold() for tag in removed}
+    tags = [tag for tag in card.tags if one_line(tag).casefold() not in gone]
+    for tag in map(one_line, added):
+        tags += [tag] * (bool(tag) and tag.casefold() not in map(str.casefold, tags))
+    if tuple(tags) != card.tags:
+        edit(db, person, "character", id, replace(card, tags=tuple(tags)))
+
+
+def background(file: str, picture: bytes) -> ValidRecord:
+    digest, name = hashlib.sha256(picture).hexdigest(), one_line(PurePosixPath(file).stem)
+    record = Record(id=stable_id(digest, name), kind="background", name=name, document={"sha256": digest})
+    return validate(replace(record, picture=picture), file)
+
+
 def validate(record: Record, file: str, skip: Skip = ignore) -> ValidRecord:
     level: list[object] = [record.document]
     values = 0
@@ -98,7 +122,8 @@ def validate(record: Record, file: str, skip: Skip = ignore) -> ValidRecord:
         raise TooLargeError(f"The {record.kind} {file} has more than {MAX_DOCUMENT_BYTES >> 20} MB of JSON. Split it.")
     content = read(record.kind, record.name, record.document, skip)
     thumbnail = pictures.thumbnail(record.picture, file) if record.picture else None
-    return ValidRecord(replace(record, name=content.name or "Unnamed"), content, thumbnail)
+    assets = card_assets.check(record.assets, file, skip)
+    return ValidRecord(replace(record, name=content.name or "Unnamed", assets=assets), content, thumbnail)
 
 
 def add(db: Transaction, person: str, valid: ValidRecord) -> Item | None:
@@ -119,6 +144,9 @@ def add(db: Transaction, person: str, valid: ValidRecord) -> Item | None:
             _link_world(db, person, record)
     if valid.thumbnail and not rows.item(db, person, record.kind, id).portrait:
         rows.set_portrait(db, id, record.picture, valid.thumbnail)
+    card_assets.store(db, id, record.assets)
+    if is_new and record.favourite:
+        catalogue.set_favourite(db, person, [id], favourite=True)
     return rows.item(db, person, record.kind, id) if is_new else None
 
 
@@ -164,6 +192,8 @@ def _save(db: Transaction, person: str, valid: ValidRecord) -> None:
             about = "\n".join([content.creator, content.creator_notes, content.description])
             blurb = content.creator_notes or content.description.replace("{{char}}", content.name)
             rows.save(db, person, valid.record, tuple(filter(None, content.tags)), blurb, about)
+        case Background():
+            rows.save(db, person, valid.record, (), "", "")
         case _:
             rows.save(db, person, valid.record, (), content.description, content.description)
 

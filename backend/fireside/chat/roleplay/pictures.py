@@ -6,6 +6,7 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from PIL import Image, ImageOps
 
@@ -14,11 +15,13 @@ from fireside.chat.errors import FormatError, TooLargeError
 PNG = b"\x89PNG\r\n\x1a\n"
 MAX_PICTURE_BYTES = 16 * 2**20
 MAX_PIXELS = 32_000_000
-THUMBNAIL = (400, 600)
+THUMBNAIL, LARGE = (400, 600), (1920, 1440)
 
-_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "AVIF")
 _SIGNATURES = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftyp(heic|avif|mif1)", re.DOTALL)
+_DAMAGED = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error)
 _CARD_KEYWORDS = (b"ccv3", b"chara")  # the better one first
+_ASSET_KEYWORD = b"chara-ext-asset_:"
 _BLANK_COLOUR = "#8a7f76"
 
 
@@ -26,8 +29,21 @@ def is_picture(data: bytes) -> bool:
     return bool(_SIGNATURES.match(data))
 
 
-def thumbnail(picture: bytes, name: str) -> bytes:
-    """A small WebP. Browsers get only this, so nothing of a stranger's file reaches them but its pixels."""
+def suffix(data: bytes) -> str:
+    """Of its file's name, by what it is."""
+    try:
+        return str(Image.open(io.BytesIO(data), formats=_FORMATS).format).lower().replace("jpeg", "jpg")
+    except (*_DAMAGED, Image.DecompressionBombError):
+        return "unknown"
+
+
+def can_show(data: bytes) -> bool:
+    """By its header alone, since a card may bring thousands."""
+    return len(data) <= MAX_PICTURE_BYTES and suffix(data) != "unknown"
+
+
+def thumbnail(picture: bytes, name: str, size: tuple[int, int] = THUMBNAIL) -> bytes:
+    """A WebP within `size`. Browsers get only this, so of a stranger's file just the pixels reach them."""
     if len(picture) > MAX_PICTURE_BYTES:
         raise TooLargeError(f"The picture in {name} is larger than {MAX_PICTURE_BYTES >> 20} MB. Shrink it.")
     too_many = TooLargeError(f"The picture in {name} has more than {MAX_PIXELS // 10**6} million pixels. Shrink it.")
@@ -36,11 +52,11 @@ def thumbnail(picture: bytes, name: str) -> bytes:
         if image.width * image.height > MAX_PIXELS:
             raise too_many
         small = _upright(image)
-        small.thumbnail(THUMBNAIL)
+        small.thumbnail(size)
         return _saved(small, "WEBP")
     except Image.DecompressionBombError:
         raise too_many from None
-    except (OSError, ValueError, SyntaxError, EOFError, struct.error):
+    except _DAMAGED:
         raise FormatError(f"The picture in {name} is damaged, or not a PNG, JPEG, WebP or GIF. Use another.") from None
 
 
@@ -60,6 +76,17 @@ def split_card(png: bytes, name: str, max_bytes: int) -> tuple[bytes | None, byt
             except (ValueError, zlib.error):
                 raise FormatError(f"The card in {name} is not valid base64. Download or export it again.") from None
     return None, png
+
+
+def embedded_files(png: bytes) -> dict[str, bytes]:
+    """The assets that RisuAI puts in a card's PNG, by path. One that is damaged is left out."""
+    files = {}
+    for kind, body, _ in _chunks(png):
+        if kind == b"tEXt" and body.startswith(_ASSET_KEYWORD):
+            path, _, text = body.removeprefix(_ASSET_KEYWORD).partition(b"\0")
+            with suppress(ValueError):
+                files[path.decode()] = from_base64(text)
+    return files
 
 
 def with_card(picture: bytes | None, card: bytes, keywords: Sequence[bytes]) -> bytes:

@@ -10,6 +10,7 @@ import msgspec
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.library_items import Item, ItemKind, Record
 from fireside.chat.records import NARRATOR, PLAYER
+from fireside.chat.store import assets
 from fireside.chat.store.transaction import Transaction, decoded, to_json
 
 BLURB_CHARACTERS = 200
@@ -63,7 +64,7 @@ def find_duplicate(db: Transaction, person: str, record: Record) -> str | None:
 
 def take(db: Transaction, id: str) -> Record:
     row = db.execute("SELECT id, kind, name, document, lorebooks, picture FROM library WHERE id = ?", (id,)).fetchone()
-    return msgspec.convert(decoded(row, "document", "lorebooks"), Record)
+    return msgspec.convert(decoded(row, "document", "lorebooks") | {"assets": assets.take(db, id)}, Record)
 
 
 def save(db: Transaction, person: str, record: Record, tags: tuple[str, ...], blurb: str, about: str) -> None:
@@ -97,6 +98,11 @@ def set_portrait(db: Transaction, id: str, picture: bytes | None, thumbnail: byt
     db.execute(sql, (portrait, thumbnail, picture, time.time(), id))
 
 
+def picture(db: Transaction, id: str) -> bytes:
+    """The portrait as it was given."""
+    return bytes(db.one("SELECT picture FROM library WHERE id = ?", id) or b"")
+
+
 def thumbnail(db: Transaction, id: str) -> bytes:
     if found := db.one("SELECT thumbnail FROM library WHERE id = ?", id):
         return bytes(found)
@@ -114,8 +120,10 @@ def linked_to_world(db: Transaction, person: str, name: str, only: str | None) -
 
 
 def delete(db: Transaction, id: str) -> None:
-    for character in db.column("SELECT id FROM library WHERE instr(lorebooks, ?)", to_json(id)):
-        set_lorebooks(db, character, tuple(other for other in take(db, character).lorebooks if other != id))
+    if db.one("SELECT kind FROM library WHERE id = ?", id) == "lorebook":
+        sql = "SELECT id, lorebooks FROM library WHERE instr(lorebooks, ?)"
+        for character, lorebooks in db.execute(sql, (to_json(id),)).fetchall():
+            set_lorebooks(db, character, tuple(other for other in msgspec.json.decode(lorebooks) if other != id))
     db.execute("DELETE FROM library WHERE id = ?", (id,))
 
 

@@ -10,21 +10,24 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
+from msgspec.structs import replace
 
-from fireside.chat.errors import NotFoundError
+from fireside.chat.errors import NotFoundError, TooLargeError
 from fireside.chat.library_items import ItemKind, Record
 from fireside.chat.prompt.builder import result_text, with_attachments
 from fireside.chat.records import Attachment, Scene
-from fireside.chat.roleplay import library
-from fireside.chat.store import conversations, preferences
+from fireside.chat.roleplay import card_assets, library
+from fireside.chat.store import catalogue, conversations, preferences
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer import archive, pictures
 from fireside.chat.transfer.archive import Archived, ArchivedMessage
+from fireside.chat.transfer.files import MAX_BYTES
 from fireside.errors import OptionError
 from fireside.picture import media_type
 
 Format = Literal["json", "markdown", "sillytavern"]
+ItemFormat = Literal["json", "png", "charx"]
 
 _SPEAKERS = {"user": "User", "assistant": "Assistant", "system": "System", "tool": "Tool"}
 
@@ -54,16 +57,37 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
     return files[0] if len(files) == 1 else File(f"{stem}.zip", "application/zip", _zipped(files))
 
 
-def export_item(db: Transaction, person: str, kind: ItemKind, id: str, format: Literal["json", "png"]) -> File:
+def export_item(db: Transaction, person: str, kind: ItemKind, id: str, format: ItemFormat) -> File:
     """A card or lorebook in the form that it came in, and a card with its lorebooks."""
-    record = library.with_attached_lore(db, rows.take(db, rows.item(db, person, kind, id).id))
-    if format == "json" and kind == "persona":  # it has no such form, and would pass for a card
-        return _own_file(_file_stem(record.name), [], personas=[record])
+    return _item_file(_with_lore(db, person, kind, id), format)
+
+
+def export_items(db: Transaction, person: str, kind: ItemKind, ids: list[str]) -> File:
+    """A ZIP, with each in the plainest form that holds all of it."""
+    files, size = [], 0
+    for record in (_with_lore(db, person, kind, id) for id in ids):
+        is_pictured = kind == "character" and record.picture
+        files.append(_item_file(record, "charx" if record.assets else "png" if is_pictured else "json"))
+        if (size := size + len(files[-1].data)) > MAX_BYTES:
+            raise TooLargeError(f"Those come to more than the {MAX_BYTES >> 20} MB that can be imported. Choose fewer.")
+    return File(f"{kind}s.zip", "application/zip", _zipped(files))
+
+
+def _with_lore(db: Transaction, person: str, kind: ItemKind, id: str) -> Record:
+    return library.with_attached_lore(db, rows.take(db, rows.item(db, person, kind, id).id))
+
+
+def _item_file(record: Record, format: ItemFormat) -> File:
+    kind, stem = record.kind, _file_stem(record.name)
+    if format == "json" and kind in ("persona", "background"):  # it has no such form, and would pass for a card
+        return _own_file(stem, [], **{f"{kind}s": [record]})
     if format == "json":
-        return File(f"{_file_stem(record.name)}.json", "application/json", library.as_json(record))
+        return File(f"{stem}.json", "application/json", library.as_json(record))
     if kind != "character":
-        raise OptionError(f"Only a character can be a PNG. Export a {kind} as JSON.")
-    return File(f"{_file_stem(record.name)}.png", "image/png", library.as_png(record))
+        raise OptionError(f"Only a character can be a {format.upper()}. Export a {kind} as JSON.")
+    if format == "png":
+        return File(f"{stem}.png", "image/png", library.as_png(record))
+    return File(f"{stem}.charx", "application/zip", card_assets.as_charx(record))
 
 
 def _own_file(stem: str, conversations: list[msgspec.Raw], **others: object) -> File:
@@ -78,10 +102,14 @@ def _library(db: Transaction, person: str, conversation: str | None) -> dict[str
         used = conversations.get(db, person, conversation)
         scene = used.scene or Scene()
         brought = (book for id in scene.characters if (stored := rows.find(db, id)) for book in stored.lorebooks)
-        wanted = {used.persona, *scene.characters, *scene.lorebooks, *brought}
+        background = scene.background and library.own_id(db, person, "background", scene.background)
+        wanted = {used.persona, background, *scene.characters, *scene.lorebooks, *brought}
+    starred = catalogue.favourites(db, person)
     return {
         f"{kind}s": [
-            rows.take(db, item.id) for item in rows.listed(db, person, kind) if not wanted or item.id in wanted
+            replace(rows.take(db, item.id), favourite=item.id in starred)
+            for item in rows.listed(db, person, kind)
+            if not wanted or item.id in wanted
         ]
         for kind in get_args(ItemKind)
     }
@@ -182,5 +210,7 @@ def _zipped(files: list[File]) -> bytes:
         for file in files:
             uses[file.name.casefold()] += 1
             use = uses[file.name.casefold()]
-            bundle.writestr(file.name if use == 1 else file.name.replace(".", f" [{use}]."), file.data)
+            name = file.name if use == 1 else file.name.replace(".", f" [{use}].")
+            is_packed = file.media_type.endswith(("png", "zip"))
+            bundle.writestr(name, file.data, zipfile.ZIP_STORED if is_packed else None)
     return buffer.getvalue()

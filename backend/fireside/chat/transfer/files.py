@@ -14,6 +14,7 @@ import msgspec
 
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.roleplay import pictures
+from fireside.chat.roleplay.card_assets import CHARX_CARD
 from fireside.chat.roleplay.fields import Document
 from fireside.chat.roleplay.library import MAX_DOCUMENT_BYTES
 from fireside.chat.transfer.decoding import decode_text, parse_json
@@ -65,7 +66,7 @@ def _read_zip(name: str, data: bytes, parsed: ParsedFile, *, is_inner: bool = Fa
     """Of the archives inside it only a CHARX is opened."""
     try:
         bundle = zipfile.ZipFile(io.BytesIO(data))
-        if cards.CHARX_CARD in bundle.namelist():
+        if CHARX_CARD in bundle.namelist():
             cards.Cards(parsed, name).read_charx(bundle)
             return True
         if is_inner:
@@ -95,7 +96,7 @@ def _is_json(bundle: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bool:
 
 
 def _read_part(name: str, data: bytes, parsed: ParsedFile) -> bool:
-    check_size("The ZIP", sum(len(found.record.picture or b"") for found in parsed.library))
+    check_size("The ZIP", sum(found.record.file_bytes for found in parsed.library))
     if is_zip(data):
         return _read_zip(name, data, parsed, is_inner=True)
     if name.lower().endswith(".png"):

@@ -10,27 +10,29 @@ from fireside.chat.commands import Command
 from fireside.chat.library_items import Character, Content, Item, ItemKind, Lorebook, Persona
 from fireside.chat.records import Conversation, Draft, Id
 from fireside.chat.roleplay import library, pictures, scenes
+from fireside.chat.store import catalogue
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.transfer.exporting import File, export_item
+from fireside.chat.transfer.exporting import File, ItemFormat, export_item
 from fireside.server.calls import person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
 routes = Routes("library", "/api")
 
-Collection = Literal["characters", "personas", "lorebooks"]
-COLLECTION = "/<any(characters, personas, lorebooks):collection>"
+Collection = Literal["characters", "personas", "lorebooks", "backgrounds"]
+COLLECTION = "/<any(characters, personas, lorebooks, backgrounds):collection>"
 YEAR_SECONDS = 365 * 24 * 3600
 
 
 class LibraryQuery(Command, frozen=True):
     q: Annotated[str, Meta(max_length=1000)] = ""
     tag: str | None = None
+    order: catalogue.Order = "name"
 
 
-class ItemFormat(Command, frozen=True):
-    format: Literal["json", "png"] = "json"
+class ItemQuery(Command, frozen=True):
+    format: ItemFormat = "json"
 
 
 class SaveQuery(Command, frozen=True):
@@ -55,15 +57,16 @@ class WholeItem(Item, frozen=True, kw_only=True):
 
 
 @routes.on(f"GET {COLLECTION}", Who.PERSON)
-def listed(collection: Collection, query: LibraryQuery) -> list[Item]:
+def listed(collection: Collection, query: LibraryQuery) -> list[catalogue.CatalogueItem]:
+    kind = kind_of(collection)
     with services().database.read() as db:
-        return rows.listed(db, person(), _kind(collection), query.q, query.tag)
+        return catalogue.arranged(db, person(), kind, rows.listed(db, person(), kind, query.q, query.tag), query.order)
 
 
 @routes.on(f"GET {COLLECTION}/<id>", Who.PERSON)
 def show(collection: Collection, id: str) -> WholeItem:
     with services().database.read() as db:
-        return _whole(db, _kind(collection), id)
+        return _whole(db, kind_of(collection), id)
 
 
 @routes.on("PUT /characters/<id>", Who.UNMANAGED)
@@ -84,29 +87,29 @@ def save_lorebook(id: Id, query: SaveQuery, body: Lorebook) -> WholeItem:
 @routes.on(f"DELETE {COLLECTION}/<id>", Who.PERSON)
 def delete(collection: Collection, id: str) -> None:
     with services().database.write() as db:
-        scenes.delete_item(db, rows.item(db, person(), _kind(collection), id).id)
+        scenes.delete_item(db, rows.item(db, person(), kind_of(collection), id).id)
 
 
 @routes.on(f"GET {COLLECTION}/<id>/portrait", Who.PERSON)
 def show_portrait(collection: Collection, id: str) -> Response:
     with services().database.read() as db:
-        return _picture(rows.thumbnail(db, rows.item(db, person(), _kind(collection), id).id))
+        return lasting_picture(rows.thumbnail(db, rows.item(db, person(), kind_of(collection), id).id))
 
 
 @routes.on(f"PUT {COLLECTION}/<id>/portrait", Who.PERSON)
 def save_portrait(collection: Collection, id: str, body: bytes) -> Item:
-    return _set_portrait(_kind(collection), id, body, pictures.thumbnail(body, "the upload"))
+    return _set_portrait(kind_of(collection), id, body, pictures.thumbnail(body, "the upload"))
 
 
 @routes.on(f"DELETE {COLLECTION}/<id>/portrait", Who.PERSON)
 def delete_portrait(collection: Collection, id: str) -> Item:
-    return _set_portrait(_kind(collection), id, None, None)
+    return _set_portrait(kind_of(collection), id, None, None)
 
 
 @routes.on(f"GET {COLLECTION}/<id>/export", Who.PERSON)
-def download(collection: Collection, id: str, query: ItemFormat) -> File:
+def download(collection: Collection, id: str, query: ItemQuery) -> File:
     with services().database.read() as db:
-        return export_item(db, person(), _kind(collection), id, query.format)
+        return export_item(db, person(), kind_of(collection), id, query.format)
 
 
 @routes.on("POST /tokens", Who.PERSON)
@@ -129,10 +132,10 @@ def players(conversation: str) -> list[scenes.Participant]:
 @routes.on("GET /conversations/<conversation>/players/<id>/portrait", Who.READER)
 def show_players_portrait(conversation: str, id: str) -> Response:
     with services().database.read() as db:
-        return _picture(scenes.portrait(db, conversation, id))
+        return lasting_picture(scenes.portrait(db, conversation, id))
 
 
-def _kind(collection: Collection) -> ItemKind:
+def kind_of(collection: Collection) -> ItemKind:
     return cast(ItemKind, collection.removesuffix("s"))
 
 
@@ -154,7 +157,7 @@ def _set_portrait(kind: ItemKind, id: str, picture: bytes | None, thumbnail: byt
         return rows.item(db, person(), kind, id)
 
 
-def _picture(thumbnail: bytes) -> Response:
+def lasting_picture(thumbnail: bytes) -> Response:
     """Its address changes when it does."""
     response = Response(thumbnail, mimetype="image/webp")
     response.cache_control.private, response.cache_control.max_age = True, YEAR_SECONDS

@@ -7,15 +7,13 @@ import msgspec
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.ids import stable_id
 from fireside.chat.library_items import Record
-from fireside.chat.roleplay import library, pictures
-from fireside.chat.roleplay.cards import data_of, is_card
-from fireside.chat.roleplay.fields import Document
+from fireside.chat.roleplay import card_assets, library, pictures
+from fireside.chat.roleplay.card_assets import CHARX_CARD, MAX_CHARX_BYTES
+from fireside.chat.roleplay.cards import is_card
+from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.roleplay.library import MAX_DOCUMENT_BYTES
 from fireside.chat.transfer.decoding import decode_text, parse_json
 from fireside.chat.transfer.importers.base import Importer
-
-CHARX_CARD = "card.json"
-MAX_CHARX_BYTES = 128 * 2**20
 
 
 class Cards(Importer):
@@ -25,10 +23,10 @@ class Cards(Importer):
     def read_item(self, item: Document) -> None:
         if not is_card(item):
             raise msgspec.ValidationError("it is not a character card")
-        self._add(item, self._inline_portrait(item))
+        self._add(item, {})
 
     def read_png(self, text: bytes, picture: bytes) -> None:
-        self._add(self._parse(text), picture)
+        self._add(self._parse(text), pictures.embedded_files(picture), picture)
 
     def read_charx(self, bundle: zipfile.ZipFile) -> None:
         """zipfile yields no more than an entry declares."""
@@ -36,9 +34,7 @@ class Cards(Importer):
         if sum(entry.file_size for entry in files.values()) > MAX_CHARX_BYTES:
             raise TooLargeError(f"{self.title} holds more than {MAX_CHARX_BYTES >> 20} MB. Take out some assets.")
         card = self._parse(bundle.read(files.pop(CHARX_CARD)))
-        icon = files.pop(_portrait_address(card).partition("://")[2], None)
-        self.skip("A CHARX's files other than the card and its portrait", len(files))
-        self._add(card, bundle.read(icon) if icon else self._inline_portrait(card))
+        self._add(card, {path: bundle.read(entry) for path, entry in files.items()})
 
     def _parse(self, text: bytes) -> Document:
         if len(text) > MAX_DOCUMENT_BYTES:
@@ -51,26 +47,20 @@ class Cards(Importer):
             raise FormatError(f"What {self.title} holds is not a character card. Download or export it again.")
         return card
 
-    def _add(self, card: Document, picture: bytes | None) -> None:
-        record = Record(id=stable_id(card), kind="character", name="", document=card, picture=picture)
+    def _add(self, card: Document, files: dict[str, bytes], picture: bytes | None = None) -> None:
+        icon, assets = card_assets.gather(card, files, self.skip)
+        record = Record(
+            id=stable_id(card),
+            kind="character",
+            name="",
+            document=card,
+            picture=picture or icon,
+            assets=assets,
+            favourite=look_up(card, "data.extensions.fav") is True,
+        )
         self.parsed.library.append(library.validate(record, self.title, self.skip))
-
-    def _inline_portrait(self, card: Document) -> bytes | None:
-        address = _portrait_address(card)
-        self.skip("Portraits on the web, which are never fetched", address.lower().startswith("http"))
-        try:
-            return pictures.from_base64(address.partition(",")[2].encode()) if address.startswith("data:") else None
-        except ValueError:
-            raise FormatError(f"The portrait in {self.title} is not valid base64. Export it again.") from None
 
 
 def files_in(bundle: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     """`is_dir` raises for an entry with no name."""
     return [entry for entry in bundle.infolist() if entry.filename and not entry.is_dir()]
-
-
-def _portrait_address(card: Document) -> str:
-    assets = data_of(card).get("assets")
-    listed = [asset for asset in assets if isinstance(asset, dict)] if isinstance(assets, list) else []
-    icons = sorted((asset for asset in listed if asset.get("type") == "icon"), key=lambda a: a.get("name") != "main")
-    return str(icons[0].get("uri")) if icons else ""

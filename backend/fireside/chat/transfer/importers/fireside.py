@@ -24,6 +24,7 @@ class _Export(msgspec.Struct):
     lorebooks: list[Record] = []
     characters: list[Record] = []
     personas: list[Record] = []
+    backgrounds: list[Record] = []
 
 
 class Fireside(Importer):
@@ -40,7 +41,7 @@ class Fireside(Importer):
             export = convert(item, _Export)
             super().read(export.conversations)
             self.parsed.presets += map(self._with_usable_settings, export.presets)
-            for record in (*export.lorebooks, *export.characters, *export.personas):
+            for record in (*export.lorebooks, *export.characters, *export.personas, *export.backgrounds):
                 self.parsed.library.append(library.validate(record, record.name, self.skip)._replace(keeps_id=True))
 
     def read_item(self, item: Document) -> None:
