@@ -21,6 +21,7 @@ from tests.support.documents import pdf
 from tests.support.server import Server, wait_for
 
 PAGE_CHARACTERS = 2500
+TUNED_ON = 60  # the ranking was chosen with the first facts, and never with the rest
 FACTS = [line.split("\t") for line in Path(__file__).with_name("retrieval_facts.tsv").read_text().splitlines()]
 
 
@@ -46,7 +47,8 @@ def rank_of(fact, sources, api):
     for rank, source in enumerate(sources, 1):
         stretch = {"start": source["start"], "characters": source["end"] - source["start"]}
         passages = api.get(f"/documents/{source['document']}/passages", **stretch)
-        if fact in " ".join("".join(each["text"] for each in passages).split()):
+        text = "".join(each["text"] for each in passages)[source["start"] - passages[0]["start"] :]
+        if fact in " ".join(text[: stretch["characters"]].split()):
             return rank
     return None
 
@@ -68,16 +70,17 @@ def main():
         assert not status["problem"], status["problem"]
         seconds, spent = time.monotonic() - began, processor_seconds(server) - spent
         print(f"Ready in {seconds:.0f} s, and {spent:.0f} s of processor time", flush=True)
-        found = 0
+        found = []
         for (fact, question), place in zip(FACTS, places, strict=True):
             chat = Chat(server)
             reply = chat.send(question, attachments=[file])
             sources = wait_for(lambda chat=chat, reply=reply: chat.message(reply)["sources"])
             chat.stop()  # only what it was given matters
             rank = rank_of(fact, sources, server.api)
-            found += bool(rank) and sources[rank - 1]["place"] == place
+            found.append(rank if rank and sources[rank - 1]["place"] == place else None)
             print(f"{rank or '-':>2} of {len(sources):>2}  {question}", flush=True)
-        print(f"{found} of {len(FACTS)} facts were in the prompt, under the right page")
+        for name, ranks in {"all": found, "held out": found[TUNED_ON:]}.items():
+            print(f"Of {len(ranks)} facts ({name}), {sum(map(bool, ranks))} were in the prompt, {ranks.count(1)} first")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import os
 import sqlite3
 from contextlib import closing
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -62,6 +63,26 @@ def test_each_question_gets_its_own_page_after_the_cached_prefix(house):
     assert FACTS[27] in passage["text"].replace("\n", " ")
     mapped = psutil.Process(house.process.pid).memory_maps()
     assert not [each.path for each in mapped if "libtorch" in each.path]
+
+
+def test_later_hits_are_single_sentences_and_none_is_given_twice(house):
+    chat = Chat(house.ann, sampling=WORDS)
+    reply = chat.ask("What caused the fire?", attachments=[upload(house.ann)])
+    spans = sorted((each["start"], each["end"]) for each in reply["sources"])
+    assert all(end <= start for (_, end), (start, _) in pairwise(spans))
+    last = given(chat, reply).partition(f"[{len(spans)}] handbook.pdf, Page ")[2].partition("\n\n")[0]
+    assert last.count(".") == 1
+
+
+def test_a_spreadsheets_rows_come_with_their_header(house):
+    rows = [f"{number},Widget {number},{number % 7}" for number in range(400)]
+    rows[280:320] = [f"{number},Toaster,4" for number in range(280, 320)]
+    text = "\n".join(["[Sheet Stock]", "Stock in May,,", "Number,Article,Shelf", *rows])
+    chat = Chat(house.ann, sampling=WORDS)
+    reply = chat.ask("Where is the toaster?", attachments=[{"name": "stock.xlsx", "text": text}])
+    first = given(chat, reply).partition("[1] stock.xlsx, Sheet Stock\n")[2].partition("[2]")[0]
+    assert first.startswith("Number,Article,Shelf\n")
+    assert ",Toaster,4\n" in first
 
 
 @pytest.mark.parametrize("scene", [None, {"note": {"text": "Rain."}}])

@@ -4,15 +4,17 @@ They stand in its last user message, for one reply only, so all before that stay
 them, in a context that leaves them room, so they never move it.
 """
 
+import csv
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from fireside.chat.places import PLACE
 from fireside.chat.prompt.builder import History, Prompt, reply_room, sources_budget
-from fireside.chat.records import Passage, Source
+from fireside.chat.records import Source
 from fireside.chat.store import documents
 from fireside.chat.store.database import Database
+from fireside.chat.store.transaction import Transaction
 from fireside.text.messages import PICTURE_PLACE
 
 _LONGEST = 2000  # characters, which only an imported source can be past
@@ -26,8 +28,9 @@ def room_for_sources(history: History) -> int:
     return max(room - history.model.tokenizer.count(_OPENING + _CLOSING, room), 0)
 
 
-def excerpt(number: int, source: Source, passages: Sequence[Passage]) -> str:
-    text = PLACE.sub("", "".join(each.text for each in passages)).replace(PICTURE_PLACE, "").strip()
+def excerpt(db: Transaction, number: int, source: Source) -> str:
+    text = documents.text_between(db, source.document, source.start, min(source.end, source.start + _LONGEST))
+    text = PLACE.sub("", _header_row(db, source) + text).replace(PICTURE_PLACE, "").strip()
     return f"[{number}] {', '.join(filter(None, [source.name, source.place]))}\n{text}\n\n"
 
 
@@ -37,11 +40,7 @@ def with_sources(database: Database, history: History, prompt: Prompt, sources: 
         return prompt
     with database.read() as db:
         excerpts = [
-            excerpt(
-                number, each, documents.passages(db, each.document, each.start, min(each.end, each.start + _LONGEST))
-            )
-            for number, each in enumerate(sources, 1)
-            if each.document in history.documents
+            excerpt(db, number, each) for number, each in enumerate(sources, 1) if each.document in history.documents
         ]
     asking = [index for index, message in enumerate(prompt.messages) if message.role == "user"]
     while excerpts and asking:
@@ -52,6 +51,15 @@ def with_sources(database: Database, history: History, prompt: Prompt, sources: 
             return prompt._replace(tokens=tokens, messages=messages)
         excerpts.pop()
     return prompt
+
+
+def _header_row(db: Transaction, source: Source) -> str:
+    """A spreadsheet's rows mean little without it. It is the first of the widest, since a title may stand above."""
+    opening = source.place.startswith("Sheet ") and documents.opening_of(db, source.document, source.place)
+    if not opening or opening.start == source.start:
+        return ""
+    rows = PLACE.sub("", opening.text).splitlines()
+    return max(rows, key=lambda row: sum(map(bool, next(csv.reader([row])))), default="") + "\n"
 
 
 def _longest_prompt(history: History) -> int:

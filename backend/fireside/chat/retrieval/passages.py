@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from fireside.chat.ids import stable_id
 from fireside.chat.places import PLACE
@@ -35,12 +36,15 @@ def split(text: str) -> Iterator[Passage]:
 
 def sentences(text: str) -> list[str]:
     """Each is embedded alone. In a whole passage's vector, one sentence is lost among its neighbours."""
-    text, cuts = PLACE.sub("", text), [0]
-    for end in _SENTENCE_END.finditer(text):
+    return [" ".join(text[start:end].split()) for start, end in sentence_spans(text)]
+
+
+def sentence_spans(text: str) -> list[tuple[int, int]]:
+    cuts = [mark.end() if (mark := PLACE.match(text)) else 0]
+    for end in _SENTENCE_END.finditer(text, cuts[0]):
         if len(text[cuts[-1] : end.end()].encode()) >= SHORTEST_SENTENCE <= len(text[end.end() :].encode()):
             cuts.append(end.end())
-    parts = (text[start:end].split() for start, end in zip(cuts, [*cuts[1:], len(text)], strict=True))
-    return [" ".join(words) for words in parts if words]
+    return [(start, end) for start, end in pairwise([*cuts, len(text)]) if text[start:end].strip()]
 
 
 def _first_length(text: str) -> int:

@@ -20,9 +20,14 @@ def pack(vectors: Iterable[bytes]) -> bytes:
 
 
 def similarities(query: bytes, packed: Iterable[tuple[Key, bytes]]) -> dict[Key, float]:
-    """Of each text's nearest vector, in standard deviations above the mean, so that any model's are alike.
+    return {key: score for key, (score, _) in nearest(query, packed).items()}
 
-    Vectors are compared less their mean, or bland sentences, which lie near it, would be near every question.
+
+def nearest(query: bytes, packed: Iterable[tuple[Key, bytes]]) -> dict[Key, tuple[float, int]]:
+    """The similarity and the index of each text's nearest vector.
+
+    Similarity is in standard deviations above the mean, so that any model's are alike. Vectors are compared less their
+    mean, or bland sentences, which lie near it, would be near every question.
     """
     wanted = np.frombuffer(query, np.float32)
     fitting = {key: blob for key, blob in packed if len(blob) % len(wanted) == 0}
@@ -33,8 +38,10 @@ def similarities(query: bytes, packed: Iterable[tuple[Key, bytes]]) -> dict[Key,
     mean = sum(_unit(part).sum(0) for part in parts) / len(codes)
     cosines = np.concatenate([_unit(_unit(part) - mean) @ (wanted - mean) for part in parts])
     counts = np.array([len(blob) // len(wanted) for blob in fitting.values()])
-    scores = np.maximum.reduceat(cosines, counts.cumsum() - counts)
-    return dict(zip(fitting, ((scores - scores.mean()) / max(scores.std(), 1e-6)).tolist(), strict=True))
+    firsts = counts.cumsum() - counts
+    best = np.lexsort((-cosines, firsts.repeat(counts)))[firsts]
+    scores = (cosines[best] - cosines[best].mean()) / max(cosines[best].std(), 1e-6)
+    return dict(zip(fitting, zip(scores.tolist(), (best - firsts).tolist(), strict=True), strict=True))
 
 
 def rank(by_meaning: Mapping[Key, float], by_words: Mapping[Key, float]) -> list[Key]:

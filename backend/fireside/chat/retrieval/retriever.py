@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, groupby, islice, pairwise, zip_longest
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from fireside.chat.prompt.builder import History
 from fireside.chat.prompt.sources import excerpt, room_for_sources
 from fireside.chat.records import Attachment, Passage, Source
 from fireside.chat.retrieval.indexer import Indexer
-from fireside.chat.retrieval.passages import store_document
+from fireside.chat.retrieval.passages import sentence_spans, store_document
 from fireside.chat.store import documents, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
@@ -25,9 +26,14 @@ WHOLE_CHARACTERS = 100_000  # stands in for that while no model is loaded
 QUERY_CHARACTERS, QUERY_PHRASES = 2000, 64
 CANDIDATES = 64
 WIDENED = 2  # the best hits come with the passages around them
+WHOLE = 4  # of the hits after these only the nearest sentence is given, so that twice as many fit
 FOLLOW_UP_EVERY = 4  # one hit in this many is for the last two questions together, since "And when?" finds nothing
 
-Hit = tuple[str, int]  # a document, and the start of a passage
+
+class Hit(NamedTuple):
+    document: str
+    start: int  # of a passage
+    sentence: int | None = None  # its nearest by meaning, if that is why it was found
 
 
 class Retriever:
@@ -56,12 +62,13 @@ class Retriever:
         room, tokenizer = room_for_sources(history), history.model.tokenizer
         found: list[Source] = []
         with self._database.read() as db:
-            for id, start in hits:
-                if any(each.document == id and each.start <= start < each.end for each in found):
-                    continue
-                for run in _runs(db, id, start, found):
-                    source = Source(id, history.documents[id], run[0].place, run[0].start, run[-1].end)
-                    if (size := tokenizer.count(excerpt(len(found) + 1, source, run), room)) <= room:
+            for hit in hits:
+                for run in _runs(db, hit, found):
+                    id, start, end = hit.document, run[0].start, run[-1].end
+                    source = Source(id, history.documents[id], run[0].place, start, end)
+                    if any(each.document == id and each.start < end and start < each.end for each in found):
+                        break
+                    if (size := tokenizer.count(excerpt(db, len(found) + 1, source), room)) <= room:
                         found.append(source)
                         room -= size
                         break
@@ -77,7 +84,7 @@ class Retriever:
             hits.insert(index * FOLLOW_UP_EVERY - 2, hit)
         if not hits:
             with self._database.read() as db:
-                openings = [[(id, each.start) for each in documents.passages(db, id, 0, 10_000)] for id in ids]
+                openings = [[Hit(id, each.start) for each in documents.passages(db, id, 0, 10_000)] for id in ids]
             hits = list(filter(None, chain(*zip_longest(*reversed(openings)))))
         return hits[:CANDIDATES]
 
@@ -92,10 +99,10 @@ class Retriever:
                 (vector,) = self._embedder.embed([query], "query").vectors
         with self._database.read() as db:
             by_words = documents.matching(db, ids, list(islice(dict.fromkeys(_phrases(query)), QUERY_PHRASES)), 256)
-            by_meaning = (
-                ranking.similarities(vector, documents.vectors(db, ids, self._embedder.model)) if vector else {}
-            )
-        return ranking.rank(by_meaning, by_words)[:CANDIDATES]
+            nearest = ranking.nearest(vector, documents.vectors(db, ids, self._embedder.model)) if vector else {}
+        ranked = ranking.rank({key: score for key, (score, _) in nearest.items()}, by_words)[:CANDIDATES]
+        narrowed = nearest.keys() - sorted(by_words, key=by_words.__getitem__, reverse=True)[: ranking.SURE_BY_WORDS]
+        return [Hit(*key, nearest[key][1] if key in narrowed else None) for key in ranked]
 
     def _last_questions(self, history: History) -> list[str]:
         """The latest first, without their files."""
@@ -105,14 +112,19 @@ class Retriever:
             return list(islice((each.content[-QUERY_CHARACTERS:] for each in said if each.role == "user"), 2))
 
 
-def _runs(db: Transaction, id: str, start: int, found: Sequence[Source]) -> Iterator[list[Passage]]:
-    """The ways to give the passage at `start`, the widest first. There are none if it has been deleted meanwhile."""
-    for passage in documents.passages(db, id, start, start + 1):
+def _runs(db: Transaction, hit: Hit, found: Sequence[Source]) -> Iterator[list[Passage]]:
+    """The ways to give a hit, the widest first. There are none if its document has been deleted meanwhile."""
+    for passage in documents.passages(db, hit.document, hit.start, hit.start + 1):
         if len(found) < WIDENED:
-            taken = [range(each.start, each.end) for each in found if each.document == id]
-            around = documents.passages(db, id, start - 1, passage.end + 1)
-            yield [each for each in around if each.place == passage.place and all(each.start not in r for r in taken)]
-        yield [passage]
+            taken = [range(each.start, each.end) for each in found if each.document == hit.document]
+            around = documents.passages(db, hit.document, hit.start - 1, passage.end + 1)
+            free = [each for each in around if each == passage or all(each.start not in r for r in taken)]
+            yield [each for each in free if each.place == passage.place]
+        if len(found) < WHOLE or hit.sentence is None:
+            yield [passage]
+        else:
+            start, end = sentence_spans(passage.text)[hit.sentence]
+            yield [Passage(passage.start + start, passage.place, passage.text[start:end])]
 
 
 def _phrases(query: str) -> Iterator[str]:

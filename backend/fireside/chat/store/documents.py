@@ -50,6 +50,15 @@ def passages(db: Transaction, id: str, start: int = 0, end: int = 2**62) -> list
     return [each for row in db.execute(sql, (id, start, end)) if (each := Passage(*row)).end > start]
 
 
+def text_between(db: Transaction, id: str, start: int, end: int) -> str:
+    return "".join(each.text[max(start - each.start, 0) : end - each.start] for each in passages(db, id, start, end))
+
+
+def opening_of(db: Transaction, id: str, place: str) -> Passage | None:
+    sql = "SELECT start, place, text FROM passages WHERE document = ? AND place = ? ORDER BY start LIMIT 1"
+    return Passage(*row) if (row := db.execute(sql, (id, place)).fetchone()) else None
+
+
 def with_text(db: Transaction, attachments: Iterable[Attachment]) -> tuple[Attachment, ...]:
     """For an export, which must stand alone."""
     return tuple(

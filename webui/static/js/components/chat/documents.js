@@ -116,9 +116,10 @@ function SourceText({ source: { document, start, end } }) {
   const marked = useRef(/** @type {HTMLElement | null} */ (null));
   useLayoutEffect(() => marked.current?.scrollIntoView({ block: "center" }), [value]);
   if (!value) return html`<${Pending} error=${error} />`;
+  const characters = value.flatMap(({ text }) => [...text]);
+  const offset = value[0]?.start ?? 0;
   /** @type {(first: number, past: number) => string} */
-  const between = (first, past) =>
-    value.flatMap((each) => (first <= each.start && each.start < past ? each.text : [])).join("");
+  const between = (first, past) => characters.slice(Math.max(first - offset, 0), past - offset).join("");
   return html`
     <p class="hint">The model was given the marked text.</p>
     <pre class="verbatim source" tabindex="0" dir="auto">${between(0, start)}<mark ref=${marked}>${between(start, end)}</mark>${between(end, Infinity)}</pre>
