@@ -5,6 +5,7 @@ import pytest
 from fireside.chat.generation.context import ChatContext
 from fireside.chat.generation.reply import Reply, ReplyTask
 from fireside.chat.records import OWNER, Message, Settings
+from fireside.chat.roleplay.speaking import SceneSpeakers
 from fireside.chat.store import conversations, messages, tree
 from fireside.options import ModelOptions
 from fireside.worker.supervisor import Choice, Supervisor
@@ -32,7 +33,12 @@ def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(datab
     with closing(Supervisor(tmp_path / "cache", *[lambda *_: None] * 3)) as supervisor:
         supervisor.load(Choice(model, ModelOptions(context=512)))
         context = ChatContext(
-            database, supervisor, lambda database, history, person: history, speakers=None, toolbox=None, retriever=None
+            database,
+            supervisor,
+            lambda database, history, person: history,
+            SceneSpeakers(),
+            toolbox=None,
+            retriever=None,
         )
         Overtaken(context, ReplyTask("c", OWNER, row), lambda _: None, None).run([])
     with database.read() as db:

@@ -11,11 +11,11 @@ from fireside.chat.store.database import Database
 from fireside.chat.transfer.exporting import export
 from fireside.chat.transfer.importing import import_file
 from tests.support.client import ENDLESS, WORDS, Chat, new_id
+from tests.support.scenes import NAMES, Play, in_order, stock, unread
 from tests.support.server import Server, wait_for
 from tests.support.tiny import write_tiny_model
 
 FORMATS = ["chatml", "mistral", "plain"]  # any order of roles; alternating roles and no system role; no template
-NAMES = ["Ann", "Anna", "美咲"]
 
 
 @pytest.fixture(scope="module")
@@ -24,50 +24,6 @@ def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("data"), model, "--threads", "1") as running:
         yield running
         assert "Traceback" not in running.output()
-
-
-def stock(server, collection, **content):
-    return server.api.put(f"/{collection}/{new_id()}", content)["id"]
-
-
-class Play(Chat):
-    def __init__(self, server, cards=NAMES, *, sampling=None, prompt_format=None, lore=(), **scene):
-        super().__init__(server, sampling=WORDS | (sampling or {}), prompt_format=prompt_format)
-        cards = [{"name": card, "description": "{{char}} sails."} if isinstance(card, str) else card for card in cards]
-        self.ids = {card["name"]: stock(server, "characters", **card) for card in cards}
-        scene |= {"cast": [{"character": id} for id in self.ids.values()]}
-        scene |= {"lorebooks": [stock(server, "lorebooks", name="World", entries=lore)]}
-        self.change(scene=scene, persona=stock(server, "personas", name="Sam", description="{{user}} mends pots."))
-
-    def rearrange(self, **fields):
-        self.change(scene=self.conversation()["scene"] | fields)
-
-    def mute(self, *names):
-        self.rearrange(cast=[{"character": id, "muted": name in names} for name, id in self.ids.items()])
-
-    def answers(self, text=None, **fields):
-        """The turns that follow a message, or with none a request to go on."""
-        before = len(self.messages()) + bool(text) - ("replaces" in fields)
-        self.send(text, **fields) if text else self.api.post(f"{self.path}/replies", {"id": new_id(), **fields})
-        wait_for(lambda: not self.conversation()["replying"])
-        turns = self.messages()[before:]
-        assert [turn["error"] for turn in turns] == [None] * len(turns)
-        return turns
-
-    def speakers(self, text=None, **fields):
-        return [turn["name"] for turn in self.answers(text, **fields)]
-
-    def view(self, **query):
-        return self.api.get(f"{self.path}/prompt", **query)
-
-
-def in_order(text, *parts):
-    places = [text.index(part) for part in parts]
-    return places == sorted(places)
-
-
-def unread(turn):
-    return turn["usage"]["prompt_tokens"] - turn["usage"]["cached_tokens"]
 
 
 def test_a_card_is_honoured_and_its_greetings_are_swipes(server):

@@ -68,6 +68,8 @@ def test_only_those_who_may_read_a_message_can_fetch_or_attach_its_picture(house
     house.ann.api.put(f"{chat.path}/draft", {"attachments": [picture]})
     chat.share(house.ben, "read")
     assert [fetch(each, picture).status_code for each in (house.ann, house.ben, house)] == [200, 404, 401]
+    chat.add("See", attachments=[picture], whisper=[f"@{house.ann.id}"])
+    assert fetch(house.ben, picture).status_code == 404
     chat.add("See", attachments=[picture])
     assert [fetch(each, picture).status_code for each in (house.ben, house.owner)] == [200, 404]
     chat.change(trashed=True)

@@ -5,7 +5,22 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from fireside.chat.records import Answers, Attachments, Id, Kind, Name, Prose, Role, Scene, Settings
+from fireside.chat.records import (
+    Answers,
+    Attachments,
+    Audience,
+    Id,
+    Kind,
+    Name,
+    Prose,
+    Role,
+    Scene,
+    Settings,
+    Witness,
+    Witnesses,
+)
+
+MAX_VERSIONS = 8
 
 
 class Command(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -16,7 +31,7 @@ class NewConversation(Command, frozen=True):
     id: Id
     kind: Kind = "chat"
     title: Name = ""
-    settings: Settings = Settings()
+    settings: Settings | None = None  # None is the person's default preset
     scene: Scene | None = None
     persona: Id | UnsetType | None = UNSET
 
@@ -29,6 +44,8 @@ class ConversationChange(Command, frozen=True):
     summary: Prose | None = None
     select: Id | None = None
     answers: Answers | None = None
+    away: Witnesses | None = None
+    catch_up: Witness | None = None
     scene: Scene | UnsetType | None = UNSET
     persona: Id | UnsetType | None = UNSET
 
@@ -49,12 +66,14 @@ class NewMessage(Command, frozen=True):
     keep_later: bool = False
     reply: Id | None = None
     speaker: Id | None = None
+    whisper: Witnesses = ()
     base: str | None = None  # the version of the draft that it was typed over; any other is not cleared
 
 
 class MessageChange(Command, frozen=True):
     hidden: bool | None = None
     deleted: bool | None = None
+    audience: Audience | None = None
 
 
 class TokenChoice(Command, frozen=True):
@@ -72,3 +91,6 @@ class NewReply(Command, frozen=True):
     base: str | None = None  # the version of the notepad that `before` and `after` were cut from
     speaker: Id | None = None
     turns: Annotated[int, Meta(ge=1, le=100)] | None = None
+    whisper: Witnesses | None = None
+    direction: Annotated[str, Meta(max_length=1000)] = ""
+    versions: Annotated[int, Meta(ge=1, le=MAX_VERSIONS)] = 1

@@ -113,6 +113,12 @@ class Audience(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
     def includes(self, *view: str) -> bool:
         return all(each in self.whisper if self.whisper else each not in self.absent for each in view)
 
+    def including(self, *witnesses: str) -> "Audience":
+        """In the one form that is stored for it."""
+        if self.whisper:
+            return Audience(tuple(sorted({*self.whisper, *witnesses})))
+        return Audience(absent=tuple(sorted(set(self.absent).difference(witnesses))))
+
 
 def as_witness(person: str) -> str:
     """Marked, since a character may have any id, a person's too."""
@@ -202,6 +208,8 @@ class Conversation(Listing, frozen=True, kw_only=True):
     answers: Answers
     scene: Scene | None
     persona: str | None  # of the person who asks
+    away: tuple[str, ...]
+    absentees: tuple[str, ...]  # who missed something by being away or joining late
 
 
 class PromptDigest(msgspec.Struct, frozen=True):
@@ -247,6 +255,12 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     usage: Usage | None = None
     prompt: PromptDigest | None = None
     probabilities: bool = False
+
+    def heard_by(self, audience: Audience) -> "Message":
+        """Whoever wrote or spoke it has always witnessed it."""
+        author = self.author and as_witness(self.author)
+        speaker = None if self.role == "user" else self.speaker  # a persona is its player
+        return msgspec.structs.replace(self, audience=audience.including(*filter(None, [author, speaker])))
 
 
 class Token(msgspec.Struct, frozen=True, array_like=True):

@@ -11,7 +11,7 @@ from werkzeug.http import parse_cookie
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER
-from fireside.chat.store import conversations, messages, uploads
+from fireside.chat.store import conversations, messages, uploads, witnesses
 from fireside.chat.store.transaction import Transaction
 from fireside.server.auth.accounts import Caller
 from fireside.server.errors import ForbiddenError, UnknownCallerError
@@ -104,13 +104,16 @@ def _authorize_in_conversation(
     body: Callable[[], Mapping[str, object]],
 ) -> None:
     access = conversations.access(db, person, named["conversation"])
+    id = named.get("message") or (body().get("replaces") if need is Who.PLAYER else None)
+    if isinstance(id, str):
+        witnesses.require(db, person, named["conversation"], id)
     if access == "own":
         return
     needs = {_CHANGES.get(field, Who.OWNER) for field in body()} if endpoint == "conversations.change" else {need}
     if not needs <= _GRANTS[access]:
         who = "its players" if needs <= _GRANTS["play"] else "its owner"
         raise ForbiddenError(f"In this conversation only {who} can do that.")
-    if need is Who.PLAYER and isinstance(id := named.get("message") or body().get("replaces"), str):
+    if need is Who.PLAYER and isinstance(id, str):
         message = messages.get(db, named["conversation"], id)
         if message.author != person and (message.author or message.role not in ("assistant", "tool")):
             raise ForbiddenError("That is someone else's message. You can change your own and the model's.")

@@ -3,22 +3,24 @@
 import re
 import time
 from contextlib import suppress
+from functools import cache, partial
 from itertools import count
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from fireside.chat import presets
 from fireside.chat.commands import ConversationChange, Fork, NewConversation
 from fireside.chat.errors import ConflictError, StorageError
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
 from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
-from fireside.chat.records import MAX_NAME, Attachment, Conversation, Draft
-from fireside.chat.roleplay import scenes, starter
+from fireside.chat.records import MAX_NAME, Attachment, Conversation, Draft, Settings
+from fireside.chat.roleplay import prompt_view, scenes, starter
 from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.prompt_view import ExactPrompt, next_prompt, past_prompt
 from fireside.chat.settings import checked
-from fireside.chat.store import bulk, conversations, messages, pictures, trash, tree, uploads
+from fireside.chat.store import bulk, conversations, messages, pictures, trash, tree, uploads, witnesses
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
 from fireside.chat.store.transaction import Transaction
@@ -67,13 +69,27 @@ class ConversationService:
             if change.persona is not UNSET:
                 scenes.set_persona(db, person, id, change.persona)
             if change.scene is not UNSET:
+                if change.settings is None:
+                    presets.follow_cast(db, person, conversations.state(db, id), change.scene)
                 scenes.set_scene(db, person, id, change.scene)
             if change.answers is not None:
                 conversations.change(db, id, answers=change.answers)
+            if change.away is not None:
+                witnesses.set_away(db, id, change.away)
+            if change.catch_up:
+                witnesses.catch_up(db, id, change.catch_up)
             if change.select is not None:
                 tree.select(db, id, messages.get(db, id, change.select).id)
             changed = conversations.get(db, person, id)
-        if change.settings or change.select or change.scene or change.persona or change.summary is not None:
+        if (
+            change.settings
+            or change.select
+            or change.scene
+            or change.persona
+            or change.catch_up
+            or change.away is not None
+            or change.summary is not None
+        ):
             self._prefetcher.prepare(person, id)
         return changed
 
@@ -85,7 +101,11 @@ class ConversationService:
                 db, person, fork.id, source.kind, _fork_title(db, person, source.title), source.settings
             ):
                 scenes.copy_scene(db, person, id, fork.id)
-                tree.copy_after_leaf(db, id, messages.path(db, id, last.id), fork.id)
+                own_audience = cache(partial(scenes.own_audience, db, person))
+                known = witnesses.shown(db, person, id, messages.path(db, id, last.id))
+                tree.copy_after_leaf(
+                    db, id, [replace(each, audience=own_audience(each.audience)) for each in known], fork.id
+                )
                 if person != source.owner:
                     messages.name_authors(db, fork.id, source.owner)
                 if last.depth >= source.window_state.start:  # it has the same past, and so the same cached window
@@ -159,7 +179,9 @@ class ConversationService:
         model = self._supervisor.state.model
         if not model:
             raise ConflictError("The prompt depends on the model, and none is ready.")
-        history = with_tools(self._database, History.load(self._database, model, id, below=reply), person)
+        with self._database.read() as db:
+            view = prompt_view.view_for(db, person, id, speaker, reply)
+        history = with_tools(self._database, History.load(self._database, model, id, reply, view), person)
         if history.state.kind == "notepad":
             with self._database.read() as db:
                 document = conversations.draft(db, person, id).content
@@ -168,12 +190,18 @@ class ConversationService:
         if reply:
             with self._database.read() as db:
                 stored = messages.get(db, id, reply)
-            return past_prompt(self._database, history, person, stored)
-        return next_prompt(with_scene(self._database, history, person), speaker)
+            shown = past_prompt(self._database, history, person, stored)
+        else:
+            shown = next_prompt(with_scene(self._database, history, person), speaker)
+            if not speaker and shown.speaker not in (None, view[0]):  # who is likely to speak was not known till now
+                return self.exact_prompt(person, id, shown.speaker, None)
+        with self._database.read() as db:
+            return prompt_view.with_omissions(db, shown, history, stored.parent if reply else history.state.leaf)
 
 
 def _created(db: Transaction, person: str, new: NewConversation) -> Conversation:
-    if conversations.create(db, person, new.id, new.kind, new.title.strip(), checked(new.settings)):
+    default = presets.starting_settings(db, person, new.scene) if new.kind == "chat" else Settings()
+    if conversations.create(db, person, new.id, new.kind, new.title.strip(), checked(new.settings or default)):
         persona = (last_persona(db, person) if new.scene else None) if new.persona is UNSET else new.persona
         scenes.set_persona(db, person, new.id, persona)
         scenes.set_scene(db, person, new.id, new.scene)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from fireside.chat.generation.replies import Replies
 from fireside.chat.generation.reply import Reply
 from fireside.chat.records import Conversation, Message
-from fireside.chat.store import conversations, messages
+from fireside.chat.store import conversations, messages, witnesses
 from fireside.chat.store.database import Database
 from fireside.engine_api.messages import PrefillProgress
 
@@ -53,6 +53,7 @@ class Watcher:
         self._seq = seq
         self._is_new = True
         self._open: dict[str, Message] = {}  # the replies being written, as the client has them
+        self._reader: witnesses.Reader  # as of the last reading of the database
 
     def stored_changes(self) -> Update:
         """What has changed on disk, and then what has grown in memory. This reads the database."""
@@ -70,6 +71,8 @@ class Watcher:
             if update.reset or self._is_new:
                 included = {message.id for message in update.messages}
                 update.messages += [each for each in messages.being_written(db, id) if each.id not in included]
+            self._reader = witnesses.Reader(db, self._person, id)
+        update.messages = list(map(self._reader.shown, update.messages))
         self._seq, self._is_new = update.seq, False
         for message in update.messages:
             self._open.pop(message.id, None)
@@ -86,9 +89,11 @@ class Watcher:
     def _with_growth(self, update: Update, live: list[Reply]) -> Update:
         for reply in {reply.id: reply for reply in live if reply.id in self._open}.values():
             known, text, delay = self._open[reply.id], reply.text, reply.delay
-            reasoning = reply.reasoning  # read after the text, which follows it
+            knows_prompt = self._reader.may_know_prompt(known)
+            reasoning = reply.reasoning if knows_prompt else ""  # read after the text, which follows it
             if reply.unsaved:
-                update.messages.append(replace(reply.unsaved, siblings=self._open.pop(reply.id).siblings))
+                ended = replace(reply.unsaved, siblings=self._open.pop(reply.id).siblings)
+                update.messages.append(self._reader.shown(ended))
             elif len(text) > len(known.content) or len(reasoning) > len(known.reasoning):
                 more, more_reasoning = text[len(known.content) :], reasoning[len(known.reasoning) :]
                 seconds = reply.reasoning_seconds if more_reasoning else None
@@ -96,7 +101,8 @@ class Watcher:
                 grown = {"content": known.content + more, "reasoning": known.reasoning + more_reasoning}
                 self._open[reply.id] = replace(known, **grown)
             elif isinstance(delay, PrefillProgress):
-                update.reading = ReadingProgress(reply.id, delay.computed_tokens, delay.prompt_tokens)
+                if knows_prompt:
+                    update.reading = ReadingProgress(reply.id, delay.computed_tokens, delay.prompt_tokens)
             elif delay:
                 update.waiting = Queued(reply.id, delay.position)
         return update

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from fireside.chat.errors import OWN_FAULT, ConflictError
 from fireside.chat.generation.reply import Reply, ReplyTask, reply_row
 from fireside.chat.records import Message, MessageStatus, ToolCall
-from fireside.chat.store import conversations, messages, tool_servers, tree
+from fireside.chat.store import conversations, messages, tool_servers, tree, witnesses
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.tools.errors import AbandonedError
@@ -94,7 +94,7 @@ class Calls:
                 row = replace(row, status="declined" if decision == "decline" else "writing")
                 messages.save_reply(db, conversation, row, announce=True)
                 due = _add_answer(db, conversation, id) if decision == "decline" else row
-                (decided,) = messages.with_siblings(db, conversation, [row])
+                (decided,) = witnesses.shown(db, person, conversation, messages.with_siblings(db, conversation, [row]))
             if due:
                 self._start(ReplyTask(conversation, person, due))
         return decided

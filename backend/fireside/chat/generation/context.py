@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from fireside.chat.generation import audiences
 from fireside.chat.prompt.builder import History, Prompt
-from fireside.chat.records import NARRATOR, Message, View
+from fireside.chat.records import NARRATOR, Audience, Message, View
 from fireside.chat.retrieval.retriever import Retriever
 from fireside.chat.store import conversations
 from fireside.chat.store.conversations import State
@@ -34,10 +35,13 @@ class SpeakerPolicy(Protocol):
     ) -> Message:
         """A message that a person has written, under its speaker's name."""
 
-    def answers_unasked(self, state: State) -> bool: ...
+    def answers_unasked(self, state: State, audience: Audience) -> bool: ...
 
-    def next_witnesses(self, db: Transaction, state: State) -> list[str]:
-        """Who may speak unasked. It is never empty."""
+    def listeners(self, state: State, audience: Audience) -> list[str]:
+        """The characters of that audience who may speak unasked."""
+
+    def sampling_of(self, db: Transaction, state: State, reply: Message) -> dict[str, Any]:
+        """The fields of `Sampling` that its speaker has in place of the conversation's."""
 
     def assign(
         self, db: Transaction, person: str, state: State, reply: Message, speaker: str | None, replaced: Message | None
@@ -64,9 +68,18 @@ class ChatContext:
     ) -> History:
         return self.prompt_builder(self.database, History.load(self.database, model, conversation, below, view), person)
 
+    def view_of(self, conversation: str, person: str, reply: Message) -> View:
+        """Its speaker is chosen in the view of one who may be it, so that choosing needs no prefix of its own."""
+        with self.database.read() as db:
+            listeners = (
+                [] if reply.name else self.speakers.listeners(conversations.state(db, conversation), reply.audience)
+            )
+        return (listeners[0],) if listeners else audiences.view_of(reply, person)
+
     def views(self, conversation: str) -> list[View]:
         """Those from which the next reply may be written, the likeliest first. Each has a window to keep ready."""
         with self.database.read() as db:
-            witnesses = self.speakers.next_witnesses(db, conversations.state(db, conversation))
+            state = conversations.state(db, conversation)
+            witnesses = self.speakers.listeners(state, Audience(absent=state.away)) or [NARRATOR]
             distinct = {conversations.state(db, conversation, (each,)).view: (each,) for each in reversed(witnesses)}
         return list(reversed(distinct.values()))

@@ -32,13 +32,18 @@ class Replies:
 
     def count_queued(self) -> int:
         """Those that the engine has not been given: they wait for the model, or for another in their conversation."""
-        waiting = [reply.conversation for reply in self.open_in()]
-        return len(waiting) - (len(set(waiting)) if self._context.supervisor.state.model else 0)
+        waiting = self.open_in()
+        running = (
+            {reply.conversation: reply.batch for reply in reversed(waiting)}
+            if self._context.supervisor.state.model
+            else {}
+        )
+        return sum(running.get(reply.conversation) != reply.batch for reply in waiting)
 
     def start(self, task: ReplyTask, next_steps: NextSteps) -> Reply:
-        """It is written after those that are open in its conversation."""
+        """It is written after those that are open in its conversation, but along with the others of its batch."""
         reply = (CallRun if task.message.call else Reply)(self._context, task, self._on_growth, next_steps)
-        earlier = self.open_in(reply.conversation)
+        earlier = [each for each in self.open_in(reply.conversation) if each.batch != reply.batch]
         self._admission.enter(reply.person, 1, is_stored=True)
         with self._lock:
             self._open.append(reply)
@@ -51,6 +56,12 @@ class Replies:
         for reply in reversed(chosen):
             reply.stop()
         wait_until_ended(chosen, STOP_SECONDS)
+
+    def stop_unchosen(self, conversation: str, chosen: str | None) -> None:
+        """When a conversation goes on from one version, it does not wait for the others of that batch."""
+        for reply in self.open_in(conversation):
+            if chosen in reply.batch and reply.id != chosen:
+                reply.stop()
 
     def _run(self, reply: Reply, earlier: Sequence[Reply]) -> None:
         try:

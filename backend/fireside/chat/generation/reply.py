@@ -12,9 +12,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fireside.chat.errors import OWN_FAULT, NotFoundError, StorageError
-from fireside.chat.generation import tokens
+from fireside.chat.generation import audiences, tokens
 from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt
+from fireside.chat.prompt.direction import with_direction, with_room_for
 from fireside.chat.prompt.sources import with_sources
 from fireside.chat.records import Draft, Message, MessageStatus, Token, ToolCall, generated_ids
 from fireside.chat.settings import sampling_for
@@ -53,6 +54,7 @@ class ReplyTask(NamedTuple):
     speaker_usage: Usage | None = None  # of the request that chose its speaker
     must_add: bool = False  # a model with nothing to add is offered a new paragraph
     unattended_calls: int = 0  # of tools, since a person last acted
+    batch: tuple[str, ...] = ()  # the ids of the versions that are written at once, its own among them
 
 
 class NextSteps(NamedTuple):
@@ -74,6 +76,7 @@ class Reply:
         next_steps: NextSteps,
     ) -> None:
         self.conversation, self.person, self.id = task.conversation, task.person, task.message.id
+        self.batch = task.batch if self.id in task.batch else (self.id,)
         self.text, self.reasoning = task.message.content, task.message.reasoning
         self.reasoning_seconds = task.message.reasoning_seconds
         self.delay: Waiting | PrefillProgress | None = None  # why there is no more text yet
@@ -125,6 +128,7 @@ class Reply:
             task, self._message = chosen, chosen.message
             with self._context.database.write() as db:
                 messages.save_reply(db, self.conversation, self._message, announce=True)
+            history = self._history(model)  # in the speaker's view, and choosing may have moved the window
         self._message = replace(self._message, model=model.info.name)
         if history.documents and not self._message.sources:
             self._message = replace(self._message, sources=self._context.retriever.sources(history, self.stopping))
@@ -132,9 +136,10 @@ class Reply:
                 messages.save_reply(db, self.conversation, self._so_far(self._message), announce=True)
         if not self.text and (prompt := history.reasoning_prompt(self._message)):
             self.reasoning = prompt.messages[-1].reasoning
+            prompt = with_direction(history, prompt, self._message.direction)
             rendered = prompt.rendered(history.format, quoted(f"{self._message.name}:"))
             self._generate(history, rendered, self._sampling(history, 0), on_text=None)
-        status = self._write(model, None if history.has_cast else history)  # choosing may have moved the window
+        status = self._write(model, history)
         if self._usage and task.speaker_usage:
             self._usage = _including(self._usage, task.speaker_usage)
         if status == "done" and history.state.scene:
@@ -147,9 +152,13 @@ class Reply:
     def _continue_round(self, model: RemoteModel, round: Round) -> None:
         """While this reply is still open, so that the round has no gap in which a stop could be missed."""
         self._save(self._message)
-        history = self._context.history(model, self.conversation, self.person)
+        with self._context.database.read() as db:
+            audience = audiences.following(conversations.state(db, self.conversation), self._message)
+        row = reply_row(secrets.token_urlsafe(12)).heard_by(audience)
+        view = self._context.view_of(self.conversation, self.person, row)
+        history = self._context.history(model, self.conversation, self.person, view=view)
         if history.state.leaf == self.id and history.has_cast:
-            task = self._choose_speaker(history, round, reply_row(secrets.token_urlsafe(12)))
+            task = self._choose_speaker(history, round, row)
             if task and task.message.role == "assistant":
                 self._next.start_turn(self, task)
 
@@ -203,7 +212,9 @@ class Reply:
         return self._context.supervisor.wait_for_model(self.stopping) is model and model.info.context < context
 
     def _history(self, model: RemoteModel) -> History:
-        return self._context.history(model, self.conversation, self.person, below=self.id)
+        view = self._context.view_of(self.conversation, self.person, self._message)
+        history = self._context.history(model, self.conversation, self.person, below=self.id, view=view)
+        return with_room_for(history, self._message.direction)
 
     def _prompt(self, history: History) -> RenderedPrompt:
         if cursor := self._task.cursor:
@@ -211,19 +222,23 @@ class Reply:
         prompt = history.reply_prompt(self._so_far(self._message), generated_ids(self._tokens))
         keep_window(self._context.database, history.state, prompt)
         prompt = with_sources(self._context.database, history, prompt, self._message.sources)
+        prompt = with_direction(history, prompt, self._message.direction)
         digest = self._message.prompt or history.digest(prompt, self.text)
         self._message = replace(self._message, lore=prompt.lore, prompt=digest)
         return prompt.rendered(history.format, may_call=True)
 
     def _sampling(self, history: History, written: int) -> Sampling:
         settings, cursor = history.state.settings, self._task.cursor
-        sampling = sampling_for(history.model, settings)
+        with self._context.database.read() as db:
+            own = self._context.speakers.sampling_of(db, history.state, self._message)
+        sampling = sampling_for(history.model, replace(settings, sampling=settings.sampling | own))
         # With no limit at all, a model that loops would go from window to window for ever.
         longest = sampling.max_tokens or (NOTEPAD_TOKENS if cursor else history.model.info.context)
         follows_typing = bool(cursor) or (bool(self._tokens) and self._tokens[-1].id is None)
         return replace(
             sampling,
             stop=(*["\n"] * settings.stop_at_newline, *sampling.stop, *history.stop_strings),
+            seed=None if sampling.seed is None else sampling.seed ^ self.batch.index(self.id),
             max_tokens=max(longest - written, 0),
             token_healing=follows_typing and not written,
             logprobs=None if cursor else sampling.logprobs,

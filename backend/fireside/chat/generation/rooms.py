@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from fireside.chat.commands import NewMessage
 from fireside.chat.errors import ConflictError
-from fireside.chat.records import Access, Message
-from fireside.chat.store import conversations, messages, people, tree
+from fireside.chat.records import Access, Message, as_witness
+from fireside.chat.store import conversations, messages, people, tree, witnesses
 from fireside.chat.store.transaction import Transaction
 
 
@@ -21,7 +21,7 @@ class Later(NamedTuple):
     rest: Sequence[Message] = ()
 
 
-def set_access(db: Transaction, conversation: str, person: str, access: Access | None) -> bool:
+def set_access(db: Transaction, conversation: str, person: str, access: Access | None, *, late: bool = False) -> bool:
     """Let a person read or play, or with None remove them. True if the room has lost a player."""
     people.get(db, person)
     state = conversations.state(db, conversation)
@@ -30,7 +30,10 @@ def set_access(db: Transaction, conversation: str, person: str, access: Access |
     if person == state.owner:
         raise ConflictError("A conversation's owner stays in it. Move it to the trash instead.")
     was_player = person in _players(db, conversation)
+    if late and person not in conversations.member_ids(db, conversation):
+        witnesses.join_late(db, conversation, as_witness(person))
     conversations.set_access(db, conversation, person, access)
+    witnesses.set_away(db, conversation, state.away)
     if access == "play":
         messages.name_authors(db, conversation, state.owner)
     return was_player and access != "play"
@@ -63,20 +66,21 @@ def attributed(db: Transaction, conversation: str, person: str, message: Message
     return replace(message, author=person, name=message.name or (players.get(person) if is_named else None))
 
 
-def is_answered(db: Transaction, conversation: str) -> bool:
-    """Whether the message that was just added gets the reply that it asks for."""
+def is_answered(db: Transaction, conversation: str, *, is_whisper: bool) -> bool:
+    """Whether the message that was just added gets the reply that it asks for. Whispers are outside any round."""
     state = conversations.state(db, conversation)
-    if state.answers != "round":
-        return state.answers == "always"
-    awaited, id = set(_players(db, conversation)), state.leaf
+    if state.answers != "round" or is_whisper:
+        return state.answers != "asked"
+    present = {each for each in _players(db, conversation) if as_witness(each) not in state.away}
+    awaited, id = set(present), state.leaf
     while id and awaited:
         message = messages.get(db, conversation, id)
-        if not message.deleted:
+        if not (message.deleted or message.audience.whisper):
             if message.role == "assistant" and not message.author:
                 break
             awaited.discard(message.author or "")
         id = message.parent
-    return not awaited
+    return bool(present) and not awaited
 
 
 def _is_generated(message: Message) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fireside.chat.prompt.builder import History
+from fireside.chat.records import Audience
 from fireside.engine_api.messages import Priority
 from fireside.engine_api.settings import Sampling
 from fireside.errors import ContextLengthError
@@ -22,10 +23,11 @@ _SUMMARY_REQUEST = (
 
 def title(history: History) -> str:
     """The model's title for the first exchange, or else the words that it opens with."""
-    exchange = [turn.message for turn in history.turns if not (turn.call or turn.message.calls)][:2]
+    public = [turn for turn in history.turns if turn.audience == Audience()]  # since every member sees the title
+    exchange = [turn.message for turn in public if not (turn.call or turn.message.calls)][:2]
     messages = [*history.system_messages("", dropping=False), *exchange]
     written = _ask(history, messages, _TITLE_REQUEST, 'Title: "', TITLE_TOKENS, stop=('"', "\n"))
-    return headline(written) or headline(history.turns[0].message.content) or "Untitled"
+    return headline(written) or headline(public[0].message.content if public else "") or "Untitled"
 
 
 def summary(history: History, earlier: str, start: int, end: int) -> str:

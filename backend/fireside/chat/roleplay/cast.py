@@ -1,5 +1,6 @@
 """A scene with all that it names looked up: its cast, its players and its lorebooks."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.library_items import Character, Persona
-from fireside.chat.records import NARRATOR, PLAYER, MessageRole, Scene, View
+from fireside.chat.records import NARRATOR, PLAYER, Audience, MessageRole, Scene, View
 from fireside.chat.roleplay.library import Parsed, parsed
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.store import library as rows
@@ -77,6 +78,13 @@ class LoadedScene:
     def host(self) -> Player:
         """`{{user}}` in a card is the same whoever asks, or each player would need a prompt of their own."""
         return next(iter(self.players.values()))
+
+    def before(self, audience: Audience) -> "LoadedScene":
+        """With the characters outside it muted."""
+        cast = [
+            each if audience.includes(str(each.id)) else dataclasses.replace(each, muted=True) for each in self.cast
+        ]
+        return dataclasses.replace(self, cast=cast)
 
     def player(self, person: str) -> Player:
         return self.players.get(person, self.host)

@@ -172,6 +172,11 @@ class SceneHistory(History):
             return [turn._replace(message=msgspec.structs.replace(message, content=text))]
         first = self.model.tokenizer.token_bytes(message.token_ids[0]) if message.token_ids else None
         abuts = not text[:1].strip() or (first and text.encode().startswith(first))  # as the model wrote it
+        if turn.audience.whisper and message.role != "assistant":  # or it would be answered as if all had heard
+            hearers = [
+                each.name for each in self.scene.cast if each.id in turn.audience.whisper and each.id != turn.speaker
+            ]
+            text, abuts = f"{prompt_text.whisper_mark(hearers)} {text}", False
         text = f"{self._name(message)}:{'' if abuts else ' '}{text}"
         if message.role != "assistant":
             return [turn._replace(message=Message("user", text, pictures=message.pictures))]

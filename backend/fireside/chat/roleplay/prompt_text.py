@@ -69,6 +69,10 @@ def impersonation_nudge(speaker: Speaker) -> str:
     return "[The scene goes on. Write the next turn for the narrator, who tells what happens around the characters.]"
 
 
+def whisper_mark(hearers: Sequence[str]) -> str:
+    return f"(whispering to {' and '.join(hearers)})" if hearers else "(in secret)"
+
+
 def name_stop_strings(names: Sequence[str]) -> list[str]:
     """The ways in which a model begins another's lines, the commonest first."""
     plain = [f"\n{name}{colon}" for colon in ":：" for name in names if colon == ":" or not name.isascii()]

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.library_items import ItemKind
-from fireside.chat.records import MAX_NAME, PLAYER, CastMember, Message, Scene
+from fireside.chat.records import MAX_NAME, PLAYER, Audience, CastMember, Message, Scene, as_witness
 from fireside.chat.roleplay import greetings
 from fireside.chat.roleplay.cast import LoadedScene, Speaker
 from fireside.chat.roleplay.library import own_id, own_ids
 from fireside.chat.roleplay.message_macros import expand_message
-from fireside.chat.store import conversations, messages
+from fireside.chat.store import conversations, messages, witnesses
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 
@@ -42,12 +42,24 @@ def set_scene(db: Transaction, person: str, conversation: str, scene: Scene | No
             rows.item(db, person, "lorebook", id)
         scene = replace(scene, cast=with_colours(scene.cast), began=old.began, variables=old.variables)
     conversations.change(db, conversation, scene=scene)
+    witnesses.set_away(db, conversation, state.away)
+    if scene and not set(scene.characters).isdisjoint(old.characters):  # a whole new cast takes the story over
+        _mark_latecomers(db, conversation, old)
     if scene and scene.cast and not old.cast:
         loaded = LoadedScene.load(db, conversations.state(db, conversation))
         if not state.title:
             conversations.change(db, conversation, title=", ".join(char.name for char in loaded.cast)[:MAX_NAME])
         if not state.leaf:
             greetings.add(db, conversation, loaded)
+
+
+def _mark_latecomers(db: Transaction, conversation: str, old: Scene) -> None:
+    """Whoever is added before anyone has answered the greeting is in time."""
+    state = conversations.state(db, conversation)
+    if state.leaf and messages.get(db, conversation, state.leaf).depth:
+        for char in LoadedScene.load(db, state).cast:
+            if char.id and char.id not in old.characters:
+                witnesses.join_late(db, conversation, char.id, char.name)
 
 
 def set_persona(db: Transaction, person: str, conversation: str, persona: str | None) -> None:
@@ -65,6 +77,16 @@ def copy_scene(db: Transaction, person: str, source: str, target: str) -> None:
     original = conversations.get(db, person, source)
     rows.set_persona(db, person, target, original.persona)
     conversations.change(db, target, scene=original.scene and owned_part(db, person, original.scene))
+    witnesses.set_away(db, target, own_audience(db, person, Audience(absent=original.away)).absent)
+
+
+def own_audience(db: Transaction, person: str, audience: Audience) -> Audience:
+    """For a person's own copy of what they witnessed, where the characters may have other ids."""
+
+    def renamed(ids: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(own_id(db, person, "character", id) or id for id in ids)
+
+    return Audience(renamed(audience.whisper), renamed(audience.absent)).including(as_witness(person))
 
 
 def owned_part(db: Transaction, person: str, scene: Scene) -> Scene:
@@ -109,10 +131,11 @@ def prepare_message(
 ) -> Message:
     """A message that a person has written, under its speaker's name and with its macros expanded."""
     state = conversations.state(db, conversation)
-    loaded = LoadedScene.load(db, state)
+    loaded = LoadedScene.load(db, state, (as_witness(person),))
     if speaker_id or (message.role == "user" and not message.name):
         message = with_speaker(message, loaded.speaker(person, speaker_id or PLAYER))
-    last = messages.get(db, conversation, state.leaf).content if state.leaf else ""
+    reader = witnesses.Reader(db, person, conversation)
+    last = reader.shown(messages.get(db, conversation, state.leaf)).content if state.leaf else ""
     return expand_message(loaded, message, loaded.player(person), last)
 
 

@@ -1,9 +1,12 @@
 """The speaker policy of scenes: whose turn a message or a reply is."""
 
+from typing import Any
+
+from fireside.chat import presets
 from fireside.chat.errors import ConflictError
 from fireside.chat.generation.context import Generate, Round
 from fireside.chat.prompt.builder import History
-from fireside.chat.records import NARRATOR, Message
+from fireside.chat.records import Audience, Message
 from fireside.chat.roleplay import scenes, turn_order
 from fireside.chat.roleplay.cast import LoadedScene, Speaker
 from fireside.chat.roleplay.prompt import SceneHistory
@@ -18,12 +21,17 @@ from fireside.text.grammar import quoted
 class SceneSpeakers:
     prepare_message = staticmethod(scenes.prepare_message)
 
-    def answers_unasked(self, state: State) -> bool:
-        return not (state.scene and state.scene.cast) or (state.scene.order != "manual" and not _all_muted(state))
+    def answers_unasked(self, state: State, audience: Audience) -> bool:
+        if not (state.scene and state.scene.cast):
+            return not audience.whisper
+        return state.scene.order != "manual" and bool(self.listeners(state, audience))
 
-    def next_witnesses(self, db: Transaction, state: State) -> list[str]:
+    def listeners(self, state: State, audience: Audience) -> list[str]:
         cast = state.scene.cast if state.scene else ()
-        return [each.character for each in cast if not (each.muted or each.character in state.away)] or [NARRATOR]
+        return [each.character for each in cast if not each.muted and audience.includes(each.character)]
+
+    def sampling_of(self, db: Transaction, state: State, reply: Message) -> dict[str, Any]:
+        return presets.sampling_in_group(db, state, reply.speaker)
 
     def assign(
         self, db: Transaction, person: str, state: State, reply: Message, speaker: str | None, replaced: Message | None
@@ -32,8 +40,8 @@ class SceneSpeakers:
             return scenes.with_speaker(reply, LoadedScene.load(db, state).speaker(person, speaker))
         if replaced and replaced.name and (replaced.role == "assistant" or (state.scene and state.scene.cast)):
             return scenes.with_speaker(reply, Speaker(replaced.speaker, replaced.name, replaced.role))
-        if _all_muted(state):
-            raise ConflictError("Every character is muted. Unmute one, or choose who speaks.")
+        if state.scene and state.scene.cast and not self.listeners(state, reply.audience):
+            raise ConflictError("Every character is muted, away or not whispered to. Choose who speaks.")
         return reply
 
     def choose(
@@ -41,7 +49,7 @@ class SceneSpeakers:
     ) -> tuple[Message, Usage | None] | None:
         """The model begins the next turn, held to the names. So the turn itself finds its whole prompt cached."""
         assert isinstance(history, SceneHistory)
-        candidates = turn_order.candidates(history.scene, history.chat, round)
+        candidates = turn_order.candidates(history.scene.before(reply.audience), history.chat, round)
         if len(speakers := {f"{each.name}:": each for each in reversed(candidates)}) < 2:
             return (scenes.with_speaker(reply, candidates[0]), None) if candidates else None
         names = f'" "? ({" | ".join(map(quoted, speakers))})'
@@ -52,7 +60,3 @@ class SceneSpeakers:
         begun = (speaker for name, speaker in speakers.items() if name.startswith(written))
         speaker = None if output.finish_reason == "cancelled" else speakers.get(written) or next(begun, None)
         return (scenes.with_speaker(reply, speaker), output.usage) if speaker else None
-
-
-def _all_muted(state: State) -> bool:
-    return bool(state.scene and state.scene.cast and all(member.muted for member in state.scene.cast))

@@ -20,6 +20,7 @@ from fireside.chat.records import (
     Scene,
     Settings,
     View,
+    as_witness,
 )
 from fireside.chat.store.transaction import Transaction, decoded, to_json
 from fireside.chat.store.words import index_text
@@ -154,9 +155,13 @@ def set_access(db: Transaction, id: str, person: str, access: Access | None) -> 
 
 
 def get(db: Transaction, person: str, id: str) -> Conversation:
-    sql = f"SELECT answers, settings, leaf, memory, scene, persona, {_LISTED} WHERE c.id = ?"
+    sql = f"SELECT answers, away, settings, leaf, memory, scene, persona, {_LISTED} WHERE c.id = ?"
     row = _found(db.execute(sql, (person, id)).fetchone())
-    fields = decoded(row, "settings", "memory", "scene") | {"members": members(db, id)}
+    fields = decoded(row, "settings", "memory", "scene", "away") | {"members": members(db, id)}
+    absent = (msgspec.json.decode(each, type=Audience).absent for each in audiences(db, id))
+    fields["absentees"] = sorted(set().union(*absent))
+    if first_missed(db, id, (as_witness(person),)) is not None:  # the model may be given more than they know
+        fields["memory"] = {"start": msgspec.convert(fields["memory"], Memory).start}
     return msgspec.convert(fields, Conversation, strict=False)
 
 
@@ -180,10 +185,15 @@ def save_window(db: Transaction, id: str, view: View, window_state: WindowState)
     db.execute(sql, (f'$."{" ".join(view)}"', to_json(window_state), id))
 
 
+def audiences(db: Transaction, id: str) -> dict[str, int]:
+    """Each that leaves someone out, as it is stored, with the least depth at which a message has it."""
+    sql = "SELECT audience, min(depth) FROM messages WHERE conversation = ? AND audience != '{}' GROUP BY audience"
+    return dict(db.execute(sql, (id,)).fetchall())
+
+
 def first_missed(db: Transaction, id: str, view: View) -> int | None:
     """The least depth, on any branch, of a message that is not in the view."""
-    sql = "SELECT audience, min(depth) FROM messages WHERE conversation = ? AND audience != '{}' GROUP BY audience"
-    rows = db.execute(sql, (id,))
+    rows = audiences(db, id).items()
     return min(
         (depth for each, depth in rows if not msgspec.json.decode(each, type=Audience).includes(*view)), default=None
     )

@@ -35,6 +35,7 @@ _MESSAGES = """
     CROSS JOIN conversations c ON c.id = m.conversation
     CROSS JOIN members ON members.conversation = c.id AND person = ?
     WHERE message_words MATCH ? AND NOT deleted AND NOT trashed AND kind = 'chat'
+    AND (audience = '{}' OR witnessed(audience, '@' || person))
     ORDER BY message_words.rowid DESC
 """
 

@@ -5,12 +5,12 @@ from fireside.chat.store.transaction import Transaction
 
 # The person's own wherever they are, and everyone's in the person's conversations.
 _DELETED = """
-    deleted AND (call != 'null' OR content != '' OR reasoning != '' OR attachments != '[]')
+    deleted AND (call != 'null' OR content != '' OR reasoning != '' OR direction != '' OR attachments != '[]')
     AND (author = ?1 OR (SELECT owner FROM conversations c WHERE c.id = conversation) = ?1)
 """
 _ERASE = """
     UPDATE messages SET content = '', reasoning = '', attachments = '[]', variables = '{}', search_text = NULL,
-    call = 'null', sources = '[]', probabilities = 0, seq = ? WHERE key = ?
+    direction = '', call = 'null', sources = '[]', probabilities = 0, seq = ? WHERE key = ?
 """
 
 

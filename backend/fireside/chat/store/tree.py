@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError
-from fireside.chat.records import Message
+from fireside.chat.records import Audience, Message
 from fireside.chat.store import conversations, messages
-from fireside.chat.store.transaction import Transaction
+from fireside.chat.store.transaction import Transaction, to_json
 
 # The tip below message ?2 (or below the roots, if that is null) that was shown last.
 _LATEST_TIP = """
@@ -26,10 +26,15 @@ _LATEST_TIP = """
 
 
 def add(db: Transaction, conversation: str, message: Message, *, beside: Message | None = None) -> Message:
-    """Put `message` after the leaf, or as an alternative `beside` another, and make it the leaf."""
+    """Put `message` after the leaf, or as an alternative `beside` another, and make it the leaf.
+
+    An alternative has the other's audience. Any other but a whisper is missed by those who are away.
+    """
     if messages.find(db, conversation, message.id):
         raise ConflictError("That id is taken. Choose another.")
-    parent = beside.parent if beside else conversations.state(db, conversation).leaf
+    state = conversations.state(db, conversation)
+    parent, audience = (beside.parent, beside.audience) if beside else (state.leaf, Audience(absent=state.away))
+    message = message.heard_by(message.audience if message.audience.whisper else audience)
     depth = messages.get(db, conversation, parent).depth + 1 if parent else 0
     message = replace(message, parent=parent, depth=depth)
     messages.insert(db, conversation, [message])
@@ -75,6 +80,10 @@ def select(db: Transaction, conversation: str, id: str | None) -> None:
 
 def set_hidden(db: Transaction, conversation: str, id: str, hidden: bool) -> None:
     _set(db, conversation, id, "hidden", hidden)
+
+
+def set_audience(db: Transaction, conversation: str, id: str, audience: Audience) -> None:
+    _set(db, conversation, id, "audience", to_json(messages.get(db, conversation, id).heard_by(audience).audience))
 
 
 def set_deleted(db: Transaction, conversation: str, id: str, deleted: bool) -> None:
@@ -129,7 +138,7 @@ def _set_leaf(db: Transaction, conversation: str, id: str | None) -> None:
     conversations.change(db, conversation, leaf=id)
 
 
-def _set(db: Transaction, conversation: str, id: str, column: str, value: bool) -> None:
+def _set(db: Transaction, conversation: str, id: str, column: str, value: bool | str) -> None:
     messages.get(db, conversation, id)
     db.execute(
         f"UPDATE messages SET {column} = ?, seq = ? WHERE conversation = ? AND id = ?",

@@ -23,7 +23,7 @@ from fireside.chat.records import (
     Token,
 )
 from fireside.chat.retrieval.passages import store_document
-from fireside.chat.store import conversations, documents, library, messages, tree, uploads
+from fireside.chat.store import conversations, documents, library, messages, tree, uploads, witnesses
 from fireside.chat.store.transaction import Transaction
 from fireside.engine_api.messages import Usage
 
@@ -77,6 +77,7 @@ class Archived(msgspec.Struct, frozen=True, kw_only=True):
     settings: Settings = Settings()
     scene: Scene | None = None
     persona: Id | None = None
+    away: records.Witnesses = ()
     summary: str = ""
     draft: Draft = Draft()
     leaf: Id | None = None
@@ -104,8 +105,12 @@ class Archived(msgspec.Struct, frozen=True, kw_only=True):
 
 def load(db: Transaction, person: str, id: str) -> Archived:
     conversation = conversations.get(db, person, id)
+    reader = witnesses.Reader(db, person, id)
     kept = [
-        ArchivedMessage(**_shared_fields(message, ArchivedMessage), tokens=tuple(messages.tokens(db, id, message.id)))
+        ArchivedMessage(
+            **_shared_fields(reader.shown(message), ArchivedMessage),
+            tokens=tuple(messages.tokens(db, id, message.id)) if reader.witnessed(message) else (),
+        )
         for message in messages.everything(db, id)
     ]
     kept = [
@@ -130,7 +135,7 @@ def store(db: Transaction, person: str, archived: Archived, skip: Callable[[str]
     if not created and archived.kind == "notepad":
         return _store_notepad_again(db, person, id, archived, skip)
     gains_prompt = not created and _store_system_prompt(db, id, archived.settings.system_prompt, skip)
-    known = {message.id: message for message in messages.everything(db, id)}
+    known = {message.id: message for message in witnesses.shown(db, person, id, messages.everything(db, id))}
     archived = _with_edits_as_versions(archived, known) if known else archived
     depths: dict[str | None, int] = {None: -1} | {each.id: each.depth for each in known.values()}
     new = [message for message in archived.messages if message.id not in depths]
@@ -156,6 +161,7 @@ def store(db: Transaction, person: str, archived: Archived, skip: Callable[[str]
         memory = records.Memory(summary=archived.summary)
         conversations.change(db, id, created=archived.created, trashed=archived.trashed, memory=memory)
         conversations.change(db, id, scene=archived.scene)
+        witnesses.set_away(db, id, archived.away)
         library.set_persona(db, person, id, archived.persona)
         conversations.pin(db, person, id, archived.pinned)
         draft = replace(archived.draft, attachments=imported.attachments(archived.draft.attachments))

@@ -1,12 +1,13 @@
 """Ties imported conversations to the library, whether their cards and lorebooks come before them or after."""
 
 import secrets
+from functools import cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from fireside.chat.library_items import Item, Persona
-from fireside.chat.records import MAX_CAST, MAX_LOREBOOKS, CastMember, Scene
+from fireside.chat.records import MAX_CAST, MAX_LOREBOOKS, Audience, CastMember, Scene
 from fireside.chat.roleplay import library, scenes
 from fireside.chat.roleplay.fields import one_line
 from fireside.chat.roleplay.library import own_id
@@ -29,11 +30,14 @@ def with_own_ids(db: Transaction, person: str, archived: Archived) -> Archived:
     """The person's copies of what it names by id may have other ids."""
     ids = {message.speaker for message in archived.messages if message.speaker}
     own = {id: own_id(db, person, "character", id) or own_id(db, person, "persona", id) or id for id in ids}
+    own_audience = cache(partial(scenes.own_audience, db, person))
     return replace(
         archived,
         messages=tuple(
-            replace(each, speaker=own[each.speaker]) if each.speaker else each for each in archived.messages
+            replace(each, speaker=each.speaker and own[each.speaker], audience=own_audience(each.audience))
+            for each in archived.messages
         ),
+        away=own_audience(Audience(absent=archived.away)).absent,
         persona=archived.persona and own_id(db, person, "persona", archived.persona),
         scene=archived.scene and scenes.owned_part(db, person, archived.scene),
     )

@@ -42,6 +42,7 @@ class NewTemporary(Command, frozen=True):
 
 class Membership(Command, frozen=True):
     access: Literal["play", "read"]
+    late: bool = False  # a new member is not shown what was said before
 
 
 class Trash(Struct):
@@ -89,7 +90,10 @@ def show(conversation: str) -> Update:
 
 @routes.on("PATCH /conversations/<conversation>", Who.READER)
 def change(conversation: str, body: ConversationChange) -> Conversation:
-    return services().conversations.change(person(), conversation, body)
+    changed = services().conversations.change(person(), conversation, body)
+    if body.away:
+        services().turns.answer_round(conversation)
+    return changed
 
 
 @routes.on("DELETE /conversations/<conversation>", Who.OWNER)
@@ -137,7 +141,7 @@ def show_prompt(conversation: str, query: PromptQuery) -> ExactPrompt:
 
 @routes.on("PUT /conversations/<conversation>/members/<member>", Who.OWNER)
 def set_member(conversation: str, member: str, body: Membership) -> None:
-    _set_access(conversation, member, body.access)
+    _set_access(conversation, member, body.access, late=body.late)
 
 
 @routes.on("DELETE /conversations/<conversation>/members/<member>", Who.OWNER)
@@ -155,8 +159,8 @@ def find(query: SearchQuery) -> list[Hit]:
     return search(services().database, person(), query.q, query.offset, query.limit)
 
 
-def _set_access(conversation: str, member: str, access: Access | None) -> None:
+def _set_access(conversation: str, member: str, access: Access | None, *, late: bool = False) -> None:
     with services().database.write() as db:
-        has_lost_player = rooms.set_access(db, conversation, member, access)
+        has_lost_player = rooms.set_access(db, conversation, member, access, late=late)
     if has_lost_player:
         services().turns.answer_round(conversation)

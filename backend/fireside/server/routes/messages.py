@@ -8,7 +8,7 @@ from msgspec import Meta
 from fireside.chat.commands import Command, MessageChange, NewMessage, NewReply
 from fireside.chat.generation import tokens
 from fireside.chat.records import Id, Message
-from fireside.chat.store import conversations, messages, tree
+from fireside.chat.store import conversations, messages, tree, witnesses
 from fireside.server.calls import person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -26,7 +26,8 @@ class PageQuery(Command, frozen=True):
 def page(conversation: str, query: PageQuery) -> list[Message]:
     with services().database.read() as db:
         until = query.until or (query.through and tree.leaf_through(db, conversation, query.through))
-        return messages.page(db, conversation, until or conversations.state(db, conversation).leaf, query.limit)
+        found = messages.page(db, conversation, until or conversations.state(db, conversation).leaf, query.limit)
+        return witnesses.shown(db, person(), conversation, found)
 
 
 @routes.on("POST /messages", Who.PLAYER)

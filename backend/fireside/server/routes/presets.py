@@ -1,9 +1,15 @@
-"""Named settings."""
+"""Named settings, the defaults among them, and quick replies."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
+from fireside.chat import presets
 from fireside.chat.commands import Command
-from fireside.chat.records import Id, Name, Preset, Settings
+from fireside.chat.records import Id, Name, Preset, QuickReply, Settings
 from fireside.chat.settings import checked
-from fireside.chat.store import preferences
+from fireside.chat.store import preferences, quick_replies
+from fireside.errors import OptionError
 from fireside.server.calls import person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -16,10 +22,18 @@ class PresetBody(Command, frozen=True):
     settings: Settings
 
 
+class PresetQuery(Command, frozen=True):
+    built_in: bool = False
+
+
+class QuickReplies(Command, frozen=True):
+    replies: Annotated[list[QuickReply], Meta(max_length=quick_replies.MAX_QUICK_REPLIES)]
+
+
 @routes.on("GET /presets", Who.PERSON)
-def listed() -> list[Preset]:
+def listed(query: PresetQuery) -> list[Preset]:
     with services().database.read() as db:
-        return preferences.presets(db, person())
+        return list(presets.available(db, person()).values()) if query.built_in else preferences.presets(db, person())
 
 
 @routes.on("PUT /presets/<id>", Who.UNMANAGED)
@@ -34,3 +48,31 @@ def save(id: Id, body: PresetBody) -> Preset:
 def delete(id: str) -> None:
     with services().database.write() as db:
         preferences.delete_preset(db, person(), id)
+
+
+@routes.on("GET /default-presets", Who.PERSON)
+def show_defaults() -> presets.Defaults:
+    with services().database.read() as db:
+        return presets.defaults(db, person())
+
+
+@routes.on("PATCH /default-presets", Who.UNMANAGED)
+def change_defaults(body: presets.DefaultsChange) -> presets.Defaults:
+    with services().database.write() as db:
+        presets.change_defaults(db, person(), body)
+        return presets.defaults(db, person())
+
+
+@routes.on("GET /quick-replies", Who.PERSON)
+def list_quick_replies() -> list[QuickReply]:
+    with services().database.read() as db:
+        return quick_replies.listed(db, person())
+
+
+@routes.on("PUT /quick-replies", Who.PERSON)
+def save_quick_replies(body: QuickReplies) -> list[QuickReply]:
+    if len({each.id for each in body.replies}) < len(body.replies):
+        raise OptionError("Two quick replies have the same id. Give each its own.")
+    with services().database.write() as db:
+        quick_replies.replace_all(db, person(), body.replies)
+    return body.replies

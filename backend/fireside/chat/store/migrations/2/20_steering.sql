@@ -7,8 +7,10 @@ CREATE TABLE default_presets (
     PRIMARY KEY (owner, kind)
 ) STRICT;
 CREATE TABLE character_presets (
-    character TEXT PRIMARY KEY REFERENCES library ON DELETE CASCADE,
-    preset TEXT NOT NULL
+    owner TEXT NOT NULL REFERENCES people ON DELETE CASCADE,
+    character TEXT NOT NULL REFERENCES library ON DELETE CASCADE,
+    preset TEXT NOT NULL,
+    PRIMARY KEY (character, owner)
 ) STRICT;
 
 CREATE TABLE quick_replies (

@@ -1,0 +1,80 @@
+"""The built-in preset, and which preset a new conversation or a character's turn gets."""
+
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from fireside.chat.commands import Command
+from fireside.chat.errors import NotFoundError
+from fireside.chat.records import Id, Preset, Scene, Settings
+from fireside.chat.store import conversations, default_presets, library, preferences
+from fireside.chat.store.conversations import State
+from fireside.chat.store.transaction import Transaction
+
+STORY = Preset("story", "Story", Settings(sampling={"dry_multiplier": 0.8, "min_p": 0.05}))
+_OF_THE_CONVERSATION = (
+    "adapter",
+    "logprobs",
+)  # its cached pages belong to the one, and a switch in the page sets the other
+
+
+class Defaults(msgspec.Struct, frozen=True):
+    """Ids of presets. None is the model's own defaults."""
+
+    chat: Id | None = None
+    scene: Id | None = STORY.id
+    characters: dict[Id, Id] = {}
+
+
+class DefaultsChange(Command, frozen=True):
+    chat: Id | UnsetType | None = UNSET
+    scene: Id | UnsetType | None = UNSET
+    characters: dict[Id, Id | None] = {}  # only these change
+
+
+def available(db: Transaction, person: str) -> dict[str, Preset]:
+    return {each.id: each for each in (STORY, *preferences.presets(db, person))}
+
+
+def defaults(db: Transaction, person: str) -> Defaults:
+    """The choice of a deleted preset is kept but not used, so that undoing the deletion brings it back."""
+    known = available(db, person)
+    uses = {use: id for use, id in default_presets.by_use(db, person).items() if id is None or id in known}
+    characters = {each: id for each, id in default_presets.by_character(db, person).items() if id in known}
+    return Defaults(uses.get("chat"), uses.get("scene", STORY.id), characters)
+
+
+def change_defaults(db: Transaction, person: str, change: DefaultsChange) -> None:
+    if {change.chat, change.scene, *change.characters.values()} - {None, UNSET, *available(db, person)}:
+        raise NotFoundError("There is no such preset.")
+    if change.chat is not UNSET:
+        default_presets.set_for_use(db, person, "chat", change.chat)
+    if change.scene is not UNSET:
+        default_presets.set_for_use(db, person, "scene", change.scene)
+    for character, preset in change.characters.items():
+        default_presets.set_for_character(db, person, library.item(db, person, "character", character).id, preset)
+
+
+def starting_settings(db: Transaction, person: str, scene: Scene | None) -> Settings:
+    """A scene with one character begins with that character's preset."""
+    chosen, cast = defaults(db, person), scene.characters if scene else []
+    own = chosen.characters.get(cast[0]) if len(cast) == 1 else None
+    id = own or (chosen.scene if cast else chosen.chat)
+    return available(db, person)[id].settings if id else Settings()
+
+
+def follow_cast(db: Transaction, person: str, state: State, scene: Scene | None) -> None:
+    """While nobody has touched the settings that it began with, they are those that its new cast would begin with."""
+    if state.settings == starting_settings(db, person, state.scene):
+        conversations.change(db, state.id, settings=starting_settings(db, person, scene))
+
+
+def sampling_in_group(db: Transaction, state: State, speaker: str | None) -> dict[str, Any]:
+    """A group shares one prompt, so of a character's preset only the sampling applies."""
+    if not (
+        state.scene and len(state.scene.cast) > 1 and (id := defaults(db, state.owner).characters.get(speaker or ""))
+    ):
+        return {}
+    sampling = available(db, state.owner)[id].settings.sampling
+    return {name: value for name, value in sampling.items() if name not in _OF_THE_CONVERSATION}

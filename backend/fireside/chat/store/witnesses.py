@@ -1,0 +1,91 @@
+"""Who is away, who joined late, and what a person is shown of the messages."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from fireside.chat.errors import NotFoundError
+from fireside.chat.records import Audience, Message, View, as_witness
+from fireside.chat.store import conversations, messages
+from fireside.chat.store.transaction import Transaction, to_json
+
+
+class Reader:
+    """One person's view of a conversation. Every message that leaves the server for them goes through `shown`."""
+
+    def __init__(self, db: Transaction, person: str, conversation: str) -> None:
+        self._witness = as_witness(person)
+        self._first_missed = conversations.first_missed(db, conversation, (self._witness,))
+        sql = "SELECT upload FROM uploads_in_messages WHERE conversation = ? AND NOT witnessed(audience, ?)"
+        self._missed_documents = set(db.column(sql, conversation, self._witness) if self.has_missed_any else ())
+
+    @property
+    def has_missed_any(self) -> bool:
+        return self._first_missed is not None
+
+    def witnessed(self, message: Message) -> bool:
+        return message.audience.includes(self._witness)
+
+    def may_know_prompt(self, message: Message) -> bool:
+        return self._first_missed is None or message.depth <= self._first_missed
+
+    def shown(self, message: Message) -> Message:
+        """One that they missed is only a link in the tree. One that follows it loses what would tell of its prompt."""
+        if not self.witnessed(message):
+            place = {name: getattr(message, name) for name in ("id", "parent", "depth", "siblings", "created")}
+            return Message(**place, role="system", content="", deleted=True, audience=Audience(absent=(self._witness,)))
+        if self.may_know_prompt(message):
+            return message
+        sources = () if any(each.document in self._missed_documents for each in message.sources) else message.sources
+        return replace(message, reasoning="", reasoning_seconds=0.0, usage=None, prompt=None, lore=(), sources=sources)
+
+
+def shown(db: Transaction, person: str, conversation: str, found: Iterable[Message]) -> list[Message]:
+    return list(map(Reader(db, person, conversation).shown, found))
+
+
+def require(db: Transaction, person: str, conversation: str, id: str) -> None:
+    """For whoever missed a message, there is no such message to act on."""
+    if (message := messages.find(db, conversation, id)) and not message.audience.includes(as_witness(person)):
+        raise NotFoundError("There is no such message.")
+
+
+def count_missed(db: Transaction, conversation: str, until: str | None, view: View) -> int:
+    """Among the messages down to `until`."""
+    sql = f"""
+        SELECT count(*) FROM messages WHERE key IN ({messages.ANCESTRY})
+        AND NOT deleted AND NOT witnessed(audience{", ?" * len(view)})
+    """
+    return int(db.one(sql, conversation, until, 0, *view))
+
+
+def set_away(db: Transaction, conversation: str, away: Iterable[str]) -> None:
+    """Those who are not in the conversation are left out."""
+    scene = conversations.state(db, conversation).scene
+    known = {*(scene.characters if scene else ()), *map(as_witness, conversations.member_ids(db, conversation))}
+    conversations.change(db, conversation, away=to_json(sorted(known.intersection(away))))
+
+
+def join_late(db: Transaction, conversation: str, witness: str, name: str | None = None) -> None:
+    """They have missed all that was said since they last spoke here, or a character of that `name` did."""
+    sql = """
+        UPDATE messages SET seq = ?4, audience = json_object('absent', json_insert(
+            coalesce(json_extract(audience, '$.absent'), '[]'), '$[#]', ?2
+        ))
+        WHERE conversation = ?1 AND json_type(audience, '$.whisper') IS NULL AND witnessed(audience, ?2) AND key > (
+            SELECT coalesce(max(key), 0) FROM messages
+            WHERE conversation = ?1 AND (?2 IN (speaker, '@' || author) OR (role = 'assistant' AND name = ?3))
+        )
+    """
+    db.execute(sql, (conversation, witness, name, conversations.touch(db, conversation)))
+
+
+def catch_up(db: Transaction, conversation: str, witness: str) -> None:
+    """They now know all that they were absent for. Whispers stay as they are."""
+    sql = "UPDATE messages SET audience = ?, seq = ? WHERE conversation = ? AND audience = ? AND audience != '{}'"
+    for stored in conversations.audiences(db, conversation):
+        if witness in (audience := msgspec.json.decode(stored, type=Audience)).absent:
+            db.execute(
+                sql, (to_json(audience.including(witness)), conversations.touch(db, conversation), conversation, stored)
+            )
