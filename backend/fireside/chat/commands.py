@@ -34,6 +34,7 @@ class NewConversation(Command, frozen=True):
     settings: Settings | None = None  # None is the person's default preset
     scene: Scene | None = None
     persona: Id | UnsetType | None = UNSET
+    project: Id | None = None  # whose settings it begins with, unless it has its own
 
 
 class ConversationChange(Command, frozen=True):
@@ -48,6 +49,15 @@ class ConversationChange(Command, frozen=True):
     catch_up: Witness | None = None
     scene: Scene | UnsetType | None = UNSET
     persona: Id | UnsetType | None = UNSET
+    project: Id | UnsetType | None = UNSET
+    archived: bool | None = None
+
+
+class BulkChange(Command, frozen=True):
+    ids: Annotated[tuple[Id, ...], Meta(max_length=1000)]
+    project: Id | UnsetType | None = UNSET
+    archived: bool | None = None
+    trashed: bool | None = None
 
 
 class Fork(Command, frozen=True):

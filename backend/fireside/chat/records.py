@@ -184,6 +184,8 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
     replying: bool
     access: Access  # the asker's
     shared: bool
+    project: str | None  # the asker's, as are `pinned` and `archived`
+    archived: bool
 
 
 class Member(msgspec.Struct, frozen=True):

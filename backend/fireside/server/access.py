@@ -22,7 +22,8 @@ from fireside.server.transport.site import is_api
 CALLER = "fireside.caller"  # its key in a request's environment
 
 _FOR_THE_TERMINAL = ("sessions.reset_password", "files.upload")
-_CHANGES = {"pinned": Who.READER, "persona": Who.PLAYER, "select": Who.PLAYER}  # any other field is the owner's
+_CHANGES = dict.fromkeys(["pinned", "project", "archived"], Who.READER)  # a field that is not here is the owner's
+_CHANGES |= dict.fromkeys(["persona", "select"], Who.PLAYER)
 _GRANTS = {"read": {Who.READER}, "play": {Who.READER, Who.PLAYER}}
 
 

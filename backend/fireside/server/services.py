@@ -20,6 +20,7 @@ from fireside.chat.generation.context import ChatContext
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies, wait_until_ended
 from fireside.chat.generation.turns import Turns
+from fireside.chat.projects.prompt import with_project
 from fireside.chat.prompt.builder import History
 from fireside.chat.records import Settings
 from fireside.chat.retrieval.indexer import Indexer
@@ -99,7 +100,7 @@ class Services:
         """The stored conversations' services, and those of each temporary chat."""
         return [self.stored, *self.temporary.parts()]
 
-    def begin_temporary(self, person: str, settings: Settings) -> str:
+    def begin_temporary(self, person: str, settings: Settings | None) -> str:
         def make(id: str) -> Services:
             own = copy.copy(self.stored)
             on_change = partial(self.notifier.conversation_changed, is_listed=False)
@@ -161,4 +162,4 @@ class Services:
 
 
 def _build_prompt(database: Database, history: History, person: str) -> History:
-    return with_scene(database, with_tools(database, history, person), person)
+    return with_scene(database, with_project(database, with_tools(database, history, person)), person)

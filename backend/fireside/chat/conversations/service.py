@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
 from itertools import count
@@ -10,17 +11,18 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from fireside.chat import presets
-from fireside.chat.commands import ConversationChange, Fork, NewConversation
+from fireside.chat.commands import BulkChange, ConversationChange, Fork, NewConversation
 from fireside.chat.errors import ConflictError, StorageError
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
+from fireside.chat.projects.prompt import with_project
 from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
 from fireside.chat.records import MAX_NAME, Attachment, Conversation, Draft, Settings
 from fireside.chat.roleplay import prompt_view, scenes, starter
 from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.prompt_view import ExactPrompt, next_prompt, past_prompt
 from fireside.chat.settings import checked
-from fireside.chat.store import bulk, conversations, messages, pictures, trash, tree, uploads, witnesses
+from fireside.chat.store import bulk, conversations, messages, pictures, projects, trash, tree, uploads, witnesses
 from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
 from fireside.chat.store.transaction import Transaction
@@ -54,9 +56,8 @@ class ConversationService:
             if change.title is not None:
                 conversations.change(db, id, title=change.title.strip())
             if change.pinned is not None:
-                conversations.pin(db, person, id, change.pinned)
-            if change.trashed is not None:
-                conversations.change(db, id, trashed=change.trashed)
+                conversations.change_member(db, person, id, pinned=change.pinned)
+            _put_away(db, person, [id], change)
             if change.settings is not None:
                 conversations.change(db, id, settings=checked(change.settings))
             if change.summary is not None:
@@ -81,8 +82,11 @@ class ConversationService:
             if change.select is not None:
                 tree.select(db, id, messages.get(db, id, change.select).id)
             changed = conversations.get(db, person, id)
+        if is_moved := change.project is not UNSET:
+            self.purge_cache()
         if (
-            change.settings
+            is_moved
+            or change.settings
             or change.select
             or change.scene
             or change.persona
@@ -93,6 +97,14 @@ class ConversationService:
             self._prefetcher.prepare(person, id)
         return changed
 
+    def change_many(self, person: str, change: BulkChange) -> None:
+        """All or none. The caller has checked that the person may."""
+        for id in change.ids if change.trashed else ():
+            self._replies.stop(id)
+        with self._database.write() as db:
+            _put_away(db, person, change.ids, change)
+        self.purge_cache()
+
     def fork(self, person: str, id: str, fork: Fork) -> Conversation:
         with self._database.write() as db:
             source = conversations.state(db, id)
@@ -100,6 +112,8 @@ class ConversationService:
             if conversations.create(
                 db, person, fork.id, source.kind, _fork_title(db, person, source.title), source.settings
             ):
+                if project := projects.holding(db, person, id):
+                    projects.file(db, person, [fork.id], project.id)
                 scenes.copy_scene(db, person, id, fork.id)
                 own_audience = cache(partial(scenes.own_audience, db, person))
                 known = witnesses.shown(db, person, id, messages.path(db, id, last.id))
@@ -182,6 +196,7 @@ class ConversationService:
         with self._database.read() as db:
             view = prompt_view.view_for(db, person, id, speaker, reply)
         history = with_tools(self._database, History.load(self._database, model, id, reply, view), person)
+        history = with_project(self._database, history)
         if history.state.kind == "notepad":
             with self._database.read() as db:
                 document = conversations.draft(db, person, id).content
@@ -201,11 +216,25 @@ class ConversationService:
 
 def _created(db: Transaction, person: str, new: NewConversation) -> Conversation:
     default = presets.starting_settings(db, person, new.scene) if new.kind == "chat" else Settings()
+    if new.project and (own := projects.get(db, person, new.project).settings) != Settings():
+        default = own
     if conversations.create(db, person, new.id, new.kind, new.title.strip(), checked(new.settings or default)):
+        if new.project:
+            projects.file(db, person, [new.id], new.project)
         persona = (last_persona(db, person) if new.scene else None) if new.persona is UNSET else new.persona
         scenes.set_persona(db, person, new.id, persona)
         scenes.set_scene(db, person, new.id, new.scene)
     return conversations.get(db, person, new.id)
+
+
+def _put_away(db: Transaction, person: str, ids: Sequence[str], change: ConversationChange | BulkChange) -> None:
+    if change.project is not UNSET:
+        projects.file(db, person, ids, change.project)
+    for id in ids:
+        if change.archived is not None:
+            conversations.change_member(db, person, id, archived=change.archived)
+        if change.trashed is not None:
+            conversations.change(db, id, trashed=change.trashed)
 
 
 def _fork_title(db: Transaction, person: str, title: str) -> str:

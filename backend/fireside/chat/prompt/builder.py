@@ -13,6 +13,7 @@ import msgspec
 import xxhash
 
 from fireside.chat import records
+from fireside.chat.prompt.background import Background
 from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.records import NARRATOR, Attachment, Audience, Memory, Settings, View
 from fireside.chat.settings import sampling_for
@@ -88,6 +89,7 @@ class History:
     reserved: int = 0  # tokens of the context that the window must leave alone
     documents: dict[str, str] = field(default_factory=dict)  # names by id, of the whole branch
     tools: tuple[OfferedTool, ...] = ()
+    background: Background = field(default_factory=Background, kw_only=True)
     view: View = (NARRATOR,)  # with no part to play, the model is the narrator
 
     @classmethod
@@ -203,7 +205,7 @@ class History:
     def system_messages(self, summary: str, *, dropping: bool, instructions: str | None = None) -> list[Message]:
         """The system message, if there is one to give."""
         settings = self.state.settings
-        parts = [instructions or self.instructions] if settings.pin_system or not dropping else []
+        parts = self.background.around((instructions or self.instructions) * (settings.pin_system or not dropping))
         if settings.summarize and dropping and summary.strip():
             parts.append(f"{SUMMARY_HEADING}\n{summary.strip()}")
         text = "\n\n".join(part for part in parts if part.strip())

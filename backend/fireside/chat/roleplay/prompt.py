@@ -44,7 +44,15 @@ def with_scene(database: Database, history: History, person: str) -> History:
     )
     loaded = history.is_whole, history.reserved, history.documents
     history = SceneHistory(
-        history.model, state, [], *loaded, view=history.view, scene=scene, person=person, chat=history.turns
+        history.model,
+        state,
+        [],
+        *loaded,
+        background=history.background,
+        view=history.view,
+        scene=scene,
+        person=person,
+        chat=history.turns,
     )
     turns = history.example_turns()
     for turn in history.chat:

@@ -27,8 +27,9 @@ from fireside.chat.store.words import index_text
 
 # In the trash, it is its owner's alone.
 _SEEN = "FROM conversations c JOIN members ON conversation = c.id AND person = ? AND (access = 'own' OR NOT trashed)"
+_ORDER = "pinned DESC, updated DESC, c.key"
 _LISTED = f"""
-    c.id, kind, title, owner, created, updated, pinned, trashed, access,
+    c.id, kind, title, owner, created, updated, pinned, trashed, access, project, archived,
     (SELECT count(*) > 1 FROM members WHERE conversation = c.id) AS shared,
     EXISTS (SELECT 1 FROM messages WHERE conversation = c.id AND status = 'writing') AS replying
     {_SEEN}
@@ -199,10 +200,23 @@ def first_missed(db: Transaction, id: str, view: View) -> int | None:
     )
 
 
-def listed(db: Transaction, person: str, *, trashed: bool, offset: int = 0, limit: int = -1) -> list[Listing]:
-    return _listings(
-        db, "trashed = ? ORDER BY pinned DESC, updated DESC LIMIT ? OFFSET ?", person, trashed, limit, offset
-    )
+def listed(
+    db: Transaction,
+    person: str,
+    *,
+    trashed: bool,
+    archived: bool | None = None,
+    project: str | None = None,
+    offset: int = 0,
+    limit: int = -1,
+) -> list[Listing]:
+    """An empty `project` asks for those in none. The page is chosen first, since a whole listing costs more."""
+    chosen = f"""
+        SELECT c.key {_SEEN} WHERE trashed = ?3 AND archived = coalesce(?4, archived)
+        AND (?5 IS NULL OR coalesce(project, '') = ?5) ORDER BY {_ORDER} LIMIT ?6 OFFSET ?7
+    """
+    values = person, person, trashed, archived, project, limit, offset
+    return _listings(db, f"c.key IN ({chosen}) ORDER BY {_ORDER}", *values)
 
 
 def listings(db: Transaction, person: str, ids: Collection[str]) -> dict[str, Listing]:
@@ -210,8 +224,10 @@ def listings(db: Transaction, person: str, ids: Collection[str]) -> dict[str, Li
     return {listing.id: listing for listing in found}
 
 
-def pin(db: Transaction, person: str, id: str, pinned: bool) -> None:
-    db.execute("UPDATE members SET pinned = ? WHERE conversation = ? AND person = ?", (pinned, id, person))
+def change_member(db: Transaction, person: str, id: str, **columns: object) -> None:
+    """How the person keeps it, which is no other member's concern."""
+    sql = f"UPDATE members SET {', '.join(f'{name} = ?' for name in columns)} WHERE conversation = ? AND person = ?"
+    db.execute(sql, (*columns.values(), id, person))
     touch(db, id)
 
 

@@ -46,6 +46,9 @@ _STAND_INS = (
     """,
     "INSERT OR IGNORE INTO members (conversation, person) SELECT id, owner FROM conversations",
     "UPDATE members SET draft = draft, persona = (SELECT id FROM library WHERE id = persona)",  # and indexes notepads
+    "DELETE FROM projects WHERE id NOT IN (SELECT c.id FROM collections c JOIN people ON people.id = owner)",
+    "INSERT OR IGNORE INTO project_collections SELECT id, id FROM projects",
+    "UPDATE members SET project = NULL WHERE project NOT IN (SELECT id FROM projects)",
 )
 
 
@@ -130,7 +133,8 @@ def _copy_table(source: Transaction, db: Transaction, table: str, message_keys: 
 
 
 def _has_valid_json(db: Transaction, row: dict[str, object]) -> bool:
-    return all(row[name] is None or db.one("SELECT json_valid(?)", row[name]) for name in _JSON & row.keys())
+    names = (_JSON & row.keys()) - ({"document"} if "vectors" in row else set())  # a passage's is an id
+    return all(row[name] is None or db.one("SELECT json_valid(?)", row[name]) for name in names)
 
 
 def _readable_rows(source: Transaction, table: str) -> Iterator[sqlite3.Row]:

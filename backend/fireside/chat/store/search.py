@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 
 from fireside.chat.errors import StorageError
-from fireside.chat.records import Listing
+from fireside.chat.records import Id, Listing
 from fireside.chat.store import conversations, indexing, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
@@ -26,18 +26,32 @@ Source = Literal["title", "notepad", "message"]
 _CONVERSATIONS = """
     SELECT '{0}' AS source, c.id AS conversation, NULL AS message
     FROM {0}_words CROSS JOIN conversations c ON c.key = {0}_words.rowid
-    CROSS JOIN members ON members.conversation = c.id AND person = ?
-    WHERE {0}_words MATCH ? AND NOT trashed ORDER BY {0}_words.rowid DESC
+    CROSS JOIN members ON members.conversation = c.id AND person = :person
+    WHERE {0}_words MATCH :match AND NOT trashed AND project IS coalesce(:project, project)
+    AND owner = coalesce(:author, owner) AND updated >= :since AND created < :until
+    ORDER BY {0}_words.rowid DESC
 """
 _MESSAGES = """
     SELECT 'message' AS source, c.id AS conversation, m.id AS message
     FROM message_words CROSS JOIN messages m ON m.key = message_words.rowid
     CROSS JOIN conversations c ON c.id = m.conversation
-    CROSS JOIN members ON members.conversation = c.id AND person = ?
-    WHERE message_words MATCH ? AND NOT deleted AND NOT trashed AND kind = 'chat'
+    CROSS JOIN members ON members.conversation = c.id AND person = :person
+    WHERE message_words MATCH :match AND NOT deleted AND NOT trashed AND kind = 'chat'
     AND (audience = '{}' OR witnessed(audience, '@' || person))
+    AND project IS coalesce(:project, project) AND m.created >= :since AND m.created < :until
+    AND (:author IS NULL OR :author = coalesce(author, iif(role = 'user', owner, NULL)))
     ORDER BY message_words.rowid DESC
 """
+
+
+class Filters(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    project: Id | None = None
+    author: Id | None = None  # of a message, or the owner of a title or a notepad
+    since: float = 0
+    until: float = 2.0**62
+
+
+NO_FILTERS = Filters()
 
 
 class Hit(msgspec.Struct, frozen=True):
@@ -47,7 +61,9 @@ class Hit(msgspec.Struct, frozen=True):
     source: Source
 
 
-def search(database: Database, person: str, query: str, offset: int, limit: int) -> list[Hit]:
+def search(
+    database: Database, person: str, query: str, offset: int, limit: int, filters: Filters = NO_FILTERS
+) -> list[Hit]:
     """What holds every term of `query`. The last one may be unfinished."""
     terms = [words for term in query.split() if (words := query_words(term))][:MAX_TERMS]
     if not terms:
@@ -56,7 +72,7 @@ def search(database: Database, person: str, query: str, offset: int, limit: int)
     match = " ".join(f'"{" ".join(words)}"' for words in terms) + ("*" if len(terms[-1][-1]) > 1 else "")
     pattern = _pattern(terms)
     with database.read() as db:
-        rows = _matches(db, person, match, offset, limit)
+        rows = _matches(db, msgspec.structs.asdict(filters) | {"person": person, "match": match}, offset, limit)
         listings = conversations.listings(db, person, {row["conversation"] for row in rows})
         hits = []
         for source, id, message in rows:
@@ -76,9 +92,9 @@ def _index_notepads(database: Database) -> None:
             indexing.index_notepads(db)
 
 
-def _matches(db: Transaction, person: str, match: str, offset: int, limit: int) -> list[sqlite3.Row]:
+def _matches(db: Transaction, values: dict[str, object], offset: int, limit: int) -> list[sqlite3.Row]:
     queries = _CONVERSATIONS.format("title"), _CONVERSATIONS.format("notepad"), _MESSAGES
-    titles, notepads, said = (db.execute(sql, (person, match)) for sql in queries)
+    titles, notepads, said = (db.execute(sql, values) for sql in queries)
     ordered = chain(islice(titles, LEADING_HITS), islice(notepads, LEADING_HITS), said, titles, notepads)
     return list(islice(ordered, offset, offset + limit))
 

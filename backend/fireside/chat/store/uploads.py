@@ -1,15 +1,17 @@
-"""Who may read a stored picture or document, and how long it lasts: while a message or a draft names it."""
+"""Who may read a stored picture or document, and how long it lasts: while a message, draft or collection has it."""
 
 import time
 from collections.abc import Iterable
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import UNSENT_SECONDS, Attachment
+from fireside.chat.store import collections
 from fireside.chat.store.transaction import Transaction
 
 _UNUSED = """
     FROM uploads WHERE (kept_until < ? OR owner IS NULL)
     AND id NOT IN (SELECT upload FROM uploads_in_messages) AND id NOT IN (SELECT upload FROM uploads_in_drafts)
+    AND id NOT IN (SELECT upload FROM collection_documents)
 """
 _IS_READABLE = """
     SELECT 1 FROM uploads WHERE id = ?1 AND (
@@ -34,7 +36,7 @@ def add(db: Transaction, person: str, id: str) -> bool:
 
 
 def require_readable(db: Transaction, person: str, id: str, name: str = "That file") -> None:
-    if not db.one(_IS_READABLE, id, person):
+    if not (db.one(_IS_READABLE, id, person) or db.one(collections.IS_READABLE, id, person)):
         raise NotFoundError(f"{name} is no longer on the server. Remove it, and attach it again.")
 
 

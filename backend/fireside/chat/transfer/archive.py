@@ -74,6 +74,8 @@ class Archived(msgspec.Struct, frozen=True, kw_only=True):
     updated: Time
     pinned: bool = False
     trashed: bool = False
+    archived: bool = False
+    project: Id | None = None
     settings: Settings = Settings()
     scene: Scene | None = None
     persona: Id | None = None
@@ -163,7 +165,9 @@ def store(db: Transaction, person: str, archived: Archived, skip: Callable[[str]
         conversations.change(db, id, scene=archived.scene)
         witnesses.set_away(db, id, archived.away)
         library.set_persona(db, person, id, archived.persona)
-        conversations.pin(db, person, id, archived.pinned)
+        conversations.change_member(
+            db, person, id, pinned=archived.pinned, archived=archived.archived, project=archived.project
+        )
         draft = replace(archived.draft, attachments=imported.attachments(archived.draft.attachments))
         conversations.save_draft(db, person, id, draft)
     if created or archived.updated > conversations.get(db, person, id).updated:

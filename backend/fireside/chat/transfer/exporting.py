@@ -20,7 +20,7 @@ from fireside.chat.roleplay import card_assets, library
 from fireside.chat.store import catalogue, conversations, preferences
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.transfer import archive, pictures
+from fireside.chat.transfer import archive, pictures, projects
 from fireside.chat.transfer.archive import Archived, ArchivedMessage
 from fireside.chat.transfer.files import MAX_BYTES
 from fireside.errors import OptionError
@@ -49,7 +49,8 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
     if format == "json":
         encoded = [msgspec.Raw(msgspec.json.encode(each)) for each in taken]
         presets = [] if conversation else preferences.presets(db, person)
-        return _own_file(stem, encoded, presets=presets, **_library(db, person, conversation))
+        held = [] if conversation else projects.load_all(db, person)
+        return _own_file(stem, encoded, presets=presets, projects=held, **_library(db, person, conversation))
     write = _markdown if format == "markdown" else _sillytavern
     files = [write(each) for each in taken if conversation or each.kind == "chat" or format == "markdown"]
     if not files:

@@ -121,8 +121,9 @@ def _read_document(name: str, data: bytes, parsed: ParsedFile) -> bool:
         return False
     importer = max(matching, key=lambda each: len(each.__mro__))
     parsed.skip("Entries that are not JSON objects", len(values) - len(objects))
+    path = PurePosixPath(name.replace("\\", "/"))
     try:
-        importer(parsed, _SUFFIX.sub("", PurePosixPath(name.replace("\\", "/")).name)).read(objects)
+        importer(parsed, _SUFFIX.sub("", path.name), path.parent.parts).read(objects)
     except msgspec.ValidationError as error:
         raise FormatError(f"{name} is in {importer.name}'s format, but cannot be read: {explain(error)}.") from None
     return True

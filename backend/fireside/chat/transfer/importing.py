@@ -9,7 +9,7 @@ from fireside.chat.roleplay import library
 from fireside.chat.store import bulk, conversations, pending_links, preferences
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.transfer import archive, linking, pictures
+from fireside.chat.transfer import archive, linking, pictures, projects
 from fireside.chat.transfer.isolation import read_file
 
 MAX_REPORT_LINES = 100
@@ -21,6 +21,7 @@ class Report(msgspec.Struct, frozen=True):
     library: list[Item]
     duplicates: int
     skipped: list[str]
+    projects: list[str] = []  # the names of the new ones, and of those that have gained something
 
 
 def import_file(database: Database, person: str, name: str, data: bytes) -> Report:
@@ -29,10 +30,13 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
     for record in parsed.library:
         with database.write() as db:
             items.append(library.add(db, person, record))
+    with database.write() as db:
+        gained = projects.store(db, person, list(parsed.projects.values()), parsed.conversations)
     for part in bulk.in_parts(parsed.conversations, lambda each: len(each.messages)):
         with database.write() as db:
             for archived in part:
                 archived = pictures.stored(db, person, archived)
+                archived = msgspec.structs.replace(archived, project=projects.own_id(db, person, archived.project))
                 id = archive.store(db, person, linking.with_own_ids(db, person, archived), parsed.skip)
                 stored.append(id)
                 if id and archived.id in parsed.links:
@@ -47,7 +51,7 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
     if (more := len(skipped) - MAX_REPORT_LINES) > 0:
         skipped[MAX_REPORT_LINES:] = [f"{more:,} more"]
     added = list(filter(None, items + personas))
-    return Report(parsed.formats, list(imported.values()), added, [*stored, *items].count(None), skipped)
+    return Report(parsed.formats, list(imported.values()), added, [*stored, *items].count(None), skipped, gained)
 
 
 def _add_presets(db: Transaction, person: str, presets: list[Preset]) -> None:

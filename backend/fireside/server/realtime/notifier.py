@@ -41,12 +41,13 @@ class Notifier:
 
         self._loop.call_soon(notify)
 
-    def people_changed(self) -> None:
-        """What someone may use has changed, so each client fetches its lists again."""
+    def people_changed(self, person: str | None = None) -> None:
+        """What someone may use has changed, so each client, or each of one person's, fetches its lists again."""
 
         def notify() -> None:
             for connection in self.connections.values():
-                connection.mark_people_stale()
+                if person in (None, connection.person):
+                    connection.mark_people_stale()
 
         self._loop.call_soon(notify)
 

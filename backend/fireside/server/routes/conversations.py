@@ -5,14 +5,15 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from fireside.chat.commands import Command, ConversationChange, Fork, NewConversation
+from fireside.chat.commands import BulkChange, Command, ConversationChange, Fork, NewConversation
 from fireside.chat.conversations.updates import Update, Watcher
 from fireside.chat.generation import rooms
-from fireside.chat.records import Access, Conversation, Draft, Id, Listing, Settings
+from fireside.chat.records import Access, Conversation, Draft, Id, Listing, Name, Settings
 from fireside.chat.roleplay.prompt_view import ExactPrompt
 from fireside.chat.store import backups, conversations, trash
-from fireside.chat.store.search import Hit, search
+from fireside.chat.store.search import Filters, Hit, search
 from fireside.server.calls import person, services
+from fireside.server.errors import ForbiddenError
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
@@ -21,11 +22,13 @@ routes = Routes("conversations", "/api")
 
 class ListQuery(Command, frozen=True):
     trashed: bool = False
+    archived: bool | None = None
+    project: Name | None = None  # empty for those in none
     offset: Annotated[int, Meta(ge=0, le=2**31)] = 0
     limit: Annotated[int, Meta(ge=1, le=2**31)] = 100
 
 
-class SearchQuery(Command, frozen=True):
+class SearchQuery(Filters, frozen=True, kw_only=True):
     q: Annotated[str, Meta(max_length=1000)]
     offset: Annotated[int, Meta(ge=0, le=2**31)] = 0
     limit: Annotated[int, Meta(ge=1, le=200)] = 30
@@ -37,7 +40,7 @@ class PromptQuery(Command, frozen=True):
 
 
 class NewTemporary(Command, frozen=True):
-    settings: Settings = Settings()
+    settings: Settings | None = None
 
 
 class Membership(Command, frozen=True):
@@ -74,6 +77,15 @@ def listed(query: ListQuery) -> list[Listing]:
 @routes.on("POST /conversations", Who.PERSON)
 def create(body: NewConversation) -> Conversation:
     return services().conversations.create(person(), body)
+
+
+@routes.on("PATCH /conversations", Who.PERSON)
+def change_many(body: BulkChange) -> None:
+    with services().database.read() as db:
+        held = {conversations.access(db, person(), id) for id in body.ids}
+    if body.trashed is not None and held - {"own"}:
+        raise ForbiddenError("Only its owner can move a conversation to the trash. Leave the others' out.")
+    services().conversations.change_many(person(), body)
 
 
 @routes.on("POST /temporary-chats", Who.PERSON)
@@ -156,7 +168,7 @@ def leave(conversation: str) -> None:
 
 @routes.on("GET /search", Who.PERSON)
 def find(query: SearchQuery) -> list[Hit]:
-    return search(services().database, person(), query.q, query.offset, query.limit)
+    return search(services().database, person(), query.q, query.offset, query.limit, query)
 
 
 def _set_access(conversation: str, member: str, access: Access | None, *, late: bool = False) -> None:

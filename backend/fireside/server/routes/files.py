@@ -45,6 +45,8 @@ def read_attachment(query: Attached, body: bytes) -> Attachment:
 def upload(query: Named, body: bytes) -> Report:
     report = import_file(services().database, person(), query.name, body)
     services().indexer.wake()
+    if report.projects:
+        services().notifier.people_changed(person())
     return report
 
 

@@ -33,7 +33,8 @@ _TEXT_TYPES = {
 @routes.get(
     "/<any(account, join, people, characters, personas, lorebooks, models, status, tools, trash, notepad):view>"
 )
-@routes.get("/<any(c, notepad):view>/<id>")
+@routes.get("/<any(archive, about):view>")
+@routes.get("/<any(c, notepad, projects):view>/<id>")
 def index(view: str = "", id: str = "") -> Response:
     return _send(FOLDER / "templates" / "index.html")
 

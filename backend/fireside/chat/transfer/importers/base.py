@@ -20,6 +20,7 @@ from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage
 from fireside.chat.transfer.linking import Links
+from fireside.chat.transfer.projects import ArchivedProject
 from fireside.engine_api.settings import Sampling
 from fireside.invalid_value import explain
 
@@ -46,6 +47,7 @@ class ParsedFile:
     formats: list[str] = field(default_factory=list)
     conversations: list[Archived] = field(default_factory=list)
     presets: list[Preset] = field(default_factory=list)
+    projects: dict[str, ArchivedProject] = field(default_factory=dict)  # by id
     library: list[ValidRecord] = field(default_factory=list)
     links: dict[str, Links] = field(default_factory=dict)  # for conversations that know the library only by name
     skipped: Counter[str] = field(default_factory=Counter)
@@ -79,9 +81,9 @@ class Importer(ABC):
     name: ClassVar[str]
     list_key: ClassVar[str] = ""  # where a file's object may list its items
 
-    def __init__(self, parsed: ParsedFile, title: str) -> None:
-        """`title` is the file's name without its suffix."""
-        self.parsed, self.title, self.skip = parsed, title, parsed.skip
+    def __init__(self, parsed: ParsedFile, title: str, folders: Sequence[str] = ()) -> None:
+        """`title` is the file's name without its suffix, and `folders` are those that hold it in a ZIP."""
+        self.parsed, self.title, self.folders, self.skip = parsed, title, folders, parsed.skip
         parsed.formats += [self.name] * (self.name not in parsed.formats)
 
     @staticmethod
@@ -155,6 +157,14 @@ class Importer(ABC):
             except (msgspec.ValidationError, KeyError):
                 self.skip(f"The setting {name}, whose value cannot be used")
         return msgspec.to_builtins(usable, str_keys=True)  # type: ignore[no-any-return]
+
+    def project(self, identity: object, name: str | None, chat_title: str | None = None) -> str | None:
+        """The `project` of a conversation in that folder, if any. A nameless folder is named after its first."""
+        if not identity:
+            return None
+        id = stable_id(self.name, identity)
+        name = one_line(name or "") or one_line(f"{self.name}: {chat_title or 'Untitled'}")
+        return self.parsed.projects.setdefault(id, ArchivedProject(id, name)).id
 
     def add_conversation(
         self,

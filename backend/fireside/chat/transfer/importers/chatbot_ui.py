@@ -13,11 +13,17 @@ class _Message(msgspec.Struct):
     content: str
 
 
-class _Conversation(msgspec.Struct):
+class _Folder(msgspec.Struct):
+    id: str | int
+    name: str | None = None
+
+
+class _Conversation(msgspec.Struct, rename="camel"):
     id: str | int
     messages: list[_Message]
     name: str | None = None
     prompt: str | None = None
+    folder_id: str | int | None = None
 
 
 class ChatbotUI(Importer):
@@ -35,6 +41,8 @@ class ChatbotUI(Importer):
 
     def read(self, objects: list[Document]) -> None:
         self.skip("Saved prompts", sum(len(convert(each.get("prompts") or [], list[Any])) for each in objects))
+        folders = (folder for each in objects for folder in convert(each.get("folders") or [], list[_Folder]))
+        self._folder_names: dict[object, str | None] = {folder.id: folder.name for folder in folders}
         super().read(objects)
 
     def read_item(self, item: Document) -> None:
@@ -45,6 +53,6 @@ class ChatbotUI(Importer):
             nodes.append(
                 Node(str(number), str(number - 1), role, message.content, model=model if role == "assistant" else None)
             )
-        self.add_conversation(
-            [chat.id], chat.name, nodes, settings=self.settings(chat.prompt, pick(item, "temperature"))
-        )
+        settings = self.settings(chat.prompt, pick(item, "temperature"))
+        project = self.project(chat.folder_id, self._folder_names.get(chat.folder_id), chat.name)
+        self.add_conversation([chat.id], chat.name, nodes, settings=settings, project=project)

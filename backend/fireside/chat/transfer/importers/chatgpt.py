@@ -94,6 +94,9 @@ class _Conversation(msgspec.Struct):
     create_time: Timestamp = None
     update_time: Timestamp = None
     current_node: str | None = None
+    is_archived: bool | None = None
+    gizmo_id: str | None = None  # a custom GPT's, or after "g-p-" a project's
+    conversation_template_id: str | None = None  # the same
 
 
 class ChatGPT(Importer):
@@ -108,6 +111,7 @@ class ChatGPT(Importer):
     def read_item(self, item: Document) -> None:
         chat = convert(item, _Conversation)
         instructions = dict.fromkeys(_instructions(entry.message) for entry in chat.mapping.values() if entry.message)
+        gizmo = chat.gizmo_id or chat.conversation_template_id or ""
         self.add_conversation(
             [chat.conversation_id or chat.id or sorted(chat.mapping)],
             chat.title,
@@ -115,6 +119,8 @@ class ChatGPT(Importer):
             chat.current_node,
             created=chat.create_time,
             updated=chat.update_time,
+            archived=bool(chat.is_archived),
+            project=self.project(gizmo.startswith("g-p-") and gizmo, None, chat.title),
             settings=self.settings(paragraphs(*instructions)),
         )
 

@@ -1,12 +1,13 @@
-"""`conversations.json` from a Claude data export."""
+"""`conversations.json` and `projects.json` from a Claude data export."""
 
 from typing import Any
 
 import msgspec
 
 from fireside.chat.prompt.builder import with_attachments
-from fireside.chat.records import MAX_ATTACHMENTS, MAX_NAME, Attachment
-from fireside.chat.roleplay.fields import Document, look_up
+from fireside.chat.records import MAX_ATTACHMENTS, MAX_NAME, Attachment, Prose
+from fireside.chat.roleplay.fields import Document, look_up, one_line
+from fireside.chat.store.collections import MAX_DOCUMENTS
 from fireside.chat.transfer.importers.base import (
     FILES,
     TOOL_CALLS,
@@ -17,6 +18,7 @@ from fireside.chat.transfer.importers.base import (
     link,
     paragraphs,
 )
+from fireside.chat.transfer.projects import ArchivedProject
 
 
 class _Block(msgspec.Struct):
@@ -52,6 +54,19 @@ class _Conversation(msgspec.Struct):
     created_at: Timestamp = None
     updated_at: Timestamp = None
     current_leaf_message_uuid: str | None = None
+    project_uuid: str | None = None
+
+
+class _Document(msgspec.Struct):
+    filename: str | None = None
+    content: str | None = None
+
+
+class _Project(msgspec.Struct):
+    uuid: str
+    name: str | None = None
+    prompt_template: Prose | None = None
+    docs: list[_Document] | None = None
 
 
 class Claude(Importer):
@@ -59,15 +74,28 @@ class Claude(Importer):
 
     @staticmethod
     def recognizes(item: Document) -> bool:
-        return "chat_messages" in item and "uuid" in item
+        return "uuid" in item and ("chat_messages" in item or item.keys() >= {"prompt_template", "docs"})
 
     def read_item(self, item: Document) -> None:
+        if "prompt_template" in item:
+            self._read_project(convert(item, _Project))
+            return
         chat = convert(item, _Conversation)
         nodes: list[Node] = []
         for message in chat.chat_messages:  # older exports are a plain list, with no parents
             nodes.append(self._node(message, message.parent_message_uuid or (nodes[-1].id if nodes else None), chat))
         leaf = chat.current_leaf_message_uuid
-        self.add_conversation([chat.uuid], chat.name, nodes, leaf, created=chat.created_at, updated=chat.updated_at)
+        project = self.project(chat.project_uuid, convert(look_up(item, "project.name") or "", str), chat.name)
+        self.add_conversation(
+            [chat.uuid], chat.name, nodes, leaf, created=chat.created_at, updated=chat.updated_at, project=project
+        )
+
+    def _read_project(self, project: _Project) -> None:
+        documents = [Attachment(one_line(each.filename or "Text"), each.content or "") for each in project.docs or []]
+        self.skip(f"A project's documents after its first {MAX_DOCUMENTS}", max(len(documents) - MAX_DOCUMENTS, 0))
+        if id := self.project(project.uuid, project.name):
+            name, instructions = one_line(project.name or ""), project.prompt_template or ""
+            self.parsed.projects[id] = ArchivedProject(id, name, instructions, documents=(*documents[:MAX_DOCUMENTS],))
 
     def _node(self, message: _Message, parent: str | None, chat: _Conversation) -> Node:
         blocks, role = message.content or [_Block(text=message.text)], self.role(message.sender)

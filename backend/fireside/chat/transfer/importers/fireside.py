@@ -12,15 +12,17 @@ from fireside.chat.roleplay.fields import Document
 from fireside.chat.transfer import archive, pictures
 from fireside.chat.transfer.archive import Archived
 from fireside.chat.transfer.importers.base import Importer, convert
+from fireside.chat.transfer.projects import ArchivedProject
 from fireside.errors import OptionError
 from fireside.text.chat_format import parse_format_name
 
-HasSettings = TypeVar("HasSettings", Archived, Preset)
+HasSettings = TypeVar("HasSettings", Archived, ArchivedProject, Preset)
 
 
 class _Export(msgspec.Struct):
     conversations: list[Document]
     presets: list[Preset] = []
+    projects: list[ArchivedProject] = []
     lorebooks: list[Record] = []
     characters: list[Record] = []
     personas: list[Record] = []
@@ -41,6 +43,7 @@ class Fireside(Importer):
             export = convert(item, _Export)
             super().read(export.conversations)
             self.parsed.presets += map(self._with_usable_settings, export.presets)
+            self.parsed.projects |= {each.id: self._with_usable_settings(each) for each in export.projects}
             for record in (*export.lorebooks, *export.characters, *export.personas, *export.backgrounds):
                 self.parsed.library.append(library.validate(record, record.name, self.skip)._replace(keeps_id=True))
 

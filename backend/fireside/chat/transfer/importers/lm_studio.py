@@ -80,6 +80,8 @@ class LMStudio(Importer):
         config = {each.key.rpartition(".")[2]: _value(each.value) for each in fields}
         self.skip("Notes on a conversation", bool(item.get("notes")))
         created = self.time(chat.created_at)
+        below = self.folders.index("conversations") + 1 if "conversations" in self.folders else 0
+        folder = " / ".join(self.folders[below:])
         self.add_conversation(
             [created or [node.content for node in nodes]],
             chat.name,
@@ -87,6 +89,7 @@ class LMStudio(Importer):
             leaf,
             created=created,
             pinned=bool(chat.pinned),
+            project=self.project(folder, folder),
             draft=Draft(chat.client_input or ""),
             settings=self.settings(
                 config.get("systemPrompt") or chat.system_prompt, pick(config, "temperature", **_SAMPLING)

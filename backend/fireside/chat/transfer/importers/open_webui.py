@@ -52,6 +52,8 @@ class _Item(msgspec.Struct):
     created_at: float | None = None
     updated_at: float | None = None
     pinned: bool | None = None
+    archived: bool | None = None
+    folder_id: str | None = None
 
 
 class OpenWebUI(Importer):
@@ -74,6 +76,8 @@ class OpenWebUI(Importer):
             created=outer.created_at or chat.timestamp,
             updated=outer.updated_at,
             pinned=bool(outer.pinned),
+            archived=bool(outer.archived),
+            project=self.project(outer.folder_id, None, outer.title or chat.title),
             settings=self.settings(params.get("system"), sampling),
         )
 

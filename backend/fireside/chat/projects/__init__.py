@@ -1,0 +1,1 @@
+"""Projects: folders of conversations that share instructions, documents and settings."""

@@ -1,0 +1,119 @@
+"""Projects, and the collections that hold their documents."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import asdict, replace
+
+from fireside.chat.commands import Command
+from fireside.chat.records import Attachment, Id, Ids, Name, Prose, Settings
+from fireside.chat.retrieval.passages import store_document
+from fireside.chat.settings import checked
+from fireside.chat.store import collections, projects, uploads
+from fireside.chat.store.collections import Collection
+from fireside.chat.store.projects import Project, ProjectListing
+from fireside.chat.store.transaction import Transaction
+from fireside.errors import OptionError
+from fireside.server.calls import person, services
+from fireside.server.permissions import Who
+from fireside.server.routing import Routes
+
+routes = Routes("projects", "/api")
+
+
+class NewProject(Command, frozen=True):
+    id: Id
+    name: Name
+
+
+class ProjectChange(Command, frozen=True):
+    name: Name | None = None
+    collections: Ids | None = None
+
+
+class Setup(Command, frozen=True):
+    instructions: Prose | None = None
+    settings: Settings | None = None
+
+
+@routes.on("GET /projects", Who.PERSON)
+def listed() -> list[ProjectListing]:
+    with services().database.read() as db:
+        return projects.listed(db, person())
+
+
+@routes.on("POST /projects", Who.PERSON)
+def create(body: NewProject) -> Project:
+    with _changing() as db:
+        projects.create(db, person(), body.id, _usable_name(body.name))
+        return projects.get(db, person(), body.id)
+
+
+@routes.on("GET /projects/<project>", Who.PERSON)
+def show(project: str) -> Project:
+    with services().database.read() as db:
+        return projects.get(db, person(), project)
+
+
+@routes.on("PATCH /projects/<project>", Who.PERSON)
+def change(project: str, body: ProjectChange) -> Project:
+    return _changed(project, body)
+
+
+@routes.on("PATCH /projects/<project>/setup", Who.UNMANAGED)
+def set_up(project: str, body: Setup) -> Project:
+    return _changed(project, replace(body, settings=body.settings and checked(body.settings)))
+
+
+@routes.on("DELETE /projects/<project>", Who.PERSON)
+def delete(project: str) -> None:
+    with _changing() as db:
+        collections.delete(db, projects.get(db, person(), project).id)
+
+
+@routes.on("GET /collections", Who.PERSON)
+def list_collections() -> list[Collection]:
+    with services().database.read() as db:
+        return collections.usable(db, person())
+
+
+@routes.on("POST /collections/<collection>/documents", Who.PERSON)
+def add_document(collection: str, body: Attachment) -> Collection:
+    with _changing() as db:
+        collections.require_own(db, person(), collection)
+        if body.picture or not (body.document or body.text.strip()):
+            raise OptionError(f"{body.name} has no text. A project takes documents, so attach a picture to a message.")
+        stored = body if body.document else store_document(db, person(), body)
+        uploads.claim(db, person(), [stored])
+        collections.add_documents(db, collection, [stored])
+        changed = collections.get(db, person(), collection)
+    services().indexer.wake()
+    return changed
+
+
+@routes.on("DELETE /collections/<collection>/documents/<id>", Who.PERSON)
+def remove_document(collection: str, id: str) -> None:
+    with _changing() as db:
+        collections.require_own(db, person(), collection)
+        collections.remove_document(db, collection, id)
+
+
+@contextmanager
+def _changing() -> Iterator[Transaction]:
+    with services().database.write() as db:
+        yield db
+    services().notifier.people_changed(person())
+
+
+def _changed(id: str, change: Command) -> Project:
+    given = {name: value for name, value in asdict(change).items() if value is not None}
+    with _changing() as db:
+        project = replace(projects.get(db, person(), id), **given)
+        projects.save(db, person(), replace(project, name=_usable_name(project.name)))
+        return projects.get(db, person(), id)
+
+
+def _usable_name(name: str) -> str:
+    if not name.strip():
+        raise OptionError("A project needs a name. Give it one.")
+    return name.strip()
