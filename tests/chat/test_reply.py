@@ -4,11 +4,13 @@ import pytest
 
 from fireside.chat.generation.context import ChatContext
 from fireside.chat.generation.reply import Reply, ReplyTask
+from fireside.chat.models.choosing import Models
 from fireside.chat.records import OWNER, Message, Settings
 from fireside.chat.roleplay.speaking import SceneSpeakers
 from fireside.chat.store import conversations, messages, tree
 from fireside.options import ModelOptions
-from fireside.worker.supervisor import Choice, Supervisor
+from fireside.worker.choice import Choice
+from fireside.worker.supervisor import Hooks, Supervisor
 from tests.support.client import WORDS
 from tests.support.server import wait_for
 from tests.support.tiny import write_tiny_model
@@ -30,11 +32,11 @@ def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(datab
         conversations.create(db, OWNER, "c", "chat", "", Settings(sampling=WORDS | {"max_tokens": max_tokens}))
         tree.add(db, "c", Message(id="q", role="user", content="Go on", created=1))
         row = tree.add(db, "c", Message(id="r", role="assistant", content="", created=1, status="writing"))
-    with closing(Supervisor(tmp_path / "cache", *[lambda *_: None] * 3)) as supervisor:
+    with closing(Supervisor(tmp_path / "cache", Hooks())) as supervisor:
         supervisor.load(Choice(model, ModelOptions(context=512)))
         context = ChatContext(
             database,
-            supervisor,
+            Models(database, supervisor, None, None),
             lambda database, history, person: history,
             SceneSpeakers(),
             toolbox=None,

@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from fireside.engine.kv_cache.block_store import BlockStore
 from fireside.engine.kv_cache.manager import KVCacheManager
 from fireside.engine.kv_cache.tiers import Budgets, Tiers
-from fireside.engine.scheduler import PATIENCE_STEPS, SLOTS, Scheduler, Sequence
+from fireside.engine.scheduler import PATIENCE_STEPS, SLOTS, WATCHFUL_STEPS, Scheduler, Sequence
 from fireside.engine.shared_chunk import SharedChunk
 from fireside.engine_api.messages import Priority
 from fireside.kernels.paging import PAGE_TOKENS, pages_for
@@ -118,11 +118,12 @@ class RandomUse(RuleBasedStateMachine):
         added=st.tuples(st.integers(0, 3), st.integers(1, 150)),
         reply=st.integers(1, 70),
         priority=st.sampled_from([Priority.INTERACTIVE, *Priority]),
+        from_api=st.booleans(),
         owner=owners,
         spacing=st.sampled_from([7, 33, 50, 999]),
         cache_ttl=st.sampled_from([None, None, 0]),
     )
-    def send(self, data, kept, added, reply, priority, owner, spacing, cache_ttl):
+    def send(self, data, kept, added, reply, priority, from_api, owner, spacing, cache_ttl):
         token, count = added
         tokens = (data.draw(st.sampled_from(self.histories))[:kept] + [token] * count)[: CONTEXT - 1]
         self.histories.append(tokens)
@@ -131,6 +132,7 @@ class RandomUse(RuleBasedStateMachine):
                 tokens=tokens,
                 limit=len(tokens) if priority == Priority.PREFETCH else min(len(tokens) + reply, CONTEXT),
                 priority=priority,
+                from_api=from_api and priority == Priority.INTERACTIVE,
                 user=owner,
                 cache_salt="x" if owner == "c" else "y",
                 owner=owner,
@@ -285,6 +287,53 @@ def test_one_users_flood_does_not_hold_up_another(pages):
         rows.append(sum(work.rows for work in machine.in_flight))
     assert len(rows) <= 3 + 20 + 1  # its prompt at half of each small chunk, and then a token in every step
     assert max(rows) <= 64 // 8 + 2 + 1
+
+
+def flooded(pages):
+    """By one person's API calls, as many as the server starts."""
+    machine = Machine(pages, 64, Budgets(), context=2 * WATCHFUL_STEPS)
+    for n in range(SLOTS):
+        machine.scheduler.add(Sequence(tokens=[n] * 9, limit=2 * WATCHFUL_STEPS, user="ann", from_api=True))
+    for _ in range(80):
+        machine.step()
+    return machine
+
+
+def steps_of(machine, sequence):
+    """The rows of its own and of others in each step, until it has ended."""
+    machine.scheduler.add(sequence)
+    steps = []
+    while sequence in machine.open:
+        machine.step(run_ahead=True)
+        own = sum(work.rows for work in machine.in_flight if work.sequence is sequence)
+        steps.append((own, sum(work.rows for work in machine.in_flight) - own))
+    return steps[:-1]
+
+
+@pytest.mark.parametrize("pages", [2 * WATCHFUL_STEPS // PAGE_TOKENS, 999], ids=["short of pages", "short of slots"])
+def test_api_calls_stand_still_for_their_own_authors_prompt_and_then_go_on_beside_the_reply(pages):
+    steps = steps_of(flooded(pages), Sequence(tokens=[999] * 100, limit=110, user="ann"))
+    assert steps[:2] == [(64, 0), (36, 0)]
+    assert [own for own, _ in steps[2:]] == [1] * 9
+    assert all(0 < others <= 2 + 64 // 16 for _, others in steps[2:])
+
+
+@pytest.mark.parametrize("priority", [Priority.BACKGROUND, Priority.PREFETCH])
+def test_work_between_a_persons_turns_and_api_calls_do_not_stop_each_other(priority):
+    steps = steps_of(flooded(999), Sequence(tokens=[999] * 20, limit=20, user="ann", priority=priority))
+    assert steps
+    assert all(own and others for own, others in steps)
+
+
+def test_api_calls_keep_to_short_steps_only_for_a_while_after_a_person_has_typed():
+    machine = flooded(999)
+    steps_of(machine, Sequence(tokens=[999] * 4, limit=4, user="ann", priority=Priority.PREFETCH))
+    rows = []
+    for _ in range(WATCHFUL_STEPS + 5):
+        machine.step(run_ahead=True)
+        rows.append(sum(work.rows for work in machine.in_flight))
+    assert max(rows[: WATCHFUL_STEPS - 5]) <= 2 + 64 // 16
+    assert rows[-1] >= SLOTS
 
 
 def test_a_shared_chunk_follows_the_time_that_its_steps_take():

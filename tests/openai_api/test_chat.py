@@ -12,10 +12,10 @@ from tests.openai_api.models import UNTHINKING, WORDS
 from tests.openai_api.wire import CITY, HELLO, SCHEMA_FORMAT, joined
 
 
-def test_any_name_reaches_the_one_model(tiny):
-    (listed,) = requests.get(f"{tiny.server.url}/v1/models").json()["data"]
+def test_an_unknown_name_reaches_the_current_model_which_is_listed_first(tiny):
+    listed = requests.get(f"{tiny.server.url}/v1/models").json()["data"][0]
     assert Model.model_validate(listed, strict=True).id == "plain"
-    assert [model.id for model in tiny.client.models.list()] == ["plain"]
+    assert tiny.client.models.list().data[0].id == "plain"
     assert tiny.client.models.retrieve("someone/else").id == tiny.chat(model="someone/else").model == "plain"
 
 

@@ -12,11 +12,12 @@ import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from fireside.chat.errors import BusyError
-from fireside.chat.generation.admission import MOST_FOR_EACH, MOST_IN_ALL, Admission
+from fireside.chat.generation.admission import API_QUEUE, STARTED_CALLS
 from fireside.engine.kv_cache.page_files import PageFiles
+from fireside.server.api.raw_prompts import MAX_CHOICES
 from tests.openai_api.models import WORDS
 from tests.openai_api.wire import HELLO, TOOLS, Caller, anthropic_client, wordy
+from tests.support.client import Chat
 from tests.support.server import Server, wait_for
 from tests.support.tiny import write_tiny_model
 
@@ -63,28 +64,17 @@ def test_a_hang_up_stops_the_work_while_queued_reading_or_writing(either):
 
 
 def test_a_full_queue_answers_429_and_holds_up_no_page(either):
-    server = either.server
+    server, most = either.server, API_QUEUE.most_for_each
     with ExitStack() as running:
-        for _ in range(MOST_FOR_EACH):  # more than the server has threads for its routes
+        for _ in range(most):  # more than the server has threads for its routes
             running.enter_context(begin(server, [5]))
-        wait_until(server, open_replies=MOST_FOR_EACH)
-        with pytest.raises(openai.RateLimitError, match="queue is full") as refusal:
+        wait_until(server, open_replies=most, engine_running=STARTED_CALLS, engine_waiting=0)
+        with pytest.raises(openai.RateLimitError, match="queue of API calls is full") as refusal:
             either.chat()
         assert (refusal.value.response.headers["Retry-After"], refusal.value.type) == ("5", "rate_limit_error")
-        assert server.api.get("/conversations") == []
+        assert Chat(server).ask("Hello")["status"] == "length"
     wait_until(server, open_replies=0)
-    assert len(either.chat(n=MOST_FOR_EACH).choices) == len(either.chat(n=MOST_FOR_EACH).choices) == MOST_FOR_EACH
-
-
-def test_the_queue_has_a_limit_over_all_people():
-    admission = Admission()
-    for person in range(MOST_IN_ALL // MOST_FOR_EACH):
-        admission.enter(str(person), MOST_FOR_EACH)
-    with pytest.raises(BusyError, match="The server's queue is full"):
-        admission.enter("late", 1)
-    admission.leave("0", 1)
-    admission.enter("late", 1)
-    assert admission.total() == MOST_IN_ALL
+    assert len(either.chat(n=MAX_CHOICES).choices) == len(either.chat(n=MAX_CHOICES).choices) == MAX_CHOICES
 
 
 def test_metrics_count_requests_and_replies(tiny):
@@ -132,7 +122,6 @@ def test_without_a_model_the_answer_is_503(servers):
     for each in stream, response, message:
         with pytest.raises((openai.APIError, anthropic.APIError), match="stopped before it had finished"):
             list(each)
-    assert list(caller.client.models.list()) == []
     with pytest.raises(openai.InternalServerError, match="No model is loaded"):
         caller.chat()
 

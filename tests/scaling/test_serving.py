@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import fireside
-from fireside.chat.store import preferences
+from fireside.chat.store import models
 from fireside.chat.store.database import Database
 from fireside.engine_api.messages import TokenDelta
 from fireside.options import ModelOptions
@@ -131,7 +131,7 @@ def test_a_dry_run_of_the_server_plans_what_it_would_load(tiny, tmp_path):
     assert first.startswith(f"{tiny}\nA context of 512 tokens")
     assert not (tmp_path / "new").exists()
     with closing(Database(tmp_path)) as database, database.write() as db:
-        preferences.remember_model(db, str(tiny), ModelOptions(device="cpu", context=128))
+        models.save_options(db, str(tiny), ModelOptions(device="cpu", context=128))
     again = run("--dry-run", "--cache-tokens", 256, "--sessions-dir", tmp_path).stdout
     assert again.startswith(f"{tiny}\nA context of 128 tokens, and a cache of 256:")
 

@@ -34,8 +34,13 @@ def test_resizing_switching_falling_back_unloading_and_remembering(tmp_path, tin
             resized = tab.text(id)
             wait_for(lambda: len(tab.text(id)) > len(resized) + 500)
 
-            assert load(server, other)["info"]["name"] == "other"
-            assert tab.ended(id)["status"] == "interrupted"
+            server.api.put("/model", {"model": str(other)})
+            wait_for(lambda: model_of(server)["presence"] == "waiting")
+            waiting = tab.text(id)
+            wait_for(lambda: len(tab.text(id)) > len(waiting) + 100)
+            chat.stop()
+            assert tab.ended(id)["status"] == "stopped"
+        assert wait_for(lambda: (status := model_of(server))["state"] == "ready" and status)["info"]["name"] == "other"
         assert len(children_of(server)) == 1
         chat.configure(sampling={"max_tokens": 3})
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 import requests
 
-from fireside.chat.generation.admission import MOST_FOR_EACH
+from fireside.chat.generation.admission import PAGE_QUEUE
 from tests.support.client import ENDLESS, WORDS, Chat, Tab, new_id
 from tests.support.server import wait_for
 
@@ -155,16 +155,16 @@ def test_cached_pages_serve_only_the_same_readers(house):
 def test_one_persons_flood_fills_their_queue_and_holds_up_nobody_else(house):
     flood = [Chat(house.ben, sampling=ENDLESS) for _ in range(4)]
     try:
-        for chat in flood * (MOST_FOR_EACH // 4):
+        for chat in flood * (PAGE_QUEUE.most_for_each // 4):
             chat.send("Go on")
         key = {"Authorization": f"Bearer {house.ben.make_key()['secret']}"}
         for refused in (
             house.ben.api.call("POST", f"{flood[0].path}/messages", {"id": "more", "content": "More", "reply": "r"}),
             house.ben.api.call("POST", f"{flood[0].path}/replies", {"id": "more"}),
-            requests.post(f"{house.url}/v1/completions", json={"model": "any", "prompt": "Hello"}, headers=key),
         ):
             assert (refused.status_code, refused.headers["Retry-After"]) == (429, "5")
         assert "More" not in flood[0].contents()
+        assert requests.post(f"{house.url}/v1/completions", json={"prompt": "Hello", "max_tokens": 1}, headers=key).ok
         assert Chat(house.ann).ask("Hello")["status"] == "length"
         assert all(each["replying"] for each in house.ben.api.get("/conversations", limit=4))
     finally:

@@ -41,6 +41,7 @@ MessageStatus = Literal["writing", "done", "length", "stopped", "interrupted", "
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    model: Annotated[str, Meta(max_length=4096)] | None = None  # by name; None is the current one
     system_prompt: Prose = ""
     pin_system: bool = True
     summarize: bool = False

@@ -9,7 +9,8 @@ import click
 import segno
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store import preferences
+from fireside.chat.models.saved import starting_choice
+from fireside.chat.store import models
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
 from fireside.cli.data_folder import data_folder_option
@@ -17,14 +18,14 @@ from fireside.cli.options import dry_run_option, given_model_options
 from fireside.progress import OnProgress
 from fireside.progress_display import progress_display
 from fireside.server.browser import open_tab, open_window
-from fireside.server.models import starting_choice
 from fireside.server.routes import page
 from fireside.server.running import ServerConfig, serve
 from fireside.server.services import Services
 from fireside.server.transport.loop import Mode, Tls
 from fireside.server.transport.site import Site
 from fireside.worker.embedder import DEFAULT_EMBEDDING_MODEL
-from fireside.worker.supervisor import State
+from fireside.worker.state import State
+from fireside.worker.supervisor import MOST_MODELS
 
 DEFAULT_PORT = 8451
 _PEM = click.Path(exists=True, dir_okay=False)
@@ -48,6 +49,14 @@ _PEM = click.Path(exists=True, dir_okay=False)
     help="A folder of models for the page to offer. May be repeated.",
 )
 @click.option(
+    "--max-models",
+    type=click.IntRange(1),
+    metavar="N",
+    default=MOST_MODELS,
+    show_default=True,
+    help="The most models that stay loaded together, where they fit.",
+)
+@click.option(
     "--embedding-model",
     metavar="MODEL",
     default=DEFAULT_EMBEDDING_MODEL,
@@ -69,6 +78,7 @@ def command(
     tls_key: str | None,
     folder: DataFolder,
     models_dir: tuple[Path, ...],
+    max_models: int,
     embedding_model: str,
     no_browser: bool,
     window: bool,
@@ -95,6 +105,7 @@ def command(
         model=model,
         flags=flags,
         model_folders=models_dir,
+        most_models=max_models,
         embedding_model=None if embedding_model == "none" else embedding_model,
     )
     with closing(_StatusPrinter(_open_window if window else None if no_browser else open_tab)) as printer:
@@ -106,7 +117,7 @@ def _print_plan(model: str | None, flags: dict[str, object], folder: DataFolder)
 
     remembered = {}
     with suppress(StorageError), closing(Database(folder.path, read_only=True)) as database, database.read() as db:
-        remembered = preferences.models(db)  # a first start has none
+        remembered = models.options(db)  # a first start has none
     choice = starting_choice(model, flags, remembered)
     click.echo(choice.model)
     print_plan(choice.model, choice.options)

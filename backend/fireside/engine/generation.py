@@ -64,6 +64,7 @@ class Generation(Job):
             picture_runs=runs,
             limit=min(len(prompt) + wanted_tokens, info.context),
             priority=request.priority,
+            from_api=request.from_api,
             user=request.user,
             cache_salt=f"{adapter} {salt}" if info.adapters else salt,
             adapter=adapter,

@@ -16,6 +16,7 @@ from fireside.kernels.paging import PAGE_TOKENS, SLOTS
 PREFETCH_CHUNK_DIVISOR = 16  # a chunk is this much smaller in a prefetch, since a message may come at any moment
 MAX_LOGIT_ROWS = 256  # in a prefill that keeps every row's logits, which take up to a megabyte each
 PATIENCE_STEPS = 1024  # after which a background request no longer gives way
+WATCHFUL_STEPS = 1024  # for which API calls keep to short steps after a person's last work, in case more follows
 
 
 @dataclass(eq=False, kw_only=True)
@@ -23,6 +24,7 @@ class Sequence(CachedSequence):
     limit: int  # the length at which it ends; no more than it has already, if it is only prefilled
     priority: Priority = Priority.INTERACTIVE
     user: str = ""
+    from_api: bool = False
     wants_all_logits: bool = False
     picture_runs: tuple[PictureRun, ...] = ()
 
@@ -34,7 +36,7 @@ class Sequence(CachedSequence):
     slot: int = 0
     uploaded_tokens: int = 0  # how many the device's token table has right
     arrival: int = 0
-    earlier_requests: int = 0  # open sequences of the same user and priority that arrived before it
+    earlier_requests: int = 0  # open sequences of the same user and kind that arrived before it
     last_step: int = 0  # in which it decoded
     steps_passed_over: int = 0
 
@@ -72,8 +74,9 @@ class Scheduler(Generic[S]):
         self._free_slots = list(reversed(range(SLOTS)))
         self._arrivals = count()
         self._steps = 0
-        self._priority = Priority.INTERACTIVE  # whose turn it is
-        self._contested = False  # whether several users have work of that priority
+        self._priority = Priority.INTERACTIVE  # whose turn it is among people; API calls run beside any
+        self._contested = False  # whether several users have a turn
+        self._watchful_until = 0  # a step
 
     def add(self, sequence: S) -> None:
         sequence.arrival = next(self._arrivals)
@@ -103,10 +106,11 @@ class Scheduler(Generic[S]):
         if self.waiting or self.queue:
             self._admit()
         decoding = self.decoding()
-        budget = self._prefill_budget(is_shared=bool(decoding))
+        prefilling = self._prefilling() if len(decoding) < len(self.running) else []
+        budget = self._prefill_budget(decoding, prefilling)
         if any(sequence.wants_all_logits for sequence in self.running):
             budget = min(budget, MAX_LOGIT_ROWS)
-        prefilling = self._prefilling()[:budget] if len(decoding) < len(self.running) else []
+        prefilling = prefilling[:budget]
         if whole := next(filter(_indivisible_rows, prefilling), None):
             prefilling, budget = [whole], max(budget, _indivisible_rows(whole))
         # Each gets its first row before any gets more, since only a first row is worth preempting another for.
@@ -124,31 +128,49 @@ class Scheduler(Generic[S]):
 
     def decoding(self) -> list[S]:
         """The sequences whose next row is their last token, and whose turn it is."""
-        ready = [s for s in self.running if s.priority == self._priority and s.computed + 1 == s.length < s.limit]
+        ready = [s for s in self._in_turn() if s.computed + 1 == s.length < s.limit]
         return _each_users(self._fair_rows, sorted(ready, key=lambda s: s.last_step)) if self._contested else ready
 
     def _prefilling(self) -> list[S]:
-        """A last token that is to give a sample counts as decoding."""
-        ready = (s for s in self.running if s.priority == self._priority and _uncomputed(s) > _generates(s))
-        return _each_users(1 if self._contested else SLOTS, sorted(ready, key=_precedence))
+        ready = sorted(filter(_prefills, self._in_turn()), key=_precedence)
+        return _each_users(1 if self._contested else SLOTS, ready)
 
-    def _prefill_budget(self, is_shared: bool) -> int:
-        if self._priority == Priority.PREFETCH:
+    def _in_turn(self) -> list[S]:
+        """API calls stand still while a person waits for a first token."""
+        people = [s for s in self.running if not s.from_api and s.priority == self._priority]
+        if self._priority == Priority.INTERACTIVE and any(map(_prefills, people)):
+            return people
+        return people + [sequence for sequence in self.running if sequence.from_api]
+
+    def _prefill_budget(self, decoding: list[S], prefilling: list[S]) -> int:
+        is_awaited = any(not s.from_api and s.priority == Priority.INTERACTIVE for s in prefilling)
+        if any(s.priority == Priority.PREFETCH for s in prefilling) or (self._is_watchful and not is_awaited):
             return max(self._chunk // PREFETCH_CHUNK_DIVISOR, 1)
-        if is_shared or self._contested or self._priority != Priority.INTERACTIVE:
+        is_shared = len({s.user for s in self._in_turn()}) > 1 if self._is_watchful else self._contested
+        if decoding or is_shared or any(s.priority != Priority.INTERACTIVE for s in prefilling):
             return self.shared_chunk.rows
         return self._chunk
 
+    @property
+    def _is_watchful(self) -> bool:
+        return self._steps < self._watchful_until
+
     def _take_stock(self) -> None:
         everyone = sorted(self.running + self.waiting, key=lambda sequence: sequence.arrival)
-        self._priority = min((sequence.priority for sequence in everyone), default=Priority.PREFETCH)
-        seen: dict[tuple[Priority, str], int] = {}
+        people = [sequence for sequence in everyone if not sequence.from_api]
+        self._priority = min((sequence.priority for sequence in people), default=Priority.PREFETCH)
+        if len(people) == len(everyone):
+            self._watchful_until = 0
+        elif people:
+            self._watchful_until = self._steps + WATCHFUL_STEPS
+        seen: dict[tuple[bool, Priority, str], int] = {}
         for sequence in everyone:
-            if sequence.priority > self._priority:
+            if sequence.priority > self._priority and not sequence.from_api:
                 self._pass_over(sequence)
-            sequence.earlier_requests = seen.get(key := (sequence.priority, sequence.user), 0)
+            sequence.earlier_requests = seen.get(key := (sequence.from_api, sequence.priority, sequence.user), 0)
             seen[key] = sequence.earlier_requests + 1
-        self._contested = sum(priority == self._priority for priority, _ in seen) > 1
+        users = sum(from_api or priority == self._priority for from_api, priority, _ in seen)
+        self._contested = users > 1 or self._is_watchful
 
     def _pass_over(self, sequence: S) -> None:
         if sequence.priority == Priority.BACKGROUND:
@@ -159,12 +181,12 @@ class Scheduler(Generic[S]):
             self.preempt(sequence)  # what it has prefetched is most likely what the newcomer wants
 
     def _admit(self) -> None:
-        line = sorted((sequence for sequence in self.waiting if sequence.priority == self._priority), key=_precedence)
+        line = sorted((s for s in self.waiting if s.from_api or s.priority == self._priority), key=_precedence)
         self.queue = []
         for position, sequence in enumerate(line):
             if not self._gains_by_waiting(sequence) and not self._make_room_and_start(sequence):
                 # Those behind it wait too, or small requests could keep a large one out for ever.
-                self.queue = line[position:] if self._priority == Priority.INTERACTIVE else []
+                self.queue = [each for each in line[position:] if each.priority == Priority.INTERACTIVE]
                 return
 
     def _make_room_and_start(self, sequence: S) -> bool:
@@ -172,7 +194,7 @@ class Scheduler(Generic[S]):
             return False
         while not self._start(sequence):
             last = max(self.running, key=_precedence)
-            if (last.priority, last.earlier_requests) <= (sequence.priority, sequence.earlier_requests):
+            if _precedence(last)[:-1] <= _precedence(sequence)[:-1]:
                 return False
             self.preempt(last)
         return True
@@ -181,7 +203,9 @@ class Scheduler(Generic[S]):
         """Whether another is about to prefill a page that this one needs as well."""
         for other in self.running:
             end = (other.computed // PAGE_TOKENS + 1) * PAGE_TOKENS
-            prefills = end <= len(other.tokens) and other.keeps_pages and other.priority == sequence.priority
+            prefills = (
+                end <= len(other.tokens) and other.keeps_pages and _precedence(other)[:2] == _precedence(sequence)[:2]
+            )
             if prefills and other.cache_salt == sequence.cache_salt and other.tokens[:end] == sequence.tokens[:end]:
                 return True
         return False
@@ -224,9 +248,14 @@ class Scheduler(Generic[S]):
         return True
 
 
-def _precedence(sequence: Sequence) -> tuple[Priority, int, int]:
-    """Who goes first. Everyone's first request comes before anyone's second."""
-    return sequence.priority, sequence.earlier_requests, sequence.arrival
+def _precedence(sequence: Sequence) -> tuple[bool, Priority, int, int]:
+    """Who goes first. People come before API calls, and everyone's first request before anyone's second."""
+    return sequence.from_api, sequence.priority, sequence.earlier_requests, sequence.arrival
+
+
+def _prefills(sequence: Sequence) -> bool:
+    """A last token that is to give a sample counts as decoding."""
+    return _uncomputed(sequence) > _generates(sequence)
 
 
 def _uncomputed(sequence: Sequence) -> int:
@@ -255,11 +284,11 @@ def _generates(sequence: Sequence) -> bool:
 
 
 def _each_users(most: int, sequences: Iterable[S]) -> list[S]:
-    """The first `most` of each user."""
-    taken = Counter[str]()
+    """The first `most` of each user, whose API calls count apart."""
+    taken = Counter[tuple[str, bool]]()
     chosen = []
     for sequence in sequences:
-        taken[sequence.user] += 1
-        if taken[sequence.user] <= most:
+        taken[user := (sequence.user, sequence.from_api)] += 1
+        if taken[user] <= most:
             chosen.append(sequence)
     return chosen

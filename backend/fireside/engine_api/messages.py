@@ -1,5 +1,6 @@
 """What the engine is asked and what it answers. These cross the process boundary, so no torch here."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Literal
 
@@ -53,6 +54,7 @@ class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     prefill_only: bool = False  # the reply has no tokens
     prompt_logprobs: bool = False  # sent with PrefillProgress; such a request neither reads nor fills the prefix cache
     user: str = ""  # time is shared among users, not among requests
+    from_api: bool = False  # it gives way to all that people ask for in the page
     cache_salt: str = ""  # only requests with the same salt share cached pages
     owner: str = ""  # of the pages that it uses, for `Engine.forget`: a conversation or an API key
     cache_ttl: float | None = None  # seconds for which its pages may stay on disk; with 0, none is written
@@ -142,3 +144,8 @@ class Status(msgspec.Struct, frozen=True, tag=True):
     read_tokens: int
     reused_tokens: int
     replicas: tuple[ReplicaStatus, ...] = ()  # on a cluster, where the other fields are sums
+
+
+def add_up(parts: Sequence[Status]) -> Status:
+    sums = {name: sum(getattr(part, name) for part in parts) for name in Status.__struct_fields__[:-1]}
+    return Status(**sums, replicas=tuple(replica for part in parts for replica in part.replicas))

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,13 +43,13 @@ class Estimate(msgspec.Struct, frozen=True):
     spills: bool  # some layers would be left to the CPU
 
 
-def list_models(folders: Iterable[Path] = ()) -> list[LocalModel]:
-    """Those in the Hugging Face cache and in or under `folders`, the usable ones first."""
+def list_models(folders: Iterable[Path] = (), described: Callable[[str], LocalModel] | None = None) -> list[LocalModel]:
+    """Those in the Hugging Face cache and in or under `folders`, the usable ones first. `described` is a cache."""
     models = [
         *map(str, list_cached()),
         *(model for folder in folders for model in _in_folder(folder.expanduser(), _DEPTH)),
     ]
-    listed = (found for found in map(_describe, dict.fromkeys(models)) if not _is_embedding_model(found))
+    listed = (found for found in map(described or describe, dict.fromkeys(models)) if not _is_embedding_model(found))
     return sorted(listed, key=lambda found: (bool(found.problem), found.name.lower()))
 
 
@@ -109,7 +109,7 @@ def _rough_estimate(model: str, options: ModelOptions) -> MemoryEstimate:
     return estimate
 
 
-def _describe(model: str) -> LocalModel:
+def describe(model: str) -> LocalModel:
     name, path, disk_bytes = model, "", 0
     try:
         weights = find_weights(model)

@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 import msgspec
-from flask import Response, current_app, request
+from flask import Response, current_app, g, request
 
 from fireside.chat.transfer.decoding import parse_json
 from fireside.errors import OptionError
@@ -29,11 +29,12 @@ def person() -> str:
 
 
 def json_body() -> dict[str, Any]:
-    try:
-        value = parse_json(request.get_data())
-    except ValueError as error:
-        raise OptionError(f"The body is not valid JSON: {error}.") from None
-    return as_object(value)
+    if "body" not in g:
+        try:
+            g.body = parse_json(request.get_data())
+        except ValueError as error:
+            raise OptionError(f"The body is not valid JSON: {error}.") from None
+    return as_object(g.body)
 
 
 def as_object(value: object) -> dict[str, Any]:

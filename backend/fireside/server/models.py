@@ -1,8 +1,7 @@
-"""Which models there are, which one to load with what options, and how it is doing."""
+"""What the Models and Status pages show and change."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -10,26 +9,28 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
-from fireside.chat.store import preferences
+from fireside.chat.errors import NotFoundError
+from fireside.chat.models.on_disk import ModelsOnDisk
+from fireside.chat.models.saved import SavedModels, full_name
+from fireside.chat.store import models
 from fireside.chat.store.database import Database
-from fireside.checkpoints.hub_id import parse_hub_id
+from fireside.chat.store.models import ModelUsers
 from fireside.engine_api import messages
 from fireside.engine_api.settings import Sampling
-from fireside.errors import FiresideError, ModelError
-from fireside.gpus import visible_gpus
+from fireside.errors import FiresideError, ModelError, OptionError
 from fireside.host_memory import free_host_bytes
 from fireside.loader.info import ModelInfo
-from fireside.options import DEFAULT_MODEL, ModelOptions
+from fireside.options import ModelOptions
 from fireside.progress import Progress
-from fireside.text.chat_format import PROMPT_FORMATS
+from fireside.text.chat_format import PROMPT_FORMATS, load_chat_format
+from fireside.text.tokenizer import load_tokenizer
 from fireside.validation import parse
+from fireside.worker.choice import ModelSettings
 from fireside.worker.downloads import Download, Downloads
-from fireside.worker.supervisor import Choice, Supervisor
+from fireside.worker.state import ModelState, Presence
+from fireside.worker.supervisor import Supervisor
 
-# Flags that describe one model, and so apply only to the one that the server was started with.
-MODEL_SPECIFIC = frozenset(
-    {"draft", "lora", "mix_layers", "prompt_format", "compress_pos_emb", "rope_alpha", "rope_theta"}
-)
+Phase = Literal["none", "loading", "ready"]
 
 
 class ListedModel(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,8 +46,16 @@ class ListedModel(msgspec.Struct, frozen=True, kw_only=True):
     options: ModelOptions
 
 
+class ModelProfile(msgspec.Struct, frozen=True, kw_only=True):
+    model: str
+    options: ModelOptions
+    settings: ModelSettings
+    users: ModelUsers
+
+
 class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
-    state: Literal["none", "loading", "ready"]
+    state: Phase
+    presence: Presence
     name: str | None
     options: ModelOptions
     progress: Progress | None
@@ -66,82 +75,78 @@ class MemoryStatus(msgspec.Struct, frozen=True):
 class Status(msgspec.Struct, frozen=True):
     time: float
     model: ModelStatus
+    other_models: list[ModelStatus]
     engine: messages.Status | None
     memory: MemoryStatus
     downloads: list[Download]
     queued_replies: int
 
 
-class Models:
-    """Flags hold for the whole run, over the options saved for a model, and are never saved themselves."""
-
+class ModelManager:
     def __init__(
         self,
         database: Database,
         supervisor: Supervisor,
+        saved: SavedModels,
+        on_disk: ModelsOnDisk,
         downloads: Downloads,
-        folders: Sequence[Path],
         count_queued: Callable[[], int],
     ) -> None:
-        self._database = database
-        self._supervisor = supervisor
-        self._downloads = downloads
-        self._folders = folders
-        self._flags: Mapping[str, object] = {}
-        self._first_model: str | None = None
-        self._used: dict[str, ModelOptions] = {}  # in this run, where a choice in the page may have overruled a flag
-        self._count_queued = count_queued
+        self._database, self._supervisor, self._saved, self._on_disk = database, supervisor, saved, on_disk
+        self._downloads, self._count_queued = downloads, count_queued
 
-    def last_used(self) -> str | None:
-        return next(iter(self._remembered()), None)
+    def load(self, model: str, options: Mapping[str, object] | None) -> None:
+        self._supervisor.load(self._saved.choice(full_name(model), options))
 
-    def load(self, model: str, given: Mapping[str, object] | None) -> None:
-        """An option that is given as None takes its default, even if a flag has set it."""
+    def profile(self, model: str) -> ModelProfile:
         model = full_name(model)
-        if given is None:
-            options = self._options_for(model, self._remembered())
-        else:
-            values = {**self._flags_for(model), **given}
-            options = parse(ModelOptions, {name: value for name, value in values.items() if value is not None})
-        self._supervisor.load(Choice(model, options))
+        with self._database.read() as db:
+            users = models.users(db, model)
+        options = self._saved.choice(model).options
+        return ModelProfile(model=model, options=options, settings=self._saved.settings(model), users=users)
 
-    def load_at_start(self, model: str | None, flags: Mapping[str, object]) -> None:
-        choice = starting_choice(model, flags, self._remembered())
-        self._flags, self._first_model = flags, choice.model
-        self._supervisor.load(choice)
-
-    def remember(self, choice: Choice) -> None:
-        model, options = choice.model, choice.options
-        self._used[model] = options
-        saved = self._remembered().get(model, ModelOptions())
-        flagged = [name for name, value in self._flags_for(model).items() if getattr(options, name) == value]
-        with self._database.write() as db:
-            preferences.remember_model(db, model, replace(options, **{name: getattr(saved, name) for name in flagged}))
+    def change(
+        self, model: str, options: Mapping[str, object] | None, settings: ModelSettings | None, users: ModelUsers | None
+    ) -> None:
+        """All is checked before any is saved. New options load the current model again, and another at its next use."""
+        model = full_name(model)
+        choice, path = self._saved.choice(model, options), self._path_of(model)
+        if settings:
+            parse(Sampling, settings.sampling)
+            if settings.chat_template not in ("", self._saved.settings(model).chat_template):
+                self._check_template(path, settings.chat_template)
+            self._saved.save_settings(model, settings)
+            self._supervisor.reconfigure(model)
+        if users:
+            with self._database.write() as db:
+                models.save_users(db, model, users)
+        if options is not None:
+            if (current := self._supervisor.state.choice) and current.model == model:
+                self._supervisor.load(choice)
+            else:
+                self._saved.remember(choice, is_current=False)
 
     def status(self) -> Status:
         state = self._supervisor.state
-        model = ModelStatus(
-            state=state.phase,
-            name=state.choice.model if state.choice else None,
-            options=state.choice.options if state.choice else ModelOptions(),
-            progress=state.progress,
-            error=state.error,
-            info=state.model.info if state.model else None,
-            sampling=state.model.sampling if state.model else Sampling(),
-            can_reason=bool(state.model and state.model.chat_format(None).can_reason),
-        )
+        others = dict(state.models)
+        if state.choice:
+            known = others.pop(state.choice.model, ModelState(state.choice))
+            current = _status_of(state.phase, ModelState(state.choice, known.presence, state.model, state.progress))
+        else:
+            current = _status_of("none", None)
+        listed = [_status_of(_PHASES[each.presence], each) for each in others.values()]
         used = MemoryStatus(self._supervisor.resident_bytes(), free_host_bytes(), psutil.virtual_memory().total)
-        return Status(time.time(), model, state.engine, used, self._downloads.listed(), self._count_queued())
+        current = replace(current, error=state.error)
+        return Status(time.time(), current, listed, state.engine, used, self._downloads.listed(), self._count_queued())
 
     def listed(self) -> list[ListedModel]:
-        from fireside.loader.catalog import estimate, list_models  # it would slow the start
+        from fireside.loader.catalog import estimate  # it would slow the start
 
-        remembered = self._remembered()
-        elsewhere = [path.parent if path.is_file() else path for path in map(Path, remembered) if path.is_absolute()]
-        free_bytes, running = self._free_bytes(), self._supervisor.state.model
+        self._on_disk.mark_stale()
+        free_bytes, known = self._supervisor.bytes_when_empty(), self._supervisor.state.models
         found = []
-        for local in list_models([*self._folders, *elsewhere]):
-            options, problem, needs = self._options_for(local.model, remembered), local.problem, None
+        for local in self._on_disk.listed():
+            options, problem, needs = self._saved.choice(local.model).options, local.problem, None
             try:
                 needs = None if problem or options.ray else estimate(local.model, options, free_bytes)
             except ModelError as error:
@@ -158,42 +163,42 @@ class Models:
                     fits=needs.fits if needs else None,
                     spills=bool(needs and needs.spills),
                     problem=problem,
-                    loaded=bool(running and running.info.path == local.path),
+                    loaded=local.model in known and known[local.model].presence == "loaded",
                     options=options,
                 )
             )
         return found
 
-    def _free_bytes(self) -> dict[str, int]:
-        """On each device, once the present model is unloaded."""
-        free = {f"cuda:{index}": gpu.free_bytes for index, gpu in enumerate(visible_gpus())}
-        free["cpu"] = free_host_bytes() + self._supervisor.resident_bytes()
-        model, choice = self._supervisor.state.model, self._supervisor.state.working
-        for placement in model.info.plan.placements if model and choice and not choice.options.ray else ():
-            if placement.device != "cpu" and placement.device in free:
-                free[placement.device] += placement.total_bytes
-        return free
+    def _path_of(self, model: str) -> str:
+        """Of its tokenizer."""
+        if (known := self._supervisor.state.models.get(model)) and known.model:
+            return known.model.info.path
+        if not (local := next((each for each in self._on_disk.listed() if each.model == model), None)):
+            raise NotFoundError("There is no such model on this computer. GET /api/models lists them.")
+        return local.path
 
-    def _options_for(self, model: str, remembered: Mapping[str, ModelOptions]) -> ModelOptions:
-        return self._used.get(model) or replace(remembered.get(model, ModelOptions()), **self._flags_for(model))
-
-    def _flags_for(self, model: str) -> dict[str, object]:
-        is_first = model == self._first_model
-        return {name: value for name, value in self._flags.items() if is_first or name not in MODEL_SPECIFIC}
-
-    def _remembered(self) -> dict[str, ModelOptions]:
-        with self._database.read() as db:
-            return preferences.models(db)
+    def _check_template(self, path: str, template: str) -> None:
+        try:
+            load_chat_format(Path(path), load_tokenizer(Path(path)), template=template)
+        except ModelError as error:
+            raise OptionError(
+                f"That chat template cannot be used: {error.__cause__ or error}. Mend it, or clear it."
+            ) from None
 
 
-def starting_choice(model: str | None, flags: Mapping[str, object], remembered: Mapping[str, ModelOptions]) -> Choice:
-    model = full_name(model or next(iter(remembered), DEFAULT_MODEL))
-    return Choice(model, replace(remembered.get(model, ModelOptions()), **flags))
+_PHASES: dict[Presence, Phase] = {"unloaded": "ready", "waiting": "loading", "loading": "loading", "loaded": "ready"}
 
 
-def full_name(model: str) -> str:
-    """A path that will mean the same from any working directory, or the id that an address stands for."""
-    with suppress(OSError, RuntimeError, ValueError):
-        if (path := Path(model).expanduser()).exists():
-            return str(path.absolute())
-    return str(parse_hub_id(model.strip()) or model)
+def _status_of(phase: Phase, state: ModelState | None) -> ModelStatus:
+    model = state.model if state else None
+    return ModelStatus(
+        state=phase,
+        presence=state.presence if state else "unloaded",
+        name=state.choice.model if state else None,
+        options=state.choice.options if state else ModelOptions(),
+        progress=state.progress if state else None,
+        error=state.error if state else None,
+        info=model.info if model else None,
+        sampling=model.sampling if model else Sampling(),
+        can_reason=bool(model and model.chat_format(None).can_reason),
+    )

@@ -15,7 +15,7 @@ from fireside.server.app import create_app
 from fireside.server.services import Services
 from fireside.server.transport.loop import Mode, Tls, make_loop
 from fireside.server.transport.site import Site
-from fireside.worker.supervisor import State
+from fireside.worker.state import State
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,7 @@ class ServerConfig:
     flags: Mapping[str, object]  # the model options that were given
     model_folders: Sequence[Path]
     embedding_model: str | None
+    most_models: int
 
 
 def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> None:
@@ -52,13 +53,23 @@ def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> 
         listener = stack.enter_context(_listen(config.site.host, config.site.port))
         site = replace(config.site, port=listener.getsockname()[1])
         services = stack.enter_context(
-            closing(Services(config.folder, config.model_folders, site, loop, on_model_change, config.embedding_model))
+            closing(
+                Services(
+                    config.folder,
+                    config.model_folders,
+                    site,
+                    loop,
+                    on_model_change,
+                    config.embedding_model,
+                    config.most_models,
+                )
+            )
         )
         config.folder.advertise(site.local_url, services.terminal_secret)
         app = create_app(services, loop)
         # If the last model used has gone, the page is the place to choose another. Any other first model must load.
-        must_load = bool(config.model or not services.models.last_used())
-        services.models.load_at_start(config.model, config.flags)
+        must_load = bool(config.model or not services.saved_models.remembered())
+        services.supervisor.load(services.saved_models.start(config.model, config.flags))
         loop.serve(listener, app, config.tls)
         if must_load and (error := services.supervisor.state.error):
             raise ModelError(error)

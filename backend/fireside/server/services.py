@@ -20,6 +20,9 @@ from fireside.chat.generation.context import ChatContext
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies, wait_until_ended
 from fireside.chat.generation.turns import Turns
+from fireside.chat.models.choosing import Models
+from fireside.chat.models.on_disk import ModelsOnDisk
+from fireside.chat.models.saved import SavedModels
 from fireside.chat.projects.prompt import with_project
 from fireside.chat.prompt.builder import History
 from fireside.chat.records import Settings
@@ -35,14 +38,14 @@ from fireside.chat.store.temporary import TemporaryDatabase
 from fireside.chat.tools.prompt import with_tools
 from fireside.chat.tools.toolbox import Toolbox
 from fireside.server.auth.accounts import Accounts
-from fireside.server.models import Models
+from fireside.server.models import ModelManager
 from fireside.server.realtime.notifier import Notifier
 from fireside.server.transport.loop import Loop
 from fireside.server.transport.site import Site
+from fireside.worker.choice import Choice
 from fireside.worker.downloads import Downloads
 from fireside.worker.embedder import Embedder
-from fireside.worker.remote import RemoteModel
-from fireside.worker.supervisor import Choice, Supervisor
+from fireside.worker.supervisor import MOST_MODELS, Hooks, Supervisor
 
 LAST_SAVE_SECONDS = 0.5
 
@@ -56,6 +59,7 @@ class Services:
         loop: Loop,
         on_model_change: Callable[["Services"], None],
         embedding_model: str | None = None,
+        most_models: int = MOST_MODELS,
     ) -> None:
         self._on_model_change = on_model_change
         self.stored = self  # also in a temporary chat's copy
@@ -67,14 +71,18 @@ class Services:
         self.admission = Admission()
         with self.database.write() as db:
             messages.interrupt_all(db)
-        self.supervisor = Supervisor(folder.cache, self._on_model_state, self._on_ready, self._on_forgotten)
-        self.downloads = Downloads(self._send_status)
+        self.saved_models = saved = SavedModels(self.database)
+        self._on_disk = ModelsOnDisk([folder.models, *model_folders], saved.remembered)
+        hooks = Hooks(self._on_model_state, self._on_current, self._on_loaded, self._on_forgotten, saved.settings)
+        self.supervisor = Supervisor(folder.cache, hooks, most_models)
+        self.models = Models(self.database, self.supervisor, saved, self._on_disk)
+        self.downloads = Downloads(self._on_download)
         self.toolbox = Toolbox(self.database)
         self.embedder = Embedder(embedding_model)
         self.temporary = TemporaryChats(self.notifier.presence.presences.__contains__, self._on_temporary_end)
         self._open_chats()
-        self.models = Models(
-            self.database, self.supervisor, self.downloads, [folder.models, *model_folders], self._count_queued
+        self.model_manager = ModelManager(
+            self.database, self.supervisor, saved, self._on_disk, self.downloads, self._count_queued
         )
         self._closing = threading.Event()
         self.conversations.delete_unused_uploads()
@@ -87,10 +95,10 @@ class Services:
         """All that reads or writes what is said in a conversation."""
         self.indexer = Indexer(self.database, self.embedder)
         self.retriever = Retriever(self.database, self.embedder, self.indexer)
-        chat = ChatContext(self.database, self.supervisor, _build_prompt, SceneSpeakers(), self.toolbox, self.retriever)
+        chat = ChatContext(self.database, self.models, _build_prompt, SceneSpeakers(), self.toolbox, self.retriever)
         self.replies = Replies(chat, self.admission, self.notifier.reply_grew, self._on_reply_end)
         self.prefetcher = Prefetcher(chat, self.replies)
-        self.conversations = ConversationService(self.database, self.supervisor, self.replies, self.prefetcher)
+        self.conversations = ConversationService(self.database, self.models, self.replies, self.prefetcher)
         self.turns = Turns(chat, self.replies, self.prefetcher)
 
     def holding(self, person: str | None, conversation: str | None) -> "Services":
@@ -138,7 +146,11 @@ class Services:
         self.notifier.conversation_changed(id, [person])
 
     def _send_status(self) -> None:
-        self.notifier.status_changed(self.models.status)
+        self.notifier.status_changed(self.model_manager.status)
+
+    def _on_download(self) -> None:
+        self._on_disk.mark_stale()
+        self._send_status()
 
     def _on_model_state(self) -> None:
         if not self._closing.is_set():
@@ -149,12 +161,14 @@ class Services:
         self.conversations.purge_cache()
         self.prefetcher.prepare(person, conversation)
 
-    def _on_ready(self, choice: Choice, model: RemoteModel) -> None:
+    def _on_loaded(self) -> None:
         for each in self.with_temporary():
             each.prefetcher.reopen()
-        self.conversations.purge_cache(model)
+        self.conversations.purge_cache()
+
+    def _on_current(self, choice: Choice) -> None:
         with suppress(StorageError):  # on a full disk the model still serves
-            self.models.remember(choice)
+            self.saved_models.remember(choice, is_current=True)
 
     def _on_forgotten(self, ids: list[str]) -> None:
         with suppress(StorageError), self.database.write() as db:  # or they are forgotten once more next time

@@ -68,7 +68,7 @@ class Sockets:
         except FiresideError:
             self._disconnect()
             return False
-        self._io.start_background_task(connection.run, self._services.models.status, self._limiter)
+        self._io.start_background_task(connection.run, self._services.model_manager.status, self._limiter)
         return True
 
     def _disconnect(self, _reason: object = None) -> None:

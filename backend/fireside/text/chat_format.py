@@ -249,12 +249,12 @@ class ChatFormat:
 
 
 def load_chat_format(
-    path: Path, tokenizer: Tokenizer, name: str | None = None, vision: Vision | None = None
+    path: Path, tokenizer: Tokenizer, name: str | None = None, vision: Vision | None = None, template: str = ""
 ) -> ChatFormat:
-    """The built-in format of that name, or else the model's own template, or else a guess."""
+    """The built-in format of that name, or else `template`, or else the model's own template, or else a guess."""
     key = parse_format_name(name) or OWN_TEMPLATE
     if key == OWN_TEMPLATE:
-        if (source := read_template(path)) is not None:
+        if (source := template or read_template(path)) is not None:
             return ChatFormat(OWN_TEMPLATE, source, tokenizer, vision=vision)
         key = guess_format(path, tokenizer)
     return ChatFormat(key, BUILTIN_FORMATS[key].template, tokenizer, BUILTIN_FORMATS[key].stop_strings, vision)
@@ -285,7 +285,7 @@ def _template_errors() -> Iterator[None]:
         yield
     except TemplateFailure as failure:
         mend = f"Choose a built-in prompt format with --prompt-format ({', '.join(BUILTIN_FORMATS)})."
-        raise ModelError(f"The model's chat template failed: {failure}. {mend}") from None
+        raise ModelError(f"The model's chat template failed: {failure}. {mend}") from failure
 
 
 def _special_tokens(tokenizer: Tokenizer, own: bool) -> dict[str, str]:

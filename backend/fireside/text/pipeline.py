@@ -105,6 +105,7 @@ class Generation:
         self._parsers: list[OutputParser] = []
         self._events = queue.SimpleQueue[tuple[EngineEvent, float]]()  # with when each came, since it may be read late
         self._open: dict[int, int] = {}  # the choice of each request
+        self._began, self._prompt_tokens = time.monotonic(), [len(each.token_ids) for each in prompts for _ in range(n)]
         try:
             for choice in range(len(self.outputs)):
                 prompt = prompts[choice // n]
@@ -129,6 +130,7 @@ class Generation:
             match event:
                 case TokenDelta(request, text, token_ids, logprobs):
                     parser = self._parsers[self._open[request]]
+                    self._count(self._open[request], len(token_ids), arrived - self._began)
                     yield from self._recorded(parser.push(text, token_ids, logprobs), arrived)
                     if parser.stop_string:
                         self._engine.cancel(request)
@@ -172,6 +174,13 @@ class Generation:
         for delta in deltas:
             self.outputs[delta.choice].add(delta, arrived)
             yield delta
+
+    def _count(self, choice: int, more_tokens: int, seconds: float) -> None:
+        """Until the engine gives its own figures, which it never does for a reply that is abandoned."""
+        output = self.outputs[choice]
+        tokens, first = output.usage.reply_tokens + more_tokens, output.usage.first_token_seconds or seconds
+        speed = (tokens - 1) / (seconds - first) if seconds > first else 0.0
+        output.usage = Usage(self._prompt_tokens[choice], 0, tokens, first, speed)
 
     def _receive(self, event: EngineEvent) -> None:
         self._events.put((event, time.monotonic()))

@@ -12,7 +12,8 @@ from fireside.loader.info import ModelInfo
 from fireside.text.chat_format import ChatFormat, load_chat_format
 from fireside.text.tokenizer import load_tokenizer
 from fireside.worker.child import Child
-from fireside.worker.protocol import Cancel, Forget
+from fireside.worker.choice import Choice, ModelSettings
+from fireside.worker.protocol import Cancel
 
 # Recording probabilities is lost in the noise of a CPU's step, but would slow a GPU's.
 CPU_ALTERNATIVES = 5
@@ -21,27 +22,34 @@ LOST = "The model stopped before it had finished."
 
 
 class RemoteModel:
-    def __init__(self, child: Child, info: ModelInfo, prompt_format: str | None) -> None:
+    def __init__(self, child: Child, info: ModelInfo, choice: Choice, settings: ModelSettings) -> None:
         self.info = info
+        self.sized = threading.Event()  # cleared while the engine changes its context
         self.tokenizer = load_tokenizer(Path(info.path))
         self._child = child
-        self._formats: dict[str | None, ChatFormat] = {
-            None: load_chat_format(Path(info.path), self.tokenizer, prompt_format, info.vision)
-        }
+        self._prompt_format = choice.options.prompt_format
+        self.configure(settings)
         self._lock = threading.Lock()
         self._listeners: dict[int, Callable[[Event], None]] = {}
         self._lost = False
+
+    def configure(self, settings: ModelSettings) -> None:
+        default = self._load_format(self._prompt_format, settings)
+        self._settings, self._formats = settings, dict[str | None, ChatFormat]({None: default})
 
     @property
     def sampling(self) -> Sampling:
         """What a conversation starts from."""
         logprobs = CPU_ALTERNATIVES if self.info.devices == ("cpu",) else None
-        return msgspec.convert({"logprobs": logprobs, **self.info.sampling_defaults}, Sampling)
+        return msgspec.convert(
+            {"logprobs": logprobs, **self.info.sampling_defaults, **self._settings.sampling}, Sampling
+        )
 
     def chat_format(self, name: str | None) -> ChatFormat:
-        if name not in self._formats:
-            self._formats[name] = load_chat_format(Path(self.info.path), self.tokenizer, name, self.info.vision)
-        return self._formats[name]
+        formats = self._formats
+        if name not in formats:
+            formats[name] = self._load_format(name, self._settings)
+        return formats[name]
 
     def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         with self._lock:
@@ -54,10 +62,6 @@ class RemoteModel:
     def cancel(self, request_id: int) -> None:
         self._child.send(Cancel(request_id))
 
-    def forget(self, conversations: list[str]) -> None:
-        if conversations:
-            self._child.send(Forget(conversations))
-
     def deliver(self, event: Event) -> None:
         with self._lock:
             if emit := self._listeners.get(event.request):
@@ -69,6 +73,10 @@ class RemoteModel:
         """End every request, because the engine will answer no more."""
         with self._lock:
             self._lost = True
+            self.sized.set()
             while self._listeners:
                 request_id, emit = self._listeners.popitem()
                 emit(Failed(request_id, LOST, "lost"))
+
+    def _load_format(self, name: str | None, settings: ModelSettings) -> ChatFormat:
+        return load_chat_format(Path(self.info.path), self.tokenizer, name, self.info.vision, settings.chat_template)

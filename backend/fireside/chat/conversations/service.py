@@ -15,6 +15,7 @@ from fireside.chat.commands import BulkChange, ConversationChange, Fork, NewConv
 from fireside.chat.errors import ConflictError, StorageError
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
+from fireside.chat.models.choosing import Models
 from fireside.chat.projects.prompt import with_project
 from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
 from fireside.chat.records import MAX_NAME, Attachment, Conversation, Draft, Settings
@@ -29,15 +30,14 @@ from fireside.chat.store.transaction import Transaction
 from fireside.chat.tools.prompt import with_tools
 from fireside.picture import Picture
 from fireside.worker.remote import RemoteModel
-from fireside.worker.supervisor import Supervisor
 
 EXACT_COUNT_CHARACTERS = 200_000
 
 
 class ConversationService:
-    def __init__(self, database: Database, supervisor: Supervisor, replies: Replies, prefetcher: Prefetcher) -> None:
+    def __init__(self, database: Database, models: Models, replies: Replies, prefetcher: Prefetcher) -> None:
         self._database = database
-        self._supervisor = supervisor
+        self._models = models
         self._replies = replies
         self._prefetcher = prefetcher
 
@@ -154,11 +154,11 @@ class ConversationService:
             with suppress(StorageError), self._database.write() as db:  # or they go next time
                 uploads.delete_unused(db)
 
-    def purge_cache(self, model: RemoteModel | None = None) -> None:
+    def purge_cache(self) -> None:
         """Delete the cached pages of what is gone for good. That would end an open reply, so those wait for its end."""
         with suppress(StorageError), self._database.read() as db:
             owners = [each for each in conversations.forgotten(db) if not self._replies.open_in(each)]
-            (model or self._supervisor).forget(owners)
+            self._models.forget(owners)
 
     def save_draft(self, person: str, id: str, draft: Draft, base: str | None) -> None:
         with self._database.write() as db:
@@ -174,11 +174,11 @@ class ConversationService:
     def add_picture(self, person: str, name: str, picture: Picture) -> Attachment:
         with self._database.write() as db:
             attachment = Attachment(name, "", picture=pictures.add(db, person, picture))
-        return replace(attachment, tokens=self.count_tokens(Draft("", (attachment,))) or None)
+        return replace(attachment, tokens=self.count_tokens(person, Draft("", (attachment,))) or None)
 
-    def count_tokens(self, draft: Draft) -> int | None:
+    def count_tokens(self, person: str, draft: Draft, conversation: str | None = None) -> int | None:
         """None with no model. For a very long text it is scaled up from the beginning."""
-        model = self._supervisor.state.model
+        model = self._model_of(conversation) if conversation else self._models.peek(person)
         if not model:
             return None
         text = with_attachments(draft.content, draft.attachments)
@@ -190,7 +190,7 @@ class ConversationService:
         return tokens
 
     def exact_prompt(self, person: str, id: str, speaker: str | None, reply: str | None) -> ExactPrompt:
-        model = self._supervisor.state.model
+        model = self._model_of(id)
         if not model:
             raise ConflictError("The prompt depends on the model, and none is ready.")
         with self._database.read() as db:
@@ -212,6 +212,11 @@ class ConversationService:
                 return self.exact_prompt(person, id, shown.speaker, None)
         with self._database.read() as db:
             return prompt_view.with_omissions(db, shown, history, stored.parent if reply else history.state.leaf)
+
+    def _model_of(self, id: str) -> RemoteModel | None:
+        with self._database.read() as db:
+            state = conversations.state(db, id)
+        return self._models.of(state)
 
 
 def _created(db: Transaction, person: str, new: NewConversation) -> Conversation:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from fireside.chat.generation import audiences
+from fireside.chat.models.choosing import Models
 from fireside.chat.prompt.builder import History, Prompt
 from fireside.chat.records import NARRATOR, Audience, Message, View
 from fireside.chat.retrieval.retriever import Retriever
@@ -17,7 +18,6 @@ from fireside.engine_api.messages import Usage
 from fireside.engine_api.settings import Sampling
 from fireside.text.pipeline import Output
 from fireside.worker.remote import RemoteModel
-from fireside.worker.supervisor import Supervisor
 
 Generate = Callable[[Prompt, Sampling, str], Output]  # an answer that fits a Lark expression, with no reasoning
 
@@ -57,11 +57,15 @@ class SpeakerPolicy(Protocol):
 @dataclass(frozen=True)
 class ChatContext:
     database: Database
-    supervisor: Supervisor
+    models: Models
     prompt_builder: Callable[[Database, History, str], History]  # as one person's request sees the stored history
     speakers: SpeakerPolicy
     toolbox: Toolbox
     retriever: Retriever
+
+    def state(self, conversation: str) -> State:
+        with self.database.read() as db:
+            return conversations.state(db, conversation)
 
     def history(
         self, model: RemoteModel, conversation: str, person: str, below: str | None = None, view: View = (NARRATOR,)

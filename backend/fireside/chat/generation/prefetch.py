@@ -56,14 +56,14 @@ class Prefetcher:
 
     def _run(self, viewer: Viewer) -> None:
         while True:
-            model = self._context.supervisor.wait_for_model()
             with self._lock:
                 if not self._asked_again.pop(viewer):
                     return
                 self._asked_again[viewer] = False
             try:
-                if model and not self._replies.open_in(viewer[1]):
-                    with suppress(FiresideError):  # the next reply meets the same trouble, and reports it
+                # The next reply meets the same trouble, and reports it.
+                with suppress(FiresideError), self._context.models.borrow(self._context.state(viewer[1])) as model:
+                    if model and not self._replies.open_in(viewer[1]):
                         self._prepare(viewer, model)
             except BaseException:
                 with self._lock:
@@ -124,14 +124,14 @@ class Prefetcher:
         self.prepare(*viewer)
 
     def _prefetch(self, viewer: Viewer, history: History, prompt: list[int]) -> None:
-        model, state = history.model, history.state
+        state = history.state
         rendered = history.format.prompt(prompt) if history.state.kind == "chat" else RenderedPrompt(prompt)
         generation = history.generate(rendered, Sampling(adapter=history.adapter), viewer[0], Priority.PREFETCH)
         with self._lock:
             self._prefetching[generation] = viewer
         with self._database.read() as db:
             if not conversations.owner_of(db, state.id):  # deleted since it was loaded, and already forgotten once
-                model.forget([state.id])
+                self._context.models.forget([state.id])
 
     def _cancel(self, is_chosen: Callable[[Viewer], bool]) -> None:
         with self._lock:

@@ -32,19 +32,13 @@ class Replies:
 
     def count_queued(self) -> int:
         """Those that the engine has not been given: they wait for the model, or for another in their conversation."""
-        waiting = self.open_in()
-        running = (
-            {reply.conversation: reply.batch for reply in reversed(waiting)}
-            if self._context.supervisor.state.model
-            else {}
-        )
-        return sum(running.get(reply.conversation) != reply.batch for reply in waiting)
+        return sum(reply.is_queued for reply in self.open_in())
 
     def start(self, task: ReplyTask, next_steps: NextSteps) -> Reply:
         """It is written after those that are open in its conversation, but along with the others of its batch."""
         reply = (CallRun if task.message.call else Reply)(self._context, task, self._on_growth, next_steps)
         earlier = [each for each in self.open_in(reply.conversation) if each.batch != reply.batch]
-        self._admission.enter(reply.person, 1, is_stored=True)
+        self._admission.enter(reply.request, is_stored=True)
         with self._lock:
             self._open.append(reply)
         threading.Thread(target=self._run, args=(reply, earlier), name="reply", daemon=True).start()
@@ -69,7 +63,7 @@ class Replies:
         finally:
             with self._lock:
                 self._open.remove(reply)
-            self._admission.leave(reply.person, 1)
+            self._admission.leave(reply.request)
             reply.ended.set()
         self._on_end(reply.person, reply.conversation)
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from fireside.chat.errors import OWN_FAULT, NotFoundError, StorageError
 from fireside.chat.generation import audiences, tokens
 from fireside.chat.generation.context import ChatContext, Round
+from fireside.chat.generation.requests import Request
 from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt
 from fireside.chat.prompt.direction import with_direction, with_room_for
 from fireside.chat.prompt.sources import with_sources
@@ -81,6 +82,8 @@ class Reply:
         self.reasoning_seconds = task.message.reasoning_seconds
         self.delay: Waiting | PrefillProgress | None = None  # why there is no more text yet
         self.unsaved: Message | None = None  # how it ended, while the disk refuses that
+        self.is_queued = not task.message.call  # behind another in its conversation, or for its model
+        self.request = Request(task.person, stop=self.stop)
         self.stopping, self.ended = threading.Event(), threading.Event()
         self._context, self._task, self._message = context, task, task.message
         self._on_growth, self._next = partial(on_growth, task.conversation), next_steps
@@ -100,13 +103,14 @@ class Reply:
         error = None
         try:
             self._wait_for(earlier)
-            model = self._context.supervisor.wait_for_model(self.stopping)
-            if self.stopping.is_set():
-                status = "stopped"
-            elif model:
-                status = self._take_turn(model)
-            else:
-                status, error = "interrupted", self._context.supervisor.state.error
+            with self._context.models.hold(self._context.state(self.conversation), self.stopping) as model:
+                self.is_queued = False
+                if self.stopping.is_set():
+                    status = "stopped"
+                elif model:
+                    status = self._take_turn(model)
+                else:
+                    status, error = "interrupted", self._context.models.error()
         except FiresideError as failure:
             is_lost = isinstance(failure, GenerationError) and failure.fault == "lost"
             status, error = ("interrupted", None) if is_lost else ("failed", str(failure))
@@ -209,7 +213,8 @@ class Reply:
 
     def _has_shrunk(self, model: RemoteModel, context: int) -> bool:
         """Whether a prompt for that context was made just before word of a smaller one came."""
-        return self._context.supervisor.wait_for_model(self.stopping) is model and model.info.context < context
+        model.sized.wait()
+        return model.info.context < context
 
     def _history(self, model: RemoteModel) -> History:
         view = self._context.view_of(self.conversation, self.person, self._message)
@@ -246,6 +251,7 @@ class Reply:
 
     def _start(self, history: History, prompt: RenderedPrompt, sampling: Sampling) -> Generation:
         self._generation = history.generate(prompt, sampling, self.person, Priority.INTERACTIVE)
+        self.request.follow(self._generation, history.model.info.name)
         if self.stopping.is_set():
             self._generation.cancel()
         return self._generation
@@ -286,6 +292,7 @@ class Reply:
 
     def _finish(self, ending: Message) -> None:
         """Keep trying while the disk is full, since the text is nowhere else."""
+        self.request.error = ending.status if ending.status in ("failed", "interrupted") else None
         while True:
             try:
                 self._save(ending)

@@ -28,7 +28,7 @@ from fireside.text import messages as text_messages
 class Turns:
     def __init__(self, context: ChatContext, replies: Replies, prefetcher: Prefetcher) -> None:
         self._context = context
-        self._database, self._supervisor, self._speakers = context.database, context.supervisor, context.speakers
+        self._database, self._models, self._speakers = context.database, context.models, context.speakers
         self._replies = replies
         self._prefetcher = prefetcher
         self._in_order = threading.Lock()  # replies start in the order in which they were stored
@@ -64,7 +64,7 @@ class Turns:
             raise OptionError("A notepad takes no `direction` and no `versions`.")
         if new.versions > 1 and (new.turns or 1) > 1:
             raise OptionError("`versions` are of one turn. Ask for them or for several `turns`.")
-        self._require_model()
+        self._models.require(state)
         cursor = None if new.before is None else Cursor(new.before, new.after)
         if replaced or cursor:
             self._replies.stop(conversation)
@@ -104,11 +104,11 @@ class Turns:
         return self._stored(person, conversation, new.id)
 
     def resume(self, person: str, conversation: str, id: str) -> Message:
-        self._require_model()
         with self._in_order:
             with self._database.write() as db:
                 message = messages.get(db, conversation, id)
                 state = conversations.state(db, conversation)
+                self._models.require(state)
                 if not (message.role == "assistant" or (message.model and state.scene)) or state.kind != "chat":
                     raise ConflictError("Only the model's own messages in a chat can be continued.")
                 if message.status == "writing":
@@ -139,7 +139,7 @@ class Turns:
         with self._in_order:
             with self._database.write() as db:
                 state, task = conversations.state(db, conversation), None
-                if state.answers == "round" and self._supervisor.state.phase != "none":
+                if state.answers == "round" and self._models.can_answer(state):
                     task = self._add_due_reply(
                         db, state.owner, state, secrets.token_urlsafe(12), Audience(absent=state.away)
                     )
@@ -186,7 +186,7 @@ class Turns:
             content=new.content,
             reasoning=template.reasoning,
             reasoning_seconds=template.reasoning_seconds,
-            attachments=self._context.retriever.fit(person, attachments, self._supervisor.state.model),
+            attachments=self._context.retriever.fit(person, attachments, self._models.of(state)),
             sources=template.sources,
             created=time.time(),
         )
@@ -195,8 +195,8 @@ class Turns:
         if not (message.content.strip() or message.attachments):
             raise OptionError("The message is empty. Write something, or attach a file.")
         if new.reply:
-            self._require_model()
-        model, known = self._supervisor.state.model, [each.picture for each in template.attachments]
+            self._models.require(state)
+        model, known = self._models.of(state), [each.picture for each in template.attachments]
         if model and not model.info.vision and any(each.picture not in (*known, UNSET) for each in message.attachments):
             raise PictureError(TEXT_ONLY)
         self._require_room(person, state, message.content, message.attachments)
@@ -238,13 +238,9 @@ class Turns:
             content = messages.get(db, state.id, replaced.id).content
             return tokens.branch(messages.tokens(db, state.id, replaced.id), content, new.token.index, new.token.id)
 
-    def _require_model(self) -> None:
-        if self._supervisor.state.phase == "none":
-            raise ConflictError("No model is loaded. Choose one under Models.")
-
     def _require_room(self, person: str, state: State, text: str, files: Attachments = ()) -> None:
         """Raise ContextLengthError if these cannot fit even alone. While a model loads there is no telling."""
-        if (text or files) and (model := self._supervisor.state.model):
+        if (text or files) and (model := self._models.of(state)):
             history = self._context.prompt_builder(self._database, History(model, state, []), person)
             message = text_messages.Message("user", with_attachments(text, files))
             history.plus(with_pictures(self._database, model, message, files)).prompt()

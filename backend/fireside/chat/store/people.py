@@ -33,6 +33,10 @@ def get(db: Transaction, id: str) -> Person:
     return Person(*row)
 
 
+def is_administrator(db: Transaction, id: str) -> bool:
+    return bool(db.one("SELECT role = 'administrator' FROM people WHERE id = ?", id))
+
+
 def is_managed(db: Transaction, id: str) -> bool:
     return bool(db.one("SELECT role = 'managed' FROM people WHERE id = ?", id))
 

@@ -1,12 +1,9 @@
-"""Presets, and the options that each model was last loaded with."""
-
-import time
+"""Presets."""
 
 import msgspec
 
 from fireside.chat.records import Preset, Settings
 from fireside.chat.store.transaction import Transaction, to_json
-from fireside.options import ModelOptions
 
 
 def presets(db: Transaction, person: str) -> list[Preset]:
@@ -21,13 +18,3 @@ def save_preset(db: Transaction, person: str, preset: Preset) -> None:
 
 def delete_preset(db: Transaction, person: str, id: str) -> None:
     db.execute("DELETE FROM presets WHERE owner = ? AND id = ?", (person, id))
-
-
-def models(db: Transaction) -> dict[str, ModelOptions]:
-    """Every model that has been loaded, the latest first."""
-    rows = db.execute("SELECT model, options FROM models ORDER BY used DESC")
-    return {model: msgspec.json.decode(options, type=ModelOptions) for model, options in rows}
-
-
-def remember_model(db: Transaction, model: str, options: ModelOptions) -> None:
-    db.execute("INSERT OR REPLACE INTO models VALUES (?, ?, ?)", (model, to_json(options), time.time()))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from fireside.chat.generation.requests import Request
 from fireside.errors import FiresideError
 from fireside.server.errors import error_body
 from fireside.text.grammar import SchemaError
@@ -40,6 +41,15 @@ def renaming(names: Mapping[str, str]) -> Iterator[None]:
 
 def unavailable(message: str) -> ApiError:
     return ApiError(message, code="unavailable", status=503)
+
+
+def stopped(call: Request) -> ApiError:
+    """Clients try again after any 5xx, 408, 409 or 429, and a cancelled call is to stay so."""
+    if call.is_cancelled:
+        return ApiError("An administrator cancelled this request.", code="cancelled", status=499)
+    if call.abandoned.is_set():
+        return ApiError("The client hung up.", code="hung_up", status=499)
+    return unavailable("The model stopped before it had finished. Try again.")
 
 
 def too_long(param: str, context: int, tokens: int | None = None) -> ApiError:

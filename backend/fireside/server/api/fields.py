@@ -27,9 +27,10 @@ class GenerationOptions(Constraints, frozen=True, kw_only=True):
     # To ignore one of these fields would be to give another answer than the one asked for. Each has its mend.
     unsupported: ClassVar[Mapping[str, str]] = {"structural_tag": "Use tools, or a grammar."}
 
-    model: Annotated[str, Meta(description="Any name reaches the loaded model.")] = ""
+    model: Annotated[str, Meta(description="One of /v1/models. Any other name reaches the current model.")] = ""
     stream: bool = False
     store: Annotated[bool, Meta(description="With false, nothing of the request is written to disk.")] = True
+    return_prompt_text: Annotated[bool, Meta(description="Adds the rendered prompt to the answer.")] = False
 
 
 Request = TypeVar("Request", bound=GenerationOptions)

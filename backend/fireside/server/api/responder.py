@@ -1,20 +1,21 @@
 """Writes one request's generation as an answer, or as a stream of server-sent events."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from fireside.chat.generation.requests import Request
 from fireside.engine_api.messages import PrefillProgress, Usage, Waiting
 from fireside.engine_api.settings import Sampling
-from fireside.server.api.errors import ApiError, unavailable
+from fireside.server.api.errors import ApiError, stopped
 from fireside.text.output_parser import Delta
 from fireside.text.pipeline import Done, Generation, GenerationError, Output
 from fireside.text.prompt import RenderedPrompt
 
 QUIET_SECONDS = 15  # after which a stream sends a comment, so that no proxy takes it for dead
 
-_STOPPED = "The model stopped before it had finished. Try again."
+_OBJECT = b"data: {"
 
 
 class Adapter(ABC):
@@ -49,13 +50,25 @@ class Adapter(ABC):
 
 
 class Responder:
-    def __init__(self, adapter: Adapter, generation: Generation, on_reply: Callable[[Usage], None]) -> None:
-        self._adapter, self._generation, self._on_reply = adapter, generation, on_reply
+    def __init__(
+        self,
+        adapter: Adapter,
+        generation: Generation,
+        call: Request,
+        on_reply: Callable[[Usage], None],
+        extra: Mapping[str, object],
+    ) -> None:
+        """`extra` fields join the answer, or a stream's first event."""
+        self._adapter, self._generation, self._call, self._on_reply = adapter, generation, call, on_reply
+        self._extra = extra
 
     def whole(self) -> object:
         for _ in self._progress():
             pass
-        return self._adapter.whole(self._generation.outputs)
+        whole = self._adapter.whole(self._generation.outputs)
+        if isinstance(whole, list):  # llama.cpp's several answers, each with its prompt
+            return whole
+        return msgspec.to_builtins(whole) | self._extra if self._extra else whole
 
     def stream(self) -> Iterator[bytes]:
         """Raises if the engine refuses the request, while the status can still say so."""
@@ -68,9 +81,16 @@ class Responder:
                 yield from progress
                 yield self._adapter.end(self._generation.outputs)
             except ApiError as error:
+                self._call.error = error.body.error.code
                 yield self._adapter.fail(error)
 
-        return filter(None, events())
+        return map(self._with_extra, filter(None, events()))
+
+    def _with_extra(self, events: bytes) -> bytes:
+        if not self._extra or _OBJECT not in events:
+            return events
+        fields, self._extra = msgspec.json.encode(self._extra)[1:-1], {}
+        return events.replace(_OBJECT, _OBJECT + fields + b",", 1)
 
     def _progress(self) -> Iterator[bytes]:
         """Events, or comments on why there are none yet."""
@@ -88,12 +108,12 @@ class Responder:
                             yield self._adapter.add(event, generation.outputs[event.choice])
                         case Done(choice, output):
                             if output.finish_reason == "cancelled":
-                                raise unavailable(_STOPPED)
+                                raise stopped(self._call)
                             self._on_reply(output.usage)
                             yield self._adapter.finish(choice, output)
         except GenerationError as error:
             faults = {"request": ApiError(str(error)), "engine": ApiError(str(error), code="internal", status=500)}
-            raise faults.get(error.fault, unavailable(_STOPPED)) from None
+            raise faults.get(error.fault, stopped(self._call)) from None
 
 
 def server_event(data: object, name: str | None = None) -> bytes:

@@ -9,17 +9,17 @@ from flask.blueprints import BlueprintSetupState
 
 from fireside.chat.generation.admission import RETRY_SECONDS
 from fireside.engine_api.messages import API_PREFIX
-from fireside.server.api.errors import ApiError, unavailable
+from fireside.server.api.errors import ApiError
 from fireside.server.api.fields import GenerationOptions
 from fireside.server.api.generated_ids import GeneratedIds
 from fireside.server.api.metrics import Metrics
+from fireside.server.api.queueing import enter_queue, leave_queue
 from fireside.server.api.responder import Adapter, Responder
 from fireside.server.calls import answer, caller, person, services
 from fireside.server.errors import error_response
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 from fireside.server.services import Services
-from fireside.server.transport.relay import ending
 from fireside.server.transport.site import is_api
 from fireside.text.pipeline import Generation
 from fireside.worker.remote import RemoteModel
@@ -41,18 +41,12 @@ def api_routes(name: str) -> Routes:
     routes.record_once(_open)
     routes.register_error_handler(ApiError, _refuse)
     routes.after_request(_count)
+    routes.after_request(leave_queue)
     return routes
 
 
 def api_state() -> ApiState:
     return cast(ApiState, current_app.extensions[__name__])
-
-
-def loaded_model() -> RemoteModel:
-    state = services().supervisor.state
-    if state.model:
-        return state.model
-    raise unavailable("The model is loading. Try again soon." if state.choice else "No model is loaded. Load one.")
 
 
 def owner() -> str:
@@ -61,16 +55,9 @@ def owner() -> str:
     return API_PREFIX + (credential.id if credential and credential.kind == "key" else person())
 
 
-def enter_queue(places: int = 1) -> None:
-    """They are held until the answer is sent."""
-    admission, who = services().admission, person()
-    admission.enter(who, places)
-    ending().add_done_callback(lambda _: admission.leave(who, places))
-
-
 def serve(model: RemoteModel, options: GenerationOptions, adapt: Callable[[], Adapter], replies: int = 1) -> Response:
-    """The place in the queue is taken first, so that a flood costs no prompts."""
-    enter_queue(replies)
+    """`model` is the one that `held_model` gave."""
+    services().admission.widen(call := enter_queue(), replies)
     adapter = adapt()
     generation = Generation(
         model,
@@ -80,15 +67,22 @@ def serve(model: RemoteModel, options: GenerationOptions, adapt: Callable[[], Ad
         prefill_only=adapter.prefill_only,
         prompt_logprobs=adapter.prompt_logprobs,
         user=person(),
+        from_api=True,
         cache_salt=person(),
         owner=owner(),
         cache_ttl=CACHE_SECONDS if options.store else 0,
     )
-    ending().add_done_callback(lambda _: generation.abort())
-    responder = Responder(adapter, generation, api_state().metrics.note_reply)
+    call.follow(generation, model.info.name)
+    extra = {"prompt_text": _prompt_text(model, adapter)} if options.return_prompt_text else {}
+    responder = Responder(adapter, generation, call, api_state().metrics.note_reply, extra)
     if not options.stream:
         return answer(responder.whole())
     return Response(responder.stream(), mimetype="text/event-stream", headers={"X-Accel-Buffering": "no"})  # for nginx
+
+
+def _prompt_text(model: RemoteModel, adapter: Adapter) -> str | list[str]:
+    texts = [model.tokenizer.spelled(prompt.token_ids).decode(errors="replace") for prompt in adapter.prompts]
+    return texts if len(texts) > 1 else texts[0]
 
 
 def _open(setup: BlueprintSetupState) -> None:

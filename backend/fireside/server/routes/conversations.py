@@ -136,14 +136,18 @@ def fork(conversation: str, body: Fork) -> Conversation:
 def show_draft(conversation: str) -> SavedDraft:
     with services().database.read() as db:
         draft = conversations.draft(db, person(), conversation)
-    return SavedDraft(**asdict(draft), tokens=services().conversations.count_tokens(draft), version=draft.digest())
+    return SavedDraft(
+        **asdict(draft),
+        tokens=services().conversations.count_tokens(person(), draft, conversation),
+        version=draft.digest(),
+    )
 
 
 @routes.on("PUT /conversations/<conversation>/draft", Who.PLAYER)
 def save_draft(conversation: str, body: DraftChange) -> DraftSaved:
     draft = Draft(body.content, body.attachments)
     services().conversations.save_draft(person(), conversation, draft, body.base)
-    return DraftSaved(services().conversations.count_tokens(draft), draft.digest())
+    return DraftSaved(services().conversations.count_tokens(person(), draft, conversation), draft.digest())
 
 
 @routes.on("GET /conversations/<conversation>/prompt", Who.OWNER)

@@ -37,8 +37,8 @@ def read_attachment(query: Attached, body: bytes) -> Attachment:
     if is_picture(body):
         return services().conversations.add_picture(person(), name, read_picture(body, name))
     text = document_text(name, body)
-    whole = Attachment(name, text, services().conversations.count_tokens(Draft(text)))
-    return services().retriever.fit(person(), [whole], services().supervisor.state.model)[0]
+    whole = Attachment(name, text, services().conversations.count_tokens(person(), Draft(text)))
+    return services().retriever.fit(person(), [whole], services().models.peek(person()))[0]
 
 
 @routes.on("POST /import", Who.UNMANAGED)

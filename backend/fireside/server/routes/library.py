@@ -114,7 +114,7 @@ def download(collection: Collection, id: str, query: ItemQuery) -> File:
 
 @routes.on("POST /tokens", Who.PERSON)
 def count_tokens(body: Texts) -> Counts:
-    counts = [services().conversations.count_tokens(Draft(text)) for text in body.texts]
+    counts = [services().conversations.count_tokens(person(), Draft(text)) for text in body.texts]
     return Counts(None if None in counts else cast(list[int], counts))
 
 

@@ -6,21 +6,36 @@ from flask import Response
 from msgspec import Meta
 
 from fireside.chat.commands import Command
+from fireside.chat.models.choosing import NamedModel
+from fireside.chat.models.saved import full_name
+from fireside.chat.store.models import ModelUsers
 from fireside.engine_api.settings import SettingField, describe_settings
-from fireside.server.calls import answer, services
-from fireside.server.models import ListedModel, Status, full_name
+from fireside.server.calls import answer, person, services
+from fireside.server.models import ListedModel, ModelProfile, Status
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
+from fireside.worker.choice import ModelSettings
 
 routes = Routes("models")
 
-
-class NamedModel(Command, frozen=True):
-    model: Annotated[str, Meta(pattern=r"^[^\x00]{1,4096}$")]
+ModelId = Annotated[str, Meta(pattern=r"^[^\x00]{1,4096}$")]
 
 
-class ChosenModel(NamedModel, frozen=True):
+class OneModel(Command, frozen=True):
+    model: ModelId
+
+
+class AnyModel(Command, frozen=True):
+    model: ModelId | None = None
+
+
+class ChosenModel(OneModel, frozen=True):
     options: dict[str, Any] | None = None
+
+
+class ProfileChange(ChosenModel, frozen=True):
+    settings: ModelSettings | None = None
+    users: ModelUsers | None = None
 
 
 @routes.on("GET /health", Who.ANYONE)
@@ -31,7 +46,7 @@ def health() -> Response:
 
 @routes.on("GET /api/status", Who.PERSON)
 def status() -> Status:
-    return services().models.status()
+    return services().model_manager.status()
 
 
 @routes.on("GET /api/sampling", Who.PERSON)
@@ -41,34 +56,51 @@ def sampling_fields() -> list[SettingField]:
 
 @routes.on("GET /api/models", Who.ADMINISTRATOR)
 def listed() -> list[ListedModel]:
-    return services().models.listed()
+    return services().model_manager.listed()
+
+
+@routes.on("GET /api/model-choices", Who.PERSON)
+def choices() -> list[NamedModel]:
+    return services().models.usable(person())
+
+
+@routes.on("GET /api/model-profile", Who.ADMINISTRATOR)
+def show_profile(query: OneModel) -> ModelProfile:
+    return services().model_manager.profile(query.model)
+
+
+@routes.on("PATCH /api/model-profile", Who.ADMINISTRATOR)
+def change_profile(body: ProfileChange) -> ModelProfile:
+    services().model_manager.change(body.model, body.options, body.settings, body.users)
+    services().notifier.people_changed()
+    return services().model_manager.profile(body.model)
 
 
 @routes.on("PUT /api/model", Who.ADMINISTRATOR, 202)
 def load(body: ChosenModel) -> Status:
-    services().models.load(body.model, body.options)
-    return services().models.status()
+    services().model_manager.load(body.model, body.options)
+    return services().model_manager.status()
 
 
 @routes.on("DELETE /api/model", Who.ADMINISTRATOR)
-def unload() -> Status:
-    services().supervisor.unload()
-    return services().models.status()
+def unload(query: AnyModel) -> Status:
+    services().supervisor.unload(query.model and full_name(query.model))
+    return services().model_manager.status()
 
 
 @routes.on("DELETE /api/model/switch", Who.ADMINISTRATOR)
 def cancel_switch() -> Status:
     services().supervisor.cancel_switch()
-    return services().models.status()
+    return services().model_manager.status()
 
 
 @routes.on("POST /api/downloads", Who.ADMINISTRATOR, 202)
-def download(body: NamedModel) -> Status:
+def download(body: OneModel) -> Status:
     services().downloads.start(full_name(body.model))
-    return services().models.status()
+    return services().model_manager.status()
 
 
 @routes.on("DELETE /api/downloads", Who.ADMINISTRATOR)
-def cancel_download(query: NamedModel) -> Status:
+def cancel_download(query: OneModel) -> Status:
     services().downloads.cancel(query.model)
-    return services().models.status()
+    return services().model_manager.status()

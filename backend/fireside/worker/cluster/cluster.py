@@ -15,7 +15,7 @@ from ray.util.placement_group import PlacementGroup
 
 from fireside.engine.kv_cache.page_files import PageFiles
 from fireside.engine.limits import check_tokens
-from fireside.engine_api.messages import Event, Failed, GenerationRequest, ReplicaStatus, Status
+from fireside.engine_api.messages import Event, Failed, GenerationRequest, ReplicaStatus, Status, add_up
 from fireside.errors import CLOSED, FiresideError, ModelError
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions
@@ -109,8 +109,7 @@ class Cluster:
         with self._lock:
             alive = self._alive()
             parts = [slot.earlier for slot in self._slots] + [replica.status for replica in alive]
-            sums = {name: sum(getattr(part, name) for part in parts) for name in Status.__struct_fields__[:-1]}
-            return Status(**sums, replicas=tuple(map(_status_of, self._slots)))
+            return replace(add_up(parts), replicas=tuple(map(_status_of, self._slots)))
 
     def forget(self, *conversations: str) -> None:
         with self._lock:

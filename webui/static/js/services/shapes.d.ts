@@ -40,6 +40,7 @@ export interface SamplingField {
 }
 
 export interface Settings {
+  model: string | null;
   system_prompt: string;
   pin_system: boolean;
   summarize: boolean;

@@ -16,6 +16,7 @@ const ALTERNATIVES = 8;
 
 /** @type {Values} */
 export const DEFAULT_SETTINGS = {
+  model: null,
   system_prompt: "",
   pin_system: true,
   summarize: false,

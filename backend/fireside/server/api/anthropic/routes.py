@@ -11,7 +11,8 @@ from fireside.server.api.anthropic.requests import CHAT_FIELDS, MessagesRequest,
 from fireside.server.api.errors import MAX_COUNTED_TOKENS, ApiError, renaming, too_long_to_count
 from fireside.server.api.fields import read
 from fireside.server.api.openai.chat_turn import ChatTurn
-from fireside.server.api.serving import api_routes, enter_queue, loaded_model, serve
+from fireside.server.api.queueing import described_model, held_model
+from fireside.server.api.serving import api_routes, serve
 from fireside.server.calls import answer, json_body
 from fireside.server.routes.description import Operation
 from fireside.worker.remote import RemoteModel
@@ -31,16 +32,15 @@ OPERATIONS = [
 
 @routes.post("/v1/messages")
 def create() -> Response:
-    model = loaded_model()
+    model = held_model()
     body, sampling = read(json_body(), MessagesRequest, model.sampling)
     return serve(model, body, lambda: MessagesAdapter(_turn(body, sampling, model)))
 
 
 @routes.post("/v1/messages/count_tokens")
 def count_tokens() -> Response:
-    model = loaded_model()
+    model = described_model()
     body, sampling = read(json_body(), MessagesRequest, model.sampling)
-    enter_queue()
     try:
         turn = _turn(body, sampling, model, MAX_COUNTED_TOKENS + 1)
     except ApiError as error:

@@ -7,8 +7,9 @@ from fireside.server.api.errors import MAX_COUNTED_TOKENS, too_long_to_count
 from fireside.server.api.fields import converted, without_nulls
 from fireside.server.api.llama_cpp.adapter import LlamaAdapter
 from fireside.server.api.llama_cpp.requests import DetokenizeRequest, TokenizeRequest, read_completion
+from fireside.server.api.queueing import described_model, held_model
 from fireside.server.api.raw_prompts import listed
-from fireside.server.api.serving import api_routes, enter_queue, loaded_model, serve
+from fireside.server.api.serving import api_routes, serve
 from fireside.server.calls import answer, json_body
 from fireside.worker.remote import RemoteModel
 
@@ -17,15 +18,14 @@ routes = api_routes("llama_cpp")
 
 @routes.post("/completion")
 def complete() -> Response:
-    model = loaded_model()
+    model = held_model()
     body, sampling = read_completion(json_body(), model)
     return serve(model, body, lambda: LlamaAdapter(body, sampling, model), body.n * len(listed(body.prompt, body.n)))
 
 
 @routes.post("/tokenize")
 def tokenize() -> Response:
-    tokenizer, body = loaded_model().tokenizer, converted(without_nulls(json_body()), TokenizeRequest)
-    enter_queue()
+    tokenizer, body = described_model().tokenizer, converted(without_nulls(json_body()), TokenizeRequest)
     text, add_bos = (body.content, body.add_special) if body.prompt is None else (body.prompt, body.add_special_tokens)
     if tokenizer.count(text, MAX_COUNTED_TOKENS) > MAX_COUNTED_TOKENS:
         raise too_long_to_count("content" if body.prompt is None else "prompt")
@@ -36,20 +36,19 @@ def tokenize() -> Response:
 
 @routes.post("/detokenize")
 def detokenize() -> Response:
-    tokenizer, body = loaded_model().tokenizer, converted(without_nulls(json_body()), DetokenizeRequest)
-    enter_queue()
+    tokenizer, body = described_model().tokenizer, converted(without_nulls(json_body()), DetokenizeRequest)
     text = tokenizer.spelled(body.tokens).decode(errors="replace")
     return answer({"content": text, "prompt": text})
 
 
 @routes.get("/tokenizer_info")
 def tokenizer_info() -> Response:
-    return answer(_tokenizer_info(loaded_model()))
+    return answer(_tokenizer_info(described_model()))
 
 
 @routes.get("/props")
 def properties() -> Response:
-    info = (model := loaded_model()).info
+    info = (model := described_model()).info
     return answer(
         {
             "default_generation_settings": {"n_ctx": info.context},

@@ -119,7 +119,7 @@ class Answer(Struct, Generic[Choice]):
 class Model(Struct, tag_field="object", tag="model"):
     id: str
     created: int
-    max_model_len: int
+    max_model_len: int | None  # known once it has been loaded
     owned_by: str = "fireside"
 
 

@@ -2,6 +2,7 @@
 
 from flask import Response
 
+from fireside.chat.models.choosing import NamedModel
 from fireside.server.api.fields import converted, read, without_nulls
 from fireside.server.api.openai.answers import Answer, ChatChoice, ChunkChoice, Model, Models, TextChoice
 from fireside.server.api.openai.chat import ChatAdapter
@@ -9,8 +10,9 @@ from fireside.server.api.openai.chat_turn import ChatTurn
 from fireside.server.api.openai.completions import CompletionAdapter
 from fireside.server.api.openai.embeddings import EmbeddingRequest, Embeddings, embed
 from fireside.server.api.openai.requests import ChatRequest, CompletionRequest
+from fireside.server.api.queueing import described_model, enter_queue, held_model
 from fireside.server.api.raw_prompts import listed
-from fireside.server.api.serving import api_routes, api_state, loaded_model, serve
+from fireside.server.api.serving import api_routes, api_state, serve
 from fireside.server.calls import answer, json_body, person, services
 from fireside.server.routes.description import Operation
 
@@ -27,36 +29,40 @@ OPERATIONS = [
 
 @routes.get("/v1/models")
 def list_models() -> Response:
-    return answer(Models([] if services().supervisor.state.phase == "none" else [_listing()]))
+    return answer(Models([*map(_listing, services().models.usable(person()))]))
 
 
 @routes.get("/v1/models/<path:name>")
 def get_model(name: str) -> Response:
-    return answer(_listing())
+    models = services().models
+    if (found := models.find(name)) and models.may_use(person(), found):
+        return answer(_listing(found))
+    info = described_model().info
+    return answer(Model(info.name, api_state().opened, info.context))
 
 
 @routes.post("/v1/chat/completions")
 def chat() -> Response:
-    model = loaded_model()
+    model = held_model()
     body, sampling = read(json_body(), ChatRequest, model.sampling)
     return serve(model, body, lambda: ChatAdapter(body, ChatTurn(body, sampling, model)), body.n)
 
 
 @routes.post("/v1/embeddings")
 def embeddings() -> Response:
-    with services().admission.reserved(person()):
-        return answer(embed(services().embedder, converted(without_nulls(json_body()), EmbeddingRequest)))
+    enter_queue()
+    return answer(embed(services().embedder, converted(without_nulls(json_body()), EmbeddingRequest)))
 
 
 @routes.post("/v1/completions")
 def complete() -> Response:
-    model = loaded_model()
+    model = held_model()
     body, sampling = read(json_body(), CompletionRequest, model.sampling)
     return serve(
         model, body, lambda: CompletionAdapter(body, sampling, model), body.n * len(listed(body.prompt, body.n))
     )
 
 
-def _listing() -> Model:
-    info = loaded_model().info
-    return Model(info.name, api_state().opened, info.context)
+def _listing(named: NamedModel) -> Model:
+    known = services().supervisor.state.models.get(named.model)
+    return Model(named.name, api_state().opened, known.model.info.context if known and known.model else None)

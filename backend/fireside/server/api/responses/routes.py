@@ -8,11 +8,12 @@ from flask import Response, current_app
 from fireside.server.api.errors import renaming
 from fireside.server.api.fields import read
 from fireside.server.api.openai.chat_turn import ChatTurn
+from fireside.server.api.queueing import held_model
 from fireside.server.api.responses.adapter import ResponseAdapter
 from fireside.server.api.responses.answers import ModelResponse
 from fireside.server.api.responses.history import ResponseHistory
 from fireside.server.api.responses.requests import CHAT_FIELDS, ResponseRequest, as_chat
-from fireside.server.api.serving import CACHE_SECONDS, api_routes, loaded_model, owner, serve
+from fireside.server.api.serving import CACHE_SECONDS, api_routes, owner, serve
 from fireside.server.calls import answer, json_body, person
 from fireside.server.routes.description import Operation
 
@@ -28,7 +29,7 @@ OPERATIONS = [
 
 @routes.post("/v1/responses")
 def create() -> Response:
-    model = loaded_model()
+    model = held_model()
     body, sampling = read(json_body(), ResponseRequest, model.sampling)
 
     def adapt() -> ResponseAdapter:

@@ -13,10 +13,10 @@ import { Choice } from "../ui/fields.js";
 const DEFAULTS = { id: "", name: "The model’s defaults", settings: DEFAULT_SETTINGS };
 
 /**
- * The same text for the same settings, whatever the order of their keys. `logprobs` follows a switch of its own.
+ * The same text for the same settings, whatever the order of their keys. `logprobs` and the model have their own controls.
  * @param {Values} values
  */
-const fingerprint = ({ sampling: { logprobs: _, ...sampling }, ...rest }) =>
+const fingerprint = ({ sampling: { logprobs: _, ...sampling }, model: _model, ...rest }) =>
   JSON.stringify([rest, sampling].map((part) => Object.entries(part).sort()));
 
 /** @param {{ settings: Settings }} props */
@@ -27,7 +27,7 @@ export function Presets({ settings }) {
   const match = [...presets.value, DEFAULTS].find((preset) => fingerprint(preset.settings) === fingerprint(current));
   const choices = [DEFAULTS, ...presets.value].map((preset) => [preset, preset.name]);
   const apply = (/** @type {Preset} */ preset) => {
-    settings.change(preset.settings);
+    settings.change({ ...preset.settings, model: current.model });
     if (!match) notify({ text: "Your settings were replaced.", undo: () => settings.change(current) });
   };
   const hint = html`Settings hold for this conversation only.${" "}
@@ -39,7 +39,7 @@ export function Presets({ settings }) {
     ${
       naming &&
       html`<${AskName} title="Save as a preset" name="" onClose=${() => setNaming(false)}
-        onSave=${(/** @type {string} */ name) => savePreset(name, current)} />`
+        onSave=${(/** @type {string} */ name) => savePreset(name, { ...current, model: null })} />`
     }
   `;
 }

@@ -1,0 +1,1 @@
+"""Models by name: which there are, what each remembers, and who may use it."""
