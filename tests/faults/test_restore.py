@@ -134,6 +134,7 @@ def test_what_was_revoked_stays_revoked_even_if_the_database_is_gone(tmp_path, t
         backup = backups.make(DataFolder(tmp_path), "manual")
         api.delete(f"/passes/{revoked['id']}")
         api.delete(f"/people/{ben.id}")
+        house.appoint(ann, "administrator")
         ann.api.put("/password", {"old": PASSWORD, "new": "another one"})
         house.stop()
         (tmp_path / "fireside.db").unlink()
@@ -143,6 +144,7 @@ def test_what_was_revoked_stays_revoked_even_if_the_database_is_gone(tmp_path, t
         assert [house.sign_in(*each).ok for each in (["Ben"], ["Ann"], ["Ann", "another one"])] == [False, False, True]
         assert requests.get(f"{house.url}/api/people", headers=phone.api.headers).status_code == 401
         assert not house.join(invitation, "Cy").ok
+        assert ann.api.get("/account")["role"] == "administrator"
     assert titles(tmp_path / "fireside.db") == ["Ann's"]
 
 

@@ -202,7 +202,7 @@ def test_the_owner_invites_signs_a_device_out_and_removes_a_person(house, visit)
     expect(cleo.page.get_by_text("yours alone until you share it")).to_be_attached()
     expect(cleo.box).to_have_value("Unsent")
 
-    olive.button("Remove", card).click()
+    olive.choose("Remove", "Options for Cleo")
     olive.button("Remove", olive.dialog).click()
     enter(cleo, "Olive", "Sign in")
     expect(cleo.box).to_have_value("")

@@ -22,6 +22,7 @@ from tests.support.client import Chat, Tab, new_id
 
 C = "/api/conversations/<conversation>"
 PUBLIC = {"GET /health", "GET /api/session", "POST /api/session", "POST /api/people", "POST /api/link-checks"}
+PUBLIC |= {"POST /api/password"}
 CHANGES_BY_READERS = {f"PATCH {C}", f"POST {C}/forks", f"POST {C}/leave"}  # test_rooms tries each field of the PATCH
 API_AT_THE_ROOT = {"GET /metrics", "GET /props", "GET /tokenizer_info"}
 API_AT_THE_ROOT |= {"POST /completion", "POST /tokenize", "POST /detokenize"}
@@ -146,7 +147,8 @@ def test_each_role_is_refused_just_what_is_declared(house, declared, role, is_no
     if role == "administrator":  # it would be obeyed, and other tests share the server
         spared |= {route for route, who in declared.items() if Who.ADMINISTRATOR in who and route[:3] != "GET"}
     tried = sorted(set(declared) - spared, key=lambda route: (route == f"DELETE {C}", route))
-    statuses = {route: call(house, route, guest.api.headers, conversation=own.id).status_code for route in tried}
+    ids = {"conversation": own.id, "id": new_id()}
+    statuses = {route: call(house, route, guest.api.headers, **ids).status_code for route in tried}
     assert {route for route in tried if statuses[route] == 403} == {each for each in tried if declared[each] & is_not}
     assert 500 not in statuses.values()
 

@@ -4,6 +4,7 @@ import re
 import secrets
 from functools import cached_property
 
+from tests.support.client import Chat, new_id
 from tests.support.server import Api, Server, wait_for
 
 HOST = "hearth.test"
@@ -70,3 +71,15 @@ class House(Server):
 
     def sign_in(self, name, password=PASSWORD, **options):
         return self.api.call("POST", "/session", {"name": name, "password": password}, **options)
+
+
+def offered_card(person, **fields):
+    id = person.api.put(f"/characters/{new_id()}", {"name": "Bo", **fields})["id"]
+    person.api.put(f"/offers/character/{id}")
+    return id
+
+
+def scene_with(person, character, **fields):
+    chat = Chat(person)
+    chat.change(scene={"cast": [{"character": character}], **fields})
+    return chat

@@ -212,6 +212,8 @@ def test_the_owner_chooses_who_may_use_a_server_and_keeps_its_secrets(house, tmp
     name = add(house.owner, stdio(tmp_path, "refuse", env={"API_KEY": secret}), people=[house.ann.id])
     assert name not in str(house.ben.api.get("/tool-servers"))
     assert "refuse" not in calling(house.ben, name).prompt()
+    house.owner.api.patch(f"/tool-servers/{name}", {"people": [house.ann.id, house.kit.id]})
+    assert house.kit.api.get("/tool-servers") == []
     chat = calling(house.ann, name)
     decide(chat, propose(chat))
     assert "The key [hidden] has expired." in answered(chat)[-2]["content"]

@@ -4,13 +4,15 @@ from typing import Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from fireside.chat.commands import Command
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import Id, Preset, Scene, Settings
-from fireside.chat.store import conversations, default_presets, library, preferences
+from fireside.chat.store import conversations, default_presets, library, people, preferences
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
+from fireside.chat.supervision import open_settings
 
 STORY = Preset("story", "Story", Settings(sampling={"dry_multiplier": 0.8, "min_p": 0.05}))
 _OF_THE_CONVERSATION = (
@@ -34,7 +36,11 @@ class DefaultsChange(Command, frozen=True):
 
 
 def available(db: Transaction, person: str) -> dict[str, Preset]:
-    return {each.id: each for each in (STORY, *preferences.presets(db, person))}
+    """The house library's, the built-in one and the person's own. Of two with one id, the later counts."""
+    listed = *preferences.offered_presets(db, person), STORY, *preferences.presets(db, person)
+    if people.is_managed(db, person):
+        return {each.id: replace(each, settings=open_settings(each.settings)) for each in listed}
+    return {each.id: each for each in listed}
 
 
 def defaults(db: Transaction, person: str) -> Defaults:
@@ -53,7 +59,7 @@ def change_defaults(db: Transaction, person: str, change: DefaultsChange) -> Non
     if change.scene is not UNSET:
         default_presets.set_for_use(db, person, "scene", change.scene)
     for character, preset in change.characters.items():
-        default_presets.set_for_character(db, person, library.item(db, person, "character", character).id, preset)
+        default_presets.set_for_character(db, person, library.usable(db, person, "character", character).id, preset)
 
 
 def starting_settings(db: Transaction, person: str, scene: Scene | None) -> Settings:

@@ -20,7 +20,7 @@ def command(name: str, folder: DataFolder) -> None:
     password = click.prompt("New password", hide_input=True, confirmation_prompt=True)
     try:
         with folder.held(), closing(Database(folder.path)) as database:
-            Accounts(database).set_password(name, password)
+            Accounts(database).reset_from_terminal(name, password)
     except FolderInUseError as server:
         running_server.post(server, "/api/password-resets", msgspec.json.encode({"name": name, "password": password}))
     click.echo(f"{name} has a new password, and is signed out everywhere.")

@@ -83,7 +83,7 @@ def authorize(
     if "credential" in named:
         held = services.accounts.get(named["credential"])
         if not held or (held.person != caller.person and role != "administrator"):
-            raise NotFoundError("There is no such device, key or invitation.")
+            raise NotFoundError("There is no such device, key or link.")
     if "document" in named:
         with services.database.read() as db:
             uploads.require_readable(db, caller.person, named["document"])

@@ -14,6 +14,7 @@ from fireside.server.calls import SERVICES, caller, json_body, services
 from fireside.server.errors import error_body, error_response, refusal
 from fireside.server.gateway import authenticated, on_threads
 from fireside.server.routes import (
+    accounts,
     catalogue,
     conversations,
     description,
@@ -22,6 +23,7 @@ from fireside.server.routes import (
     library,
     messages,
     models,
+    offers,
     page,
     people,
     pictures,
@@ -42,6 +44,8 @@ _ROUTES = (
     messages,
     sessions,
     people,
+    accounts,
+    offers,
     pictures,
     presets,
     projects,

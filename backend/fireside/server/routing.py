@@ -13,7 +13,8 @@ from flask import Blueprint, Flask, Response, request, send_file
 
 from fireside.chat.transfer.exporting import File
 from fireside.invalid_value import InvalidValueError
-from fireside.server.calls import answer, json_body
+from fireside.server import managed
+from fireside.server.calls import answer, json_body, person, services
 from fireside.server.permissions import Who
 from fireside.validation import parse
 
@@ -26,7 +27,11 @@ class View:
         self.status = 204 if self.gives is type(None) else status
 
     def __call__(self, **path: str) -> Response:
-        given = self.function(**{name: _argument(name, shape, path) for name, shape in self.takes.items()})
+        arguments = {name: _argument(name, shape, path) for name, shape in self.takes.items()}
+        if "body" in arguments and self.who is not Who.ANYONE and services().accounts.role(person()) == "managed":
+            with services().database.read() as db:
+                managed.check_body(db, arguments["body"], path.get("conversation"))
+        given = self.function(**arguments)
         match given:
             case None:
                 return Response(status=self.status)

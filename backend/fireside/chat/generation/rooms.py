@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from fireside.chat import supervision
 from fireside.chat.commands import NewMessage
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import Access, Message, as_witness
@@ -34,6 +35,8 @@ def set_access(db: Transaction, conversation: str, person: str, access: Access |
         witnesses.join_late(db, conversation, as_witness(person))
     conversations.set_access(db, conversation, person, access)
     witnesses.set_away(db, conversation, state.away)
+    if access and people.is_managed(db, person):
+        supervision.require_chosen(db, state)
     if access == "play":
         messages.name_authors(db, conversation, state.owner)
     return was_player and access != "play"

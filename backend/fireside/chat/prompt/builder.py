@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import xxhash
 
-from fireside.chat import records
+from fireside.chat import records, supervision
 from fireside.chat.prompt.background import Background
 from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.records import NARRATOR, Attachment, Audience, Memory, Settings, View
@@ -106,7 +106,7 @@ class History:
         characters_wanted = 2 * model.info.context * MAX_CHARACTERS_PER_TOKEN
         lacks_question = False  # of a tool call, which the window never parts from it
         with database.read() as db:
-            state = conversations.state(db, conversation, view)
+            state = supervision.applied(db, conversations.state(db, conversation, view))
             names_people = len(conversations.members(db, conversation)) > 1 and not (state.scene and state.scene.cast)
             id = messages.get(db, conversation, below).parent if below else state.leaf
             searched = documents.on_branch(db, conversation, id, view)
@@ -115,6 +115,8 @@ class History:
                 text = with_attachments(stored.content, stored.attachments)
                 if stored.role == "tool":
                     text = result_text(stored.status, text, stored.error) if stored.call else ""
+                if state.is_supervised and stored.role == "system" and not stored.speaker:
+                    text = ""
                 is_caller = stored.role == "assistant" and turns and turns[-1].call
                 is_given = stored.audience.includes(*view) and not (stored.hidden or stored.deleted)
                 if is_given and (text.strip() or stored.attachments or is_caller):
@@ -208,7 +210,7 @@ class History:
         parts = self.background.around((instructions or self.instructions) * (settings.pin_system or not dropping))
         if settings.summarize and dropping and summary.strip():
             parts.append(f"{SUMMARY_HEADING}\n{summary.strip()}")
-        text = "\n\n".join(part for part in parts if part.strip())
+        text = "\n\n".join(part for part in (*parts, self.state.house_instructions) if part.strip())
         return [Message("system", text)] if text else []
 
     def prompt(self, *, continue_last: bool = False) -> Prompt:

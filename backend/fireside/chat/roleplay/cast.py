@@ -12,7 +12,7 @@ from fireside.chat.records import NARRATOR, PLAYER, Audience, MessageRole, Scene
 from fireside.chat.roleplay.library import Parsed, parsed
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.store import library as rows
-from fireside.chat.store import messages
+from fireside.chat.store import messages, people
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
 
@@ -64,7 +64,8 @@ class LoadedScene:
         for person, name, persona_id in rows.players(db, state.id):
             players[person] = Player(None, name or "User", "user")
             if (stored := rows.find(db, persona_id)) and isinstance(persona := parsed(stored).content, Persona):
-                players[person] = Player(stored.id, persona.name, "user", persona.description)
+                description = "" if people.is_managed(db, person) else persona.description
+                players[person] = Player(stored.id, persona.name, "user", description)
         if not players:  # not even its owner, so it has been deleted since `state` was read
             raise NotFoundError("There is no such conversation.")
         scene = replace(scene, variables=scene.variables | messages.variables(db, state.id, state.leaf, view))

@@ -75,7 +75,7 @@ def edit(db: Transaction, person: str, kind: ItemKind, id: str, content: Content
     content = replace(content, name=one_line(content.name) or "Unnamed")
     lorebooks = content.lorebooks if isinstance(content, Character) else ()
     for lorebook in lorebooks:
-        rows.item(db, person, "lorebook", lorebook)
+        rows.usable(db, person, "lorebook", lorebook)
     match content:
         case Character():
             document = write_card(document, content)

@@ -5,12 +5,13 @@ import time
 import msgspec
 from msgspec.structs import replace
 
+from fireside.chat import supervision
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.library_items import ItemKind
 from fireside.chat.records import MAX_NAME, PLAYER, Audience, CastMember, Message, Scene, as_witness
-from fireside.chat.roleplay import greetings
+from fireside.chat.roleplay import greetings, house_items
 from fireside.chat.roleplay.cast import LoadedScene, Speaker
-from fireside.chat.roleplay.library import own_id, own_ids
+from fireside.chat.roleplay.library import own_id
 from fireside.chat.roleplay.message_macros import expand_message
 from fireside.chat.store import conversations, messages, witnesses
 from fireside.chat.store import library as rows
@@ -30,21 +31,23 @@ class Participant(msgspec.Struct, frozen=True):
 
 
 def set_scene(db: Transaction, person: str, conversation: str, scene: Scene | None) -> None:
-    """What is added must be the person's own. What others have brought may stay."""
+    """What is added must be the person's to use. What others have brought may stay."""
     state = conversations.state(db, conversation)
     old = state.scene or Scene(began=time.time())
     if scene:
         if state.kind != "chat":
             raise ConflictError("A notepad cannot have a scene. Start a chat for it.")
         for id in set(scene.characters) - set(old.characters):
-            rows.item(db, person, "character", id)
+            rows.usable(db, person, "character", id)
         for id in set(scene.lorebooks) - set(old.lorebooks):
-            rows.item(db, person, "lorebook", id)
+            rows.usable(db, person, "lorebook", id)
         scene = replace(scene, cast=with_colours(scene.cast), began=old.began, variables=old.variables)
     conversations.change(db, conversation, scene=scene)
     witnesses.set_away(db, conversation, state.away)
     if scene and not set(scene.characters).isdisjoint(old.characters):  # a whole new cast takes the story over
         _mark_latecomers(db, conversation, old)
+    if scene and not {*scene.characters, *scene.lorebooks} <= {*old.characters, *old.lorebooks}:
+        supervision.require_chosen(db, conversations.state(db, conversation))
     if scene and scene.cast and not old.cast:
         loaded = LoadedScene.load(db, conversations.state(db, conversation))
         if not state.title:
@@ -90,14 +93,20 @@ def own_audience(db: Transaction, person: str, audience: Audience) -> Audience:
 
 
 def owned_part(db: Transaction, person: str, scene: Scene) -> Scene:
-    """The scene with the person's own copies of what it names, and without the rest."""
-    owned = {own_id(db, person, "character", member.character): member for member in scene.cast}
+    """The scene with the person's own copies of what it names, or else the house library's, and without the rest."""
+
+    def usable_id(kind: ItemKind, id: str) -> str | None:
+        return own_id(db, person, kind, id) or (id if rows.is_usable(db, person, kind, id) else None)
+
+    owned = {usable_id("character", member.character): member for member in scene.cast}
     cast = tuple(replace(member, character=id) for id, member in owned.items() if id)
-    return replace(scene, cast=with_colours(cast), lorebooks=own_ids(db, person, "lorebook", scene.lorebooks))
+    lorebooks = tuple(filter(None, (usable_id("lorebook", id) for id in scene.lorebooks)))
+    return replace(scene, cast=with_colours(cast), lorebooks=lorebooks)
 
 
 def delete_item(db: Transaction, id: str) -> None:
     """Delete something of the library. No scene may go on naming it, since anyone could take its id."""
+    house_items.withdraw(db, id)
     for conversation in rows.conversations_naming(db, id):
         if scene := conversations.state(db, conversation).scene:
             cast = tuple(member for member in scene.cast if member.character != id)

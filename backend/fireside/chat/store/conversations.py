@@ -65,6 +65,9 @@ class State(msgspec.Struct, frozen=True):
     cache_salt: str  # equal for conversations that the same people may read
     away: tuple[str, ...] = ()  # the witnesses who miss what is said now
     view: View = ()  # whose `window_state` this is. Views that have missed nothing share the empty one's
+    # Set by `supervision.applied`, for a prompt.
+    house_instructions: str = ""
+    is_supervised: bool = False
     cache_ttl: float | None = None  # as in GenerationRequest
 
 

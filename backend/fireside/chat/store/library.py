@@ -10,10 +10,11 @@ import msgspec
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.library_items import Item, ItemKind, Record
 from fireside.chat.records import NARRATOR, PLAYER
-from fireside.chat.store import assets
+from fireside.chat.store import assets, offers
 from fireside.chat.store.transaction import Transaction, decoded, to_json
 
 BLURB_CHARACTERS = 200
+_USABLE = offers.usable("library", "library.kind")
 
 
 class Stored(NamedTuple):
@@ -29,13 +30,39 @@ class Stored(NamedTuple):
 
 
 def listed(db: Transaction, person: str, kind: ItemKind, words: str = "", tag: str | None = None) -> list[Item]:
+    """Those that the person may use: their own, and the house library's."""
     found = _items(
         db,
-        "owner = ? AND kind = ? AND NOT EXISTS (SELECT 1 FROM json_each(?) WHERE NOT instr(search_text, value))",
+        f"{_USABLE} AND kind = ? AND NOT EXISTS (SELECT 1 FROM json_each(?) WHERE NOT instr(search_text, value))",
         *(person, kind, to_json(words.casefold().split())),
     )
     tagged = (each for each in found if not tag or tag.casefold() in map(str.casefold, each.tags))
     return sorted(tagged, key=lambda each: each.name.casefold())
+
+
+def usable(db: Transaction, person: str, kind: ItemKind, id: str) -> Item:
+    """This is also the check that they may read it and use it."""
+    if found := _items(db, f"{_USABLE} AND kind = ? AND id = ?", person, kind, id):
+        return found[0]
+    raise NotFoundError(f"There is no such {kind}.")
+
+
+def is_usable(db: Transaction, person: str, kind: ItemKind, id: str) -> bool:
+    return bool(_items(db, f"{_USABLE} AND kind = ? AND id = ?", person, kind, id))
+
+
+def exported(db: Transaction, person: str, kind: ItemKind) -> list[str]:
+    """The ids of the person's own, and of the offered ones that their scenes or their cards name."""
+    sql = f"""
+        SELECT id, name FROM library WHERE kind = ?2 AND (owner = ?1 OR {_USABLE} AND (
+            EXISTS (
+                SELECT 1 FROM members JOIN conversations c ON c.id = conversation
+                WHERE person = ?1 AND instr(scene, json_quote(library.id))
+            )
+            OR EXISTS (SELECT 1 FROM library own WHERE own.owner = ?1 AND instr(own.lorebooks, json_quote(library.id)))
+        ))
+    """
+    return [row["id"] for row in sorted(db.execute(sql, (person, kind)), key=lambda row: row["name"].casefold())]
 
 
 def item(db: Transaction, person: str, kind: ItemKind, id: str) -> Item:
@@ -130,6 +157,11 @@ def delete(db: Transaction, id: str) -> None:
 def conversations_naming(db: Transaction, id: str) -> list[str]:
     sql = "SELECT id FROM conversations WHERE instr(scene, ?) UNION SELECT conversation FROM members WHERE persona = ?"
     return db.column(sql, to_json(id), id)
+
+
+def characters_with(db: Transaction, lorebook: str) -> list[Stored]:
+    ids = db.column("SELECT id FROM library WHERE instr(lorebooks, ?)", to_json(lorebook))
+    return [stored for id in ids if (stored := find(db, id))]
 
 
 def players(db: Transaction, conversation: str) -> list[tuple[str, str, str | None]]:

@@ -75,6 +75,10 @@ def password_hashes(db: Transaction) -> dict[str, str]:
     return dict(db.execute("SELECT id, password FROM people WHERE password IS NOT NULL"))
 
 
+def roles(db: Transaction) -> dict[str, PersonRole]:
+    return dict(db.execute("SELECT id, role FROM people"))
+
+
 def lock_out(db: Transaction, id: str) -> None:
     db.execute("UPDATE people SET password = ? WHERE id = ?", (NO_PASSWORD, id))
     db.execute("DELETE FROM credentials WHERE person = ?", (id,))

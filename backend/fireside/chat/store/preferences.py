@@ -3,12 +3,20 @@
 import msgspec
 
 from fireside.chat.records import Preset, Settings
+from fireside.chat.store import offers
 from fireside.chat.store.transaction import Transaction, to_json
 
 
 def presets(db: Transaction, person: str) -> list[Preset]:
     rows = db.execute("SELECT id, name, settings FROM presets WHERE owner = ? ORDER BY name COLLATE NOCASE", (person,))
     return [Preset(id, name, msgspec.json.decode(settings, type=Settings)) for id, name, settings in rows]
+
+
+def offered_presets(db: Transaction, person: str) -> list[Preset]:
+    """Other people's, which the person may use."""
+    offered = {(each.owner, each.id) for each in offers.listed(db, person) if each.kind == "preset"}
+    owners = sorted({owner for owner, _ in offered} - {person})
+    return [each for owner in owners for each in presets(db, owner) if (owner, each.id) in offered]
 
 
 def save_preset(db: Transaction, person: str, preset: Preset) -> None:

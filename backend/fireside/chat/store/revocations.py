@@ -9,6 +9,7 @@ import msgspec
 from fireside.chat.errors import StorageError
 from fireside.chat.store import credentials, file, people
 from fireside.chat.store.folder import DataFolder
+from fireside.chat.store.people import PersonRole
 from fireside.chat.store.transaction import Transaction
 
 
@@ -16,6 +17,7 @@ class Revocations(msgspec.Struct, kw_only=True):
     credentials: set[str] = set()
     people: set[str] = set()
     passwords: dict[str, str] = {}  # the hash of each person's latest
+    roles: dict[str, PersonRole] = {}
 
 
 def load(path: Path) -> Revocations:
@@ -27,10 +29,11 @@ def load(path: Path) -> Revocations:
         raise StorageError(f"{path} cannot be read. Delete it, and check People after the next restore.") from None
 
 
-def record(path: Path, revoked: set[str], removed: set[str], passwords: dict[str, str]) -> None:
+def record(path: Path, latest: Revocations) -> None:
     old = load(path)
-    new = Revocations(credentials=old.credentials | revoked, people=old.people | removed)
-    new.passwords = {id: hash for id, hash in (old.passwords | passwords).items() if id not in new.people}
+    new = Revocations(credentials=old.credentials | latest.credentials, people=old.people | latest.people)
+    new.passwords = {id: hash for id, hash in (old.passwords | latest.passwords).items() if id not in new.people}
+    new.roles = {id: role for id, role in (old.roles | latest.roles).items() if id not in new.people}
     if new == old:
         return
     partial = path.with_suffix(".partial")
@@ -60,7 +63,7 @@ def record_from_format_1(folder: DataFolder) -> None:
                 once_held, once_here, _ = _accounts_of_format_1(backup)
                 revoked |= once_held - held
                 hashes |= dict.fromkeys(once_here - everyone, people.NO_PASSWORD)
-    record(folder.revocations, revoked, set(), hashes)
+    record(folder.revocations, Revocations(credentials=revoked, passwords=hashes))
 
 
 def _accounts_of_format_1(path: Path) -> tuple[set[str], set[str], dict[str, str]]:
@@ -71,10 +74,12 @@ def _accounts_of_format_1(path: Path) -> tuple[set[str], set[str], dict[str, str
 
 
 def apply(db: Transaction, revocations: Revocations) -> None:
-    """To a restored database. Every invitation goes, since it may have been used since."""
+    """To a restored database. Every link goes, since it may have been used since."""
     for credential in credentials.listed(db):
-        if credential.kind == "invitation" or credential.id in revocations.credentials:
+        if credential.kind in ("invitation", "reset") or credential.id in revocations.credentials:
             credentials.revoke(db, credential.id)
+    for id, role in revocations.roles.items():
+        people.set_role(db, id, role)
     for person in people.everyone(db):
         if person.id in revocations.people:
             people.remove(db, person.id)

@@ -6,6 +6,7 @@ import msgspec
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER, ToolCall
+from fireside.chat.store import people
 from fireside.chat.store.transaction import Transaction, decoded, to_json
 from fireside.text.messages import Tool
 
@@ -37,8 +38,10 @@ class ToolServer(msgspec.Struct, frozen=True):
 
 def listed(db: Transaction, person: str) -> list[ToolServer]:
     """Those that the person may use."""
-    people = "SELECT json_group_array(person) FROM tool_users WHERE server = name"
-    rows = db.execute(f"SELECT *, ({people}) AS people FROM tool_servers ORDER BY name")
+    if people.is_managed(db, person):
+        return []
+    users = "SELECT json_group_array(person) FROM tool_users WHERE server = name"
+    rows = db.execute(f"SELECT *, ({users}) AS people FROM tool_servers ORDER BY name")
     servers = (msgspec.convert(decoded(row, "config", "tools", "people"), ToolServer, strict=False) for row in rows)
     return [server for server in servers if server.admits(person)]
 
@@ -68,10 +71,10 @@ def change(db: Transaction, name: str, column: str, value: int) -> None:
     db.execute(f"UPDATE tool_servers SET {column} = ? WHERE name = ?", (value, name))
 
 
-def set_people(db: Transaction, name: str, people: Collection[str]) -> None:
+def set_people(db: Transaction, name: str, ids: Collection[str]) -> None:
     db.execute("DELETE FROM tool_users WHERE server = ?", (name,))
     sql = "INSERT INTO tool_users SELECT ?, id FROM people WHERE id IN (SELECT value FROM json_each(?))"
-    db.execute(sql, (name, to_json(list(people))))
+    db.execute(sql, (name, to_json(list(ids))))
 
 
 def delete(db: Transaction, name: str) -> None:
@@ -93,5 +96,5 @@ def set_allowed(db: Transaction, person: str, server: str, tool: str, is_allowed
 
 def needs_approval(db: Transaction, person: str, members: Sequence[str], call: ToolCall) -> bool:
     """Always in a room with someone who may not use the server, since they can steer the call and read its result."""
-    server = find(db, person, call.server)
-    return not (server and all(map(server.admits, members)) and call.tool in allowed(db, person, call.server))
+    is_everyones = all(find(db, each, call.server) for each in (person, *members))
+    return not (is_everyones and call.tool in allowed(db, person, call.server))

@@ -75,7 +75,7 @@ def export_items(db: Transaction, person: str, kind: ItemKind, ids: list[str]) -
 
 
 def _with_lore(db: Transaction, person: str, kind: ItemKind, id: str) -> Record:
-    return library.with_attached_lore(db, rows.take(db, rows.item(db, person, kind, id).id))
+    return library.with_attached_lore(db, rows.take(db, rows.usable(db, person, kind, id).id))
 
 
 def _item_file(record: Record, format: ItemFormat) -> File:
@@ -97,7 +97,7 @@ def _own_file(stem: str, conversations: list[msgspec.Raw], **others: object) -> 
 
 
 def _library(db: Transaction, person: str, conversation: str | None) -> dict[str, list[Record]]:
-    """All of the person's, or what of theirs one conversation uses."""
+    """What one conversation uses, or all of the person's with what their scenes use of the house library."""
     wanted = None
     if conversation:
         used = conversations.get(db, person, conversation)
@@ -108,9 +108,9 @@ def _library(db: Transaction, person: str, conversation: str | None) -> dict[str
     starred = catalogue.favourites(db, person)
     return {
         f"{kind}s": [
-            replace(rows.take(db, item.id), favourite=item.id in starred)
-            for item in rows.listed(db, person, kind)
-            if not wanted or item.id in wanted
+            replace(rows.take(db, id), favourite=id in starred)
+            for id in rows.exported(db, person, kind)
+            if not wanted or id in wanted
         ]
         for kind in get_args(ItemKind)
     }

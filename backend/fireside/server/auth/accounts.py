@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import secrets
 import threading
 import time
@@ -11,10 +12,12 @@ from typing import NamedTuple
 
 from fireside.chat.errors import ConflictError, NotFoundError, StorageError
 from fireside.chat.records import OWNER
-from fireside.chat.store import bulk, credentials, people, revocations
+from fireside.chat.store import bulk, credentials, password_resets, people, revocations
 from fireside.chat.store.credentials import Credential, CredentialKind
 from fireside.chat.store.database import Database
+from fireside.chat.store.password_resets import PasswordReset
 from fireside.chat.store.people import Person, PersonRole
+from fireside.chat.store.revocations import Revocations
 from fireside.chat.store.transaction import Transaction
 from fireside.errors import OptionError, suggest
 from fireside.server.auth import passwords
@@ -26,6 +29,9 @@ MAX_PERSON_NAME = 40
 MAX_CREDENTIALS = 100  # of one kind, for one person
 IDLE_DEVICE_SECONDS = 90 * 86_400
 USE_RECORDED_SECONDS = 600
+# An administrator could use a reset link themselves, so it waits while the person can see it and cancel it.
+RESET_WAIT_SECONDS = 86_400
+RESET_SECONDS = 7 * 86_400
 
 
 class Caller(NamedTuple):
@@ -49,7 +55,7 @@ class Accounts:
         self._lock = threading.Lock()  # or an older copy of the credentials could replace a newer
         with database.read() as db:
             self._credentials = {each.id: each for each in credentials.listed(db)}
-            self._roles = _roles(db)
+            self._roles = people.roles(db)
             # The secret of the owner's link, until they have used it.
             self.owner_secret = None if people.password_hash(db, OWNER) else secrets.token_urlsafe(24)
 
@@ -78,25 +84,35 @@ class Accounts:
         with self._changing() as db:
             return self._issue(db, "key", person, name)
 
-    def invite(self, seconds: float, places: int) -> Issued:
+    def invite(self, maker: str, seconds: float, places: int, role: PersonRole) -> Issued:
         with self._changing() as db:
-            return self._issue(db, "invitation", OWNER, "", seconds, places)
+            return self._issue(db, "invitation", maker, "", seconds, places, role)
+
+    def make_reset_link(self, maker: str, person: str) -> Issued:
+        if person == OWNER:  # whose account can run programs here, and so read everything
+            raise ConflictError("The owner's password is reset in the terminal, with `fireside password`.")
+        if person == maker:  # or an unlocked screen would be enough to take the account
+            raise ConflictError("Ask another administrator to make your link.")
+        with self._changing() as db:
+            credentials.revoke_all(db, "reset", people.get(db, person).id)
+            return self._issue(db, "reset", person, people.get(db, maker).name, RESET_SECONDS)
 
     def revoke(self, id: str) -> None:
         with self._changing() as db:
             credentials.revoke(db, id)
 
-    def check_link(self, secret: str) -> bool:
-        """True for the owner's link, and False for an invitation."""
-        if self.owner_secret and _id_of(secret) == _id_of(self.owner_secret):
-            return True
-        if self.recognize("invitation", secret):
-            return False
+    def check_link(self, secret: str, *kinds: CredentialKind) -> Credential:
+        if (link := self.get(_id_of(secret))) and link.kind in kinds:
+            return link
         raise _spent_link()
 
+    def is_owners_link(self, secret: str) -> bool:
+        return bool(self.owner_secret and _id_of(secret) == _id_of(self.owner_secret))
+
     def join(self, secret: str, name: str, password: str, device: str) -> Issued:
-        is_owner = self.check_link(secret)
-        person = Person(OWNER if is_owner else secrets.token_hex(8), _checked_name(name))
+        is_owner = self.is_owners_link(secret)
+        role = "administrator" if is_owner else self.check_link(secret, "invitation").role or "member"
+        person = Person(OWNER if is_owner else secrets.token_hex(8), _checked_name(name), role)
         password_hash = passwords.hashed(password)
         with self._changing() as db:
             if people.password_hash(db, OWNER) if is_owner else not credentials.take_place(db, _id_of(secret)):
@@ -121,10 +137,24 @@ class Accounts:
             self._verify(name, old, address)
         except UnknownCallerError:
             raise ForbiddenError("That is not your present password.") from None
-        self.set_password(name, new, keeping=device.id)
+        password_hash = passwords.hashed(new)
+        with self._changing() as db:
+            self._replace_password(db, device.person, password_hash, keeping=device.id)
 
-    def set_password(self, name: str, password: str, *, keeping: str | None = None) -> None:
-        """Whoever knew the old one is signed out."""
+    def reset_by_link(self, secret: str, password: str, signed_in: Credential | None, device: str) -> Issued:
+        link = self.check_link(secret, "reset")
+        if seconds := reset_wait(link, signed_in):
+            raise ConflictError(
+                f"This link works in {math.ceil(seconds / 3600)} h, or now on a device where you are still signed in."
+            )
+        password_hash = passwords.hashed(password)
+        with self._changing() as db:
+            self.check_link(secret, "reset")  # it may have gone while the password was hashed
+            self._replace_password(db, link.person, password_hash)
+            password_resets.add(db, link.person, PasswordReset(time.time(), link.name, device))
+            return self._issue(db, "device", link.person, device, IDLE_DEVICE_SECONDS)
+
+    def reset_from_terminal(self, name: str, password: str) -> None:
         password_hash = passwords.hashed(password)
         with self._changing() as db:
             id = people.named(db, name)
@@ -132,14 +162,17 @@ class Accounts:
                 names = [person.name for person in people.everyone(db) if person.name]
                 mend = suggest(name, names) if names else "Start Fireside with --lan to make the first account."
                 raise NotFoundError(f"Nobody is called {name!r}. {mend}")
-            people.save(db, people.get(db, id), password_hash)
-            credentials.sign_out_everywhere(db, id, but=keeping)
-        self._throttle.reset(people.plain(name))
+            self._replace_password(db, id, password_hash)
+            password_resets.add(db, id, PasswordReset(time.time()))
 
     def set_role(self, person: str, role: PersonRole) -> None:
         if person == OWNER:
             raise ConflictError("The server's owner is always an administrator.")
         with self._changing() as db:
+            if role != "administrator":
+                credentials.revoke_links_made_by(db, people.get(db, person))
+            if role == "managed":
+                credentials.revoke_all(db, "key", person)
             people.set_role(db, people.get(db, person).id, role)
 
     def lock_out(self, person: str) -> None:
@@ -147,12 +180,21 @@ class Accounts:
         if person == OWNER:
             raise ConflictError("The server's owner cannot be removed.")
         with self._changing() as db:
-            people.lock_out(db, people.get(db, person).id)
+            credentials.revoke_links_made_by(db, people.get(db, person))
+            people.lock_out(db, person)
 
     def remove(self, person: str) -> None:
         bulk.delete_owned(self._database, person, only_trashed=False)
         with self._changing() as db:
             people.remove(db, person)
+
+    def _replace_password(self, db: Transaction, id: str, password_hash: str, keeping: str | None = None) -> None:
+        """Whoever knew the old one is signed out."""
+        person = people.get(db, id)
+        people.save(db, person, password_hash)
+        credentials.revoke_all(db, "device", id, but=keeping)
+        credentials.revoke_all(db, "reset", id)
+        self._throttle.reset(people.plain(person.name))
 
     def _verify(self, name: str, password: str, address: str) -> tuple[str, str | None]:
         with self._throttle.trying(address, people.plain(name)):
@@ -171,6 +213,7 @@ class Accounts:
         name: str,
         seconds: float = 0,
         places: int | None = None,
+        role: PersonRole | None = None,
     ) -> Issued:
         held = [each for each in self.listed() if (each.kind, each.person) == (kind, person)]
         if len(held) >= MAX_CREDENTIALS:
@@ -187,6 +230,7 @@ class Accounts:
             created=now,
             expires=expires,
             places=places,
+            role=role,
         )
         credentials.add(db, new)
         return Issued(new, secret)
@@ -199,18 +243,21 @@ class Accounts:
                 yield db
                 credentials.delete_expired(db, time.time())
                 valid, hashes = {each.id: each for each in credentials.listed(db)}, people.password_hashes(db)
-                roles = _roles(db)
+                roles = people.roles(db)
             self._roles = roles
             revoked, self._credentials = self._credentials.keys() - valid, valid
             self._on_change(valid)
             try:
-                revocations.record(self._database.folder.revocations, revoked, everyone - hashes, hashes)
+                latest = Revocations(credentials=revoked, people=everyone - hashes, passwords=hashes, roles=roles)
+                revocations.record(self._database.folder.revocations, latest)
             except StorageError as error:  # the change itself has been made
                 log.warning("Restoring a backup would undo a change to the accounts. %s", error)
 
 
-def _roles(db: Transaction) -> dict[str, PersonRole]:
-    return {person.id: person.role for person in people.everyone(db)}
+def reset_wait(link: Credential, device: Credential | None) -> float:
+    """The seconds until the link works on that device. Being signed in as the person proves what the wait is for."""
+    is_theirs = device and device.person == link.person
+    return 0 if is_theirs else max(link.created + RESET_WAIT_SECONDS - time.time(), 0)
 
 
 def _id_of(secret: str) -> str:

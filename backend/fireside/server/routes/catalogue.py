@@ -1,11 +1,12 @@
 """Many things of the library at once, and the scenes of one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 from msgspec import Meta
 
 from fireside.chat.commands import Command
+from fireside.chat.library_items import Item
 from fireside.chat.records import Id, Listing, Name
 from fireside.chat.roleplay import library, scenes
 from fireside.chat.store import catalogue, conversations
@@ -37,7 +38,7 @@ class ItemsChange(Chosen, frozen=True):
 
 @routes.on(f"PATCH {COLLECTION}", Who.PERSON)
 def change(collection: Collection, body: ItemsChange) -> None:
-    ids = _checked(collection, body)
+    ids = _checked(collection, body, rows.item if body.add_tags or body.remove_tags else rows.usable)
     if body.add_tags or body.remove_tags:
         if collection != "characters":
             raise OptionError("Only characters have tags.")
@@ -52,7 +53,7 @@ def change(collection: Collection, body: ItemsChange) -> None:
 
 @routes.on(f"DELETE {COLLECTION}", Who.PERSON)
 def delete(collection: Collection, body: Chosen) -> None:
-    for part in _in_parts(_checked(collection, body)):
+    for part in _in_parts(_checked(collection, body, rows.item)):
         with services().database.write() as db:
             for id in part:
                 scenes.delete_item(db, rows.item(db, person(), kind_of(collection), id).id)
@@ -68,15 +69,15 @@ def download(collection: Collection, body: Chosen) -> File:
 def list_scenes(collection: Collection, id: str) -> list[Listing]:
     kind = kind_of(collection)
     with services().database.read() as db:
-        ids = catalogue.scenes(db, person(), kind, rows.item(db, person(), kind, id).id)
+        ids = catalogue.scenes(db, person(), kind, rows.usable(db, person(), kind, id).id)
         found = conversations.listings(db, person(), ids)
     return [found[each] for each in ids]
 
 
-def _checked(collection: Collection, chosen: Chosen) -> list[str]:
+def _checked(collection: Collection, chosen: Chosen, find: Callable[..., Item]) -> list[str]:
     """Before any is changed, so that one wrong id changes none."""
     with services().database.read() as db:
-        return [rows.item(db, person(), kind_of(collection), id).id for id in dict.fromkeys(chosen.ids)]
+        return [find(db, person(), kind_of(collection), id).id for id in dict.fromkeys(chosen.ids)]
 
 
 def _in_parts(ids: list[str]) -> Iterator[list[str]]:

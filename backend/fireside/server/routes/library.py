@@ -93,7 +93,7 @@ def delete(collection: Collection, id: str) -> None:
 @routes.on(f"GET {COLLECTION}/<id>/portrait", Who.PERSON)
 def show_portrait(collection: Collection, id: str) -> Response:
     with services().database.read() as db:
-        return lasting_picture(rows.thumbnail(db, rows.item(db, person(), kind_of(collection), id).id))
+        return lasting_picture(rows.thumbnail(db, rows.usable(db, person(), kind_of(collection), id).id))
 
 
 @routes.on(f"PUT {COLLECTION}/<id>/portrait", Who.PERSON)
@@ -140,7 +140,7 @@ def kind_of(collection: Collection) -> ItemKind:
 
 
 def _whole(db: Transaction, kind: ItemKind, id: str) -> WholeItem:
-    item, stored = rows.item(db, person(), kind, id), rows.find(db, id)
+    item, stored = rows.usable(db, person(), kind, id), rows.find(db, id)
     assert stored
     return WholeItem(**asdict(item), version=library.version(stored), content=library.parsed(stored).content)
 

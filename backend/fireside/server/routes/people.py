@@ -1,19 +1,23 @@
-"""People, and their devices, keys and invitations."""
+"""People, and their devices, keys and links."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Literal
 
 import segno
 from flask import request
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
+from fireside.chat import house_library
 from fireside.chat.commands import Command
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import MAX_NAME
 from fireside.chat.store import conversations, people
 from fireside.chat.store.credentials import Credential
-from fireside.chat.store.people import Person, PersonRole
+from fireside.chat.store.people import Person
+from fireside.server.auth.accounts import Issued
 from fireside.server.calls import person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -28,10 +32,7 @@ class NewKey(Command, frozen=True):
 class NewInvitation(Command, frozen=True):
     seconds: Annotated[float, Meta(ge=1, le=30 * 86_400)] = 86_400
     places: Annotated[int, Meta(ge=1, le=500)] = 1
-
-
-class PersonChange(Command, frozen=True):
-    role: PersonRole
+    role: Literal["member", "managed"] = "member"
 
 
 class Address(Struct):
@@ -43,7 +44,7 @@ class Key(Credential, frozen=True, kw_only=True):
     secret: str
 
 
-class Invitation(Credential, frozen=True, kw_only=True):
+class ScannableLink(Credential, frozen=True, kw_only=True):
     url: str
     qr: str
 
@@ -54,17 +55,13 @@ def listed() -> list[Person]:
         return people.everyone(db)
 
 
-@routes.on("PATCH /people/<member>", Who.ADMINISTRATOR)
-def change(member: str, body: PersonChange) -> None:
-    services().accounts.set_role(member, body.role)
-
-
 @routes.on("DELETE /people/<member>", Who.ADMINISTRATOR)
 def remove(member: str) -> None:
     services().accounts.lock_out(member)
     services().conversations.stop_replies_of(member)
     services().temporary.end_all_of(member)
-    with services().database.read() as db:
+    with services().database.write() as db:
+        house_library.withdraw_all(db, member)
         rooms = conversations.played_by(db, member)
     services().accounts.remove(member)
     for room in rooms:
@@ -90,16 +87,25 @@ def make_key(body: NewKey) -> Key:
 
 
 @routes.on("POST /invitations", Who.ADMINISTRATOR)
-def invite(body: NewInvitation) -> Invitation:
-    if not services().site.is_shared:
-        raise ConflictError("Nobody else can reach this server. Start it with --lan.")
-    invitation = services().accounts.invite(body.seconds, body.places)
-    return Invitation(**asdict(invitation.record), **asdict(_scannable(f"/join#{invitation.secret}")))
+def invite(body: NewInvitation) -> ScannableLink:
+    return _link(partial(services().accounts.invite, person(), body.seconds, body.places, body.role))
+
+
+@routes.on("POST /people/<member>/reset-links", Who.ADMINISTRATOR)
+def make_reset_link(member: str) -> ScannableLink:
+    return _link(partial(services().accounts.make_reset_link, person(), member))
 
 
 @routes.on("GET /address", Who.PERSON)
 def address() -> Address:
     return _scannable("")
+
+
+def _link(issue: Callable[[], Issued]) -> ScannableLink:
+    if not services().site.is_shared:
+        raise ConflictError("Nobody else can reach this server. Start it with --lan.")
+    record, secret = issue()
+    return ScannableLink(**asdict(record), **asdict(_scannable(f"/join#{secret}")))
 
 
 def _scannable(path: str) -> Address:

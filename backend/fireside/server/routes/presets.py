@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fireside.chat import presets
+from fireside.chat import house_library, presets
 from fireside.chat.commands import Command
 from fireside.chat.records import Id, Name, Preset, QuickReply, Settings
 from fireside.chat.settings import checked
@@ -36,7 +36,7 @@ def listed(query: PresetQuery) -> list[Preset]:
         return list(presets.available(db, person()).values()) if query.built_in else preferences.presets(db, person())
 
 
-@routes.on("PUT /presets/<id>", Who.UNMANAGED)
+@routes.on("PUT /presets/<id>", Who.PERSON)
 def save(id: Id, body: PresetBody) -> Preset:
     preset = Preset(id, body.name, checked(body.settings))
     with services().database.write() as db:
@@ -44,9 +44,10 @@ def save(id: Id, body: PresetBody) -> Preset:
     return preset
 
 
-@routes.on("DELETE /presets/<id>", Who.UNMANAGED)
+@routes.on("DELETE /presets/<id>", Who.PERSON)
 def delete(id: str) -> None:
     with services().database.write() as db:
+        house_library.withdraw_preset(db, person(), id)
         preferences.delete_preset(db, person(), id)
 
 
@@ -56,7 +57,7 @@ def show_defaults() -> presets.Defaults:
         return presets.defaults(db, person())
 
 
-@routes.on("PATCH /default-presets", Who.UNMANAGED)
+@routes.on("PATCH /default-presets", Who.PERSON)
 def change_defaults(body: presets.DefaultsChange) -> presets.Defaults:
     with services().database.write() as db:
         presets.change_defaults(db, person(), body)

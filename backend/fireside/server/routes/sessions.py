@@ -13,7 +13,7 @@ from fireside.chat.store import people
 from fireside.chat.store.credentials import Credential
 from fireside.chat.store.people import Person
 from fireside.server.access import cookie_name
-from fireside.server.auth.accounts import Issued
+from fireside.server.auth.accounts import Issued, reset_wait
 from fireside.server.calls import caller, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -41,6 +41,10 @@ class Joining(SignIn, frozen=True):
     secret: Secret
 
 
+class NewPassword(Link, frozen=True):
+    password: Secret
+
+
 class PasswordChange(Command, frozen=True):
     old: Secret
     new: Secret
@@ -53,8 +57,14 @@ class Session(Struct):
     device: str | None
 
 
+class PendingReset(Struct):
+    name: str
+    wait_seconds: float  # until it works on this device
+
+
 class LinkCheck(Struct):
     owner: bool
+    reset: PendingReset | None = None
 
 
 @routes.on("GET /session", Who.ANYONE)
@@ -80,12 +90,23 @@ def change_password(body: PasswordChange) -> None:
 
 @routes.on("POST /password-resets", Who.TERMINAL)
 def reset_password(body: SignIn) -> None:
-    services().accounts.set_password(body.name, body.password)
+    services().accounts.reset_from_terminal(body.name, body.password)
 
 
 @routes.on("POST /link-checks", Who.ANYONE)
 def check_link(body: Link) -> LinkCheck:
-    return LinkCheck(services().accounts.check_link(body.secret))
+    if services().accounts.is_owners_link(body.secret):
+        return LinkCheck(owner=True)
+    link = services().accounts.check_link(body.secret, "invitation", "reset")
+    if link.kind == "invitation":
+        return LinkCheck(owner=False)
+    with services().database.read() as db:
+        return LinkCheck(False, PendingReset(people.get(db, link.person).name, reset_wait(link, caller().credential)))
+
+
+@routes.on("POST /password", Who.ANYONE)
+def reset_by_link(body: NewPassword) -> Session:
+    return _welcome(services().accounts.reset_by_link(body.secret, body.password, caller().credential, _device_name()))
 
 
 @routes.on("POST /people", Who.ANYONE)

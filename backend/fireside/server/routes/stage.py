@@ -60,7 +60,7 @@ def add_background(query: NamedPicture, body: bytes) -> Item:
 @routes.on("GET /characters/<id>/assets", Who.PERSON)
 def list_assets(id: str) -> list[CardAsset]:
     with services().database.read() as db:
-        return _listed(db, rows.item(db, person(), "character", id).id)
+        return _listed(db, rows.usable(db, person(), "character", id).id)
 
 
 @routes.on("POST /characters/<id>/assets", Who.PERSON)
@@ -76,7 +76,7 @@ def add_asset(id: str, query: NewAsset, body: bytes) -> list[CardAsset]:
 @routes.on("GET /characters/<id>/assets/<asset>", Who.PERSON)
 def show_asset(id: str, asset: str) -> Response:
     with services().database.read() as db:
-        data = assets.picture(db, rows.item(db, person(), "character", id).id, asset)
+        data = assets.picture(db, rows.usable(db, person(), "character", id).id, asset)
     return lasting_picture(pictures.thumbnail(data, "the card"))
 
 

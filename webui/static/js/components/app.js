@@ -1,13 +1,14 @@
 import { html } from "htm/preact";
 import { thread } from "../stores/live.js";
 import { route } from "../stores/route.js";
-import { ownsServer } from "../stores/session.js";
+import { isAdministrator } from "../stores/session.js";
 import { focusWriting, narrow, sheet, sidebarOpen, toggleSidebar } from "../stores/view.js";
 import { Conversation } from "./chat/conversation.js";
 import { ModelsPage } from "./pages/models.js";
 import { StatusPage } from "./pages/status.js";
 import { TrashPage } from "./pages/trash.js";
 import { AccountPage } from "./people/account.js";
+import { ResetNotice } from "./people/password-resets.js";
 import { PeoplePage } from "./people/people.js";
 import { Share } from "./people/share.js";
 import { Summary } from "./sheets/memory.js";
@@ -45,7 +46,7 @@ const SHEETS = {
 
 export function App() {
   const { path } = route.value;
-  const Page = path === "/models" && !ownsServer.value ? StatusPage : PAGES.get(path);
+  const Page = path === "/models" && !isAdministrator.value ? StatusPage : PAGES.get(path);
   const drawer = html`<${Modal} label="Sidebar" class="drawer" onClose=${toggleSidebar}><${Sidebar} /><//>`;
   return html`
     ${!Page && html`<button class="skip button" onClick=${focusWriting}>Skip to the text box</button>`}
@@ -53,6 +54,7 @@ export function App() {
     ${Page ? html`<${Page} />` : html`<${Conversation} key=${thread.value} thread=${thread.value} />`}
     ${sheet.value && html`<${SHEETS[sheet.value]} thread=${thread.value} />`}
     <${ItemEditor} />
+    <${ResetNotice} />
     <${Notices} />
   `;
 }

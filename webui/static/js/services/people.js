@@ -2,6 +2,7 @@
 
 import { request } from "./http.js";
 
+/** @import { Account, Chosen, Offer } from "./household-shapes.js" */
 /** @import { Access, Credential, Person, Scannable, Session } from "./shapes.js" */
 
 export const sessions = {
@@ -9,13 +10,15 @@ export const sessions = {
   get: () => request("GET", "/session"),
   /** @type {(json: Record<string, string>) => Promise<Session>} */
   signIn: (json) => request("POST", "/session", { json }),
-  /** @type {(secret: string) => Promise<{ owner: boolean }>} */
+  /** @type {(secret: string) => Promise<{ owner: boolean, reset: { name: string, wait_seconds: number } | null }>} */
   checkLink: (secret) => request("POST", "/link-checks", { json: { secret } }),
   /** @type {(json: Record<string, string>) => Promise<Session>} */
   join: (json) => request("POST", "/people", { json }),
   signOut: () => request("DELETE", "/session"),
   /** @type {(json: Record<string, string>) => Promise<void>} */
   changePassword: (json) => request("PUT", "/password", { json }),
+  /** @type {(json: Record<string, string>) => Promise<Session>} */
+  resetPassword: (json) => request("POST", "/password", { json }),
 };
 
 export const people = {
@@ -27,6 +30,36 @@ export const people = {
   address: () => request("GET", "/address"),
 };
 
+export const accounts = {
+  /** @type {() => Promise<Account>} */
+  own: () => request("GET", "/account"),
+  /** @type {() => Promise<Account[]>} */
+  list: () => request("GET", "/accounts"),
+  /** @type {(id: string, json: Partial<Account>) => Promise<void>} */
+  change: (id, json) => request("PATCH", `/people/${id}`, { json }),
+  /** @type {(id: string) => Promise<Chosen[]>} */
+  choices: (id) => request("GET", `/people/${id}/choices`),
+};
+
+export const house = {
+  /** @type {() => Promise<{ instructions: string }>} */
+  get: () => request("GET", "/house"),
+  /** @type {(json: { instructions: string }) => Promise<void>} */
+  save: (json) => request("PUT", "/house", { json }),
+};
+
+/** @typedef {{ kind: string, id: string }} Thing */
+export const offers = {
+  /** @type {() => Promise<Offer[]>} */
+  list: () => request("GET", "/offers"),
+  /** @type {(thing: Thing) => Promise<void>} */
+  add: ({ kind, id }) => request("PUT", `/offers/${kind}/${id}`),
+  /** @type {(thing: Thing) => Promise<void>} */
+  remove: ({ kind, id }) => request("DELETE", `/offers/${kind}/${id}`),
+  /** @type {(thing: Thing) => Promise<{ id: string }>} */
+  copy: ({ kind, id }) => request("POST", `/offers/${kind}/${id}/copies`),
+};
+
 export const credentials = {
   /** @type {() => Promise<Credential[]>} */
   list: () => request("GET", "/passes"),
@@ -34,8 +67,10 @@ export const credentials = {
   revoke: (id) => request("DELETE", `/passes/${id}`),
   /** @type {(name: string) => Promise<Credential & { secret: string }>} */
   makeKey: (name) => request("POST", "/keys", { json: { name } }),
-  /** @type {(json: { seconds: number, places: number }) => Promise<Credential & Scannable>} */
+  /** @type {(json: { seconds: number, places: number, role: string }) => Promise<Credential & Scannable>} */
   invite: (json) => request("POST", "/invitations", { json }),
+  /** @type {(person: string) => Promise<Credential & Scannable>} */
+  makeResetLink: (person) => request("POST", `/people/${person}/reset-links`),
 };
 
 export const members = {

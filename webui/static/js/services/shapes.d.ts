@@ -19,7 +19,7 @@ export interface Conversation extends Listing {
   leaf: string | null;
   scene: Scene | null;
   persona: string | null;
-  members: (Person & { access: Access })[];
+  members: (Omit<Person, "role"> & { access: Access })[];
   answers: "always" | "asked" | "round";
   memory: { start: string | null; tokens: number | null; summary: string };
 }
@@ -167,9 +167,12 @@ export interface Update {
 
 export type Access = "own" | "play" | "read";
 
+export type PersonRole = "administrator" | "member" | "managed";
+
 export interface Person {
   id: string;
   name: string;
+  role: PersonRole;
 }
 
 export interface Session {
@@ -181,13 +184,14 @@ export interface Session {
 
 export interface Credential {
   id: string;
-  kind: "device" | "key" | "invitation";
+  kind: "device" | "key" | "invitation" | "reset";
   person: string;
   name: string;
   created: number;
   used: number | null;
   expires: number | null;
   places: number | null;
+  role: PersonRole | null;
 }
 
 export interface Scannable {

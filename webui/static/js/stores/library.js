@@ -4,6 +4,7 @@ import { signal } from "@preact/signals";
 import { download, pickFiles } from "../services/files.js";
 import { newId, Refusal } from "../services/http.js";
 import { library } from "../services/story.js";
+import { isBorrowed, offers, takeCopy } from "./house.js";
 import { attempt, notify } from "./notices.js";
 
 /** @import { Content, Item, Kind, WholeItem } from "../services/story-shapes.js" */
@@ -16,6 +17,8 @@ import { attempt, notify } from "./notices.js";
 /** Counts changes, for the views that fetch a list. */
 export const libraryRevision = signal(0);
 export const editing = signal(/** @type {Edit | null} */ (null));
+
+offers.subscribe(() => libraryRevision.value++);
 
 export const listItems = library.list;
 export const countTokens = library.countTokens;
@@ -90,9 +93,17 @@ async function saveContent(edit, content = edit.content, before = edit.before) {
   return copy;
 }
 
-/** @param {Edit} edit It stays open until all of it is saved. */
+/**
+ * It stays open until all of it is saved. An edit of someone else's goes into a copy.
+ * @type {(edit: Edit) => Promise<void>}
+ */
 export async function saveEdit(edit) {
   changeEdit({ isSaving: true });
+  if (isBorrowed(edit)) {
+    const id = await takeCopy(edit);
+    changeEdit(id ? { id, before: { ...edit.before, id } } : { isSaving: false });
+    return id && editing.value ? saveEdit(editing.value) : undefined;
+  }
   const savedId = await attempt(async () => {
     let item = edit.before;
     if (!isSame(edit.content, item.content)) {

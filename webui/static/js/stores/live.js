@@ -2,13 +2,14 @@
 
 import { effect, signal, untracked } from "@preact/signals";
 import { connect } from "../services/socket.js";
+import { loadOffers } from "./house.js";
 import { imports } from "./imports.js";
 import { loadListings, takeListings } from "./listings.js";
 import { attempt, explain } from "./notices.js";
-import { changes, notePeopleChanged } from "./people.js";
+import { changes, loadAccount, notePeopleChanged } from "./people.js";
 import { takePresence, typing } from "./room.js";
 import { navigate, route, routedId } from "./route.js";
-import { checkSession } from "./session.js";
+import { checkSession, session } from "./session.js";
 import { loadSamplingFields } from "./settings.js";
 import { model, takeStatus } from "./status.js";
 import { Thread } from "./thread.js";
@@ -48,6 +49,7 @@ export function startLive() {
   );
   typing.subscribe(socket.tellTyping);
   changes.subscribe((count) => count && loadToolServers());
+  changes.subscribe((count) => count && session.peek().shared && Promise.all([loadAccount(), loadOffers()]));
 
   /** @param {Update} update */
   async function takeUpdate(update) {

@@ -1,17 +1,31 @@
-// People, and their devices, keys and invitations.
+// People, and their accounts, devices, keys and links.
 
 import { signal } from "@preact/signals";
 import * as api from "../services/people.js";
 import { oneAtATime } from "./clicks.js";
 import { attempt } from "./notices.js";
+import { session } from "./session.js";
+
+/** @import { Account } from "../services/household-shapes.js" */
 
 /** Counts the server's reports of a change, for the views that fetch a list. */
 export const changes = signal(0);
+
+/** That of whoever is signed in here. */
+export const account = signal(/** @type {Account | null} */ (null));
 
 export function notePeopleChanged() {
   changes.value++;
 }
 
+/** A role decides much of what the page shows, so with a new one it starts anew. */
+export async function loadAccount() {
+  account.value = await getAccount().catch(() => account.value);
+  if (account.value && account.value.role !== session.value.person?.role) location.reload();
+}
+
+export const { own: getAccount, list: listAccounts, change: changePerson, choices: listChoices } = api.accounts;
+export const { get: getHouse, save: saveHouse } = api.house;
 export const { list: listPeople, address } = api.people;
 export const listCredentials = api.credentials.list;
 
@@ -21,6 +35,7 @@ export const removePerson = (id) => attempt(() => api.people.remove(id));
 export const revoke = (id) => attempt(() => api.credentials.revoke(id));
 /** @param {string} name */
 export const makeKey = (name) => attempt(() => api.credentials.makeKey(name));
-export const invite = oneAtATime((/** @type {{ seconds: number, places: number }} */ terms) =>
+export const invite = oneAtATime((/** @type {{ seconds: number, places: number, role: string }} */ terms) =>
   attempt(() => api.credentials.invite(terms)),
 );
+export const makeResetLink = oneAtATime((/** @type {string} */ id) => attempt(() => api.credentials.makeResetLink(id)));

@@ -8,14 +8,21 @@ import { attempt } from "./notices.js";
 
 /** @import { Session } from "../services/shapes.js" */
 
-const OWNER = "owner";
+export const OWNER = "owner";
 
 /** Until the server says otherwise, it is not shared. */
 export const session = signal(
-  /** @type {Session} */ ({ shared: false, claimed: false, person: { id: OWNER, name: "" }, device: null }),
+  /** @type {Session} */ ({
+    shared: false,
+    claimed: false,
+    person: { id: OWNER, name: "", role: "administrator" },
+    device: null,
+  }),
 );
 export const me = computed(() => session.value.person?.id ?? null);
 export const ownsServer = computed(() => me.value === OWNER);
+export const isAdministrator = computed(() => session.value.person?.role === "administrator");
+export const isManaged = computed(() => session.value.person?.role === "managed");
 
 export async function loadSession() {
   const answer = await sessions.get().catch(() => null);
@@ -42,6 +49,12 @@ export async function signIn(fields) {
 /** @param {Record<string, string>} fields */
 export async function join(fields) {
   await sessions.join(fields);
+  location.replace("/");
+}
+
+/** @param {Record<string, string>} fields */
+export async function resetPassword(fields) {
+  await sessions.resetPassword(fields);
   location.replace("/");
 }
 

@@ -2,7 +2,7 @@ import { html } from "htm/preact";
 import { Download, Drama, ScrollText, SlidersHorizontal, Sparkles } from "lucide";
 import { EXPORT_FORMATS, exportAs, restore, titleOf } from "../../stores/listings.js";
 import { reopen } from "../../stores/live.js";
-import { ownsServer } from "../../stores/session.js";
+import { isAdministrator } from "../../stores/session.js";
 import { model, modelName } from "../../stores/status.js";
 import {
   narrow,
@@ -116,7 +116,7 @@ function Body({ thread }) {
 
 function ModelLink() {
   if (!model.value) return null;
-  return html`<a class="model-link ${model.value.state}" href=${ownsServer.value ? "/models" : "/status"}>
+  return html`<a class="model-link ${model.value.state}" href=${isAdministrator.value ? "/models" : "/status"}>
     <span class="clipped">${modelName.value}</span>
   </a>`;
 }

@@ -1,6 +1,6 @@
 import { html } from "htm/preact";
 import { shortName } from "../../rendering/format.js";
-import { ownsServer } from "../../stores/session.js";
+import { isAdministrator } from "../../stores/session.js";
 import { model, modelName } from "../../stores/status.js";
 import { Problem } from "../ui/notices.js";
 import { ModelProgress } from "../ui/progress.js";
@@ -14,7 +14,7 @@ export function ModelState() {
     ${
       state === "loading"
         ? html`<${ModelProgress} name=${modelName.value} progress=${progress} />`
-        : html`<p>No model is loaded. ${ownsServer.value && html`<a href="/models">Choose one</a>`}</p>`
+        : html`<p>No model is loaded. ${isAdministrator.value && html`<a href="/models">Choose one</a>`}</p>`
     }
     ${info && progress?.stage === "downloading" && html`<p class="hint">Meanwhile, ${shortName(info.name)} answers.</p>`}
   </div>`;

@@ -1,18 +1,21 @@
 import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { notify } from "../../stores/notices.js";
-import { changes, listCredentials, makeKey } from "../../stores/people.js";
-import { changePassword, me, session, signOut } from "../../stores/session.js";
+import { changes, getAccount, getHouse, listCredentials, makeKey } from "../../stores/people.js";
+import { changePassword, isManaged, me, session, signOut } from "../../stores/session.js";
 import { Page } from "../pages/page.js";
 import { AskName, Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Avatar } from "./avatar.js";
 import { Copyable, Credentials } from "./credentials.js";
 import { Entry, Form, NewPassword } from "./form.js";
+import { PasswordResets } from "./password-resets.js";
+import { Use } from "./use.js";
 
 export function AccountPage() {
   const { shared, person } = session.value;
   const { value: credentials, error } = useFetched(listCredentials, [changes.value]);
+  const { value: account } = useFetched(getAccount, [changes.value]);
   const [asking, setAsking] = useState(/** @type {"password" | "key" | null} */ (null));
   const [secret, setSecret] = useState("");
   const mine = (/** @type {string} */ kind) =>
@@ -25,6 +28,12 @@ export function AccountPage() {
     notify({ text: "Your password is changed, and your other devices are signed out." });
   };
 
+  const keys = html`<h2>API keys</h2>
+    <p class="muted">A key lets any OpenAI client use the model as you, at this address.</p>
+    <${Copyable} label="Copy the API’s address" text="${location.origin}/v1" />
+    ${credentials ? html`<${Credentials} label="API keys" credentials=${mine("key")} />` : html`<${Pending} error=${error} />`}
+    <div class="buttons"><button class="button primary" onClick=${() => setAsking("key")}>New key</button></div>`;
+
   return html`<${Page} title="Account">
     ${
       shared
@@ -33,16 +42,14 @@ export function AccountPage() {
             <button class="button" onClick=${() => setAsking("password")}>Change password</button>
             <button class="button" onClick=${signOut}>Sign out</button>
           </div>
+          ${account && html`<div class="card"><${Use} account=${account} /></div>`}
           <h2>Devices</h2>
-          <${Credentials} label="Devices" credentials=${mine("device") ?? []} />`
+          <${Credentials} label="Devices" credentials=${[...(mine("device") ?? []), ...(mine("reset") ?? [])]} />
+          ${!!account?.password_resets.length && html`<h2>Password resets</h2><${PasswordResets} resets=${account.password_resets} />`}`
         : html`<p class="card">This Fireside is yours alone, so nobody signs in and no key is needed. To share it with
             your network, start it with <code>--lan</code>.</p>`
     }
-    <h2>API keys</h2>
-    <p class="muted">A key lets any OpenAI client use the model as you, at this address.</p>
-    <${Copyable} label="Copy the API’s address" text="${location.origin}/v1" />
-    ${credentials ? html`<${Credentials} label="API keys" credentials=${mine("key")} />` : html`<${Pending} error=${error} />`}
-    <div class="buttons"><button class="button primary" onClick=${() => setAsking("key")}>New key</button></div>
+    ${isManaged.value ? html`<${Managed} />` : keys}
     ${asking === "key" && html`<${AskName} title="What is the key for?" name="" onSave=${make} onClose=${close} />`}
     ${
       asking === "password" &&
@@ -61,4 +68,12 @@ export function AccountPage() {
       <//>`
     }
   <//>`;
+}
+
+function Managed() {
+  const { value: house } = useFetched(getHouse, [changes.value]);
+  return html`<h2>Your account is managed</h2>
+    <p class="muted">An administrator chooses your models and characters, and sees how many replies you get. Nobody can read
+      your conversations unless you share them. ${house?.instructions && "The model is always told this:"}</p>
+    ${house?.instructions && html`<p class="card house-instructions" dir="auto">${house.instructions}</p>`}`;
 }

@@ -12,14 +12,20 @@ export function Credentials({ label, credentials, class: variant = "card" }) {
 }
 
 /** @param {Credential} credential */
-function Row({ id, kind, name, created, used, expires, places }) {
+function Row({ id, kind, name, created, used, expires, places, role }) {
   const isHere = id === session.value.device;
-  const title = kind === "invitation" ? `An invitation with ${plural(places ?? 0, "place")} left` : name;
+  const title = {
+    device: name,
+    key: name,
+    invitation: `An invitation${role === "managed" ? " for managed accounts," : ""} with ${plural(places ?? 0, "place")} left`,
+    reset: `A link from ${name} to reset the password`,
+  }[kind];
   const verb = kind === "device" ? "Sign out" : "Revoke";
   const when = {
     device: `Last here ${moment(used ?? created)}`,
     key: used ? `API key, last used ${moment(used)}` : "API key, not used yet",
     invitation: `Until ${moment(expires ?? 0)}`,
+    reset: `Until ${moment(expires ?? 0)}`,
   };
   return html`<li key=${id}>
     <div class="grows">

@@ -1,86 +1,69 @@
-// For the server's owner: the address, invitations, and everyone with their devices.
+// For administrators: the address, invitations, and everyone with their use and their devices.
 
 import { html } from "htm/preact";
+import { KeyRound, SlidersHorizontal, UserMinus } from "lucide";
 import { useState } from "preact/hooks";
-import { moment, plural } from "../../rendering/format.js";
-import { address, changes, invite, listCredentials, listPeople, removePerson } from "../../stores/people.js";
-import { me, ownsServer, session } from "../../stores/session.js";
+import { address, changes, listAccounts, listCredentials, removePerson } from "../../stores/people.js";
+import { isAdministrator, me, OWNER, session } from "../../stores/session.js";
 import { BackupNote } from "../pages/backup-note.js";
 import { Page } from "../pages/page.js";
-import { Confirm, Dialog } from "../ui/dialog.js";
+import { Confirm } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
-import { Choice } from "../ui/fields.js";
+import { Menu } from "../ui/menu.js";
 import { Avatar } from "./avatar.js";
 import { Credentials, Scannable } from "./credentials.js";
+import { Invite, ResetLink } from "./links.js";
+import { HouseInstructions, Manage, ROLES } from "./manage.js";
+import { Use } from "./use.js";
 
-/** @import { Person } from "../../services/shapes.js" */
-
-const DAY = 86_400;
-const LIFETIMES = [
-  [DAY / 24, "An hour"],
-  [DAY, "A day"],
-  [7 * DAY, "A week"],
-  [30 * DAY, "30 days"],
-];
-const PLACES = [1, 5, 10, 30, 100].map((places) => [places, places === 1 ? "One person" : `${places} people`]);
+/** @import { Account } from "../../services/household-shapes.js" */
 
 export function PeoplePage() {
-  if (ownsServer.value && session.value.shared) return html`<${People} />`;
-  return html`<${Page} title="People"><p class="card">This page is for the owner of a shared Fireside.</p><//>`;
+  if (isAdministrator.value && session.value.shared) return html`<${People} />`;
+  return html`<${Page} title="People"><p class="card">This page is for the administrators of a shared Fireside.</p><//>`;
 }
 
 function People() {
-  const { value, error } = useFetched(() => Promise.all([address(), listPeople(), listCredentials()]), [changes.value]);
-  const [inviting, setInviting] = useState(false);
-  const [removing, setRemoving] = useState(/** @type {Person | null} */ (null));
+  const fetchAll = () => Promise.all([address(), listAccounts(), listCredentials()]);
+  const { value, error } = useFetched(fetchAll, [changes.value]);
+  const [open, setOpen] = useState(/** @type {{ Sheet: Function, account?: Account } | null} */ (null));
   if (!value) return html`<${Page} title="People"><${Pending} error=${error} /><//>`;
-  const [code, people, credentials] = value;
-  const card = (
-    /** @type {Person} */ person,
-  ) => html`<section key=${person.id} class="card person" aria-label=${person.name}>
-    <div class="current-head">
-      <${Avatar} person=${person} /><h3 class="grows" dir="auto">${person.name}</h3>
-      ${person.id !== me.value && html`<button class="button" onClick=${() => setRemoving(person)}>Remove</button>`}
-    </div>
-    <${Credentials} label="Devices and keys" class=""
-      credentials=${credentials.filter((credential) => credential.person === person.id && credential.kind !== "invitation")} />
-  </section>`;
+  const [code, accounts, credentials] = value;
 
-  return html`<${Page} title="People" tools=${html`<button class="button primary" onClick=${() => setInviting(true)}>Invite</button>`}>
+  const card = (/** @type {Account} */ account) => {
+    const { id, name, role } = account;
+    const actions = [
+      { label: "Role and limits", icon: SlidersHorizontal, run: () => setOpen({ Sheet: Manage, account }) },
+      { label: "Reset password", icon: KeyRound, run: () => setOpen({ Sheet: ResetLink, account }) },
+      { label: "Remove", icon: UserMinus, danger: true, run: () => setOpen({ Sheet: Remove, account }) },
+    ];
+    return html`<section key=${id} class="card person" aria-label=${name}>
+      <div class="current-head">
+        <${Avatar} person=${account} />
+        <h3 class="grows"><bdi>${name}</bdi>${role !== "member" && html`<span class="badge">${id === OWNER ? "Owner" : ROLES[role][0]}</span>`}</h3>
+        ${id !== me.value && id !== OWNER && html`<${Menu} label="Options for ${name}" items=${actions} />`}
+      </div>
+      <${Use} account=${account} />
+      <${Credentials} label="Devices and keys" class=""
+        credentials=${credentials.filter(({ person, kind }) => person === id && kind !== "invitation")} />
+    </section>`;
+  };
+
+  return html`<${Page} title="People" tools=${html`<button class="button primary" onClick=${() => setOpen({ Sheet: Invite })}>Invite</button>`}>
     <div class="card"><${Scannable} code=${code}>Those who have joined sign in at this address. Anyone new needs an invitation.<//></div>
     <${Credentials} label="Invitations" credentials=${credentials.filter(({ kind }) => kind === "invitation")} />
     <h2>Everyone</h2>
-    ${people.map(card)}
-    <p class="hint">To reset a forgotten password, run <code>fireside password NAME</code> in the terminal.</p>
-    ${inviting && html`<${Invite} onClose=${() => setInviting(false)} />`}
-    ${
-      removing &&
-      html`<${Confirm} title="Remove ${removing.name}?" action="Remove" onConfirm=${() => removePerson(removing.id)}
-        onClose=${() => setRemoving(null)}>
-        Their conversations, characters and keys will be gone for good. What they said in others’ rooms stays.${" "}
-        <${BackupNote} />
-      <//>`
-    }
+    ${accounts.map(card)}
+    <p class="hint">You see how much each person uses the model, and never what they say.</p>
+    ${[...accounts, ...credentials].some(({ role }) => role === "managed") && html`<${HouseInstructions} />`}
+    ${open && html`<${open.Sheet} account=${open.account} onClose=${() => setOpen(null)} />`}
   <//>`;
 }
 
-/** @param {{ onClose: () => void }} props */
-function Invite({ onClose }) {
-  const [seconds, setSeconds] = useState(DAY);
-  const [places, setPlaces] = useState(1);
-  const [made, setMade] = useState(/** @type {Awaited<ReturnType<typeof invite>>} */ (undefined));
-  return html`<${Dialog} title="Invite" onClose=${onClose}>
-    ${
-      made
-        ? html`<${Scannable} code=${made}>
-            Scan this, or send the link. It has ${plural(places, "place")}, and works until ${moment(made.expires ?? 0)}.
-          <//>
-          <p class="hint">It is not kept, so it cannot be shown again.</p>`
-        : html`<${Choice} label="For" hint="How many may join by the one link." value=${places} choices=${PLACES} onChange=${setPlaces} />
-          <${Choice} label="Lasts" hint="You can revoke it sooner." value=${seconds} choices=${LIFETIMES} onChange=${setSeconds} />
-          <div class="buttons">
-            <button class="button primary" onClick=${async () => setMade(await invite({ seconds, places }))}>Make the link</button>
-          </div>`
-    }
+/** @param {{ account: Account, onClose: () => void }} props */
+function Remove({ account, onClose }) {
+  return html`<${Confirm} title="Remove ${account.name}?" action="Remove" onConfirm=${() => removePerson(account.id)} onClose=${onClose}>
+    Their conversations, characters and keys will be gone for good. What they said in others’ rooms stays.${" "}
+    <${BackupNote} />
   <//>`;
 }

@@ -9,16 +9,16 @@ import { showSheet } from "../../stores/view.js";
 import { IconButton } from "../ui/icon.js";
 import { Avatar } from "./avatar.js";
 
-/** @import { Person } from "../../services/shapes.js" */
+/** @import { Conversation } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
 
 const MAX_FACES = 4;
 
-/** @param {Person[]} people */
+/** @param {Conversation["members"]} people */
 const names = (people) =>
   new Intl.ListFormat("en").format(people.map(({ id, name }) => (id === me.value ? "you" : name)));
 
-/** @type {(thread: Thread, doing: "present" | "typing") => Person[]} */
+/** @type {(thread: Thread, doing: "present" | "typing") => Conversation["members"]} */
 function those({ id, tree }, doing) {
   const ids = presence.value?.id === id ? presence.value[doing] : [];
   return tree.conversation.value?.members.filter((member) => ids.includes(member.id)) ?? [];

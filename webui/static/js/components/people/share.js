@@ -1,7 +1,7 @@
 import { html } from "htm/preact";
 import { changes, listPeople } from "../../stores/people.js";
 import { chooseAnswers, presence, setAccess } from "../../stores/room.js";
-import { ownsServer } from "../../stores/session.js";
+import { isAdministrator } from "../../stores/session.js";
 import { closeSheet } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
@@ -26,14 +26,14 @@ export function Share({ thread }) {
   const { id, members, answers } = conversation;
   const isMine = conversation.access === "own";
 
-  const row = (/** @type {Person} */ person) => {
+  const row = (/** @type {Pick<Person, "id" | "name"> & Partial<Person>} */ person) => {
     const access = members.find((member) => member.id === person.id)?.access ?? "";
     const choose = withValue((chosen) => setAccess(id, person.id, /** @type {Access} */ (chosen) || null));
     const options = Object.entries(ACCESS).filter(([value]) => value !== "own");
     return html`<li key=${person.id}>
       <${Avatar} person=${person} />
       <p class="grows">
-        <bdi>${person.name}</bdi>${presence.value?.present.includes(person.id) && html`<span class="badge good">Here</span>`}
+        <bdi>${person.name}</bdi>${person.role === "managed" && html`<span class="badge">Managed</span>`}${presence.value?.present.includes(person.id) && html`<span class="badge good">Here</span>`}
       </p>
       ${
         isMine && access !== "own"
@@ -51,7 +51,12 @@ export function Share({ thread }) {
     ${
       isMine &&
       html`<p class="hint">Whoever you add sees all of it, from its beginning and on every branch.${" "}
-      ${ownsServer.value && html`<a href="/people">Invite someone new</a>`}</p>`
+      ${isAdministrator.value && html`<a href="/people">Invite someone new</a>`}</p>`
+    }
+    ${
+      everyone?.some((person) => person.role === "managed" && members.some((member) => member.id === person.id)) &&
+      html`<p class="hint">A managed account is here, so the model is given the house’s instructions.${" "}
+      ${isMine && !isAdministrator.value && "Your own system prompt, scenario and note are left out."}</p>`
     }
     ${
       isMine

@@ -1,8 +1,9 @@
-// All that a stranger sees: signing in, and joining by a link.
+// All that a stranger sees: signing in, and joining or resetting a password by a link.
 
 import { html } from "htm/preact";
 import { useEffect } from "preact/hooks";
-import { checkLink, join, session, signIn } from "../../stores/session.js";
+import { moment } from "../../rendering/format.js";
+import { checkLink, join, resetPassword, session, signIn } from "../../stores/session.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Flame } from "../ui/icon.js";
 import { Entry, Form, NewPassword } from "./form.js";
@@ -28,7 +29,7 @@ function SignIn() {
         <${Entry} label="Password" name="password" type="password" autocomplete="current-password" />
       <//>
     </div>
-    <p class="hint">New here, or lost your password? Ask whoever runs this Fireside.</p>
+    <p class="hint">New here, or lost your password? Ask an administrator for a link.</p>
   `;
 }
 
@@ -38,6 +39,7 @@ function Join({ secret }) {
   if (error)
     return html`<h1>This link does not work</h1><p role="alert">${error}</p><a class="button" href="/">Sign in</a>`;
   if (!link) return html`<${Pending} />`;
+  if (link.reset) return html`<${Reset} secret=${secret} ...${link.reset} />`;
   const { person } = session.value;
   return html`
     <h1>${link.owner ? "Make it yours" : "Pull up a chair"}</h1>
@@ -50,5 +52,27 @@ function Join({ secret }) {
       <//>
     </div>
     ${!link.owner && html`<a href="/">${person ? `Go on as ${person.name}` : "I already have an account"}</a>`}
+  `;
+}
+
+/** @param {{ secret: string, name: string, wait_seconds: number }} props */
+function Reset({ secret, name, wait_seconds }) {
+  if (wait_seconds) {
+    return html`
+      <h1>Not here yet</h1>
+      <p>Open this link on a device where <bdi>${name}</bdi> is still signed in, and it works at once. Here it works from${" "}
+        ${moment(Date.now() / 1000 + wait_seconds + 60)}.</p>
+      <p class="hint">The wait gives <bdi>${name}</bdi> time to cancel a link that they did not ask for.</p>
+    `;
+  }
+  return html`
+    <h1>A new password for <bdi>${name}</bdi></h1>
+    <p>You keep your conversations, and your other devices are signed out.</p>
+    <div class="card">
+      <${Form} action="Set the password" onSubmit=${(/** @type {object} */ fields) => resetPassword({ ...fields, secret })}>
+        <input hidden autocomplete="username" value=${name} />
+        <${NewPassword} label="New password" name="password" autofocus />
+      <//>
+    </div>
   `;
 }

@@ -19,7 +19,7 @@ import {
 } from "lucide";
 import { newNotepad } from "../../stores/listings.js";
 import { navigate, route } from "../../stores/route.js";
-import { ownsServer, session } from "../../stores/session.js";
+import { isAdministrator, session } from "../../stores/session.js";
 import { chooseTheme, showSheet, theme, toggleSidebar } from "../../stores/view.js";
 import { Flame, Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
@@ -61,14 +61,14 @@ export function Sidebar() {
     ${
       session.value.shared &&
       html`<div class="sidebar-group">
-        ${ownsServer.value && html`<a class="row" href="/people" aria-current=${current("/people")}><${Icon} of=${Users} />People</a>`}
+        ${isAdministrator.value && html`<a class="row" href="/people" aria-current=${current("/people")}><${Icon} of=${Users} />People</a>`}
         <a class="row" href="/account" aria-current=${current("/account")}>
           <${Icon} of=${CircleUser} /><span class="clipped" dir="auto">${session.value.person?.name}</span>
         </a>
       </div>`
     }
     <div class="sidebar-foot">
-      ${ownsServer.value && html`<a class="row" href="/models" aria-current=${current("/models")}><${Icon} of=${Boxes} />Models</a>`}
+      ${isAdministrator.value && html`<a class="row" href="/models" aria-current=${current("/models")}><${Icon} of=${Boxes} />Models</a>`}
       <a class="row" href="/status" aria-current=${current("/status")}><${Icon} of=${Activity} />Status</a>
       <${Menu} label="Tools" items=${[...TOOLS, ...themes]} />
     </div>
