@@ -166,7 +166,7 @@ def test_every_setting_of_an_entry_is_written_and_read_back_in_both_spellings(da
     changed = {"logic": "none", "position": "after_note", "role": "assistant", "keys": ("k",), "secondary_keys": ("s",)}
     for field in msgspec.structs.fields(Entry):
         if field.name not in (*changed, "source"):
-            changed[field.name] = {bool: not field.default, str: "text"}.get(type(field.default), 7)
+            changed[field.name] = {bool: not field.default, str: "text", tuple: ("a",)}.get(type(field.default), 7)
     for book in ({"entries": {}}, {"spec": "lorebook_v3", "data": {"entries": []}}):
         (item,) = bring(database, book).library
         edit(database, item, replace(content(database, item), entries=(Entry(**changed),) * 2))
@@ -175,13 +175,13 @@ def test_every_setting_of_an_entry_is_written_and_read_back_in_both_spellings(da
 
 def test_an_import_says_what_it_does_not_act_on(database):
     entries = [
-        {"key": "a, b", "order": "7", "probability": None, "vectorized": True, "position": 7, "disable": True},
+        {"key": "a, b", "order": "7", "probability": None, "automationId": "x", "position": 7, "disable": True},
         {"key": ["/(/"], "content": "@@is_greeting 1\nText", "keysecondary": ["c"], "selective": False},
     ]
     report = bring(database, {"entries": dict(enumerate(entries))})
     assert report.skipped == [
         "The setting position, whose value cannot be used",
-        "Lore entries' setting of matching by meaning",
+        "Lore entries' setting of automation",
         "Lore entries with no text",
         "The lore decorator @@is_greeting",
         "A lore key, since /(/ is not a valid pattern",

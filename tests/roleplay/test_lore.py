@@ -1,6 +1,6 @@
 import pytest
 
-from fireside.chat.library_items import Entry, Lorebook
+from fireside.chat.library_items import Character, Entry, Lorebook
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.roleplay.rules import parse_rule
 from fireside.chat.roleplay.world_info import BookEntry, ScanContext, scan, timed_effects
@@ -10,9 +10,9 @@ def entry(content="lore", keys=("fox",), **fields):
     return Entry(content=content, keys=keys, **fields)
 
 
-def scanned(entries, *lines, budget=1000, depth=10, replies=4, ages=None, book=None):
+def scanned(entries, *lines, budget=1000, depth=10, replies=4, ages=None, book=None, **context):
     book, macros = Lorebook(**book or {}), Macros({"user": "Sam"})
-    moment = ScanContext(lines, depth, replies, ages or {}, scan_depth=2, seed="s")
+    moment = ScanContext(lines, depth, replies, ages or {}, scan_depth=2, seed="s", **context)
     return scan([BookEntry(parse_rule(each), book, macros) for each in entries], moment, budget, len)
 
 
@@ -106,6 +106,50 @@ def test_one_entry_of_a_group_is_kept():
     rivals = [entry("a", group="g"), entry("b", group="g, h")]
     assert {tuple(used(rivals, "fox", depth=depth)) for depth in range(30)} == {("a",), ("b",)}
     assert used([*rivals, entry("c", group="g", group_override=True)], "fox") == ["c"]
+
+
+def test_in_a_scored_group_the_entry_with_the_most_keys_wins():
+    rivals = [entry("a", ("fox",), group="g", group_scoring=True), entry("b", ("fox", "den"), group="g")]
+    assert {tuple(used(rivals, "fox den", depth=depth)) for depth in range(30)} == {("b",)}
+    assert {tuple(used(rivals, "fox", depth=depth)) for depth in range(30)} == {("a",), ("b",)}
+    narrow = entry("c", secondary_keys=("red", "old"), logic="all", group="g")
+    assert {tuple(used([rivals[0], narrow], "old red fox", depth=depth)) for depth in range(30)} == {("c",)}
+
+
+@pytest.mark.parametrize(
+    ("fields", "given_to"),
+    [
+        ({"characters": ("ann1", "Bo")}, ["Ann", "Bo"]),
+        ({"character_tags": ("elf",)}, ["Ann", "Cy"]),
+        ({"characters": ("Ann", "Bo"), "character_tags": ("elf",)}, ["Ann"]),
+        ({"characters": ("Bo",), "exclude_characters": True}, ["Ann", "Cy"]),
+        ({"characters": ("Bo",), "character_tags": ("elf",), "exclude_characters": True}, []),
+    ],
+)
+def test_character_filters(fields, given_to):
+    cast = Character(name="Ann", tags=("Elf",)), Character(name="Bo"), Character(name="Cy", tags=("Elf",))
+    assert [card.name for card in cast if used([entry(**fields)], "fox", speakers=[card])] == given_to
+
+
+def test_descriptions_are_searched_only_for_entries_that_ask():
+    described = [Macros({}, {"persona": "A fox.", "scenario": "A den."})]
+    entries = [entry("a"), entry("b", ("/f.x/",), in_persona=True), entry("c", in_scenario=True)]
+    assert [(each.text, each.why) for each in scanned(entries, "Hi", described=described)] == [
+        ("b", 'The key "/f.x/" is in the persona')
+    ]
+
+
+def test_matching_by_meaning_needs_no_key_but_a_model():
+    entries = [entry("a", (), by_meaning=True), entry("b", by_meaning=True), entry("c", ())]
+    assert used(entries, "fox", related=["a", "c"]) == ["a", "b"]
+    assert [each.why for each in scanned(entries, "Hi", related=None)] == [
+        "It matches by meaning, and there is no embedding model"
+    ]
+
+
+def test_only_lore_that_is_used_changes_variables():
+    entries = [entry("{{.n++}}", probability=0), entry("{{.n++}} and much more"), entry("{{.n++}}{{hidden_key:x}}")]
+    assert used([*entries, entry("={{.n}}")], "fox", budget=5) == ["1", "=1"]
 
 
 def test_a_slow_pattern_is_given_up_and_the_rest_goes_on():

@@ -26,6 +26,17 @@ def macros(**fields):
         ("{{time}}|{{date}}|{{weekday}}|{{isotime}}|{{isodate}}", "12:05 PM|March 4, 2031|Tuesday|12:05|2031-03-04"),
         ("a\r\n\r\n{{trim}}\nb{{newline}}c", "ab\nc"),
         ("{{getvar::n}}{{setvar::n::7}}{{getvar::n}}", "7"),
+        ("{{addvar::n::2.5}}{{incvar::n}} {{decvar n}} {{addvar::n:: more}}{{.n}}", "3.5 2.5 2.5 more"),
+        ("{{.a = 0.1}}{{.a += 0.2}}{{.a}} {{ .a -= x }}{{.a++}} {{.b--}} {{.c += {{space}}d }}{{.c}}", "0.3 1.3 -1  d"),
+        ("{{setglobalvar::g::1}}{{$g}}{{.g}} {{hasvar::g}} {{deleteglobalvar::g}}{{hasglobalvar::g}}", "1 false false"),
+        ("{{.a = 0}}{{.a || x}}{{.a ?? {{.n++}}}}{{.n}} {{.b ??= y}}{{.b ||= z}}", "x0 yy"),
+        ("{{.a = 10}}{{.a > 9}} {{.a <= 9}} {{.a == 10}} {{.a != 10}} {{.a < x}}", "true false true false false"),
+        ("{{if .no}}{{.n++}}{{else}}b{{/if}}{{.n}}{{if::!description::{{.n++}}}}{{if::yes::c::d}}", "bc::d"),
+        ("{{if char}}\n  a\n  {{if off}}b{{else}}c{{/if}}\n{{/if}}|{{#if 1}} d {{/if}}", "a\nc| d "),
+        ("{{#unless .no}}a{{/unless}}{{setvar v}} b {{/setvar}}{{.v}}{{//}}{{.v = c}}{{///}}{{.v}}", "abb"),
+        ("{{if a}} open {{/unless}} {{else}} {{.5}}", "{{if a}} open {{/unless}} {{else}} {{.5}}"),
+        ("{{datetimeformat::ddd Do MMM YY, H:mm a [at] L}}", "Tue 4th Mar 31, 12:05 pm at 03/04/2031"),
+        ("{{timeDiff::2031-01-01 10:00::2031-01-01 13:00}}{{newline::2}}", "3 hours ago\n\n"),
     ],
 )
 def test_macros(text, expected):
@@ -46,6 +57,15 @@ def test_a_comment_is_for_the_reader_and_a_hidden_key_for_the_scan():
     shown = macros().expand("a{{comment: psst}}{{hidden_key:k}}", keep="comment")
     assert (shown, without_comments(shown)) == ("a{{comment: psst}}", "a")
     assert macros().expand("a{{comment: psst}}{{hidden_key:k}}", keep="hidden_key") == "ak"
+
+
+def test_the_time_in_another_zone():
+    assert macros(time=0).expand("{{time::UTC+2}} {{time_UTC-1}}") == "2:00 AM 11:00 PM"
+
+
+def test_conditions_nested_past_the_limit_stay_as_typed():
+    expanded = macros().expand("{{if 1}}" * 3000 + "x" + "{{/if}}" * 3000)
+    assert expanded == "{{if 1}}" * 2961 + "x" + "{{/if}}" * 2961
 
 
 def test_a_text_that_keeps_doubling_stays_bounded():

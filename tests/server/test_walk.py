@@ -24,6 +24,7 @@ C = "/api/conversations/<conversation>"
 PUBLIC = {"GET /health", "GET /api/session", "POST /api/session", "POST /api/people", "POST /api/link-checks"}
 PUBLIC |= {"POST /api/password"}
 CHANGES_BY_READERS = {f"PATCH {C}", f"POST {C}/forks", f"POST {C}/leave"}  # test_rooms tries each field of the PATCH
+CHANGES_BY_READERS |= {f"POST {C}/display"}  # which changes nothing
 API_AT_THE_ROOT = {"GET /metrics", "GET /props", "GET /tokenizer_info"}
 API_AT_THE_ROOT |= {"POST /completion", "POST /tokenize", "POST /detokenize"}
 

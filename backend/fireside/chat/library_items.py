@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from fireside.chat.records import MAX_NAME, Count, Id, Ids, Name, Note, Role
+from fireside.chat.records import MAX_NAME, Count, Id, Ids, Name, Note, Role, Scripts
 
 MAX_ENTRIES = 10_000
 MAX_ASSETS = 5000
@@ -35,6 +35,17 @@ class Entry(Shape, frozen=True, kw_only=True):
     case_sensitive: bool = False
     whole_words: bool = False
     scan_depth: Count | None = None
+    by_meaning: bool = False
+    # Texts that are searched for keys besides the messages.
+    in_persona: bool = False
+    in_description: bool = False
+    in_personality: bool = False
+    in_scenario: bool = False
+    in_depth_prompt: bool = False
+    in_creator_notes: bool = False
+    characters: tuple[str, ...] = ()  # by name: it is for their turns alone
+    character_tags: tuple[str, ...] = ()
+    exclude_characters: bool = False  # or for everyone else's
     order: Number = 100
     priority: Number | None = None
     position: Position = "before_character"
@@ -50,6 +61,7 @@ class Entry(Shape, frozen=True, kw_only=True):
     group: str = ""
     group_weight: Annotated[float, Meta(ge=0, le=1e9)] = 100
     group_override: bool = False
+    group_scoring: bool = False
     ignore_budget: bool = False
     source: dict[str, Any] = {}  # the entry as its file has it, less the content, so that an edit loses nothing
 
@@ -76,10 +88,12 @@ class Character(Shape, frozen=True, kw_only=True):
     system_prompt: str = ""
     post_history_instructions: str = ""
     depth_prompt: Note = Note()
+    talkativeness: Annotated[float, Meta(ge=0, le=1)] = 0.5
     creator: str = ""
     creator_notes: str = ""
     character_version: str = ""
     tags: tuple[str, ...] = ()
+    scripts: Scripts = ()
     lore: Lorebook | None = None
     lorebooks: Ids = ()
 

@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from fireside.engine_api.messages import Usage
 from fireside.picture import LONGEST_SIDE
+from fireside.text.instruct import Instruct
 from fireside.text.reasoning import Effort
 
 OWNER = "owner"  # the person who runs the server
@@ -20,6 +21,7 @@ MAX_NAME = 200
 MAX_CAST = 16
 MAX_LOREBOOKS = 64
 MAX_ATTACHMENTS = 20
+MAX_SCRIPTS = 500
 MAX_WITNESSES = 1000
 UNSENT_SECONDS = 7 * 86_400  # how long an upload is kept for a draft that only a browser has
 
@@ -39,6 +41,53 @@ MessageRole = Literal["user", "assistant", "system", "tool"]
 # The last two are a tool call's, which is `writing` while it runs.
 MessageStatus = Literal["writing", "done", "length", "stopped", "interrupted", "failed", "pending", "declined"]
 
+PresetKind = Literal["whole", "sampler", "instruct", "context", "system_prompt", "chat_completion"]
+ScriptSource = Literal["player", "character", "narrator", "reasoning", "lore"]
+ScriptTarget = Literal["display", "prompt", "both", "text"]  # the last is both, as if the text had come that way
+
+
+class Script(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A regex script: a search and its replacement."""
+
+    name: Name = ""
+    enabled: bool = True
+    find: Prose = ""  # `/pattern/flags`, or the bare pattern
+    replacement: Annotated[str, Meta(max_length=1_000_000)] = ""
+    trim: Annotated[tuple[str, ...], Meta(max_length=100)] = ()  # taken out of what was captured
+    sources: tuple[ScriptSource, ...] = ("character",)
+    target: ScriptTarget = "display"
+    min_depth: Count | None = None
+    max_depth: Count | None = None
+    macros_in_find: Literal["none", "raw", "escaped"] = "none"
+    source: dict[str, Any] = {}  # what else its file says of it
+
+
+Scripts = Annotated[tuple[Script, ...], Meta(max_length=MAX_SCRIPTS)]
+
+
+class LayoutPart(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    name: Name = ""
+    text: Prose = ""
+    enabled: bool = True
+    place: Literal["system", "depth", "end"] = "system"
+    depth: Count = 0
+    role: Role = "system"
+
+
+class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How a scene's prompt is arranged, in place of Fireside's own way. All its texts may hold macros."""
+
+    name: Name = ""
+    parts: Annotated[tuple[LayoutPart, ...], Meta(max_length=1000)] = ()
+    examples: bool = True
+    example_separator: Prose = ""
+    chat_start: Prose = ""
+    group_chat_start: Prose = ""
+    group_nudge: Prose = ""
+    impersonation: Prose = ""
+    stop: Annotated[tuple[Annotated[str, Meta(min_length=1, max_length=256)], ...], Meta(max_length=4)] = ()
+    scripts: Scripts = ()
+
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     model: Annotated[str, Meta(max_length=4096)] | None = None  # by name; None is the current one
@@ -47,6 +96,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     summarize: bool = False
     stop_at_newline: bool = False
     prompt_format: Name | None = None
+    instruct: Instruct | None = None  # takes the place of `prompt_format`
+    layout: Layout | None = None
+    post_history: Prose = ""  # in a scene, instructions that follow the story
     reasoning_effort: Effort | None = None  # None is the model's own default, and in a story "none"
     reasoning_budget: Count | None = None
     tools: Annotated[tuple[Name, ...], Meta(max_length=100)] = ()  # the servers whose tools the model is offered
@@ -79,6 +131,7 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     background: Id | None = None  # of the library, an asset of the cast's, or "none"; None is the cast's main one
     began: Annotated[float, Meta(ge=0, le=2**35)] = 0  # the clock and the seed of macros that must not change
     variables: dict[str, str] = {}
+    imported_until: Annotated[float, Meta(ge=0, le=2**35)] = 0  # the time of its last message from SillyTavern
 
     def __post_init__(self) -> None:
         if len(set(self.characters)) < len(self.cast):
@@ -93,6 +146,7 @@ class Preset(msgspec.Struct, frozen=True):
     id: Id
     name: Name
     settings: Settings
+    kind: PresetKind = "whole"  # one of any other kind stands for only some of the settings
 
 
 class QuickReply(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -68,7 +68,8 @@ def _read(path: Path) -> bytes:
 
 
 def _print(path: Path, report: Report) -> None:
-    counts = f"{len(report.imported) + len(report.library):,} imported, {report.duplicates:,} already here"
+    gains = [*report.imported, *report.library, *report.presets, *report.scripts, *report.quick_replies]
+    counts = f"{len(gains):,} imported, {report.duplicates:,} already here"
     click.echo(f"{click.format_filename(path)} ({', '.join(report.formats)}): {counts}")
     for line in report.skipped:
         click.echo(f"  Skipped: {line}")

@@ -28,6 +28,7 @@ from fireside.chat.prompt.builder import History
 from fireside.chat.records import Settings
 from fireside.chat.retrieval.indexer import Indexer
 from fireside.chat.retrieval.retriever import Retriever
+from fireside.chat.roleplay.meanings import Meanings
 from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.speaking import SceneSpeakers
 from fireside.chat.store import backups, conversations, messages
@@ -79,6 +80,7 @@ class Services:
         self.downloads = Downloads(self._on_download)
         self.toolbox = Toolbox(self.database)
         self.embedder = Embedder(embedding_model)
+        self._meanings = Meanings(self.embedder)
         self.temporary = TemporaryChats(self.notifier.presence.presences.__contains__, self._on_temporary_end)
         self._open_chats()
         self.model_manager = ModelManager(
@@ -95,10 +97,11 @@ class Services:
         """All that reads or writes what is said in a conversation."""
         self.indexer = Indexer(self.database, self.embedder)
         self.retriever = Retriever(self.database, self.embedder, self.indexer)
-        chat = ChatContext(self.database, self.models, _build_prompt, SceneSpeakers(), self.toolbox, self.retriever)
+        build_prompt = partial(_build_prompt, self._meanings)
+        chat = ChatContext(self.database, self.models, build_prompt, SceneSpeakers(), self.toolbox, self.retriever)
         self.replies = Replies(chat, self.admission, self.notifier.reply_grew, self._on_reply_end)
         self.prefetcher = Prefetcher(chat, self.replies)
-        self.conversations = ConversationService(self.database, self.models, self.replies, self.prefetcher)
+        self.conversations = ConversationService(chat, self.replies, self.prefetcher)
         self.turns = Turns(chat, self.replies, self.prefetcher)
 
     def holding(self, person: str | None, conversation: str | None) -> "Services":
@@ -175,5 +178,5 @@ class Services:
             conversations.mark_forgotten(db, ids)
 
 
-def _build_prompt(database: Database, history: History, person: str) -> History:
-    return with_scene(database, with_project(database, with_tools(database, history, person)), person)
+def _build_prompt(meanings: Meanings, database: Database, history: History, person: str) -> History:
+    return with_scene(database, with_project(database, with_tools(database, history, person)), person, meanings)

@@ -13,21 +13,17 @@ from msgspec.structs import replace
 from fireside.chat import presets
 from fireside.chat.commands import BulkChange, ConversationChange, Fork, NewConversation
 from fireside.chat.errors import ConflictError, StorageError
+from fireside.chat.generation.context import ChatContext
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
-from fireside.chat.models.choosing import Models
-from fireside.chat.projects.prompt import with_project
 from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
 from fireside.chat.records import MAX_NAME, Attachment, Conversation, Draft, Settings
 from fireside.chat.roleplay import prompt_view, scenes, starter
-from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.prompt_view import ExactPrompt, next_prompt, past_prompt
 from fireside.chat.settings import checked
 from fireside.chat.store import bulk, conversations, messages, pictures, projects, trash, tree, uploads, witnesses
-from fireside.chat.store.database import Database
 from fireside.chat.store.library import last_persona
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.tools.prompt import with_tools
 from fireside.picture import Picture
 from fireside.worker.remote import RemoteModel
 
@@ -35,9 +31,9 @@ EXACT_COUNT_CHARACTERS = 200_000
 
 
 class ConversationService:
-    def __init__(self, database: Database, models: Models, replies: Replies, prefetcher: Prefetcher) -> None:
-        self._database = database
-        self._models = models
+    def __init__(self, context: ChatContext, replies: Replies, prefetcher: Prefetcher) -> None:
+        self._context = context
+        self._database, self._models = context.database, context.models
         self._replies = replies
         self._prefetcher = prefetcher
 
@@ -195,8 +191,7 @@ class ConversationService:
             raise ConflictError("The prompt depends on the model, and none is ready.")
         with self._database.read() as db:
             view = prompt_view.view_for(db, person, id, speaker, reply)
-        history = with_tools(self._database, History.load(self._database, model, id, reply, view), person)
-        history = with_project(self._database, history)
+        history = History.load(self._database, model, id, reply, view)
         if history.state.kind == "notepad":
             with self._database.read() as db:
                 document = conversations.draft(db, person, id).content
@@ -205,9 +200,9 @@ class ConversationService:
         if reply:
             with self._database.read() as db:
                 stored = messages.get(db, id, reply)
-            shown = past_prompt(self._database, history, person, stored)
+            shown = past_prompt(self._context, history, person, stored)
         else:
-            shown = next_prompt(with_scene(self._database, history, person), speaker)
+            shown = next_prompt(self._context.prompt_builder(self._database, history, person), speaker)
             if not speaker and shown.speaker not in (None, view[0]):  # who is likely to speak was not known till now
                 return self.exact_prompt(person, id, shown.speaker, None)
         with self._database.read() as db:

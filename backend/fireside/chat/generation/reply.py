@@ -229,7 +229,7 @@ class Reply:
         prompt = with_sources(self._context.database, history, prompt, self._message.sources)
         prompt = with_direction(history, prompt, self._message.direction)
         digest = self._message.prompt or history.digest(prompt, self.text)
-        self._message = replace(self._message, lore=prompt.lore, prompt=digest)
+        self._message = replace(self._message, lore=prompt.lore, variables=dict(prompt.variables), prompt=digest)
         return prompt.rendered(history.format, may_call=True)
 
     def _sampling(self, history: History, written: int) -> Sampling:

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
@@ -24,6 +24,7 @@ from fireside.engine_api.messages import Priority
 from fireside.engine_api.settings import Sampling
 from fireside.errors import ContextLengthError
 from fireside.text.chat_format import ChatFormat
+from fireside.text.instruct import instruct_format
 from fireside.text.messages import Message, Tool
 from fireside.text.pipeline import Generation, GenerationError, Output
 from fireside.text.prompt import RenderedPrompt
@@ -53,6 +54,7 @@ class Turn(NamedTuple):
     lore: tuple[str, ...] = ()
     call: records.ToolCall | None = None  # whose result the message is
     audience: Audience = Audience()
+    created: float = 0
 
 
 class OfferedTool(NamedTuple):
@@ -72,6 +74,7 @@ class Prompt(NamedTuple):
     summary: str
     is_begun: bool  # the last message is how the reply begins
     lore: tuple[str, ...] = ()  # to store with the reply
+    variables: Mapping[str, str] = {}  # likewise
 
     def rendered(self, chat_format: ChatFormat, answer: str | None = None, may_call: bool = False) -> RenderedPrompt:
         offer = chat_format.offer(self.messages, continue_last=self.is_begun) if may_call else None
@@ -91,6 +94,7 @@ class History:
     tools: tuple[OfferedTool, ...] = ()
     background: Background = field(default_factory=Background, kw_only=True)
     view: View = (NARRATOR,)  # with no part to play, the model is the narrator
+    leaf: str | None = None  # the last message that was looked at, whether or not it is among the turns
 
     @classmethod
     def load(
@@ -108,7 +112,7 @@ class History:
         with database.read() as db:
             state = supervision.applied(db, conversations.state(db, conversation, view))
             names_people = len(conversations.members(db, conversation)) > 1 and not (state.scene and state.scene.cast)
-            id = messages.get(db, conversation, below).parent if below else state.leaf
+            id = leaf = messages.get(db, conversation, below).parent if below else state.leaf
             searched = documents.on_branch(db, conversation, id, view)
             while id and (characters_wanted > 0 or lacks_question):
                 stored = messages.get(db, conversation, id)
@@ -125,19 +129,23 @@ class History:
                     if names_people and stored.author and stored.name:  # few templates show a message's name
                         message = Message(stored.role, f"{stored.name}: {text}")
                     message = with_pictures(database, model, message, stored.attachments)
-                    turns.append(
-                        Turn(id, stored.depth, message, stored.speaker, stored.lore, stored.call, stored.audience)
-                    )
+                    kept = stored.speaker, stored.lore, stored.call, stored.audience, stored.created
+                    turns.append(Turn(id, stored.depth, message, *kept))
                     longest = 2 * model.info.context if stored.call else len(text)  # a result will be shortened
                     characters_wanted -= min(len(text), longest) + 4 * MAX_CHARACTERS_PER_TOKEN
                     lacks_question = bool(stored.call) or (lacks_question and stored.role != "user")
                 id = stored.parent
         reserved = sources_budget(model) if searched else 0
-        return cls(model, state, turns[::-1], is_whole=id is None, reserved=reserved, documents=searched, view=view)
+        return cls(
+            model, state, turns[::-1], is_whole=id is None, reserved=reserved, documents=searched, view=view, leaf=leaf
+        )
 
     @cached_property
     def format(self) -> ChatFormat:
-        chosen = self.model.chat_format(self.state.settings.prompt_format)
+        if instruct := self.state.settings.instruct:
+            chosen = instruct_format(instruct, self.model.tokenizer, self.model.info.vision)
+        else:
+            chosen = self.model.chat_format(self.state.settings.prompt_format)
         chosen = chosen.with_reasoning(self.reasoning_effort, self.state.settings.reasoning_budget)
         has_tools = self.tools or any(turn.call for turn in self.turns)
         return ToolFormat(chosen, [tool.function for tool in self.tools]) if has_tools else chosen

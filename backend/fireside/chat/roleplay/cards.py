@@ -6,6 +6,7 @@ from fireside.chat.library_items import Character
 from fireside.chat.records import Note
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, read_fields, with_value, write_fields
 from fireside.chat.roleplay.lorebooks import ROLES, read_book, write_book
+from fireside.chat.roleplay.scripts import read_scripts, write_scripts
 
 _OLDER_NAMES = {
     "name": "char_name",
@@ -18,16 +19,18 @@ _OLDER_NAMES = {
 _FIELDS = {
     name: Field(f"{name} {_OLDER_NAMES.get(name, '')}")
     for name in Character.__struct_fields__
-    if name not in ("depth_prompt", "lore", "lorebooks")
+    if name not in ("depth_prompt", "talkativeness", "scripts", "lore", "lorebooks")
 }
+_EXTENSIONS = {"talkativeness": Field("extensions.talkativeness talkativeness")}
 _NOTE = {
     "text": Field("extensions.depth_prompt.prompt"),
     "depth": Field("extensions.depth_prompt.depth"),
     "role": Field("extensions.depth_prompt.role", ROLES),
 }
+_SCRIPTS = "extensions.regex_scripts"
 _USUAL_DEPTH = 4  # SillyTavern's, for a depth prompt that gives none
 _NOT_ACTED_ON = {
-    "Cards' scripts that rewrite text": "extensions.regex_scripts extensions.risuai.customScripts",
+    "Cards' scripts in RisuAI's format": "extensions.risuai.customScripts",
     "Cards' trigger scripts": "extensions.risuai.triggerscript",
 }
 
@@ -50,15 +53,14 @@ def read_card(document: Document, skip: Skip = ignore) -> Character:
     for what, paths in _NOT_ACTED_ON.items():
         if any(look_up(data, path) for path in paths.split()):
             skip(what)
-    if look_up(data, "extensions.talkativeness") not in (None, "", 0.5, "0.5"):
-        skip("Cards' talkativeness")
     book = data.get("character_book")
     note = read_fields(data, Note, _NOTE, skip)
     if note.text and look_up(data, _NOTE["depth"].paths) in (None, ""):
         note = replace(note, depth=_USUAL_DEPTH)
     return replace(
-        read_fields(data, Character, _FIELDS, skip),
+        read_fields(data, Character, _FIELDS | _EXTENSIONS, skip),
         depth_prompt=note,
+        scripts=read_scripts(look_up(data, _SCRIPTS), skip),
         lore=read_book(book, skip) if isinstance(book, dict) else None,
     )
 
@@ -71,10 +73,12 @@ def write_card(document: Document, new: Character) -> Document:
     if data_of(document) is document:
         document = _as_version_2(document)
         old = read_card(document)
-    data = write_fields(data_of(document), old, new, _FIELDS)
+    data = write_fields(data_of(document), old, new, _FIELDS | _EXTENSIONS)
     if new.depth_prompt != old.depth_prompt:  # all three parts, since other programs have other defaults
         for name, field in _NOTE.items():
             data = with_value(data, field.paths, getattr(new.depth_prompt, name))
+    if new.scripts != old.scripts:
+        data = with_value(data, _SCRIPTS, write_scripts(new.scripts))
     if new.lore:
         book = data["character_book"] if old.lore else {"entries": [], "extensions": {}}
         data = data | {"character_book": write_book(book, new.lore)}

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from fireside.chat.library_items import Character, Persona
 from fireside.chat.records import NARRATOR, PLAYER, Audience, MessageRole, Scene, View
 from fireside.chat.roleplay.library import Parsed, parsed
 from fireside.chat.roleplay.macros import Macros
+from fireside.chat.roleplay.variables import Variables
 from fireside.chat.store import library as rows
 from fireside.chat.store import messages, people
 from fireside.chat.store.conversations import State
@@ -41,6 +43,20 @@ class AttachedBook(NamedTuple):
 
 
 THE_NARRATOR = Speaker(NARRATOR, "Narrator", "system")
+
+_CARD_MACROS = {
+    "description": attrgetter("description"),
+    "personality": attrgetter("personality"),
+    "mesexamples": attrgetter("mes_example"),
+    "mesexamplesraw": attrgetter("mes_example"),
+    "charprompt": attrgetter("system_prompt"),
+    "charinstruction": attrgetter("post_history_instructions"),
+    "charjailbreak": attrgetter("post_history_instructions"),
+    "chardepthprompt": attrgetter("depth_prompt.text"),
+    "charcreatornotes": attrgetter("creator_notes"),
+    "charfirstmessage": attrgetter("first_mes"),
+    "charversion": attrgetter("character_version"),
+}
 
 
 @dataclass(frozen=True)
@@ -97,20 +113,28 @@ class LoadedScene:
             raise NotFoundError("There is no such speaker in this scene. Add the character to its cast.")
         return known[id]
 
-    def macros(self, char: CastCharacter | None, variables: dict[str, str], **names: str) -> Macros:
+    def card_variables(self) -> Variables:
+        return Variables(self.settings.variables, sets_defaults=True)
+
+    def macros(self, char: CastCharacter | None, variables: Variables, **names: str) -> Macros:
         """Frozen at the moment when the scene began."""
         char = char or (self.cast[0] if len(self.cast) == 1 else None)
         card, group = char.card if char else Character(), ", ".join(each.name for each in self.cast)
-        texts = {
-            "description": card.description,
-            "personality": card.personality,
+        texts = {name: field(card) for name, field in _CARD_MACROS.items()} | {
             "scenario": self.settings.scenario or card.scenario,
-            "mesexamples": card.mes_example,
             "persona": self.host.description,
+            "authorsnote": self.settings.note.text,
         }
-        known = {"char": char.name if char else group or "Assistant", "user": self.host.name, "group": group}
-        began, overrides = self.settings.began, self.settings.variables
-        return Macros(known | {"original": ""} | names, texts, str(began), "", began, variables, overrides)
+        known = {
+            "char": char.name if char else group or "Assistant",
+            "user": self.host.name,
+            "group": group,
+            "charifnotgroup": group,
+            "groupnotmuted": ", ".join(each.name for each in self.cast if not each.muted),
+            "notchar": ", ".join(each.name for each in (*self.cast, *self.players.values()) if each is not char),
+            "original": "",
+        }
+        return Macros(known | names, texts, str(self.settings.began), "", self.settings.began, variables)
 
 
 def _books(db: Transaction, ids: tuple[str, ...], char: CastCharacter | None) -> dict[str, AttachedBook]:

@@ -7,11 +7,10 @@ from functools import lru_cache
 
 from fireside.chat.library_items import Entry
 from fireside.chat.roleplay import patterns
-from fireside.chat.roleplay.patterns import Search
-from fireside.chat.roleplay.regex_worker import INVALID, MATCH, TIMED_OUT
+from fireside.chat.roleplay.patterns import PROBLEMS, SLASHED, Search
+from fireside.chat.roleplay.regex_worker import MATCH
 from fireside.chat.store.words import UNSPACED
 
-_SLASHED = re.compile(r"/(.+)/([dgimsuvy]*)", re.DOTALL)
 _SYNTAX = re.compile(r"[\\^$.|?*+()\[\]{}/]")
 _LISTED_KEY = re.compile(r"[ \t]*(/(?:\\.|[^\\/\n]){1,1000}/[dgimsuvy]*(?=\s*(?:,|$))|[^,\n]+)")
 _LETTER = re.compile(rf"[^\W_{UNSPACED}]")  # in scripts without spaces there is no telling where a word ends
@@ -38,9 +37,8 @@ class Matcher:
 
     def problem(self, key: str, text: str, entry: Entry) -> str | None:
         """Why the key could not be looked for."""
-        words = {INVALID: "is not a valid pattern", TIMED_OUT: "ran out of time or memory"}
         outcome = self._outcome(key, text, entry)
-        return f"{key[:80]} {words[outcome]}" if outcome in words else None
+        return f"{key[:80]} {PROBLEMS[outcome]}" if outcome in PROBLEMS else None
 
     def _outcome(self, key: str, text: str, entry: Entry) -> int | None:
         return self._outcomes.get(search) if (search := _search(key, text, entry)) else None
@@ -64,7 +62,7 @@ def escape(text: str) -> str:
 
 
 def _search(key: str, text: str, entry: Entry) -> Search | None:
-    if slashed := _SLASHED.fullmatch(key.strip()):
+    if slashed := SLASHED.fullmatch(key.strip()):
         return Search(slashed[1], slashed[2], text)
     return Search(key, "" if entry.case_sensitive else "i", text) if entry.use_regex and _SYNTAX.search(key) else None
 

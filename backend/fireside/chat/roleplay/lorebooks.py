@@ -16,6 +16,7 @@ from fireside.chat.roleplay.rules import parse_rule
 ROLES = dict(enumerate(("system", "user", "assistant")))
 _POSITIONS: dict[Any, Any] = dict(enumerate(get_args(Position)))
 _POSITIONS |= {"before_char": "before_character", "after_char": "after_character"}
+_TAG_ID = re.compile(r"[0-9]{8,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OUR_REGEX_SWITCH = "extensions.fireside_use_regex"
 
 _BOOK = {
@@ -38,6 +39,16 @@ _SPELLINGS = {
     "case_sensitive": ("extensions.case_sensitive case_sensitive", "caseSensitive"),
     "whole_words": ("extensions.match_whole_words", "matchWholeWords"),
     "scan_depth": ("extensions.scan_depth", "scanDepth"),
+    "by_meaning": ("extensions.vectorized", "vectorized"),
+    "in_persona": ("extensions.match_persona_description", "matchPersonaDescription"),
+    "in_description": ("extensions.match_character_description", "matchCharacterDescription"),
+    "in_personality": ("extensions.match_character_personality", "matchCharacterPersonality"),
+    "in_scenario": ("extensions.match_scenario", "matchScenario"),
+    "in_depth_prompt": ("extensions.match_character_depth_prompt", "matchCharacterDepthPrompt"),
+    "in_creator_notes": ("extensions.match_creator_notes", "matchCreatorNotes"),
+    "characters": ("character_filter.names", "characterFilter.names"),
+    "character_tags": ("character_filter.tags", "characterFilter.tags"),
+    "exclude_characters": ("character_filter.isExclude", "characterFilter.isExclude"),
     "order": ("insertion_order", "order"),
     "priority": ("priority", "priority"),
     "position": ("extensions.position position", "position"),
@@ -53,6 +64,7 @@ _SPELLINGS = {
     "group": ("extensions.group", "group"),
     "group_weight": ("extensions.group_weight", "groupWeight"),
     "group_override": ("extensions.group_override", "groupOverride"),
+    "group_scoring": ("extensions.use_group_scoring", "useGroupScoring"),
     "ignore_budget": ("extensions.ignore_budget", "ignoreBudget"),
 }
 _CODES: dict[str, dict[Any, Any]] = {
@@ -66,15 +78,9 @@ _IN_WORLD = {name: Field(paths, _CODES.get(name, {})) for name, (_, paths) in _S
 _IN_WORLD["enabled"] = Field("disable", {False: True, True: False, "false": True, "true": False})
 
 _NOT_ACTED_ON = {
-    "matching by meaning": "vectorized extensions.vectorized",
     "automation": "automationId extensions.automation_id",
-    "group scoring": "useGroupScoring extensions.use_group_scoring",
-    "a character filter": "characterFilter.names characterFilter.tags",
     "triggers": "triggers extensions.triggers",
     "an outlet": "outletName extensions.outlet_name",
-    "matching in descriptions": "matchPersonaDescription matchCharacterDescription matchCharacterPersonality "
-    "matchScenario extensions.match_persona_description extensions.match_character_description "
-    "extensions.match_character_personality extensions.match_scenario",
 }
 
 
@@ -168,6 +174,8 @@ def _read_entry(source: Document, skip: Skip = ignore) -> Entry:
         for what, paths in _NOT_ACTED_ON.items():
             if any(look_up(source, path) for path in paths.split()):
                 skip(f"Lore entries' setting of {what}")
+        if entry.character_tags and all(map(_TAG_ID.fullmatch, entry.character_tags)):
+            skip("The tags of lore entries' character filters, whose names are only in SillyTavern's user folder")
         parse_rule(entry, skip)
         if not entry.content.strip():
             skip("Lore entries with no text")
@@ -187,6 +195,8 @@ def _write_entry(entry: Entry, in_world: bool) -> Document:
         source["use_regex"] = entry.use_regex
     if entry.secondary_keys != old.secondary_keys:
         source["selective"] = True
+    if in_world and isinstance(given := source.get("characterFilter"), dict) and entry != old:
+        source["characterFilter"] = {"isExclude": False, "names": [], "tags": []} | given  # SillyTavern wants all three
     if entry.probability != old.probability:
         source = with_value(source, _chance_switch(in_world), True)
     if entry.position != old.position and not in_world:  # for programs that know only these two

@@ -5,21 +5,24 @@ The window is chosen without the notes, in a context that leaves them room. So l
 
 import time
 from bisect import bisect_left
+from collections import ChainMap
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
-from itertools import accumulate, takewhile
+from itertools import accumulate, groupby, takewhile
 
 import msgspec
 
 from fireside.chat import records
 from fireside.chat.library_items import Position
 from fireside.chat.prompt.builder import History, Prompt, Turn, reply_room
-from fireside.chat.records import Note
-from fireside.chat.roleplay import prompt_text, world_info
+from fireside.chat.records import Layout, Note, Script
+from fireside.chat.roleplay import layouts, prompt_text, scripting, world_info
 from fireside.chat.roleplay.cast import THE_NARRATOR, CastCharacter, LoadedScene, Speaker
 from fireside.chat.roleplay.macros import Macros, without_comments
+from fireside.chat.roleplay.meanings import Meanings
 from fireside.chat.roleplay.rules import Rule
+from fireside.chat.roleplay.variables import Variables
 from fireside.chat.roleplay.world_info import Activation, BookEntry, ScanContext
 from fireside.chat.store.database import Database
 from fireside.errors import ContextLengthError
@@ -28,31 +31,26 @@ from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message
 from fireside.text.tokenizer import Tokenizer
 
+MAX_QUERIES = 4  # messages whose meaning is compared with the lore's
 NOTE_OVERHEAD = 8  # tokens of a template around a note, about
-_IN_SYSTEM_PROMPT = ("before_character", "after_character", "before_examples", "after_examples")
 _TRANSCRIPT = r"{% for m in messages %}{{ m.content + ('\n\n' if m.role == 'system' else '\n') }}{% endfor %}"
 
 
-def with_scene(database: Database, history: History, person: str) -> History:
+def with_scene(database: Database, history: History, person: str, meanings: Meanings) -> History:
     """`history` as a SceneHistory, if its conversation is a scene."""
     if not history.state.scene:
         return history
     with database.read() as db:
-        scene = LoadedScene.load(db, history.state, history.view)
+        scene = LoadedScene.load(db, msgspec.structs.replace(history.state, leaf=history.leaf), history.view)
+        scripts = scripting.in_force(db, history.state, scene)
+    chat, problems = scripting.for_prompt(scripts, scene, history.turns)
     state = msgspec.structs.replace(
         history.state, settings=msgspec.structs.replace(history.state.settings, pin_system=True)
     )
-    loaded = history.is_whole, history.reserved, history.documents
+    loaded = {each.name: getattr(history, each.name) for each in fields(History)}
+    loaded.update(state=state, turns=[])
     history = SceneHistory(
-        history.model,
-        state,
-        [],
-        *loaded,
-        background=history.background,
-        view=history.view,
-        scene=scene,
-        person=person,
-        chat=history.turns,
+        **loaded, scene=scene, person=person, chat=chat, scripts=scripts, problems=problems, meanings=meanings
     )
     turns = history.example_turns()
     for turn in history.chat:
@@ -67,12 +65,17 @@ class SceneHistory(History):
     scene: LoadedScene
     person: str
     chat: list[Turn]
+    scripts: list[Script]
+    problems: list[str]  # of the scripts
+    meanings: Meanings
     speaker: Speaker | None = None  # of the coming reply, once that is known
     now: float = field(default_factory=time.time)  # for the macros of notes
 
     @cached_property
     def format(self) -> ChatFormat:
         chosen = super().format
+        if self.state.settings.instruct:
+            return chosen.with_variables(user=self.scene.host.name, char=self._static_macros(None).names["char"])
         return _transcript(chosen.tokenizer, chosen.vision) if self.scene.cast and chosen.name == "plain" else chosen
 
     @property
@@ -86,16 +89,13 @@ class SceneHistory(History):
     @property
     def stop_strings(self) -> list[str]:
         speakers = (*self.scene.players.values(), *self.scene.cast, *[THE_NARRATOR] * self.has_cast)
-        return prompt_text.name_stop_strings([each.name for each in speakers])
+        separators = self._layout.stop if self._layout else ()
+        return [*separators, *prompt_text.name_stop_strings([each.name for each in speakers])]
 
     @cached_property
     def activations(self) -> list[Activation]:
-        _ = self._definitions  # first, since lore may read the variables that a card sets
-        sources = []
-        for (_, book, rules), char in self.scene.books:
-            assert book
-            macros = {True: self._static_macros(char), False: self._turn_macros(char)}
-            sources += [BookEntry(rule, book, macros[self._is_in_system_prompt(rule)]) for rule in rules]
+        _ = self._opening  # first, since lore may read the variables that a card sets
+        speaking = [char for char in self.scene.cast if not self.speaker or char.id == self.speaker.id]
         round_turns = self._round_turns
         earlier = self.chat[: len(self.chat) - round_turns]
         depth = earlier[-1].depth + 1 if earlier else 0
@@ -107,13 +107,23 @@ class SceneHistory(History):
             scan_depth=self.scene.settings.scan_depth,
             seed=str(self.scene.settings.began),
             round_turns=round_turns,
+            speakers=[char.card for char in speaking],
+            described=[self._static_macros(char) for char in speaking or self.scene.cast]
+            or [self._static_macros(None)],
+            related=self._related_lore(earlier),
         )
-        return world_info.scan(sources, context, self._lore_budget, self._count)
+        fired = world_info.scan(self._lore, context, self._lore_budget, self._count)
+        for each, text in zip(
+            fired, scripting.for_lore(self.scripts, self.scene, [each.text for each in fired]), strict=True
+        ):
+            each.text = text
+        return fired
 
     def plus(self, message: Message, id: str | None = None) -> "SceneHistory":
         if message.role == "user" and not message.name:
             message = msgspec.structs.replace(message, name=self.scene.player(self.person).name)
         turn = Turn(id, self._depth, message)
+        (turn,) = scripting.for_prompt(self.scripts, self.scene, [turn])[0] or [turn]
         return replace(self, turns=self.turns + self.lines(turn, self._last_line), chat=[*self.chat, turn])
 
     def begin_reply(
@@ -123,7 +133,11 @@ class SceneHistory(History):
         turn = Turn(id, self._depth, Message("assistant", text, speaker.name or None, ids))
         turns = self.turns
         if speaker.role != "assistant" and self.format.name != "transcript":
-            turns = [*turns, Turn(id, self._depth, Message("user", prompt_text.impersonation_nudge(speaker)))]
+            own = self._layout.impersonation if self._layout and speaker.role == "user" else ""
+            nudge = self._trial_macros().with_names(user=speaker.name).expand(own) or prompt_text.impersonation_nudge(
+                speaker
+            )
+            turns = [*turns, Turn(id, self._depth, Message("user", nudge))]
         return replace(
             self, turns=turns + self.lines(turn, turns[-1] if turns else None, is_open=True), speaker=speaker
         )
@@ -136,7 +150,7 @@ class SceneHistory(History):
         return self._begun_prompt(reply, token_ids, reasoning=reply.reasoning)
 
     def reasoning_prompt(self, reply: records.Message) -> Prompt | None:
-        if not self.has_cast or self.reasoning_effort == "none" or not self.format.can_reason:
+        if not self._names_turns or self.reasoning_effort == "none" or not self.format.can_reason:
             return None
         return self._begun_prompt(reply, (), content="", reasoning=reply.reasoning or f"It is {reply.name}'s turn.")
 
@@ -168,10 +182,13 @@ class SceneHistory(History):
         """Example dialogues are a turn and not part of the system prompt, so they are the first to be dropped."""
         if not self._has_examples:
             return []
-        samples = prompt_text.examples(self.scene, self._static_macros)
+        layout = self._layout
+        separator = layout.example_separator if layout else prompt_text.EXAMPLE_SEPARATOR
+        samples = prompt_text.examples(self.scene, self._static_macros, separator) if self._gives_examples else []
         sizes = accumulate(map(self._count, samples))
         kept = [sample for sample, size in zip(samples, sizes, strict=True) if size <= self.model.info.context // 5]
-        return [Turn(None, 0, Message("user", prompt_text.joined([*kept, prompt_text.CHAT_START])))]
+        text = prompt_text.joined([*kept, self._static_macros(None).expand(self._chat_start)])
+        return [Turn(None, 0, Message("user", text or prompt_text.CHAT_START))]
 
     def lines(self, turn: Turn, before: Turn | None, *, is_open: bool = False) -> list[Turn]:
         message = turn.message
@@ -185,12 +202,14 @@ class SceneHistory(History):
                 each.name for each in self.scene.cast if each.id in turn.audience.whisper and each.id != turn.speaker
             ]
             text, abuts = f"{prompt_text.whisper_mark(hearers)} {text}", False
-        text = f"{self._name(message)}:{'' if abuts else ' '}{text}"
+        if self._names_turns or message.role == "system":
+            text = f"{self._name(message)}:{'' if abuts else ' '}{text}"
+        name = self._name(message) if self.state.settings.instruct else None  # for its sequences
         if message.role != "assistant":
-            return [turn._replace(message=Message("user", text, pictures=message.pictures))]
+            return [turn._replace(message=Message("user", text, name, pictures=message.pictures))]
         return [
             *self._nudge(before, turn.depth, turn.id),
-            turn._replace(message=Message("assistant", text, None, message.token_ids)),
+            turn._replace(message=Message("assistant", text, name, message.token_ids)),
         ]
 
     def room_for_notes(self) -> int:
@@ -199,8 +218,10 @@ class SceneHistory(History):
         notes = self._note_size(self.scene.settings.note.text) + max(
             (sum(map(self._note_size, texts)) for texts in cards), default=0
         )
+        placed, closing = self._preset_notes(self._trial_macros(), "")
+        notes += sum(self._note_size(note.text) for note in (*placed, *closing))
         lore, places = 0, set()
-        for rule in (rule for book in self.scene.books for rule in book.parsed.rules if rule.entry.enabled):
+        for rule in (each.rule for each in self._lore):
             if lore < self._lore_budget and not (rule.is_always_active and self._is_in_system_prompt(rule)):
                 lore += self._count(rule.entry.content) + 2
                 places.add((rule.entry.depth, rule.entry.role) if rule.entry.position == "depth" else None)
@@ -218,13 +239,15 @@ class SceneHistory(History):
         begun = self.begin_stored_reply(reply, token_ids)
         *turns, last = begun.turns
         begun = replace(begun, turns=[*turns, last._replace(message=msgspec.structs.replace(last.message, **changes))])
-        return begun.prompt(continue_last=True)._replace(lore=world_info.timed_effects(begun.activations))
+        prompt, stored = begun.prompt(continue_last=True), self.scene.settings.variables
+        changed = {name: value for name, value in begun._turn_variables.changed.items() if stored.get(name) != value}
+        return prompt._replace(lore=world_info.timed_effects(begun.activations), variables=changed)
 
     def _with_notes(self, bare: Prompt) -> list[Message]:
         dropping = bare.start > 0
         turns = bare.messages[len(self.system_messages(bare.summary, dropping=dropping)) :]
         messages, end = [], 0
-        for note in sorted(self._notes(), key=lambda note: -note.depth):
+        for note in sorted(self._notes, key=lambda note: -note.depth):
             depth = self.chat[-min(note.depth, len(self.chat))].depth if note.depth and self.chat else self._depth
             later = len(self.turns) - bisect_left(self.turns, depth, self._has_examples, key=lambda turn: turn.depth)
             start, end = end, max(len(turns) - max(later, bool(self.speaker)), end)
@@ -235,6 +258,7 @@ class SceneHistory(History):
         )
         return [*opening, *messages, *turns[end:]]
 
+    @cached_property
     def _notes(self) -> list[Note]:
         settings, speaker = self.scene.settings, self.speaker
         dynamic = [each for each in self.activations if each.used and not self._is_in_system_prompt(each.source.rule)]
@@ -251,40 +275,100 @@ class SceneHistory(History):
             author = prompt_text.joined([*_texts(dynamic, "before_note"), author, *_texts(dynamic, "after_note")])
         notes.append(msgspec.structs.replace(settings.note, text=author))
         alone = self.scene.cast[0] if len(self.scene.cast) == 1 and not speaker else None
+        closing: list[Note] = []
         if char := next((char for char in self.scene.cast if speaker and char.id == speaker.id), alone):
-            expand, own = self._turn_macros(char).expand, char.card.depth_prompt
-            notes += [Note(expand(own.text), own.depth, own.role), Note(expand(char.card.post_history_instructions))]
+            macros, own = self._turn_macros(char), char.card.depth_prompt
+            notes.append(Note(macros.expand(own.text), own.depth, own.role))
+            placed, closing = self._preset_notes(macros, char.card.post_history_instructions)
+            notes += placed
         merged: dict[tuple[int, str], Note] = {}
         for note in (note for note in notes if note.text.strip()):
             text = prompt_text.joined([merged.get((note.depth, note.role), Note()).text, note.text])
             merged[note.depth, note.role] = msgspec.structs.replace(note, text=text)
-        return list(merged.values())
+        placed = [note for note in merged.values() if note.depth]
+        last = [note for note in (*merged.values(), *closing) if note.text.strip() and not note.depth]
+        runs = groupby(last, key=lambda note: note.role)  # a preset's closing turns keep their order
+        return [*placed, *(Note(prompt_text.joined([note.text for note in run]), 0, role) for role, run in runs)]
+
+    def _preset_notes(self, macros: Macros, own_post_history: str) -> tuple[list[Note], list[Note]]:
+        post_history = layouts.overridden(self.state.settings.post_history, own_post_history)
+        return layouts.notes(self._layout or Layout(), macros, post_history, in_group=len(self.scene.cast) > 1)
 
     def _instructions(self, activations: list[Activation]) -> str:
         placed = [each for each in activations if each.used and self._is_in_system_prompt(each.source.rule)]
-        first, *sections = self._definitions
-        before, *after = (_texts(placed, position) for position in _IN_SYSTEM_PROMPT)
-        return prompt_text.joined([first, *before, *sections, *(text for texts in after for text in texts)])
+        return self._opening.text({position: _texts(placed, position) for position in layouts.POSITIONS})
 
     @cached_property
-    def _definitions(self) -> list[str]:
-        instruction = prompt_text.main_prompt(self.scene, self.state.settings.system_prompt, self._static_macros)
-        return [instruction, *prompt_text.definitions(self.scene, self._static_macros)]
+    def _opening(self) -> layouts.UsualOpening | layouts.LaidOutOpening:
+        given = self.scene, self.state.settings, self._static_macros
+        return layouts.LaidOutOpening(self._layout, *given) if self._layout else layouts.UsualOpening(*given)
 
     @cached_property
-    def _variables(self) -> dict[str, str]:
-        return {}
+    def _lore(self) -> list[BookEntry]:
+        cards, sources = [char.card for char in self.scene.cast], []
+        for (_, book, rules), char in self.scene.books:
+            assert book
+            macros = {True: self._static_macros(char), False: self._turn_macros(char)}
+            enabled = (rule.in_cast(cards) for rule in rules if rule.entry.enabled)
+            sources += [BookEntry(rule, book, macros[self._is_in_system_prompt(rule)]) for rule in enabled]
+        return sources
+
+    def _related_lore(self, chat: Sequence[Turn]) -> list[str] | None:
+        """A check of whether one message fits has no stored turn, and must not wait for the embedding model."""
+        texts = [each.rule.entry.content for each in self._lore if each.rule.entry.by_meaning]
+        if not (texts and any(turn.id for turn in chat)):
+            return []
+        recent = chat[-min(max(self.scene.settings.scan_depth, 1), MAX_QUERIES) :]
+        return self.meanings.related([without_comments(turn.message.content) for turn in recent], texts)
+
+    @cached_property
+    def _variables(self) -> Variables:
+        return self.scene.card_variables()
+
+    @cached_property
+    def _turn_variables(self) -> Variables:
+        """What notes and lore change is kept with the reply, so that they can count."""
+        return Variables(ChainMap(self._variables.changed, self.scene.settings.variables))
 
     def _static_macros(self, char: CastCharacter | None) -> Macros:
-        last = self.chat[-1].message.content if self.chat else ""
-        return self.scene.macros(char, self._variables, model=self.model.info.name, lastmessage=last)
+        return self.scene.macros(char, self._variables, model=self.model.info.name, **self._story_names)
 
     def _turn_macros(self, char: CastCharacter | None) -> Macros:
-        return replace(self._static_macros(char), moment=str(self._depth), time=self.now)
+        said = [turn.created for turn in self.chat[:-1] if turn.message.role == "user"]
+        macros = self._static_macros(char).with_names(**prompt_text.idle_names(self.now - said[-1] if said else None))
+        return replace(macros, moment=str(self._depth), time=self.now, variables=self._turn_variables)
+
+    def _trial_macros(self) -> Macros:
+        """They change no variable, and nothing in them comes from the story."""
+        return self.scene.macros(None, self.scene.card_variables(), **prompt_text.story_names((), 0))
+
+    @cached_property
+    def _story_names(self) -> dict[str, str]:
+        return prompt_text.story_names([turn.message for turn in self.chat], self._depth)
+
+    @property
+    def _layout(self) -> Layout | None:
+        return self.state.settings.layout if self.scene.cast else None
+
+    @property
+    def _names_turns(self) -> bool:
+        instruct, is_pair = self.state.settings.instruct, len(self.scene.cast) == len(self.scene.players) == 1
+        return self.has_cast and not (instruct and is_pair and not instruct.always_names)
+
+    @property
+    def _chat_start(self) -> str:
+        if not (layout := self._layout):
+            return prompt_text.CHAT_START
+        return layout.group_chat_start if len(self.scene.cast) > 1 else layout.chat_start
+
+    @property
+    def _gives_examples(self) -> bool:
+        is_wanted = not self._layout or (self._layout.examples and not layouts.has_own_examples(self._layout))
+        return is_wanted and any(char.card.mes_example.strip() for char in self.scene.cast)
 
     def _is_in_system_prompt(self, rule: Rule) -> bool:
         is_placed_as_asked = rule.is_always_active or self.scene.settings.lore_placement == "file"
-        return is_placed_as_asked and rule.entry.position in _IN_SYSTEM_PROMPT
+        return is_placed_as_asked and rule.entry.position in layouts.POSITIONS
 
     def _nudge(self, before: Turn | None, depth: int, id: str | None) -> list[Turn]:
         """A template would merge two replies in a row, or its model has never seen them, so a nudge parts them."""
@@ -314,7 +398,7 @@ class SceneHistory(History):
 
     @property
     def _has_examples(self) -> bool:
-        return bool(self.scene.cast) and self.is_whole
+        return self.has_cast and self.is_whole and (bool(self._chat_start.strip()) or self._gives_examples)
 
     @property
     def _last_line(self) -> Turn | None:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
+from fireside.chat.roleplay import clock
 from fireside.chat.roleplay.cast import CastCharacter, LoadedScene, Speaker
 from fireside.chat.roleplay.macros import Macros
+from fireside.text.messages import Message
 
 CHAT_START = "[The scene begins.]"
 CONTINUE_NUDGE = "[The scene goes on.]"
+EXAMPLE_SEPARATOR = "[A sample of style, not part of the story:]"
 
 _SOLO = (
     "This is a roleplay in which you play {{char}}, opposite {{user}}. Write {{char}}'s next turn and nothing else, "
@@ -25,40 +27,71 @@ _GROUP = (
 MacrosOf = Callable[[CastCharacter | None], Macros]
 
 
+def usual_instruction(scene: LoadedScene) -> str:
+    return _GROUP if len(scene.cast) > 1 else _SOLO if scene.cast else ""
+
+
 def main_prompt(scene: LoadedScene, system_prompt: str, macros_of: MacrosOf) -> str:
     """A lone character's system prompt replaces ours. In a group it stands with the rest of that card."""
     macros = macros_of(None)
-    usual = _GROUP if len(scene.cast) > 1 else _SOLO if scene.cast else ""
-    original = macros.expand(system_prompt if system_prompt.strip() else usual)
+    original = macros.expand(system_prompt if system_prompt.strip() else usual_instruction(scene))
     if len(scene.cast) == 1 and scene.cast[0].card.system_prompt.strip():
-        return replace(macros, names={**macros.names, "original": original}).expand(scene.cast[0].card.system_prompt)
+        return macros.with_names(original=original).expand(scene.cast[0].card.system_prompt)
     return original
 
 
 def definitions(scene: LoadedScene, macros_of: MacrosOf) -> list[str]:
-    """Every card, muted or not, then the players, then the scenario."""
+    return [*cards(scene, macros_of), *players(scene, macros_of), _section("Scenario", scenarios(scene, macros_of))]
+
+
+def cards(scene: LoadedScene, macros_of: MacrosOf) -> list[str]:
+    """Every one, muted or not."""
     sections = []
     for char in scene.cast:
         card = char.card
         personality = f"Personality: {card.personality}" if card.personality.strip() else ""
         parts = [card.description, personality, card.system_prompt if len(scene.cast) > 1 else ""]
         sections.append(_section(char.name, [macros_of(char).expand(part) for part in parts]))
-    for player in scene.players.values():
-        macros = macros_of(None)
-        described = replace(macros, names={**macros.names, "user": player.name}).expand(player.description)
-        sections.append(_section(f"{player.name}, played by the user", [described]))
+    return sections
+
+
+def players(scene: LoadedScene, macros_of: MacrosOf) -> list[str]:
+    described = (
+        (each.name, macros_of(None).with_names(user=each.name).expand(each.description))
+        for each in scene.players.values()
+    )
+    return [_section(f"{name}, played by the user", [description]) for name, description in described]
+
+
+def scenarios(scene: LoadedScene, macros_of: MacrosOf) -> list[str]:
     own = [macros_of(char).expand(char.card.scenario) for char in scene.cast]
-    scenarios = [macros_of(None).expand(scene.settings.scenario)] if scene.settings.scenario.strip() else own
-    return [*sections, _section("Scenario", list(dict.fromkeys(scenarios)))]
+    chosen = [macros_of(None).expand(scene.settings.scenario)] if scene.settings.scenario.strip() else own
+    return list(filter(None, dict.fromkeys(map(str.strip, chosen))))
 
 
-def examples(scene: LoadedScene, macros_of: MacrosOf) -> list[str]:
+def examples(scene: LoadedScene, macros_of: MacrosOf, separator: str) -> list[str]:
     """The cards' sample dialogues: everyone's first, then everyone's second, so that a cut is fair."""
     numbered: list[tuple[int, str]] = []
     for char in scene.cast:
         dialogues = re.split("<START>", macros_of(char).expand(char.card.mes_example), flags=re.IGNORECASE)
         numbered += enumerate(filter(None, map(str.strip, dialogues)))
-    return [f"[A sample of style, not part of the story:]\n{text}" for _, text in sorted(numbered, key=lambda n: n[0])]
+    heading = macros_of(None).expand(separator)
+    return [f"{heading}\n{text}".lstrip() for _, text in sorted(numbered, key=lambda n: n[0])]
+
+
+def story_names(chat: Sequence[Message], depth: int) -> dict[str, str]:
+    """The macros that tell of the latest messages. `depth` is that of the next."""
+    latest = {message.role: message.content for message in chat}
+    return idle_names(None) | {
+        "lastmessage": chat[-1].content if chat else "",
+        "lastusermessage": latest.get("user", ""),
+        "lastcharmessage": latest.get("assistant", ""),
+        "lastmessageid": str(depth - 1) if chat else "",
+    }
+
+
+def idle_names(seconds: float | None) -> dict[str, str]:
+    return dict.fromkeys(("idleduration", "idle_duration"), "just now" if seconds is None else clock.duration(seconds))
 
 
 def impersonation_nudge(speaker: Speaker) -> str:

@@ -7,16 +7,15 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError
 from fireside.chat.generation import audiences
-from fireside.chat.generation.context import Round
+from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.prompt.builder import History, Prompt
 from fireside.chat.prompt.direction import with_direction, with_room_for
 from fireside.chat.prompt.sources import with_sources
 from fireside.chat.records import NARRATOR, PLAYER, Audience, Message, PromptDigest, View, as_witness
 from fireside.chat.roleplay import turn_order
-from fireside.chat.roleplay.prompt import SceneHistory, with_scene
+from fireside.chat.roleplay.prompt import SceneHistory
 from fireside.chat.store import conversations, messages, witnesses
 from fireside.chat.store.conversations import WindowState
-from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
 
 
@@ -34,6 +33,7 @@ class ExactPrompt(msgspec.Struct, frozen=True):
     tokens: int
     lore: list[LoreActivation] = []
     speaker: str | None = None
+    problems: list[str] = []  # of regex scripts
     changed: bool = False  # a past reply was given something else, or it is not known what
     missed: int = 0  # messages that its speaker did not witness
     withheld: int = 0  # messages that its speaker witnessed, left out here since the person who looks did not
@@ -76,13 +76,14 @@ def next_prompt(history: History, speaker: str | None) -> ExactPrompt:
     return _shown(history, history.prompt())
 
 
-def past_prompt(database: Database, history: History, person: str, reply: Message) -> ExactPrompt:
+def past_prompt(context: ChatContext, history: History, person: str, reply: Message) -> ExactPrompt:
     """Built again from the `history` above the reply. Keeping every prompt would keep what has been deleted."""
     if not (reply.role == "assistant" or reply.model):
         raise ConflictError("Only the model's own messages have a prompt.")
     digest = reply.prompt or PromptDigest()
     state = replace(history.state, leaf=reply.id, window_state=WindowState(start=digest.start))
-    history = with_room_for(with_scene(database, dataclasses.replace(history, state=state), person), reply.direction)
+    history = context.prompt_builder(context.database, dataclasses.replace(history, state=state), person)
+    history = with_room_for(history, reply.direction)
     reply = replace(
         reply, content=reply.content[: digest.prefix_length], reasoning=reply.reasoning * bool(digest.prefix_length)
     )
@@ -91,7 +92,7 @@ def past_prompt(database: Database, history: History, person: str, reply: Messag
         prompt = history.prompt(continue_last=True)
     else:
         prompt = history.reply_prompt(reply, ())
-    prompt = with_direction(history, with_sources(database, history, prompt, reply.sources), reply.direction)
+    prompt = with_direction(history, with_sources(context.database, history, prompt, reply.sources), reply.direction)
     return replace(_shown(history, prompt), changed=history.digest(prompt, reply.content) != digest)
 
 
@@ -105,4 +106,4 @@ def _shown(history: History, prompt: Prompt) -> ExactPrompt:
             fired.suppress("the context has no room for it")
         book, placed = fired.source.book.name, history.place_of(fired)
         lore.append(LoreActivation(book, fired.source.title, fired.why, fired.tokens, fired.used, placed))
-    return replace(shown, lore=lore, speaker=history.speaker.id if history.speaker else None)
+    return replace(shown, lore=lore, problems=history.problems, speaker=history.speaker.id if history.speaker else None)

@@ -4,41 +4,57 @@ It answers each search as soon as it is done. One that takes too long or too muc
 first search with no answer is then known to be the cause.
 """
 
-import os
 import pickle
 import resource
 import signal
-import struct
 import sys
 import time
 from contextlib import suppress
+from itertools import islice
 
 MAX_MEMORY = 256 * 2**20
+MAX_MATCHES = 10_000
 PATTERN_SECONDS = 0.05  # of CPU time, so that a busy machine fails no pattern
-NO_MATCH, MATCH, INVALID, TIMED_OUT = range(4)
-ANSWER = struct.Struct("<Bf")  # the outcome, and the seconds that are left
+NO_MATCH, MATCH, INVALID, TIMED_OUT, NOT_TRIED = range(5)
+
+Group = int | str
+Span = tuple[int, int]  # in bytes of UTF-8. That of a group which took no part is empty
+
+
+def _matches(source: str, flags: str, text: str, groups: tuple[Group, ...]) -> list[list[Span]] | None:
+    """For each match, the span of each group. None if the pattern is not valid."""
+    import regress
+
+    try:
+        pattern = regress.Regex(source, flags)
+    except regress.RegressError:
+        return None
+    found = (pattern.find_iter(text) or ()) if groups and "g" in flags else filter(None, [pattern.find(text)])
+    slices = (
+        (match.named_group(group) if isinstance(group, str) else match.group(group) for group in groups)
+        for match in islice(found, MAX_MATCHES)
+    )
+    return [[(each.start, each.stop) if each else (0, 0) for each in row] for row in slices]
 
 
 def _serve() -> None:
-    import regress
-
+    _matches("", "", "", ())  # so that no pattern is charged for the import
     for kind, limit in ((resource.RLIMIT_DATA, MAX_MEMORY), (resource.RLIMIT_CORE, 0)):
         with suppress(ValueError):  # the system's own is lower
             resource.setrlimit(kind, (limit, limit))
     while True:
         searches, seconds = pickle.load(sys.stdin.buffer)
         deadline = time.process_time() + seconds
-        for source, flags, text in searches:
-            outcome = TIMED_OUT
+        for search in searches:
+            outcome, matches = NOT_TRIED, None
             if seconds > 0:
                 signal.setitimer(signal.ITIMER_PROF, PATTERN_SECONDS)  # whose signal ends the process
-                try:
-                    outcome = NO_MATCH if regress.Regex(source, flags).find(text) is None else MATCH
-                except regress.RegressError:
-                    outcome = INVALID
+                matches = _matches(*search)
                 signal.setitimer(signal.ITIMER_PROF, 0)
+                outcome = INVALID if matches is None else MATCH if matches else NO_MATCH
                 seconds = deadline - time.process_time()
-            os.write(sys.stdout.fileno(), ANSWER.pack(outcome, seconds))
+            pickle.dump((outcome, matches or [], seconds), sys.stdout.buffer)
+            sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":

@@ -3,13 +3,14 @@
 import hashlib
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import msgspec
 
-from fireside.chat.library_items import Entry
+from fireside.chat.library_items import Character, Entry
 from fireside.chat.roleplay.fields import Skip, ignore
 
 FOREVER = 2**24
@@ -43,7 +44,33 @@ class Rule:
         """Whether it is in every prompt."""
         entry = self.entry
         comes_and_goes = entry.group or entry.cooldown or entry.delay or entry.only_recursion or entry.probability < 100
-        return entry.constant and not comes_and_goes and self == Rule(entry)
+        return entry.constant and not (comes_and_goes or self.has_filter) and self == Rule(entry)
+
+    @property
+    def has_filter(self) -> bool:
+        return bool(self.entry.characters or self.entry.character_tags)
+
+    def is_for(self, cards: Sequence[Character]) -> bool:
+        """Whether its filter lets it through for each of them, or with none for somebody who has no card."""
+        if not self.has_filter:
+            return True
+        return all(map(self._lets_through, cards)) if cards else self.entry.exclude_characters
+
+    def in_cast(self, cards: Sequence[Character]) -> "Rule":
+        """Without a filter that the whole cast passes, so that constant lore can stay in the cached prefix."""
+        if not (self.has_filter and self.is_for(cards)):
+            return self
+        return replace(self, entry=msgspec.structs.replace(self.entry, characters=(), character_tags=()))
+
+    def _lets_through(self, card: Character) -> bool:
+        """SillyTavern lists a card by its file's name, such as `default_Ann` or `Ann1`."""
+        names = [name.casefold() for name in self.entry.characters]
+        names += [name.removeprefix("default_").rstrip("0123456789") for name in names]
+        listed = [(names, (card.name, card.nickname or card.name)), (self.entry.character_tags, card.tags)]
+        found = [
+            not set(map(str.casefold, wanted)).isdisjoint(map(str.casefold, own)) for wanted, own in listed if wanted
+        ]
+        return not any(found) if self.entry.exclude_characters else all(found)
 
 
 def parse_rule(entry: Entry, skip: Skip = ignore) -> Rule:

@@ -42,6 +42,7 @@ def set_scene(db: Transaction, person: str, conversation: str, scene: Scene | No
         for id in set(scene.lorebooks) - set(old.lorebooks):
             rows.usable(db, person, "lorebook", id)
         scene = replace(scene, cast=with_colours(scene.cast), began=old.began, variables=old.variables)
+        scene = replace(scene, imported_until=old.imported_until)
     conversations.change(db, conversation, scene=scene)
     witnesses.set_away(db, conversation, state.away)
     if scene and not set(scene.characters).isdisjoint(old.characters):  # a whole new cast takes the story over

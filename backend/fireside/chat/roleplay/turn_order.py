@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from fireside.chat.generation.context import Round
 from fireside.chat.prompt.builder import Turn
+from fireside.chat.roleplay import talkativeness
 from fireside.chat.roleplay.cast import CastCharacter, LoadedScene, Speaker
 from fireside.chat.store.words import whole_word
 
@@ -33,7 +34,19 @@ def candidates(scene: LoadedScene, chat: Sequence[Turn], round: Round) -> list[S
         if may_end:
             return []
     others = [char for char in unmuted if char != last] or unmuted
-    return [*others, *(scene.players.values() if may_end else ())]
+    seed = f"{scene.settings.began} {chat[-1].depth - (round.taken if may_end else 0) if chat else 0}"  # of the round
+    heard = [_character_of(scene, turn) for turn in since_player[: round.taken]]
+    if may_end and (eager := talkativeness.eager([char for char in others if char not in heard], seed)):
+        return [*eager]
+    addressed = [
+        char for turn, _ in _asking(chat, since_player, False) for char in mentioned(scene.cast, turn.message.content)
+    ]
+    willing = talkativeness.willing(others, addressed, seed)
+    return (
+        [*willing, *scene.players.values()]
+        if may_end
+        else [*(willing or talkativeness.willing(unmuted, (), seed) or others)]
+    )
 
 
 def mentioned(cast: Sequence[CastCharacter], text: str) -> list[CastCharacter]:

@@ -3,12 +3,12 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fireside.chat.library_items import Entry, Lorebook
+from fireside.chat.library_items import Character, Entry, Lorebook
 from fireside.chat.roleplay.keys import Matcher
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.roleplay.rules import FOREVER, Rule
@@ -16,6 +16,16 @@ from fireside.chat.roleplay.rules import FOREVER, Rule
 MAX_RECURSION_STEPS = 8
 SCAN_SECONDS = 5  # of CPU time, for keys that are not patterns
 MAX_SCAN_EXPANSION = 4_000_000  # characters that macros may write in one scan; each entry could ask for a million
+_TOO_MUCH = "The lore's macros have written too much"
+# An entry's switches, with the macro for each one's text and what it is called.
+_DESCRIPTIONS = {
+    "in_persona": ("persona", "the persona"),
+    "in_description": ("description", "a description"),
+    "in_personality": ("personality", "a personality"),
+    "in_scenario": ("scenario", "the scenario"),
+    "in_depth_prompt": ("chardepthprompt", "a depth prompt"),
+    "in_creator_notes": ("charcreatornotes", "a creator's notes"),
+}
 
 
 class BookEntry(NamedTuple):
@@ -41,17 +51,20 @@ class ScanContext(NamedTuple):
     scan_depth: int
     seed: str
     round_turns: int = 0  # the last lines, which are searched beyond the scan depth
+    speakers: Sequence[Character] = ()  # whose turn it is, or may be
+    described: Sequence[Macros] = ()  # of those whose descriptions an entry may ask to have searched
+    related: Collection[str] | None = ()  # the contents that are near in meaning; None if that cannot be known
 
 
 @dataclass
 class Activation:
     source: BookEntry
     why: str
-    text: str
-    tokens: int
+    text: str = ""
+    tokens: int = 0
     used: bool = True
     is_fresh: bool = True  # or else it is only sticking
-    scanned: str = ""  # its text for recursion, with the hidden keys
+    score: int = 0  # how many of its keys matched
 
     def suppress(self, because: str) -> None:
         self.used, self.why = False, f"{self.why}, but {because}"
@@ -83,7 +96,8 @@ class _Scan:
         self._spent = Counter[int]()  # by book
         self._groups: set[str] = set()
         self._texts: set[str] = set()
-        self._scanned: dict[tuple[int, int], str] = {}
+        self._scanned: dict[tuple[object, ...], str] = {}
+        self._descriptions: dict[str, str] = {}
         self._lore = ""  # what recursion looks through
         self._growth = 0
         self._deadline = time.thread_time() + SCAN_SECONDS
@@ -111,21 +125,18 @@ class _Scan:
         if entry.exclude_recursion if is_recursion else entry.only_recursion and not sticks:
             return None
         try:
-            why = "It is sticky, and was set off earlier" if sticks else self._match(source, is_recursion)
-            if not why:
-                problem = next(filter(None, (self._matcher.problem(*each) for each in self._lookups(source))), None)
-                return Activation(source, f"Its key {problem}", "", 0, used=False) if problem else None
-            text = self._expanded(source, entry.content).strip()
-            hides_keys = "hidden_key" in entry.content.lower()
-            scanned = self._expanded(source, entry.content, keep="hidden_key") if hides_keys else text
+            sticking = Activation(source, "It is sticky, and was set off earlier", is_fresh=False) if sticks else None
+            if not (fired := sticking or self._match(source, is_recursion)):
+                return self._problem(source)
         except TimeoutError:
-            return Activation(source, "The search for keys ran out of time", "", 0, used=False)
+            return Activation(source, "The search for keys ran out of time", used=False)
         except OverflowError:
-            return Activation(source, "The lore's macros have written too much", "", 0, used=False)
-        fired = Activation(source, why, text, self._count(text), is_fresh=not sticks, scanned=scanned)
-        if sticks:
+            return Activation(source, _TOO_MUCH, used=False)
+        if not rule.is_for(context.speakers):
+            fired.suppress("its filter keeps it for other characters")
+        elif sticks:
             return fired
-        if age is not None and age <= entry.sticky + entry.cooldown:
+        elif age is not None and age <= entry.sticky + entry.cooldown:
             fired.suppress("it is cooling down")
         elif (
             context.depth < entry.delay or context.replies < rule.after_replies or context.replies % rule.every_replies
@@ -135,7 +146,7 @@ class _Scan:
             fired.suppress(f"its chance of {entry.probability:g}% did not come up")
         return fired
 
-    def _match(self, source: BookEntry, is_recursion: bool) -> str | None:
+    def _match(self, source: BookEntry, is_recursion: bool) -> Activation | None:
         rule, entry = source.rule, source.rule.entry
         text = self._text_for(source)
 
@@ -146,17 +157,40 @@ class _Scan:
         if found(rule.exclude_keys) or not all(map(found, rule.also_keys)):
             return None
         if entry.constant:
-            return "It is constant"
-        if not (keys := found(entry.keys)):
-            return None
-        why = f'The key "{keys[0]}" is in {"other lore" if is_recursion else "a recent message"}'
-        if not entry.secondary_keys:
-            return why
-        others = found(entry.secondary_keys)
-        has_all = len(others) == len(entry.secondary_keys)
-        if not {"any": bool(others), "all": has_all, "none": not others, "not_all": not has_all}[entry.logic]:
-            return None
-        return f'{why}, with "{others[0]}"' if entry.logic in ("any", "all") else why
+            return Activation(source, "It is constant", score=len(found(entry.keys)) if entry.group else 0)
+        if keys := found(entry.keys):
+            why = f'The key "{keys[0]}" is in {"other lore" if is_recursion else self._where(keys[0], entry)}'
+            others = found(entry.secondary_keys)
+            has_all = len(others) == len(entry.secondary_keys)
+            holds = {"any": bool(others), "all": has_all, "none": not others, "not_all": not has_all}[entry.logic]
+            if others and holds and entry.logic in ("any", "all"):
+                return Activation(source, f'{why}, with "{others[0]}"', score=len(keys) + len(others))
+            if holds or not entry.secondary_keys:
+                return Activation(source, why, score=len(keys))
+        if entry.by_meaning and entry.content in (self._context.related or ()):
+            return Activation(source, "It is near in meaning to a recent message")
+        return None
+
+    def _problem(self, source: BookEntry) -> Activation | None:
+        """Why an entry that did not match may have been missed."""
+        if problem := next(filter(None, (self._matcher.problem(*each) for each in self._lookups(source))), None):
+            return Activation(source, f"Its key {problem}", used=False)
+        if source.rule.entry.by_meaning and self._context.related is None and not source.rule.entry.keys:
+            return Activation(source, "It matches by meaning, and there is no embedding model", used=False)
+        return None
+
+    def _where(self, key: str, entry: Entry) -> str:
+        searched = [_DESCRIPTIONS[switch] for switch in _DESCRIPTIONS if getattr(entry, switch)]
+        self._matcher.run_patterns((key, self._description(name), entry) for name, _ in searched)
+        found = (words for name, words in searched if self._finds(key, self._description(name), entry))
+        return next(found, "a recent message")
+
+    def _description(self, name: str) -> str:
+        if name not in self._descriptions:
+            self._descriptions[name] = "\n".join(
+                _on_trial(each).constant(name) or "" for each in self._context.described
+            )
+        return self._descriptions[name]
 
     def _finds(self, key: str, text: str, entry: Entry) -> bool:
         if time.thread_time() > self._deadline:
@@ -170,13 +204,13 @@ class _Scan:
 
     def _key(self, source: BookEntry, key: str) -> str:
         if "{{" in key and (id(source.macros), key) not in self._spelled:
-            self._spelled[id(source.macros), key] = self._expanded(source, key)
+            self._spelled[id(source.macros), key] = self._expanded(_on_trial(source.macros), key)
         return self._spelled.get((id(source.macros), key), key)
 
-    def _expanded(self, source: BookEntry, text: str, keep: str = "") -> str:
+    def _expanded(self, macros: Macros, text: str, keep: str = "") -> str:
         if self._growth > MAX_SCAN_EXPANSION and "{{" in text:
             raise OverflowError
-        expanded, written = source.macros.expand_counting(text, keep)
+        expanded, written = macros.expand_counting(text, keep)
         self._growth += written
         return expanded
 
@@ -184,9 +218,11 @@ class _Scan:
         depths = (source.rule.entry.scan_depth, source.book.scan_depth, self._context.scan_depth)
         depth = next(depth for depth in depths if depth is not None)
         depth += self._context.round_turns if depth else 0
-        key = min(depth, len(self._context.lines)), len(self._lore)
+        names = [name for switch, (name, _) in _DESCRIPTIONS.items() if getattr(source.rule.entry, switch)]
+        key = min(depth, len(self._context.lines)), len(self._lore), *names
         if key not in self._scanned:
-            self._scanned[key] = "\n".join(self._context.lines[-depth:] if depth else ()) + self._lore
+            lines = self._context.lines[-depth:] if depth else ()
+            self._scanned[key] = "\n".join([*lines, *map(self._description, names)]) + self._lore
         return self._scanned[key]
 
     def _keep_one_of_each_group(self, matched: list[Activation]) -> None:
@@ -204,12 +240,23 @@ class _Scan:
 
     def _winner(self, label: str, rivals: list[Activation]) -> Activation:
         sticking = [fired for fired in rivals if not fired.is_fresh]
+        best = max(fired.score for fired in rivals)
+        rivals = [fired for fired in rivals if fired.score == best or not fired.source.rule.entry.group_scoring]
         if favoured := sticking or [fired for fired in rivals if fired.source.rule.entry.group_override]:
             return max(favoured, key=lambda fired: fired.source.rule.entry.order)
         return self._dice(label).choices(rivals, [fired.source.rule.entry.group_weight + 1e-9 for fired in rivals])[0]
 
     def _admit(self, fired: Activation) -> None:
+        """Its macros change variables only if it is used."""
         entry, book = fired.source.rule.entry, fired.source.book
+        trial, scanned = _on_trial(fired.source.macros), None
+        try:
+            if fired.used and "hidden_key" in entry.content.lower():
+                scanned = self._expanded(_on_trial(trial), entry.content, keep="hidden_key")
+            fired.text = self._expanded(trial, entry.content).strip()
+            fired.tokens = self._count(fired.text)
+        except OverflowError:
+            fired.used, fired.why = False, _TOO_MUCH
         if fired.used and fired.text and fired.text in self._texts:  # a card's book is often in the library too
             return
         self._activations.append(fired)
@@ -223,11 +270,16 @@ class _Scan:
                 self._spent[id(book)] += fired.tokens
         if fired.used:
             self._texts.add(fired.text)
+            fired.source.macros.variables.changed.update(trial.variables.changed)
             if book.recursive and not entry.prevent_recursion:
-                self._lore += "\n" + fired.scanned
+                self._lore += "\n" + (scanned or fired.text)
 
     def _dice(self, what: str) -> random.Random:
         return random.Random(f"{self._context.seed} {self._context.depth} {what}")
+
+
+def _on_trial(macros: Macros) -> Macros:
+    return replace(macros, variables=macros.variables.copy())
 
 
 def _importance(fired: Activation) -> tuple[bool, bool, float]:

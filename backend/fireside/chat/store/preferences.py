@@ -8,8 +8,9 @@ from fireside.chat.store.transaction import Transaction, to_json
 
 
 def presets(db: Transaction, person: str) -> list[Preset]:
-    rows = db.execute("SELECT id, name, settings FROM presets WHERE owner = ? ORDER BY name COLLATE NOCASE", (person,))
-    return [Preset(id, name, msgspec.json.decode(settings, type=Settings)) for id, name, settings in rows]
+    sql = "SELECT id, name, settings, kind FROM presets WHERE owner = ? ORDER BY name COLLATE NOCASE"
+    rows = db.execute(sql, (person,))
+    return [Preset(id, name, msgspec.json.decode(settings, type=Settings), kind) for id, name, settings, kind in rows]
 
 
 def offered_presets(db: Transaction, person: str) -> list[Preset]:
@@ -20,8 +21,8 @@ def offered_presets(db: Transaction, person: str) -> list[Preset]:
 
 
 def save_preset(db: Transaction, person: str, preset: Preset) -> None:
-    values = (person, preset.id, preset.name, to_json(preset.settings))
-    db.execute("INSERT OR REPLACE INTO presets VALUES (?, ?, ?, ?)", values)
+    values = (person, preset.id, preset.name, to_json(preset.settings), preset.kind)
+    db.execute("INSERT OR REPLACE INTO presets (owner, id, name, settings, kind) VALUES (?, ?, ?, ?, ?)", values)
 
 
 def delete_preset(db: Transaction, person: str, id: str) -> None:

@@ -24,7 +24,7 @@ _IS_NEWER = {
 _JSON = {  # in any format
     *("settings", "memory", "bookmark", "window_state", "scene", "draft", "options"),
     *("audience", "away", "view_windows"),
-    *("call", "config", "tools", "sources"),
+    *("call", "config", "tools", "sources", "scripts"),
     *("lore", "usage", "attachments", "variables", "prompt", "document", "tags", "lorebooks"),
 }
 # Stand-ins for rows that were lost, so that what refers to them can stay.

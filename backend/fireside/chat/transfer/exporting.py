@@ -17,7 +17,7 @@ from fireside.chat.library_items import ItemKind, Record
 from fireside.chat.prompt.builder import result_text, with_attachments
 from fireside.chat.records import Attachment, Scene
 from fireside.chat.roleplay import card_assets, library
-from fireside.chat.store import catalogue, conversations, preferences
+from fireside.chat.store import catalogue, conversations, preferences, scripts
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer import archive, pictures, projects
@@ -50,7 +50,8 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
         encoded = [msgspec.Raw(msgspec.json.encode(each)) for each in taken]
         presets = [] if conversation else preferences.presets(db, person)
         held = [] if conversation else projects.load_all(db, person)
-        return _own_file(stem, encoded, presets=presets, projects=held, **_library(db, person, conversation))
+        own = {"presets": presets, "projects": held, "scripts": [] if conversation else scripts.of_person(db, person)}
+        return _own_file(stem, encoded, **own, **_library(db, person, conversation))
     write = _markdown if format == "markdown" else _sillytavern
     files = [write(each) for each in taken if conversation or each.kind == "chat" or format == "markdown"]
     if not files:

@@ -4,12 +4,13 @@ import msgspec
 
 from fireside.chat.ids import stable_id
 from fireside.chat.library_items import Item
-from fireside.chat.records import Listing, Preset
+from fireside.chat.records import MAX_SCRIPTS, Listing, Preset
 from fireside.chat.roleplay import library
-from fireside.chat.store import bulk, conversations, pending_links, preferences
+from fireside.chat.store import bulk, conversations, pending_links, preferences, quick_replies, scripts
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer import archive, linking, pictures, projects
+from fireside.chat.transfer.importers.base import ParsedFile
 from fireside.chat.transfer.isolation import read_file
 
 MAX_REPORT_LINES = 100
@@ -22,6 +23,9 @@ class Report(msgspec.Struct, frozen=True):
     duplicates: int
     skipped: list[str]
     projects: list[str] = []  # the names of the new ones, and of those that have gained something
+    presets: list[str] = []  # these three by their names
+    scripts: list[str] = []
+    quick_replies: list[str] = []
 
 
 def import_file(database: Database, person: str, name: str, data: bytes) -> Report:
@@ -43,7 +47,11 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
                     personas.append(linking.link_by_name(db, person, id, archived, parsed.links[archived.id]))
     with database.write() as db:
         linking.resolve(db, person)
-        _add_presets(db, person, parsed.presets)
+        others = (
+            _add_presets(db, person, parsed.presets),
+            _add_scripts(db, person, parsed),
+            _add_quick_replies(db, person, parsed),
+        )
         imported = conversations.listings(db, person, [id for id in stored if id])
         for kind, wanted in pending_links.waiting(db, imported):
             parsed.skip(f"The {kind} {wanted}, which joins the scene once you import it")
@@ -51,13 +59,35 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
     if (more := len(skipped) - MAX_REPORT_LINES) > 0:
         skipped[MAX_REPORT_LINES:] = [f"{more:,} more"]
     added = list(filter(None, items + personas))
-    return Report(parsed.formats, list(imported.values()), added, [*stored, *items].count(None), skipped, gained)
+    repeated = len(parsed.presets) + len(parsed.scripts) + len(parsed.quick_replies) - sum(map(len, others))
+    duplicates = [*stored, *items].count(None) + repeated
+    return Report(parsed.formats, list(imported.values()), added, duplicates, skipped, gained, *others)
 
 
-def _add_presets(db: Transaction, person: str, presets: list[Preset]) -> None:
+def _add_presets(db: Transaction, person: str, presets: list[Preset]) -> list[str]:
     """One that differs from the person's own with that id is added beside it."""
     known = {preset.id: preset for preset in preferences.presets(db, person)}
+    added = {}
     for preset in presets:
         id = preset.id if known.get(preset.id, preset) == preset else stable_id(preset)
         if id not in known:
             preferences.save_preset(db, person, msgspec.structs.replace(preset, id=id))
+            added[id] = preset.name
+    return list(added.values())
+
+
+def _add_scripts(db: Transaction, person: str, parsed: ParsedFile) -> list[str]:
+    own = scripts.of_person(db, person)
+    known = {scripts.identity(each) for each in own}
+    new = [each for key, each in {scripts.identity(each): each for each in parsed.scripts}.items() if key not in known]
+    added = new[: MAX_SCRIPTS - len(own)]
+    parsed.skip(f"Regex scripts beyond your {MAX_SCRIPTS}", len(new) - len(added))
+    if added:
+        scripts.save(db, person, own + added)
+    return [each.name for each in added]
+
+
+def _add_quick_replies(db: Transaction, person: str, parsed: ParsedFile) -> list[str]:
+    before = len(quick_replies.listed(db, person))
+    parsed.skip("Quick replies for which there is no room", quick_replies.add_new(db, person, parsed.quick_replies))
+    return [each.label for each in quick_replies.listed(db, person)[before:]]

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from fireside.chat import house_library, presets
 from fireside.chat.commands import Command
-from fireside.chat.records import Id, Name, Preset, QuickReply, Settings
+from fireside.chat.records import Id, Name, Preset, PresetKind, QuickReply, Settings
 from fireside.chat.settings import checked
 from fireside.chat.store import preferences, quick_replies
 from fireside.errors import OptionError
@@ -20,6 +20,7 @@ routes = Routes("presets", "/api")
 class PresetBody(Command, frozen=True):
     name: Name
     settings: Settings
+    kind: PresetKind = "whole"
 
 
 class PresetQuery(Command, frozen=True):
@@ -38,7 +39,7 @@ def listed(query: PresetQuery) -> list[Preset]:
 
 @routes.on("PUT /presets/<id>", Who.PERSON)
 def save(id: Id, body: PresetBody) -> Preset:
-    preset = Preset(id, body.name, checked(body.settings))
+    preset = Preset(id, body.name, checked(body.settings), body.kind)
     with services().database.write() as db:
         preferences.save_preset(db, person(), preset)
     return preset

@@ -1,6 +1,6 @@
 // What the server sends and takes. docs/reference/server.md explains each field.
 
-import type { Item, Scene } from "./story-shapes.js";
+import type { Item, Layout, Scene } from "./story-shapes.js";
 
 export interface Listing {
   id: string;
@@ -46,6 +46,9 @@ export interface Settings {
   summarize: boolean;
   stop_at_newline: boolean;
   prompt_format: string | null;
+  instruct: { name: string } | null;
+  layout: Layout | null;
+  post_history: string;
   reasoning_effort: string | null;
   reasoning_budget: number | null;
   tools: string[];
@@ -222,12 +225,16 @@ export interface Preset {
   id: string;
   name: string;
   settings: Settings;
+  kind?: "whole" | "sampler" | "instruct" | "context" | "system_prompt" | "chat_completion";
 }
 
 export interface ImportReport {
   formats: string[];
   imported: Listing[];
   library: Item[];
+  presets: string[];
+  scripts: string[];
+  quick_replies: string[];
   duplicates: number;
   skipped: string[];
 }

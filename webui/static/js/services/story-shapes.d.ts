@@ -59,5 +59,37 @@ export interface ExactPrompt {
   tokens: number;
   lore: LoreActivation[];
   speaker: string | null;
+  problems: string[];
   changed: boolean;
+}
+
+export type ScriptSource = "player" | "character" | "narrator" | "reasoning" | "lore";
+
+export interface ShownText {
+  text: string;
+  source: ScriptSource;
+  message: string;
+  speaker: string | null;
+  depth: number;
+  created: number;
+}
+
+export interface Display {
+  texts: string[];
+  depths: number[] | null;
+  problems: string[];
+}
+
+export interface LayoutPart {
+  name: string;
+  text: string;
+  enabled: boolean;
+  place: "system" | "depth" | "end";
+  depth: number;
+}
+
+export interface Layout {
+  name: string;
+  parts: LayoutPart[];
+  scripts: Content[];
 }

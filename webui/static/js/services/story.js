@@ -3,7 +3,7 @@
 import { apiUrl, request } from "./http.js";
 
 /** @import { Conversation } from "./shapes.js" */
-/** @import { Content, Item, Kind, Player, WholeItem } from "./story-shapes.js" */
+/** @import { Content, Display, Item, Kind, Player, ShownText, WholeItem } from "./story-shapes.js" */
 /** @typedef {{ kind: Kind, id: string }} Which */
 
 const at = (/** @type {Which} */ { kind, id }) => `/${kind}s/${id}`;
@@ -23,6 +23,15 @@ export const library = {
   exportUrl: (item, format) => apiUrl(`${at(item)}/export`, { format }),
   /** @type {(texts: string[]) => Promise<{ tokens: number[] | null }>} */
   countTokens: (texts) => request("POST", "/tokens", { json: { texts } }),
+};
+
+export const scripts = {
+  /** @type {() => Promise<Content[]>} */
+  list: () => request("GET", "/scripts"),
+  /** @type {(scripts: Content[]) => Promise<void>} */
+  save: (scripts) => request("PUT", "/scripts", { json: { scripts } }),
+  /** @type {(id: string, texts: ShownText[]) => Promise<Display>} */
+  display: (id, texts) => request("POST", `/conversations/${id}/display`, { json: { texts } }),
 };
 
 export const scenes = {

@@ -1,6 +1,9 @@
 import { signal } from "@preact/signals";
 import { archive } from "../services/api.js";
+import { libraryRevision } from "./library.js";
 import { explain } from "./notices.js";
+import { refreshPresets } from "./presets.js";
+import { loadScripts } from "./scripts.js";
 
 /** @import { ImportReport } from "../services/shapes.js" */
 /** @typedef {{ name: string, report?: ImportReport, error?: string }} Import With neither, it is under way. */
@@ -22,5 +25,7 @@ export async function importFiles(files) {
       (error) => ({ error: explain(error) }),
     );
     imports.value = imports.value.map((entry) => (entry === waiting[index] ? { ...entry, ...outcome } : entry));
+    if ("report" in outcome && outcome.report.presets.length) await refreshPresets();
+    if ("report" in outcome && outcome.report.scripts.length) await loadScripts().then(() => libraryRevision.value++);
   }
 }

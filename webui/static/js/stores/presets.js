@@ -21,7 +21,7 @@ const put = (preset) => refreshPresets(() => api.presets.save(preset));
 
 /** @type {(name: string, settings: Settings) => Promise<void>} */
 export async function savePreset(name, settings) {
-  const old = presets.value.find((preset) => preset.name === name);
+  const old = presets.value.find((preset) => preset.name === name && preset.kind === "whole");
   const saved = await put({ id: old?.id ?? newId(), name, settings });
   if (saved && old) notify({ text: `Preset “${name}” replaced.`, undo: () => put(old) });
 }

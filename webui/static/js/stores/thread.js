@@ -9,6 +9,7 @@ import { Edit } from "./edit.js";
 import { attempt, dismissErrors, notify } from "./notices.js";
 import { navigate } from "./route.js";
 import { Scene } from "./scene.js";
+import { Display } from "./scripts.js";
 import { Settings } from "./settings.js";
 import { Tree } from "./tree.js";
 
@@ -36,6 +37,7 @@ export class Thread {
     this.editedSummary = unsaved(`summary.${this.id}`);
     this.settings = new Settings(this);
     this.scene = new Scene(this);
+    this.display = new Display(this.tree);
     const { tree } = this;
     /** Whether this tab has its settings and its scene: it began here, or the server has sent it. */
     this.known = computed(() => id === null || tree.conversation.value !== null);

@@ -15,7 +15,7 @@ from urllib.parse import quote
 import msgspec
 
 from fireside.chat.ids import stable_id
-from fireside.chat.records import Attachment, Preset, Role, Settings
+from fireside.chat.records import Attachment, Preset, QuickReply, Role, Script, Settings
 from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage
@@ -48,6 +48,8 @@ class ParsedFile:
     conversations: list[Archived] = field(default_factory=list)
     presets: list[Preset] = field(default_factory=list)
     projects: dict[str, ArchivedProject] = field(default_factory=dict)  # by id
+    scripts: list[Script] = field(default_factory=list)
+    quick_replies: list[QuickReply] = field(default_factory=list)
     library: list[ValidRecord] = field(default_factory=list)
     links: dict[str, Links] = field(default_factory=dict)  # for conversations that know the library only by name
     skipped: Counter[str] = field(default_factory=Counter)

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fireside.chat.library_items import Record
-from fireside.chat.records import Preset
+from fireside.chat.records import Preset, Scripts
 from fireside.chat.roleplay import library
 from fireside.chat.roleplay.fields import Document
 from fireside.chat.transfer import archive, pictures
@@ -23,6 +23,7 @@ class _Export(msgspec.Struct):
     conversations: list[Document]
     presets: list[Preset] = []
     projects: list[ArchivedProject] = []
+    scripts: Scripts = ()
     lorebooks: list[Record] = []
     characters: list[Record] = []
     personas: list[Record] = []
@@ -44,6 +45,7 @@ class Fireside(Importer):
             super().read(export.conversations)
             self.parsed.presets += map(self._with_usable_settings, export.presets)
             self.parsed.projects |= {each.id: self._with_usable_settings(each) for each in export.projects}
+            self.parsed.scripts += export.scripts
             for record in (*export.lorebooks, *export.characters, *export.personas, *export.backgrounds):
                 self.parsed.library.append(library.validate(record, record.name, self.skip)._replace(keeps_id=True))
 

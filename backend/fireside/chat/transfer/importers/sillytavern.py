@@ -105,6 +105,10 @@ class SillyTavern(Importer):
         added = self.add_conversation(
             [identity], self.title, nodes, leaf, created=created, scene=scene, settings=settings
         )
+        last = max((message.created for message in added.messages), default=0)
+        self.parsed.conversations[-1] = msgspec.structs.replace(
+            added, scene=msgspec.structs.replace(scene, imported_until=last)
+        )
         self.parsed.links[added.id] = Links(user, metadata.world_info)
 
     def _note(self, chat: _Chat, metadata: _Metadata) -> Note:
@@ -145,5 +149,5 @@ def _greeting(node: Node, user: str | None, variables: dict[str, Any] | None) ->
     return replace(
         node,
         content=content,
-        variables=macros.variables | {name: str(value) for name, value in (variables or {}).items()},
+        variables=macros.variables.changed | {name: str(value) for name, value in (variables or {}).items()},
     )

@@ -94,11 +94,12 @@ function writerOf({ thread, message }) {
 
 /** @param {Props} props */
 function Content({ thread, message }) {
-  const { content, role, status } = message;
+  const { role, status } = message;
+  const content = thread.display.text(message, "content");
   const [unfolded, setUnfolded] = useState(false);
   const growing = status === "writing";
   const tagged = role === "assistant" && !message.reasoning ? splitReasoning(content) : null;
-  const thought = message.reasoning || tagged?.reasoning;
+  const thought = thread.display.text(message, "reasoning") || tagged?.reasoning;
   const reasoning =
     thought &&
     html`<${Reasoning} text=${thought} seconds=${message.reasoning_seconds} growing=${growing && (tagged?.thinking ?? !content)} />`;
@@ -112,10 +113,10 @@ function Content({ thread, message }) {
     </div>`;
     return message.sources.length ? html`<${WithSources} key=${message.id} message=${message}>${body}<//>` : body;
   }
-  const folded = content.length > FOLD_AT && !unfolded;
+  const folded = content === message.content && content.length > FOLD_AT && !unfolded;
   return html`<div class="content" title=${moment(message.created)}>
     ${reasoning}
-    <${role === "user" ? TypedText : Markdown} text=${folded ? `${content.slice(0, FOLD_AT / 2)}…` : content} />
+    <${role === "user" && content === message.content ? TypedText : Markdown} text=${folded ? `${content.slice(0, FOLD_AT / 2)}…` : content} />
     ${folded && html`<button class="link" onClick=${() => setUnfolded(true)}>Show all ${count(content.length)} characters</button>`}
   </div>`;
 }

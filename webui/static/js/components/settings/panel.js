@@ -4,6 +4,7 @@ import { model, promptFormats } from "../../stores/status.js";
 import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
 import { Presets } from "./presets.js";
 import { SamplingField } from "./sampling-fields.js";
+import { StoryPresets } from "./story-presets.js";
 
 /** @import { Settings as Values } from "../../services/shapes.js" */
 /** @import { Settings } from "../../stores/settings.js" */
@@ -34,7 +35,9 @@ export function SettingsPanel({ settings, isChat }) {
       );
   const [main, ...folded] = new Set(fields.map(({ group }) => group));
   const oneLine = html`<${Switch} label="Stop at a new line" hint="Keeps each reply to one line." ...${bind("stop_at_newline")} />`;
-  const formats = [[null, "Automatic"], ...promptFormats.value];
+  const { instruct, prompt_format } = settings.current.value;
+  const formats = [[null, "Automatic"], ...promptFormats.value, ...(instruct ? [[instruct, instruct.name]] : [])];
+  const chooseFormat = (/** @type {string | null} */ name) => settings.change({ prompt_format: name, instruct: null });
   const adapter = /** @type {string | null} */ (settings.sampling.value.adapter ?? null);
 
   return html`
@@ -49,6 +52,7 @@ export function SettingsPanel({ settings, isChat }) {
       ${isChat && model.value?.can_reason && html`<${Thinking} effort=${bind("reasoning_effort")} budget=${bind("reasoning_budget")} />`}
       ${sampling(main)}
     </div>
+    ${isChat && html`<${StoryPresets} settings=${settings} />`}
     ${folded.map((group) => html`<${Fold} key=${group} title=${group}>${group === "Stopping" && oneLine}${sampling(group)}<//>`)}
     ${
       isChat &&
@@ -57,7 +61,7 @@ export function SettingsPanel({ settings, isChat }) {
           hint="Keeps it when old messages no longer fit the context." />
         <${Switch} label="Keep a running summary" ...${bind("summarize")}
           hint="Messages that no longer fit become a summary that you can edit." />
-        <${Choice} label="Prompt format" choices=${formats} ...${bind("prompt_format")}
+        <${Choice} label="Prompt format" choices=${formats} value=${instruct ?? prompt_format} onChange=${chooseFormat}
           hint="How the messages are laid out for the model." />
       <//>`
     }

@@ -16,7 +16,7 @@ const DEFAULTS = { id: "", name: "The model’s defaults", settings: DEFAULT_SET
  * The same text for the same settings, whatever the order of their keys. `logprobs` and the model have their own controls.
  * @param {Values} values
  */
-const fingerprint = ({ sampling: { logprobs: _, ...sampling }, model: _model, ...rest }) =>
+export const fingerprint = ({ sampling: { logprobs: _, ...sampling }, model: _model, ...rest }) =>
   JSON.stringify([rest, sampling].map((part) => Object.entries(part).sort()));
 
 /** @param {{ settings: Settings }} props */
@@ -24,8 +24,9 @@ export function Presets({ settings }) {
   const [naming, setNaming] = useState(false);
   useEffect(() => void refreshPresets(), []);
   const current = settings.current.value;
-  const match = [...presets.value, DEFAULTS].find((preset) => fingerprint(preset.settings) === fingerprint(current));
-  const choices = [DEFAULTS, ...presets.value].map((preset) => [preset, preset.name]);
+  const whole = presets.value.filter(({ kind }) => kind === "whole");
+  const match = [...whole, DEFAULTS].find((preset) => fingerprint(preset.settings) === fingerprint(current));
+  const choices = [DEFAULTS, ...whole].map((preset) => [preset, preset.name]);
   const apply = (/** @type {Preset} */ preset) => {
     settings.change({ ...preset.settings, model: current.model });
     if (!match) notify({ text: "Your settings were replaced.", undo: () => settings.change(current) });

@@ -42,8 +42,14 @@ export function Transfer() {
 }
 
 /** @param {NonNullable<Import["report"]>} report */
-function gains({ imported, library }) {
-  const kinds = [...imported.map(() => "conversation"), ...library.map(({ kind }) => kind)];
+function gains({ imported, library, presets, scripts, quick_replies }) {
+  const kinds = [
+    ...imported.map(() => "conversation"),
+    ...library.map(({ kind }) => kind),
+    ...presets.map(() => "preset"),
+    ...scripts.map(() => "regex script"),
+    ...quick_replies.map(() => "quick-reply button"),
+  ];
   const each = [...new Set(kinds)].map((kind) => plural(kinds.filter((other) => other === kind).length, kind));
   return each.join(", ") || "nothing new";
 }

@@ -1,9 +1,10 @@
 import { html } from "htm/preact";
 import { Plus } from "lucide";
-import { Fold, TextField } from "../ui/fields.js";
+import { Fold, NumberField, TextField } from "../ui/fields.js";
 import { Icon } from "../ui/icon.js";
 import { AttachedBooks, binder, CountedField, LineField, NoteFields } from "./fields.js";
 import { LorebookForm } from "./lorebook.js";
+import { Scripts } from "./scripts.js";
 
 /** @import { Content } from "../../services/story-shapes.js" */
 /** @import { Bound } from "./fields.js" */
@@ -16,7 +17,14 @@ export function PersonaForm(form) {
 
 /** @param {Bound<Content>} form */
 export function CharacterForm(form) {
-  const bind = binder(form, { creator_notes: "", lore: {}, alternate_greetings: [], group_only_greetings: [] });
+  const bind = binder(form, {
+    creator_notes: "",
+    talkativeness: 0.5,
+    lore: {},
+    scripts: [],
+    alternate_greetings: [],
+    group_only_greetings: [],
+  });
   return html`
     <${CountedField} label="Description" rows=${5} ...${bind("description")}
       hint="Who they are. {{char}} stands for their name, and {{user}} for yours." />
@@ -34,9 +42,12 @@ export function CharacterForm(form) {
         <${CountedField} label="Post-history instructions" hint="Read after the last message."
           ...${bind("post_history_instructions")} />
         <${NoteFields} label="Depth prompt" hint="A reminder among the recent messages." ...${bind("depth_prompt")} />
+        <${NumberField} label="Talkativeness" min=${0} max=${1} slider=${[0, 1, 0.05]} ...${bind("talkativeness")}
+          hint="In a group: at 0 they speak only when named, and at 1 in every round." />
       <//>
       <${Fold} title="Lore in the card"><${LorebookForm} ...${bind("lore")} /><//>
       <${Fold} title="Attached lorebooks"><${AttachedBooks} ...${bind("lorebooks")} /><//>
+      <${Fold} title="Regex scripts"><${Scripts} ...${bind("scripts")} /><//>
       <${Fold} title="About the card">
         <${LineField} label="Nickname" hint="Used in the story in place of the name." ...${bind("nickname")} />
         <${LineField} label="Creator" ...${bind("creator")} />

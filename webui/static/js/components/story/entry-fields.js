@@ -1,7 +1,7 @@
 // The settings of a lorebook's entry, by the fold that they stand in.
 
 import { Choice, NumberField, Switch } from "../ui/fields.js";
-import { LineField, ROLES, WHOLE_NUMBER } from "./fields.js";
+import { LineField, ROLES, TagsField, WHOLE_NUMBER } from "./fields.js";
 import { KeysField } from "./keys.js";
 
 /** @typedef {{ as: unknown, label: string, hint: string } & Record<string, unknown>} Setting */
@@ -43,6 +43,20 @@ export const ENTRY_FOLDS = {
     case_sensitive: flag("Match case", "“Rose” no longer matches “rose”."),
     whole_words: flag("Whole words", "“ash” no longer matches “flash”."),
     scan_depth: number("Scan depth", "How many recent messages are searched.", { placeholder: "The book’s" }),
+    by_meaning: flag("Match by meaning", "Also fires, with no key, when a recent message is about its text."),
+  },
+  "Also search for keys in": {
+    in_persona: flag("Your persona", "Its description."),
+    in_description: flag("The card’s description", "Of the character who speaks, as for those below."),
+    in_personality: flag("The card’s personality", ""),
+    in_scenario: flag("The scenario", ""),
+    in_depth_prompt: flag("The card’s depth prompt", ""),
+    in_creator_notes: flag("The card’s notes", ""),
+  },
+  "Who is given it": {
+    characters: { as: TagsField, label: "Characters", hint: "Names, with commas between them. Empty is everyone." },
+    character_tags: { as: TagsField, label: "Characters’ tags", hint: "Only those with one of these." },
+    exclude_characters: flag("Everyone but these", "Turns the two lists round."),
   },
   Placing: {
     position: choice(
@@ -75,6 +89,7 @@ export const ENTRY_FOLDS = {
     group: { as: LineField, label: "Group", hint: "Of the entries in one group, only one fires." },
     group_weight: number("Weight in the group", "A higher one is picked more often.", { whole: false }),
     group_override: flag("Wins in the group", "Goes before the others, whatever their weight."),
+    group_scoring: flag("Scored in the group", "Drops out if another entry has more keys that match."),
   },
   Recursion: {
     exclude_recursion: flag("Only messages set it off", "Keys in other entries do not count."),

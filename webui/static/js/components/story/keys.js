@@ -13,24 +13,24 @@ const KEY = /[ \t]*(?:\/(?:\\.|[^\\/\n])+\/[dgimsuvy]*(?=[ \t]*(?:,|$))|[^,\n]+)
 const split = (text, arePatterns) =>
   (arePatterns ? text.split("\n") : (text.match(KEY) ?? [])).flatMap((key) => key.trim() || []);
 
-/** @type {(key: string, arePatterns?: boolean) => string[]} The server's patterns are JavaScript's too. */
-function problems(key, arePatterns) {
-  const slashed = key.match(SLASHED);
+/** @param {string} pattern With or without slashes. The server's patterns are JavaScript's too. */
+export function isValidPattern(pattern) {
+  const slashed = pattern.match(SLASHED);
   try {
-    if (slashed || arePatterns) new RegExp(slashed?.[1] ?? key, slashed?.[2]);
-    return [];
+    return !!new RegExp(slashed?.[1] ?? pattern, slashed?.[2]);
   } catch {
-    return [`${key} is not a valid pattern, so it matches only that very text.`];
+    return false;
   }
 }
 
 /** @param {Bound<string[] | null> & { hint: string, arePatterns?: boolean }} props */
 export function KeysField({ value, hint, arePatterns, ...field }) {
   const keys = value ?? [];
+  const invalid = keys.find((key) => (arePatterns || SLASHED.test(key)) && !isValidPattern(key));
   const how = arePatterns ? "One on each line." : "Words, or patterns such as /fox(es)?/i, with commas between them.";
   return html`<div>
     <${TextField} ...${field} value=${keys} hint="${how} ${hint}" read=${(/** @type {string} */ text) => split(text, arePatterns)}
       write=${(/** @type {string[]} */ list) => list.join(arePatterns ? "\n" : ", ")} />
-    <${Problem}>${keys.flatMap((key) => problems(key, arePatterns))[0]}<//>
+    <${Problem}>${invalid && `${invalid} is not a valid pattern, so it matches only that very text.`}<//>
   </div>`;
 }

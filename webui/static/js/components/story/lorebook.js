@@ -1,13 +1,14 @@
 import { html } from "htm/preact";
-import { Plus, Trash2 } from "lucide";
+import { Plus } from "lucide";
 import { useState } from "preact/hooks";
 import { count } from "../../rendering/format.js";
 import { Fold, NumberField, Switch } from "../ui/fields.js";
-import { Icon, IconButton } from "../ui/icon.js";
+import { Icon } from "../ui/icon.js";
 import { ENTRY_DEFAULTS, ENTRY_FOLDS } from "./entry-fields.js";
 import { binder, CountedField, LineField, WHOLE_NUMBER } from "./fields.js";
 import { KeysField } from "./keys.js";
 import { SearchBox } from "./picker.js";
+import { SwitchRow } from "./switch-row.js";
 
 /** @import { Content } from "../../services/story-shapes.js" */
 /** @import { Bound } from "./fields.js" */
@@ -53,18 +54,9 @@ function Entries({ value: entries, onChange }) {
       setOpen(-1);
       onChange(entries.toSpliced(index, 1));
     };
-    return html`<li key=${index} class="entry">
-      <div>
-        <button class="grows" aria-expanded=${index === open} onClick=${() => setOpen(index === open ? -1 : index)}>
-          <strong class="clipped"><bdi>${title}</bdi></strong>
-          <span class="hint clipped"><bdi>${entry.constant ? "Always in the prompt" : keys || "No keys"}</bdi></span>
-        </button>
-        <input type="checkbox" role="switch" class="switch" aria-label="Use ${title}" checked=${entry.enabled ?? true}
-          onChange=${() => change({ ...entry, enabled: entry.enabled === false })} />
-        <${IconButton} icon=${Trash2} label="Delete ${title}" onClick=${remove} />
-      </div>
-      ${index === open && html`<${EntryForm} value=${entry} onChange=${change} />`}
-    </li>`;
+    return html`<${SwitchRow} key=${index} title=${title} summary=${entry.constant ? "Always in the prompt" : keys || "No keys"}
+      isOpen=${index === open} onToggle=${() => setOpen(index === open ? -1 : index)} form=${EntryForm}
+      value=${entry} onChange=${change} onRemove=${remove} />`;
   };
 
   return html`<div class="listed">

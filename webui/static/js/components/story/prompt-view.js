@@ -8,6 +8,7 @@ import { CopyButton } from "../ui/copy-button.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Choice } from "../ui/fields.js";
+import { Problem } from "../ui/notices.js";
 
 /** @import { LoreActivation } from "../../services/story-shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
@@ -36,6 +37,7 @@ export function PromptView({ thread, message, onClose = closeSheet }) {
             <p class="hint">${plural(prompt.tokens, "token")}. ${prompt.changed ? CHANGED : message ? PAST : NEXT}</p>
             <${CopyButton} label="Copy the prompt" text=${prompt.text} />
           </div>
+          <${Problem}>${prompt.problems.join(" ")}<//>
           ${thread.scene.exists.value && html`<${LoreActivations} lore=${prompt.lore} />`}`
         : html`<${Pending} error=${error} />`
     }

@@ -8,6 +8,7 @@ import { Menu } from "../ui/menu.js";
 import { AttachedBooks, binder, CountedField, NoteFields, useItems, WHOLE_NUMBER } from "./fields.js";
 import { Picker } from "./picker.js";
 import { Portrait } from "./portrait.js";
+import { OwnScripts } from "./scripts.js";
 
 /** @import { Scene } from "../../stores/scene.js" */
 /** @import { Thread } from "../../stores/thread.js" */
@@ -50,6 +51,7 @@ function SceneSettings({ scene }) {
       <${NumberField} label="Token budget" hint="The most that lore may take of the context." placeholder="Automatic"
         ...${WHOLE_NUMBER} ...${bind("lore_budget")} />
     <//>
+    <${Fold} title="Regex scripts"><${OwnScripts} /><//>
   `;
 }
 

@@ -1,0 +1,1 @@
+"""SillyTavern's presets, each kind read into the settings that it stands for."""

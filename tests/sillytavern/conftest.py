@@ -1,0 +1,1 @@
+from tests.roleplay.conftest import database  # noqa: F401

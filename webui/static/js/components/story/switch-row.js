@@ -1,0 +1,26 @@
+import { html } from "htm/preact";
+import { Trash2 } from "lucide";
+import { IconButton } from "../ui/icon.js";
+
+/** @import { Content } from "../../services/story-shapes.js" */
+/** @import { Bound } from "./fields.js" */
+
+/**
+ * A row of a list whose items can each be turned off, and opened to edit. With no `onRemove` it cannot be deleted.
+ * @param {Bound<Content> & { title: string, summary: string, isOpen: boolean, onToggle: () => void,
+ *   onRemove?: () => void, form: unknown }} props
+ */
+export function SwitchRow({ value, onChange, title, summary, isOpen, onToggle, onRemove, form }) {
+  return html`<li class="entry">
+    <div>
+      <button class="grows" aria-expanded=${isOpen} onClick=${onToggle}>
+        <strong class="clipped"><bdi>${title}</bdi></strong>
+        <span class="hint clipped"><bdi>${summary}</bdi></span>
+      </button>
+      <input type="checkbox" role="switch" class="switch" aria-label="Use ${title}" checked=${value.enabled ?? true}
+        onChange=${() => onChange({ ...value, enabled: value.enabled === false })} />
+      ${onRemove && html`<${IconButton} icon=${Trash2} label="Delete ${title}" onClick=${onRemove} />`}
+    </div>
+    ${isOpen && html`<${form} value=${value} onChange=${onChange} />`}
+  </li>`;
+}
