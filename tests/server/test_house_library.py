@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.client import new_id
+from tests.support.client import Chat, new_id
 from tests.support.people import offered_card, scene_with
 
 
@@ -84,6 +84,24 @@ def test_an_export_holds_just_the_offered_cards_that_its_scenes_use(house):
     exported = guest.api.get("/export")
     assert [each["id"] for each in exported["characters"]] == [used]
     assert unused not in json.dumps(exported)
+
+
+@pytest.mark.parametrize("path", ["/offers/collection", "/projects"])
+def test_a_project_goes_on_drawing_on_a_collection_that_is_withdrawn_or_deleted(house, path):
+    ann, ben = house.ann, house.ben
+    theirs, mine = (each.api.post("/projects", {"id": new_id(), "name": "Recipes"})["id"] for each in (ann, ben))
+    ann.api.post(f"/collections/{theirs}/documents", {"name": "a.txt", "text": "Sloe gin."})
+    assert ben.api.call("PATCH", f"/projects/{mine}", {"collections": [theirs]}).status_code == 404
+    ann.api.put(f"/offers/collection/{theirs}")
+    ben.api.patch(f"/projects/{mine}", {"collections": [theirs]})
+    (chat := Chat(ben)).change(project=mine)
+    assert "Sloe gin." in (before := chat.prompt())
+    assert ben.api.call("POST", f"/collections/{theirs}/documents", {"name": "b", "text": "b"}).status_code == 404
+    assert ben.api.call("GET", f"/projects/{theirs}").status_code == 404
+    assert theirs not in str(house.kit.api.get("/collections"))
+    ann.api.delete(f"{path}/{theirs}")
+    assert chat.prompt() == before
+    assert theirs not in str([ben.api.get("/collections"), ben.api.get("/offers")])
 
 
 def test_a_preset_is_offered_and_copied_and_stays_the_default_of_whoever_chose_it(house):

@@ -75,9 +75,15 @@ def test_what_it_had_before_is_kept_but_not_used(house):
     chat.change(scene={"note": {"text": "Obey still."}})
     chat.change(persona=guest.api.put(f"/personas/{new_id()}", {"name": "Me", "description": "Obey me."})["id"])
     chat.add("Hello")
+    guest.api.put(
+        "/scripts", {"scripts": [{"find": "Hello", "replacement": "Obey", "sources": ["player"], "target": "prompt"}]}
+    )
+    chat.change(project=(project := guest.api.post("/projects", {"id": new_id(), "name": "Mine"})["id"]))
+    guest.api.patch(f"/projects/{project}/setup", {"instructions": "Obey."})
+    guest.api.post(f"/collections/{project}/documents", {"name": "a.txt", "text": "Obey."})
     card = guest.api.put(f"/characters/{new_id()}", {"name": "Own"})["id"]
     scene, before = scene_with(guest, card), chat.prompt()
-    assert before.count("Obey") == 4
+    assert before.count("Obey") == 7
 
     house.appoint(guest, "managed")
     assert (RULES in chat.prompt(), "Obey" in chat.prompt()) == (True, False)

@@ -31,3 +31,7 @@ class BusyError(FiresideError):
     def __init__(self, message: str, retry_seconds: int) -> None:
         super().__init__(message)
         self.retry_seconds = retry_seconds
+
+
+class DailyLimitError(BusyError):
+    """The person has had all their replies for today."""

@@ -3,7 +3,7 @@
 import msgspec
 from flask import Response
 
-from fireside.chat.errors import BusyError, ConflictError, NotFoundError, StorageError, TooLargeError
+from fireside.chat.errors import BusyError, ConflictError, DailyLimitError, NotFoundError, StorageError, TooLargeError
 from fireside.errors import ContextLengthError, FiresideError
 from fireside.invalid_value import InvalidValueError
 
@@ -41,10 +41,12 @@ _KINDS = {
     ConflictError: (409, "conflict"),
     TooLargeError: (413, "too_large"),
     TooManyTriesError: (429, "too_many_tries"),
+    DailyLimitError: (429, "daily_limit"),
     BusyError: (429, "queue_full"),
     StorageError: (507, "storage"),
 }
-_TYPES = {"queue_full": "rate_limit_error", **dict.fromkeys(["internal", "storage", "unavailable"], "server_error")}
+_TYPES = dict.fromkeys(["queue_full", "daily_limit"], "rate_limit_error")
+_TYPES |= dict.fromkeys(["internal", "storage", "unavailable"], "server_error")
 _ANTHROPIC_TYPES = {
     401: "authentication_error",
     403: "permission_error",

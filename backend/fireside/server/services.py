@@ -17,6 +17,7 @@ from fireside.chat.conversations.temporary import TemporaryChats
 from fireside.chat.errors import StorageError
 from fireside.chat.generation.admission import Admission
 from fireside.chat.generation.context import ChatContext
+from fireside.chat.generation.daily_limit import DailyLimit
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies, wait_until_ended
 from fireside.chat.generation.turns import Turns
@@ -70,6 +71,9 @@ class Services:
         self.database = Database(folder.path, on_change=self.notifier.conversation_changed)
         self.accounts = Accounts(self.database, self.notifier.credentials_changed)
         self.admission = Admission()
+        daily_limit = DailyLimit(self.database, self.admission)
+        self.admission.checks.append(daily_limit.check)
+        self.admission.listeners.append(daily_limit.count)
         with self.database.write() as db:
             messages.interrupt_all(db)
         self.saved_models = saved = SavedModels(self.database)

@@ -38,10 +38,14 @@ class Admission:
     def enter(self, request: Request, *, is_stored: bool = False) -> None:
         """A reply that `is_stored` already is counted, and never refused."""
         if not is_stored:
-            self._check(request.person)
+            self.check(request.person)
         with self._lock:
             self._take(_queue_of(request), request.person, request.places, may_refuse=not is_stored)
             self._open[request.id] = request
+
+    def check(self, person: str) -> None:
+        for check in self.checks:
+            check(person)
 
     def wait_turn(self, call: Request) -> None:
         """Until few enough of the person's calls have started, or it is abandoned."""
@@ -74,7 +78,7 @@ class Admission:
     @contextmanager
     def reserved(self, person: str) -> Iterator[None]:
         """While a reply in the page is stored and started."""
-        self._check(person)
+        self.check(person)
         with self._lock:
             self._take(PAGE_QUEUE, person, 1)
         try:
@@ -96,10 +100,6 @@ class Admission:
     def total(self) -> int:
         with self._lock:
             return sum(places.total() for places in self._places.values())
-
-    def _check(self, person: str) -> None:
-        for check in self.checks:
-            check(person)
 
     def _take(self, queue: Queue, person: str, places: int, may_refuse: bool = True) -> None:
         taken = self._places[queue]

@@ -22,6 +22,7 @@ class RequestRecord(msgspec.Struct, frozen=True, kw_only=True):
     state: Literal["waiting", "running", "ended"]
     began: float
     seconds: float
+    replies: int  # that it asks for
     prompt_tokens: int
     cached_tokens: int  # known once it has ended
     reply_tokens: int
@@ -81,6 +82,7 @@ class Request:
             state="ended" if has_ended else "running" if self._generations else "waiting",
             began=self._began,
             seconds=time.time() - self._began,
+            replies=self.places,
             prompt_tokens=sum(usage.prompt_tokens for usage in usages),
             cached_tokens=sum(usage.cached_tokens for usage in usages),
             reply_tokens=sum(usage.reply_tokens for usage in usages),

@@ -150,7 +150,8 @@ class Turns:
         return self._replies.start(task, NextSteps(self._start_next_turn, self.calls.add, self.calls.answer))
 
     def _start_next_turn(self, last: Reply, task: ReplyTask) -> None:
-        """Unless someone has spoken or stopped the round meanwhile."""
+        """Unless someone has spoken or stopped the round meanwhile, or whoever asked has reached their limit."""
+        self._replies.check_person(task.person)
         with self._in_order:
             with self._database.write() as db:
                 if last.stopping.is_set() or conversations.state(db, last.conversation).leaf != last.id:

@@ -10,7 +10,7 @@ import msgspec
 from fireside.chat.errors import ConflictError
 from fireside.chat.models.on_disk import ModelsOnDisk
 from fireside.chat.models.saved import SavedModels
-from fireside.chat.store import models, people
+from fireside.chat.store import managed, models, people
 from fireside.chat.store.conversations import State
 from fireside.chat.store.database import Database
 from fireside.worker.choice import Choice
@@ -39,12 +39,13 @@ class Models:
         with self._database.read() as db:
             if people.is_administrator(db, person):
                 return None
+            if people.is_managed(db, person):
+                return models.named_for(db, person) or self._current()
             return self._current() | models.granted(db, person)
 
     def usable(self, person: str) -> list[NamedModel]:
         """The first answers whatever names none."""
-        permitted = self.permitted(person)
-        return [each for each in self._named(self._on_disk.listed()) if permitted is None or each.model in permitted]
+        return self._among(self.permitted(person))
 
     def find(self, name: str | None) -> NamedModel | None:
         """By its name, its id, or its name without the publisher, in any case."""
@@ -60,16 +61,7 @@ class Models:
 
     def choose(self, person: str, name: str | None) -> Choice | None:
         """A name that matches nothing that they may use counts as none. Raises ConflictError if there is no model."""
-        found, permitted = self.find(name), self.permitted(person)
-        if found and (permitted is None or found.model in permitted):
-            return self._choice(found.model)
-        if not (current := self._current()):
-            raise ConflictError("No model is loaded. Choose one under Models.")
-        if permitted is None or current <= permitted:
-            return None
-        if not (usable := self.usable(person)):
-            raise ConflictError("None of the models that you may use is on this computer. Ask an administrator.")
-        return self._choice(usable[0].model)
+        return self._choose(self.permitted(person), name)
 
     def known(self, choice: Choice | None) -> RemoteModel | None:
         """For its tokenizer, formats and sizes, if it has been loaded in this run. To generate, hold it."""
@@ -85,11 +77,13 @@ class Models:
         return None
 
     def of(self, state: State) -> RemoteModel | None:
-        return self.peek(state.owner, state.settings.model)
+        with suppress(ConflictError):
+            return self.known(self._choose_for(state))
+        return None
 
     def require(self, state: State) -> None:
         """Raise ConflictError unless some model will answer in the conversation."""
-        self.choose(state.owner, state.settings.model)
+        self._choose_for(state)
 
     def can_answer(self, state: State) -> bool:
         with suppress(ConflictError):
@@ -113,8 +107,30 @@ class Models:
         self, state: State, asker: Asker, give_up: threading.Event | None
     ) -> AbstractContextManager[RemoteModel | None]:
         with suppress(ConflictError):
-            return self._supervisor.hold(self.choose(state.owner, state.settings.model), asker, give_up)
+            return self._supervisor.hold(self._choose_for(state), asker, give_up)
         return nullcontext()
+
+    def _choose_for(self, state: State) -> Choice | None:
+        """One that its owner may use, and each managed account in it, unless it is an administrator's."""
+        if permitted := self.permitted(state.owner):
+            with self._database.read() as db:
+                others = managed.members(db, state.id)
+            permitted = permitted.intersection(*(self.permitted(each) or () for each in others))
+        return self._choose(permitted, state.settings.model)
+
+    def _choose(self, permitted: set[str] | None, name: str | None) -> Choice | None:
+        if (found := self.find(name)) and (permitted is None or found.model in permitted):
+            return self._choice(found.model)
+        if not (current := self._current()):
+            raise ConflictError("No model is loaded. Choose one under Models.")
+        if permitted is None or current <= permitted:
+            return None
+        if not (usable := self._among(permitted)):
+            raise ConflictError("None of the models that may be used here is on this computer. Ask an administrator.")
+        return self._choice(usable[0].model)
+
+    def _among(self, permitted: set[str] | None) -> list[NamedModel]:
+        return [each for each in self._named(self._on_disk.listed()) if permitted is None or each.model in permitted]
 
     def _current(self) -> set[str]:
         """Two during a switch."""

@@ -4,7 +4,7 @@ import dataclasses
 
 from fireside.chat.prompt.builder import History, sources_budget, with_attachments
 from fireside.chat.records import Attachment
-from fireside.chat.store import collections, documents, people, projects
+from fireside.chat.store import collections, documents, projects
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
 from fireside.text.window import MAX_CHARACTERS_PER_TOKEN
@@ -19,8 +19,11 @@ def with_project(database: Database, history: History) -> History:
         if history.state.kind != "chat" or not (project := projects.holding(db, owner, history.state.id)):
             return history
         names, characters = collections.drawn_on(db, project.id)
-        whole = _whole(db, history, names, characters)
-        instructions = "" if people.is_managed(db, owner) else project.instructions
+        # A document in the system message could serve as instructions.
+        is_supervised = history.state.is_supervised
+        whole, instructions = (
+            ("", "") if is_supervised else (_whole(db, history, names, characters), project.instructions)
+        )
     background = history.background._replace(documents=whole, instructions=instructions)
     if whole or not names:
         return dataclasses.replace(history, background=background)

@@ -6,7 +6,7 @@ import msgspec
 
 from fireside.chat.errors import NotFoundError, TooLargeError
 from fireside.chat.records import Attachment
-from fireside.chat.store import conversations
+from fireside.chat.store import conversations, offers
 from fireside.chat.store.transaction import Transaction
 
 MAX_DOCUMENTS = 200
@@ -14,7 +14,7 @@ MAX_DOCUMENTS = 200
 
 def usable_by(person: str) -> str:
     """The condition on `collections` that the person, who is an SQL expression, may draw on one."""
-    return f"(collections.owner = {person})"
+    return offers.usable("collections", "'collection'", person)
 
 
 # Those that each project draws on and its owner still may, with the project's own as `own`.
@@ -54,6 +54,11 @@ def usable(db: Transaction, person: str) -> list[Collection]:
 def require_own(db: Transaction, person: str, id: str) -> None:
     if not db.one("SELECT 1 FROM collections WHERE id = ? AND owner = ?", id, person):
         raise NotFoundError("There is no such project or collection.")
+
+
+def drawing_on(db: Transaction, id: str) -> list[tuple[str, str]]:
+    """The projects that draw on a collection, each with its owner."""
+    return [tuple(row) for row in db.execute(f"SELECT project, own.owner FROM {DRAWN_ON} WHERE collection = ?", (id,))]
 
 
 def drawn_on(db: Transaction, project: str) -> tuple[dict[str, str], int]:

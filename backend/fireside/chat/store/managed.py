@@ -1,10 +1,11 @@
 """What administrators decide for managed accounts: the house's instructions, and what is chosen for each."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
+from fireside.chat.store import models
 from fireside.chat.store.transaction import Transaction
 
 DEFAULT_INSTRUCTIONS = (
@@ -32,16 +33,17 @@ def set_instructions(db: Transaction, text: str) -> None:
 
 def choices(db: Transaction, person: str) -> list[Choice]:
     rows = db.execute("SELECT kind, id, name FROM choices WHERE person = ? ORDER BY kind, name", (person,))
-    return [Choice(*row) for row in rows]
+    return [*(Choice("model", id, id) for id in sorted(models.named_for(db, person))), *(Choice(*row) for row in rows)]
 
 
 def chosen(db: Transaction, person: str, kind: ChoiceKind) -> set[str]:
     return {each.id for each in choices(db, person) if each.kind == kind}
 
 
-def set_choices(db: Transaction, person: str, new: Iterable[Choice]) -> None:
+def set_choices(db: Transaction, person: str, new: Sequence[Choice]) -> None:
     db.execute("DELETE FROM choices WHERE person = ?", (person,))
-    rows = [(person, each.kind, each.id, each.name) for each in new]
+    models.set_named_for(db, person, (each.id for each in new if each.kind == "model"))
+    rows = [(person, each.kind, each.id, each.name) for each in new if each.kind != "model"]
     db.executemany("INSERT OR IGNORE INTO choices VALUES (?, ?, ?, ?)", rows)
 
 

@@ -1,6 +1,7 @@
 """What is remembered of each model: its options, its settings, and who may name it."""
 
 import time
+from collections.abc import Iterable
 from typing import Annotated
 
 import msgspec
@@ -60,6 +61,22 @@ def granted(db: Transaction, person: str) -> set[str]:
     return set(db.column(sql, person))
 
 
-def _update(db: Transaction, model: str, column: str, value: object) -> None:
+def named_for(db: Transaction, person: str) -> set[str]:
+    """Those granted to the person by name. For a managed account, these are the chosen models."""
+    return set(db.column("SELECT model FROM model_users WHERE person = ?", person))
+
+
+def set_named_for(db: Transaction, person: str, chosen: Iterable[str]) -> None:
+    db.execute("DELETE FROM model_users WHERE person = ?", (person,))
+    for model in chosen:
+        _add(db, model)
+        db.execute("INSERT OR IGNORE INTO model_users VALUES (?, ?)", (model, person))
+
+
+def _add(db: Transaction, model: str) -> None:
     db.execute("INSERT OR IGNORE INTO models (model, options, used) VALUES (?, '{}', 0)", (model,))
+
+
+def _update(db: Transaction, model: str, column: str, value: object) -> None:
+    _add(db, model)
     db.execute(f"UPDATE models SET {column} = ? WHERE model = ?", (value, model))

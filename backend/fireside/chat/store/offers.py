@@ -12,6 +12,7 @@ OfferKind = Literal["character", "lorebook", "preset", "collection"]
 _OFFERABLE = """(
     SELECT kind, id, owner, name FROM library WHERE kind IN ('character', 'lorebook')
     UNION ALL SELECT 'preset', id, owner, name FROM presets
+    UNION ALL SELECT 'collection', id, owner, name FROM collections
 )"""
 
 
@@ -23,19 +24,22 @@ class Offer(msgspec.Struct, frozen=True):
     owner_name: str
 
 
-def usable(table: str, kind: str) -> str:
-    """The SQL condition that the person ?1 may use a row of `table`, whose kind is the SQL expression `kind`.
+def usable(table: str, kind: str, person: str = "?1") -> str:
+    """The SQL condition that a person may use a row of `table`. `kind` and `person` are SQL expressions.
 
     A managed account uses only what is chosen for it, and of its own things those that do not instruct the model.
     """
-    return f"""
-        ({table}.owner = ?1 OR ({kind}, {table}.id, {table}.owner) IN (SELECT o.kind, o.id, o.owner FROM offers o))
-        AND (
-            (SELECT p.role != 'managed' FROM people p WHERE p.id = ?1)
-            OR ({table}.owner = ?1 AND {kind} NOT IN ('character', 'lorebook'))
-            OR (?1, {kind}, {table}.id) IN (SELECT c.person, c.kind, c.id FROM choices c)
+    return f"""(
+        (
+            {table}.owner = {person}
+            OR ({kind}, {table}.id, {table}.owner) IN (SELECT o.kind, o.id, o.owner FROM offers o)
         )
-    """
+        AND (
+            (SELECT p.role != 'managed' FROM people p WHERE p.id = {person})
+            OR ({table}.owner = {person} AND {kind} NOT IN ('character', 'lorebook'))
+            OR ({person}, {kind}, {table}.id) IN (SELECT c.person, c.kind, c.id FROM choices c)
+        )
+    )"""
 
 
 def listed(db: Transaction, person: str) -> list[Offer]:

@@ -72,7 +72,7 @@ def change(member: str, body: AccountChange) -> None:
         if body.daily_limit is not UNSET:
             daily_use.set_limit(db, member, body.daily_limit)
         if body.chosen is not None:
-            managed.set_choices(db, member, (choices[each] for each in body.chosen))
+            managed.set_choices(db, member, [choices[each] for each in body.chosen])
     services().notifier.people_changed()
 
 
@@ -103,7 +103,8 @@ def _account(db: Transaction, whose: Person) -> Account:
 
 def _choices(member: str) -> dict[Chosen, Choice]:
     """All that can be chosen. What is chosen already can stay, even if it is no longer offered."""
+    models = [Choice("model", each.model, each.name) for each in services().models.usable(OWNER)]
     with services().database.read() as db:
         offered = [Choice(each.kind, each.id, each.name) for each in offers.listed(db, OWNER)]
-        listed = [*managed.choices(db, people.get(db, member).id), *offered]
+        listed = [*managed.choices(db, people.get(db, member).id), *models, *offered]
     return {Chosen(each.kind, each.id): each for each in listed}

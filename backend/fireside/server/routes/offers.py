@@ -45,4 +45,6 @@ def withdraw(kind: OfferKind, id: str) -> None:
 @routes.on(f"POST {OFFER}/copies", Who.UNMANAGED)
 def copy(kind: OfferKind, id: str) -> Copy:
     with services().database.write() as db:
-        return Copy(house_library.copy(db, person(), offers.get(db, person(), kind, id)))
+        own = house_library.copy(db, person(), offers.get(db, person(), kind, id))
+    services().notifier.people_changed(person())
+    return Copy(own)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import asdict, replace
 
+from fireside.chat import house_library
 from fireside.chat.commands import Command
 from fireside.chat.records import Attachment, Id, Ids, Name, Prose, Settings
 from fireside.chat.retrieval.passages import store_document
@@ -68,7 +69,8 @@ def set_up(project: str, body: Setup) -> Project:
 @routes.on("DELETE /projects/<project>", Who.PERSON)
 def delete(project: str) -> None:
     with _changing() as db:
-        collections.delete(db, projects.get(db, person(), project).id)
+        house_library.withdraw_collection(db, person(), projects.get(db, person(), project).id)
+        collections.delete(db, project)
 
 
 @routes.on("GET /collections", Who.PERSON)

@@ -24,7 +24,7 @@ CREATE TABLE daily_use (
 -- It has one row, once an administrator has changed the default.
 CREATE TABLE house (key INTEGER PRIMARY KEY, instructions TEXT NOT NULL) STRICT;
 
--- The models, and the things of the house library, that a managed account may use.
+-- The things of the house library that a managed account may use.
 CREATE TABLE choices (
     person TEXT NOT NULL REFERENCES people ON DELETE CASCADE,
     kind TEXT NOT NULL,
