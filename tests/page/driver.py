@@ -10,6 +10,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from tests.support.people import PASSWORD
+
 PROJECT = Path(__file__).resolve().parents[2]
 AXE = PROJECT / "node_modules/axe-core/axe.min.js"
 DESKTOP = {"viewport": {"width": 1440, "height": 900}}
@@ -97,6 +99,12 @@ def look(tab, name, ready=None):
         assert not serious, serious
         if folder := os.environ.get("FIRESIDE_TEST_SCREENS"):
             tab.page.screenshot(path=f"{folder}/{name}-{tab.page.viewport_size['width']}-{scheme}.png")
+
+
+def enter(tab, name, action, password=PASSWORD):
+    tab.page.get_by_label("Name").fill(name)
+    tab.page.get_by_label("Password").fill(password)
+    tab.button(action).click()
 
 
 class Tab:

@@ -2,57 +2,14 @@
 
 import re
 import secrets
-from types import SimpleNamespace
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import ENDLESS, PHONE, Tab, look, open_page, seed
+from tests.page.driver import ENDLESS, PHONE, enter, look, seed
 from tests.support.client import Chat, new_id
-from tests.support.people import HOST, PASSWORD, House, Person
+from tests.support.people import PASSWORD
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def house(tmp_path_factory, reciter, browser):
-    """Its owner comes in by the terminal's link. Its cache is so small that two long replies must take turns."""
-    arguments = "--threads", 1, "--no-speculate", "--context", 4096, "--cache-tokens", 4096
-    with House(tmp_path_factory.mktemp("data"), reciter, *arguments) as house:
-        with browser.new_context() as context:
-            tab = Tab(context.new_page(), house).go()
-            expect(tab.page.get_by_role("main")).to_contain_text("open the link in its terminal")
-            enter(tab.go(f"/join#{house.owner_secret()}"), "Olive", "Join")
-            expect(tab.link("People")).to_be_visible()
-        house.owner = Person(house, house.sign_in("Olive"))
-        yield house
-        assert "Traceback" not in house.output()
-
-
-@pytest.fixture
-def visit(browser, house):
-    """Opens an address in a new profile, as a stranger or signed in."""
-    tabs, faults = [], []
-    site = SimpleNamespace(url=f"http://{HOST}:{house.port}")
-
-    def visit(path, person=None, **options):
-        page = open_page(browser, faults, **options)
-        if person:
-            name, _, value = person.api.headers["Cookie"].partition("=")
-            page.context.add_cookies([{"name": name, "value": value, "url": site.url}])
-        tabs.append(Tab(page, site))
-        return tabs[-1].go(path.removeprefix(site.url))
-
-    yield visit
-    for tab in tabs:
-        tab.page.context.close()
-    assert not faults
-
-
-def enter(tab, name, action, password=PASSWORD):
-    tab.page.get_by_label("Name").fill(name)
-    tab.page.get_by_label("Password").fill(password)
-    tab.button(action).click()
 
 
 def test_three_people_join_and_play_in_one_room(house, visit):

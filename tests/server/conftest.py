@@ -48,7 +48,10 @@ def houses(tmp_path_factory, tiny):
 
 @pytest.fixture
 def house(houses):
-    return houses(ASYNC_MODE)
+    """What a test has offered is withdrawn after it, since it would be in every later test's lists."""
+    yield (house := houses(ASYNC_MODE))
+    for offer in house.owner.api.get("/offers"):
+        house.owner.api.delete(f"/offers/{offer['kind']}/{offer['id']}")
 
 
 @pytest.fixture(params=["gevent", "eventlet"])
