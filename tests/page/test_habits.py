@@ -77,9 +77,20 @@ def test_the_theme_follows_the_system_until_one_is_chosen(new_tab):
     tab = new_tab(color_scheme="dark").go()
     body = tab.page.locator("body")
     expect(body).to_have_css("background-color", "rgb(29, 24, 21)")
-    tab.choose("Light theme", "Tools")
+    tab.choose("Appearance", "Tools")
+    tab.dialog.get_by_role("radio", name="Light").check()
     tab.page.reload()
     expect(body).to_have_css("background-color", "rgb(251, 247, 240)")
+
+
+def test_text_size_and_column_width_last(tab):
+    tab.open("Hi", "Words.").choose("Appearance", "Tools")
+    for name in ("Largest", "Wide"):
+        tab.dialog.get_by_role("radio", name=name).check()
+    tab.page.reload()
+    for text in (tab.contents.last, tab.box):
+        expect(text).to_have_css("font-size", re.compile(r"^23\.1"))
+    expect(tab.last).to_have_css("width", "992px")
 
 
 def test_the_manifest_is_sound_and_its_icons_are_there(tab):

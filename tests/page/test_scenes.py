@@ -12,7 +12,7 @@ from tests.page.reciter import GREETING
 
 @pytest.fixture(autouse=True)
 def empty_library(server):
-    for collection in ("characters", "personas", "lorebooks"):
+    for collection in ("characters", "personas", "lorebooks", "backgrounds"):
         for item in server.api.get(f"/{collection}"):
             server.api.delete(f"/{collection}/{item['id']}")
 
@@ -143,7 +143,7 @@ def test_text_in_a_card_is_never_markup_and_fetches_nothing(tab):
     check(tab.dialog.locator(".entry"))
     tab.button("Cancel").click()
     tab.button(f"Chat with {markup}").click()
-    check(tab.last.locator(".content"))
+    expect(tab.last.locator(".box .burnt")).to_have_text("x")
     check(open_scene(tab))
     tab.choose("Show the exact prompt", "Conversation options")
     check(tab.dialog.get_by_role("listitem"))

@@ -68,7 +68,6 @@ _POLICY = (
     "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
 _HEADERS = {
-    "Content-Security-Policy": _POLICY,
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -143,6 +142,7 @@ def _erase_deleted(response: Response) -> Response:
 
 def _finish(response: Response) -> Response:
     response.headers.update(_HEADERS)
+    response.headers.setdefault("Content-Security-Policy", _POLICY)  # the preview's frame has its own
     if request.blueprint != page.routes.name and not response.cache_control.private:
         response.cache_control.no_store = True
         is_large = not response.direct_passthrough and (response.content_length or 0) > _COMPRESSED_FROM_BYTES

@@ -1,9 +1,11 @@
 // A classic script, so that it runs before the first paint and also when the bundle cannot load.
 
 try {
-  document.documentElement.dataset.theme = JSON.parse(localStorage.getItem("fireside.theme") ?? '"system"');
+  for (const name of ["theme", "text", "column"]) {
+    document.documentElement.dataset[name] = JSON.parse(localStorage.getItem(`fireside.${name}`) ?? '""');
+  }
 } catch {
-  // With no storage, the page follows the system's theme.
+  // With no storage, the page has its usual look.
 }
 
 addEventListener(

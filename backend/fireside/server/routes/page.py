@@ -27,6 +27,10 @@ _TEXT_TYPES = {
     ".json": "application/json",
     ".webmanifest": "application/manifest+json",
 }
+_PREVIEW_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; font-src data:; media-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'self'; sandbox allow-same-origin"
+)
 
 
 @routes.get("/")
@@ -37,6 +41,14 @@ _TEXT_TYPES = {
 @routes.get("/<any(c, notepad, projects):view>/<id>")
 def index(view: str = "", id: str = "") -> Response:
     return _send(FOLDER / "templates" / "index.html")
+
+
+@routes.get("/preview")
+def preview() -> Response:
+    response = _send(FOLDER / "templates" / "preview.html")
+    response.headers["Content-Security-Policy"] = _PREVIEW_POLICY
+    response.headers["X-DNS-Prefetch-Control"] = "off"
+    return response
 
 
 @routes.get("/static/<path:name>")

@@ -11,6 +11,7 @@ import { AccountPage } from "./people/account.js";
 import { ResetNotice } from "./people/password-resets.js";
 import { PeoplePage } from "./people/people.js";
 import { Share } from "./people/share.js";
+import { Appearance } from "./sheets/appearance.js";
 import { Summary } from "./sheets/memory.js";
 import { Search } from "./sheets/search.js";
 import { Shortcuts } from "./sheets/shortcuts.js";
@@ -36,6 +37,7 @@ const PAGES = new Map([
 ]);
 
 const SHEETS = {
+  appearance: Appearance,
   search: Search,
   share: Share,
   shortcuts: Shortcuts,

@@ -1,3 +1,5 @@
+const SAVED_WITHIN_MS = 60_000;
+
 /**
  * @param {{ camera?: boolean }} [options] With `camera`, a phone takes a photo.
  * @returns {Promise<File[]>}
@@ -14,7 +16,14 @@ export function pickFiles({ camera = false } = {}) {
   });
 }
 
-/** @param {string} url */
-export function download(url) {
-  Object.assign(document.createElement("a"), { href: url, download: "" }).click();
+/** @type {(url: string, name?: string) => void} With no name, the server's is used. */
+export function download(url, name = "") {
+  Object.assign(document.createElement("a"), { href: url, download: name }).click();
+}
+
+/** @type {(blob: Blob, name: string) => void} */
+export function save(blob, name) {
+  const url = URL.createObjectURL(blob);
+  download(url, name);
+  setTimeout(() => URL.revokeObjectURL(url), SAVED_WITHIN_MS);
 }

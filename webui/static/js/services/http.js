@@ -19,17 +19,17 @@ export function apiUrl(path, query = {}) {
 /**
  * @param {string} method
  * @param {string} path
- * @param {{ query?: Record<string, unknown>, json?: unknown, file?: Blob }} [parts]
+ * @param {{ query?: Record<string, unknown>, json?: unknown, file?: Blob, asBlob?: boolean }} [parts]
  * @returns {Promise<any>}
  */
-export async function request(method, path, { query, json, file } = {}) {
+export async function request(method, path, { query, json, file, asBlob } = {}) {
   const headers = { "Content-Type": file ? "application/octet-stream" : "application/json" };
   const body = file ?? JSON.stringify(json);
   const response = await fetch(apiUrl(path, query), { method, headers, body }).catch(() => {
     throw new Error("Fireside cannot be reached. Check that it is running, then try again.");
   });
   if (response.status === 204) return undefined;
-  if (response.ok) return response.json();
+  if (response.ok) return asBlob ? response.blob() : response.json();
   const { error } = await response.json().catch(() => ({}));
   throw error ? new Refusal(error.message, error.code) : new Error(`The server answered with ${response.status}.`);
 }

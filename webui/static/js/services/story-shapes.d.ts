@@ -1,6 +1,6 @@
 // What the server sends and takes for roleplay. docs/reference/server-roleplay.md explains each field.
 
-export type Kind = "character" | "persona" | "lorebook";
+export type Kind = "character" | "persona" | "lorebook" | "background";
 
 export interface Player {
   id: string;
@@ -12,6 +12,31 @@ export interface Player {
 export interface Item extends Player {
   tags: string[];
   blurb: string;
+  favourite: boolean;
+  scenes: number;
+}
+
+export interface Asset {
+  id: string;
+  type: string;
+  name: string;
+  path: string;
+  size: number;
+  url: string | null;
+}
+
+export interface StagePicture {
+  id: string;
+  character: string;
+  type: string;
+  name: string;
+  path: string;
+  url: string;
+}
+
+export interface Stage {
+  background: string | null;
+  pictures: StagePicture[];
 }
 
 /** A Character, a Persona, a Lorebook or an Entry. Its form names the fields, and the rest pass through. */
@@ -43,6 +68,7 @@ export interface Scene {
   lore_placement: "end" | "file";
   lore_budget: number | null;
   scan_depth: number;
+  background?: string | null;
 }
 
 export interface LoreActivation {

@@ -2,21 +2,36 @@
 
 import { apiUrl, request } from "./http.js";
 
-/** @import { Conversation } from "./shapes.js" */
-/** @import { Content, Display, Item, Kind, Player, ShownText, WholeItem } from "./story-shapes.js" */
+/** @import { Conversation, Listing } from "./shapes.js" */
+/** @import { Asset, Content, Display, Item, Kind, Player, ShownText, Stage, WholeItem } from "./story-shapes.js" */
 /** @typedef {{ kind: Kind, id: string }} Which */
 
 const at = (/** @type {Which} */ { kind, id }) => `/${kind}s/${id}`;
+const chosen = (/** @type {Which[]} */ items) => ({ ids: items.map(({ id }) => id) });
 
 export const library = {
-  /** @type {(kind: Kind, q?: string) => Promise<Item[]>} */
-  list: (kind, q) => request("GET", `/${kind}s`, { query: { q } }),
+  /** @type {(kind: Kind, q?: string, order?: string) => Promise<Item[]>} */
+  list: (kind, q, order) => request("GET", `/${kind}s`, { query: { q, order } }),
   /** @type {(item: Which) => Promise<WholeItem>} */
   get: (item) => request("GET", at(item)),
   /** @type {(item: Which, json: Content, base?: string) => Promise<WholeItem>} */
   save: (item, json, base) => request("PUT", at(item), { json, query: { base } }),
-  /** @type {(item: Which) => Promise<void>} */
-  destroy: (item) => request("DELETE", at(item)),
+  /** @type {(items: Which[], change: object) => Promise<void>} */
+  change: (items, change) => request("PATCH", `/${items[0].kind}s`, { json: { ...chosen(items), ...change } }),
+  /** @type {(items: Which[]) => Promise<void>} */
+  destroy: (items) => request("DELETE", `/${items[0].kind}s`, { json: chosen(items) }),
+  /** @type {(items: Which[]) => Promise<Blob>} */
+  zipped: (items) => request("POST", `/${items[0].kind}s/exports`, { json: chosen(items), asBlob: true }),
+  /** @type {(item: Which) => Promise<Listing[]>} */
+  scenes: (item) => request("GET", `${at(item)}/scenes`),
+  /** @type {(item: Which) => Promise<Asset[]>} */
+  assets: (item) => request("GET", `${at(item)}/assets`),
+  /** @type {(item: Which, type: string, file: File) => Promise<Asset[]>} */
+  addAsset: (item, type, file) => request("POST", `${at(item)}/assets`, { file, query: { type, name: file.name } }),
+  /** @type {(item: Which, asset: Asset) => Promise<void>} */
+  destroyAsset: (item, { id }) => request("DELETE", `${at(item)}/assets/${id}`),
+  /** @type {(file: File) => Promise<Item>} */
+  addBackground: (file) => request("POST", "/backgrounds", { file, query: { name: file.name } }),
   /** @type {(item: Which, file?: Blob) => Promise<Item>} */
   setPortrait: (item, file) => request(file ? "PUT" : "DELETE", `${at(item)}/portrait`, { file }),
   /** @type {(item: Which, format: string) => string} */
@@ -39,4 +54,6 @@ export const scenes = {
   starter: (id) => request("POST", "/starter", { json: { id } }),
   /** @type {(id: string) => Promise<Player[]>} */
   players: (id) => request("GET", `/conversations/${id}/players`),
+  /** @type {(id: string) => Promise<Stage>} */
+  stage: (id) => request("GET", `/conversations/${id}/stage`),
 };

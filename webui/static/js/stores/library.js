@@ -1,13 +1,14 @@
 // Characters, personas and lorebooks, and the one that is open in the editor.
 
 import { signal } from "@preact/signals";
-import { download, pickFiles } from "../services/files.js";
+import { download, pickFiles, save } from "../services/files.js";
 import { newId, Refusal } from "../services/http.js";
+import { recall, remember } from "../services/local.js";
 import { library } from "../services/story.js";
 import { isBorrowed, offers, takeCopy } from "./house.js";
 import { attempt, notify } from "./notices.js";
 
-/** @import { Content, Item, Kind, WholeItem } from "../services/story-shapes.js" */
+/** @import { Asset, Content, Item, Kind, WholeItem } from "../services/story-shapes.js" */
 /**
  * @typedef {{ kind: Kind, id: string, content: Content, portrait: string | null, version?: string }} Version
  * @typedef {Version & { before: Version, isNew: boolean, isSaving?: boolean, picture?: File,
@@ -17,19 +18,66 @@ import { attempt, notify } from "./notices.js";
 /** Counts changes, for the views that fetch a list. */
 export const libraryRevision = signal(0);
 export const editing = signal(/** @type {Edit | null} */ (null));
+export const libraryOrder = signal(recall("library-order", "name"));
+/** Stars that were set in this tab. They show without a new list. */
+const stars = signal(/** @type {Record<string, boolean>} */ ({}));
 
 offers.subscribe(() => libraryRevision.value++);
 
 export const listItems = library.list;
+export const listScenes = library.scenes;
+export const listAssets = library.assets;
 export const countTokens = library.countTokens;
 
 /** @type {(item: Item, format: string) => void} */
 export const exportItem = (item, format) => download(library.exportUrl(item, format));
 
+/** @param {Item[]} items */
+export const exportItems = (items) => attempt(async () => save(await library.zipped(items), `${items[0].kind}s.zip`));
+
+/** @param {string} order */
+export function chooseOrder(order) {
+  libraryOrder.value = order;
+  remember("library-order", order);
+}
+
 /** @param {Item} item */
-export async function destroyItem(item) {
-  await attempt(() => library.destroy(item));
+export const isFavourite = ({ id, favourite }) => stars.value[id] ?? favourite;
+
+/** @type {(items: Item[], favourite: boolean) => Promise<unknown>} */
+export const setFavourite = (items, favourite) =>
+  attempt(async () => {
+    await library.change(items, { favourite });
+    stars.value = { ...stars.value, ...Object.fromEntries(items.map(({ id }) => [id, favourite])) };
+  });
+
+/** @type {<T>(change: () => Promise<T>) => Promise<T | undefined>} Part of it may hold even if it fails. */
+async function revise(change) {
+  const outcome = await attempt(change);
   libraryRevision.value++;
+  return outcome;
+}
+
+/** @param {Item[]} items */
+export const destroyItems = (items) => revise(() => library.destroy(items));
+
+/** @type {(items: Item[], added: string[], removed: string[]) => Promise<unknown>} */
+export const retag = (items, added, removed) =>
+  revise(() => library.change(items, { add_tags: added, remove_tags: removed }));
+
+/** @type {(item: Item, asset: Asset) => Promise<unknown>} */
+export const destroyAsset = (item, asset) => revise(() => library.destroyAsset(item, asset));
+
+/** @type {(item: Item, type: string) => Promise<void>} */
+export async function addAssets(item, type) {
+  for (const file of await pickFiles()) await revise(() => library.addAsset(item, type, file));
+}
+
+/** Returns the last one that was added. */
+export async function addBackgrounds() {
+  let last;
+  for (const file of await pickFiles()) last = (await revise(() => library.addBackground(file))) ?? last;
+  return last;
 }
 
 /** @type {(kind: Kind, onSaved?: (id: string) => void) => void} */

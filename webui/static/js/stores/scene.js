@@ -9,7 +9,7 @@ import { navigate } from "./route.js";
 import { Saver } from "./saver.js";
 
 /** @import { Signal } from "@preact/signals" */
-/** @import { CastMember, Player, Scene as Values } from "../services/story-shapes.js" */
+/** @import { CastMember, Player, Scene as Values, Stage } from "../services/story-shapes.js" */
 /** @import { Thread } from "./thread.js" */
 /** @typedef {{ name: string, portrait?: string | null, colour?: string }} Look */
 
@@ -45,6 +45,7 @@ export class Scene {
   #players = signal(/** @type {Player[]} */ ([]));
   #speaker = signal(/** @type {string | undefined} */ (undefined));
 
+  stage = signal(/** @type {Stage} */ ({ background: null, pictures: [] }));
   exists = computed(() => !!this.#shown.value.scene);
   current = computed(() => this.#shown.value.scene ?? BARE);
   persona = computed(() => this.#shown.value.persona ?? null);
@@ -82,6 +83,10 @@ export class Scene {
 
   async loadPlayers() {
     this.#players.value = await scenes.players(this.#thread.id);
+  }
+
+  async loadStage() {
+    this.stage.value = await scenes.stage(this.#thread.id);
   }
 
   /** @param {string | undefined} id */

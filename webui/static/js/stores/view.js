@@ -1,11 +1,11 @@
-// What is open in this tab, and how this browser likes the page.
+// What is open in this tab.
 
 import { effect, signal } from "@preact/signals";
 import { recall, remember } from "../services/local.js";
 import { route } from "./route.js";
 
 /** @param {string} query */
-function media(query) {
+export function media(query) {
   const list = matchMedia(query);
   const matches = signal(list.matches);
   list.addEventListener("change", () => {
@@ -18,13 +18,12 @@ export const narrow = media("(max-width: 800px)");
 export const roomForPanel = media("(min-width: 1180px)");
 export const touch = media("(pointer: coarse)");
 
-export const theme = signal(recall("theme", "system"));
 export const probabilitiesShown = signal(recall("probabilities", false));
 export const sidebarOpen = signal(false);
 export const settingsOpen = signal(false);
 export const sceneOpen = signal(false);
 export const sheet = signal(
-  /** @type {"search" | "share" | "shortcuts" | "transfer" | "prompt" | "summary" | null} */ (null),
+  /** @type {"appearance" | "search" | "share" | "shortcuts" | "transfer" | "prompt" | "summary" | null} */ (null),
 );
 
 /** @param {typeof sheet.value} name */
@@ -52,13 +51,6 @@ export function toggleScene() {
 export function toggleProbabilities() {
   probabilitiesShown.value = !probabilitiesShown.value;
   remember("probabilities", probabilitiesShown.value);
-}
-
-/** @param {string} name */
-export function chooseTheme(name) {
-  theme.value = name;
-  remember("theme", name);
-  document.documentElement.dataset.theme = name;
 }
 
 export function startView() {

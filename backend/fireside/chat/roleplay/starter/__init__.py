@@ -33,5 +33,11 @@ def prepare(db: Transaction, person: str, id: str) -> NewConversation:
         {"character": stock("character", key, msgspec.convert(card | {"lorebooks": [book]}, Character))}
         for key, card in written["cast"].items()
     ]
+    background = library.background("The pass", (_FOLDER / "pass.webp").read_bytes())
+    library.add(db, person, background)
     conversation = written["conversation"]
-    return msgspec.convert(conversation | {"id": id, "scene": conversation["scene"] | {"cast": cast}}, NewConversation)
+    scene = conversation["scene"] | {
+        "cast": cast,
+        "background": library.own_id(db, person, "background", background.record.id),
+    }
+    return msgspec.convert(conversation | {"id": id, "scene": scene}, NewConversation)

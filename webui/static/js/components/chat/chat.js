@@ -1,5 +1,6 @@
 import { html } from "htm/preact";
 import { useRef } from "preact/hooks";
+import { withoutMarkup } from "../../rendering/markup-syntax.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { ReadOnly, RoomLine } from "../people/room.js";
 import { CastBar } from "../story/cast-bar.js";
@@ -49,7 +50,7 @@ function Announcer({ thread }) {
   if (last?.status === "writing") lastAtOpening.current = "";
   let words = "";
   if (last?.role === "assistant" && last.id !== lastAtOpening.current) {
-    words = last.status === "writing" ? "Replying…" : splitReasoning(last.content).answer;
+    words = last.status === "writing" ? "Replying…" : withoutMarkup(splitReasoning(last.content).answer);
   }
   return html`<div class="unseen" role="status">${words}</div>`;
 }

@@ -20,6 +20,7 @@ import { RoomButton } from "../people/room.js";
 import { SettingsPanel } from "../settings/panel.js";
 import { SidePanel } from "../side-panel.js";
 import { ScenePanel } from "../story/scene-panel.js";
+import { Stage } from "../story/stage.js";
 import { TopBar } from "../top-bar.js";
 import { IconButton } from "../ui/icon.js";
 import { Chat } from "./chat.js";
@@ -111,7 +112,7 @@ function Body({ thread }) {
     </div>`;
   }
   if (thread.tree.conversation.value?.kind === "notepad") return html`<${NotepadView} thread=${thread} />`;
-  return html`<${Chat} thread=${thread} />`;
+  return html`<${Stage} thread=${thread}><${Chat} thread=${thread} /><//>`;
 }
 
 function ModelLink() {

@@ -1,7 +1,8 @@
 import { html } from "htm/preact";
 import { EyeOff } from "lucide";
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { count, moment, shortName } from "../../rendering/format.js";
+import { hasMarkup } from "../../rendering/markup-syntax.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { mayChange, otherAuthor } from "../../stores/room.js";
 import { model } from "../../stores/status.js";
@@ -92,12 +93,27 @@ function writerOf({ thread, message }) {
   return thread.scene.cast.value.length ? "The cast" : shortName(model.value?.info?.name ?? "Assistant");
 }
 
+/**
+ * Those that a message's HTML may show, its speaker's first. With no cast there are none, and HTML stays text.
+ * @param {Props} props
+ */
+function usePictures({ thread: { scene }, message: { speaker } }) {
+  const { pictures } = scene.stage.value;
+  const isStory = scene.current.value.cast.length > 0;
+  const isOwn = (/** @type {{ character: string }} */ { character }) => Number(character === speaker);
+  return useMemo(
+    () => (isStory ? pictures.toSorted((a, b) => isOwn(b) - isOwn(a)) : undefined),
+    [isStory, pictures, speaker],
+  );
+}
+
 /** @param {Props} props */
 function Content({ thread, message }) {
   const { role, status } = message;
   const content = thread.display.text(message, "content");
   const [unfolded, setUnfolded] = useState(false);
   const growing = status === "writing";
+  const pictures = usePictures({ thread, message });
   const tagged = role === "assistant" && !message.reasoning ? splitReasoning(content) : null;
   const thought = thread.display.text(message, "reasoning") || tagged?.reasoning;
   const reasoning =
@@ -105,7 +121,7 @@ function Content({ thread, message }) {
     html`<${Reasoning} text=${thought} seconds=${message.reasoning_seconds} growing=${growing && (tagged?.thinking ?? !content)} />`;
   if (!content) return reasoning && html`<div class="content">${reasoning}</div>`;
   if (role === "assistant") {
-    const text = html`<${Markdown} text=${tagged?.answer ?? content} growing=${growing} />`;
+    const text = html`<${Markdown} text=${tagged?.answer ?? content} growing=${growing} pictures=${pictures} />`;
     const coloured = message.probabilities && !growing && probabilitiesShown.value;
     const body = html`<div class="content">
       ${reasoning}
@@ -113,10 +129,11 @@ function Content({ thread, message }) {
     </div>`;
     return message.sources.length ? html`<${WithSources} key=${message.id} message=${message}>${body}<//>` : body;
   }
-  const folded = content === message.content && content.length > FOLD_AT && !unfolded;
+  const isAsTyped = content === message.content && !(pictures && hasMarkup(content));
+  const folded = isAsTyped && content.length > FOLD_AT && !unfolded;
   return html`<div class="content" title=${moment(message.created)}>
     ${reasoning}
-    <${role === "user" && content === message.content ? TypedText : Markdown} text=${folded ? `${content.slice(0, FOLD_AT / 2)}…` : content} />
+    <${role === "user" && isAsTyped ? TypedText : Markdown} pictures=${pictures} text=${folded ? `${content.slice(0, FOLD_AT / 2)}…` : content} />
     ${folded && html`<button class="link" onClick=${() => setUnfolded(true)}>Show all ${count(content.length)} characters</button>`}
   </div>`;
 }

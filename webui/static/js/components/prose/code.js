@@ -1,21 +1,60 @@
 import { html } from "htm/preact";
+import { Download, Eye } from "lucide";
 import { Fragment, h } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { save } from "../../services/files.js";
 import { highlight } from "../../services/highlight.js";
 import { CopyButton } from "../ui/copy-button.js";
+import { IconButton } from "../ui/icon.js";
+import { canPreview, Preview } from "./preview.js";
 
 /** @import { Line } from "../../services/highlight.js" */
 
+// Where a language's name is not also the suffix of its files.
+const SUFFIXES = new Map(
+  Object.entries({
+    python: "py",
+    javascript: "js",
+    typescript: "ts",
+    markdown: "md",
+    bash: "sh",
+    shell: "sh",
+    ruby: "rb",
+    rust: "rs",
+    "c++": "cpp",
+    csharp: "cs",
+    "c#": "cs",
+    kotlin: "kt",
+    perl: "pl",
+    powershell: "ps1",
+    haskell: "hs",
+    julia: "jl",
+    golang: "go",
+    latex: "tex",
+    batch: "bat",
+    text: "txt",
+    plaintext: "txt",
+    console: "txt",
+  }),
+);
+
+/** @param {string} language */
+const fileName = (language) => `code.${SUFFIXES.get(language) ?? (/^\w{1,10}$/.test(language) ? language : "txt")}`;
+
 /** @param {{ code: string, language: string }} props */
 export function Code({ code, language }) {
+  const [previewing, setPreviewing] = useState(false);
   const coloured = useHighlighting(code, language);
   const lines = code.split(/(?<=\n)/).map((text, index) => h(CodeLine, { text, spans: coloured[index] ?? [] }));
   return html`<div class="code" dir="ltr">
     <div class="code-head">
-      <span>${language || "text"}</span>
+      <span class="grows clipped">${language || "text"}</span>
+      ${canPreview(code, language) && html`<${IconButton} icon=${Eye} label="Preview" onClick=${() => setPreviewing(true)} />`}
+      <${IconButton} icon=${Download} label="Download code" onClick=${() => save(new Blob([code], { type: "application/octet-stream" }), fileName(language))} />
       <${CopyButton} label="Copy code" text=${code.replace(/\n$/, "")} />
     </div>
     <pre class="scrolls" tabindex="0"><code>${lines}</code></pre>
+    ${previewing && html`<${Preview} code=${code} onClose=${() => setPreviewing(false)} />`}
   </div>`;
 }
 

@@ -1,27 +1,41 @@
-// Tokens become elements one by one and no text is ever parsed as HTML, so markup in a message is inert.
+// Tokens become elements one by one and markup in a message is inert text. Only a scene's boxes are parsed as HTML.
 
 import { html } from "htm/preact";
 import { Image } from "lucide";
 import { Fragment, h } from "preact";
 import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { NOTHING_PARSED, parse } from "../../rendering/markdown.js";
+import { stylesOf } from "../../rendering/markup-syntax.js";
 import { typeset } from "../../services/maths.js";
 import { Icon } from "../ui/icon.js";
+import { Box, BoxSetting, OUTWARD } from "./box.js";
 import { withCitations } from "./citations.js";
 import { Code } from "./code.js";
 
 /** @import { ComponentChild } from "preact" */
 /** @import { Token } from "../../rendering/markdown.js" */
+/** @import { StagePicture } from "../../services/story-shapes.js" */
 
-const OUTWARD = { target: "_blank", rel: "noopener noreferrer" };
 // An element that sets its own direction is skipped when its parent's is worked out, so only the outermost does.
 const DIRECTED = new Set(["p", "ul", "ol", "blockquote", "h1", "h2", "h3", "h4", "h5", "h6"]);
 
-/** @param {{ text: string, growing?: boolean }} props */
-export function Markdown({ text, growing = false }) {
-  const parsed = useRef(NOTHING_PARSED);
-  parsed.current = useMemo(() => parse(text, growing, parsed.current), [text, growing]);
-  return html`<div class="prose">${parsed.current.blocks.map((tokens) => h(Block, { tokens }))}</div>`;
+/**
+ * With `pictures`, which are those that it may show, HTML in the text is drawn.
+ * @param {{ text: string, growing?: boolean, pictures?: StagePicture[] }} props
+ */
+export function Markdown({ text, growing = false, pictures }) {
+  const parsed = useMemo(() => ({ current: NOTHING_PARSED }), [!pictures]);
+  parsed.current = useMemo(() => parse(text, growing, parsed.current, !!pictures), [text, growing, parsed]);
+  const { blocks } = parsed.current;
+  const boxes = pictures ? blocks.flat().filter(({ type }) => type === "box") : [];
+  const css = boxes
+    .map(({ content }) => stylesOf(content))
+    .filter(Boolean)
+    .join("\n");
+  const setting = useMemo(() => ({ css, pictures: pictures ?? [] }), [css, pictures]);
+  return html`<div class="prose">
+    <${BoxSetting.Provider} value=${setting}>${blocks.map((tokens) => h(Block, { tokens }))}<//>
+  </div>`;
 }
 
 /** @param {{ tokens: Token[] }} props */
@@ -63,6 +77,8 @@ function leaf(token) {
   switch (token.type) {
     case "inline":
       return elements(token.children ?? []);
+    case "box":
+      return h(Box, { source: token.content });
     case "verbatim":
       return token.content;
     case "softbreak":

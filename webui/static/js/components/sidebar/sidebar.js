@@ -6,13 +6,11 @@ import {
   Drama,
   Import,
   Keyboard,
-  Monitor,
-  Moon,
   NotebookPen,
   PanelLeft,
   Search,
   SquarePen,
-  Sun,
+  SunMoon,
   Trash2,
   Users,
   Wrench,
@@ -20,7 +18,7 @@ import {
 import { newNotepad } from "../../stores/listings.js";
 import { navigate, route } from "../../stores/route.js";
 import { isAdministrator, session } from "../../stores/session.js";
-import { chooseTheme, showSheet, theme, toggleSidebar } from "../../stores/view.js";
+import { showSheet, toggleSidebar } from "../../stores/view.js";
 import { Flame, Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
 import { ConversationList } from "./list.js";
@@ -30,21 +28,11 @@ const TOOLS = [
   { label: "Tool servers", icon: Wrench, run: () => navigate("/tools") },
   { label: "Import and export", icon: Import, run: () => showSheet("transfer") },
   { label: "Trash", icon: Trash2, run: () => navigate("/trash") },
+  { label: "Appearance", icon: SunMoon, run: () => showSheet("appearance") },
   { label: "Keyboard shortcuts", icon: Keyboard, run: () => showSheet("shortcuts") },
 ];
 
-const THEMES = [
-  { name: "light", label: "Light theme", icon: Sun },
-  { name: "dark", label: "Dark theme", icon: Moon },
-  { name: "system", label: "The system’s theme", icon: Monitor },
-];
-
 export function Sidebar() {
-  const themes = THEMES.map((item) => ({
-    ...item,
-    checked: item.name === theme.value,
-    run: () => chooseTheme(item.name),
-  }));
   const current = (/** @type {string} */ path) => (route.value.path === path ? "page" : undefined);
   return html`<nav class="sidebar" aria-label="Conversations and tools">
     <div class="brand">
@@ -70,7 +58,7 @@ export function Sidebar() {
     <div class="sidebar-foot">
       ${isAdministrator.value && html`<a class="row" href="/models" aria-current=${current("/models")}><${Icon} of=${Boxes} />Models</a>`}
       <a class="row" href="/status" aria-current=${current("/status")}><${Icon} of=${Activity} />Status</a>
-      <${Menu} label="Tools" items=${[...TOOLS, ...themes]} />
+      <${Menu} label="Tools" items=${TOOLS} />
     </div>
   </nav>`;
 }

@@ -37,7 +37,7 @@ export function ItemEditor() {
         ${kind === "character" && html`<${TagsField} ...${bind("tags")} />`}
       </div>
     </div>
-    <${FORMS[kind]} ...${form} />
+    <${FORMS[/** @type {keyof typeof FORMS} */ (kind)]} ...${form} />
     <div class="buttons sheet-foot">
       <p class="hint in-every-prompt"><${TokenCount} text=${alwaysRead} /><span> in every prompt</span></p>
       <button class="button" onClick=${discardEdit}>Cancel</button>

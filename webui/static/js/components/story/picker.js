@@ -1,15 +1,16 @@
 import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { count } from "../../rendering/format.js";
-import { listItems } from "../../stores/library.js";
+import { isFavourite, listItems } from "../../stores/library.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { withValue } from "../ui/fields.js";
+import { useGrowing } from "../ui/more.js";
 import { Portrait } from "./portrait.js";
 
 /** @import { Item, Kind } from "../../services/story-shapes.js" */
 
-const MAX_PICKS = { character: 16, persona: 1, lorebook: 64 };
+export const MAX_PICKS = { character: 16, persona: 1, lorebook: 64, background: 1 };
 
 /** @param {{ what: string, onChange: (text: string) => void }} props */
 export function SearchBox({ what, onChange }) {
@@ -18,7 +19,7 @@ export function SearchBox({ what, onChange }) {
 }
 
 /**
- * Chooses several things of the library, in the order of the clicks.
+ * Chooses several things of the library, in the order of the clicks. Favourites are offered first.
  * @param {{ kind: Kind, title: string, action: string, taken?: string[], onPick: (ids: string[]) => unknown,
  *   onClose: () => void }} props
  */
@@ -27,6 +28,10 @@ export function Picker({ kind, title, action, taken = [], onPick, onClose }) {
   const [picked, setPicked] = useState(/** @type {string[]} */ ([]));
   const { value: items, error } = useFetched(() => listItems(kind, query), [query]);
   const free = items?.filter(({ id }) => !taken.includes(id));
+  const [drawn, more] = useGrowing(
+    free?.toSorted((a, b) => Number(isFavourite(b)) - Number(isFavourite(a))) ?? [],
+    query,
+  );
   const room = MAX_PICKS[kind] - taken.length - picked.length;
   const row = (/** @type {Item} */ item) => {
     const checked = picked.includes(item.id);
@@ -45,7 +50,7 @@ export function Picker({ kind, title, action, taken = [], onPick, onClose }) {
   return html`<${Dialog} title=${title} onClose=${onClose}>
     <${SearchBox} what="${kind}s" onChange=${setQuery} />
     <div class="picks">
-      ${free ? free.map(row) : html`<${Pending} error=${error} />`}
+      ${free ? drawn.map(row) : html`<${Pending} error=${error} />`}${more}
       ${free?.length === 0 && html`<p class="muted">Nothing to choose. Import or write ${kind}s in <a href="/${kind}s">the library</a>.</p>`}
     </div>
     <div class="buttons">

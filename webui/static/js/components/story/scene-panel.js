@@ -5,6 +5,7 @@ import { createItem, editItem } from "../../stores/library.js";
 import { Choice, Fold, NumberField, Switch, withValue } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
+import { BackgroundField } from "./backgrounds.js";
 import { AttachedBooks, binder, CountedField, NoteFields, useItems, WHOLE_NUMBER } from "./fields.js";
 import { Picker } from "./picker.js";
 import { Portrait } from "./portrait.js";
@@ -36,6 +37,7 @@ function SceneSettings({ scene }) {
       <${Choice} label="Turn order" hint=${ORDERS[values.order][1]} ...${bind("order")}
         choices=${Object.entries(ORDERS).map(([order, [name]]) => [order, name])} />
       <${Persona} scene=${scene} />
+      <${BackgroundField} scene=${scene} />
       <${CountedField} label="Scenario" rows=${3} placeholder="Where and when, and what is at stake…"
         hint="Replaces the cards’ own." ...${bind("scenario")} />
     </div>

@@ -1,0 +1,37 @@
+import { html } from "htm/preact";
+import { useId } from "preact/hooks";
+import { columnWidth, largePortrait, textSize, theme } from "../../stores/appearance.js";
+import { closeSheet, narrow } from "../../stores/view.js";
+import { Dialog } from "../ui/dialog.js";
+import { Switch } from "../ui/fields.js";
+
+const THEMES = { light: "Light", dark: "Dark", system: "System" };
+const SIZES = { small: "Small", medium: "Medium", large: "Large", largest: "Largest" };
+const WIDTHS = { narrow: "Narrow", medium: "Medium", wide: "Wide", full: "Full" };
+
+export function Appearance() {
+  return html`<${Dialog} title="Appearance" onClose=${closeSheet}>
+    <${Segments} label="Theme" names=${THEMES} of=${theme} />
+    <${Segments} label="Text size" names=${SIZES} of=${textSize} />
+    <p class="content sample">The fire has burnt low, and there is time for one more story.</p>
+    ${!narrow.value && html`<${Segments} label="Column width" names=${WIDTHS} of=${columnWidth} />`}
+    <${Switch} label="Large portrait" hint="In a scene, shows whoever spoke last."
+      value=${largePortrait.current.value} onChange=${largePortrait.choose} />
+    <p class="hint">These hold for this browser.</p>
+  <//>`;
+}
+
+/** @param {{ label: string, names: Record<string, string>, of: typeof theme }} props */
+function Segments({ label, names, of: { current, choose } }) {
+  const id = useId();
+  return html`<div class="field" role="radiogroup" aria-labelledby=${id}>
+    <label id=${id}>${label}</label>
+    <div class="segments">
+      ${Object.entries(names).map(
+        ([value, name]) => html`<label>
+          <input type="radio" name=${id} checked=${value === current.value} onChange=${() => choose(value)} />${name}
+        </label>`,
+      )}
+    </div>
+  </div>`;
+}
