@@ -66,7 +66,7 @@ def test_a_chat_shows_a_model_arriving_and_is_answered_once_it_has(tab, hub, ser
     expect(tab.last).to_contain_text("Waiting for the model")
     hub.release()
     expect(tab.finished()).to_have_text(GREETING)
-    expect(tab.link("cinder")).to_be_visible()
+    expect(tab.button("Model: cinder")).to_be_visible()
 
 
 def test_a_phone_shows_whole_names_and_how_each_model_would_fit(new_tab):

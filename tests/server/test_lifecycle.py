@@ -6,26 +6,14 @@ import socket
 import sqlite3
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.client import ENDLESS, WORDS, Chat, Tab
+from tests.support.client import ENDLESS, WORDS, Chat, Tab, growing_reply, pages_of
 from tests.support.server import Server, has_exited, wait_for
-
-
-def growing_reply(chat):
-    id = chat.send("Go on")
-    wait_for(lambda: len(chat.message(id)["content"]) > 20)
-    return id
-
-
-def pages_of(server, chat):
-    while True:
-        with suppress(FileNotFoundError):  # one was deleted meanwhile
-            return [path for path in (server.data_folder / "cache").iterdir() if chat.id.encode() in path.read_bytes()]
 
 
 def test_a_killed_server_leaves_no_engine_and_loses_nothing_acknowledged(tmp_path, tiny):

@@ -3,6 +3,7 @@
 import copy
 import secrets
 import threading
+from contextlib import suppress
 
 import requests
 import socketio
@@ -84,6 +85,18 @@ class Chat:
 
     def stop(self):
         self.api.post(f"{self.path}/stop")
+
+
+def growing_reply(chat):
+    id = chat.send("Go on")
+    wait_for(lambda: len(chat.message(id)["content"]) > 20)
+    return id
+
+
+def pages_of(server, chat):
+    while True:
+        with suppress(FileNotFoundError):  # one was deleted meanwhile
+            return [path for path in (server.data_folder / "cache").iterdir() if chat.id.encode() in path.read_bytes()]
 
 
 class Tab:

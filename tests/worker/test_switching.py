@@ -38,8 +38,9 @@ def test_one_that_is_replaced_goes_although_there_is_room():
     assert plan([replaced, resident()], Asker.OWNER, free=99) == ([replaced], -math.inf)
 
 
-def test_a_model_that_only_api_calls_use_goes_before_a_persons_and_at_once():
-    persons, scripts = resident(person=100), resident(api=math.inf)
+def test_a_quiet_model_goes_before_a_busy_one_and_then_one_that_only_api_calls_use_at_once():
+    quiet, persons, scripts = resident(person=2000), resident(person=math.inf), resident(api=math.inf)
+    assert plan([quiet, persons, scripts]).leaving == [quiet]
     assert plan([persons, scripts]) == ([scripts], -math.inf)
 
 

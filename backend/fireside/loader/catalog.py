@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from fireside.checkpoints.files import check_file, choose_weights, first_shards, weight_files
+from fireside.checkpoints.generation_config import gguf_sampling_defaults, read_sampling_defaults
 from fireside.checkpoints.gguf_header import read_headers
 from fireside.checkpoints.hub import list_cached
 from fireside.checkpoints.source import display_name, find_weights, home_of
@@ -35,6 +36,7 @@ class LocalModel(msgspec.Struct, frozen=True):
     path: str  # as in `ModelInfo`
     disk_bytes: int
     problem: str | None  # why it cannot run, as far as its config and a glance at its files tell
+    sampling_defaults: dict[str, float | int] = {}
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -116,9 +118,11 @@ def describe(model: str) -> LocalModel:
         name, path = display_name(weights), str(home_of(weights))
         disk_bytes = _size(weight_files(weights))
         read_family(weights)
+        is_gguf = weights.suffix == ".gguf"
+        sampling = gguf_sampling_defaults(read_headers(weights)) if is_gguf else read_sampling_defaults(weights.parent)
     except ModelError as error:
         return LocalModel(model, name, path, disk_bytes, str(error))
-    return LocalModel(model, name, path, disk_bytes, None)
+    return LocalModel(model, name, path, disk_bytes, None, sampling)
 
 
 def _is_embedding_model(found: LocalModel) -> bool:

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 import psutil
 from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
+from fireside.chat.models.choosing import NamedModel
 from fireside.chat.models.on_disk import ModelsOnDisk
 from fireside.chat.models.saved import SavedModels, full_name
 from fireside.chat.store import models
@@ -30,6 +32,9 @@ from fireside.worker.downloads import Download, Downloads
 from fireside.worker.state import ModelState, Presence
 from fireside.worker.supervisor import Supervisor
 
+if TYPE_CHECKING:
+    from fireside.loader.catalog import LocalModel
+
 Phase = Literal["none", "loading", "ready"]
 
 
@@ -46,9 +51,14 @@ class ListedModel(msgspec.Struct, frozen=True, kw_only=True):
     options: ModelOptions
 
 
+class ModelChoice(NamedModel, frozen=True):
+    sampling: Sampling  # what a conversation starts from
+
+
 class ModelProfile(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     options: ModelOptions
+    recommended: Sampling
     settings: ModelSettings
     users: ModelUsers
 
@@ -102,19 +112,30 @@ class ModelManager:
         model = full_name(model)
         with self._database.read() as db:
             users = models.users(db, model)
-        options = self._saved.choice(model).options
-        return ModelProfile(model=model, options=options, settings=self._saved.settings(model), users=users)
+        return ModelProfile(
+            model=model,
+            options=self._saved.choice(model).options,
+            recommended=parse(Sampling, self._files_of(model).sampling_defaults),
+            settings=self._saved.settings(model),
+            users=users,
+        )
+
+    def choice(self, named: NamedModel) -> ModelChoice:
+        sampling = self._saved.settings(named.model).sampling
+        with suppress(NotFoundError):  # the current one is still on its way
+            sampling = self._files_of(named.model).sampling_defaults | sampling
+        return ModelChoice(named.name, named.model, parse(Sampling, sampling))
 
     def change(
         self, model: str, options: Mapping[str, object] | None, settings: ModelSettings | None, users: ModelUsers | None
     ) -> None:
         """All is checked before any is saved. New options load the current model again, and another at its next use."""
         model = full_name(model)
-        choice, path = self._saved.choice(model, options), self._path_of(model)
+        choice, files = self._saved.choice(model, options), self._files_of(model)
         if settings:
             parse(Sampling, settings.sampling)
             if settings.chat_template not in ("", self._saved.settings(model).chat_template):
-                self._check_template(path, settings.chat_template)
+                _check_template(files, settings.chat_template)
             self._saved.save_settings(model, settings)
             self._supervisor.reconfigure(model)
         if users:
@@ -169,21 +190,22 @@ class ModelManager:
             )
         return found
 
-    def _path_of(self, model: str) -> str:
-        """Of its tokenizer."""
+    def _files_of(self, model: str) -> "ModelInfo | LocalModel":
         if (known := self._supervisor.state.models.get(model)) and known.model:
-            return known.model.info.path
+            return known.model.info
         if not (local := next((each for each in self._on_disk.listed() if each.model == model), None)):
             raise NotFoundError("There is no such model on this computer. GET /api/models lists them.")
-        return local.path
+        return local
 
-    def _check_template(self, path: str, template: str) -> None:
-        try:
-            load_chat_format(Path(path), load_tokenizer(Path(path)), template=template)
-        except ModelError as error:
-            raise OptionError(
-                f"That chat template cannot be used: {error.__cause__ or error}. Mend it, or clear it."
-            ) from None
+
+def _check_template(files: "ModelInfo | LocalModel", template: str) -> None:
+    path, vision = Path(files.path), files.vision if isinstance(files, ModelInfo) else None
+    try:
+        load_chat_format(path, load_tokenizer(path), None, vision, template)
+    except ModelError as error:
+        raise OptionError(
+            f"That chat template cannot be used: {error.__cause__ or error}. Mend it, or clear it."
+        ) from None
 
 
 _PHASES: dict[Presence, Phase] = {"unloaded": "ready", "waiting": "loading", "loading": "loading", "loaded": "ready"}

@@ -52,8 +52,9 @@ def plan_switch(
         room = freed + sum(free.get(device, 0) for device in need.devices)
         return room >= need.bytes and len(residents) - len(leaving) < most_models
 
-    def worth(resident: Resident) -> tuple[float, float]:
-        return _gives_way_at(resident, asker, since), max(resident.used_at.values(), default=resident.loaded_at)
+    def worth(resident: Resident) -> tuple[bool, float, float]:
+        last_use = max(resident.used_at.values(), default=resident.loaded_at)
+        return last_use == math.inf, _gives_way_at(resident, asker, since), last_use
 
     leaving = list(residents)
     for resident in sorted(residents, key=worth, reverse=True):

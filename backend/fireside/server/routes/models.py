@@ -6,12 +6,11 @@ from flask import Response
 from msgspec import Meta
 
 from fireside.chat.commands import Command
-from fireside.chat.models.choosing import NamedModel
 from fireside.chat.models.saved import full_name
 from fireside.chat.store.models import ModelUsers
 from fireside.engine_api.settings import SettingField, describe_settings
 from fireside.server.calls import answer, person, services
-from fireside.server.models import ListedModel, ModelProfile, Status
+from fireside.server.models import ListedModel, ModelChoice, ModelProfile, Status
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 from fireside.worker.choice import ModelSettings
@@ -60,8 +59,8 @@ def listed() -> list[ListedModel]:
 
 
 @routes.on("GET /api/model-choices", Who.PERSON)
-def choices() -> list[NamedModel]:
-    return services().models.usable(person())
+def choices() -> list[ModelChoice]:
+    return [*map(services().model_manager.choice, services().models.usable(person()))]
 
 
 @routes.on("GET /api/model-profile", Who.ADMINISTRATOR)

@@ -321,20 +321,54 @@ export interface EngineStatus {
   replicas: ReplicaStatus[];
 }
 
+export interface ModelStatus {
+  state: "none" | "loading" | "ready";
+  presence: "unloaded" | "waiting" | "loading" | "loaded";
+  name: string | null;
+  options: ModelOptions;
+  progress: Progress | null;
+  error: string | null;
+  info: ModelInfo | null;
+  sampling: Sampling;
+  can_reason: boolean;
+  prompt_formats: string[];
+}
+
+export interface ModelChoice {
+  name: string;
+  model: string;
+  sampling: Sampling;
+}
+
+export interface ModelProfile {
+  model: string;
+  options: ModelOptions;
+  recommended: Sampling;
+  settings: { idle_minutes: number | null; chat_template: string; sampling: Sampling };
+  users: { everyone: boolean; people: string[] };
+}
+
+export interface RequestRecord {
+  id: string;
+  person: string;
+  route: string;
+  key: string | null;
+  model: string | null;
+  state: "waiting" | "running" | "ended";
+  began: number;
+  seconds: number;
+  prompt_tokens: number;
+  cached_tokens: number;
+  reply_tokens: number;
+  tokens_per_second: number;
+  error: string | null;
+}
+
 export interface Status {
   time: number;
   queued_replies: number;
-  model: {
-    state: "none" | "loading" | "ready";
-    name: string | null;
-    options: ModelOptions;
-    progress: Progress | null;
-    error: string | null;
-    info: ModelInfo | null;
-    sampling: Sampling;
-    can_reason: boolean;
-    prompt_formats: string[];
-  };
+  model: ModelStatus;
+  other_models: ModelStatus[];
   engine: EngineStatus | null;
   memory: { engine_bytes: number; free_bytes: number; total_bytes: number };
   downloads: Download[];

@@ -5,7 +5,6 @@ import { Refusal } from "../services/http.js";
 import { unsaved } from "../services/unsaved.js";
 import { attempt, explain, notify } from "./notices.js";
 import { Saver } from "./saver.js";
-import { isTextOnly } from "./status.js";
 
 /** @import { Signal } from "@preact/signals" */
 /** @import { Attachment, Draft as Content, SavedDraft } from "../services/shapes.js" */
@@ -37,8 +36,7 @@ export class Draft {
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
   current = signal(EMPTY);
   empty = computed(() => !this.current.value.content.trim() && !this.current.value.attachments.length);
-  /** It has a picture, and the model that is loaded cannot see. */
-  unseen = computed(() => isTextOnly.value && this.current.value.attachments.some(({ picture }) => picture));
+  hasPicture = computed(() => this.current.value.attachments.some(({ picture }) => picture));
   /** Files that the server is reading. Each promise says whether its own were all attached. */
   arriving = signal(/** @type {Promise<boolean>[]} */ ([]));
   loaded = signal(false);

@@ -1,7 +1,8 @@
 // The link to the server: it follows the address, and hands each event to its store.
 
-import { effect, signal, untracked } from "@preact/signals";
+import { computed, effect, signal, untracked } from "@preact/signals";
 import { connect } from "../services/socket.js";
+import { loadChoices } from "./chosen-model.js";
 import { loadOffers } from "./house.js";
 import { imports } from "./imports.js";
 import { loadListings, takeListings } from "./listings.js";
@@ -50,6 +51,8 @@ export function startLive() {
   typing.subscribe(socket.tellTyping);
   changes.subscribe((count) => count && loadToolServers());
   changes.subscribe((count) => count && session.peek().shared && Promise.all([loadAccount(), loadOffers()]));
+  const currentModel = computed(() => model.value && `${model.value.name} ${model.value.state}`);
+  effect(() => void (changes.value && currentModel.value && untracked(loadChoices)));
 
   /** @param {Update} update */
   async function takeUpdate(update) {
@@ -58,7 +61,7 @@ export function startLive() {
     await open.tree.apply(update).catch((error) => {
       if (online.value) open.failure.value = explain(error); // otherwise the next link brings it again
     });
-    const rest = model.value?.info?.devices.includes("cpu") ? REST_MS.cpu : REST_MS.gpu;
+    const rest = open.model.status.value?.info?.devices.includes("cpu") ? REST_MS.cpu : REST_MS.gpu;
     if (update.growth.length) await new Promise((resolve) => setTimeout(resolve, rest));
   }
 

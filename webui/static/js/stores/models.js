@@ -2,15 +2,23 @@
 
 import { models } from "../services/api.js";
 import { attempt } from "./notices.js";
+import { refreshStatus } from "./status.js";
 
-/** @import { ModelOptions } from "../services/shapes.js" */
+/** @import { ModelOptions, ModelProfile } from "../services/shapes.js" */
 
 export const listModels = models.list;
 /** @type {(model: string, options?: ModelOptions) => Promise<unknown>} */
 export const loadModel = (model, options) => attempt(() => models.load(model, options));
 /** Also dismisses the error of a switch that has failed. */
 export const cancelSwitch = () => attempt(models.cancelSwitch);
-export const unloadModel = () => attempt(models.unload);
+/** @param {string} [model] With none, there is then no current model. */
+export const unloadModel = (model) => attempt(() => models.unload(model));
+export const { profile: modelProfile, requests: listRequests } = models;
+/** @type {(profile: ModelProfile, options?: ModelOptions) => Promise<unknown>} */
+export const saveProfile = ({ model, settings, users }, options) =>
+  attempt(() => models.changeProfile({ model, settings, users, options }));
+/** @param {string} id */
+export const cancelRequest = (id) => attempt(() => models.cancelRequest(id).then(refreshStatus));
 /** @param {string} model */
 export const downloadModel = (model) => attempt(() => models.download(model));
 /** @param {string} model */

@@ -4,7 +4,6 @@ import { Refusal } from "../services/http.js";
 import { unsaved } from "../services/unsaved.js";
 import { notify } from "./notices.js";
 import { Saver } from "./saver.js";
-import { model } from "./status.js";
 import { probabilitiesShown } from "./view.js";
 
 /** @import { Signal } from "@preact/signals" */
@@ -49,7 +48,7 @@ export class Settings {
     ...this.#unsaved.value.value,
   }));
   /** Every sampling field, with the model's default where the conversation has none of its own. */
-  sampling = computed(() => ({ ...model.value?.sampling, ...this.current.value.sampling }));
+  sampling = computed(() => ({ ...this.#thread.model.status.value?.sampling, ...this.current.value.sampling }));
 
   /** @param {Thread} thread */
   constructor(thread) {
@@ -70,13 +69,15 @@ export class Settings {
   /** @type {(name: string, value: unknown) => void} */
   changeSampling(name, value) {
     const { [name]: _, ...others } = this.current.value.sampling;
-    const isDefault = value === null || JSON.stringify(value) === JSON.stringify(model.value?.sampling[name]);
+    const isDefault =
+      value === null || JSON.stringify(value) === JSON.stringify(this.#thread.model.status.value?.sampling[name]);
     this.change({ sampling: isDefault ? others : { ...others, [name]: value } });
   }
 
   /** Where recording probabilities would slow the model, they are asked for only while they are shown. */
   prepareForReply() {
-    const logprobs = probabilitiesShown.value && !model.value?.sampling.logprobs ? ALTERNATIVES : null;
+    const logprobs =
+      probabilitiesShown.value && !this.#thread.model.status.value?.sampling.logprobs ? ALTERNATIVES : null;
     if (logprobs !== (this.current.value.sampling.logprobs ?? null)) this.changeSampling("logprobs", logprobs);
     return this.flush();
   }

@@ -4,7 +4,7 @@ import { computed, signal } from "@preact/signals";
 import { shortName } from "../rendering/format.js";
 import { models } from "../services/api.js";
 
-/** @import { Status } from "../services/shapes.js" */
+/** @import { ModelStatus, Status } from "../services/shapes.js" */
 
 export const SPEED_SECONDS = 120;
 const IDLE_SECONDS = 3; // a working model reports every second
@@ -14,13 +14,12 @@ export const status = signal(/** @type {Status | null} */ (null));
 export const speeds = signal(/** @type {{ time: number, speed: number }[]} */ ([]));
 
 const modelText = computed(() => JSON.stringify(status.value?.model ?? null));
-/** Unlike `status`, this does not change every second. */
-export const model = computed(() => /** @type {Status["model"] | null} */ (JSON.parse(modelText.value)));
-/** Once it is ready, as the list of models has it, whichever path or id it was loaded by. */
-export const modelName = computed(() =>
-  shortName((model.value?.state === "ready" ? model.value.info?.name : model.value?.name) ?? "No model"),
-);
-export const isTextOnly = computed(() => model.value?.state === "ready" && !model.value.info?.vision);
+/** The current one. Unlike `status`, this does not change every second. */
+export const model = computed(() => /** @type {ModelStatus | null} */ (JSON.parse(modelText.value)));
+const othersText = computed(() => JSON.stringify(status.value?.other_models ?? []));
+export const otherModels = computed(() => /** @type {ModelStatus[]} */ (JSON.parse(othersText.value)));
+/** @param {ModelStatus | null} of Once it is ready, it is named as in the list, whichever path or id it was loaded by. */
+export const nameOf = (of) => shortName((of?.state === "ready" && of.info?.name) || of?.name || "No model");
 export const promptFormats = computed(
   () => model.value?.prompt_formats.map((name) => [name, name === "model" ? "The model’s own" : name]) ?? [],
 );

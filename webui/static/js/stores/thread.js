@@ -3,6 +3,7 @@ import { conversations, messages } from "../services/api.js";
 import { newId, Refusal } from "../services/http.js";
 import { namesTemporary } from "../services/temporary.js";
 import { unsaved } from "../services/unsaved.js";
+import { ChosenModel } from "./chosen-model.js";
 import { oneAtATime } from "./clicks.js";
 import { Draft } from "./draft.js";
 import { Edit } from "./edit.js";
@@ -36,6 +37,9 @@ export class Thread {
     /** @type {Signal<string | null>} A change to the summary. It outlasts its dialog, which a slip of the hand can close. */
     this.editedSummary = unsaved(`summary.${this.id}`);
     this.settings = new Settings(this);
+    this.model = new ChosenModel(this);
+    /** The draft has a picture, and the model cannot see. */
+    this.unseen = computed(() => this.model.isTextOnly.value && this.draft.hasPicture.value);
     this.scene = new Scene(this);
     this.display = new Display(this.tree);
     const { tree } = this;
@@ -45,7 +49,7 @@ export class Thread {
   }
 
   send = oneAtATime(async () => {
-    if (!(await this.draft.attached()) || this.draft.empty.value || this.draft.unseen.value) return;
+    if (!(await this.draft.attached()) || this.draft.empty.value || this.unseen.value) return;
     await this.#write(async () => {
       await this.draft.submit((draft) => this.#deliver(draft));
       if (!this.stored.value) this.#markStored();

@@ -21,7 +21,7 @@ export function Chat({ thread }) {
   return html`<div class="chat" ...${canAct ? handlers : {}}>
     <${Messages} thread=${thread} />
     <div class=${thread.replying.value ? "composer-dock lit" : "composer-dock"}>
-      <${ModelState} />
+      <${ModelState} model=${thread.model.status.value} />
       <${RoomLine} thread=${thread} />
       ${thread.scene.exists.value && html`<${CastBar} thread=${thread} />`}
       <${canAct ? Composer : ReadOnly} thread=${thread} />

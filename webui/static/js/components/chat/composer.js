@@ -6,7 +6,6 @@ import { pickFiles } from "../../services/files.js";
 import { online } from "../../stores/live.js";
 import { otherAuthor } from "../../stores/room.js";
 import { chord } from "../../stores/shortcuts.js";
-import { isTextOnly, modelName } from "../../stores/status.js";
 import { focusWriting, touch } from "../../stores/view.js";
 import { SpeakerMenu } from "../story/cast-bar.js";
 import { ToolPicker } from "../tools/picker.js";
@@ -61,12 +60,12 @@ export function Composer({ thread }) {
 
   const onInput = withValue((content) => draft.edit({ content }));
   const detach = (/** @type {Attachment} */ item) => draft.detach(item);
-  const unseen = draft.unseen.value;
+  const unseen = thread.unseen.value;
   const size = !empty && !!draft.tokens.value && plural(draft.tokens.value, "token");
 
   return html`
     ${online.value && html`<${Problem}>${draft.problem.value && `The draft is not saved. ${draft.problem.value}`}<//>`}
-    <${Problem}>${unseen && `${modelName.value} cannot see pictures. Remove them to send this, or load a model that can.`}<//>
+    <${Problem}>${unseen && `${thread.model.name.value} cannot see pictures. Remove them to send this, or load a model that can.`}<//>
     <div class="composer">
       <${Pictures} list=${attachments} onRemove=${detach} />
       <${Attachments} list=${attachments} onRemove=${detach} />
@@ -76,7 +75,7 @@ export function Composer({ thread }) {
         <${IconButton} icon=${Paperclip} label="Attach files" onClick=${async () => draft.attach(await pickFiles())} />
         ${
           touch.value &&
-          !isTextOnly.value &&
+          !thread.model.isTextOnly.value &&
           html`<${IconButton} icon=${Camera} label="Take a photo" onClick=${async () => draft.attach(await pickFiles({ camera: true }))} />`
         }
         <${ToolPicker} thread=${thread} />

@@ -1,7 +1,6 @@
 import { html } from "htm/preact";
 import { ScrollText } from "lucide";
 import { count } from "../../rendering/format.js";
-import { model } from "../../stores/status.js";
 import { showSheet } from "../../stores/view.js";
 import { Icon } from "../ui/icon.js";
 import { Popover, usePopover } from "../ui/popover.js";
@@ -13,7 +12,7 @@ import { Bar } from "../ui/progress.js";
 export function ContextMeter({ thread }) {
   const { anchor, close, trigger } = usePopover();
   const memory = thread.tree.conversation.value?.memory;
-  const context = model.value?.info?.context;
+  const context = thread.model.status.value?.info?.context;
   if (!memory?.tokens || !context) return null;
   const share = Math.min(100, Math.ceil((100 * memory.tokens) / context));
   const amount = `${count(memory.tokens)} of ${count(context)} tokens`;

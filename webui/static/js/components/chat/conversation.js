@@ -2,8 +2,6 @@ import { html } from "htm/preact";
 import { Download, Drama, ScrollText, SlidersHorizontal, Sparkles } from "lucide";
 import { EXPORT_FORMATS, exportAs, restore, titleOf } from "../../stores/listings.js";
 import { reopen } from "../../stores/live.js";
-import { isAdministrator } from "../../stores/session.js";
-import { model, modelName } from "../../stores/status.js";
 import {
   narrow,
   probabilitiesShown,
@@ -24,6 +22,7 @@ import { Stage } from "../story/stage.js";
 import { TopBar } from "../top-bar.js";
 import { IconButton } from "../ui/icon.js";
 import { Chat } from "./chat.js";
+import { ModelMenu } from "./model-menu.js";
 import { BeginTemporary, EndTemporary, TemporaryEnded } from "./temporary.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
@@ -59,7 +58,7 @@ export function Conversation({ thread }) {
 
   return html`
     <main class="main">
-      <${TopBar} title=${title} subtitle=${html`<${ModelLink} />`}>
+      <${TopBar} title=${title} subtitle=${html`<${ModelMenu} thread=${thread} />`}>
         <${thread.isTemporary ? EndTemporary : RoomButton} thread=${thread} />
         ${!thread.stored.value && html`<${BeginTemporary} />`}
         ${sceneInBar && html`<${IconButton} icon=${Drama} label="Scene" aria-expanded=${sceneOpen.value} onClick=${toggleScene} />`}
@@ -87,7 +86,7 @@ export function Conversation({ thread }) {
       settingsOpen.value &&
       isMine &&
       html`<${SidePanel} thread=${thread} title="Settings" onClose=${toggleSettings}>
-        <${SettingsPanel} settings=${thread.settings} isChat=${isChat} />
+        <${SettingsPanel} settings=${thread.settings} model=${thread.model.status.value} isChat=${isChat} />
       <//>`
     }
     ${
@@ -113,11 +112,4 @@ function Body({ thread }) {
   }
   if (thread.tree.conversation.value?.kind === "notepad") return html`<${NotepadView} thread=${thread} />`;
   return html`<${Stage} thread=${thread}><${Chat} thread=${thread} /><//>`;
-}
-
-function ModelLink() {
-  if (!model.value) return null;
-  return html`<a class="model-link ${model.value.state}" href=${isAdministrator.value ? "/models" : "/status"}>
-    <span class="clipped">${modelName.value}</span>
-  </a>`;
 }

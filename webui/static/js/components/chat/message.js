@@ -5,7 +5,6 @@ import { count, moment, shortName } from "../../rendering/format.js";
 import { hasMarkup } from "../../rendering/markup-syntax.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { mayChange, otherAuthor } from "../../stores/room.js";
-import { model } from "../../stores/status.js";
 import { probabilitiesShown } from "../../stores/view.js";
 import { Markdown } from "../prose/markdown.js";
 import { Reasoning } from "../prose/reasoning.js";
@@ -90,7 +89,7 @@ function Deleted({ thread, message }) {
  */
 function writerOf({ thread, message }) {
   if (message.status !== "writing") return shortName(message.model ?? "Assistant");
-  return thread.scene.cast.value.length ? "The cast" : shortName(model.value?.info?.name ?? "Assistant");
+  return thread.scene.cast.value.length ? "The cast" : shortName(thread.model.status.value?.info?.name ?? "Assistant");
 }
 
 /**
@@ -152,7 +151,9 @@ function Waiting({ thread, message }) {
     return html`<p class="aside">Waiting for a turn: number ${waiting.place} in line…</p>`;
   }
   if (message.content || message.reasoning) return null;
-  if (!model.value?.info) return html`<p class="aside">Waiting for the model to load…</p>`;
+  const { info, presence, progress } = thread.model.status.value ?? {};
+  const isAnswered = presence === "loaded" || (info && progress?.stage === "downloading");
+  if (!isAnswered) return html`<p class="aside">Waiting for the model to load…</p>`;
   return html`<p class="typing-dots" aria-hidden="true"><span class="ember" /><span class="ember" /><span class="ember" /></p>`;
 }
 

@@ -1,21 +1,32 @@
 import { html } from "htm/preact";
 import { shortName } from "../../rendering/format.js";
 import { isAdministrator } from "../../stores/session.js";
-import { model, modelName } from "../../stores/status.js";
+import { nameOf } from "../../stores/status.js";
 import { Problem } from "../ui/notices.js";
 import { ModelProgress } from "../ui/progress.js";
 
-/** Why the model cannot answer just now. */
-export function ModelState() {
-  if (!model.value || model.value.state === "ready") return null;
-  const { state, progress, error, info } = model.value;
+/** @import { ModelStatus } from "../../services/shapes.js" */
+
+/** @param {{ model: ModelStatus | null }} props Why it cannot answer just now. */
+export function ModelState({ model }) {
+  if (!model || !(model.state !== "ready" || isComing(model))) return null;
+  const { state, progress, error, info } = model;
   return html`<div class="card model-state">
     <${Problem}>${error}<//>
     ${
-      state === "loading"
-        ? html`<${ModelProgress} name=${modelName.value} progress=${progress} />`
-        : html`<p>No model is loaded. ${isAdministrator.value && html`<a href="/models">Choose one</a>`}</p>`
+      state === "none"
+        ? html`<p>No model is loaded. ${isAdministrator.value && html`<a href="/models">Choose one</a>`}</p>`
+        : html`<${Arrival} model=${model} />`
     }
     ${info && progress?.stage === "downloading" && html`<p class="hint">Meanwhile, ${shortName(info.name)} answers.</p>`}
   </div>`;
+}
+
+/** @param {ModelStatus} model */
+export const isComing = ({ presence }) => presence === "waiting" || presence === "loading";
+
+/** @param {{ model: ModelStatus }} props */
+export function Arrival({ model }) {
+  return html`<${ModelProgress} name=${nameOf(model)} progress=${model.progress} />
+    ${model.presence === "waiting" && html`<p class="hint">It needs the room of a model that is still in use.</p>`}`;
 }

@@ -2,14 +2,16 @@ import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { shortName } from "../../rendering/format.js";
 import { OPTION_LABELS } from "../../rendering/options.js";
-import { loadModel } from "../../stores/models.js";
+import { loadModel, modelProfile, saveProfile } from "../../stores/models.js";
 import { model as current, promptFormats } from "../../stores/status.js";
 import { Dialog } from "../ui/dialog.js";
+import { useFetched } from "../ui/fetched.js";
 import { Choice, Fold, NumberField } from "../ui/fields.js";
 import { ClusterOptions } from "./cluster.js";
+import { IdleTime, ModelSettings } from "./model-settings.js";
 import { PlacementOptions } from "./placement.js";
 
-/** @import { ModelOptions } from "../../services/shapes.js" */
+/** @import { ModelOptions, ModelProfile } from "../../services/shapes.js" */
 
 /** @type {ModelOptions} Null asks for the default, where leaving an option out would take the server's flag. */
 const DEFAULTS = Object.fromEntries(Object.keys(OPTION_LABELS).map((name) => [name, null]));
@@ -25,9 +27,15 @@ export function ModelOptionsDialog({ model, options, onClose }) {
     value: values[name] ?? null,
     onChange: (/** @type {ModelOptions[string]} */ value) => setValues({ ...values, [name]: value }),
   });
+  const { value: saved } = useFetched(() => modelProfile(model), [model]);
+  const [changed, setChanged] = useState(/** @type {ModelProfile | null} */ (null));
+  const profile = changed ?? saved;
   const onSubmit = async (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
-    if (await loadModel(model, values)) onClose();
+    if ((!changed || (await saveProfile(changed))) && (await loadModel(model, values))) onClose();
+  };
+  const save = async (/** @type {{ currentTarget: HTMLButtonElement }} */ event) => {
+    if (profile && event.currentTarget.form?.reportValidity() && (await saveProfile(profile, values))) onClose();
   };
   const loaded = current.value?.state === "ready" && current.value.name === model;
   const automatic = [null, "Automatic"];
@@ -44,7 +52,9 @@ export function ModelOptionsDialog({ model, options, onClose }) {
         hint="Automatic takes a GPU where there is one." />
       <${Choice} choices=${[automatic, [4, "4 bits"], [8, "8 bits"], [16, "16 bits"]]} ...${bind("bits")}
         hint="Fewer bits are smaller and faster, and more are truer. For unquantised models." />
+      ${profile && html`<${IdleTime} profile=${profile} onChange=${setChanged} />`}
       <div>
+        ${profile && html`<${ModelSettings} profile=${profile} onChange=${setChanged} />`}
         <${PlacementOptions} bind=${bind} />
         <${Fold} title="Advanced">
           <${Choice} choices=${[automatic, ...promptFormats.value]} ...${bind("prompt_format")}
@@ -68,6 +78,7 @@ export function ModelOptionsDialog({ model, options, onClose }) {
       </div>
       <div class="buttons sheet-foot">
         <button type="button" class="button" onClick=${onClose}>Cancel</button>
+        ${!loaded && html`<button type="button" class="button" disabled=${!profile} onClick=${save}>Save</button>`}
         <button class="button primary">${loaded ? "Apply" : "Load"}</button>
       </div>
     </form>

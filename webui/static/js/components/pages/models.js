@@ -4,11 +4,12 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { bytes, count, parameters, shortName } from "../../rendering/format.js";
 import { withoutFlags } from "../../rendering/options.js";
 import { cancelSwitch, listModels, loadModel, unloadModel } from "../../stores/models.js";
-import { model, modelName, status } from "../../stores/status.js";
+import { model, nameOf, otherModels, status } from "../../stores/status.js";
+import { Arrival, isComing } from "../chat/model-state.js";
+import { FactLine } from "../ui/facts.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Flame, IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
-import { ModelProgress } from "../ui/progress.js";
 import { Downloads } from "./downloads.js";
 import { ModelOptionsDialog } from "./model-options.js";
 import { Page } from "./page.js";
@@ -17,14 +18,15 @@ import { PlacementTable } from "./placement.js";
 /** @import { LocalModel, ModelOptions } from "../../services/shapes.js" */
 /** @typedef {{ model: string, options: ModelOptions }} Choice */
 
-/** @param {(string | false)[]} facts A line may break between them, and not inside one. */
-const listed = (facts) =>
-  facts.filter(Boolean).map((fact, index) => html`${index > 0 && " · "}<span class="unbroken">${fact}</span>`);
-
 export function ModelsPage() {
   const downloaded = status.value?.downloads.filter(({ state }) => state !== "running").length;
-  const { value: local, error } = useFetched(listModels, [model.value?.state, model.value?.name, downloaded]);
   const [configuring, setConfiguring] = useState(/** @type {Choice | null} */ (null));
+  const { value: local, error } = useFetched(listModels, [
+    model.value?.state,
+    model.value?.name,
+    downloaded,
+    !configuring,
+  ]);
   return html`<${Page} title="Models">
     <${Current} onOptions=${setConfiguring} />
     <h2>On this computer</h2>
@@ -48,7 +50,7 @@ function Current({ onOptions }) {
   // The button that began a load may be a long way down the page.
   useEffect(() => void card.current?.scrollIntoView({ block: "nearest" }), [model.value?.name, model.value?.error]);
   if (!model.value) return null;
-  const { state, name, options, info, progress, error } = model.value;
+  const { state, name, presence, options, info, error } = model.value;
   const traits = info && [
     `${parameters(info.parameters)} parameters`,
     `${info.bits}-bit`,
@@ -60,16 +62,17 @@ function Current({ onOptions }) {
       <${Flame} lit=${state === "loading"} />
       <div class="grows">
         ${state === "none" && html`<h2>No model is loaded</h2><p class="hint">Choose one below.</p>`}
-        ${state === "loading" && html`<${ModelProgress} name=${modelName.value} progress=${progress} />`}
-        ${state === "ready" && html`<h2>${modelName.value}</h2><p class="hint">${listed(traits ?? [])}</p>`}
+        ${state === "loading" && html`<${Arrival} model=${model.value} />`}
+        ${state === "ready" && html`<h2>${nameOf(model.value)}</h2><p class="hint"><${FactLine} facts=${traits ?? []} /></p>`}
       </div>
       <div class="buttons">
         ${state === "ready" && html`<button class="button" onClick=${() => onOptions({ model: name ?? "", options })}>Options</button>`}
-        ${state === "ready" && html`<button class="button" onClick=${unloadModel}>Unload</button>`}
+        ${state === "ready" && html`<button class="button" onClick=${() => unloadModel()}>Unload</button>`}
         ${state === "loading" && html`<button class="button" onClick=${cancelSwitch}>Cancel</button>`}
       </div>
     </div>
     ${state === "loading" && info && html`<p class="hint">${shortName(info.name)} stays loaded until this is ready to take its place.</p>`}
+    ${state === "ready" && presence !== "loaded" && html`<p class="hint">${isComing(model.value) ? "It is being loaded again." : "It is unloaded for now, and comes back with the next message."}</p>`}
     <${Problem} onDismiss=${state === "loading" ? undefined : cancelSwitch}>${error}<//>
     ${info && info.plan.placements.length > 1 && html`<${PlacementTable} placements=${info.plan.placements} />`}
     ${info?.notes.map((note) => html`<p class="hint">${withoutFlags(note)}</p>`)}
@@ -79,22 +82,27 @@ function Current({ onOptions }) {
 /** @param {{ entry: LocalModel, onOptions: (choice: Choice) => void }} props */
 function Row({ entry, onOptions }) {
   const { name, fits, spills, problem, needs_bytes: needs } = entry;
-  const inUse = entry.loaded || (model.value?.state === "ready" && model.value.name === entry.model);
+  const inUse = model.value?.state === "ready" && model.value.name === entry.model;
+  const other = otherModels.value.find((each) => each.name === entry.model);
+  const isLoaded = other?.presence === "loaded";
+  const presence = inUse ? "Default" : isLoaded ? "Loaded" : other && isComing(other) && "Loading";
   const origin = entry.source === "hub" ? entry.model.split("/")[0] : "Folder";
   const facts = [origin, `${bytes(entry.bytes)} on disk`, !!needs && `needs about ${bytes(needs)}`];
   const [verdict, tone] = spills ? ["Partly on the CPU", ""] : fits ? ["Fits", "good"] : ["Too large", "bad"];
   return html`<li class="local-model">
     <p title=${entry.model}>
       <strong>${shortName(name)}</strong>
-      ${inUse ? html`<span class="badge">In use</span>` : fits !== null && html`<span class="badge ${tone}">${verdict}</span>`}
+      ${presence ? html`<span class="badge">${presence}</span>` : fits !== null && html`<span class="badge ${tone}">${verdict}</span>`}
     </p>
-    <p class="hint">${problem ?? listed(facts)}</p>
+    <p class="hint">${problem ?? other?.error ?? html`<${FactLine} facts=${facts} />`}</p>
     ${
       !inUse &&
       !problem &&
       html`<div class="buttons">
         <${IconButton} icon=${SlidersHorizontal} label="Options for ${name}" onClick=${() => onOptions(entry)} />
-        <button class="button" aria-label="Load ${name}" onClick=${() => loadModel(entry.model)}>Load</button>
+        ${isLoaded && html`<button class="button" aria-label="Unload ${name}" onClick=${() => unloadModel(entry.model)}>Unload</button>`}
+        <button class="button" aria-label=${isLoaded ? `Make ${name} the default` : `Load ${name}`}
+          onClick=${() => loadModel(entry.model)}>${isLoaded ? "Make default" : "Load"}</button>
       </div>`
     }
   </li>`;

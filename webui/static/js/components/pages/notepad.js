@@ -4,7 +4,6 @@ import { useEffect, useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { count, plural } from "../../rendering/format.js";
 import { Notepad } from "../../stores/notepad.js";
 import { chord } from "../../stores/shortcuts.js";
-import { model } from "../../stores/status.js";
 import { ModelState } from "../chat/model-state.js";
 import { Pending } from "../ui/fetched.js";
 import { withValue } from "../ui/fields.js";
@@ -50,7 +49,7 @@ export function NotepadView({ thread }) {
   };
   const onInput = withValue((text) => notepad.type(text));
   const tokens = writing ? null : draft.tokens.value; // it is counted again afterwards
-  const context = model.value?.info?.context ?? Infinity;
+  const context = thread.model.status.value?.info?.context ?? Infinity;
 
   // The copy behind the box gives it its height, and tints the model's words.
   return html`
@@ -62,7 +61,7 @@ export function NotepadView({ thread }) {
       </div>
     </div>
     <div class=${writing ? "composer-dock lit" : "composer-dock"}>
-      <${ModelState} />
+      <${ModelState} model=${thread.model.status.value} />
       <${Problem}>${draft.problem.value && `The notepad is not saved. ${draft.problem.value}`}<//>
       <div class="composer composer-tools">
         <${IconButton} icon=${Undo2} label="Undo" data-repeats disabled=${writing || !notepad.past.value.length} onClick=${() => notepad.undo()} />

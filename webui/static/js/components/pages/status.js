@@ -1,6 +1,7 @@
 import { html } from "htm/preact";
 import { useEffect, useState } from "preact/hooks";
 import { bytes, count, parameters, percent, shortName, speed } from "../../rendering/format.js";
+import { isAdministrator } from "../../stores/session.js";
 import { refreshStatus, SPEED_SECONDS, speeds, status } from "../../stores/status.js";
 import { ModelState } from "../chat/model-state.js";
 import { Facts } from "../ui/facts.js";
@@ -8,6 +9,7 @@ import { Bar } from "../ui/progress.js";
 import { Replicas } from "./cluster.js";
 import { Page } from "./page.js";
 import { PlacementTable } from "./placement.js";
+import { Requests } from "./requests.js";
 
 const REFRESH_MS = 2000;
 
@@ -17,23 +19,15 @@ export function StatusPage() {
     const timer = setInterval(() => document.hidden || refreshStatus(), REFRESH_MS);
     return () => clearInterval(timer);
   }, []);
-  const { model, engine, memory, queued_replies: queued = 0 } = status.value ?? {};
+  const { model, other_models: others = [], engine, memory, queued_replies: queued = 0 } = status.value ?? {};
   const info = model?.info;
   const seen = engine ? engine.read_tokens + engine.reused_tokens : 0;
   return html`<${Page} title="Status">
-    <${ModelState} />
+    <${ModelState} model=${model} />
     <${SpeedPlot} />
     <div class="tiles">
-      ${
-        info &&
-        tile("Model", [
-          ["Name", shortName(info.name)],
-          ["Parameters", parameters(info.parameters)],
-          ["Weights", `${info.bits}-bit, from ${info.format}`],
-          ["Device", info.devices.join(", ")],
-          ["Kernels", info.kernels_description],
-        ])
-      }
+      ${model && modelTile("Model", model)}
+      ${others.map((other) => other.presence === "loaded" && modelTile("Also loaded", other))}
       ${
         engine &&
         tile("Queue", [
@@ -75,6 +69,7 @@ export function StatusPage() {
       }
       <${Replicas} replicas=${engine?.replicas} />
     </div>
+    ${isAdministrator.value && html`<${Requests} />`}
     ${info && html`<section class="card stack" aria-label="Placement"><h2>Placement</h2><${PlacementTable} placements=${info.plan.placements} /></section>`}
   <//>`;
 }
@@ -85,6 +80,17 @@ const tile = (title, rows, use) => html`<section class="card" aria-label=${title
   ${use && html`<${Bar} label="${title} in use" ...${use} />`}
   <${Facts} rows=${rows} />
 </section>`;
+
+/** @type {(title: string, model: import("../../services/shapes.js").ModelStatus) => unknown} */
+const modelTile = (title, { info, presence }) =>
+  info &&
+  tile(title, [
+    ["Name", shortName(info.name)],
+    ["Parameters", parameters(info.parameters)],
+    ["Weights", `${info.bits}-bit, from ${info.format}`],
+    ["Device", presence === "unloaded" ? "None until it is needed" : info.devices.join(", ")],
+    ["Kernels", info.kernels_description],
+  ]);
 
 function SpeedPlot() {
   const [, redraw] = useState({});

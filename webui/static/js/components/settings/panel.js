@@ -1,12 +1,12 @@
 import { html } from "htm/preact";
 import { samplingFields } from "../../stores/settings.js";
-import { model, promptFormats } from "../../stores/status.js";
+import { promptFormats } from "../../stores/status.js";
 import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
 import { Presets } from "./presets.js";
 import { SamplingField } from "./sampling-fields.js";
 import { StoryPresets } from "./story-presets.js";
 
-/** @import { Settings as Values } from "../../services/shapes.js" */
+/** @import { ModelStatus, Settings as Values } from "../../services/shapes.js" */
 /** @import { Settings } from "../../stores/settings.js" */
 
 const EFFORTS = [
@@ -17,14 +17,14 @@ const EFFORTS = [
   ["high", "High"],
 ];
 
-/** @param {{ settings: Settings, isChat: boolean }} props */
-export function SettingsPanel({ settings, isChat }) {
+/** @param {{ settings: Settings, model: ModelStatus | null, isChat: boolean }} props */
+export function SettingsPanel({ settings, model, isChat }) {
   /** @param {keyof Values} name */
   const bind = (name) => ({
     value: settings.current.value[name],
     onChange: (/** @type {unknown} */ value) => settings.change({ [name]: value }),
   });
-  const fields = model.value ? samplingFields.value : [];
+  const fields = model ? samplingFields.value : [];
   /** @param {string} group */
   const sampling = (group) =>
     fields
@@ -48,8 +48,8 @@ export function SettingsPanel({ settings, isChat }) {
         html`<${TextField} label="System prompt" rows=${4} placeholder="You are a patient tutor who…"
           hint="Tells the model who to be and how to answer." ...${bind("system_prompt")} />`
       }
-      <${AdapterChoice} chosen=${adapter} onChange=${(/** @type {unknown} */ name) => settings.changeSampling("adapter", name)} />
-      ${isChat && model.value?.can_reason && html`<${Thinking} effort=${bind("reasoning_effort")} budget=${bind("reasoning_budget")} />`}
+      <${AdapterChoice} loaded=${model?.info?.adapters ?? []} chosen=${adapter} onChange=${(/** @type {unknown} */ name) => settings.changeSampling("adapter", name)} />
+      ${isChat && model?.can_reason && html`<${Thinking} effort=${bind("reasoning_effort")} budget=${bind("reasoning_budget")} />`}
       ${sampling(main)}
     </div>
     ${isChat && html`<${StoryPresets} settings=${settings} />`}
@@ -86,10 +86,9 @@ function Thinking({ effort, budget }) {
 
 /**
  * An adapter that is no longer loaded stays in the list, so that another can be chosen in its place.
- * @param {{ chosen: string | null, onChange: (name: unknown) => void }} props
+ * @param {{ loaded: string[], chosen: string | null, onChange: (name: unknown) => void }} props
  */
-function AdapterChoice({ chosen, onChange }) {
-  const loaded = model.value?.info?.adapters ?? [];
+function AdapterChoice({ loaded, chosen, onChange }) {
   if (!loaded.length && !chosen) return null;
   const choices = [[null, `Default (${loaded[0] ?? "none"})`], ...[...loaded, "none"].map((name) => [name, name])];
   if (!choices.some(([name]) => name === chosen)) choices.push([chosen, `${chosen} (not loaded)`]);

@@ -1,0 +1,66 @@
+// What a model remembers beside the options that it is loaded with.
+
+import { html } from "htm/preact";
+import { listPeople } from "../../stores/people.js";
+import { session } from "../../stores/session.js";
+import { samplingFields } from "../../stores/settings.js";
+import { SamplingField } from "../settings/sampling-fields.js";
+import { useFetched } from "../ui/fetched.js";
+import { Fold, NumberField, Switch, TextField } from "../ui/fields.js";
+
+/** @import { ModelProfile } from "../../services/shapes.js" */
+/** @typedef {{ profile: ModelProfile, onChange: (profile: ModelProfile) => void }} Props */
+
+/** @type {(props: Props, name: keyof ModelProfile["settings"]) => { value: any, onChange: (value: unknown) => void }} */
+const bind = ({ profile, onChange }, name) => ({
+  value: profile.settings[name],
+  onChange: (value) => onChange({ ...profile, settings: { ...profile.settings, [name]: value } }),
+});
+
+/** @param {Props} props */
+export function IdleTime(props) {
+  return html`<${NumberField} label="Unload when idle" min=${0.01} max=${1e6} placeholder="Never"
+    hint="After this many minutes with no reply. The next message loads it again." ...${bind(props, "idle_minutes")} />`;
+}
+
+/** @param {Props} props */
+export function ModelSettings(props) {
+  const { recommended, settings } = props.profile;
+  const field = (/** @type {import("../../services/shapes.js").SamplingField} */ field) => {
+    const { [field.name]: own, ...others } = settings.sampling;
+    const onChange = (/** @type {unknown} */ value) => {
+      const isDefault = value === null || JSON.stringify(value) === JSON.stringify(recommended[field.name]);
+      bind(props, "sampling").onChange(isDefault ? others : { ...others, [field.name]: value });
+    };
+    return html`<${SamplingField} key=${field.name} field=${field} value=${own ?? recommended[field.name]} onChange=${onChange} />`;
+  };
+  return html`
+    ${session.value.shared && html`<${Users} ...${props} />`}
+    <${Fold} title="Sampling">
+      <p class="hint">What this model’s conversations and API calls start from.</p>
+      ${samplingFields.value.map(field)}
+    <//>
+    <${Fold} title="Chat template">
+      <${TextField} label="Your own template" rows=${6} placeholder="{% for message in messages %}…"
+        hint="Jinja, in place of the model’s own. Leave it empty to keep that." ...${bind(props, "chat_template")} />
+    <//>
+  `;
+}
+
+/** @param {Props} props */
+function Users({ profile, onChange }) {
+  const { value: everyone = [] } = useFetched(listPeople, []);
+  const { users } = profile;
+  const change = (/** @type {Partial<typeof users>} */ fields) =>
+    onChange({ ...profile, users: { ...users, ...fields } });
+  const row = (/** @type {{ id: string, name: string }} */ { id, name }) => {
+    const others = users.people.filter((each) => each !== id);
+    return html`<${Switch} key=${id} label=${name} hint="" value=${users.people.includes(id)}
+      onChange=${(/** @type {boolean} */ may) => change({ people: may ? [...others, id] : others })} />`;
+  };
+  return html`<${Fold} title="Who may use it">
+    <${Switch} label="Everyone" value=${users.everyone} onChange=${(/** @type {boolean} */ may) => change({ everyone: may })}
+      hint="Administrators always may, and anyone while it is the default. Managed accounts are set under People." />
+    ${!users.everyone && everyone.filter(({ role }) => role === "member").map(row)}
+  <//>`;
+}
