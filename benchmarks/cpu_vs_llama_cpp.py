@@ -21,7 +21,7 @@ from typing import Any
 
 import click
 
-from fireside.kernels.cpu.cores import usable_cores
+from fireside.cores import usable_cores
 from fireside.kernels.cpu.library import INSTRUCTION_SETS, supported_instruction_sets
 
 LARGE, SMALL = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"

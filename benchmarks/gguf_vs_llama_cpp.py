@@ -20,7 +20,7 @@ import torch
 from cpu_vs_llama_cpp import PEER, PROMPT, File, Fireside, Peer, output_of
 
 from fireside.checkpoints.gguf_header import read_header
-from fireside.kernels.cpu.cores import usable_cores
+from fireside.cores import usable_cores
 from fireside.kernels.cpu.library import supported_instruction_sets
 from fireside.loader.loading import load_model
 from fireside.model.direct import stream_logits

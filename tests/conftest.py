@@ -44,6 +44,16 @@ def embedding_model():
 
 
 @pytest.fixture(scope="session")
+def speech_model():
+    """The folder of the default one."""
+    from huggingface_hub import snapshot_download
+
+    from fireside.worker.transcriber import DEFAULT_SPEECH_MODEL
+
+    return Path(snapshot_download(DEFAULT_SPEECH_MODEL, allow_patterns=["*.json", "model.safetensors"]))
+
+
+@pytest.fixture(scope="session")
 def small_model():
     """The folder of a small real model, fetched on first use."""
     from huggingface_hub import snapshot_download

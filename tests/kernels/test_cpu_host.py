@@ -9,9 +9,9 @@ import psutil
 import pytest
 import torch
 
+from fireside.cores import usable_cores
 from fireside.errors import DeviceError, OptionError
 from fireside.kernels.cpu import CpuKernels
-from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.select import select_kernels
 from tests.kernels.cases import quantized_weight
 

@@ -12,6 +12,13 @@ from tests.support.people import PASSWORD
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+def test_plain_http_says_why_there_is_no_microphone(house, visit):
+    tab = visit("/", house.owner, **PHONE)
+    tab.button("Dictate").click()
+    expect(tab.alert).to_contain_text(re.compile("only over HTTPS.*--tls-cert"))
+    look(tab, "no-microphone")
+
+
 def test_three_people_join_and_play_in_one_room(house, visit):
     secret = house.owner.api.post("/invitations", {"places": 2})["url"]
     olive, ann, ben = visit("/people", house.owner), visit(secret, **PHONE), visit(secret)

@@ -105,7 +105,7 @@ class Server:
         self._log = self._log or tempfile.TemporaryFile("a+")  # noqa: SIM115  (it outlives each process)
         command = [*self.prefix, *self.program, *([self.model] if self.model else []), "--port", self.port]
         command += ["--sessions-dir", self.data_folder, "--no-browser", "--async-mode", ASYNC_MODE]
-        command += ["--embedding-model", "none", *self.arguments]
+        command += ["--embedding-model", "none", "--speech-model", "none", *self.arguments]
         self.process = subprocess.Popen(
             [str(part) for part in command], stdout=self._log, stderr=self._log, env=self.environment
         )

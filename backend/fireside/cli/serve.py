@@ -26,6 +26,7 @@ from fireside.server.transport.site import Site
 from fireside.worker.embedder import DEFAULT_EMBEDDING_MODEL
 from fireside.worker.state import State
 from fireside.worker.supervisor import MOST_MODELS
+from fireside.worker.transcriber import DEFAULT_SPEECH_MODEL
 
 DEFAULT_PORT = 8451
 _PEM = click.Path(exists=True, dir_okay=False)
@@ -62,6 +63,12 @@ _PEM = click.Path(exists=True, dir_okay=False)
     default=DEFAULT_EMBEDDING_MODEL,
     help="Searches long documents by meaning, and serves /v1/embeddings. A Hugging Face id, a folder, or none.",
 )
+@click.option(
+    "--speech-model",
+    metavar="MODEL",
+    default=DEFAULT_SPEECH_MODEL,
+    help="A Whisper model for dictation and /v1/audio/transcriptions. A Hugging Face id, a folder, or none.",
+)
 @click.option("--no-browser", is_flag=True, help="Do not open the page.")
 @click.option("--window", is_flag=True, help="Open the page as a desktop window.")
 @click.option("--async-mode", type=click.Choice(["gevent", "eventlet"]), default="gevent", help="The event loop.")
@@ -80,6 +87,7 @@ def command(
     models_dir: tuple[Path, ...],
     max_models: int,
     embedding_model: str,
+    speech_model: str,
     no_browser: bool,
     window: bool,
     async_mode: Mode,
@@ -107,6 +115,7 @@ def command(
         model_folders=models_dir,
         most_models=max_models,
         embedding_model=None if embedding_model == "none" else embedding_model,
+        speech_model=None if speech_model == "none" else speech_model,
     )
     with closing(_StatusPrinter(_open_window if window else None if no_browser else open_tab)) as printer:
         serve(config, printer.show)

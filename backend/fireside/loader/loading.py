@@ -9,13 +9,13 @@ import msgspec
 import torch
 
 from fireside.checkpoints.source import Synthetic
+from fireside.cores import usable_cores
 from fireside.distributed.driver import Driver
 from fireside.distributed.group import TensorParallelGroup
 from fireside.distributed.launching import Launcher, Subprocesses
 from fireside.distributed.messages import Load, Loaded
 from fireside.errors import FiresideError, OptionError
 from fireside.host_memory import return_freed_memory
-from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.interface import Kernels
 from fireside.kernels.select import select_kernels
 from fireside.loader.device_memory import device_memory, free_for_each, measure, measure_all

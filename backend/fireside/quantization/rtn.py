@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fireside.cores import usable_cores
 from fireside.errors import DeviceError
-from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.cpu.library import Library
 from fireside.kernels.cpu.rounding import round_groups
 from fireside.kernels.weights import DenseWeight, QuantizedWeight

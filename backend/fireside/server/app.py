@@ -18,6 +18,7 @@ from fireside.server.routes import (
     catalogue,
     conversations,
     description,
+    dictation,
     documents,
     files,
     library,
@@ -59,6 +60,7 @@ _ROUTES = (
     catalogue,
     stage,
     models,
+    dictation,
     description,
     page,
 )

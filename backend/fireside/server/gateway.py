@@ -20,11 +20,13 @@ from fireside.server.services import Services
 from fireside.server.transport.loop import Loop
 from fireside.server.transport.relay import relay, run_app
 from fireside.server.transport.site import is_api
+from fireside.worker.transcriber import MAX_AUDIO_BYTES
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_PICTURES_BYTES = 64 * 2**20  # of a request that may hold them
 MAX_STRANGERS_BYTES = 2**14  # enough to sign in
 _FILE_LIMITS = {"/api/import": MAX_IMPORT_BYTES, "/api/attachments": MAX_FILE_BYTES}
+_FILE_LIMITS |= dict.fromkeys(["/api/dictation", "/v1/audio/transcriptions"], MAX_AUDIO_BYTES)
 _FILE_LIMITS |= dict.fromkeys(["/v1/chat/completions", "/v1/responses", "/v1/messages"], MAX_PICTURES_BYTES)
 
 

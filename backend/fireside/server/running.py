@@ -29,6 +29,7 @@ class ServerConfig:
     model_folders: Sequence[Path]
     embedding_model: str | None
     most_models: int
+    speech_model: str | None
 
 
 def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> None:
@@ -62,6 +63,7 @@ def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> 
                     on_model_change,
                     config.embedding_model,
                     config.most_models,
+                    config.speech_model,
                 )
             )
         )

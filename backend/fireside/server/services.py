@@ -48,6 +48,7 @@ from fireside.worker.choice import Choice
 from fireside.worker.downloads import Downloads
 from fireside.worker.embedder import Embedder
 from fireside.worker.supervisor import MOST_MODELS, Hooks, Supervisor
+from fireside.worker.transcriber import Transcriber
 
 LAST_SAVE_SECONDS = 0.5
 
@@ -62,6 +63,7 @@ class Services:
         on_model_change: Callable[["Services"], None],
         embedding_model: str | None = None,
         most_models: int = MOST_MODELS,
+        speech_model: str | None = None,
     ) -> None:
         self._on_model_change = on_model_change
         self.stored = self  # also in a temporary chat's copy
@@ -85,6 +87,8 @@ class Services:
         self.toolbox = Toolbox(self.database)
         self.embedder = Embedder(embedding_model)
         self._meanings = Meanings(self.embedder)
+        # Two processes, so that a program's hour of audio does not hold up a person's sentence.
+        self.dictation, self.transcriber = Transcriber(speech_model), Transcriber(speech_model)
         self.temporary = TemporaryChats(self.notifier.presence.presences.__contains__, self._on_temporary_end)
         self._open_chats()
         self.model_manager = ModelManager(

@@ -38,7 +38,7 @@ def main() -> None:
     for command in protocol.read_commands(sys.stdin.buffer):
         if isinstance(command, protocol.Check | protocol.Download):
             host.answer_later(partial(_prepare, command))
-        elif not isinstance(command, protocol.Embed):
+        elif isinstance(command, protocol.EngineCommand):
             host.handle(command)
     if host.engine:
         host.engine.close()

@@ -15,9 +15,8 @@ EXIT_SECONDS = 3.5  # for the engine to flush its pages
 
 
 class Child:
-    def __init__(self, first: protocol.Load | protocol.Check | protocol.Download | protocol.Embed) -> None:
+    def __init__(self, first: protocol.Command, module: str = "fireside.worker") -> None:
         frame = protocol.frame_of([first])  # before there is a process to leave behind
-        module = "fireside.worker.embedding_host" if isinstance(first, protocol.Embed) else "fireside.worker"
         # In a session of its own it misses the terminal's Ctrl-C, and ends in order when its input closes.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", module],

@@ -1,40 +1,24 @@
-"""The child process that holds the embedding model. It exits when its input closes."""
-
-import os
-import sys
-from contextlib import suppress
+"""The child process that holds the embedding model."""
 
 import torch
 
-from fireside.errors import FiresideError
-from fireside.kernels.cpu.cores import usable_cores
+from fireside.cores import usable_cores
 from fireside.loader.embedding_model import EmbeddingModel, fetch_embedding_model
-from fireside.progress import Progress
-from fireside.worker import protocol
+from fireside.progress import OnProgress
+from fireside.worker import on_demand
+from fireside.worker.protocol import Embed, Embedded
 
 
-def main() -> None:
-    output = protocol.take_stdout()
+def _load(name: str, on_progress: OnProgress) -> on_demand.Answerer:
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
-    model = None
+    model = EmbeddingModel(fetch_embedding_model(name, on_progress))
 
-    def report(message: protocol.Report) -> None:
-        protocol.write_frame(output, protocol.frame_of([message]))
+    def embed(command: Embed) -> Embedded:
+        vectors, tokens = model.embed(command.texts, command.role)
+        return Embedded([vector.tobytes() for vector in vectors.numpy()], tokens)
 
-    def on_progress(progress: Progress) -> None:
-        report(protocol.Progressed(progress))
-
-    for command in protocol.read_commands(sys.stdin.buffer):
-        assert isinstance(command, protocol.Embed)
-        try:
-            model = model or EmbeddingModel(fetch_embedding_model(command.model, on_progress))
-            vectors, tokens = model.embed(command.texts, command.role)
-            report(protocol.Embedded([vector.tobytes() for vector in vectors.numpy()], tokens))
-        except FiresideError as error:
-            report(protocol.TooLong(str(error)) if model else protocol.Refused(str(error)))
+    return embed
 
 
 if __name__ == "__main__":
-    with suppress(BrokenPipeError):
-        main()
-    os._exit(0)
+    on_demand.serve(_load)

@@ -12,10 +12,12 @@ from fireside.engine_api.messages import Status
 from fireside.errors import FiresideError
 from fireside.loader.info import ModelInfo
 from fireside.progress import Progress
+from fireside.speech.messages import Transcript
 from fireside.worker.child import Child
 from fireside.worker.choice import Choice, ModelSettings
 from fireside.worker.memory import EVERYTHING, need_of
 from fireside.worker.protocol import (
+    BadInput,
     Check,
     Done,
     Embedded,
@@ -26,7 +28,6 @@ from fireside.worker.protocol import (
     Refused,
     Report,
     Resize,
-    TooLong,
 )
 from fireside.worker.remote import RemoteModel
 from fireside.worker.switching import Asker
@@ -117,7 +118,7 @@ class EngineProcess:
                     self._on_report(report)
                 case Progressed() | Status() | Refused():
                     self._on_report(report)
-                case Embedded() | TooLong():  # only the embedding model's child sends these
+                case Embedded() | Transcript() | BadInput():  # only a small model's child sends these
                     pass
                 case _ if self.model:
                     self.model.deliver(report)

@@ -12,6 +12,7 @@ from fireside.engine_api.messages import Event, GenerationRequest, Status
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions
 from fireside.progress import Progress
+from fireside.speech.messages import Transcribe, Transcript
 
 _LENGTH = struct.Struct("<I")
 
@@ -57,7 +58,7 @@ class Forget(msgspec.Struct, frozen=True, tag=True):
 
 
 class Embed(msgspec.Struct, frozen=True, tag=True):
-    """For a child of its own. Answered with Embedded, TooLong, or Refused if the model cannot be had."""
+    """For a child of its own. Answered with Embedded, BadInput, or Refused if the model cannot be had."""
 
     model: str
     texts: list[str]
@@ -69,7 +70,7 @@ class Embedded(msgspec.Struct, frozen=True, tag=True):
     tokens: int
 
 
-class TooLong(msgspec.Struct, frozen=True, tag=True):
+class BadInput(msgspec.Struct, frozen=True, tag=True):
     message: str
 
 
@@ -90,8 +91,8 @@ class Refused(msgspec.Struct, frozen=True, tag=True):
 
 
 EngineCommand = Load | Resize | GenerationRequest | Cancel | Forget
-Command = Check | Download | Embed | EngineCommand
-Report = Progressed | Ready | Done | Refused | Forget | Embedded | TooLong | Event | Status
+Command = Check | Download | Embed | Transcribe | EngineCommand
+Report = Progressed | Ready | Done | Refused | Forget | Embedded | Transcript | BadInput | Event | Status
 
 
 def frame_of(messages: Sequence[Command | Report]) -> bytes:

@@ -7,10 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from fireside.cores import usable_cores
 from fireside.kernels.cpu import mixers
 from fireside.kernels.cpu import operations as native
 from fireside.kernels.cpu.checks import batch_rows, checked, norm_fields, require, strided
-from fireside.kernels.cpu.cores import usable_cores
 from fireside.kernels.cpu.library import INSTRUCTION_SETS, Library, Program
 from fireside.kernels.cpu.memory import Slabs, reserve
 from fireside.kernels.cpu.packing import CpuMatrix, CpuStack, pack, table_fields

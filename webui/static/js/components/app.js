@@ -23,6 +23,7 @@ import { PromptView } from "./story/prompt-view.js";
 import { ToolsPage } from "./tools/servers.js";
 import { Modal } from "./ui/dialog.js";
 import { Notices } from "./ui/notices.js";
+import { VoiceSettings } from "./voice/settings.js";
 
 const PAGES = new Map([
   ["/account", AccountPage],
@@ -43,6 +44,7 @@ const SHEETS = {
   shortcuts: Shortcuts,
   transfer: Transfer,
   prompt: PromptView,
+  voice: VoiceSettings,
   summary: Summary,
 };
 

@@ -23,7 +23,9 @@ export const sidebarOpen = signal(false);
 export const settingsOpen = signal(false);
 export const sceneOpen = signal(false);
 export const sheet = signal(
-  /** @type {"appearance" | "search" | "share" | "shortcuts" | "transfer" | "prompt" | "summary" | null} */ (null),
+  /** @type {"appearance" | "search" | "share" | "shortcuts" | "transfer" | "prompt" | "voice" | "summary" | null} */ (
+    null
+  ),
 );
 
 /** @param {typeof sheet.value} name */

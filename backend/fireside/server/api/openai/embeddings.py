@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from fireside.errors import ContextLengthError, ModelError
+from fireside.errors import ModelError, OptionError
 from fireside.server.api.errors import ApiError, unavailable
 from fireside.worker.embedder import Embedder
 
@@ -46,7 +46,7 @@ def embed(embedder: Embedder, request: EmbeddingRequest) -> Embeddings:
         embedded = embedder.embed(_texts(request))
     except ModelError as error:
         raise unavailable(str(error)) from None
-    except ContextLengthError as error:
+    except OptionError as error:
         raise ApiError(str(error), param="input", code="context_length_exceeded") from None
     width = len(embedded.vectors[0]) // 4
     if request.dimensions not in (None, width):

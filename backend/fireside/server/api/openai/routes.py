@@ -10,6 +10,7 @@ from fireside.server.api.openai.chat_turn import ChatTurn
 from fireside.server.api.openai.completions import CompletionAdapter
 from fireside.server.api.openai.embeddings import EmbeddingRequest, Embeddings, embed
 from fireside.server.api.openai.requests import ChatRequest, CompletionRequest
+from fireside.server.api.openai.transcriptions import transcribe
 from fireside.server.api.queueing import described_model, enter_queue, held_model
 from fireside.server.api.raw_prompts import listed
 from fireside.server.api.serving import api_routes, api_state, serve
@@ -24,6 +25,7 @@ OPERATIONS = [
     Operation("POST", "/chat/completions", {"body": ChatRequest}, Answer[ChatChoice], streams=Answer[ChunkChoice]),
     Operation("POST", "/completions", {"body": CompletionRequest}, Answer[TextChoice], streams=Answer[TextChoice]),
     Operation("POST", "/embeddings", {"body": EmbeddingRequest}, Embeddings),
+    Operation("POST", "/audio/transcriptions", {"body": bytes}, Response),
 ]
 
 
@@ -52,6 +54,12 @@ def chat() -> Response:
 def embeddings() -> Response:
     enter_queue()
     return answer(embed(services().embedder, converted(without_nulls(json_body()), EmbeddingRequest)))
+
+
+@routes.post("/v1/audio/transcriptions")
+def transcriptions() -> Response:
+    enter_queue()
+    return transcribe(services().transcriber)
 
 
 @routes.post("/v1/completions")

@@ -11,11 +11,14 @@ import {
   StepForward,
   TextCursorInput,
   Trash2,
+  Volume2,
 } from "lucide";
 import { useState } from "preact/hooks";
 import { count, duration, plural, speed } from "../../rendering/format.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
+import { readAloud } from "../../stores/reading-aloud.js";
 import { mayChange } from "../../stores/room.js";
+import { voices } from "../../stores/voices.js";
 import { PromptView } from "../story/prompt-view.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Facts } from "../ui/facts.js";
@@ -56,6 +59,7 @@ export function Actions({ thread, message }) {
       <${CopyButton} label="Copy" text=${isReply ? splitReasoning(content).answer : content} />
       ${changeable && html`<${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit.begin(message)} />`}
       ${isReply && changeable && html`<${IconButton} icon=${RefreshCw} label="Regenerate" onClick=${() => thread.reply({ replaces: id })} />`}
+      ${isReply && voices.value.length > 0 && html`<${IconButton} icon=${Volume2} label="Read aloud" onClick=${() => readAloud(thread, message)} />`}
       <${Menu} label="More" items=${changeable ? items : [fork]} />
       ${usage && html`<${ReplyStats} usage=${usage} />`}
     </div>

@@ -1,7 +1,8 @@
 import { html } from "htm/preact";
-import { useRef } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { withoutMarkup } from "../../rendering/markup-syntax.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
+import { followAloud } from "../../stores/reading-aloud.js";
 import { ReadOnly, RoomLine } from "../people/room.js";
 import { CastBar } from "../story/cast-bar.js";
 import { useDrop } from "../ui/drop.js";
@@ -18,6 +19,7 @@ import { Welcome } from "./welcome.js";
 export function Chat({ thread }) {
   const { over, handlers } = useDrop((files) => thread.draft.attach(files));
   const canAct = thread.tree.canAct.value;
+  useLayoutEffect(() => followAloud(thread), [thread]);
   return html`<div class="chat" ...${canAct ? handlers : {}}>
     <${Messages} thread=${thread} />
     <div class=${thread.replying.value ? "composer-dock lit" : "composer-dock"}>

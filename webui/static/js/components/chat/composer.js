@@ -12,6 +12,7 @@ import { ToolPicker } from "../tools/picker.js";
 import { withValue } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
+import { DictationLine, useDictation, VoiceButtons } from "../voice/buttons.js";
 import { Attachments } from "./attachments.js";
 import { ContextMeter } from "./context-meter.js";
 import { Pictures } from "./pictures.js";
@@ -29,6 +30,7 @@ export function Composer({ thread }) {
   const { content, attachments } = draft.current.value;
   const empty = draft.empty.value;
   const replying = thread.replying.value;
+  const dictation = useDictation(draft);
   useLayoutEffect(() => {
     if (!touch.value) focusWriting();
   }, []);
@@ -67,6 +69,7 @@ export function Composer({ thread }) {
     ${online.value && html`<${Problem}>${draft.problem.value && `The draft is not saved. ${draft.problem.value}`}<//>`}
     <${Problem}>${unseen && `${thread.model.name.value} cannot see pictures. Remove them to send this, or load a model that can.`}<//>
     <div class="composer">
+      <${DictationLine} dictation=${dictation} />
       <${Pictures} list=${attachments} onRemove=${detach} />
       <${Attachments} list=${attachments} onRemove=${detach} />
       <textarea autocomplete="off" id="writing" aria-label="Message" placeholder="Write a message…" dir="auto" value=${content}
@@ -82,6 +85,7 @@ export function Composer({ thread }) {
         ${thread.scene.cast.value.length > 0 && html`<${SpeakerMenu} thread=${thread} />`}
         <span class="hint draft-size">${draft.arriving.value.length ? "Reading the file…" : size}</span>
         <${ContextMeter} thread=${thread} />
+        <${VoiceButtons} dictation=${dictation} />
         ${replying && html`<${IconButton} icon=${Square} label="Stop" class="round stop" onClick=${() => thread.stop()} />`}
         ${
           !(replying && empty) &&

@@ -1,5 +1,5 @@
 import { html } from "htm/preact";
-import { Download, Drama, ScrollText, SlidersHorizontal, Sparkles } from "lucide";
+import { Download, Drama, ScrollText, SlidersHorizontal, Sparkles, Volume2 } from "lucide";
 import { EXPORT_FORMATS, exportAs, restore, titleOf } from "../../stores/listings.js";
 import { reopen } from "../../stores/live.js";
 import {
@@ -48,6 +48,7 @@ export function Conversation({ thread }) {
         run: toggleProbabilities,
       },
     isChat && isMine && { label: "Show the exact prompt", icon: ScrollText, run: () => showSheet("prompt") },
+    isChat && { label: "Voice", icon: Volume2, run: () => showSheet("voice") },
     ...EXPORT_FORMATS.filter(({ format }) => isChat || format !== "sillytavern").map(({ format, name }) => ({
       label: `Export as ${name}`,
       icon: Download,

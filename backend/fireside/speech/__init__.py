@@ -1,0 +1,1 @@
+"""Speech to text, by a Whisper model on the CPU."""
