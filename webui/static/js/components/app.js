@@ -1,9 +1,11 @@
 import { html } from "htm/preact";
 import { thread } from "../stores/live.js";
+import { routedProject } from "../stores/projects.js";
 import { route } from "../stores/route.js";
 import { isAdministrator } from "../stores/session.js";
 import { focusWriting, narrow, sheet, sidebarOpen, toggleSidebar } from "../stores/view.js";
 import { Conversation } from "./chat/conversation.js";
+import { ArchivePage } from "./pages/archive.js";
 import { ModelsPage } from "./pages/models.js";
 import { StatusPage } from "./pages/status.js";
 import { TrashPage } from "./pages/trash.js";
@@ -11,6 +13,8 @@ import { AccountPage } from "./people/account.js";
 import { ResetNotice } from "./people/password-resets.js";
 import { PeoplePage } from "./people/people.js";
 import { Share } from "./people/share.js";
+import { NewProject } from "./projects/moving.js";
+import { ProjectPage } from "./projects/project.js";
 import { Appearance } from "./sheets/appearance.js";
 import { Summary } from "./sheets/memory.js";
 import { Search } from "./sheets/search.js";
@@ -27,11 +31,13 @@ import { VoiceSettings } from "./voice/settings.js";
 
 const PAGES = new Map([
   ["/account", AccountPage],
+  ["/archive", ArchivePage],
   ["/people", PeoplePage],
   ["/characters", LibraryPage],
   ["/personas", LibraryPage],
   ["/lorebooks", LibraryPage],
   ["/models", ModelsPage],
+  ["/projects", ProjectPage],
   ["/status", StatusPage],
   ["/tools", ToolsPage],
   ["/trash", TrashPage],
@@ -40,6 +46,7 @@ const PAGES = new Map([
 const SHEETS = {
   appearance: Appearance,
   search: Search,
+  project: NewProject,
   share: Share,
   shortcuts: Shortcuts,
   transfer: Transfer,
@@ -50,7 +57,8 @@ const SHEETS = {
 
 export function App() {
   const { path } = route.value;
-  const Page = path === "/models" && !isAdministrator.value ? StatusPage : PAGES.get(path);
+  const Page =
+    path === "/models" && !isAdministrator.value ? StatusPage : PAGES.get(routedProject.value ? "/projects" : path);
   const drawer = html`<${Modal} label="Sidebar" class="drawer" onClose=${toggleSidebar}><${Sidebar} /><//>`;
   return html`
     ${!Page && html`<button class="skip button" onClick=${focusWriting}>Skip to the text box</button>`}

@@ -1,9 +1,10 @@
 import { html } from "htm/preact";
-import { LogOut, Pencil, Pin, PinOff, Trash2 } from "lucide";
+import { Archive, ArchiveRestore, FolderInput, LogOut, Pencil, Pin, PinOff, Trash2 } from "lucide";
 import { useState } from "preact/hooks";
 import { namesTemporary } from "../services/temporary.js";
-import { moveToTrash, rename, titleOf, togglePin } from "../stores/listings.js";
+import { moveToTrash, rename, setArchived, titleOf, togglePin } from "../stores/listings.js";
 import { leave } from "../stores/room.js";
+import { MoveDialog } from "./projects/moving.js";
 import { AskName, Confirm } from "./ui/dialog.js";
 import { Menu } from "./ui/menu.js";
 
@@ -12,7 +13,7 @@ import { Menu } from "./ui/menu.js";
 
 /** @param {{ listing: Listing, label: string, extra?: (Item | false)[] }} props */
 export function ConversationMenu({ listing, label, extra = [] }) {
-  const [asking, setAsking] = useState(/** @type {"name" | "leave" | null} */ (null));
+  const [asking, setAsking] = useState(/** @type {"name" | "move" | "leave" | null} */ (null));
   const close = () => setAsking(null);
   const isMine = listing.access === "own";
   const isListed = !namesTemporary(listing.id);
@@ -23,6 +24,12 @@ export function ConversationMenu({ listing, label, extra = [] }) {
       icon: listing.pinned ? PinOff : Pin,
       run: () => togglePin(listing),
     },
+    isListed && { label: "Move to a project", icon: FolderInput, run: () => setAsking("move") },
+    isListed && {
+      label: listing.archived ? "Unarchive" : "Archive",
+      icon: listing.archived ? ArchiveRestore : Archive,
+      run: () => setArchived([listing], !listing.archived),
+    },
     ...extra,
     !isMine && { label: "Leave", icon: LogOut, danger: true, run: () => setAsking("leave") },
     isMine &&
@@ -31,6 +38,7 @@ export function ConversationMenu({ listing, label, extra = [] }) {
   ];
   return html`
     <${Menu} label=${label} items=${items} />
+    ${asking === "move" && html`<${MoveDialog} listings=${[listing]} onClose=${close} />`}
     ${
       asking === "name" &&
       html`<${AskName} title="Rename" name=${listing.title} onClose=${close}

@@ -9,14 +9,16 @@ import { heldBy, heldHere } from "./temporary.js";
 const under = (/** @type {string} */ id) => `/conversations/${id}`;
 
 export const conversations = {
-  /** @type {(query: { trashed?: boolean, offset?: number, limit?: number }) => Promise<Shapes.Listing[]>} */
+  /** @type {(query: { trashed?: boolean, archived?: boolean, project?: string, limit?: number }) => Promise<Shapes.Listing[]>} */
   list: (query) => request("GET", "/conversations", { query }),
-  /** @type {(json: { id: string, kind?: string, settings?: Shapes.Settings, scene?: Scene }) => Promise<Shapes.Conversation>} */
+  /** @type {(json: { id: string, kind?: string, project?: string, settings?: Shapes.Settings, scene?: Scene }) => Promise<Shapes.Conversation>} */
   create: (json) => request("POST", "/conversations", { json }),
   /** @type {() => Promise<Shapes.Conversation>} */
   beginTemporary: () => request("POST", "/temporary-chats", { json: {} }),
   /** @type {(id: string, json: Record<string, unknown>) => Promise<Shapes.Conversation>} */
   change: (id, json) => request("PATCH", under(id), { json }),
+  /** @type {(json: { ids: string[] }) => Promise<void>} */
+  changeMany: (json) => request("PATCH", "/conversations", { json }),
   /** @type {(id: string) => Promise<void>} */
   destroy: (id) => request("DELETE", under(id)),
   /** @type {() => Promise<Shapes.Trash>} */
@@ -28,7 +30,7 @@ export const conversations = {
   draft: (id) => request("GET", `${under(id)}/draft`),
   /** @type {(id: string, json: Shapes.Draft & { base: string }) => Promise<{ tokens: number | null, version: string }>} */
   saveDraft: (id, json) => request("PUT", `${under(id)}/draft`, { json }),
-  /** @type {(query: { q: string, offset: number, limit: number }) => Promise<Shapes.Hit[]>} */
+  /** @type {(query: { q: string, offset: number, limit: number } & Shapes.SearchFilters) => Promise<Shapes.Hit[]>} */
   search: (query) => request("GET", "/search", { query }),
   /** @type {(id: string, query: { speaker?: string, message?: string }) => Promise<ExactPrompt>} */
   prompt: (id, query) => request("GET", `${under(id)}/prompt`, { query }),

@@ -12,7 +12,11 @@ export interface Listing {
   replying: boolean;
   access: Access;
   shared: boolean;
+  project: string | null;
+  archived: boolean;
 }
+
+export type SearchFilters = { project?: string; author?: string; since?: number; until?: number };
 
 export interface Conversation extends Listing {
   settings: Settings;
@@ -231,6 +235,7 @@ export interface Preset {
 export interface ImportReport {
   formats: string[];
   imported: Listing[];
+  projects: string[];
   library: Item[];
   presets: string[];
   scripts: string[];

@@ -1,61 +1,51 @@
-// The list of conversations, and what can be done to one as a whole.
+// The lists of conversations, and what can be done to one as a whole.
 
-import { computed, signal } from "@preact/signals";
+import { signal } from "@preact/signals";
+import { plural } from "../rendering/format.js";
 import { archive, conversations } from "../services/api.js";
 import { download } from "../services/files.js";
 import { newId } from "../services/http.js";
 import { oneAtATime } from "./clicks.js";
+import { ListingList } from "./listing-list.js";
 import { attempt, notify } from "./notices.js";
 import { navigate, routedId } from "./route.js";
 
-/** @import { Hit, Listing } from "../services/shapes.js" */
+/** @import { Hit, Listing, SearchFilters } from "../services/shapes.js" */
 
-const PAGE = 100;
 const HITS_PER_PAGE = 30;
+const MOST_AT_ONCE = 1000;
 
-const known = signal(/** @type {Listing[] | null} */ (null));
-const wanted = signal(PAGE);
-
-const sorted = computed(
-  () =>
-    known.value
-      ?.filter(({ trashed }) => !trashed)
-      .sort((a, b) => Number(b.pinned) - Number(a.pinned) || b.updated - a.updated) ?? null,
-);
-export const listings = computed(() => sorted.value?.slice(0, wanted.value) ?? null);
-export const hasMore = computed(() => (sorted.value?.length ?? 0) > wanted.value);
+/** The sidebar's own list. */
+export const unfiled = new ListingList({ project: "", archived: false });
+const lists = new Set([unfiled]);
 /** Counts changes, for views that fetch a list of their own. */
 export const revision = signal(0);
 
 /** @param {Pick<Listing, "title" | "kind">} listing */
 export const titleOf = ({ title, kind }) => title || (kind === "notepad" ? "New notepad" : "New chat");
 
-export async function loadListings() {
-  const before = revision.value;
-  /** @type {Listing[]} */
-  const fetched = [];
-  for (let offset = 0; offset < wanted.value && fetched.length >= offset; offset += PAGE) {
-    const page = await conversations.list({ offset, limit: PAGE + 1 }); // one more shows whether there are more
-    fetched.splice(offset, 1, ...page);
-  }
-  known.value = fetched;
-  if (revision.value !== before) await loadListings(); // it crossed with an event, and may be the older of the two
+export const loadListings = () => Promise.all([...lists].map((list) => list.load()));
+
+/** @param {ListingList} list It is kept current until the function that this returns is called. */
+export function follow(list) {
+  lists.add(list);
+  attempt(() => list.load());
+  return () => void lists.delete(list);
 }
 
-export function loadMoreListings() {
-  wanted.value += PAGE;
-  return attempt(loadListings);
-}
+/** @type {(listing: Listing) => boolean} */
+const isOpen = ({ id }) => id === routedId.value;
+/** The list that shows the open conversation. */
+const neighbours = () => ([...lists].find(({ shown }) => shown.value?.some(isOpen)) ?? unfiled).shown.value ?? [];
 
 /** @param {{ changed: Listing[], removed: string[] }} event */
-export function takeListings({ changed, removed }) {
-  const open = known.value?.find(({ id }) => id === routedId.value);
-  if (open && open.access !== "own" && removed.includes(open.id)) {
+export function takeListings(event) {
+  const open = neighbours().find(isOpen);
+  if (open && open.access !== "own" && event.removed.includes(open.id)) {
     notify({ text: `“${titleOf(open)}” is no longer shared with you.` });
   }
-  const stale = new Set([...removed, ...changed.map(({ id }) => id)]);
-  if (known.value) known.value = [...known.value.filter(({ id }) => !stale.has(id)), ...changed];
-  if (removed.includes(routedId.value ?? "")) navigate("/", { replace: true });
+  for (const list of lists) list.take(event);
+  if (event.removed.includes(routedId.value ?? "")) navigate("/", { replace: true });
   revision.value++;
 }
 
@@ -71,11 +61,41 @@ export const togglePin = ({ id, pinned }) => change(id, { pinned: !pinned });
 /** @param {string} id */
 export const restore = (id) => change(id, { trashed: false });
 
-/** @param {Listing} listing */
-export async function moveToTrash(listing) {
-  if (!(await change(listing.id, { trashed: true }))) return;
-  if (routedId.value === listing.id) navigate("/");
-  notify({ text: `“${titleOf(listing)}” is in the trash.`, undo: () => restore(listing.id) });
+/**
+ * Changes one field of each, ends any selecting, and offers to undo the change.
+ * @type {(listings: Listing[], field: "project" | "archived" | "trashed", value: unknown, where: string) => Promise<unknown>}
+ */
+export function changeMany(listings, field, value, where) {
+  /** @type {(some: Listing[], to: unknown) => Promise<void>} */
+  const set = async (some, to) => {
+    for (let start = 0; start < some.length; start += MOST_AT_ONCE) {
+      await conversations.changeMany({ ids: some.slice(start, start + MOST_AT_ONCE).map(({ id }) => id), [field]: to });
+    }
+  };
+  const undo = async () => {
+    for (const before of new Set(listings.map((each) => each[field]))) {
+      await set(
+        listings.filter((each) => each[field] === before),
+        before,
+      );
+    }
+  };
+  const what = listings.length > 1 ? `${plural(listings.length, "conversation")} are` : `“${titleOf(listings[0])}” is`;
+  return attempt(async () => {
+    await set(listings, value);
+    for (const list of lists) list.select(null);
+    notify({ text: `${what} ${where}.`, undo: () => attempt(undo) });
+    return true;
+  });
+}
+
+/** @type {(listings: Listing[], archived: boolean) => Promise<unknown>} */
+export const setArchived = (listings, archived) =>
+  changeMany(listings, "archived", archived, archived ? "in the archive" : "out of the archive");
+
+/** @param {Listing[]} listings */
+export async function moveToTrash(...listings) {
+  if ((await changeMany(listings, "trashed", true, "in the trash")) && listings.some(isOpen)) navigate("/");
 }
 
 /** @param {string} id */
@@ -84,11 +104,11 @@ export const emptyTrash = () => attempt(conversations.emptyTrash);
 export const listTrash = () => conversations.list({ trashed: true, limit: 1000 });
 export const trashDetails = conversations.trash;
 
-/** @type {(q: string, pages: number) => Promise<{ q: string, hits: Hit[], hasMore: boolean }>} */
-export async function search(q, pages) {
+/** @type {(q: string, pages: number, filters: SearchFilters) => Promise<{ q: string, hits: Hit[], hasMore: boolean }>} */
+export async function search(q, pages, filters) {
   const limit = HITS_PER_PAGE + 1; // one more shows whether there are more
   const fetches = Array.from({ length: pages }, (_, page) =>
-    conversations.search({ q, offset: page * HITS_PER_PAGE, limit }),
+    conversations.search({ q, offset: page * HITS_PER_PAGE, limit, ...filters }),
   );
   const found = await Promise.all(fetches);
   return { q, hits: found.flatMap((hits) => hits.slice(0, HITS_PER_PAGE)), hasMore: found[pages - 1].length === limit };
@@ -104,8 +124,8 @@ export const newTemporaryChat = oneAtATime(() =>
 
 /** @param {number} step Places to move down the list. */
 export function openNeighbour(step) {
-  const all = listings.value ?? [];
-  const next = all[all.findIndex(({ id }) => id === routedId.value) + step];
+  const all = neighbours();
+  const next = all[all.findIndex(isOpen) + step];
   if (next) navigate(`/c/${next.id}`);
 }
 

@@ -8,6 +8,7 @@ import { imports } from "./imports.js";
 import { loadListings, takeListings } from "./listings.js";
 import { attempt, explain } from "./notices.js";
 import { changes, loadAccount, notePeopleChanged } from "./people.js";
+import { loadProjects } from "./projects.js";
 import { takePresence, typing } from "./room.js";
 import { navigate, route, routedId } from "./route.js";
 import { checkSession, session } from "./session.js";
@@ -50,6 +51,7 @@ export function startLive() {
   );
   typing.subscribe(socket.tellTyping);
   changes.subscribe((count) => count && loadToolServers());
+  changes.subscribe((count) => count && loadProjects().catch(() => {})); // the next link tries again
   changes.subscribe((count) => count && session.peek().shared && Promise.all([loadAccount(), loadOffers()]));
   const currentModel = computed(() => model.value && `${model.value.name} ${model.value.state}`);
   effect(() => void (changes.value && currentModel.value && untracked(loadChoices)));

@@ -36,6 +36,13 @@ export async function loadSamplingFields() {
   samplingFields.value = await models.samplingFields();
 }
 
+/** @type {(values: Values, name: string, value: unknown, defaults?: Values["sampling"]) => Partial<Values>} The model's default is left unsaid. */
+export function withSampling({ sampling }, name, value, defaults) {
+  const { [name]: _, ...others } = sampling;
+  const isDefault = value === null || JSON.stringify(value) === JSON.stringify(defaults?.[name]);
+  return { sampling: isDefault ? others : { ...others, [name]: value } };
+}
+
 /** A conversation's settings. A change shows at once, and this tab keeps it until the server has it. */
 export class Settings {
   #thread;
@@ -68,10 +75,7 @@ export class Settings {
 
   /** @type {(name: string, value: unknown) => void} */
   changeSampling(name, value) {
-    const { [name]: _, ...others } = this.current.value.sampling;
-    const isDefault =
-      value === null || JSON.stringify(value) === JSON.stringify(this.#thread.model.status.value?.sampling[name]);
-    this.change({ sampling: isDefault ? others : { ...others, [name]: value } });
+    this.change(withSampling(this.current.value, name, value, this.#thread.model.status.value?.sampling));
   }
 
   /** Where recording probabilities would slow the model, they are asked for only while they are shown. */

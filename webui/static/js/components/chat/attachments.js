@@ -11,8 +11,8 @@ import { DocumentText, IndexState } from "./documents.js";
 
 const PREVIEW = 50_000;
 
-/** @param {{ list: Attachment[], onRemove?: (attachment: Attachment) => void }} props */
-export function Attachments({ list, onRemove }) {
+/** @param {{ list: Attachment[], ready?: string, onRemove?: (attachment: Attachment) => void }} props */
+export function Attachments({ list, ready, onRemove }) {
   const [shown, setShown] = useState(/** @type {Attachment | null} */ (null));
   const files = list.filter(({ picture }) => !picture);
   if (!files.length) return null;
@@ -22,7 +22,7 @@ export function Attachments({ list, onRemove }) {
         (item) => html`<li>
           <button onClick=${() => setShown(item)}>
             <${Icon} of=${FileText} /><span class="clipped" dir="auto">${item.name}</span>
-            ${item.document ? html`<${IndexState} key=${item.document} id=${item.document} />` : item.tokens !== null && html`<span class="muted">${plural(item.tokens, "token")}</span>`}
+            ${item.document ? html`<${IndexState} key=${item.document} id=${item.document} ready=${ready} />` : item.tokens !== null && html`<span class="muted">${plural(item.tokens, "token")}</span>`}
           </button>
           ${onRemove && html`<${IconButton} icon=${X} label="Remove ${item.name}" onClick=${() => onRemove(item)} />`}
         </li>`,

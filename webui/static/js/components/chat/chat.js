@@ -11,7 +11,7 @@ import { Composer } from "./composer.js";
 import { ModelState } from "./model-state.js";
 import { TemporaryWelcome } from "./temporary.js";
 import { Transcript } from "./transcript.js";
-import { Welcome } from "./welcome.js";
+import { ProjectWelcome, Welcome } from "./welcome.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
 
@@ -38,6 +38,8 @@ function Messages({ thread }) {
   if (thread.tree.path.value.length) return html`<${Transcript} thread=${thread} />`;
   if (thread.stored.value && !thread.tree.conversation.value) return html`<div class="empty"><${Pending} /></div>`;
   if (!thread.tree.canAct.value) return html`<div class="empty"><p>Nothing has been said yet.</p></div>`;
+  const project = thread.tree.conversation.value?.project;
+  if (project) return html`<${ProjectWelcome} project=${project} />`;
   return html`<${thread.isTemporary ? TemporaryWelcome : Welcome} thread=${thread} />`;
 }
 

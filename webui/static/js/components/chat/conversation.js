@@ -1,6 +1,6 @@
 import { html } from "htm/preact";
 import { Download, Drama, ScrollText, SlidersHorizontal, Sparkles, Volume2 } from "lucide";
-import { EXPORT_FORMATS, exportAs, restore, titleOf } from "../../stores/listings.js";
+import { EXPORT_FORMATS, exportAs, restore, setArchived, titleOf } from "../../stores/listings.js";
 import { reopen } from "../../stores/live.js";
 import {
   narrow,
@@ -80,6 +80,12 @@ export function Conversation({ thread }) {
         conversation?.trashed &&
         html`<p class="offline">This conversation is in the trash.
           <button class="link" onClick=${() => restore(thread.id)}>Restore</button></p>`
+      }
+      ${
+        conversation?.archived &&
+        !conversation.trashed &&
+        html`<p class="offline">This conversation is in the archive.
+          <button class="link" onClick=${() => setArchived([conversation], false)}>Unarchive</button></p>`
       }
       <${Body} thread=${thread} />
     </main>

@@ -41,19 +41,19 @@ function useIndex(id) {
   return status;
 }
 
-/** @param {{ id: string }} props A few words for the file's button. */
-export function IndexState({ id }) {
+/** @param {{ id: string, ready?: string }} props A few words for the file's button. */
+export function IndexState({ id, ready }) {
   const status = useIndex(id);
-  return status && html`<span class="muted">${describe(status)}</span>`;
+  return status && html`<span class="muted">${describe(status, ready)}</span>`;
 }
 
-/** @param {IndexStatus | "gone"} status */
-function describe(status) {
+/** @type {(status: IndexStatus | "gone", ready?: string) => string} */
+function describe(status, ready) {
   if (status === "gone") return "Attach it again";
   const { download, working, embedded, passages } = status;
   if (download) return `Fetching search model ${percent(download.done / download.total)}`;
   if (working) return `Indexing ${percent(embedded / passages)}`;
-  return embedded < passages ? "Searched by words only" : "Searched";
+  return ready ?? (embedded < passages ? "Searched by words only" : "Searched");
 }
 
 /** @param {{ id: string }} props */
@@ -67,7 +67,7 @@ export function DocumentText({ id }) {
   const end = last ? last.start + [...last.text].length : start;
   const problem = status !== "gone" && status?.problem;
   return html`
-    <p class="hint">This is too long to give whole, so the model gets the passages that bear on each question.</p>
+    <p class="hint">Where this is too long to give whole, the model gets the passages that bear on each question.</p>
     ${problem && html`<p class="hint">They are found by their words alone. ${problem}</p>`}
     <pre key=${value[0]?.start} class="verbatim" tabindex="0" dir="auto">${value.map(({ text }) => text).join("")}</pre>
     <div class="buttons">

@@ -1,5 +1,6 @@
 import { html } from "htm/preact";
-import { listings } from "../../stores/listings.js";
+import { unfiled } from "../../stores/listings.js";
+import { projectName, projects } from "../../stores/projects.js";
 import { playStarter } from "../../stores/scene.js";
 import { session } from "../../stores/session.js";
 import { focusWriting, showSheet } from "../../stores/view.js";
@@ -30,9 +31,17 @@ export function Welcome({ thread }) {
       <button class="button" onClick=${playStarter}>Play a scene</button>
     </div>
     ${
-      listings.value?.length === 0 &&
+      unfiled.shown.value?.length === 0 &&
+      !projects.value.length &&
       html`<p class="hint">Coming from another app?${" "}
         <button class="link" onClick=${() => showSheet("transfer")}>Bring your history</button></p>`
     }
   </div>`;
 }
+
+/** @param {{ project: string }} props */
+export const ProjectWelcome = ({ project }) => html`<div class="empty welcome">
+  <${Flame} lit />
+  <h2 dir="auto">${projectName(project)}</h2>
+  <p>The model has <a href="/projects/${project}">this project’s instructions and documents</a>.</p>
+</div>`;

@@ -51,6 +51,7 @@ export function Share({ thread }) {
     ${
       isMine &&
       html`<p class="hint">Whoever you add sees all of it, from its beginning and on every branch.${" "}
+      ${conversation.project && "They can read its project’s documents too. "}
       ${isAdministrator.value && html`<a href="/people">Invite someone new</a>`}</p>`
     }
     ${

@@ -42,9 +42,10 @@ export function Transfer() {
 }
 
 /** @param {NonNullable<Import["report"]>} report */
-function gains({ imported, library, presets, scripts, quick_replies }) {
+function gains({ imported, projects, library, presets, scripts, quick_replies }) {
   const kinds = [
     ...imported.map(() => "conversation"),
+    ...projects.map(() => "project"),
     ...library.map(({ kind }) => kind),
     ...presets.map(() => "preset"),
     ...scripts.map(() => "regex script"),

@@ -1,9 +1,11 @@
 import { html } from "htm/preact";
 import {
   Activity,
+  Archive,
   Boxes,
   CircleUser,
   Drama,
+  FolderPlus,
   Import,
   Keyboard,
   NotebookPen,
@@ -21,12 +23,14 @@ import { isAdministrator, session } from "../../stores/session.js";
 import { showSheet, toggleSidebar } from "../../stores/view.js";
 import { Flame, Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
-import { ConversationList } from "./list.js";
+import { Places } from "./places.js";
 
 const TOOLS = [
+  { label: "New project", icon: FolderPlus, run: () => showSheet("project") },
   { label: "Account and API keys", icon: CircleUser, run: () => navigate("/account") },
   { label: "Tool servers", icon: Wrench, run: () => navigate("/tools") },
   { label: "Import and export", icon: Import, run: () => showSheet("transfer") },
+  { label: "Archive", icon: Archive, run: () => navigate("/archive") },
   { label: "Trash", icon: Trash2, run: () => navigate("/trash") },
   { label: "Appearance", icon: SunMoon, run: () => showSheet("appearance") },
   { label: "Keyboard shortcuts", icon: Keyboard, run: () => showSheet("shortcuts") },
@@ -45,7 +49,7 @@ export function Sidebar() {
       <a class="row" href="/characters" aria-current=${current("/characters")}><${Icon} of=${Drama} />Characters</a>
       <button class="row" onClick=${() => showSheet("search")}><${Icon} of=${Search} />Search</button>
     </div>
-    <${ConversationList} />
+    <${Places} />
     ${
       session.value.shared &&
       html`<div class="sidebar-group">

@@ -1,0 +1,114 @@
+import { computed, signal } from "@preact/signals";
+import { messages } from "../services/api.js";
+import { collections, projects } from "../services/projects.js";
+import { unsaved } from "../services/unsaved.js";
+import { choices, statusOf } from "./chosen-model.js";
+import { attempt, explain } from "./notices.js";
+import { Saver } from "./saver.js";
+import { DEFAULT_SETTINGS, withSampling } from "./settings.js";
+import { model } from "./status.js";
+
+/** @import { Signal } from "@preact/signals" */
+/** @import { Collection, Project, Setup } from "../services/projects.js" */
+/** @import { Attachment, Settings } from "../services/shapes.js" */
+
+const SAVE_AFTER_MS = 400;
+
+/** The project whose page is shown. A change shows at once, and this tab keeps it until the server has it. */
+export class OpenProject {
+  #stored = signal(/** @type {Project | null} */ (null));
+  /** @type {Signal<Partial<Setup> | null>} */
+  #unsaved;
+  #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
+
+  current = computed(() => this.#stored.value && { ...this.#stored.value, ...this.#unsaved.value });
+  /** All that may be drawn on, its own among them. */
+  collections = signal(/** @type {Collection[]} */ ([]));
+  /** How many files are being read. */
+  arriving = signal(0);
+  /** Why it could not be fetched or saved. */
+  problem = signal("");
+
+  /** The one that its new chats would get. */
+  model = computed(() => {
+    const choice = choices.value.find(({ name }) => name === this.current.value?.settings.model);
+    return choice ? statusOf(choice) : model.value;
+  });
+  /** What the settings panel needs, as a conversation's settings have it. */
+  settings = {
+    current: computed(() => this.current.value?.settings ?? DEFAULT_SETTINGS),
+    sampling: computed(() => ({ ...this.model.value?.sampling, ...this.current.value?.settings.sampling })),
+    /** @type {(change: Partial<Settings>) => void} */
+    change: (change) => this.edit({ settings: { ...this.settings.current.value, ...change } }),
+    /** @type {(name: string, value: unknown) => void} */
+    changeSampling: (name, value) =>
+      this.settings.change(withSampling(this.settings.current.value, name, value, this.model.value?.sampling)),
+  };
+
+  /** @param {string} id */
+  constructor(id) {
+    this.id = id;
+    this.#unsaved = unsaved(`project.${id}`);
+  }
+
+  load() {
+    return this.#reporting(async () => {
+      await this.#saver.exclusively(async () => {
+        [this.#stored.value, this.collections.value] = await Promise.all([projects.get(this.id), collections.list()]);
+      });
+      if (this.#unsaved.peek()) this.#saver.schedule();
+    }).catch(() => {});
+  }
+
+  /** @param {Partial<Setup>} change */
+  edit(change) {
+    this.#unsaved.value = { ...this.#unsaved.value, ...change };
+    this.#saver.schedule();
+  }
+
+  flush() {
+    return this.#saver.flush();
+  }
+
+  /** @param {File[]} files */
+  async add(files) {
+    this.arriving.value += files.length;
+    for (const file of files) {
+      await attempt(async () => collections.add(this.id, await messages.readAttachment(null, file)));
+      this.arriving.value--;
+    }
+  }
+
+  /** @param {Attachment} attachment */
+  remove({ document }) {
+    return attempt(() => collections.remove(this.id, /** @type {string} */ (document)));
+  }
+
+  /** @param {string} id A collection to begin or cease to draw on. */
+  toggle(id) {
+    const project = /** @type {Project} */ (this.#stored.value);
+    const others = project.collections.filter((other) => other !== id);
+    const chosen = others.length < project.collections.length ? others : [...others, id];
+    this.#stored.value = { ...project, collections: chosen };
+    return attempt(() => this.#saver.exclusively(() => projects.change(this.id, { collections: chosen })));
+  }
+
+  #save() {
+    const sent = this.#unsaved.value;
+    return this.#reporting(async () => {
+      this.#stored.value = await projects.setUp(this.id, sent ?? {});
+      if (this.#unsaved.value === sent) this.#unsaved.value = null;
+    });
+  }
+
+  /** @param {() => Promise<void>} action */
+  async #reporting(action) {
+    try {
+      await action();
+      this.problem.value = "";
+    } catch (error) {
+      this.problem.value = explain(error);
+      throw error;
+    }
+  }
+}
