@@ -2,6 +2,7 @@
 
 import datetime
 import io
+from datetime import date
 
 import docx
 import pptx
@@ -78,11 +79,13 @@ def test_slides_keep_groups_tables_charts_and_notes():
     table = third.shapes.add_table(1, 2, 0, 0, 9, 9).table
     table.cell(0, 0).text, table.cell(0, 1).text = "Tea", "3"
     figures = CategoryChartData()
-    figures.categories = ["May", "June"]
+    figures.categories = [date(2024, 5, 1), date(2024, 6, 1)]
     figures.add_series("Sales", (4, 5.5))
-    third.shapes.add_chart(XL_CHART_TYPE.PIE, 0, 0, 9, 9, figures)
+    (plot,) = third.shapes.add_chart(XL_CHART_TYPE.AREA, 0, 0, 9, 9, figures).chart.element.xpath(".//c:areaChart")
+    plot.tag = plot.tag.replace("areaChart", "area3DChart")  # a kind that the library can neither write nor read
     assert read("a.pptx", saved(deck)) == (
-        "[Slide 1]\nPlan\nB\nGrouped\nNotes: Smile\n\n[Slide 3]\nTea | 3\nChart | May | June\nSales | 4 | 5.5"
+        "[Slide 1]\nPlan\nB\nGrouped\nNotes: Smile\n\n"
+        "[Slide 3]\nTea | 3\nChart | 2024-05-01 | 2024-06-01\nSales | 4 | 5.5"
     )
 
 

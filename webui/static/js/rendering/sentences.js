@@ -8,7 +8,7 @@ const SAID = new Set(["text", "code_inline"]);
 
 /** @type {(text: string, growing: boolean) => string[]} The last of a growing text may not be whole, so it is held back. */
 export function sentencesOf(text, growing) {
-  const tokens = parse(withoutMarkup(text), growing, NOTHING_PARSED).blocks.flat();
+  const tokens = parse(withoutMarkup(text), growing, NOTHING_PARSED, false).blocks.flat();
   const lines = tokens.map(({ children }) =>
     (children ?? [])
       .map(({ type, content }) => (SAID.has(type) ? content : type.endsWith("break") ? "\n" : ""))

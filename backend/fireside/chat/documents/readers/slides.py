@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import date, timedelta
 from typing import Any
 
 from pptx import Presentation
@@ -33,7 +34,32 @@ def _lines(shapes: Iterable[Any]) -> Iterator[str]:
         elif getattr(shape, "has_table", False):
             yield from (" | ".join(cell.text for cell in row.cells) for row in shape.table.rows)
         elif shape.has_chart:
-            with suppress(ValueError):  # the library knows no 3D, stock or surface chart
-                for plot in shape.chart.plots:
-                    yield " | ".join(["Chart", *plot.categories])
-                    yield from (" | ".join([each.name, *map(cell_text, each.values)]) for each in plot.series)
+            yield from _chart_lines(shape.chart.element)
+
+
+def _chart_lines(chart: Any) -> Iterator[str]:
+    """From its XML, since the library knows no 3D, stock or surface chart."""
+    shown = None
+    epoch = date(1904, 1, 1) if chart.xpath("c:date1904[@val='1']") else date(1899, 12, 30)
+    for series in chart.xpath(".//c:ser"):
+        labels, values = _points(series, "c:cat | c:xVal"), _points(series, "c:val | c:yVal")
+        if series.xpath("(c:cat | c:xVal)//c:formatCode[contains(., 'yy') or contains(., 'mmm')]"):
+            labels = {index: str(epoch + timedelta(float(days))) for index, days in labels.items()}
+        if labels != shown:
+            yield " | ".join(["Chart", *(shown := labels).values()])
+        figures = (_figure(values.get(index, "")) for index in labels or values)
+        yield " | ".join(["".join(series.xpath("c:tx//c:v/text()")), *figures])
+
+
+def _points(series: Any, path: str) -> dict[str, str]:
+    """By index, since an empty cell has no point. Of nested categories, the first are the innermost."""
+    points: dict[str, str] = {}
+    for point in series.xpath(f"({path})//c:pt"):
+        points.setdefault(point.get("idx"), point.findtext("{*}v") or "")
+    return points
+
+
+def _figure(saved: str) -> str:
+    with suppress(ValueError):  # such as #N/A
+        return cell_text(float(saved))
+    return saved
