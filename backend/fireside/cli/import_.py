@@ -13,6 +13,7 @@ from fireside.chat.errors import FormatError
 from fireside.chat.records import OWNER
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder, FolderInUseError
+from fireside.chat.transfer import folders
 from fireside.chat.transfer.files import check_size
 from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
@@ -25,10 +26,10 @@ from fireside.errors import FiresideError
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 @data_folder_option
 def command(files: tuple[Path, ...], folder: DataFolder) -> int:
-    """Import conversations, character cards and lorebooks.
+    """Import conversations, character cards, lorebooks and presets.
 
-    A ZIP of them will do too. What is there already is not imported twice. A file that cannot be read is reported, and
-    the others go on.
+    A ZIP or a folder of them will do too, such as a SillyTavern user's. What is there already is not imported twice. A
+    file that cannot be read is reported, and the others go on.
     """
     failures = 0
     with _importer(folder) as run_import:
@@ -61,10 +62,14 @@ def _upload(server: FolderInUseError, name: str, data: bytes) -> Report:
 
 def _read(path: Path) -> bytes:
     try:
+        if path.is_dir():
+            return folders.zipped(path)
         check_size(str(path), path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
-        raise FormatError(f"Cannot read {click.format_filename(path)}: {error.strerror}. Name a file.") from None
+        raise FormatError(
+            f"Cannot read {click.format_filename(path)}: {error.strerror}. Name a file or a folder."
+        ) from None
 
 
 def _print(path: Path, report: Report) -> None:

@@ -16,6 +16,7 @@ from fireside.chat.roleplay.rules import parse_rule
 ROLES = dict(enumerate(("system", "user", "assistant")))
 _POSITIONS: dict[Any, Any] = dict(enumerate(get_args(Position)))
 _POSITIONS |= {"before_char": "before_character", "after_char": "after_character"}
+TAG_IDS = "The tags of lore entries' character filters, whose names are only in SillyTavern's user folder"
 _TAG_ID = re.compile(r"[0-9]{8,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OUR_REGEX_SWITCH = "extensions.fireside_use_regex"
 
@@ -175,7 +176,7 @@ def _read_entry(source: Document, skip: Skip = ignore) -> Entry:
             if any(look_up(source, path) for path in paths.split()):
                 skip(f"Lore entries' setting of {what}")
         if entry.character_tags and all(map(_TAG_ID.fullmatch, entry.character_tags)):
-            skip("The tags of lore entries' character filters, whose names are only in SillyTavern's user folder")
+            skip(TAG_IDS)
         parse_rule(entry, skip)
         if not entry.content.strip():
             skip("Lore entries with no text")

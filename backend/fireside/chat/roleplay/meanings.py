@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Sequence
+from statistics import NormalDist
 
 import xxhash
 
@@ -10,7 +11,6 @@ from fireside.worker.embedder import Embedder
 from fireside.worker.protocol import EmbeddingRole
 
 MAX_RELATED = 3
-LEAST_SCORE = 2.5  # standard deviations above the mean of the entries and the background together
 TEXT_CHARACTERS = 1000
 MAX_VECTORS = 20_000
 
@@ -65,7 +65,8 @@ class Meanings:
         by_query = [ranking.similarities(query, packed) for query in queries]
         scores = {text: max((each[text] for each in by_query), default=0) for text in texts}
         nearest = sorted(scores, key=scores.__getitem__, reverse=True)[:MAX_RELATED]
-        return [text for text in nearest if scores[text] >= LEAST_SCORE]
+        by_chance = NormalDist().inv_cdf(1 - 1 / len(compared))  # about the best score among so many unrelated texts
+        return [text for text in nearest if scores[text] > by_chance]
 
     def _embed(self, texts: Sequence[str], role: EmbeddingRole) -> list[bytes]:
         keys = [xxhash.xxh3_128_intdigest(f"{role} {text}".encode()) for text in texts]

@@ -19,7 +19,7 @@ from fireside.chat.store.transaction import Transaction
 
 EXACT_DEPTH = 4  # a limit up to this is kept to the message, since the model then reads little again
 
-_SOURCES: dict[MessageRole, ScriptSource] = {"user": "player", "assistant": "character", "system": "narrator"}
+SOURCES: dict[MessageRole, ScriptSource] = {"user": "player", "assistant": "character", "system": "narrator"}
 
 
 class ShownText(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -60,9 +60,9 @@ def for_prompt(scripts: Sequence[Script], scene: LoadedScene, chat: Sequence[Tur
         return list(chat), []
     limits, subjects = depth_limits(acting), []
     for later, turn in zip(reversed(range(len(chat))), chat, strict=True):
-        text = turn.message.content if turn.message.role in _SOURCES else ""
+        text = turn.message.content if turn.message.role in SOURCES else ""
         depth = _stepped(later, chat[-1].depth, limits)
-        source = _SOURCES.get(turn.message.role, "narrator")
+        source = SOURCES.get(turn.message.role, "narrator")
         subjects.append(
             _subject(scene, ShownText(text, source, turn.id or "", turn.speaker, depth, turn.created or None))
         )

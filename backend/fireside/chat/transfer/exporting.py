@@ -7,6 +7,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
@@ -20,7 +21,7 @@ from fireside.chat.roleplay import card_assets, library
 from fireside.chat.store import catalogue, conversations, preferences, scripts
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.transfer import archive, pictures, projects
+from fireside.chat.transfer import archive, pictures, projects, sillytavern_chat
 from fireside.chat.transfer.archive import Archived, ArchivedMessage
 from fireside.chat.transfer.files import MAX_BYTES
 from fireside.errors import OptionError
@@ -52,7 +53,7 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
         held = [] if conversation else projects.load_all(db, person)
         own = {"presets": presets, "projects": held, "scripts": [] if conversation else scripts.of_person(db, person)}
         return _own_file(stem, encoded, **own, **_library(db, person, conversation))
-    write = _markdown if format == "markdown" else _sillytavern
+    write = _markdown if format == "markdown" else partial(_sillytavern, db, person)
     files = [write(each) for each in taken if conversation or each.kind == "chat" or format == "markdown"]
     if not files:
         raise NotFoundError("There are no conversations to export.")
@@ -141,23 +142,25 @@ def _markdown_pictures(conversation: Archived, message: ArchivedMessage) -> Iter
             yield f"![{_file_stem(attachment.name)}](data:{media_type(data)};base64,{base64.b64encode(data).decode()})"
 
 
-def _sillytavern(conversation: Archived) -> File:
+def _sillytavern(db: Transaction, person: str, conversation: Archived) -> File:
+    """Swipes share one name there, so another speaker's are left out."""
+    conversation = sillytavern_chat.as_stored_there(db, person, conversation)
     path = conversation.path()
     names = {message.role: _speaker(message) for message in reversed(path)}
     alternatives = defaultdict(list)
     for message in conversation.messages:
         if not message.deleted:
-            alternatives[message.parent, message.role].append(message)
+            alternatives[message.parent, message.role, message.name].append(message)
     lines: list[dict[str, object]] = [
         {
             "user_name": names.get("user", "User"),
             "character_name": names.get("assistant", "Assistant"),
             "create_date": _iso_date(conversation.created),
-            "chat_metadata": _note_metadata(conversation.scene or Scene()),
+            "chat_metadata": sillytavern_chat.metadata(db, conversation),
         }
     ]
     for message in path:
-        swipes = alternatives[message.parent, message.role]
+        swipes = alternatives[message.parent, message.role, message.name]
         is_system = message.hidden or message.role == "tool"
         line = {"name": _speaker(message), "is_user": message.role == "user", "is_system": is_system}
         line |= {"mes": _text(message), **_swipe_info(message)}
@@ -167,13 +170,6 @@ def _sillytavern(conversation: Archived) -> File:
         lines.append(line)
     data = msgspec.json.Encoder().encode_lines(lines)
     return File(f"{_file_stem(conversation.title)}.jsonl", "application/jsonl", data)
-
-
-def _note_metadata(scene: Scene) -> dict[str, object]:
-    note, role = scene.note, ("system", "user", "assistant").index(scene.note.role)
-    return (
-        {"note_prompt": note.text, "note_position": 1, "note_depth": note.depth, "note_role": role} if note.text else {}
-    )
 
 
 def _swipe_info(message: ArchivedMessage) -> dict[str, object]:

@@ -20,6 +20,8 @@ from fireside.chat.roleplay.library import MAX_DOCUMENT_BYTES
 from fireside.chat.transfer.decoding import decode_text, parse_json
 from fireside.chat.transfer.importers import all_importers, cards, format_names
 from fireside.chat.transfer.importers.base import Importer, ParsedFile
+from fireside.chat.transfer.user_folder import paths as user_folder
+from fireside.chat.transfer.user_folder.reading import UserFolder
 from fireside.invalid_value import explain
 
 MAX_BYTES = 512 * 2**20
@@ -71,10 +73,9 @@ def _read_zip(name: str, data: bytes, parsed: ParsedFile, *, is_inner: bool = Fa
             return True
         if is_inner:
             return False
-        entries = [entry for entry in cards.files_in(bundle) if not _is_litter(entry.filename)]
-        is_history = any(PurePosixPath(entry.filename).name.startswith("conversations") for entry in entries)
-        cards_too = () if is_history else (".png", ".charx")  # a history's pictures are many, and none is a card
-        wanted = [entry for entry in entries if entry.filename.lower().endswith(cards_too) or _is_json(bundle, entry)]
+        entries = [entry for entry in cards.files_in(bundle) if not is_litter(entry.filename)]
+        root = user_folder.find_root(name, [entry.filename for entry in entries])
+        wanted = _wanted(bundle, entries, root)
         check_size(name, size := sum(entry.file_size for entry in wanted))  # zipfile yields no more than is declared
         if size > SPARE_BYTES + MAX_EXPANSION * len(data):
             raise TooLargeError(f"{name} unpacks to over {MAX_EXPANSION} times its size. Unpack it, and import that.")
@@ -82,12 +83,23 @@ def _read_zip(name: str, data: bytes, parsed: ParsedFile, *, is_inner: bool = Fa
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, RuntimeError) as error:
         raise FormatError(f"{name} cannot be unpacked ({error}). Unpack it yourself, or export it again.") from None
     parsed.skip("Other files in the ZIP", len(entries) - len(wanted))
+    if root is not None:
+        UserFolder({path.removeprefix(root): document for path, document in documents}, parsed, _read_part).read()
+        return True
     for path, document in documents:
         if not _read_part(path, document, parsed):
             parsed.skip(
                 f"The file {path}, which is in no known format" if _SUFFIX.search(path) else "Other files in the ZIP"
             )
     return True
+
+
+def _wanted(bundle: zipfile.ZipFile, entries: list[zipfile.ZipInfo], root: str | None) -> list[zipfile.ZipInfo]:
+    if root is not None:
+        return [entry for entry in entries if user_folder.is_wanted(root, entry.filename)]
+    is_history = any(PurePosixPath(entry.filename).name.startswith("conversations") for entry in entries)
+    cards_too = () if is_history else (".png", ".charx")  # a history's pictures are many, and none is a card
+    return [entry for entry in entries if entry.filename.lower().endswith(cards_too) or _is_json(bundle, entry)]
 
 
 def _is_json(bundle: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bool:
@@ -109,8 +121,10 @@ def _read_part(name: str, data: bytes, parsed: ParsedFile) -> bool:
         return False  # it only began as JSON does
 
 
-def _is_litter(path: str) -> bool:
-    return path.startswith("__MACOSX/") or PurePosixPath(path).name.startswith(".")
+def is_litter(path: str) -> bool:
+    """With it goes the file in which SillyTavern keeps API keys."""
+    name = PurePosixPath(path).name
+    return path.startswith("__MACOSX/") or name.startswith(".") or name.lower() == "secrets.json"
 
 
 def _read_document(name: str, data: bytes, parsed: ParsedFile) -> bool:

@@ -24,6 +24,9 @@ class Links(NamedTuple):
 
     player: str | None = None
     lorebook: str | None = None
+    # Addresses in SillyTavern, which only its user folder can resolve.
+    portrait: str | None = None
+    background: str | None = None
 
 
 def with_own_ids(db: Transaction, person: str, archived: Archived) -> Archived:
@@ -45,7 +48,8 @@ def with_own_ids(db: Transaction, person: str, archived: Archived) -> Archived:
 
 def link_by_name(db: Transaction, person: str, id: str, archived: Archived, links: Links) -> Item | None:
     """Notes the cards and the lorebook that conversation `id` wants. Returns the persona, if one had to be made."""
-    for name in dict.fromkeys(each.name for each in archived.messages if each.role == "assistant" and not each.hidden):
+    unknown = (each for each in archived.messages if each.role == "assistant" and not (each.hidden or each.speaker))
+    for name in dict.fromkeys(each.name for each in unknown):
         pending_links.add(db, id, "character", name)
     pending_links.add(db, id, "lorebook", one_line(links.lorebook or ""))
     player = one_line(links.player or "")

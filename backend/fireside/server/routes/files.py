@@ -7,6 +7,7 @@ from msgspec import Meta
 from fireside.chat.commands import Command
 from fireside.chat.documents.reading import document_text
 from fireside.chat.records import MAX_NAME, Attachment, Draft, Id
+from fireside.chat.transfer import folders
 from fireside.chat.transfer.exporting import File, Format, export
 from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
@@ -24,6 +25,10 @@ class Named(Command, frozen=True):
 
 class Attached(Named, frozen=True):
     conversation: Id | None = None  # a temporary chat, which then holds the file
+
+
+class Folder(Named, frozen=True):
+    paths: list[str] = []
 
 
 class ExportQuery(Command, frozen=True):
@@ -48,6 +53,12 @@ def upload(query: Named, body: bytes) -> Report:
     if report.projects:
         services().notifier.people_changed(person())
     return report
+
+
+@routes.on("POST /import/selection", Who.UNMANAGED)
+def select_files(body: Folder) -> list[str]:
+    """Asked before a folder is sent, so that the rest never leaves the person's computer."""
+    return folders.select(body.name, body.paths)
 
 
 @routes.on("GET /import/formats", Who.UNMANAGED)

@@ -1,11 +1,12 @@
 const SAVED_WITHIN_MS = 60_000;
 
 /**
- * @param {{ camera?: boolean }} [options] With `camera`, a phone takes a photo.
+ * @param {{ camera?: boolean, folder?: boolean }} [options] With `camera`, a phone takes a photo.
  * @returns {Promise<File[]>}
  */
-export function pickFiles({ camera = false } = {}) {
+export function pickFiles({ camera = false, folder = false } = {}) {
   const input = Object.assign(document.createElement("input"), { type: "file", multiple: !camera });
+  input.webkitdirectory = folder;
   if (camera) {
     input.accept = "image/*";
     input.setAttribute("capture", "environment");

@@ -42,6 +42,7 @@ class _Line(_Swipe):
     name: str | None = None
     is_user: bool | None = None
     is_system: bool | None = None
+    force_avatar: Any = None
     swipes: list[str | None] | None = None
     swipe_id: int | None = None
     swipe_info: list[_Swipe | None] | None = None
@@ -52,6 +53,8 @@ class _Metadata(msgspec.Struct):
     system_prompt: str | None = None
     mes_example: str | None = None
     world_info: str | None = None
+    persona: Any = None
+    custom_background: Any = None
     note_interval: int | None = None
     note_position: int | None = None
     variables: dict[str, Any] | None = None
@@ -109,7 +112,8 @@ class SillyTavern(Importer):
         self.parsed.conversations[-1] = msgspec.structs.replace(
             added, scene=msgspec.structs.replace(scene, imported_until=last)
         )
-        self.parsed.links[added.id] = Links(user, metadata.world_info)
+        portrait = metadata.persona or next((line.force_avatar for line in reversed(chat.lines) if line.is_user), None)
+        self.parsed.links[added.id] = Links(user, metadata.world_info, str(portrait), str(metadata.custom_background))
 
     def _note(self, chat: _Chat, metadata: _Metadata) -> Note:
         note = read_fields(chat.chat_metadata or {}, Note, _NOTE, self.skip)
@@ -138,6 +142,15 @@ class SillyTavern(Importer):
         return Node(id, parent, role, text, line.name, created, extra.model, extra.reasoning, bool(line.is_system))
 
 
+def spelled_variables(variables: dict[str, Any]) -> dict[str, str]:
+    """As JavaScript would write them, so that `true` stays true."""
+    return {
+        name: value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        for name, value in variables.items()
+        if value is not None
+    }
+
+
 def _real_name(name: str | None) -> str | None:
     return None if name == "unused" else name
 
@@ -149,5 +162,5 @@ def _greeting(node: Node, user: str | None, variables: dict[str, Any] | None) ->
     return replace(
         node,
         content=content,
-        variables=macros.variables.changed | {name: str(value) for name, value in (variables or {}).items()},
+        variables=macros.variables.changed | spelled_variables(variables or {}),
     )

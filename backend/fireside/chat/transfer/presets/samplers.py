@@ -30,6 +30,7 @@ _NAMES = {
     "mirostat_tau": "mirostat_tau",
     "mirostat_eta": "mirostat_eta mirostat_lr",
     "seed": "seed",
+    "stop": "stop",
     "max_tokens": "genamt openai_max_tokens",
 }
 # Samplers that Fireside lacks, each with the values that turn it off besides 0 and nothing.

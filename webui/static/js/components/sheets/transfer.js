@@ -3,7 +3,7 @@ import { Download, Upload } from "lucide";
 import { useEffect } from "preact/hooks";
 import { count, plural } from "../../rendering/format.js";
 import { pickFiles } from "../../services/files.js";
-import { forgetImports, importFiles, importFormats, imports } from "../../stores/imports.js";
+import { forgetImports, importFiles, importFolder, importFormats, imports } from "../../stores/imports.js";
 import { EXPORT_FORMATS, exportAs } from "../../stores/listings.js";
 import { closeSheet } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
@@ -26,6 +26,10 @@ export function Transfer() {
       <strong>Choose files to import, or drop them here, zipped or not</strong>
       <span class="hint">${formats?.join(" · ")}</span>
     </button>
+    <p class="hint">
+      Coming from SillyTavern? Its backup ZIP brings everything, and so does your folder in its <code>data</code>.${" "}
+      <button class="link" onClick=${async () => importFolder(await pickFiles({ folder: true }))}>Import a folder</button>
+    </p>
     <ul class="rows" aria-label="Imports" aria-live="polite">${imports.value.map(Outcome)}</ul>
     <h3>Export every conversation</h3>
     <ul class="rows">

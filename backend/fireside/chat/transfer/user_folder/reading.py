@@ -1,0 +1,273 @@
+"""Reads the folder's files, and ties them together by the names under which SillyTavern keeps them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import Literal
+from urllib.parse import unquote
+
+import msgspec
+from msgspec.structs import replace
+
+from fireside.chat.errors import FormatError
+from fireside.chat.ids import stable_id
+from fireside.chat.library_items import Character, Lorebook, Record
+from fireside.chat.records import MAX_CAST, MAX_LOREBOOKS, CastMember, Scene
+from fireside.chat.roleplay import card_assets, library
+from fireside.chat.roleplay.cards import data_of, write_card
+from fireside.chat.roleplay.fields import Document, look_up, one_line
+from fireside.chat.roleplay.library import ValidRecord
+from fireside.chat.roleplay.lorebooks import TAG_IDS, write_book
+from fireside.chat.roleplay.scripts import read_scripts
+from fireside.chat.roleplay.variables import GLOBAL
+from fireside.chat.transfer.decoding import decode_text, parse_json
+from fireside.chat.transfer.importers.base import ParsedFile, convert
+from fireside.chat.transfer.importers.sillytavern import SillyTavern, spelled_variables
+from fireside.chat.transfer.importers.sillytavern_presets import Presets
+from fireside.chat.transfer.linking import Links
+from fireside.chat.transfer.user_folder.paths import PRESET_FOLDERS, SETTINGS
+from fireside.chat.transfer.user_folder.settings import PersonaDetails, UserSettings, presets_in_use, read_settings
+from fireside.errors import FiresideError
+from fireside.invalid_value import explain
+
+FORMAT_NAME = "SillyTavern user folder"
+PRESET_IN_USE = "As in SillyTavern"
+
+ReadPart = Callable[[str, bytes, ParsedFile], bool]  # False for a file in no known format
+
+_ORDERS: dict[int, Literal["fixed", "manual"]] = {1: "fixed", 2: "manual"}  # the others leave it to the model
+
+
+class _Group(msgspec.Struct):
+    id: str | int
+    name: str = ""
+    members: list[str] = []  # cards' files, or in the first releases their names
+    disabled_members: list[str] = []
+    activation_strategy: int = 0
+    allow_self_responses: bool = False
+    chat_id: str | int | None = None
+    chats: list[str | int] = []
+    # Where older releases kept what is now in a chat's first line.
+    chat_metadata: Document | None = None
+    past_metadata: dict[str, Document | None] = {}
+
+
+class UserFolder:
+    """A file that cannot be read is reported, and costs no other."""
+
+    def __init__(self, files: Mapping[str, bytes], parsed: ParsedFile, read_part: ReadPart) -> None:
+        """`files` are by their paths within the folder."""
+        self._parsed, self._read_part = parsed, read_part
+        self._folders: dict[str, dict[str, bytes]] = defaultdict(dict)
+        for path, data in sorted(files.items()):
+            folder, _, name = path.rpartition("/")
+            self._folders[folder][name] = data
+        self._settings = UserSettings()
+        # Each by its file's name, and the first two without the suffix.
+        self._cards: dict[str, ValidRecord] = {}
+        self._worlds: dict[str, ValidRecord] = {}
+        self._personas: dict[str, ValidRecord] = {}
+        self._backgrounds: dict[str, ValidRecord] = {}
+
+    def read(self) -> None:
+        with self._reporting(SETTINGS):
+            self._read_settings()
+        for folder in PRESET_FOLDERS:
+            for name, data in self._folders[folder].items():
+                self._read(f"{folder}/{name}", data)
+        cards = dict(self._items("characters", "character"))
+        self._worlds = {stem: self._with_filters_named(each, cards) for stem, each in self._items("worlds", "lorebook")}
+        self._cards = {stem: self._completed(stem, card) for stem, card in cards.items()}
+        self._read_personas()
+        for name, data in self._folders["backgrounds"].items():
+            with self._reporting(f"backgrounds/{name}"):
+                self._backgrounds[name] = library.background(name, data)
+        for items in (self._worlds, self._cards, self._personas, self._backgrounds):
+            self._parsed.library += [each._replace(keeps_id=True) for each in items.values()]
+        self._read_chats()
+        self._parsed.formats[:] = [FORMAT_NAME]
+
+    @contextmanager
+    def _reporting(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except FiresideError as error:
+            self._parsed.skip(f"The file {path}: {error}")
+        except msgspec.ValidationError as error:
+            self._parsed.skip(f"The file {path}: {explain(error)}")
+
+    def _read(self, path: str, data: bytes) -> ParsedFile:
+        """Its presets and the like are taken at once. Its items and chats are left to the caller."""
+        whole = self._parsed
+        part = ParsedFile(skipped=whole.skipped, presets=whole.presets, quick_replies=whole.quick_replies)
+        with self._reporting(path):
+            if not self._read_part(path, data, part):
+                whole.skip(f"The file {path}, which is in no known format")
+        return part
+
+    def _items(self, folder: str, kind: str) -> Iterator[tuple[str, ValidRecord]]:
+        for name, data in self._folders[folder].items():
+            found = self._read(f"{folder}/{name}", data).library
+            yield from ((PurePosixPath(name).stem, each) for each in found[:1] if each.record.kind == kind)
+
+    def _read_settings(self) -> None:
+        document = _object(SETTINGS, self._folders[""][SETTINGS])
+        self._settings = read_settings(document, self._parsed.skip)
+        self._parsed.scripts += read_scripts(self._settings.scripts, self._parsed.skip)
+        self._parsed.skip("Global worlds in new scenes: attach them there", bool(self._settings.global_worlds))
+        Presets(self._parsed, PRESET_IN_USE).add_combined(PRESET_IN_USE, presets_in_use(document))
+
+    def _with_filters_named(self, world: ValidRecord, cards: Mapping[str, ValidRecord]) -> ValidRecord:
+        """Its filters hold cards' files and tags' ids. These stay, so that SillyTavern can still read it."""
+        book = library.read("lorebook", "", world.record.document)
+        assert isinstance(book, Lorebook)
+        entries = []
+        for entry in book.entries:
+            names = [cards[stem].record.name for stem in entry.characters if stem in cards]
+            tags = self._settings.tag_names(list(entry.character_tags))
+            entries.append(
+                replace(
+                    entry, characters=_union(entry.characters, names), character_tags=_union(entry.character_tags, tags)
+                )
+            )
+        self._parsed.skipped.pop(TAG_IDS, None)
+        document = write_book(world.record.document, replace(book, entries=tuple(entries)))
+        return world._replace(record=replace(world.record, document=document))
+
+    def _completed(self, stem: str, valid: ValidRecord) -> ValidRecord:
+        """With its tags, its worlds and its expression pictures, which SillyTavern keeps outside it."""
+        record, card = valid.record, valid.content
+        assert isinstance(card, Character)
+        card = replace(
+            card, tags=_union(card.tags, self._settings.tag_names(self._settings.tag_map.get(f"{stem}.png", [])))
+        )
+        worlds = [] if card.lore else [str(look_up(data_of(record.document), "extensions.world"))]
+        worlds += [name for each in self._settings.extra_books if each.name == stem for name in each.extra_books]
+        record = replace(record, document=write_card(record.document, card), lorebooks=self._world_ids(worlds))
+        folder = next((name for name in (f"characters/{card.name}", f"characters/{stem}") if name in self._folders), "")
+        sprites = [card_assets.named("emotion", *file) for file in self._folders[folder].items()] if folder else []
+        with self._reporting(folder):
+            record = replace(record, assets=card_assets.check((*record.assets, *sprites), folder, self._parsed.skip))
+        return valid._replace(record=record, content=card)
+
+    def _read_personas(self) -> None:
+        for file, name in self._settings.personas.items():
+            details = self._settings.details.get(file, PersonaDetails())
+            self._parsed.skip(
+                "The place of a persona's description, which stays in the system prompt", details.has_own_place
+            )
+            document = {"name": one_line(name), "description": details.description or ""}
+            record = Record(id=stable_id(file, document), kind="persona", name=one_line(name), document=document)
+            with self._reporting(f"User Avatars/{file}"):
+                self._personas[file] = library.validate(record, file)  # so that a bad picture costs only itself
+                self._personas[file] = library.validate(
+                    replace(record, picture=self._folders["User Avatars"].get(file)), file
+                )
+
+    def _read_chats(self) -> None:
+        for folder in [name for name in self._folders if name.startswith("chats/")]:
+            cards = [self._cards[stem]] if (stem := folder.removeprefix("chats/")) in self._cards else []
+            for name, data in self._folders[folder].items():
+                self._add_chats(self._read(f"{folder}/{name}", data), cards, None)
+        unclaimed = dict(self._folders["group chats"])
+        for name, data in self._folders["groups"].items():
+            with self._reporting(f"groups/{name}"):
+                given = {key: value for key, value in _object(name, data).items() if value is not None}
+                self._read_group(convert(given, _Group), unclaimed)
+        for name, data in unclaimed.items():
+            self._add_chats(self._read(f"group chats/{name}", data), [], None)
+
+    def _read_group(self, group: _Group, unclaimed: dict[str, bytes]) -> None:
+        cards = self._members(group.members)
+        self._parsed.skip("Members of groups whose cards are missing", len(set(group.members)) - len(cards))
+        self._parsed.skip(f"Members of a group after the first {MAX_CAST}", max(len(cards) - MAX_CAST, 0))
+        self._parsed.skip("A group's setting that a character may answer itself", group.allow_self_responses)
+        chats = [id for id in dict.fromkeys(map(str, [*group.chats, group.chat_id])) if f"{id}.jsonl" in unclaimed]
+        for id in chats:
+            data = unclaimed.pop(f"{id}.jsonl")
+            metadata = group.chat_metadata if id == str(group.chat_id) else group.past_metadata.get(id)
+            if metadata and b'"chat_metadata"' not in data.partition(b"\n")[0]:
+                data = msgspec.json.encode({"chat_metadata": metadata}) + b"\n" + data
+            self._add_chats(self._read(f"group chats/{id}.jsonl", data), cards[:MAX_CAST], group)
+        if not chats:  # a scene is all that Fireside has for a group
+            empty = ParsedFile()
+            SillyTavern(empty, "").read([{"chat_metadata": {}}])
+            self._add_chats(empty, cards[:MAX_CAST], group)
+
+    def _members(self, files: Sequence[str]) -> list[ValidRecord]:
+        known = {card.record.name: card for card in self._cards.values()} | self._cards
+        found = (known.get(file.removesuffix(".png")) for file in files)
+        return list({card.record.id: card for card in found if card}.values())
+
+    def _add_chats(self, part: ParsedFile, cards: Sequence[ValidRecord], group: _Group | None) -> None:
+        for chat in part.conversations:
+            links = part.links.get(chat.id, Links())
+            file = self._persona_file(links)
+            persona = self._personas[file].record if file else None
+            speakers = {("assistant", card.record.name): card.record.id for card in reversed(cards)}
+            speakers |= {("user", persona.name): persona.id} if persona else {}
+            alone = cards[0].record.id if cards and not group else None  # whose name may have changed since
+            messages = tuple(
+                replace(
+                    each,
+                    speaker=speakers.get(
+                        (each.role, each.name or ""), alone if each.role == "assistant" and not each.hidden else None
+                    ),
+                )
+                for each in chat.messages
+            )
+            own_world = self._settings.details.get(file or "", PersonaDetails()).lorebook
+            scene = self._scene(chat.scene or Scene(), cards, group, links, own_world)
+            title = one_line(" - ".join(filter(None, [group.name, chat.title]))) if group else chat.title
+            id = chat.id if messages else stable_id(scene.characters, title)  # it has no words to be known by
+            self._parsed.conversations.append(
+                replace(chat, id=id, title=title, scene=scene, messages=messages, persona=persona and persona.id)
+            )
+            lacks_world = links.lorebook not in self._worlds
+            self._parsed.links[id] = Links(None if persona else links.player, links.lorebook if lacks_world else None)
+
+    def _scene(
+        self, scene: Scene, cards: Sequence[ValidRecord], group: _Group | None, links: Links, persona_world: str | None
+    ) -> Scene:
+        muted = [card.record.id for card in self._members(group.disabled_members)] if group else []
+        background = self._backgrounds.get(_file_in(links.background))
+        variables = spelled_variables(self._settings.variables)
+        return replace(
+            scene,
+            cast=tuple(CastMember(card.record.id, muted=card.record.id in muted) for card in cards),
+            order=_ORDERS.get(group.activation_strategy, "model") if group else "model",
+            lorebooks=self._world_ids([links.lorebook, persona_world, *self._settings.global_worlds]),
+            scan_depth=self._settings.scan_depth,
+            background=background and background.record.id,
+            variables={GLOBAL + name: value for name, value in variables.items()},
+        )
+
+    def _persona_file(self, links: Links) -> str | None:
+        """Several personas often share a name, so the picture is asked first."""
+        named = (
+            file for file, persona in self._personas.items() if persona.record.name == one_line(links.player or "")
+        )
+        return next((file for file in (_file_in(links.portrait), *named) if file in self._personas), None)
+
+    def _world_ids(self, names: Iterable[str | None]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._worlds[name].record.id for name in names if name in self._worlds))[
+            :MAX_LOREBOOKS
+        ]
+
+
+def _object(name: str, data: bytes) -> Document:
+    try:
+        return convert(parse_json(decode_text(data, name)), Document)
+    except ValueError as error:
+        raise FormatError(f"{name} is not a JSON object ({error}).") from None
+
+
+def _file_in(address: str | None) -> str:
+    """Of `url("backgrounds/a%20b.jpg")`, `/thumbnail?type=persona&file=a.png` or `User Avatars/a.png`."""
+    return unquote((address or "").rstrip("\"')").rpartition("file=")[2].rpartition("/")[2].partition("&t=")[0])
+
+
+def _union(own: Sequence[str], others: Iterable[str]) -> tuple[str, ...]:
+    known = set(map(str.casefold, own))
+    return (*own, *dict.fromkeys(each for each in others if each.casefold() not in known))

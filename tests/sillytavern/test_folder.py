@@ -1,0 +1,148 @@
+import json
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from fireside.chat.errors import FormatError
+from fireside.chat.records import OWNER, Note
+from fireside.chat.roleplay.cast import LoadedScene
+from fireside.chat.store import assets, conversations, messages, preferences, scripts
+from fireside.chat.store.database import Database
+from fireside.chat.transfer import folders
+from fireside.chat.transfer.exporting import export
+from fireside.chat.transfer.files import read_file
+from fireside.chat.transfer.importing import import_file
+from tests.roleplay.test_files import bring, zipped
+from tests.sillytavern.folder import FILES, SECRET, SETTINGS, write
+from tests.support.server import run
+
+
+@pytest.fixture(scope="module")
+def imported(tmp_path_factory):
+    with closing(Database(tmp_path_factory.mktemp("data"))) as database:
+        yield database, bring(database, zipped(FILES), "backup.zip")
+
+
+def scene_of(imported, title):
+    database, report = imported
+    (id,) = (each.id for each in report.imported if each.title == title)
+    with database.read() as db:
+        return LoadedScene.load(db, conversations.state(db, id)), messages.everything(db, id), id
+
+
+def test_a_backup_comes_whole_and_once_and_a_bad_file_costs_only_itself(imported):
+    database, report = imported
+    assert report.formats == ["SillyTavern user folder"]
+    assert sorted(each.title for each in report.imported) == ["Deck - g1", "Lost", "Unplayed", "Voyage"]
+    assert [each.name for each in report.library] == [
+        "Coast",
+        "Everywhere",
+        "Ann",
+        "Ann",
+        "Bo",
+        "Sam",
+        "Sam",
+        "old inn",
+    ]
+    assert (report.presets, len(report.scripts)) == (["As in SillyTavern", "Tidy", "Hashes"], 1)
+    assert sum("characters/Broken.png" in line for line in report.skipped) == 1
+    assert "The character Cy, which joins the scene once you import it" in report.skipped
+    again = bring(database, zipped(FILES))
+    assert (again.imported, again.library, again.presets, again.scripts) == ([], [], [], [])
+
+
+def test_no_secret_is_stored_or_even_packed(imported, tmp_path):
+    with imported[0].read() as db:
+        assert SECRET not in "".join(db.iterdump())
+    assert not read_file(
+        "some.zip", zipped({name: FILES[name] for name in ("secrets.json", "worlds/Coast.json")})
+    ).presets
+    assert b"secrets.json" not in folders.zipped(write(tmp_path))
+
+
+def test_a_chat_finds_its_own_card_and_persona_among_namesakes(imported):
+    scene, said, _ = scene_of(imported, "Voyage")
+    (ann,) = scene.cast
+    assert (ann.card.tags, scene.host.description) == (("Sea", "Crew"), "A spy.")
+    assert [each.speaker for each in said] == [ann.id, scene.host.id]
+    assert [book.parsed.book.name for book in scene.books] == ["Everywhere", "Coast"]
+    assert scene.books[1].parsed.rules[0].is_for([ann.card])
+    assert (scene.settings.scan_depth, scene.settings.variables) == (5, {"$seen": "true"})
+    assert scene.settings.background == imported[1].library[-1].id
+
+
+def test_a_group_keeps_its_order_its_muting_and_members_who_never_spoke(imported):
+    scene, said, _ = scene_of(imported, "Deck - g1")
+    assert [(char.name, char.muted) for char in scene.cast] == [("Bo", True), ("Ann", False)]
+    assert (scene.settings.order, scene.settings.scenario, said[0].speaker) == ("fixed", "On deck.", scene.cast[1].id)
+    assert len(scene.cast[0].card.lorebooks) == 1
+    with imported[0].read() as db:
+        assert [(each.type, each.name) for each in assets.listed(db, scene.cast[0].id)] == [("emotion", "joy")]
+    assert len(scene_of(imported, "Unplayed")[0].cast) == 2
+
+
+def test_the_settings_in_use_become_one_preset(imported):
+    with imported[0].read() as db:
+        (settings,) = (each.settings for each in preferences.presets(db, OWNER) if each.kind == "whole")
+    assert (settings.instruct, settings.layout.name, settings.system_prompt) == (None, "Terse", "Sing as {{char}}.")
+    assert (settings.sampling["max_tokens"], settings.sampling["stop"]) == (77, ["THE END"])
+    remote = {"temp_openai": 0.4, "top_k_openai": 9, "prompts": [], "prompt_order": [{"character_id": 1, "order": []}]}
+    files = FILES | {"settings.json": SETTINGS | {"main_api": "openai", "oai_settings": remote}}
+    assert read_file("a.zip", zipped(files)).presets[0].settings.sampling == {
+        "temperature": 0.4,
+        "top_k": 9,
+        "stop": ["THE END"],
+    }
+
+
+@pytest.mark.parametrize("settings", [b"{", b"[]", {"tags": 3, "power_user": {"personas": []}}])
+def test_damaged_settings_cost_no_chat(settings):
+    parsed = read_file("a.zip", zipped(FILES | {"settings.json": settings}))
+    assert len(parsed.conversations) == 4
+    assert any("settings.json" in line or "setting tags" in line for line in parsed.skipped)
+
+
+def test_the_users_folder_is_found_inside_sillytaverns_but_not_among_several():
+    whole = [f"data/default-user/{path}" for path in FILES] + ["default/content/settings.json", "package.json"]
+    assert all(path.startswith("data/default-user/") for path in folders.select("ST", whole))
+    with pytest.raises(FormatError, match="data/ben/, data/default-user/"):
+        folders.select("ST", whole + [f"data/ben/{path}" for path in FILES])
+
+
+def test_the_command_takes_a_folder(tmp_path):
+    done = run("import", write(tmp_path / "default-user"), "--sessions-dir", tmp_path / "data")
+    assert (done.returncode, "(SillyTavern user folder): 16 imported" in done.stdout) == (0, True), done
+
+
+def test_a_scene_goes_back_as_sillytavern_would_have_stored_it(database):
+    report = import_file(database, OWNER, "backup.zip", zipped(FILES))
+    scene, (first, last), id = scene_of((database, report), "Deck - g1")
+    with database.write() as db:
+        conversations.change(db, id, scene=replace(scene.settings, note=Note("Storm.", 2)))
+        reply = replace(first, parent=last.id, depth=2, created=1.8e9)
+        versions = [("a", "Bo", "Me!"), ("b", "Ann", "Hm."), ("c", "Ann", "Go.")]
+        messages.insert(
+            db,
+            id,
+            [replace(reply, id=id, name=name, content=text, variables={"hp": id}) for id, name, text in versions],
+        )
+        conversations.change(db, id, leaf="c")
+        header, *lines = map(json.loads, export(db, OWNER, "sillytavern", id).data.splitlines())
+        assert len(scripts.of_person(db, OWNER)) == 1
+    assert header["chat_metadata"] == {
+        "scenario": "On deck.",
+        "world_info": "Everywhere",
+        "variables": {"hp": "c"},
+        "note_prompt": "Storm.",
+        "note_interval": 1,
+        "note_position": 1,
+        "note_depth": 2,
+        "note_role": 0,
+    }
+    assert [(each["name"], each["is_user"], each["mes"]) for each in lines] == [
+        ("Ann", False, "All hands."),
+        ("Sam", True, "Aye."),
+        ("Ann", False, "> Go."),
+    ]
+    assert (lines[2]["swipes"], lines[2]["swipe_id"], len(lines[2]["swipe_info"])) == (["> Hm.", "> Go."], 1, 2)
