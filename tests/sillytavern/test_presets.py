@@ -7,7 +7,7 @@ from fireside.chat.errors import FormatError
 from fireside.chat.records import OWNER
 from fireside.chat.store import preferences, quick_replies
 from fireside.chat.transfer.exporting import export
-from fireside.chat.transfer.presets.samplers import WHOLE_CONTEXT
+from fireside.chat.transfer.importers.presets.samplers import WHOLE_CONTEXT
 from fireside.text.instruct import instruct_format
 from fireside.text.messages import Message
 from fireside.text.tokenizer import load_tokenizer
