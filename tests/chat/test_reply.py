@@ -4,12 +4,14 @@ import pytest
 
 from fireside.chat.generation.context import ChatContext
 from fireside.chat.generation.reply import Reply, ReplyTask
+from fireside.chat.memory.recall import Recaller
 from fireside.chat.models.choosing import Models
 from fireside.chat.records import OWNER, Message, Settings
 from fireside.chat.roleplay.speaking import SceneSpeakers
 from fireside.chat.store import conversations, messages, tree
 from fireside.options import ModelOptions
 from fireside.worker.choice import Choice
+from fireside.worker.embedder import Embedder
 from fireside.worker.supervisor import Hooks, Supervisor
 from tests.support.client import WORDS
 from tests.support.server import wait_for
@@ -41,6 +43,7 @@ def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(datab
             SceneSpeakers(),
             toolbox=None,
             retriever=None,
+            recaller=Recaller(database, Embedder(None)),
         )
         Overtaken(context, ReplyTask("c", OWNER, row), lambda _: None, None).run([])
     with database.read() as db:

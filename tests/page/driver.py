@@ -66,6 +66,7 @@ def archive_of(*turns, **fields):
     ]
     leaf = messages[-1]["id"] if messages else None
     conversation = {"id": id, "title": f"Chat {id}", "created": now, "updated": now, "messages": messages, "leaf": leaf}
+    fields["settings"] = {"summarize": False} | fields.get("settings", {})  # or chapters are written behind a test
     return {"format": "fireside", "version": 1, "conversations": [conversation | fields]}
 
 

@@ -8,6 +8,8 @@ import psutil
 from tests.support.client import WORDS, Chat, Tab, new_id
 from tests.support.server import wait_for
 
+RECALL_TOKENS = 64  # at most, in a context of 512
+
 
 def idle(server):
     """Wait as a user would between turns: until neither process has anything left to do."""
@@ -47,14 +49,14 @@ def test_no_turn_reads_more_than_itself_as_the_window_steps(server):
     assert "Rule" not in chat.prompt()
 
 
-def test_the_summary_is_ready_when_the_window_steps_and_can_be_edited(talker):
+def test_a_chapter_is_ready_when_the_window_steps_and_the_summary_replaces_it(talker):
     chat = Chat(talker, summarize=True, system_prompt="Be kind.", sampling={"max_tokens": 12, "temperature": 0})
     chat.ask("My dog is called Biscuit.")
     while not chat.conversation()["memory"]["start"]:
         idle(talker)
-        assert read(chat.ask("Tell me something about dogs. " * 8)) < 70
+        assert read(chat.ask("Tell me something about dogs. " * 8)) < 70 + RECALL_TOKENS
     idle(talker)
-    assert read(chat.ask("Thanks.")) < 16
+    assert read(chat.ask("Thanks.")) < 16 + RECALL_TOKENS
     summary = chat.conversation()["memory"]["summary"]
     assert "dog" in summary.lower()
     assert f"Be kind.\n\nSummary of the earlier conversation:\n{summary}<" in chat.prompt()
@@ -63,15 +65,6 @@ def test_the_summary_is_ready_when_the_window_steps_and_can_be_edited(talker):
     assert "conversation:\nThe dog is Rex.<" in chat.prompt()
     chat.configure(summarize=False)
     assert "Rex" not in chat.prompt()
-
-
-def test_a_summary_switched_on_late_catches_up(server):
-    chat = Chat(server)
-    for turn in range(12):
-        chat.add(f"{turn} " + "x" * 60)
-    wait_for(lambda: chat.conversation()["memory"]["start"])
-    chat.configure(summarize=True)
-    assert wait_for(lambda: chat.conversation()["memory"]["summary"]) in chat.prompt()
 
 
 def test_a_reply_goes_on_past_the_edge_of_the_context(server):

@@ -24,6 +24,7 @@ class Chat:
 
     def __init__(self, server, *, kind="chat", title="Named", sampling=None, temporary=False, **settings):
         self.api = server.api
+        settings.setdefault("summarize", False)  # or chapters would be written behind tests of other things
         settings["sampling"] = {"max_tokens": 8, "ignore_eos": True} | (sampling or {})
         route, new = (
             ("/temporary-chats", {})

@@ -63,6 +63,7 @@ class BulkChange(Command, frozen=True):
 class Fork(Command, frozen=True):
     id: Id
     message: Id
+    new_scene: bool = False  # in which the model has those messages only as memory
 
 
 class NewMessage(Command, frozen=True):

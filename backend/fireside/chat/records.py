@@ -16,6 +16,7 @@ from fireside.text.reasoning import Effort
 OWNER = "owner"  # the person who runs the server
 
 NARRATOR, PLAYER = "narrator", "player"  # speakers that are not in the library
+SCENE_BREAK = "break"  # the speaker of a system message, above which the model has only its memory
 
 MAX_NAME = 200
 MAX_CAST = 16
@@ -93,7 +94,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     model: Annotated[str, Meta(max_length=4096)] | None = None  # by name; None is the current one
     system_prompt: Prose = ""
     pin_system: bool = True
-    summarize: bool = False
+    summarize: bool = True  # all of memory: chapters, recall and pinned facts
     stop_at_newline: bool = False
     prompt_format: Name | None = None
     instruct: Instruct | None = None  # takes the place of `prompt_format`
@@ -269,12 +270,22 @@ class Conversation(Listing, frozen=True, kw_only=True):
     absentees: tuple[str, ...]  # who missed something by being away or joining late
 
 
+class Recalled(msgspec.Struct, frozen=True, array_like=True):
+    """Sentences of an old message that a reply was given."""
+
+    depth: Count
+    start: Count
+    end: Count
+
+
 class PromptDigest(msgspec.Struct, frozen=True):
     """Enough to build a reply's prompt again, and to tell whether it came out the same."""
 
     start: Count = 0  # the depth at which the window began
     prefix_length: Count = 0  # how much of the reply was given
     hash: Name = ""
+    edition: Annotated[int, Meta(ge=0, le=2**53)] = 0  # of its chapters
+    recalled: Annotated[tuple[Recalled, ...], Meta(max_length=100)] = ()
 
 
 class ToolCall(msgspec.Struct, frozen=True):

@@ -22,6 +22,7 @@ from fireside.server.routes import (
     documents,
     files,
     library,
+    memory,
     messages,
     models,
     offers,
@@ -44,6 +45,7 @@ from fireside.server.transport.loop import Loop
 _ROUTES = (
     conversations,
     messages,
+    memory,
     sessions,
     people,
     accounts,

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from fireside.chat.commands import NewConversation
+from fireside.chat.conversations.memory import MemoryService
 from fireside.chat.conversations.service import ConversationService
 from fireside.chat.conversations.temporary import TemporaryChats
 from fireside.chat.errors import StorageError
@@ -21,6 +22,7 @@ from fireside.chat.generation.daily_limit import DailyLimit
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies, wait_until_ended
 from fireside.chat.generation.turns import Turns
+from fireside.chat.memory.recall import Recaller
 from fireside.chat.models.choosing import Models
 from fireside.chat.models.on_disk import ModelsOnDisk
 from fireside.chat.models.saved import SavedModels
@@ -106,10 +108,14 @@ class Services:
         self.indexer = Indexer(self.database, self.embedder)
         self.retriever = Retriever(self.database, self.embedder, self.indexer)
         build_prompt = partial(_build_prompt, self._meanings)
-        chat = ChatContext(self.database, self.models, build_prompt, SceneSpeakers(), self.toolbox, self.retriever)
+        recaller = Recaller(self.database, self.embedder)
+        chat = ChatContext(
+            self.database, self.models, build_prompt, SceneSpeakers(), self.toolbox, self.retriever, recaller
+        )
         self.replies = Replies(chat, self.admission, self.notifier.reply_grew, self._on_reply_end)
         self.prefetcher = Prefetcher(chat, self.replies)
         self.conversations = ConversationService(chat, self.replies, self.prefetcher)
+        self.memory = MemoryService(chat, self.prefetcher)
         self.turns = Turns(chat, self.replies, self.prefetcher)
 
     def holding(self, person: str | None, conversation: str | None) -> "Services":

@@ -16,8 +16,10 @@ from fireside.chat.errors import ConflictError, StorageError
 from fireside.chat.generation.context import ChatContext
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
+from fireside.chat.memory.copying import break_scene, copy_to_fork
+from fireside.chat.memory.panel import set_summary
 from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
-from fireside.chat.records import MAX_NAME, Attachment, Conversation, Draft, Settings
+from fireside.chat.records import MAX_NAME, Attachment, Conversation, Draft, Memory, Settings, as_witness
 from fireside.chat.roleplay import prompt_view, scenes, starter
 from fireside.chat.roleplay.prompt_view import ExactPrompt, next_prompt, past_prompt
 from fireside.chat.settings import checked
@@ -57,12 +59,7 @@ class ConversationService:
             if change.settings is not None:
                 conversations.change(db, id, settings=checked(change.settings))
             if change.summary is not None:
-                state = conversations.state(db, id)
-                # The user's words stand for all that has been dropped, and the next summary must build on them.
-                window_state = replace(state.window_state, summarized=state.window_state.start, next_summary=None)
-                conversations.change(
-                    db, id, memory=replace(state.memory, summary=change.summary), window_state=window_state
-                )
+                set_summary(db, id, (as_witness(person),), change.summary)
             if change.persona is not UNSET:
                 scenes.set_persona(db, person, id, change.persona)
             if change.scene is not UNSET:
@@ -105,9 +102,9 @@ class ConversationService:
         with self._database.write() as db:
             source = conversations.state(db, id)
             last = messages.get(db, id, fork.message)
-            if conversations.create(
-                db, person, fork.id, source.kind, _fork_title(db, person, source.title), source.settings
-            ):
+            title = _fork_title(db, person, source.title, "continued" if fork.new_scene else "fork")
+            settings = replace(source.settings, summarize=True) if fork.new_scene else source.settings
+            if conversations.create(db, person, fork.id, source.kind, title, settings):
                 if project := projects.holding(db, person, id):
                     projects.file(db, person, [fork.id], project.id)
                 scenes.copy_scene(db, person, id, fork.id)
@@ -119,9 +116,15 @@ class ConversationService:
                 if person != source.owner:
                     messages.name_authors(db, fork.id, source.owner)
                 if last.depth >= source.window_state.start:  # it has the same past, and so the same cached window
-                    memory = replace(source.memory, start=None)
+                    memory = Memory(tokens=source.memory.tokens)
                     conversations.change(db, fork.id, memory=memory, window_state=source.window_state)
-            return conversations.get(db, person, fork.id)
+                copy_to_fork(db, person, id, fork.id)
+                if fork.new_scene:
+                    break_scene(db, fork.id)
+            forked = conversations.get(db, person, fork.id)
+        if fork.new_scene:
+            self._prefetcher.prepare(person, fork.id)
+        return forked
 
     def delete(self, id: str) -> None:
         """For good."""
@@ -202,7 +205,9 @@ class ConversationService:
                 stored = messages.get(db, id, reply)
             shown = past_prompt(self._context, history, person, stored)
         else:
-            shown = next_prompt(self._context.prompt_builder(self._database, history, person), speaker)
+            shown = next_prompt(
+                self._context.prompt_builder(self._database, history, person), speaker, self._context.recaller
+            )
             if not speaker and shown.speaker not in (None, view[0]):  # who is likely to speak was not known till now
                 return self.exact_prompt(person, id, shown.speaker, None)
         with self._database.read() as db:
@@ -237,8 +242,8 @@ def _put_away(db: Transaction, person: str, ids: Sequence[str], change: Conversa
             conversations.change(db, id, trashed=change.trashed)
 
 
-def _fork_title(db: Transaction, person: str, title: str) -> str:
+def _fork_title(db: Transaction, person: str, title: str, word: str) -> str:
     """An untitled one is left for the model to name."""
-    stem = re.sub(r" \(fork(?: \d+)?\)$", "", title)[: MAX_NAME - 20]
-    titles = (f"{stem} (fork{f' {number}' * (number > 1)})" for number in count(1))
+    stem = re.sub(rf" \({word}(?: \d+)?\)$", "", title)[: MAX_NAME - 20]
+    titles = (f"{stem} ({word}{f' {number}' * (number > 1)})" for number in count(1))
     return title and next(each for each in titles if not conversations.has_title(db, person, each))

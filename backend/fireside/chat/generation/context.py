@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from fireside.chat.generation import audiences
+from fireside.chat.memory.recall import Recaller
 from fireside.chat.models.choosing import Models
 from fireside.chat.prompt.builder import History, Prompt
 from fireside.chat.records import NARRATOR, Audience, Message, View
@@ -62,6 +63,7 @@ class ChatContext:
     speakers: SpeakerPolicy
     toolbox: Toolbox
     retriever: Retriever
+    recaller: Recaller
 
     def state(self, conversation: str) -> State:
         with self.database.read() as db:

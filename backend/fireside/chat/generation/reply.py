@@ -15,6 +15,7 @@ from fireside.chat.errors import OWN_FAULT, NotFoundError, StorageError
 from fireside.chat.generation import audiences, tokens
 from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.generation.requests import Request
+from fireside.chat.memory.quoting import with_recalled
 from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt
 from fireside.chat.prompt.direction import with_direction, with_room_for
 from fireside.chat.prompt.sources import with_sources
@@ -168,7 +169,7 @@ class Reply:
 
     def _choose_speaker(self, history: History, round: Round, row: Message) -> ReplyTask | None:
         def generate(prompt: Prompt, sampling: Sampling, answer: str) -> Output:
-            keep_window(self._context.database, history.state, prompt)
+            keep_window(self._context.database, history, prompt)
             rendered = prompt.rendered(history.format.with_reasoning(history.reasoning_effort, budget=0), answer)
             with self._start(history, rendered, sampling) as generation:
                 for event in generation.events():
@@ -225,7 +226,11 @@ class Reply:
         if cursor := self._task.cursor:
             return RenderedPrompt(notepad_prompt(history.model, history.state.settings, cursor.before + self.text))
         prompt = history.reply_prompt(self._so_far(self._message), generated_ids(self._tokens))
-        keep_window(self._context.database, history.state, prompt)
+        keep_window(self._context.database, history, prompt)
+        known = self._message.prompt  # a reply that goes on keeps what it was reminded of
+        prompt = with_recalled(
+            history, prompt, known.recalled if known else self._context.recaller.find(history, prompt.start)
+        )
         prompt = with_sources(self._context.database, history, prompt, self._message.sources)
         prompt = with_direction(history, prompt, self._message.direction)
         digest = self._message.prompt or history.digest(prompt, self.text)

@@ -10,7 +10,7 @@ from fireside.chat import supervision
 from fireside.chat.commands import NewMessage
 from fireside.chat.errors import ConflictError
 from fireside.chat.records import Access, Message, as_witness
-from fireside.chat.store import conversations, messages, people, tree, witnesses
+from fireside.chat.store import conversations, memory, messages, people, tree, witnesses
 from fireside.chat.store.transaction import Transaction
 
 
@@ -33,6 +33,8 @@ def set_access(db: Transaction, conversation: str, person: str, access: Access |
     was_player = person in _players(db, conversation)
     if late and person not in conversations.member_ids(db, conversation):
         witnesses.join_late(db, conversation, as_witness(person))
+    if access and conversations.member_ids(db, conversation) == [state.owner]:
+        memory.discard_written(db, conversation)  # from a system message that held what only its owner may read
     conversations.set_access(db, conversation, person, access)
     witnesses.set_away(db, conversation, state.away)
     if access and people.is_managed(db, person):

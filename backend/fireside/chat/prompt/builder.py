@@ -3,23 +3,26 @@
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import xxhash
 
 from fireside.chat import records, supervision
 from fireside.chat.prompt.background import Background
+from fireside.chat.prompt.branch import Witnessed
 from fireside.chat.prompt.pictures import with_pictures
-from fireside.chat.records import NARRATOR, Attachment, Audience, Memory, Settings, View
+from fireside.chat.prompt.remembered import Placed, Remembered, as_text
+from fireside.chat.records import NARRATOR, SCENE_BREAK, Attachment, Audience, Memory, Recalled, Settings, View
 from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, documents, messages
 from fireside.chat.store.conversations import State, WindowState
 from fireside.chat.store.database import Database
+from fireside.chat.store.transaction import Transaction
 from fireside.engine_api.messages import Priority
 from fireside.engine_api.settings import Sampling
 from fireside.errors import ContextLengthError
@@ -35,7 +38,8 @@ from fireside.worker.remote import RemoteModel
 
 REPLY_ROOM = 512  # kept free for a reply, which goes on in the next window if it needs more
 SOURCES_TOKENS = 1536  # retrieved anew for each reply, so their prefill is always waited for
-SUMMARY_HEADING = "Summary of the earlier conversation:"
+RECALL_TOKENS = 512  # likewise
+MEMORY_SHARE = 3  # chapters and facts take at most one part in so many of the free context
 _NO_RESULT = {
     "declined": "The user declined this call, so it was not run.",
     "pending": "The user has not approved this call, so it was not run.",
@@ -71,10 +75,12 @@ class Prompt(NamedTuple):
     start: int  # 0 if nothing was dropped
     start_id: str | None
     next_start: int | None
-    summary: str
+    summary: str  # all that memory adds to the system message
+    edition: int
     is_begun: bool  # the last message is how the reply begins
     lore: tuple[str, ...] = ()  # to store with the reply
     variables: Mapping[str, str] = {}  # likewise
+    recalled: tuple[Recalled, ...] = ()
 
     def rendered(self, chat_format: ChatFormat, answer: str | None = None, may_call: bool = False) -> RenderedPrompt:
         offer = chat_format.offer(self.messages, continue_last=self.is_begun) if may_call else None
@@ -95,6 +101,8 @@ class History:
     background: Background = field(default_factory=Background, kw_only=True)
     view: View = (NARRATOR,)  # with no part to play, the model is the narrator
     leaf: str | None = None  # the last message that was looked at, whether or not it is among the turns
+    memory: Remembered | None = None  # unless it is turned off
+    floor: int = 0  # the depth at which the present scene began, after a break
 
     @classmethod
     def load(
@@ -114,8 +122,13 @@ class History:
             names_people = len(conversations.members(db, conversation)) > 1 and not (state.scene and state.scene.cast)
             id = leaf = messages.get(db, conversation, below).parent if below else state.leaf
             searched = documents.on_branch(db, conversation, id, view)
+            memory = Remembered(db, conversation, id, view) if state.settings.summarize else None
+            floor = 0
             while id and (characters_wanted > 0 or lacks_question):
                 stored = messages.get(db, conversation, id)
+                if (stored.role, stored.speaker, stored.deleted) == ("system", SCENE_BREAK, False):
+                    floor = stored.depth + 1
+                    break
                 text = with_attachments(stored.content, stored.attachments)
                 if stored.role == "tool":
                     text = result_text(stored.status, text, stored.error) if stored.call else ""
@@ -136,9 +149,8 @@ class History:
                     lacks_question = bool(stored.call) or (lacks_question and stored.role != "user")
                 id = stored.parent
         reserved = sources_budget(model) if searched else 0
-        return cls(
-            model, state, turns[::-1], is_whole=id is None, reserved=reserved, documents=searched, view=view, leaf=leaf
-        )
+        found: dict[str, Any] = {"documents": searched, "view": view, "leaf": leaf, "memory": memory, "floor": floor}
+        return cls(model, state, turns[::-1], is_whole=id is None, reserved=reserved, **found)
 
     @cached_property
     def format(self) -> ChatFormat:
@@ -173,6 +185,30 @@ class History:
         """Beside the format's own."""
         return []
 
+    @cached_property
+    def free_tokens(self) -> int:
+        """Of the context, beside the instructions."""
+        context = self.model.info.context
+        return max(context - sum(map(self.count, self.background.around(self.instructions))), context // 8)
+
+    @property
+    def recall_room(self) -> int:
+        """In tokens. A twentieth of the context leaves nine tenths of a prompt cached, but a small one needs more."""
+        context = self.model.info.context
+        return min(max(context // 20, min(context // 8, 128)), RECALL_TOKENS) if self.memory else 0
+
+    def count(self, text: str) -> int:
+        return self.model.tokenizer.count(text, 2 * self.model.info.context)
+
+    def as_given(self, old: Sequence[Witnessed]) -> list[str]:
+        """The texts of old messages, without what is not for the model. Instructions are not recalled."""
+        return [each.text if each.role != "system" or each.speaker else "" for each in old]
+
+    @property
+    def rewriting(self) -> Hashable:
+        """Changes when `as_given` would."""
+        return None
+
     def generate(self, prompt: RenderedPrompt, sampling: Sampling, person: str, priority: Priority) -> Generation:
         fields = {"user": person, "cache_salt": self.state.cache_salt, "owner": self.state.id}
         return Generation(
@@ -204,51 +240,69 @@ class History:
     def digest(self, prompt: Prompt, prefix: str) -> records.PromptDigest:
         """`prefix` is what the reply began with."""
         given = [self.model.info.name, self.format.name, [(each.role, each.content) for each in prompt.messages]]
-        return records.PromptDigest(prompt.start, len(prefix), xxhash.xxh64_hexdigest(msgspec.json.encode(given)))
+        hash = xxhash.xxh64_hexdigest(msgspec.json.encode(given))
+        return records.PromptDigest(prompt.start, len(prefix), hash, prompt.edition, prompt.recalled)
 
     def plus(self, message: Message, id: str | None = None) -> "History":
         return replace(self, turns=[*self.turns, Turn(id, self.turns[-1].depth + 1 if self.turns else 0, message)])
 
-    def between(self, start: int, end: int) -> list[Message]:
-        return [turn.message for turn in self.turns if start <= turn.depth < end]
+    def with_window(self, start: int, edition: int) -> "History":
+        window = WindowState(start=start, edition=edition)
+        return replace(self, state=msgspec.structs.replace(self.state, window_state=window))
+
+    def turns_from(self, start: int) -> list[Message]:
+        return [turn.message for turn in self.turns if turn.depth >= start]
+
+    def remembered(self, start: int, edition: float) -> list[Placed]:
+        """The chapters and facts that a window from depth `start` is given."""
+        if not (self.memory and self.memory.entries):
+            return []
+        given = self.memory.given(start, edition, self.free_tokens // MEMORY_SHARE, self.count)
+        return [each for each in given if not (each.entry.edited and self.state.is_supervised)]
+
+    def memory_text(self, start: int, edition: float) -> str:
+        return as_text(self.remembered(start, edition))
 
     def system_messages(self, summary: str, *, dropping: bool, instructions: str | None = None) -> list[Message]:
         """The system message, if there is one to give."""
         settings = self.state.settings
         parts = self.background.around((instructions or self.instructions) * (settings.pin_system or not dropping))
-        if settings.summarize and dropping and summary.strip():
-            parts.append(f"{SUMMARY_HEADING}\n{summary.strip()}")
-        text = "\n\n".join(part for part in (*parts, self.state.house_instructions) if part.strip())
+        text = "\n\n".join(part for part in (*parts, summary, self.state.house_instructions) if part.strip())
         return [Message("system", text)] if text else []
 
     def prompt(self, *, continue_last: bool = False) -> Prompt:
-        """The window stays where it is if it can. If it steps, it takes up the summary that was prepared for that."""
-        window_state, summary = self.state.window_state, self.state.memory.summary
+        """The window stays where it is if it can. If it steps, it takes up the chapters written since its last step."""
+        start, edition = max(self.state.window_state.start, self.floor), self.state.window_state.edition
         try:
-            prompt = self._fit(window_state.start, summary, continue_last)
-            summary = window_state.summary_prepared_for(prompt.start) or summary
-            # Whether anything is dropped decides the system message, which in turn takes room.
-            if summary != prompt.summary or bool(prompt.start) != bool(window_state.start):
-                prompt = self._fit(prompt.start, summary, continue_last)
+            prompt = self._fit(start, edition, continue_last)
+            if prompt.start != self.state.window_state.start:
+                prompt = prompt._replace(edition=self.state.seq)
+                # What is dropped decides the system message, which in turn takes room.
+                if self.memory_text(prompt.start, prompt.edition) != prompt.summary or bool(prompt.start) != bool(
+                    start
+                ):
+                    prompt = self._fit(prompt.start, prompt.edition, continue_last)
         except ContextLengthError:
-            if not self.reserved:
+            if not (self.reserved or self.memory):
                 raise
-            return replace(self, reserved=0).prompt(continue_last=continue_last)
+            lighter = replace(self, reserved=0) if self.reserved else replace(self, memory=None)
+            return lighter.prompt(continue_last=continue_last)
         return prompt
 
-    def next_window(self, next_start: int, summary: str) -> list[int]:
+    def next_window(self, next_start: int) -> list[int]:
         """What the prompt will begin with after the step to `next_start`."""
-        kept = [turn.message for turn in self.turns if turn.depth >= next_start]
-        return prefetch_prompt(self.format, [*self.system_messages(summary, dropping=True), *kept], 0)
+        opening = self.system_messages(self.memory_text(next_start, self.state.seq), dropping=True)
+        return prefetch_prompt(self.format, [*opening, *self.turns_from(next_start)], 0)
 
-    def _fit(self, start: int, summary: str, continue_last: bool) -> Prompt:
+    def _fit(self, start: int, edition: int, continue_last: bool) -> Prompt:
+        summary = self.memory_text(start, edition)
         opening = self.system_messages(summary, dropping=start > 0)
         listed = [*opening, *(turn.message for turn in self.turns)]
         pinned = self.state.settings.pin_system or start > 0  # once dropping, the opening holds only what must stay
         window = fit(
             self.format,
             listed,
-            context=self.model.info.context - self.reserved,
+            context=self.model.info.context - self.reserved - self.recall_room * bool(start),
             reply_tokens=reply_room(self.model, self.state.settings),
             start=len(opening) + bisect_left(self.turns, start, key=lambda turn: turn.depth) if start else 0,
             pin_system=pinned,
@@ -263,30 +317,46 @@ class History:
         return Prompt(
             tokens=window.prompt,
             messages=[*head, *listed[window.start :]],
-            start=max(first.depth, 1) if first else 0,
+            start=max(first.depth, 1, self.floor) if first else self.floor,
             start_id=first.id if first else None,
             next_start=turn_at(window.next_start).depth if window.next_start else None,
             summary=summary,
+            edition=edition,
             is_begun=continue_last,
         )
 
 
-def keep_window(database: Database, state: State, prompt: Prompt) -> None:
-    """Store where `prompt` starts and how large it is. `state` is what it was made from."""
-
-    def moved(now: State) -> tuple[Memory, WindowState]:
-        prepared = now.window_state.summary_prepared_for(prompt.start)
-        window_state = (
-            now.window_state if prepared is None else WindowState(summarized=now.window_state.next_start or 0)
-        )
-        memory = Memory(prompt.start_id, len(prompt.tokens), prepared or now.memory.summary)
-        return memory, msgspec.structs.replace(window_state, start=prompt.start)
-
-    if moved(state) != (state.memory, state.window_state):
+def keep_window(database: Database, history: History, prompt: Prompt, *, is_shown: bool = True) -> None:
+    """Store where `prompt` starts. With `is_shown`, it is also the one whose start and size the page shows."""
+    state, window = history.state, WindowState(start=prompt.start, edition=prompt.edition)
+    summary = history.memory.summary(prompt.start, prompt.edition) if history.memory else state.memory.summary
+    if window != state.window_state or (
+        is_shown and Memory(prompt.start_id, len(prompt.tokens), summary) != state.memory
+    ):
         with database.write() as db:
-            memory, window_state = moved(conversations.state(db, state.id, state.view))  # it may have been edited since
-            conversations.change(db, state.id, memory=memory)
-            conversations.save_window(db, state.id, state.view, window_state)
+            now = conversations.state(db, state.id, state.view)
+            edition = max(now.window_state.edition, window.edition)  # late chapters may have entered since
+            conversations.save_window(db, state.id, state.view, WindowState(start=window.start, edition=edition))
+            if is_shown:
+                conversations.change(
+                    db, state.id, memory=Memory(prompt.start_id, len(prompt.tokens), now.memory.summary)
+                )
+                if summary != state.memory.summary:
+                    refresh_summary(db, state.id, history.view)
+
+
+def refresh_summary(db: Transaction, conversation: str, view: View) -> None:
+    """Copy the chapters' text to the conversation's `summary`. They are read anew, since one may have been edited."""
+    state = conversations.state(db, conversation, view)
+    summary = Remembered(db, conversation, state.leaf, view).summary(
+        state.window_state.start, state.window_state.edition
+    )
+    conversations.change(db, conversation, memory=msgspec.structs.replace(state.memory, summary=summary))
+
+
+def longest_prompt(history: History) -> int:
+    """With what is added for one reply only, which may take half of that reply's room."""
+    return history.model.info.context - max(reply_room(history.model, history.state.settings) // 2, 1)
 
 
 def reply_room(model: RemoteModel, settings: Settings) -> int:

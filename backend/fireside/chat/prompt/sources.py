@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from fireside.chat.places import PLACE
-from fireside.chat.prompt.builder import History, Prompt, reply_room, sources_budget
+from fireside.chat.prompt.builder import History, Prompt, longest_prompt, sources_budget
 from fireside.chat.records import Source
 from fireside.chat.store import documents
 from fireside.chat.store.database import Database
@@ -24,7 +24,7 @@ _CLOSING = "Use those that help, and cite them by number, like [1].\n\n"
 
 def room_for_sources(history: History) -> int:
     """In tokens. It is less than the budget after a very long message."""
-    room = min(sources_budget(history.model), _longest_prompt(history) - len(history.prompt().tokens))
+    room = min(sources_budget(history.model), longest_prompt(history) - len(history.prompt().tokens))
     return max(room - history.model.tokenizer.count(_OPENING + _CLOSING, room), 0)
 
 
@@ -47,7 +47,7 @@ def with_sources(database: Database, history: History, prompt: Prompt, sources: 
         messages, question = list(prompt.messages), prompt.messages[asking[-1]]
         messages[asking[-1]] = replace(question, content="".join([_OPENING, *excerpts, _CLOSING, question.content]))
         tokens = history.format.encode(messages, continue_last=prompt.is_begun)
-        if len(tokens) <= _longest_prompt(history):
+        if len(tokens) <= longest_prompt(history):
             return prompt._replace(tokens=tokens, messages=messages)
         excerpts.pop()
     return prompt
@@ -60,7 +60,3 @@ def _header_row(db: Transaction, source: Source) -> str:
         return ""
     rows = PLACE.sub("", opening.text).splitlines()
     return max(rows, key=lambda row: sum(map(bool, next(csv.reader([row])))), default="") + "\n"
-
-
-def _longest_prompt(history: History) -> int:
-    return history.model.info.context - max(reply_room(history.model, history.state.settings) // 2, 1)

@@ -98,7 +98,9 @@ class Retriever:
             with suppress(ModelError):  # the words are still there to go by
                 (vector,) = self._embedder.embed([query], "query").vectors
         with self._database.read() as db:
-            by_words = documents.matching(db, ids, list(islice(dict.fromkeys(_phrases(query)), QUERY_PHRASES)), 256)
+            by_words = documents.matching(
+                db, ids, list(islice(dict.fromkeys(query_phrases(query)), QUERY_PHRASES)), 256
+            )
             nearest = ranking.nearest(vector, documents.vectors(db, ids, self._embedder.model)) if vector else {}
         ranked = ranking.rank({key: score for key, (score, _) in nearest.items()}, by_words)[:CANDIDATES]
         narrowed = nearest.keys() - sorted(by_words, key=by_words.__getitem__, reverse=True)[: ranking.SURE_BY_WORDS]
@@ -127,7 +129,7 @@ def _runs(db: Transaction, hit: Hit, found: Sequence[Source]) -> Iterator[list[P
             yield [Passage(passage.start + start, passage.place, passage.text[start:end])]
 
 
-def _phrases(query: str) -> Iterator[str]:
+def query_phrases(query: str) -> Iterator[str]:
     """Each term, such as `X-4471`, as a phrase and as its words. Scripts without spaces give pairs of characters."""
     for term in query.split():
         for is_unspaced, run in groupby(query_words(term), key=lambda word: bool(UNSPACED_RUN.match(word))):

@@ -6,7 +6,7 @@ The window is chosen without the notes, in a context that leaves them room. So l
 import time
 from bisect import bisect_left
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, groupby, takewhile
@@ -15,7 +15,8 @@ import msgspec
 
 from fireside.chat import records
 from fireside.chat.library_items import Position
-from fireside.chat.prompt.builder import History, Prompt, Turn, reply_room
+from fireside.chat.prompt.branch import Witnessed
+from fireside.chat.prompt.builder import History, Prompt, Turn, longest_prompt
 from fireside.chat.records import Layout, Note, Script
 from fireside.chat.roleplay import layouts, prompt_text, scripting, world_info
 from fireside.chat.roleplay.cast import THE_NARRATOR, CastCharacter, LoadedScene, Speaker
@@ -112,12 +113,22 @@ class SceneHistory(History):
             or [self._static_macros(None)],
             related=self._related_lore(earlier),
         )
-        fired = world_info.scan(self._lore, context, self._lore_budget, self._count)
+        fired = world_info.scan(self._lore, context, self._lore_budget, self.count)
         for each, text in zip(
             fired, scripting.for_lore(self.scripts, self.scene, [each.text for each in fired]), strict=True
         ):
             each.text = text
         return fired
+
+    def as_given(self, old: Sequence[Witnessed]) -> list[str]:
+        return [
+            without_comments(text)
+            for text in scripting.for_recall(self.scripts, self.scene, old, super().as_given(old))
+        ]
+
+    @property
+    def rewriting(self) -> Hashable:
+        return msgspec.msgpack.encode(self.scripts)
 
     def plus(self, message: Message, id: str | None = None) -> "SceneHistory":
         if message.role == "user" and not message.name:
@@ -164,7 +175,7 @@ class SceneHistory(History):
         except ContextLengthError:
             if self.reserved:
                 return replace(self, reserved=0).prompt(continue_last=continue_last)
-            if self.scene.cast and (size := self._count(self.instructions)) > self.model.info.context * 3 // 4:
+            if self.scene.cast and (size := self.count(self.instructions)) > self.model.info.context * 3 // 4:
                 raise ContextLengthError(
                     f"The scene's cards and constant lore take about {size:,} tokens of the model's context of "
                     f"{self.model.info.context:,}. Remove a character, or load the model with a larger context."
@@ -174,7 +185,7 @@ class SceneHistory(History):
         if messages == bare.messages:
             return bare
         tokens = self.format.encode(messages, continue_last=continue_last)
-        if len(tokens) <= self.model.info.context - max(reply_room(self.model, self.state.settings) // 2, 1):
+        if len(tokens) <= longest_prompt(self):
             return bare._replace(tokens=tokens, messages=messages)
         return bare
 
@@ -185,7 +196,7 @@ class SceneHistory(History):
         layout = self._layout
         separator = layout.example_separator if layout else prompt_text.EXAMPLE_SEPARATOR
         samples = prompt_text.examples(self.scene, self._static_macros, separator) if self._gives_examples else []
-        sizes = accumulate(map(self._count, samples))
+        sizes = accumulate(map(self.count, samples))
         kept = [sample for sample, size in zip(samples, sizes, strict=True) if size <= self.model.info.context // 5]
         text = prompt_text.joined([*kept, self._static_macros(None).expand(self._chat_start)])
         return [Turn(None, 0, Message("user", text or prompt_text.CHAT_START))]
@@ -223,7 +234,7 @@ class SceneHistory(History):
         lore, places = 0, set()
         for rule in (each.rule for each in self._lore):
             if lore < self._lore_budget and not (rule.is_always_active and self._is_in_system_prompt(rule)):
-                lore += self._count(rule.entry.content) + 2
+                lore += self.count(rule.entry.content) + 2
                 places.add((rule.entry.depth, rule.entry.role) if rule.entry.position == "depth" else None)
         return min(notes + min(lore, self._lore_budget) + len(places) * NOTE_OVERHEAD, self.model.info.context // 2)
 
@@ -380,11 +391,8 @@ class SceneHistory(History):
             return message.name or (self.scene.cast[0].name if self.scene.cast else "")
         return message.name or self.scene.host.name
 
-    def _count(self, text: str) -> int:
-        return self.model.tokenizer.count(text, 2 * self.model.info.context)
-
     def _note_size(self, text: str) -> int:
-        return self._count(text) + NOTE_OVERHEAD if text else 0
+        return self.count(text) + NOTE_OVERHEAD if text else 0
 
     @property
     def _round_turns(self) -> int:

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from fireside.chat.errors import ConflictError
 from fireside.chat.generation import audiences
 from fireside.chat.generation.context import ChatContext, Round
+from fireside.chat.memory.quoting import Quote, quotes, with_recalled
+from fireside.chat.memory.recall import Recaller
 from fireside.chat.prompt.builder import History, Prompt
 from fireside.chat.prompt.direction import with_direction, with_room_for
 from fireside.chat.prompt.sources import with_sources
@@ -34,6 +36,7 @@ class ExactPrompt(msgspec.Struct, frozen=True):
     lore: list[LoreActivation] = []
     speaker: str | None = None
     problems: list[str] = []  # of regex scripts
+    recalled: list[Quote] = []
     changed: bool = False  # a past reply was given something else, or it is not known what
     missed: int = 0  # messages that its speaker did not witness
     withheld: int = 0  # messages that its speaker witnessed, left out here since the person who looks did not
@@ -63,7 +66,7 @@ def with_omissions(db: Transaction, shown: ExactPrompt, history: History, until:
     return replace(shown, missed=missed, withheld=in_all - missed, changed=shown.changed and is_whole)
 
 
-def next_prompt(history: History, speaker: str | None) -> ExactPrompt:
+def next_prompt(history: History, speaker: str | None, recaller: Recaller) -> ExactPrompt:
     """In a group it is one character's, since each has its own post-history instructions."""
     if isinstance(history, SceneHistory) and (speaker or len(history.scene.cast) > 1):
         scene = history.scene
@@ -72,8 +75,10 @@ def next_prompt(history: History, speaker: str | None) -> ExactPrompt:
             *scene.cast,
         ]
         history = history.begin_reply(scene.speaker(history.person, speaker) if speaker else likely[0])
-        return _shown(history, history.prompt(continue_last=True))
-    return _shown(history, history.prompt())
+        prompt = history.prompt(continue_last=True)
+    else:
+        prompt = history.prompt()
+    return _shown(history, with_recalled(history, prompt, recaller.find(history, prompt.start)))
 
 
 def past_prompt(context: ChatContext, history: History, person: str, reply: Message) -> ExactPrompt:
@@ -81,7 +86,7 @@ def past_prompt(context: ChatContext, history: History, person: str, reply: Mess
     if not (reply.role == "assistant" or reply.model):
         raise ConflictError("Only the model's own messages have a prompt.")
     digest = reply.prompt or PromptDigest()
-    state = replace(history.state, leaf=reply.id, window_state=WindowState(start=digest.start))
+    state = replace(history.state, leaf=reply.id, window_state=WindowState(start=digest.start, edition=digest.edition))
     history = context.prompt_builder(context.database, dataclasses.replace(history, state=state), person)
     history = with_room_for(history, reply.direction)
     reply = replace(
@@ -92,12 +97,14 @@ def past_prompt(context: ChatContext, history: History, person: str, reply: Mess
         prompt = history.prompt(continue_last=True)
     else:
         prompt = history.reply_prompt(reply, ())
+    prompt = with_recalled(history, prompt, digest.recalled)
     prompt = with_direction(history, with_sources(context.database, history, prompt, reply.sources), reply.direction)
     return replace(_shown(history, prompt), changed=history.digest(prompt, reply.content) != digest)
 
 
 def _shown(history: History, prompt: Prompt) -> ExactPrompt:
     shown = ExactPrompt(history.format.render(prompt.messages, continue_last=prompt.is_begun), len(prompt.tokens))
+    shown = replace(shown, recalled=quotes(history, prompt.recalled))
     if not isinstance(history, SceneHistory):
         return shown
     lore = []

@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from fireside.chat.prompt.branch import Witnessed
 from fireside.chat.prompt.builder import Turn
 from fireside.chat.records import Count, MessageRole, Name, Script, ScriptSource
 from fireside.chat.roleplay.cast import LoadedScene
@@ -73,6 +74,18 @@ def for_prompt(scripts: Sequence[Script], scene: LoadedScene, chat: Sequence[Tur
         if text.strip() or text == subject.text or turn.message.pictures
     ]
     return rewritten, problems
+
+
+def for_recall(scripts: Sequence[Script], scene: LoadedScene, old: Sequence[Witnessed], texts: list[str]) -> list[str]:
+    """The `texts` of messages that have left the window, and so lie past every limit of depth."""
+    if not (acting := acting_on(scripts, "prompt")):
+        return texts
+    depth = max(depth_limits(acting), default=0)
+    shown = (
+        ShownText(text, SOURCES.get(each.role, "narrator"), each.id, each.speaker, depth, each.created)
+        for each, text in zip(old, texts, strict=True)
+    )
+    return rewrite(acting, [_subject(scene, each) for each in shown]).texts
 
 
 def for_lore(scripts: Sequence[Script], scene: LoadedScene, texts: Sequence[str]) -> list[str]:

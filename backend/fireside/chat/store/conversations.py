@@ -40,12 +40,7 @@ class WindowState(msgspec.Struct, frozen=True, kw_only=True):
     """Where the model's window stands. Positions are depths in the tree, so they hold on every branch."""
 
     start: int = 0
-    summarized: int = 0  # the summary covers the messages before this
-    next_start: int | None = None  # the coming step
-    next_summary: str | None = None  # covers the messages before `next_start`
-
-    def summary_prepared_for(self, start: int) -> str | None:
-        return self.next_summary if self.next_start and start >= self.next_start else None
+    edition: int = 0  # the conversation's seq at that step. Later chapters wait for the next, which keeps the prefix
 
 
 class State(msgspec.Struct, frozen=True):

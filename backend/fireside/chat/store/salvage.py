@@ -23,7 +23,7 @@ _IS_NEWER = {
 }
 _JSON = {  # in any format
     *("settings", "memory", "bookmark", "window_state", "scene", "draft", "options"),
-    *("audience", "away", "view_windows"),
+    *("audience", "away", "view_windows", "span"),
     *("call", "config", "tools", "sources", "scripts"),
     *("lore", "usage", "attachments", "variables", "prompt", "document", "tags", "lorebooks"),
 }

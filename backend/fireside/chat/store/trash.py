@@ -1,6 +1,6 @@
 """Deleted messages, which can be brought back until the trash is emptied."""
 
-from fireside.chat.store import conversations
+from fireside.chat.store import conversations, memory
 from fireside.chat.store.transaction import Transaction
 
 # The person's own wherever they are, and everyone's in the person's conversations.
@@ -21,7 +21,10 @@ def count_messages(db: Transaction, person: str) -> int:
 def erase_messages(db: Transaction, person: str) -> None:
     """Their rows stay, emptied, as the links of what follows them."""
     sql = f"SELECT key, conversation FROM messages INDEXED BY deleted_messages WHERE {_DELETED}"
-    for key, conversation in db.execute(sql, (person,)).fetchall():
+    deleted = db.execute(sql, (person,)).fetchall()
+    for conversation in {conversation for _, conversation in deleted}:
+        memory.erase_traces(db, conversation, {key for key, _ in deleted})
+    for key, conversation in deleted:
         db.execute(_ERASE, (conversations.touch(db, conversation), key))
         db.execute("DELETE FROM tokens WHERE message = ?", (key,))
         db.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", (conversation,))

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from fireside.chat import records
 from fireside.chat.ids import stable_id
+from fireside.chat.memory import copying
+from fireside.chat.memory_entries import Entry
 from fireside.chat.records import (
     MAX_NAME,
     Attachments,
@@ -81,6 +83,7 @@ class Archived(msgspec.Struct, frozen=True, kw_only=True):
     persona: Id | None = None
     away: records.Witnesses = ()
     summary: str = ""
+    remembered: tuple[Entry, ...] | None = None
     draft: Draft = Draft()
     leaf: Id | None = None
     messages: tuple[ArchivedMessage, ...] = ()  # each after its parent
@@ -123,6 +126,7 @@ def load(db: Transaction, person: str, id: str) -> Archived:
     return Archived(
         **_shared_fields(conversation, Archived),
         summary=conversation.memory.summary,
+        remembered=copying.for_export(db, person, id),
         draft=replace(draft, attachments=documents.with_text(db, draft.attachments)),
         messages=tuple(kept),
     )
@@ -162,6 +166,7 @@ def store(db: Transaction, person: str, archived: Archived, skip: Callable[[str]
     if created:
         memory = records.Memory(summary=archived.summary)
         conversations.change(db, id, created=archived.created, trashed=archived.trashed, memory=memory)
+        copying.store_imported(db, id, archived.remembered, archived.summary)
         conversations.change(db, id, scene=archived.scene)
         witnesses.set_away(db, id, archived.away)
         library.set_persona(db, person, id, archived.persona)

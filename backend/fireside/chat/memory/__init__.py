@@ -1,0 +1,1 @@
+"""What stands in for the messages that have left the window: chapters, recalled passages and pinned facts."""

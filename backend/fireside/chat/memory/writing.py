@@ -1,0 +1,84 @@
+"""Has the model write chapters."""
+
+import re
+import secrets
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from fireside.chat.errors import ConflictError
+from fireside.chat.memory.planning import Job, chapter_tokens, contains
+from fireside.chat.memory_entries import Entry
+from fireside.chat.prompt.builder import History, refresh_summary
+from fireside.chat.prompt.remembered import LATEST, Remembered
+from fireside.chat.prompt.side_requests import ask
+from fireside.chat.store import conversations, memory
+from fireside.chat.store.database import Database
+from fireside.chat.store.transaction import Transaction
+from fireside.text.messages import Message
+
+REWRITE_TEMPERATURE = 0.7  # or it would come out the same
+
+_CHAPTER_REQUEST = (
+    "Summarise the messages above in one short paragraph, in their own language. "
+    "Say who did what, and keep names, facts and decisions. Do not repeat an earlier summary."
+)
+_FOLD_REQUEST = "Summarise this in one short paragraph, in its own language. Keep names, facts and decisions."
+_TO_LAST_SENTENCE = re.compile(r".*[.!?。！？।؟][\"'”’)*]*", re.DOTALL)
+
+Load = Callable[[str | None], History]  # the same view of the conversation, above a message
+
+
+def write_chapter(database: Database, history: History, load: Load, job: Job, replaced: Entry | None = None) -> bool:
+    """False, with nothing stored, if what it was written from has changed meanwhile."""
+    assert history.memory
+    span = history.memory.branch.span(job.place, history.view)
+    last = history.memory.branch.messages[job.place.stop - 1]
+    if job.parts:  # without the system message, whose later chapters would show in it
+        messages, request = [], "\n\n".join([*(each.entry.text for each in job.parts), _FOLD_REQUEST])
+    else:
+        above = load(last.child)
+        if not (above.memory and above.memory.branch.ends_with(span)):
+            return False
+        messages, request = _as_they_were_read(above, job.place), _CHAPTER_REQUEST
+    temperature = REWRITE_TEMPERATURE if replaced else 0
+    output = ask(history, messages, request, "Summary:", chapter_tokens(history), temperature=temperature)
+    if output.finish_reason == "cancelled":
+        raise ConflictError("The model was stopped before it had written the chapter.")
+    text = output.text.replace("\ufffd", "").strip()
+    if output.finish_reason != "stop" and (whole := _TO_LAST_SENTENCE.match(text)) and whole.end() > len(text) // 2:
+        text = whole[0]
+    with database.write() as db:
+        state, now = conversations.state(db, history.state.id), Remembered(db, history.state.id, last.id, history.view)
+        is_current = now.branch.ends_with(span) and all(
+            each in now.stored for each in (*(part.entry for part in job.parts), *filter(None, [replaced]))
+        )
+        # What only its owner may read can stand in the system message until a conversation is shared.
+        if not is_current or state.cache_salt != history.state.cache_salt:
+            return False
+        if replaced:
+            discard_folds_of(db, state.id, now, job.place)
+            memory.save(db, state.id, replace(replaced, text=text, span=span, edited=False, off=False))
+            refresh_summary(db, state.id, history.view)
+        elif all(each.place != job.place or each.entry.kind == "fact" for each in now.entries):
+            seq = conversations.touch(db, state.id)
+            memory.save(
+                db, state.id, Entry(id=secrets.token_urlsafe(12), kind="chapter", text=text, span=span, seq=seq)
+            )
+    return True
+
+
+def discard_folds_of(db: Transaction, conversation: str, remembered: Remembered, place: range) -> None:
+    """They were written from what the chapter there said before."""
+    folds = [each for each in remembered.entries if each.place != place and contains(each.place, place)]
+    memory.delete(db, conversation, [each.entry.id for each in folds if not each.entry.is_kept])
+
+
+def _as_they_were_read(history: History, place: range) -> list[Message]:
+    """Those that the window begins with are still cached, after the system message that it has now."""
+    assert history.memory
+    branch, window = history.memory.branch, history.state.window_state
+    begins_window = place.start == branch.position(window.start)
+    start = window.start if begins_window else branch.messages[place.start].depth
+    summary = history.memory_text(start, window.edition if begins_window else LATEST)
+    return [*history.system_messages(summary, dropping=start > 0), *history.turns_from(start)]

@@ -1,0 +1,40 @@
+"""Old turns that bear on the present one come back near the end of the prompt."""
+
+from tests.support.server import wait_for
+from tests.support.stories import Story, filler
+
+HEADING = "Recalled from earlier in the conversation:"
+SAID = [*filler(4), "The heron is called Ptolemy.", "I buried the coins beneath the pear tree.", *filler(44)]
+
+
+def recalled(story, **query):
+    return [each["text"] for each in story.api.get(f"{story.path}/prompt", **query)["recalled"]]
+
+
+def test_words_recall_a_turn_for_one_reply_and_its_prompt_can_be_shown_again(house):
+    story = Story(house.ann, SAID)
+    story.chapters()
+    wait_for(lambda: "recalled by their words alone" in house.output(), 180)
+    reply = story.ask("And what are herons called?")
+    story.ask("Which tree was it, then?")
+    shown = story.api.get(f"{story.path}/prompt", message=reply["id"])
+    assert not shown["changed"]
+    assert shown["recalled"][0] == {"message": "m4", "name": "User", "text": SAID[4]}
+    ending = f"{HEADING}\nUser: {SAID[4]}<|im_end|>\n<|im_start|>user\nAnd what are herons called?<|im_end|>\n"
+    assert shown["text"].endswith(f"{ending}<|im_start|>assistant\n")
+    assert recalled(story) == [SAID[5]]
+    assert story.prompt().count(HEADING) == 1
+
+
+def test_what_is_hidden_deleted_or_on_another_branch_is_not_recalled(house):
+    story = Story(house.ann, SAID)
+    story.add("And what are herons called?")
+    for change in ("hidden", "deleted"):
+        story.api.patch(f"{story.path}/messages/m4", {change: True})
+        assert "Ptolemy" not in story.prompt()
+        story.api.patch(f"{story.path}/messages/m4", {change: False})
+        assert "Ptolemy" in story.prompt()
+    story.add("The heron is called Hypatia.", replaces="m4", keep_later=True)
+    assert recalled(story) == ["The heron is called Hypatia."]
+    story.configure(summarize=False)
+    assert "Hypatia" not in story.prompt()
