@@ -57,6 +57,7 @@ def delete(collection: Collection, body: Chosen) -> None:
         with services().database.write() as db:
             for id in part:
                 scenes.delete_item(db, rows.item(db, person(), kind_of(collection), id).id)
+    services().notifier.people_changed()  # it may have been offered
 
 
 @routes.on(f"POST {COLLECTION}/exports", Who.PERSON)

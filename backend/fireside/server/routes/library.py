@@ -88,6 +88,7 @@ def save_lorebook(id: Id, query: SaveQuery, body: Lorebook) -> WholeItem:
 def delete(collection: Collection, id: str) -> None:
     with services().database.write() as db:
         scenes.delete_item(db, rows.item(db, person(), kind_of(collection), id).id)
+    services().notifier.people_changed()  # it may have been offered
 
 
 @routes.on(f"GET {COLLECTION}/<id>/portrait", Who.PERSON)

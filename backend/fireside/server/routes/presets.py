@@ -50,6 +50,7 @@ def delete(id: str) -> None:
     with services().database.write() as db:
         house_library.withdraw_preset(db, person(), id)
         preferences.delete_preset(db, person(), id)
+    services().notifier.people_changed()  # it may have been offered
 
 
 @routes.on("GET /default-presets", Who.PERSON)

@@ -71,6 +71,7 @@ def delete(project: str) -> None:
     with _changing() as db:
         house_library.withdraw_collection(db, person(), projects.get(db, person(), project).id)
         collections.delete(db, project)
+    services().notifier.people_changed()  # it may have been offered
 
 
 @routes.on("GET /collections", Who.PERSON)

@@ -2,7 +2,7 @@ import { html } from "htm/preact";
 import { unfiled } from "../../stores/listings.js";
 import { projectName, projects } from "../../stores/projects.js";
 import { playStarter } from "../../stores/scene.js";
-import { session } from "../../stores/session.js";
+import { isManaged, session } from "../../stores/session.js";
 import { focusWriting, showSheet } from "../../stores/view.js";
 import { Flame } from "../ui/icon.js";
 
@@ -28,11 +28,12 @@ export function Welcome({ thread }) {
     <p>${session.value.shared ? "A conversation is yours alone until you share it." : "The model runs on this computer, and what you say stays here."}</p>
     <div class="starters" inert=${draft.current.value.content !== ""}>
       ${STARTERS.map(([name, text]) => html`<button class="button" onClick=${() => start(text)}>${name}</button>`)}
-      <button class="button" onClick=${playStarter}>Play a scene</button>
+      ${!isManaged.value && html`<button class="button" onClick=${playStarter}>Play a scene</button>`}
     </div>
     ${
       unfiled.shown.value?.length === 0 &&
       !projects.value.length &&
+      !isManaged.value &&
       html`<p class="hint">Coming from another app?${" "}
         <button class="link" onClick=${() => showSheet("transfer")}>Bring your history</button></p>`
     }

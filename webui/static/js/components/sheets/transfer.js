@@ -5,6 +5,7 @@ import { count, plural } from "../../rendering/format.js";
 import { pickFiles } from "../../services/files.js";
 import { forgetImports, importFiles, importFolder, importFormats, imports } from "../../stores/imports.js";
 import { EXPORT_FORMATS, exportAs } from "../../stores/listings.js";
+import { isManaged } from "../../stores/session.js";
 import { closeSheet } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
 import { useDrop } from "../ui/drop.js";
@@ -17,20 +18,8 @@ import { Bar } from "../ui/progress.js";
 /** @import { Import } from "../../stores/imports.js" */
 
 export function Transfer() {
-  const { over, handlers } = useDrop(importFiles);
-  const formats = useFetched(importFormats, []).value;
-  useEffect(() => forgetImports, []); // or the library would report them again
-  return html`<${Dialog} title="Import and export" onClose=${closeSheet}>
-    <button class=${over ? "drop-zone over" : "drop-zone"} ...${handlers} onClick=${async () => importFiles(await pickFiles())}>
-      <${Icon} of=${Upload} />
-      <strong>Choose files to import, or drop them here, zipped or not</strong>
-      <span class="hint">${formats?.join(" · ")}</span>
-    </button>
-    <p class="hint">
-      Coming from SillyTavern? Its backup ZIP brings everything, and so does your folder in its <code>data</code>.${" "}
-      <button class="link" onClick=${async () => importFolder(await pickFiles({ folder: true }))}>Import a folder</button>
-    </p>
-    <ul class="rows" aria-label="Imports" aria-live="polite">${imports.value.map(Outcome)}</ul>
+  return html`<${Dialog} title=${isManaged.value ? "Export" : "Import and export"} onClose=${closeSheet}>
+    ${!isManaged.value && html`<${Importing} />`}
     <h3>Export every conversation</h3>
     <ul class="rows">
       ${EXPORT_FORMATS.map(
@@ -43,6 +32,24 @@ export function Transfer() {
       )}
     </ul>
   <//>`;
+}
+
+function Importing() {
+  const { over, handlers } = useDrop(importFiles);
+  const formats = useFetched(importFormats, []).value;
+  useEffect(() => forgetImports, []); // or the library would report them again
+  return html`
+    <button class=${over ? "drop-zone over" : "drop-zone"} ...${handlers} onClick=${async () => importFiles(await pickFiles())}>
+      <${Icon} of=${Upload} />
+      <strong>Choose files to import, or drop them here, zipped or not</strong>
+      <span class="hint">${formats?.join(" · ")}</span>
+    </button>
+    <p class="hint">
+      Coming from SillyTavern? Its backup ZIP brings everything, and so does your folder in its <code>data</code>.${" "}
+      <button class="link" onClick=${async () => importFolder(await pickFiles({ folder: true }))}>Import a folder</button>
+    </p>
+    <ul class="rows" aria-label="Imports" aria-live="polite">${imports.value.map(Outcome)}</ul>
+  `;
 }
 
 /** @param {NonNullable<Import["report"]>} report */

@@ -4,6 +4,7 @@ import { html } from "htm/preact";
 import { Download, Drama, Star, StarOff, Tags, Trash2, X } from "lucide";
 import { useMemo, useState } from "preact/hooks";
 import { count, plural } from "../../rendering/format.js";
+import { isBorrowed } from "../../stores/house.js";
 import { destroyItems, exportItems, isFavourite, retag, setFavourite } from "../../stores/library.js";
 import { startScene } from "../../stores/scene.js";
 import { BackupNote } from "../pages/backup-note.js";
@@ -33,6 +34,7 @@ export function BulkBar({ items, all, onSelect }) {
     return html`<${IconButton} icon=${icon} label=${label} aria-disabled=${off} onClick=${() => off || run()} />`;
   };
   const areCards = all[0]?.kind === "character";
+  const areOwn = !items.some(isBorrowed);
   const starred = items.length > 0 && items.every(isFavourite);
   const isAll = items.length === all.length;
   return html`<section class="bulk-bar" aria-label="Selection">
@@ -43,9 +45,9 @@ export function BulkBar({ items, all, onSelect }) {
     <div class="buttons grows">
       ${areCards && action(Drama, "Begin a scene with these", () => startScene(items.map(({ id }) => id)), items.length <= MAX_PICKS.character)}
       ${action(starred ? StarOff : Star, starred ? "Remove from favourites" : "Add to favourites", () => work(setFavourite(items, !starred)))}
-      ${areCards && action(Tags, "Change tags", () => setAsking("tags"))}
+      ${areCards && action(Tags, "Change tags", () => setAsking("tags"), areOwn)}
       ${action(Download, "Export as a ZIP", () => work(exportItems(items)))}
-      ${action(Trash2, "Delete the selected", () => setAsking("delete"))}
+      ${action(Trash2, "Delete the selected", () => setAsking("delete"), areOwn)}
       <${IconButton} icon=${X} label="Stop selecting" onClick=${() => onSelect(null)} />
     </div>
     ${asking === "tags" && html`<${Retag} items=${items} onSave=${work} onClose=${close} />`}

@@ -1,5 +1,6 @@
 import { html } from "htm/preact";
 import { Plus } from "lucide";
+import { isManaged } from "../../stores/session.js";
 import { Fold, NumberField, TextField } from "../ui/fields.js";
 import { Icon } from "../ui/icon.js";
 import { AttachedBooks, binder, CountedField, LineField, NoteFields } from "./fields.js";
@@ -11,6 +12,7 @@ import { Scripts } from "./scripts.js";
 
 /** @param {Bound<Content>} form */
 export function PersonaForm(form) {
+  if (isManaged.value) return null;
   return html`<${CountedField} label="Description" rows=${5} hint="What the characters know of you."
     ...${binder(form)("description")} />`;
 }

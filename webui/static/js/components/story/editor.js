@@ -1,7 +1,9 @@
 import { html } from "htm/preact";
 import { ImagePlus } from "lucide";
 import { useEffect } from "preact/hooks";
+import { isBorrowed, offerOf } from "../../stores/house.js";
 import { changeEdit, choosePortrait, discardEdit, editing, isChanged, saveEdit } from "../../stores/library.js";
+import { isManaged } from "../../stores/session.js";
 import { Dialog } from "../ui/dialog.js";
 import { Icon } from "../ui/icon.js";
 import { CharacterForm, PersonaForm } from "./character.js";
@@ -29,19 +31,25 @@ export function ItemEditor() {
   const form = { value: content, onChange: (/** @type {Content} */ next) => changeEdit({ content: next }) };
   const bind = binder(form);
   const alwaysRead = kind === "character" ? ALWAYS_READ.flatMap((name) => content[name] || []).join("\n") : "";
-  return html`<${Dialog} title="${isNew ? "New" : "Edit the"} ${kind}" wide onClose=${discardEdit}>
-    <div class="identity">
-      ${kind !== "lorebook" && html`<${PortraitField} edit=${edit} />`}
-      <div class="stack grows">
-        <${LineField} label="Name" ...${bind("name")} />
-        ${kind === "character" && html`<${TagsField} ...${bind("tags")} />`}
+  const isLocked = isManaged.value && kind !== "persona";
+  const whose = isBorrowed(edit) ? `${offerOf(edit)?.owner_name}’s` : isLocked ? "The" : "Edit the";
+  const save = html`<button class="button primary" disabled=${!content.name || edit.isSaving} onClick=${() => saveEdit(edit)}>
+    ${isBorrowed(edit) ? "Save as my copy" : "Save"}
+  </button>`;
+  return html`<${Dialog} title="${isNew ? "New" : whose} ${kind}" wide onClose=${discardEdit}>
+    <fieldset class="unboxed" disabled=${isLocked}>
+      <div class="identity">
+        ${kind !== "lorebook" && html`<${PortraitField} edit=${edit} />`}
+        <div class="stack grows">
+          <${LineField} label="Name" ...${bind("name")} />
+          ${kind === "character" && html`<${TagsField} ...${bind("tags")} />`}
+        </div>
       </div>
-    </div>
-    <${FORMS[/** @type {keyof typeof FORMS} */ (kind)]} ...${form} />
+      <${FORMS[/** @type {keyof typeof FORMS} */ (kind)]} ...${form} />
+    </fieldset>
     <div class="buttons sheet-foot">
       <p class="hint in-every-prompt"><${TokenCount} text=${alwaysRead} /><span> in every prompt</span></p>
-      <button class="button" onClick=${discardEdit}>Cancel</button>
-      <button class="button primary" disabled=${!content.name || edit.isSaving} onClick=${() => saveEdit(edit)}>Save</button>
+      ${!isLocked && html`<button class="button" onClick=${discardEdit}>Cancel</button>${save}`}
     </div>
   <//>`;
 }

@@ -2,9 +2,11 @@ import { html } from "htm/preact";
 import { Drama, ListChecks } from "lucide";
 import { useCallback, useMemo, useRef, useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
+import { offerOf } from "../../stores/house.js";
 import { imports } from "../../stores/imports.js";
 import { chooseOrder, isFavourite, libraryOrder, libraryRevision, listItems } from "../../stores/library.js";
 import { playStarter, startScene } from "../../stores/scene.js";
+import { isManaged } from "../../stores/session.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { withValue } from "../ui/fields.js";
 import { Icon } from "../ui/icon.js";
@@ -28,7 +30,7 @@ const IMPORTS_PER_FETCH = 50;
 /** @param {{ kind: Kind, name: string, about: string }} props */
 export function Gallery({ kind, name, about }) {
   const [query, setQuery] = useState("");
-  const [filter, setFilter] = useState({ favourites: false, tags: /** @type {string[]} */ ([]) });
+  const [filter, setFilter] = useState({ favourites: false, house: false, tags: /** @type {string[]} */ ([]) });
   const [casting, setCasting] = useState(false);
   const order = libraryOrder.value;
   const importing = Math.ceil(
@@ -39,12 +41,14 @@ export function Gallery({ kind, name, about }) {
     [query, order, libraryRevision.value, importing],
   );
   const tagged = useMemo(() => found?.items.filter((item) => hasTags(item, filter.tags)) ?? [], [found, filter]);
-  const shown = filter.favourites ? tagged.filter(isFavourite) : tagged;
+  const shown = tagged.filter((item) => (!filter.favourites || isFavourite(item)) && (!filter.house || offerOf(item)));
   const [drawn, more] = useGrowing(shown, JSON.stringify([query, order, filter]));
   const { selected, setSelected, toggle } = useSelection(shown);
 
   const starter =
-    kind === "character" && html`<button class="button" onClick=${playStarter}>Play the starter scene</button>`;
+    kind === "character" &&
+    !isManaged.value &&
+    html`<button class="button" onClick=${playStarter}>Play the starter scene</button>`;
   if (!found) return html`<${Pending} error=${error} />`;
   if (!found.items.length && !found.query) {
     return html`<div class="empty"><${Icon} of=${Drama} /><h2>No ${kind}s yet</h2><p>${about}</p>${starter}</div>`;
@@ -53,7 +57,7 @@ export function Gallery({ kind, name, about }) {
     <div class="buttons gallery-tools">
       <${SearchBox} what="${kind}s" onChange=${setQuery} />
       ${starter}
-      ${starter && html`<button class="button primary" onClick=${() => setCasting(true)}>New scene</button>`}
+      ${kind === "character" && html`<button class="button primary" onClick=${() => setCasting(true)}>New scene</button>`}
     </div>
     <${TagFilter} items=${tagged} filter=${filter} onChange=${setFilter} />
     <div class="gallery-head">

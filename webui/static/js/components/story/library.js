@@ -5,6 +5,7 @@ import { pickFiles } from "../../services/files.js";
 import { forgetImports, importFiles, imports } from "../../stores/imports.js";
 import { createItem } from "../../stores/library.js";
 import { route } from "../../stores/route.js";
+import { isManaged } from "../../stores/session.js";
 import { Outcome } from "../sheets/transfer.js";
 import { TopBar } from "../top-bar.js";
 import { useDrop } from "../ui/drop.js";
@@ -20,10 +21,12 @@ const COLLECTIONS = {
 export function LibraryPage() {
   const kind = /** @type {keyof typeof COLLECTIONS} */ (route.value.path.slice(1, -1));
   const { over, handlers } = useDrop(importFiles);
-  return html`<main class="main" ...${handlers}>
+  const isChosen = isManaged.value && kind !== "persona";
+  const about = isChosen ? `An administrator chooses your ${kind}s.` : COLLECTIONS[kind].about;
+  return html`<main class="main" ...${isManaged.value ? {} : handlers}>
     <${TopBar} title="Library">
-      <button class="button plain" onClick=${async () => importFiles(await pickFiles())}><${Icon} of=${Upload} />Import</button>
-      <button class="button" aria-label="New ${kind}" onClick=${() => createItem(kind)}><${Icon} of=${Plus} />New</button>
+      ${!isManaged.value && html`<button class="button plain" onClick=${async () => importFiles(await pickFiles())}><${Icon} of=${Upload} />Import</button>`}
+      ${!isChosen && html`<button class="button" aria-label="New ${kind}" onClick=${() => createItem(kind)}><${Icon} of=${Plus} />New</button>`}
     <//>
     <div class="page library">
       <div class="column stack">
@@ -34,7 +37,7 @@ export function LibraryPage() {
           )}
         </div>
         <${Imports} />
-        <${Gallery} key=${kind} kind=${kind} ...${COLLECTIONS[kind]} />
+        <${Gallery} key=${kind} kind=${kind} name=${COLLECTIONS[kind].name} about=${about} />
       </div>
     </div>
     ${over && html`<div class="drop-veil">Drop cards and lorebooks to import them</div>`}

@@ -2,6 +2,7 @@ import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { count } from "../../rendering/format.js";
 import { isFavourite, listItems } from "../../stores/library.js";
+import { isManaged } from "../../stores/session.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { withValue } from "../ui/fields.js";
@@ -51,7 +52,7 @@ export function Picker({ kind, title, action, taken = [], onPick, onClose }) {
     <${SearchBox} what="${kind}s" onChange=${setQuery} />
     <div class="picks">
       ${free ? drawn.map(row) : html`<${Pending} error=${error} />`}${more}
-      ${free?.length === 0 && html`<p class="muted">Nothing to choose. Import or write ${kind}s in <a href="/${kind}s">the library</a>.</p>`}
+      ${free?.length === 0 && html`<p class="muted">Nothing to choose. ${isManaged.value ? `An administrator chooses your ${kind}s.` : html`Import or write ${kind}s in <a href="/${kind}s">the library</a>.`}</p>`}
     </div>
     <div class="buttons">
       <p class="hint">Room for ${count(room)} more.</p>

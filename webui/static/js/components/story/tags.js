@@ -1,7 +1,8 @@
 import { html } from "htm/preact";
-import { Star, Tags } from "lucide";
+import { House, Star, Tags } from "lucide";
 import { useMemo, useState } from "preact/hooks";
 import { count } from "../../rendering/format.js";
+import { offerOf } from "../../stores/house.js";
 import { Dialog } from "../ui/dialog.js";
 import { Icon } from "../ui/icon.js";
 import { useGrowing } from "../ui/more.js";
@@ -9,7 +10,7 @@ import { SearchBox } from "./picker.js";
 
 /** @import { Item } from "../../services/story-shapes.js" */
 /** @typedef {{ key: string, name: string, uses: number }} Tag Those that differ only in case have one key. */
-/** @typedef {{ favourites: boolean, tags: string[] }} Filter */
+/** @typedef {{ favourites: boolean, house: boolean, tags: string[] }} Filter */
 
 const MOST_IN_ROW = 7;
 
@@ -55,6 +56,12 @@ export function TagFilter({ items, filter, onChange }) {
     <button class="chip" aria-pressed=${filter.favourites} onClick=${() => onChange({ ...filter, favourites: !filter.favourites })}>
       <${Icon} of=${Star} />Favourites
     </button>
+    ${
+      (filter.house || items.some(offerOf)) &&
+      html`<button class="chip" aria-pressed=${filter.house} onClick=${() => onChange({ ...filter, house: !filter.house })}>
+        <${Icon} of=${House} />House library
+      </button>`
+    }
     ${tags.length > MOST_IN_ROW && html`<button class="chip" onClick=${() => setBrowsing(true)}><${Icon} of=${Tags} />All tags</button>`}
     ${tags.slice(0, Math.max(MOST_IN_ROW, chosen.length)).map(chip)}
     ${browsing && html`<${AllTags} tags=${tags} chip=${chip} onClose=${() => setBrowsing(false)} />`}

@@ -3,9 +3,11 @@ import { Download, History, Image, Images, MessageCircle, Package, Star, Trash2 
 import { useState } from "preact/hooks";
 import { count, moment, plural } from "../../rendering/format.js";
 import { withoutMarkup, withoutOpenTag } from "../../rendering/markup-syntax.js";
+import { isBorrowed } from "../../stores/house.js";
 import { destroyItems, editItem, exportItem, isFavourite, listScenes, setFavourite } from "../../stores/library.js";
 import { titleOf } from "../../stores/listings.js";
 import { startScene } from "../../stores/scene.js";
+import { HouseBadge, houseActions } from "../people/house.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Icon, IconButton } from "../ui/icon.js";
@@ -27,24 +29,27 @@ export function Tile({ item, selected, onToggle }) {
   const close = () => setOpen(null);
   const { id, name, kind, blurb, scenes } = item;
   const isCharacter = kind === "character";
+  const isOwn = !isBorrowed(item);
   const starred = isFavourite(item);
   const items = [
-    isCharacter && { label: "Expressions and assets", icon: Images, run: () => setOpen("assets") },
+    isCharacter && isOwn && { label: "Expressions and assets", icon: Images, run: () => setOpen("assets") },
     isCharacter && { label: "Export as PNG", icon: Image, run: () => exportItem(item, "png") },
     isCharacter && { label: "Export as CHARX", icon: Package, run: () => exportItem(item, "charx") },
     { label: "Export as JSON", icon: Download, run: () => exportItem(item, "json") },
-    { label: "Delete", icon: Trash2, danger: true, run: () => setOpen("delete") },
+    ...houseActions(item),
+    isOwn && { label: "Delete", icon: Trash2, danger: true, run: () => setOpen("delete") },
   ];
   const isSelecting = selected !== undefined;
   const cover = isSelecting
     ? { role: "checkbox", "aria-checked": selected, "aria-label": name, "data-repeats": true }
-    : { "aria-label": `Edit ${name}` };
+    : { "aria-label": `${isOwn ? "Edit" : "Open"} ${name}` };
   const onCover = (/** @type {MouseEvent} */ { shiftKey }) => (isSelecting ? onToggle(id, shiftKey) : editItem(item));
   return html`<li class="card">
     <button class="cover" ...${cover} onClick=${onCover}>
       ${kind !== "lorebook" && html`<${Portrait} of=${{ ...item, colour: colourOf(name) }} />`}
       <strong class="clipped" dir="auto">${name}</strong>
     </button>
+    <${HouseBadge} thing=${item} />
     <p class="hint" dir="auto">${withoutMarkup(withoutOpenTag(blurb))}</p>
     <${IconButton} icon=${Star} class="star" label="Favourite: ${name}" title="Favourite" aria-pressed=${starred}
       inert=${isSelecting} onClick=${() => setFavourite([item], !starred)} />

@@ -1,0 +1,79 @@
+"""An administrator and a managed member, each in a browser."""
+
+from playwright.sync_api import expect
+
+from tests.page.driver import PHONE, enter, look
+from tests.support.client import Chat
+
+
+def make_link(tab):
+    tab.button("Make the link").click()
+    link = tab.dialog.locator("code").text_content()
+    tab.button("Close").click()
+    return link
+
+
+def test_a_child_joins_plays_a_chosen_character_and_meets_the_limit(house, visit):
+    card = {"name": "Wren", "description": "A ferry keeper.", "first_mes": "Step aboard."}
+    giver = house.newcomer("Gil")
+    giver.api.put("/characters/wren", card)
+    gil = visit("/characters", giver, **PHONE)
+    gil.choose("Offer to the house", "Options for Wren")
+    expect(gil.page.get_by_text("Offered", exact=True)).to_be_visible()
+
+    olive = visit("/people", house.owner)
+    olive.button("Invite").click()
+    olive.dialog.get_by_label("Role").select_option("Managed")
+    kit = visit(make_link(olive), **PHONE)
+    enter(kit, "Kim", "Join")
+    olive.page.get_by_label("The house’s instructions").fill("Be gentle.")
+    olive.button("Save").click()
+    olive.choose("Role and limits", "Options for Kim")
+    olive.dialog.get_by_label("Replies a day").fill("2")
+    olive.dialog.get_by_label("Wren").check()
+    look(olive, "manage")
+    olive.button("Save", olive.dialog).click()
+    expect(olive.dialog).to_have_count(0)
+
+    kit.go("/characters")
+    look(kit, "house-library", kit.page.get_by_text("From Gil"))
+    expect(kit.button("Import")).to_have_count(0)
+    kit.button("Chat with Wren").click()
+    kit.ask("Hello")
+    gil.choose("Withdraw from the house", "Options for Wren")
+    expect(gil.page.get_by_text("Offered", exact=True)).to_have_count(0)
+    kit.ask("Still there?")
+    kit.box.fill("One more")
+    kit.button("Send").click()
+    expect(kit.alert).to_contain_text("You have had your replies for today")
+    expect(kit.box).to_have_value("One more")
+    look(kit.go("/account"), "managed-account", kit.page.get_by_text("Be gentle."))
+    expect(kit.page.get_by_text("2 of 2 replies today")).to_be_visible()
+    expect(kit.button("New key")).to_have_count(0)
+    look(olive.go("/people"), "people", olive.page.get_by_text("2 of 2 replies today"))
+
+    gil.choose("Offer to the house", "Options for Wren")
+    olive.go("/characters").button("Open Wren").click()
+    olive.dialog.get_by_label("Name", exact=True).fill("My Wren")
+    olive.button("Save as my copy").click()
+    expect(olive.button("Edit My Wren")).to_be_visible()
+    giver.api.delete("/characters/wren")
+    expect(olive.button("Open Wren")).to_have_count(0)
+
+
+def test_a_reset_link_is_announced_and_works_where_the_person_is_signed_in(house, visit):
+    person = house.newcomer("Rae")
+    Chat(person, title="Kept")
+    olive, rae = visit("/people", house.owner, **PHONE), visit("/", person)
+    olive.choose("Reset password", "Options for Rae")
+    look(olive, "reset-link")
+    link = make_link(olive)
+    look(rae, "reset-notice", rae.page.get_by_text("Olive made a link"))
+    rae.button("I asked for it").click()
+    path = link[link.index("/join") :]
+    look(olive.go(path), "reset-wait", olive.page.get_by_text("Not here yet"))
+    rae.go(path).page.get_by_label("New password").fill("a new password")
+    rae.button("Set the password").click()
+    expect(rae.dialog).to_contain_text("By a link from Olive")
+    rae.button("OK").click()
+    expect(rae.link("Kept")).to_be_visible()
