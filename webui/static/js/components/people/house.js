@@ -1,6 +1,7 @@
 // What the house library adds to a character, a lorebook, a preset or a document collection.
 
 import { html } from "htm/preact";
+import { Menu } from "../ui/menu.js";
 import { Copy, House, Undo2 } from "lucide";
 import { isBorrowed, offer, offerOf, takeCopy, withdraw } from "../../stores/house.js";
 import { isAdministrator, isManaged, session } from "../../stores/session.js";
@@ -22,6 +23,12 @@ export function houseActions(thing) {
 /** @param {{ thing: Thing }} props Those actions within a hint. */
 export function HouseLinks({ thing }) {
   return houseActions(thing).map(({ label, run }) => html`${" "}<button class="link" onClick=${run}>${label}</button>`);
+}
+
+/** @param {{ thing: Thing, name: string }} props For what has no menu of its own. */
+export function HouseMenu({ thing, name }) {
+  const items = isBorrowed(thing) ? houseActions(thing) : [];
+  return items.length > 0 && html`<${Menu} label="Options for ${name}" items=${items} />`;
 }
 
 /** @param {{ thing: Thing }} props */

@@ -1,4 +1,7 @@
 import { html } from "htm/preact";
+import { offerOf } from "../../stores/house.js";
+import { isManaged } from "../../stores/session.js";
+import { HouseBadge, HouseLinks, HouseMenu } from "../people/house.js";
 import { Upload } from "lucide";
 import { useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
@@ -19,6 +22,7 @@ export function ProjectDocuments({ project }) {
   const [removing, setRemoving] = useState(/** @type {Attachment | null} */ (null));
   const { over, handlers } = useDrop((files) => project.add(files));
   const own = project.collections.value.find(({ id }) => id === project.id);
+  const thing = { kind: "collection", id: project.id };
   const drawn = project.current.value?.collections ?? [];
   const others = project.collections.value.filter(
     (each) => each !== own && (each.documents.length || drawn.includes(each.id)),
@@ -30,15 +34,20 @@ export function ProjectDocuments({ project }) {
     </div>
     <${Attachments} list=${own?.documents ?? []} ready="Ready" onRemove=${setRemoving} />
     ${project.arriving.value > 0 && html`<${Bar} label="Reading the files" done=${0} total=${0} />`}
-    <p class="hint">The model gets them whole if they fit, and otherwise the passages that bear on each question.</p>
+    <p class="hint">The model gets${!isManaged.value && " them whole if they fit, and otherwise"} the passages that bear on each question.
+      ${(!!own?.documents.length || offerOf(thing)) && html`<${HouseLinks} thing=${thing} />`}</p>
     ${
       others.length > 0 &&
       html`<${Fold} title=${drawn.length ? `Other documents (${drawn.length})` : "Other documents"}>
         <div>${others.map(
-          ({ id, name, documents }) => html`<label key=${id} class="row">
-            <input type="checkbox" checked=${drawn.includes(id)} onChange=${() => project.toggle(id)} />
-            <span class="clipped" dir="auto">${name}</span><span class="hint">${plural(documents.length, "file")}</span>
-          </label>`,
+          ({ id, name, documents }) => html`<div key=${id} class="other-collection">
+            <label class="row">
+              <input type="checkbox" checked=${drawn.includes(id)} onChange=${() => project.toggle(id)} />
+              <span class="clipped" dir="auto">${name}</span><span class="hint nowrap">${plural(documents.length, "file")}</span>
+              <${HouseBadge} thing=${{ kind: "collection", id }} />
+            </label>
+            <${HouseMenu} name=${name} thing=${{ kind: "collection", id }} />
+          </div>`,
         )}</div>
       <//>`
     }

@@ -1,4 +1,5 @@
 import { html } from "htm/preact";
+import { isManaged } from "../../stores/session.js";
 import { samplingFields } from "../../stores/settings.js";
 import { promptFormats } from "../../stores/status.js";
 import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
@@ -24,6 +25,7 @@ export function SettingsPanel({ settings, model, isChat }) {
     value: settings.current.value[name],
     onChange: (/** @type {unknown} */ value) => settings.change({ [name]: value }),
   });
+  const mayInstruct = isChat && !isManaged.value;
   const fields = model ? samplingFields.value : [];
   /** @param {string} group */
   const sampling = (group) =>
@@ -44,7 +46,7 @@ export function SettingsPanel({ settings, model, isChat }) {
     <div class="stack">
       <${Presets} settings=${settings} />
       ${
-        isChat &&
+        mayInstruct &&
         html`<${TextField} label="System prompt" rows=${4} placeholder="You are a patient tutor who…"
           hint="Tells the model who to be and how to answer." ...${bind("system_prompt")} />`
       }
@@ -52,7 +54,7 @@ export function SettingsPanel({ settings, model, isChat }) {
       ${isChat && model?.can_reason && html`<${Thinking} effort=${bind("reasoning_effort")} budget=${bind("reasoning_budget")} />`}
       ${sampling(main)}
     </div>
-    ${isChat && html`<${StoryPresets} settings=${settings} />`}
+    ${mayInstruct && html`<${StoryPresets} settings=${settings} />`}
     ${folded.map((group) => html`<${Fold} key=${group} title=${group}>${group === "Stopping" && oneLine}${sampling(group)}<//>`)}
     ${
       isChat &&
@@ -61,8 +63,11 @@ export function SettingsPanel({ settings, model, isChat }) {
           hint="Keeps it when old messages no longer fit the context." />
         <${Switch} label="Keep a running summary" ...${bind("summarize")}
           hint="Messages that no longer fit become a summary that you can edit." />
-        <${Choice} label="Prompt format" choices=${formats} value=${instruct ?? prompt_format} onChange=${chooseFormat}
-          hint="How the messages are laid out for the model." />
+        ${
+          mayInstruct &&
+          html`<${Choice} label="Prompt format" choices=${formats} value=${instruct ?? prompt_format} onChange=${chooseFormat}
+            hint="How the messages are laid out for the model." />`
+        }
       <//>`
     }
   `;

@@ -19,17 +19,17 @@ import {
 } from "lucide";
 import { newNotepad } from "../../stores/listings.js";
 import { navigate, route } from "../../stores/route.js";
-import { isAdministrator, session } from "../../stores/session.js";
+import { isAdministrator, isManaged, session } from "../../stores/session.js";
 import { showSheet, toggleSidebar } from "../../stores/view.js";
 import { Flame, Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
 import { Places } from "./places.js";
 
-const TOOLS = [
+const tools = () => [
   { label: "New project", icon: FolderPlus, run: () => showSheet("project") },
-  { label: "Account and API keys", icon: CircleUser, run: () => navigate("/account") },
-  { label: "Tool servers", icon: Wrench, run: () => navigate("/tools") },
-  { label: "Import and export", icon: Import, run: () => showSheet("transfer") },
+  { label: isManaged.value ? "Account" : "Account and API keys", icon: CircleUser, run: () => navigate("/account") },
+  !isManaged.value && { label: "Tool servers", icon: Wrench, run: () => navigate("/tools") },
+  { label: isManaged.value ? "Export" : "Import and export", icon: Import, run: () => showSheet("transfer") },
   { label: "Archive", icon: Archive, run: () => navigate("/archive") },
   { label: "Trash", icon: Trash2, run: () => navigate("/trash") },
   { label: "Appearance", icon: SunMoon, run: () => showSheet("appearance") },
@@ -45,7 +45,7 @@ export function Sidebar() {
     </div>
     <div class="sidebar-group">
       <a class="row accented" href="/"><${Icon} of=${SquarePen} />New chat</a>
-      <button class="row" onClick=${newNotepad}><${Icon} of=${NotebookPen} />New notepad</button>
+      ${!isManaged.value && html`<button class="row" onClick=${newNotepad}><${Icon} of=${NotebookPen} />New notepad</button>`}
       <a class="row" href="/characters" aria-current=${current("/characters")}><${Icon} of=${Drama} />Characters</a>
       <button class="row" onClick=${() => showSheet("search")}><${Icon} of=${Search} />Search</button>
     </div>
@@ -62,7 +62,7 @@ export function Sidebar() {
     <div class="sidebar-foot">
       ${isAdministrator.value && html`<a class="row" href="/models" aria-current=${current("/models")}><${Icon} of=${Boxes} />Models</a>`}
       <a class="row" href="/status" aria-current=${current("/status")}><${Icon} of=${Activity} />Status</a>
-      <${Menu} label="Tools" items=${TOOLS} />
+      <${Menu} label="Tools" items=${tools()} />
     </div>
   </nav>`;
 }
