@@ -85,6 +85,23 @@ def test_a_name_reaches_its_model_for_those_who_may_use_it(house):
     assert listed(ben) == ["first", "third"]
 
 
+def test_a_managed_account_has_only_its_chosen_models_in_a_members_room_too(house):
+    def names():
+        return [each["name"] for each in kit.api.get("/model-choices")]
+
+    kit, member = house.kit, house.newcomer()
+    house.owner.api.put("/house", {"instructions": "Be gentle."})
+    change(house, "third", users={"everyone": True})
+    assert names() == ["first"]
+    house.owner.api.patch(f"/people/{kit.id}", {"chosen": [{"kind": "model", "id": path_of(house, "second")}]})
+    assert names() == ["second"]
+    assert Chat(kit, model="first").ask("Hello")["model"] == "second"
+    room = Chat(member).share(kit)
+    assert room.api.call("POST", f"{room.path}/replies", {"id": "refused"}).status_code == 409
+    change(house, "second", users={"people": [kit.id, member.id]})
+    assert room.reply()["model"] == "second"
+
+
 def test_a_switch_waits_for_running_replies_and_each_model_keeps_its_cache_until_that_is_deleted(house):
     owner = house.owner
     kept, doomed = Chat(owner, model="second"), Chat(owner, model="second")

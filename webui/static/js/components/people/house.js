@@ -1,10 +1,10 @@
 // What the house library adds to a character, a lorebook, a preset or a document collection.
 
 import { html } from "htm/preact";
-import { Menu } from "../ui/menu.js";
 import { Copy, House, Undo2 } from "lucide";
 import { isBorrowed, offer, offerOf, takeCopy, withdraw } from "../../stores/house.js";
 import { isAdministrator, isManaged, session } from "../../stores/session.js";
+import { Menu } from "../ui/menu.js";
 
 /** @import { Thing } from "../../stores/house.js" */
 

@@ -1,13 +1,13 @@
 import { html } from "htm/preact";
-import { offerOf } from "../../stores/house.js";
-import { isManaged } from "../../stores/session.js";
-import { HouseBadge, HouseLinks, HouseMenu } from "../people/house.js";
 import { Upload } from "lucide";
 import { useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { pickFiles } from "../../services/files.js";
+import { offerOf } from "../../stores/house.js";
+import { isManaged } from "../../stores/session.js";
 import { Attachments } from "../chat/attachments.js";
 import { BackupNote } from "../pages/backup-note.js";
+import { HouseBadge, HouseLinks, HouseMenu } from "../people/house.js";
 import { Confirm } from "../ui/dialog.js";
 import { useDrop } from "../ui/drop.js";
 import { Fold } from "../ui/fields.js";
