@@ -118,6 +118,6 @@ def test_a_preset_carries_settings_to_another_conversation(tab):
     expect(prompt).to_have_value("Answer in verse.")
     wait_for(lambda: tab.stored_settings()["system_prompt"] == "Answer in verse.")
     tab.button("Delete this preset").click()
-    expect(preset.get_by_role("option")).to_have_text(["The model’s defaults", "Custom"])
+    expect(preset.get_by_role("option")).to_have_text(["The model’s defaults", "Story", "Custom"])
     preset.select_option(label="The model’s defaults")
     expect(prompt).to_have_value("")

@@ -216,3 +216,24 @@ def test_someone_who_waits_sees_their_place(house, visit):
     finally:
         for chat in chats:
             chat.stop()
+
+
+def test_a_latecomer_and_an_outsider_to_a_whisper_are_shown_neither(house, visit):
+    chat, ann, ben = Chat(house.owner), house.newcomer("Annika"), house.newcomer("Benno")
+    chat.add("Before.")
+    hers = chat.share(ann)
+    olive = visit(f"/c/{chat.id}", house.owner)
+    olive.page.get_by_role("button", name="Here:").click()
+    olive.dialog.get_by_label("Newcomers see the past").uncheck()
+    olive.dialog.get_by_label("Benno").select_option("Plays")
+    expect(olive.dialog.get_by_role("button", name="Presence options")).to_have_count(3)
+    look(olive, "share-late")
+    first = hers.add("Psst.", whisper=["@owner"])
+    hers.add("Psst, again.", replaces=first)
+    chat.add("Welcome.")
+    his = visit(f"/c/{chat.id}", ben, **PHONE)
+    expect(his.contents).to_have_text(["Welcome."])
+    expect(his.page.locator(".deleted-message")).to_have_count(0)
+    olive.choose("Catch up", "Presence options", olive.dialog.get_by_role("listitem").filter(has_text="Benno"))
+    expect(his.contents).to_have_text(["Before.", "Welcome."])
+    expect(olive.contents).to_have_text(["Before.", "Psst, again.", "Welcome."])

@@ -59,3 +59,6 @@ export function period(time) {
  * @param {string} model
  */
 export const shortName = (model) => model.split(/[/\\]/).findLast(Boolean) ?? model;
+
+/** @param {string[]} names */
+export const listed = (names) => new Intl.ListFormat("en").format(names);

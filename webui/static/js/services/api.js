@@ -41,7 +41,7 @@ export const messages = {
   list: (id, query) => request("GET", `${under(id)}/messages`, { query }),
   /** @type {(id: string, json: Record<string, unknown>) => Promise<Shapes.Message>} */
   add: (id, json) => request("POST", `${under(id)}/messages`, { json }),
-  /** @type {(id: string, message: string, json: { hidden?: boolean, deleted?: boolean }) => Promise<Shapes.Message>} */
+  /** @type {(id: string, message: string, json: { hidden?: boolean, deleted?: boolean, audience?: Shapes.Audience }) => Promise<Shapes.Message>} */
   change: (id, message, json) => request("PATCH", `${under(id)}/messages/${message}`, { json }),
   /** @type {(id: string, json: Record<string, unknown>) => Promise<Shapes.Message>} */
   reply: (id, json) => request("POST", `${under(id)}/replies`, { json }),
@@ -87,11 +87,22 @@ export const models = {
 
 export const presets = {
   /** @type {() => Promise<Shapes.Preset[]>} */
-  list: () => request("GET", "/presets"),
+  list: () => request("GET", "/presets", { query: { built_in: true } }),
   /** @type {(preset: Shapes.Preset) => Promise<Shapes.Preset>} */
   save: ({ id, ...json }) => request("PUT", `/presets/${id}`, { json }),
   /** @type {(id: string) => Promise<void>} */
   destroy: (id) => request("DELETE", `/presets/${id}`),
+  /** @type {() => Promise<Shapes.DefaultPresets>} */
+  defaults: () => request("GET", "/default-presets"),
+  /** @type {(json: Partial<Shapes.DefaultPresets>) => Promise<Shapes.DefaultPresets>} */
+  changeDefaults: (json) => request("PATCH", "/default-presets", { json }),
+};
+
+export const quickReplies = {
+  /** @type {() => Promise<Shapes.QuickReply[]>} */
+  list: () => request("GET", "/quick-replies"),
+  /** @type {(replies: Shapes.QuickReply[]) => Promise<Shapes.QuickReply[]>} */
+  save: (replies) => request("PUT", "/quick-replies", { json: { replies } }),
 };
 
 export const archive = {

@@ -74,9 +74,13 @@ export const credentials = {
 };
 
 export const members = {
-  /** @type {(id: string, person: string, access: Access | null) => Promise<void>} */
-  set: (id, person, access) =>
-    request(access ? "PUT" : "DELETE", `/conversations/${id}/members/${person}`, access ? { json: { access } } : {}),
+  /** @type {(id: string, person: string, access: Access | null, late: boolean) => Promise<void>} */
+  set: (id, person, access, late) =>
+    request(
+      access ? "PUT" : "DELETE",
+      `/conversations/${id}/members/${person}`,
+      access ? { json: { access, late } } : {},
+    ),
   /** @type {(id: string) => Promise<void>} */
   leave: (id) => request("POST", `/conversations/${id}/leave`),
 };

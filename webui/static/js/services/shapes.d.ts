@@ -25,6 +25,8 @@ export interface Conversation extends Listing {
   persona: string | null;
   members: (Omit<Person, "role"> & { access: Access })[];
   answers: "always" | "asked" | "round";
+  away: string[];
+  absentees: string[];
   memory: { start: string | null; tokens: number | null; summary: string };
 }
 
@@ -59,6 +61,25 @@ export interface Settings {
   sampling: Sampling;
 }
 
+export interface DefaultPresets {
+  chat: string | null;
+  scene: string | null;
+  characters: Record<string, string | null>;
+}
+
+export interface QuickReply {
+  id: string;
+  label: string;
+  text: string;
+  action: "send" | "insert" | "direct";
+  shown_in: "all" | "scenes" | "chats" | "none";
+}
+
+export interface Audience {
+  whisper?: string[];
+  absent?: string[];
+}
+
 export interface Message {
   id: string;
   parent: string | null;
@@ -68,6 +89,8 @@ export interface Message {
   name: string | null;
   author: string | null;
   speaker: string | null;
+  audience: Audience;
+  direction: string;
   content: string;
   reasoning: string;
   reasoning_seconds: number;

@@ -87,6 +87,8 @@ export interface ExactPrompt {
   speaker: string | null;
   problems: string[];
   changed: boolean;
+  missed: number;
+  withheld: number;
 }
 
 export type ScriptSource = "player" | "character" | "narrator" | "reasoning" | "lore";

@@ -8,7 +8,9 @@ import { imports } from "./imports.js";
 import { loadListings, takeListings } from "./listings.js";
 import { attempt, explain } from "./notices.js";
 import { changes, loadAccount, notePeopleChanged } from "./people.js";
+import { loadPresets } from "./presets.js";
 import { loadProjects } from "./projects.js";
+import { loadQuickReplies } from "./quick-replies.js";
 import { takePresence, typing } from "./room.js";
 import { navigate, route, routedId } from "./route.js";
 import { checkSession, session } from "./session.js";
@@ -44,7 +46,7 @@ export function startLive() {
     },
     (linked) => {
       online.value = linked;
-      if (linked) attempt(() => Promise.all([loadListings(), loadSamplingFields()]));
+      if (linked) attempt(() => Promise.all([loadListings(), loadSamplingFields(), loadPresets(), loadQuickReplies()]));
       if (linked) notePeopleChanged();
       checkSession();
     },
@@ -79,6 +81,10 @@ export function startLive() {
   const syncDraft = () => thread.value.draft.sync().catch(() => {});
   addEventListener("focus", syncDraft);
   imports.subscribe((all) => all.some(({ report }) => report?.imported.length) && syncDraft());
+
+  imports.subscribe(
+    (all) => all.some(({ report }) => report) && attempt(() => Promise.all([loadPresets(), loadQuickReplies()])),
+  );
 
   effect(() => {
     const open = thread.value;

@@ -1,27 +1,39 @@
-import { signal } from "@preact/signals";
+import { computed, signal } from "@preact/signals";
 import * as api from "../services/api.js";
 import { newId } from "../services/http.js";
 import { attempt, notify } from "./notices.js";
 
-/** @import { Preset, Settings } from "../services/shapes.js" */
+/** @import { DefaultPresets, Preset, Settings } from "../services/shapes.js" */
+
+export const BUILT_IN = "story";
 
 export const presets = signal(/** @type {Preset[]} */ ([]));
+export const defaults = signal(/** @type {DefaultPresets} */ ({ chat: null, scene: null, characters: {} }));
+/** What a new chat begins with, if not the model’s defaults. */
+export const chatDefault = computed(() => presets.value.find(({ id }) => id === defaults.value.chat)?.settings);
+
+export async function loadPresets() {
+  [presets.value, defaults.value] = await Promise.all([api.presets.list(), api.presets.defaults()]);
+}
 
 /** @param {() => Promise<unknown>} [change] */
 export function refreshPresets(change) {
   return attempt(async () => {
     await change?.();
-    presets.value = await api.presets.list();
+    await loadPresets();
     return true;
   });
 }
+
+/** @param {Partial<DefaultPresets>} change */
+export const chooseDefaults = (change) => refreshPresets(() => api.presets.changeDefaults(change));
 
 /** @param {Preset} preset */
 const put = (preset) => refreshPresets(() => api.presets.save(preset));
 
 /** @type {(name: string, settings: Settings) => Promise<void>} */
 export async function savePreset(name, settings) {
-  const old = presets.value.find((preset) => preset.name === name && preset.kind === "whole");
+  const old = presets.value.find((preset) => preset.id !== BUILT_IN && preset.name === name && preset.kind === "whole");
   const saved = await put({ id: old?.id ?? newId(), name, settings });
   if (saved && old) notify({ text: `Preset “${name}” replaced.`, undo: () => put(old) });
 }

@@ -5,6 +5,7 @@ import { conversations } from "../services/api.js";
 import { members } from "../services/people.js";
 import { attempt } from "./notices.js";
 import { me } from "./session.js";
+import { asWitness } from "./witnesses.js";
 
 /** @import { Access, Conversation, Message, Presence } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
@@ -53,16 +54,16 @@ export function otherAuthor(thread, { author, role }) {
 export function awaited({ tree }, conversation) {
   const path = tree.path.value
     .map((message) => message.peek())
-    .filter(({ deleted, role }) => !deleted && role !== "tool");
+    .filter(({ deleted, role, audience }) => !deleted && role !== "tool" && !audience.whisper);
   const round = path.slice(path.findLastIndex(({ role, author }) => role === "assistant" && !author) + 1);
   const silent = conversation.members.filter(({ id }) => !round.some(({ author }) => author === id));
   return conversation.answers === "round" && round.length && !tree.privateLeaf.value
-    ? silent.filter(({ access }) => access !== "read")
+    ? silent.filter(({ id, access }) => access !== "read" && !conversation.away.includes(asWitness(id)))
     : [];
 }
 
-/** @type {(id: string, person: string, access: Access | null) => Promise<unknown>} */
-export const setAccess = (id, person, access) => attempt(() => members.set(id, person, access));
+/** @type {(id: string, person: string, access: Access | null, late: boolean) => Promise<unknown>} */
+export const setAccess = (id, person, access, late) => attempt(() => members.set(id, person, access, late));
 
 /** @param {string} id */
 export const leave = (id) => attempt(() => members.leave(id));

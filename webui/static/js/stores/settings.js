@@ -3,6 +3,7 @@ import { conversations, models } from "../services/api.js";
 import { Refusal } from "../services/http.js";
 import { unsaved } from "../services/unsaved.js";
 import { notify } from "./notices.js";
+import { chatDefault } from "./presets.js";
 import { Saver } from "./saver.js";
 import { probabilitiesShown } from "./view.js";
 
@@ -51,11 +52,14 @@ export class Settings {
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
 
   current = computed(() => ({
-    ...(this.#thread.tree.conversation.value?.settings ?? DEFAULT_SETTINGS),
+    ...(this.#thread.tree.conversation.value?.settings ?? chatDefault.value ?? DEFAULT_SETTINGS),
     ...this.#unsaved.value.value,
   }));
   /** Every sampling field, with the model's default where the conversation has none of its own. */
   sampling = computed(() => ({ ...this.#thread.model.status.value?.sampling, ...this.current.value.sampling }));
+
+  /** To store a new chat with. If none were changed the server chooses, as this tab may not know the default yet. */
+  chosen = computed(() => (this.#unsaved.value.value ? this.current.value : undefined));
 
   /** @param {Thread} thread */
   constructor(thread) {

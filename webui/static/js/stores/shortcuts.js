@@ -34,7 +34,7 @@ export const SHORTCUTS = [
   { keys: "Alt+Enter", does: "Continue the reply", run: onLastReply((message) => thread.value.continue(message)) },
   { keys: "ArrowUp", does: "Edit your last message, from an empty box" },
   { keys: "ArrowLeft", does: "Previous alternative, from an empty box" },
-  { keys: "ArrowRight", does: "Next alternative, from an empty box" },
+  { keys: "ArrowRight", does: "Next alternative or a new one, from an empty box" },
   { keys: "Mod+Enter", does: "Save an edit, or continue a notepad" },
   { keys: "Mod+/", does: "These shortcuts", run: () => showSheet("shortcuts") },
 ];

@@ -8,11 +8,13 @@ import { oneAtATime } from "./clicks.js";
 import { Draft } from "./draft.js";
 import { Edit } from "./edit.js";
 import { attempt, dismissErrors, notify } from "./notices.js";
+import { mayChange } from "./room.js";
 import { navigate } from "./route.js";
 import { Scene } from "./scene.js";
 import { Display } from "./scripts.js";
 import { Settings } from "./settings.js";
 import { Tree } from "./tree.js";
+import { Witnesses } from "./witnesses.js";
 
 /** @import { Signal } from "@preact/signals" */
 /** @import { Draft as Content, Message } from "../services/shapes.js" */
@@ -25,6 +27,8 @@ export class Thread {
   failure = signal("");
   /** Where the transcript should scroll to: a message, or the end for null. */
   target = signal({ message: /** @type {string | null} */ (null) });
+  /** The alternatives that are shown side by side. */
+  compared = signal(/** @type {string[]} */ ([]));
 
   /** @param {string | null} id Null for a new chat, which is stored with its first message. */
   constructor(id) {
@@ -42,6 +46,7 @@ export class Thread {
     this.unseen = computed(() => this.model.isTextOnly.value && this.draft.hasPicture.value);
     this.scene = new Scene(this);
     this.display = new Display(this.tree);
+    this.witnesses = new Witnesses(this);
     const { tree } = this;
     /** Whether this tab has its settings and its scene: it began here, or the server has sent it. */
     this.known = computed(() => id === null || tree.conversation.value !== null);
@@ -59,7 +64,7 @@ export class Thread {
   /** Stores a new chat ahead of its first message. */
   async store() {
     if (this.stored.value) return;
-    await conversations.create({ id: this.id, settings: this.settings.current.value });
+    await conversations.create({ id: this.id, settings: this.settings.chosen.value });
     this.#markStored();
     await this.tree.reaches(null);
   }
@@ -75,21 +80,49 @@ export class Thread {
     if (this.#lastTry.draft !== draft) this.#lastTry = { draft, id: newId(), reply: newId() };
     const { id, reply } = this.#lastTry;
     const isNew = !this.stored.value;
-    if (isNew) await conversations.create({ id: this.id, settings: this.settings.current.value });
+    if (isNew) await conversations.create({ id: this.id, settings: this.settings.chosen.value });
     try {
-      await messages.add(this.id, { ...draft, base: this.draft.version, id, reply, speaker: this.scene.speaker.value });
+      await messages.add(this.id, { ...draft, base: this.draft.version, id, reply, ...this.#voice() });
     } catch (error) {
       if (isNew && error instanceof Refusal) await conversations.destroy(this.id).catch(() => {});
       throw error;
     }
   }
 
+  /** Sends a text that is not the draft, which stays. */
+  say = oneAtATime((/** @type {string} */ content) =>
+    this.#write(async () => {
+      await this.store();
+      await messages.add(this.id, { id: newId(), content, base: "", reply: newId(), ...this.#voice() });
+    }),
+  );
+
+  #voice() {
+    return { speaker: this.scene.speaker.value, whisper: this.witnesses.whisper.value };
+  }
+
   /**
    * Asks for a reply at the end, or in place of another.
    * @type {(how?: { replaces?: string, prefix?: string, token?: { index: number, id: number }, speaker?: string,
-   *   turns?: number }) => Promise<unknown>}
+   *   turns?: number, direction?: string, versions?: number }) => Promise<unknown>}
    */
-  reply = oneAtATime((how = {}) => this.#write(() => messages.reply(this.id, { id: newId(), ...how })));
+  reply = oneAtATime((how = {}) =>
+    this.#write(async () => {
+      const whisper = how.replaces ? undefined : this.witnesses.ofReply(how.speaker);
+      const { id, siblings } = await messages.reply(this.id, { id: newId(), whisper, ...how });
+      if ((how.versions ?? 1) > 1) this.compare(siblings.slice(siblings.indexOf(id)));
+    }),
+  );
+
+  /** @param {Message} message */
+  mayRegenerate(message) {
+    return (message.role === "assistant" || !!message.model) && mayChange(this, message);
+  }
+
+  /** @param {string[]} ids */
+  compare(ids) {
+    this.compared.value = ids;
+  }
 
   /** @param {Message} message */
   continue(message) {
@@ -118,8 +151,24 @@ export class Thread {
 
   /** @type {(message: Message, step: number) => Promise<void>} */
   async step({ id, siblings }, step) {
-    const select = siblings[siblings.indexOf(id) + step];
-    if (select) await (this.tree.canAct.value ? this.select(select) : attempt(() => this.tree.showPrivately(select)));
+    const next = siblings[siblings.indexOf(id) + step];
+    if (next) await this.show(next);
+  }
+
+  /**
+   * Past the last alternative of the model’s latest reply, it asks for another.
+   * @type {(message: Message, step: number) => Promise<unknown>}
+   */
+  swipe(message, step) {
+    const { id, siblings, model } = message;
+    const isAtEnd = step > 0 && id === siblings.at(-1) && id === this.tree.conversation.value?.leaf;
+    const isDue = isAtEnd && model && !this.replying.value && this.mayRegenerate(message);
+    return isDue ? this.reply({ replaces: id }) : this.step(message, step);
+  }
+
+  /** @param {string} id A message whose branch to show: to everyone, if I may. */
+  show(id) {
+    return this.tree.canAct.value ? this.select(id) : attempt(() => this.tree.showPrivately(id));
   }
 
   /** @param {string} select A message whose branch to show to everyone. */

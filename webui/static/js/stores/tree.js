@@ -1,5 +1,6 @@
 import { batch, computed, signal } from "@preact/signals";
 import { messages } from "../services/api.js";
+import { isMissed } from "./witnesses.js";
 
 /** @import { Signal } from "@preact/signals" */
 /** @import { Conversation, Message, Update } from "../services/shapes.js" */
@@ -36,7 +37,9 @@ export class Tree {
   });
   /** The messages to show, oldest first. A deleted one stays while its arrows lead to other branches. */
   path = computed(() =>
-    this.#walk.value.path.filter((each) => !each.peek().deleted || each.peek().siblings.length > 1),
+    this.#walk.value.path.filter(
+      (each) => !each.peek().deleted || (each.peek().siblings.length > 1 && !isMissed(each.peek())),
+    ),
   );
   hasOlder = computed(() => this.#walk.value.missing !== null);
   last = computed(() => this.path.value.at(-1)?.value ?? null);
@@ -117,6 +120,13 @@ export class Tree {
       this.rejoin();
   }
 
+  /** @param {string[]} ids Messages of any branch. */
+  async load(ids) {
+    const lacking = ids.filter((id) => !this.#messages.has(id));
+    const found = await Promise.all(lacking.map((until) => messages.list(this.id, { until, limit: 1 })));
+    this.#store(found.flat(), { overwrite: false });
+  }
+
   loadOlder() {
     const until = this.#walk.value.missing;
     return this.#fill(() => (this.#messages.has(until ?? "") ? null : until), PAGE);
@@ -141,7 +151,9 @@ export class Tree {
    */
   #gap(leaf, depth) {
     const { path, missing } = this.#walkUp(leaf);
-    return path.length < ENOUGH || path[0].peek().depth > depth ? missing : null;
+    return path.filter((each) => !isMissed(each.peek())).length < ENOUGH || path[0].peek().depth > depth
+      ? missing
+      : null;
   }
 
   /** @param {string | null} id */

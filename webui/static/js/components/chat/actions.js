@@ -2,6 +2,8 @@ import { html } from "htm/preact";
 import {
   ChevronLeft,
   ChevronRight,
+  Compass,
+  Ear,
   Eye,
   EyeOff,
   GitFork,
@@ -18,6 +20,7 @@ import { count, duration, plural, speed } from "../../rendering/format.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { readAloud } from "../../stores/reading-aloud.js";
 import { mayChange } from "../../stores/room.js";
+import { narrow } from "../../stores/view.js";
 import { voices } from "../../stores/voices.js";
 import { PromptView } from "../story/prompt-view.js";
 import { CopyButton } from "../ui/copy-button.js";
@@ -25,6 +28,8 @@ import { Facts } from "../ui/facts.js";
 import { IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
 import { Popover, usePopover } from "../ui/popover.js";
+import { Steer } from "./steering.js";
+import { AudienceEditor } from "./witnesses.js";
 
 /** @import { Usage } from "../../services/shapes.js" */
 /** @import { Props } from "./message.js" */
@@ -35,9 +40,12 @@ export function Actions({ thread, message }) {
   const isReply = message.role === "assistant" || !!message.model; // in a scene, the model writes others too
   const fork = !thread.isTemporary && { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
   const changeable = mayChange(thread, message);
-  const [showsPrompt, setShowsPrompt] = useState(false);
-  const hasPrompt = !!usage && thread.tree.access.value === "own";
+  const [dialog, setDialog] = useState(/** @type {"prompt" | "steer" | "audience" | null} */ (null));
+  const close = () => setDialog(null);
+  const steer = isReply && changeable && { label: "Steer", icon: Compass, run: () => setDialog("steer") };
+  const hasPrompt = !!message.model && thread.tree.access.value === "own";
   const items = [
+    narrow.value && steer,
     isReply && { label: "Continue", icon: StepForward, run: () => thread.continue(message) },
     isReply && {
       label: "Start it with my words",
@@ -45,7 +53,8 @@ export function Actions({ thread, message }) {
       run: () => thread.edit.begin(message, { opening: true }),
     },
     fork,
-    hasPrompt && { label: "Show its prompt", icon: ScrollText, run: () => setShowsPrompt(true) },
+    hasPrompt && { label: "Show its prompt", icon: ScrollText, run: () => setDialog("prompt") },
+    thread.witnesses.areSeveral.value && { label: "Who witnessed this", icon: Ear, run: () => setDialog("audience") },
     {
       label: hidden ? "Show to the model" : "Hide from the model",
       icon: hidden ? Eye : EyeOff,
@@ -60,10 +69,13 @@ export function Actions({ thread, message }) {
       ${changeable && html`<${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit.begin(message)} />`}
       ${isReply && changeable && html`<${IconButton} icon=${RefreshCw} label="Regenerate" onClick=${() => thread.reply({ replaces: id })} />`}
       ${isReply && voices.value.length > 0 && html`<${IconButton} icon=${Volume2} label="Read aloud" onClick=${() => readAloud(thread, message)} />`}
+      ${steer && !narrow.value && html`<${IconButton} icon=${steer.icon} label=${steer.label} onClick=${steer.run} />`}
       <${Menu} label="More" items=${changeable ? items : [fork]} />
       ${usage && html`<${ReplyStats} usage=${usage} />`}
     </div>
-    ${showsPrompt && html`<${PromptView} thread=${thread} message=${id} onClose=${() => setShowsPrompt(false)} />`}
+    ${dialog === "prompt" && html`<${PromptView} thread=${thread} message=${id} onClose=${close} />`}
+    ${dialog === "steer" && html`<${Steer} thread=${thread} message=${message} onClose=${close} />`}
+    ${dialog === "audience" && html`<${AudienceEditor} thread=${thread} message=${message} onClose=${close} />`}
   </div>`;
 }
 
@@ -76,7 +88,7 @@ export function BranchSwitcher({ thread, message }) {
   return html`<div role="group" aria-label="Alternatives">
     <${IconButton} icon=${ChevronLeft} label="Previous alternative" data-repeats aria-disabled=${place === 1}
       onClick=${() => thread.step(message, -1)} />
-    <span aria-live="polite">${place} / ${siblings.length}</span>
+    <button class="place" title="Compare them" aria-live="polite" onClick=${() => thread.compare(siblings)}>${place} / ${siblings.length}</button>
     <${IconButton} icon=${ChevronRight} label="Next alternative" data-repeats aria-disabled=${place === siblings.length}
       onClick=${() => thread.step(message, 1)} />
   </div>`;

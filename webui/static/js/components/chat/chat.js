@@ -9,6 +9,8 @@ import { useDrop } from "../ui/drop.js";
 import { Pending } from "../ui/fetched.js";
 import { Composer } from "./composer.js";
 import { ModelState } from "./model-state.js";
+import { QuickReplies } from "./quick-replies.js";
+import { Versions } from "./steering.js";
 import { TemporaryWelcome } from "./temporary.js";
 import { Transcript } from "./transcript.js";
 import { ProjectWelcome, Welcome } from "./welcome.js";
@@ -26,9 +28,11 @@ export function Chat({ thread }) {
       <${ModelState} model=${thread.model.status.value} />
       <${RoomLine} thread=${thread} />
       ${thread.scene.exists.value && html`<${CastBar} thread=${thread} />`}
+      <${QuickReplies} thread=${thread} />
       <${canAct ? Composer : ReadOnly} thread=${thread} />
     </div>
     <${Announcer} thread=${thread} />
+    <${Versions} thread=${thread} />
     ${over && html`<div class="drop-veil">Drop files to attach them</div>`}
   </div>`;
 }

@@ -16,6 +16,8 @@ import { DictationLine, useDictation, VoiceButtons } from "../voice/buttons.js";
 import { Attachments } from "./attachments.js";
 import { ContextMeter } from "./context-meter.js";
 import { Pictures } from "./pictures.js";
+import { swipeByKey } from "./swiping.js";
+import { Hearers, WhisperMenu } from "./witnesses.js";
 
 /** @import { Attachment } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
@@ -40,14 +42,12 @@ export function Composer({ thread }) {
     const last = content ? null : thread.tree.last.value;
     // On a touch screen Enter is the only way to start a new line.
     if (pressed === "Mod+Enter" || (pressed === "Enter" && !touch.value)) thread.send();
-    else if (last && pressed === "ArrowLeft") thread.step(last, -1);
-    else if (last && pressed === "ArrowRight") thread.step(last, 1);
     else if (last && pressed === "ArrowUp") {
       const mine = thread.tree.path.value.findLast(
         ({ value }) => value.role === "user" && !value.deleted && !otherAuthor(thread, value),
       );
       if (mine) thread.edit.begin(mine.value);
-    } else return;
+    } else if (!(last && swipeByKey(thread, last, event))) return;
     event.preventDefault();
   };
 
@@ -70,6 +70,7 @@ export function Composer({ thread }) {
     <${Problem}>${unseen && `${thread.model.name.value} cannot see pictures. Remove them to send this, or load a model that can.`}<//>
     <div class="composer">
       <${DictationLine} dictation=${dictation} />
+      <${Hearers} thread=${thread} />
       <${Pictures} list=${attachments} onRemove=${detach} />
       <${Attachments} list=${attachments} onRemove=${detach} />
       <textarea autocomplete="off" id="writing" aria-label="Message" placeholder="Write a message…" dir="auto" value=${content}
@@ -82,7 +83,7 @@ export function Composer({ thread }) {
           html`<${IconButton} icon=${Camera} label="Take a photo" onClick=${async () => draft.attach(await pickFiles({ camera: true }))} />`
         }
         <${ToolPicker} thread=${thread} />
-        ${thread.scene.cast.value.length > 0 && html`<${SpeakerMenu} thread=${thread} />`}
+        <${thread.scene.cast.value.length ? SpeakerMenu : WhisperMenu} thread=${thread} />
         <span class="hint draft-size">${draft.arriving.value.length ? "Reading the file…" : size}</span>
         <${ContextMeter} thread=${thread} />
         <${VoiceButtons} dictation=${dictation} />

@@ -19,7 +19,10 @@ import { Attachments } from "./attachments.js";
 import { WithSources } from "./documents.js";
 import { Editor } from "./editor.js";
 import { Pictures } from "./pictures.js";
+import { DirectionMark } from "./steering.js";
+import { useSwipe } from "./swiping.js";
 import { Tokens } from "./tokens.js";
+import { WhisperMark } from "./witnesses.js";
 
 /** @import { Signal } from "@preact/signals" */
 /** @import { Message } from "../../services/shapes.js" */
@@ -38,6 +41,7 @@ const ENDINGS = new Map([
 export function MessageView({ thread, source, last, found, afterCall, beforeCall }) {
   const message = source.value;
   const { id, role, hidden } = message;
+  const swipe = useSwipe(thread, message, last);
   if (message.deleted) return html`<${Deleted} thread=${thread} message=${message} />`;
   if (role === "tool") return html`<${CallView} thread=${thread} message=${message} last=${last} found=${found} />`;
   const goesOn = afterCall && role === "assistant"; // as the same turn
@@ -57,10 +61,11 @@ export function MessageView({ thread, source, last, found, afterCall, beforeCall
     found,
     theirs,
     played,
+    whispered: message.audience.whisper,
     "after-call": goesOn,
   }).filter(([, on]) => on);
 
-  return html`<article id="message-${id}" class=${looks.map(([name]) => name).join(" ")} tabindex="-1"
+  return html`<article id="message-${id}" class=${looks.map(([name]) => name).join(" ")} tabindex="-1" ...${swipe}
     aria-label=${speaker} aria-busy=${writing} style=${{ "--voice": played ? played.colour : undefined }}>
     ${played ? html`<${Portrait} of=${played} />` : role === "assistant" && !goesOn && html`<div class="portrait"><${Flame} /></div>`}
     ${(role !== "user" || name || theirs) && !goesOn && html`<p class="speaker" title=${moment(message.created)}><bdi>${speaker}</bdi></p>`}
@@ -70,6 +75,8 @@ export function MessageView({ thread, source, last, found, afterCall, beforeCall
       ${editing ? html`<${Editor} thread=${thread} message=${message} />` : html`<${Content} thread=${thread} message=${message} />`}
       ${writing && html`<${Waiting} thread=${thread} message=${message} />`}
       <${Problem}>${message.error}<//>
+      <${WhisperMark} thread=${thread} message=${message} />
+      <${DirectionMark} message=${message} />
       ${hidden && html`<p class="aside"><${Icon} of=${EyeOff} />Hidden from the model</p>`}
       ${!editing && !onlyCalls && html`<${Ending} thread=${thread} message=${message} last=${last} />`}
       ${onlyCalls && message.siblings.length > 1 && html`<div class="actions"><${BranchSwitcher} thread=${thread} message=${message} /></div>`}

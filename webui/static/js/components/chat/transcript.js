@@ -7,6 +7,7 @@ import { showSheet } from "../../stores/view.js";
 import { IconButton } from "../ui/icon.js";
 import { MessageView } from "./message.js";
 import { useScroller } from "./scrolling.js";
+import { Comings } from "./witnesses.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
 
@@ -72,6 +73,7 @@ export function Transcript({ thread }) {
           // Keyed by depth, so that the focus stays on an arrow while it steps between alternatives.
           return html`<${Fragment} key=${depth}>
             ${depth === forgets && html`<${MemoryLine} summarized=${!!memory?.summary || thread.settings.current.value.summarize} />`}
+            <${Comings} thread=${thread} id=${id} />
             <${MessageView} thread=${thread} source=${message} last=${message === path.at(-1)} found=${id === target.message}
               afterCall=${isCall(first + index - 1)} beforeCall=${isCall(first + index + 1)} />
           <//>`;

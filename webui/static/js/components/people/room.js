@@ -3,6 +3,7 @@
 import { html } from "htm/preact";
 import { UserPlus } from "lucide";
 import { useEffect } from "preact/hooks";
+import { listed } from "../../rendering/format.js";
 import { awaited, noteTyping, presence } from "../../stores/room.js";
 import { me, session } from "../../stores/session.js";
 import { showSheet } from "../../stores/view.js";
@@ -15,8 +16,7 @@ import { Avatar } from "./avatar.js";
 const MAX_FACES = 4;
 
 /** @param {Conversation["members"]} people */
-const names = (people) =>
-  new Intl.ListFormat("en").format(people.map(({ id, name }) => (id === me.value ? "you" : name)));
+const names = (people) => listed(people.map(({ id, name }) => (id === me.value ? "you" : name)));
 
 /** @type {(thread: Thread, doing: "present" | "typing") => Conversation["members"]} */
 function those({ id, tree }, doing) {

@@ -1,11 +1,15 @@
 import { html } from "htm/preact";
+import { useState } from "preact/hooks";
 import { changes, listPeople } from "../../stores/people.js";
 import { chooseAnswers, presence, setAccess } from "../../stores/room.js";
 import { isAdministrator } from "../../stores/session.js";
 import { closeSheet } from "../../stores/view.js";
+import { asWitness } from "../../stores/witnesses.js";
+import { AwayBadge, absenceItems } from "../chat/witnesses.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
-import { Choice, withValue } from "../ui/fields.js";
+import { Choice, Switch, withValue } from "../ui/fields.js";
+import { Menu } from "../ui/menu.js";
 import { Avatar } from "./avatar.js";
 
 /** @import { Access, Person } from "../../services/shapes.js" */
@@ -21,6 +25,7 @@ const ANSWERS = {
 /** @param {{ thread: Thread }} props */
 export function Share({ thread }) {
   const { value: everyone, error } = useFetched(listPeople, [changes.value]);
+  const [showsPast, setShowsPast] = useState(true);
   const conversation = thread.tree.conversation.value;
   if (!conversation) return null;
   const { id, members, answers } = conversation;
@@ -28,12 +33,13 @@ export function Share({ thread }) {
 
   const row = (/** @type {Pick<Person, "id" | "name"> & Partial<Person>} */ person) => {
     const access = members.find((member) => member.id === person.id)?.access ?? "";
-    const choose = withValue((chosen) => setAccess(id, person.id, /** @type {Access} */ (chosen) || null));
+    const choose = withValue((chosen) => setAccess(id, person.id, /** @type {Access} */ (chosen) || null, !showsPast));
     const options = Object.entries(ACCESS).filter(([value]) => value !== "own");
     return html`<li key=${person.id}>
       <${Avatar} person=${person} />
       <p class="grows">
         <bdi>${person.name}</bdi>${person.role === "managed" && html`<span class="badge">Managed</span>`}${presence.value?.present.includes(person.id) && html`<span class="badge good">Here</span>`}
+        <${AwayBadge} thread=${thread} id=${asWitness(person.id)} />
       </p>
       ${
         isMine && access !== "own"
@@ -42,6 +48,7 @@ export function Share({ thread }) {
             </select>`
           : html`<span class="muted">${ACCESS[access]}</span>`
       }
+      ${isMine && access && conversation.shared && html`<${Menu} label="Presence options" items=${absenceItems(thread, asWitness(person.id))} />`}
     </li>`;
   };
 
@@ -50,9 +57,10 @@ export function Share({ thread }) {
     ${listed ? html`<ul class="rows" aria-label="People">${listed.map(row)}</ul>` : html`<${Pending} error=${error} />`}
     ${
       isMine &&
-      html`<p class="hint">Whoever you add sees all of it, from its beginning and on every branch.${" "}
-      ${conversation.project && "They can read its project’s documents too. "}
-      ${isAdministrator.value && html`<a href="/people">Invite someone new</a>`}</p>`
+      html`<${Switch} label="Newcomers see the past" value=${showsPast} onChange=${setShowsPast}
+        hint=${html`Whoever you add now sees ${showsPast ? "all but the whispers, on every branch" : "only what is said from then on"}.${" "}
+          ${conversation.project && "They can read its project’s documents too. "}
+          ${isAdministrator.value && html`<a href="/people">Invite someone new</a>`}`} />`
     }
     ${
       everyone?.some((person) => person.role === "managed" && members.some((member) => member.id === person.id)) &&

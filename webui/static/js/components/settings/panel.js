@@ -3,7 +3,9 @@ import { isManaged } from "../../stores/session.js";
 import { samplingFields } from "../../stores/settings.js";
 import { promptFormats } from "../../stores/status.js";
 import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
+import { DefaultPresets } from "./default-presets.js";
 import { Presets } from "./presets.js";
+import { QuickReplySettings } from "./quick-replies.js";
 import { SamplingField } from "./sampling-fields.js";
 import { StoryPresets } from "./story-presets.js";
 
@@ -70,6 +72,7 @@ export function SettingsPanel({ settings, model, isChat }) {
         }
       <//>`
     }
+    ${isChat && html`<${DefaultPresets} /><${QuickReplySettings} />`}
   `;
 }
 

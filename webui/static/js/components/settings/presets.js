@@ -1,7 +1,7 @@
 import { html } from "htm/preact";
 import { useEffect, useState } from "preact/hooks";
 import { notify } from "../../stores/notices.js";
-import { deletePreset, presets, refreshPresets, savePreset } from "../../stores/presets.js";
+import { BUILT_IN, deletePreset, presets, refreshPresets, savePreset } from "../../stores/presets.js";
 import { DEFAULT_SETTINGS } from "../../stores/settings.js";
 import { AskName } from "../ui/dialog.js";
 import { Choice } from "../ui/fields.js";
@@ -25,7 +25,7 @@ export function Presets({ settings }) {
   useEffect(() => void refreshPresets(), []);
   const current = settings.current.value;
   const whole = presets.value.filter(({ kind }) => kind === "whole");
-  const match = [...whole, DEFAULTS].find((preset) => fingerprint(preset.settings) === fingerprint(current));
+  const match = [DEFAULTS, ...whole].findLast((preset) => fingerprint(preset.settings) === fingerprint(current));
   const choices = [DEFAULTS, ...whole].map((preset) => [preset, preset.name]);
   const apply = (/** @type {Preset} */ preset) => {
     settings.change({ ...preset.settings, model: current.model });
@@ -33,7 +33,7 @@ export function Presets({ settings }) {
   };
   const hint = html`Settings hold for this conversation only.${" "}
     ${!match && html`<button class="link" onClick=${() => setNaming(true)}>Save as a preset</button>`}
-    ${match?.id && html`<button class="link" onClick=${() => deletePreset(match)}>Delete this preset</button>`}`;
+    ${match?.id && match.id !== BUILT_IN && html`<button class="link" onClick=${() => deletePreset(match)}>Delete this preset</button>`}`;
   return html`
     <${Choice} label="Preset" hint=${hint} value=${match} onChange=${apply}
       choices=${match ? choices : [...choices, [undefined, "Custom"]]} />

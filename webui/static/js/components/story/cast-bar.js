@@ -1,12 +1,13 @@
 // What a scene adds around the text box: the cast above it, and the choice of a voice inside it.
 
 import { html } from "htm/preact";
-import { FastForward, Feather, Play, VolumeX, WandSparkles } from "lucide";
+import { DoorClosed, FastForward, Feather, Play, VolumeX, WandSparkles } from "lucide";
 import { useState } from "preact/hooks";
 import { libraryRevision } from "../../stores/library.js";
 import { online } from "../../stores/live.js";
 import { NARRATOR } from "../../stores/scene.js";
 import { focusWriting, narrow } from "../../stores/view.js";
+import { WhisperMenu } from "../chat/witnesses.js";
 import { Dialog } from "../ui/dialog.js";
 import { useFetched } from "../ui/fetched.js";
 import { NumberField } from "../ui/fields.js";
@@ -33,15 +34,17 @@ export function CastBar({ thread }) {
   return html`<div class="cast-bar" role="group" aria-label="Cast">
     <div class=${crowded ? "cast-members crowded" : "cast-members"}>
       ${scene.cast.value.map((member) => {
-        const label = `Have ${member.name} speak${member.muted ? " (muted)" : ""}`;
-        return html`<button key=${member.id} class=${member.muted ? "chip silent" : "chip"} aria-label=${label}
+        const isAway = thread.witnesses.away.value.includes(member.id);
+        const label = `Have ${member.name} speak${isAway ? " (away)" : member.muted ? " (muted)" : ""}`;
+        return html`<button key=${member.id} class=${member.muted || isAway ? "chip silent" : "chip"} aria-label=${label}
           title=${label} aria-current=${member.id === speaking} style=${{ "--voice": member.colour }}
           onClick=${() => thread.reply({ speaker: member.id })}>
           <${Portrait} of=${member} /><bdi class="clipped">${member.name}</bdi>
-          ${member.muted && html`<${Icon} of=${VolumeX} />`}
+          ${(isAway || member.muted) && html`<${Icon} of=${isAway ? DoorClosed : VolumeX} />`}
         </button>`;
       })}
     </div>
+    <${WhisperMenu} thread=${thread} />
     <${IconButton} icon=${Feather} label="Have the narrator speak" onClick=${() => thread.reply({ speaker: NARRATOR })} />
     <${IconButton} icon=${Play} label="Have the cast go on" onClick=${() => thread.reply()} />
     <${IconButton} icon=${FastForward} label="Let the scene run" onClick=${() => setAsking(true)} />

@@ -38,6 +38,8 @@ export function PromptView({ thread, message, onClose = closeSheet }) {
             <${CopyButton} label="Copy the prompt" text=${prompt.text} />
           </div>
           <${Problem}>${prompt.problems.join(" ")}<//>
+          ${prompt.missed > 0 && html`<p class="hint">Not given, since its speaker was not there to hear: ${plural(prompt.missed, "message")}.</p>`}
+          ${prompt.withheld > 0 && html`<p class="hint">Left out here is what you did not witness: ${plural(prompt.withheld, "message")}.</p>`}
           ${thread.scene.exists.value && html`<${LoreActivations} lore=${prompt.lore} />`}`
         : html`<${Pending} error=${error} />`
     }

@@ -2,6 +2,7 @@ import { html } from "htm/preact";
 import { ArrowDown, ArrowUp, Pencil, Plus, Volume2, VolumeX, X } from "lucide";
 import { useState } from "preact/hooks";
 import { createItem, editItem } from "../../stores/library.js";
+import { AwayBadge, absenceItems } from "../chat/witnesses.js";
 import { Choice, Fold, NumberField, Switch, withValue } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
@@ -22,18 +23,18 @@ const ORDERS = {
 };
 
 /** @param {{ thread: Thread }} props */
-export function ScenePanel({ thread: { scene, tree } }) {
-  return html`<${tree.access.value === "own" ? SceneSettings : Persona} scene=${scene} />`;
+export function ScenePanel({ thread }) {
+  return html`<${thread.tree.access.value === "own" ? SceneSettings : Persona} thread=${thread} scene=${thread.scene} />`;
 }
 
-/** @param {{ scene: Scene }} props */
-function SceneSettings({ scene }) {
+/** @param {{ thread: Thread, scene: Scene }} props */
+function SceneSettings({ thread, scene }) {
   const values = scene.current.value;
   const bind = binder({ value: values, onChange: (change) => scene.change(change) }, { scan_depth: 2 });
   const place = (/** @type {boolean} */ asked) => scene.change({ lore_placement: asked ? "file" : "end" });
   return html`
     <div class="stack">
-      <${Cast} scene=${scene} />
+      <${Cast} thread=${thread} scene=${scene} />
       <${Choice} label="Turn order" hint=${ORDERS[values.order][1]} ...${bind("order")}
         choices=${Object.entries(ORDERS).map(([order, [name]]) => [order, name])} />
       <${Persona} scene=${scene} />
@@ -57,8 +58,8 @@ function SceneSettings({ scene }) {
   `;
 }
 
-/** @param {{ scene: Scene }} props */
-function Cast({ scene }) {
+/** @param {{ thread: Thread, scene: Scene }} props */
+function Cast({ thread, scene }) {
   const [picking, setPicking] = useState(false);
   const own = useItems("character");
   const cast = scene.cast.value;
@@ -66,6 +67,7 @@ function Cast({ scene }) {
     const { id, name, muted, colour } = member;
     const items = [
       !!own?.some((item) => item.id === id) && { label: "Edit the card", icon: Pencil, run: () => editItem(member) },
+      ...absenceItems(thread, id),
       place > 0 && { label: "Move up", icon: ArrowUp, run: () => scene.move(id, -1) },
       place < cast.length - 1 && { label: "Move down", icon: ArrowDown, run: () => scene.move(id, 1) },
       { label: "Remove from the scene", icon: X, danger: true, run: () => scene.remove(id) },
@@ -73,6 +75,7 @@ function Cast({ scene }) {
     const paint = withValue((colour) => scene.changeMember(id, { colour }));
     return html`<li key=${id} class=${muted ? "silent" : ""}>
       <${Portrait} of=${member} /><strong class="grows clipped"><bdi>${name}</bdi></strong>
+      <${AwayBadge} thread=${thread} id=${id} />
       <input type="color" class="swatch" aria-label="Colour of ${name}" title="Colour" value=${colour} onInput=${paint} />
       <${IconButton} icon=${muted ? VolumeX : Volume2} label="Mute ${name}" aria-pressed=${!!muted}
         onClick=${() => scene.changeMember(id, { muted: !muted })} />

@@ -1,0 +1,65 @@
+import { html } from "htm/preact";
+import { ArrowUp, Plus, Trash2 } from "lucide";
+import { useState } from "preact/hooks";
+import { newId } from "../../services/http.js";
+import { notify } from "../../stores/notices.js";
+import { quickReplies, saveQuickReplies } from "../../stores/quick-replies.js";
+import { binder, LineField } from "../story/fields.js";
+import { Dialog } from "../ui/dialog.js";
+import { Choice, Fold, TextField } from "../ui/fields.js";
+import { Icon, IconButton } from "../ui/icon.js";
+
+/** @import { QuickReply } from "../../services/shapes.js" */
+
+const ACTIONS = Object.entries({ send: "Sends it", insert: "Adds it to the draft", direct: "Steers the last reply" });
+const PLACES = Object.entries({ all: "Everywhere", scenes: "In scenes", chats: "In chats", none: "Nowhere" });
+
+export function QuickReplySettings() {
+  const [edited, setEdited] = useState(/** @type {QuickReply | null} */ (null));
+  const all = quickReplies.value;
+  const row = (/** @type {QuickReply} */ reply, /** @type {number} */ place) => {
+    const name = reply.label || reply.text;
+    const others = all.toSpliced(place, 1);
+    const remove = async () => {
+      const undo = () => saveQuickReplies(quickReplies.value.toSpliced(place, 0, reply));
+      if (await saveQuickReplies(others)) notify({ text: "Quick reply deleted.", undo });
+    };
+    return html`<li key=${reply.id}>
+      <button class="link grows clipped" onClick=${() => setEdited(reply)}><bdi>${name}</bdi></button>
+      ${place > 0 && html`<${IconButton} icon=${ArrowUp} label="Move ${name} up" onClick=${() => saveQuickReplies(others.toSpliced(place - 1, 0, reply))} />`}
+      <${IconButton} icon=${Trash2} label="Delete ${name}" onClick=${remove} />
+    </li>`;
+  };
+  const add = () => setEdited({ id: newId(), label: "", text: "", action: "send", shown_in: "all" });
+  return html`<${Fold} title="Quick replies">
+    <p class="hint">Buttons above the text box, in all your conversations.</p>
+    <div class="listed">
+      <ul class="rows quick-reply-list" aria-label="Your quick replies">${all.map(row)}</ul>
+      <button class="button" onClick=${add}><${Icon} of=${Plus} />New quick reply</button>
+    </div>
+    ${edited && html`<${Editor} value=${edited} onChange=${setEdited} onClose=${() => setEdited(null)} />`}
+  <//>`;
+}
+
+/** @param {{ value: QuickReply, onChange: (value: any) => void, onClose: () => void }} props */
+function Editor({ value, onChange, onClose }) {
+  const bind = binder({ value, onChange });
+  const onSubmit = async (/** @type {SubmitEvent} */ event) => {
+    event.preventDefault();
+    const all = quickReplies.value;
+    const place = all.findIndex(({ id }) => id === value.id);
+    if (await saveQuickReplies(place < 0 ? [...all, value] : all.with(place, value))) onClose();
+  };
+  return html`<${Dialog} title="Quick reply" onClose=${onClose}>
+    <form class="stack" onSubmit=${onSubmit}>
+      <${TextField} label="Text" rows=${3} ...${bind("text")} />
+      <${LineField} label="Label" hint="On the button, if the text is too long for it." ...${bind("label")} />
+      <${Choice} label="A click" choices=${ACTIONS} ...${bind("action")} />
+      <${Choice} label="Shown" choices=${PLACES} ...${bind("shown_in")} />
+      <div class="buttons">
+        <button type="button" class="button" onClick=${onClose}>Cancel</button>
+        <button class="button primary" disabled=${!value.text.trim()}>Save</button>
+      </div>
+    </form>
+  <//>`;
+}
