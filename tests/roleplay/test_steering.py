@@ -1,5 +1,7 @@
 """Directions, several versions at once, default presets and quick replies."""
 
+import json
+
 import pytest
 
 from tests.support.client import ENDLESS, WORDS, Chat, Tab, new_id
@@ -112,9 +114,17 @@ def test_in_a_group_each_character_samples_by_its_own_preset(house):
     assert [turn["usage"]["reply_tokens"] for turn in play.answers("Well?")] == [8, 2]
 
 
-def test_quick_replies_are_each_persons_own(house):
+def test_quick_replies_and_defaults_are_each_persons_own_and_move_with_an_export(house):
     person, other = house.newcomer(), house.newcomer()
     replies = [{"id": id, "label": id, "text": "Go on.", "action": "send", "shown_in": "all"} for id in "ba"]
     person.api.put("/quick-replies", {"replies": replies})
     assert (person.api.get("/quick-replies"), other.api.get("/quick-replies")) == (replies, [])
     assert person.api.call("PUT", "/quick-replies", {"replies": replies * 2}).status_code == 400
+    odo = stock(person, "characters", name="Odo")
+    person.api.put("/presets/calm", {"name": "Calm", "settings": {}})
+    person.api.patch("/default-presets", {"chat": "calm", "characters": {odo: "calm"}})
+
+    other.api.post("/import", data=json.dumps(person.api.get("/export")))
+    (copy,) = other.api.get("/characters")
+    assert other.api.get("/quick-replies") == replies
+    assert other.api.get("/default-presets") == {"chat": "calm", "scene": "story", "characters": {copy["id"]: "calm"}}

@@ -15,10 +15,7 @@ from fireside.chat.store.transaction import Transaction
 from fireside.chat.supervision import open_settings
 
 STORY = Preset("story", "Story", Settings(sampling={"dry_multiplier": 0.8, "min_p": 0.05}))
-_OF_THE_CONVERSATION = (
-    "adapter",
-    "logprobs",
-)  # its cached pages belong to the one, and a switch in the page sets the other
+_OF_THE_CONVERSATION = ("adapter", "logprobs")  # cached pages belong to the one, and the page's switch sets the other
 
 
 class Defaults(msgspec.Struct, frozen=True):
@@ -62,25 +59,37 @@ def change_defaults(db: Transaction, person: str, change: DefaultsChange) -> Non
         default_presets.set_for_character(db, person, library.usable(db, person, "character", character).id, preset)
 
 
+def adopt_defaults(db: Transaction, person: str, imported: Defaults) -> None:
+    """Only where the person has made no choice of their own. Its characters must be theirs."""
+    uses: dict[default_presets.Use, str | None] = {"chat": imported.chat, "scene": imported.scene}
+    for use, id in (uses | default_presets.by_use(db, person)).items():
+        if id != getattr(Defaults(), use):
+            default_presets.set_for_use(db, person, use, id)
+    for character, id in (imported.characters | default_presets.by_character(db, person)).items():
+        default_presets.set_for_character(db, person, character, id)
+
+
 def starting_settings(db: Transaction, person: str, scene: Scene | None) -> Settings:
-    """A scene with one character begins with that character's preset."""
+    """A scene with one character begins with that character's preset. No preset chooses the model."""
     chosen, cast = defaults(db, person), scene.characters if scene else []
     own = chosen.characters.get(cast[0]) if len(cast) == 1 else None
     id = own or (chosen.scene if cast else chosen.chat)
-    return available(db, person)[id].settings if id else Settings()
+    return replace(available(db, person)[id].settings, model=None) if id else Settings()
 
 
 def follow_cast(db: Transaction, person: str, state: State, scene: Scene | None) -> None:
     """While nobody has touched the settings that it began with, they are those that its new cast would begin with."""
-    if state.settings == starting_settings(db, person, state.scene):
-        conversations.change(db, state.id, settings=starting_settings(db, person, scene))
+    before, after = (
+        replace(starting_settings(db, person, each), model=state.settings.model) for each in (state.scene, scene)
+    )
+    if state.settings == before:
+        conversations.change(db, state.id, settings=after)
 
 
 def sampling_in_group(db: Transaction, state: State, speaker: str | None) -> dict[str, Any]:
     """A group shares one prompt, so of a character's preset only the sampling applies."""
-    if not (
-        state.scene and len(state.scene.cast) > 1 and (id := defaults(db, state.owner).characters.get(speaker or ""))
-    ):
-        return {}
-    sampling = available(db, state.owner)[id].settings.sampling
+    is_group = state.scene and len(state.scene.cast) > 1
+    id = is_group and default_presets.by_character(db, state.owner).get(speaker or "")
+    preset = available(db, state.owner).get(id) if id else None
+    sampling = preset.settings.sampling if preset else {}
     return {name: value for name, value in sampling.items() if name not in _OF_THE_CONVERSATION}

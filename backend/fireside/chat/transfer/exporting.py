@@ -13,12 +13,13 @@ from typing import Literal, NamedTuple, get_args
 import msgspec
 from msgspec.structs import replace
 
+from fireside.chat import presets
 from fireside.chat.errors import NotFoundError, TooLargeError
 from fireside.chat.library_items import ItemKind, Record
 from fireside.chat.prompt.builder import result_text, with_attachments
 from fireside.chat.records import Attachment, Scene
 from fireside.chat.roleplay import card_assets, library
-from fireside.chat.store import catalogue, conversations, preferences, scripts
+from fireside.chat.store import catalogue, conversations, preferences, quick_replies, scripts
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer import archive, pictures, projects, sillytavern_chat
@@ -49,9 +50,7 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
     stem = _file_stem(conversations.get(db, person, conversation).title) if conversation else "fireside"
     if format == "json":
         encoded = [msgspec.Raw(msgspec.json.encode(each)) for each in taken]
-        presets = [] if conversation else preferences.presets(db, person)
-        held = [] if conversation else projects.load_all(db, person)
-        own = {"presets": presets, "projects": held, "scripts": [] if conversation else scripts.of_person(db, person)}
+        own = {"presets": []} if conversation else _personal(db, person)
         return _own_file(stem, encoded, **own, **_library(db, person, conversation))
     write = _markdown if format == "markdown" else partial(_sillytavern, db, person)
     files = [write(each) for each in taken if conversation or each.kind == "chat" or format == "markdown"]
@@ -96,6 +95,17 @@ def _item_file(record: Record, format: ItemFormat) -> File:
 def _own_file(stem: str, conversations: list[msgspec.Raw], **others: object) -> File:
     document = {"format": archive.FORMAT, "version": archive.VERSION, "conversations": conversations, **others}
     return File(f"{stem}.json", "application/json", msgspec.json.Encoder().encode_lines([document]))
+
+
+def _personal(db: Transaction, person: str) -> dict[str, object]:
+    """What belongs to no conversation."""
+    return {
+        "presets": preferences.presets(db, person),
+        "default_presets": presets.defaults(db, person),
+        "quick_replies": quick_replies.listed(db, person),
+        "projects": projects.load_all(db, person),
+        "scripts": scripts.of_person(db, person),
+    }
 
 
 def _library(db: Transaction, person: str, conversation: str | None) -> dict[str, list[Record]]:

@@ -4,6 +4,7 @@ import msgspec
 
 from fireside.chat.ids import stable_id
 from fireside.chat.library_items import Item
+from fireside.chat.presets import Defaults, adopt_defaults
 from fireside.chat.records import MAX_SCRIPTS, Listing, Preset
 from fireside.chat.roleplay import library
 from fireside.chat.store import bulk, conversations, pending_links, preferences, quick_replies, scripts
@@ -52,6 +53,7 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
             _add_scripts(db, person, parsed),
             _add_quick_replies(db, person, parsed),
         )
+        _adopt_defaults(db, person, parsed.default_presets)
         imported = conversations.listings(db, person, [id for id in stored if id])
         for kind, wanted in pending_links.waiting(db, imported):
             parsed.skip(f"The {kind} {wanted}, which joins the scene once you import it")
@@ -74,6 +76,12 @@ def _add_presets(db: Transaction, person: str, presets: list[Preset]) -> list[st
             preferences.save_preset(db, person, msgspec.structs.replace(preset, id=id))
             added[id] = preset.name
     return list(added.values())
+
+
+def _adopt_defaults(db: Transaction, person: str, defaults: Defaults) -> None:
+    own = {library.own_id(db, person, "character", id): preset for id, preset in defaults.characters.items()}
+    characters = {id: preset for id, preset in own.items() if id}
+    adopt_defaults(db, person, msgspec.structs.replace(defaults, characters=characters))
 
 
 def _add_scripts(db: Transaction, person: str, parsed: ParsedFile) -> list[str]:

@@ -15,6 +15,7 @@ from urllib.parse import quote
 import msgspec
 
 from fireside.chat.ids import stable_id
+from fireside.chat.presets import Defaults
 from fireside.chat.records import Attachment, Preset, QuickReply, Role, Script, Settings
 from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.library import ValidRecord
@@ -50,6 +51,7 @@ class ParsedFile:
     projects: dict[str, ArchivedProject] = field(default_factory=dict)  # by id
     scripts: list[Script] = field(default_factory=list)
     quick_replies: list[QuickReply] = field(default_factory=list)
+    default_presets: Defaults = field(default_factory=Defaults)
     library: list[ValidRecord] = field(default_factory=list)
     links: dict[str, Links] = field(default_factory=dict)  # for conversations that know the library only by name
     skipped: Counter[str] = field(default_factory=Counter)

@@ -6,7 +6,8 @@ import msgspec
 from msgspec.structs import replace
 
 from fireside.chat.library_items import Record
-from fireside.chat.records import Preset, Scripts
+from fireside.chat.presets import Defaults
+from fireside.chat.records import Preset, QuickReply, Scripts
 from fireside.chat.roleplay import library
 from fireside.chat.roleplay.fields import Document
 from fireside.chat.transfer import archive, pictures
@@ -24,6 +25,8 @@ class _Export(msgspec.Struct):
     presets: list[Preset] = []
     projects: list[ArchivedProject] = []
     scripts: Scripts = ()
+    quick_replies: list[QuickReply] = []
+    default_presets: Defaults = Defaults()
     lorebooks: list[Record] = []
     characters: list[Record] = []
     personas: list[Record] = []
@@ -46,6 +49,8 @@ class Fireside(Importer):
             self.parsed.presets += map(self._with_usable_settings, export.presets)
             self.parsed.projects |= {each.id: self._with_usable_settings(each) for each in export.projects}
             self.parsed.scripts += export.scripts
+            self.parsed.quick_replies += export.quick_replies
+            self.parsed.default_presets = export.default_presets
             for record in (*export.lorebooks, *export.characters, *export.personas, *export.backgrounds):
                 self.parsed.library.append(library.validate(record, record.name, self.skip)._replace(keeps_id=True))
 

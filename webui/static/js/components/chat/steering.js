@@ -5,6 +5,7 @@ import { Compass } from "lucide";
 import { useEffect, useState } from "preact/hooks";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { attempt } from "../../stores/notices.js";
+import { isManaged } from "../../stores/session.js";
 import { Markdown } from "../prose/markdown.js";
 import { TypedText } from "../prose/typed-text.js";
 import { Dialog } from "../ui/dialog.js";
@@ -22,20 +23,22 @@ const COUNTS = [1, 2, 3, 4];
 
 /** @param {Props & { onClose: () => void }} props */
 export function Steer({ thread, message, onClose }) {
-  const [direction, setDirection] = useState(message.direction);
+  const [direction, setDirection] = useState(isManaged.value ? "" : message.direction);
   const [versions, setVersions] = useState(1);
   const onSubmit = async (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
     if (await thread.reply({ replaces: message.id, direction, versions })) onClose();
   };
   const suggestions = SUGGESTIONS[thread.scene.cast.value.length ? "scene" : "chat"];
+  const field = html`
+    <input class="input" aria-label="Direction" placeholder="What should be different?" dir="auto" autofocus
+      autocomplete="off" maxlength="1000" value=${direction} onInput=${withValue(setDirection)} />
+    <div class="chips">
+      ${suggestions.map((text) => html`<button type="button" class="chip words" onClick=${() => setDirection(text)}>${text}</button>`)}
+    </div>`;
   return html`<${Dialog} title="Steer this reply" onClose=${onClose}>
     <form class="stack" onSubmit=${onSubmit}>
-      <input class="input" aria-label="Direction" placeholder="What should be different?" dir="auto" autofocus
-        autocomplete="off" maxlength="1000" value=${direction} onInput=${withValue(setDirection)} />
-      <div class="chips">
-        ${suggestions.map((text) => html`<button type="button" class="chip words" onClick=${() => setDirection(text)}>${text}</button>`)}
-      </div>
+      ${!isManaged.value && field}
       <div class="buttons">
         <div class="chips grows" role="group" aria-label="Versions">
           <span class="hint">Versions</span>
