@@ -104,7 +104,7 @@ class Fireside:
     def seconds_to_first_token(self, model: object = LARGE) -> float:
         """Of a whole process, so its exit is counted too."""
         start = time.perf_counter()
-        self.run("generate", model, "--prompt", "Once upon a time", "--max-tokens", 1)
+        self.run("generate", model, "--no-server", "--prompt", "Once upon a time", "--max-tokens", 1)
         return time.perf_counter() - start
 
 

@@ -36,6 +36,10 @@ class PictureError(FiresideError):
     """A picture cannot be read, or the model cannot see it."""
 
 
+# How a server names these to the library, which raises them again.
+CODES = {"context_length": ContextLengthError, "picture": PictureError, "model": ModelError, "invalid": OptionError}
+
+
 def describe_failure(error: Exception) -> str:
     """What to tell a user of an error in loading or running a model."""
     if isinstance(error, FiresideError):

@@ -83,7 +83,7 @@ class _Line:
         self._text = ""
 
     def show(self, progress: Progress) -> None:
-        text = f"{progress.stage.capitalize()} {_amount(progress)}".ljust(len(self._text))
+        text = describe_progress(progress).ljust(len(self._text))
         if text != self._text:
             self._text = text
             print(f"\r{text}", end="", file=sys.stderr, flush=True)
@@ -106,6 +106,10 @@ class _Log:
         if step not in self._logged:
             self._logged.add(step)
             self._console.print(progress.stage.capitalize() + (f" {_amount(progress)}" if measured else "..."))
+
+
+def describe_progress(progress: Progress) -> str:
+    return f"{progress.stage.capitalize()} {_amount(progress)}".rstrip()
 
 
 def _amount(progress: Progress) -> str:

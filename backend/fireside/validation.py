@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -18,10 +18,16 @@ def parse(kind: type[Settings], values: Mapping[str, object]) -> Settings:
     for name in values:
         if name not in kind.__struct_fields__:
             raise OptionError(f"Unknown option {name!r}. {suggest(name, kind.__struct_fields__)}")
+    parsed: Settings = convert(values, kind)
+    return parsed
+
+
+def convert(value: object, kind: Any, name: str = "request") -> Any:
+    """Unlike `parse`, it takes any type and passes over unknown fields. `name` is what an error calls the value."""
     try:
-        return msgspec.convert(values, kind, str_keys=True)
+        return msgspec.convert(value, kind, str_keys=True)
     except msgspec.ValidationError as error:
-        raise InvalidValueError(error, kind) from None
+        raise InvalidValueError(error, kind, name) from None
 
 
 def split_numbers(text: str) -> list[float]:

@@ -4,6 +4,8 @@ import pty
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,7 +17,8 @@ from tests.support.server import wait_for
 
 
 def run(*args, typed=None):
-    result = CliRunner().invoke(commands, list(map(str, args)), input=typed, catch_exceptions=False)
+    with tempfile.TemporaryDirectory() as empty:  # as the data folder, since a server may be running in the usual one
+        result = CliRunner().invoke(commands, list(map(str, args)), typed, catch_exceptions=False, obj=Path(empty))
     assert result.exit_code == 0, result.output
     return result
 
@@ -40,7 +43,7 @@ def test_chat_remembers_until_told_to_start_again_and_survives_a_refusal(small_m
 def test_ctrl_c_at_the_prompt_of_a_terminal_does_not_end_the_chat(tiny):
     keyboard, terminal = pty.openpty()
     code = "import signal; signal.signal(2, signal.default_int_handler); from fireside.cli.main import main; main()"
-    command = sys.executable, "-c", code, "chat", tiny, "--threads", "1"
+    command = sys.executable, "-c", code, "chat", tiny, "--threads", "1", "--no-server"
     with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as chat:
         os.close(terminal)
         while chat.stdout.read(1) not in (b">", b""):

@@ -11,14 +11,13 @@ import pytest
 import torch
 
 import fireside
-from tests.openai_api.models import write_tool_model
 
 GREEDY = {"temperature": 0, "max_tokens": 12}
 COUNTING = "1, 2, 3, 4,"
 
 
 def is_idle(llm):
-    status = llm._engine.status()
+    status = llm._transport.engine.status()
     return (status.running, status.waiting, status.active_tokens) == (0, 0, 0)
 
 
@@ -174,12 +173,6 @@ def test_threads_share_a_model(llm):
     assert texts == [" 4", " 5", " 6", " 7"]
 
 
-def test_one_bad_prompt_leaves_none_of_its_batch_running(llm):
-    with pytest.raises(fireside.ContextLengthError):
-        llm.generate(["Once upon", "word " * 600], ignore_eos=True)
-    assert is_idle(llm)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -297,16 +290,3 @@ def test_loading_leaves_the_garbage_collector_as_it_was(tiny, request):
     gc.unfreeze()
     fireside.load(tiny).close()
     assert (gc.isenabled(), gc.get_freeze_count()) == (False, 0)
-
-
-def test_a_session_sets_reasoning_apart(tmp_path):
-    with fireside.load(write_tool_model(tmp_path / "thinker"), threads=1) as llm:
-        chat = llm.session(reasoning_effort="high", reasoning_budget=3, logit_bias={261: 100}, max_tokens=7)
-        result = chat.send("Why?")
-        assert (result.reasoning, result.text, len(result.token_ids)) == ("the the the", "the the", 7)
-        assert (chat.messages[-1].reasoning, chat.messages[-1].content) == ("the the the", "the the")
-        assert "".join(chat.stream("And?")) == "the the"
-        assert (
-            "".join(text for is_reasoning, text in chat.stream("So?").with_reasoning() if is_reasoning) == "the the the"
-        )
-        assert chat.send("Briefly?", reasoning_effort="none").text.split() == ["the"] * 7

@@ -9,7 +9,8 @@ import fireside
 from fireside.engine.engine import Engine
 from fireside.engine.picture_encoder import PictureEncoder
 from fireside.errors import PictureError
-from fireside.llm import LLM
+from fireside.llm.local import LocalTransport
+from fireside.llm.model import LLM
 from fireside.model.vision.config import Idefics3Vision
 from fireside.options import ModelOptions
 from fireside.picture import open_picture
@@ -42,7 +43,8 @@ def tower_runs(monkeypatch):
 
 
 def started(folder, cache):
-    return closing(LLM(Engine(str(folder), ModelOptions(device="cpu", context=1024), cache_folder=cache)))
+    engine = Engine(str(folder), ModelOptions(device="cpu", context=1024), cache_folder=cache)
+    return closing(LLM(LocalTransport(engine)))
 
 
 def test_a_picture_is_encoded_once_over_turns_edits_and_restarts(folder, tower_runs, tmp_path):

@@ -33,7 +33,7 @@ def run(cluster, *arguments, **options):
 
 
 def refusal(cluster, *arguments):
-    ended = run(cluster, APP, "generate", *arguments, "--prompt", "Hi")
+    ended = run(cluster, APP, "generate", *arguments, "--prompt", "Hi", "--no-server")
     assert (ended.returncode, "Traceback" in ended.stderr) == (1, False), ended.stderr
     return ended.stderr
 

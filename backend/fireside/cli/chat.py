@@ -2,51 +2,76 @@
 
 import re
 import sys
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any
 
 import click
 
-from fireside.cli.loading import load_in_terminal, print_plan
-from fireside.cli.options import FOR_SERVING, dry_run_option, model_options, sampling_options
+from fireside.chat.store.folder import DataFolder
+from fireside.cli.answering import Answerer, find_answerer, server_options
+from fireside.cli.loading import print_plan
+from fireside.cli.options import FOR_SERVING, chat_options, dry_run_option, model_options, sampling_options
+from fireside.cli.server_chat import ServerChat
 from fireside.errors import FiresideError
 from fireside.options import DEFAULT_MODEL, ModelOptions
-from fireside.text.reasoning import Effort
-
-if TYPE_CHECKING:
-    from fireside.llm import Session
 
 HINT = "End a line with \\ to go on. /new starts again, Ctrl-C stops a reply, and /quit or Ctrl-D leaves."
 
+Pieces = Generator[tuple[bool, str], None, None]  # each after whether it is reasoning
+
 
 @click.command("chat")
-@click.argument("model", default=DEFAULT_MODEL)
-@click.option("--system", help="The system prompt.")
-@click.option("--reasoning-effort", type=click.Choice(get_args(Effort)), help="How much to think. none turns it off.")
-@click.option("--reasoning-budget", type=click.IntRange(0), help="The most tokens to think for.")
+@click.argument("model", required=False)
+@chat_options
+@server_options
 @sampling_options(without=["token_healing"])
 @model_options(without=FOR_SERVING)
 @dry_run_option
 def command(
-    model: str, system: str | None, sampling: dict[str, Any], options: ModelOptions, dry_run: bool, **reasoning: object
+    model: str | None,
+    system: str | None,
+    folder: DataFolder,
+    no_server: bool,
+    sampling: dict[str, Any],
+    options: ModelOptions,
+    dry_run: bool,
+    **reasoning: object,
 ) -> None:
-    """Chat in the terminal. Nothing is saved; `fireside serve` keeps conversations."""
+    """Chat in the terminal. A running server answers, and keeps the chat for the page. Without one nothing is saved."""
     if dry_run:
-        print_plan(model, options)
+        print_plan(model or DEFAULT_MODEL, options)
         return
-    with load_in_terminal(model, options) as llm:
-        session = llm.session(system, **sampling, **reasoning)
+    answerer = find_answerer(model, options, folder, no_server)
+    with answerer.llm as llm:
+        reply_to = _new_chat(answerer, system, sampling, reasoning)
         if sys.stdin.isatty():
             with suppress(ImportError):
                 import readline  # noqa: F401  (gives input() editing and history)
-            click.secho(f"{llm.info.name}. {HINT}", dim=True)
+            kept = f"The chat is kept at {answerer.server.url}" if answerer.server else "Nothing is saved."
+            click.secho(f"{llm.info.name}. {kept}\n{HINT}", dim=True)
         while (text := _read_message()) != "/quit":
             if text == "/new":
-                session = llm.session(system, **sampling, **reasoning)
+                reply_to = _new_chat(answerer, system, sampling, reasoning)
             elif re.fullmatch(r"/\w+", text):
                 click.secho(HINT, dim=True, err=True)
             elif text:
-                _answer(session, text)
+                _print(reply_to(text))
+
+
+def _new_chat(
+    answerer: Answerer, system: str | None, sampling: dict[str, Any], reasoning: dict[str, object]
+) -> Callable[[str], Pieces]:
+    if answerer.server:
+        settings = {"model": answerer.model, "system_prompt": system or "", "sampling": sampling, **reasoning}
+        return ServerChat(answerer.server, settings).reply
+    session = answerer.llm.session(system, **sampling, **reasoning)
+
+    def reply_to(question: str) -> Pieces:
+        with session.stream(question) as stream:
+            yield from stream.with_reasoning()
+
+    return reply_to
 
 
 def _read_message() -> str:
@@ -65,14 +90,12 @@ def _read_message() -> str:
     return text.strip()
 
 
-def _answer(session: "Session", question: str) -> None:
+def _print(pieces: Pieces) -> None:
+    """Reasoning goes to standard error, so that a pipe gets the answer alone."""
     try:
-        with suppress(KeyboardInterrupt), closing(session.stream(question)) as stream:
+        with suppress(KeyboardInterrupt), closing(pieces):
             was_reasoning = False
-            for (
-                is_reasoning,
-                text,
-            ) in stream.with_reasoning():  # to standard error, so that a pipe gets the answer alone
+            for is_reasoning, text in pieces:
                 if was_reasoning and not is_reasoning:
                     click.echo("\n", err=True)
                 click.secho(text, nl=False, err=is_reasoning, dim=is_reasoning or None)

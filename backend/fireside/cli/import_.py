@@ -1,13 +1,11 @@
 """`fireside import`: bring in conversations, characters and lore from files."""
 
-import urllib.parse
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
 import click
-import msgspec
 
 from fireside.chat.errors import FormatError
 from fireside.chat.records import OWNER
@@ -19,6 +17,7 @@ from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
 from fireside.cli import running_server
 from fireside.cli.data_folder import data_folder_option
+from fireside.client import Client
 from fireside.errors import FiresideError
 
 
@@ -49,15 +48,13 @@ def _importer(folder: DataFolder) -> Iterator[Callable[[str, bytes], Report]]:
             stack.enter_context(folder.held())
             run_import = partial(import_file, stack.enter_context(closing(Database(folder.path))), OWNER)
         except FolderInUseError as error:
-            if not error.url:
-                raise
-            run_import = partial(_upload, error)
+            run_import = partial(_upload, running_server.client_of(error))
         yield run_import
 
 
-def _upload(server: FolderInUseError, name: str, data: bytes) -> Report:
-    report = running_server.post(server, f"/api/import?{urllib.parse.urlencode({'name': name})}", data)
-    return msgspec.json.decode(report, type=Report)
+def _upload(server: Client, name: str, data: bytes) -> Report:
+    report: Report = server.call("POST", "/api/import", data, Report, name=name)
+    return report
 
 
 def _read(path: Path) -> bytes:

@@ -11,19 +11,20 @@ from fireside.progress_display import progress_display
 from fireside.worker.engines import open_engine
 
 if TYPE_CHECKING:
-    from fireside.llm import LLM
+    from fireside.llm.model import LLM
 
 
 def load_in_terminal(model: str, options: ModelOptions) -> "LLM":
     # Imported late, so that --help and a mistyped flag do not wait for torch.
     with collector_paused():
-        from fireside.llm import LLM
+        from fireside.llm.local import LocalTransport
+        from fireside.llm.model import LLM
 
     with progress_display() as show:
         engine = open_engine(model, options, show)
     for note in engine.info.notes:
         click.secho(note, fg="yellow", err=True)
-    return LLM(engine, options)
+    return LLM(LocalTransport(engine, options))
 
 
 def print_plan(model: str | Synthetic, options: ModelOptions) -> None:

@@ -13,7 +13,11 @@ from fireside.errors import FiresideError, suggest
 COMMANDS = {
     "serve": ("serve", "Chat in the browser. This is the default."),
     "chat": ("chat", "Chat in the terminal."),
+    "ask": ("ask", "Answer one question, about files or piped text."),
     "generate": ("generate", "Continue a prompt."),
+    "status": ("status", "Show what the running server is doing."),
+    "models": ("models", "List the models on this computer."),
+    "pull": ("pull", "Download a model."),
     "bench": ("bench", "Measure speed and memory."),
     "perplexity": ("perplexity", "Measure how well a model predicts a text."),
     "quantize": ("quantize", "Write a GPTQ copy of a model."),

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, get_args
 
 import click
 import msgspec
@@ -10,6 +10,7 @@ from msgspec import inspect
 
 from fireside.engine_api.settings import Sampling
 from fireside.options import ModelOptions
+from fireside.text.reasoning import Effort
 from fireside.validation import parse, split_numbers
 
 Command = Callable[..., Any]
@@ -20,6 +21,13 @@ FOR_CHATTING = (*FOR_SERVING, "prompt_format")
 FOR_REPLYING = (*FOR_CHATTING, "host_cache_gb", "speculate", "draft", "vision", "ray", "replicas")
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Print where the model would go, and load nothing.")
+
+
+def chat_options(command: Command) -> Command:
+    efforts = click.Choice(get_args(Effort))
+    click.option("--reasoning-budget", type=click.IntRange(0), help="The most tokens to think for.")(command)
+    click.option("--reasoning-effort", type=efforts, help="How much to think. none turns it off.")(command)
+    return click.option("--system", help="The system prompt.")(command)
 
 
 def model_options(without: Collection[str] = ()) -> Callable[[Command], Command]:

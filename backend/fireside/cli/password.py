@@ -3,7 +3,6 @@
 from contextlib import closing
 
 import click
-import msgspec
 
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder, FolderInUseError
@@ -22,5 +21,5 @@ def command(name: str, folder: DataFolder) -> None:
         with folder.held(), closing(Database(folder.path)) as database:
             Accounts(database).reset_from_terminal(name, password)
     except FolderInUseError as server:
-        running_server.post(server, "/api/password-resets", msgspec.json.encode({"name": name, "password": password}))
+        running_server.client_of(server).call("POST", "/api/password-resets", {"name": name, "password": password})
     click.echo(f"{name} has a new password, and is signed out everywhere.")

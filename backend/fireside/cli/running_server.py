@@ -1,32 +1,25 @@
-"""The data folder has one writer, so a command that finds a server running there asks it to do the work."""
+"""A command that finds a server running in its data folder asks that to do the work."""
 
-import ssl
-import urllib.error
-import urllib.request
-
-import msgspec
+from contextlib import suppress
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store.folder import FolderInUseError
-from fireside.errors import FiresideError
+from fireside.chat.store.folder import DataFolder, FolderInUseError
+from fireside.client import Client
 
 
-def post(server: FolderInUseError, path: str, data: bytes) -> bytes:
+def find(folder: DataFolder) -> Client | None:
+    """The lock decides, since a server that was killed leaves its address, and any program may now have that port."""
+    with suppress(StorageError):
+        try:
+            if folder.has_address():
+                with folder.held():
+                    pass
+        except FolderInUseError as server:
+            return client_of(server)
+    return None
+
+
+def client_of(server: FolderInUseError) -> Client:
     if not server.url:
         raise server
-    # The address is this computer's own, which the server's certificate need not name.
-    context = ssl.create_default_context()
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
-    request = urllib.request.Request(server.url + path, data, {"Authorization": f"Bearer {server.secret}"})
-    try:
-        with direct.open(request) as response:
-            return bytes(response.read())
-    except urllib.error.HTTPError as error:
-        try:
-            message = msgspec.json.decode(error.read())["error"]["message"]
-        except (msgspec.DecodeError, LookupError, TypeError):
-            message = f"The server at {server.url} answered {error.code} {error.reason}. Stop it and try again."
-        raise FiresideError(message) from None
-    except OSError as error:
-        raise StorageError(f"The server at {server.url} did not answer ({error}). Stop it and try again.") from None
+    return Client(server.url, server.secret, verify=False)  # its certificate need not name this computer's own address

@@ -164,7 +164,7 @@ class _StatusPrinter:
             click.echo(state.error, err=True)
         if state.model and state.phase == "ready" != last.phase:
             info = state.model.info
-            where = f"{info.bits} bits on {', '.join(info.devices)}, context {info.context:,}"
+            where = info.summary
             if state.choice and (options := state.choice.options).ray:
                 where += f", {options.replicas} {'replica' if options.replicas == 1 else 'replicas'} on Ray"
             click.echo("\n".join([f"{info.name} is ready: {where}.", *info.notes]))

@@ -5,12 +5,14 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
 from fireside.checkpoints.source import Synthetic
 from fireside.engine.engine import Engine, LoadedModel
-from fireside.llm import LLM
+from fireside.llm.local import LocalTransport
+from fireside.llm.model import LLM
 from fireside.loader.info import ModelInfo
 from fireside.loader.loading import load_model
 from fireside.options import ModelOptions
@@ -18,7 +20,13 @@ from fireside.progress import OnProgress
 from fireside.text.tokenizer import Tokenizer
 from fireside.text.vocabulary import Vocabulary
 
-SAMPLING = {"temperature": 0.8, "top_k": 0, "top_p": 0.95, "repetition_penalty": 1.15, "ignore_eos": True}
+SAMPLING: dict[str, Any] = {
+    "temperature": 0.8,
+    "top_k": 0,
+    "top_p": 0.95,
+    "repetition_penalty": 1.15,
+    "ignore_eos": True,
+}
 SHORT_PROMPT_TOKENS = 8
 SWEEP_STEP = 128
 
@@ -50,7 +58,7 @@ class Stopwatch:
     repeats: int
 
     def __post_init__(self) -> None:
-        self._llm = LLM(self.engine)
+        self._llm = LLM(LocalTransport(self.engine))
 
     def prompt(self, tokens: int) -> Speed:
         """From cold to the first token."""

@@ -31,6 +31,10 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     sampling_defaults: dict[str, float | int] = {}  # the model's own, as fields of `Sampling`
     notes: tuple[str, ...] = ()  # what a user should be told, such as a fallback
 
+    @property
+    def summary(self) -> str:
+        return f"{self.bits} bits on {', '.join(self.devices)}, context {self.context:,}"
+
     def with_context(self, context: int) -> "ModelInfo":
         """With a note for as long as that is more than the model was trained for."""
         trained = self.trained_context or context

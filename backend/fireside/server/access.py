@@ -21,7 +21,9 @@ from fireside.server.transport.site import is_api
 
 CALLER = "fireside.caller"  # its key in a request's environment
 
-_FOR_THE_TERMINAL = ("sessions.reset_password", "files.upload")
+_FOR_THE_TERMINAL = {"sessions.reset_password", "files.upload", "connect.info", "connect.reply"}
+_FOR_THE_TERMINAL |= {"models.status", "models.listed", "models.download", "models.cancel_download"}
+_FOR_THE_TERMINAL |= {"conversations.create", "messages.send", "messages.stop", "socket.connect", "socket.watch"}
 _CHANGES = dict.fromkeys(["pinned", "project", "archived"], Who.READER)  # a field that is not here is the owner's
 _CHANGES |= dict.fromkeys(["persona", "select"], Who.PLAYER)
 _GRANTS = {"read": {Who.READER}, "play": {Who.READER, Who.PLAYER}}
@@ -72,7 +74,7 @@ def authorize(
     if not caller.person or (caller.credential and not services.accounts.get(caller.credential.id)):
         raise unauthenticated(path)
     if caller.is_terminal and endpoint not in _FOR_THE_TERMINAL:
-        raise ForbiddenError("The terminal's token only imports files and resets passwords.")
+        raise ForbiddenError("The terminal's token opens only what the fireside commands need.")
     if Who.TERMINAL in who and not caller.is_terminal:
         raise ForbiddenError("That is done from the terminal, with `fireside password`.")
     role = services.accounts.role(caller.person)

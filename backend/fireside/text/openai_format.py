@@ -14,9 +14,11 @@ from fireside.text.grammar import Schema
 from fireside.text.messages import Message, Tool, ToolCall, join_parts
 from fireside.text.render import Tools
 
+MAX_CHOICES = 64
 MAX_TOOLS = 128
 MAX_PICTURES = 100
 
+Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)]
 ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.:-]{1,128}$(?!\n)")]
 
 

@@ -22,6 +22,15 @@ class Tools(NamedTuple):
     required: bool = False
     parallel: bool = True
 
+    def offer(self, syntax: CallSyntax) -> ToolOffer | None:
+        return (
+            ToolOffer(self.callable, syntax, required=self.required, parallel=self.parallel) if self.callable else None
+        )
+
+
+def uses_tools(messages: Sequence[Message], tools: Tools) -> bool:
+    return bool(tools.listed) or any(message.calls or message.role == "tool" for message in messages)
+
 
 def render_chat(
     chat_format: ChatFormat,
@@ -33,13 +42,10 @@ def render_chat(
 ) -> RenderedPrompt:
     """`answer` is a Lark expression, such as a `json_rule`, that the answer must fit."""
     syntax = HERMES
-    if tools.listed or any(message.calls or message.role == "tool" for message in messages):
+    if uses_tools(messages, tools):
         chat_format, messages, syntax = _with_tools(chat_format, messages, tools.listed, answer, continue_last)
     token_ids = chat_format.encode(messages, continue_last=continue_last)
-    offer = (
-        ToolOffer(tools.callable, syntax, required=tools.required, parallel=tools.parallel) if tools.callable else None
-    )
-    return chat_format.prompt(token_ids, messages[-1] if continue_last else None, answer, offer)
+    return chat_format.prompt(token_ids, messages[-1] if continue_last else None, answer, tools.offer(syntax))
 
 
 def is_far_too_long(chat_format: ChatFormat, messages: list[Message], tools: Tools, context: int) -> bool:

@@ -56,6 +56,10 @@ class DataFolder:
         with suppress(OSError):  # on a full disk, conversations can still be read
             (self.path / _ADDRESS).write_text(f"{url}\n{secret}")
 
+    def has_address(self) -> bool:
+        """A server advertises one, or did before it was killed."""
+        return os.path.isfile(self.path / _ADDRESS)  # noqa: PTH113
+
     @contextmanager
     def held(self) -> Iterator[None]:
         """Be the folder's only writer."""

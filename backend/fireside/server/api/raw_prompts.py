@@ -7,10 +7,9 @@ from msgspec import Meta
 from fireside.engine_api.settings import Tokens
 from fireside.server.api.errors import ApiError, too_long
 from fireside.text.infill import infill_prompt
+from fireside.text.openai_format import MAX_CHOICES
 from fireside.text.prompt import RenderedPrompt
 from fireside.worker.remote import RemoteModel
-
-MAX_CHOICES = 64
 
 RawPrompts = str | Annotated[list[str | Tokens | list[Tokens]], Meta(min_length=1)]
 RawPrompt = str | list[int]

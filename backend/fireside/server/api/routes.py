@@ -3,6 +3,7 @@
 from flask import Response
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from fireside.server.api import library
 from fireside.server.api.anthropic import routes as anthropic
 from fireside.server.api.fields import GenerationOptions, sampling_fields
 from fireside.server.api.llama_cpp import routes as llama_cpp
@@ -14,7 +15,7 @@ from fireside.server.routes.description import openapi
 
 routes = api_routes("api")
 
-BLUEPRINTS = routes, openai.routes, responses.routes, anthropic.routes, llama_cpp.routes
+BLUEPRINTS = routes, openai.routes, responses.routes, anthropic.routes, llama_cpp.routes, library.routes
 
 
 @routes.get("/v1/openapi.json")

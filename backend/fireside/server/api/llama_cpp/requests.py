@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from fireside.engine_api.settings import Sampling, Tokens
 from fireside.server.api.errors import MAX_COUNTED_TOKENS, renaming
 from fireside.server.api.fields import GenerationOptions, Stop, read, without_nulls
-from fireside.server.api.openai.requests import Alternatives, Choices
+from fireside.server.api.openai.requests import Alternatives
 from fireside.server.api.raw_prompts import RawPrompts
+from fireside.text.openai_format import Choices
 from fireside.worker.remote import RemoteModel
 
 _NAMES = {  # llama.cpp's outranks Fireside's where a request has both

@@ -7,12 +7,11 @@ from msgspec import Meta, Struct
 from fireside.engine_api.settings import Tokens
 from fireside.server.api.errors import ApiError, blaming
 from fireside.server.api.fields import GenerationOptions, ReplyLength, Stop
-from fireside.server.api.raw_prompts import MAX_CHOICES, RawPrompts
+from fireside.server.api.raw_prompts import RawPrompts
 from fireside.text.grammar import Schema, json_rule
-from fireside.text.openai_format import MAX_TOOLS, ChatMessage, FunctionTool, ToolChoice
+from fireside.text.openai_format import MAX_TOOLS, ChatMessage, Choices, FunctionTool, ToolChoice
 from fireside.text.reasoning import Effort
 
-Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)]
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
 
 
