@@ -21,9 +21,9 @@ from fireside.cli.data_folder import data_folder_option
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
 @data_folder_option
 def command(format: Format, conversation: str | None, output: Path | None, folder: DataFolder) -> None:
-    """Write conversations as JSON, which loses nothing and imports again, as Markdown, or for SillyTavern.
+    """Write conversations as JSON, which loses nothing and imports again, as Markdown, for SillyTavern, or as stories.
 
-    JSON also holds characters, personas and lore. The other two hold the branch that is shown, and several of them
+    JSON also holds characters, personas and lore. The others hold the branch that is shown, and several of them
     make a ZIP. A server may be running meanwhile.
     """
     with closing(Database(folder.path, read_only=True)) as database, database.read() as db:
@@ -33,7 +33,7 @@ def command(format: Format, conversation: str | None, output: Path | None, folde
             output.write_bytes(file.data)
         except OSError as error:
             raise StorageError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
-    elif file.media_type == "application/zip" and sys.stdout.isatty():
-        raise click.UsageError("Several conversations make a ZIP. Give --output, or pick one with --conversation.")
+    elif file.media_type.endswith("zip") and sys.stdout.isatty():
+        raise click.UsageError(f"{file.name} is a ZIP. Give --output, or for one conversation as text, --conversation.")
     else:
         sys.stdout.buffer.write(file.data)

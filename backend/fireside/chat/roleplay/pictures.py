@@ -60,6 +60,13 @@ def thumbnail(picture: bytes, name: str, size: tuple[int, int] = THUMBNAIL) -> b
         raise FormatError(f"The picture in {name} is damaged, or not a PNG, JPEG, WebP or GIF. Use another.") from None
 
 
+def as_jpeg(picture: bytes, size: tuple[int, int]) -> bytes:
+    """For e-book readers, of which many know no newer format. The picture has been checked."""
+    image = _upright(Image.open(io.BytesIO(picture), formats=_FORMATS)).convert("RGBA")
+    image.thumbnail(size)
+    return _saved(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB"), "JPEG")
+
+
 def split_card(png: bytes, name: str, max_bytes: int) -> tuple[bytes | None, bytes]:
     """The card's JSON, if there is one, and the picture without it."""
     found, kept = {}, [PNG]

@@ -1,4 +1,4 @@
-"""Writes conversations as JSON, which loses nothing, or their shown branch as Markdown or for SillyTavern."""
+"""Writes conversations as JSON, which loses nothing, or their shown branch as Markdown, a story or for SillyTavern."""
 
 import base64
 import io
@@ -22,13 +22,13 @@ from fireside.chat.roleplay import card_assets, library
 from fireside.chat.store import catalogue, conversations, preferences, quick_replies, scripts
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.transfer import archive, pictures, projects, sillytavern_chat
+from fireside.chat.transfer import archive, epub, pictures, projects, sillytavern_chat, story
 from fireside.chat.transfer.archive import Archived, ArchivedMessage
 from fireside.chat.transfer.files import MAX_BYTES
 from fireside.errors import OptionError
 from fireside.picture import media_type
 
-Format = Literal["json", "markdown", "sillytavern"]
+Format = Literal["json", "markdown", "sillytavern", "story", "epub"]
 ItemFormat = Literal["json", "png", "charx"]
 
 _SPEAKERS = {"user": "User", "assistant": "Assistant", "system": "System", "tool": "Tool"}
@@ -52,10 +52,13 @@ def export(db: Transaction, person: str, format: Format, conversation: str | Non
         encoded = [msgspec.Raw(msgspec.json.encode(each)) for each in taken]
         own = {"presets": []} if conversation else _personal(db, person)
         return _own_file(stem, encoded, **own, **_library(db, person, conversation))
-    write = _markdown if format == "markdown" else partial(_sillytavern, db, person)
-    files = [write(each) for each in taken if conversation or each.kind == "chat" or format == "markdown"]
+    if is_story := format in ("story", "epub"):
+        files = [_story(db, person, each, format) for each in taken if conversation or (each.scene and each.scene.cast)]
+    else:
+        write = _markdown if format == "markdown" else partial(_sillytavern, db, person)
+        files = [write(each) for each in taken if conversation or each.kind == "chat" or format == "markdown"]
     if not files:
-        raise NotFoundError("There are no conversations to export.")
+        raise NotFoundError(f"There are no {'scenes' if is_story else 'conversations'} to export.")
     return files[0] if len(files) == 1 else File(f"{stem}.zip", "application/zip", _zipped(files))
 
 
@@ -126,6 +129,15 @@ def _library(db: Transaction, person: str, conversation: str | None) -> dict[str
         ]
         for kind in get_args(ItemKind)
     }
+
+
+def _story(db: Transaction, person: str, conversation: Archived, format: Format) -> File:
+    if conversation.kind != "chat":
+        raise OptionError("A notepad has no turns to make a story of. Export it as Markdown.")
+    told, stem = story.load(db, person, conversation), _file_stem(conversation.title)
+    if format == "epub":
+        return File(f"{stem}.epub", epub.MEDIA_TYPE, epub.as_epub(told))
+    return File(f"{stem}.md", "text/markdown", story.as_markdown(told))
 
 
 def _markdown(conversation: Archived) -> File:

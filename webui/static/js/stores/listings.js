@@ -133,6 +133,7 @@ export const EXPORT_FORMATS = [
   { format: "json", name: "JSON", note: "Everything, with every branch. Fireside imports it whole." },
   { format: "markdown", name: "Markdown", note: "The messages as shown, for reading." },
   { format: "sillytavern", name: "SillyTavern", note: "A JSONL chat, with alternatives as swipes." },
+  { format: "epub", name: "EPUB", note: "Each scene as an e-book." },
 ];
 
 /** @type {(format: string, id?: string) => void} */

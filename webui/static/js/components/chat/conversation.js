@@ -49,7 +49,7 @@ export function Conversation({ thread }) {
       },
     isChat && isMine && { label: "Show the exact prompt", icon: ScrollText, run: () => showSheet("prompt") },
     isChat && { label: "Voice", icon: Volume2, run: () => showSheet("voice") },
-    ...EXPORT_FORMATS.filter(({ format }) => isChat || format !== "sillytavern").map(({ format, name }) => ({
+    ...formatsFor(thread).map(({ format, name }) => ({
       label: `Export as ${name}`,
       icon: Download,
       run: () => exportAs(format, thread.id),
@@ -102,6 +102,14 @@ export function Conversation({ thread }) {
       html`<${SidePanel} thread=${thread} title="Scene" onClose=${toggleScene}><${ScenePanel} thread=${thread} /><//>`
     }
   `;
+}
+
+/** @param {Thread} thread A scene's Markdown is its story. */
+function formatsFor({ tree, scene }) {
+  const [json, markdown, sillytavern, epub] = EXPORT_FORMATS;
+  if (tree.conversation.value?.kind === "notepad") return [json, markdown];
+  if (!scene.current.value.cast.length) return [json, markdown, sillytavern];
+  return [json, { ...markdown, format: "story" }, sillytavern, epub];
 }
 
 /** @param {{ thread: Thread }} props */
