@@ -18,8 +18,6 @@ OWNER = "owner"  # the person who runs the server
 NARRATOR, PLAYER = "narrator", "player"  # speakers that are not in the library
 SCENE_BREAK = "break"  # the speaker of a system message, above which the model has only its memory
 
-SCENE_BREAK = "break"  # the speaker of a system message, above which the model has only its memory
-
 MAX_NAME = 200
 MAX_CAST = 16
 MAX_LOREBOOKS = 64
