@@ -59,6 +59,7 @@ def test_a_scene_goes_on_unchanged_when_what_it_uses_is(house, how):
     giver.api.put(f"/offers/lorebook/{(book := lorebook(giver, f'Elms {card}.'))}")
     own = ben.api.put(f"/characters/{new_id()}", {"name": "Cy", "lorebooks": [book]})["id"]
     chats = scene_with(ben, card, lorebooks=[book]), scene_with(ben, own)
+    chats[0].add("Psst.", whisper=[card])
     before = [chat.prompt() for chat in chats]
     assert "Tall." in before[0]
     assert all("Elms" in prompt for prompt in before)
@@ -74,6 +75,7 @@ def test_a_scene_goes_on_unchanged_when_what_it_uses_is(house, how):
     assert [chat.prompt() for chat in chats] == before
     (copy,) = cast_of(chats[0])
     assert (copy != card, chats[0].messages()[0]["speaker"]) == (True, copy)
+    assert copy in chats[0].messages()[1]["audience"]["whisper"]
     assert ben.api.get(f"/characters/{copy}")["name"] == "Bo"
     assert not {card, book} & {each["id"] for each in ben.api.get("/offers")}
 

@@ -109,6 +109,7 @@ def test_it_has_only_the_chosen_characters_even_after_they_are_withdrawn(house, 
     house.ann.api.delete(f"/offers/character/{chosen}")
     assert (RULES in chat.prompt(), "Tall." in chat.prompt()) == (True, True)
     assert kit.api.call("GET", f"/characters/{chosen}").status_code == 404
+    assert [each["id"] for each in kit.api.get("/account")["chosen"]] == [kit.api.get("/characters")[0]["id"]]
     choose(house, kit)
     assert "not chosen" in chat.reply()["error"]
 

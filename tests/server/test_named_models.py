@@ -98,7 +98,7 @@ def test_a_managed_account_has_only_its_chosen_models_in_a_members_room_too(hous
     assert Chat(kit, model="first").ask("Hello")["model"] == "second"
     room = Chat(member).share(kit)
     assert room.api.call("POST", f"{room.path}/replies", {"id": "refused"}).status_code == 409
-    change(house, "second", users={"people": [kit.id, member.id]})
+    change(house, "second", users={"people": [kit.id, member.id, house.ann.id]})
     assert room.reply()["model"] == "second"
 
 

@@ -30,6 +30,8 @@ def withdraw(db: Transaction, id: str) -> None:
         users |= {each.owner for each in rows.characters_with(db, id)}
         for person in users - {stored.owner}:
             _hand_over(db, person, id)
+        guests = [each for room in rows.conversations_naming(db, id) for each in managed.members(db, room)]
+        managed.unchoose(db, stored.kind, id, but=guests)  # who go on in its owner's rooms
 
 
 def _hand_over(db: Transaction, person: str, id: str) -> None:

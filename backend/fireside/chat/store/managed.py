@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from fireside.chat.store import models
-from fireside.chat.store.transaction import Transaction
+from fireside.chat.store.transaction import Transaction, to_json
 
 DEFAULT_INSTRUCTIONS = (
     "You are talking with a young person. Keep everything suitable for a child: no sexual content, no graphic "
@@ -51,6 +51,11 @@ def choose_copy(db: Transaction, person: str, id: str, copy: str) -> None:
     """If `id` is chosen for the person, so is its copy."""
     sql = "INSERT OR IGNORE INTO choices SELECT person, kind, ?, name FROM choices WHERE person = ? AND id = ?"
     db.execute(sql, (copy, person, id))
+
+
+def unchoose(db: Transaction, kind: str, id: str, *, but: Sequence[str]) -> None:
+    sql = "DELETE FROM choices WHERE kind = ? AND id = ? AND person NOT IN (SELECT value FROM json_each(?))"
+    db.execute(sql, (kind, id, to_json(but)))
 
 
 def members(db: Transaction, conversation: str) -> list[str]:

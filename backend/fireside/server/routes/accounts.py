@@ -106,5 +106,5 @@ def _choices(member: str) -> dict[Chosen, Choice]:
     models = [Choice("model", each.model, each.name) for each in services().models.usable(OWNER)]
     with services().database.read() as db:
         offered = [Choice(each.kind, each.id, each.name) for each in offers.listed(db, OWNER)]
-        listed = [*managed.choices(db, people.get(db, member).id), *models, *offered]
-    return {Chosen(each.kind, each.id): each for each in listed}
+        kept = managed.choices(db, people.get(db, member).id)
+    return {Chosen(each.kind, each.id): each for each in (*kept, *models, *offered)}

@@ -1,6 +1,7 @@
 // What an administrator decides for a person, and for all managed accounts.
 
 import { html } from "htm/preact";
+import { offerOf } from "../../stores/house.js";
 import { useState } from "preact/hooks";
 import { notify } from "../../stores/notices.js";
 import { changePerson, getHouse, listChoices, saveHouse } from "../../stores/people.js";
@@ -64,7 +65,7 @@ function Choices({ person, chosen, onChange }) {
     const isChosen = others.length < chosen.length;
     return html`<label key=${choice.id}>
       <input type="checkbox" checked=${isChosen} onChange=${() => onChange(isChosen ? others : [...others, choice])} />
-      <bdi>${choice.name}</bdi>
+      <bdi>${choice.name}</bdi>${choice.kind !== "model" && !offerOf(choice) && html`<span class="hint">withdrawn, and kept for a scene</span>`}
     </label>`;
   };
   return Object.entries(KINDS).map(([kind, [heading, note]]) => {

@@ -45,6 +45,6 @@ CREATE TRIGGER offered_item_deleted AFTER DELETE ON library BEGIN
     DELETE FROM offers WHERE (kind, id) = (old.kind, old.id);
     DELETE FROM choices WHERE (kind, id) = (old.kind, old.id);
 END;
-CREATE TRIGGER preset_withdrawn AFTER DELETE ON offers WHEN old.kind = 'preset' BEGIN
+CREATE TRIGGER offer_withdrawn AFTER DELETE ON offers WHEN old.kind IN ('preset', 'collection') BEGIN
     DELETE FROM choices WHERE (kind, id) = (old.kind, old.id);
 END;
