@@ -3,7 +3,7 @@
 import { computed, effect, signal, untracked } from "@preact/signals";
 import { connect } from "../services/socket.js";
 import { loadChoices } from "./chosen-model.js";
-import { loadOffers } from "./house.js";
+import { loadOffers, offers } from "./house.js";
 import { imports } from "./imports.js";
 import { loadListings, takeListings } from "./listings.js";
 import { attempt, explain } from "./notices.js";
@@ -55,6 +55,7 @@ export function startLive() {
   changes.subscribe((count) => count && loadToolServers());
   changes.subscribe((count) => count && loadProjects().catch(() => {})); // the next link tries again
   changes.subscribe((count) => count && session.peek().shared && Promise.all([loadAccount(), loadOffers()]));
+  offers.subscribe(() => online.peek() && attempt(loadPresets));
   const currentModel = computed(() => model.value && `${model.value.name} ${model.value.state}`);
   effect(() => void (changes.value && currentModel.value && untracked(loadChoices)));
 

@@ -1,6 +1,7 @@
 import { computed, signal } from "@preact/signals";
 import * as api from "../services/api.js";
 import { newId } from "../services/http.js";
+import { isBorrowed, offerOf } from "./house.js";
 import { attempt, notify } from "./notices.js";
 
 /** @import { DefaultPresets, Preset, Settings } from "../services/shapes.js" */
@@ -11,6 +12,12 @@ export const presets = signal(/** @type {Preset[]} */ ([]));
 export const defaults = signal(/** @type {DefaultPresets} */ ({ chat: null, scene: null, characters: {} }));
 /** What a new chat begins with, if not the model’s defaults. */
 export const chatDefault = computed(() => presets.value.find(({ id }) => id === defaults.value.chat)?.settings);
+
+/** @param {Preset} preset */
+export function nameOf({ id, name }) {
+  const thing = { kind: "preset", id };
+  return isBorrowed(thing) ? `${name} (from ${offerOf(thing)?.owner_name})` : name;
+}
 
 export async function loadPresets() {
   [presets.value, defaults.value] = await Promise.all([api.presets.list(), api.presets.defaults()]);
@@ -33,7 +40,9 @@ const put = (preset) => refreshPresets(() => api.presets.save(preset));
 
 /** @type {(name: string, settings: Settings) => Promise<void>} */
 export async function savePreset(name, settings) {
-  const old = presets.value.find((preset) => preset.id !== BUILT_IN && preset.name === name && preset.kind === "whole");
+  const old = presets.value.find(
+    (preset) => preset.id !== BUILT_IN && nameOf(preset) === name && preset.kind === "whole",
+  );
   const saved = await put({ id: old?.id ?? newId(), name, settings });
   if (saved && old) notify({ text: `Preset “${name}” replaced.`, undo: () => put(old) });
 }

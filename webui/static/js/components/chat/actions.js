@@ -20,6 +20,7 @@ import { count, duration, plural, speed } from "../../rendering/format.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { readAloud } from "../../stores/reading-aloud.js";
 import { mayChange } from "../../stores/room.js";
+import { isManaged } from "../../stores/session.js";
 import { narrow } from "../../stores/view.js";
 import { voices } from "../../stores/voices.js";
 import { PromptView } from "../story/prompt-view.js";
@@ -40,6 +41,7 @@ export function Actions({ thread, message }) {
   const isReply = message.role === "assistant" || !!message.model; // in a scene, the model writes others too
   const fork = !thread.isTemporary && { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
   const changeable = mayChange(thread, message);
+  const isEditable = changeable && (message.role === "user" || !isManaged.value);
   const [dialog, setDialog] = useState(/** @type {"prompt" | "steer" | "audience" | null} */ (null));
   const close = () => setDialog(null);
   const steer = isReply && changeable && { label: "Steer", icon: Compass, run: () => setDialog("steer") };
@@ -47,11 +49,12 @@ export function Actions({ thread, message }) {
   const items = [
     narrow.value && steer,
     isReply && { label: "Continue", icon: StepForward, run: () => thread.continue(message) },
-    isReply && {
-      label: "Start it with my words",
-      icon: TextCursorInput,
-      run: () => thread.edit.begin(message, { opening: true }),
-    },
+    isReply &&
+      !isManaged.value && {
+        label: "Start it with my words",
+        icon: TextCursorInput,
+        run: () => thread.edit.begin(message, { opening: true }),
+      },
     fork,
     hasPrompt && { label: "Show its prompt", icon: ScrollText, run: () => setDialog("prompt") },
     thread.witnesses.areSeveral.value && { label: "Who witnessed this", icon: Ear, run: () => setDialog("audience") },
@@ -66,7 +69,7 @@ export function Actions({ thread, message }) {
     <${BranchSwitcher} thread=${thread} message=${message} />
     <div class="quiet">
       <${CopyButton} label="Copy" text=${isReply ? splitReasoning(content).answer : content} />
-      ${changeable && html`<${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit.begin(message)} />`}
+      ${isEditable && html`<${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit.begin(message)} />`}
       ${isReply && changeable && html`<${IconButton} icon=${RefreshCw} label="Regenerate" onClick=${() => thread.reply({ replaces: id })} />`}
       ${isReply && voices.value.length > 0 && html`<${IconButton} icon=${Volume2} label="Read aloud" onClick=${() => readAloud(thread, message)} />`}
       ${steer && !narrow.value && html`<${IconButton} icon=${steer.icon} label=${steer.label} onClick=${steer.run} />`}

@@ -3,6 +3,7 @@ import { h } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import { percent } from "../../rendering/format.js";
 import { mayChange } from "../../stores/room.js";
+import { isManaged } from "../../stores/session.js";
 import { useFetched } from "../ui/fetched.js";
 import { Problem } from "../ui/notices.js";
 import { Popover } from "../ui/popover.js";
@@ -57,7 +58,7 @@ export function Tokens({ thread, message, children }) {
     ${
       chosen &&
       html`<${Popover} anchor=${chosen} role="menu" label="Branch with another token" onClose=${() => setChosen(null)}>
-        <${Alternatives} token=${tokens[index]} onChoose=${mayChange(thread, message) ? branch : undefined} />
+        <${Alternatives} token=${tokens[index]} onChoose=${mayChange(thread, message) && !isManaged.value ? branch : undefined} />
       <//>`
     }
   `;

@@ -22,7 +22,9 @@ export function houseActions(thing) {
 
 /** @param {{ thing: Thing }} props Those actions within a hint. */
 export function HouseLinks({ thing }) {
-  return houseActions(thing).map(({ label, run }) => html`${" "}<button class="link" onClick=${run}>${label}</button>`);
+  return houseActions(thing).map(
+    ({ label, run }) => html`${" "}<button class="link house" onClick=${run}>${label}</button>`,
+  );
 }
 
 /** @param {{ thing: Thing, name: string }} props For what has no menu of its own. */

@@ -1,8 +1,8 @@
 // What an administrator decides for a person, and for all managed accounts.
 
 import { html } from "htm/preact";
-import { offerOf } from "../../stores/house.js";
 import { useState } from "preact/hooks";
+import { offerOf } from "../../stores/house.js";
 import { notify } from "../../stores/notices.js";
 import { changePerson, getHouse, listChoices, saveHouse } from "../../stores/people.js";
 import { Dialog } from "../ui/dialog.js";

@@ -1,13 +1,13 @@
 import { html } from "htm/preact";
 import { thread } from "../../stores/live.js";
-import { chooseDefaults, defaults, presets } from "../../stores/presets.js";
+import { chooseDefaults, defaults, nameOf, presets } from "../../stores/presets.js";
 import { Choice, Fold } from "../ui/fields.js";
 
 /** @typedef {string | null} Id */
 
 export function DefaultPresets() {
   const { chat, scene, characters } = defaults.value;
-  const named = presets.value.filter(({ kind }) => kind === "whole").map(({ id, name }) => [id, name]);
+  const named = presets.value.filter(({ kind }) => kind === "whole").map((preset) => [preset.id, nameOf(preset)]);
   const choices = [[null, "The model’s defaults"], ...named];
   return html`<${Fold} title="Default presets">
     <${Choice} label="New chats" choices=${choices} value=${chat} onChange=${(/** @type {Id} */ chat) => chooseDefaults({ chat })} />

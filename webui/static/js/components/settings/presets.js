@@ -1,8 +1,10 @@
 import { html } from "htm/preact";
 import { useEffect, useState } from "preact/hooks";
+import { isBorrowed } from "../../stores/house.js";
 import { notify } from "../../stores/notices.js";
-import { BUILT_IN, deletePreset, presets, refreshPresets, savePreset } from "../../stores/presets.js";
+import { BUILT_IN, deletePreset, nameOf, presets, refreshPresets, savePreset } from "../../stores/presets.js";
 import { DEFAULT_SETTINGS } from "../../stores/settings.js";
+import { HouseLinks } from "../people/house.js";
 import { AskName } from "../ui/dialog.js";
 import { Choice } from "../ui/fields.js";
 
@@ -26,14 +28,14 @@ export function Presets({ settings }) {
   const current = settings.current.value;
   const whole = presets.value.filter(({ kind }) => kind === "whole");
   const match = [DEFAULTS, ...whole].findLast((preset) => fingerprint(preset.settings) === fingerprint(current));
-  const choices = [DEFAULTS, ...whole].map((preset) => [preset, preset.name]);
+  const choices = [DEFAULTS, ...whole].map((preset) => [preset, nameOf(preset)]);
   const apply = (/** @type {Preset} */ preset) => {
     settings.change({ ...preset.settings, model: current.model });
     if (!match) notify({ text: "Your settings were replaced.", undo: () => settings.change(current) });
   };
   const hint = html`Settings hold for this conversation only.${" "}
     ${!match && html`<button class="link" onClick=${() => setNaming(true)}>Save as a preset</button>`}
-    ${match?.id && match.id !== BUILT_IN && html`<button class="link" onClick=${() => deletePreset(match)}>Delete this preset</button>`}`;
+    ${match?.id && match.id !== BUILT_IN && html`<${PresetActions} preset=${match} label="Delete this preset" />`}`;
   return html`
     <${Choice} label="Preset" hint=${hint} value=${match} onChange=${apply}
       choices=${match ? choices : [...choices, [undefined, "Custom"]]} />
@@ -43,4 +45,11 @@ export function Presets({ settings }) {
         onSave=${(/** @type {string} */ name) => savePreset(name, { ...current, model: null })} />`
     }
   `;
+}
+
+/** @param {{ preset: Preset, label: string }} props */
+export function PresetActions({ preset, label }) {
+  const thing = { kind: "preset", id: preset.id };
+  return html`${!isBorrowed(thing) && html`<button class="link" onClick=${() => deletePreset(preset)}>${label}</button>`}
+    <${HouseLinks} thing=${thing} />`;
 }

@@ -4,6 +4,7 @@ import { useState } from "preact/hooks";
 import { newId } from "../../services/http.js";
 import { notify } from "../../stores/notices.js";
 import { quickReplies, saveQuickReplies } from "../../stores/quick-replies.js";
+import { isManaged } from "../../stores/session.js";
 import { binder, LineField } from "../story/fields.js";
 import { Dialog } from "../ui/dialog.js";
 import { Choice, Fold, TextField } from "../ui/fields.js";
@@ -54,7 +55,7 @@ function Editor({ value, onChange, onClose }) {
     <form class="stack" onSubmit=${onSubmit}>
       <${TextField} label="Text" rows=${3} ...${bind("text")} />
       <${LineField} label="Label" hint="On the button, if the text is too long for it." ...${bind("label")} />
-      <${Choice} label="A click" choices=${ACTIONS} ...${bind("action")} />
+      <${Choice} label="A click" choices=${ACTIONS.filter(([action]) => action !== "direct" || !isManaged.value)} ...${bind("action")} />
       <${Choice} label="Shown" choices=${PLACES} ...${bind("shown_in")} />
       <div class="buttons">
         <button type="button" class="button" onClick=${onClose}>Cancel</button>

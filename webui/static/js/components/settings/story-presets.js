@@ -3,13 +3,13 @@
 import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { notify } from "../../stores/notices.js";
-import { deletePreset, presets } from "../../stores/presets.js";
+import { nameOf, presets } from "../../stores/presets.js";
 import { DEFAULT_SETTINGS } from "../../stores/settings.js";
 import { binder, CountedField } from "../story/fields.js";
 import { Scripts } from "../story/scripts.js";
 import { SwitchRow } from "../story/switch-row.js";
 import { Choice, Fold } from "../ui/fields.js";
-import { fingerprint } from "./presets.js";
+import { fingerprint, PresetActions } from "./presets.js";
 
 /** @import { Preset, Settings as Values } from "../../services/shapes.js" */
 /** @import { Content, Layout, LayoutPart } from "../../services/story-shapes.js" */
@@ -51,10 +51,9 @@ function KindChoice({ settings, kind, label, fields }) {
     settings.change(part(preset.settings));
     if (!match) notify({ text: "Your settings were replaced.", undo: () => settings.change(part(current)) });
   };
-  const hint =
-    match?.id && html`<button class="link" onClick=${() => deletePreset(match)}>Delete “${match.name}”</button>`;
+  const hint = match?.id && html`<${PresetActions} preset=${match} label="Delete “${match.name}”" />`;
   return html`<${Choice} label=${label} hint=${hint} value=${match} onChange=${apply}
-    choices=${[...offered.map((preset) => [preset, preset.name]), ...(match ? [] : [[undefined, "Custom"]])]} />`;
+    choices=${[...offered.map((preset) => [preset, nameOf(preset)]), ...(match ? [] : [[undefined, "Custom"]])]} />`;
 }
 
 /** @param {Bound<Layout | null> & { value: Layout }} props */

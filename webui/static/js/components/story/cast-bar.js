@@ -6,6 +6,7 @@ import { useState } from "preact/hooks";
 import { libraryRevision } from "../../stores/library.js";
 import { online } from "../../stores/live.js";
 import { NARRATOR } from "../../stores/scene.js";
+import { isManaged } from "../../stores/session.js";
 import { focusWriting, narrow } from "../../stores/view.js";
 import { WhisperMenu } from "../chat/witnesses.js";
 import { Dialog } from "../ui/dialog.js";
@@ -74,7 +75,7 @@ export function SpeakerMenu({ thread }) {
   const { scene } = thread;
   const { anchor, close, trigger } = usePopover();
   const own = { name: "You", ...scene.player(scene.persona.value), id: undefined };
-  const voices = [own, ...scene.cast.value, { id: NARRATOR, name: "Narrator" }];
+  const voices = isManaged.value ? [own] : [own, ...scene.cast.value, { id: NARRATOR, name: "Narrator" }];
   const chosen = voices.find(({ id }) => id === scene.speaker.value) ?? own;
   const row = (/** @type {(typeof voices)[number]} */ voice) => {
     const choose = () => {

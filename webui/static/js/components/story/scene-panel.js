@@ -2,6 +2,7 @@ import { html } from "htm/preact";
 import { ArrowDown, ArrowUp, Pencil, Plus, Volume2, VolumeX, X } from "lucide";
 import { useState } from "preact/hooks";
 import { createItem, editItem } from "../../stores/library.js";
+import { isManaged } from "../../stores/session.js";
 import { AwayBadge, absenceItems } from "../chat/witnesses.js";
 import { Choice, Fold, NumberField, Switch, withValue } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
@@ -39,12 +40,18 @@ function SceneSettings({ thread, scene }) {
         choices=${Object.entries(ORDERS).map(([order, [name]]) => [order, name])} />
       <${Persona} scene=${scene} />
       <${BackgroundField} scene=${scene} />
-      <${CountedField} label="Scenario" rows=${3} placeholder="Where and when, and what is at stake…"
-        hint="Replaces the cards’ own." ...${bind("scenario")} />
+      ${
+        !isManaged.value &&
+        html`<${CountedField} label="Scenario" rows=${3} placeholder="Where and when, and what is at stake…"
+          hint="Replaces the cards’ own." ...${bind("scenario")} />`
+      }
     </div>
-    <${Fold} title="Author’s note">
-      <${NoteFields} label="Note" hint="Steers the story." placeholder="Keep it tense. A storm is coming…" ...${bind("note")} />
-    <//>
+    ${
+      !isManaged.value &&
+      html`<${Fold} title="Author’s note">
+        <${NoteFields} label="Note" hint="Steers the story." placeholder="Keep it tense. A storm is coming…" ...${bind("note")} />
+      <//>`
+    }
     <${Fold} title="Lore">
       <${AttachedBooks} ...${bind("lorebooks")} />
       <${Switch} label="Place lore where its file asks" value=${values.lore_placement === "file"} onChange=${place}
@@ -54,7 +61,7 @@ function SceneSettings({ thread, scene }) {
       <${NumberField} label="Token budget" hint="The most that lore may take of the context." placeholder="Automatic"
         ...${WHOLE_NUMBER} ...${bind("lore_budget")} />
     <//>
-    <${Fold} title="Regex scripts"><${OwnScripts} /><//>
+    ${!isManaged.value && html`<${Fold} title="Regex scripts"><${OwnScripts} /><//>`}
   `;
 }
 
@@ -66,7 +73,8 @@ function Cast({ thread, scene }) {
   const rows = cast.map((member, place) => {
     const { id, name, muted, colour } = member;
     const items = [
-      !!own?.some((item) => item.id === id) && { label: "Edit the card", icon: Pencil, run: () => editItem(member) },
+      !isManaged.value &&
+        !!own?.some((item) => item.id === id) && { label: "Edit the card", icon: Pencil, run: () => editItem(member) },
       ...absenceItems(thread, id),
       place > 0 && { label: "Move up", icon: ArrowUp, run: () => scene.move(id, -1) },
       place < cast.length - 1 && { label: "Move down", icon: ArrowDown, run: () => scene.move(id, 1) },
