@@ -118,3 +118,19 @@ def test_each_view_keeps_its_own_window_and_cached_prefix(house):
         print(f"{name}: {reused:.1%} reused; prefilled", [unread(turn) for turn in own])
         assert reused > 0.8
         assert len({turn["prompt"]["start"] for turn in own}) <= (5 if name == "Odo" else 1)
+
+
+def test_a_view_stays_put_when_the_window_that_it_shared_steps_on(house):
+    play = Play(house.owner, ["Maren", "Odo"], order="manual")
+
+    def start(name, whisper):
+        return play.reply(speaker=play.ids[name], whisper=whisper)["prompt"]["start"]
+
+    for _ in range(24):
+        play.add("Tell me more. " * 12)
+    shared = start("Maren", [])
+    whisper, own = [play.ids["Odo"]], shared
+    while own == shared:
+        play.add("Keep it dark. " * 12, whisper=whisper)
+        own = start("Odo", whisper)
+    assert 0 < shared == start("Maren", []) < own

@@ -8,6 +8,7 @@ import msgspec
 
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.records import (
+    NARRATOR,
     Access,
     Answers,
     Audience,
@@ -177,11 +178,15 @@ def state(db: Transaction, id: str, view: View = ()) -> State:
 
 def save_window(db: Transaction, id: str, view: View, window_state: WindowState) -> None:
     """`view` is that of a `State`."""
-    if not view:
-        change(db, id, window_state=window_state)
+    own = msgspec.json.decode(_found(db.one("SELECT view_windows FROM conversations WHERE id = ?", id)))
+    if view:
+        change(db, id, view_windows=to_json(own | {" ".join(view): window_state}))
         return
-    sql = "UPDATE conversations SET view_windows = json_set(view_windows, ?, json(?)) WHERE id = ?"
-    db.execute(sql, (f'$."{" ".join(view)}"', to_json(window_state), id))
+    # Those who have missed something since the shared window last moved stay where it was.
+    shared = state(db, id)
+    parts = (*(shared.scene.characters if shared.scene else ()), NARRATOR)
+    apart = {each: own.get(each, shared.window_state) for each in parts if first_missed(db, id, (each,)) is not None}
+    change(db, id, window_state=window_state, view_windows=to_json(apart))
 
 
 def audiences(db: Transaction, id: str) -> dict[str, int]:
