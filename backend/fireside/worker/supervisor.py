@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from fireside.engine_api.messages import add_up
 from fireside.errors import ModelError
 from fireside.worker.backoff import Backoff
@@ -21,6 +23,9 @@ from fireside.worker.state import ModelState, Presence, State
 from fireside.worker.switching import Asker, Resident, plan_switch
 
 MOST_MODELS = 3
+
+_CANNOT_START = "The model's process could not start ({}). Mend that, and load it again."
+_NOT_TEXT = "The path of the model or of the data folder is not valid UTF-8. Rename it."
 
 
 class Hooks(NamedTuple):
@@ -65,8 +70,7 @@ class Supervisor:
         self._claims: list[_Claim] = []
         self._leaving: dict[EngineProcess, Asker] = {}  # for whom; they start no more replies but a higher asker's
         self._named: set[EngineProcess] = set()  # asked for by name, so not only there as the current model
-        self._announced: dict[str, tuple[Choice, RemoteModel]] = {}  # each model's latest load
-        self._failures: dict[str, tuple[Choice, str]] = {}
+        self._past: dict[str, ModelState] = {}  # each model's latest load or failure, as it shows when unloaded
         self._wanted: Choice | None = None
         self._working: Choice | None = None
         self._is_due = False  # `_wanted` is to be loaded even if no request waits for it
@@ -85,7 +89,6 @@ class Supervisor:
             if choice != self._wanted or not self._process_of(choice):
                 self._want(choice)
             self._error = None
-            self._failures.pop(choice.model, None)
             self.note_change()
 
     def cancel_switch(self) -> None:
@@ -124,7 +127,7 @@ class Supervisor:
     def hold(
         self, choice: Choice | None, asker: Asker, give_up: threading.Event | None = None
     ) -> Iterator[RemoteModel | None]:
-        """That model or the current one, once it is loaded. No switch takes it away until the block ends.
+        """That model or the current one, once it is loaded. No switch takes it from a reply in the block.
 
         None if there is no model, or on giving up. Raises ModelError if it cannot be loaded.
         """
@@ -168,10 +171,7 @@ class Supervisor:
 
     def bytes_when_empty(self) -> dict[str, int]:
         """What each device would have free with no model loaded."""
-        engines = self._engines()
-        free = self._unclaimed_bytes(engines)
-        footprints = [process.footprint() for process in engines]
-        return {device: free[device] + sum(each.get(device, 0) for each in footprints) for device in free}
+        return _free_bytes(engines := self._engines(), going=engines)
 
     def note_change(self) -> None:
         """With the lock held, after anything has happened."""
@@ -209,7 +209,8 @@ class Supervisor:
             self._want(self._working)
             self._error = error
         else:
-            self._failures[choice.model] = choice, error
+            past = self._past.get(choice.model, ModelState(choice))
+            self._past[choice.model] = replace(past, error=error)
 
     def note_exit(self, process: EngineProcess) -> None:
         if process.load_began:
@@ -223,10 +224,9 @@ class Supervisor:
         self._backoff, self._start_after = Backoff(), 0.0
 
     def _announce(self, choice: Choice, model: RemoteModel) -> None:
-        if self._announced.get(choice.model) != (choice, model):
-            self._announced[choice.model] = choice, model
+        if self._past.get(choice.model) != (loaded := ModelState(choice, model=model)):
+            self._past[choice.model] = loaded
             self._crowded.discard(choice)
-            self._failures.pop(choice.model, None)
             self._hooks.on_loaded()
 
     def _answer(self, claim: _Claim) -> None:
@@ -234,11 +234,7 @@ class Supervisor:
         process = self._process_of(choice) if choice else None
         if process and claim.choice:
             self._named.add(process)
-        if (
-            process
-            and process.stage == "ready"
-            and (process not in self._leaving or claim.asker < self._leaving[process])
-        ):
+        if process and process.stage == "ready" and claim.asker < self._leaving.get(process, math.inf):
             claim.is_waiting, claim.process = False, process
         elif not choice:
             claim.is_waiting = False
@@ -277,11 +273,13 @@ class Supervisor:
                 times.append(at)
                 break
         for process in self._processes:
-            if process.stage == "ready" and not any(claim.process is process for claim in self._claims):
-                if process in self._leaving or (idle_at := self._idle_at(process)) <= now:
-                    process.stop()
-                else:
-                    times.append(idle_at)
+            users = {claim.asker for claim in self._claims if claim.process is process}
+            is_gone = process in self._leaving and users <= {Asker.BACKGROUND}
+            at = now if is_gone else self._idle_at(process) if process.stage == "ready" and not users else math.inf
+            if at <= now:
+                process.stop()
+            else:
+                times.append(at)
         return min(times, default=math.inf)
 
     def _demands(self) -> list[_Demand]:
@@ -302,10 +300,8 @@ class Supervisor:
         """Take its next step. Returns when the one after is due, or None while it is still being checked."""
         choice, engines = demand.choice, self._engines()
         if not (process := self._process_of(choice)):
-            process = next(
-                (each for each in engines if each.is_loaded and choice.differs_only_in_size(each.choice)), None
-            )
-            if not process:
+            resizable = (each for each in engines if each.is_loaded and choice.differs_only_in_size(each.choice))
+            if not (process := next(resizable, None)):
                 self._start(choice)
                 return None
             if process.stage == "ready":
@@ -316,9 +312,7 @@ class Supervisor:
             return math.inf
         loaded = {self._resident(each, demand): each for each in engines if each.is_loaded}
         need = EVERYTHING if choice in self._crowded else process.need
-        free = self._unclaimed_bytes(engines)
-        for exiting in (each for each in engines if not each.is_loaded):
-            free |= {device: free[device] + size for device, size in exiting.footprint().items() if device in free}
+        free = _free_bytes(engines, going=[each for each in engines if not each.is_loaded])
         switch = plan_switch(demand.asker, demand.since, need, list(loaded), free, self._most_models)
         if switch.at > now:
             return switch.at
@@ -331,19 +325,15 @@ class Supervisor:
     def _start(self, choice: Choice) -> None:
         try:
             self._processes += (EngineProcess(self, choice, checks_first=bool(self._processes)),)
-            self._failures.pop(choice.model, None)
         except OSError as error:
-            self.note_failure(
-                None, choice, f"The model's process could not start ({error}). Mend that, and load it again."
-            )
+            self.note_failure(None, choice, _CANNOT_START.format(error))
         except UnicodeError:
-            self.note_failure(
-                None, choice, "The path of the model or of the data folder is not valid UTF-8. Rename it."
-            )
+            self.note_failure(None, choice, _NOT_TEXT)
         self.note_change()
 
     def _resident(self, process: EngineProcess, demand: _Demand) -> Resident:
         running = {claim.asker: math.inf for claim in self._claims if claim.process is process}
+        running.pop(Asker.BACKGROUND, None)
         is_succeeded = demand.asker is Asker.OWNER and process not in self._named
         return Resident(
             footprint=process.footprint(),
@@ -362,12 +352,6 @@ class Supervisor:
         minutes = self.settings_of(process.choice.model).idle_minutes
         return max([process.loaded_at, *process.used_at.values()]) + 60 * minutes if minutes else math.inf
 
-    def _unclaimed_bytes(self, engines: list[EngineProcess]) -> dict[str, int]:
-        """What will still be free once these have filled their caches."""
-        free = free_bytes()
-        free["cpu"] -= sum(process.footprint()["cpu"] - process.resident_bytes() for process in engines)
-        return free
-
     def _engines(self) -> list[EngineProcess]:
         """Those that hold memory, and may have pages in the cache folder."""
         return [process for process in self._processes if process.load_began]
@@ -379,10 +363,7 @@ class Supervisor:
         return bool((process := self._process_of(choice)) and process.stage == "ready")
 
     def _describe(self) -> State:
-        models = {name: ModelState(choice, model=model) for name, (choice, model) in self._announced.items()}
-        handles = {name: model for name, (_, model) in self._announced.items()}
-        for name, (choice, error) in self._failures.items():
-            models[name] = ModelState(choice, model=handles.get(name), error=error)
+        models, handles = dict(self._past), {name: past.model for name, past in self._past.items()}
         for *_, choice in self._demands():
             models[choice.model] = ModelState(choice, "waiting", handles.get(choice.model))
         for process in sorted(self._processes, key=lambda each: each.is_loaded):
@@ -404,3 +385,14 @@ class Supervisor:
             engine=add_up(statuses) if statuses else None,
             models=models,
         )
+
+
+def _free_bytes(engines: list[EngineProcess], going: list[EngineProcess]) -> dict[str, int]:
+    """On each device, once those that are `going` have exited and the others have filled their caches."""
+    free = free_bytes()
+    for process in engines:
+        footprint = process.footprint()
+        free["cpu"] -= footprint["cpu"] - process.resident_bytes()
+        if process in going:
+            free = {device: size + footprint.get(device, 0) for device, size in free.items()}
+    return free

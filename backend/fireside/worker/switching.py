@@ -18,7 +18,7 @@ class Asker(IntEnum):
     OWNER = 0  # who has chosen the current model
     PERSON = 1
     API = 2
-    BACKGROUND = 3  # uses a model that is there, and never waits for one
+    BACKGROUND = 3  # uses a model that is there, and neither loads one nor holds up a switch
 
 
 class Need(NamedTuple):

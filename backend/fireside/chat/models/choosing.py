@@ -96,7 +96,7 @@ class Models:
         return self._hold(state, Asker.PERSON, give_up)
 
     def borrow(self, state: State) -> AbstractContextManager[RemoteModel | None]:
-        """For one job between turns, which is not worth a load. None also while another model waits for its room."""
+        """For a job between turns, which is not worth a load. A switch ends the job as if the engine had died."""
         return self._hold(state, Asker.BACKGROUND, None)
 
     def error(self) -> str | None:

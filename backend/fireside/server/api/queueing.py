@@ -33,15 +33,18 @@ def enter_queue() -> Request:
 def held_model() -> RemoteModel:
     """The model that the call names, once its turn has come and that is loaded."""
     call = enter_queue()
-    choice = _chosen(name := _asked_name())
-    call.model = found.name if choice and (found := services().models.find(name)) else None
+    name, state = _asked_name(), services().supervisor.state
+    if _chosen(name) in (None, state.choice) and state.phase == "loading" and not state.model:
+        raise unavailable("The model is loading. Try again soon.")  # that may be a long download
+    call.model = found.name if (found := services().models.find(name)) else None
     services().admission.wait_turn(call)
+    choice = _chosen(name)  # its options, or who may use it, may have changed meanwhile
     try:
         model: RemoteModel | None = g.held.enter_context(services().supervisor.hold(choice, Asker.API, call.abandoned))
     except ModelError as error:
-        raise (
-            ApiError(str(error), "model", code="internal", status=500) if choice else unavailable(str(error))
-        ) from None
+        if choice:
+            raise ApiError(str(error), "model", code="internal", status=500) from None
+        raise unavailable(str(error)) from None  # the current model is started again
     if not model or call.abandoned.is_set():
         raise stopped(call)
     return model
@@ -72,15 +75,12 @@ def _asked_name() -> str | None:
 
 
 def _chosen(name: str | None) -> Choice | None:
-    models, state = services().models, services().supervisor.state
+    models = services().models
     if (found := models.find(name)) and not models.may_use(person(), found):
         raise ForbiddenError(
             f"You may not use {found.name}. Ask an administrator, or see /v1/models for those you may."
         )
     try:
-        choice = models.choose(person(), name)
+        return models.choose(person(), name)
     except ConflictError:
         raise unavailable("No model is loaded. Load one, or name one of /v1/models.") from None
-    if choice in (None, state.choice) and state.phase == "loading" and not state.model:  # which may be a long download
-        raise unavailable("The model is loading. Try again soon.")
-    return choice

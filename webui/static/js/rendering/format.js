@@ -4,6 +4,7 @@ const DAY_MS = 86_400_000;
 // Making one takes far longer than using it.
 const NUMBERS = new Intl.NumberFormat("en");
 const MOMENTS = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "short" });
+const CLOCK = new Intl.DateTimeFormat([], { timeStyle: "short" });
 const DAYS = new Intl.DateTimeFormat([], { dateStyle: "long" });
 const MONTHS = new Intl.DateTimeFormat("en", { month: "long", year: "numeric" });
 
@@ -36,6 +37,9 @@ export const percent = (fraction) => (fraction < 0.001 ? "<0.1%" : `${rounded(fr
 
 /** @param {number} time In seconds since 1970, like every time that the server sends. */
 export const moment = (time) => MOMENTS.format(time * 1000);
+
+/** @param {number} time */
+export const clock = (time) => CLOCK.format(time * 1000);
 
 /** @param {number} time */
 export const day = (time) => DAYS.format(time * 1000);

@@ -1,5 +1,5 @@
 import { html } from "htm/preact";
-import { count, duration, moment, percent, plural, shortName, speed } from "../../rendering/format.js";
+import { clock, count, duration, moment, percent, plural, shortName, speed } from "../../rendering/format.js";
 import { cancelRequest, listRequests } from "../../stores/models.js";
 import { changes, listPeople } from "../../stores/people.js";
 import { status } from "../../stores/status.js";
@@ -40,6 +40,7 @@ function Row({ request, name }) {
   const { state, route, key, error, prompt_tokens: read, cached_tokens: cached, reply_tokens: written } = request;
   const source = route === "page" ? "in the page" : key ? `with the key “${key}”` : "through the API";
   const facts = [
+    clock(request.began),
     route !== "page" && route,
     !!request.model && shortName(request.model),
     read > 0 && `${plural(read, "token")} in${cached ? `, ${percent(cached / read)} cached` : ""}`,
