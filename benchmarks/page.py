@@ -2,11 +2,13 @@
 
 python -m benchmarks.page load      its first load, and opening a long conversation
 python -m benchmarks.page search    from a key to its results, over 100,000 messages
+python -m benchmarks.page lists     the lists of 10,000 conversations, and moving many of them
 python -m benchmarks.page stream    its frames while a fast reply streams in
 python -m benchmarks.page speed     a real model's speed in the page, beside the library's
 """
 
 import argparse
+import collections
 import os
 import secrets
 import statistics
@@ -21,9 +23,10 @@ from benchmarks.server import make_history, queries
 from fireside.cache_folder import CACHE_VARIABLE
 from tests.page.driver import DESKTOP, Tab, launch, seed
 from tests.page.reciter import ESSAY, write_reciter
+from tests.support.history import export, vocabulary
 from tests.support.server import Server
 
-MESSAGES = 5000
+MESSAGES, CONVERSATIONS = 5000, 10_000
 STREAMED_TOKENS = 3000
 TIMED_TOKENS = 200
 RUNS, STREAM_RUNS = 5, 3
@@ -38,6 +41,13 @@ WATCH_FOR_END = """window.shown = new Promise((resolve) => {
     look();
 });
 addEventListener("click", (event) => { window.clicked = event.timeStamp; });"""
+
+# `rows` resolves with the time of the first frame after the one that drew so many conversations in that part.
+WATCH_FOR_ROWS = """window.rows = (part, count) => new Promise((resolve) => {
+    const isDrawn = () => document.querySelectorAll(`${part} li .row`).length === count;
+    const look = () => requestAnimationFrame(isDrawn() ? () => resolve(performance.now()) : look);
+    look();
+});"""
 
 RECORD_FRAMES = """() => {
     window.gaps = [];
@@ -171,6 +181,48 @@ def search(browser, folder, _):
             print(f"Search for {name}: {describe_times(times)}")
 
 
+def lists(browser, folder, _):
+    """A fifth are in twenty projects, and a tenth are archived."""
+    with reciting_server(folder) as server:
+        api = server.api
+        api.post("/import", data=export([2] * CONVERSATIONS))
+        ids = [each["id"] for each in api.get("/conversations", limit=CONVERSATIONS)]
+        projects = [api.post("/projects", {"id": f"p{n}", "name": f"Project {n}"})["id"] for n in range(20)]
+        for number, project in enumerate(projects):
+            api.patch("/conversations", {"ids": ids[number : CONVERSATIONS // 5 : 20], "project": project})
+        times = collections.defaultdict(list)
+
+        def request(name, method, path, body=None):
+            started = time.perf_counter()
+            api.call(method, path, body).raise_for_status()
+            times[name].append(1000 * (time.perf_counter() - started))
+
+        for archived in [True, False] * (RUNS // 2) + [True]:
+            request("Request: archive 1,000", "PATCH", "/conversations", {"ids": ids[-1000:], "archived": archived})
+            request("Request: the sidebar's list", "GET", "/conversations?project=&archived=false")
+            request("Request: search a project", "GET", f"/search?q={vocabulary()[0]}&project={projects[0]}")
+        for _ in range(RUNS):
+            tab = new_tab(browser, server)
+            tab.page.add_init_script(WATCH_FOR_ROWS)
+            times["The sidebar, with an empty browser cache"].append(tab.go().page.evaluate("rows('.unfiled', 100)"))
+
+            def click(name, target, where, count, page=tab.page):
+                page.evaluate(f"void (window.done = rows('{where}', {count}))")
+                target.click()
+                times[name].append(page.evaluate("done.then((time) => time - clicked)"))
+
+            click("Show older", tab.button("Show older"), ".unfiled", 200)
+            click("Open a project of 100", tab.link("Project 0"), "main", 100)
+            tab.page.locator("main .listing button").first.click()
+            tab.page.get_by_role("menuitem", name="Select").click()
+            tab.page.get_by_role("checkbox", name="Select all").click()
+            click("Archive those 100", tab.button("Archive"), "main", 0)
+            click("Undo that", tab.button("Undo"), "main", 100)
+            tab.page.context.close()
+        for name, taken in times.items():
+            print(f"{name}: {describe_times(taken)}")
+
+
 def stream(browser, folder, options):
     """In a new chat, maths and highlighting are first needed, and so are loaded, in the middle of the stream."""
     unread = [{"content": text, "hidden": True} for text in EXCHANGE]  # so that the model begins at once
@@ -217,7 +269,7 @@ def speed(browser, folder, options):
 
 
 def main():
-    parts = {part.__name__: part for part in (load, search, stream, speed)}
+    parts = {part.__name__: part for part in (load, search, lists, stream, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--pace", type=int, default=500, help="tokens a second, for `stream`")

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.page.driver import PATIENCE_MS, Tab, enter, launch, open_page
+from tests.page.driver import PATIENCE_MS, Tab, enter, launch, open_page, tell_no_date
 from tests.page.reciter import write_reciter
 from tests.support.people import HOST, House, Person
 from tests.support.server import Server
@@ -79,6 +79,7 @@ def visit(browser, house):
     def visit(path, person=None, **options):
         page = open_page(browser, faults, **options)
         if person:
+            tell_no_date(person)
             name, _, value = person.api.headers["Cookie"].partition("=")
             page.context.add_cookies([{"name": name, "value": value, "url": site.url}])
         tabs.append(Tab(page, site))

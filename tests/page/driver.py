@@ -11,6 +11,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from tests.support.people import PASSWORD
+from tests.support.server import Server
 
 PROJECT = Path(__file__).resolve().parents[2]
 AXE = PROJECT / "node_modules/axe-core/axe.min.js"
@@ -76,6 +77,11 @@ def seed(server, *turns, **fields):
     return server.api.post("/import", params={"name": "seed.json"}, data=data)["imported"][0]["id"]
 
 
+def tell_no_date(person):
+    """Or prompts, and so a real model's words, would differ from day to day."""
+    person.api.call("PATCH", "/profile", {"tells_date": False})
+
+
 def open_page(browser, faults, **options):
     """In a profile of its own. Script errors, alerts and breaches of the content policy are added to `faults`."""
     page = browser.new_context(**(DESKTOP | {"reduced_motion": "reduce"} | options)).new_page()
@@ -127,6 +133,8 @@ class Tab:
         return self.page.url.partition("/c/")[2].partition("#")[0]
 
     def go(self, path="/"):
+        if isinstance(self.server, Server):
+            tell_no_date(self.server)
         self.page.goto(self.server.url + path)
         return self
 

@@ -1,4 +1,4 @@
-"""Projects, the archive and temporary chats, as a person uses them."""
+"""Projects, the archive, temporary chats and the about-me, as a person uses them."""
 
 import re
 
@@ -7,14 +7,17 @@ from playwright.sync_api import expect
 
 from tests.page.driver import PHONE, look, seed
 from tests.page.reciter import GREETING
+from tests.support.client import Chat
 from tests.support.projects import Project
 from tests.support.server import wait_for
 from tests.support.vision import blotches, file_of
 
 
 @pytest.fixture(autouse=True)
-def no_projects_left(server):
+def nothing_left(server):
     yield
+    for fact in server.api.patch("/profile", {"about": ""})["facts"]:
+        server.api.delete(f"/profile/facts/{fact['id']}")
     for project in server.api.get("/projects"):
         server.api.delete(f"/projects/{project['id']}")
 
@@ -117,3 +120,21 @@ def test_a_temporary_chat_outlasts_a_reload_and_leaves_nothing_in_the_browser(ne
     expect(tab.title).to_have_text("New chat")
     tab.page.goto(address)
     expect(tab.page.get_by_text("This temporary chat has ended")).to_be_visible()
+
+
+def test_it_remembers_when_asked_and_knows_the_devices_day(new_tab):
+    tab = new_tab(**PHONE, timezone_id="Asia/Kolkata").go()
+    tab.ask("Remember that I keep bees.")
+    expect(tab.page.get_by_text("Remembered: I keep bees.")).to_be_visible()
+    tab.choose("Remember across chats", within=tab.last)
+    tab.button("Save").click()
+    expect(tab.dialog).to_have_count(0)
+    tab.go("/about").page.get_by_role("textbox", name="About me").fill("I live in Pune.")
+    tab.button(f"Forget “{GREETING}”").click()
+    tab.button("Edit “I keep bees.”").click()
+    tab.page.get_by_role("textbox", name="Fact").fill("I keep hens.")
+    tab.button("Save").click()
+    look(tab, "about", tab.button("Edit “I keep hens.”"))
+    chat = Chat(tab.server)
+    wait_for(lambda: all(each in chat.prompt() for each in ("Pune", "hens")) and GREETING not in chat.prompt())
+    assert tab.server.api.get("/profile")["utc_offset"] == 330

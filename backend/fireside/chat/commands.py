@@ -1,6 +1,6 @@
 """What a client may ask of a conversation. These are the bodies of the routes."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
@@ -24,7 +24,9 @@ MAX_VERSIONS = 8
 
 
 class Command(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    def given(self) -> dict[str, Any]:
+        """The fields of a change, without those that are left as they are."""
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
 
 
 class NewConversation(Command, frozen=True):

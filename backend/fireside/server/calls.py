@@ -1,10 +1,13 @@
 """What any route may ask about the request that it serves."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import msgspec
 from flask import Response, current_app, g, request
 
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.decoding import parse_json
 from fireside.errors import OptionError
 from fireside.server.access import CALLER
@@ -26,6 +29,14 @@ def caller() -> Caller:
 def person() -> str:
     """For a route that no stranger reaches."""
     return cast(str, caller().person)
+
+
+@contextmanager
+def changing_own() -> Iterator[Transaction]:
+    """For something of the person's own that their other tabs list, and fetch again after this."""
+    with services().database.write() as db:
+        yield db
+    services().notifier.people_changed(person())
 
 
 def json_body() -> dict[str, Any]:

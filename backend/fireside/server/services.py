@@ -26,6 +26,7 @@ from fireside.chat.memory.recall import Recaller
 from fireside.chat.models.choosing import Models
 from fireside.chat.models.on_disk import ModelsOnDisk
 from fireside.chat.models.saved import SavedModels
+from fireside.chat.profile.prompt import with_profile
 from fireside.chat.projects.prompt import with_project
 from fireside.chat.prompt.builder import History
 from fireside.chat.records import Settings
@@ -193,4 +194,5 @@ class Services:
 
 
 def _build_prompt(meanings: Meanings, database: Database, history: History, person: str) -> History:
-    return with_scene(database, with_project(database, with_tools(database, history, person)), person, meanings)
+    history = with_project(database, with_tools(database, history, person))
+    return with_scene(database, with_profile(database, history, person), person, meanings)

@@ -6,6 +6,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -22,7 +24,7 @@ from fireside.text.pictures import PICTURE_MARKS, expand_marks, with_marks
 from fireside.text.prompt import RenderedPrompt
 from fireside.text.reasoning import EFFORT_BUDGETS, HARMONY, THINK, Effort, find_reasoning_syntax
 from fireside.text.reply_format import ReplyFormat
-from fireside.text.sandbox import TemplateFailure
+from fireside.text.sandbox import TemplateFailure, format_time
 from fireside.text.tokenizer import Part, Tokenizer
 from fireside.text.tool_calls.offer import ToolOffer
 from fireside.text.tool_calls.syntax import CallSyntax, find_call_syntax
@@ -89,6 +91,10 @@ class ChatFormat:
         other = copy.copy(self)
         other._variables = self._variables | map_strings(replace_surrogates, variables)
         return other
+
+    def at(self, moment: datetime) -> "ChatFormat":
+        """A copy whose template takes `moment` for the present. One that writes the date then stays cached."""
+        return self.with_variables(strftime_now=partial(format_time, moment=moment))
 
     def with_reasoning(self, effort: Effort | None, budget: int | None = None) -> "ChatFormat":
         """A copy that asks for so much reasoning. With no effort, the template's own default holds."""

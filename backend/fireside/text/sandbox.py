@@ -235,7 +235,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         filters: dict[str, Any] = {**self.filters, "tojson": _to_json}
         self.filters = {name: _guard_filter(name, run) for name, run in filters.items() if name not in LEFT_OUT}
         self.filters |= {"_checked": _checked, "_timed": _timed_items}
-        self.globals |= {"namespace": _Namespace, "raise_exception": _refuse, "strftime_now": _format_now}
+        self.globals |= {"namespace": _Namespace, "raise_exception": _refuse, "strftime_now": format_time}
         del self.globals["lipsum"]
 
     @staticmethod
@@ -300,6 +300,6 @@ def _refuse(message: object) -> NoReturn:
     raise jinja2.TemplateError(str(message))
 
 
-def _format_now(pattern: str) -> str:
+def format_time(pattern: str, *, moment: datetime | None = None) -> str:
     _allow_formatting(pattern, ())
-    return datetime.now().strftime(pattern)
+    return (moment or datetime.now()).strftime(pattern)

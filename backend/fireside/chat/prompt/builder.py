@@ -159,6 +159,7 @@ class History:
         else:
             chosen = self.model.chat_format(self.state.settings.prompt_format)
         chosen = chosen.with_reasoning(self.reasoning_effort, self.state.settings.reasoning_budget)
+        chosen = chosen.at(self.background.began) if self.background.began else chosen
         has_tools = self.tools or any(turn.call for turn in self.turns)
         return ToolFormat(chosen, [tool.function for tool in self.tools]) if has_tools else chosen
 
@@ -261,7 +262,9 @@ class History:
         return [each for each in given if not (each.entry.edited and self.state.is_supervised)]
 
     def memory_text(self, start: int, edition: float) -> str:
-        return as_text(self.remembered(start, edition))
+        """All that the system message says for a window from depth `start`, and would not for any other."""
+        parts = *self.background.for_window(start), as_text(self.remembered(start, edition))
+        return "\n\n".join(filter(None, parts))
 
     def system_messages(self, summary: str, *, dropping: bool, instructions: str | None = None) -> list[Message]:
         """The system message, if there is one to give."""

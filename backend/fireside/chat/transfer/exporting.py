@@ -19,7 +19,7 @@ from fireside.chat.library_items import ItemKind, Record
 from fireside.chat.prompt.builder import result_text, with_attachments
 from fireside.chat.records import Attachment, Scene
 from fireside.chat.roleplay import card_assets, library
-from fireside.chat.store import catalogue, conversations, preferences, quick_replies, scripts
+from fireside.chat.store import catalogue, conversations, preferences, profiles, quick_replies, scripts
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer import archive, epub, pictures, projects, sillytavern_chat, story
@@ -107,6 +107,7 @@ def _personal(db: Transaction, person: str) -> dict[str, object]:
         "default_presets": presets.defaults(db, person),
         "quick_replies": quick_replies.listed(db, person),
         "projects": projects.load_all(db, person),
+        "profile": profiles.get(db, person),
         "scripts": scripts.of_person(db, person),
     }
 

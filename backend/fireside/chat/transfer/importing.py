@@ -7,7 +7,7 @@ from fireside.chat.library_items import Item
 from fireside.chat.presets import Defaults, adopt_defaults
 from fireside.chat.records import MAX_SCRIPTS, Listing, Preset
 from fireside.chat.roleplay import library
-from fireside.chat.store import bulk, conversations, pending_links, preferences, quick_replies, scripts
+from fireside.chat.store import bulk, conversations, pending_links, preferences, profiles, quick_replies, scripts
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer import archive, linking, pictures, projects
@@ -48,6 +48,8 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
                     personas.append(linking.link_by_name(db, person, id, archived, parsed.links[archived.id]))
     with database.write() as db:
         linking.resolve(db, person)
+        if parsed.profile:
+            profiles.merge(db, person, parsed.profile)
         others = (
             _add_presets(db, person, parsed.presets),
             _add_scripts(db, person, parsed),

@@ -50,8 +50,7 @@ def read_attachment(query: Attached, body: bytes) -> Attachment:
 def upload(query: Named, body: bytes) -> Report:
     report = import_file(services().database, person(), query.name, body)
     services().indexer.wake()
-    if report.projects:
-        services().notifier.people_changed(person())
+    services().notifier.people_changed(person())
     return report
 
 

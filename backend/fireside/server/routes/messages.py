@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from fireside.chat.commands import Command, MessageChange, NewMessage, NewReply
 from fireside.chat.generation import tokens
+from fireside.chat.profile.remembering import remember_if_asked
 from fireside.chat.records import Id, Message
 from fireside.chat.store import conversations, messages, tree, witnesses
 from fireside.server.calls import person, services
@@ -33,7 +34,10 @@ def page(conversation: str, query: PageQuery) -> list[Message]:
 @routes.on("POST /messages", Who.PLAYER)
 def send(conversation: str, body: NewMessage) -> Message:
     with services().admission.reserved(person()) if body.reply else nullcontext():
-        return services().turns.send(person(), conversation, body)
+        sent = services().turns.send(person(), conversation, body)
+    if remember_if_asked(services().database, person(), conversation, sent):
+        services().notifier.people_changed(person())
+    return sent
 
 
 @routes.on("PATCH /messages/<message>", Who.PLAYER)

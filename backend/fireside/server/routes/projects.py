@@ -1,9 +1,6 @@
 """Projects, and the collections that hold their documents."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from fireside.chat import house_library
 from fireside.chat.commands import Command
@@ -13,9 +10,8 @@ from fireside.chat.settings import checked
 from fireside.chat.store import collections, projects, uploads
 from fireside.chat.store.collections import Collection
 from fireside.chat.store.projects import Project, ProjectListing
-from fireside.chat.store.transaction import Transaction
 from fireside.errors import OptionError
-from fireside.server.calls import person, services
+from fireside.server.calls import changing_own, person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
@@ -45,7 +41,7 @@ def listed() -> list[ProjectListing]:
 
 @routes.on("POST /projects", Who.PERSON)
 def create(body: NewProject) -> Project:
-    with _changing() as db:
+    with changing_own() as db:
         projects.create(db, person(), body.id, _usable_name(body.name))
         return projects.get(db, person(), body.id)
 
@@ -68,7 +64,7 @@ def set_up(project: str, body: Setup) -> Project:
 
 @routes.on("DELETE /projects/<project>", Who.PERSON)
 def delete(project: str) -> None:
-    with _changing() as db:
+    with changing_own() as db:
         house_library.withdraw_collection(db, person(), projects.get(db, person(), project).id)
         collections.delete(db, project)
     services().notifier.people_changed()  # it may have been offered
@@ -82,7 +78,7 @@ def list_collections() -> list[Collection]:
 
 @routes.on("POST /collections/<collection>/documents", Who.PERSON)
 def add_document(collection: str, body: Attachment) -> Collection:
-    with _changing() as db:
+    with changing_own() as db:
         collections.require_own(db, person(), collection)
         if body.picture or not (body.document or body.text.strip()):
             raise OptionError(f"{body.name} has no text. A project takes documents, so attach a picture to a message.")
@@ -96,22 +92,14 @@ def add_document(collection: str, body: Attachment) -> Collection:
 
 @routes.on("DELETE /collections/<collection>/documents/<id>", Who.PERSON)
 def remove_document(collection: str, id: str) -> None:
-    with _changing() as db:
+    with changing_own() as db:
         collections.require_own(db, person(), collection)
         collections.remove_document(db, collection, id)
 
 
-@contextmanager
-def _changing() -> Iterator[Transaction]:
-    with services().database.write() as db:
-        yield db
-    services().notifier.people_changed(person())
-
-
 def _changed(id: str, change: Command) -> Project:
-    given = {name: value for name, value in asdict(change).items() if value is not None}
-    with _changing() as db:
-        project = replace(projects.get(db, person(), id), **given)
+    with changing_own() as db:
+        project = replace(projects.get(db, person(), id), **change.given())
         projects.save(db, person(), replace(project, name=_usable_name(project.name)))
         return projects.get(db, person(), id)
 

@@ -5,6 +5,7 @@ import { route } from "../stores/route.js";
 import { isAdministrator } from "../stores/session.js";
 import { focusWriting, narrow, sheet, sidebarOpen, toggleSidebar } from "../stores/view.js";
 import { Conversation } from "./chat/conversation.js";
+import { AboutPage } from "./pages/about.js";
 import { ArchivePage } from "./pages/archive.js";
 import { ModelsPage } from "./pages/models.js";
 import { StatusPage } from "./pages/status.js";
@@ -30,6 +31,7 @@ import { Notices } from "./ui/notices.js";
 import { VoiceSettings } from "./voice/settings.js";
 
 const PAGES = new Map([
+  ["/about", AboutPage],
   ["/account", AccountPage],
   ["/archive", ArchivePage],
   ["/people", PeoplePage],

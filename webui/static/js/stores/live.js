@@ -9,6 +9,7 @@ import { loadListings, takeListings } from "./listings.js";
 import { attempt, explain } from "./notices.js";
 import { changes, loadAccount, notePeopleChanged } from "./people.js";
 import { loadPresets } from "./presets.js";
+import { refreshProfile } from "./profile.js";
 import { loadProjects } from "./projects.js";
 import { loadQuickReplies } from "./quick-replies.js";
 import { takePresence, typing } from "./room.js";
@@ -53,7 +54,7 @@ export function startLive() {
   );
   typing.subscribe(socket.tellTyping);
   changes.subscribe((count) => count && loadToolServers());
-  changes.subscribe((count) => count && loadProjects().catch(() => {})); // the next link tries again
+  changes.subscribe((count) => count && Promise.allSettled([loadProjects(), refreshProfile()])); // the next link tries again
   changes.subscribe((count) => count && session.peek().shared && Promise.all([loadAccount(), loadOffers()]));
   offers.subscribe(() => online.peek() && attempt(loadPresets));
   const currentModel = computed(() => model.value && `${model.value.name} ${model.value.state}`);

@@ -19,6 +19,7 @@ from fireside.chat.presets import Defaults
 from fireside.chat.records import Attachment, Preset, QuickReply, Role, Script, Settings
 from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.library import ValidRecord
+from fireside.chat.store.profiles import Profile
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage
 from fireside.chat.transfer.linking import Links
 from fireside.chat.transfer.projects import ArchivedProject
@@ -48,6 +49,7 @@ class ParsedFile:
     formats: list[str] = field(default_factory=list)
     conversations: list[Archived] = field(default_factory=list)
     presets: list[Preset] = field(default_factory=list)
+    profile: Profile | None = None
     projects: dict[str, ArchivedProject] = field(default_factory=dict)  # by id
     scripts: list[Script] = field(default_factory=list)
     quick_replies: list[QuickReply] = field(default_factory=list)

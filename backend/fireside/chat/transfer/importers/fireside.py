@@ -10,6 +10,7 @@ from fireside.chat.presets import Defaults
 from fireside.chat.records import Preset, QuickReply, Scripts
 from fireside.chat.roleplay import library
 from fireside.chat.roleplay.fields import Document
+from fireside.chat.store.profiles import Profile
 from fireside.chat.transfer import archive, pictures
 from fireside.chat.transfer.archive import Archived
 from fireside.chat.transfer.importers.base import Importer, convert
@@ -23,6 +24,7 @@ HasSettings = TypeVar("HasSettings", Archived, ArchivedProject, Preset)
 class _Export(msgspec.Struct):
     conversations: list[Document]
     presets: list[Preset] = []
+    profile: Profile | None = None
     projects: list[ArchivedProject] = []
     scripts: Scripts = ()
     quick_replies: list[QuickReply] = []
@@ -47,6 +49,7 @@ class Fireside(Importer):
             export = convert(item, _Export)
             super().read(export.conversations)
             self.parsed.presets += map(self._with_usable_settings, export.presets)
+            self.parsed.profile = export.profile or self.parsed.profile
             self.parsed.projects |= {each.id: self._with_usable_settings(each) for each in export.projects}
             self.parsed.scripts += export.scripts
             self.parsed.quick_replies += export.quick_replies

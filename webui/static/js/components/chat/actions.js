@@ -1,5 +1,6 @@
 import { html } from "htm/preact";
 import {
+  Bookmark,
   ChevronLeft,
   ChevronRight,
   Compass,
@@ -23,6 +24,7 @@ import { mayChange } from "../../stores/room.js";
 import { isManaged } from "../../stores/session.js";
 import { narrow } from "../../stores/view.js";
 import { voices } from "../../stores/voices.js";
+import { FactDialog } from "../pages/about.js";
 import { PromptView } from "../story/prompt-view.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Facts } from "../ui/facts.js";
@@ -42,10 +44,11 @@ export function Actions({ thread, message }) {
   const fork = !thread.isTemporary && { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
   const changeable = mayChange(thread, message);
   const isEditable = changeable && (message.role === "user" || !isManaged.value);
-  const [dialog, setDialog] = useState(/** @type {"prompt" | "steer" | "audience" | null} */ (null));
+  const [dialog, setDialog] = useState(/** @type {"prompt" | "steer" | "fact" | "audience" | null} */ (null));
   const close = () => setDialog(null);
   const steer = isReply && changeable && { label: "Steer", icon: Compass, run: () => setDialog("steer") };
   const hasPrompt = !!message.model && thread.tree.access.value === "own";
+  const isPrivate = !(thread.isTemporary || thread.scene.exists.value || thread.tree.conversation.value?.shared);
   const items = [
     narrow.value && steer,
     isReply && { label: "Continue", icon: StepForward, run: () => thread.continue(message) },
@@ -56,6 +59,7 @@ export function Actions({ thread, message }) {
         run: () => thread.edit.begin(message, { opening: true }),
       },
     fork,
+    isPrivate && { label: "Remember across chats", icon: Bookmark, run: () => setDialog("fact") },
     hasPrompt && { label: "Show its prompt", icon: ScrollText, run: () => setDialog("prompt") },
     thread.witnesses.areSeveral.value && { label: "Who witnessed this", icon: Ear, run: () => setDialog("audience") },
     {
@@ -77,6 +81,7 @@ export function Actions({ thread, message }) {
       ${usage && html`<${ReplyStats} usage=${usage} />`}
     </div>
     ${dialog === "prompt" && html`<${PromptView} thread=${thread} message=${id} onClose=${close} />`}
+    ${dialog === "fact" && html`<${FactDialog} text=${content} onClose=${close} />`}
     ${dialog === "steer" && html`<${Steer} thread=${thread} message=${message} onClose=${close} />`}
     ${dialog === "audience" && html`<${AudienceEditor} thread=${thread} message=${message} onClose=${close} />`}
   </div>`;

@@ -11,6 +11,7 @@ import {
   NotebookPen,
   PanelLeft,
   Search,
+  Smile,
   SquarePen,
   SunMoon,
   Trash2,
@@ -27,6 +28,7 @@ import { Places } from "./places.js";
 
 const tools = () => [
   { label: "New project", icon: FolderPlus, run: () => showSheet("project") },
+  { label: "About you", icon: Smile, run: () => navigate("/about") },
   { label: isManaged.value ? "Account" : "Account and API keys", icon: CircleUser, run: () => navigate("/account") },
   !isManaged.value && { label: "Tool servers", icon: Wrench, run: () => navigate("/tools") },
   { label: isManaged.value ? "Export" : "Import and export", icon: Import, run: () => showSheet("transfer") },
