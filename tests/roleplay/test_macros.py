@@ -68,6 +68,10 @@ def test_conditions_nested_past_the_limit_stay_as_typed():
     assert expanded == "{{if 1}}" * 2961 + "x" + "{{/if}}" * 2961
 
 
+def test_formats_within_formats_stay_bounded():
+    assert len(macros().expand("{{datetimeformat::" * 8 + "LLLL " * 20_000 + "}}" * 8)) < 3_000_000
+
+
 def test_a_text_that_keeps_doubling_stays_bounded():
     doubling = "{{setvar::x::ab}}" + "{{setvar::x::{{getvar::x}}{{getvar::x}}}}" * 60 + "{{getvar::x}}"
     assert len(macros().expand(doubling)) < 3_000_000

@@ -14,6 +14,7 @@ from fireside.chat.roleplay.variables import GLOBAL, Variables, is_true, spelled
 
 MAX_EXPANSION = 1_000_000  # that macros may add to one text; further ones stay as typed
 
+_READ_PER_WRITTEN = 100  # reading counts too, or a long value could be tested without end
 _OLD_NAMES = re.compile(r"<(bot|char|user|group|charifnotgroup)>", re.IGNORECASE)
 _CALL = re.compile(r"\s*(//|time(?=_utc)|\w+)\s*(::|:)?(.*)", re.DOTALL | re.IGNORECASE)
 _SHORTHAND = re.compile(r"\s*([.$])([^\W\d_](?:[\w-]{0,200}[^\W_])?)\s*(\+\+|--|\|\|=?|\?\?=?|[-+=!<>]?=|[<>])?")
@@ -79,15 +80,18 @@ class _Expansion:
             for node in nodes
         )
 
+    @property
+    def _has_room(self) -> bool:
+        return self.written < MAX_EXPANSION
+
     def _argument(self, nodes: Sequence[Node]) -> str:
         return self.text(nodes).replace(_TRIM, "")
 
     def _call(self, call: Call) -> str:
-        has_room = self.written < MAX_EXPANSION
-        value = self._shorthand(call) if has_room else None
+        value = self._shorthand(call) if self._has_room else None
         if value is None:
             source = self.text(call.parts)
-            parts = _CALL.fullmatch(source.replace(_TRIM, "")) if has_room else None
+            parts = _CALL.fullmatch(source.replace(_TRIM, "")) if self._has_room else None
             value = parts and self._evaluate(parts[1].lower(), parts[3] if parts[2] or parts[3] else None, call.place)
             if value is None:
                 self.written += 10
@@ -98,6 +102,8 @@ class _Expansion:
     def _block(self, block: Block) -> str:
         if block.name == "//":
             return ""
+        if not self._has_room:
+            return self.text(block.body)
         body, argument = block.body, self._argument(block.argument).strip()
         if is_condition := block.name in ("if", "unless"):
             body = branches(body)[self._holds(argument) != (block.name == "if")]
@@ -111,6 +117,7 @@ class _Expansion:
         subject = condition.removeprefix("!").strip()
         value = self._shorthand(Call([subject], 0))
         value = self._macros.constant(subject.lower()) if value is None else value
+        self.written += 10 + len(value or "") // _READ_PER_WRITTEN
         return is_true(subject if value is None else value) != condition.startswith("!")
 
     def _shorthand(self, call: Call) -> str | None:
@@ -124,10 +131,8 @@ class _Expansion:
         return self._operate(GLOBAL * (head[1] == GLOBAL) + head[2], operation, lambda: self._argument(operand))
 
     def _operate(self, name: str, operation: str, operand: Callable[[], str]) -> str:
-        variables = self._macros.variables
-        if operation in ("+=", "++"):  # which copy the whole value
-            self.written += len(variables.get(name)) // 100
-        return variables.operate(name, operation, operand)
+        self.written += len(self._macros.variables.get(name)) // _READ_PER_WRITTEN
+        return self._macros.variables.operate(name, operation, operand)
 
     def _evaluate(self, name: str, argument: str | None, place: int) -> str | None:
         if name == "//":

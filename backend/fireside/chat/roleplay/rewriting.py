@@ -58,6 +58,8 @@ def rewrite(scripts: Sequence[Script], subjects: Sequence[Subject]) -> Rewritten
     texts, problems = [subject.text for subject in subjects], dict[str, None]()
     deadline = time.thread_time() + MAX_BATCH_SECONDS
     for script in scripts:
+        if _is_long_past(deadline):
+            return Rewritten(texts, [*problems, "The regex scripts ran out of time."])
         chosen = [index for index, subject in enumerate(subjects) if texts[index] and _applies(script, subject)]
         searches = [search_for(_pattern(script, subjects[index]), script, texts[index]) for index in chosen]
         answers, spent = _memory().run(searches, deadline - time.thread_time())
@@ -71,6 +73,11 @@ def rewrite(scripts: Sequence[Script], subjects: Sequence[Subject]) -> Rewritten
             if problem:
                 problems[f"The regex script {script.name or script.find[:80]} {problem}."] = None
     return Rewritten(texts, list(problems))
+
+
+def _is_long_past(deadline: float) -> bool:
+    """The deadline is that for searching. Matches that are known by then are still replaced."""
+    return time.thread_time() > deadline + MAX_BATCH_SECONDS
 
 
 def _applies(script: Script, subject: Subject) -> bool:
@@ -105,7 +112,7 @@ def _replaced(script: Script, subject: Subject, search: Search, answer: Answer, 
         written = replace(macros, moment=f"{macros.moment} {number}").expand(filled).translate(_UNMASK)
         parts += [data[end : spans[0][0]].decode(errors="ignore"), written]
         end, room = spans[0][1], room - len(parts[-2]) - len(written)
-        if room < 0 or time.thread_time() > deadline + MAX_BATCH_SECONDS:
+        if room < 0 or _is_long_past(deadline):
             raise OverflowError
     return "".join(parts) + data[end:].decode(errors="ignore")
 

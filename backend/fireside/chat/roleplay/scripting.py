@@ -12,6 +12,8 @@ from fireside.chat.prompt.builder import Turn
 from fireside.chat.records import Count, MessageRole, Name, Script, ScriptSource
 from fireside.chat.roleplay.cast import LoadedScene
 from fireside.chat.roleplay.macros import Macros
+from fireside.chat.roleplay.patterns import PROBLEMS
+from fireside.chat.roleplay.regex_worker import INVALID
 from fireside.chat.roleplay.rewriting import Subject, acting_on, depth_limits, rewrite
 from fireside.chat.roleplay.variables import Variables
 from fireside.chat.store import scripts as rows
@@ -52,7 +54,8 @@ def for_display(scripts: Sequence[Script], scene: LoadedScene, shown: Sequence[S
     acting = acting_on(scripts, "display")
     subjects = [_subject(scene, each) for each in shown]
     texts, problems = rewrite(acting, subjects)
-    return Display(texts, depth_limits(acting) if acting else None, problems)
+    news = [each for each in problems if PROBLEMS[INVALID] not in each]  # the editor says that, as it is being typed
+    return Display(texts, depth_limits(acting) if acting else None, news)
 
 
 def for_prompt(scripts: Sequence[Script], scene: LoadedScene, chat: Sequence[Turn]) -> tuple[list[Turn], list[str]]:

@@ -68,10 +68,10 @@ def group_of(reference: re.Match[str]) -> Group:
 
 
 def _read(source: Document, skip: Skip) -> Script:
-    placements = list(map(str, source["placement"])) if isinstance(source.get("placement"), list) else []
+    placements = source["placement"] if isinstance(source.get("placement"), list) else []
     for_display, for_prompt = (source.get(name) in (True, "true") for name in ("markdownOnly", "promptOnly"))
-    sources = tuple(name for number, name in _PLACEMENTS.items() if str(number) in placements)
-    if "0" in placements:  # the old way to ask for the display
+    sources = tuple(name for number, name in _PLACEMENTS.items() if number in placements or str(number) in placements)
+    if 0 in placements:  # the old way to ask for the display
         sources, for_display, for_prompt = sources or ("player", "character", "narrator"), True, True
     rest = {name: value for name, value in source.items() if name not in _KNOWN}
     script = read_fields(source, Script, _FIELDS, skip)

@@ -16,6 +16,7 @@ from fireside.chat.transfer.importers.presets.samplers import is_sampler_preset,
 from fireside.chat.transfer.importers.presets.templates import read_context, read_instruct, without_nulls
 
 _SECTIONS = ("preset", "instruct", "context", "sysprompt")  # of a master export
+_OF_MESSAGES_AND_LORE = ("role", "id", "uid", "key", "keys", "messages")  # which may have a name and a content too
 
 
 class _SystemPrompt(msgspec.Struct):
@@ -130,9 +131,7 @@ def _kind(item: Document) -> PresetKind | None:
         "instruct": item.keys() >= {"input_sequence", "output_sequence"},
         "context": "story_string" in item,
         "sampler": is_sampler_preset(item),
-        "system_prompt": {"name", "content"}
-        <= item.keys()
-        <= {"name", "content", "post_history", "enabled", "extensions"},
+        "system_prompt": item.keys() >= {"name", "content"} and item.keys().isdisjoint(_OF_MESSAGES_AND_LORE),
     }
     return next((kind for kind, fits in kinds.items() if fits), None)
 

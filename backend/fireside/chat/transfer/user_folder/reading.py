@@ -79,6 +79,8 @@ class UserFolder:
         cards = dict(self._items("characters", "character"))
         self._worlds = {stem: self._with_filters_named(each, cards) for stem, each in self._items("worlds", "lorebook")}
         self._cards = {stem: self._completed(stem, card) for stem, card in cards.items()}
+        for name in (name for name in self._settings.global_worlds if name not in self._worlds):
+            self._parsed.skip(f"The global world {name}, which is not in the folder")
         self._read_personas()
         for name, data in self._folders["backgrounds"].items():
             with self._reporting(f"backgrounds/{name}"):

@@ -45,7 +45,7 @@ function Importing() {
       <span class="hint">${formats?.join(" · ")}</span>
     </button>
     <p class="hint">
-      Coming from SillyTavern? Its backup ZIP brings everything, and so does your folder in its <code>data</code>.${" "}
+      Coming from SillyTavern? Its backup ZIP brings everything, and so does your user folder.${" "}
       <button class="link" onClick=${async () => importFolder(await pickFiles({ folder: true }))}>Import a folder</button>
     </p>
     <ul class="rows" aria-label="Imports" aria-live="polite">${imports.value.map(Outcome)}</ul>

@@ -87,7 +87,7 @@ def _bans(text: Any) -> dict[str, Any]:
     """A line is a list of token ids, or a phrase with or without quotes."""
     ids, phrases = [], []
     for line in filter(None, map(str.strip, text.split("\n") if isinstance(text, str) else ())):
-        if isinstance(listed := _from_json(line), list):
+        if isinstance(listed := _from_json(" ".join(line.split())), list):
             ids += listed
         else:
             phrases.append(line[1:-1] if len(line) > 2 and line[0] == line[-1] == '"' else line)
