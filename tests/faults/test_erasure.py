@@ -148,3 +148,5 @@ def test_every_way_of_deleting_erases_the_text_and_its_cached_pages(tmp_path, ti
         for path in ("/characters/bo", "/presets/warm"):
             api.put(path, {"name": "4xq"} | ({"settings": {}} if "presets" in path else {}))
             check("4xq", lambda path=path: api.delete(path))
+        api.put("/scripts", {"scripts": [{"find": "4xq"}, {"find": "kept"}]})
+        check("4xq", lambda: api.put("/scripts", {"scripts": [{"find": "kept"}]}))

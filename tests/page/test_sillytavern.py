@@ -39,7 +39,7 @@ def test_a_folder_is_brought_in_and_its_presets_and_scripts_are_used_on_a_phone(
     panel.get_by_label("Find", exact=True).fill("/(Ahoy/")
     expect(panel.get_by_role("alert")).to_contain_text("not a valid pattern")
     panel.get_by_label("Find", exact=True).fill("/> (Ahoy)/")
-    panel.get_by_label("Replace with").fill("**$1 from {{char}}**")
-    expect(tab.contents.first.locator("strong")).to_have_text("Ahoy from Ann")
+    panel.get_by_label("Replace with").fill("<div><b>$1 from {{char}}</b></div>")
+    expect(tab.contents.first.locator("div > b")).to_have_text("Ahoy from Ann")
     look(tab, "script-editor")
     assert tab.stored()[0]["content"] == "> Ahoy."

@@ -9,7 +9,7 @@ from fireside.chat.roleplay import prompt_text
 from fireside.chat.roleplay.cast import LoadedScene, Player
 from fireside.chat.roleplay.macros import Macros, unknown_macros
 from fireside.chat.roleplay.prompt_text import MacrosOf, joined
-from fireside.chat.roleplay.variables import Variables
+from fireside.chat.roleplay.story_macros import StoryMacros
 
 Lore = Mapping[str, Sequence[str]]  # texts by position
 POSITIONS = ("before_character", "after_character", "before_examples", "after_examples")
@@ -95,8 +95,8 @@ def notes(layout: Layout, macros: Macros, post_history: str, in_group: bool) -> 
 
 def unknown_macros_in(settings: Settings) -> list[str]:
     parts = [part.text for part in settings.layout.parts if part.enabled] if settings.layout else []
-    macros = LoadedScene(Scene(), [], {"": Player(None, "", "user")}, []).macros(None, Variables())
-    known = *macros.names, *macros.texts, *prompt_text.story_names((), 0), *NAMES, "model"
+    macros = StoryMacros(LoadedScene(Scene(), [], {"": Player(None, "", "user")}, []), (), "", 0).static(None)
+    known = *macros.names, *macros.texts, *NAMES
     return unknown_macros("\n".join([settings.system_prompt, settings.post_history, *parts]), known)
 
 

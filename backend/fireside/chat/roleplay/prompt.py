@@ -5,7 +5,6 @@ The window is chosen without the notes, in a context that leaves them room. So l
 
 import time
 from bisect import bisect_left
-from collections import ChainMap
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
@@ -19,11 +18,11 @@ from fireside.chat.prompt.branch import Witnessed
 from fireside.chat.prompt.builder import History, Prompt, Turn, longest_prompt
 from fireside.chat.records import Layout, Note, Script
 from fireside.chat.roleplay import layouts, prompt_text, scripting, world_info
-from fireside.chat.roleplay.cast import THE_NARRATOR, CastCharacter, LoadedScene, Speaker
+from fireside.chat.roleplay.cast import THE_NARRATOR, LoadedScene, Speaker
 from fireside.chat.roleplay.macros import Macros, without_comments
 from fireside.chat.roleplay.meanings import Meanings
 from fireside.chat.roleplay.rules import Rule
-from fireside.chat.roleplay.variables import Variables
+from fireside.chat.roleplay.story_macros import StoryMacros
 from fireside.chat.roleplay.world_info import Activation, BookEntry, ScanContext
 from fireside.chat.store.database import Database
 from fireside.errors import ContextLengthError
@@ -76,7 +75,7 @@ class SceneHistory(History):
     def format(self) -> ChatFormat:
         chosen = super().format
         if self.state.settings.instruct:
-            return chosen.with_variables(user=self.scene.host.name, char=self._static_macros(None).names["char"])
+            return chosen.with_variables(user=self.scene.host.name, char=self._macros.static(None).names["char"])
         return _transcript(chosen.tokenizer, chosen.vision) if self.scene.cast and chosen.name == "plain" else chosen
 
     @property
@@ -109,14 +108,12 @@ class SceneHistory(History):
             seed=str(self.scene.settings.began),
             round_turns=round_turns,
             speakers=[char.card for char in speaking],
-            described=[self._static_macros(char) for char in speaking or self.scene.cast]
-            or [self._static_macros(None)],
+            described=list(map(self._macros.static, speaking or self.scene.cast)) or [self._macros.static(None)],
             related=self._related_lore(earlier),
         )
         fired = world_info.scan(self._lore, context, self._lore_budget, self.count)
-        for each, text in zip(
-            fired, scripting.for_lore(self.scripts, self.scene, [each.text for each in fired]), strict=True
-        ):
+        rewritten = scripting.for_lore(self.scripts, self.scene, [each.text for each in fired])
+        for each, text in zip(fired, rewritten, strict=True):
             each.text = text
         return fired
 
@@ -144,11 +141,7 @@ class SceneHistory(History):
         turn = Turn(id, self._depth, Message("assistant", text, speaker.name or None, ids))
         turns = self.turns
         if speaker.role != "assistant" and self.format.name != "transcript":
-            own = self._layout.impersonation if self._layout and speaker.role == "user" else ""
-            nudge = self._trial_macros().with_names(user=speaker.name).expand(own) or prompt_text.impersonation_nudge(
-                speaker
-            )
-            turns = [*turns, Turn(id, self._depth, Message("user", nudge))]
+            turns = [*turns, Turn(id, self._depth, Message("user", self._impersonation_nudge(speaker)))]
         return replace(
             self, turns=turns + self.lines(turn, turns[-1] if turns else None, is_open=True), speaker=speaker
         )
@@ -195,10 +188,10 @@ class SceneHistory(History):
             return []
         layout = self._layout
         separator = layout.example_separator if layout else prompt_text.EXAMPLE_SEPARATOR
-        samples = prompt_text.examples(self.scene, self._static_macros, separator) if self._gives_examples else []
+        samples = prompt_text.examples(self.scene, self._macros.static, separator) if self._gives_examples else []
         sizes = accumulate(map(self.count, samples))
         kept = [sample for sample, size in zip(samples, sizes, strict=True) if size <= self.model.info.context // 5]
-        text = prompt_text.joined([*kept, self._static_macros(None).expand(self._chat_start)])
+        text = prompt_text.joined([*kept, self._macros.static(None).expand(self._chat_start)])
         return [Turn(None, 0, Message("user", text or prompt_text.CHAT_START))]
 
     def lines(self, turn: Turn, before: Turn | None, *, is_open: bool = False) -> list[Turn]:
@@ -229,7 +222,8 @@ class SceneHistory(History):
         notes = self._note_size(self.scene.settings.note.text) + max(
             (sum(map(self._note_size, texts)) for texts in cards), default=0
         )
-        placed, closing = self._preset_notes(self._trial_macros(), "")
+        _ = self._layout and self._opening  # a preset's notes may be made of variables that its opening sets
+        placed, closing = self._preset_notes(self._macros.on_trial(), "")
         notes += sum(self._note_size(note.text) for note in (*placed, *closing))
         lore, places = 0, set()
         for rule in (each.rule for each in self._lore):
@@ -250,9 +244,10 @@ class SceneHistory(History):
         begun = self.begin_stored_reply(reply, token_ids)
         *turns, last = begun.turns
         begun = replace(begun, turns=[*turns, last._replace(message=msgspec.structs.replace(last.message, **changes))])
-        prompt, stored = begun.prompt(continue_last=True), self.scene.settings.variables
-        changed = {name: value for name, value in begun._turn_variables.changed.items() if stored.get(name) != value}
-        return prompt._replace(lore=world_info.timed_effects(begun.activations), variables=changed)
+        prompt = begun.prompt(continue_last=True)
+        return prompt._replace(
+            lore=world_info.timed_effects(begun.activations), variables=begun._macros.changed_variables()
+        )
 
     def _with_notes(self, bare: Prompt) -> list[Message]:
         dropping = bare.start > 0
@@ -273,7 +268,7 @@ class SceneHistory(History):
     def _notes(self) -> list[Note]:
         settings, speaker = self.scene.settings, self.speaker
         dynamic = [each for each in self.activations if each.used and not self._is_in_system_prompt(each.source.rule)]
-        author = self._turn_macros(None).expand(settings.note.text)
+        author = self._macros.of_turn(None).expand(settings.note.text)
         entries = [(each.text, each.source.rule.entry) for each in dynamic]
         notes = [Note(text, entry.depth, entry.role) for text, entry in entries if entry.position == "depth"]
         if settings.lore_placement == "end":
@@ -288,7 +283,7 @@ class SceneHistory(History):
         alone = self.scene.cast[0] if len(self.scene.cast) == 1 and not speaker else None
         closing: list[Note] = []
         if char := next((char for char in self.scene.cast if speaker and char.id == speaker.id), alone):
-            macros, own = self._turn_macros(char), char.card.depth_prompt
+            macros, own = self._macros.of_turn(char), char.card.depth_prompt
             notes.append(Note(macros.expand(own.text), own.depth, own.role))
             placed, closing = self._preset_notes(macros, char.card.post_history_instructions)
             notes += placed
@@ -311,7 +306,7 @@ class SceneHistory(History):
 
     @cached_property
     def _opening(self) -> layouts.UsualOpening | layouts.LaidOutOpening:
-        given = self.scene, self.state.settings, self._static_macros
+        given = self.scene, self.state.settings, self._macros.static
         return layouts.LaidOutOpening(self._layout, *given) if self._layout else layouts.UsualOpening(*given)
 
     @cached_property
@@ -319,7 +314,7 @@ class SceneHistory(History):
         cards, sources = [char.card for char in self.scene.cast], []
         for (_, book, rules), char in self.scene.books:
             assert book
-            macros = {True: self._static_macros(char), False: self._turn_macros(char)}
+            macros = {True: self._macros.static(char), False: self._macros.of_turn(char)}
             enabled = (rule.in_cast(cards) for rule in rules if rule.entry.enabled)
             sources += [BookEntry(rule, book, macros[self._is_in_system_prompt(rule)]) for rule in enabled]
         return sources
@@ -333,29 +328,8 @@ class SceneHistory(History):
         return self.meanings.related([without_comments(turn.message.content) for turn in recent], texts)
 
     @cached_property
-    def _variables(self) -> Variables:
-        return self.scene.card_variables()
-
-    @cached_property
-    def _turn_variables(self) -> Variables:
-        """What notes and lore change is kept with the reply, so that they can count."""
-        return Variables(ChainMap(self._variables.changed, self.scene.settings.variables))
-
-    def _static_macros(self, char: CastCharacter | None) -> Macros:
-        return self.scene.macros(char, self._variables, model=self.model.info.name, **self._story_names)
-
-    def _turn_macros(self, char: CastCharacter | None) -> Macros:
-        said = [turn.created for turn in self.chat[:-1] if turn.message.role == "user"]
-        macros = self._static_macros(char).with_names(**prompt_text.idle_names(self.now - said[-1] if said else None))
-        return replace(macros, moment=str(self._depth), time=self.now, variables=self._turn_variables)
-
-    def _trial_macros(self) -> Macros:
-        """They change no variable, and nothing in them comes from the story."""
-        return self.scene.macros(None, self.scene.card_variables(), **prompt_text.story_names((), 0))
-
-    @cached_property
-    def _story_names(self) -> dict[str, str]:
-        return prompt_text.story_names([turn.message for turn in self.chat], self._depth)
+    def _macros(self) -> StoryMacros:
+        return StoryMacros(self.scene, self.chat, self.model.info.name, self.now)
 
     @property
     def _layout(self) -> Layout | None:
@@ -385,6 +359,12 @@ class SceneHistory(History):
         """A template would merge two replies in a row, or its model has never seen them, so a nudge parts them."""
         is_needed = before and before.message.role == "assistant" and self.format.name != "transcript"
         return [Turn(id, depth, Message("user", prompt_text.CONTINUE_NUDGE))] if is_needed and self.scene.cast else []
+
+    def _impersonation_nudge(self, speaker: Speaker) -> str:
+        own = self._layout.impersonation if self._layout and speaker.role == "user" else ""
+        return self._macros.on_trial().with_names(user=speaker.name).expand(own) or prompt_text.impersonation_nudge(
+            speaker
+        )
 
     def _name(self, message: Message) -> str:
         if message.role == "assistant":

@@ -3,10 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 
-from fireside.chat.roleplay import clock
 from fireside.chat.roleplay.cast import CastCharacter, LoadedScene, Speaker
 from fireside.chat.roleplay.macros import Macros
-from fireside.text.messages import Message
 
 CHAT_START = "[The scene begins.]"
 CONTINUE_NUDGE = "[The scene goes on.]"
@@ -77,21 +75,6 @@ def examples(scene: LoadedScene, macros_of: MacrosOf, separator: str) -> list[st
         numbered += enumerate(filter(None, map(str.strip, dialogues)))
     heading = macros_of(None).expand(separator)
     return [f"{heading}\n{text}".lstrip() for _, text in sorted(numbered, key=lambda n: n[0])]
-
-
-def story_names(chat: Sequence[Message], depth: int) -> dict[str, str]:
-    """The macros that tell of the latest messages. `depth` is that of the next."""
-    latest = {message.role: message.content for message in chat}
-    return idle_names(None) | {
-        "lastmessage": chat[-1].content if chat else "",
-        "lastusermessage": latest.get("user", ""),
-        "lastcharmessage": latest.get("assistant", ""),
-        "lastmessageid": str(depth - 1) if chat else "",
-    }
-
-
-def idle_names(seconds: float | None) -> dict[str, str]:
-    return dict.fromkeys(("idleduration", "idle_duration"), "just now" if seconds is None else clock.duration(seconds))
 
 
 def impersonation_nudge(speaker: Speaker) -> str:

@@ -4,7 +4,6 @@ import { useState } from "preact/hooks";
 import { createItem, editItem } from "../../stores/library.js";
 import { isManaged } from "../../stores/session.js";
 import { AwayBadge, absenceItems } from "../chat/witnesses.js";
-import { isManaged } from "../../stores/session.js";
 import { Choice, Fold, NumberField, Switch, withValue } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
