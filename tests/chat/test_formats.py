@@ -172,7 +172,7 @@ def test_chatgpts_citations_become_links():
         {"chat": {"log": []}},
         {"name": "left-pad", "description": "A package", "version": "1.0"},
         {"entries": [{"keys": ["a"], "words": "In a spelling of its own"}]},
-        {"temp": 0.9, "top_p": 0.9},
+        {"theme": "dark", "top_p": 0.9},
     ],
     ids=str,
 )

@@ -65,7 +65,7 @@ def use(database, report):
             state = conversations.state(db, listing.id)
             checked(state.settings)
             LoadedScene.load(db, state)
-            for format in get_args(Format):
+            for format in get_args(Format) if state.kind == "chat" else ("json", "markdown", "sillytavern"):
                 export(db, OWNER, format, listing.id)
         for item in report.library:
             export_item(db, OWNER, item.kind, item.id, "png" if item.kind == "character" else "json")

@@ -36,6 +36,7 @@ def listed() -> list[Script]:
 def save(body: ScriptsBody) -> None:
     with services().database.write() as db:
         rows.save(db, person(), body.scripts)
+    services().erase_deleted()
 
 
 @routes.on("POST /conversations/<conversation>/display", Who.READER)
