@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.page.cards import book, card, rested
-from tests.page.driver import look
+from tests.page.driver import PHONE, look, seed
 from tests.support.server import wait_for
 
 LONG_HISTORY = [f"Turn {index}. " + "word " * 90 for index in range(12)]
@@ -103,21 +103,46 @@ def test_a_line_marks_where_memory_begins_and_the_pin_keeps_the_system_prompt(ta
     expect(tab.dialog).not_to_contain_text("Remember the harvest")
 
 
-def test_the_running_summary_can_be_read_and_edited(tab):
-    tab.open(*LONG_HISTORY).open_settings("Memory and format")
-    tab.settings.get_by_label("Keep a running summary").check()
-    tab.ask("And then?")
-    tab.button("Summary").click()
-    summary = tab.dialog.get_by_role("textbox")
-    expect(summary).to_have_value(re.compile("Hello from the hearth"))
-    look(tab, "summary")
-    summary.fill("Thought better of")
-    tab.button("Cancel").click()
-    tab.button("Summary").click()
-    expect(summary).to_have_value(re.compile("Hello from the hearth"))
-    summary.fill("They agreed to meet at the mill.")
-    summary.press("Escape")
-    tab.button("Summary").click()
+def test_a_chapter_is_edited_turned_off_and_rewritten(house, visit):
+    tab = visit(f"/c/{seed(house.owner, *LONG_HISTORY, settings={'summarize': True})}", house.owner)
+    tab.page.locator(".memory-line").get_by_role("button", name="Memory").click()
+    chapter = tab.dialog.get_by_role("list", name="Chapters").get_by_role("listitem").first
+    expect(chapter).to_have_text(re.compile(r"^\s*Messages 1–\d+\s*Hello from the hearth"))
+
+    def choose(item):
+        chapter.get_by_role("button", name=re.compile("Options")).click()
+        tab.page.get_by_role("menuitem", name=item).click()
+
+    choose("Edit")
+    chapter.get_by_role("textbox").fill("They agreed to meet at the mill.")
+    tab.page.keyboard.press("Escape")  # what was typed outlasts the panel
+    tab.choose("Memory", "Conversation options")
     tab.button("Save").click()
+    expect(chapter).to_contain_text(re.compile(r"Edited\s*They agreed to meet at the mill"))
+    look(tab, "memory")
+    choose("Turn off")
+    expect(chapter).to_contain_text("Turned off")
+    choose("Rewrite")
+    expect(chapter).not_to_contain_text("mill")
+    tab.button("Undo", tab.dialog).click()
+    expect(chapter).to_contain_text("mill")
+    tab.button("Close").click()
     tab.choose("Show the exact prompt", "Conversation options")
     expect(tab.dialog).to_contain_text("They agreed to meet at the mill.")
+
+
+def test_a_new_scene_on_a_phone_has_the_facts_and_recalls_the_old_one(house, visit):
+    id = seed(house.owner, "The heron is called Ptolemy.", "The gate is green.", settings={"summarize": True})
+    tab = visit(f"/c/{id}", house.owner, **PHONE)
+    tab.choose("Pin to memory", within=tab.last)
+    tab.choose("Memory", "Conversation options")
+    tab.dialog.get_by_label("New fact").fill("Ann is ten.")
+    tab.button("Pin").click()
+    expect(tab.dialog.get_by_role("listitem")).to_have_text(["The gate is green.", "Ann is ten."])
+    look(tab, "memory")
+    tab.button("Go on in a new scene").click()
+    expect(tab.page.locator(".memory-line")).to_contain_text("A new scene")
+    tab.ask("Is the heron called anything?")
+    tab.choose("Show its prompt", within=tab.last)
+    expect(tab.dialog).to_contain_text("- The gate is green. - Ann is ten.")
+    expect(tab.dialog.get_by_role("list", name="Recalled")).to_contain_text("User: The heron is called Ptolemy.")

@@ -135,8 +135,10 @@ def test_a_guest_reads_the_summary_and_is_not_offered_to_change_it(house, visit)
     tab.ask("Where were we?")
     house.owner.api.patch(f"/conversations/{id}", {"summary": "At the inn."})
     tab.transcript.press("Home")
-    tab.button("Summary").click()
-    expect(tab.dialog).to_have_text("Running summaryAt the inn.")
+    tab.button("Memory").click()
+    expect(tab.dialog).to_contain_text("At the inn.")
+    tab.dialog.get_by_role("button", name=re.compile("Options for")).first.click()
+    expect(tab.page.get_by_role("menuitem")).to_have_text(["Show in the conversation"])
 
 
 def test_the_owner_invites_signs_a_device_out_and_removes_a_person(house, visit):

@@ -3,10 +3,10 @@
 import pytest
 
 from fireside.kernels.paging import PAGE_TOKENS
-from tests.server.test_memory import idle, read
+from tests.server.test_memory import read
 from tests.support.client import WORDS, Chat
 from tests.support.families import write_family
-from tests.support.server import Server
+from tests.support.server import Server, idle
 
 TURN_TOKENS = 24  # a short message, with the template's tokens around it
 

@@ -1,28 +1,9 @@
 """What the model is given as a conversation grows, and how little of that it has to read."""
 
-import time
-from contextlib import suppress
-
-import psutil
-
 from tests.support.client import WORDS, Chat, Tab, new_id
-from tests.support.server import wait_for
+from tests.support.server import idle, wait_for
 
 RECALL_TOKENS = 64  # at most, in a context of 512
-
-
-def idle(server):
-    """Wait as a user would between turns: until neither process has anything left to do."""
-    web = psutil.Process(server.process.pid)
-    processes = [web, *web.children()]
-
-    def all_asleep():
-        time.sleep(0.004)
-        with suppress(psutil.NoSuchProcess):  # a thread has just ended
-            threads = [psutil.Process(thread.id) for process in processes for thread in process.threads()]
-            return all(thread.status() == psutil.STATUS_SLEEPING for thread in threads)
-
-    wait_for(lambda: all(all_asleep() for _ in range(10)))
 
 
 def read(reply):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,20 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"
         time.sleep(0.03)
     return value
+
+
+def idle(server, seconds=60):
+    """Wait as a user would between turns: until neither process has anything left to do."""
+    web = psutil.Process(server.process.pid)
+    processes = [web, *web.children()]
+
+    def all_asleep():
+        time.sleep(0.004)
+        with suppress(psutil.NoSuchProcess):  # a thread has just ended
+            threads = [psutil.Process(thread.id) for process in processes for thread in process.threads()]
+            return all(thread.status() == psutil.STATUS_SLEEPING for thread in threads)
+
+    wait_for(lambda: all(all_asleep() for _ in range(10)), seconds)
 
 
 def run(*arguments, prefix=()):

@@ -15,7 +15,9 @@ from fireside.chat.retrieval.passages import sentences, split
 from fireside.chat.retrieval.retriever import QUERY_PHRASES, query_phrases
 from fireside.chat.store.words import index_text
 
-CANDIDATES = 32
+CANDIDATES = 16
+LEAST_SIMILARITY = 1.5  # in standard deviations
+LEAST_WORDS_SHARE = 0.5  # of the best score by words
 _TABLE = """
     CREATE VIRTUAL TABLE words USING fts5 (
         text, content = '', tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* M* Co'"
@@ -81,4 +83,7 @@ class Index:
         with self._lock:
             by_words = dict(self._words.execute(_MATCHING, (phrases,))) if phrases else {}
         by_meaning = ranking.similarities(vector, self.vectors.items()) if vector else {}
-        return [self._rows[row] for row in ranking.rank(by_meaning, by_words)[:CANDIDATES]]
+        least = LEAST_WORDS_SHARE * max(by_words.values(), default=1)
+        near = {row: score for row, score in by_meaning.items() if score >= LEAST_SIMILARITY}
+        matching = {row: score for row, score in by_words.items() if score >= least or row in near}
+        return [self._rows[row] for row in ranking.rank(near, matching, sure_by_words=1)[:CANDIDATES]]

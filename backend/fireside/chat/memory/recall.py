@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import lru_cache
@@ -28,7 +28,7 @@ SHORTEST_QUERY = 16  # a turn such as "And then?" is searched for with the one b
 QUERY_SECONDS = 1.5  # a reply goes by words alone, rather than wait for the embedding model to start
 RETRY_SECONDS = 600  # after that model could not be had
 MESSAGES_PER_COMMIT = 12
-WIDENED = 1  # the best hits come with the sentences around them
+MOST_QUOTES = 10
 
 
 class Recaller:
@@ -152,17 +152,25 @@ def _query(history: History, draft: str | None) -> str:
     return "\n".join(texts[-2:])[-QUERY_CHARACTERS:].strip()
 
 
-def _within_room(history: History, messages: Sequence[Indexed], hits: Sequence[Hit]) -> Iterator[tuple[int, range]]:
-    """Runs of sentences with the positions of their messages, the best first. Words said twice are given once."""
+def _within_room(history: History, messages: Sequence[Indexed], hits: Sequence[Hit]) -> list[tuple[int, range]]:
+    """Runs of sentences with the positions of their messages, the best first. Words said twice are given once.
+
+    Each hit is one sentence at first. What room is left goes to their neighbours, which say who "she" is.
+    """
     room = history.recall_room - history.count(HEADING) - 2 * QUOTE_OVERHEAD
     given: set[str] = set()
-    for position, number in hits:
-        sentences = messages[position].sentences
-        around = range(max(number - 1, 0), min(number + 2, len(sentences)))
-        for run in [around] * (len(given) < WIDENED) + [range(number, number + 1)]:
-            texts = sentences[run.start : run.stop]
-            if given.isdisjoint(texts) and (size := history.count(" ".join(texts)) + QUOTE_OVERHEAD) <= room:
+
+    def take(position: int, number: int, overhead: int = 0) -> bool:
+        nonlocal room
+        for text in messages[position].sentences[number : number + 1]:
+            if text not in given and (size := history.count(text) + overhead) <= room:
                 room -= size
-                given.update(texts)
-                yield position, run
-                break
+                given.add(text)
+                return True
+        return False
+
+    taken = list(islice((hit for hit in hits if take(*hit, QUOTE_OVERHEAD)), MOST_QUOTES))
+    return [
+        (position, range(number - take(position, number - 1), number + 1 + take(position, number + 1)))
+        for position, number in taken
+    ]

@@ -340,6 +340,7 @@ def keep_window(database: Database, history: History, prompt: Prompt, *, is_show
             now = conversations.state(db, state.id, state.view)
             edition = max(now.window_state.edition, window.edition)  # late chapters may have entered since
             conversations.save_window(db, state.id, state.view, WindowState(start=window.start, edition=edition))
+            conversations.touch(db, state.id)  # the Memory panel shows every view
             if is_shown:
                 conversations.change(
                     db, state.id, memory=Memory(prompt.start_id, len(prompt.tokens), now.memory.summary)

@@ -44,12 +44,14 @@ def nearest(query: bytes, packed: Iterable[tuple[Key, bytes]]) -> dict[Key, tupl
     return dict(zip(fitting, zip(scores.tolist(), (best - firsts).tolist(), strict=True), strict=True))
 
 
-def rank(by_meaning: Mapping[Key, float], by_words: Mapping[Key, float]) -> list[Key]:
+def rank(
+    by_meaning: Mapping[Key, float], by_words: Mapping[Key, float], sure_by_words: int = SURE_BY_WORDS
+) -> list[Key]:
     """The best first. `by_words` holds BM25 scores."""
     scores = {key: by_meaning.get(key, 0) + WORDS_WEIGHT * by_words.get(key, 0) for key in (*by_meaning, *by_words)}
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-    sure = sorted(by_words, key=by_words.__getitem__, reverse=True)[:SURE_BY_WORDS]
-    return list(dict.fromkeys([*ranked[:SURE_BY_WORDS], *sure, *ranked]))
+    sure = sorted(by_words, key=by_words.__getitem__, reverse=True)[:sure_by_words]
+    return list(dict.fromkeys([*ranked[:sure_by_words], *sure, *ranked]))
 
 
 def _unit(rows: NDArray[Any]) -> NDArray[np.float32]:

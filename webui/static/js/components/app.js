@@ -5,6 +5,7 @@ import { route } from "../stores/route.js";
 import { isAdministrator } from "../stores/session.js";
 import { focusWriting, narrow, sheet, sidebarOpen, toggleSidebar } from "../stores/view.js";
 import { Conversation } from "./chat/conversation.js";
+import { MemoryPanel } from "./memory/panel.js";
 import { AboutPage } from "./pages/about.js";
 import { ArchivePage } from "./pages/archive.js";
 import { ModelsPage } from "./pages/models.js";
@@ -17,7 +18,6 @@ import { Share } from "./people/share.js";
 import { NewProject } from "./projects/moving.js";
 import { ProjectPage } from "./projects/project.js";
 import { Appearance } from "./sheets/appearance.js";
-import { Summary } from "./sheets/memory.js";
 import { Search } from "./sheets/search.js";
 import { Shortcuts } from "./sheets/shortcuts.js";
 import { Transfer } from "./sheets/transfer.js";
@@ -54,7 +54,7 @@ const SHEETS = {
   transfer: Transfer,
   prompt: PromptView,
   voice: VoiceSettings,
-  summary: Summary,
+  memory: MemoryPanel,
 };
 
 export function App() {

@@ -80,7 +80,14 @@ export interface LoreActivation {
   placed: string;
 }
 
+export interface Quote {
+  message: string;
+  name: string;
+  text: string;
+}
+
 export interface ExactPrompt {
+  recalled: Quote[];
   text: string;
   tokens: number;
   lore: LoreActivation[];

@@ -10,7 +10,7 @@ import { keysLike, recall, remember } from "./local.js";
 // A tab that crashes cannot say so, so an open one keeps renewing a lease. Hidden tabs run timers once a minute.
 const RENEW_MS = 20_000;
 const LEASE_MS = 90_000;
-const KEYS = /^(draft|edit|profile|project|settings|scene|whisper|summary)\./;
+const KEYS = /^(draft|edit|profile|project|settings|scene|whisper)\./;
 
 const tab = newId();
 const beforeReload = recall("tab", "", "sessionStorage");
@@ -19,7 +19,7 @@ const held = new Map();
 
 /**
  * The same signal for the same key, stored whenever it changes. Null means that nothing is unsaved.
- * @param {`${"draft" | "edit" | "profile" | "project" | "settings" | "scene" | "whisper" | "summary"}.${string}`} key
+ * @param {`${"draft" | "edit" | "profile" | "project" | "settings" | "scene" | "whisper"}.${string}`} key
  * @returns {Signal<any>}
  */
 export function unsaved(key) {

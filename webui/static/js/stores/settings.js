@@ -19,7 +19,7 @@ export const DEFAULT_SETTINGS = {
   model: null,
   system_prompt: "",
   pin_system: true,
-  summarize: false,
+  summarize: true,
   stop_at_newline: false,
   prompt_format: null,
   instruct: null,

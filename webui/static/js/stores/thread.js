@@ -2,11 +2,11 @@ import { computed, signal } from "@preact/signals";
 import { conversations, messages } from "../services/api.js";
 import { newId, Refusal } from "../services/http.js";
 import { namesTemporary } from "../services/temporary.js";
-import { unsaved } from "../services/unsaved.js";
 import { ChosenModel } from "./chosen-model.js";
 import { oneAtATime } from "./clicks.js";
 import { Draft } from "./draft.js";
 import { Edit } from "./edit.js";
+import { Memory } from "./memory.js";
 import { attempt, dismissErrors, notify } from "./notices.js";
 import { mayChange } from "./room.js";
 import { navigate } from "./route.js";
@@ -16,7 +16,6 @@ import { Settings } from "./settings.js";
 import { Tree } from "./tree.js";
 import { Witnesses } from "./witnesses.js";
 
-/** @import { Signal } from "@preact/signals" */
 /** @import { Draft as Content, Message } from "../services/shapes.js" */
 
 /** An open conversation, and all that can be done in it. Changes come back as updates to its tree. */
@@ -38,13 +37,12 @@ export class Thread {
     this.tree = new Tree(this.id);
     this.draft = Draft.of(id);
     this.edit = new Edit(this.id);
-    /** @type {Signal<string | null>} A change to the summary. It outlasts its dialog, which a slip of the hand can close. */
-    this.editedSummary = unsaved(`summary.${this.id}`);
     this.settings = new Settings(this);
     this.model = new ChosenModel(this);
     /** The draft has a picture, and the model cannot see. */
     this.unseen = computed(() => this.model.isTextOnly.value && this.draft.hasPicture.value);
     this.scene = new Scene(this);
+    this.memory = new Memory(this);
     this.display = new Display(this.tree);
     this.witnesses = new Witnesses(this);
     const { tree } = this;
@@ -190,11 +188,6 @@ export class Thread {
   fork = oneAtATime((/** @type {Message} */ { id }) =>
     attempt(async () => navigate(`/c/${(await conversations.fork(this.id, { id: newId(), message: id })).id}`)),
   );
-
-  /** @param {string} summary */
-  saveSummary(summary) {
-    return attempt(() => conversations.change(this.id, { summary }));
-  }
 
   /** @param {Message} message */
   tokens({ id }) {

@@ -23,7 +23,7 @@ export const sidebarOpen = signal(false);
 export const settingsOpen = signal(false);
 export const sceneOpen = signal(false);
 export const sheet = signal(
-  /** @type {"appearance" | "search" | "project" | "share" | "shortcuts" | "transfer" | "prompt" | "voice" | "summary" | null} */ (
+  /** @type {"appearance" | "search" | "project" | "share" | "shortcuts" | "transfer" | "prompt" | "voice" | "memory" | null} */ (
     null
   ),
 );

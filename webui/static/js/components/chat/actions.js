@@ -9,6 +9,7 @@ import {
   EyeOff,
   GitFork,
   Pencil,
+  Pin,
   RefreshCw,
   ScrollText,
   StepForward,
@@ -60,6 +61,8 @@ export function Actions({ thread, message }) {
       },
     fork,
     isPrivate && { label: "Remember across chats", icon: Bookmark, run: () => setDialog("fact") },
+    thread.memory.isMine.value &&
+      !hidden && { label: "Pin to memory", icon: Pin, run: () => thread.memory.pinMessage(message) },
     hasPrompt && { label: "Show its prompt", icon: ScrollText, run: () => setDialog("prompt") },
     thread.witnesses.areSeveral.value && { label: "Who witnessed this", icon: Ear, run: () => setDialog("audience") },
     {

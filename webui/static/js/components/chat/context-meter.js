@@ -35,7 +35,7 @@ export function ContextMeter({ thread }) {
           <p><strong>Context</strong><span class="muted">${amount}</span></p>
           <${Bar} label="Context in use" done=${memory.tokens} total=${context} />
           <p class="hint">
-            ${memory.start ? "The oldest messages no longer fit. A line marks where the model’s memory begins." : "The model sees the whole conversation."}
+            ${memory.start ? "The oldest messages no longer fit. A line marks where the model begins to read word for word." : "The model sees the whole conversation."}
           </p>
         </div>
         ${

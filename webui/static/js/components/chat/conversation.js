@@ -1,5 +1,5 @@
 import { html } from "htm/preact";
-import { Download, Drama, ScrollText, SlidersHorizontal, Sparkles, Volume2 } from "lucide";
+import { BookOpen, Download, Drama, ScrollText, SlidersHorizontal, Sparkles, Volume2 } from "lucide";
 import { EXPORT_FORMATS, exportAs, restore, setArchived, titleOf } from "../../stores/listings.js";
 import { reopen } from "../../stores/live.js";
 import {
@@ -47,6 +47,7 @@ export function Conversation({ thread }) {
         icon: Sparkles,
         run: toggleProbabilities,
       },
+    isChat && { label: "Memory", icon: BookOpen, run: () => showSheet("memory") },
     isChat && isMine && { label: "Show the exact prompt", icon: ScrollText, run: () => showSheet("prompt") },
     isChat && { label: "Voice", icon: Volume2, run: () => showSheet("voice") },
     ...formatsFor(thread).map(({ format, name }) => ({

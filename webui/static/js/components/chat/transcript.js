@@ -2,8 +2,9 @@ import { html } from "htm/preact";
 import { ArrowDown } from "lucide";
 import { Fragment } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { isSceneBreak } from "../../stores/memory.js";
 import { attempt } from "../../stores/notices.js";
-import { showSheet } from "../../stores/view.js";
+import { SceneBreak, WindowStart } from "../memory/marks.js";
 import { IconButton } from "../ui/icon.js";
 import { MessageView } from "./message.js";
 import { useScroller } from "./scrolling.js";
@@ -61,6 +62,7 @@ export function Transcript({ thread }) {
 
   const memory = tree.conversation.value?.memory;
   const forgets = memory?.start ? (tree.find(memory.start)?.depth ?? -1) : -1;
+  const isBreak = (/** @type {number} */ index) => !!path[index] && isSceneBreak(path[index].peek());
   const isCall = (/** @type {number} */ index) => path[index]?.peek().role === "tool";
   // Someone who acts on a message wants to stay with it, wherever the end moves to.
   const onClick = () => thread.replying.value || scroller.release();
@@ -70,9 +72,11 @@ export function Transcript({ thread }) {
       <div class="column">
         ${drawn.map((message, index) => {
           const { id, depth } = message.peek();
+          if (isBreak(first + index))
+            return html`<${SceneBreak} key=${depth} thread=${thread} message=${message.peek()} />`;
           // Keyed by depth, so that the focus stays on an arrow while it steps between alternatives.
           return html`<${Fragment} key=${depth}>
-            ${depth === forgets && html`<${MemoryLine} summarized=${!!memory?.summary || thread.settings.current.value.summarize} />`}
+            ${depth === forgets && !isBreak(first + index - 1) && html`<${WindowStart} thread=${thread} />`}
             <${Comings} thread=${thread} id=${id} />
             <${MessageView} thread=${thread} source=${message} last=${message === path.at(-1)} found=${id === target.message}
               afterCall=${isCall(first + index - 1)} beforeCall=${isCall(first + index + 1)} />
@@ -82,12 +86,4 @@ export function Transcript({ thread }) {
     </section>
     ${away && html`<${IconButton} icon=${ArrowDown} label="Go to the end" class="to-end" onClick=${() => thread.showEnd()} />`}
   </div>`;
-}
-
-/** @param {{ summarized: boolean }} props */
-function MemoryLine({ summarized }) {
-  return html`<p class="memory-line">
-    <span>The model’s memory begins here</span>
-    ${summarized && html`<button class="link" onClick=${() => showSheet("summary")}>Summary</button>`}
-  </p>`;
 }

@@ -2,6 +2,7 @@ import { html } from "htm/preact";
 import { isManaged } from "../../stores/session.js";
 import { samplingFields } from "../../stores/settings.js";
 import { promptFormats } from "../../stores/status.js";
+import { MemorySwitch } from "../memory/panel.js";
 import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
 import { DefaultPresets } from "./default-presets.js";
 import { Presets } from "./presets.js";
@@ -63,8 +64,7 @@ export function SettingsPanel({ settings, model, isChat }) {
       html`<${Fold} title="Memory and format">
         <${Switch} label="Pin the system prompt" ...${bind("pin_system")}
           hint="Keeps it when old messages no longer fit the context." />
-        <${Switch} label="Keep a running summary" ...${bind("summarize")}
-          hint="Messages that no longer fit become a summary that you can edit." />
+        <${MemorySwitch} settings=${settings} />
         ${
           mayInstruct &&
           html`<${Choice} label="Prompt format" choices=${formats} value=${instruct ?? prompt_format} onChange=${chooseFormat}

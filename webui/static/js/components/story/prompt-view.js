@@ -4,6 +4,7 @@ import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { closeSheet } from "../../stores/view.js";
+import { Recalled } from "../memory/marks.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
@@ -40,6 +41,7 @@ export function PromptView({ thread, message, onClose = closeSheet }) {
           <${Problem}>${prompt.problems.join(" ")}<//>
           ${prompt.missed > 0 && html`<p class="hint">Not given, since its speaker was not there to hear: ${plural(prompt.missed, "message")}.</p>`}
           ${prompt.withheld > 0 && html`<p class="hint">Left out here is what you did not witness: ${plural(prompt.withheld, "message")}.</p>`}
+          <${Recalled} quotes=${prompt.recalled} />
           ${thread.scene.exists.value && html`<${LoreActivations} lore=${prompt.lore} />`}`
         : html`<${Pending} error=${error} />`
     }

@@ -1,0 +1,95 @@
+import { computed, signal } from "@preact/signals";
+import { conversations } from "../services/api.js";
+import { newId } from "../services/http.js";
+import { memory } from "../services/memory.js";
+import { unsaved } from "../services/unsaved.js";
+import { oneAtATime } from "./clicks.js";
+import { attempt, notify } from "./notices.js";
+import { navigate } from "./route.js";
+import { isManaged } from "./session.js";
+
+/** @import { Signal } from "@preact/signals" */
+/** @import { Change, Entry } from "../services/memory.js" */
+/** @import { Message } from "../services/shapes.js" */
+/** @import { Thread } from "./thread.js" */
+
+export const isSceneBreak = (/** @type {Message} */ { role, speaker, deleted }) =>
+  role === "system" && speaker === "break" && !deleted;
+
+/** A conversation's chapters and pinned facts. A change comes back as an update to the conversation. */
+export class Memory {
+  #thread;
+  #chosen = signal(/** @type {string | undefined} */ (undefined));
+  /** The chapters that the model is writing again. */
+  rewriting = signal(/** @type {string[]} */ ([]));
+
+  isMine = computed(() => this.#thread.tree.access.value === "own" && !isManaged.value);
+  /** Whose memory is shown, where the characters may know different things. */
+  speaker = computed(() => {
+    const ids = this.#thread.scene.cast.value.map(({ id }) => id);
+    return ids.find((id) => id === this.#chosen.value) ?? ids[0];
+  });
+
+  /** @param {Thread} thread */
+  constructor(thread) {
+    this.#thread = thread;
+    /** @type {Signal<Record<string, string> | null>} By entry. They outlast the panel, which a slip can close. */
+    this.typed = unsaved(`edit.memory.${thread.id}`);
+  }
+
+  /** @param {string} speaker */
+  choose(speaker) {
+    this.#chosen.value = speaker;
+  }
+
+  fetch() {
+    return memory.show(this.#thread.id, this.speaker.value);
+  }
+
+  /** @type {(id: string, text: string | null) => void} Null ends the edit. */
+  type(id, text) {
+    const { [id]: _, ...others } = this.typed.value ?? {};
+    const typed = text === null ? others : { ...others, [id]: text };
+    this.typed.value = Object.keys(typed).length ? typed : null;
+  }
+
+  /** @param {{ text?: string, message?: string }} fact */
+  pin(fact) {
+    return attempt(() => memory.pin(this.#thread.id, { id: newId(), ...fact }).then(() => true));
+  }
+
+  /** @param {Message} message */
+  async pinMessage({ id }) {
+    const isOn = this.#thread.settings.current.value.summarize;
+    if (await this.pin({ message: id })) notify({ text: isOn ? "Pinned to memory." : "Pinned, but memory is off." });
+  }
+
+  /** @type {(entry: Entry, change: Change) => Promise<boolean | undefined>} */
+  change({ id }, change) {
+    return attempt(() => memory.change(this.#thread.id, id, change, this.speaker.value).then(() => true));
+  }
+
+  /** @param {Entry} entry */
+  async rewrite(entry) {
+    this.rewriting.value = [...this.rewriting.value, entry.id];
+    const isDone = await attempt(() => memory.rewrite(this.#thread.id, entry.id, this.speaker.value).then(() => true));
+    this.rewriting.value = this.rewriting.value.filter((id) => id !== entry.id);
+    if (isDone && entry.text)
+      notify({ text: "Chapter rewritten.", undo: () => this.change(entry, { text: entry.text }) });
+  }
+
+  /** @param {Entry} entry */
+  remove({ id }) {
+    return attempt(() => memory.remove(this.#thread.id, id, this.speaker.value));
+  }
+
+  goOnInNewScene = oneAtATime(() =>
+    attempt(async () => {
+      const { id, tree } = this.#thread;
+      await this.#thread.scene.flush();
+      await this.#thread.settings.flush();
+      const message = tree.last.value?.id ?? "";
+      navigate(`/c/${(await conversations.fork(id, { id: newId(), message, new_scene: true })).id}`);
+    }),
+  );
+}
