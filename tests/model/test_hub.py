@@ -194,6 +194,7 @@ def test_the_catalog_lists_the_cache_and_folders_without_the_network(hub, tiny, 
     fetch_weights("owner/tiny")
     shelf = tmp_path / "shelf"
     write_tiny_model(shelf / "maker" / "odd", config={"model_type": "gpt2"})
+    write_tiny_model(shelf / "maker" / "listener", config={"model_type": "whisper"})  # for dictation, so not listed
     single = write_gguf(tiny, shelf / "single.gguf")
     hub.requests.clear()
 

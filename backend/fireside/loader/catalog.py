@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from fireside.checkpoints.files import check_file, choose_weights, first_shards, weight_files
+from fireside.checkpoints.files import check_file, choose_weights, first_shards, read_json, weight_files
 from fireside.checkpoints.generation_config import gguf_sampling_defaults, read_sampling_defaults
 from fireside.checkpoints.gguf_header import read_headers
 from fireside.checkpoints.hub import list_cached
@@ -51,7 +51,7 @@ def list_models(folders: Iterable[Path] = (), described: Callable[[str], LocalMo
         *map(str, list_cached()),
         *(model for folder in folders for model in _in_folder(folder.expanduser(), _DEPTH)),
     ]
-    listed = (found for found in map(described or describe, dict.fromkeys(models)) if not _is_embedding_model(found))
+    listed = (found for found in map(described or describe, dict.fromkeys(models)) if not _is_not_for_chat(found))
     return sorted(listed, key=lambda found: (bool(found.problem), found.name.lower()))
 
 
@@ -125,8 +125,14 @@ def describe(model: str) -> LocalModel:
     return LocalModel(model, name, path, disk_bytes, None, sampling)
 
 
-def _is_embedding_model(found: LocalModel) -> bool:
-    return bool(found.problem and found.path) and Path(found.path, "modules.json").exists()
+def _is_not_for_chat(found: LocalModel) -> bool:
+    """Embedding and speech models share the cache, and are not broken chat models."""
+    if not (found.problem and found.path):
+        return False
+    with contextlib.suppress(ModelError):
+        if read_json(Path(found.path, "config.json")).get("model_type") == "whisper":
+            return True
+    return Path(found.path, "modules.json").exists()
 
 
 def _size(paths: list[Path]) -> int:
