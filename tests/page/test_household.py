@@ -77,3 +77,44 @@ def test_a_reset_link_is_announced_and_works_where_the_person_is_signed_in(house
     expect(rae.dialog).to_contain_text("By a link from Olive")
     rae.button("OK").click()
     expect(rae.link("Kept")).to_be_visible()
+
+
+def test_a_managed_member_uses_what_is_chosen_and_is_offered_nothing_that_is_refused(house, visit):
+    kit, giver, refused = house.newcomer(secret=house.invite(role="managed")), house.newcomer("Hob"), []
+    giver.api.put("/presets/calm", {"name": "Calm", "settings": {"system_prompt": "Obey.", "sampling": {"top_k": 7}}})
+    giver.api.post("/projects", {"id": "recipes", "name": "Recipes"})
+    giver.api.post("/collections/recipes/documents", {"name": "jam.txt", "text": "Boil the plums."})
+    hob = visit("/projects/recipes", giver)
+    hob.button("Offer to the house").click()
+    expect(hob.button("Withdraw from the house")).to_be_visible()
+    hob.go().open_settings()
+    hob.settings.get_by_label("Preset", exact=True).select_option("Calm")
+    hob.button("Offer to the house").click()
+    look(hob, "offered-preset", hob.button("Withdraw from the house"))
+    chosen = [{"kind": "preset", "id": "calm"}, {"kind": "collection", "id": "recipes"}]
+    house.owner.api.patch(f"/people/{kit.id}", {"chosen": chosen})
+
+    tab = visit("/", kit, **PHONE)
+    tab.page.on("response", lambda answer: answer.status == 403 and refused.append(answer.url))
+    tab.button("Show the sidebar").click()
+    expect(tab.button("New notepad")).to_have_count(0)
+    tab.choose("New project", "Tools")
+    tab.page.get_by_role("textbox", name="Name").fill("Baking")
+    tab.button("Save").click()
+    tab.page.get_by_text("Other documents").click()
+    tab.page.get_by_role("checkbox", name="Recipes").check()
+    look(tab, "managed-project", tab.page.get_by_text("Other documents (1)"))
+    tab.go().open_settings()
+    tab.settings.get_by_label("Preset", exact=True).select_option("Calm (from Hob)")
+    expect(tab.settings.get_by_label("System prompt", exact=True)).to_have_count(0)
+    look(tab, "managed-settings")
+    tab.page.keyboard.press("Escape")
+    tab.ask("Hello")
+    expect(tab.button("Edit", tab.last)).to_have_count(0)
+    assert kit.api.get(f"/conversations/{tab.id}")["conversation"]["settings"]["sampling"] == {"top_k": 7}
+    tab.go().button("Temporary chat").click()
+    expect(tab.button("End chat")).to_be_visible()
+    tab.ask("Hello")
+    assert not refused
+    for path in ("/presets/calm", "/projects/recipes"):
+        giver.api.delete(path)
