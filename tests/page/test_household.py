@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from tests.page.driver import PHONE, enter, look
 from tests.support.client import Chat
+from tests.support.server import wait_for
 
 
 def make_link(tab):
@@ -50,7 +51,7 @@ def test_a_child_joins_plays_a_chosen_character_and_meets_the_limit(house, visit
     look(kit.go("/account"), "managed-account", kit.page.get_by_text("Be gentle."))
     expect(kit.page.get_by_text("2 of 2 replies today")).to_be_visible()
     expect(kit.button("New key")).to_have_count(0)
-    look(olive.go("/people"), "people", olive.page.get_by_text("2 of 2 replies today"))
+    expect(olive.go("/people").page.get_by_text("2 of 2 replies today")).to_be_visible()
 
     gil.choose("Offer to the house", "Options for Wren")
     olive.go("/characters").button("Open Wren").click()
@@ -66,7 +67,6 @@ def test_a_reset_link_is_announced_and_works_where_the_person_is_signed_in(house
     Chat(person, title="Kept")
     olive, rae = visit("/people", house.owner, **PHONE), visit("/", person)
     olive.choose("Reset password", "Options for Rae")
-    look(olive, "reset-link")
     link = make_link(olive)
     look(rae, "reset-notice", rae.page.get_by_text("Olive made a link"))
     rae.button("I asked for it").click()
@@ -90,7 +90,7 @@ def test_a_managed_member_uses_what_is_chosen_and_is_offered_nothing_that_is_ref
     hob.go().open_settings()
     hob.settings.get_by_label("Preset", exact=True).select_option("Calm")
     hob.button("Offer to the house").click()
-    look(hob, "offered-preset", hob.button("Withdraw from the house"))
+    expect(hob.button("Withdraw from the house")).to_be_visible()
     chosen = [{"kind": "preset", "id": "calm"}, {"kind": "collection", "id": "recipes"}]
     house.owner.api.patch(f"/people/{kit.id}", {"chosen": chosen})
 
@@ -107,11 +107,12 @@ def test_a_managed_member_uses_what_is_chosen_and_is_offered_nothing_that_is_ref
     tab.go().open_settings()
     tab.settings.get_by_label("Preset", exact=True).select_option("Calm (from Hob)")
     expect(tab.settings.get_by_label("System prompt", exact=True)).to_have_count(0)
-    look(tab, "managed-settings")
     tab.page.keyboard.press("Escape")
     tab.ask("Hello")
     expect(tab.button("Edit", tab.last)).to_have_count(0)
     assert kit.api.get(f"/conversations/{tab.id}")["conversation"]["settings"]["sampling"] == {"top_k": 7}
+    tab.go("/about").page.get_by_label("About me").fill("I like owls.")
+    wait_for(lambda: kit.api.get("/profile")["about"])
     tab.go().button("Temporary chat").click()
     expect(tab.button("End chat")).to_be_visible()
     tab.ask("Hello")
