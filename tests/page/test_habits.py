@@ -141,3 +141,16 @@ def test_every_screen_is_accessible_and_wraps_between_words(new_tab, device):
     look(tab, "trash", tab.go("/trash").button("Empty the trash"))
     tab.page.keyboard.press("Control+/")
     look(tab, "shortcuts", tab.dialog)
+
+
+def test_the_end_stays_in_view_when_the_text_and_its_frame_shrink_at_once(tab):
+    """As when a font arrives together with a scene's cast bar."""
+    tab.open("Well?", "Line\n\n" * 60)
+    at_end = "(({ scrollHeight: all, clientHeight: seen, scrollTop: top }) => all > seen && all - seen - top < 5)"
+    tab.until(at_end := f"{at_end}(document.querySelector('.transcript'))")
+    tab.transcript.evaluate("""(transcript) => {
+        transcript.querySelector("article.last .content p").style.display = "none";
+        transcript.scrollTop;
+        document.querySelector(".composer-dock").style.paddingTop = "200px";
+    }""")
+    tab.until(at_end)

@@ -9,6 +9,7 @@ class Scroller {
   /** @type {HTMLElement | null} */
   #element = null;
   #lastTop = 0;
+  #lastHeight = 0;
   /** @type {{ element: Element, top: number } | null} */
   #mark = null;
   following = true;
@@ -73,7 +74,10 @@ class Scroller {
     if (!element) return;
     const below = () => element.scrollHeight - element.clientHeight - element.scrollTop;
     const moved = element.scrollTop - this.#lastTop;
-    if (moved < 0 && below() > AT_END_PX) this.following = false;
+    // Contents that shrink, as when a font arrives, pull the view up by as much. The height is rounded.
+    const pulled = this.#lastHeight > element.scrollHeight ? this.#lastHeight - element.scrollHeight + 1 : 0;
+    this.#lastHeight = element.scrollHeight;
+    if (moved < -pulled && below() > AT_END_PX) this.following = false;
     if (moved > 0 && below() <= AT_END_PX && this.endDrawn) this.following = true;
     if (keepUp && this.following) element.scrollTop = element.scrollHeight;
     this.#lastTop = element.scrollTop;
