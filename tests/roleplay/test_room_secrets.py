@@ -130,6 +130,7 @@ def test_sockets_stream_it_to_its_witnesses_alone_and_keep_the_reasoning_that_fo
     play = Play(house.owner, ["Odo"], sampling=THE | {"max_tokens": 300})
     play.configure(reasoning_effort="high", reasoning_budget=200)
     ann, ben = play.share(house.ann), play.share(house.ben)
+    opening = ben.add("Good evening.")
     with Tab(house.ann, ann) as hers, Tab(house.ben, ben) as his:
         answer = hers.ended(ann.send(SECRET, whisper=[play.ids["Odo"]]))
         aloud = ann.send("Aloud.")
@@ -138,6 +139,15 @@ def test_sockets_stream_it_to_its_witnesses_alone_and_keep_the_reasoning_that_fo
         sent = [part for update in his.updates for part in (*update["messages"], *update["growth"])]
         assert not any(part.get("reasoning") or part.get("message") == answer["id"] for part in sent)
         assert not any(update["reading"] for update in his.updates)
+
+        for id in (
+            answer["id"],
+            answer["parent"],
+            ann.message(aloud)["parent"],
+        ):  # a correction then copies what followed up into their place
+            ann.api.patch(f"{ann.path}/messages/{id}", {"deleted": True})
+        ben.add("Good day.", replaces=opening, keep_later=True)
+        assert [each["reasoning"] for each in ben.messages()] == [""] * 2
 
         ann.api.patch(f"{ann.path}/messages/{answer['parent']}", {"audience": {}})
         wait_for(lambda: his.text(answer["parent"]) == SECRET)

@@ -121,7 +121,7 @@ def test_each_view_keeps_its_own_window_and_cached_prefix(house):
 
 
 def test_a_view_stays_put_when_the_window_that_it_shared_steps_on(house):
-    play = Play(house.owner, ["Maren", "Odo"], order="manual")
+    play = Play(house.owner, ["Odo", "Maren"], order="manual")
 
     def start(name, whisper):
         return play.reply(speaker=play.ids[name], whisper=whisper)["prompt"]["start"]

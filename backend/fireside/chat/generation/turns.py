@@ -126,9 +126,8 @@ class Turns:
             if change.hidden is not None:
                 tree.set_hidden(db, conversation, id, change.hidden)
             if change.audience is not None:
-                tree.set_audience(
-                    db, conversation, id, audiences.changed(db, person, conversation, id, change.audience)
-                )
+                audience = audiences.changed(db, person, conversation, id, change.audience)
+                tree.set_audience(db, conversation, id, audience)
             if change.deleted is not None:
                 tree.set_deleted(db, conversation, id, change.deleted)
         self._prefetcher.prepare(person, conversation)

@@ -1,5 +1,6 @@
 """Who is away, who joined late, and what a person is shown of the messages."""
 
+import math
 from collections.abc import Iterable
 
 import msgspec
@@ -17,18 +18,21 @@ class Reader:
     def __init__(self, db: Transaction, person: str, conversation: str) -> None:
         self._witness = as_witness(person)
         self._first_missed = conversations.first_missed(db, conversation, (self._witness,))
-        sql = "SELECT upload FROM uploads_in_messages WHERE conversation = ? AND NOT witnessed(audience, ?)"
-        self._missed_documents = set(db.column(sql, conversation, self._witness) if self.has_missed_any else ())
-
-    @property
-    def has_missed_any(self) -> bool:
-        return self._first_missed is not None
+        self._missed_since, self._missed_documents = math.inf, set[str]()
+        if self._first_missed is not None:
+            missed = "WHERE conversation = ? AND audience != '{}' AND NOT witnessed(audience, ?)"
+            values = conversation, self._witness
+            sql = f"SELECT min(created) FROM messages {missed} AND depth = ?"
+            self._missed_since = db.one(sql, *values, self._first_missed)
+            self._missed_documents.update(db.column(f"SELECT upload FROM uploads_in_messages {missed}", *values))
 
     def witnessed(self, message: Message) -> bool:
         return message.audience.includes(self._witness)
 
     def may_know_prompt(self, message: Message) -> bool:
-        return self._first_missed is None or message.depth <= self._first_missed
+        """Its time counts too, since a copy moves up into the place of what was deleted above it."""
+        is_above = self._first_missed is None or message.depth <= self._first_missed
+        return is_above and message.created < self._missed_since
 
     def shown(self, message: Message) -> Message:
         """One that they missed is only a link in the tree. One that follows it loses what would tell of its prompt."""
@@ -84,8 +88,7 @@ def join_late(db: Transaction, conversation: str, witness: str, name: str | None
 def catch_up(db: Transaction, conversation: str, witness: str) -> None:
     """They now know all that they were absent for. Whispers stay as they are."""
     sql = "UPDATE messages SET audience = ?, seq = ? WHERE conversation = ? AND audience = ? AND audience != '{}'"
+    seq = conversations.touch(db, conversation)
     for stored in conversations.audiences(db, conversation):
         if witness in (audience := msgspec.json.decode(stored, type=Audience)).absent:
-            db.execute(
-                sql, (to_json(audience.including(witness)), conversations.touch(db, conversation), conversation, stored)
-            )
+            db.execute(sql, (to_json(audience.including(witness)), seq, conversation, stored))
