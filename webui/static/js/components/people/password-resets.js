@@ -9,6 +9,7 @@ import { Dialog } from "../ui/dialog.js";
 
 /** @import { PasswordReset } from "../../services/household-shapes.js" */
 
+const SEEN = "resets seen";
 const ANNOUNCED_SECONDS = 90 * 86_400;
 
 /** @param {{ resets: PasswordReset[] }} props */
@@ -24,15 +25,17 @@ export function PasswordResets({ resets }) {
 
 /** What has been seen is kept by each browser, so that an intruder cannot put it out of the person's sight. */
 export function ResetNotice() {
-  const [seen, setSeen] = useState(() => recall("resets seen", /** @type {number[]} */ ([])));
+  const [seen, setSeen] = useState(() => recall(SEEN, /** @type {number[]} */ ([])));
   if (!account.value) return null;
   const { reset_link: link, password_resets } = account.value;
+  // A stray key or click that closes the dialog is no answer, so it comes back at the next visit.
+  const putOff = (/** @type {number[]} */ times) => setSeen([...seen, ...times]);
   const see = (/** @type {number[]} */ times) => {
-    remember("resets seen", [...seen, ...times]);
-    setSeen([...seen, ...times]);
+    remember(SEEN, [...recall(SEEN, []), ...times]);
+    putOff(times);
   };
   if (link && !seen.includes(link.created)) {
-    return html`<${Dialog} title="Did you ask for a new password?" onClose=${() => see([link.created])}>
+    return html`<${Dialog} title="Did you ask for a new password?" onClose=${() => putOff([link.created])}>
       <p><bdi>${link.name}</bdi> made a link that resets your password, on ${moment(link.created)}. If you asked for it, open
         it on this device. If you did not, cancel it: after 24 hours, whoever has it can get into your account.</p>
       <div class="buttons">
@@ -45,11 +48,11 @@ export function ResetNotice() {
     ({ time }) => !seen.includes(time) && Date.now() / 1000 - time < ANNOUNCED_SECONDS,
   );
   if (!unseen.length) return null;
-  const close = () => see(unseen.map(({ time }) => time));
-  return html`<${Dialog} title="Your password was reset" onClose=${close}>
+  const times = unseen.map(({ time }) => time);
+  return html`<${Dialog} title="Your password was reset" onClose=${() => putOff(times)}>
     <${PasswordResets} resets=${unseen} />
     <p>If ${unseen.length > 1 ? "one of these" : "this"} was not you, someone else has been in your account, and could read
       your conversations.</p>
-    <div class="buttons"><button class="button primary" onClick=${close}>OK</button></div>
+    <div class="buttons"><button class="button primary" onClick=${() => see(times)}>OK</button></div>
   <//>`;
 }
