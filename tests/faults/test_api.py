@@ -53,6 +53,9 @@ class Visitor:
         self.answered = Counter()
 
     def settle_in(self):
+        self.api.patch(f"/people/{self.house.ann.id}", {"role": "member", "daily_limit": None})
+        for offer in self.api.get("/offers"):
+            self.api.delete(f"/offers/{offer['kind']}/{offer['id']}")
         for collection in ("characters", "personas", "lorebooks"):
             for item in self.house.ann.api.get(f"/{collection}"):  # she may have taken an id that the owner gave up
                 self.house.ann.api.delete(f"/{collection}/{item['id']}")
