@@ -19,7 +19,7 @@ from tests.support.server import Server, wait_for
 
 # These would take away the caller, a guest or the model. The first two take no body, and the rest have their own test.
 LEFT_OUT = ["delete /api/session", "delete /api/people/{member}", "put /api/model", "delete /api/model"]
-LEFT_OUT += ["post /api/downloads"]
+LEFT_OUT += ["post /api/downloads", "patch /api/model-profile"]
 C = "/api/conversations/{conversation}"
 WEIGHTS = dict.fromkeys(LEFT_OUT, 0) | {f"post {C}/messages": 10, f"post {C}/replies": 10, f"patch {C}": 8}
 WEIGHTS |= dict.fromkeys([f"patch {C}/messages/{{message}}", f"post {C}/messages/{{message}}/continue"], 3)
@@ -91,6 +91,7 @@ class Visitor:
             "speaker": chance.choice(["characters0", "characters1", "narrator", "player"]),
             "prompt_format": chance.choice(["plain", "chatml"]),
             "adapter": "none",
+            "model": str(self.house.model),
             "max_tokens": 5,
         }
 

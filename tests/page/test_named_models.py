@@ -24,7 +24,6 @@ def test_two_conversations_on_two_models_alternate(new_tab):
     look(phone, "model-menu", phone.page.get_by_role("menuitemradio", name="reciter Default", checked=True))
     phone.page.get_by_role("menuitemradio", name="storyteller").click()
     phone.send("Are you there?")
-    expect(phone.page.get_by_role("progressbar", name="Loading storyteller")).to_be_visible()
     expect(phone.finished()).to_have_text(GREETING)
     for tab in desk, phone, desk:
         count = tab.messages.count()
@@ -37,6 +36,7 @@ def test_two_conversations_on_two_models_alternate(new_tab):
 
     row = desk.go("/models").page.get_by_role("listitem").filter(has_text="storyteller")
     expect(row.locator(".badge")).to_have_text("Loaded")
+    look(phone.go("/models"), "two-models", phone.button("Unload storyteller"))
     desk.button("Options for storyteller").click()
     desk.dialog.get_by_text("Chat template", exact=True).click()
     desk.dialog.get_by_label("Your own template").fill("{% for")

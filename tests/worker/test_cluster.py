@@ -10,7 +10,7 @@ import pytest
 import requests
 
 import fireside
-from tests.support.client import ENDLESS, WORDS, Chat
+from tests.support.client import ENDLESS, WORDS, Chat, growing_reply
 from tests.support.cluster import RayCluster
 from tests.support.server import APP, Server, wait_for
 from tests.support.tiny import write_tiny_model
@@ -40,12 +40,6 @@ def refusal(cluster, *arguments):
 
 def replicas(server, field):
     return [replica[field] for replica in (server.api.get("/status")["engine"] or {"replicas": []})["replicas"]]
-
-
-def growing_reply(chat):
-    id = chat.send("Go on")
-    wait_for(lambda: len(chat.message(id)["content"]) > 20)
-    return id
 
 
 def test_two_replicas_keep_their_conversations_and_outlive_a_machine(cluster, tiny, tmp_path):

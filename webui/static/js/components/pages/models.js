@@ -72,7 +72,7 @@ function Current({ onOptions }) {
       </div>
     </div>
     ${state === "loading" && info && html`<p class="hint">${shortName(info.name)} stays loaded until this is ready to take its place.</p>`}
-    ${state === "ready" && presence !== "loaded" && html`<p class="hint">${isComing(model.value) ? "It is being loaded again." : "It is unloaded for now, and comes back with the next message."}</p>`}
+    ${state === "ready" && presence !== "loaded" && html`<p class="hint">${isComing(model.value) ? "It is being loaded again." : "Its memory is free for now. It comes back with the next message, unless you unload it."}</p>`}
     <${Problem} onDismiss=${state === "loading" ? undefined : cancelSwitch}>${error}<//>
     ${info && info.plan.placements.length > 1 && html`<${PlacementTable} placements=${info.plan.placements} />`}
     ${info?.notes.map((note) => html`<p class="hint">${withoutFlags(note)}</p>`)}
@@ -101,7 +101,7 @@ function Row({ entry, onOptions }) {
       html`<div class="buttons">
         <${IconButton} icon=${SlidersHorizontal} label="Options for ${name}" onClick=${() => onOptions(entry)} />
         ${isLoaded && html`<button class="button" aria-label="Unload ${name}" onClick=${() => unloadModel(entry.model)}>Unload</button>`}
-        <button class="button" aria-label=${isLoaded ? `Make ${name} the default` : `Load ${name}`}
+        <button class="button" aria-label=${isLoaded ? `Make default: ${name}` : `Load ${name}`}
           onClick=${() => loadModel(entry.model)}>${isLoaded ? "Make default" : "Load"}</button>
       </div>`
     }
