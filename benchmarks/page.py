@@ -10,10 +10,12 @@ python -m benchmarks.page speed     a real model's speed in the page, beside the
 import argparse
 import collections
 import os
+import random
 import secrets
 import statistics
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
@@ -21,9 +23,12 @@ from playwright.sync_api import sync_playwright
 import fireside
 from benchmarks.server import make_history, queries
 from fireside.cache_folder import CACHE_VARIABLE
+from fireside.chat.records import OWNER, Message, Settings
+from fireside.chat.store import conversations, messages
+from fireside.chat.store.database import Database
 from tests.page.driver import DESKTOP, Tab, launch, seed
 from tests.page.reciter import ESSAY, write_reciter
-from tests.support.history import export, vocabulary
+from tests.support.history import sentence, vocabulary
 from tests.support.server import Server
 
 MESSAGES, CONVERSATIONS = 5000, 10_000
@@ -183,10 +188,14 @@ def search(browser, folder, _):
 
 def lists(browser, folder, _):
     """A fifth are in twenty projects, and a tenth are archived."""
+    ids, chance = [f"c{number}" for number in range(CONVERSATIONS)], random.Random(0)
+    (folder / "data").mkdir()
+    with closing(Database(folder / "data")) as database, database.write() as db:
+        for id in ids:
+            conversations.create(db, OWNER, id, "chat", sentence(chance, 4), Settings())
+            messages.insert(db, id, [Message(id="m", role="user", content=sentence(chance, 20), created=1)])
     with reciting_server(folder) as server:
         api = server.api
-        api.post("/import", data=export([2] * CONVERSATIONS))
-        ids = [each["id"] for each in api.get("/conversations", limit=CONVERSATIONS)]
         projects = [api.post("/projects", {"id": f"p{n}", "name": f"Project {n}"})["id"] for n in range(20)]
         for number, project in enumerate(projects):
             api.patch("/conversations", {"ids": ids[number : CONVERSATIONS // 5 : 20], "project": project})
