@@ -124,8 +124,10 @@ def test_a_temporary_chat_outlasts_a_reload_and_leaves_nothing_in_the_browser(ne
 
 def test_it_remembers_when_asked_and_knows_the_devices_day(new_tab):
     tab = new_tab(**PHONE, timezone_id="Asia/Kolkata").go()
-    tab.ask("Remember that I keep bees.")
+    tab.box.fill("Remember that I keep bees.")
+    tab.button("Send").click()
     expect(tab.page.get_by_text("Remembered: I keep bees.")).to_be_visible()
+    tab.finished()
     tab.choose("Remember across chats", within=tab.last)
     tab.button("Save").click()
     expect(tab.dialog).to_have_count(0)

@@ -84,7 +84,9 @@ def test_many_are_moved_archived_or_trashed_at_once_or_not_at_all(house):
     room.share(cat, "read")
     with Tab(cat) as tab:
         cat.api.patch("/conversations", {"ids": [a, b, room.id], "project": project.id})
-        wait_for(lambda: sum(len(each["changed"]) for each in tab.listings) == 3)
+        wait_for(
+            lambda: {row["id"] for each in tab.listings for row in each["changed"] if row["project"]} == {a, b, room.id}
+        )
     cat.api.patch("/conversations", {"ids": [b, room.id], "archived": True})
     assert (ids(cat, project=project.id, archived=False), ids(cat, project="")) == ([a], [c])
     assert (ids(cat, archived=True), len(ids(cat))) == ([room.id, b], 4)

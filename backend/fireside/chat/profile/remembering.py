@@ -25,7 +25,7 @@ def asked_fact(text: str) -> str | None:
 
 
 def remember_if_asked(database: Database, person: str, conversation: str, message: Message) -> bool:
-    """Whether there is a new fact. What is said in a room, a story or a temporary chat is not about to last."""
+    """Whether there is a new fact. What is said in a room, a story or a temporary chat is not kept."""
     if message.role != "user" or not (text := asked_fact(message.content)):
         return False
     with database.write() as db:

@@ -28,7 +28,6 @@ from fireside.chat.store.words import index_text
 
 # In the trash, it is its owner's alone.
 _SEEN = "FROM conversations c JOIN members ON conversation = c.id AND person = ? AND (access = 'own' OR NOT trashed)"
-_ORDER = "pinned DESC, updated DESC, c.key"
 _LISTED = f"""
     c.id, kind, title, owner, created, updated, pinned, trashed, access, project, archived,
     (SELECT count(*) > 1 FROM members WHERE conversation = c.id) AS shared,
@@ -213,13 +212,12 @@ def listed(
     offset: int = 0,
     limit: int = -1,
 ) -> list[Listing]:
-    """An empty `project` asks for those in none. The page is chosen first, since a whole listing costs more."""
-    chosen = f"""
-        SELECT c.key {_SEEN} WHERE trashed = ?3 AND archived = coalesce(?4, archived)
-        AND (?5 IS NULL OR coalesce(project, '') = ?5) ORDER BY {_ORDER} LIMIT ?6 OFFSET ?7
+    """An empty `project` asks for those in none."""
+    condition = """
+        trashed = ?2 AND archived = coalesce(?3, archived) AND (?4 IS NULL OR coalesce(project, '') = ?4)
+        ORDER BY pinned DESC, updated DESC LIMIT ?5 OFFSET ?6
     """
-    values = person, person, trashed, archived, project, limit, offset
-    return _listings(db, f"c.key IN ({chosen}) ORDER BY {_ORDER}", *values)
+    return _listings(db, condition, person, trashed, archived, project, limit, offset)
 
 
 def listings(db: Transaction, person: str, ids: Collection[str]) -> dict[str, Listing]:

@@ -93,7 +93,8 @@ function Approval({ thread, message, call }) {
   return html`<div class="buttons call-part">
     ${toolServers.value && !mayRun && html`<p class="hint">Someone who may use ${call.server} must allow this.</p>`}
     ${button("Decline", "decline", "plain")}
-    ${mayRun && html`${button("Always allow", "always", "")}${button("Allow once", "once", "primary")}`}
+    ${mayRun && !thread.isTemporary && button("Always allow", "always", "")}
+    ${mayRun && button("Allow once", "once", "primary")}
   </div>`;
 }
 
