@@ -68,6 +68,25 @@ def test_a_prompts_logprobs_are_those_of_transformers(tiny):
         assert longer.logprobs.token_logprobs[:-1] == choice.logprobs.token_logprobs
 
 
+def test_a_scored_prompt_lists_the_end_token_that_follows_it(tiny):
+    """lm-evaluation-harness drops the last entry, which would otherwise be the last token of the answer it scores."""
+    asked = {"model": "any", "prompt": [5, 261, 7], "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
+    ended, going = (
+        tiny.client.completions.create(logit_bias={token: 100}, **asked).choices[0] for token in ("2", "261")
+    )
+    assert (ended.finish_reason, ended.logprobs.tokens[-1], len(ended.logprobs.tokens)) == ("stop", "<|im_end|>", 4)
+    assert ended.logprobs.token_logprobs[:-1] == going.logprobs.token_logprobs[:-1]
+    chunks = tiny.client.completions.create(logit_bias={"2": 100}, stream=True, **asked)
+    assert [each for chunk in chunks for each in chunk.choices[0].logprobs.tokens] == ended.logprobs.tokens
+
+
+def test_an_echos_offsets_count_the_control_tokens_that_it_spells(tiny):
+    asked = tiny.defaults | {"prompt": "<|im_start|> the<|im_end|> and", "echo": True, "logprobs": 0}
+    choice = tiny.client.completions.create(**asked).choices[0]
+    assert "".join(choice.logprobs.tokens) == choice.text
+    assert choice.logprobs.text_offset == list(accumulate(map(len, choice.logprobs.tokens[:-1]), initial=0))
+
+
 def test_an_echo_streams_with_its_logprobs(tiny):
     asked = tiny.defaults | {"prompt": "Once the", "echo": True, "logprobs": 0}
     whole = tiny.client.completions.create(**asked).choices[0]

@@ -28,6 +28,7 @@ WILD = {"n": 6, "temperature": 5, "max_tokens": 200, "logit_bias": UNTHINKING}
         {"regex": DATE, "grammar": "", "json_schema": {}},
         {"grammar": GBNF, "grammar_string": GBNF},
         {"ebnf": GBNF},
+        {"guided_grammar": f"?{LARK}"},
     ],
     ids=lambda fields: str(fields)[:34],
 )
@@ -57,6 +58,11 @@ def test_a_grammar_may_nest(tiny):
     depths = [choice.text.count("(") for choice in choices]
     assert [choice.text for choice in choices] == ["(" * depth + "x" + ")" * depth for depth in depths]
     assert max(depths) > 1
+
+
+def test_gbnf_may_have_a_rule_that_is_named_as_larks_root_is(tiny):
+    grammar = 'root ::= start "\\" start"  # "start\nstart ::= [s] "tart"'
+    assert tiny.complete("a", extra_body={"grammar": grammar}, **WILD).choices[0].text == 'start" start'
 
 
 def test_gbnf_has_no_greedy_lexer(tiny):

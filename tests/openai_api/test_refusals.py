@@ -45,6 +45,8 @@ def schema(value):
         ({"grammar": "root ::= a"}, "grammar", "Rule 'a' not found"),
         ({"guided_grammar": 'start: ("a"'}, "guided_grammar", "Expected token"),
         ({"structured_outputs": {"regex": "(?=a)"}}, "structured_outputs.regex", "look-around"),
+        ({"structured_outputs": {"regx": "a"}}, "structured_outputs", "no constraint"),
+        ({"structured_outputs": {"choice": []}}, "structured_outputs", "no constraint"),
         ({"guided_json": "[]"}, "guided_json", "JSON object"),
         ({"guided_choice": ["a"], "regex": "b"}, "guided_choice", "regex and guided_choice both"),
         ({"regex": "b", "response_format": SCHEMA_FORMAT}, "regex", "Send one"),

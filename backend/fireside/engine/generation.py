@@ -144,7 +144,9 @@ class Generation(Job):
             first_token_seconds=self._first_token - self._submitted,
             tokens_per_second=max(self.reply_tokens - 1, 0) / writing_seconds if writing_seconds else 0.0,
         )
-        self._emit(Finished(self.request.id, "stop" if self._text.stopped else reason, usage, self._text.stop_string))
+        reason = "stop" if self._text.stopped else reason
+        end = self._logprobs.get(len(self.tokens) - 1) if self._has_ended() and not self._text.stopped else None
+        self._emit(Finished(self.request.id, reason, usage, self._text.stop_string, end))
 
     def fail(self, message: str, fault: Fault = "request") -> None:
         self.done = True

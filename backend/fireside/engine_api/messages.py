@@ -110,6 +110,7 @@ class Finished(msgspec.Struct, frozen=True, tag=True):
     reason: FinishReason
     usage: Usage
     stop_string: str | None = None  # the one that ended it
+    end_logprobs: TokenLogprobs | None = None  # of the end token, if it wrote one and they were asked for
 
 
 class Failed(msgspec.Struct, frozen=True, tag=True):

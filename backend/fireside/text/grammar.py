@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from llguidance import LLMatcher, regex_to_lark
-from llguidance.gbnf_to_lark import gbnf_to_lark, is_lark_syntax
+from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from fireside.errors import OptionError
 from fireside.text.tokenizer import Tokenizer
@@ -15,6 +15,9 @@ Schema = dict[str, Any]
 
 MAX_SCHEMA_CHARACTERS = 200_000  # the engine reads no other request while it compiles one
 TEXT = "/(?s:.*)/"  # which holds no control token
+
+_LARK_START = re.compile(r"(?m)^[ \t]*(%llguidance\b|[?!]?start[ \t]*:(?!:=))")  # GBNF may have a "start ::=" too
+_GBNF_WORDS = re.compile(r'"(?:\\.|[^"\\])*"?|\[(?:\\.|[^\]\\])*\]?|#.*|[\w-]+')  # texts, classes, comments and names
 
 # One spelling, as templates write JSON. Given the choice, a weak model writes whitespace without end.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -73,7 +76,7 @@ def choice_rule(choices: Sequence[str]) -> str:
 def grammar_rule(source: str) -> str:
     """`source` is a whole grammar, in llama.cpp's GBNF or in Lark."""
     check_size(source, "The grammar is")
-    lark = source if is_lark_syntax(source) else _from_gbnf(source)
+    lark = source if _LARK_START.search(source) else _from_gbnf(source)
     _check(lark, "grammar")
     return f"%lark {{\n{lark}\n}}"
 
@@ -84,6 +87,7 @@ def check_size(rules: str, subject: str = "The schemas are") -> None:
 
 
 def _from_gbnf(source: str) -> str:
+    source = _GBNF_WORDS.sub(lambda word: "start-rule-" if word[0] == "start" else word[0], source)  # Lark's root
     try:
         lark: str = gbnf_to_lark(source)
     except Exception as error:  # which is all that it raises

@@ -61,6 +61,7 @@ class Output:
     answer_ids: list[int] = field(default_factory=list)  # the tokens of `text`
     logprobs: list[TokenLogprobs] = field(default_factory=list)  # of every token
     prompt_logprobs: list[TokenLogprobs] = field(default_factory=list)  # from the prompt's second token on
+    end_logprobs: TokenLogprobs | None = None  # of the end token, which is not among the others
     reasoning_tokens: int = 0
     reasoning_seconds: float = 0.0
     finish_reason: FinishReason | Literal["tool_calls"] = "cancelled"
@@ -134,12 +135,13 @@ class Generation:
                     yield from self._recorded(parser.push(text, token_ids, logprobs), arrived)
                     if parser.stop_string:
                         self._engine.cancel(request)
-                case Finished(request, reason, usage, stop_string):
+                case Finished(request, reason, usage, stop_string, end_logprobs):
                     parser, output = self._parsers[choice := self._open.pop(request)], self.outputs[choice]
                     yield from self._recorded(parser.finish(ended_itself=reason == "stop"), arrived)
                     reason = "stop" if parser.stop_string else reason
                     output.finish_reason = "tool_calls" if reason == "stop" and parser.made_calls else reason
                     output.usage, output.stop_string = usage, parser.stop_string or stop_string
+                    output.end_logprobs = end_logprobs
                     yield Done(choice, output)
                 case PrefillProgress(request, computed, _, logprobs) if logprobs:
                     self.outputs[self._open[request]].prompt_logprobs[computed - len(logprobs) : computed] = logprobs

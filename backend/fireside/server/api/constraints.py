@@ -20,7 +20,7 @@ class StructuredOutputs(Struct, frozen=True):
 
 
 class Constraints(Struct, frozen=True, kw_only=True):
-    structured_outputs: StructuredOutputs = StructuredOutputs()
+    structured_outputs: StructuredOutputs | None = None
     json_schema: Schema | str = ""
     guided_json: Schema | str = ""
     regex: str = ""
@@ -45,6 +45,10 @@ def answer_rule(request: Constraints, format_rule: str | None = None) -> str | N
                     rules.setdefault(write(value), param)
                 if len(rules) > 1:
                     raise ApiError(f"{' and '.join(rules.values())} both constrain the answer. Send one.", param)
+    if request.structured_outputs and not rules:  # as with a misspelt key, or a list of no choices
+        raise ApiError(
+            "structured_outputs holds no constraint. Give json, regex, choice or grammar.", "structured_outputs"
+        )
     return next(iter(rules), None)
 
 

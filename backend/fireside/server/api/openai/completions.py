@@ -1,6 +1,6 @@
 """/v1/completions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -48,13 +48,19 @@ class CompletionAdapter(ChoicesAdapter):
         return self._echo_chunk(delta.choice, output) + chunk
 
     def finish(self, choice: int, output: Output) -> bytes:
-        last = TextChoice(choice, "", finish_reason=finish_reason(output))
+        table = self._new_table() if (end := self._end(output)) else None
+        self._extend(table, end, self._offsets[choice])
+        last = TextChoice(choice, "", table, finish_reason(output))
         return self._echo_chunk(choice, output) + self._chunk(last)
 
     def _whole_choice(self, choice: int, output: Output) -> TextChoice:
         start = self._echo(choice, output) if self._echoes else TextChoice(choice, "", self._new_table())
-        self._extend(start.logprobs, output.logprobs, len(self._texts[choice]))
+        self._extend(start.logprobs, [*output.logprobs, *self._end(output)], len(self._texts[choice]))
         return TextChoice(choice, start.text + output.text, start.logprobs, finish_reason(output))
+
+    def _end(self, output: Output) -> list[TokenLogprobs]:
+        """A client that scores a prompt asks for one token and drops the last entry, so that token must be listed."""
+        return [output.end_logprobs] if self.prompt_logprobs and output.end_logprobs else []
 
     def _echo_chunk(self, choice: int, output: Output) -> bytes:
         """It waits for the prefill, which gives its log-probabilities."""
@@ -66,10 +72,22 @@ class CompletionAdapter(ChoicesAdapter):
     def _echo(self, choice: int, output: Output) -> TextChoice:
         if not self.prompt_logprobs:
             return TextChoice(choice, self._texts[choice])
-        first = self.prompts[choice // self.n].token_ids[0]
-        table = TextLogprobs([token_name(self._tokenizer, first)], [None], [None], [0])
-        self._extend(table, output.prompt_logprobs, self._characters(first))
-        return TextChoice(choice, self._texts[choice], table)
+        ids, text = self.prompts[choice // self.n].token_ids, self._texts[choice]
+        table = TextLogprobs([token_name(self._tokenizer, ids[0])], [None], [None], [])
+        self._extend(table, output.prompt_logprobs, 0)
+        table.text_offset[:] = self._places(ids, text)
+        return TextChoice(choice, text, table)
+
+    def _places(self, ids: Sequence[int], text: str) -> Iterator[int]:
+        """The text may spell a control token or not, and may lack the space that SentencePiece puts before a word."""
+        offset = 0
+        for token in ids:
+            yield offset
+            if (spelling := self._tokenizer.spelling(token)) and text.startswith(spelling, offset):
+                offset += len(spelling)
+            else:
+                is_added = self._tokenizer.token_bytes(token).startswith(b" ") and not text.startswith(" ", offset)
+                offset += self._characters(token) - is_added
 
     def _new_table(self) -> TextLogprobs | None:
         return None if self.sampling.logprobs is None else TextLogprobs([], [], [], [])
