@@ -140,7 +140,7 @@ def test_each_chat_of_a_batch_has_its_own_settings(either):
     assert chosen.text == "no"
 
 
-def test_a_batch_may_be_larger_than_a_servers_queue(seers):
+def test_a_batch_may_be_larger_than_what_is_sent_at_once(seers):
     results = seers["connect"].generate([[5, 6 + number] for number in range(70)], max_tokens=1, ignore_eos=True)
     assert [len(each.token_ids) for each in results] == [1] * 70
 
@@ -364,6 +364,19 @@ def test_connect_says_what_is_wrong_with_the_key_or_the_name(household):
         fireside.connect(household.url, household.key, model="thinkr")
     with pytest.raises(fireside.FiresideError, match="may not use thinker"):
         fireside.connect(household.url, household.ann.make_key()["secret"], model="thinker")
+
+
+def test_a_connection_keeps_to_the_daily_limit(household):
+    guest = household.newcomer()
+    with fireside.connect(household.url, guest.make_key()["secret"]) as llm:
+        household.owner.api.patch(f"/people/{guest.id}", {"daily_limit": 0})
+        with pytest.raises(fireside.FiresideError, match="replies for today"):
+            llm.generate(["Once", "Twice"])
+
+
+def test_a_request_has_room_for_pictures(seers):
+    with pytest.raises(fireside.ContextLengthError):  # and not a refusal of its bytes
+        seers["connect"].generate("x " * 4_500_000)
 
 
 def test_a_connection_has_no_logits_and_closing_it_stops_its_replies(household):

@@ -33,7 +33,8 @@ def find_answerer(model: str | None, options: ModelOptions, folder: DataFolder, 
         reason = "Model options cannot change the running server's model"
         if options == ModelOptions():
             name = model and full_name(model)
-            if server.call("GET", "/api/status")["model"]["state"] == "loading":
+            current = server.call("GET", "/api/status")["model"]
+            if current["state"] == "loading" and not current["info"]:  # or the model that it replaces still answers
                 click.secho("Waiting for the server to load its model.", dim=True, err=True)
             try:
                 return Answerer(connect_through(server, name), server, name)

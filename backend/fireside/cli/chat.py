@@ -63,7 +63,7 @@ def _new_chat(
     answerer: Answerer, system: str | None, sampling: dict[str, Any], reasoning: dict[str, object]
 ) -> Callable[[str], Pieces]:
     if answerer.server:
-        settings = {"model": answerer.model, "system_prompt": system or "", "sampling": sampling, **reasoning}
+        settings = {"model": answerer.model, "system_prompt": system, "sampling": sampling, **reasoning}
         return ServerChat(answerer.server, settings).reply
     session = answerer.llm.session(system, **sampling, **reasoning)
 
@@ -92,9 +92,9 @@ def _read_message() -> str:
 
 def _print(pieces: Pieces) -> None:
     """Reasoning goes to standard error, so that a pipe gets the answer alone."""
+    was_reasoning = None
     try:
         with suppress(KeyboardInterrupt), closing(pieces):
-            was_reasoning = False
             for is_reasoning, text in pieces:
                 if was_reasoning and not is_reasoning:
                     click.echo("\n", err=True)
@@ -102,4 +102,6 @@ def _print(pieces: Pieces) -> None:
                 was_reasoning = is_reasoning
         click.echo()
     except FiresideError as error:
+        if was_reasoning is not None:  # it broke off within a line
+            click.echo(err=was_reasoning)
         click.secho(str(error), fg="red", err=True)

@@ -17,12 +17,13 @@ from fireside.errors import FiresideError
 class ServerChat:
     def __init__(self, server: Client, settings: dict[str, Any]) -> None:
         self._server, self._settings = server, settings
-        self._id = secrets.token_urlsafe(12)
+        self._id, self._has_begun = secrets.token_urlsafe(12), False
 
     def reply(self, question: str) -> Generator[tuple[bool, str], None, None]:
         """Each piece, after whether it is reasoning. To close it early is to stop the reply."""
         server, path, reply = self._server, f"/api/conversations/{self._id}", secrets.token_urlsafe(12)
-        server.call("POST", "/api/conversations", {"id": self._id, "settings": self._settings})  # once: by its id
+        if not self._has_begun:
+            self._begin()
         try:
             server.call(
                 "POST", f"{path}/messages", {"id": secrets.token_urlsafe(12), "content": question, "reply": reply}
@@ -33,6 +34,14 @@ class ServerChat:
             with suppress(FiresideError):
                 server.call("POST", f"{path}/stop")
             raise
+
+    def _begin(self) -> None:
+        """With the settings that were given, over those that a chat in the page would begin with."""
+        usual = self._server.call("POST", "/api/conversations", {"id": self._id})["settings"]
+        given = {name: value for name, value in self._settings.items() if value is not None}
+        settings = usual | given | {"sampling": usual["sampling"] | given.get("sampling", {})}
+        self._server.call("PATCH", f"/api/conversations/{self._id}", {"settings": settings})
+        self._has_begun = True
 
     @contextmanager
     def _updates(self) -> Iterator[Iterator[Update]]:

@@ -44,4 +44,6 @@ def _describe(model: ModelStatus) -> str:
         return "No model is loaded."
     if model.state == "loading" or not model.info:
         return f"{model.name}: {describe_progress(model.progress or Progress('loading'))}"
-    return f"{model.info.name} is {model.presence}: {model.info.summary}."
+    return f"{model.info.name} is {model.presence}" + (
+        f": {model.info.summary}." if model.presence == "loaded" else "."
+    )

@@ -27,7 +27,8 @@ MAX_PICTURES_BYTES = 64 * 2**20  # of a request that may hold them
 MAX_STRANGERS_BYTES = 2**14  # enough to sign in
 _FILE_LIMITS = {"/api/import": MAX_IMPORT_BYTES, "/api/attachments": MAX_FILE_BYTES}
 _FILE_LIMITS |= dict.fromkeys(["/api/dictation", "/v1/audio/transcriptions"], MAX_AUDIO_BYTES)
-_FILE_LIMITS |= dict.fromkeys(["/v1/chat/completions", "/v1/responses", "/v1/messages"], MAX_PICTURES_BYTES)
+_WITH_PICTURES = "/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/library/replies"
+_FILE_LIMITS |= dict.fromkeys(_WITH_PICTURES, MAX_PICTURES_BYTES)
 
 
 def authenticated(app: WSGIApplication, services: Services) -> WSGIApplication:
