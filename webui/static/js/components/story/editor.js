@@ -49,7 +49,8 @@ export function ItemEditor() {
     </fieldset>
     <div class="buttons sheet-foot">
       <p class="hint in-every-prompt"><${TokenCount} text=${alwaysRead} /><span> in every prompt</span></p>
-      ${!isLocked && html`<button class="button" onClick=${discardEdit}>Cancel</button>${save}`}
+      <button class="button" onClick=${discardEdit}>${isLocked ? "Done" : "Cancel"}</button>
+      ${!isLocked && save}
     </div>
   <//>`;
 }
