@@ -22,7 +22,7 @@ from benchmarks.caching import TimedTab
 from fireside.chat.retrieval.passages import sentences
 from fireside.worker.embedder import DEFAULT_EMBEDDING_MODEL
 from tests.conftest import SMALL_MODEL
-from tests.support.client import Chat, new_id
+from tests.support.client import new_id
 from tests.support.server import Server, idle
 from tests.support.stories import Story
 from tests.support.tiny import write_tiny_model
@@ -30,7 +30,7 @@ from tests.support.tiny import write_tiny_model
 CONTEXT = 4096
 PATIENCE = 1200  # seconds
 EARLY_TURN, TIMED_TURNS = 50, 20
-BRIEF = {"stop": ["e", "a", "o"]}  # a token or two, with the usual room kept for a reply
+BRIEF = {"stop": ["e", "a", "o"], "temperature": 0}  # a token or two, with the usual room kept for a reply
 SHORTEST = 60, 250  # characters of a message and of a reply
 FACTS = [line.split("\t") for line in Path(__file__).with_name("memory_facts.tsv").read_text().splitlines()]
 
@@ -57,6 +57,18 @@ def write_stand_in(folder):
     return folder
 
 
+def imported(server, turns, sampling):
+    """Once its chapters are written and its sentences embedded."""
+    story = Story(server, [text for turn in turns for text in turn])
+    story.change(settings={"sampling": sampling})
+    idle(server, PATIENCE)
+    return story
+
+
+def count_prefilled(server):
+    return server.api.get("/status")["engine"]["read_tokens"]
+
+
 def wait_for_text(server, story, message):
     """The reply's id, and the seconds until a socket had its first text."""
     with TimedTab(server, reply := new_id()) as tab:
@@ -68,10 +80,11 @@ def wait_for_text(server, story, message):
         return reply, tab.first_text - began
 
 
-def count_recall(server, novel, count):
-    chat = Chat(server, summarize=True, sampling=BRIEF | {"max_tokens": None})
-    usages, starts = [], set()
-    for turn, (message, answer) in enumerate(turns_of(novel, count, [fact for fact, _ in FACTS]), 1):
+def count_recall(server, novel, options):
+    turns = turns_of(novel, options.turns, [fact for fact, _ in FACTS])
+    chat = imported(server, turns[: options.imported], BRIEF)
+    usages, starts, prefilled = [], set(), -count_prefilled(server)
+    for turn, (message, answer) in enumerate(turns[options.imported :], options.imported + 1):
         idle(server, PATIENCE)  # as while a person reads and types. No draft is sent ahead
         reply = chat.ask(message)
         usages.append(reply["usage"])
@@ -80,13 +93,13 @@ def count_recall(server, novel, count):
         if turn % 100 == 0:
             print(f"Turns {turn - 99} to {turn}: {reuse(usages[-100:])}", flush=True)
     chapters = server.api.get(f"{chat.path}/memory")["chapters"]
-    print(f"All turns: {reuse(usages)}, over {len(starts) - 1} steps of the window")
-    prefilled = server.api.get("/status")["engine"]["read_tokens"]
-    print(f"Tokens prefilled for each turn, in the background too: {prefilled / count:.0f}")
+    print(f"All played: {reuse(usages)}, over {len(starts) - 1} steps of the window")
+    prefilled += count_prefilled(server)
+    print(f"Tokens prefilled for each turn, in the background too: {prefilled / len(usages):.0f}")
     print("Chapters:", ", ".join(f"{each['first']}-{each['last']}" for each in chapters))
     asked = chat.add("A question")
     ask_for_facts(server, chat, asked, "by words and meaning")
-    server.arguments = "--context", CONTEXT
+    server.arguments = *server.arguments, "--embedding-model", "none"
     server.restart()
     ask_for_facts(server, chat, asked, "by words alone")
 
@@ -110,17 +123,13 @@ def reuse(usages):
     return f"{cached / given:.1%} of prompt tokens reused, {statistics.mean(read):.0f} read a turn, {max(read)} at most"
 
 
-def time_waits(server, novel, count):
+def time_waits(server, novel, options):
     """Both conversations go on with the same turns."""
+    count = options.turns
     turns = turns_of(novel, count + TIMED_TURNS)
-    stories = {
-        n: Story(server, [text for turn in turns[count - n : count] for text in turn], settings={})
-        for n in (EARLY_TURN, count)
-    }
-    for story in stories.values():
-        story.change(settings={"sampling": {"stop": ["."], "temperature": 0}})
-        idle(server, PATIENCE)
-    server.model = SMALL_MODEL
+    sampling = {"stop": ["."], "temperature": 0}
+    stories = {n: imported(server, turns[count - n : count], sampling) for n in (EARLY_TURN, count)}
+    server.model, server.arguments = SMALL_MODEL, ("--context", CONTEXT, "--embedding-model", options.embedding_model)
     server.restart()
     waits = {n: [] for n in stories}
     for message, answer in turns[count:]:
@@ -137,15 +146,16 @@ def main():
     parser.add_argument("measure", choices=["recall", "wait"])
     parser.add_argument("novel", type=Path)
     parser.add_argument("--turns", type=int, default=1000)
+    parser.add_argument("--imported", type=int, default=1, help="turns that `recall` imports instead of playing")
     parser.add_argument("--embedding-model", default=DEFAULT_EMBEDDING_MODEL)
     options = parser.parse_args()
-    arguments = "--context", CONTEXT, "--embedding-model", options.embedding_model
+    arguments = "--context", CONTEXT, "--threads", 1, "--embedding-model", options.embedding_model
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(Path(folder, "data"), write_stand_in(Path(folder, "stand-in")), *arguments) as server,
     ):
         measure = count_recall if options.measure == "recall" else time_waits
-        measure(server, options.novel.read_text(encoding="utf-8"), options.turns)
+        measure(server, options.novel.read_text(encoding="utf-8"), options)
 
 
 if __name__ == "__main__":
