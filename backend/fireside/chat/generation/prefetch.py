@@ -125,18 +125,18 @@ class Prefetcher:
             yield self._prefetch(viewer, history, with_recalled(typed, prompt, recalled, is_draft=True).tokens)
 
     def _remember(self, viewer: Viewer, history: History, prompt: Prompt, reading: Sequence[Generation]) -> bool:
-        """Write one chapter, or else let in those that missed their step. False if there is nothing to do."""
+        """Write one chapter, or else let in those that missed their step. False if nothing has come of it."""
         if job := next_job(history, prompt):
             for generation in reading:  # it would come before them, and it begins with their pages
                 generation.wait()
             load = partial(self._context.history, history.model, viewer[1], viewer[0], view=history.view)
-            write_chapter(self._database, history, load, job)
-        elif has_late_chapters(history, prompt):
-            renewed = _next_prompt(history.with_window(prompt.start, history.state.seq))
-            if self._prefetch(viewer, history, renewed.tokens).wait()[0].finish_reason != "cancelled":
-                keep_window(self._database, history, renewed, is_shown=False)  # only now, so that no reply waits
-        else:
+            return write_chapter(self._database, history, load, job)
+        if not has_late_chapters(history, prompt):
             return False
+        renewed = _next_prompt(history.with_window(prompt.start, history.state.seq))
+        if self._prefetch(viewer, history, renewed.tokens).wait()[0].finish_reason == "cancelled":
+            return False
+        keep_window(self._database, history, renewed, is_shown=False)  # only now, so that no reply waits
         return True
 
     def _give_title(self, conversation: str, title: str) -> None:
