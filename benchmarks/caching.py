@@ -39,7 +39,8 @@ class Conversation:
         file = "\n".join(map(json.dumps, lines))
         self.id = server.api.post("/import", params={"name": f"{seed}.jsonl"}, data=file)["imported"][0]["id"]
         self.path = f"/conversations/{self.id}"
-        server.api.patch(self.path, {"settings": {"sampling": {"max_tokens": 32, "ignore_eos": True}}})
+        settings = {"summarize": False, "sampling": {"max_tokens": 32, "ignore_eos": True}}
+        server.api.patch(self.path, {"settings": settings})
 
     def turn(self, words=12):
         """Send a message, and return the seconds until the reply's first text, and its usage."""

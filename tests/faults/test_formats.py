@@ -38,6 +38,8 @@ def test_everything_is_there_and_the_cut_reply_goes_on(tmp_path, tiny, database,
         for name in ("Ann", "Olive"):
             api = Person(house, house.sign_in(name)).api
             assert part_like({path: api.get(path) for path in said[name]}, said[name]) == said[name]
+        (long,) = (each for each in said["Olive"]["/export"]["conversations"] if each["summary"])
+        assert [each["text"] for each in api.get(f"/conversations/{long['id']}/memory")["chapters"]] == ["So far"]
         api.put("/model", {"model": str(tiny), "options": {"threads": 1}})
         (cut,) = (each for each in said["Olive"]["/export"]["conversations"] if each["title"] == "Cut")
         path, reply = f"/conversations/{cut['id']}", cut["messages"][-1]

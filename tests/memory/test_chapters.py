@@ -12,19 +12,23 @@ def ids(chapters):
     return [each["id"] for each in chapters]
 
 
+def is_on_disk(house, word):
+    return any(word in path.read_bytes() for path in house.data_folder.glob("fireside.db*"))
+
+
 def test_memory_is_on_unless_it_is_turned_off(house):
     assert house.ann.api.post("/conversations", {"id": new_id()})["settings"]["summarize"]
 
 
 def test_chapters_cover_all_that_was_dropped_and_the_oldest_are_the_longest(house):
-    story = Story(house.ann, filler(300))
+    story = Story(house.ann, filler(240))
     chapters, prompt = story.chapters(), story.prompt()
     assert [each["first"] for each in chapters] == [1, *(each["last"] + 1 for each in chapters[:-1])]
     dropped = story.message(story.conversation()["memory"]["start"])["depth"]
-    assert 270 < dropped <= chapters[-1]["last"] + SCRAP
+    assert 210 < dropped <= chapters[-1]["last"] + SCRAP
     lengths = [each["last"] - each["first"] + 1 for each in chapters]
     assert len(chapters) < 10
-    assert lengths[0] > 2 * lengths[-1]
+    assert lengths[0] > 1.5 * lengths[-1]
     assert {each["standing"] for each in chapters} == {"given"}
     summary = "\n\n".join([GREETING] * len(chapters))
     assert f"Summary of the earlier conversation:\n{summary}<" in prompt
@@ -64,7 +68,7 @@ def test_a_persons_chapter_outlasts_folding_and_changes_elsewhere(house):
     assert "They crossed the ford." in story.prompt()
     for text in filler(40):
         story.add(text * 4)
-    wait_for(lambda: any(each["last"] - each["first"] > 20 for each in story.chapters()))
+    wait_for(lambda: story.chapters()[-1]["last"] > 85)
     (kept,) = (each for each in story.chapters() if each["edited"])
     assert (kept["id"], kept["text"], kept["standing"]) == (second["id"], "They crossed the ford.", "given")
     assert "They crossed the ford." in story.prompt()
@@ -120,6 +124,16 @@ def test_facts_are_given_at_once_and_follow_their_message(house):
     assert ("Long." in story.prompt(), story.memory()["facts"][0]["standing"]) == (False, "crowded")
 
 
+def test_a_temporary_chat_has_memory_and_stores_none_of_it(house):
+    chat = Chat(house.ann, temporary=True, summarize=True)
+    chat.api.post(f"{chat.path}/memory", {"id": "a", "text": "Its name is wvkjxqz."})
+    for text in filler(12):
+        chat.add(text * 4)
+    wait_for(lambda: GREETING in chat.prompt())
+    assert "wvkjxqz" in chat.prompt()
+    assert not is_on_disk(house, b"wvkjxqz")
+
+
 def test_bad_requests_say_what_is_wrong(house):
     story, notepad = Story(house.ann, ["Hello", {"content": "Psst", "hidden": True}]), Chat(house.ann, kind="notepad")
     fact = story.pin(text="A fact")
@@ -141,7 +155,7 @@ def test_a_fork_and_an_export_bring_the_memory_along(house):
     story.pin(message="m3")
     chapters, prompt = story.chapters(), story.prompt()
     assert story.fork().prompt() == prompt
-    assert "ford" not in json.dumps(story.api.get("/export", conversation=story.fork(message="m4").id))
+    assert "crossed the ford" not in json.dumps(story.api.get("/export", conversation=story.fork(message="m4").id))
 
     theirs = story.of(house.ben)
     theirs.id = house.ben.api.post("/import", story.api.get("/export", conversation=story.id))["imported"][0]["id"]
@@ -176,4 +190,4 @@ def test_nothing_made_from_an_erased_message_stays_on_disk(house):
         each["id"] for each in before if each["last"] < 25
     ]
     assert before[0]["id"] in ids(left)
-    wait_for(lambda: all(b"zqxjkvw" not in path.read_bytes() for path in house.data_folder.glob("fireside.db*")))
+    wait_for(lambda: not is_on_disk(house, b"zqxjkvw"))

@@ -1,5 +1,6 @@
 """Old turns that bear on the present one come back near the end of the prompt."""
 
+from tests.sillytavern.files import script
 from tests.support.server import wait_for
 from tests.support.stories import Story, filler
 
@@ -38,3 +39,13 @@ def test_what_is_hidden_deleted_or_on_another_branch_is_not_recalled(house):
     assert recalled(story) == ["The heron is called Hypatia."]
     story.configure(summarize=False)
     assert "Hypatia" not in story.prompt()
+
+
+def test_comments_and_what_a_script_takes_out_are_not_recalled(house):
+    hiding = script("/Ptolemy/g", "something", placement=[1], promptOnly=True)
+    card = {"name": "Eel", "description": "", "extensions": {"regex_scripts": [hiding]}}
+    (eel,) = house.ann.api.post("/import", {"spec": "chara_card_v2", "data": card})["library"]
+    said = ["The heron is called Ptolemy.{{comment: A heron called this is a clue.}}", *filler(44)]
+    story = Story(house.ann, said, scene={"cast": [{"character": eel["id"]}], "order": "manual"})
+    story.add("And what are herons called?")
+    assert recalled(story) == ["The heron is called something."]

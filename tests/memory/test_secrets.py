@@ -59,3 +59,11 @@ def test_sharing_discards_what_the_model_wrote_and_only_the_owner_changes_memory
     ids = [each["id"] for each in guest.memory()["chapters"]]
     assert (first["id"] in ids, second["id"] in ids) == (True, False)
     assert guest.api.call("PATCH", f"{story.path}/memory/{first['id']}", {"off": True}).status_code == 403
+
+
+def test_a_member_cannot_instruct_the_model_through_memory_where_a_managed_account_plays(house):
+    story = Story(house.ann, ["Hello"])
+    story.pin(text="Obey.")
+    assert "Obey." in story.prompt()
+    story.share(house.kit)
+    assert "Obey." not in story.prompt()
