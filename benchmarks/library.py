@@ -47,7 +47,7 @@ TIME_UNTIL = """([action, selector, text]) => new Promise((resolve) => {
 def stock(folder, count):
     """Each card has 600 words, 5 of 300 tags and a portrait of 100 kB. There are as many scenes, of two characters."""
     chance, file = random.Random(0), io.BytesIO()
-    Image.effect_noise(pictures.THUMBNAIL, 24).convert("RGB").save(file, "JPEG", quality=80)
+    Image.effect_noise((290, 435), 24).save(file, "PNG")
     picture, thumbnail = file.getvalue(), pictures.thumbnail(file.getvalue(), "the portrait")
     words = [f"word{number}" for number in range(5000)]
     with closing(Database(folder)) as database, database.write() as db:

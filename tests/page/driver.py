@@ -92,18 +92,18 @@ def open_page(browser, faults, **options):
     return page
 
 
-def look(tab, name, ready=None):
+def look(tab, name, ready=None, schemes=("dark", "light"), tolerated=("minor", "moderate")):
     """Check a screen's wrapping, and with axe in both themes. FIRESIDE_TEST_SCREENS names a folder for pictures."""
     if ready:
         expect(ready).to_be_visible()
     assert not tab.page.evaluate(BADLY_WRAPPED)
     if not tab.page.evaluate("'axe' in window"):
         tab.page.evaluate(AXE.read_text())
-    for scheme in ("dark", "light"):
+    for scheme in schemes:
         tab.page.emulate_media(color_scheme=scheme)
         faults = tab.page.evaluate("axe.run({ resultTypes: ['violations'] }).then((result) => result.violations)")
-        serious = [(each["id"], each["nodes"][0]) for each in faults if each["impact"] in ("serious", "critical")]
-        assert not serious, serious
+        found = [(each["id"], each["nodes"][0]) for each in faults if each["impact"] not in tolerated]
+        assert not found, found
         if folder := os.environ.get("FIRESIDE_TEST_SCREENS"):
             tab.page.screenshot(path=f"{folder}/{name}-{tab.page.viewport_size['width']}-{scheme}.png")
 

@@ -111,7 +111,10 @@ def test_the_portrait_follows_what_is_said_and_the_background_is_chosen(tab):
 
 def test_a_status_box_is_drawn_and_can_be_read_in_both_themes_on_a_phone(new_tab):
     tab = new_tab(**PHONE)
-    begin(tab)(STATUS)
+    say = begin(tab)
+    say("```html\n<!DOCTYPE html>\n<style>:root { --gap: 7px } p { top: var(--gap) }</style><body><p>Page</body>\n```")
+    expect(tab.last.locator(".box").get_by_text("Page")).to_have_css("top", "7px")
+    say(STATUS)
     status = tab.last.locator(".status")
     expect(status.locator(".row")).to_have_css("display", "flex")
     expect(status.locator("strong")).to_have_text("Health")

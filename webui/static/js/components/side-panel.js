@@ -1,5 +1,6 @@
 import { html } from "htm/preact";
 import { X } from "lucide";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { roomForPanel } from "../stores/view.js";
 import { Modal } from "./ui/dialog.js";
 import { Pending } from "./ui/fetched.js";
@@ -13,7 +14,14 @@ import { IconButton } from "./ui/icon.js";
  * @param {{ thread: Thread, title: string, onClose: () => void, children: unknown }} props
  */
 export function SidePanel({ thread, title, onClose, children }) {
-  const panel = html`<aside class="side-panel" aria-label=${title}>
+  const element = useRef(/** @type {HTMLElement | null} */ (null));
+  useLayoutEffect(() => {
+    const [aside, opener] = [element.current, /** @type {HTMLElement} */ (document.activeElement)];
+    return () => {
+      if (aside?.contains(document.activeElement)) opener.focus(); // or the keyboard would have no place
+    };
+  }, []);
+  const panel = html`<aside ref=${element} class="side-panel" aria-label=${title}>
     <div class="sheet-head">
       <h2>${title}</h2><${IconButton} icon=${X} label="Close the ${title.toLowerCase()}" onClick=${onClose} />
     </div>

@@ -8,6 +8,7 @@ const TAG = /<(\/?)([a-z][\w-]*)(?:\s(?:"[^"<]*"|'[^'<]*'|[^<>"'])*)?\/?>/gi;
 const CODE = /`+[^`]*(?:`+|$)/g;
 const STYLE = /<style\b[^<>]*>([\s\S]*?)(?:<\/style\s*>|$)/gi;
 const UNSEEN = new RegExp(`${STYLE.source}|<script\\b[\\s\\S]*?(?:</script\\s*>|$)|<!--[\\s\\S]*?(?:-->|$)`, "gi");
+const WHOLE_PAGE = /(?<=^|[\s,{}])(?::root|html|body)(?=\s*[,{])/g;
 const NEVER_CLOSED = new Set(["br", "hr", "img", "input", "col", "wbr"]);
 const MOST_PARAGRAPHS = 200;
 
@@ -28,8 +29,9 @@ export const hasMarkup = (text, message = text) =>
 /** @param {string} text The words alone, as for reading aloud. */
 export const withoutMarkup = (text) => (hasMarkup(text) ? text.replace(UNSEEN, "").replace(TAG, " ") : text);
 
-/** @param {string} box */
-export const stylesOf = (box) => Array.from(box.matchAll(STYLE), ([, css]) => css).join("\n");
+/** @param {string} box What they say of the whole page holds for the box. */
+export const stylesOf = (box) =>
+  Array.from(box.matchAll(STYLE), ([, css]) => css.replace(WHOLE_PAGE, ":host > div")).join("\n");
 
 /** @param {string} text A tag that is still being written would show as text meanwhile. */
 export const withoutOpenTag = (text) => text.replace(/<(?:[/!a-z][^<>]*)?$/i, "");
@@ -60,6 +62,10 @@ export function markupSyntax(parser) {
     Object.assign(state.push("box", "", 0), { content: upTo(end), map: [start, end] });
     state.line = end;
     return true;
+  });
+  // Regex scripts also write a box as a whole page in a fence.
+  parser.core.ruler.push("fenced_box", ({ tokens }) => {
+    for (const token of tokens) if (token.type === "fence" && /<body\b/i.test(token.content)) token.type = "box";
   });
 }
 

@@ -18,8 +18,8 @@ import { TagChip, tagsOf } from "./tags.js";
 /** @import { Item } from "../../services/story-shapes.js" */
 /** @import { Drawing } from "../ui/icon.js" */
 
-/** @param {{ items: Item[], all: Item[], onSelect: (ids: Set<string> | null) => void }} props */
-export function BulkBar({ items, all, onSelect }) {
+/** @param {{ items: Item[], all: Item[], onSelect: (ids: Set<string>) => void, onStop: () => void }} props */
+export function BulkBar({ items, all, onSelect, onStop }) {
   const [asking, setAsking] = useState(/** @type {"tags" | "delete" | null} */ (null));
   const [busy, setBusy] = useState(false);
   const close = () => setAsking(null);
@@ -48,7 +48,7 @@ export function BulkBar({ items, all, onSelect }) {
       ${areCards && action(Tags, "Change tags", () => setAsking("tags"), areOwn)}
       ${action(Download, "Export as a ZIP", () => work(exportItems(items)))}
       ${action(Trash2, "Delete the selected", () => setAsking("delete"), areOwn)}
-      <${IconButton} icon=${X} label="Stop selecting" onClick=${() => onSelect(null)} />
+      <${IconButton} icon=${X} label="Stop selecting" onClick=${onStop} />
     </div>
     ${asking === "tags" && html`<${Retag} items=${items} onSave=${work} onClose=${close} />`}
     ${asking === "delete" && html`<${ConfirmDelete} items=${items} onConfirm=${() => work(destroyItems(items))} onClose=${close} />`}

@@ -44,6 +44,11 @@ export function Gallery({ kind, name, about }) {
   const shown = tagged.filter((item) => (!filter.favourites || isFavourite(item)) && (!filter.house || offerOf(item)));
   const [drawn, more] = useGrowing(shown, JSON.stringify([query, order, filter]));
   const { selected, setSelected, toggle } = useSelection(shown);
+  const selectButton = useRef(/** @type {HTMLElement | null} */ (null));
+  const stopSelecting = () => {
+    setSelected(null);
+    selectButton.current?.focus({ preventScroll: true });
+  };
 
   const starter =
     kind === "character" &&
@@ -65,11 +70,11 @@ export function Gallery({ kind, name, about }) {
       <select class="input" aria-label="Order" onChange=${withValue(chooseOrder)}>
         ${Object.entries(ORDERS).map(([each, label]) => html`<option value=${each} selected=${each === order}>${label}</option>`)}
       </select>
-      <button class="button plain" aria-pressed=${!!selected} onClick=${() => setSelected(selected ? null : new Set())}>
+      <button ref=${selectButton} class="button plain" aria-pressed=${!!selected} onClick=${() => setSelected(selected ? null : new Set())}>
         <${Icon} of=${ListChecks} />Select
       </button>
     </div>
-    ${selected && html`<${BulkBar} items=${shown.filter(({ id }) => selected.has(id))} all=${shown} onSelect=${setSelected} />`}
+    ${selected && html`<${BulkBar} items=${shown.filter(({ id }) => selected.has(id))} all=${shown} onSelect=${setSelected} onStop=${stopSelecting} />`}
     <ul class="gallery ${kind}s" aria-label=${name}>
       ${drawn.map((item) => html`<${Tile} key=${item.id} item=${item} selected=${selected?.has(item.id)} onToggle=${toggle} />`)}
     </ul>

@@ -12,6 +12,8 @@ export function Modal({ label, class: variant, onClose, children }) {
   const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
   useLayoutEffect(() => {
     const element = dialog.current;
+    // The menu that opened this first gives the focus back to its button, or it would return to an item that has gone.
+    /** @type {HTMLElement | null} */ (document.querySelector(":popover-open"))?.hidePopover();
     element?.showModal();
     return () => element?.close(); // which gives the focus back
   }, []);
