@@ -15,6 +15,7 @@ from tests.faults.test_parsers import odd_file, odd_picture
 from tests.support.client import Chat, Tab
 from tests.support.hub import Hub
 from tests.support.people import House
+from tests.support.projects import Project
 from tests.support.server import Server, wait_for
 
 # These would take away the caller, a guest or the model. The first two take no body, and the rest have their own test.
@@ -24,6 +25,7 @@ C = "/api/conversations/{conversation}"
 WEIGHTS = dict.fromkeys(LEFT_OUT, 0) | {f"post {C}/messages": 10, f"post {C}/replies": 10, f"patch {C}": 8}
 WEIGHTS |= dict.fromkeys([f"patch {C}/messages/{{message}}", f"post {C}/messages/{{message}}/continue"], 3)
 WEIGHTS |= dict.fromkeys(["post /api/conversations", "post /api/import", "put /api/characters/{id}"], 3)
+WEIGHTS |= dict.fromkeys(["post /v1/chat/completions", "post /v1/responses", "post /v1/messages"], 4)
 WEIGHTS["post /api/tool-servers"] = 0  # a made-up command or address must never be run or reached
 REQUESTS = 800
 
@@ -50,7 +52,7 @@ class Visitor:
                 for method, operation in methods.items()
             ]
         assert set(WEIGHTS) <= {f"{method} {rule}" for method, rule, _, _ in self.operations}
-        self.answered = Counter()
+        self.answered, self.due = Counter(), []
 
     def settle_in(self):
         self.api.patch(f"/people/{self.house.ann.id}", {"role": "member", "daily_limit": None})
@@ -66,6 +68,8 @@ class Visitor:
         self.chats[0].change(scene={"cast": [{"character": "characters0"}, {"character": "characters1"}]})
         self.chats[1].share(self.house.ann)
         self.messages = {chat.id: [chat.add("Hello")] if chat in self.chats[:3] else [] for chat in self.chats}
+        self.project = Project(self.house.owner)
+        self.document = self.project.add("a.txt", b"The fox is red.")
 
     def leave(self):
         for listing in self.api.get("/conversations", limit=1000):
@@ -75,15 +79,19 @@ class Visitor:
 
     def call(self):
         chance = self.chance
-        weights = [WEIGHTS.get(f"{method} {rule}", 1) for method, rule, _, _ in self.operations]
-        ((method, rule, operation, components),) = chance.choices(self.operations, weights)
+        if not self.due:  # each gets its turn, however many there are
+            self.due = [each for each in self.operations for _ in range(WEIGHTS.get(f"{each[0]} {each[1]}", 1))]
+            chance.shuffle(self.due)
+        method, rule, operation, components = self.due.pop()
         conversation, collection = chance.choice(self.chats).id, chance.choice(["characters", "personas", "lorebooks"])
         collection = rule.split("/")[2] if rule.endswith("s/{id}") and "{collection}" not in rule else collection
         collection = "characters" if "players" in rule else collection
         message, number = chance.choice(self.messages[conversation][-5:] or ["none"]), chance.randrange(3)
         known = dict.fromkeys(["message", "replaces", "select", "until"], message) | {
             "conversation": conversation,
-            "collection": collection,
+            "collection": self.project.id if rule.startswith("/api/collections") else collection,
+            "project": self.project.id,
+            "document": self.document,
             "member": self.house.ann.id,
             "character": f"characters{number}",
             "persona": f"personas{number}",
@@ -166,7 +174,7 @@ def test_no_request_crashes_hangs_or_gets_an_answer_that_is_not_described(house,
         visitor.leave()
     assert "Traceback" not in house.output(), house.output()
     assert house.health() == 200
-    assert len(+visitor.answered) > 0.6 * len(visitor.operations)
+    assert len(+visitor.answered) > 0.6 * len(visitor.operations), visitor.answered
 
 
 def test_loads_and_downloads_in_any_order_leave_a_server_that_works(tmp_path, tiny, chance):
