@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 WORDS_WEIGHT = 0.05  # standard deviations of similarity that a point of BM25 is worth
 SURE_BY_WORDS = 2  # always among the first, since a name or a number means little to an embedding model
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 512
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -34,9 +34,7 @@ def nearest(query: bytes, packed: Iterable[tuple[Key, bytes]]) -> dict[Key, tupl
     if not fitting:
         return {}
     codes = np.frombuffer(b"".join(fitting.values()), np.int8).reshape(-1, len(wanted))
-    parts = np.array_split(codes, len(codes) // _ROWS_AT_ONCE + 1)
-    mean = sum(_unit(part).sum(0) for part in parts) / len(codes)
-    cosines = np.concatenate([_unit(_unit(part) - mean) @ (wanted - mean) for part in parts])
+    cosines = _centred_cosines(codes, wanted)
     counts = np.array([len(blob) // len(wanted) for blob in fitting.values()])
     firsts = counts.cumsum() - counts
     best = np.lexsort((-cosines, firsts.repeat(counts)))[firsts]
@@ -54,7 +52,16 @@ def rank(
     return list(dict.fromkeys([*ranked[:sure_by_words], *sure, *ranked]))
 
 
-def _unit(rows: NDArray[Any]) -> NDArray[np.float32]:
-    values = rows.astype(np.float32)
-    values /= np.linalg.norm(values, axis=1, keepdims=True).clip(1e-6)
-    return values
+def _centred_cosines(codes: NDArray[np.int8], wanted: NDArray[np.float32]) -> NDArray[Any]:
+    """Of each row's direction less the mean of those, with `wanted` less that mean. No such row is ever made."""
+    parts = np.array_split(codes, len(codes) // _ROWS_AT_ONCE + 1)
+    scales, mean = [], np.zeros_like(wanted)
+    for values in (part.astype(np.float32) for part in parts):
+        scales.append(1 / np.sqrt(np.einsum("ij,ij->i", values, values)).clip(1e-6))
+        mean += scales[-1] @ values / len(codes)
+    centred = wanted - mean
+    towards, along = np.concatenate(
+        [part.astype(np.float32) @ np.stack([centred, mean], 1) for part in parts]
+    ).T * np.concatenate(scales)
+    cosines: NDArray[Any] = (towards - mean @ centred) / np.sqrt((1 - 2 * along + mean @ mean).clip(1e-6))
+    return cosines
