@@ -1,11 +1,23 @@
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
-from fireside.chat.errors import BusyError, NotFoundError, StorageError
+from fireside.chat.errors import BusyError, DailyLimitError, NotFoundError
 from fireside.chat.generation.admission import API_QUEUE, PAGE_QUEUE, STARTED_CALLS, Admission
+from fireside.chat.generation.daily_limit import DailyLimit
 from fireside.chat.generation.requests import Request
+from fireside.chat.store import daily_use, people
+from fireside.chat.store.database import Database
+
+
+@pytest.fixture
+def admission(tmp_path):
+    with closing(Database(tmp_path)) as database:
+        with database.write() as db:
+            people.save(db, people.Person("kit", "Kit"), people.NO_PASSWORD)
+            daily_use.set_limit(db, "kit", 2)
+        yield Admission(DailyLimit(database))
 
 
 def call(admission, person="ann", places=1):
@@ -14,8 +26,7 @@ def call(admission, person="ann", places=1):
     return request
 
 
-def test_calls_and_replies_fill_only_their_own_queues():
-    admission = Admission()
+def test_calls_and_replies_fill_only_their_own_queues(admission):
     flood = [call(admission, person, API_QUEUE.most_for_each) for person in ("ann", "ben")]
     with pytest.raises(BusyError, match="Your queue of API calls is full"):
         call(admission, "ann")
@@ -31,8 +42,7 @@ def test_calls_and_replies_fill_only_their_own_queues():
     assert admission.total() == API_QUEUE.most_for_each + 1
 
 
-def test_a_persons_calls_start_in_order_as_earlier_ones_end():
-    admission = Admission()
+def test_a_persons_calls_start_in_order_as_earlier_ones_end(admission):
     admission.wait_turn(wide := call(admission, places=STARTED_CALLS))
     gone = call(admission)
     gone.abandon()
@@ -46,25 +56,15 @@ def test_a_persons_calls_start_in_order_as_earlier_ones_end():
     waiting.join()
 
 
-def test_checks_refuse_and_listeners_hear_only_of_what_was_admitted():
-    def check(person):
-        if person == "ben":
-            raise BusyError("That is all for today.", 3600)
-
-    def listen(record):
-        heard.append(record.person)
-        raise StorageError("The disk is full.")
-
-    admission, heard = Admission(), []
-    admission.checks.append(check)
-    admission.listeners.append(listen)
-    with pytest.raises(BusyError), admission.reserved("ben"):
+def test_a_request_counts_against_the_daily_limit_while_it_is_open_and_a_refused_one_is_listed(admission):
+    admitted = call(admission, "kit", places=2)
+    with pytest.raises(DailyLimitError), admission.reserved("kit"):
         pass
-    with pytest.raises(BusyError):
-        admission.enter(refused := Request("ben", "/v1/completions"))
+    with pytest.raises(DailyLimitError):
+        admission.enter(refused := Request("kit", "/v1/completions"))
     admission.leave(refused)
-    admission.leave(admitted := call(admission))
-    assert (heard, admission.total()) == (["ann"], 0)
-    assert [record.person for record in admission.records()] == ["ann", "ben"]
+    admission.leave(admitted)
+    assert ([record.id for record in admission.records()], admission.total()) == ([admitted.id, refused.id], 0)
     with pytest.raises(NotFoundError):
         admission.cancel(admitted.id)
+    call(admission, "kit")  # that one wrote nothing

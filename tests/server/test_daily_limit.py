@@ -52,3 +52,12 @@ def test_an_open_reply_counts_and_a_round_ends_at_the_limit(house):
     scene.reply(turns=10)
     wait_for(lambda: not scene.conversation()["replying"])
     assert len(scene.messages()) == 2
+
+
+def test_sending_someone_away_gets_no_reply_past_the_limit(house):
+    chat = Chat(limited(house, 0))
+    chat.share(house.ben)
+    chat.change(answers="round")
+    chat.add("Only Ben is still to speak")
+    chat.change(away=[f"@{house.ben.id}"])
+    assert len(chat.messages()) == 1

@@ -75,10 +75,7 @@ class Services:
         self.notifier = Notifier(loop)
         self.database = Database(folder.path, on_change=self.notifier.conversation_changed)
         self.accounts = Accounts(self.database, self.notifier.credentials_changed)
-        self.admission = Admission()
-        daily_limit = DailyLimit(self.database, self.admission)
-        self.admission.checks.append(daily_limit.check)
-        self.admission.listeners.append(daily_limit.count)
+        self.admission = Admission(DailyLimit(self.database))
         with self.database.write() as db:
             messages.interrupt_all(db)
         self.saved_models = saved = SavedModels(self.database)

@@ -2,11 +2,12 @@
 
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from fireside.chat.errors import BusyError, NotFoundError, StorageError
+from fireside.chat.errors import BusyError, NotFoundError
+from fireside.chat.generation.daily_limit import DailyLimit
 from fireside.chat.generation.requests import Request, RequestRecord
 from fireside.kernels.paging import SLOTS
 
@@ -26,9 +27,8 @@ RECENT_REQUESTS = 100
 
 
 class Admission:
-    def __init__(self) -> None:
-        self.checks: list[Callable[[str], None]] = []  # each is given the person, and raises to refuse them
-        self.listeners: list[Callable[[RequestRecord], None]] = []  # told of the end of each that was admitted
+    def __init__(self, daily_limit: DailyLimit) -> None:
+        self.daily_limit = daily_limit
         self._lock = threading.Lock()
         self._open: dict[str, Request] = {}
         self._places = {PAGE_QUEUE: Counter[str](), API_QUEUE: Counter[str]()}
@@ -38,14 +38,11 @@ class Admission:
     def enter(self, request: Request, *, is_stored: bool = False) -> None:
         """A reply that `is_stored` already is counted, and never refused."""
         if not is_stored:
-            self.check(request.person)
+            self.daily_limit.check(request.person)
         with self._lock:
             self._take(_queue_of(request), request.person, request.places, may_refuse=not is_stored)
             self._open[request.id] = request
-
-    def check(self, person: str) -> None:
-        for check in self.checks:
-            check(person)
+        self.daily_limit.begin(request)
 
     def wait_turn(self, call: Request) -> None:
         """Until few enough of the person's calls have started, or it is abandoned."""
@@ -71,14 +68,12 @@ class Admission:
             if request in self._in_line:
                 self._in_line.remove(request)
                 self._start_next(request.person)
-        for listener in self.listeners:
-            with suppress(StorageError):  # the reply is whole, even on a full disk
-                listener(record)
+        self.daily_limit.end(record)
 
     @contextmanager
     def reserved(self, person: str) -> Iterator[None]:
         """While a reply in the page is stored and started."""
-        self.check(person)
+        self.daily_limit.check(person)
         with self._lock:
             self._take(PAGE_QUEUE, person, 1)
         try:

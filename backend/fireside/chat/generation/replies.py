@@ -23,7 +23,7 @@ class Replies:
         self._on_growth, self._on_end = on_growth, on_end
         self._context = context
         self._admission = admission
-        self.check_person = admission.check
+        self.check_daily_limit = admission.daily_limit.check
         self._lock = threading.Lock()
         self._open: list[Reply] = []
 

@@ -8,7 +8,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from fireside.chat.commands import MessageChange, NewMessage, NewReply
-from fireside.chat.errors import ConflictError
+from fireside.chat.errors import ConflictError, DailyLimitError
 from fireside.chat.generation import audiences, rooms, tokens
 from fireside.chat.generation.calls import MAX_UNATTENDED_CALLS, Calls
 from fireside.chat.generation.context import ChatContext, Round
@@ -135,6 +135,10 @@ class Turns:
 
     def answer_round(self, conversation: str) -> None:
         """After a player has gone, who may have been the last that a round was waiting for."""
+        try:
+            self._replies.check_daily_limit(self._context.state(conversation).owner)
+        except DailyLimitError:  # the round waits until someone asks
+            return
         with self._in_order:
             with self._database.write() as db:
                 state, task = conversations.state(db, conversation), None
@@ -150,7 +154,7 @@ class Turns:
 
     def _start_next_turn(self, last: Reply, task: ReplyTask) -> None:
         """Unless someone has spoken or stopped the round meanwhile, or whoever asked has reached their limit."""
-        self._replies.check_person(task.person)
+        self._replies.check_daily_limit(task.person)
         with self._in_order:
             with self._database.write() as db:
                 if last.stopping.is_set() or conversations.state(db, last.conversation).leaf != last.id:
