@@ -7,15 +7,15 @@ import pytest
 import requests
 
 from fireside.chat.records import OWNER, Draft, Message, Settings
+from fireside.chat.restore import restore
 from fireside.chat.store import backups, conversations, credentials, file, messages, people, tree
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
-from fireside.chat.store.restore import restore
 from fireside.chat.store.search import search
 from tests.faults.formats.make import HERE
 from tests.faults.stored import PAGE_BYTES, column, damage_a_page, fill, titles
 from tests.support.client import Chat
-from tests.support.people import PASSWORD, House, Person
+from tests.support.people import PASSWORD, House, Person, offered_card
 from tests.support.server import Server, run
 
 
@@ -130,7 +130,7 @@ def test_what_was_revoked_stays_revoked_even_if_the_database_is_gone(tmp_path, t
         revoked, kept, invitation = ann.make_key(), ann.make_key(), house.invite()
         phone = Person(house, house.sign_in("Ann"))
         Chat(ben, title="Ben's")
-        Chat(ann, title="Ann's")
+        (scene := Chat(ann, title="Ann's")).change(scene={"cast": [{"character": offered_card(ben)}]})
         backup = backups.make(DataFolder(tmp_path), "manual")
         api.delete(f"/passes/{revoked['id']}")
         api.delete(f"/people/{ben.id}")
@@ -145,6 +145,7 @@ def test_what_was_revoked_stays_revoked_even_if_the_database_is_gone(tmp_path, t
         assert requests.get(f"{house.url}/api/people", headers=phone.api.headers).status_code == 401
         assert not house.join(invitation, "Cy").ok
         assert ann.api.get("/account")["role"] == "administrator"
+        assert [each["name"] for each in ann.api.get(f"{scene.path}/players")] == ["Bo"]  # her copy of Ben's card
     assert titles(tmp_path / "fireside.db") == ["Ann's"]
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from fireside.chat.errors import StorageError
+from fireside.chat.restore import restore
 from fireside.chat.store import backups
 from fireside.chat.store.file import DamagedError
 from fireside.chat.store.folder import DataFolder, FolderInUseError
-from fireside.chat.store.restore import restore
 from fireside.cli.data_folder import data_folder_option
 
 

@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from fireside.chat import house_library
 from fireside.chat.errors import StorageError
 from fireside.chat.store import backups, file, indexing, revocations, salvage, schema
 from fireside.chat.store.database import Database
@@ -44,6 +45,8 @@ def restore(folder: DataFolder, backup: Path | None) -> Restored:
                 if can_salvage:
                     indexing.rebuild(db)
                     salvage.repair_trees(db)
+                for person in revoked.people:
+                    house_library.withdraw_all(db, person)
                 revocations.apply(db, revoked)
             return Restored(_replace(folder, staging.database), salvaged)
         finally:
