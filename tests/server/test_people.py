@@ -202,3 +202,9 @@ def test_someone_who_is_removed_is_signed_out_before_their_conversations_go(hous
             counts.append(len(answer.json()))
         removing.result()
     assert (answer.status_code, set(counts) - {50}) == (401, set())
+
+
+@pytest.mark.parametrize("route", ["PUT /model", "PATCH /model-profile"])
+def test_only_the_owner_names_a_cluster(house, route):
+    body = {"model": "absent", "options": {"ray": "auto", "replicas": 0}}  # which could not load for anyone
+    assert [each.api.call(*route.split(), body).status_code for each in (house.ada, house.owner)] == [403, 400]

@@ -7,9 +7,11 @@ from msgspec import Meta
 
 from fireside.chat.commands import Command
 from fireside.chat.models.saved import full_name
+from fireside.chat.records import OWNER
 from fireside.chat.store.models import ModelUsers
 from fireside.engine_api.settings import SettingField, describe_settings
 from fireside.server.calls import answer, person, services
+from fireside.server.errors import ForbiddenError
 from fireside.server.models import ListedModel, ModelChoice, ModelProfile, Status
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -70,6 +72,7 @@ def show_profile(query: OneModel) -> ModelProfile:
 
 @routes.on("PATCH /api/model-profile", Who.ADMINISTRATOR)
 def change_profile(body: ProfileChange) -> ModelProfile:
+    _check_cluster(body)
     services().model_manager.change(body.model, body.options, body.settings, body.users)
     services().notifier.people_changed()
     return services().model_manager.profile(body.model)
@@ -77,6 +80,7 @@ def change_profile(body: ProfileChange) -> ModelProfile:
 
 @routes.on("PUT /api/model", Who.ADMINISTRATOR, 202)
 def load(body: ChosenModel) -> Status:
+    _check_cluster(body)
     services().model_manager.load(body.model, body.options)
     return services().model_manager.status()
 
@@ -103,3 +107,10 @@ def download(body: OneModel) -> Status:
 def cancel_download(query: OneModel) -> Status:
     services().downloads.cancel(query.model)
     return services().model_manager.status()
+
+
+def _check_cluster(body: ChosenModel) -> None:
+    """Another administrator may keep the owner's cluster, or leave it."""
+    known = services().saved_models.choice(full_name(body.model)).options.ray
+    if person() != OWNER and (body.options or {}).get("ray") not in (None, known):
+        raise ForbiddenError("A cluster is sent everyone's words, so only the server's owner can name one.")
