@@ -64,16 +64,15 @@ def test_a_chat_through_the_server_is_the_owners_in_the_page(served, household, 
 
 def test_flags_go_over_the_default_preset(served, household, request):
     api, before = household.owner.api, conversations(household)
-    api.put(
-        "/presets/mine",
-        {"name": "Mine", "settings": {"system_prompt": "Rhyme.", "sampling": {"top_k": 3, "max_tokens": 9}}},
-    )
+    usual = {"system_prompt": "Rhyme.", "sampling": {"top_k": 3, "max_tokens": 9}, "tools": ["files"]}
+    api.put("/presets/mine", {"name": "Mine", "settings": usual})
     request.addfinalizer(lambda: api.delete("/presets/mine"))
     api.patch("/default-presets", {"chat": "mine"})
     served("chat", "--max-tokens", 1, typed="Hello\n")
     (id,) = conversations(household) - before
     settings = api.get(f"/conversations/{id}")["conversation"]["settings"]
     assert (settings["system_prompt"], settings["sampling"]) == ("Rhyme.", {"top_k": 3, "max_tokens": 1})
+    assert not settings["tools"]
 
 
 def test_a_chat_names_its_model_and_keeps_reasoning_out_of_the_pipe(served):

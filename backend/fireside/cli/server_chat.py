@@ -40,6 +40,7 @@ class ServerChat:
         usual = self._server.call("POST", "/api/conversations", {"id": self._id})["settings"]
         given = {name: value for name, value in self._settings.items() if value is not None}
         settings = usual | given | {"sampling": usual["sampling"] | given.get("sampling", {})}
+        settings["tools"] = []  # a call could not be shown or approved here
         self._server.call("PATCH", f"/api/conversations/{self._id}", {"settings": settings})
         self._has_begun = True
 
