@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fireside.chat.places import PLACE
 from fireside.chat.retrieval import ranking
 from fireside.chat.retrieval.passages import LONGEST, sentences, split
-from fireside.chat.retrieval.retriever import _phrases
+from fireside.chat.retrieval.retriever import query_phrases
 
 PIECES = ["\n[Page 7]\n", "\n[Sheet A]\n", "word " * 30, "x" * 300, "北京" * 40, "。", ". ", "\n", "\n\n", "😀", "\0"]
 
@@ -44,4 +44,12 @@ def test_the_best_match_of_words_comes_early_whatever_it_means():
 
 
 def test_a_query_is_words_and_never_syntax():
-    assert list(_phrases('X-4471 "Café" NOT* 北京大学')) == ["X 4471", "4471", "Cafe", "NOT", "北 京", "京 大", "大 学"]
+    assert list(query_phrases('X-4471 "Café" NOT* 北京大学')) == [
+        "X 4471",
+        "4471",
+        "Cafe",
+        "NOT",
+        "北 京",
+        "京 大",
+        "大 学",
+    ]
