@@ -13,6 +13,10 @@ WHISPERED = 20
 
 @pytest.fixture(scope="module")
 def scene(house):
+    return whispered(house)
+
+
+def whispered(house):
     """Ann whispers to Eel, and neither Otter nor Ben, who is in the room, hears it."""
     eel, otter = new_id(), new_id()
     for id, name in ((eel, "Eel"), (otter, "Otter")):
@@ -48,6 +52,18 @@ def test_no_chapter_fact_or_recall_takes_a_secret_to_another_character_or_person
     seen = [guest.conversation(), guest.memory(), guest.memory(eel), guest.api.get("/export", conversation=story.id)]
     seen.append(guest.api.get("/export", conversation=guest.fork().id))
     assert "Ptolemy" not in json.dumps(seen)
+
+
+def test_an_edited_chapter_stays_a_secret_when_the_whisper_before_it_is_hidden_or_erased(house):
+    story, eel, otter = whispered(house)
+    last = story.chapters(eel)[-1]
+    assert last["first"] > WHISPERED + 1
+    story.edit(last, eel, text="Eel knows of Ptolemy.")
+    for change in ({"hidden": True}, {"deleted": True}):
+        story.api.patch(f"{story.path}/messages/m{WHISPERED}", change)
+        story.api.delete("/trash")
+        seen = story.memory(eel), story.memory(otter), story.of(house.ben).memory(eel)
+        assert ["Ptolemy" in json.dumps(each["chapters"]) for each in seen] == [True, False, False]
 
 
 def test_sharing_discards_what_the_model_wrote_and_only_the_owner_changes_memory(house):

@@ -45,15 +45,15 @@ class Branch:
         rows = db.execute(_ROWS, (conversation, until, 0)).fetchall()
         for row, child in zip(rows, [*(row[0] for row in rows[1:]), None], strict=False):
             id, depth, created, role, name, speaker, text, files, audience, hidden, deleted = row
+            heard_by = _EVERYONE if audience == "{}" else msgspec.json.decode(audience, type=Audience)
             if speaker == SCENE_BREAK and role == "system" and not deleted:
                 self.breaks.append(len(self.messages))
+            elif heard_by is not _EVERYONE and not heard_by.includes(*view):
+                # Even once it is hidden or erased, since a chapter that a person edited may still tell of it.
+                missed = (missed + message_digest(created, role, "")) % DIGEST_RANGE
+                self.missed.add(message_digest(created, role, text))
             elif (text or files != "[]") and not (hidden or deleted):
                 digest = message_digest(created, role, text)
-                heard_by = _EVERYONE if audience == "{}" else msgspec.json.decode(audience, type=Audience)
-                if heard_by is not _EVERYONE and not heard_by.includes(*view):
-                    missed = (missed + digest) % DIGEST_RANGE
-                    self.missed.add(digest)
-                    continue
                 if files != "[]":
                     texts = (each.text or each.name for each in msgspec.json.decode(files, type=list[Attachment]))
                     text = "\n\n".join([*texts, text])
