@@ -33,6 +33,29 @@ def test_a_whisper_is_given_to_its_hearer_alone_and_answered_in_a_whisper(house)
     assert [(view["changed"], view["tokens"]) for view in views] == given
 
 
+def test_speaking_aloud_does_not_pass_on_the_lore_and_variables_that_a_whisper_set_off(house):
+    lore = [{"keys": ["cellar"], "content": "It floods.{{setvar::key::brass}}", "sticky": 9}]
+    play = Play(house.owner, CAST, order="manual", lore=lore, note={"text": "Key: {{getvar::key}}."})
+    ben, odo = play.share(house.ben), play.ids["Odo"]
+    play.add("Try the cellar.", whisper=[odo])
+    aloud = play.reply(speaker=odo, whisper=[])
+    for text in ("Good evening.", "And good night."):
+        play.add(text)
+    assert [knowing(play, secret) for secret in ("It floods.", "Key: brass")] == [["Odo"]] * 2
+    assert [each.message(aloud["id"])["variables"] for each in (play, ben)] == [{"key": "brass"}, {}]
+
+
+def test_one_who_was_away_does_not_set_the_others_counters_back(house):
+    play = Play(house.owner, CAST, order="manual", note={"text": "Turn {{incvar::turn}}."})
+    maren, odo, pip = play.ids.values()
+    play.change(away=[odo])
+    for speaker in (maren, pip):
+        play.reply(speaker=speaker)
+    play.change(away=[])
+    play.reply(speaker=odo)
+    assert [knowing(play, turn) for turn in ("Turn 2.", "Turn 3.")] == [["Odo"], ["Maren", "Pip"]]
+
+
 def test_the_model_chooses_only_among_those_who_heard(house):
     play = Play(house.owner, CAST, sampling={"temperature": 10, "seed": 1, "max_tokens": 1})
     hearers = [play.ids["Odo"], play.ids["Pip"]]

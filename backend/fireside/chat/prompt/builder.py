@@ -19,7 +19,7 @@ from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.prompt.remembered import Placed, Remembered, as_text
 from fireside.chat.records import NARRATOR, SCENE_BREAK, Attachment, Audience, Memory, Recalled, Settings, View
 from fireside.chat.settings import sampling_for
-from fireside.chat.store import conversations, documents, messages
+from fireside.chat.store import conversations, documents, messages, witnesses
 from fireside.chat.store.conversations import State, WindowState
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
@@ -123,7 +123,7 @@ class History:
             id = leaf = messages.get(db, conversation, below).parent if below else state.leaf
             searched = documents.on_branch(db, conversation, id, view)
             memory = Remembered(db, conversation, id, view) if state.settings.summarize else None
-            floor = 0
+            knowledge, floor = witnesses.Knowledge(db, conversation, view), 0
             while id and (characters_wanted > 0 or lacks_question):
                 stored = messages.get(db, conversation, id)
                 if (stored.role, stored.speaker, stored.deleted) == ("system", SCENE_BREAK, False):
@@ -142,7 +142,8 @@ class History:
                     if names_people and stored.author and stored.name:  # few templates show a message's name
                         message = Message(stored.role, f"{stored.name}: {text}")
                     message = with_pictures(database, model, message, stored.attachments)
-                    kept = stored.speaker, stored.lore, stored.call, stored.audience, stored.created
+                    lore = stored.lore if knowledge.covers_writer(stored.depth, stored.author, stored.speaker) else ()
+                    kept = stored.speaker, lore, stored.call, stored.audience, stored.created
                     turns.append(Turn(id, stored.depth, message, *kept))
                     longest = 2 * model.info.context if stored.call else len(text)  # a result will be shortened
                     characters_wanted -= min(len(text), longest) + 4 * MAX_CHARACTERS_PER_TOKEN

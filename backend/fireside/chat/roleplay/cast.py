@@ -14,7 +14,7 @@ from fireside.chat.roleplay.library import Parsed, parsed
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.roleplay.variables import Variables
 from fireside.chat.store import library as rows
-from fireside.chat.store import messages, people
+from fireside.chat.store import people, witnesses
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
 
@@ -84,7 +84,7 @@ class LoadedScene:
                 players[person] = Player(stored.id, persona.name, "user", description)
         if not players:  # not even its owner, so it has been deleted since `state` was read
             raise NotFoundError("There is no such conversation.")
-        scene = replace(scene, variables=scene.variables | messages.variables(db, state.id, state.leaf, view))
+        scene = replace(scene, variables=scene.variables | witnesses.variables(db, state.id, state.leaf, view))
         return cls(scene, cast, players, list(books.values()))
 
     @property

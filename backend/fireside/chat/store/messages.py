@@ -14,7 +14,6 @@ from fireside.chat.records import (
     Source,
     Token,
     ToolCall,
-    View,
     generated_ids,
 )
 from fireside.chat.store import conversations
@@ -63,20 +62,6 @@ def page(db: Transaction, conversation: str, until: str | None, limit: int = PAG
 def everything(db: Transaction, conversation: str) -> list[Message]:
     """Every branch, in the order written, so that parents come before their children."""
     return _select(db, "conversation = ? ORDER BY key", conversation)
-
-
-def variables(db: Transaction, conversation: str, until: str | None, view: View = ()) -> dict[str, str]:
-    """As the messages of `view` down to `until` have set them."""
-    setting = "FROM messages WHERE conversation = ?1 AND variables != '{}'"
-    if not db.one(f"SELECT 1 {setting}", conversation):  # spares most conversations the walk to the root
-        return {}
-    sql = f"SELECT variables, audience {setting} AND NOT deleted AND key IN ({ANCESTRY}) ORDER BY depth"
-    return {
-        name: value
-        for values, audience in db.execute(sql, (conversation, until, 0))
-        if msgspec.json.decode(audience, type=Audience).includes(*view)
-        for name, value in msgspec.json.decode(values).items()
-    }
 
 
 def first_messages(db: Transaction, conversation: str) -> list[Message]:

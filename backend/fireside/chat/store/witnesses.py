@@ -7,9 +7,34 @@ import msgspec
 from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
-from fireside.chat.records import Audience, Message, View, as_witness
+from fireside.chat.records import NARRATOR, Audience, Message, View, as_witness
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.transaction import Transaction, to_json
+
+
+class Knowledge:
+    """How one view's past differs from that of whoever wrote a message.
+
+    A reply keeps the timed lore and the variables that its prompt set off, and so passes on what its speaker knew.
+    """
+
+    def __init__(self, db: Transaction, conversation: str, view: View) -> None:
+        self._view = view
+        stored = conversations.audiences(db, conversation).items()
+        self._audiences = [(msgspec.json.decode(each, type=Audience), depth) for each, depth in stored]
+
+    def covers_writer(self, depth: int, author: str | None, speaker: str | None) -> bool:
+        """Whether the view witnessed all that the writer of a message at `depth` had."""
+        return self._knows_as_much(self._view, _writer(author, speaker), depth)
+
+    def shares_variables(self, depth: int, author: str | None, speaker: str | None) -> bool:
+        """Nor does a character take them from one who knew less, whose counters would set its own back."""
+        is_character = any(not each.startswith(as_witness("")) for each in self._view)
+        knew_less = is_character and not self._knows_as_much(_writer(author, speaker), self._view, depth)
+        return self.covers_writer(depth, author, speaker) and not knew_less
+
+    def _knows_as_much(self, view: View, other: View, depth: int) -> bool:
+        return all(each.includes(*view) for each, first in self._audiences if first < depth and each.includes(*other))
 
 
 class Reader:
@@ -17,6 +42,7 @@ class Reader:
 
     def __init__(self, db: Transaction, person: str, conversation: str) -> None:
         self._witness = as_witness(person)
+        self._knowledge = Knowledge(db, conversation, (self._witness,))
         self._first_missed = conversations.first_missed(db, conversation, (self._witness,))
         self._missed_since, self._missed_documents = math.inf, set[str]()
         if self._first_missed is not None:
@@ -42,6 +68,9 @@ class Reader:
         if self.may_know_prompt(message):
             return message
         sources = () if any(each.document in self._missed_documents for each in message.sources) else message.sources
+        is_typed = message.author and not message.model
+        if not (is_typed or self._knowledge.shares_variables(message.depth, message.author, message.speaker)):
+            message = replace(message, variables={})
         return replace(message, reasoning="", reasoning_seconds=0.0, usage=None, prompt=None, lore=(), sources=sources)
 
 
@@ -53,6 +82,25 @@ def require(db: Transaction, person: str, conversation: str, id: str) -> None:
     """For whoever missed a message, there is no such message to act on."""
     if (message := messages.find(db, conversation, id)) and not message.audience.includes(as_witness(person)):
         raise NotFoundError("There is no such message.")
+
+
+def variables(db: Transaction, conversation: str, until: str | None, view: View) -> dict[str, str]:
+    """As the messages of `view` down to `until` have set them."""
+    setting = "FROM messages WHERE conversation = ?1 AND variables != '{}'"
+    if not db.one(f"SELECT 1 {setting}", conversation):  # spares most conversations the walk to the root
+        return {}
+    knowledge = Knowledge(db, conversation, view)
+    sql = f"""
+        SELECT variables, audience, author IS NOT NULL AND model IS NULL, depth, author, speaker
+        {setting} AND NOT deleted AND key IN ({messages.ANCESTRY}) ORDER BY depth
+    """
+    return {
+        name: value
+        for values, audience, is_typed, *writing in db.execute(sql, (conversation, until, 0))
+        if msgspec.json.decode(audience, type=Audience).includes(*view)
+        and (is_typed or knowledge.shares_variables(*writing))
+        for name, value in msgspec.json.decode(values).items()
+    }
 
 
 def count_missed(db: Transaction, conversation: str, until: str | None, view: View) -> int:
@@ -92,3 +140,7 @@ def catch_up(db: Transaction, conversation: str, witness: str) -> None:
     for stored in conversations.audiences(db, conversation):
         if witness in (audience := msgspec.json.decode(stored, type=Audience)).absent:
             db.execute(sql, (to_json(audience.including(witness)), seq, conversation, stored))
+
+
+def _writer(author: str | None, speaker: str | None) -> View:
+    return (as_witness(author) if author else speaker or NARRATOR,)
