@@ -81,4 +81,4 @@ def _as_they_were_read(history: History, place: range) -> list[Message]:
     begins_window = place.start == branch.position(window.start)
     start = window.start if begins_window else branch.messages[place.start].depth
     summary = history.memory_text(start, window.edition if begins_window else LATEST)
-    return [*history.system_messages(summary, dropping=start > 0), *history.turns_from(start)]
+    return [*history.system_messages(summary, dropping=start > 0), *history.said_from(start)]

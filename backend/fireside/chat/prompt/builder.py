@@ -255,6 +255,10 @@ class History:
     def turns_from(self, start: int) -> list[Message]:
         return [turn.message for turn in self.turns if turn.depth >= start]
 
+    def said_from(self, start: int) -> list[Message]:
+        """The turns to summarise."""
+        return self.turns_from(start)
+
     def remembered(self, start: int, edition: float) -> list[Placed]:
         """The chapters and facts that a window from depth `start` is given."""
         if not (self.memory and self.memory.entries):

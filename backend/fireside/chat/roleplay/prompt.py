@@ -127,6 +127,13 @@ class SceneHistory(History):
     def rewriting(self) -> Hashable:
         return msgspec.msgpack.encode(self.scripts)
 
+    def said_from(self, start: int) -> list[Message]:
+        """Without the example dialogues, which a small model would report as events."""
+        turns = self.turns_from(start)
+        if self._has_examples and self._gives_examples and not start:
+            turns[0] = Message("user", prompt_text.CHAT_START)
+        return turns
+
     def plus(self, message: Message, id: str | None = None) -> "SceneHistory":
         if message.role == "user" and not message.name:
             message = msgspec.structs.replace(message, name=self.scene.player(self.person).name)
