@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from fireside.chat.errors import FormatError
+from fireside.chat.presets import STORY
 from fireside.chat.records import OWNER, Note
 from fireside.chat.roleplay.cast import LoadedScene
 from fireside.chat.store import assets, conversations, messages, preferences, scripts
@@ -50,6 +51,19 @@ def test_a_backup_comes_whole_and_once_and_a_bad_file_costs_only_itself(imported
     assert "The character Cy, which joins the scene once you import it" in report.skipped
     again = bring(database, zipped(FILES))
     assert (again.imported, again.library, again.presets, again.scripts) == ([], [], [], [])
+
+
+def test_a_chat_takes_the_default_preset_for_scenes_whenever_its_card_comes(imported, tmp_path):
+    def sampling(database, id):
+        with database.read() as db:
+            return conversations.state(db, id).settings.sampling
+
+    assert sampling(imported[0], scene_of(imported, "Voyage")[2]) == STORY.settings.sampling
+    with closing(Database(tmp_path)) as database:
+        (chat,) = bring(database, json.dumps({"name": "Cy", "mes": "Ahoy."}).encode(), "Cy.jsonl").imported
+        assert sampling(database, chat.id) == {}
+        bring(database, json.dumps({"name": "Cy", "description": "A sailor.", "first_mes": "Ahoy."}).encode())
+        assert sampling(database, chat.id) == STORY.settings.sampling
 
 
 def test_no_secret_is_stored_or_even_packed(imported, tmp_path):

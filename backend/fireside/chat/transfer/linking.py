@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from fireside.chat import presets
 from fireside.chat.library_items import Item, Persona
-from fireside.chat.records import MAX_CAST, MAX_LOREBOOKS, Audience, CastMember, Scene
+from fireside.chat.records import MAX_CAST, MAX_LOREBOOKS, Audience, CastMember, Scene, Settings
 from fireside.chat.roleplay import library, scenes
 from fireside.chat.roleplay.fields import one_line
 from fireside.chat.roleplay.library import own_id
@@ -51,6 +52,7 @@ def link_by_name(db: Transaction, person: str, id: str, archived: Archived, link
     unknown = (each for each in archived.messages if each.role == "assistant" and not (each.hidden or each.speaker))
     for name in dict.fromkeys(each.name for each in unknown):
         pending_links.add(db, id, "character", name)
+    _take_default_preset(db, person, id)
     pending_links.add(db, id, "lorebook", one_line(links.lorebook or ""))
     player = one_line(links.player or "")
     if not (persona := rows.named(db, person, "persona", player)) and player in ("", _UNNAMED_PLAYER):
@@ -76,3 +78,13 @@ def resolve(db: Transaction, person: str) -> None:
             cast = sorted((*scene.cast, CastMember(item)), key=lambda member: order.get(member.character, len(order)))
             scene = replace(scene, cast=scenes.with_colours(tuple(cast)))
         conversations.change(db, conversation, scene=scene)
+        _take_default_preset(db, person, conversation)
+
+
+def _take_default_preset(db: Transaction, person: str, conversation: str) -> None:
+    """Such a file holds no settings but a system prompt, so once it has a cast it goes on as a new scene would."""
+    state = conversations.state(db, conversation)
+    if state.scene and state.scene.cast and replace(state.settings, system_prompt="") == Settings():
+        default = presets.starting_settings(db, person, state.scene)
+        system_prompt = state.settings.system_prompt or default.system_prompt
+        conversations.change(db, conversation, settings=replace(default, system_prompt=system_prompt))
