@@ -51,6 +51,15 @@ def test_a_reply_is_steered_and_one_of_its_versions_chosen_and_swiped_by_key(tab
     assert tab.stored()[-1]["direction"] == ""
 
 
+def test_a_status_box_is_drawn_among_the_versions_too(tab):
+    play = Play(tab.server, ["Odo"])
+    first = play.add("<div><b>Health</b> 8</div>", speaker=play.ids["Odo"])
+    play.add("<div><b>Health</b> 5</div>", replaces=first)
+    tab.go(f"/c/{play.id}")
+    tab.button("2 / 2").click()
+    expect(tab.dialog.locator(".box b")).to_have_text(["Health"] * 2)
+
+
 def test_a_finger_swipes(new_tab):
     tab = new_tab(**PHONE).open("Well?", {"content": "Yes.", "model": "old"})
     alternatives = tab.last.get_by_role("group", name="Alternatives")

@@ -1,6 +1,6 @@
 import { html } from "htm/preact";
 import { EyeOff } from "lucide";
-import { useMemo, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import { count, moment, shortName } from "../../rendering/format.js";
 import { hasMarkup } from "../../rendering/markup-syntax.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
@@ -10,6 +10,7 @@ import { Markdown } from "../prose/markdown.js";
 import { Reasoning } from "../prose/reasoning.js";
 import { TypedText } from "../prose/typed-text.js";
 import { Portrait } from "../story/portrait.js";
+import { usePictures } from "../story/stage.js";
 import { CallView } from "../tools/call.js";
 import { Flame, Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
@@ -99,27 +100,13 @@ function writerOf({ thread, message }) {
   return thread.scene.cast.value.length ? "The cast" : shortName(thread.model.status.value?.info?.name ?? "Assistant");
 }
 
-/**
- * Those that a message's HTML may show, its speaker's first. With no cast there are none, and HTML stays text.
- * @param {Props} props
- */
-function usePictures({ thread: { scene }, message: { speaker } }) {
-  const { pictures } = scene.stage.value;
-  const isStory = scene.current.value.cast.length > 0;
-  const isOwn = (/** @type {{ character: string }} */ { character }) => Number(character === speaker);
-  return useMemo(
-    () => (isStory ? pictures.toSorted((a, b) => isOwn(b) - isOwn(a)) : undefined),
-    [isStory, pictures, speaker],
-  );
-}
-
 /** @param {Props} props */
 function Content({ thread, message }) {
   const { role, status } = message;
   const content = thread.display.text(message, "content");
   const [unfolded, setUnfolded] = useState(false);
   const growing = status === "writing";
-  const pictures = usePictures({ thread, message });
+  const pictures = usePictures(thread, message.speaker);
   const tagged = role === "assistant" && !message.reasoning ? splitReasoning(content) : null;
   const thought = thread.display.text(message, "reasoning") || tagged?.reasoning;
   const reasoning =

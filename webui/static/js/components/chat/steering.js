@@ -8,6 +8,7 @@ import { attempt } from "../../stores/notices.js";
 import { isManaged } from "../../stores/session.js";
 import { Markdown } from "../prose/markdown.js";
 import { TypedText } from "../prose/typed-text.js";
+import { usePictures } from "../story/stage.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending } from "../ui/fetched.js";
 import { withValue } from "../ui/fields.js";
@@ -74,6 +75,7 @@ export function Versions({ thread }) {
 /** @param {{ thread: Thread, id: string, number: number, onChosen: () => void }} props */
 function Version({ thread, id, number, onChosen }) {
   const message = thread.tree.find(id);
+  const pictures = usePictures(thread, message?.speaker);
   if (!message) return html`<li class="card"><${Pending} /></li>`;
   if (message.deleted) return null;
   const { role, name, content, status, error } = message;
@@ -86,7 +88,8 @@ function Version({ thread, id, number, onChosen }) {
     ${name && html`<strong><bdi>${name}</bdi></strong>`}
     <div class="content" tabindex="0">
       ${growing && !content && html`<p class="aside">Writing…</p>`}
-      <${role === "user" ? TypedText : Markdown} text=${splitReasoning(thread.display.text(message, "content")).answer} growing=${growing} />
+      <${role === "user" ? TypedText : Markdown} text=${splitReasoning(thread.display.text(message, "content")).answer} growing=${growing}
+        pictures=${pictures} />
     </div>
     <${Problem}>${error}<//>
     <${DirectionMark} message=${message} />

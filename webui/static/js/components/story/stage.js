@@ -77,3 +77,18 @@ function useLoaded(wanted) {
   }, [wanted.url]);
   return loaded;
 }
+
+/**
+ * Those that a message's HTML may show, its speaker's first. With no cast there are none, and HTML stays text.
+ * @param {Thread} thread
+ * @param {string | null | undefined} speaker
+ */
+export function usePictures({ scene }, speaker) {
+  const { pictures } = scene.stage.value;
+  const isStory = scene.current.value.cast.length > 0;
+  const isOwn = (/** @type {{ character: string }} */ { character }) => Number(character === speaker);
+  return useMemo(
+    () => (isStory ? pictures.toSorted((a, b) => isOwn(b) - isOwn(a)) : undefined),
+    [isStory, pictures, speaker],
+  );
+}
