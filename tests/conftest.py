@@ -1,6 +1,9 @@
+import os
 from pathlib import Path
 
 import pytest
+
+os.environ["FIRESIDE_OTHER_PROGRAMS"] = "off"  # whoever runs the tests may have models in Ollama or LM Studio
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

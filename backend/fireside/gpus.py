@@ -13,6 +13,7 @@ class Gpu(NamedTuple):
     total_bytes: int
     free_bytes: int
     driver: str
+    bandwidth: int | None = None  # of its memory as rated, in bytes a second
 
 
 def list_gpus() -> list[Gpu]:
@@ -23,9 +24,17 @@ def list_gpus() -> list[Gpu]:
         for card in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())):
             name, uuid = pynvml.nvmlDeviceGetName(card), pynvml.nvmlDeviceGetUUID(card)
             memory = pynvml.nvmlDeviceGetMemoryInfo(card)
-            gpus.append(Gpu(name, uuid, memory.total, memory.free, driver))
+            gpus.append(Gpu(name, uuid, memory.total, memory.free, driver, _bandwidth(card)))
         return gpus
     return []
+
+
+def _bandwidth(card: object) -> int | None:
+    """The clock is in MHz, and each of its cycles makes two transfers."""
+    with suppress(pynvml.NVMLError):
+        clock = pynvml.nvmlDeviceGetMaxClockInfo(card, pynvml.NVML_CLOCK_MEM)
+        return int(2 * clock * 10**6 * pynvml.nvmlDeviceGetMemoryBusWidth(card) // 8) or None
+    return None
 
 
 def visible_gpus() -> list[Gpu]:

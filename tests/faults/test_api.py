@@ -27,6 +27,7 @@ WEIGHTS |= dict.fromkeys([f"patch {C}/messages/{{message}}", f"post {C}/messages
 WEIGHTS |= dict.fromkeys(["post /api/conversations", "post /api/import", "put /api/characters/{id}"], 3)
 WEIGHTS |= dict.fromkeys(["post /v1/chat/completions", "post /v1/responses", "post /v1/messages"], 4)
 WEIGHTS["post /api/tool-servers"] = 0  # a made-up command or address must never be run or reached
+WEIGHTS |= dict.fromkeys(["post /api/hub/searches", "post /api/hub/previews"], 0)  # nor the real Hugging Face
 REQUESTS = 800
 
 

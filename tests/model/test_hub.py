@@ -1,5 +1,6 @@
 """Downloading and listing models, with the real client and a stand-in for Hugging Face."""
 
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -8,29 +9,17 @@ import pytest
 from huggingface_hub import constants
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
-from fireside.checkpoints import hub_client
+from fireside.checkpoints import hub as hub_cache
+from fireside.checkpoints import hub_blobs, hub_client
 from fireside.errors import ModelError
-from fireside.loader.catalog import estimate, list_models
+from fireside.loader.catalog import list_models
+from fireside.loader.estimating import estimate
 from fireside.loader.fetching import fetch_weights
 from fireside.options import ModelOptions
 from tests.model.checkpoint_files import edit_config
 from tests.model.gguf_writer import write_gguf
 from tests.model.oracle import load, logits, refusal
-from tests.support.hub import Hub
 from tests.support.tiny import write_tiny_model
-
-
-@pytest.fixture
-def hub(tiny, tmp_path, monkeypatch):
-    with Hub({"owner/tiny": tiny}) as hub:
-        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}"
-        )
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        yield hub
 
 
 def weight_ranges(hub):
@@ -66,7 +55,7 @@ def test_a_busy_server_is_waited_for(hub, tiny, monkeypatch):
 
 def test_progress_is_heard_from_xet_too():
     heard = []
-    bar = hub_client._progress_bar(heard.append)
+    bar = hub_blobs.progress_bar(heard.append)
     with XetDownloadProgressReporter(reconstruction_desc="", total=9, log_level=0, tqdm_class=bar) as reporter:
         for done in (4, 9):
             rates = {"total_bytes_completion_rate": 1.0, "total_transfer_bytes_completion_rate": 1.0}
@@ -100,6 +89,46 @@ def test_a_dropped_link_is_picked_up(hub, tiny, monkeypatch):
     hub.drop_at = 300_000
     assert logits("owner/tiny").equal(logits(tiny))
     assert weight_ranges(hub) == [None, "bytes=300000-"]
+
+
+def interrupt(model, at):
+    def stop(progress):
+        if progress.done > at:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fetch_weights(model, stop)
+
+
+@pytest.mark.parametrize("symlinks", [True, False])
+def test_a_stopped_download_goes_on_where_it_was_and_needs_room_only_for_the_rest(hub, tiny, monkeypatch, symlinks):
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 100_000)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_SYMLINKS", not symlinks)
+    content = (tiny / "model.safetensors").read_bytes()
+    interrupt("owner/tiny", 300_000)
+    assert list_models() == []
+
+    monkeypatch.setattr(hub_cache.shutil, "disk_usage", lambda _: SimpleNamespace(free=len(content) - 300_000))
+    reports = []
+    path = fetch_weights("owner/tiny", reports.append)
+    assert (path.read_bytes(), path.is_symlink()) == (content, symlinks)
+    assert (weight_ranges(hub), reports[0].done) == ([None, "bytes=300000-"], 300_000)
+    kept = [file for file in path.parents[2].rglob("*") if file.is_file() and not file.is_symlink()]
+    assert [file.stat().st_size for file in kept if file.stat().st_size >= 300_000] == [len(content)]
+
+
+def test_a_part_that_is_damaged_or_long_abandoned_is_deleted(hub, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 100_000)
+    interrupt("owner/tiny", 300_000)
+    (partial,) = tmp_path.rglob("*.partial")
+    partial.write_bytes(bytes(300_000))
+    assert "damaged on its way" in refusal("owner/tiny")
+    interrupt("owner/tiny", 300_000)
+    hub_cache.delete_partial_files()
+    assert partial.exists()
+    os.utime(partial, (0, partial.stat().st_mtime - hub_cache.PARTIAL_SECONDS))
+    hub_cache.delete_partial_files()
+    assert not partial.exists()
 
 
 def test_a_damaged_download_is_not_kept(hub, tiny):
@@ -173,7 +202,7 @@ def test_what_cannot_be_fetched_is_explained(hub, tiny, monkeypatch):
     assert "is gated" in refusal("owner/tiny")
     hub.gated.clear()
     with monkeypatch.context() as patch:
-        patch.setattr(hub_client.shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
+        patch.setattr(hub_cache.shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
         assert "GB of disk" in refusal("owner/tiny")
     with monkeypatch.context() as patch:
         patch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -232,5 +261,5 @@ def test_the_estimate_says_where_a_model_would_go(tiny):
 
 
 def test_finding_and_listing_models_needs_no_torch():
-    script = "import sys, fireside.loader.catalog, fireside.checkpoints.hub_client; sys.exit('torch' in sys.modules)"
+    script = "import sys, fireside.loader.catalog, fireside.loader.previewing; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -257,6 +257,6 @@ def test_shards_cover_the_model_whatever_its_sizes(kv_heads, readers, inner, voc
 
 
 def test_planning_needs_no_torch():
-    script = "import sys, fireside.loader.catalog; fireside.model.families.all_families()\n"
+    script = "import sys, fireside.loader.estimating; fireside.model.families.all_families()\n"
     script += "sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

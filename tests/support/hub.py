@@ -6,7 +6,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 WEIGHTS = (".safetensors", ".gguf")
 
@@ -16,12 +16,13 @@ class Hub:
 
     Set `hold_at` to stall weights files at that byte until `release()`, `drop_at` to cut the link there once,
     `damage` to change their last byte, and `busy` to statuses that each kind of request gets first, once each.
-    `commits` maps revisions to commits. `requests` lists (method, path, Range header).
+    `commits` maps revisions to commits. `token` opens the `gated`, and `cards` has what a search says of each.
+    `requests` lists (method, path, Range header).
     """
 
     def __init__(self, repos=None):
         self.repos = dict(repos or {})  # id to folder
-        self.gated = set()
+        self.gated, self.token, self.cards = set(), None, {}
         self.hold_at = self.drop_at = None
         self.damage = False
         self.busy, self.refused = (), set()
@@ -63,6 +64,10 @@ class _Handler(BaseHTTPRequestHandler):
                 hub.refused.add(kind)
                 self._answer(status, {})
                 return
+        query = parse_qs(urlsplit(self.path).query)
+        if path == "/api/models":
+            self._search(hub, query)
+            return
         match = re.fullmatch(r"/api/models/(.+?)/revision/(.+)", path) or re.fullmatch(
             r"/(.+?)/resolve/(\w+)/(.+)", path
         )
@@ -76,9 +81,10 @@ class _Handler(BaseHTTPRequestHandler):
         folder = hub.repos[match[1]]
         files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
         if path.startswith("/api/"):
-            listing = {"id": match[1], "sha": self.commit, "siblings": [{"rfilename": name} for name in files]}
-            self._answer(200, {"Content-Type": "application/json"}, json.dumps(listing).encode())
-        elif match[1] in hub.gated:
+            sizes = {name: {"size": file.stat().st_size} if "blobs" in query else {} for name, file in files.items()}
+            siblings = [{"rfilename": name, **size} for name, size in sizes.items()]
+            self._send_json({"id": match[1], "sha": self.commit, "siblings": siblings})
+        elif match[1] in hub.gated and self.headers["Authorization"] != f"Bearer {hub.token}":
             self._answer(401, {"X-Error-Code": "GatedRepo"})
         elif match[3] in files:
             self._send_file(hub, files[match[3]])
@@ -86,6 +92,21 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": self.commit})
 
     do_HEAD = do_GET
+
+    def _search(self, hub, query):
+        """With `expand`, an entry has its id and only those of the named properties that it has at all."""
+        words = query["search"][0].lower().split()
+        found = [
+            {"id": repo, "downloads": 0, "gated": repo in hub.gated and "manual", "tags": []} | hub.cards.get(repo, {})
+            for repo in hub.repos
+            if all(word in repo.lower() for word in words)
+        ]
+        found.sort(key=lambda card: -card[query["sort"][0]])
+        shown = [{key: card[key] for key in ("id", *query["expand"]) if key in card} for card in found]
+        self._send_json(shown[: int(query["limit"][0])])
+
+    def _send_json(self, content):
+        self._answer(200, {"Content-Type": "application/json"}, json.dumps(content).encode())
 
     def _send_file(self, hub, file):
         content, large = file.read_bytes(), file.suffix in WEIGHTS

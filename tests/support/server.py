@@ -121,8 +121,9 @@ class Server:
         command = [*self.prefix, *self.program, *([self.model] if self.model else []), "--port", self.port]
         command += ["--sessions-dir", self.data_folder, "--no-browser", "--async-mode", ASYNC_MODE]
         command += ["--embedding-model", "none", "--speech-model", "none", *self.arguments]
+        environment = {"FIRESIDE_OTHER_PROGRAMS": "off", **(self.environment or os.environ)}
         self.process = subprocess.Popen(
-            [str(part) for part in command], stdout=self._log, stderr=self._log, env=self.environment
+            [str(part) for part in command], stdout=self._log, stderr=self._log, env=environment
         )
         return self
 

@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable
-from pathlib import Path
+from difflib import SequenceMatcher
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fireside.errors import ModelError
@@ -91,6 +92,15 @@ def refuse_pickle(where: str) -> ModelError:
     )
 
 
+def is_blob(path: Path) -> bool:
+    """One of Ollama's files."""
+    return bool(re.fullmatch(r"sha256-[0-9a-f]{64}", path.name))
+
+
+def is_gguf(path: Path) -> bool:
+    return (path.suffix.lower() == ".gguf" or is_blob(path)) and not path.is_dir()
+
+
 def is_pickle(path: Path) -> bool:
     return path.suffix in _PICKLES
 
@@ -104,6 +114,13 @@ def weight_files(first: Path) -> list[Path]:
     if not names or not all(isinstance(name, str) and re.fullmatch(r"[^/\\\0]+\.safetensors", name) for name in names):
         raise ModelError(f"{first} does not list the .safetensors files beside it. {FETCH_AGAIN}")
     return [first.with_name(name) for name in sorted(set(names))]
+
+
+def disk_size(first: Path) -> int:
+    """Of those files, which must be whole."""
+    for path in (paths := weight_files(first)):
+        check_file(path)
+    return sum(path.stat().st_size for path in paths)
 
 
 def identify(paths: Iterable[Path]) -> str:
@@ -150,3 +167,11 @@ def choose_projectors(names: Collection[str], model: str) -> list[str]:
     return sorted(
         projectors, key=lambda name: (-len(subject(name)) if is_for(name, model) else 1, "16" not in name, name)
     )
+
+
+def choose_drafters(names: Iterable[str], model: str) -> list[str]:
+    """The `mtp-` files in a GGUF model's own folder, the one that is named most like it first."""
+    own = PurePosixPath(model)
+    wanted = str(own.with_name(f"mtp-{own.name}")).lower()
+    beside = [name for name in names if (path := PurePosixPath(name)).parent == own.parent and path.match("mtp-*.gguf")]
+    return sorted(beside, key=lambda name: (SequenceMatcher(None, name.lower(), wanted).ratio(), name), reverse=True)

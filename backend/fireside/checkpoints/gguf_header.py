@@ -13,9 +13,12 @@ from typing import Any
 from fireside.checkpoints.files import FETCH_AGAIN, check_file, weight_files
 from fireside.errors import ModelError
 
+PEEK_BYTES = 1 << 16  # enough for `peek_architecture`
+
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
+_DAMAGE = (ValueError, KeyError, OverflowError, RecursionError, struct.error)
 
 
 @dataclass(frozen=True)
@@ -38,15 +41,23 @@ def read_header(path: Path) -> GgufHeader:
             return _Parser(data).read(path)
     except OSError as error:
         raise ModelError(f"{path} cannot be read ({error.strerror}). Check it and its permissions.") from None
-    except (ValueError, KeyError, OverflowError, RecursionError, struct.error):
+    except _DAMAGE:
         raise ModelError(f"{path} is cut short or damaged. Download it again.") from None
+
+
+def parse_header(start: bytes, path: Path) -> GgufHeader | None:
+    """From the first bytes of a file. None if they do not hold all of it."""
+    try:
+        return _Parser(start).read(path)
+    except _DAMAGE:
+        return None
 
 
 def peek_architecture(start: bytes) -> str | None:
     """From the first bytes of a file, where writers put it. None if they do not hold it."""
     try:
         return _Parser(start).architecture()
-    except (ValueError, KeyError, OverflowError, RecursionError, struct.error):
+    except _DAMAGE:
         return None
 
 
@@ -54,7 +65,10 @@ def read_headers(weights: Path) -> GgufHeader:
     """The parts of a split file as one. The first holds the metadata."""
     for path in (paths := weight_files(weights)):
         check_file(path)
-    parts = [read_header(path) for path in paths]
+    return join_headers([read_header(path) for path in paths])
+
+
+def join_headers(parts: list[GgufHeader]) -> GgufHeader:
     return GgufHeader(parts[0].metadata, {name: tensor for part in parts for name, tensor in part.tensors.items()})
 
 

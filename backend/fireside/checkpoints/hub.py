@@ -1,6 +1,9 @@
 """The models in the Hugging Face cache, which other tools share. No network here."""
 
 import contextlib
+import os
+import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +13,8 @@ from huggingface_hub import constants
 from fireside.checkpoints.files import TOKENIZERS, first_shards, weight_files
 from fireside.checkpoints.hub_id import MAIN, HubId
 from fireside.errors import ModelError
+
+PARTIAL_SECONDS = 14 * 24 * 3600
 
 
 def find_cached(wanted: HubId) -> Path | None:
@@ -27,7 +32,7 @@ def find_cached(wanted: HubId) -> Path | None:
 def list_cached() -> Iterator[HubId]:
     """Whole or not, and perhaps more than once."""
     for folder in Path(constants.HF_HUB_CACHE).glob("models--*--*"):
-        repo = folder.name.removeprefix("models--").replace("--", "/", 1)
+        repo = _repo_of(folder)
         for revision, snapshots in _snapshots(repo).items():
             for names in map(_files, snapshots):
                 yield from (HubId(repo, revision, name) for name in first_shards(names, ".gguf"))
@@ -37,27 +42,47 @@ def list_cached() -> Iterator[HubId]:
 
 def record_revision(wanted: HubId, commit: str) -> None:
     """The client does this only when it is left to resolve the revision anew for each file."""
-    ref = _repo_folder(wanted.repo) / "refs" / wanted.revision
+    ref = repo_folder(wanted.repo) / "refs" / wanted.revision
     ref.parent.mkdir(parents=True, exist_ok=True)
     ref.write_text(commit)
 
 
+def free_disk_bytes() -> int:
+    cache = Path(constants.HF_HUB_CACHE).absolute()
+    return shutil.disk_usage(next(filter(os.path.exists, (cache, *cache.parents)))).free
+
+
+def partial_file(repo: str, etag: str) -> Path:
+    """Where a download that can be resumed grows. Only the holder of `blob_lock` writes it."""
+    return repo_folder(repo) / "blobs" / f"{etag}.partial"
+
+
+def blob_lock(repo: str, etag: str) -> FileLock:
+    """The one that the client holds while it writes that file."""
+    return FileLock(Path(constants.HF_HUB_CACHE, ".locks", repo_folder(repo).name, f"{etag}.lock"))
+
+
 def delete_partial_files() -> None:
-    """Those of downloads that were killed. The client never reuses them, and holds a file's lock while it writes."""
-    cache = Path(constants.HF_HUB_CACHE)
-    for partial in cache.glob("models--*/blobs/*.*.incomplete"):
-        lock = cache / ".locks" / partial.parts[-3] / f"{partial.name.partition('.')[0]}.lock"
-        with contextlib.suppress(OSError), FileLock(lock, timeout=0):  # a timeout is an OSError too
-            partial.unlink()
+    """The client's own, which it never resumes, and those of ours that nobody has come back for."""
+    for pattern, kept_seconds in (("*.*.incomplete", 0), ("*.partial", PARTIAL_SECONDS)):
+        for path in Path(constants.HF_HUB_CACHE).glob(f"models--*/blobs/{pattern}"):
+            lock = blob_lock(_repo_of(path.parents[1]), path.name.partition(".")[0])
+            with contextlib.suppress(OSError), lock.acquire(timeout=0):  # a timeout is an OSError too
+                if time.time() - path.stat().st_mtime >= kept_seconds:
+                    path.unlink()
 
 
-def _repo_folder(repo: str) -> Path:
+def _repo_of(folder: Path) -> str:
+    return folder.name.removeprefix("models--").replace("--", "/", 1)
+
+
+def repo_folder(repo: str) -> Path:
     return Path(constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
 
 
 def _snapshots(repo: str) -> dict[str, list[Path]]:
     """By revision, the latest first. One that no ref names any more is taken for an earlier commit of main."""
-    refs, snapshots = _repo_folder(repo) / "refs", _repo_folder(repo) / "snapshots"
+    refs, snapshots = repo_folder(repo) / "refs", repo_folder(repo) / "snapshots"
     try:
         named = {name: [snapshots / (refs / name).read_text().strip()] for name in _files(refs)}
         earlier = [path for path in snapshots.iterdir() if [path] not in named.values()]

@@ -2,18 +2,18 @@
 
 import contextlib
 import errno
-import hashlib
-import shutil
+import sysconfig
 import time
 import warnings
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
-from fireside.checkpoints.files import COMPANIONS, INDEX, choose_projectors, read_json, shards_of, weight_files
-from fireside.checkpoints.gguf_header import peek_architecture
-from fireside.checkpoints.hub import delete_partial_files, record_revision
+from fireside.checkpoints.files import COMPANIONS, INDEX, read_json, shards_of, weight_files
+from fireside.checkpoints.gguf_header import PEEK_BYTES, peek_architecture
+from fireside.checkpoints.hub import delete_partial_files, free_disk_bytes, record_revision
+from fireside.checkpoints.hub_blobs import Blob, progress_bar
 from fireside.checkpoints.hub_id import HubId
 from fireside.errors import ModelError
 from fireside.progress import OnProgress, Progress
@@ -27,7 +27,19 @@ Result = TypeVar("Result")
 
 RETRY_SECONDS = (1, 4, 15)
 _LISTING_SECONDS = 20
-_PEEK_BYTES = 1 << 16
+
+
+class GatedError(ModelError):
+    def __init__(self, repo: str) -> None:
+        super().__init__(
+            f"{repo} is gated. Accept its terms at https://huggingface.co/{repo}, make a token that may read at "
+            f"https://huggingface.co/settings/tokens, and give it to `{login_command()}` on this computer."
+        )
+
+
+def login_command() -> str:
+    """It comes with Fireside's packages, and so is seldom on the PATH."""
+    return f"{Path(sysconfig.get_path('scripts'), 'hf')} auth login"
 
 
 def download(
@@ -35,80 +47,84 @@ def download(
     on_progress: OnProgress,
     check_config: Callable[[dict[str, Any], str], object],
     check_architecture: Callable[[str, str], object],
-    with_projector: Container[str],
     companions: Sequence[str] = COMPANIONS,
+    gguf_companions: Callable[[Collection[str], str, str], list[str]] = lambda *_: [],
 ) -> Path:
     """Returns the first weights file. The checks, of a config.json and of a GGUF file, come before any weights.
 
-    A GGUF model whose architecture is in `with_projector` comes with its mmproj file, if it has one.
+    `gguf_companions` is given the repository's files, the model's and its architecture.
     """
     repo = wanted.repo
-    with _explained(wanted):
-        info = _retried(partial(HfApi().model_info, repo, revision=wanted.revision, timeout=_LISTING_SECONDS))
-        commit, names = str(info.sha), [file.rfilename for file in info.siblings or ()]
+    with explained(wanted):
+        commit, names = _retried(partial(list_files, wanted))
         first = wanted.choose(names)
-        url_of = partial(hf_hub_url, repo, revision=commit)
 
-        def fetch(name: str, on_bytes: Callable[[int], None] = lambda _: None) -> Path:
-            bar = _progress_bar(on_bytes)
+        def fetch(name: str) -> Path:
+            bar = progress_bar(lambda _: None)
             return Path(_retried(partial(hf_hub_download, repo, name, revision=commit, tqdm_class=bar)))
 
-        projector: list[str] = []
+        def blob_of(name: str) -> Blob:
+            file = _retried(partial(get_hf_file_metadata, hf_hub_url(repo, name, revision=commit)))
+            return Blob(repo, commit, name, file.size or 0, file.etag or "")
+
+        # The weights come last, so that a snapshot which has them all is known to be complete.
+        parts: list[str] = []
         if not first.endswith(".gguf"):
-            # The weights come last, so that a snapshot which has them all is known to be complete.
             for name in filter(names.__contains__, companions):
                 path = fetch(name)
                 if name == "config.json":
                     check_config(read_json(path), repo)
-        elif architecture := peek_architecture(_retried(partial(_first_bytes, url_of(first)))):
+        elif architecture := peek_architecture(_retried(partial(read_range, repo, commit, first, 0, PEEK_BYTES))):
             check_architecture(architecture, repo)
-            projector = choose_projectors(names, first)[:1] if architecture in with_projector else []
-        parts = [path.name for path in weight_files(fetch(INDEX))] if first == INDEX else shards_of(first)
-        parts = projector + parts
-        if absent := [name for name in parts if name not in names]:
-            raise ModelError(f"{repo} lacks {absent[0]}, a part of its weights. Choose another upload of the model.")
+            parts = gguf_companions(names, first, architecture)
+        parts += [path.name for path in weight_files(fetch(INDEX))] if first == INDEX else shards_of(first)
+        check_parts(repo, parts, names)
 
-        files = {name: _retried(partial(get_hf_file_metadata, url_of(name))) for name in parts}
-        sizes = {name: file.size or 0 for name, file in files.items()}
-        missing = [name for name in parts if not hf_hub_download(repo, name, revision=commit, dry_run=True).is_cached]
+        blobs = [*map(blob_of, parts)]
         delete_partial_files()
-        _check_space(repo, sum(sizes[name] for name in missing))
+        done = {blob: blob.size if blob.is_cached() else blob.partial_bytes() for blob in blobs}
+        total = sum(blob.size for blob in blobs)
+        _check_space(repo, total - sum(done.values()))
         record_revision(wanted, commit)
 
-        def report(file_bytes: int) -> None:
-            on_progress(Progress("downloading", min(finished + file_bytes, total), total))
+        def report(blob: Blob, nbytes: int) -> None:
+            done[blob] = min(nbytes, blob.size)
+            on_progress(Progress("downloading", sum(done.values()), total))
 
-        finished, total = 0, sum(sizes.values())
-        report(0)
-        for name in parts:
-            path = fetch(name, report)
-            if name in missing:
-                _check_digest(path, files[name].etag or "", repo)
-            finished += sizes[name]
-            report(0)
+        for blob in blobs:
+            report(blob, done[blob])
+            path = _retried(partial(blob.fetch, partial(report, blob)))
+            report(blob, blob.size)
         return path.with_name(Path(first).name)
 
 
-def _progress_bar(on_bytes: Callable[[int], None]) -> Any:
-    """The class that the client takes for tqdm. With `update_transfer`, Xet makes one bar for a file and not two."""
+def check_parts(repo: str, parts: list[str], names: Collection[str]) -> None:
+    if absent := [name for name in parts if name not in names]:
+        raise ModelError(f"{repo} lacks {absent[0]}, a part of its weights. Choose another upload of the model.")
 
-    class Bar:
-        def __init__(self, total: int | None = None, initial: int = 0, **_: Any) -> None:
-            self.total, self.n = total, initial
 
-        def __enter__(self) -> Self:
-            return self
+def list_files(wanted: HubId) -> tuple[str, dict[str, int]]:
+    """The commit, and the size of each of its files."""
+    info = HfApi().model_info(wanted.repo, revision=wanted.revision, files_metadata=True, timeout=_LISTING_SECONDS)
+    return str(info.sha), {file.rfilename: file.size or 0 for file in info.siblings or ()}
 
-        def update(self, count: int) -> None:
-            self.n += count
-            on_bytes(self.n)
 
-        def _ignore(self, *_: Any, **__: Any) -> None:
-            pass
+def get_json(path: str, query: Mapping[str, Any]) -> bytes:
+    """The client's own listings have no timeout."""
+    answer = get_session().get(
+        constants.ENDPOINT + path, params=query, headers=build_hf_headers(), timeout=_LISTING_SECONDS
+    )
+    hf_raise_for_status(answer)
+    return answer.content
 
-        __exit__ = refresh = update_transfer = set_postfix_str = set_transfer_postfix_str = _ignore
 
-    return Bar
+def read_range(repo: str, commit: str, name: str, start: int, end: int) -> bytes:
+    url, headers = hf_hub_url(repo, name, revision=commit), build_hf_headers() | {"Range": f"bytes={start}-{end - 1}"}
+    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    with get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=timeout) as answer:
+        hf_raise_for_status(answer)
+        skipped = 0 if answer.status_code == 206 else start  # a mirror may send the whole file
+        return next(answer.iter_bytes(skipped + end - start), b"")[skipped:]
 
 
 def _retried(request: Callable[[], Result]) -> Result:
@@ -123,47 +139,25 @@ def _retried(request: Callable[[], Result]) -> Result:
     return request()
 
 
-def _first_bytes(url: str) -> bytes:
-    headers = build_hf_headers() | {"Range": f"bytes=0-{_PEEK_BYTES - 1}"}
-    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
-    with get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=timeout) as answer:
-        hf_raise_for_status(answer)
-        return next(answer.iter_bytes(_PEEK_BYTES), b"")
-
-
-def _check_digest(path: Path, etag: str, repo: str) -> None:
-    """A large file's ETag is its SHA-256. Over plain HTTP the client checks only the size."""
-    with path.open("rb") as file:
-        if len(etag) != 64 or hashlib.file_digest(file, "sha256").hexdigest() == etag:
-            return
-    path.resolve().unlink()
-    path.unlink(missing_ok=True)
-    raise ModelError(f"{path.name} of {repo} was damaged on its way here. Try again.")
-
-
 def _check_space(repo: str, needed: int) -> None:
-    cache = Path(constants.HF_HUB_CACHE)
-    cache.mkdir(parents=True, exist_ok=True)
-    if needed > (free := shutil.disk_usage(cache).free):
+    if needed > (free := free_disk_bytes()):
         raise ModelError(
-            f"{repo} needs {needed / 1e9:.1f} GB of disk, but {cache} has {free / 1e9:.1f} GB. "
+            f"{repo} needs {needed / 1e9:.1f} GB of disk, but {constants.HF_HUB_CACHE} has {free / 1e9:.1f} GB. "
             "Make room, or set HF_HOME to a folder on another disk."
         )
 
 
 @contextlib.contextmanager
-def _explained(wanted: HubId) -> Iterator[None]:
+def explained(wanted: HubId) -> Iterator[None]:
     repo = wanted.repo
     unknown = ModelError(
         f"{repo!r} is neither a folder here nor a public model on Hugging Face. "
-        "Check the spelling, or run `hf auth login` if it is private."
+        f"Check the spelling, or run `{login_command()}` if it is private."
     )
     try:
         yield
     except errors.GatedRepoError:
-        raise ModelError(
-            f"{repo} is gated. Accept its terms at https://huggingface.co/{repo}, then run `hf auth login`."
-        ) from None
+        raise GatedError(repo) from None
     except errors.RevisionNotFoundError:
         raise ModelError(f"{repo} has no branch, tag or commit {wanted.revision!r}. Check the spelling.") from None
     except errors.HFValidationError:

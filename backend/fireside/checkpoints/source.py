@@ -5,7 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from fireside.checkpoints.files import INDEX, choose_weights, is_pickle, refuse_pickle, shards_of
+from fireside.checkpoints import ollama
+from fireside.checkpoints.files import INDEX, choose_weights, is_blob, is_gguf, is_pickle, refuse_pickle, shards_of
 from fireside.checkpoints.hub_id import HubId, parse_hub_id
 from fireside.errors import ModelError
 
@@ -25,7 +26,9 @@ class NotDownloadedError(ModelError):
 
 
 def find_weights(model: str) -> Path:
-    """The file that holds, lists or begins the weights of a folder, a file or a downloaded Hugging Face model."""
+    """The file that holds, lists or begins the weights of a folder, a file, or a model of Hugging Face or Ollama."""
+    if model.startswith(ollama.PREFIX):
+        return ollama.find_ollama(model)
     try:
         path = Path(model).expanduser().absolute()
         if model and path.exists():
@@ -44,11 +47,13 @@ def find_weights(model: str) -> Path:
 
 
 def home_of(weights: Path) -> Path:
-    return weights if weights.suffix == ".gguf" else weights.parent
+    return weights if is_gguf(weights) else weights.parent
 
 
 def display_name(weights: Path) -> str:
-    if weights.suffix == ".gguf":
+    if is_blob(weights):
+        return ollama.name_of(weights)
+    if is_gguf(weights):
         return re.sub(r"-\d{5}-of-\d{5}$", "", weights.stem)
     home = weights.parent
     if home.parent.name == "snapshots" and home.parent.parent.name.startswith("models--"):
@@ -57,7 +62,7 @@ def display_name(weights: Path) -> str:
 
 
 def _local_weights(path: Path) -> Path:
-    if path.suffix in (".safetensors", ".gguf") and path.is_file():
+    if (path.suffix == ".safetensors" or is_gguf(path)) and path.is_file():
         return path.with_name(shards_of(path.name)[0])
     if path.is_dir() or path.name in ("config.json", INDEX):
         folder = path if path.is_dir() else path.parent

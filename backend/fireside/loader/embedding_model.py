@@ -37,7 +37,7 @@ def fetch_embedding_model(model: str, on_progress: OnProgress) -> Path:
             return weights
     hub_id = parse_hub_id(model)
     assert hub_id
-    return download(hub_id, on_progress, _encoder_type, lambda _, where: _encoder_type({}, where), (), _FILES)
+    return download(hub_id, on_progress, _encoder_type, lambda _, where: _encoder_type({}, where), _FILES)
 
 
 class EmbeddingModel:

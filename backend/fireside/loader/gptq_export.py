@@ -19,7 +19,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from fireside.checkpoints.files import COMPANIONS, FETCH_AGAIN, INDEX, read_json, weight_files
+from fireside.checkpoints.files import COMPANIONS, FETCH_AGAIN, INDEX, is_gguf, read_json, weight_files
 from fireside.checkpoints.packed import PackedMatrices
 from fireside.checkpoints.tensors import TensorFiles
 from fireside.errors import DeviceError, ModelError, OptionError
@@ -40,7 +40,7 @@ UNFINISHED = ".unfinished"  # in the output folder; holds a digest of everything
 class Conversion:
     def __init__(self, weights: Path, out: Path, scheme: Scheme, device: torch.device) -> None:
         """Refuses a model that cannot be converted. Nothing is written yet."""
-        source = None if weights.suffix == ".gguf" else open_checkpoint(weights)[1]
+        source = None if is_gguf(weights) else open_checkpoint(weights)[1]
         if source is None or source.format != "safetensors":
             raise ModelError(f"{weights} is not unquantised safetensors. Name the model that it was made from.")
         self._description, self.config = read_json(weights.with_name("config.json")), source.config

@@ -1,10 +1,9 @@
 """Finds a model's multi-token prediction layers: in its own file, or in an `mtp-` file beside that."""
 
 from contextlib import suppress
-from difflib import SequenceMatcher
 from pathlib import Path
 
-from fireside.checkpoints.files import read_json
+from fireside.checkpoints.files import choose_drafters, is_gguf, read_json
 from fireside.checkpoints.folder import SafetensorsReader
 from fireside.checkpoints.gguf import GgufReader
 from fireside.checkpoints.gguf_header import read_headers
@@ -28,11 +27,9 @@ def find_mtp(
             raise ModelError(f"{named} cannot draft for {weights.name}. Choose the one that was made for this model.")
         return found if named else None
 
-    def likeness(path: Path) -> tuple[float, str]:
-        return SequenceMatcher(None, path.name.lower(), f"mtp-{weights.name.lower()}").ratio(), path.name
-
+    drafters = choose_drafters((path.name for path in weights.parent.glob("*.gguf")), weights.name)
     faults = []
-    for path in (weights, *sorted(weights.parent.glob("mtp-*.gguf"), key=likeness, reverse=True)):
+    for path in (weights, *map(weights.with_name, drafters)):
         try:
             if found := _open(family, target, path, options):
                 return found
@@ -61,7 +58,7 @@ def _open(family: Family, target: ModelConfig, path: Path, options: ModelOptions
 
 
 def _read(path: Path) -> tuple[TensorReader, Described]:
-    if path.suffix == ".gguf":
+    if is_gguf(path):
         file = GgufModel(header := read_headers(path))
         return GgufReader(path, header), Described(str(file.architecture), file, str(path))
     content = read_json(config := path.with_name("config.json"))

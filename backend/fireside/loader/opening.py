@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from msgspec import structs
 
-from fireside.checkpoints.files import is_companion
+from fireside.checkpoints.files import is_companion, is_gguf
 from fireside.checkpoints.folder import SafetensorsReader
 from fireside.checkpoints.gguf import GgufReader
 from fireside.checkpoints.gguf_header import read_headers
@@ -158,7 +158,7 @@ class OpenModel:
 
 
 def open_checkpoint(weights: Path) -> tuple[Family, Checkpoint]:
-    if weights.suffix != ".gguf":
+    if not is_gguf(weights):
         family = read_family(weights)
         return family, bind(family, SafetensorsReader(weights))
     header = read_headers(weights)

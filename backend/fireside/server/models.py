@@ -22,7 +22,7 @@ from fireside.engine_api.settings import Sampling
 from fireside.errors import FiresideError, ModelError, OptionError
 from fireside.host_memory import free_host_bytes
 from fireside.loader.info import ModelInfo
-from fireside.options import ModelOptions
+from fireside.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress import Progress
 from fireside.text.chat_format import PROMPT_FORMATS, load_chat_format
 from fireside.text.tokenizer import load_tokenizer
@@ -42,6 +42,7 @@ class ListedModel(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     name: str
     source: Literal["folder", "hub"]
+    program: str | None  # another that holds it
     bytes: int
     needs_bytes: int | None
     fits: bool | None
@@ -73,6 +74,7 @@ class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
     info: ModelInfo | None
     sampling: Sampling
     can_reason: bool
+    is_starter: bool  # the small model of a first start
     prompt_formats: tuple[str, ...] = PROMPT_FORMATS
 
 
@@ -161,7 +163,8 @@ class ModelManager:
         return Status(time.time(), current, listed, state.engine, used, self._downloads.listed(), self._count_queued())
 
     def listed(self) -> list[ListedModel]:
-        from fireside.loader.catalog import estimate  # it would slow the start
+        from fireside.loader.catalog import program_of  # these would slow the start
+        from fireside.loader.estimating import estimate
 
         self._on_disk.mark_stale()
         free_bytes, known = self._supervisor.bytes_when_empty(), self._supervisor.state.models
@@ -174,11 +177,13 @@ class ModelManager:
                 problem = str(error)
             except FiresideError:  # its options no longer suit this computer, and loading will say how
                 pass
+            program = program_of(local.model)
             found.append(
                 ListedModel(
                     model=local.model,
                     name=local.name,
-                    source="folder" if Path(local.model).is_absolute() else "hub",
+                    source="folder" if program or Path(local.model).is_absolute() else "hub",
+                    program=program,
                     bytes=local.disk_bytes,
                     needs_bytes=needs.needs_bytes if needs else None,
                     fits=needs.fits if needs else None,
@@ -222,5 +227,6 @@ def _status_of(phase: Phase, state: ModelState | None) -> ModelStatus:
         error=state.error if state else None,
         info=model.info if model else None,
         sampling=model.sampling if model else Sampling(),
+        is_starter=bool(state and state.choice.model == DEFAULT_MODEL),
         can_reason=bool(model and model.chat_format(None).can_reason),
     )

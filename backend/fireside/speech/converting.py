@@ -31,7 +31,7 @@ def converted_model(model: str, on_progress: OnProgress) -> Path:
         weights = find_weights(model)
     except NotDownloadedError as error:
         files = "config.json", "generation_config.json", *_COPIED
-        weights = download(error.hub_id, on_progress, _check, lambda _, where: _check({}, where), (), files)
+        weights = download(error.hub_id, on_progress, _check, lambda _, where: _check({}, where), files)
     source = f"{weights.resolve()} {weights.stat().st_mtime_ns}"
     folder = cache_folder() / "speech" / hashlib.sha256(source.encode()).hexdigest()[:16]
     try:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from fireside.text.files import folder_of, is_gguf, read_optional_json, read_text
+from fireside.checkpoints.files import is_gguf
+from fireside.text.files import folder_of, read_optional_json, read_text
 from fireside.text.gguf_vocabulary import read_gguf_template
 from fireside.text.messages import Message, Role
 from fireside.text.pictures import PICTURE_MARK, PICTURE_MARKS

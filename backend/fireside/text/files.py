@@ -14,10 +14,6 @@ Shape = TypeVar("Shape")
 UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
 
 
-def is_gguf(path: Path) -> bool:
-    return path.suffix.lower() == ".gguf" and not path.is_dir()
-
-
 def folder_of(path: Path) -> Path:
     """A model is named by its folder, or by a file of weights in it."""
     return path if path.is_dir() else path.parent

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from fireside.checkpoints.files import is_gguf
 from fireside.text.escaping import ESCAPE, Escaper, any_of, replace_surrogates
-from fireside.text.files import folder_of, is_gguf
+from fireside.text.files import folder_of
 from fireside.text.folder import read_folder
 from fireside.text.gguf_vocabulary import read_gguf_vocabulary
 from fireside.text.pieces import sentencepiece_bytes

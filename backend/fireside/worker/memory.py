@@ -15,7 +15,7 @@ EVERYTHING = Need((), math.inf)
 
 def need_of(choice: Choice) -> Need:
     """On the devices where it would run alone: beside others, it is not to spill to the CPU or lose context."""
-    from fireside.loader.catalog import estimate  # slow to import
+    from fireside.loader.estimating import estimate  # slow to import
 
     if choice.options.ray:  # only the cluster knows what it has room for
         return EVERYTHING

@@ -10,14 +10,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fireside.checkpoints.files import read_json
+from fireside.checkpoints.files import is_gguf, read_json
 from fireside.checkpoints.gguf_header import GgufHeader, read_headers
 from fireside.errors import ModelError
 from fireside.model.families.base import Family, GgufModel
 
 
 def read_family(weights: Path) -> Family:
-    if weights.suffix == ".gguf":
+    if is_gguf(weights):
         return read_gguf_config(read_headers(weights), str(weights))
     if not (path := weights.with_name("config.json")).exists():
         raise ModelError(f"{weights.parent} has no config.json. Put the model's own beside its weights.")

@@ -1,10 +1,11 @@
 """Finds a model's vision tower: among its safetensors, or in an mmproj file beside its GGUF. No torch here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fireside.checkpoints.files import choose_projectors, read_json
+from fireside.checkpoints import ollama
+from fireside.checkpoints.files import choose_projectors, is_blob, is_gguf, read_json
 from fireside.checkpoints.gguf_header import GgufHeader, read_headers
 from fireside.errors import ModelError
 from fireside.model.config import ModelConfig
@@ -41,7 +42,7 @@ class FoundVision(NamedTuple):
 def find_vision(weights: Path, config: ModelConfig) -> FoundVision | None:
     """Raises ModelError for one that cannot run."""
     try:
-        return _beside(weights, config) if weights.suffix == ".gguf" else _within(weights, config)
+        return _beside(weights, config) if is_gguf(weights) else _within(weights, config)
     except (ValueError, TypeError, AttributeError, LookupError) as error:
         raise ModelError(f"The vision tower of {weights} cannot run: {error}.") from None
 
@@ -77,16 +78,30 @@ def _within(weights: Path, config: ModelConfig) -> FoundVision | None:
     return FoundVision(vision, weights)
 
 
-def _beside(weights: Path, config: ModelConfig) -> FoundVision | None:
-    """Repositories keep a large model's parts in a folder of their own, with the projector above that."""
-    for folder in weights.parents[: 2 if "-of-" in weights.name else 1]:
-        for name in choose_projectors([path.name for path in folder.glob("*.gguf")], weights.name):
-            model, header = read_headers(weights).metadata, read_headers(folder / name)
-            kind = header.metadata.get("clip.vision.projector_type") or header.metadata.get("clip.projector_type")
-            is_as_wide = header.metadata.get("clip.vision.projection_dim") == config.hidden_size
-            if is_as_wide and kind in PROJECTORS.get(model["general.architecture"], ()):
-                return FoundVision(_restated(kind, header, model, config), folder / name)
+def read_projector(header: GgufHeader, model: Mapping[str, Any], config: ModelConfig) -> AnyVision | None:
+    """None for an mmproj file that is not for the model with that GGUF metadata."""
+    kind = header.metadata.get("clip.vision.projector_type") or header.metadata.get("clip.projector_type")
+    is_as_wide = header.metadata.get("clip.vision.projection_dim") == config.hidden_size
+    if is_as_wide and kind in PROJECTORS.get(model["general.architecture"], ()):
+        return _restated(kind, header, model, config)
     return None
+
+
+def _beside(weights: Path, config: ModelConfig) -> FoundVision | None:
+    for path in _projectors(weights):
+        if vision := read_projector(read_headers(path), read_headers(weights).metadata, config):
+            return FoundVision(vision, path)
+    return None
+
+
+def _projectors(weights: Path) -> Iterator[Path]:
+    """Repositories keep a large model's parts in a folder of their own, with the projector above that."""
+    if is_blob(weights):
+        yield from ollama.projectors_of(weights)
+        return
+    for folder in weights.parents[: 2 if "-of-" in weights.name else 1]:
+        names = choose_projectors([path.name for path in folder.glob("*.gguf")], weights.name)
+        yield from (folder / name for name in names)
 
 
 def _restated(kind: str, header: GgufHeader, model: Mapping[str, Any], config: ModelConfig) -> AnyVision:

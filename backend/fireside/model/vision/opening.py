@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fireside.checkpoints.files import is_gguf
 from fireside.checkpoints.folder import SafetensorsReader
 from fireside.checkpoints.gguf import GgufReader
 from fireside.checkpoints.gguf_header import read_headers
@@ -20,7 +21,7 @@ from fireside.model.vision.tower import Tower, TowerWeights
 class OpenTower:
     def __init__(self, vision: AnyVision, weights: Path) -> None:
         self._reader: TensorReader = (
-            GgufReader(weights, read_headers(weights)) if weights.suffix == ".gguf" else SafetensorsReader(weights)
+            GgufReader(weights, read_headers(weights)) if is_gguf(weights) else SafetensorsReader(weights)
         )
         self.vision = replace(vision, identity=self._reader.identity)
         self._build(checked := TowerWeights(self._reader, None))

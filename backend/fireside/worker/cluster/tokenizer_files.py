@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from fireside.cache_folder import cache_folder
+from fireside.checkpoints.files import is_gguf
 from fireside.checkpoints.gguf_header import read_header
 from fireside.errors import ModelError
-from fireside.text.files import is_gguf
 
 _NAMES = ("*token*.json", "tekken.json", "tokenizer.model", "chat_template.*", "config.json", "generation_config.json")
 

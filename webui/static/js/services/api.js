@@ -85,6 +85,15 @@ export const models = {
   cancelDownload: (model) => request("DELETE", "/downloads", { query: { model } }),
 };
 
+export const hub = {
+  /** @type {() => Promise<Shapes.Recommendations>} */
+  recommendations: () => request("GET", "/recommendations"),
+  /** @type {(words: string) => Promise<Shapes.HubResult[]>} */
+  search: (words) => request("POST", "/hub/searches", { json: { words } }),
+  /** @type {(model: string) => Promise<Shapes.RepositoryPreview>} */
+  preview: (model) => request("POST", "/hub/previews", { json: { model } }),
+};
+
 export const presets = {
   /** @type {() => Promise<Shapes.Preset[]>} */
   list: () => request("GET", "/presets", { query: { built_in: true } }),

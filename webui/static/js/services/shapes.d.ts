@@ -273,6 +273,7 @@ export interface LocalModel {
   model: string;
   name: string;
   source: "folder" | "hub";
+  program: string | null;
   bytes: number;
   needs_bytes: number | null;
   fits: boolean | null;
@@ -280,6 +281,54 @@ export interface LocalModel {
   problem: string | null;
   loaded: boolean;
   options: ModelOptions;
+}
+
+export type ModelUse = "chat" | "stories" | "pictures";
+
+export interface Computer {
+  memory_rates: Record<string, number | null>;
+  free_disk_bytes: number;
+}
+
+export interface Recommendation {
+  model: string;
+  name: string;
+  bytes: number;
+  place: "gpu" | "split" | "cpu";
+  tokens_per_second: number | null;
+  downloaded: boolean;
+}
+
+export interface Recommendations {
+  models: Record<ModelUse, Recommendation[]>;
+  computer: Computer;
+}
+
+export interface HubResult {
+  model: string;
+  downloads: number;
+  gated: boolean;
+  format: "gguf" | "safetensors" | null;
+  runs: boolean;
+}
+
+export interface FilePreview extends Omit<Recommendation, "place"> {
+  companions: string[];
+  problem: string | null;
+  needs_bytes: number | null;
+  plan: Plan | null;
+}
+
+export interface RepositoryPreview {
+  repo: string;
+  files: FilePreview[];
+  login_command: string | null;
+  computer: Computer;
+}
+
+export interface Plan {
+  context: number;
+  placements: Placement[];
 }
 
 export interface Placement {
@@ -307,7 +356,7 @@ export interface ModelInfo {
   context: number;
   weight_bytes: number;
   cache_bytes: number;
-  plan: { placements: Placement[] };
+  plan: Plan;
   adapters: string[];
   notes: string[];
 }
@@ -359,6 +408,7 @@ export interface ModelStatus {
   info: ModelInfo | null;
   sampling: Sampling;
   can_reason: boolean;
+  is_starter: boolean;
   prompt_formats: string[];
 }
 

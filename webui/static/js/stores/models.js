@@ -1,10 +1,14 @@
 // Choosing a model. What comes of each request arrives as a status.
 
+import { computed } from "@preact/signals";
 import { models } from "../services/api.js";
 import { attempt } from "./notices.js";
-import { refreshStatus } from "./status.js";
+import { refreshStatus, status } from "./status.js";
 
 /** @import { ModelOptions, ModelProfile } from "../services/shapes.js" */
+
+/** How many; what lists models is fetched again when it changes. */
+export const endedDownloads = computed(() => status.value?.downloads.filter(({ state }) => state !== "running").length);
 
 export const listModels = models.list;
 /** @type {(model: string, options?: ModelOptions) => Promise<unknown>} */

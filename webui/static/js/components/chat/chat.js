@@ -8,6 +8,7 @@ import { CastBar } from "../story/cast-bar.js";
 import { useDrop } from "../ui/drop.js";
 import { Pending } from "../ui/fetched.js";
 import { Composer } from "./composer.js";
+import { ModelOffer } from "./model-offer.js";
 import { ModelState } from "./model-state.js";
 import { QuickReplies } from "./quick-replies.js";
 import { Versions } from "./steering.js";
@@ -26,6 +27,7 @@ export function Chat({ thread }) {
     <${Messages} thread=${thread} />
     <div class=${thread.replying.value ? "composer-dock lit" : "composer-dock"}>
       <${ModelState} model=${thread.model.status.value} />
+      <${ModelOffer} />
       <${RoomLine} thread=${thread} />
       ${thread.scene.exists.value && html`<${CastBar} thread=${thread} />`}
       <${QuickReplies} thread=${thread} />

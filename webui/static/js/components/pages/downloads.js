@@ -1,41 +1,34 @@
 import { html } from "htm/preact";
 import { X } from "lucide";
-import { useState } from "preact/hooks";
 import { cancelDownload, downloadModel, loadModel } from "../../stores/models.js";
 import { status } from "../../stores/status.js";
-import { withValue } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { ModelProgress } from "../ui/progress.js";
 
-/** @import { Download } from "../../services/shapes.js" */
+/** @import { Computer, Download } from "../../services/shapes.js" */
 
-const LOOKS_LIKE_PATH = /^([/\\~.]|[A-Za-z]:[/\\])/;
+/** @typedef {{ model: string, name: string, bytes: number, downloaded: boolean }} Offered */
 
 export function Downloads() {
-  const [typed, setTyped] = useState("");
-  const name = typed.trim();
-  const isPath = LOOKS_LIKE_PATH.test(name);
-  const onSubmit = (/** @type {SubmitEvent} */ event) => {
-    event.preventDefault();
-    (isPath ? loadModel : downloadModel)(name);
-  };
   const downloads = status.value?.downloads ?? [];
-  return html`
-    <form class="field" onSubmit=${onSubmit}>
-      <div class="field-head">
-        <input class="input grows" aria-label="Hugging Face id or path" aria-describedby="download-hint" required
-          placeholder="HuggingFaceTB/SmolLM2-360M-Instruct" autocapitalize="off" spellcheck=${false}
-          value=${typed} onInput=${withValue(setTyped)} />
-        <button class="button primary">${isPath ? "Load" : "Download"}</button>
-      </div>
-      <p id="download-hint" class="hint">
-        A Hugging Face id or address, such as owner/name:Q4_K_M, or the path of a folder or a GGUF file.
-      </p>
-    </form>
-    ${downloads.length > 0 && html`<ul class="rows card" aria-label="Downloads">${downloads.map(Row)}</ul>`}
-  `;
+  return downloads.length > 0 && html`<ul class="rows card" aria-label="Downloads">${downloads.map(Row)}</ul>`;
 }
+
+/** @param {{ of: Offered, onGet?: () => void }} props */
+export function GetButton({ of: { model, name, downloaded }, onGet }) {
+  const isRunning = status.value?.downloads.some((each) => each.model === model && each.state === "running");
+  const action = downloaded ? "Use" : isRunning ? "Downloading" : "Download";
+  const get = () => {
+    (downloaded ? loadModel : downloadModel)(model);
+    onGet?.();
+  };
+  return html`<button class="button" aria-label="${action} ${name}" disabled=${isRunning} onClick=${get}>${action}</button>`;
+}
+
+/** @param {{ of: Offered, computer: Computer }} props */
+export const DiskWarning = ({ of, computer }) =>
+  !of.downloaded && of.bytes > computer.free_disk_bytes && html`<span class="badge bad">Not enough disk</span>`;
 
 /** @param {Download} download */
 function Row({ model, state, progress, error }) {

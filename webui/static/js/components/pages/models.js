@@ -3,14 +3,14 @@ import { SlidersHorizontal } from "lucide";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { bytes, count, parameters, shortName } from "../../rendering/format.js";
 import { withoutFlags } from "../../rendering/options.js";
-import { cancelSwitch, listModels, loadModel, unloadModel } from "../../stores/models.js";
-import { model, nameOf, otherModels, status } from "../../stores/status.js";
+import { cancelSwitch, endedDownloads, listModels, loadModel, unloadModel } from "../../stores/models.js";
+import { model, nameOf, otherModels } from "../../stores/status.js";
 import { Arrival, isComing } from "../chat/model-state.js";
 import { FactLine } from "../ui/facts.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Flame, IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
-import { Downloads } from "./downloads.js";
+import { AddModel } from "./add-model.js";
 import { ModelOptionsDialog } from "./model-options.js";
 import { Page } from "./page.js";
 import { PlacementTable } from "./placement.js";
@@ -19,12 +19,11 @@ import { PlacementTable } from "./placement.js";
 /** @typedef {{ model: string, options: ModelOptions }} Choice */
 
 export function ModelsPage() {
-  const downloaded = status.value?.downloads.filter(({ state }) => state !== "running").length;
   const [configuring, setConfiguring] = useState(/** @type {Choice | null} */ (null));
   const { value: local, error } = useFetched(listModels, [
     model.value?.state,
     model.value?.name,
-    downloaded,
+    endedDownloads.value,
     !configuring,
   ]);
   return html`<${Page} title="Models">
@@ -39,7 +38,7 @@ export function ModelsPage() {
       </ul>`
     }
     <h2>Add a model</h2>
-    <${Downloads} />
+    <${AddModel} />
     ${configuring && html`<${ModelOptionsDialog} ...${configuring} onClose=${() => setConfiguring(null)} />`}
   <//>`;
 }
@@ -86,7 +85,7 @@ function Row({ entry, onOptions }) {
   const other = otherModels.value.find((each) => each.name === entry.model);
   const isLoaded = other?.presence === "loaded";
   const presence = inUse ? "Default" : isLoaded ? "Loaded" : other && isComing(other) && "Loading";
-  const origin = entry.source === "hub" ? entry.model.split("/")[0] : "Folder";
+  const origin = entry.program ?? (entry.source === "hub" ? entry.model.split("/")[0] : "Folder");
   const facts = [origin, `${bytes(entry.bytes)} on disk`, !!needs && `needs about ${bytes(needs)}`];
   const [verdict, tone] = spills ? ["Partly on the CPU", ""] : fits ? ["Fits", "good"] : ["Too large", "bad"];
   return html`<li class="local-model">

@@ -1,9 +1,9 @@
 import { html } from "htm/preact";
-import { useId } from "preact/hooks";
 import { columnWidth, largePortrait, textSize, theme } from "../../stores/appearance.js";
 import { closeSheet, narrow } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
 import { Switch } from "../ui/fields.js";
+import { Segments } from "../ui/segments.js";
 
 const THEMES = { light: "Light", dark: "Dark", system: "System" };
 const SIZES = { small: "Small", medium: "Medium", large: "Large", largest: "Largest" };
@@ -19,19 +19,4 @@ export function Appearance() {
       value=${largePortrait.current.value} onChange=${largePortrait.choose} />
     <p class="hint">These hold for this browser.</p>
   <//>`;
-}
-
-/** @param {{ label: string, names: Record<string, string>, of: typeof theme }} props */
-function Segments({ label, names, of: { current, choose } }) {
-  const id = useId();
-  return html`<div class="field" role="radiogroup" aria-labelledby=${id}>
-    <label id=${id}>${label}</label>
-    <div class="segments">
-      ${Object.entries(names).map(
-        ([value, name]) => html`<label>
-          <input type="radio" name=${id} checked=${value === current.value} onChange=${() => choose(value)} />${name}
-        </label>`,
-      )}
-    </div>
-  </div>`;
 }
