@@ -46,6 +46,8 @@ _STAND_INS = (
     """,
     "INSERT OR IGNORE INTO members (conversation, person) SELECT id, owner FROM conversations",
     "UPDATE members SET draft = draft, persona = (SELECT id FROM library WHERE id = persona)",  # and indexes notepads
+)
+_PROJECT_REPAIRS = (  # from format 2 on
     "DELETE FROM projects WHERE id NOT IN (SELECT c.id FROM collections c JOIN people ON people.id = owner)",
     "INSERT OR IGNORE INTO project_collections SELECT id, id FROM projects",
     "UPDATE members SET project = NULL WHERE project NOT IN (SELECT id FROM projects)",
@@ -82,6 +84,8 @@ def copy_rows(damaged: Path, restored: Path) -> int:
         for table in db.column(_TABLES):
             _copy_table(source, db, table, message_keys)
         db.run(_STAND_INS)
+        if db.one("PRAGMA user_version") >= 2:
+            db.run(_PROJECT_REPAIRS)
         while orphans := db.execute("PRAGMA foreign_key_check").fetchall():
             for table, rowid, *_ in orphans:
                 db.execute(f"DELETE FROM {table} WHERE rowid = ?", (rowid,))
