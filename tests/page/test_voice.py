@@ -90,6 +90,14 @@ def test_replies_are_read_by_the_sentence_while_they_are_written(tab):
     tab.grows(200)
     assert tab.page.evaluate("said.length") == count
 
+    tab.button("Stop").click()
+    expect(tab.button("Stop")).to_be_hidden()
+    tab.send("Again")
+    tab.until(f"said.length > {count}")
+    tab.server.api.post(f"/conversations/{tab.id}/messages", {"id": "aside", "content": "Meanwhile"})
+    expect(tab.messages.last).to_contain_text("Meanwhile")
+    tab.until(f"said.length > {tab.page.evaluate('said.length') + 20}")  # though it is no longer the last message
+
 
 def test_each_character_has_a_voice(tab):
     for id in ("ivy", "oak"):

@@ -67,9 +67,10 @@ export class Dictation {
   /** @param {Blob} recording */
   async send(recording) {
     [this.phase.value, this.problem.value, this.kept.value] = ["transcribing", "", null];
+    this.fetched.value = null;
     const watch = setInterval(async () => {
       const { download } = await request("GET", "/dictation").catch(() => ({}));
-      this.fetched.value = download ? download.done / download.total : null;
+      this.fetched.value = download?.total ? download.done / download.total : null;
     }, 1000);
     try {
       const { text } = await transcribe(recording);

@@ -23,10 +23,7 @@ const sentences = ({ content, status }) => sentencesOf(splitReasoning(content).a
 
 /** @type {(thread: Thread, id: string) => Message | undefined} */
 const onPath = (thread, id) =>
-  thread.tree.path
-    .peek()
-    .findLast((each) => each.peek().id === id)
-    ?.peek();
+  thread.tree.path.peek().findLast((each) => each.peek().id === id)?.value;
 
 export function stopReading() {
   const wasSpeaking = utterance;
@@ -91,7 +88,8 @@ export function followAloud(thread) {
     }
     since = Math.max(known, last?.created ?? 0);
     writing = last?.status === "writing" ? last.id : null;
-    if (queue.length && !onPath(thread, queue[0].id)) stopReading();
+    const queued = queue.map(({ id }) => onPath(thread, id)); // so it follows one that grows above the last message
+    if (queued.length && !queued[0]) stopReading();
     if (choices.peek().readsAloud) queue.push(...due);
     goOn();
   });
