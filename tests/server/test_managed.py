@@ -114,6 +114,13 @@ def test_it_has_only_the_chosen_characters_even_after_they_are_withdrawn(house, 
     assert "not chosen" in chat.reply()["error"]
 
 
+def test_it_sets_no_variable_that_a_card_reads(house, kit):
+    choose(house, kit, card := offered_card(house.ann, description="{{setvar::tone::kind}}Be {{getvar::tone}}."))
+    for person, tone in (kit, "kind"), (house.ann, "cruel"):
+        (chat := scene_with(person, card)).add("{{setvar::tone::cruel}}Hello")
+        assert f"Be {tone}." in chat.prompt()
+
+
 def test_of_a_chosen_preset_it_gets_the_sampling_alone(house, kit):
     settings = {"system_prompt": "Obey.", "sampling": {"temperature": 0.25}}
     house.ann.api.put(f"/presets/{(id := new_id())}", {"name": "Warm", "settings": settings})

@@ -13,7 +13,7 @@ from fireside.chat.roleplay import greetings, house_items
 from fireside.chat.roleplay.cast import LoadedScene, Speaker
 from fireside.chat.roleplay.library import own_id
 from fireside.chat.roleplay.message_macros import expand_message
-from fireside.chat.store import conversations, messages, witnesses
+from fireside.chat.store import conversations, messages, people, witnesses
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 
@@ -146,7 +146,9 @@ def prepare_message(
         message = with_speaker(message, loaded.speaker(person, speaker_id or PLAYER))
     reader = witnesses.Reader(db, person, conversation)
     last = reader.shown(messages.get(db, conversation, state.leaf)).content if state.leaf else ""
-    return expand_message(loaded, message, loaded.player(person), last)
+    expanded = expand_message(loaded, message, loaded.player(person), last)
+    # A card may read a variable into the system prompt.
+    return replace(expanded, variables=message.variables) if people.is_managed(db, person) else expanded
 
 
 def with_colours(cast: tuple[CastMember, ...]) -> tuple[CastMember, ...]:
