@@ -22,8 +22,7 @@ let utterance = null;
 const sentences = ({ content, status }) => sentencesOf(splitReasoning(content).answer, status === "writing");
 
 /** @type {(thread: Thread, id: string) => Message | undefined} */
-const onPath = (thread, id) =>
-  thread.tree.path.peek().findLast((each) => each.peek().id === id)?.value;
+const onPath = (thread, id) => thread.tree.path.peek().findLast((each) => each.peek().id === id)?.value;
 
 export function stopReading() {
   const wasSpeaking = utterance;
