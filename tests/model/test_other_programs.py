@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import constants
@@ -11,6 +12,7 @@ from fireside.checkpoints.source import find_weights
 from fireside.loader.catalog import list_models, program_of
 from fireside.model.families import read_family
 from fireside.model.vision.finding import find_vision
+from fireside.text.builtin_formats import guess_format
 from tests.model.gguf_writer import write_gguf, write_projector
 from tests.model.oracle import load, logits, refusal
 from tests.support.ollama import add_to_ollama
@@ -87,6 +89,14 @@ def test_an_ollama_model_loads_in_place_with_its_own_projector(home, gguf, tmp_p
     assert find_vision(blob, config) is None
     blobs = add_to_ollama(store, f"{LIBRARY}/hare/latest", model=gguf, projector=projector)
     assert find_vision(find_weights("ollama:hare:latest"), config).weights == blobs["projector"]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("mistral/7b", "mistral"), ("llama2/latest", "llama2"), ("mistral/7b-text", "plain")]
+)
+def test_an_ollama_model_with_no_template_gets_the_format_of_its_name(home, name, expected):
+    blob = add_to_ollama(home / ".ollama/models", f"{LIBRARY}/{name}", model=b"GGUF")["model"]
+    assert guess_format(blob, SimpleNamespace(vocabulary=SimpleNamespace(added={}))) == expected
 
 
 def test_what_ollama_holds_besides_chat_models_is_left_out_or_explained(home, gguf):

@@ -27,7 +27,11 @@ def ollama_stores() -> list[Path]:
         return []
     if chosen := os.environ.get("OLLAMA_MODELS"):
         return [Path(chosen).absolute()]
-    return [Path.home() / ".ollama" / "models", _OLLAMA_SERVICE]
+    return [_home() / ".ollama" / "models", _OLLAMA_SERVICE]
+
+
+def _home() -> Path:
+    return Path(os.path.expanduser("~"))  # noqa: PTH111  (Path's raises for a container's user who has none)
 
 
 def _is_off() -> bool:
@@ -35,10 +39,10 @@ def _is_off() -> bool:
 
 
 def _lm_studio() -> Path:
-    earlier = Path.home() / ".cache" / "lm-studio"
-    home = earlier if os.path.isdir(earlier) else Path.home() / ".lmstudio"  # noqa: PTH112  (Path's may raise)
+    earlier = _home() / ".cache" / "lm-studio"
+    home = earlier if os.path.isdir(earlier) else _home() / ".lmstudio"  # noqa: PTH112  (Path's may raise)
     with suppress(OSError, UnicodeError):
-        home = Path((Path.home() / ".lmstudio-home-pointer").read_text("utf-8-sig").strip() or home)
+        home = Path((_home() / ".lmstudio-home-pointer").read_text("utf-8-sig").strip() or home)
     with suppress(ModelError):
         if (chosen := read_json(home / "settings.json").get("downloadsFolder")) and isinstance(chosen, str):
             return Path(chosen).absolute()

@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from fireside.checkpoints import ollama
+from fireside.checkpoints.files import is_blob
 from fireside.text.tokenizer import Tokenizer
 
 
@@ -96,6 +98,9 @@ def guess_format(path: Path, tokenizer: Tokenizer) -> str:
     """The likeliest format, from the vocabulary and then the model's name. A base model gets a plain transcript."""
     in_hub_cache = "snapshots" in path.parts[1:]
     name = "/".join(path.parts[path.parts.index("snapshots") - 1 :] if in_hub_cache else path.parts[-1:]).lower()
+    if is_blob(path):  # Ollama's tags mark the base models, and not the tuned ones
+        name = ollama.name_of(path).lower()
+        name += "" if re.search("base|text", name) else "-chat-instruct"
     for marker, format_name in _MARKERS.items():
         # Base models often hold their tuned siblings' markers, untrained.
         token = tokenizer.vocabulary.added.get(marker)
