@@ -64,6 +64,9 @@ def test_an_edited_chapter_stays_a_secret_when_the_whisper_before_it_is_hidden_o
         story.api.delete("/trash")
         seen = story.memory(eel), story.memory(otter), story.of(house.ben).memory(eel)
         assert ["Ptolemy" in json.dumps(each["chapters"]) for each in seen] == [True, False, False]
+        fork = story.api.post(f"{story.path}/forks", {"id": new_id(), "message": story.messages()[-1]["id"]})
+        seen = (story.api.get(f"/conversations/{fork['id']}/memory", speaker=each) for each in (eel, otter))
+        assert ["Ptolemy" in json.dumps(each["chapters"]) for each in seen] == [True, False]
 
 
 def test_sharing_discards_what_the_model_wrote_and_only_the_owner_changes_memory(house):

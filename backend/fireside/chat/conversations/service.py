@@ -109,7 +109,8 @@ class ConversationService:
                     projects.file(db, person, [fork.id], project.id)
                 scenes.copy_scene(db, person, id, fork.id)
                 own_audience = cache(partial(scenes.own_audience, db, person))
-                known = witnesses.shown(db, person, id, messages.path(db, id, last.id))
+                reader = witnesses.Reader(db, person, id)
+                known = map(reader.shown, filter(reader.witnessed, messages.path(db, id, last.id)))
                 tree.copy_after_leaf(
                     db, id, [replace(each, audience=own_audience(each.audience)) for each in known], fork.id
                 )

@@ -47,9 +47,10 @@ def set_access(db: Transaction, conversation: str, person: str, access: Access |
 def later_messages(db: Transaction, person: str, conversation: str, edited: Message, new: NewMessage) -> Later:
     """Asking again drops what followed, but in a room it must not take the others' turns with it."""
     leaf = tree.leaf_through(db, conversation, edited.id) if new.keep_later or new.reply else None
-    later = [each for each in messages.path(db, conversation, leaf, start=edited.depth + 1) if not each.deleted]
+    later = messages.path(db, conversation, leaf, start=edited.depth + 1)
     if new.keep_later:
         return Later(later)
+    later = [each for each in later if not each.deleted]
 
     def has_others(run: Sequence[Message]) -> bool:
         return any(each.author not in (None, person) for each in run)

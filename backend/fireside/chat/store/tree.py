@@ -50,14 +50,29 @@ def copy_after_leaf(db: Transaction, source: str, copied: Sequence[Message], tar
     leaf = conversations.state(db, target).leaf
     first_depth = messages.get(db, target, leaf).depth + 1 if leaf else 0
     copies = {}
-    for depth, message in enumerate((each for each in copied if not each.deleted), start=first_depth):
+    for depth, message in enumerate(_worth_copying(copied), start=first_depth):
         status = "stopped" if message.status in ("writing", "pending") else message.status  # or a call could run twice
         copies[message.id] = replace(message, id=secrets.token_urlsafe(12), parent=leaf, depth=depth, status=status)
         leaf = copies[message.id].id
     messages.insert(db, target, list(copies.values()))
     for original, copy in copies.items():
-        messages.copy_tokens(db, (source, original), (target, copy.id))
+        if not copy.deleted:
+            messages.copy_tokens(db, (source, original), (target, copy.id))
     _set_leaf(db, target, leaf)
+
+
+def _worth_copying(run: Sequence[Message]) -> list[Message]:
+    """A deleted secret stays as an empty link, since memory that tells of it is kept from those who missed it."""
+    kept = [
+        Message(id=each.id, role=each.role, content="", created=each.created, audience=each.audience, deleted=True)
+        if each.deleted
+        else each
+        for each in run
+        if not each.deleted or each.audience != Audience()
+    ]
+    while kept and kept[-1].deleted:
+        kept.pop()
+    return kept
 
 
 def leaf_through(db: Transaction, conversation: str, id: str | None) -> str | None:
