@@ -12,7 +12,7 @@ from tests.faults.stored import column
 from tests.support.people import House, Person
 from tests.support.server import Server, wait_for
 
-VERSIONS = sorted(int(path.stem) for path in HERE.glob("*.db"))
+VERSIONS = range(1, len(schema.MIGRATIONS) + 1)
 
 
 def tables(path):

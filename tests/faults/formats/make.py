@@ -13,6 +13,7 @@ from fireside.chat.store import file, schema
 from tests.roleplay.test_files import V2, png
 from tests.support.client import ENDLESS, WORDS, Chat
 from tests.support.people import House, Person
+from tests.support.projects import Project
 from tests.support.server import wait_for
 from tests.support.tiny import write_tiny_model
 
@@ -49,6 +50,18 @@ def live_in(house):
     story.change(answers="asked")
     story.share(house.ann).add("Me too")
 
+    story.add("A secret", whisper=[card["id"]])
+    api.post(f"{story.path}/memory", {"id": "fox", "text": "The fox is tame."})
+    project = Project(olive, instructions="Be green.")
+    project.add("seeds.txt", b"Sow in May.")
+    project.chat(title="Beans").change(archived=True)
+    api.patch("/profile", {"about": "A gardener."})
+    api.put("/profile/facts/tea", {"text": "I like tea."})
+    api.put("/quick-replies", {"replies": [{"id": "on", "label": "On", "text": "Go on."}]})
+    api.put("/offers/character/bo")
+    api.put("/house", {"instructions": "Be kind."})
+    api.patch(f"/people/{house.kit.id}", {"daily_limit": 20})
+
     cut = Chat(olive, title="Cut", sampling=ENDLESS | {"logprobs": None})
     key, id = olive.make_key()["secret"], cut.send("Go on")
     wait_for(lambda: cut.message(id)["content"])
@@ -59,6 +72,7 @@ def answers(api):
     """All that one person can read."""
     paths = ["/conversations", "/conversations?trashed=true", "/people", "/presets", "/export"]
     paths += ["/search?q=cafe", "/search?q=北京", "/search?q=upon", "/characters", "/personas", "/lorebooks"]
+    paths += ["/projects", "/profile", "/quick-replies", "/offers", "/house"]
     for shelf in ("characters", "personas", "lorebooks"):
         paths += [f"/{shelf}/{item['id']}" for item in api.get(f"/{shelf}")]
     for listing in api.get("/conversations"):
