@@ -2,6 +2,7 @@
 
 import difflib
 import signal
+import sys
 from collections.abc import Iterable
 
 CLOSED = "The model has been closed. Load it again."
@@ -51,7 +52,7 @@ def describe_failure(error: Exception) -> str:
 
 def describe_exit(status: int) -> str:
     """How a child process ended, to follow its name in a sentence."""
-    if status == -signal.SIGKILL:
+    if sys.platform != "win32" and status == -signal.SIGKILL:
         return "was killed, perhaps for want of memory"
     return f"exited with status {status}" if status >= 0 else f"ended on a signal ({signal.strsignal(-status)})"
 

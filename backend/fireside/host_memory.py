@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import sys
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,14 @@ def free_host_bytes() -> int:
         return min(available, int((_CONTROL_GROUP / "memory.max").read_text()) - int(used["anon"]))
     except (OSError, KeyError, ValueError):  # not in a container, or its limit reads "max"
         return available
+
+
+def peak_resident_bytes() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def share_one_heap() -> None:

@@ -1,6 +1,7 @@
 """The `fireside` command. A subcommand's module is imported only when it runs, so that starting stays quick."""
 
 import importlib
+import io
 import sys
 from pathlib import Path
 
@@ -71,6 +72,8 @@ def commands() -> None:
 
 def main(sessions_dir: Path | None = None) -> None:
     """Run the command line and exit. `sessions_dir` replaces the default data folder."""
+    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe or a file would get a code page, which lacks most characters
     try:
         status = commands.main(prog_name="fireside", obj=sessions_dir, standalone_mode=False)
     except click.ClickException as error:

@@ -1,11 +1,11 @@
 """How workers are started. No torch here."""
 
 import subprocess
-import sys
 from contextlib import suppress
 from typing import Protocol
 
 from fireside.errors import describe_exit
+from fireside.processes import start_python
 
 
 class Process(Protocol):
@@ -41,15 +41,9 @@ class Subprocesses:
 
 class _Subprocess:
     def __init__(self, rendezvous: str) -> None:
-        # In a session of its own it misses the terminal's Ctrl-C, which may mean only to stop a reply.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fireside.worker.tensor_parallel"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._process = start_python("-m", "fireside.worker.tensor_parallel", stdout=subprocess.DEVNULL)
         assert self._process.stdin
-        with suppress(BrokenPipeError), self._process.stdin as pipe:  # others could read it in the arguments
+        with suppress(OSError), self._process.stdin as pipe:  # others could read it in the arguments
             pipe.write(rendezvous.encode())
 
     def exit_reason(self) -> str | None:

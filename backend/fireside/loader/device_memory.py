@@ -1,8 +1,6 @@
 """Looks at the devices, for the planner."""
 
-import resource
 import socket
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +8,7 @@ import torch
 
 from fireside.distributed.driver import Driver
 from fireside.distributed.messages import Measure, Usage
-from fireside.host_memory import free_host_bytes
+from fireside.host_memory import free_host_bytes, peak_resident_bytes
 from fireside.kernels.interface import Kernels
 from fireside.placement.devices import Candidate
 from fireside.placement.estimate import DeviceMemory
@@ -19,7 +17,7 @@ from fireside.placement.estimate import DeviceMemory
 def measure(device: str) -> Usage:
     """The peak is what this process has allocated on a GPU, or has had resident on a CPU."""
     if device == "cpu":
-        return Usage(socket.gethostname(), free_host_bytes(), _peak_resident_bytes())
+        return Usage(socket.gethostname(), free_host_bytes(), peak_resident_bytes())
     try:
         torch.cuda.empty_cache()
         free_bytes = torch.cuda.mem_get_info(device)[0]
@@ -49,7 +47,3 @@ def device_memory(candidate: Candidate, free_bytes: int, kernels: Kernels[Any]) 
 def free_for_each(usages: Sequence[Usage]) -> list[int]:
     """Those who share a device share its memory evenly."""
     return [usage.free_bytes // sum(other.place == usage.place for other in usages) for usage in usages]
-
-
-def _peak_resident_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

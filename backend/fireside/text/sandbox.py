@@ -8,6 +8,7 @@ huge value in one go are sized beforehand or left out.
 import functools
 import json
 import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
 from contextvars import ContextVar
@@ -302,4 +303,6 @@ def _refuse(message: object) -> NoReturn:
 
 def format_time(pattern: str, *, moment: datetime | None = None) -> str:
     _allow_formatting(pattern, ())
+    if sys.platform == "win32":
+        pattern = pattern.replace("%-", "%#")  # its spelling of "no leading zero"
     return (moment or datetime.now()).strftime(pattern)

@@ -1,13 +1,13 @@
 """The child process: handles commands on standard input, and exits when that closes."""
 
 import os
-import sys
 import threading
 from contextlib import suppress
 from functools import partial
 from typing import IO
 
 from fireside.loader.fetching import fetch_weights
+from fireside.processes import take_stdin
 from fireside.progress import OnProgress
 from fireside.worker import protocol
 from fireside.worker.engines import check_options, open_engine
@@ -16,7 +16,7 @@ from fireside.worker.local import check_local_model
 
 
 def _send_reports(host: Host, output: IO[bytes]) -> None:
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         while True:
             protocol.write_frame(output, protocol.frame_of(host.next_reports()))
 
@@ -32,10 +32,10 @@ def _prepare(command: protocol.Check | protocol.Download, on_progress: OnProgres
 
 
 def main() -> None:
-    output = protocol.take_stdout()
+    commands, output = take_stdin(), protocol.take_stdout()
     host = Host(open_engine)
     threading.Thread(target=_send_reports, args=(host, output), daemon=True).start()
-    for command in protocol.read_commands(sys.stdin.buffer):
+    for command in protocol.read_commands(commands):
         if isinstance(command, protocol.Check | protocol.Download):
             host.answer_later(partial(_prepare, command))
         elif isinstance(command, protocol.EngineCommand):

@@ -1,7 +1,5 @@
 """The parent's end of the pipes to one child process."""
 
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +7,7 @@ from contextlib import suppress
 import psutil
 
 from fireside.errors import describe_exit
+from fireside.processes import start_python
 from fireside.worker import protocol
 
 EXIT_SECONDS = 3.5  # for the engine to flush its pages
@@ -17,13 +16,7 @@ EXIT_SECONDS = 3.5  # for the engine to flush its pages
 class Child:
     def __init__(self, first: protocol.Command, module: str = "fireside.worker") -> None:
         frame = protocol.frame_of([first])  # before there is a process to leave behind
-        # In a session of its own it misses the terminal's Ctrl-C, and ends in order when its input closes.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-        )
+        self._process = start_python("-m", module)  # it ends in order when its input closes
         assert self._process.stdin
         assert self._process.stdout
         self._commands, self._reports = self._process.stdin, self._process.stdout
@@ -53,7 +46,7 @@ class Child:
         deadline = threading.Timer(EXIT_SECONDS, self._process.kill)
         deadline.daemon = True
         deadline.start()
-        with self._send_lock, suppress(BrokenPipeError):
+        with self._send_lock, suppress(OSError):
             self._commands.close()
 
     def resident_bytes(self) -> int:
@@ -70,6 +63,6 @@ class Child:
         return describe_exit(status) + ("; the terminal has the details" if status >= 0 else "")
 
     def _write(self, frame: bytes) -> None:
-        with self._send_lock, suppress(BrokenPipeError):
+        with self._send_lock, suppress(OSError):
             if not self._commands.closed:
                 protocol.write_frame(self._commands, frame)

@@ -2,7 +2,6 @@
 
 import os
 import queue
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -10,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from fireside.errors import FiresideError, ModelError, OptionError
+from fireside.processes import take_stdin
 from fireside.progress import OnProgress, Progress
 from fireside.speech.messages import Transcribe
 from fireside.worker import protocol
@@ -76,14 +76,14 @@ class OnDemand:
 
 def serve(load: Callable[[str, OnProgress], Answerer]) -> None:
     """The child's end. It exits as soon as its input closes, even in the middle of a long request."""
-    output, answerer = protocol.take_stdout(), None
+    commands, output, answerer = take_stdin(), protocol.take_stdout(), None
     requests = queue.SimpleQueue[Any]()
 
     def report(message: protocol.Report) -> None:
         protocol.write_frame(output, protocol.frame_of([message]))
 
     def read() -> None:
-        for command in protocol.read_commands(os.fdopen(os.dup(sys.stdin.fileno()), "rb")):
+        for command in protocol.read_commands(commands):
             requests.put(command)
         os._exit(0)
 

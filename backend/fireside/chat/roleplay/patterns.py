@@ -3,13 +3,13 @@
 import pickle
 import re
 import subprocess
-import sys
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+from fireside import processes
 from fireside.chat.roleplay import regex_worker
 from fireside.chat.roleplay.regex_worker import INVALID, NOT_TRIED, PATTERN_SECONDS, TIMED_OUT, Group, Span
 
@@ -17,6 +17,7 @@ from fireside.chat.roleplay.regex_worker import INVALID, NOT_TRIED, PATTERN_SECO
 BATCH_SECONDS, MAX_BATCH_SECONDS = 0.5, 5
 SEARCH_SECONDS, CHARACTER_SECONDS = 1e-4, 5e-8
 MAX_RESTARTS = 16
+WATCHED_SECONDS = 2 * PATTERN_SECONDS  # Windows counts CPU time in steps of 16 ms
 
 SLASHED = re.compile(r"/(.+)/([dgimsuvy]*)", re.DOTALL)
 PROBLEMS = {INVALID: "is not a valid pattern"} | dict.fromkeys((TIMED_OUT, NOT_TRIED), "ran out of time or memory")
@@ -72,18 +73,19 @@ class _Worker:
     def _ask(self, searches: list[Search], seconds: float) -> tuple[list[Answer], float]:
         """As many answers as it gave before it ended, and the seconds that are left."""
         if not self._process or self._process.poll() is not None:
-            command, pipe = [sys.executable, "-P", regex_worker.__file__], subprocess.PIPE
             quiet = subprocess.DEVNULL  # running out of memory is one of its ordinary ends
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet, start_new_session=True)
+            self._process = processes.start_python(regex_worker.__file__, stderr=quiet)
         assert self._process.stdin
         assert self._process.stdout
-        answers = []
-        with suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
+        answers: list[Answer] = []
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
             pickle.dump(([tuple(search) for search in searches], seconds), self._process.stdin)
             self._process.stdin.flush()
-            for _ in searches:
-                outcome, matches, seconds = pickle.load(self._process.stdout)
-                answers.append(Answer(outcome, matches))
+            pickle.load(self._process.stdout)  # it is ready, so no pattern is charged for its start
+            with processes.watched(self._process, regex_worker.MAX_MEMORY, WATCHED_SECONDS, lambda: len(answers)):
+                for _ in searches:
+                    outcome, matches, seconds = pickle.load(self._process.stdout)
+                    answers.append(Answer(outcome, matches))
         if len(answers) < len(searches):
             self._process.communicate()
         return answers, seconds

@@ -5,7 +5,6 @@ first search with no answer is then known to be the cause.
 """
 
 import pickle
-import resource
 import signal
 import sys
 import time
@@ -37,24 +36,45 @@ def _matches(source: str, flags: str, text: str, groups: tuple[Group, ...]) -> l
     return [[(each.start, each.stop) if each else (0, 0) for each in row] for row in slices]
 
 
+if sys.platform == "win32":  # where only the parent's watch limits this process
+
+    def _limit_memory() -> None: ...
+
+    def _limit_time(seconds: float) -> None: ...
+
+else:
+    import resource
+
+    def _limit_memory() -> None:
+        for kind, limit in ((resource.RLIMIT_DATA, MAX_MEMORY), (resource.RLIMIT_CORE, 0)):
+            with suppress(ValueError):  # the system's own is lower
+                resource.setrlimit(kind, (limit, limit))
+
+    def _limit_time(seconds: float) -> None:
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # whose signal ends the process
+
+
+def _answer(answer: object) -> None:
+    pickle.dump(answer, sys.stdout.buffer)
+    sys.stdout.buffer.flush()
+
+
 def _serve() -> None:
     _matches("", "", "", ())  # so that no pattern is charged for the import
-    for kind, limit in ((resource.RLIMIT_DATA, MAX_MEMORY), (resource.RLIMIT_CORE, 0)):
-        with suppress(ValueError):  # the system's own is lower
-            resource.setrlimit(kind, (limit, limit))
+    _limit_memory()
     while True:
         searches, seconds = pickle.load(sys.stdin.buffer)
+        _answer("ready")
         deadline = time.process_time() + seconds
         for search in searches:
             outcome, matches = NOT_TRIED, None
             if seconds > 0:
-                signal.setitimer(signal.ITIMER_PROF, PATTERN_SECONDS)  # whose signal ends the process
+                _limit_time(PATTERN_SECONDS)
                 matches = _matches(*search)
-                signal.setitimer(signal.ITIMER_PROF, 0)
+                _limit_time(0)
                 outcome = INVALID if matches is None else MATCH if matches else NO_MATCH
                 seconds = deadline - time.process_time()
-            pickle.dump((outcome, matches or [], seconds), sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+            _answer((outcome, matches or [], seconds))
 
 
 if __name__ == "__main__":

@@ -44,6 +44,8 @@ def connect(path: Path, mode: Mode) -> Transaction:
         raise StorageError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with 3.37 or later.")
     uri = address(path, mode)
     connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, factory=Transaction)
+    for pragma in ("fullfsync", "checkpoint_fullfsync"):  # on macOS, fsync leaves the data in the drive's cache
+        connection.execute(f"PRAGMA {pragma} = ON")
     connection.row_factory = sqlite3.Row
     connection.create_function("index_text", 1, index_text, deterministic=True)
     connection.create_function("witnessed", -1, _witnessed, deterministic=True)

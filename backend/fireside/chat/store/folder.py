@@ -54,7 +54,7 @@ class DataFolder:
     def advertise(self, url: str, secret: str) -> None:
         """Say where the server listens, and how to prove to it that one can read its folder."""
         with suppress(OSError):  # on a full disk, conversations can still be read
-            (self.path / _ADDRESS).write_text(f"{url}\n{secret}")
+            (self.path / _ADDRESS).write_text(f"{url}\n{secret}", "utf-8")
 
     def has_address(self) -> bool:
         """A server advertises one, or did before it was killed."""
@@ -71,7 +71,7 @@ class DataFolder:
             address.unlink(missing_ok=True)
             address.touch(mode=0o600)
         except filelock.Timeout:
-            raise FolderInUseError(self.path, address.read_text() if address.exists() else "") from None
+            raise FolderInUseError(self.path, address.read_text("utf-8") if address.exists() else "") from None
         except OSError as error:
             raise StorageError(
                 f"Cannot write to {self.path} ({error.strerror}). Make it a writable folder, or give --sessions-dir."

@@ -1,9 +1,11 @@
 """The two ways to reach an MCP server. The SDK alone would buffer an endless answer, so each counts what arrives."""
 
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from subprocess import PIPE
+from typing import Any, NamedTuple, TextIO, cast
 
 import anyio
 import httpx2
@@ -12,6 +14,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.client.stdio import get_default_environment
 from mcp.client.streamable_http import streamable_http_client
 from mcp.os.posix.utilities import terminate_posix_process_tree
+from mcp.os.win32 import utilities as windows
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
@@ -28,12 +31,7 @@ class Listener(NamedTuple):
 
 @asynccontextmanager
 async def stdio(config: ServerConfig, listener: Listener) -> AsyncIterator[Any]:
-    process = await anyio.open_process(
-        [Path(config.command).expanduser() if config.command.startswith("~") else config.command, *config.args],
-        env=get_default_environment() | {name: str(value) for name, value in config.env.items()},
-        cwd=config.cwd and Path(config.cwd).expanduser(),
-        start_new_session=True,
-    )
+    process = await _start(config)
     to_session, from_server = anyio.create_memory_object_stream[SessionMessage]()
     to_server, from_session = anyio.create_memory_object_stream[SessionMessage]()
     try:
@@ -79,6 +77,20 @@ class _Counted(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
+async def _start(config: ServerConfig) -> Process:
+    """In a process group or a job of its own, so that what it starts can be ended with it."""
+    command = str(Path(config.command).expanduser()) if config.command.startswith("~") else config.command
+    env = get_default_environment() | {name: str(value) for name, value in config.env.items()}
+    cwd = Path(config.cwd).expanduser() if config.cwd else None
+    if sys.platform == "win32":
+        command = windows.get_windows_executable_command(command)  # npx is npx.cmd
+        process = await windows.create_windows_process(command, list(config.args), env, cast(TextIO, PIPE), cwd)
+        assert isinstance(process, Process)  # as on every event loop but the selector's
+    else:
+        process = await anyio.open_process([command, *config.args], env=env, cwd=cwd, start_new_session=True)
+    return process
+
+
 async def _read(process: Process, to_session: MemoryObjectSendStream[SessionMessage], listener: Listener) -> None:
     assert process.stdout
     unfinished: list[bytes] = []
@@ -118,6 +130,9 @@ async def _end(process: Process) -> None:
     with anyio.move_on_after(EXIT_SECONDS):
         await process.stdin.aclose()
         await process.wait()
-    await terminate_posix_process_tree(process, EXIT_SECONDS)  # also what it has started
+    if sys.platform == "win32":
+        await windows.terminate_windows_process_tree(process)
+    else:
+        await terminate_posix_process_tree(process, EXIT_SECONDS)
     with anyio.move_on_after(EXIT_SECONDS):
         await process.aclose()

@@ -5,16 +5,15 @@ A JSON parser holds the GIL until it is done, and a ZIP of some kilobytes can un
 
 import os
 import pickle
-import resource
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import psutil
 
+from fireside import processes
 from fireside.chat.errors import TooLargeError
 from fireside.chat.roleplay import pictures
 from fireside.chat.transfer import files
@@ -37,13 +36,14 @@ def read_file(name: str, data: bytes) -> ParsedFile:
 
 def run_isolated(read: Callable[[str, bytes], Result], name: str, data: bytes) -> Result:
     """`read(name, data)`. The child imports `read` by its name."""
-    command = [sys.executable, "-P", "-m", __name__]
+    memory = BASE_MEMORY + min(MEMORY_PER_BYTE * len(data), psutil.virtual_memory().available * 3 // 4)
+    seconds = BASE_SECONDS + SECONDS_PER_MB * len(data) // 2**20
     outcome: Result | Exception = MemoryError()
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as child:
+    with processes.start_python("-m", __name__) as child, processes.watched(child, memory, seconds):
         assert child.stdin
         assert child.stdout
-        with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):  # a limit has ended it
-            pickle.dump((read, name, data), child.stdin)
+        with suppress(EOFError, pickle.UnpicklingError, OSError):  # a limit has ended it
+            pickle.dump((read, name, data, memory, seconds), child.stdin)
             child.stdin.flush()
             outcome = pickle.load(child.stdout)  # a frame at a time, so other threads run meanwhile
     if isinstance(outcome, MemoryError):
@@ -54,28 +54,30 @@ def run_isolated(read: Callable[[str, bytes], Result], name: str, data: bytes) -
 
 
 def _main() -> None:
+    parent = processes.take_stdin()
     try:
-        read, name, data = pickle.load(sys.stdin.buffer)
+        read, name, data, memory, seconds = pickle.load(parent)
     except (EOFError, pickle.UnpicklingError):  # the parent died while it sent them
         return
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    memory = BASE_MEMORY + min(MEMORY_PER_BYTE * len(data), psutil.virtual_memory().available * 3 // 4)
-    seconds = BASE_SECONDS + SECONDS_PER_MB * len(data) // 2**20
-    for kind, limit in ((resource.RLIMIT_DATA, memory), (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_CORE, 0)):
-        with suppress(ValueError):  # the system's own is lower
-            resource.setrlimit(kind, (limit, limit))
+    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
+    if sys.platform != "win32":
+        import resource
+
+        for kind, limit in ((resource.RLIMIT_DATA, memory), (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_CORE, 0)):
+            with suppress(ValueError):  # the system's own is lower
+                resource.setrlimit(kind, (limit, limit))
     try:
         outcome = read(name, data)
     except Exception as error:
         outcome = error.with_traceback(None)  # which frees what its frames hold
-    with suppress(MemoryError, BrokenPipeError):
+    with suppress(MemoryError, OSError):
         pickle.dump(outcome, sys.stdout.buffer)
         sys.stdout.buffer.flush()
     os._exit(0)  # without freeing millions of objects one by one
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _exit_with_parent(parent: IO[bytes]) -> None:
+    os.read(parent.fileno(), 1)
     os._exit(1)
 
 

@@ -7,7 +7,6 @@ record comes last so that it can be rewritten alone. No torch here, so the web p
 # Paths are plain strings: Python 3.12 never frees a name that a Path has held, and every page has a new one.
 # ruff: noqa: PTH108, PTH118, PTH123, PTH207
 
-import fcntl
 import glob
 import os
 import struct
@@ -15,6 +14,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -87,9 +87,10 @@ class PageFiles:
         checksum, size = xxhash.xxh3_64(name.encode()), sum(map(len, layers))
         try:
             with open(self._path(name), "rb", buffering=0) as file:
-                stored = os.pread(file.fileno(), _CHECKSUM_BYTES, size)
-                if not _read_directly(file.fileno(), layers) and os.preadv(file.fileno(), layers, 0) != size:
+                if not _read_directly(file.fileno(), layers) and _read_into(file, layers) != size:
                     return False
+                file.seek(size)
+                stored = file.read(_CHECKSUM_BYTES)
         except OSError:
             return False
         for layer in layers:
@@ -124,6 +125,12 @@ class PageFiles:
         return os.path.join(self._folder, f"{name}.page")
 
 
+def _read_into(file: FileIO, buffers: list[memoryview]) -> int:
+    if sys.platform == "win32":
+        return sum(file.readinto(buffer) or 0 for buffer in buffers)
+    return os.preadv(file.fileno(), buffers, 0)
+
+
 def _read_directly(descriptor: int, buffers: list[memoryview]) -> bool:
     """If the system has not cached the file, bypass its cache, which would cost a copy and as much fresh memory.
 
@@ -131,6 +138,8 @@ def _read_directly(descriptor: int, buffers: list[memoryview]) -> bool:
     """
     if sys.platform != "linux" or not hasattr(os, "RWF_NOWAIT"):  # conda's Python is built without it
         return False
+    import fcntl
+
     with suppress(OSError):
         os.preadv(descriptor, [bytearray(1)], 0, os.RWF_NOWAIT)
         return False

@@ -85,7 +85,8 @@ class Library:
 def _load(instruction_set: str) -> ctypes.CDLL:
     # An editable install spreads the package over the source tree and site-packages.
     folders = sys.modules["fireside.kernels.cpu"].__path__
-    paths = (Path(folder, f"libfireside_{instruction_set}.so") for folder in folders)
+    suffix = ".dll" if sys.platform == "win32" else ".so"
+    paths = (Path(folder, f"libfireside_{instruction_set}{suffix}") for folder in folders)
     path = next((path for path in paths if path.exists()), None)
     if path is None:
         raise DeviceError("The CPU kernels have not been built. Install a C++ compiler, then install Fireside again.")

@@ -5,6 +5,7 @@ A step reads every weight once, so with 4 KB pages it would miss the TLB on each
 
 import contextlib
 import mmap
+import sys
 
 import torch
 from torch import Tensor
@@ -20,12 +21,15 @@ def reserve(size: int) -> Tensor:
     """`size` bytes, which return to the system with the last tensor that views them."""
     whole_pages = (size // _HUGE_PAGE_BYTES + 1) * _HUGE_PAGE_BYTES  # Linux aligns only such mappings
     try:
-        mapping = mmap.mmap(-1, whole_pages, flags=mmap.MAP_PRIVATE)
+        if sys.platform == "win32":
+            mapping = mmap.mmap(-1, whole_pages)
+        else:
+            mapping = mmap.mmap(-1, whole_pages, flags=mmap.MAP_PRIVATE)
     except OSError as error:
         raise DeviceError(
             f"The system would not give {size / 2**30:.1f} GiB of memory. Try a smaller model or --context."
         ) from error
-    if hasattr(mmap, "MADV_HUGEPAGE"):
+    if sys.platform == "linux":
         with contextlib.suppress(OSError):  # a kernel built without them
             mapping.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(mapping, dtype=torch.uint8)[:size]

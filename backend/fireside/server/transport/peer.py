@@ -3,6 +3,7 @@
 import os
 import socket
 import struct
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +12,8 @@ _ESTABLISHED = "01"
 
 def is_own_account(environ: Mapping[str, str]) -> bool:
     """False wherever the system cannot say so: only Linux lists the owner of each socket."""
+    if sys.platform != "linux":
+        return False
     host = environ["REMOTE_ADDR"]
     packed = socket.inet_pton(socket.AF_INET6 if ":" in host else socket.AF_INET, host)
     address = "".join(f"{word:08X}" for (word,) in struct.iter_unpack("I", packed))
