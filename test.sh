@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Sets up whatever is missing, then runs every check and test. Arguments go to pytest.
-# --quick runs the checks for this system, and the tests that cover most in the least time.
+# --quick runs every check, and the tests that cover most in the least time.
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname "$0")/scripts/setup.sh"
@@ -27,10 +27,6 @@ check npm run --silent lint
 check npm run --silent typecheck
 if [ "${1:-}" = --quick ]; then
   set -- "${quick[@]}" "${@:2}"
-else
-  for platform in win32 darwin; do
-    check mypy --platform "$platform" --cache-dir ".mypy_cache/$platform"
-  done
 fi
 check pytest --numprocesses logical --maxprocesses 4 --dist loadfile "$@"
 

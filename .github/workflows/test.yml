@@ -32,6 +32,8 @@ jobs:
           path: ~/.cache/huggingface
           key: models-${{ hashFiles('tests/conftest.py') }}
       - run: ./test.sh
+      - run: .venv/bin/mypy --platform win32
+      - run: .venv/bin/mypy --platform darwin
 
   image:
     runs-on: ubuntu-24.04
