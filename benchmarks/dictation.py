@@ -1,24 +1,26 @@
 """How long ten seconds of speech take to become text.
 
 python -m benchmarks.dictation [--speech-model MODEL]
+
+The recording was made with Piper's voice from the public-domain LJ Speech recordings.
 """
 
 import argparse
 import statistics
 import tempfile
 import time
+from pathlib import Path
 
 from fireside.speech.audio import SAMPLE_RATE, read_audio
 from fireside.worker.transcriber import DEFAULT_SPEECH_MODEL
 from tests.conftest import SMALL_MODEL
 from tests.support.server import Server
-from tests.support.speech import encoded
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--speech-model", default=DEFAULT_SPEECH_MODEL)
-    recording = encoded("webm", "libopus", times=3)
+    recording = Path(__file__).with_suffix(".webm").read_bytes()
     arguments = "--speech-model", parser.parse_args().speech_model
     with tempfile.TemporaryDirectory() as data, Server(data, SMALL_MODEL, *arguments) as server:
 

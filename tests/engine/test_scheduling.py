@@ -315,7 +315,7 @@ def test_api_calls_stand_still_for_their_own_authors_prompt_and_then_go_on_besid
     steps = steps_of(flooded(pages), Sequence(tokens=[999] * 100, limit=110, user="ann"))
     assert steps[:2] == [(64, 0), (36, 0)]
     assert [own for own, _ in steps[2:]] == [1] * 9
-    assert all(0 < others <= 2 + 64 // 16 for _, others in steps[2:])
+    assert all(0 < others <= 2 + 64 // 32 for _, others in steps[2:])
 
 
 @pytest.mark.parametrize("priority", [Priority.BACKGROUND, Priority.PREFETCH])

@@ -14,14 +14,13 @@ def words(text):
     return " ".join(re.findall(r"\w+", text.lower()))
 
 
-def encoded(container, codec, rate=48_000, layout="mono", times=1):
+def encoded(container, codec, rate=48_000, layout="mono"):
     """The sentence as another program would save it."""
     buffer = io.BytesIO()
     with av.open(buffer, "w", container) as file:
         stream = file.add_stream(codec, rate=rate, layout=layout)
-        for _ in range(times):
-            for frame in av.open(io.BytesIO(SPOKEN)).decode(audio=0):
-                frame.pts = None
-                file.mux(stream.encode(frame))
+        for frame in av.open(io.BytesIO(SPOKEN)).decode(audio=0):
+            frame.pts = None
+            file.mux(stream.encode(frame))
         file.mux(stream.encode(None))
     return buffer.getvalue()

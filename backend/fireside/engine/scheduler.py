@@ -16,6 +16,7 @@ from fireside.kernels.paging import PAGE_TOKENS, SLOTS
 PREFETCH_CHUNK_DIVISOR = 16  # a chunk is this much smaller in a prefetch, since a message may come at any moment
 MAX_LOGIT_ROWS = 256  # in a prefill that keeps every row's logits, which take up to a megabyte each
 PATIENCE_STEPS = 1024  # after which a background request no longer gives way
+WATCHFUL_CHUNK_DIVISOR = 32
 WATCHFUL_STEPS = 1024  # for which API calls keep to short steps after a person's last work, in case more follows
 
 
@@ -144,8 +145,10 @@ class Scheduler(Generic[S]):
 
     def _prefill_budget(self, decoding: list[S], prefilling: list[S]) -> int:
         is_awaited = any(not s.from_api and s.priority == Priority.INTERACTIVE for s in prefilling)
-        if any(s.priority == Priority.PREFETCH for s in prefilling) or (self._is_watchful and not is_awaited):
+        if any(s.priority == Priority.PREFETCH for s in prefilling):
             return max(self._chunk // PREFETCH_CHUNK_DIVISOR, 1)
+        if self._is_watchful and not is_awaited:
+            return max(self._chunk // WATCHFUL_CHUNK_DIVISOR, 1)
         is_shared = len({s.user for s in self._in_turn()}) > 1 if self._is_watchful else self._contested
         if decoding or is_shared or any(s.priority != Priority.INTERACTIVE for s in prefilling):
             return self.shared_chunk.rows
