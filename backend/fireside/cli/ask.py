@@ -9,7 +9,7 @@ import click
 
 from fireside.chat.documents.reading import MAX_FILE_BYTES, document_text
 from fireside.chat.errors import FormatError, TooLargeError
-from fireside.chat.prompt.builder import with_attachments
+from fireside.chat.prompt.message_text import with_attachments
 from fireside.chat.records import Attachment
 from fireside.chat.store.folder import DataFolder
 from fireside.cli.answering import find_answerer, server_options

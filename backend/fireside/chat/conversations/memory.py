@@ -10,8 +10,8 @@ from fireside.chat.memory import panel
 from fireside.chat.memory.panel import EntryChange, NewFact, Panel
 from fireside.chat.memory.planning import job_for
 from fireside.chat.memory.writing import Load, discard_folds_of, write_chapter
-from fireside.chat.prompt.builder import refresh_summary
 from fireside.chat.prompt.remembered import Remembered
+from fireside.chat.prompt.stored_window import refresh_summary
 from fireside.chat.records import View, as_witness
 from fireside.chat.store import conversations, memory
 from fireside.chat.store.transaction import Transaction

@@ -18,7 +18,9 @@ from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
 from fireside.chat.memory.copying import break_scene, copy_to_fork
 from fireside.chat.memory.panel import set_summary
-from fireside.chat.prompt.builder import History, notepad_prompt, with_attachments
+from fireside.chat.prompt.builder import History
+from fireside.chat.prompt.message_text import with_attachments
+from fireside.chat.prompt.notepad import notepad_prompt
 from fireside.chat.records import MAX_NAME, Attachment, Conversation, Draft, Memory, Settings, as_witness
 from fireside.chat.roleplay import prompt_view, scenes, starter
 from fireside.chat.roleplay.prompt_view import ExactPrompt, next_prompt, past_prompt

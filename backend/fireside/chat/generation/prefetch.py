@@ -12,8 +12,11 @@ from fireside.chat.generation.replies import Replies
 from fireside.chat.memory.planning import has_late_chapters, next_job
 from fireside.chat.memory.quoting import with_recalled
 from fireside.chat.memory.writing import write_chapter
-from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt, with_attachments
+from fireside.chat.prompt.builder import History, Prompt
+from fireside.chat.prompt.message_text import with_attachments
+from fireside.chat.prompt.notepad import notepad_prompt
 from fireside.chat.prompt.pictures import with_pictures
+from fireside.chat.prompt.stored_window import keep_window
 from fireside.chat.records import Draft
 from fireside.chat.store import conversations
 from fireside.engine_api.messages import Priority

@@ -16,9 +16,11 @@ from fireside.chat.generation import audiences, tokens
 from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.generation.requests import Request
 from fireside.chat.memory.quoting import with_recalled
-from fireside.chat.prompt.builder import History, Prompt, keep_window, notepad_prompt
+from fireside.chat.prompt.builder import History, Prompt
 from fireside.chat.prompt.direction import with_direction, with_room_for
+from fireside.chat.prompt.notepad import notepad_prompt
 from fireside.chat.prompt.sources import with_sources
+from fireside.chat.prompt.stored_window import keep_window
 from fireside.chat.records import Draft, Message, MessageStatus, Token, ToolCall, generated_ids
 from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, messages

@@ -15,7 +15,8 @@ from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
 from fireside.chat.generation.reply import Cursor, NextSteps, Reply, ReplyTask, reply_row
-from fireside.chat.prompt.builder import History, with_attachments
+from fireside.chat.prompt.builder import History
+from fireside.chat.prompt.message_text import with_attachments
 from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.records import Attachments, Audience, Draft, Message, Token
 from fireside.chat.store import conversations, messages, tree, uploads, witnesses

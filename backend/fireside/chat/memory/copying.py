@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from fireside.chat.errors import ConflictError
 from fireside.chat.memory_entries import SUMMARY, Entry
 from fireside.chat.prompt.branch import Branch
-from fireside.chat.prompt.builder import refresh_summary
 from fireside.chat.prompt.remembered import Remembered
+from fireside.chat.prompt.stored_window import refresh_summary
 from fireside.chat.records import SCENE_BREAK, Message, as_witness
 from fireside.chat.store import conversations, memory, tree
 from fireside.chat.store.transaction import Transaction

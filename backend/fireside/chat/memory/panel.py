@@ -10,8 +10,9 @@ from fireside.chat.commands import Command
 from fireside.chat.errors import ConflictError, NotFoundError
 from fireside.chat.memory.writing import discard_folds_of
 from fireside.chat.memory_entries import MAX_FACTS, SUMMARY, Entry, Span
-from fireside.chat.prompt.builder import History, refresh_summary
+from fireside.chat.prompt.builder import History
 from fireside.chat.prompt.remembered import LATEST, Placed, Remembered, overlap
+from fireside.chat.prompt.stored_window import refresh_summary
 from fireside.chat.records import Id, Prose, View
 from fireside.chat.store import conversations, memory, messages
 from fireside.chat.store.transaction import Transaction

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from fireside.chat.errors import ConflictError
 from fireside.chat.memory.planning import Job, chapter_tokens, contains
 from fireside.chat.memory_entries import Entry
-from fireside.chat.prompt.builder import History, refresh_summary
+from fireside.chat.prompt.builder import History
 from fireside.chat.prompt.remembered import LATEST, Remembered
 from fireside.chat.prompt.side_requests import ask
+from fireside.chat.prompt.stored_window import refresh_summary
 from fireside.chat.store import conversations, memory
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction

@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from fireside.chat.prompt.builder import History, sources_budget, with_attachments
+from fireside.chat.prompt.builder import History, sources_budget
+from fireside.chat.prompt.message_text import with_attachments
 from fireside.chat.records import Attachment
 from fireside.chat.store import collections, documents, projects
 from fireside.chat.store.database import Database

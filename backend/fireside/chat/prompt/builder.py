@@ -1,13 +1,11 @@
-"""From a branch of the tree, or a notepad's text, to what the model is given."""
+"""From a branch of the tree to what the model is given."""
 
-import math
-import re
 from bisect import bisect_left
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 import xxhash
@@ -15,14 +13,14 @@ import xxhash
 from fireside.chat import records, supervision
 from fireside.chat.prompt.background import Background
 from fireside.chat.prompt.branch import Witnessed
+from fireside.chat.prompt.message_text import result_text, with_attachments
 from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.prompt.remembered import Placed, Remembered, as_text
-from fireside.chat.records import NARRATOR, SCENE_BREAK, Attachment, Audience, Memory, Recalled, Settings, View
+from fireside.chat.records import NARRATOR, SCENE_BREAK, Audience, Recalled, Settings, View
 from fireside.chat.settings import sampling_for
 from fireside.chat.store import conversations, documents, messages, witnesses
 from fireside.chat.store.conversations import State, WindowState
 from fireside.chat.store.database import Database
-from fireside.chat.store.transaction import Transaction
 from fireside.engine_api.messages import Priority
 from fireside.engine_api.settings import Sampling
 from fireside.errors import ContextLengthError
@@ -40,14 +38,6 @@ REPLY_ROOM = 512  # kept free for a reply, which goes on in the next window if i
 SOURCES_TOKENS = 1536  # retrieved anew for each reply, so their prefill is always waited for
 RECALL_TOKENS = 512  # likewise
 MEMORY_SHARE = 3  # chapters and facts take at most one part in so many of the free context
-_NO_RESULT = {
-    "declined": "The user declined this call, so it was not run.",
-    "pending": "The user has not approved this call, so it was not run.",
-    "done": "Done, with no output.",
-    "failed": "The call failed.",
-}
-
-Sliceable = TypeVar("Sliceable", str, list[int])
 
 
 class Turn(NamedTuple):
@@ -334,35 +324,6 @@ class History:
         )
 
 
-def keep_window(database: Database, history: History, prompt: Prompt, *, is_shown: bool = True) -> None:
-    """Store where `prompt` starts. With `is_shown`, it is also the one whose start and size the page shows."""
-    state, window = history.state, WindowState(start=prompt.start, edition=prompt.edition)
-    summary = history.memory.summary(prompt.start, prompt.edition) if history.memory else state.memory.summary
-    if window != state.window_state or (
-        is_shown and Memory(prompt.start_id, len(prompt.tokens), summary) != state.memory
-    ):
-        with database.write() as db:
-            now = conversations.state(db, state.id, state.view)
-            edition = max(now.window_state.edition, window.edition)  # late chapters may have entered since
-            conversations.save_window(db, state.id, state.view, WindowState(start=window.start, edition=edition))
-            conversations.touch(db, state.id)  # the Memory panel shows every view
-            if is_shown:
-                conversations.change(
-                    db, state.id, memory=Memory(prompt.start_id, len(prompt.tokens), now.memory.summary)
-                )
-                if summary != state.memory.summary:
-                    refresh_summary(db, state.id, history.view)
-
-
-def refresh_summary(db: Transaction, conversation: str, view: View) -> None:
-    """Copy the chapters' text to the conversation's `summary`. They are read anew, since one may have been edited."""
-    state = conversations.state(db, conversation, view)
-    summary = Remembered(db, conversation, state.leaf, view).summary(
-        state.window_state.start, state.window_state.edition
-    )
-    conversations.change(db, conversation, memory=msgspec.structs.replace(state.memory, summary=summary))
-
-
 def longest_prompt(history: History) -> int:
     """With what is added for one reply only, which may take half of that reply's room."""
     return history.model.info.context - max(reply_room(history.model, history.state.settings) // 2, 1)
@@ -374,35 +335,3 @@ def reply_room(model: RemoteModel, settings: Settings) -> int:
 
 def sources_budget(model: RemoteModel) -> int:
     return min(SOURCES_TOKENS, model.info.context * 3 // 8)
-
-
-def with_attachments(content: str, attachments: Sequence[Attachment]) -> str:
-    """Files come first, so that they can be read while the question is still being typed."""
-    blocks = []
-    for attachment in (each for each in attachments if not each.picture):
-        if attachment.document and not attachment.text:
-            blocks.append(f"({attachment.name} is attached. It is long, so only passages of it are given.)")
-            continue
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", attachment.text))])
-        blocks.append(f"{attachment.name}:\n{fence}\n{attachment.text.rstrip()}\n{fence}")
-    return "\n\n".join([*blocks, content] if content else blocks)
-
-
-def result_text(status: records.MessageStatus, content: str, error: str | None) -> str:
-    """What the model is told of a tool call."""
-    otherwise = "The call was stopped before its result came. It may or may not have taken effect."
-    return content if content.strip() else error or _NO_RESULT.get(status, otherwise)
-
-
-def notepad_prompt(model: RemoteModel, settings: Settings, text: str) -> list[int]:
-    """The end of `text`. Its start moves in large steps, so that most continuations find it cached."""
-    tokenizer, context = model.tokenizer, model.info.context
-    tokens = tokenizer.encode(_tail(text, context * MAX_CHARACTERS_PER_TOKEN))
-    opening = tokens[:1] if tokenizer.wants_bos else []
-    tokens = opening + _tail(tokens[len(opening) :], max(context - reply_room(model, settings) - 1, 1))
-    return tokens or [min(tokenizer.end_ids, default=0)]  # what comes between documents in training
-
-
-def _tail(items: Sliceable, most: int) -> Sliceable:
-    step = max(most // 2, 1)
-    return items[math.ceil(max(len(items) - most, 0) / step) * step :]

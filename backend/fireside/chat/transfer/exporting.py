@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from fireside.chat import presets
 from fireside.chat.errors import NotFoundError, TooLargeError
 from fireside.chat.library_items import ItemKind, Record
-from fireside.chat.prompt.builder import result_text, with_attachments
+from fireside.chat.prompt.message_text import result_text, with_attachments
 from fireside.chat.records import Attachment, Scene
 from fireside.chat.roleplay import card_assets, library
 from fireside.chat.store import catalogue, conversations, preferences, profiles, quick_replies, scripts

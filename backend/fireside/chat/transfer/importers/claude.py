@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from fireside.chat.prompt.builder import with_attachments
+from fireside.chat.prompt.message_text import with_attachments
 from fireside.chat.records import MAX_ATTACHMENTS, MAX_NAME, Attachment, Prose
 from fireside.chat.roleplay.fields import Document, look_up, one_line
 from fireside.chat.store.collections import MAX_DOCUMENTS
