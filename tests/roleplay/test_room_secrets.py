@@ -140,14 +140,12 @@ def test_sockets_stream_it_to_its_witnesses_alone_and_keep_the_reasoning_that_fo
         assert not any(part.get("reasoning") or part.get("message") == answer["id"] for part in sent)
         assert not any(update["reading"] for update in his.updates)
 
-        for id in (
-            answer["id"],
-            answer["parent"],
-            ann.message(aloud)["parent"],
-        ):  # a correction then copies what followed up into their place
+        for id in (answer["id"], answer["parent"], ann.message(aloud)["parent"]):  # before a correction copies them
             ann.api.patch(f"{ann.path}/messages/{id}", {"deleted": True})
         ben.add("Good day.", replaces=opening, keep_later=True)
-        assert [each["reasoning"] for each in ben.messages()] == [""] * 2
+        assert [(each["deleted"], each["reasoning"]) for each in ben.messages()] == [
+            (is_link, "") for is_link in (False, True, True, False)
+        ]
 
         ann.api.patch(f"{ann.path}/messages/{answer['parent']}", {"audience": {}})
         wait_for(lambda: his.text(answer["parent"]) == SECRET)

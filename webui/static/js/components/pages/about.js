@@ -34,7 +34,7 @@ export function AboutPage() {
     <p class="muted">The model is told this in your own chats. It stays out of stories, and out of any conversation that is shared.</p>
     <div class="card stack">
       <${TextField} label="What to call you" placeholder="Your name" read=${atMost(200)} ...${bind("name")}
-        hint="A system prompt can use it as {{user}}." />
+        hint="It also stands for {{user}} in instructions." />
       <${TextField} label="About me" rows=${4} placeholder="I teach geography in Leeds, and like short answers."
         hint="A few lines are enough." read=${atMost(2000)} ...${bind("about")} />
       <${Switch} label="Tell it the date" hint="By this device’s calendar." ...${bind("tells_date")} />
