@@ -183,7 +183,8 @@ def test_loads_and_downloads_in_any_order_leave_a_server_that_works(tmp_path, ti
         environment = os.environ | hub.environment(tmp_path / "hub") | {"HF_HUB_OFFLINE": "0"}
         with Server(tmp_path, tiny, "--threads", "1", environment=environment) as server:
             described = server.api.get("/openapi.json")
-            components, routes = described["components"], [each.split() for each in LEFT_OUT[2:]]
+            components = described["components"]
+            routes = ("put", "/api/model"), ("delete", "/api/model"), ("post", "/api/downloads")
             for method, path in chance.choices([*routes, ("delete", "/api/downloads")], [3, 1, 1, 1], k=40):
                 model = chance.choice([str(tiny), "someone/tiny", "someone/absent", odd.stored_text(chance)])
                 options = odd.fitting(chance, components["schemas"]["ModelOptions"], components["schemas"])
