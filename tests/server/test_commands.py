@@ -32,7 +32,8 @@ def test_json_loses_nothing_on_its_way_through_another_folder(server, tmp_path):
         "0 imported, 1 already here",
     ]
     assert (imported.returncode, len(imported.stderr.splitlines())) == (1, 1)
-    assert json.loads(run("export", "--format", "json", "--sessions-dir", tmp_path / "other").stdout) == exported
+    everything = json.loads(run("export", "--format", "json", "--sessions-dir", tmp_path / "other").stdout)
+    assert {name: everything[name] for name in exported} == exported  # it also has the person's own settings
 
 
 def test_importing_beside_a_running_server_goes_through_it(server):
