@@ -47,7 +47,7 @@ export function CallView({ thread, message, last, found }) {
         <div class="call-head">
           <button aria-expanded=${open} onClick=${() => setChosen({ id, open: !open })}>
             <${Icon} of=${Wrench} /><b class="clipped">${spelled(call.tool)}</b>
-            <span class="clipped preview">${open ? call.server : preview}</span>
+            <span class="clipped gist">${open ? call.server : preview}</span>
             <span class=${status === "writing" ? "glowing state" : "state"}>${STATES.get(status)}</span>
             <${Icon} of=${ChevronRight} />
           </button>
