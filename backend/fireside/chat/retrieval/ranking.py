@@ -48,8 +48,12 @@ def rank(
     """The best first. `by_words` holds BM25 scores."""
     scores = {key: by_meaning.get(key, 0) + WORDS_WEIGHT * by_words.get(key, 0) for key in (*by_meaning, *by_words)}
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-    sure = sorted(by_words, key=by_words.__getitem__, reverse=True)[:sure_by_words]
-    return list(dict.fromkeys([*ranked[:sure_by_words], *sure, *ranked]))
+    return list(dict.fromkeys([*ranked[:sure_by_words], *surest(by_words, sure_by_words), *ranked]))
+
+
+def surest(by_words: Mapping[Key, float], count: int = SURE_BY_WORDS) -> list[Key]:
+    """Those that their words alone put among the first."""
+    return sorted(by_words, key=by_words.__getitem__, reverse=True)[:count]
 
 
 def _centred_cosines(codes: NDArray[np.int8], wanted: NDArray[np.float32]) -> NDArray[Any]:

@@ -103,7 +103,7 @@ class Retriever:
             )
             nearest = ranking.nearest(vector, documents.vectors(db, ids, self._embedder.model)) if vector else {}
         ranked = ranking.rank({key: score for key, (score, _) in nearest.items()}, by_words)[:CANDIDATES]
-        narrowed = nearest.keys() - sorted(by_words, key=by_words.__getitem__, reverse=True)[: ranking.SURE_BY_WORDS]
+        narrowed = nearest.keys() - ranking.surest(by_words)
         return [Hit(*key, nearest[key][1] if key in narrowed else None) for key in ranked]
 
     def _last_questions(self, history: History) -> list[str]:
