@@ -9,7 +9,7 @@ import torch
 from fireside.cache_folder import CACHE_VARIABLE
 from fireside.kernels.weights import DenseWeight
 from fireside.loader import quantize_on_load
-from fireside.loader.synthetic import llama
+from fireside.loader.shapes import shape
 from fireside.loader.weight_cache import WeightCache, evict_stale_weights
 from fireside.options import ModelOptions
 from fireside.placement.estimate import load_time_bits
@@ -55,7 +55,7 @@ def test_flat_groups_survive(value):
 
 
 def test_auto_is_8_bits_for_small_models_and_4_for_large():
-    small, large = (llama(layers, 2048, 8192, 32, 32, 49152).config() for layers in (10, 24))
+    small, large = (shape(layers, 2048, 8192, 32, 32, vocabulary=49152).config() for layers in (10, 24))
     assert [load_time_bits(ModelOptions(), config) for config in (small, large)] == [8, 4]
 
 

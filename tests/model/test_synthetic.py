@@ -1,19 +1,30 @@
 import pytest
+from msgspec.structs import replace
 
+from benchmarks import random_gguf
 from fireside.checkpoints.source import Synthetic
 from fireside.errors import OptionError
 from fireside.loader.loading import load_model
-from fireside.loader.synthetic import SHAPES, llama
+from fireside.loader.shapes import SHAPES, shape
 from fireside.options import ModelOptions
 from tests.model.oracle import COMPILED, REFERENCE, ROUNDED, TOKENS, error, run
 
 
 def test_shapes_are_those_of_the_real_models():
-    sizes = {
-        name: round(SHAPES[name].config().parameters / 1e9, 2)
-        for name in ("llama-7b", "llama3-8b", "llama-13b", "llama-70b")
-    }
-    assert sizes == {"llama-7b": 6.74, "llama3-8b": 8.03, "llama-13b": 13.02, "llama-70b": 68.98}
+    published = {"llama-7b": 6.7, "llama3-8b": 8.0, "llama-13b": 13.0, "llama-70b": 69.0, "qwen3-30b-a3b": 30.5}
+    assert {name: round(SHAPES[name].config().parameters / 1e9, 1) for name in published} == published
+
+
+@pytest.mark.parametrize("name", ["qwen3-30b-a3b", "qwen3.6-35b-a3b", "gemma4-26b-a4b"])
+def test_shapes_with_experts_run_from_memory_and_from_a_file(name, monkeypatch, tmp_path):
+    sizes = {"num_hidden_layers": 6, "hidden_size": 256, "intermediate_size": 128, "moe_intermediate_size": 128}
+    small = replace(SHAPES[name], **sizes, num_experts=9, vocab_size=512)
+    monkeypatch.setitem(SHAPES, "small", small)
+    random_gguf.write(small, "Q4_0", file := tmp_path / "small.gguf")
+    for model in Synthetic("small"), str(file):
+        decoder, _ = load_model(model, ModelOptions(device="cpu", context=128))
+        assert decoder.config.parameters == small.config().parameters
+        assert 2 < run(decoder, TOKENS[:8]).std() < 4
 
 
 @pytest.mark.parametrize("device", COMPILED)
@@ -26,7 +37,7 @@ def test_it_runs_as_a_gptq_model(group_size, act_order, device):
 
 
 def test_a_deep_model_has_separate_layers_and_lifelike_logits(monkeypatch):
-    monkeypatch.setitem(SHAPES, "deep", llama(40, 256, 512, 4, 2, 512))
+    monkeypatch.setitem(SHAPES, "deep", shape(40, 256, 512, 4, 2, vocabulary=512))
     decoder, _ = load_model(Synthetic("deep"), ModelOptions(**REFERENCE))
     assert len({layer.packed["down"][0].weight.codes.data_ptr() for layer in decoder.layers}) == 40
     logits = run(decoder, TOKENS[:24])

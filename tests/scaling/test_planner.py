@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fireside.errors import DeviceError, FiresideError, OptionError
-from fireside.loader.synthetic import llama
+from fireside.loader.shapes import shape
 from fireside.model.families.gemma4 import Gemma4
 from fireside.model.families.qwen3 import Qwen3MoE
 from fireside.model.layers.block import WeightId
@@ -20,9 +20,9 @@ from fireside.placement.devices import GB, candidate_devices
 from fireside.placement.estimate import RESERVE_BYTES, DeviceMemory, MemoryEstimate
 from fireside.placement.planner import make_plan, resize_plan
 
-LLAMA_13B = llama(40, 5120, 13824, 40, 40, 32000).config()
-LLAMA_33B = llama(60, 6656, 17920, 52, 52, 32001, context=2048).config()
-LLAMA_70B = llama(80, 8192, 28672, 64, 8, 32000).config()
+LLAMA_13B = shape(40, 5120, 13824, 40, 40, vocabulary=32000).config()
+LLAMA_33B = shape(60, 6656, 17920, 52, 52, vocabulary=32001, context=2048).config()
+LLAMA_70B = shape(80, 8192, 28672, 64, 8, vocabulary=32000).config()
 QWEN_30B = Qwen3MoE(
     num_hidden_layers=48,
     hidden_size=2048,
@@ -129,7 +129,7 @@ def test_the_usual_context_gives_way_before_layers_go_to_the_cpu():
 
 
 def test_the_default_context_grows_into_spare_memory():
-    llama3 = llama(32, 4096, 14336, 32, 8, 128256, context=131_072).config()
+    llama3 = shape(32, 4096, 14336, 32, 8, vocabulary=128256, context=131_072).config()
     assert plan(llama3, [80]).context == 131_072
     for cards, host, share in ([12], 64, 0.8), ([], 16, 0.25):
         found = plan(llama3, cards, host)
@@ -144,8 +144,8 @@ def test_the_default_context_grows_into_spare_memory():
 
 
 def test_layers_that_share_a_kv_cache_stay_on_one_device():
-    shape = {"num_hidden_layers": 35, "hidden_size": 1536, "intermediate_size": 6144, "num_kv_shared_layers": 20}
-    config = Gemma4(**shape, sliding_window_pattern=5).config()
+    sizes = {"num_hidden_layers": 35, "hidden_size": 1536, "intermediate_size": 6144, "num_kv_shared_layers": 20}
+    config = Gemma4(**sizes, sliding_window_pattern=5).config()
     on_gpu = {plan(config, [size / 10], context=2048).placements[0].layers for size in range(22, 40)}
     assert {13, 35} <= on_gpu <= {*range(14), 35}
 
@@ -240,7 +240,7 @@ def test_ranks_share_the_weights_and_the_cache():
 @given(st.integers(1, 9), st.integers(1, 8), st.integers(16, 3000), st.integers(259, 400), st.integers(1, 16))
 def test_shards_cover_the_model_whatever_its_sizes(kv_heads, readers, inner, vocabulary, ranks):
     heads = kv_heads * readers
-    config = llama(1, 32 * heads, inner, heads, kv_heads, vocabulary).config()
+    config = shape(1, 32 * heads, inner, heads, kv_heads, vocabulary=vocabulary).config()
     if ranks > heads:
         with pytest.raises(OptionError, match="Lower --tensor-parallel"):
             config.shard(0, ranks)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 import msgspec
-from msgspec.structs import replace
 from rich.console import Console
 from rich.table import Table
 
@@ -15,11 +14,17 @@ from fireside.cli.loading import print_plan
 from fireside.cli.options import FOR_REPLYING, dry_run_option, model_options
 from fireside.engine.engine import Engine
 from fireside.errors import OptionError
-from fireside.evaluation.benchmark import SHORT_PROMPT_TOKENS, SWEEP_STEP, Report, Stopwatch, synthetic_model
-from fireside.kernels.paging import PAGE_TOKENS, SLOTS
+from fireside.evaluation.benchmark import (
+    SHORT_PROMPT_TOKENS,
+    SWEEP_STEP,
+    Report,
+    Stopwatch,
+    benchmark_options,
+    synthetic_model,
+)
+from fireside.kernels.paging import SLOTS
 from fireside.loader.fetching import fetch_weights
 from fireside.loader.synthetic import synthetic_family
-from fireside.model.cache_spec import pages_to_run
 from fireside.model.families import read_family
 from fireside.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress_display import progress_display
@@ -59,6 +64,7 @@ def command(
 ) -> None:
     """Measure speed and memory, in a context of 2,048 unless --context says otherwise.
 
+    --gpu-split 8 holds it to 8 GB of the card.
     Sampling (temperature 0.8, top-p 0.95, a repetition penalty) and detokenising are included, and speculation is off.
     """
     context = options.context or CONTEXT
@@ -67,15 +73,9 @@ def command(
         raise OptionError(f"These lengths do not fit a context of {context:,}. Lower them, or raise --context.")
     if plot:
         _check_plot(plot)
-    cache_tokens = options.cache_tokens or context
-    if conversations and not options.cache_tokens:
-        with progress_display() as show:
-            family = synthetic_family(Synthetic(synthetic)) if synthetic else read_family(fetch_weights(model, show))
-        pages = pages_to_run(family.config().cache_specs, context, max(conversations), SHORT_PROMPT_TOKENS + tokens)
-        cache_tokens = pages * PAGE_TOKENS
-    options = replace(
-        options, context=context, cache_tokens=cache_tokens, host_cache_gb=0, speculate=False, vision=False
-    )
+    with progress_display() as show:
+        family = synthetic_family(Synthetic(synthetic)) if synthetic else read_family(fetch_weights(model, show))
+    options = benchmark_options(options, family, context, tokens, max(conversations, default=1))
     if dry_run:
         print_plan(Synthetic(synthetic, group_size, act_order) if synthetic else model, options)
         return

@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from fireside.checkpoints.source import Synthetic
 from fireside.engine.engine import Engine, LoadedModel
+from fireside.kernels.paging import PAGE_TOKENS
 from fireside.llm.local import LocalTransport
 from fireside.llm.model import LLM
 from fireside.loader.info import ModelInfo
 from fireside.loader.loading import load_model
+from fireside.model.cache_spec import pages_to_run
+from fireside.model.families.base import Family
 from fireside.options import ModelOptions
 from fireside.progress import OnProgress
 from fireside.text.tokenizer import Tokenizer
@@ -92,6 +96,13 @@ class Stopwatch:
 
     def _empty_cache(self) -> None:
         self.engine.forget("")
+
+
+def benchmark_options(options: ModelOptions, family: Family, context: int, tokens: int, together: int) -> ModelOptions:
+    """No more cache than the runs need, and nothing that makes a speed depend on the text."""
+    pages = pages_to_run(family.config().cache_specs, context, together, SHORT_PROMPT_TOKENS + tokens)
+    cache_tokens = options.cache_tokens or (pages * PAGE_TOKENS if together > 1 else context)
+    return replace(options, context=context, cache_tokens=cache_tokens, host_cache_gb=0, speculate=False, vision=False)
 
 
 def synthetic_model(

@@ -12,50 +12,14 @@ from fireside.checkpoints.reader import StoredMatrix, StoredTable
 from fireside.checkpoints.source import Synthetic
 from fireside.errors import OptionError, suggest
 from fireside.kernels.weights import GROUP_SIZES, DenseWeight, QuantizedWeight
+from fireside.loader.shapes import SHAPES
 from fireside.model.checkpoint import Checkpoint
 from fireside.model.config import HEAD, ModelConfig
 from fireside.model.families.base import Described, Family
-from fireside.model.families.llama import Llama
-from fireside.model.families.qwen3_5 import Qwen35
-
-
-def llama(layers: int, hidden: int, mlp: int, heads: int, kv_heads: int, vocabulary: int, context: int = 4096) -> Llama:
-    return Llama(
-        num_hidden_layers=layers,
-        hidden_size=hidden,
-        intermediate_size=mlp,
-        num_attention_heads=heads,
-        num_key_value_heads=kv_heads,
-        vocab_size=vocabulary,
-        max_position_embeddings=context,
-    )
-
-
-def qwen(layers: int, hidden: int, mlp: int, heads: int, delta_heads: int) -> Qwen35:
-    return Qwen35(
-        num_hidden_layers=layers,
-        hidden_size=hidden,
-        intermediate_size=mlp,
-        num_attention_heads=heads,
-        num_key_value_heads=4,
-        linear_num_value_heads=delta_heads,
-        vocab_size=248320,
-        max_position_embeddings=262144,
-    )
-
-
-SHAPES = {
-    "llama-7b": llama(32, 4096, 11008, 32, 32, 32000),
-    "llama3-8b": llama(32, 4096, 14336, 32, 8, 128256, context=8192),
-    "llama-13b": llama(40, 5120, 13824, 40, 40, 32000),
-    "llama-70b": llama(80, 8192, 28672, 64, 8, 32000),
-    "qwen3.5-4b": qwen(32, 2560, 9216, 16, 32),
-    "qwen3.8-27b": qwen(64, 5120, 17408, 24, 48),
-    "tiny": llama(2, 256, 512, 4, 2, 512),
-}
 
 # At temperature 0.8, this leaves a few likely tokens and a long tail, as a real model does.
-_LOGIT_SPREAD = 3.0
+LOGIT_SPREAD = 3.0
+EMBEDDING_SPREAD = 8.0  # above what the layers add, so that each token chooses its own experts
 _CODE_SPREAD = math.sqrt((16**2 - 1) / 12)  # of codes drawn evenly from 0 to 15
 
 
@@ -80,8 +44,8 @@ def synthetic_checkpoint(model: Synthetic, config: ModelConfig, copies: bool) ->
         return replace(weight, **parts)  # type: ignore[arg-type]
 
     def matrix(role: str, outputs: int, inputs: int) -> StoredMatrix:
-        if role == HEAD.role:
-            spread = _LOGIT_SPREAD / inputs**0.5
+        if role == HEAD.role or role.endswith("router"):
+            spread = (LOGIT_SPREAD if role == HEAD.role else 1) / inputs**0.5
             return StoredMatrix(role, lambda: DenseWeight(_table(role, outputs, inputs, spread)), 2 * outputs * inputs)
         nbytes = outputs * inputs // 2 + 4 * outputs * inputs // model.group_size
         return StoredMatrix(role, partial(read, role, outputs, inputs), nbytes, 4, model.group_size, model.act_order)
@@ -91,9 +55,10 @@ def synthetic_checkpoint(model: Synthetic, config: ModelConfig, copies: bool) ->
         for layer, linear in config.linears()
         for weight in linear.weight_ids(layer)
     }
-    vectors = {weight: partial(_vector, str(weight), shape) for weight, shape in config.vectors().items()}
+    vectors = {weight: partial(random_vector, str(weight), shape) for weight, shape in config.vectors().items()}
+    spread = EMBEDDING_SPREAD / config.embedding_scale
     tables = {
-        weight: StoredTable(partial(_table, weight.role, *shape, 1.0), 2 * math.prod(shape))
+        weight: StoredTable(partial(_table, weight.role, *shape, spread), 2 * math.prod(shape))
         for weight, shape in config.tables().items()
     }
     return Checkpoint(config, "gptq", str(model), matrices, dict(vectors), tables)
@@ -122,9 +87,9 @@ def _quantized(model: Synthetic, role: str, outputs: int, inputs: int) -> Quanti
     )
 
 
-def _vector(name: str, shape: tuple[int, ...]) -> Tensor:
-    values = 1 + 0.1 * torch.randn(shape, generator=_seeded(name))
-    return -values if name.endswith("decay") else values
+def random_vector(name: str, shape: tuple[int, ...]) -> Tensor:
+    mean, spread = {"decay": (-0.1, 0.01), "conv": (0, 0.5)}.get(name.rpartition(".")[2], (1, 0.1))
+    return mean + spread * torch.randn(shape, generator=_seeded(name))
 
 
 def _table(name: str, rows: int, columns: int, spread: float) -> Tensor:
