@@ -37,7 +37,7 @@ MIXES = {
     "Q2_K": ("Q2_K", {"v": "Q4_K", "o": "Q3_K", "down": "Q3_K"}),
     "IQ2_XS": ("IQ2_XS", {"v": "Q4_K", "head": "Q5_K", "embedding": "Q2_K"}),
 }
-BRANCH_SPREAD = 0.2  # layers are alike, so what they add to every token would pile up and skew the routers
+BRANCH_SPREAD = 0.02  # layers are alike, so what they add to every token would pile up and skew the routers
 DISTINCT_BLOCKS = 262_147  # a prime above any vocabulary, so that no two rows are alike
 
 
