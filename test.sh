@@ -28,7 +28,8 @@ check npm run --silent typecheck
 if [ "${1:-}" = --quick ]; then
   set -- "${quick[@]}" "${@:2}"
 fi
-check pytest --numprocesses logical --maxprocesses 4 --dist loadfile "$@"
+# Files go in order, so that a folder's tests share its server and browser.
+check pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder "$@"
 
 [ -z "$failed" ] || fail "These checks failed:$failed"
 say "All checks passed."
