@@ -19,12 +19,13 @@ struct Params {
   bf16* out_head(int row, int head) const { return out + size_t(row) * out_stride + head * HEAD_SIZE; }
   const int* pages_of(int row) const { return block_table + size_t(slots[row]) * table_stride; }
   int window_start(int position) const { return max(0, position + 1 - window); }
+  float score_scale() const { return scale * (HEADROOM * HEADROOM); }
   static int kv_index(int kv_head, int part) { return HEADS + (VALUES_FROM_KEYS ? 0 : part * KV_HEADS) + kv_head; }
 
-  void write_query(Head& head, const Rotation& rotation, bf16* target) const {
+  void write_query(Head& head, const Rotation& rotation, Operand* target) const {
     if (QUERY_NORM) head.normalize(query_weights, query_epsilon, false);
     head.rotate(rotation);
-    head.write(target, rotation.query_scale);
+    head.write(target, rotation.query_scale / HEADROOM);
   }
 
   void write_cached(Head& head, const Rotation& rotation, Page& page, int kv_head, int position, int part) const {
@@ -97,7 +98,7 @@ struct OnlineSoftmax {
       }
     }
     if (SOFT_CAP) {
-      const float to_caps = params.scale / params.soft_cap;
+      const float to_caps = params.score_scale() / params.soft_cap;
       UNROLLED for (int i = 0; i < TILES * ROUND * 8; i++) each_score(i) = tanhf(each_score(i) * to_caps);
     }
   }
@@ -114,7 +115,7 @@ struct OnlineSoftmax {
 
   // Turns scores into weights, and rescales what has been summed if the maximum has risen.
   void exponentiate(const Params& params) {
-    const float to_powers = (SOFT_CAP ? params.soft_cap : params.scale) * LOG2_E;
+    const float to_powers = (SOFT_CAP ? params.soft_cap : params.score_scale()) * LOG2_E;
     UNROLLED for (int i = 0; i < 2 * TILES; i++) {
       const int tile = i / 2, half = i % 2;
       float maximum = NEGATIVE_INFINITY;
@@ -138,7 +139,7 @@ struct OnlineSoftmax {
       u32 weights[TILES][4], v[4];
       UNROLLED for (int i = 0; i < 4 * TILES; i++) {
         const float* pair = &scores[i / 4][2 * kv_tile + i % 4 / 2][i % 2 * 2];
-        weights[i / 4][i % 4] = pair_of(pair[0], pair[1]);
+        weights[i / 4][i % 4] = Operand::pair(pair[0] * HEADROOM, pair[1] * HEADROOM);
       }
       UNROLLED for (int column = 0; column < SLICE_WIDTH; column += 16) {
         load_transposed_matrices(v, &values[kv_tile].tile.rows[lane() % 16][column + lane() / 16 * 8]);

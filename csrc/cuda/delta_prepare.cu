@@ -9,15 +9,6 @@ struct Shared {
 };
 static_assert(sizeof(Shared) == SHARED_BYTES && THREADS == 4 * CHUNK && THREADS >= KEY_SIZE && THREADS >= VALUE_SIZE);
 
-inline fp16 to_half(float value) { return {static_cast<unsigned short>(halves_of(value, 0))}; }
-
-template <int N>
-inline void store_halves(fp16* target, const float (&values)[N], float scale = 1) {
-  Vector<u32, N / 2> pairs;
-  UNROLLED for (int i = 0; i < N / 2; i++) pairs.at[i] = halves_of(values[2 * i] * scale, values[2 * i + 1] * scale);
-  *reinterpret_cast<Vector<u32, N / 2>*>(target) = pairs;
-}
-
 // One of a head's inputs for the whole chunk, after the convolution and SiLU. Past the end, the last row is read again.
 inline void convolve_chunk(const Recurrence& params, int chunk_row, int input, float (&outputs)[CHUNK]) {
   const int head = blockIdx.x, column = column_of(head, input), source = params.state_reads[params.first_row];
@@ -35,7 +26,7 @@ inline void convolve_chunk(const Recurrence& params, int chunk_row, int input, f
 }
 
 // It is copied with the row, and the sanitizer objects to reads of what was never written.
-inline void clear_padding(ChunkRow& row) { store_halves<8>(row + CHUNK, {}); }
+inline void clear_padding(ChunkRow& row) { store<8>(row + CHUNK, {}); }
 
 // The L2 norms of sixteen rows, with two lanes to a row.
 inline void normalize_rows(KeyRows& rows, int first, bool are_keys) {
@@ -47,7 +38,10 @@ inline void normalize_rows(KeyRows& rows, int first, bool are_keys) {
   }
   squares += __shfl_xor_sync(ALL_LANES, squares, 16);
   const float factor = are_keys ? key_factor(squares) : query_factor(squares);
-  UNROLLED for (int i = 0; i < KEY_SIZE / 16; i++) store_halves(own + 16 * i, values[i], factor);
+  UNROLLED for (int i = 0; i < KEY_SIZE / 16; i++) {
+    UNROLLED for (int j = 0; j < 8; j++) values[i][j] *= factor;
+    store(own + 16 * i, values[i]);
+  }
 }
 
 // Sixteen rows of left @ right.T, as far as the diagonal.
@@ -83,11 +77,11 @@ delta_prepare(const Recurrence params, const float* rates, const float* dt_biase
   ROLLED for (int part = 0; part < 2 && threadIdx.x < KEY_SIZE; part++) {
     convolve_chunk(params, chunk_row, part * KEY_SIZE + threadIdx.x, outputs);
     KeyRows& rows = part ? shared.inputs.keys : shared.inputs.queries;
-    UNROLLED for (int i = 0; i < CHUNK; i++) rows[i][threadIdx.x] = to_half(outputs[i]);
+    UNROLLED for (int i = 0; i < CHUNK; i++) rows[i][threadIdx.x] = fp16(outputs[i]);
   }
   if (threadIdx.x < VALUE_SIZE) {
     convolve_chunk(params, chunk_row, 2 * KEY_SIZE + threadIdx.x, outputs);
-    store_halves(chunk.values[head][threadIdx.x], outputs);
+    store(chunk.values[head][threadIdx.x], outputs);
     clear_padding(chunk.values[head][threadIdx.x]);
   }
   if (warp() == 0) clear_padding(out.solver[lane()]), clear_padding(out.scores[lane()]);
@@ -118,7 +112,7 @@ delta_prepare(const Recurrence params, const float* rates, const float* dt_biase
     const float between = fast_exp2(__shfl_sync(ALL_LANES, decay, i) - decay);
     const float its_beta = __shfl_sync(ALL_LANES, beta, i);
     if (lane() < i) shared.kk[i][lane()] *= its_beta * between;
-    out.scores[i][lane()] = to_half(lane() <= i ? shared.qk[i][lane()] * between : 0);
+    out.scores[i][lane()] = fp16(lane() <= i ? shared.qk[i][lane()] * between : 0);
   }
   __syncthreads();
   if (warp() > 0) return;
@@ -130,6 +124,6 @@ delta_prepare(const Recurrence params, const float* rates, const float* dt_biase
   UNROLLED for (int i = 0; i < CHUNK; i++) {
     column[i] = i == lane() ? beta : 0;
     UNROLLED for (int j = 0; j < i; j++) column[i] -= shared.kk[i][j] * column[j];
-    out.solver[i][lane()] = to_half(column[i]);
+    out.solver[i][lane()] = fp16(column[i]);
   }
 }

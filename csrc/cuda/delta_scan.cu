@@ -3,9 +3,10 @@
 // The columns of S are independent, so a warp takes 16 of them through every chunk, and a block takes some warps' worth
 // (blockIdx.y) of one value head (blockIdx.x). Everything is computed transposed: each result is then the A operand of
 // the next product, and S never leaves the registers.
+//
+// Compiled with STAGES, the chunks that shared memory holds.
 #include "delta_chunk.cuh"
 
-constexpr int STAGES = 3;
 constexpr int BLOCK_COLUMNS = 16 * WARPS;
 constexpr int HEAD_THREADS = VALUE_SIZE / BLOCK_COLUMNS * THREADS;
 constexpr int THREAD_INPUTS = ceil_div(HEAD_INPUTS, HEAD_THREADS);

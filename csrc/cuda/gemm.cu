@@ -1,4 +1,4 @@
-// A matrix times many rows of bfloat16.
+// A matrix times many rows.
 //
 // Weights are dequantised in registers just before they are multiplied, so prefill needs no 16-bit copy of a matrix.
 // A block takes ROWS rows, which its warps share, and WARP_TILES rows of tiles for each warp.
@@ -7,8 +7,10 @@
 // each blockIdx.z takes a part of the columns, and leaves its sums to reduce_split_k.cu.
 //
 // Also compiled with LAYOUT, LOOKAHEAD (how many tiles along K are on their way), RESIDENT (the blocks that share a
-// multiprocessor), WGMMA, OUT_VECTOR, NORM and INPUTS, a multiple of 8.
+// multiprocessor), SUM_ROWS (how many are written at a time), WGMMA, INT8 and with it LEVELS (the lowest and highest),
+// OUT_VECTOR, NORM and INPUTS, a multiple of 8.
 #include "epilogue.cuh"
+#include "int8.cuh"
 #if WGMMA
 #include "wgmma.cuh"
 #endif
@@ -19,19 +21,25 @@ constexpr int BLOCK_TILES = WARPS * WARP_TILES;
 // Weights move to registers at once. The input is read in place, by a warpgroup even after it has started on the next.
 constexpr int INPUT_STAGES = LOOKAHEAD + 1 + WGMMA;
 
+#if INT8
+using InputTile = Int8Inputs[ROWS];
+#else
 // 128 columns of the input. Vector v of row r lies at v ^ (r % 8), which spreads a column over all the banks.
 struct InputTile {
   uint4 halves[2][ROWS][8];
   uint4& at(u32 row, u32 vector) { return halves[vector / 8][row][vector % 8 ^ row % 8]; }
 };
+#endif
+
+struct Stages {
+  InputTile inputs[INPUT_STAGES];
+  L::Tile tiles[LOOKAHEAD][WARPS][WARP_TILES];
+};
 
 struct Shared {
   union {
-    struct {
-      InputTile inputs[INPUT_STAGES];
-      L::Tile tiles[LOOKAHEAD][WARPS][WARP_TILES];
-    } stages;
-    float sums[ROWS][BLOCK_TILES * TILE_OUTPUTS + 4];  // padded to spread the rows over the banks
+    Stages stages;
+    float sums[SUM_ROWS][BLOCK_TILES * TILE_OUTPUTS + 4];  // padded to spread the rows over the banks
   };
   float inverse_rms[ROWS];
   int out_rows[ROWS];
@@ -47,14 +55,41 @@ struct BlockRows {
   int in_row(int out_row) const { return GROUPED ? out_row / repeats : out_row; }
 };
 
-// One thread's part in copying a block's rows, and its warp's tiles, into the stages. Nothing here is a branch: given
-// one in the main loop, the assembler makes each wgmma wait for the one before.
-class Loader {
+// A stage is fetched a quarter at a time, since the tensor cores would run dry while the whole was being asked for.
+constexpr bool SPREAD = LOOKAHEAD > 1;  // or the next stage is needed too soon
+
+// One thread's part in copying a block's rows into the stages. Nothing in the loaders is a branch: given one in the
+// main loop, the assembler makes each wgmma wait for the one before.
+#if INT8
+class InputLoader {
  public:
-  Loader(const Matrix& matrix, int first_tile, u32 end, const bf16* x, int x_stride, const BlockRows& rows)
-      : own_tiles(L::lane_start(matrix, first_tile + warp() * WARP_TILES)),
-        tiles_left(L::N_TILES - first_tile - warp() * WARP_TILES),
-        end(end),
+  InputLoader(u32 end, const void* x, int x_stride, const BlockRows& rows) : x(static_cast<const uint4*>(x)), end(end) {
+    UNROLLED for (int i = 0; i < PASSES; i++) {
+      const int vector = i * THREADS + threadIdx.x, row = vector / ROW_VECTORS;
+      const int member = row < ROWS ? rows.out_row(row) : -1;
+      starts[i] = member < 0 ? -1 : rows.in_row(member) * L::K_TILES * ROW_VECTORS + vector % ROW_VECTORS;
+    }
+  }
+
+  void fetch(InputTile& stage, u32 k_tile, int quarter) const {
+    UNROLLED for (int i = 0; i < PASSES; i++) {
+      uint4* target = reinterpret_cast<uint4*>(stage) + i * THREADS + threadIdx.x;
+      const bool exists = k_tile < end && starts[i] >= 0;
+      if (quarter == SPREAD * 4 * i / PASSES) copy_if(target, x + k_tile * ROW_VECTORS + starts[i], exists);
+    }
+  }
+
+ private:
+  static constexpr int ROW_VECTORS = sizeof(Int8Inputs) / sizeof(uint4), PASSES = ceil_div(ROWS * ROW_VECTORS, THREADS);
+  const uint4* x;
+  const u32 end;
+  int starts[PASSES];  // of each of this thread's vectors in the input, or -1
+};
+#else
+class InputLoader {
+ public:
+  InputLoader(u32 end, const Operand* x, int x_stride, const BlockRows& rows)
+      : end(end),
         own_input(x + (GROUPED ? 0 : size_t(rows.first + own_row()) * x_stride) + 8 * own_vector()),
         x_stride(x_stride),
         rows_left(rows.count - own_row()) {
@@ -64,20 +99,45 @@ class Loader {
     }
   }
 
-  // A quarter at a time, since the tensor cores would run dry while a whole stage was being asked for.
-  void fetch_input(Shared& shared, u32 k_tile, int quarter) const {
-    uint4* target = &shared.stages.inputs[k_tile % INPUT_STAGES].at(own_row(), own_vector());
-    const bf16* source = own_input + k_tile * TILE_COLUMNS;
+  void fetch(InputTile& stage, u32 k_tile, int quarter) const {
+    uint4* target = &stage.at(own_row(), own_vector());
+    const Operand* source = own_input + k_tile * TILE_COLUMNS;
     const u32 end_column = SPLIT_K ? min(end * TILE_COLUMNS, INPUTS) : INPUTS;
     const bool has_columns = k_tile * TILE_COLUMNS + 8 * own_vector() < end_column;
     const int rows = has_columns ? rows_left : 0;
     UNROLLED for (int i = 0; i < PASSES; i++) {
       const int row = i * ROWS_AT_ONCE;
       const bool exists = GROUPED ? has_columns && gathered[i] >= 0 : row < rows;
-      const bf16* from = GROUPED ? source + gathered[i] : source;
+      const Operand* from = GROUPED ? source + gathered[i] : source;
       if (quarter == SPREAD * 4 * i / PASSES) copy_or_zero(target + 8 * row, from, exists);
       if (!GROUPED) source += ROWS_AT_ONCE * x_stride;
     }
+  }
+
+ private:
+  static constexpr int ROW_VECTORS = TILE_COLUMNS / 8, ROWS_AT_ONCE = THREADS / ROW_VECTORS;
+  static constexpr int PASSES = ROWS / ROWS_AT_ONCE;
+  static int own_row() { return threadIdx.x / ROW_VECTORS; }
+  static int own_vector() { return threadIdx.x % ROW_VECTORS; }
+
+  const u32 end;
+  const Operand* own_input;
+  const int x_stride, rows_left;
+  int gathered[PASSES];  // where each of this thread's rows starts in the input, or -1
+};
+#endif
+
+// Its part in copying the rows, and its warp's tiles.
+class Loader {
+ public:
+  Loader(const Matrix& matrix, int first_tile, u32 end, const Operand* x, int x_stride, const BlockRows& rows)
+      : own_tiles(L::lane_start(matrix, first_tile + warp() * WARP_TILES)),
+        tiles_left(L::N_TILES - first_tile - warp() * WARP_TILES),
+        end(end),
+        input(end, x, x_stride, rows) {}
+
+  void fetch_input(Shared& shared, u32 k_tile, int quarter) const {
+    input.fetch(shared.stages.inputs[k_tile % INPUT_STAGES], k_tile, quarter);
   }
 
   void fetch_weights(Shared& shared, u32 k_tile, int quarter) const {
@@ -90,21 +150,39 @@ class Loader {
   }
 
  private:
-  static constexpr int ROW_VECTORS = TILE_COLUMNS / 8, ROWS_AT_ONCE = THREADS / ROW_VECTORS;
-  static constexpr bool SPREAD = LOOKAHEAD > 1;  // or the next stage is needed too soon
-  static constexpr int PASSES = ROWS / ROWS_AT_ONCE;
-  static int own_row() { return threadIdx.x / ROW_VECTORS; }
-  static int own_vector() { return threadIdx.x % ROW_VECTORS; }
-
   const char* own_tiles;
   const int tiles_left;
   const u32 end;
-  const bf16* own_input;
-  const int x_stride, rows_left;
-  int gathered[PASSES];  // where each of this thread's rows starts in the input, or -1
+  const InputLoader input;
 };
 
 using Sums = float[WARP_TILES][ROWS / 8][4];
+
+#if INT8
+inline void multiply(Sums& sums, Shared& shared, const Loader& loader, u32 begin, u32 end) {
+  if (L::Codes::CODEBOOK_BYTES) await_copies<LOOKAHEAD - 1>(), __syncthreads();
+  ROLLED for (u32 k_tile = begin; k_tile < end; k_tile++) {
+    // A warp's tiles are its own, so it rounds them while others may still keep the tensor cores busy.
+    await_copies<LOOKAHEAD - 1>();
+    __syncwarp();
+    Int8Weights<L, LEVELS> weights[WARP_TILES];
+    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
+      Fragment<L> fragment;
+      fragment.read(shared.stages.tiles[k_tile % LOOKAHEAD][warp()][i], k_tile, lane());
+      weights[i].round(fragment);
+    }
+    __syncthreads();
+    UNROLLED for (int quarter = 0; quarter < 4; quarter++) {
+      loader.fetch_input(shared, k_tile + LOOKAHEAD, quarter);
+      loader.fetch_weights(shared, k_tile + LOOKAHEAD, quarter);
+      UNROLLED for (int eight = quarter * ROWS / 32; eight < (quarter + 1) * ROWS / 32; eight++) {
+        multiply_eight(sums, weights, shared.stages.inputs[k_tile % INPUT_STAGES], eight);
+      }
+    }
+    commit_copies();
+  }
+}
+#else
 using SlicePair = u32[WARP_TILES][2][4];  // a quarter of a warp's tiles, dequantised
 
 inline void multiply_pair(Sums& sums, SlicePair& weights, InputTile& input, int pair) {
@@ -130,39 +208,63 @@ inline void multiply_pair(Sums& sums, SlicePair& weights, InputTile& input, int 
 #endif
 }
 
-// The sums go through shared memory so that each row of the output is written in whole lines.
-inline void transpose(Shared& shared, Sums& sums) {
+inline void multiply(Sums& sums, Shared& shared, const Loader& loader, u32 begin, u32 end) {
+  SlicePair weights[2];
+  ROLLED for (u32 k_tile = begin; k_tile < end; k_tile++) {
+    await_copies<LOOKAHEAD - 1>();
+#if WGMMA
+    fence_async_proxy();
+#endif
+    __syncthreads();
+    Fragment<L> fragments[WARP_TILES];
+    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
+      fragments[i].read(shared.stages.tiles[k_tile % LOOKAHEAD][warp()][i], k_tile, lane());
+    }
+    __syncwarp();
+    UNROLLED for (int pair = 0; pair < SLICES / 2; pair++) {
+      UNROLLED for (int i = 0; i < WARP_TILES; i++) fragments[i].dequantize(weights[pair % 2][i], pair);
+      multiply_pair(sums, weights[pair % 2], shared.stages.inputs[k_tile % INPUT_STAGES], pair);
+      loader.fetch_input(shared, k_tile + LOOKAHEAD, pair);
+      loader.fetch_weights(shared, k_tile + LOOKAHEAD, pair);
+    }
+    commit_copies();
+  }
 #if WGMMA
   wgmma_wait<0>();
   UNROLLED for (int i = 0; i < WARP_TILES * ROWS / 2; i++) {
     fence_operand(sums[i / (ROWS / 2)][i % (ROWS / 2) / 4][i % 4]);
   }
 #endif
-  await_copies<0>();
+}
+#endif
+
+// The sums go through shared memory so that each row of the output is written in whole lines.
+inline void transpose(Shared& shared, const Sums& sums, int first_row) {
   __syncthreads();
   UNROLLED for (int tile = 0; tile < WARP_TILES; tile++) {
-    UNROLLED for (int i = 0; i < ROWS / 2; i++) {
+    UNROLLED for (int i = 0; i < SUM_ROWS / 2; i++) {
       const int output = (warp() * WARP_TILES + tile) * TILE_OUTPUTS + lane() / 4 + i % 4 / 2 * 8;
-      shared.sums[i / 4 * 8 + lane() % 4 * 2 + i % 2][output] = sums[tile][i / 4][i % 4];
+      shared.sums[i / 4 * 8 + lane() % 4 * 2 + i % 2][output] = sums[tile][first_row / 8 + i / 4][i % 4];
     }
   }
   __syncthreads();
 }
 
 // `partial` is [blockIdx.z][row][packed row of the matrix].
-inline void write_partial_sums(Shared& shared, float* partial, int first_tile, int all_rows) {
+inline void write_partial_sums(Shared& shared, float* partial, int first_tile, int first_row, int all_rows) {
   constexpr int VECTORS = BLOCK_TILES * TILE_OUTPUTS / 4, WIDTH = L::N_TILES * TILE_OUTPUTS;
   const int output = threadIdx.x % VECTORS * 4, column = first_tile * TILE_OUTPUTS + output;
-  for (int row = threadIdx.x / VECTORS; row < ROWS && column < WIDTH; row += THREADS / VECTORS) {
-    if (shared.out_rows[row] < 0) break;
-    const size_t place = (size_t(blockIdx.z) * all_rows + shared.out_rows[row]) * WIDTH + column;
+  for (int row = threadIdx.x / VECTORS; row < SUM_ROWS && column < WIDTH; row += THREADS / VECTORS) {
+    const int out_row = shared.out_rows[first_row + row];
+    if (out_row < 0) break;
+    const size_t place = (size_t(blockIdx.z) * all_rows + out_row) * WIDTH + column;
     store(partial + place, load<4>(&shared.sums[row][output]).at);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-gemm(Matrix matrix, const bf16* x, int x_stride, const float* inverse_rms, int all_rows, OUT_TYPE* out, int out_stride,
-     float* partial, const Matrix* stack, const int* group_choices, const int* members, int repeats) {
+gemm(Matrix matrix, const Operand* x, int x_stride, const float* inverse_rms, int all_rows, OUT_TYPE* out,
+     int out_stride, float* partial, const Matrix* stack, const int* group_choices, const int* members, int repeats) {
   // Blocks that run together read the same weights, or in a stack the same rows, and share them in L2.
   const int row_block = GROUPED ? blockIdx.y : blockIdx.x;
   const int first_tile = (GROUPED ? blockIdx.x : blockIdx.y) * BLOCK_TILES;
@@ -193,36 +295,23 @@ gemm(Matrix matrix, const bf16* x, int x_stride, const float* inverse_rms, int a
   }
 
   Sums sums = {};
-  SlicePair weights[2];
-  ROLLED for (u32 k_tile = begin; k_tile < end; k_tile++) {
-    await_copies<LOOKAHEAD - 1>();
-#if WGMMA
-    fence_async_proxy();
-#endif
-    __syncthreads();
-    Fragment<L> fragments[WARP_TILES];
-    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
-      fragments[i].read(shared.stages.tiles[k_tile % LOOKAHEAD][warp()][i], k_tile, lane());
-    }
-    __syncwarp();
-    UNROLLED for (int pair = 0; pair < SLICES / 2; pair++) {
-      UNROLLED for (int i = 0; i < WARP_TILES; i++) fragments[i].dequantize(weights[pair % 2][i], pair);
-      multiply_pair(sums, weights[pair % 2], shared.stages.inputs[k_tile % INPUT_STAGES], pair);
-      loader.fetch_input(shared, k_tile + LOOKAHEAD, pair);
-      loader.fetch_weights(shared, k_tile + LOOKAHEAD, pair);
-    }
-    commit_copies();
-  }
+  multiply(sums, shared, loader, begin, end);
+  await_copies<0>();
 
-  transpose(shared, sums);
-  if (SPLIT_K) return write_partial_sums(shared, partial, first_tile, all_rows);
-  constexpr int VECTORS = BLOCK_TILES * TILE_RESULTS / OUT_VECTOR;
+  UNROLLED for (int first_row = 0; first_row < ROWS; first_row += SUM_ROWS) {
+    transpose(shared, sums, first_row);
+    if (SPLIT_K) {
+      write_partial_sums(shared, partial, first_tile, first_row, all_rows);
+      continue;
+    }
+    constexpr int VECTORS = BLOCK_TILES * TILE_RESULTS / OUT_VECTOR;
 #pragma unroll 4
-  for (int row = threadIdx.x / VECTORS; row < ROWS; row += THREADS / VECTORS) {
-    const int out_row = GROUPED ? shared.out_rows[row] : rows.out_row(row);
-    if (out_row < 0) continue;
-    write_results<L, OUT_VECTOR>(out + size_t(out_row) * out_stride, first_tile, threadIdx.x % VECTORS * OUT_VECTOR,
-                                 NORM ? shared.inverse_rms[row] : 1, matrix.row_factors,
-                                 [&](int output) { return load<OUT_VECTOR>(&shared.sums[row][output]); });
+    for (int row = threadIdx.x / VECTORS; row < SUM_ROWS; row += THREADS / VECTORS) {
+      const int out_row = GROUPED ? shared.out_rows[first_row + row] : rows.out_row(first_row + row);
+      if (out_row < 0) continue;
+      write_results<L, OUT_VECTOR>(out + size_t(out_row) * out_stride, first_tile, threadIdx.x % VECTORS * OUT_VECTOR,
+                                   NORM ? shared.inverse_rms[first_row + row] : 1, matrix.row_factors,
+                                   [&](int output) { return load<OUT_VECTOR>(&shared.sums[row][output]); });
+    }
   }
 }

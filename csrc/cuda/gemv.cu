@@ -22,7 +22,7 @@ inline void multiply_row(P, const Matrix& matrix, int block, const IN_TYPE* x, c
   product.await_codebook();
 
   ROLLED while (product.k_tile < P::K_TILES) {
-    const bf16* values = shared.row.values + product.k_tile * TILE_COLUMNS;
+    const Operand* values = shared.row.values + product.k_tile * TILE_COLUMNS;
     if constexpr (Gemv<P>::DIAGONAL) {
       const u32* pairs = reinterpret_cast<const u32*>(values) + lane() / 4 * 8 + lane() % 4;
       product.multiply_diagonal(pairs[0], pairs[4]);

@@ -203,7 +203,7 @@ class Gemv {
   }
 
   static void negated_bias(u32 (&a)[4]) {
-    UNROLLED for (int i = 0; i < 4; i++) a[i] = constant_pair(-Codes::bias(i % 2));
+    UNROLLED for (int i = 0; i < 4; i++) a[i] = constant_operands(-Codes::bias(i % 2));
   }
 
   // Turns a start into the sum of its inputs.
@@ -219,9 +219,9 @@ class Gemv {
                          const Operands& x) {
     UNROLLED for (int i = 0; i < 4 * ROW_TILES; i++) sums[i / 4][i % 4] = start[i / 4][i % 4];
     UNROLLED for (int slice = first; slice < first + count; slice++) {
-      u32 planes[Codes::PLANES][4];
-      fragment.codes.operands(planes, slice, P::codebook());
-      UNROLLED for (int plane = 0; plane < Codes::PLANES; plane++) add_slice(sums, planes[plane], x, slice);
+      u32 planes[Fragment<P>::PLANES][4];
+      fragment.operands(planes, slice);
+      UNROLLED for (const auto& plane : planes) add_slice(sums, plane, x, slice);
     }
   }
 

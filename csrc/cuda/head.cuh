@@ -63,7 +63,8 @@ struct Head {
     }
   }
 
-  void write(bf16* target, float scale = 1) const {
+  template <typename T>
+  void write(T* target, float scale = 1) const {
     UNROLLED for (int i = 0; i < LANE_PAIRS; i++) {
       if (pair_index(i) < WIDTH / 2) store<2>(target + 2 * pair_index(i), {pairs[i][0] * scale, pairs[i][1] * scale});
     }

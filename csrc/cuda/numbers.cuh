@@ -20,14 +20,27 @@ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 struct bf16 {
   unsigned short bits;
   bf16() = default;
-  explicit bf16(float value) : bits(pair_of(value, 0)) {}
+  explicit bf16(float value) : bits(pair(value, 0)) {}
   operator float() const { return __uint_as_float(u32(bits) << 16); }
+  static u32 pair(float low, float high) { return pair_of(low, high); }
+  static u32 fma(u32 a, u32 b, u32 c) { return pair_fma(a, b, c); }
 };
 
 struct fp16 {
   unsigned short bits;
+  fp16() = default;
+  explicit fp16(float value) : bits(pair(value, 0)) {}
   operator float() const { return half_to_float(bits); }
+  static u32 pair(float low, float high) { return halves_of(low, high); }
+  static u32 fma(u32 a, u32 b, u32 c) { return halves_fma(a, b, c); }
 };
+
+// What `mma` multiplies. Where that is float16, activations must be scaled into its range on their way in.
+#if SM_75
+using Operand = fp16;
+#else
+using Operand = bf16;
+#endif
 
 // N numbers that are moved by as few instructions as can be.
 template <typename T, int N>
@@ -47,13 +60,13 @@ inline void store(float* target, const float (&values)[N]) {
   *reinterpret_cast<Vector<float, N>*>(target) = vector;
 }
 
-template <int N>
-inline void store(bf16* target, const float (&values)[N]) {
+template <int N, typename T>
+inline void store(T* target, const float (&values)[N]) {
   if constexpr (N == 1) {
-    *target = bf16(values[0]);
+    *target = T(values[0]);
   } else {
     Vector<u32, N / 2> pairs;
-    UNROLLED for (int i = 0; i < N / 2; i++) pairs.at[i] = pair_of(values[2 * i], values[2 * i + 1]);
+    UNROLLED for (int i = 0; i < N / 2; i++) pairs.at[i] = T::pair(values[2 * i], values[2 * i + 1]);
     *reinterpret_cast<Vector<u32, N / 2>*>(target) = pairs;
   }
 }

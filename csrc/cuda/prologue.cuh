@@ -1,4 +1,4 @@
-// Turns a row of activations into what a packed matrix multiplies: bfloat16, weighted by the norm, in the order of
+// Turns a row of activations into what a packed matrix multiplies: operands, weighted by the norm, in the order of
 // the stored columns, and padded with zeros. The norm's 1 / rms multiplies the results instead, so that nothing has
 // to wait for the sum of squares.
 //
@@ -10,7 +10,7 @@ constexpr unsigned short NO_COLUMN = 0xffff;
 
 template <int WIDTH>
 struct alignas(16) InputRow {
-  bf16 values[WIDTH];
+  Operand values[WIDTH];
   float squares[LANES];  // summed by each warp
 };
 
@@ -34,6 +34,7 @@ class Prologue {
     UNROLLED for (int i = 0; i < ROUNDS; i++) {
       if (has(i)) loaded[i] = load<IN_VECTOR>(x + first(i));
     }
+    if (SM_75) fit_float16(loaded);
     float squares = 0;
     UNROLLED for (int i = 0; i < ROUNDS; i++) {
       if (!has(i)) break;
@@ -42,7 +43,8 @@ class Prologue {
         values[j] = loaded[i].at[j];
         squares += values[j] * values[j];
         if (NORM) values[j] *= weights[i].at[j];
-        if (REORDER && places[i].at[j] != NO_COLUMN) row.values[places[i].at[j]] = bf16(values[j]);
+        values[j] *= scale;
+        if (REORDER && places[i].at[j] != NO_COLUMN) row.values[places[i].at[j]] = Operand(values[j]);
       }
       if (!REORDER) store(row.values + first(i), values);
     }
@@ -53,11 +55,12 @@ class Prologue {
     __syncthreads();
   }
 
+  // What the row's products must be multiplied by.
   float inverse_rms(float epsilon) const {
-    if (!NORM) return 1;
+    if (!NORM) return 1 / scale;
     float squares = 0;
     UNROLLED for (int i = 0; i < WARPS; i++) squares += row.squares[i];
-    return rsqrtf(squares * (1.f / INPUTS) + epsilon);
+    return rsqrtf(squares * (1.f / INPUTS) + epsilon) / scale;
   }
 
  private:
@@ -65,7 +68,25 @@ class Prologue {
   static int first(int round) { return (round * THREADS + threadIdx.x) * IN_VECTOR; }
   static bool has(int round) { return round < ROUNDS - 1 || first(round) < INPUTS; }
 
+  // Chooses the power of two that brings the row's largest number to between 2^14 and 2^15. Those down to a
+  // billionth of it then keep the 8 bits that bfloat16 would give them.
+  void fit_float16(const Vector<IN_TYPE, IN_VECTOR> (&loaded)[ROUNDS]) {
+    float largest = 0x1p-64f;
+    UNROLLED for (int i = 0; i < ROUNDS; i++) {
+      UNROLLED for (int j = 0; j < IN_VECTOR; j++) {
+        if (has(i)) largest = max(largest, fabsf(loaded[i].at[j] * (NORM ? weights[i].at[j] : 1)));
+      }
+    }
+    largest = across_lanes<Max>(largest);
+    if (lane() == 0) row.squares[warp()] = largest;
+    __syncthreads();
+    largest = across_lanes<Max>(row.squares[lane() % WARPS]);
+    __syncthreads();
+    scale = __uint_as_float(2 * 127 + 14 - (__float_as_uint(largest) >> 23) << 23);
+  }
+
   InputRow<WIDTH>& row;
+  float scale = 1;
   Vector<float, IN_VECTOR> weights[ROUNDS];
   Vector<unsigned short, IN_VECTOR> places[ROUNDS];
 };

@@ -1,7 +1,11 @@
 // The instructions that have no built-in function, so that no kernel needs the CUDA toolkit's headers.
 //
 // Compiled with OVERLAP: whether a kernel may start before the one ahead of it has ended (sm_90 and later).
+//
+// RTX 20 and GTX 16 cards (sm_75) lack several of them, and get stand-ins here.
 #pragma once
+
+#define SM_75 (__CUDA_ARCH__ < 800)
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -29,6 +33,34 @@ inline void hide_value(const char*& pointer) { asm volatile("" : "+l"(pointer));
 
 inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+#if SM_75
+// Copies go through registers, and are complete on return. The assembler puts a run of reads ahead of their writes.
+inline uint4 read_or_zero(const void* source, bool exists) {
+  uint4 out = {};
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cg.v4.u32 {%0,%1,%2,%3}, [%4]; }"
+               : "+r"(out.x), "+r"(out.y), "+r"(out.z), "+r"(out.w)
+               : "l"(source), "r"(int(exists))
+               : "memory");
+  return out;
+}
+
+inline void copy_or_zero(void* target, const void* source, bool exists) {
+  *static_cast<uint4*>(target) = read_or_zero(source, exists);
+}
+
+inline void stream_if(u32 target, const void* source, bool exists) {
+  const uint4 bytes = read_or_zero(source, exists);
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.u32 [%4], {%0,%1,%2,%3}; }"
+               :
+               : "r"(bytes.x), "r"(bytes.y), "r"(bytes.z), "r"(bytes.w), "r"(target), "r"(int(exists))
+               : "memory");
+}
+
+inline void copy_if(void* target, const void* source, bool exists) { stream_if(shared_address(target), source, exists); }
+inline void commit_copies() {}
+template <int PENDING>
+inline void await_copies() {}
+#else
 // Each of these starts to copy 16 bytes into shared memory. None is a branch, which would fence in the scheduler.
 inline void copy_or_zero(void* target, const void* source, bool exists) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
@@ -63,6 +95,7 @@ template <int PENDING>
 inline void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
+#endif
 
 // Loads four 8x8 matrices of 16-bit numbers from shared memory. Lane l names row l % 8 of matrix l / 8,
 // and gets elements 2 * (l % 4) and the next from row l / 4 of each.
@@ -80,21 +113,48 @@ inline void load_transposed_matrices(u32 (&out)[4], const void* row) {
                : "memory");
 }
 
-// c[16x8] += a[16x16] * b[16x8] in bfloat16. With g = lane / 4 and t = lane % 4, a lane holds
+// c[16x8] += a[16x16] * b[16x8] in float16. With g = lane / 4 and t = lane % 4, a lane holds
 //   a: rows g, g + 8, g, g + 8, at columns 2t and 2t + 1 in the first two words and 8 further on in the others;
 //   b: column g, at the same places along the shared dimension;
 //   c: (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1).
-inline void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
-
-// The same in float16.
 inline void mma_halves(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if SM_75
+  for (int i = 0; i < 2; i++) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(i ? b1 : b0));
+  }
+#else
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#endif
+}
+
+// The same in the type that numbers.cuh calls Operand.
+inline void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if SM_75
+  mma_halves(c, a, b0, b1);
+#else
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#endif
+}
+
+// The same for a[16x32] * b[32x8] in signed bytes. A word holds columns 4t to 4t + 3, and the later words 16 further on.
+inline void mma_bytes(int (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if SM_75
+  for (int i = 0; i < 4; i++) {
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+r"(c[i % 2 * 2]), "+r"(c[i % 2 * 2 + 1])
+        : "r"(a[i]), "r"(i / 2 ? b1 : b0));
+  }
+#else
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#endif
 }
 
 // Any bitwise function of three words, by its truth table. The compiler would often spend two instructions.
@@ -123,6 +183,36 @@ inline u32 repeat_half(u32 word, int half) {
   return out;
 }
 
+// The two numbers of a word of bfloat16.
+inline float low_of(u32 pair) { return __uint_as_float(pair << 16); }
+inline float high_of(u32 pair) { return __uint_as_float(pair & 0xffff0000); }
+
+#if SM_75
+inline u32 pair_of(float low, float high) {
+  const auto rounded = [](float value) {
+    const u32 bits = __float_as_uint(value);
+    return value == value ? bits + 0x7fff + (bits >> 16 & 1) : 0x7fffffff;
+  };
+  return permute_bytes(rounded(low), rounded(high), 0x7632);
+}
+
+inline u32 halves_of(float low, float high) {
+  const auto finite = [](float value) { return fabsf(value) > 65504 ? copysignf(65504, value) : value; };
+  u32 out;
+  asm("{ .reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+      : "=r"(out)
+      : "f"(finite(low)), "f"(finite(high)));
+  return out;
+}
+
+inline u32 pair_fma(u32 a, u32 b, u32 c) {
+  return pair_of(low_of(a) * low_of(b) + low_of(c), high_of(a) * high_of(b) + high_of(c));
+}
+
+inline u32 pair_fma_relu(u32 a, u32 b, u32 c) {
+  return pair_of(max(low_of(a) * low_of(b) + low_of(c), 0.f), max(high_of(a) * high_of(b) + high_of(c), 0.f));
+}
+#else
 // Two bfloat16 in a word.
 inline u32 pair_of(float low, float high) {
   u32 out;
@@ -146,6 +236,13 @@ inline u32 pair_fma(u32 a, u32 b, u32 c) {
 inline u32 pair_fma_relu(u32 a, u32 b, u32 c) {
   u32 out;
   asm("fma.rn.relu.bf16x2 %0, %1, %2, %3;" : "=r"(out) : "r"(a), "r"(b), "r"(c));
+  return out;
+}
+#endif
+
+inline u32 halves_fma(u32 a, u32 b, u32 c) {
+  u32 out;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(out) : "r"(a), "r"(b), "r"(c));
   return out;
 }
 

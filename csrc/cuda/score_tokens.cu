@@ -12,7 +12,7 @@ inline float penalized(float score, const Settings& settings, int age, int uses)
   return uses ? score - (settings.presence_penalty + settings.frequency_penalty * uses) : score;
 }
 
-extern "C" __global__ void __launch_bounds__(WARPS * LANES, 3)
+extern "C" __global__ void __launch_bounds__(WARPS * LANES, SM_75 ? 2 : 3)
 score_tokens(const float* logits, int logits_stride, int vocabulary, const Draw* draws, const int* token_table,
              int token_stride, const Settings* all_settings, float* scores, float* noise, Best* bests,
              const unsigned char* masks, int mask_stride, const int* token_starts, const unsigned char* token_bytes) {

@@ -65,11 +65,18 @@ struct Layout {
   }
 };
 
+// Two operands of a value that bfloat16 holds exactly, and that is not zero.
+inline u32 constant_operands(float value) {
+  const u32 bits = constant_pair(value);
+  return SM_75 ? bits & 0x80008000 | ((bits & 0x7fff7fff) - 0x38003800) * 8 : bits;
+}
+
 // One lane's part of a tile, in registers.
 template <typename L>
 struct Fragment {
   using Codes = typename L::Codes;
   using Scales = typename L::Scales;
+  static constexpr int PLANES = SM_75 ? 1 : Codes::PLANES;
   Codes codes;
   Scales scales;
 
@@ -80,24 +87,43 @@ struct Fragment {
     codes.read(own + Scales::BYTES, lane);
   }
 
-  // The true values of slices 2 * pair and the next, rounded to bfloat16.
+  // The planes of `Codes::operands`, as operands of `mma`.
+  void operands(u32 (&a)[PLANES][4], int slice) const {
+#if SM_75
+    u32 planes[Codes::PLANES][4];
+    codes.operands(planes, slice, L::codebook());
+    UNROLLED for (int i = 0; i < 4; i++) {
+      const u32 bits = planes[0][i];
+      if (Codes::PLANES == 2) {  // a whole byte fits the mantissa of -1024.0
+        a[0][i] = halves_fma(bits + 0x21002100, constant_operands(1), constant_operands(1024 - 128));
+      } else {  // a positive number needs only a new exponent
+        a[0][i] = Codes::bias(0) ? (bits - 0x38003800) * 8 : halves_of(low_of(bits), high_of(bits));
+      }
+    }
+#else
+    codes.operands(a, slice, L::codebook());
+#endif
+  }
+
+  // The true values of slices 2 * pair and the next, rounded to operands.
   void dequantize(u32 (&a)[2][4], int pair) const {
     constexpr int MIDDLE = Scales::OFFSETS ? Codes::MIDDLE : 0;  // centred levels magnify a scale's rounding least
     u32 factors[2];
     UNROLLED for (int i = 0; i < 2; i++) {
-      u32 planes[Codes::PLANES][4];
-      codes.operands(planes, 2 * pair + i, L::codebook());
+      u32 planes[PLANES][4];
+      operands(planes, 2 * pair + i);
       UNROLLED for (int r = 0; r < 2 && i % Scales::GROUP_SLICES == 0; r++) {
         factors[r] = scales.of_group((2 * pair + i) / Scales::GROUP_SLICES, r, [](Factors its) {
-          return pair_of(its.scale, MIDDLE ? its.offset + MIDDLE * its.scale : its.offset);
+          return Operand::pair(its.scale, MIDDLE ? its.offset + MIDDLE * its.scale : its.offset);
         });
       }
       UNROLLED for (int j = 0; j < 4; j++) {
         u32 levels = planes[0][j];  // each sum is a small integer, so nothing is rounded yet
-        if (Codes::bias(0)) levels = pair_fma(levels, constant_pair(1), constant_pair(-Codes::bias(j % 2) - MIDDLE));
-        if constexpr (Codes::PLANES == 2) levels = pair_fma(levels, constant_pair(1), planes[1][j]);
+        const u32 one = constant_operands(1);
+        if (Codes::bias(0)) levels = Operand::fma(levels, one, constant_operands(-Codes::bias(j % 2) - MIDDLE));
+        if constexpr (PLANES == 2) levels = Operand::fma(levels, one, planes[1][j]);
         const u32 offset = Scales::OFFSETS ? repeat_half(factors[j % 2], 1) : 0;
-        a[i][j] = Scales::PRESENT ? pair_fma(levels, repeat_half(factors[j % 2], 0), offset) : levels;
+        a[i][j] = Scales::PRESENT ? Operand::fma(levels, repeat_half(factors[j % 2], 0), offset) : levels;
       }
     }
   }

@@ -19,6 +19,11 @@ def rounding(kernels):
     return max(2 * torch.finfo(kernels.activation_dtype).eps, 1e-5)
 
 
+def gated_rounding(cuda_kernels):
+    """Without wgmma, many rows are multiplied in bytes, which are off by 1%, and a gate compounds two such errors."""
+    return rounding(cuda_kernels) * (1 if cuda_kernels.target.warpgroups else 2)
+
+
 def assert_close(actual, expected, tolerance):
     """Row by row, so that one wrong row cannot hide among many."""
     errors = (actual.cpu().double() - expected).norm(dim=-1) / expected.double().norm(dim=-1)

@@ -5,14 +5,14 @@ from fireside.kernels.cpu import CpuKernels
 from fireside.kernels.cpu.library import supported_instruction_sets
 
 CPU_PATHS = supported_instruction_sets()
-CUDA_PATHS = [pytest.param(path, marks=pytest.mark.cuda) for path in ("cuda", "cuda portable")]
+CUDA_PATHS = [pytest.param(path, marks=pytest.mark.cuda) for path in ("cuda", "cuda sm_86", "cuda sm_75")]
 
 
 def _open(path):
     if path.startswith("cuda"):
         from fireside.kernels.cuda import CudaKernels
 
-        return CudaKernels(torch.device("cuda"), portable=path != "cuda")
+        return CudaKernels(torch.device("cuda"), architecture=path.partition(" ")[2])
     return CpuKernels(threads=3, instruction_set=path)  # an odd count shares the work out unevenly
 
 

@@ -121,6 +121,16 @@ def test_scores_too_large_to_exponentiate(kernels):
 
 
 @pytest.mark.parametrize("bits", [16, 8])
+@pytest.mark.parametrize("sizes", [(1, 1, 3e5), (1, 1, 3e-3), (3e-3, 300, 1), (300, 3e-3, 1)], ids=str)
+def test_queries_keys_and_values_far_from_one(kernels, sizes, bits):
+    """The largest are far beyond float16, which is all that an RTX 20 multiplies."""
+    factors = torch.tensor(sizes).repeat_interleave(torch.tensor([9, 3, 3]))[:, None]
+    twins = Twins(kernels, make_attention(context=100, **HEADS["9 of 3"]), bits)
+    for spans in STEPS[:3]:
+        twins.step(spans, lambda heads: heads * factors)
+
+
+@pytest.mark.parametrize("bits", [16, 8])
 def test_a_page_can_be_moved_as_bytes(kernels, bits):
     twins = Twins(kernels, make_attention(context=100, **HEADS["9 of 3"]), bits)
     assert twins.cache[0, 0].nbytes == kernels.page_bytes(3, 64, bits)

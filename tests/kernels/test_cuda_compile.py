@@ -6,17 +6,19 @@ import numpy as np
 import pytest
 import torch
 
-from fireside.errors import DeviceError, ModelError
+from fireside.errors import DeviceError, ModelError, OptionError
 from fireside.kernels.cuda import CudaKernels, attention, compiler, embedding, grouped_gemm, recurrent, sampler
 from fireside.kernels.cuda import matmul_plans as plans
 from fireside.kernels.cuda.formats import INVERT, ROW, format_of
-from fireside.kernels.cuda.packing import MOST_COLUMNS, REPACK, layout_of
+from fireside.kernels.cuda.packing import REPACK, layout_of, most_columns, pack
+from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.target import RTX_SHARED_BYTES, Target, kernel
 from fireside.kernels.weights import GROUP_SIZES, DenseWeight
 from fireside.quantization.ggml_types import BY_NAME
 from tests.kernels.cases import block_weight, dense_weight, quantized_weight
 
 CARDS = {
+    "RTX 2060": Target(75, 30, 64 * 1024),
     "A100": Target(80, 108, 163 * 1024),
     "RTX 3060": Target(86, 28, RTX_SHARED_BYTES),
     "RTX 4090": Target(89, 128, RTX_SHARED_BYTES),
@@ -36,7 +38,7 @@ def layout(weight, inputs, outputs, gate=None):
 def matrix_kernels(card, matrix, source, sink):
     product = (matrix.padded_inputs, source.norm, sink)
     return [
-        plans.plan_prepare(card, matrix, source),
+        plans.plan_prepare(card, matrix, source, int8=plans.multiplies_int8(card, matrix)),
         *(plans.plan_gemv_batch(card, (matrix,), rows, *product).kernel for rows in (8, 16)),
         *(plans.plan_gemm(card, matrix, rows, *product, 4).kernel for rows in (32, 2048)),
         plans.plan_grouped_gemm(card, matrix, plans.grouped_shape(128), *product, 4).kernel,
@@ -68,7 +70,7 @@ def test_every_kernel_compiles(name):
         plans.plan_gemv(card, (down,), PLAIN, ADDED).kernel,
         plans.plan_gemv(card, joined, NORMED, STORED).kernel,
         plans.plan_gemv(card, (gated,), NORMED, STORED, choices=8).kernel,
-        plans.plan_gemm(card, layout(dense_weight(1, 128), 4096, 64), 64, 4096, False, ADDED, 4).reduction,
+        plans.plan_gemm(card, layout(dense_weight(1, 128), 4096, 64), 32, 4096, False, ADDED, 4).reduction,
         plans.plan_prepare(card, down, PLAIN, grouped=True),
         *matrix_kernels(card, gated, NORMED, STORED),
         grouped_gemm.plan_grouping(16, 128),
@@ -77,7 +79,7 @@ def test_every_kernel_compiles(name):
         *attention_kernels(card, attention.Shape(32, 8, 128, 16, 64)),
         attention.plan_decode(card, attention.Shape(9, 3, 80, 8, 7, *[True] * 9), store=True, most_warps=16),
         *attention_kernels(card, attention.Shape(16, 2, 512, 8, 64, *[True] * 9))[1:],
-        *recurrent.plan_delta_net(recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:4],
+        *recurrent.plan_delta_net(card, recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:4],
         recurrent.plan_short_conv(2048, 3),
         kernel("embed", 8, TABLE_TYPE="fp16", VECTOR=8),
         kernel("gate", 8, GATE="swiglu_clamped", UP_TYPE="float"),
@@ -118,7 +120,7 @@ def test_every_shape_fits_shared_memory(name):
     card = CARDS[name]
     weights = [dense_weight(1, 128), *(block_weight(1, 256, name) for name in BY_NAME)]
     weights += [quantized_weight(1, 128, *form) for form in product((4, 8), GROUP_SIZES, (False, True))]
-    sizes = [(256, 16), (4096, 128256), (MOST_COLUMNS, 8192)]
+    sizes = [(256, 16), (4096, 128256), (most_columns(card), 8192)]
     kernels = [
         each
         for weight, size in product(weights, sizes)
@@ -126,13 +128,22 @@ def test_every_shape_fits_shared_memory(name):
     ]
     for head_size, bits in product(range(2, 513, 2), (8, 16)):
         kernels += attention_kernels(card, attention.Shape(32, 1, head_size, bits, 0))
-    kernels += recurrent.plan_delta_net(recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:4]
+    kernels += recurrent.plan_delta_net(card, recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:4]
     assert max(each.shared_bytes for each in kernels) <= card.shared_bytes
 
 
-def test_a_matrix_too_wide_for_shared_memory_is_refused():
-    with pytest.raises(ModelError, match="up to 49,152 inputs, not 49,153"):
-        layout_of(DenseWeight(torch.empty(1, MOST_COLUMNS + 1, dtype=torch.float16)), None)
+@pytest.mark.parametrize(("name", "most"), [("RTX 3060", 49152), ("RTX 2060", 32512)])
+def test_a_matrix_too_wide_for_shared_memory_is_refused(name, most):
+    with pytest.raises(ModelError, match=f"up to {most:,} inputs, not {most + 1:,}"):
+        pack(Queue(torch.device("cpu"), CARDS[name]), DenseWeight(torch.empty(1, most + 1, dtype=torch.float16)))
+
+
+def test_a_card_runs_the_code_of_older_ones_only():
+    turing = CARDS["H100"].acting_as("sm_75")
+    assert (turing.shared_bytes, turing.overlap, turing.warpgroups) == (CARDS["RTX 2060"].shared_bytes, False, False)
+    assert b".target sm_75" in compiler.compile_kernel(SOFT_CAP, turing)[0]
+    with pytest.raises(OptionError, match=r"'sm_86'\. Unset FIRESIDE_CUDA_ARCHITECTURE, or choose from sm_75\."):
+        CARDS["RTX 2060"].acting_as("sm_86")
 
 
 class TestCache:

@@ -149,6 +149,20 @@ def test_a_residual_stream_beyond_float16(kernels, rows):
     assert_close(out, expected, rounding(kernels))
 
 
+@pytest.mark.parametrize("rows", [1, 5, 70])
+@pytest.mark.parametrize("name", ["4-bit g32", "8-bit g32", "bfloat16"])
+def test_inputs_far_outside_float16(kernels, name, rows):
+    """Each row has a size of its own, and a channel a million times the rest, in a tile of zero weights."""
+    weight = WEIGHTS[name]()
+    (weight.scales[:, :4] if isinstance(weight, QuantizedWeight) else weight.values[:, :128]).zero_()
+    values = exact_inputs(rows, weight.inputs)
+    values[:, 7] = 2.0**20
+    x, same = activations(kernels, values * 2.0 ** torch.linspace(30, -40, rows).round()[:, None])
+    out = blank(kernels, rows, weight.outputs)
+    kernels.linear(x, kernels.pack(weight), out)
+    assert_close(out, expected_of(same, weight), rounding(kernels))
+
+
 def test_a_row_of_zeros(kernels):
     weight = WEIGHTS["4-bit g32"]()
     x, out = torch.zeros(1, weight.inputs, device=kernels.device), blank(kernels, 1, weight.outputs)

@@ -29,7 +29,13 @@ from fireside.host_memory import free_host_bytes
 
 CHECK_SECONDS = 120
 # Those that change how a model runs, and hold no path or secret.
-VARIABLES = ("CUDA_VISIBLE_DEVICES", "FIRESIDE_INSTRUCTION_SET", "HF_HUB_OFFLINE", "NCCL_P2P_DISABLE")
+VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "FIRESIDE_CUDA_ARCHITECTURE",
+    "FIRESIDE_INSTRUCTION_SET",
+    "HF_HUB_OFFLINE",
+    "NCCL_P2P_DISABLE",
+)
 OPTIONAL_PACKAGES = ("eventlet", "ray")
 
 

@@ -60,9 +60,10 @@ class Shape(NamedTuple):
     def partials_bytes(self) -> int:
         return self.block_queries * 4 * (self.width + 4)
 
-    def buffer_bytes(self, slices: int) -> int:
+    def buffer_bytes(self, target: Target, slices: int) -> int:
         """Of a KV tile in shared memory, over all its slices."""
-        packed = TILE_TOKENS * (self.width + slices * 2 * self.width // CACHE_GROUP) if self.cache_bits == 8 else 0
+        staged = self.cache_bits == 8 and not target.turing
+        packed = TILE_TOKENS * (self.width + slices * 2 * self.width // CACHE_GROUP) if staged else 0
         return TILE_TOKENS * 2 * (self.width + 8 * slices) + packed
 
     def macros(self, slices: int) -> dict[str, int]:
@@ -119,7 +120,7 @@ def plan_decode(target: Target, shape: Shape, store: bool, most_warps: int) -> K
     slices = 1 if shape.width % DECODE_SLICE_WIDTH else shape.width // DECODE_SLICE_WIDTH
 
     def plan(teams: int) -> Kernel:
-        buffers = teams * 2 * shape.buffer_bytes(slices)  # the partials that later take their place are never larger
+        buffers = teams * 2 * shape.buffer_bytes(target, slices)  # the partials that take their place are no larger
         shared_bytes = buffers + shape.query_tile_bytes + _exchange_bytes(teams, slices, 1)
         return kernel("attention_decode", teams * slices, shared_bytes, **shape.macros(slices), STORE=store)
 
@@ -134,7 +135,7 @@ def plan_prefill(target: Target, shape: Shape, wide: bool) -> tuple[Kernel, int]
     query_tiles, slices = 2 if wide and small_heads else 1, ceil_div(shape.width, 256)
 
     def plan(teams: int, kv_tiles: int) -> tuple[Kernel, int]:
-        shared_bytes = 2 * kv_tiles * shape.buffer_bytes(slices) + teams * query_tiles * shape.query_tile_bytes
+        shared_bytes = 2 * kv_tiles * shape.buffer_bytes(target, slices) + teams * query_tiles * shape.query_tile_bytes
         shared_bytes += _exchange_bytes(teams, slices, query_tiles * kv_tiles)
         macros = shape.macros(slices) | {"QUERY_TILES": query_tiles, "KV_TILES": kv_tiles}
         return kernel("attention_prefill", teams * slices, shared_bytes, **macros), teams * query_tiles * 16

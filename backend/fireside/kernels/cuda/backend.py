@@ -1,5 +1,6 @@
 """The kernel interface on an NVIDIA GPU."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -16,7 +17,7 @@ from fireside.kernels.cuda.packing import CudaMatrix, pack
 from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.recurrent import gated_delta_net, short_conv
 from fireside.kernels.cuda.sampler import CudaSampler
-from fireside.kernels.cuda.target import LANES, TYPE_NAMES, ceil_div, kernel
+from fireside.kernels.cuda.target import ARCHITECTURE_VARIABLE, LANES, TYPE_NAMES, ceil_div, kernel
 from fireside.kernels.interface import Activation, Attention, Batch, DeltaNet, Norm, ShortConv
 from fireside.kernels.sampling import NewSampler
 from fireside.kernels.weights import Embedding, Weight
@@ -25,16 +26,18 @@ WARPS = 8  # of the kernels launched here
 
 
 class CudaKernels:
-    """See `fireside.kernels.interface.Kernels`. With `portable`, any card runs the code that an RTX 30 would."""
+    """See `fireside.kernels.interface.Kernels`. With `architecture`, the card runs an older one's code."""
 
     name = "cuda"
     activation_dtype = torch.bfloat16
 
-    def __init__(self, device: torch.device, *, portable: bool = False) -> None:
+    def __init__(self, device: torch.device, *, architecture: str | None = None) -> None:
         target, self.description = describe(device)
+        if architecture := architecture or os.environ.get(ARCHITECTURE_VARIABLE):
+            target, self.description = target.acting_as(architecture), f"{self.description} as {architecture}"
         nvrtc_version()  # fails now if NVRTC is missing, while the caller can still fall back
         self.device = torch.empty(0, device=device).device  # with its index
-        self._queue = Queue(self.device, target.as_portable() if portable else target)
+        self.target, self._queue = target, Queue(self.device, target)
         self._attention = PagedAttention(self._queue)
         self.new_sampler: NewSampler | None = partial(CudaSampler, self._queue)
         self.soft_cap(torch.zeros(1, 1, device=self.device), 1.0)  # and likewise if nothing can be built or loaded

@@ -54,8 +54,10 @@ def compile_kernel(kernel: Kernel, target: Target) -> tuple[bytes, str]:
             )
             error.add_note(report)
             raise error
-        code = bytes(nvrtc.nvrtcGetCUBINSize(program)[1])
-        nvrtc.nvrtcGetCUBIN(program, code)
+        if target.through_ptx:
+            nvrtc.nvrtcGetPTX(program, code := bytes(nvrtc.nvrtcGetPTXSize(program)[1]))
+        else:
+            nvrtc.nvrtcGetCUBIN(program, code := bytes(nvrtc.nvrtcGetCUBINSize(program)[1]))
         return code, report
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -43,7 +43,7 @@ def describe(device: torch.device) -> tuple[Target, str]:
     card: Any = torch.cuda.get_device_properties(device)
     capability = 10 * card.major + card.minor
     if capability < OLDEST_CAPABILITY:
-        raise DeviceError(f"The CUDA kernels need an RTX 30, an A100 or newer, not a {card.name}. Try --device cpu.")
+        raise DeviceError(f"The CUDA kernels need a GTX 16, an RTX 20 or newer, not a {card.name}. Try --device cpu.")
     return Target(capability, card.multi_processor_count, card.shared_memory_per_block_optin), card.name
 
 

@@ -32,6 +32,7 @@ class Format:
     period_source_bytes: int  # of each row, for one tile or for two with their super-scales
     sources: NDArray[np.int32]  # [bit of a word, word of a period]
     codebook: NDArray[np.uint8] | None
+    int8_levels: tuple[int, int] | None  # the lowest and highest, if its weights may be rounded to bytes
 
     @property
     def stage_bytes(self) -> int:
@@ -69,7 +70,16 @@ def format_of(kind: BlockType, scale_format: str | None = None, split: bool = Tr
         period_source_bytes=period.blocks * kind.nbytes,
         sources=np.concatenate((first, super_bits, *second)).reshape(-1, 32).T.astype(np.int32, order="C"),
         codebook=codebook,
+        int8_levels=_int8_levels(kind),
     )
+
+
+def _int8_levels(kind: BlockType) -> tuple[int, int] | None:
+    """Weights of 8 bits or more would lose by it, and sign bits lack the bias that csrc/cuda/int8.cuh works from."""
+    if kind.bits >= 8 or kind.code_bits == 1:
+        return None
+    levels = kind.levels or range(-kind.zero, (2**kind.code_bits if kind.trit_powers is None else 3) - kind.zero)
+    return min(levels), max(levels)
 
 
 class _Period:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fireside.kernels.cuda.linear import input_of, norm_arguments, prepare
-from fireside.kernels.cuda.matmul_plans import Output, grouped_shape, plan_gemv, plan_grouped_gemm
+from fireside.kernels.cuda.matmul_plans import Output, grouped_shape, multiplies_int8, plan_gemv, plan_grouped_gemm
 from fireside.kernels.cuda.packing import CudaMatrix, Layout
 from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.target import Kernel, ceil_div, kernel, vector_width
@@ -46,12 +46,13 @@ def grouped_gemm(
                 queue.launch(plan.kernel, (plan.column_blocks, rows), table.matrices, stack.count, *arguments)
                 continue
 
+        int8 = multiplies_int8(target, layout)
         if len(table.orders) == 1:
-            prepared = prepare(queue, x, layout, norm, table.orders[0])
+            prepared = prepare(queue, x, layout, norm, int8, table.orders[0])
         else:
-            prepared, repeats = prepare(queue, x, layout, norm, None, (table.matrices, choices)), 1
+            prepared, repeats = prepare(queue, x, layout, norm, int8, None, (table.matrices, choices)), 1
         shape = grouped_shape(ceil_div(rows, stack.count))
-        plan = plan_grouped_gemm(target, layout, shape, prepared.width, norm is not None, sink, vector_width(out, 4))
+        plan = plan_grouped_gemm(target, layout, shape, prepared.width, prepared.scaled, sink, vector_width(out, 4))
         groups = min(rows, rows // plan.block_rows + stack.count)
         grouping = queue.scratch("group_choices", 4 * groups), queue.scratch("members", 4 * groups * plan.block_rows)
         queue.launch(plan_grouping(plan.block_rows, stack.count), (1,), choices, rows, *grouping, groups)

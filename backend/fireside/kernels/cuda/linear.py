@@ -7,7 +7,16 @@ import torch
 from torch import Tensor
 
 from fireside.kernels.cuda.formats import TILE_OUTPUTS
-from fireside.kernels.cuda.matmul_plans import Input, Output, plan_gemm, plan_gemv, plan_gemv_batch, plan_prepare
+from fireside.kernels.cuda.matmul_plans import (
+    INT8_TILE_BYTES,
+    Input,
+    Output,
+    multiplies_int8,
+    plan_gemm,
+    plan_gemv,
+    plan_gemv_batch,
+    plan_prepare,
+)
 from fireside.kernels.cuda.packing import CudaMatrix, Layout
 from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.target import LANES, ceil_div, vector_width
@@ -31,6 +40,7 @@ class Prepared(NamedTuple):
     stride: int
     inverse_rms: Tensor | None
     width: int
+    scaled: bool = False  # whether their products must be multiplied by `inverse_rms`
 
 
 def linear(queue: Queue, x: Tensor, parts: tuple[CudaMatrix, ...], out: Tensor, norm: Norm | None, add: bool) -> None:
@@ -46,16 +56,21 @@ def linear(queue: Queue, x: Tensor, parts: tuple[CudaMatrix, ...], out: Tensor, 
             return
 
     first_output = 0
-    for _, run in groupby(parts, lambda part: (id(part.input_columns), part.layout.k_tiles)):
+
+    def input_form(part: CudaMatrix) -> tuple[bool, int, int]:
+        int8 = rows > MOST_BATCH_ROWS and multiplies_int8(queue.target, part.layout)
+        return int8, id(part.input_columns), part.layout.k_tiles
+
+    for (int8, *_), run in groupby(parts, input_form):
         alike = tuple(run)
-        prepared = prepare(queue, x, alike[0].layout, norm, alike[0].input_columns)
+        prepared = prepare(queue, x, alike[0].layout, norm, int8, alike[0].input_columns)
         for together in [alike] if rows <= MOST_BATCH_ROWS else [(part,) for part in alike]:
             width = sum(part.layout.outputs for part in together)
             own = out if width == outputs else out[:, first_output : first_output + width]
             if rows <= MOST_BATCH_ROWS:
-                _gemv_batch(queue, prepared, together, own, norm is not None, sink)
+                _gemv_batch(queue, prepared, together, own, sink)
             else:
-                _gemm(queue, prepared, together[0], own, norm is not None, sink)
+                _gemm(queue, prepared, together[0], own, sink)
             first_output += width
 
 
@@ -64,18 +79,21 @@ def prepare(
     x: Tensor,
     layout: Layout,
     norm: Norm | None,
+    int8: bool,
     columns: Tensor | None,
     chosen: tuple[Tensor, Tensor] | None = None,
 ) -> Prepared:
     """With a stack's table and the choices, a row for each choice in the order of its own matrix."""
-    if not (norm or layout.ordered) and x.dtype == torch.bfloat16 and vector_width(x, 8) > 1:
+    scaled = norm is not None or queue.target.turing
+    if not (scaled or int8 or layout.ordered) and x.dtype == torch.bfloat16 and vector_width(x, 8) > 1:
         return Prepared(x, x.stride(0), None, layout.inputs)
     rows, width = (chosen[1] if chosen else x).shape[0], layout.padded_inputs
-    prepared, inverse_rms = queue.scratch("prepared", 2 * rows * width), queue.scratch("inverse_rms", 4 * rows)
-    specialised = plan_prepare(queue.target, layout, input_of(x, norm), chosen is not None)
+    row_bytes = layout.k_tiles * INT8_TILE_BYTES if int8 else 2 * width
+    prepared, inverse_rms = queue.scratch("prepared", rows * row_bytes), queue.scratch("inverse_rms", 4 * rows)
+    specialised = plan_prepare(queue.target, layout, input_of(x, norm), chosen is not None, int8)
     grouping = (*chosen, rows // x.shape[0]) if chosen else (None, None, 1)
     queue.launch(specialised, (rows,), x, x.stride(0), *norm_arguments(norm), columns, prepared, inverse_rms, *grouping)
-    return Prepared(prepared, width, inverse_rms, width)
+    return Prepared(prepared, width, inverse_rms, width, scaled)
 
 
 def input_of(x: Tensor, norm: Norm | None) -> Input:
@@ -86,19 +104,17 @@ def norm_arguments(norm: Norm | None) -> tuple[Tensor | None, float]:
     return (norm.weight, float(norm.epsilon)) if norm else (None, 0.0)
 
 
-def _gemv_batch(
-    queue: Queue, x: Prepared, parts: tuple[CudaMatrix, ...], out: Tensor, norm: bool, sink: Output
-) -> None:
+def _gemv_batch(queue: Queue, x: Prepared, parts: tuple[CudaMatrix, ...], out: Tensor, sink: Output) -> None:
     rows, layouts = out.shape[0], tuple(part.layout for part in parts)
-    plan = plan_gemv_batch(queue.target, layouts, 8 if rows <= 8 else 16, x.width, norm, sink)
+    plan = plan_gemv_batch(queue.target, layouts, 8 if rows <= 8 else 16, x.width, x.scaled, sink)
     arguments = (x.rows, x.stride, x.inverse_rms, rows, out, out.stride(0))
     queue.launch_streaming(plan.kernel, (plan.column_blocks,), *_fields(parts), *arguments)
 
 
-def _gemm(queue: Queue, x: Prepared, matrix: CudaMatrix, out: Tensor, norm: bool, sink: Output) -> None:
+def _gemm(queue: Queue, x: Prepared, matrix: CudaMatrix, out: Tensor, sink: Output) -> None:
     rows, layout, vector = out.shape[0], matrix.layout, vector_width(out, 4)
     planned_rows = 32 if rows <= 32 else ceil_div(rows, 64) * 64
-    plan = plan_gemm(queue.target, layout, planned_rows, x.width, norm, sink, vector)
+    plan = plan_gemm(queue.target, layout, planned_rows, x.width, x.scaled, sink, vector)
     partial = (
         queue.scratch("partial", 4 * plan.splits * rows * layout.n_tiles * TILE_OUTPUTS) if plan.reduction else None
     )

@@ -17,6 +17,7 @@ SUMS_PADDING = 4  # floats after each row of sums in shared memory
 
 GEMM_WARPS = 8
 MOST_LOOKAHEAD = 6
+INT8_TILE_BYTES = TILE_COLUMNS + 16  # the size of Int8Inputs in csrc/cuda/int8.cuh
 GEMM_BLOCK_COST = 48  # what a block costs beside its products, as so many more rows
 MOST_SPLIT_ROWS = 128
 FEWEST_SPLIT_TILES = 4
@@ -50,12 +51,19 @@ class GemmShape(NamedTuple):
 
 
 PREFILL_SHAPES = [GemmShape(128, 2), GemmShape(128, 1), GemmShape(64, 1)]
+SMALLEST_SHAPE = GemmShape(32, 1)  # for 16-bit weights in 64 KB
 GROUPED_SHAPES = [(8, GemmShape(16, 1, 3)), (24, GemmShape(32, 1, 3)), (96, GemmShape(64, 1, 2))]
 
 
+def multiplies_int8(target: Target, layout: Layout) -> bool:
+    """Whether `gemm` rounds both sides to bytes. Hopper's own instruction is fast enough without."""
+    return layout.format.int8_levels is not None and not target.warpgroups
+
+
 @cache
-def plan_prepare(target: Target, layout: Layout, source: Input, grouped: bool = False) -> Kernel:
-    macros = _input_macros(layout, source) | {"PADDED_INPUTS": layout.padded_inputs, "REORDERED": layout.ordered}
+def plan_prepare(target: Target, layout: Layout, source: Input, grouped: bool = False, int8: bool = False) -> Kernel:
+    macros = _input_macros(layout, source)
+    macros |= {"PADDED_INPUTS": layout.padded_inputs, "REORDERED": layout.ordered, "INT8": int8}
     return kernel("prepare_input", 16 if target.data_centre else 8, _input_row_bytes(layout), **macros, GROUPED=grouped)
 
 
@@ -70,7 +78,7 @@ def plan_gemv(target: Target, layouts: tuple[Layout, ...], source: Input, sink: 
         fitting = target.shared_bytes // (input_bytes + layouts[0].format.codebook_bytes + RING_BYTES // 3)
         resident = max(1, min(2 if choices <= 8 else 3, fitting))
         target = target._replace(multiprocessors=max(1, target.multiprocessors * resident // min(choices, 8)))
-    warps = _gemv_warps(layouts[0], many=target.data_centre and not choices)
+    warps = _gemv_warps(layouts[0], many=(target.data_centre or target.turing) and not choices)
     macros = _input_macros(layouts[0], source) | _output_macros(layouts[0], sink) | {"GROUPED": choices > 0}
     return _plan_gemv("gemv", target, layouts, 1, warps, resident, input_bytes, macros)
 
@@ -80,6 +88,8 @@ def plan_gemv_batch(
     target: Target, layouts: tuple[Layout, ...], rows: int, width: int, norm: bool, sink: Output
 ) -> Plan:
     warps = _gemv_warps(layouts[0], many=target.data_centre and rows <= 8 and not layouts[0].format.split)
+    if target.turing and rows > 8:
+        warps = min(warps, 6)  # or their windows and 16-bit tiles would not fit
     macros = _output_macros(layouts[0], sink) | {"INPUTS": width, "NORM": norm}
     return _plan_gemv("gemv_batch", target, layouts, rows, warps, 1, warps * rows * 2 * (TILE_COLUMNS + 8), macros)
 
@@ -124,7 +134,11 @@ def _plan_gemv(
     for layout, count in zip(layouts, blocks, strict=True):
         block_tiles, stage_bytes = ceil_div(layout.n_tiles, count), layout.format.stage_bytes
         stages = (SPLIT_RING_TILES if layout.format.split else RING_BYTES // stage_bytes) // (resident * warps)
-        stages = max(2, min(stages, warp_room // stage_bytes, block_tiles * ceil_div(layout.k_tiles, warps)))
+        stages = (
+            1
+            if target.turing
+            else max(2, min(stages, warp_room // stage_bytes, block_tiles * ceil_div(layout.k_tiles, warps)))
+        )
         warp_bytes = max(warp_bytes, stages * stage_bytes, 4 * rows * (block_tiles * TILE_OUTPUTS + SUMS_PADDING))
         parts.append(template("Part", layout.type_name, count, stages))
     shared_bytes = warps * warp_bytes + fixed_bytes
@@ -158,7 +172,7 @@ def plan_gemm(target: Target, layout: Layout, rows: int, width: int, norm: bool,
         if plan := _plan_gemm(target, layout, shape, macros):
             waves = ceil_div(ceil_div(rows, shape.rows) * plan.column_blocks, target.multiprocessors)
             costs[plan] = waves * (shape.rows * shape.warp_tiles + GEMM_BLOCK_COST)
-    return min(costs, key=costs.__getitem__)
+    return min(costs, key=costs.__getitem__) if costs else _first_fitting(target, layout, [SMALLEST_SHAPE], macros)
 
 
 def grouped_shape(rows_each: int) -> GemmShape:
@@ -171,8 +185,13 @@ def plan_grouped_gemm(
     target: Target, layout: Layout, shape: GemmShape, width: int, norm: bool, sink: Output, vector: int
 ) -> Plan:
     macros = _gemm_macros(layout, width, norm, sink, vector)
-    plans = (_plan_gemm(target, layout, each, macros, grouped=True) for each in (shape, *PREFILL_SHAPES[1:]))
-    return next(plan for plan in plans if plan)
+    return _first_fitting(target, layout, [shape, *PREFILL_SHAPES[1:], SMALLEST_SHAPE], macros, grouped=True)
+
+
+def _first_fitting(
+    target: Target, layout: Layout, shapes: list[GemmShape], macros: Macros, grouped: bool = False
+) -> Plan:
+    return next(plan for shape in shapes if (plan := _plan_gemm(target, layout, shape, macros, grouped=grouped)))
 
 
 def _plan_gemm(
@@ -180,23 +199,26 @@ def _plan_gemm(
 ) -> Plan | None:
     """With fewer blocks on a multiprocessor if need be, and None if even one does not fit."""
     block_tiles = GEMM_WARPS * shape.warp_tiles
-    input_bytes = 2 * shape.rows * TILE_COLUMNS
+    int8 = multiplies_int8(target, layout)
+    input_bytes = shape.rows * (INT8_TILE_BYTES if int8 else 2 * TILE_COLUMNS)
     ahead_bytes, in_use_bytes = input_bytes + block_tiles * layout.format.stage_bytes, input_bytes << target.warpgroups
-    sums_bytes = shape.rows * 4 * (block_tiles * TILE_OUTPUTS + SUMS_PADDING)
+    sum_row_bytes = 4 * (block_tiles * TILE_OUTPUTS + SUMS_PADDING)
     fixed_bytes = 8 * shape.rows + layout.format.codebook_bytes
     for resident in range(shape.resident, 0, -1):
         room = _shared_room(target, resident) - fixed_bytes
-        if max(in_use_bytes + ahead_bytes, sums_bytes) <= room:
+        if in_use_bytes + ahead_bytes <= room:
             break
     else:
         return None
-    lookahead = min(MOST_LOOKAHEAD, (room - in_use_bytes) // ahead_bytes, layout.k_tiles)
+    sum_rows = next(rows for rows in (shape.rows, shape.rows // 2, shape.rows // 4) if rows * sum_row_bytes <= room)
+    lookahead = min(1 if target.turing else MOST_LOOKAHEAD, (room - in_use_bytes) // ahead_bytes, layout.k_tiles)
     sizes = {"ROWS": shape.rows, "WARP_TILES": shape.warp_tiles, "LOOKAHEAD": lookahead, "RESIDENT": resident}
-    modes = {"WGMMA": target.warpgroups, "GROUPED": grouped, "SPLIT_K": splits > 1}
-    shared_bytes = max(in_use_bytes + lookahead * ahead_bytes, sums_bytes) + fixed_bytes
+    modes: Macros = {"WGMMA": target.warpgroups, "INT8": int8, "GROUPED": grouped, "SPLIT_K": splits > 1}
+    modes["LEVELS"] = ",".join(map(str, layout.format.int8_levels or ()))
+    shared_bytes = max(in_use_bytes + lookahead * ahead_bytes, sum_rows * sum_row_bytes) + fixed_bytes
     if splits > 1:
         shared_bytes = _claimed(target, shared_bytes, resident)
-    specialised = kernel("gemm", GEMM_WARPS, shared_bytes, **macros, **sizes, **modes)
+    specialised = kernel("gemm", GEMM_WARPS, shared_bytes, **macros, **sizes, **modes, SUM_ROWS=sum_rows)
     reduction = kernel("reduce_split_k", 8, 0, **macros, SPLITS=splits) if splits > 1 else None
     return Plan(specialised, shape.rows, ceil_div(layout.n_tiles, block_tiles), reduction, splits)
 

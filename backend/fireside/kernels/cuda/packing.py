@@ -14,12 +14,11 @@ from fireside.errors import ModelError
 from fireside.kernels.block_type import BlockType, fields
 from fireside.kernels.cuda.formats import TILE_COLUMNS, TILE_OUTPUTS, Format, format_of
 from fireside.kernels.cuda.queue import Queue
-from fireside.kernels.cuda.target import LANES, ceil_div, kernel, template
+from fireside.kernels.cuda.target import LANES, Target, ceil_div, kernel, template
 from fireside.kernels.cuda.upload import CHUNK_BYTES, RowUploader
 from fireside.kernels.interface import Activation
 from fireside.kernels.weights import BlockWeight, DenseWeight, QuantizedWeight, Weight
 
-MOST_COLUMNS = 49152  # a row of the input must fit in the shared memory of any card
 REPACK = kernel("repack", 8)
 
 
@@ -98,14 +97,15 @@ class _Source(NamedTuple):
 def layout_of(weight: Weight, gate: Activation | None = None, count: int = 1) -> Layout:
     outputs = weight.outputs // count // (2 if gate else 1)
     columns = weight.inputs if isinstance(weight, DenseWeight) else weight.columns
-    if columns > MOST_COLUMNS:
-        raise ModelError(
-            f"The CUDA kernels take matrices of up to {MOST_COLUMNS:,} inputs, not {columns:,}. Use a CPU."
-        )
     format_ = _source(weight, outputs).format
     ordered = _order(weight) is not None or format_.codebook is not None
     row_scales = _row_scales(weight) is not None
     return Layout(format_, weight.inputs, columns, outputs, gate, ordered, row_scales, weight.bias is not None)
+
+
+def most_columns(target: Target) -> int:
+    """A row of the input must fit in shared memory."""
+    return 32512 if target.turing else 49152
 
 
 def pack(
@@ -116,6 +116,8 @@ def pack(
     allocate: Callable[[int], Tensor] | None = None,
 ) -> CudaMatrix:
     layout, device = layout_of(weight, gate, count), queue.device
+    if layout.stored_columns > (most := most_columns(queue.target)):
+        raise ModelError(f"This GPU takes matrices of up to {most:,} inputs, not {layout.stored_columns:,}. Use a CPU.")
     source, (sources, codebook) = _source(weight, layout.outputs), _tables(layout.format, device)
     overrun = layout.format.row_bytes(layout.padded_inputs) - layout.row_bytes  # of a last tile that is cut short
     tiles = (allocate or partial(_allocate, device))(count * layout.nbytes + overrun)

@@ -9,16 +9,16 @@ from torch import Tensor
 from fireside.kernels.cuda.driver import Argument
 from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.runs import runs_of
-from fireside.kernels.cuda.target import LANES, Kernel, ceil_div, kernel, vector_width
+from fireside.kernels.cuda.target import LANES, Kernel, Target, ceil_div, kernel, vector_width
 from fireside.kernels.interface import Batch, DeltaNet, ShortConv
 from fireside.kernels.state import delta_net_floats, short_conv_floats
 
 WARPS = 8  # of the kernels that are not chunked
 CHUNK_WARPS = 4
+MOST_SCAN_STAGES = 3
 
 # The sizes in csrc/cuda/delta_chunk.cuh.
 CHUNK = 32
-SCAN_STAGES = 3
 _CHUNK_ROW_BYTES = 2 * (CHUNK + 8)
 _COEFFICIENT_BYTES = CHUNK * (2 * _CHUNK_ROW_BYTES + 12)
 
@@ -45,9 +45,8 @@ class DeltaPlan(NamedTuple):
 
 def gated_delta_net(queue: Queue, x: Tensor, state: Tensor, net: DeltaNet, batch: Batch, out: Tensor) -> None:
     heads, vector = net.value_heads, min(vector_width(x, 4), vector_width(out, 4))
-    plan = plan_delta_net(
-        Shape(net.key_heads, heads, net.key_size, net.value_size, len(net.conv), net.tiled_heads, vector)
-    )
+    shape = Shape(net.key_heads, heads, net.key_size, net.value_size, len(net.conv), net.tiled_heads, vector)
+    plan = plan_delta_net(queue.target, shape)
     gates, norm = (net.decay, net.dt_bias), (net.norm.weight, float(net.norm.epsilon))
     for first_row, rows, span in runs_of(batch):
         params = _params(x, state, net.conv, batch, out, first_row, rows)
@@ -68,7 +67,7 @@ def short_conv(queue: Queue, x: Tensor, state: Tensor, conv: ShortConv, batch: B
 
 
 @cache
-def plan_delta_net(shape: Shape) -> DeltaPlan:
+def plan_delta_net(target: Target, shape: Shape) -> DeltaPlan:
     key_heads, value_heads, key_size, value_size, taps = shape[:5]
     key_chunk_bytes = 2 * CHUNK * 2 * (key_size + 8)
     chunk_bytes = key_heads * key_chunk_bytes + value_heads * (_COEFFICIENT_BYTES + value_size * _CHUNK_ROW_BYTES)
@@ -79,10 +78,11 @@ def plan_delta_net(shape: Shape) -> DeltaPlan:
     }
     scan_warps = gcd(value_size // 16, CHUNK_WARPS)
     stage_bytes = key_chunk_bytes + _COEFFICIENT_BYTES + 16 * scan_warps * _CHUNK_ROW_BYTES
+    stages = min(MOST_SCAN_STAGES, target.shared_bytes // stage_bytes)
     return DeltaPlan(
         kernel("delta_decode", WARPS, 2 * WARPS * LANES * 16 + 16 * (key_size + value_size), **macros),
         kernel("delta_prepare", CHUNK_WARPS, key_chunk_bytes + 2 * CHUNK * 4 * (CHUNK + 4), **macros),
-        kernel("delta_scan", scan_warps, SCAN_STAGES * stage_bytes, **macros),
+        kernel("delta_scan", scan_warps, stages * stage_bytes, **macros, STAGES=stages),
         kernel("delta_norm", WARPS, **macros),
         chunk_bytes,
     )

@@ -5,26 +5,36 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fireside.errors import OptionError
+
 LANES = 32
-OLDEST_CAPABILITY = 80  # the first with bfloat16 tensor cores and asynchronous copies
+OLDEST_CAPABILITY = 75  # the first that loads matrix operands from shared memory
 RTX_SHARED_BYTES = 99 * 1024
+ARCHITECTURE_VARIABLE = "FIRESIDE_CUDA_ARCHITECTURE"
+# The cards whose code a later one can be made to run: their capability, and their shared memory.
+OLDER_ARCHITECTURES = {"sm_75": (75, 64 * 1024), "sm_86": (86, RTX_SHARED_BYTES)}
 
 
 class Target(NamedTuple):
     capability: int  # 86 for sm_86
     multiprocessors: int
     shared_bytes: int  # the most that one block may have
-    portable: bool = False  # use only what the oldest cards have
+    through_ptx: bool = False  # the card is a later one, whose driver translates the code
+
+    @property
+    def turing(self) -> bool:
+        """Whether it is an RTX 20 or GTX 16, which has neither bfloat16 nor asynchronous copies."""
+        return self.capability < 80
 
     @property
     def overlap(self) -> bool:
         """Whether a kernel can start before the one ahead of it has ended."""
-        return self.capability >= 90 and not self.portable
+        return self.capability >= 90
 
     @property
     def warpgroups(self) -> bool:
         """Whether it has Hopper's matrix instruction, which later cards do not."""
-        return self.capability == 90 and not self.portable
+        return self.capability == 90
 
     @property
     def data_centre(self) -> bool:
@@ -33,11 +43,18 @@ class Target(NamedTuple):
 
     @property
     def architecture(self) -> str:
-        return f"sm_{self.capability}{'a' if self.warpgroups else ''}"
+        return f"{'compute' if self.through_ptx else 'sm'}_{self.capability}{'a' if self.warpgroups else ''}"
 
-    def as_portable(self) -> "Target":
-        """The same card running the code of an RTX 30, so that one machine can test both paths."""
-        return self._replace(portable=True, shared_bytes=min(self.shared_bytes, RTX_SHARED_BYTES))
+    def acting_as(self, architecture: str) -> "Target":
+        """The same card running the code of an older one, so that one machine can test and time every path."""
+        choices = [name for name, (capability, _) in OLDER_ARCHITECTURES.items() if capability <= self.capability]
+        if architecture not in choices:
+            raise OptionError(
+                f"This GPU cannot run the code of {architecture!r}. "
+                f"Unset {ARCHITECTURE_VARIABLE}, or choose from {', '.join(choices)}."
+            )
+        capability, shared_bytes = OLDER_ARCHITECTURES[architecture]
+        return Target(capability, self.multiprocessors, shared_bytes, through_ptx=True)
 
 
 class Kernel(NamedTuple):

@@ -139,4 +139,6 @@ def suffixed(name: Name, suffix: str) -> Name:
 def _is_bfloat16_faster(kernels: Kernels[Any]) -> bool:
     if kernels.name == "reference":
         return False
-    return kernels.device.type == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    if kernels.device.type == "cuda":  # before sm_80, PyTorch's bfloat16 attention would hold all the scores
+        return torch.cuda.get_device_capability(kernels.device) >= (8, 0)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
