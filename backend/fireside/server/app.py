@@ -44,7 +44,7 @@ from fireside.server.services import Services
 from fireside.server.sockets import Sockets
 from fireside.server.transport.loop import Loop
 
-_ROUTES = (
+ROUTES = (
     conversations,
     messages,
     memory,
@@ -89,7 +89,7 @@ _COMPRESSED_FROM_BYTES = 4096
 def create_app(services: Services, loop: Loop) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.extensions["fireside"] = services
-    for blueprint in (*BLUEPRINTS, *(module.routes for module in _ROUTES)):
+    for blueprint in (*BLUEPRINTS, *(module.routes for module in ROUTES)):
         app.register_blueprint(blueprint)
     app.before_request(_check_access)
     app.after_request(_finish)

@@ -47,11 +47,17 @@ class Routes(Blueprint):
         """`who` may call the routes that are added with Flask's own decorators."""
         super().__init__(name, __name__, url_prefix=prefix)
         self.who = who
+        self.views: list[View] = []
 
     def on(self, route: str, who: Who, status: int = 200) -> Callable[[Callable[..., object]], None]:
         """`route` is a method and a rule, such as `GET /conversations/<conversation>`."""
         method, _, rule = route.partition(" ")
-        return lambda view: self.add_url_rule(rule, view.__name__, View(view, who, status), methods=[method])
+
+        def add(function: Callable[..., object]) -> None:
+            self.views.append(view := View(function, who, status))
+            self.add_url_rule(rule, function.__name__, view, methods=[method])
+
+        return add
 
 
 def who_may_call(app: Flask, endpoint: str) -> Who | None:

@@ -4,7 +4,7 @@ import { apiUrl, request } from "./http.js";
 import { heldBy, heldHere } from "./temporary.js";
 
 /** @import * as Shapes from "./shapes.js" */
-/** @import { ExactPrompt, Scene } from "./story-shapes.js" */
+/** @import { ExactPrompt, Scene } from "./shapes.js" */
 
 const under = (/** @type {string} */ id) => `/conversations/${id}`;
 
@@ -47,7 +47,7 @@ export const messages = {
   reply: (id, json) => request("POST", `${under(id)}/replies`, { json }),
   /** @type {(id: string, message: string) => Promise<Shapes.Message>} */
   continue: (id, message) => request("POST", `${under(id)}/messages/${message}/continue`),
-  /** @type {(id: string, message: string) => Promise<Shapes.Token[]>} */
+  /** @type {(id: string, message: string) => Promise<Shapes.ShownToken[]>} */
   tokens: (id, message) => request("GET", `${under(id)}/messages/${message}/tokens`),
   /** @type {(id: string) => Promise<void>} */
   stop: (id) => request("POST", `${under(id)}/stop`),
@@ -60,11 +60,11 @@ export const messages = {
 export const models = {
   /** @type {() => Promise<Shapes.Status>} */
   status: () => request("GET", "/status"),
-  /** @type {() => Promise<Shapes.LocalModel[]>} */
+  /** @type {() => Promise<Shapes.ListedModel[]>} */
   list: () => request("GET", "/models"),
   /** @type {(model: string, options?: Shapes.ModelOptions) => Promise<Shapes.Status>} */
   load: (model, options) => request("PUT", "/model", { json: { model, options } }),
-  /** @type {() => Promise<Shapes.SamplingField[]>} */
+  /** @type {() => Promise<Shapes.SettingField[]>} */
   samplingFields: () => request("GET", "/sampling"),
   cancelSwitch: () => request("DELETE", "/model/switch"),
   /** @type {(model?: string) => Promise<Shapes.Status>} */
@@ -101,9 +101,9 @@ export const presets = {
   save: ({ id, ...json }) => request("PUT", `/presets/${id}`, { json }),
   /** @type {(id: string) => Promise<void>} */
   destroy: (id) => request("DELETE", `/presets/${id}`),
-  /** @type {() => Promise<Shapes.DefaultPresets>} */
+  /** @type {() => Promise<Shapes.Defaults>} */
   defaults: () => request("GET", "/default-presets"),
-  /** @type {(json: Partial<Shapes.DefaultPresets>) => Promise<Shapes.DefaultPresets>} */
+  /** @type {(json: Shapes.DefaultsChange) => Promise<Shapes.Defaults>} */
   changeDefaults: (json) => request("PATCH", "/default-presets", { json }),
 };
 
@@ -115,7 +115,7 @@ export const quickReplies = {
 };
 
 export const archive = {
-  /** @type {(file: File) => Promise<Shapes.ImportReport>} */
+  /** @type {(file: File) => Promise<Shapes.Report>} */
   import: (file) => request("POST", "/import", { query: { name: file.name }, file }),
   /** @type {(name: string, paths: string[]) => Promise<string[]>} */
   select: (name, paths) => request("POST", "/import/selection", { json: { name, paths } }),

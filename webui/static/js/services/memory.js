@@ -2,12 +2,8 @@
 
 import { request } from "./http.js";
 
-/**
- * @typedef {{ id: string, text: string, edited: boolean, message: string | null, first: number, last: number,
- *   standing: "given" | "off" | "waiting" | "crowded" | "outdated" }} Entry
- * @typedef {{ facts: Entry[], chapters: Entry[], unsummarised: number }} Panel
- * @typedef {{ text?: string, off?: boolean }} Change
- */
+/** @import { Panel } from "./shapes.js" */
+/** @typedef {{ text?: string, off?: boolean }} Change */
 
 const under = (/** @type {string} */ id) => `/conversations/${id}/memory`;
 

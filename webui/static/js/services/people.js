@@ -2,8 +2,7 @@
 
 import { request } from "./http.js";
 
-/** @import { Account, Chosen, Offer } from "./household-shapes.js" */
-/** @import { Access, Credential, Person, Scannable, Session } from "./shapes.js" */
+/** @import { Access, Account, Address, Choice, Credential, Offer, Person, Session } from "./shapes.js" */
 
 export const sessions = {
   /** @type {() => Promise<Session>} */
@@ -26,7 +25,7 @@ export const people = {
   list: () => request("GET", "/people"),
   /** @type {(id: string) => Promise<void>} */
   remove: (id) => request("DELETE", `/people/${id}`),
-  /** @type {() => Promise<Scannable>} */
+  /** @type {() => Promise<Address>} */
   address: () => request("GET", "/address"),
 };
 
@@ -37,7 +36,7 @@ export const accounts = {
   list: () => request("GET", "/accounts"),
   /** @type {(id: string, json: Partial<Account>) => Promise<void>} */
   change: (id, json) => request("PATCH", `/people/${id}`, { json }),
-  /** @type {(id: string) => Promise<Chosen[]>} */
+  /** @type {(id: string) => Promise<Choice[]>} */
   choices: (id) => request("GET", `/people/${id}/choices`),
 };
 
@@ -67,9 +66,9 @@ export const credentials = {
   revoke: (id) => request("DELETE", `/passes/${id}`),
   /** @type {(name: string) => Promise<Credential & { secret: string }>} */
   makeKey: (name) => request("POST", "/keys", { json: { name } }),
-  /** @type {(json: { seconds: number, places: number, role: string }) => Promise<Credential & Scannable>} */
+  /** @type {(json: { seconds: number, places: number, role: string }) => Promise<Credential & Address>} */
   invite: (json) => request("POST", "/invitations", { json }),
-  /** @type {(person: string) => Promise<Credential & Scannable>} */
+  /** @type {(person: string) => Promise<Credential & Address>} */
   makeResetLink: (person) => request("POST", `/people/${person}/reset-links`),
 };
 

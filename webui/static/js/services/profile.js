@@ -1,7 +1,6 @@
 import { request } from "./http.js";
 
-/** @typedef {{ id: string, text: string, message: string | null }} Fact */
-/** @typedef {{ name: string, about: string, tells_date: boolean, utc_offset: number | null, facts: Fact[] }} Profile */
+/** @import { Profile } from "./shapes.js" */
 
 /** @type {() => Promise<Profile>} */
 export const get = () => request("GET", "/profile");

@@ -2,11 +2,8 @@
 
 import { request } from "./http.js";
 
-/** @import { Attachment, Settings } from "./shapes.js" */
-/** @typedef {{ id: string, name: string }} ProjectListing */
-/** @typedef {{ instructions: string, settings: Settings }} Setup */
-/** @typedef {ProjectListing & Setup & { collections: string[] }} Project */
-/** @typedef {{ id: string, owner: string, name: string, documents: Attachment[] }} Collection */
+/** @import { Attachment, Collection, Project, ProjectListing } from "./shapes.js" */
+/** @typedef {Pick<Project, "instructions" | "settings">} Setup */
 
 export const projects = {
   /** @type {() => Promise<ProjectListing[]>} */

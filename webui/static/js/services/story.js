@@ -2,15 +2,14 @@
 
 import { apiUrl, request } from "./http.js";
 
-/** @import { Conversation, Listing } from "./shapes.js" */
-/** @import { Asset, Content, Display, Item, Kind, Player, ShownText, Stage, WholeItem } from "./story-shapes.js" */
+/** @import { CardAsset, CatalogueItem, Content, Conversation, Display, Item, Kind, Listing, Participant, ShownText, Stage, WholeItem } from "./shapes.js" */
 /** @typedef {{ kind: Kind, id: string }} Which */
 
 const at = (/** @type {Which} */ { kind, id }) => `/${kind}s/${id}`;
 const chosen = (/** @type {Which[]} */ items) => ({ ids: items.map(({ id }) => id) });
 
 export const library = {
-  /** @type {(kind: Kind, q?: string, order?: string) => Promise<Item[]>} */
+  /** @type {(kind: Kind, q?: string, order?: string) => Promise<CatalogueItem[]>} */
   list: (kind, q, order) => request("GET", `/${kind}s`, { query: { q, order } }),
   /** @type {(item: Which) => Promise<WholeItem>} */
   get: (item) => request("GET", at(item)),
@@ -24,11 +23,11 @@ export const library = {
   zipped: (items) => request("POST", `/${items[0].kind}s/exports`, { json: chosen(items), asBlob: true }),
   /** @type {(item: Which) => Promise<Listing[]>} */
   scenes: (item) => request("GET", `${at(item)}/scenes`),
-  /** @type {(item: Which) => Promise<Asset[]>} */
+  /** @type {(item: Which) => Promise<CardAsset[]>} */
   assets: (item) => request("GET", `${at(item)}/assets`),
-  /** @type {(item: Which, type: string, file: File) => Promise<Asset[]>} */
+  /** @type {(item: Which, type: string, file: File) => Promise<CardAsset[]>} */
   addAsset: (item, type, file) => request("POST", `${at(item)}/assets`, { file, query: { type, name: file.name } }),
-  /** @type {(item: Which, asset: Asset) => Promise<void>} */
+  /** @type {(item: Which, asset: CardAsset) => Promise<void>} */
   destroyAsset: (item, { id }) => request("DELETE", `${at(item)}/assets/${id}`),
   /** @type {(file: File) => Promise<Item>} */
   addBackground: (file) => request("POST", "/backgrounds", { file, query: { name: file.name } }),
@@ -52,7 +51,7 @@ export const scripts = {
 export const scenes = {
   /** @type {(id: string) => Promise<Conversation>} */
   starter: (id) => request("POST", "/starter", { json: { id } }),
-  /** @type {(id: string) => Promise<Player[]>} */
+  /** @type {(id: string) => Promise<Participant[]>} */
   players: (id) => request("GET", `/conversations/${id}/players`),
   /** @type {(id: string) => Promise<Stage>} */
   stage: (id) => request("GET", `/conversations/${id}/stage`),

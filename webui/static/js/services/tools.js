@@ -2,18 +2,18 @@
 
 import { request } from "./http.js";
 
-/** @import { Decision, Message, ToolServer, ToolServerSetup } from "./shapes.js" */
+/** @import { Decision, Message, ShownToolServer, ToolServerSetup } from "./shapes.js" */
 
 const under = (/** @type {string} */ name) => `/tool-servers/${encodeURIComponent(name)}`;
 
 export const toolServers = {
-  /** @type {() => Promise<ToolServer[]>} */
+  /** @type {() => Promise<ShownToolServer[]>} */
   list: () => request("GET", "/tool-servers"),
-  /** @type {(mcpServers: unknown) => Promise<ToolServer[]>} */
+  /** @type {(mcpServers: unknown) => Promise<ShownToolServer[]>} */
   add: (mcpServers) => request("POST", "/tool-servers", { json: { mcpServers } }),
-  /** @type {(name: string) => Promise<ToolServer>} */
+  /** @type {(name: string) => Promise<ShownToolServer>} */
   connect: (name) => request("POST", `${under(name)}/connect`),
-  /** @type {(name: string, json: Partial<ToolServerSetup>) => Promise<ToolServer>} */
+  /** @type {(name: string, json: Partial<ToolServerSetup>) => Promise<ShownToolServer>} */
   change: (name, json) => request("PATCH", under(name), { json }),
   /** @type {(name: string) => Promise<void>} */
   remove: (name) => request("DELETE", under(name)),

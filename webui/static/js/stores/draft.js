@@ -11,7 +11,7 @@ import { Saver } from "./saver.js";
 
 /**
  * What changes began from, with the checksums of later saves that may or may not have reached the server.
- * @typedef {SavedDraft & { unanswered?: number[] }} Base
+ * @typedef {Omit<SavedDraft, "tokens"> & { unanswered?: number[] }} Base
  */
 
 const MAX_ATTACHMENTS = 20;

@@ -5,7 +5,7 @@ import { offers as api } from "../services/people.js";
 import { attempt, notify } from "./notices.js";
 import { me } from "./session.js";
 
-/** @import { Offer } from "../services/household-shapes.js" */
+/** @import { Offer } from "../services/shapes.js" */
 /** @typedef {{ kind: string, id: string }} Thing */
 
 /** It is replaced only when it differs, since the lists that hold offered things are then fetched again. */

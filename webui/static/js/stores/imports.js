@@ -6,8 +6,8 @@ import { explain } from "./notices.js";
 import { refreshPresets } from "./presets.js";
 import { loadScripts } from "./scripts.js";
 
-/** @import { ImportReport } from "../services/shapes.js" */
-/** @typedef {{ name: string, report?: ImportReport, error?: string }} Import With neither, it is under way. */
+/** @import { Report } from "../services/shapes.js" */
+/** @typedef {{ name: string, report?: Report, error?: string }} Import With neither, it is under way. */
 
 export const imports = signal(/** @type {Import[]} */ ([]));
 export const importFormats = archive.formats;

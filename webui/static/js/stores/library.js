@@ -8,7 +8,7 @@ import { library } from "../services/story.js";
 import { isBorrowed, offers, takeCopy } from "./house.js";
 import { attempt, notify } from "./notices.js";
 
-/** @import { Asset, Content, Item, Kind, WholeItem } from "../services/story-shapes.js" */
+/** @import { CardAsset, CatalogueItem, Content, Item, Kind, WholeItem } from "../services/shapes.js" */
 /**
  * @typedef {{ kind: Kind, id: string, content: Content, portrait: string | null, version?: string }} Version
  * @typedef {Version & { before: Version, isNew: boolean, isSaving?: boolean, picture?: File,
@@ -41,7 +41,7 @@ export function chooseOrder(order) {
   remember("library-order", order);
 }
 
-/** @param {Item} item */
+/** @param {CatalogueItem} item */
 export const isFavourite = ({ id, favourite }) => stars.value[id] ?? favourite;
 
 /** @type {(items: Item[], favourite: boolean) => Promise<unknown>} */
@@ -65,7 +65,7 @@ export const destroyItems = (items) => revise(() => library.destroy(items));
 export const retag = (items, added, removed) =>
   revise(() => library.change(items, { add_tags: added, remove_tags: removed }));
 
-/** @type {(item: Item, asset: Asset) => Promise<unknown>} */
+/** @type {(item: Item, asset: CardAsset) => Promise<unknown>} */
 export const destroyAsset = (item, asset) => revise(() => library.destroyAsset(item, asset));
 
 /** @type {(item: Item, type: string) => Promise<void>} */

@@ -9,8 +9,8 @@ import { navigate } from "./route.js";
 import { isManaged } from "./session.js";
 
 /** @import { Signal } from "@preact/signals" */
-/** @import { Change, Entry } from "../services/memory.js" */
-/** @import { Message } from "../services/shapes.js" */
+/** @import { Change } from "../services/memory.js" */
+/** @import { Message, ShownEntry as Entry } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
 
 export const isSceneBreak = (/** @type {Message} */ { role, speaker, deleted }) =>

@@ -9,8 +9,8 @@ import { DEFAULT_SETTINGS, withSampling } from "./settings.js";
 import { model } from "./status.js";
 
 /** @import { Signal } from "@preact/signals" */
-/** @import { Collection, Project, Setup } from "../services/projects.js" */
-/** @import { Attachment, Settings } from "../services/shapes.js" */
+/** @import { Setup } from "../services/projects.js" */
+/** @import { Attachment, Collection, Project, Settings } from "../services/shapes.js" */
 
 const SAVE_AFTER_MS = 400;
 

@@ -6,7 +6,7 @@ import { oneAtATime } from "./clicks.js";
 import { attempt } from "./notices.js";
 import { session } from "./session.js";
 
-/** @import { Account } from "../services/household-shapes.js" */
+/** @import { Account } from "../services/shapes.js" */
 
 /** Counts the server's reports of a change, for the views that fetch a list. */
 export const changes = signal(0);

@@ -4,12 +4,12 @@ import { newId } from "../services/http.js";
 import { isBorrowed, offerOf } from "./house.js";
 import { attempt, notify } from "./notices.js";
 
-/** @import { DefaultPresets, Preset, Settings } from "../services/shapes.js" */
+/** @import { Defaults, DefaultsChange, Preset, Settings } from "../services/shapes.js" */
 
 export const BUILT_IN = "story";
 
 export const presets = signal(/** @type {Preset[]} */ ([]));
-export const defaults = signal(/** @type {DefaultPresets} */ ({ chat: null, scene: null, characters: {} }));
+export const defaults = signal(/** @type {Defaults} */ ({ chat: null, scene: null, characters: {} }));
 /** What a new chat begins with, if not the model’s defaults. */
 export const chatDefault = computed(() => presets.value.find(({ id }) => id === defaults.value.chat)?.settings);
 
@@ -32,7 +32,7 @@ export function refreshPresets(change) {
   });
 }
 
-/** @param {Partial<DefaultPresets>} change */
+/** @param {DefaultsChange} change */
 export const chooseDefaults = (change) => refreshPresets(() => api.presets.changeDefaults(change));
 
 /** @param {Preset} preset */
@@ -43,7 +43,7 @@ export async function savePreset(name, settings) {
   const old = presets.value.find(
     (preset) => preset.id !== BUILT_IN && nameOf(preset) === name && preset.kind === "whole",
   );
-  const saved = await put({ id: old?.id ?? newId(), name, settings });
+  const saved = await put({ id: old?.id ?? newId(), name, settings, kind: "whole" });
   if (saved && old) notify({ text: `Preset “${name}” replaced.`, undo: () => put(old) });
 }
 

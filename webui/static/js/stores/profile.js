@@ -8,7 +8,7 @@ import { attempt, notify } from "./notices.js";
 import { Saver } from "./saver.js";
 
 /** @import { Signal } from "@preact/signals" */
-/** @import { Fact, Profile } from "../services/profile.js" */
+/** @import { Profile, ProfileFact as Fact } from "../services/shapes.js" */
 
 const SAVE_AFTER_MS = 400;
 

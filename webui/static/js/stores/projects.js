@@ -9,8 +9,7 @@ import { changeMany } from "./listings.js";
 import { attempt } from "./notices.js";
 import { navigate, route } from "./route.js";
 
-/** @import { ProjectListing } from "../services/projects.js" */
-/** @import { Listing } from "../services/shapes.js" */
+/** @import { Listing, ProjectListing } from "../services/shapes.js" */
 
 export const projects = signal(/** @type {ProjectListing[]} */ ([]));
 export const routedProject = computed(() => /^\/projects\/([\w-]+)$/.exec(route.value.path)?.[1] ?? null);

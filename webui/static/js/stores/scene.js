@@ -9,7 +9,7 @@ import { navigate } from "./route.js";
 import { Saver } from "./saver.js";
 
 /** @import { Signal } from "@preact/signals" */
-/** @import { CastMember, Player, Scene as Values, Stage } from "../services/story-shapes.js" */
+/** @import { CastMember, Participant, Scene as Values, Stage } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
 /** @typedef {{ name: string, portrait?: string | null, colour?: string }} Look */
 
@@ -26,12 +26,17 @@ const BARE = {
   lore_placement: "end",
   lore_budget: null,
   scan_depth: 2,
+  background: null,
+  began: 0,
+  variables: {},
+  imported_until: 0,
 };
+const joining = (/** @type {string} */ character) => ({ character, colour: null, muted: false });
 
 export const playStarter = oneAtATime(() => attempt(async () => navigate(`/c/${(await scenes.starter(newId())).id}`)));
 
 export const startScene = oneAtATime((/** @type {string[]} */ characters) => {
-  const scene = { ...BARE, cast: characters.map((character) => ({ character })) };
+  const scene = { ...BARE, cast: characters.map(joining) };
   return attempt(async () => navigate(`/c/${(await conversations.create({ id: newId(), scene })).id}`));
 });
 
@@ -42,7 +47,7 @@ export class Scene {
   #changed;
   #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
   #shown = computed(() => ({ ...this.#thread.tree.conversation.value, ...this.#changed.value }));
-  #players = signal(/** @type {Player[]} */ ([]));
+  #players = signal(/** @type {Participant[]} */ ([]));
   #speaker = signal(/** @type {string | undefined} */ (undefined));
 
   stage = signal(/** @type {Stage} */ ({ background: null, pictures: [] }));
@@ -109,7 +114,7 @@ export class Scene {
 
   /** @param {string[]} characters */
   add(characters) {
-    this.change({ cast: [...this.current.value.cast, ...characters.map((character) => ({ character }))] });
+    this.change({ cast: [...this.current.value.cast, ...characters.map(joining)] });
   }
 
   /** @type {(id: string, change: Partial<CastMember>) => void} */

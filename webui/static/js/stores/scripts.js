@@ -7,8 +7,7 @@ import { attempt, notify } from "./notices.js";
 import { Saver } from "./saver.js";
 
 /** @import { Signal } from "@preact/signals" */
-/** @import { Message } from "../services/shapes.js" */
-/** @import { Content, ScriptSource, ShownText } from "../services/story-shapes.js" */
+/** @import { Content, Message, ScriptSource, ShownText } from "../services/shapes.js" */
 /** @import { Tree } from "./tree.js" */
 /** @typedef {{ asked: string, answer: Signal<{ given: string, shown: string } | null> }} Slot */
 

@@ -8,7 +8,7 @@ import { Saver } from "./saver.js";
 import { probabilitiesShown } from "./view.js";
 
 /** @import { Signal } from "@preact/signals" */
-/** @import { SamplingField, Settings as Values } from "../services/shapes.js" */
+/** @import { SettingField, Settings as Values } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
 
 const SAVE_AFTER_MS = 300;
@@ -31,7 +31,7 @@ export const DEFAULT_SETTINGS = {
   sampling: {},
 };
 
-export const samplingFields = signal(/** @type {SamplingField[]} */ ([]));
+export const samplingFields = signal(/** @type {SettingField[]} */ ([]));
 
 export async function loadSamplingFields() {
   samplingFields.value = await models.samplingFields();

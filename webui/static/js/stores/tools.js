@@ -5,11 +5,11 @@ import * as api from "../services/tools.js";
 import { oneAtATime } from "./clicks.js";
 import { attempt, explain } from "./notices.js";
 
-/** @import { Decision, Message, ToolServer, ToolServerSetup } from "../services/shapes.js" */
+/** @import { Decision, Message, ShownToolServer, ToolServerSetup } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
 
 /** Null until the first answer. */
-export const toolServers = signal(/** @type {ToolServer[] | null} */ (null));
+export const toolServers = signal(/** @type {ShownToolServer[] | null} */ (null));
 /** The names of those that are being asked for their tools. */
 export const connecting = signal(/** @type {string[]} */ ([]));
 

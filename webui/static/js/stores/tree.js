@@ -65,11 +65,12 @@ export class Tree {
         this.privateLeaf.value = null;
       }
       this.#store(update.messages, { overwrite: true });
-      for (const { message, text, reasoning = "", ...timing } of update.growth) {
+      for (const { message, text, reasoning = "", reasoning_seconds } of update.growth) {
         const held = this.#messages.get(message);
         if (!held) continue;
         const before = held.value;
-        held.value = { ...before, ...timing, content: before.content + text, reasoning: before.reasoning + reasoning };
+        const grown = { content: before.content + text, reasoning: before.reasoning + reasoning };
+        held.value = { ...before, ...grown, reasoning_seconds: reasoning_seconds ?? before.reasoning_seconds };
       }
       this.reading.value = update.reading;
       this.waiting.value = update.waiting;

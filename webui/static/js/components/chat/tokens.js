@@ -8,7 +8,7 @@ import { useFetched } from "../ui/fetched.js";
 import { Problem } from "../ui/notices.js";
 import { Popover } from "../ui/popover.js";
 
-/** @import { Token } from "../../services/shapes.js" */
+/** @import { ShownToken } from "../../services/shapes.js" */
 /** @import { Props } from "./message.js" */
 
 const STEPS = new Map([
@@ -64,15 +64,15 @@ export function Tokens({ thread, message, children }) {
   `;
 }
 
-/** @param {{ token: Token, onChoose?: (id: number) => void }} props */
+/** @param {{ token: ShownToken, onChoose?: (id: number) => void }} props */
 function Alternatives({ token, onChoose }) {
   const listed = token.alternatives.some(({ id }) => id === token.id);
-  const all = listed ? token.alternatives : [...token.alternatives, /** @type {Token["alternatives"][0]} */ (token)];
+  const all = listed ? token.alternatives : [...token.alternatives, token];
   return all.map(
     ({ id, text, probability }) => html`<button role="menuitemradio" aria-checked=${id === token.id}
-      class="menu-item alternative" style=${{ "--share": `${100 * probability}%` }} aria-disabled=${!onChoose}
-      onClick=${() => onChoose?.(id)}>
-      <code>${visible(text)}</code><span>${percent(probability)}</span>
+      class="menu-item alternative" style=${{ "--share": `${100 * (probability ?? 0)}%` }} aria-disabled=${!onChoose}
+      onClick=${() => id !== null && onChoose?.(id)}>
+      <code>${visible(text)}</code><span>${percent(probability ?? 0)}</span>
     </button>`,
   );
 }

@@ -7,7 +7,7 @@ import { Confirm } from "../ui/dialog.js";
 import { withValue } from "../ui/fields.js";
 import { Menu } from "../ui/menu.js";
 
-/** @import { Entry } from "../../services/memory.js" */
+/** @import { ShownEntry as Entry } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
 /** @typedef {{ thread: Thread, entry: Entry, isChapter: boolean }} Props */
 

@@ -3,8 +3,7 @@
 import { html } from "htm/preact";
 import { showSheet } from "../../stores/view.js";
 
-/** @import { Message } from "../../services/shapes.js" */
-/** @import { Quote } from "../../services/story-shapes.js" */
+/** @import { Message, Quote } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
 
 const showMemory = () => showSheet("memory");

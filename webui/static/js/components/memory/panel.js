@@ -8,7 +8,7 @@ import { Pending, useFetched } from "../ui/fetched.js";
 import { Choice, Switch, withValue } from "../ui/fields.js";
 import { EntryRow } from "./entry.js";
 
-/** @import { Entry } from "../../services/memory.js" */
+/** @import { ShownEntry as Entry } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
 
 const NEW_FACT = "new";

@@ -8,7 +8,7 @@ import { Switch, TextField } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
 import { Page } from "./page.js";
 
-/** @import { Fact } from "../../services/profile.js" */
+/** @import { ProfileFact as Fact } from "../../services/shapes.js" */
 
 /** @type {(most: number) => (text: string) => string} */
 const atMost = (most) => (text) => {

@@ -14,6 +14,7 @@ import { RepositoryDialog } from "./repository.js";
 
 const LOOKS_LOCAL = /^([/\\~.]|[A-Za-z]:[/\\]|ollama:)/;
 const LOOKS_LIKE_ID = /^\S+\/\S+$/;
+/** @type {Record<string, string>} */
 const FORMATS = { gguf: "GGUF", safetensors: "Safetensors" };
 
 export function AddModel() {

@@ -26,7 +26,7 @@ export function IdleTime(props) {
 /** @param {Props} props */
 export function ModelSettings(props) {
   const { recommended, settings } = props.profile;
-  const field = (/** @type {import("../../services/shapes.js").SamplingField} */ field) => {
+  const field = (/** @type {import("../../services/shapes.js").SettingField} */ field) => {
     const { [field.name]: own, ...others } = settings.sampling;
     const onChange = (/** @type {unknown} */ value) => {
       const isDefault = value === null || JSON.stringify(value) === JSON.stringify(recommended[field.name]);

@@ -15,7 +15,7 @@ import { ModelOptionsDialog } from "./model-options.js";
 import { Page } from "./page.js";
 import { PlacementTable } from "./placement.js";
 
-/** @import { LocalModel, ModelOptions } from "../../services/shapes.js" */
+/** @import { ListedModel, ModelOptions } from "../../services/shapes.js" */
 /** @typedef {{ model: string, options: ModelOptions }} Choice */
 
 export function ModelsPage() {
@@ -78,7 +78,7 @@ function Current({ onOptions }) {
   </section>`;
 }
 
-/** @param {{ entry: LocalModel, onOptions: (choice: Choice) => void }} props */
+/** @param {{ entry: ListedModel, onOptions: (choice: Choice) => void }} props */
 function Row({ entry, onOptions }) {
   const { name, fits, spills, problem, needs_bytes: needs } = entry;
   const inUse = model.value?.state === "ready" && model.value.name === entry.model;

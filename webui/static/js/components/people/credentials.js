@@ -4,7 +4,7 @@ import { revoke } from "../../stores/people.js";
 import { session } from "../../stores/session.js";
 import { CopyButton } from "../ui/copy-button.js";
 
-/** @import { Credential, Scannable as Code } from "../../services/shapes.js" */
+/** @import { Address as Code, Credential } from "../../services/shapes.js" */
 
 /** @param {{ label: string, credentials: Credential[], class?: string }} props */
 export function Credentials({ label, credentials, class: variant = "card" }) {

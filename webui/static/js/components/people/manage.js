@@ -10,8 +10,7 @@ import { Pending, useFetched } from "../ui/fetched.js";
 import { Choice, NumberField, TextField } from "../ui/fields.js";
 import { Form } from "./form.js";
 
-/** @import { Account, Chosen } from "../../services/household-shapes.js" */
-/** @import { PersonRole } from "../../services/shapes.js" */
+/** @import { Account, Choice as Chosen, PersonRole } from "../../services/shapes.js" */
 
 export const ROLES = {
   member: ["Member", "Has their own conversations, characters and API keys."],

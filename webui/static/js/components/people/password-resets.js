@@ -7,7 +7,7 @@ import { recall, remember } from "../../services/local.js";
 import { account, revoke } from "../../stores/people.js";
 import { Dialog } from "../ui/dialog.js";
 
-/** @import { PasswordReset } from "../../services/household-shapes.js" */
+/** @import { PasswordReset } from "../../services/shapes.js" */
 
 const SEEN = "resets seen";
 const ANNOUNCED_SECONDS = 90 * 86_400;

@@ -16,7 +16,7 @@ import { Invite, ResetLink } from "./links.js";
 import { HouseInstructions, Manage, ROLES } from "./manage.js";
 import { Use } from "./use.js";
 
-/** @import { Account } from "../../services/household-shapes.js" */
+/** @import { Account } from "../../services/shapes.js" */
 
 export function PeoplePage() {
   if (isAdministrator.value && session.value.shared) return html`<${People} />`;

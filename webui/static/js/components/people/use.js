@@ -1,7 +1,7 @@
 import { html } from "htm/preact";
 import { count } from "../../rendering/format.js";
 
-/** @import { Account } from "../../services/household-shapes.js" */
+/** @import { Account } from "../../services/shapes.js" */
 
 /** @param {number} value */
 const replies = (value) => `${count(value)} ${value === 1 ? "reply" : "replies"}`;

@@ -11,7 +11,7 @@ import { markUnreadable } from "../../services/contrast.js";
 import { isDark } from "../../stores/appearance.js";
 
 /** @import { ComponentChild } from "preact" */
-/** @import { StagePicture } from "../../services/story-shapes.js" */
+/** @import { StagePicture } from "../../services/shapes.js" */
 
 export const OUTWARD = { target: "_blank", rel: "noopener noreferrer" };
 

@@ -14,7 +14,7 @@ import { Code } from "./code.js";
 
 /** @import { ComponentChild } from "preact" */
 /** @import { Token } from "../../rendering/markdown.js" */
-/** @import { StagePicture } from "../../services/story-shapes.js" */
+/** @import { StagePicture } from "../../services/shapes.js" */
 
 // An element that sets its own direction is skipped when its parent's is worked out, so only the outermost does.
 const DIRECTED = new Set(["p", "ul", "ol", "blockquote", "h1", "h2", "h3", "h4", "h5", "h6"]);

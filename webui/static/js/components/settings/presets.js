@@ -12,7 +12,12 @@ import { Choice } from "../ui/fields.js";
 /** @import { Settings } from "../../stores/settings.js" */
 
 /** @type {Preset} */
-const DEFAULTS = { id: "", name: "The model’s defaults", settings: DEFAULT_SETTINGS };
+const DEFAULTS = {
+  id: "",
+  name: "The model’s defaults",
+  kind: /** @type {const} */ ("whole"),
+  settings: DEFAULT_SETTINGS,
+};
 
 /**
  * The same text for the same settings, whatever the order of their keys. `logprobs` and the model have their own controls.

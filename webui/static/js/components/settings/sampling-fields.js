@@ -4,7 +4,7 @@ import { html } from "htm/preact";
 import { readNumber } from "../../rendering/numbers.js";
 import { NumberField, Switch, TextField } from "../ui/fields.js";
 
-/** @import { SamplingField as Field } from "../../services/shapes.js" */
+/** @import { SettingField as Field } from "../../services/shapes.js" */
 
 const SMALLEST_STEP = 1e-6; // above an exclusive minimum
 

@@ -11,8 +11,7 @@ import { SwitchRow } from "../story/switch-row.js";
 import { Choice, Fold } from "../ui/fields.js";
 import { fingerprint, PresetActions } from "./presets.js";
 
-/** @import { Preset, Settings as Values } from "../../services/shapes.js" */
-/** @import { Content, Layout, LayoutPart } from "../../services/story-shapes.js" */
+/** @import { Content, Layout, LayoutPart, Preset, Settings as Values } from "../../services/shapes.js" */
 /** @import { Settings } from "../../stores/settings.js" */
 /** @import { Bound } from "../story/fields.js" */
 
@@ -74,7 +73,7 @@ function LayoutFields({ value: layout, onChange }) {
     </div>
     ${
       layout.scripts.length > 0 &&
-      html`<${Scripts} value=${layout.scripts} onChange=${(/** @type {Content[]} */ scripts) => onChange({ ...layout, scripts })} />`
+      html`<${Scripts} value=${layout.scripts} onChange=${(/** @type {Layout["scripts"]} */ scripts) => onChange({ ...layout, scripts })} />`
     }`;
 }
 

@@ -11,7 +11,7 @@ import { useFiling } from "../projects/moving.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { ConversationList, useListings } from "./list.js";
 
-/** @import { ProjectListing } from "../../services/projects.js" */
+/** @import { ProjectListing } from "../../services/shapes.js" */
 
 const FEW = 6;
 

@@ -7,7 +7,7 @@ import { Confirm, Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Icon, IconButton } from "../ui/icon.js";
 
-/** @import { Asset, Item } from "../../services/story-shapes.js" */
+/** @import { CardAsset, Item } from "../../services/shapes.js" */
 
 const GROUPS = {
   emotion: ["Expressions", "Name each file for its feeling, such as joy.png, anger.png or neutral.png."],
@@ -18,8 +18,8 @@ const GROUPS = {
 /** @param {{ item: Item, onClose: () => void }} props A card's files besides its portrait. */
 export function Assets({ item, onClose }) {
   const { value: assets, error } = useFetched(() => listAssets(item), [libraryRevision.value]);
-  const [doomed, setDoomed] = useState(/** @type {Asset | null} */ (null));
-  const thumb = (/** @type {Asset} */ asset) => html`<li key=${asset.id} class="thumb">
+  const [doomed, setDoomed] = useState(/** @type {CardAsset | null} */ (null));
+  const thumb = (/** @type {CardAsset} */ asset) => html`<li key=${asset.id} class="thumb">
     ${asset.url ? html`<img src=${asset.url} alt="" loading="lazy" />` : html`<span class="blank">${bytes(asset.size)}</span>`}
     <bdi class="clipped" title=${asset.path}>${asset.name || asset.path}</bdi>
     <${IconButton} icon=${Trash2} label="Delete ${asset.name || asset.path}" onClick=${() => setDoomed(asset)} />

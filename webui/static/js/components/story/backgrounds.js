@@ -7,7 +7,7 @@ import { Confirm, Dialog } from "../ui/dialog.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { useItems } from "./fields.js";
 
-/** @import { Item } from "../../services/story-shapes.js" */
+/** @import { Item } from "../../services/shapes.js" */
 /** @import { Scene } from "../../stores/scene.js" */
 
 const NONE = "none";

@@ -15,7 +15,7 @@ import { TagsField } from "./fields.js";
 import { MAX_PICKS } from "./picker.js";
 import { TagChip, tagsOf } from "./tags.js";
 
-/** @import { Item } from "../../services/story-shapes.js" */
+/** @import { CatalogueItem as Item } from "../../services/shapes.js" */
 /** @import { Drawing } from "../ui/icon.js" */
 
 /** @param {{ items: Item[], all: Item[], onSelect: (ids: Set<string>) => void, onStop: () => void }} props */

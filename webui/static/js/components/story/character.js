@@ -7,7 +7,7 @@ import { AttachedBooks, binder, CountedField, LineField, NoteFields } from "./fi
 import { LorebookForm } from "./lorebook.js";
 import { Scripts } from "./scripts.js";
 
-/** @import { Content } from "../../services/story-shapes.js" */
+/** @import { Content } from "../../services/shapes.js" */
 /** @import { Bound } from "./fields.js" */
 
 /** @param {Bound<Content>} form */

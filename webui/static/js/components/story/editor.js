@@ -11,7 +11,7 @@ import { binder, LineField, TagsField, TokenCount } from "./fields.js";
 import { LorebookForm } from "./lorebook.js";
 import { Portrait } from "./portrait.js";
 
-/** @import { Content } from "../../services/story-shapes.js" */
+/** @import { Content } from "../../services/shapes.js" */
 /** @import { Edit } from "../../stores/library.js" */
 
 const FORMS = { character: CharacterForm, persona: PersonaForm, lorebook: LorebookForm };

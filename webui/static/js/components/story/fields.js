@@ -11,7 +11,7 @@ import { Choice, NumberField, TextField } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Picker } from "./picker.js";
 
-/** @import { Content, Kind, Note } from "../../services/story-shapes.js" */
+/** @import { Content, Kind, Note } from "../../services/shapes.js" */
 /**
  * @template T
  * @typedef {{ value: T, onChange: (value: T) => void }} Bound

@@ -16,7 +16,7 @@ import { Picker, SearchBox } from "./picker.js";
 import { hasTags, TagFilter } from "./tags.js";
 import { Tile } from "./tile.js";
 
-/** @import { Item, Kind } from "../../services/story-shapes.js" */
+/** @import { Item, Kind } from "../../services/shapes.js" */
 
 const ORDERS = {
   name: "By name",

@@ -10,7 +10,7 @@ import { KeysField } from "./keys.js";
 import { SearchBox } from "./picker.js";
 import { SwitchRow } from "./switch-row.js";
 
-/** @import { Content } from "../../services/story-shapes.js" */
+/** @import { Content } from "../../services/shapes.js" */
 /** @import { Bound } from "./fields.js" */
 
 const PAGE = 50;

@@ -9,7 +9,7 @@ import { withValue } from "../ui/fields.js";
 import { useGrowing } from "../ui/more.js";
 import { Portrait } from "./portrait.js";
 
-/** @import { Item, Kind } from "../../services/story-shapes.js" */
+/** @import { Item, Kind } from "../../services/shapes.js" */
 
 export const MAX_PICKS = { character: 16, persona: 1, lorebook: 64, background: 1 };
 

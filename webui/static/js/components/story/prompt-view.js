@@ -11,7 +11,7 @@ import { Pending, useFetched } from "../ui/fetched.js";
 import { Choice } from "../ui/fields.js";
 import { Problem } from "../ui/notices.js";
 
-/** @import { LoreActivation } from "../../services/story-shapes.js" */
+/** @import { LoreActivation } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
 
 const NEXT = "This is what a reply would be given now.";

@@ -12,7 +12,7 @@ import { binder, LineField, WHOLE_NUMBER } from "./fields.js";
 import { isValidPattern } from "./keys.js";
 import { SwitchRow } from "./switch-row.js";
 
-/** @import { Content } from "../../services/story-shapes.js" */
+/** @import { Content } from "../../services/shapes.js" */
 /** @import { Bound } from "./fields.js" */
 
 const DEFAULTS = { name: "", find: "", replacement: "", trim: [], target: "display", macros_in_find: "none" };

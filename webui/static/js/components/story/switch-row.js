@@ -2,7 +2,7 @@ import { html } from "htm/preact";
 import { Trash2 } from "lucide";
 import { IconButton } from "../ui/icon.js";
 
-/** @import { Content } from "../../services/story-shapes.js" */
+/** @import { Content } from "../../services/shapes.js" */
 /** @import { Bound } from "./fields.js" */
 
 /**

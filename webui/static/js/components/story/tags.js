@@ -8,7 +8,7 @@ import { Icon } from "../ui/icon.js";
 import { useGrowing } from "../ui/more.js";
 import { SearchBox } from "./picker.js";
 
-/** @import { Item } from "../../services/story-shapes.js" */
+/** @import { Item } from "../../services/shapes.js" */
 /** @typedef {{ key: string, name: string, uses: number }} Tag Those that differ only in case have one key. */
 /** @typedef {{ favourites: boolean, house: boolean, tags: string[] }} Filter */
 

@@ -17,7 +17,7 @@ import { Assets } from "./assets.js";
 import { ConfirmDelete } from "./bulk.js";
 import { Portrait } from "./portrait.js";
 
-/** @import { Item } from "../../services/story-shapes.js" */
+/** @import { CatalogueItem as Item } from "../../services/shapes.js" */
 
 /** @param {string} name So that cards with no portrait can still be told apart. */
 const colourOf = (name) =>

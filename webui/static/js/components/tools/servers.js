@@ -24,7 +24,7 @@ import { Choice, Fold, Switch } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 
-/** @import { ToolServer, ToolServerSetup } from "../../services/shapes.js" */
+/** @import { ShownToolServer, ToolServerSetup } from "../../services/shapes.js" */
 
 const EXAMPLE = `{
   "mcpServers": {
@@ -65,7 +65,7 @@ function AddServers({ onClose }) {
   <//>`;
 }
 
-/** @param {{ server: ToolServer }} props */
+/** @param {{ server: ShownToolServer }} props */
 function ServerCard({ server: { name, tools, setup } }) {
   const [removing, setRemoving] = useState(false);
   const isConnecting = connecting.value.includes(name);

@@ -16,6 +16,7 @@ const STAGES = {
   calibrating: "Calibrating",
   quantizing: "Quantising",
   loading: "Loading",
+  measuring: "Measuring",
   compiling: "Compiling kernels for",
 };
 
