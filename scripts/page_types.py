@@ -14,8 +14,8 @@ from fireside.chat.transfer.exporting import File
 from fireside.engine_api.messages import Status
 from fireside.engine_api.settings import Sampling
 from fireside.options import ModelOptions
-from fireside.server.app import ROUTES
 from fireside.server.realtime.presence import Presence
+from fireside.server.routes import all_routes
 
 TARGET = Path(__file__).parents[1] / "webui/static/js/services/generated.d.ts"
 PLAIN = {inspect.StrType: "string", inspect.IntType: "number", inspect.FloatType: "number"}
@@ -49,7 +49,7 @@ def spelled(kind: inspect.Type, structs: dict[str, inspect.StructType]) -> str:
 
 
 def main() -> None:
-    answers = {view.gives for module in ROUTES for view in module.routes.views} - {File, Response}
+    answers = {view.gives for routes in all_routes() for view in routes.views} - {File, Response}
     structs: dict[str, inspect.StructType] = {}
     for kind in inspect.multi_type_info([Presence, *answers]):
         spelled(kind, structs)

@@ -13,63 +13,12 @@ from fireside.server.api.routes import BLUEPRINTS
 from fireside.server.calls import SERVICES, caller, json_body, services
 from fireside.server.errors import error_body, error_response, refusal
 from fireside.server.gateway import authenticated, on_threads
-from fireside.server.routes import (
-    accounts,
-    catalogue,
-    conversations,
-    description,
-    dictation,
-    documents,
-    files,
-    hub,
-    library,
-    memory,
-    messages,
-    models,
-    offers,
-    page,
-    people,
-    pictures,
-    presets,
-    profile,
-    projects,
-    requests,
-    scripts,
-    sessions,
-    stage,
-    tools,
-)
+from fireside.server.routes import all_routes, page
 from fireside.server.routing import who_may_call
 from fireside.server.services import Services
 from fireside.server.sockets import Sockets
 from fireside.server.transport.loop import Loop
 
-ROUTES = (
-    conversations,
-    messages,
-    memory,
-    sessions,
-    people,
-    accounts,
-    offers,
-    pictures,
-    presets,
-    profile,
-    projects,
-    requests,
-    scripts,
-    tools,
-    files,
-    documents,
-    library,
-    catalogue,
-    stage,
-    models,
-    hub,
-    dictation,
-    description,
-    page,
-)
 # KaTeX places its glyphs with style attributes.
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; style-src-attr 'unsafe-inline'; "
@@ -89,7 +38,7 @@ _COMPRESSED_FROM_BYTES = 4096
 def create_app(services: Services, loop: Loop) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.extensions["fireside"] = services
-    for blueprint in (*BLUEPRINTS, *(module.routes for module in ROUTES)):
+    for blueprint in (*BLUEPRINTS, *all_routes()):
         app.register_blueprint(blueprint)
     app.before_request(_check_access)
     app.after_request(_finish)

@@ -1,6 +1,7 @@
 """Routes as typed functions. Their annotations check each request, write each answer and describe the API.
 
-`body` is a Struct read from JSON, or `bytes`. `query` is a Struct, and any other parameter is a part of the path.
+`body` is a Struct read from JSON, or `bytes`. `query` is a Struct, `db` is a transaction around the whole route,
+which for a GET only reads. Any other parameter is a part of the path.
 A route returns None for no content, a File to download, a Response of its own, or else a value to send as JSON.
 """
 
@@ -20,10 +21,11 @@ from fireside.validation import parse
 
 
 class View:
-    def __init__(self, function: Callable[..., object], who: Who, status: int) -> None:
-        self.function, self.who = function, who
+    def __init__(self, function: Callable[..., object], method: str, who: Who, status: int) -> None:
+        self.function, self.method, self.who = function, method, who
         self.takes = get_type_hints(function, include_extras=True)
         self.gives = self.takes.pop("return")
+        self._takes_db = bool(self.takes.pop("db", None))
         self.status = 204 if self.gives is type(None) else status
 
     def __call__(self, **path: str) -> Response:
@@ -31,7 +33,11 @@ class View:
         if "body" in arguments and self.who is not Who.ANYONE and services().accounts.role(person()) == "managed":
             with services().database.read() as db:
                 managed.check_body(db, arguments["body"], path.get("conversation"))
-        given = self.function(**arguments)
+        if self._takes_db:
+            with services().database.read() if self.method == "GET" else services().database.write() as db:
+                given = self.function(db=db, **arguments)
+        else:
+            given = self.function(**arguments)
         match given:
             case None:
                 return Response(status=self.status)
@@ -54,7 +60,7 @@ class Routes(Blueprint):
         method, _, rule = route.partition(" ")
 
         def add(function: Callable[..., object]) -> None:
-            self.views.append(view := View(function, who, status))
+            self.views.append(view := View(function, method, who, status))
             self.add_url_rule(rule, function.__name__, view, methods=[method])
 
         return add

@@ -45,15 +45,13 @@ class Account(Person, frozen=True, kw_only=True):
 
 
 @routes.on("GET /account", Who.PERSON)
-def show() -> Account:
-    with services().database.read() as db:
-        return _account(db, people.get(db, person()))
+def show(db: Transaction) -> Account:
+    return _account(db, people.get(db, person()))
 
 
 @routes.on("GET /accounts", Who.ADMINISTRATOR)
-def listed() -> list[Account]:
-    with services().database.read() as db:
-        return [_account(db, each) for each in people.everyone(db)]
+def listed(db: Transaction) -> list[Account]:
+    return [_account(db, each) for each in people.everyone(db)]
 
 
 @routes.on("GET /people/<member>/choices", Who.ADMINISTRATOR)
@@ -77,9 +75,8 @@ def change(member: str, body: AccountChange) -> None:
 
 
 @routes.on("GET /house", Who.PERSON)
-def show_house() -> House:
-    with services().database.read() as db:
-        return House(managed.instructions(db))
+def show_house(db: Transaction) -> House:
+    return House(managed.instructions(db))
 
 
 @routes.on("PUT /house", Who.ADMINISTRATOR)

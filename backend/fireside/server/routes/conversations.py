@@ -12,6 +12,7 @@ from fireside.chat.records import Access, Conversation, Draft, Id, Listing, Name
 from fireside.chat.roleplay.prompt_view import ExactPrompt
 from fireside.chat.store import backups, conversations, trash
 from fireside.chat.store.search import Filters, Hit, search
+from fireside.chat.store.transaction import Transaction
 from fireside.server.calls import person, services
 from fireside.server.errors import ForbiddenError
 from fireside.server.permissions import Who
@@ -69,9 +70,8 @@ class SavedDraft(Draft, frozen=True, kw_only=True):
 
 
 @routes.on("GET /conversations", Who.PERSON)
-def listed(query: ListQuery) -> list[Listing]:
-    with services().database.read() as db:
-        return conversations.listed(db, person(), **asdict(query))
+def listed(db: Transaction, query: ListQuery) -> list[Listing]:
+    return conversations.listed(db, person(), **asdict(query))
 
 
 @routes.on("POST /conversations", Who.PERSON)
@@ -117,9 +117,8 @@ def delete(conversation: str) -> None:
 
 
 @routes.on("GET /trash", Who.PERSON)
-def show_trash() -> Trash:
-    with services().database.read() as db:
-        return Trash(trash.count_messages(db, person()), *backups.retention(services().database.folder))
+def show_trash(db: Transaction) -> Trash:
+    return Trash(trash.count_messages(db, person()), *backups.retention(services().database.folder))
 
 
 @routes.on("DELETE /trash", Who.PERSON)

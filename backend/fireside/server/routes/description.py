@@ -37,7 +37,7 @@ class Operation(NamedTuple):
 @routes.on("GET /openapi.json", Who.PERSON)
 def describe() -> dict[str, Any]:
     operations = [
-        Operation(min((rule.methods or set()) - {"HEAD", "OPTIONS"}), rule.rule, view.takes, view.gives, view.status)
+        Operation(view.method, rule.rule, view.takes, view.gives, view.status)
         for rule in current_app.url_map.iter_rules()
         if isinstance(view := current_app.view_functions[rule.endpoint], View)
     ]

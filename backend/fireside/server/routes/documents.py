@@ -8,6 +8,7 @@ from fireside.chat.commands import Command
 from fireside.chat.records import Count, Id, Passage
 from fireside.chat.retrieval.indexer import IndexStatus
 from fireside.chat.store import documents
+from fireside.chat.store.transaction import Transaction
 from fireside.server.calls import services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -27,6 +28,5 @@ def show_index(document: str) -> IndexStatus:
 
 
 @routes.on("GET /passages", Who.PERSON)
-def list_passages(document: str, query: Stretch) -> list[Passage]:
-    with services().database.read() as db:
-        return documents.passages(db, document, query.start, query.start + query.characters)
+def list_passages(db: Transaction, document: str, query: Stretch) -> list[Passage]:
+    return documents.passages(db, document, query.start, query.start + query.characters)

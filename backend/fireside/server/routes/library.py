@@ -64,9 +64,8 @@ def listed(collection: Collection, query: LibraryQuery) -> list[catalogue.Catalo
 
 
 @routes.on(f"GET {COLLECTION}/<id>", Who.PERSON)
-def show(collection: Collection, id: str) -> WholeItem:
-    with services().database.read() as db:
-        return _whole(db, kind_of(collection), id)
+def show(db: Transaction, collection: Collection, id: str) -> WholeItem:
+    return _whole(db, kind_of(collection), id)
 
 
 @routes.on("PUT /characters/<id>", Who.UNMANAGED)
@@ -92,9 +91,8 @@ def delete(collection: Collection, id: str) -> None:
 
 
 @routes.on(f"GET {COLLECTION}/<id>/portrait", Who.PERSON)
-def show_portrait(collection: Collection, id: str) -> Response:
-    with services().database.read() as db:
-        return lasting_picture(rows.thumbnail(db, rows.usable(db, person(), kind_of(collection), id).id))
+def show_portrait(db: Transaction, collection: Collection, id: str) -> Response:
+    return lasting_picture(rows.thumbnail(db, rows.usable(db, person(), kind_of(collection), id).id))
 
 
 @routes.on(f"PUT {COLLECTION}/<id>/portrait", Who.PERSON)
@@ -108,9 +106,8 @@ def delete_portrait(collection: Collection, id: str) -> Item:
 
 
 @routes.on(f"GET {COLLECTION}/<id>/export", Who.PERSON)
-def download(collection: Collection, id: str, query: ItemQuery) -> File:
-    with services().database.read() as db:
-        return export_item(db, person(), kind_of(collection), id, query.format)
+def download(db: Transaction, collection: Collection, id: str, query: ItemQuery) -> File:
+    return export_item(db, person(), kind_of(collection), id, query.format)
 
 
 @routes.on("POST /tokens", Who.PERSON)
@@ -125,15 +122,13 @@ def start(body: Starter) -> Conversation:
 
 
 @routes.on("GET /conversations/<conversation>/players", Who.READER)
-def players(conversation: str) -> list[scenes.Participant]:
-    with services().database.read() as db:
-        return scenes.players(db, conversation)
+def players(db: Transaction, conversation: str) -> list[scenes.Participant]:
+    return scenes.players(db, conversation)
 
 
 @routes.on("GET /conversations/<conversation>/players/<id>/portrait", Who.READER)
-def show_players_portrait(conversation: str, id: str) -> Response:
-    with services().database.read() as db:
-        return lasting_picture(scenes.portrait(db, conversation, id))
+def show_players_portrait(db: Transaction, conversation: str, id: str) -> Response:
+    return lasting_picture(scenes.portrait(db, conversation, id))
 
 
 def kind_of(collection: Collection) -> ItemKind:

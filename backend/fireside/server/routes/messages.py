@@ -10,6 +10,7 @@ from fireside.chat.generation import tokens
 from fireside.chat.profile.remembering import remember_if_asked
 from fireside.chat.records import Id, Message
 from fireside.chat.store import conversations, messages, tree, witnesses
+from fireside.chat.store.transaction import Transaction
 from fireside.server.calls import person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -24,11 +25,10 @@ class PageQuery(Command, frozen=True):
 
 
 @routes.on("GET /messages", Who.READER)
-def page(conversation: str, query: PageQuery) -> list[Message]:
-    with services().database.read() as db:
-        until = query.until or (query.through and tree.leaf_through(db, conversation, query.through))
-        found = messages.page(db, conversation, until or conversations.state(db, conversation).leaf, query.limit)
-        return witnesses.shown(db, person(), conversation, found)
+def page(db: Transaction, conversation: str, query: PageQuery) -> list[Message]:
+    until = query.until or (query.through and tree.leaf_through(db, conversation, query.through))
+    found = messages.page(db, conversation, until or conversations.state(db, conversation).leaf, query.limit)
+    return witnesses.shown(db, person(), conversation, found)
 
 
 @routes.on("POST /messages", Who.PLAYER)
@@ -58,10 +58,9 @@ def resume(conversation: str, message: str) -> Message:
 
 
 @routes.on("GET /messages/<message>/tokens", Who.READER)
-def show_tokens(conversation: str, message: str) -> list[tokens.ShownToken]:
-    with services().database.read() as db:
-        content = messages.get(db, conversation, message).content
-        return tokens.shown(messages.tokens(db, conversation, message), content)
+def show_tokens(db: Transaction, conversation: str, message: str) -> list[tokens.ShownToken]:
+    content = messages.get(db, conversation, message).content
+    return tokens.shown(messages.tokens(db, conversation, message), content)
 
 
 @routes.on("POST /stop", Who.PLAYER)

@@ -5,6 +5,7 @@ from msgspec import Struct
 from fireside.chat import house_library
 from fireside.chat.store import offers
 from fireside.chat.store.offers import Offer, OfferKind
+from fireside.chat.store.transaction import Transaction
 from fireside.server.calls import person, services
 from fireside.server.errors import ForbiddenError
 from fireside.server.permissions import Who
@@ -20,9 +21,8 @@ class Copy(Struct):
 
 
 @routes.on("GET ", Who.PERSON)
-def listed() -> list[Offer]:
-    with services().database.read() as db:
-        return offers.listed(db, person())
+def listed(db: Transaction) -> list[Offer]:
+    return offers.listed(db, person())
 
 
 @routes.on(f"PUT {OFFER}", Who.PERSON)

@@ -17,6 +17,7 @@ from fireside.chat.records import MAX_NAME
 from fireside.chat.store import conversations, people
 from fireside.chat.store.credentials import Credential
 from fireside.chat.store.people import Person
+from fireside.chat.store.transaction import Transaction
 from fireside.server.auth.accounts import Issued
 from fireside.server.calls import person, services
 from fireside.server.permissions import Who
@@ -50,9 +51,8 @@ class ScannableLink(Credential, frozen=True, kw_only=True):
 
 
 @routes.on("GET /people", Who.PERSON)
-def listed() -> list[Person]:
-    with services().database.read() as db:
-        return people.everyone(db)
+def listed(db: Transaction) -> list[Person]:
+    return people.everyone(db)
 
 
 @routes.on("DELETE /people/<member>", Who.ADMINISTRATOR)

@@ -9,6 +9,7 @@ from fireside.chat.commands import Command
 from fireside.chat.records import Id, Name, Preset, PresetKind, QuickReply, Settings
 from fireside.chat.settings import checked
 from fireside.chat.store import preferences, quick_replies
+from fireside.chat.store.transaction import Transaction
 from fireside.errors import OptionError
 from fireside.server.calls import person, services
 from fireside.server.permissions import Who
@@ -32,9 +33,8 @@ class QuickReplies(Command, frozen=True):
 
 
 @routes.on("GET /presets", Who.PERSON)
-def listed(query: PresetQuery) -> list[Preset]:
-    with services().database.read() as db:
-        return list(presets.available(db, person()).values()) if query.built_in else preferences.presets(db, person())
+def listed(db: Transaction, query: PresetQuery) -> list[Preset]:
+    return list(presets.available(db, person()).values()) if query.built_in else preferences.presets(db, person())
 
 
 @routes.on("PUT /presets/<id>", Who.PERSON)
@@ -54,22 +54,19 @@ def delete(id: str) -> None:
 
 
 @routes.on("GET /default-presets", Who.PERSON)
-def show_defaults() -> presets.Defaults:
-    with services().database.read() as db:
-        return presets.defaults(db, person())
+def show_defaults(db: Transaction) -> presets.Defaults:
+    return presets.defaults(db, person())
 
 
 @routes.on("PATCH /default-presets", Who.PERSON)
-def change_defaults(body: presets.DefaultsChange) -> presets.Defaults:
-    with services().database.write() as db:
-        presets.change_defaults(db, person(), body)
-        return presets.defaults(db, person())
+def change_defaults(db: Transaction, body: presets.DefaultsChange) -> presets.Defaults:
+    presets.change_defaults(db, person(), body)
+    return presets.defaults(db, person())
 
 
 @routes.on("GET /quick-replies", Who.PERSON)
-def list_quick_replies() -> list[QuickReply]:
-    with services().database.read() as db:
-        return quick_replies.listed(db, person())
+def list_quick_replies(db: Transaction) -> list[QuickReply]:
+    return quick_replies.listed(db, person())
 
 
 @routes.on("PUT /quick-replies", Who.PERSON)

@@ -6,6 +6,7 @@ from fireside.chat.commands import Command
 from fireside.chat.records import Id, Name
 from fireside.chat.store import profiles
 from fireside.chat.store.profiles import About, FactText, Profile, ProfileFact, UtcOffset
+from fireside.chat.store.transaction import Transaction
 from fireside.server.calls import changing_own, person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -25,9 +26,8 @@ class FactChange(Command, frozen=True):
 
 
 @routes.on("GET ", Who.PERSON)
-def show() -> Profile:
-    with services().database.read() as db:
-        return profiles.get(db, person())
+def show(db: Transaction) -> Profile:
+    return profiles.get(db, person())
 
 
 @routes.on("PATCH ", Who.PERSON)

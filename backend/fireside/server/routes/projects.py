@@ -10,6 +10,7 @@ from fireside.chat.settings import checked
 from fireside.chat.store import collections, projects, uploads
 from fireside.chat.store.collections import Collection
 from fireside.chat.store.projects import Project, ProjectListing
+from fireside.chat.store.transaction import Transaction
 from fireside.errors import OptionError
 from fireside.server.calls import changing_own, person, services
 from fireside.server.permissions import Who
@@ -34,9 +35,8 @@ class Setup(Command, frozen=True):
 
 
 @routes.on("GET /projects", Who.PERSON)
-def listed() -> list[ProjectListing]:
-    with services().database.read() as db:
-        return projects.listed(db, person())
+def listed(db: Transaction) -> list[ProjectListing]:
+    return projects.listed(db, person())
 
 
 @routes.on("POST /projects", Who.PERSON)
@@ -47,9 +47,8 @@ def create(body: NewProject) -> Project:
 
 
 @routes.on("GET /projects/<project>", Who.PERSON)
-def show(project: str) -> Project:
-    with services().database.read() as db:
-        return projects.get(db, person(), project)
+def show(db: Transaction, project: str) -> Project:
+    return projects.get(db, person(), project)
 
 
 @routes.on("PATCH /projects/<project>", Who.PERSON)
@@ -71,9 +70,8 @@ def delete(project: str) -> None:
 
 
 @routes.on("GET /collections", Who.PERSON)
-def list_collections() -> list[Collection]:
-    with services().database.read() as db:
-        return collections.usable(db, person())
+def list_collections(db: Transaction) -> list[Collection]:
+    return collections.usable(db, person())
 
 
 @routes.on("POST /collections/<collection>/documents", Who.PERSON)

@@ -11,6 +11,7 @@ from fireside.chat.roleplay.cast import LoadedScene
 from fireside.chat.roleplay.scripting import Display, ShownText
 from fireside.chat.store import conversations
 from fireside.chat.store import scripts as rows
+from fireside.chat.store.transaction import Transaction
 from fireside.server.calls import person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -27,9 +28,8 @@ class DisplayBody(Command, frozen=True):
 
 
 @routes.on("GET /scripts", Who.PERSON)
-def listed() -> list[Script]:
-    with services().database.read() as db:
-        return rows.of_person(db, person())
+def listed(db: Transaction) -> list[Script]:
+    return rows.of_person(db, person())
 
 
 @routes.on("PUT /scripts", Who.UNMANAGED)

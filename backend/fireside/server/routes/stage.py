@@ -37,9 +37,8 @@ class CardAsset(Struct):
 
 
 @routes.on("GET /conversations/<conversation>/stage", Who.READER)
-def show(conversation: str) -> stage.Stage:
-    with services().database.read() as db:
-        return stage.describe(db, conversation)
+def show(db: Transaction, conversation: str) -> stage.Stage:
+    return stage.describe(db, conversation)
 
 
 @routes.on("GET /conversations/<conversation>/stage/<item>/<id>", Who.READER)
@@ -58,9 +57,8 @@ def add_background(query: NamedPicture, body: bytes) -> Item:
 
 
 @routes.on("GET /characters/<id>/assets", Who.PERSON)
-def list_assets(id: str) -> list[CardAsset]:
-    with services().database.read() as db:
-        return _listed(db, rows.usable(db, person(), "character", id).id)
+def list_assets(db: Transaction, id: str) -> list[CardAsset]:
+    return _listed(db, rows.usable(db, person(), "character", id).id)
 
 
 @routes.on("POST /characters/<id>/assets", Who.PERSON)
@@ -81,9 +79,8 @@ def show_asset(id: str, asset: str) -> Response:
 
 
 @routes.on("DELETE /characters/<id>/assets/<asset>", Who.PERSON)
-def delete_asset(id: str, asset: str) -> None:
-    with services().database.write() as db:
-        assets.delete(db, rows.item(db, person(), "character", id).id, asset)
+def delete_asset(db: Transaction, id: str, asset: str) -> None:
+    assets.delete(db, rows.item(db, person(), "character", id).id, asset)
 
 
 def _listed(db: Transaction, card: str) -> list[CardAsset]:

@@ -65,9 +65,8 @@ class ShownToolServer(Struct):
 
 
 @routes.on("GET /tool-servers", Who.PERSON)
-def listed() -> list[ShownToolServer]:
-    with services().database.read() as db:
-        return [_shown(db, server) for server in tool_servers.listed(db, person())]
+def listed(db: Transaction) -> list[ShownToolServer]:
+    return [_shown(db, server) for server in tool_servers.listed(db, person())]
 
 
 @routes.on("POST /tool-servers", Who.SERVER_OWNER)
@@ -108,11 +107,10 @@ def remove(server: str) -> None:
 
 
 @routes.on("POST /tool-servers/<server>/allowances", Who.UNMANAGED)
-def allow(server: str, body: Allowance) -> None:
-    with services().database.write() as db:
-        if all(tool.name != body.tool for tool in tool_servers.get(db, person(), server).tools):
-            raise NotFoundError("That server has no such tool.")
-        tool_servers.set_allowed(db, person(), server, body.tool, body.allowed)
+def allow(db: Transaction, server: str, body: Allowance) -> None:
+    if all(tool.name != body.tool for tool in tool_servers.get(db, person(), server).tools):
+        raise NotFoundError("That server has no such tool.")
+    tool_servers.set_allowed(db, person(), server, body.tool, body.allowed)
 
 
 @routes.on("POST /conversations/<conversation>/messages/<message>/approval", Who.PLAYER | Who.UNMANAGED)
