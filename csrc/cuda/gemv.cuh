@@ -8,8 +8,8 @@
 // PARTS: a Part for each of the matrices that read the input, whose outputs lie side by side.
 #pragma once
 #include "epilogue.cuh"
+#include "tile_product.cuh"
 
-constexpr int ROW_TILES = ceil_div(ROWS, 8);
 constexpr int THREADS = WARPS * LANES;
 constexpr int EARLY_LINES = 64 / WARPS;  // of the next matrix, for each tile that a warp no longer has to fetch
 static_assert(WARPS % 2 == 0);
@@ -55,9 +55,6 @@ struct NextMatrix {
       : lines(all + size_t(all_count / Matrices::BLOCKS) * block), count(all_count / Matrices::BLOCKS) {}
 };
 
-// 128 columns of the input as B operands: [8 rows][two slices][two words of each].
-using Operands = u32[ROW_TILES][SLICES / 2][4];
-
 template <typename P>
 union WarpMemory {
   typename P::Tile ring[P::STAGES];
@@ -69,7 +66,7 @@ class Gemv {
   using Codes = typename P::Codes;
   using Scales = typename P::Scales;
   using Tile = typename P::Tile;
-  using Sums = float[ROW_TILES][4];
+  using Product = TileProduct<P>;
   static constexpr int BLOCK_TILES = P::BLOCK_TILES, STAGES = P::STAGES;
 
  public:
@@ -97,16 +94,8 @@ class Gemv {
 
   // Multiplies by the input at `k_tile`, and moves on to this warp's next.
   void multiply(const Operands& x) {
-    // Codes are multiplied with their bias, which is taken off by starting each group's sum at minus its product.
-    Sums starts[Scales::GROUPS] = {};
-    UNROLLED for (int slice = 0; slice < SLICES && Codes::bias(0); slice++) {
-      u32 a[4];
-      negated_bias(a);
-      add_slice(starts[slice / Scales::GROUP_SLICES], a, x, slice);
-    }
-    for_each_tile([&](Sums& total, const Fragment<P>& fragment) {
-      UNROLLED for (int group = 0; group < Scales::GROUPS; group++) add_group(total, fragment, group, starts[group], x);
-    });
+    const Product product(x);
+    for_each_tile([&](Sums& total, const Fragment<P>& fragment) { product.add_tile(total, fragment); });
   }
 
   // The same when DIAGONAL, for the two words that lane 4g + t has of slice g.
@@ -117,15 +106,15 @@ class Gemv {
     }
     Sums start = {};
     u32 a[4];
-    negated_bias(a);
+    Product::negated_bias(a);
     if (Codes::bias(0)) mma(start[0], a, first_word, second_word);
     for_each_tile([&](Sums& total, const Fragment<P>& fragment) {
       Sums sums;
-      sum_slices(sums, start, fragment, 0, SLICES, x);
+      Product::sum_slices(sums, start, fragment, 0, SLICES, x);
       UNROLLED for (int i = 0; i < 4; i++) {
         const Factors factors = fragment.scales.own(i % Scales::OWN_GROUPS, i / 2);
         total[0][i / 2 * 2] += sums[0][i] * factors.scale;
-        if (Scales::OFFSETS) total[0][i / 2 * 2] += over_bias(start[0][i % 2]) * factors.offset;
+        if (Scales::OFFSETS) total[0][i / 2 * 2] += Product::over_bias(start[0][i % 2]) * factors.offset;
       }
     });
   }
@@ -200,49 +189,6 @@ class Gemv {
   void prefetch_next_matrix() {
     if (lane() < EARLY_LINES && next_line < next.count) prefetch_line(next.lines + next_line);
     next_line += WARPS * EARLY_LINES;
-  }
-
-  static void negated_bias(u32 (&a)[4]) {
-    UNROLLED for (int i = 0; i < 4; i++) a[i] = constant_operands(-Codes::bias(i % 2));
-  }
-
-  // Turns a start into the sum of its inputs.
-  static float over_bias(float start) { return start * (Scales::OFFSETS ? -1.f / Codes::bias(0) : 0); }
-
-  static void add_slice(Sums& sums, const u32 (&a)[4], const Operands& x, int slice) {
-    UNROLLED for (int i = 0; i < ROW_TILES; i++) {
-      mma(sums[i], a, x[i][slice / 2][slice % 2 * 2], x[i][slice / 2][slice % 2 * 2 + 1]);
-    }
-  }
-
-  static void sum_slices(Sums& sums, const Sums& start, const Fragment<P>& fragment, int first, int count,
-                         const Operands& x) {
-    UNROLLED for (int i = 0; i < 4 * ROW_TILES; i++) sums[i / 4][i % 4] = start[i / 4][i % 4];
-    UNROLLED for (int slice = first; slice < first + count; slice++) {
-      u32 planes[Fragment<P>::PLANES][4];
-      fragment.operands(planes, slice);
-      UNROLLED for (const auto& plane : planes) add_slice(sums, plane, x, slice);
-    }
-  }
-
-  // Scales and offsets apply to a group's sum, in float32, so the weights are never rounded.
-  static void add_group(Sums& totals, const Fragment<P>& fragment, int group, const Sums& start, const Operands& x) {
-    // Where one lane can do it for four, the bias is taken off with the offset, which leaves half of `start` unused.
-    constexpr bool MERGED = Scales::SPLIT && Scales::OFFSETS;
-    const Sums zeros = {};
-    Sums sums;
-    sum_slices(sums, MERGED ? zeros : start, fragment, group * Scales::GROUP_SLICES, Scales::GROUP_SLICES, x);
-    UNROLLED for (int r = 0; r < 2; r++) {
-      const float scale = fragment.scales.of_group(group, r, [](Factors its) { return its.scale; });
-      const float offset = !Scales::OFFSETS ? 0 : fragment.scales.of_group(group, r, [=](Factors its) {
-        return MERGED ? over_bias(its.offset - Codes::bias(r) * its.scale) : its.offset;
-      });
-      UNROLLED for (int i = 0; i < 2 * ROW_TILES; i++) {
-        float& total = totals[i / 2][2 * r + i % 2];
-        total += sums[i / 2][2 * r + i % 2] * scale;
-        if (Scales::OFFSETS) total += (MERGED ? start[i / 2][i % 2] : over_bias(start[i / 2][i % 2])) * offset;
-      }
-    }
   }
 
   WarpMemory<P> (&memory)[WARPS];

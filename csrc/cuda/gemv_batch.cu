@@ -3,9 +3,6 @@
 // Compiled with NORM and INPUTS, a multiple of 8.
 #include "gemv.cuh"
 
-// 128 columns of the input on their way from rows to operands. The padding puts each row in other banks.
-using Window = bf16[ROWS][TILE_COLUMNS + 8];
-
 template <typename P>
 struct Shared {
   WarpMemory<P> warps[WARPS];
@@ -30,16 +27,12 @@ inline void multiply_rows(Gemv<P>& product, Window& window, const bf16* x, int x
 
   ROLLED while (product.k_tile < P::K_TILES) {
     UNROLLED for (int i = 0; i < ROWS / 2; i++) {
-      *reinterpret_cast<uint4*>(&window[2 * i + lane_row][lane_column]) = next[i];
+      *reinterpret_cast<uint4*>(&window.rows[2 * i + lane_row][lane_column]) = next[i];
     }
     __syncwarp();
     load_columns(product.k_tile + WARPS);
     Operands operands;
-    UNROLLED for (int i = 0; i < ROW_TILES; i++) {
-      UNROLLED for (int j = 0; j < SLICES / 2; j++) {
-        load_matrices(operands[i][j], &window[8 * i + lane() % 8][32 * j + lane() / 8 * 8]);
-      }
-    }
+    window.read(operands);
     product.multiply(operands);
   }
 }

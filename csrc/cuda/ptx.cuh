@@ -21,10 +21,14 @@ inline u32 shared_address(const void* pointer) { return __cvta_generic_to_shared
 // In a recorded step a kernel starts as soon as there is room for it, and waits here for the one before to end.
 // Until then it may read only what no kernel writes (weights, settings, and a batch's positions and pages), and may
 // write nothing. What it fetches meanwhile keeps the memory bus busy across the gap between the two.
+//
+// With HOLD_NEXT, later kernels start only after this wait, so they may also read at once what this one waited for.
+template <bool HOLD_NEXT = false>
 inline void await_inputs() {
 #if OVERLAP
-  asm volatile("griddepcontrol.launch_dependents;");
+  if (!HOLD_NEXT) asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (HOLD_NEXT) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -181,6 +185,16 @@ inline u32 repeat_half(u32 word, int half) {
   u32 out;
   asm("mov.b32 %0, {%1, %1};" : "=r"(out) : "h"(static_cast<unsigned short>(word >> 16 * half)));
   return out;
+}
+
+// Every lane gets the highest of the warp's values.
+inline u32 warp_maximum(u32 value) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
+#else
+  for (int gap = 16; gap; gap /= 2) value = max(value, __shfl_xor_sync(0xffffffff, value, gap));
+#endif
+  return value;
 }
 
 // The two numbers of a word of bfloat16.

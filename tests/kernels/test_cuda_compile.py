@@ -42,6 +42,7 @@ def matrix_kernels(card, matrix, source, sink):
         *(plans.plan_gemv_batch(card, (matrix,), rows, *product).kernel for rows in (8, 16)),
         *(plans.plan_gemm(card, matrix, rows, *product, 4).kernel for rows in (32, 2048)),
         plans.plan_grouped_gemm(card, matrix, plans.grouped_shape(128), *product, 4).kernel,
+        plans.plan_grouped_gemv(card, matrix, matrix.padded_inputs, 8, source.norm, sink, 4, card.overlap).kernel,
     ]
 
 
@@ -86,7 +87,7 @@ def test_every_kernel_compiles(name):
         kernel("add_normalized", 32, COLUMNS=5376, ADD=True),
         SOFT_CAP,
         kernel("route", 1, EXPERTS=128, CHOSEN=8, RENORMALIZE=False),
-        kernel("add_weighted", 8, SIGMOID=True, ADD=False),
+        kernel("add_weighted", 8, PARTS=8, SIGMOID=True, ADD=False),
         kernel("previous_rows", 8),
         sampler.SCORE_TOKENS,
         sampler.SAMPLE_TOKEN,

@@ -62,6 +62,37 @@ def test_a_recorded_product_follows_new_choices(kernels):
         assert_close(out, expected, max(rounding(kernels), 1e-3))
 
 
+@pytest.mark.parametrize(("name", "width"), [("Q4_K", 1280), ("Q6_K", 256), ("IQ3_S", 512), ("Q5_0", 704)])
+def test_a_recorded_batch_of_experts_shares_its_groups_only_while_they_hold(cuda_kernels, name, width):
+    """Some experts have no row, and some several groups. The second layer routes anew in the same buffers."""
+    rows, experts, hidden = 26, 20, 512
+    up, reference_up = stacks(cuda_kernels, [block_weight(2 * width, hidden, name) for _ in range(experts)], "silu")
+    down, reference_down = stacks(
+        cuda_kernels, [block_weight(hidden - 24, width, name, bias=True) for _ in range(experts)]
+    )
+    x, norm = torch.randn(rows, hidden), random_norm(hidden)
+    scores = torch.randn(2, rows, experts) + torch.linspace(0, 8, experts)
+
+    def record(backend, up, down):
+        own_x, own_norm, own_scores = (moved(each, backend) for each in (x, norm, scores))
+        choices, weights = (
+            moved(torch.zeros(rows, 3, dtype=torch.int32), backend),
+            blank(backend, rows, 3, torch.float32),
+        )
+        inner, outs = blank(backend, 3 * rows, width), blank(backend, 6 * rows, hidden - 24, torch.float32)
+
+        def step():
+            for layer_scores, out in zip(own_scores, outs.chunk(2), strict=True):
+                backend.route(layer_scores, True, choices, weights)
+                backend.grouped_gemm(own_x, up, choices.view(-1), inner, norm=own_norm)
+                backend.grouped_gemm(inner, down, choices.view(-1), out)
+
+        backend.record(step)()
+        return outs
+
+    assert_close(record(cuda_kernels, up, down), record(REFERENCE, reference_up, reference_down), ROUNDED_INPUTS)
+
+
 @pytest.mark.parametrize("name", ["Q8_0", "Q4_K", "IQ3_S", "NVFP4"])
 def test_experts_are_packed_together_from_their_gates_and_ups(cpu_kernels, name):
     weight = fuse_experts(*(block_weight(5 * 40, 512, name, bias=True) for _ in range(2)), count=5)

@@ -73,6 +73,7 @@ class WeightLoader:
         self.packed: dict[str, list[Packed]] = defaultdict(list)  # by the name of each `Linear`
         self.buffers: list[Buffer] = []  # beyond those that the blocks declare
         self.host_buffers: list[Buffer] = []
+        self._input_norms: dict[str, Norm] = {}
 
     def vector(self, role: str, indices: Sequence[int] | None = None) -> Tensor:
         whole = self._checkpoint.vectors[WeightId(role, self._layer)]()
@@ -201,7 +202,10 @@ class WeightLoader:
         return lora_rank(self._adapters, self._layer, linear)
 
     def _input_norm(self, linear: Linear) -> Norm | None:
-        return self.norm(linear.norm) if linear.norm else None
+        """Matrices get the same tensor for the same norm, so that kernels can tell that they share their input."""
+        if linear.norm and linear.norm not in self._input_norms:
+            self._input_norms[linear.norm] = self.norm(linear.norm)
+        return self._input_norms[linear.norm] if linear.norm else None
 
 
 def _as_index(indices: Sequence[int]) -> slice | Tensor:

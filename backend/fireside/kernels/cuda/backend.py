@@ -83,8 +83,8 @@ class CudaKernels:
         self._queue.launch(specialised, (len(scores),), scores, scales, choices, weights)
 
     def add_weighted(self, x: Tensor, weights: Tensor, out: Tensor, *, sigmoid: bool = False, add: bool = True) -> None:
-        arguments = (x, x.stride(0), weights, weights.shape[1], out.shape[1], out, out.stride(0))
-        self._queue.launch(kernel("add_weighted", WARPS, SIGMOID=sigmoid, ADD=add), _grid(*out.shape), *arguments)
+        specialised = kernel("add_weighted", WARPS, PARTS=weights.shape[1], SIGMOID=sigmoid, ADD=add)
+        self._queue.launch(specialised, _grid(*out.shape), x, x.stride(0), weights, out.shape[1], out, out.stride(0))
 
     def gate(self, gate: Tensor, up: Tensor, activation: Activation, out: Tensor) -> None:
         specialised = kernel("gate", WARPS, GATE=activation, UP_TYPE=TYPE_NAMES[up.dtype])

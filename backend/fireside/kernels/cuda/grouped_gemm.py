@@ -7,12 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fireside.kernels.cuda.linear import input_of, norm_arguments, prepare
-from fireside.kernels.cuda.matmul_plans import Output, grouped_shape, multiplies_int8, plan_gemv, plan_grouped_gemm
+from fireside.kernels.cuda.linear import Prepared, input_of, norm_arguments, prepare
+from fireside.kernels.cuda.matmul_plans import (
+    GEMV_GROUP_ROWS,
+    Output,
+    grouped_shape,
+    multiplies_int8,
+    plan_gemv,
+    plan_grouped_gemm,
+    plan_grouped_gemv,
+)
 from fireside.kernels.cuda.packing import CudaMatrix, Layout
 from fireside.kernels.cuda.queue import Queue
-from fireside.kernels.cuda.target import Kernel, ceil_div, kernel, vector_width
+from fireside.kernels.cuda.target import LANES, Kernel, ceil_div, kernel, vector_width
 from fireside.kernels.interface import Norm
+
+MOST_GEMV_CHOICES = 2**15  # it numbers them in 16 bits
+GEMV_ROWS_EACH = 4  # if a matrix is chosen more often on average, `gemm` is quicker than `grouped_gemv`
 
 
 class _Table(NamedTuple):
@@ -20,6 +31,25 @@ class _Table(NamedTuple):
 
     matrices: Tensor  # a `Matrix` of tile.cuh for each in the stack, which is null if its layout is another
     orders: list[Tensor | None]  # the different ones among their `input_columns`
+
+
+class _Product(NamedTuple):
+    x: Prepared
+    repeats: int  # the choices that share a row of x
+    layout: Layout
+    table: Tensor
+    choices: Tensor
+    out: Tensor
+    sink: Output
+
+
+class _Groups(NamedTuple):
+    """See group_choices.cu."""
+
+    choices: Tensor
+    members: Tensor
+    count: int  # at most
+    reused: bool  # from an earlier product of the step
 
 
 class CudaStack:
@@ -46,20 +76,45 @@ def grouped_gemm(
                 queue.launch(plan.kernel, (plan.column_blocks, rows), table.matrices, stack.count, *arguments)
                 continue
 
-        int8 = multiplies_int8(target, layout)
+        few = rows <= min(MOST_GEMV_CHOICES, GEMV_ROWS_EACH * stack.count)
+        int8 = not few and multiplies_int8(target, layout)
         if len(table.orders) == 1:
             prepared = prepare(queue, x, layout, norm, int8, table.orders[0])
         else:
             prepared, repeats = prepare(queue, x, layout, norm, int8, None, (table.matrices, choices)), 1
-        shape = grouped_shape(ceil_div(rows, stack.count))
-        plan = plan_grouped_gemm(target, layout, shape, prepared.width, prepared.scaled, sink, vector_width(out, 4))
-        groups = min(rows, rows // plan.block_rows + stack.count)
-        grouping = queue.scratch("group_choices", 4 * groups), queue.scratch("members", 4 * groups * plan.block_rows)
-        queue.launch(plan_grouping(plan.block_rows, stack.count), (1,), choices, rows, *grouping, groups)
-        product = (prepared.rows, prepared.stride, prepared.inverse_rms, rows, out, out.stride(0), None)
-        queue.launch(
-            plan.kernel, (plan.column_blocks, groups), *[None] * 4, *product, table.matrices, *grouping, repeats
-        )
+        product = _Product(prepared, repeats, layout, table.matrices, choices, out, sink)
+        if few:
+            _gemv_groups(queue, product)
+        else:
+            _gemm_groups(queue, product)
+
+
+def _gemv_groups(queue: Queue, product: _Product) -> None:
+    x, repeats, layout, table, choices, out, sink = product
+    groups = _group(queue, choices, GEMV_GROUP_ROWS, len(table))
+    early = groups.reused and queue.target.overlap
+    plan = plan_grouped_gemv(queue.target, layout, x.width, repeats, x.scaled, sink, vector_width(out, 4), early)
+    tasks = groups.count * plan.column_blocks
+    blocks = max(min(tasks, queue.target.multiprocessors * plan.resident), ceil_div(tasks, LANES))
+    arguments = (x.rows, x.stride, x.inverse_rms, out, out.stride(0), table, len(table))
+    queue.launch(plan.kernel, (blocks,), *arguments, groups.choices, groups.members, groups.count)
+
+
+def _gemm_groups(queue: Queue, product: _Product) -> None:
+    x, repeats, layout, table, choices, out, sink = product
+    shape = grouped_shape(ceil_div(len(choices), len(table)))
+    plan = plan_grouped_gemm(queue.target, layout, shape, x.width, x.scaled, sink, vector_width(out, 4))
+    groups = _group(queue, choices, plan.block_rows, len(table))
+    arguments = (*[None] * 4, x.rows, x.stride, x.inverse_rms, len(choices), out, out.stride(0), None, table)
+    queue.launch(plan.kernel, (plan.column_blocks, groups.count), *arguments, groups.choices, groups.members, repeats)
+
+
+def _group(queue: Queue, choices: Tensor, group_rows: int, matrices: int) -> _Groups:
+    rows = len(choices)
+    count = min(rows, rows // group_rows + matrices)
+    grouping = queue.scratch("group_choices", 4 * count), queue.scratch("members", 4 * count * group_rows)
+    reused = queue.launch_unless_fresh(plan_grouping(group_rows, matrices), (1,), choices, rows, *grouping, count)
+    return _Groups(*grouping, count, reused)
 
 
 def plan_grouping(group_rows: int, matrices: int) -> Kernel:
@@ -68,7 +123,7 @@ def plan_grouping(group_rows: int, matrices: int) -> Kernel:
 
 def _ungrouped(rows: int, matrices: int, layout: Layout) -> bool:
     """Whether so few rows share a matrix, or it is so small, that finding out which do would take longer."""
-    return rows <= 8 or (rows <= 64 and (4 * rows <= matrices or rows * layout.nbytes <= 2**24))
+    return rows <= 8 or 4 * rows <= min(matrices, 64) or (rows <= 64 and rows * layout.nbytes <= 2**24)
 
 
 def _table(matrices: Sequence[CudaMatrix], layout: Layout) -> _Table:

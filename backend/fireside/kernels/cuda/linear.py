@@ -92,7 +92,8 @@ def prepare(
     prepared, inverse_rms = queue.scratch("prepared", rows * row_bytes), queue.scratch("inverse_rms", 4 * rows)
     specialised = plan_prepare(queue.target, layout, input_of(x, norm), chosen is not None, int8)
     grouping = (*chosen, rows // x.shape[0]) if chosen else (None, None, 1)
-    queue.launch(specialised, (rows,), x, x.stride(0), *norm_arguments(norm), columns, prepared, inverse_rms, *grouping)
+    launch = queue.launch if chosen else queue.launch_unless_fresh
+    launch(specialised, (rows,), x, x.stride(0), *norm_arguments(norm), columns, prepared, inverse_rms, *grouping)
     return Prepared(prepared, width, inverse_rms, width, scaled)
 
 

@@ -15,6 +15,9 @@ SPLIT_RING_TILES = 48  # GGUF's formats differ widely in size, and all do best w
 BLOCK_RESERVE_BYTES = 1024  # of shared memory, which the driver takes for each block
 SUMS_PADDING = 4  # floats after each row of sums in shared memory
 
+GEMV_GROUP_ROWS = 8
+TASKS_BYTES = 64 * LANES + 16  # in grouped_gemv.cu
+
 GEMM_WARPS = 8
 MOST_LOOKAHEAD = 6
 INT8_TILE_BYTES = TILE_COLUMNS + 16  # the size of Int8Inputs in csrc/cuda/int8.cuh
@@ -42,6 +45,7 @@ class Plan(NamedTuple):
     column_blocks: int
     reduction: Kernel | None = None  # follows it, if K is split
     splits: int = 1
+    resident: int = 1  # blocks on a multiprocessor
 
 
 class GemmShape(NamedTuple):
@@ -152,6 +156,27 @@ def _most_block_tiles(layout: Layout, rows: int, resident_warps: int) -> int:
     """Their sums must fit in registers, beside the input's sum for each group."""
     crowded = rows * resident_warps > 64 and layout.format.group_size < 64
     return 8 if crowded or resident_warps > 16 else 16
+
+
+@cache
+def plan_grouped_gemv(
+    target: Target, layout: Layout, width: int, repeats: int, norm: bool, sink: Output, vector: int, early: bool
+) -> Plan:
+    """`column_blocks` are the tasks of a group."""
+    warps = 2 * ceil_div(layout.k_tiles, 2 * ceil_div(layout.k_tiles, 8))
+
+    def bytes_with(tiles: int) -> int:
+        input_and_sums = GEMV_GROUP_ROWS * (2 * (TILE_COLUMNS + 8) + 4 * (tiles * TILE_OUTPUTS + SUMS_PADDING))
+        return warps * (tiles * layout.format.stage_bytes + input_and_sums) + TASKS_BYTES + layout.format.codebook_bytes
+
+    tiles = next(tiles for tiles in (4, 2, 1) if bytes_with(tiles) <= target.shared_bytes)
+    fitting = (target.shared_bytes + BLOCK_RESERVE_BYTES) // (bytes_with(tiles) + BLOCK_RESERVE_BYTES)
+    resident = max(1, min(fitting, 16 // warps))  # which leaves a thread 128 registers
+    macros = _gemm_macros(layout, width, norm, sink, vector)
+    sizes = {"ROWS": GEMV_GROUP_ROWS, "TILES": tiles, "RESIDENT": resident, "REPEATS": repeats, "EARLY": early}
+    shared_bytes = _claimed(target, bytes_with(tiles), resident)
+    specialised = kernel("grouped_gemv", warps, shared_bytes, **macros, **sizes)
+    return Plan(specialised, GEMV_GROUP_ROWS, ceil_div(layout.n_tiles, tiles), resident=resident)
 
 
 @cache

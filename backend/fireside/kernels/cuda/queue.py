@@ -19,6 +19,18 @@ class _Call(NamedTuple):
     arguments: tuple[Argument, ...]
     streamed: Tensor | None
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return (
+            self.kernel,
+            self.grid,
+            *(each.data_ptr() if isinstance(each, Tensor) else each for each in self.arguments),
+        )
+
+    def is_given(self, tensor: Tensor) -> bool:
+        storages = (each.untyped_storage().data_ptr() for each in self.arguments if isinstance(each, Tensor))
+        return tensor.untyped_storage().data_ptr() in storages
+
 
 class Queue:
     def __init__(self, device: torch.device, target: Target) -> None:
@@ -35,6 +47,20 @@ class Queue:
         It gets two more arguments: those weights and their length in cache lines. Only a recording knows them.
         """
         self._submit(_Call(kernel, grid, (weights, *arguments), weights))
+
+    def launch_unless_fresh(self, kernel: Kernel, grid: Grid, source: Tensor, *arguments: Argument) -> bool:
+        """For a kernel that alone fills some scratch, from `source`. Returns whether it was left out.
+
+        A recording leaves it out if its last call was the same, and no call since has been given `source`.
+        """
+        call = _Call(kernel, grid, (source, *arguments), None)
+        for earlier in reversed(self._recorded or []):
+            if earlier.kernel.name == kernel.name and earlier.identity == call.identity:
+                return True
+            if earlier.kernel.name == kernel.name or earlier.is_given(source):
+                break
+        self._submit(call)
+        return False
 
     def record(self, step: Callable[[], None]) -> Graph:
         """The calls are collected first, so `step` is free to allocate."""
