@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from fireside.cli.quantize import command
 from fireside.errors import FiresideError
 from fireside.loader.gptq_export import Conversion
-from fireside.quantization import gptq
+from fireside.quantization import grouping
 from fireside.quantization.gptq import Scheme, round_matrices
 from tests.model.checkpoint_files import edit_tensors, read_tensors
 from tests.model.oracle import COMPILED, TOKENS, error, load, logits, run
@@ -54,7 +54,7 @@ def test_errors_are_made_up_for_where_inputs_go_together(act_order):
 @pytest.mark.parametrize("bits", [2, 3, 4, 8])
 def test_words_hold_the_lowest_bits_first(bits):
     values = torch.randint(2**bits, (72, 3))
-    assert gptq._words(values, bits).equal(pack_words(values.T, bits).T)
+    assert grouping.pack(values.int(), bits).equal(pack_words(values.T, bits).T)
 
 
 @pytest.mark.parametrize("device", COMPILED)

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+
+from fireside.quantization.grouping import pack
 
 _BLOCK_COLUMNS = 128  # errors reach the columns beyond a block as one product
 _DAMPING = 0.05  # of the Hessian's mean diagonal; keeps a short text from being fitted too closely
@@ -45,9 +46,9 @@ def round_matrices(matrices: list[Tensor], hessian: Tensor, scheme: Scheme) -> l
     codes = (steps[places] + scheme.middle).byte().cpu()
     return [
         {
-            "qweight": _words(own_codes, scheme.bits),
+            "qweight": pack(own_codes.int(), scheme.bits),
             # Version 1 stores one less than the zero point.
-            "qzeros": _words(torch.full(own_scales.T.shape, scheme.middle - 1), scheme.bits).T.contiguous(),
+            "qzeros": pack(torch.full(own_scales.T.shape, scheme.middle - 1).int(), scheme.bits).T.contiguous(),
             "scales": own_scales.half().contiguous(),
             "g_idx": (places // scheme.group_size).int().cpu(),
         }
@@ -96,15 +97,3 @@ def _best_scales(group: Tensor, importance: Tensor, scheme: Scheme) -> Tensor:
 
 def _steps(values: Tensor, scales: Tensor, scheme: Scheme) -> Tensor:
     return (values / scales).round_().clamp_(-scheme.middle, scheme.middle - 1)
-
-
-def _words(values: Tensor, bits: int) -> Tensor:
-    """Each column as a stream of bits in int32 words, the first value lowest. At 3 bits, some straddle two words."""
-    runs = functional.pad(values, (0, 0, 0, -len(values) % 32)).reshape(-1, 32, values.shape[1])
-    words = torch.zeros(len(runs), bits, values.shape[1], dtype=torch.int32)
-    for place in range(32):
-        word, shift = divmod(place * bits, 32)
-        words[:, word] |= runs[:, place].int() << shift
-        if shift + bits > 32:
-            words[:, word + 1] |= runs[:, place].int() >> (32 - shift)
-    return words.flatten(0, 1)[: -(-len(values) * bits // 32)].clone()

@@ -120,7 +120,7 @@ def pack(values: Tensor, bits: int) -> Tensor:
             words[:, word] |= runs[:, field] << shift
             if shift > 29:
                 words[:, word + 1] |= runs[:, field] >> (32 - shift)
-        return words.flatten(0, 1)
+        return words.flatten(0, 1)[: -(-len(values) * 3 // 32)]
     per_word = 32 // bits
     words = values.new_zeros(-(-len(values) // per_word), values.shape[1])
     for field in range(per_word):
