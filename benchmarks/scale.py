@@ -1,6 +1,8 @@
 """Each job at its usual size and at ten times that, with the web process's peak memory. Then input past each limit.
 
-python -m benchmarks.scale [history | story | lore | limits]...
+python -m benchmarks.scale [history | story | lore | limits | gigabyte | gigabyte-chatgpt]...
+
+The last two take some minutes and 6 GB of disk, and run only when they are named.
 """
 
 import http.client
@@ -11,10 +13,13 @@ import sys
 import tempfile
 import threading
 import time
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import starmap
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from tests.roleplay.test_files import V2, png, zipped
@@ -27,13 +32,14 @@ MB = 2**20
 
 
 def measured(server, work, repeats=1):
-    """The median seconds, and the most that the web process grew by."""
-    web, done = psutil.Process(server.process.pid), threading.Event()
+    """The median seconds, and the most that the web process grew by, with any child that read a file for it."""
+    web, engine, done = psutil.Process(server.process.pid), server.engine(), threading.Event()
     sizes = [web.memory_info().rss]
 
     def sample():
-        while not done.wait(0.02):
-            sizes.append(web.memory_info().rss)
+        while not done.wait(0.1):
+            with suppress(psutil.NoSuchProcess):
+                sizes.append(sum(each.memory_info().rss for each in (web, *web.children()) if each != engine))
 
     times = []
     with ThreadPoolExecutor(1) as pool:
@@ -61,7 +67,7 @@ def beside_a_chat(name, server, work):
         figures = pool.submit(measured, server, work)
         while not figures.done():
             waits.append(seconds(lambda: chat.add("Meanwhile")))
-            time.sleep(0.2)
+            time.sleep(0.05)
     yield name, figures.result()
     yield "  the longest wait of another's message", max(waits)
 
@@ -102,6 +108,69 @@ def story(server, times):
     yield from beside_a_chat("Delete", server, lambda: api.delete("/conversations/fork"))
 
 
+def as_ours(number, texts):
+    """Each reply has its tokens, as one that was written here does."""
+
+    def message(index, text):
+        place = {"id": f"m{index}", "parent": f"m{index - 1}" if index else None, "created": 1, "content": text}
+        tokens = [[1000, b64encode(word.encode()).decode(), -0.123456789, []] for word in text.split()]
+        return place | ({"role": "assistant", "tokens": tokens} if index % 2 else {"role": "user"})
+
+    return {
+        "id": f"c{number}",
+        "title": "",
+        "created": 1,
+        "updated": 1,
+        "messages": [*starmap(message, enumerate(texts))],
+    }
+
+
+def as_chatgpt(number, texts):
+    def node(index, text):
+        message = {"id": f"{index:036}", "author": {"role": "assistant" if index % 2 else "user", "metadata": {}}}
+        message |= {"create_time": 1.7e9 + index, "content": {"content_type": "text", "parts": [text]}}
+        found = [{"url": f"https://example.org/{n}", "title": text[:60], "snippet": text[:400]} for n in range(8)]
+        message["metadata"] = {"model_slug": "gpt", "search_result_groups": found * (index % 2)}
+        return {"message": message, "parent": f"{index - 1:036}" if index else None, "children": [f"{index + 1:036}"]}
+
+    mapping = {f"{index:036}": node(index, text) for index, text in enumerate(texts)}
+    return {"conversation_id": f"c{number}", "title": "", "create_time": 1.7e9, "mapping": mapping}
+
+
+def large_file(server, times, conversation=as_ours):
+    """our own export of 100 MB, in conversations of 40 messages of 300 words"""
+    chance, api = random.Random(0), server.api
+    api.patience, texts = 3600, [sentence(chance, 300) for _ in range(5000)]
+    start, end = (
+        (b'{"format":"fireside","version":1,"conversations":[', b"]}") if conversation is as_ours else (b"[", b"]")
+    )
+    with tempfile.TemporaryFile(dir=server.data_folder.parent) as file:
+        written = 0
+        while file.tell() < times * 100 * MB:
+            file.write(
+                (b"," if written else start) + msgspec.json.encode(conversation(written, chance.sample(texts, 40)))
+            )
+            written += 1
+        file.write(end)
+        file.seek(0)
+
+        def bring_in():
+            assert len(api.post("/import", data=file)["imported"]) == written
+
+        yield from beside_a_chat("Import", server, bring_in)
+
+    def take_out():
+        size = sum(map(len, api.call("GET", "/export", stream=True).iter_content(MB)))
+        assert size > times * MB * (100 if conversation is as_ours else 30)
+
+    yield from beside_a_chat("Export", server, take_out)
+
+
+def large_chatgpt_file(server, times):
+    """ChatGPT's export of 100 MB, in which each reply lists what its search found"""
+    return large_file(server, times, as_chatgpt)
+
+
 def lore(server, times):
     """a lorebook of 200 entries"""
     chance, api, chat = random.Random(0), server.api, Chat(server, sampling=WORDS)
@@ -140,8 +209,8 @@ def limits(server):
         "A system prompt of 100,001": body("PATCH", chat.path, settings={"system_prompt": "x" * 100_001}),
         "17 characters": body("PATCH", chat.path, scene={"cast": [{"character": f"c{n}"} for n in range(17)]}),
         "65 lorebooks": body("PATCH", chat.path, scene={"lorebooks": [f"b{n}" for n in range(65)]}),
-        "A file of 513 MB, before it is sent": ("POST", "/api/import", 513 * MB),
-        "A ZIP that unpacks to 513 MB": file(zipped({"a.json": bytes(513 * MB)})),
+        "A file of 4,097 MB, before it is sent": ("POST", "/api/import", 4097 * MB),
+        "A ZIP that unpacks to 1,000 times its size": file(zipped({"a.json": bytes(128 * MB)})),
         "A CHARX that unpacks to 129 MB": file(zipped({"card.json": V2, "a.png": bytes(129 * MB)})),
         "10,001 lore entries": file({"entries": [{"keys": ["a"], "content": "b"}] * 10_001}),
         "A card of 9 MB": file({"name": "Ann", "description": "x" * 9 * MB}),
@@ -161,6 +230,15 @@ def shown(seconds, grown):
     return f"{1000 * seconds:>9,.0f} ms" + (" " * 10 if grown is None else f"{grown / MB:>+7,.0f} MB")
 
 
+JOBS = {
+    "history": history,
+    "story": story,
+    "lore": lore,
+    "gigabyte": large_file,
+    "gigabyte-chatgpt": large_chatgpt_file,
+}
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         model = write_tiny_model(Path(scratch, "model"), context=4096)
@@ -173,7 +251,7 @@ def main():
                 with server() as running:
                     limits(running)
                 continue
-            job, columns = {"history": history, "story": story, "lore": lore}[name], []
+            job, columns = JOBS[name], []
             for times in (1, 10):
                 with server() as running:
                     columns.append(list(job(running, times)))

@@ -10,7 +10,7 @@ import msgspec
 from flask import Response
 from msgspec import inspect
 
-from fireside.chat.transfer.exporting import File
+from fireside.chat.transfer.exporting import Download, File
 from fireside.engine_api.messages import Status
 from fireside.engine_api.settings import Sampling
 from fireside.options import ModelOptions
@@ -49,7 +49,7 @@ def spelled(kind: inspect.Type, structs: dict[str, inspect.StructType]) -> str:
 
 
 def main() -> None:
-    answers = {view.gives for routes in all_routes() for view in routes.views} - {File, Response}
+    answers = {view.gives for routes in all_routes() for view in routes.views} - {Download, File, Response}
     structs: dict[str, inspect.StructType] = {}
     for kind in inspect.multi_type_info([Presence, *answers]):
         spelled(kind, structs)

@@ -1,13 +1,14 @@
 """Calls a Fireside server over HTTP, for `fireside.connect` and the terminal."""
 
 import asyncio
+import io
 import json
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import CancelledError, Future
 from contextlib import aclosing, asynccontextmanager
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import httpx2
 import msgspec
@@ -42,7 +43,7 @@ class Client:
         threading.Thread(target=_run, args=[self._loop], name="fireside-client", daemon=True).start()
 
     def call(self, method: str, path: str, body: object = None, gives: Any = Any, **query: str) -> Any:
-        """Waits for the answer, and reads it as the type `gives`. A body that is not bytes is sent as JSON."""
+        """Waits for the answer, and reads it as the type `gives`. Any body but bytes or a file is sent as JSON."""
 
         async def fetch() -> Any:
             async with self._open(method, path, body, query) as response:
@@ -84,11 +85,9 @@ class Client:
         self, method: str, path: str, body: object, query: dict[str, str]
     ) -> AsyncIterator[httpx2.Response]:
         """The first answer that is not "try again later"."""
-        # Unlike msgspec, json can write half a surrogate pair.
-        content = body if isinstance(body, bytes | None) else json.dumps(msgspec.to_builtins(body))
         try:
-            request = self._http.build_request(method, self.url + path, content=content, params=query)
             while True:
+                request = self._http.build_request(method, self.url + path, params=query, **_content(body))
                 async with aclosing(await self._http.send(request, stream=True)) as response:
                     if response.is_success:
                         yield response
@@ -117,6 +116,21 @@ class Client:
 
     def _closed(self) -> FiresideError:
         return FiresideError(f"The connection to {self.url} has been closed. Connect again.")
+
+
+def _content(body: object) -> dict[str, Any]:
+    if not isinstance(body, io.IOBase):
+        # Unlike msgspec, json can write half a surrogate pair.
+        return {"content": body if isinstance(body, bytes | None) else json.dumps(msgspec.to_builtins(body))}
+
+    file = cast(IO[bytes], body)
+
+    async def pieces() -> AsyncIterator[bytes]:
+        file.seek(0)
+        while piece := file.read(2**20):
+            yield piece
+
+    return {"content": pieces(), "headers": {"Content-Length": str(file.seek(0, io.SEEK_END))}}
 
 
 def _refusal(body: bytes | str, otherwise: FiresideError) -> FiresideError:

@@ -4,17 +4,16 @@ from pathlib import Path
 
 from fireside.chat.records import OWNER, Settings
 from fireside.chat.store import conversations
-from fireside.chat.transfer.exporting import export
 from fireside.chat.transfer.files import read_file
 from fireside.chat.transfer.importing import import_file
+from tests.support import history
 
 SAMPLES = Path(__file__).parent / "samples"
 
 
 def exported(database, name, format):
     (listing,) = import_file(database, OWNER, name, (SAMPLES / name).read_bytes()).imported
-    with database.read() as db:
-        return export(db, OWNER, format, listing.id)
+    return history.exported(database, format, listing.id)
 
 
 def test_markdown_is_the_shown_branch(database):
@@ -35,6 +34,6 @@ def test_titles_become_harmless_and_distinct_file_names(database):
     with database.write() as db:
         for id, title in enumerate(["../../etc/passwd", "a\0b\\c:d", "Same", "same", "..", "x" * 200]):
             conversations.create(db, OWNER, str(id), "chat", title, Settings())
-        file = export(db, OWNER, "markdown", None)
+    file = history.exported(database, "markdown")
     names = {name.lower() for name in zipfile.ZipFile(io.BytesIO(file.data)).namelist()}
     assert names == {"etc passwd.md", "a b c d.md", "same.md", "same [2].md", "untitled.md", "x" * 60 + ".md"}

@@ -222,7 +222,7 @@ def test_only_one_importer_and_those_that_it_extends_recognize_a_file(name):
     text = sample(name).decode()
     values = list(map(json.loads, text.splitlines())) if name.endswith(".jsonl") else json.loads(text)
     objects = values if isinstance(values, list) else [values]
-    matching = [each for each in importers.all_importers() if files.recognizes(each, objects)]
+    matching = files.recognizing(objects)
     assert any(all(issubclass(chosen, other) for other in matching) for chosen in matching)
 
 

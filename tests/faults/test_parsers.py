@@ -17,10 +17,11 @@ from fireside.chat.roleplay.rules import parse_rule
 from fireside.chat.settings import checked
 from fireside.chat.store import conversations
 from fireside.chat.store import library as rows
-from fireside.chat.transfer.exporting import Format, export, export_item
+from fireside.chat.transfer.exporting import Format, export_item
 from fireside.chat.transfer.importing import import_file
 from tests.faults import odd
 from tests.roleplay.test_files import PYGMALION, V2, V3, picture, png, zipped
+from tests.support.history import exported
 
 HERE = Path(__file__).parent
 SAMPLES = {
@@ -66,7 +67,7 @@ def use(database, report):
             checked(state.settings)
             LoadedScene.load(db, state)
             for format in get_args(Format) if state.kind == "chat" else ("json", "markdown", "sillytavern"):
-                export(db, OWNER, format, listing.id)
+                exported(database, format, listing.id)
         for item in report.library:
             export_item(db, OWNER, item.kind, item.id, "png" if item.kind == "character" else "json")
             content = library.parsed(rows.find(db, item.id)).content
@@ -76,8 +77,7 @@ def use(database, report):
 
 
 def everything(database):
-    with database.read() as db:
-        return export(db, OWNER, "json", None).data
+    return exported(database).data
 
 
 def test_imports(database, chance):

@@ -15,8 +15,9 @@ from fireside.chat.roleplay import card_assets, library
 from fireside.chat.store import assets, catalogue
 from fireside.chat.store import library as rows
 from fireside.chat.store.database import Database
-from fireside.chat.transfer.exporting import export, export_items
+from fireside.chat.transfer.exporting import export_items
 from tests.roleplay.test_files import V1, V2, bring, content, exported, picture, png, zipped
+from tests.support import history
 
 
 def entry(type, name, path):
@@ -69,7 +70,7 @@ def test_a_charx_comes_out_as_it_went_in_by_every_way(database, tmp_path):
     assert unpacked(exported(database, item, "charx")) == (CARD, FILES)
     assert bring(database, CHARX).duplicates == 1
     with database.read() as db:
-        ways = export(db, OWNER, "json", None), export_items(db, OWNER, "character", [item.id])
+        ways = history.exported(database), export_items(db, OWNER, "character", [item.id])
     for file in ways:
         (tmp_path / file.name).mkdir()
         with closing(Database(tmp_path / file.name)) as other:

@@ -10,6 +10,7 @@ import pytest
 from fireside.chat.errors import TooLargeError
 from fireside.chat.roleplay import world_info
 from fireside.chat.transfer import files, isolation
+from tests.chat.test_large_files import held
 from tests.roleplay.test_files import V1, bring, png, zipped
 from tests.roleplay.test_lore import entry, scanned, used
 
@@ -69,8 +70,8 @@ def test_a_conversation_has_a_limit_on_its_messages(monkeypatch):
         files.read_file("a.jsonl", b'{"mes": "a"}\n' * 4)
 
 
-def test_a_large_file_is_read_in_another_process_to_the_same_result(monkeypatch):
+def test_a_large_file_is_read_in_another_process_to_the_same_result(monkeypatch, tmp_path):
     data = json.dumps({"mes": "word " * 300_000, "send_date": 1e9}).encode()
     expected = files.read_file("a.json", data)
     monkeypatch.delattr(files, "MAX_MESSAGES")  # so that this process cannot read it
-    assert isolation.read_file("a.json", data) == expected
+    assert held(isolation.read_file("a.json", data, tmp_path)) == held(expected)

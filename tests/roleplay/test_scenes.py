@@ -8,9 +8,9 @@ import pytest
 
 from fireside.chat.records import OWNER
 from fireside.chat.store.database import Database
-from fireside.chat.transfer.exporting import export
 from fireside.chat.transfer.importing import import_file
 from tests.support.client import ENDLESS, WORDS, Chat, new_id
+from tests.support.history import exported
 from tests.support.scenes import NAMES, Play, in_order, stock, unread
 from tests.support.server import Server, wait_for
 from tests.support.tiny import write_tiny_model
@@ -261,6 +261,5 @@ def test_the_starter_scene_plays_and_moves_whole_to_another_data_folder(server, 
     written = server.api.call("GET", "/export", params={"conversation": id}).content
     with closing(Database(tmp_path)) as database:
         import_file(database, OWNER, "all.json", written)
-        with database.read() as db:
-            assert json.loads(export(db, OWNER, "json", id).data) == json.loads(written)
+        assert json.loads(exported(database, "json", id).data) == json.loads(written)
     assert [len(json.loads(written)[collection]) for collection in ("characters", "lorebooks")] == [3, 1]

@@ -1,3 +1,4 @@
+import io
 import json
 from contextlib import closing
 
@@ -11,11 +12,11 @@ from fireside.chat.roleplay.cast import LoadedScene
 from fireside.chat.store import assets, conversations, messages, preferences, scripts
 from fireside.chat.store.database import Database
 from fireside.chat.transfer import folders
-from fireside.chat.transfer.exporting import export
 from fireside.chat.transfer.files import read_file
 from fireside.chat.transfer.importing import import_file
 from tests.roleplay.test_files import bring, zipped
 from tests.sillytavern.folder import FILES, SECRET, SETTINGS, write
+from tests.support.history import exported
 from tests.support.server import run
 
 
@@ -72,7 +73,9 @@ def test_no_secret_is_stored_or_even_packed(imported, tmp_path):
     assert not read_file(
         "some.zip", zipped({name: FILES[name] for name in ("secrets.json", "worlds/Coast.json")})
     ).presets
-    assert b"secrets.json" not in folders.zipped(write(tmp_path))
+    folders.write_zip(write(tmp_path), bundle := io.BytesIO())
+    assert b"settings.json" in bundle.getvalue()
+    assert b"secrets.json" not in bundle.getvalue()
 
 
 def test_a_chat_finds_its_own_card_and_persona_among_namesakes(imported):
@@ -142,8 +145,8 @@ def test_a_scene_goes_back_as_sillytavern_would_have_stored_it(database):
             [replace(reply, id=id, name=name, content=text, variables={"hp": id}) for id, name, text in versions],
         )
         conversations.change(db, id, leaf="c")
-        header, *lines = map(json.loads, export(db, OWNER, "sillytavern", id).data.splitlines())
         assert len(scripts.of_person(db, OWNER)) == 1
+    header, *lines = map(json.loads, exported(database, "sillytavern", id).data.splitlines())
     assert header["chat_metadata"] == {
         "scenario": "On deck.",
         "world_info": "Everywhere",

@@ -6,13 +6,13 @@ import pytest
 from fireside.chat.errors import FormatError
 from fireside.chat.records import OWNER
 from fireside.chat.store import preferences, quick_replies
-from fireside.chat.transfer.exporting import export
 from fireside.chat.transfer.importers.presets.samplers import WHOLE_CONTEXT
 from fireside.text.instruct import instruct_format
 from fireside.text.messages import Message
 from fireside.text.tokenizer import load_tokenizer
 from tests.roleplay.test_files import bring
 from tests.sillytavern.files import CHAT_COMPLETION, CONTEXT, INSTRUCT, SAMPLER, SYSTEM_PROMPT, script
+from tests.support.history import exported
 
 CHATML = {
     "name": "ChatML",
@@ -158,8 +158,8 @@ def test_presets_and_scripts_go_through_our_own_export(database):
     for document in (CHAT_COMPLETION, INSTRUCT, script("a", "b")):
         bring(database, document)
     before = presets(database)
+    data = exported(database).data
     with database.write() as db:
-        data = export(db, OWNER, "json", None).data
         db.execute("DELETE FROM presets")
         db.execute("DELETE FROM scripts")
     assert (bring(database, data).scripts, presets(database)) == (["a"], before)

@@ -6,6 +6,9 @@ import random
 import string
 from functools import cache
 
+from fireside.chat.records import OWNER
+from fireside.chat.transfer import exporting
+
 
 @cache
 def vocabulary():
@@ -41,3 +44,9 @@ def export(lengths, name="c"):
 
     conversations = list(itertools.starmap(conversation, enumerate(lengths)))
     return json.dumps({"format": "fireside", "version": 1, "conversations": conversations}, ensure_ascii=False).encode()
+
+
+def exported(database, format="json", conversation=None, person=OWNER):
+    """As a whole file."""
+    name, media_type, pieces = exporting.export(database, person, format, conversation)
+    return exporting.File(name, media_type, b"".join(pieces))

@@ -133,10 +133,6 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     assets: tuple[Asset, ...] = ()
     favourite: bool = False  # of the person whose file it is in
 
-    @property
-    def file_bytes(self) -> int:
-        return len(self.picture or b"") + sum(len(asset.data) for asset in self.assets)
-
 
 class Item(msgspec.Struct, frozen=True, kw_only=True):
     id: str

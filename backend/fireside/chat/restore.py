@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fireside.chat import house_library
 from fireside.chat.errors import StorageError
-from fireside.chat.store import backups, file, indexing, revocations, salvage, schema
+from fireside.chat.store import backups, file, indexing, revocations, salvage, schema, unfinished
 from fireside.chat.store.database import Database
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.store.upgrade import upgrade
@@ -43,6 +43,7 @@ def restore(folder: DataFolder, backup: Path | None) -> Restored:
                 upgrade(staging.database, len(schema.MIGRATIONS))
             with closing(Database(staging.path)) as database, database.write() as db:
                 if can_salvage:
+                    unfinished.discard_all(db)
                     indexing.rebuild(db)
                     salvage.repair_trees(db)
                 for person in revoked.people:

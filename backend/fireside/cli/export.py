@@ -1,9 +1,10 @@
 """`fireside export`: write conversations out."""
 
 import sys
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import get_args
+from typing import IO, get_args
 
 import click
 
@@ -26,14 +27,35 @@ def command(format: Format, conversation: str | None, output: Path | None, folde
     JSON also holds characters, personas and lore. The others hold the branch that is shown, and several of them
     make a ZIP. A server may be running meanwhile.
     """
-    with closing(Database(folder.path, read_only=True)) as database, database.read() as db:
-        file = export(db, OWNER, format, conversation)
-    if output:
-        try:
-            output.write_bytes(file.data)
-        except OSError as error:
-            raise StorageError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
-    elif file.media_type.endswith("zip") and sys.stdout.isatty():
-        raise click.UsageError(f"{file.name} is a ZIP. Give --output, or for one conversation as text, --conversation.")
-    else:
-        sys.stdout.buffer.write(file.data)
+    with closing(Database(folder.path, read_only=True)) as database:
+        file = export(database, OWNER, format, conversation)
+        if output:
+            _write(file.pieces, output)
+        elif file.media_type.endswith("zip") and sys.stdout.isatty():
+            raise click.UsageError(
+                f"{file.name} is a ZIP. Give --output, or for one conversation as text, --conversation."
+            )
+        else:
+            sys.stdout.buffer.writelines(file.pieces)
+
+
+def _write(pieces: Iterable[bytes], output: Path) -> None:
+    """An export that fails half way must not replace an earlier one. A device or a pipe cannot be replaced."""
+    try:
+        is_device = output.exists() and not output.is_file()
+        with output.open("wb") if is_device else _replacing(output.resolve()) as opened:
+            opened.writelines(pieces)
+    except OSError as error:
+        raise StorageError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.touch(mode=0o600)
+        with partial.open("wb") as opened:
+            yield opened
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

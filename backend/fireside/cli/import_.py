@@ -1,9 +1,11 @@
 """`fireside import`: bring in conversations, characters and lore from files."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 import click
 
@@ -15,6 +17,7 @@ from fireside.chat.transfer import folders
 from fireside.chat.transfer.files import check_size
 from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
+from fireside.chat.transfer.spool import Scratch, size_of
 from fireside.cli import running_server
 from fireside.cli.data_folder import data_folder_option
 from fireside.client import Client
@@ -34,7 +37,8 @@ def command(files: tuple[Path, ...], folder: DataFolder) -> int:
     with _importer(folder) as run_import:
         for path in files:
             try:
-                _print(path, run_import(click.format_filename(path.name), _read(path)))
+                with _opened(path, folder) as file:
+                    _print(path, run_import(click.format_filename(path.name), file))
             except FiresideError as error:
                 click.echo(f"{click.style('Error:', fg='red', bold=True)} {error}", err=True)
                 failures += 1
@@ -42,7 +46,7 @@ def command(files: tuple[Path, ...], folder: DataFolder) -> int:
 
 
 @contextmanager
-def _importer(folder: DataFolder) -> Iterator[Callable[[str, bytes], Report]]:
+def _importer(folder: DataFolder) -> Iterator[Callable[[str, IO[bytes]], Report]]:
     with ExitStack() as stack:
         try:
             stack.enter_context(folder.held())
@@ -52,21 +56,26 @@ def _importer(folder: DataFolder) -> Iterator[Callable[[str, bytes], Report]]:
         yield run_import
 
 
-def _upload(server: Client, name: str, data: bytes) -> Report:
-    report: Report = server.call("POST", "/api/import", data, Report, name=name)
+def _upload(server: Client, name: str, file: IO[bytes]) -> Report:
+    report: Report = server.call("POST", "/api/import", file, Report, name=name)
     return report
 
 
-def _read(path: Path) -> bytes:
-    try:
-        if path.is_dir():
-            return folders.zipped(path)
-        check_size(str(path), path.stat().st_size)
-        return path.read_bytes()
-    except OSError as error:
-        raise FormatError(
-            f"Cannot read {click.format_filename(path)}: {error.strerror}. Name a file or a folder."
-        ) from None
+@contextmanager
+def _opened(path: Path, folder: DataFolder) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        try:
+            file: IO[bytes] = stack.enter_context(path.open("rb") if path.is_file() else Scratch(folder.path))
+            if path.is_dir():
+                folders.write_zip(path, file)
+            elif not path.is_file():  # a pipe, which cannot be read twice
+                shutil.copyfileobj(stack.enter_context(path.open("rb")), file)
+            check_size(str(path), size_of(file))
+        except OSError as error:
+            raise FormatError(
+                f"Cannot read {click.format_filename(path)}: {error.strerror}. Name a file or a folder."
+            ) from None
+        yield file
 
 
 def _print(path: Path, report: Report) -> None:

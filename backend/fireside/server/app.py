@@ -47,7 +47,8 @@ def create_app(services: Services, loop: Loop) -> Flask:
     app.register_error_handler(RecursionError, lambda _: refusal(OptionError(_TOO_DEEP), request.path))
     app.register_error_handler(HTTPException, _answer_http_error)
 
-    app.wsgi_app = on_threads(app.wsgi_app, loop)  # type: ignore[method-assign, assignment]
+    scratch = services.database.folder.path
+    app.wsgi_app = on_threads(app.wsgi_app, loop, scratch)  # type: ignore[method-assign, assignment]
     Sockets(app, loop, services)
     app.wsgi_app = authenticated(app.wsgi_app, services)  # type: ignore[method-assign, assignment]
     return app

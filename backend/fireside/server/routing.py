@@ -1,18 +1,18 @@
 """Routes as typed functions. Their annotations check each request, write each answer and describe the API.
 
-`body` is a Struct read from JSON, or `bytes`. `query` is a Struct, `db` is a transaction around the whole route,
-which for a GET only reads. Any other parameter is a part of the path.
-A route returns None for no content, a File to download, a Response of its own, or else a value to send as JSON.
+`body` is a Struct read from JSON, `bytes`, or `IO[bytes]` for a large file. `query` is a Struct, `db` is a transaction
+around the whole route, which for a GET only reads. Any other parameter is a part of the path.
+A route returns None for no content, a File or a Download, a Response of its own, or else a value to send as JSON.
 """
 
 import io
 from collections.abc import Callable
-from typing import Any, get_type_hints
+from typing import IO, Any, get_type_hints
 
 import msgspec
 from flask import Blueprint, Flask, Response, request, send_file
 
-from fireside.chat.transfer.exporting import File
+from fireside.chat.transfer.exporting import Download, File
 from fireside.invalid_value import InvalidValueError
 from fireside.server import managed
 from fireside.server.calls import answer, json_body, person, services
@@ -43,6 +43,13 @@ class View:
                 return Response(status=self.status)
             case File(name, media_type, data):
                 return send_file(io.BytesIO(data), media_type, as_attachment=True, download_name=name)
+            case Download(name, media_type, pieces):
+                response = send_file(
+                    io.BytesIO(), media_type, as_attachment=True, download_name=name, conditional=False
+                )
+                response.response = pieces
+                del response.content_length
+                return response
             case Response():
                 return given
         return answer(given, self.status)
@@ -72,6 +79,8 @@ def who_may_call(app: Flask, endpoint: str) -> Who | None:
 
 
 def _argument(name: str, shape: Any, path: dict[str, str]) -> object:
+    if name == "body" and shape == IO[bytes]:
+        return request.environ["wsgi.input"]
     if name == "body":
         return request.get_data() if shape is bytes else parse(shape, json_body())
     try:

@@ -1,27 +1,24 @@
 """Conversations as wholes: making, changing, forking and deleting them, and their drafts."""
 
-import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, partial
-from itertools import count
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from fireside.chat import presets
 from fireside.chat.commands import BulkChange, ConversationChange, Fork, NewConversation
+from fireside.chat.conversations.forking import make_fork
 from fireside.chat.errors import ConflictError, StorageError
 from fireside.chat.generation.context import ChatContext
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
-from fireside.chat.memory.copying import break_scene, copy_to_fork
 from fireside.chat.memory.panel import set_summary
 from fireside.chat.prompt.builder import History
 from fireside.chat.prompt.message_text import with_attachments
 from fireside.chat.prompt.notepad import notepad_prompt
-from fireside.chat.records import MAX_NAME, Attachment, Conversation, Draft, Memory, Settings, as_witness
+from fireside.chat.records import Attachment, Conversation, Draft, Settings, as_witness
 from fireside.chat.roleplay import prompt_view, scenes, starter
 from fireside.chat.roleplay.prompt_view import ExactPrompt, next_prompt, past_prompt
 from fireside.chat.settings import checked
@@ -101,29 +98,8 @@ class ConversationService:
         self.purge_cache()
 
     def fork(self, person: str, id: str, fork: Fork) -> Conversation:
-        with self._database.write() as db:
-            source = conversations.state(db, id)
-            last = messages.get(db, id, fork.message)
-            title = _fork_title(db, person, source.title, "continued" if fork.new_scene else "fork")
-            settings = replace(source.settings, summarize=True) if fork.new_scene else source.settings
-            if conversations.create(db, person, fork.id, source.kind, title, settings):
-                if project := projects.holding(db, person, id):
-                    projects.file(db, person, [fork.id], project.id)
-                scenes.copy_scene(db, person, id, fork.id)
-                own_audience = cache(partial(scenes.own_audience, db, person))
-                reader = witnesses.Reader(db, person, id)
-                known = map(reader.shown, filter(reader.witnessed, messages.path(db, id, last.id)))
-                tree.copy_after_leaf(
-                    db, id, [replace(each, audience=own_audience(each.audience)) for each in known], fork.id
-                )
-                if person != source.owner:
-                    messages.name_authors(db, fork.id, source.owner)
-                if last.depth >= source.window_state.start:  # it has the same past, and so the same cached window
-                    memory = Memory(tokens=source.memory.tokens)
-                    conversations.change(db, fork.id, memory=memory, window_state=source.window_state)
-                copy_to_fork(db, person, id, fork.id)
-                if fork.new_scene:
-                    break_scene(db, fork.id)
+        make_fork(self._database, person, id, fork)
+        with self._database.read() as db:
             forked = conversations.get(db, person, fork.id)
         if fork.new_scene:
             self._prefetcher.prepare(person, fork.id)
@@ -132,8 +108,7 @@ class ConversationService:
     def delete(self, id: str) -> None:
         """For good."""
         self._replies.stop(id)
-        with self._database.write() as db:
-            conversations.delete(db, id)
+        bulk.delete(self._database, id)
 
     def empty_trash(self, person: str) -> None:
         for id in bulk.delete_owned(self._database, person, only_trashed=True):
@@ -243,10 +218,3 @@ def _put_away(db: Transaction, person: str, ids: Sequence[str], change: Conversa
             conversations.change_member(db, person, id, archived=change.archived)
         if change.trashed is not None:
             conversations.change(db, id, trashed=change.trashed)
-
-
-def _fork_title(db: Transaction, person: str, title: str, word: str) -> str:
-    """An untitled one is left for the model to name."""
-    stem = re.sub(rf" \({word}(?: \d+)?\)$", "", title)[: MAX_NAME - 20]
-    titles = (f"{stem} ({word}{f' {number}' * (number > 1)})" for number in count(1))
-    return title and next(each for each in titles if not conversations.has_title(db, person, each))

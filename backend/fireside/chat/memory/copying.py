@@ -8,16 +8,14 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError
 from fireside.chat.memory_entries import SUMMARY, Entry
-from fireside.chat.prompt.branch import Branch
 from fireside.chat.prompt.remembered import Remembered
-from fireside.chat.prompt.stored_window import refresh_summary
 from fireside.chat.records import SCENE_BREAK, Message, as_witness
 from fireside.chat.store import conversations, memory, tree
 from fireside.chat.store.transaction import Transaction
 
 
 def for_export(db: Transaction, person: str, conversation: str) -> tuple[Entry, ...]:
-    return tuple(replace(each, seq=0) for each in _readable(db, person, conversation))
+    return tuple(replace(each, seq=0) for each in readable(db, person, conversation))
 
 
 def store_imported(db: Transaction, conversation: str, entries: Sequence[Entry] | None, summary: str) -> None:
@@ -26,17 +24,6 @@ def store_imported(db: Transaction, conversation: str, entries: Sequence[Entry] 
         entries = [Entry(id=SUMMARY, kind="chapter", text=summary, edited=True)] if summary else []
     for entry in entries:
         memory.save(db, conversation, replace(entry, seq=conversations.touch(db, conversation)))
-
-
-def copy_to_fork(db: Transaction, person: str, source: str, target: str) -> None:
-    """What tells of messages that the fork lacks stays behind. Both then have the same prefix, and so its pages."""
-    conversations.change(db, target, seq=conversations.state(db, source).seq)  # which its entries are dated by
-    digests = {each.digest for each in Branch(db, target, conversations.state(db, target).leaf, ()).messages}
-    for entry in _readable(db, person, source):
-        if not entry.span.count or {entry.span.first, entry.span.last} <= digests:
-            memory.save(db, target, entry)
-    memory.copy_vectors(db, source, target, digests)
-    refresh_summary(db, target, ())
 
 
 def break_scene(db: Transaction, conversation: str) -> None:
@@ -49,7 +36,7 @@ def break_scene(db: Transaction, conversation: str) -> None:
     )
 
 
-def _readable(db: Transaction, person: str, conversation: str) -> list[Entry]:
+def readable(db: Transaction, person: str, conversation: str) -> list[Entry]:
     """An owner who has missed nothing may have those of every branch and view."""
     view, state = (as_witness(person),), conversations.state(db, conversation)
     if person == state.owner and conversations.first_missed(db, conversation, view) is None:

@@ -33,8 +33,10 @@ def keep_window(database: Database, history: History, prompt: Prompt, *, is_show
 
 def refresh_summary(db: Transaction, conversation: str, view: View) -> None:
     """Copy the chapters' text to the conversation's `summary`. They are read anew, since one may have been edited."""
+    memory, summary = conversations.state(db, conversation).memory, current_summary(db, conversation, view)
+    conversations.change(db, conversation, memory=msgspec.structs.replace(memory, summary=summary))
+
+
+def current_summary(db: Transaction, conversation: str, view: View) -> str:
     state = conversations.state(db, conversation, view)
-    summary = Remembered(db, conversation, state.leaf, view).summary(
-        state.window_state.start, state.window_state.edition
-    )
-    conversations.change(db, conversation, memory=msgspec.structs.replace(state.memory, summary=summary))
+    return Remembered(db, conversation, state.leaf, view).summary(state.window_state.start, state.window_state.edition)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store import file, indexing
+from fireside.chat.store import file, indexing, unfinished
 from fireside.chat.store.folder import DataFolder
 
 log = logging.getLogger(__name__)
@@ -101,8 +101,11 @@ def copy(source: Path, target: Path, spare_bytes: int = SPARE_BYTES) -> None:
             raise file.DamagedError(source)
         db.execute("VACUUM INTO ?", (str(target.absolute()),))
     with file.explained(target), closing(file.connect(target, "mode=rw")) as db:
+        db.run(["PRAGMA journal_mode = OFF", "PRAGMA foreign_keys = ON"])
+        if version > 1:
+            unfinished.discard_all(db)
         if version > 1 and db.one("SELECT 1 FROM pending_erasure"):  # or it would hold words deleted before it was made
-            db.run(["PRAGMA journal_mode = OFF", "BEGIN"])
+            db.execute("BEGIN")
             indexing.rebuild(db)
             db.run(["DELETE FROM pending_erasure", "COMMIT", "VACUUM"])
     flush(target)

@@ -26,6 +26,7 @@ from fireside.chat.records import (
 from fireside.chat.store.transaction import Transaction, decoded, to_json
 from fireside.chat.store.words import index_text
 
+NOT_STAGED = "NOT EXISTS (SELECT 1 FROM staged WHERE message = messages.key)"  # see `unfinished`
 # In the trash, it is its owner's alone.
 _SEEN = "FROM conversations c JOIN members ON conversation = c.id AND person = ? AND (access = 'own' OR NOT trashed)"
 _LISTED = f"""
@@ -190,8 +191,8 @@ def save_window(db: Transaction, id: str, view: View, window_state: WindowState)
 
 def audiences(db: Transaction, id: str) -> dict[str, int]:
     """Each that leaves someone out, as it is stored, with the least depth at which a message has it."""
-    sql = "SELECT audience, min(depth) FROM messages WHERE conversation = ? AND audience != '{}' GROUP BY audience"
-    return dict(db.execute(sql, (id,)).fetchall())
+    sql = "SELECT audience, min(depth) FROM messages WHERE conversation = ? AND audience != '{}'"
+    return dict(db.execute(f"{sql} AND {NOT_STAGED} GROUP BY audience", (id,)).fetchall())
 
 
 def first_missed(db: Transaction, id: str, view: View) -> int | None:
@@ -218,6 +219,11 @@ def listed(
         ORDER BY pinned DESC, updated DESC LIMIT ?5 OFFSET ?6
     """
     return _listings(db, condition, person, trashed, archived, project, limit, offset)
+
+
+def listed_ids(db: Transaction, person: str, *, with_trash: bool) -> list[str]:
+    sql = f"SELECT c.id {_SEEN} WHERE trashed <= ? ORDER BY trashed, pinned DESC, updated DESC"
+    return db.column(sql, person, with_trash)
 
 
 def listings(db: Transaction, person: str, ids: Collection[str]) -> dict[str, Listing]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fireside.chat.errors import StorageError
 from fireside.chat.store import backups, file, indexing, revocations, schema
+from fireside.chat.store.claims import Claims
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.store.upgrade import upgrade
@@ -23,9 +24,11 @@ class Database:
     def __init__(self, folder: Path, *, read_only: bool = False, on_change: OnChange = lambda *_: None) -> None:
         self.folder = DataFolder(folder)
         self.path = self.folder.database
+        self.claims = Claims()
         self._on_change = on_change
         self._idle_readers: queue.SimpleQueue[Transaction] = queue.SimpleQueue()
         self._write_lock = threading.Lock()
+        self._next_writer = threading.Lock()  # held while waiting, so that whoever has just written cannot push in
         self._waiting_writers: set[int] = set()  # their threads
         self._writer: Transaction | None = None
         self._is_damaged = False
@@ -75,9 +78,7 @@ class Database:
     @contextmanager
     def exclusive(self, *, yields: bool = False) -> Iterator[Transaction]:
         """The writing connection, in no transaction. If it `yields`, another writer's coming raises RetryError."""
-        self._waiting_writers.add(threading.get_ident())
-        with self._write_lock, self._explained():
-            self._waiting_writers.remove(threading.get_ident())
+        with self._turn(), self._explained():
             if not (writer := self._writer):
                 raise file.RetryError(file.STOPPING)
             if self._is_damaged:
@@ -109,6 +110,17 @@ class Database:
             if self._writer:
                 self._writer.close()
             self._writer = None
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        self._waiting_writers.add(threading.get_ident())
+        with self._next_writer:
+            self._write_lock.acquire()
+        try:
+            self._waiting_writers.remove(threading.get_ident())
+            yield
+        finally:
+            self._write_lock.release()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ import threading
 import time
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store import file, indexing, uploads
+from fireside.chat.store import bulk, file, indexing, uploads
 from fireside.chat.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ class Eraser:
         began, has_warned = time.monotonic(), False
         while not self._is_closed:
             try:
+                bulk.discard_abandoned(self._database)
                 with self._changed:
                     if not is_pending(self._database):
                         self._is_due = False

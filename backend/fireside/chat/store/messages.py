@@ -1,7 +1,7 @@
 """Messages as rows: reading paths and changes, and writing one at a time. `tree` decides where they go."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import msgspec
 
@@ -84,12 +84,12 @@ def with_siblings(db: Transaction, conversation: str, found: Sequence[Message]) 
     return [msgspec.structs.replace(message, siblings=siblings[message.parent]) for message in found]
 
 
-def insert(db: Transaction, conversation: str, new: Sequence[Message]) -> None:
-    seq = conversations.touch(db, conversation)
-    names = ("conversation", "seq", *_COLUMNS)
+def insert(db: Transaction, conversation: str, new: Sequence[Message], pruned: Container[str] = ()) -> None:
+    place = {"conversation": conversation, "seq": conversations.touch(db, conversation)}
+    names = (*place, "pruned", *_COLUMNS)
     db.executemany(
         f"INSERT INTO messages ({', '.join(names)}) VALUES (:{', :'.join(names)})",
-        (_columns(message) | {"conversation": conversation, "seq": seq} for message in new),
+        (_columns(message) | place | {"pruned": message.id in pruned} for message in new),
     )
 
 
@@ -106,14 +106,17 @@ def save_reply(db: Transaction, conversation: str, reply: Message, *, announce: 
     )
 
 
-def name_authors(db: Transaction, conversation: str, owner: str) -> None:
-    """Name what people said while there was nobody to tell them from. Imported words are the `owner`'s."""
+def name_authors(db: Transaction, conversation: str, owner: str, *, since: int = 0) -> None:
+    """Name what people said while there was nobody to tell them from. Imported words are the `owner`'s.
+
+    Messages that have not changed `since` that seq are passed over.
+    """
     sql = """
         UPDATE messages SET name = people.name, author = people.id, seq = ?3 FROM people
-        WHERE conversation = ?1 AND messages.role = 'user' AND speaker IS NULL
+        WHERE conversation = ?1 AND seq >= ?4 AND messages.role = 'user' AND speaker IS NULL
         AND coalesce(messages.name, 'User') = 'User' AND people.id = coalesce(author, ?2) AND people.name != ''
     """
-    db.execute(sql, (conversation, owner, conversations.touch(db, conversation)))
+    db.execute(sql, (conversation, owner, conversations.touch(db, conversation), since))
 
 
 def interrupt_all(db: Transaction) -> None:
@@ -172,7 +175,8 @@ def _columns(message: Message) -> dict[str, object]:
 
 
 def _select(db: Transaction, condition: str, *values: object) -> list[Message]:
-    return [from_row(row) for row in db.execute(f"SELECT * FROM messages WHERE {condition}", values)]
+    sql = f"SELECT * FROM messages WHERE {conversations.NOT_STAGED} AND {condition}"
+    return [from_row(row) for row in db.execute(sql, values)]
 
 
 def from_row(row: sqlite3.Row) -> Message:

@@ -30,9 +30,9 @@ def waiting(db: Transaction, ids: Collection[str]) -> list[tuple[str, str]]:
     return [tuple(row) for row in db.execute(sql, (to_json(list(ids)),))]
 
 
-def set_speaker(db: Transaction, conversation: str, role: str, name: str, speaker: str) -> None:
+def set_speaker(db: Transaction, conversation: str, name: str, speaker: str) -> None:
     sql = "UPDATE messages SET speaker = ?, seq = ? WHERE (conversation, role, name) = (?, ?, ?) AND speaker IS NULL"
-    db.execute(sql, (speaker, conversations.touch(db, conversation), conversation, role, name))
+    db.execute(sql, (speaker, conversations.touch(db, conversation), conversation, "assistant", name))
 
 
 def speakers(db: Transaction, conversation: str) -> list[str]:

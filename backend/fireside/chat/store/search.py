@@ -37,6 +37,7 @@ _MESSAGES = """
     CROSS JOIN conversations c ON c.id = m.conversation
     CROSS JOIN members ON members.conversation = c.id AND person = :person
     WHERE message_words MATCH :match AND NOT deleted AND NOT trashed AND kind = 'chat'
+    AND NOT EXISTS (SELECT 1 FROM staged WHERE message = m.key)
     AND (audience = '{}' OR witnessed(audience, '@' || person))
     AND project IS coalesce(:project, project) AND m.created >= :since AND m.created < :until
     AND (:author IS NULL OR :author = coalesce(author, iif(role = 'user', owner, NULL)))

@@ -46,7 +46,7 @@ class TemporaryDatabase(Database):
 
     def __init__(self, stored: Database, on_change: OnChange) -> None:
         self.folder, self.path, self._on_change = stored.folder, stored.path, on_change
-        self._lock = threading.RLock()
+        self.claims, self._lock = stored.claims, threading.RLock()
         with file.explained(self.path):
             self._writer = db = file.connect(self.path, "mode=memory")
             db.is_temporary = True

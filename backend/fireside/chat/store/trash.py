@@ -4,9 +4,10 @@ from fireside.chat.store import conversations, memory
 from fireside.chat.store.transaction import Transaction
 
 # The person's own wherever they are, and everyone's in the person's conversations.
-_DELETED = """
+_DELETED = f"""
     deleted AND (call != 'null' OR content != '' OR reasoning != '' OR direction != '' OR attachments != '[]')
     AND (author = ?1 OR (SELECT owner FROM conversations c WHERE c.id = conversation) = ?1)
+    AND {conversations.NOT_STAGED} AND conversation NOT IN unfinished
 """
 _ERASE = """
     UPDATE messages SET content = '', reasoning = '', attachments = '[]', variables = '{}', search_text = NULL,

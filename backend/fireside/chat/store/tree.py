@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -45,12 +45,16 @@ def add(db: Transaction, conversation: str, message: Message, *, beside: Message
     return message
 
 
-def copy_after_leaf(db: Transaction, source: str, copied: Sequence[Message], target: str) -> None:
+def copy_after_leaf(db: Transaction, source: str, copied: Iterable[Message], target: str) -> None:
     """Append copies of a run of messages, such as the rest of a path after a corrected one."""
+    append_copies(db, source, worth_copying(copied), target)
+
+
+def append_copies(db: Transaction, source: str, copied: Iterable[Message], target: str) -> None:
     leaf = conversations.state(db, target).leaf
     first_depth = messages.get(db, target, leaf).depth + 1 if leaf else 0
     copies = {}
-    for depth, message in enumerate(_worth_copying(copied), start=first_depth):
+    for depth, message in enumerate(copied, start=first_depth):
         status = "stopped" if message.status in ("writing", "pending") else message.status  # or a call could run twice
         copies[message.id] = replace(message, id=secrets.token_urlsafe(12), parent=leaf, depth=depth, status=status)
         leaf = copies[message.id].id
@@ -61,18 +65,22 @@ def copy_after_leaf(db: Transaction, source: str, copied: Sequence[Message], tar
     _set_leaf(db, target, leaf)
 
 
-def _worth_copying(run: Sequence[Message]) -> list[Message]:
+def worth_copying(run: Iterable[Message]) -> Iterator[Message]:
     """A deleted secret stays as an empty link, since memory that tells of it is kept from those who missed it."""
-    kept = [
-        Message(id=each.id, role=each.role, content="", created=each.created, audience=each.audience, deleted=True)
-        if each.deleted
-        else each
-        for each in run
-        if not each.deleted or each.audience != Audience()
-    ]
-    while kept and kept[-1].deleted:
-        kept.pop()
-    return kept
+    links: list[Message] = []
+    for each in run:
+        if not each.deleted:
+            yield from (*links, each)
+            links.clear()
+        elif each.audience != Audience():
+            place = {name: getattr(each, name) for name in ("id", "role", "created", "audience")}
+            links.append(Message(**place, content="", deleted=True))
+
+
+def attach(db: Transaction, conversation: str, roots: Iterable[str]) -> None:
+    """Bring into the tree the subtrees whose first messages were inserted as pruned."""
+    for id in roots:
+        _prune_upwards(db, conversation, id)
 
 
 def leaf_through(db: Transaction, conversation: str, id: str | None) -> str | None:
@@ -108,7 +116,7 @@ def set_deleted(db: Transaction, conversation: str, id: str, deleted: bool) -> N
 
 
 def recompute(db: Transaction, conversation: str, leaf: str | None) -> None:
-    """Work out what is pruned and shown, after messages were inserted in bulk."""
+    """Work out what is pruned and shown, after rows were copied in."""
     sql = "SELECT id FROM messages WHERE conversation = ? AND deleted ORDER BY depth DESC"
     for id in db.column(sql, conversation):
         _prune_upwards(db, conversation, id)

@@ -14,8 +14,12 @@ def decode_text(data: bytes, name: str) -> str:
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeError:
-        raise FormatError(f"The encoding of {name} is not UTF-8, or it is not text. Save it as UTF-8 text.") from None
+        raise not_unicode(name) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def not_unicode(name: str) -> FormatError:
+    return FormatError(f"The encoding of {name} is not UTF-8, or it is not text. Save it as UTF-8 text.")
 
 
 def parse_json(text: str | bytes) -> Any:

@@ -1,14 +1,15 @@
 """Writes conversations as JSON, which loses nothing, or their shown branch as Markdown, a story or for SillyTavern."""
 
 import base64
-import io
 import re
 import zipfile
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import Literal, NamedTuple, get_args
+from itertools import chain, islice
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -21,16 +22,21 @@ from fireside.chat.records import Attachment, Scene
 from fireside.chat.roleplay import card_assets, library
 from fireside.chat.store import catalogue, conversations, preferences, profiles, quick_replies, scripts
 from fireside.chat.store import library as rows
+from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer import archive, epub, pictures, projects, sillytavern_chat, story
 from fireside.chat.transfer.archive import Archived, ArchivedMessage
-from fireside.chat.transfer.files import MAX_BYTES
 from fireside.errors import OptionError
 from fireside.picture import media_type
 
 Format = Literal["json", "markdown", "sillytavern", "story", "epub"]
 ItemFormat = Literal["json", "png", "charx"]
 
+MAX_ITEMS_BYTES = 512 * 2**20  # of chosen cards, which the page holds in memory
+
+T = TypeVar("T")
+
+_STORIES = "story", "epub"
 _SPEAKERS = {"user": "User", "assistant": "Assistant", "system": "System", "tool": "Tool"}
 
 
@@ -40,26 +46,70 @@ class File(NamedTuple):
     data: bytes
 
 
-def export(db: Transaction, person: str, format: Format, conversation: str | None) -> File:
+class Download(NamedTuple):
+    """A file that is made while it is sent. No transaction is open between its pieces, however slow the reader is."""
+
+    name: str
+    media_type: str
+    pieces: Iterator[bytes]
+
+
+def export(database: Database, person: str, format: Format, conversation: str | None) -> Download:
     """One conversation, or all of the person's. Only JSON takes the trash along."""
-    listed = conversations.listed(db, person, trashed=False)
-    if format == "json":
-        listed += conversations.listed(db, person, trashed=True)
-    ids = [conversation] if conversation else [listing.id for listing in listed]
-    taken = (pictures.with_bytes(db, archive.load(db, person, id)) for id in ids)
-    stem = _file_stem(conversations.get(db, person, conversation).title) if conversation else "fireside"
-    if format == "json":
-        encoded = [msgspec.Raw(msgspec.json.encode(each)) for each in taken]
-        own = {"presets": []} if conversation else _personal(db, person)
-        return _own_file(stem, encoded, **own, **_library(db, person, conversation))
-    if is_story := format in ("story", "epub"):
-        files = [_story(db, person, each, format) for each in taken if conversation or (each.scene and each.scene.cast)]
-    else:
-        write = _markdown if format == "markdown" else partial(_sillytavern, db, person)
-        files = [write(each) for each in taken if conversation or each.kind == "chat" or format == "markdown"]
-    if not files:
-        raise NotFoundError(f"There are no {'scenes' if is_story else 'conversations'} to export.")
-    return files[0] if len(files) == 1 else File(f"{stem}.zip", "application/zip", _zipped(files))
+    with database.read() as db:
+        if conversation:
+            ids, stem = [conversation], _file_stem(conversations.get(db, person, conversation).title)
+        else:
+            ids, stem = conversations.listed_ids(db, person, with_trash=format == "json"), "fireside"
+        if format == "json":
+            lists: dict[str, Iterable[object]] = {
+                "conversations": _each(database, ids, partial(_archived, person=person))
+            }
+            for kind, items in _library(db, person, conversation).items():
+                lists[f"{kind}s"] = _each(database, items, partial(_record, person=person, kind=kind))
+            return _own_file(stem, lists, {"presets": []} if conversation else _personal(db, person))
+    files = _each(database, ids, partial(_written, person=person, format=format, is_asked_for=bool(conversation)))
+    match list(islice(files, 2)):
+        case []:
+            raise NotFoundError(f"There are no {'scenes' if format in _STORIES else 'conversations'} to export.")
+        case [only]:
+            return Download(only.name, only.media_type, iter([only.data]))
+        case first:
+            return Download(f"{stem}.zip", "application/zip", _zipped(chain(first, files)))
+
+
+def _each(database: Database, ids: list[str], take: Callable[[Transaction, str], T | None]) -> Iterator[T]:
+    """Without those that have gone meanwhile."""
+    for id in ids:
+        taken = None
+        with suppress(NotFoundError), database.read() as db:
+            taken = take(db, id)
+        if taken is not None:
+            yield taken
+
+
+def _archived(db: Transaction, id: str, person: str) -> Archived:
+    return pictures.with_bytes(db, archive.load(db, person, id))
+
+
+def _record(db: Transaction, id: str, person: str, kind: ItemKind) -> Record:
+    return replace(
+        rows.take(db, rows.usable(db, person, kind, id).id), favourite=id in catalogue.favourites(db, person)
+    )
+
+
+def _written(db: Transaction, id: str, person: str, format: Format, is_asked_for: bool) -> File | None:
+    """Unless it is asked for by name, one that the format does not suit is left out."""
+    state = conversations.state(db, id)
+    suits = (
+        bool(state.scene and state.scene.cast) if format in _STORIES else state.kind == "chat" or format == "markdown"
+    )
+    if not (suits or is_asked_for):
+        return None
+    archived = _archived(db, id, person)
+    if format in _STORIES:
+        return _story(db, person, archived, format)
+    return _markdown(archived) if format == "markdown" else _sillytavern(db, person, archived)
 
 
 def export_item(db: Transaction, person: str, kind: ItemKind, id: str, format: ItemFormat) -> File:
@@ -73,9 +123,9 @@ def export_items(db: Transaction, person: str, kind: ItemKind, ids: list[str]) -
     for record in (_with_lore(db, person, kind, id) for id in ids):
         is_pictured = kind == "character" and record.picture
         files.append(_item_file(record, "charx" if record.assets else "png" if is_pictured else "json"))
-        if (size := size + len(files[-1].data)) > MAX_BYTES:
-            raise TooLargeError(f"Those come to more than the {MAX_BYTES >> 20} MB that can be imported. Choose fewer.")
-    return File(f"{kind}s.zip", "application/zip", _zipped(files))
+        if (size := size + len(files[-1].data)) > MAX_ITEMS_BYTES:
+            raise TooLargeError(f"Those come to more than {MAX_ITEMS_BYTES >> 20} MB. Choose fewer.")
+    return File(f"{kind}s.zip", "application/zip", b"".join(_zipped(files)))
 
 
 def _with_lore(db: Transaction, person: str, kind: ItemKind, id: str) -> Record:
@@ -85,7 +135,8 @@ def _with_lore(db: Transaction, person: str, kind: ItemKind, id: str) -> Record:
 def _item_file(record: Record, format: ItemFormat) -> File:
     kind, stem = record.kind, _file_stem(record.name)
     if format == "json" and kind in ("persona", "background"):  # it has no such form, and would pass for a card
-        return _own_file(stem, [], **{f"{kind}s": [record]})
+        name, media_type, pieces = _own_file(stem, {"conversations": [], f"{kind}s": [record]}, {})
+        return File(name, media_type, b"".join(pieces))
     if format == "json":
         return File(f"{stem}.json", "application/json", library.as_json(record))
     if kind != "character":
@@ -95,9 +146,17 @@ def _item_file(record: Record, format: ItemFormat) -> File:
     return File(f"{stem}.charx", "application/zip", card_assets.as_charx(record))
 
 
-def _own_file(stem: str, conversations: list[msgspec.Raw], **others: object) -> File:
-    document = {"format": archive.FORMAT, "version": archive.VERSION, "conversations": conversations, **others}
-    return File(f"{stem}.json", "application/json", msgspec.json.Encoder().encode_lines([document]))
+def _own_file(stem: str, lists: Mapping[str, Iterable[object]], others: Mapping[str, object]) -> Download:
+    def pieces() -> Iterator[bytes]:
+        yield msgspec.json.encode({"format": archive.FORMAT, "version": archive.VERSION, **others}).removesuffix(b"}")
+        for key, items in lists.items():
+            yield f',"{key}":['.encode()
+            for number, item in enumerate(items):
+                yield b"," * bool(number) + msgspec.json.encode(item)
+            yield b"]"
+        yield b"}\n"
+
+    return Download(f"{stem}.json", "application/json", pieces())
 
 
 def _personal(db: Transaction, person: str) -> dict[str, object]:
@@ -112,8 +171,8 @@ def _personal(db: Transaction, person: str) -> dict[str, object]:
     }
 
 
-def _library(db: Transaction, person: str, conversation: str | None) -> dict[str, list[Record]]:
-    """What one conversation uses, or all of the person's with what their scenes use of the house library."""
+def _library(db: Transaction, person: str, conversation: str | None) -> dict[ItemKind, list[str]]:
+    """The ids of what one conversation uses, or all of the person's with what their scenes use of the house library."""
     wanted = None
     if conversation:
         used = conversations.get(db, person, conversation)
@@ -121,13 +180,8 @@ def _library(db: Transaction, person: str, conversation: str | None) -> dict[str
         brought = (book for id in scene.characters if (stored := rows.find(db, id)) for book in stored.lorebooks)
         background = scene.background and library.own_id(db, person, "background", scene.background)
         wanted = {used.persona, background, *scene.characters, *scene.lorebooks, *brought}
-    starred = catalogue.favourites(db, person)
     return {
-        f"{kind}s": [
-            replace(rows.take(db, id), favourite=id in starred)
-            for id in rows.exported(db, person, kind)
-            if not wanted or id in wanted
-        ]
+        kind: [id for id in rows.exported(db, person, kind) if not wanted or id in wanted]
         for kind in get_args(ItemKind)
     }
 
@@ -224,14 +278,26 @@ def _file_stem(title: str) -> str:
     return " ".join(re.sub(r"[^\w ,'()-]", " ", title).split())[:60].strip() or "Untitled"
 
 
-def _zipped(files: list[File]) -> bytes:
-    buffer = io.BytesIO()
-    uses: dict[str, int] = defaultdict(int)
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as bundle:
+class _Sink(list[bytes]):
+    """It cannot seek, so zipfile never goes back to what it has written."""
+
+    def write(self, data: bytes) -> int:
+        self.append(bytes(data))
+        return len(data)
+
+    def flush(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def _zipped(files: Iterable[File]) -> Iterator[bytes]:
+    sink, uses = _Sink(), Counter[str]()
+    with zipfile.ZipFile(sink, "w", zipfile.ZIP_DEFLATED) as bundle:
         for file in files:
             uses[file.name.casefold()] += 1
             use = uses[file.name.casefold()]
             name = file.name if use == 1 else file.name.replace(".", f" [{use}].")
-            is_packed = file.media_type.endswith(("png", "zip"))
-            bundle.writestr(name, file.data, zipfile.ZIP_STORED if is_packed else None)
-    return buffer.getvalue()
+            bundle.writestr(name, file.data, compresslevel=0 if file.media_type.endswith(("png", "zip")) else None)
+            yield b"".join(sink)
+            sink.clear()
+    yield b"".join(sink)

@@ -1,11 +1,11 @@
 """A folder is imported as a ZIP of those of its files that could hold anything."""
 
-import io
 import os
 import re
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
+from typing import IO
 
 from fireside.chat.errors import FormatError
 from fireside.chat.transfer.files import check_size, is_litter
@@ -26,15 +26,13 @@ def select(name: str, paths: Collection[str]) -> list[str]:
     return chosen
 
 
-def zipped(folder: Path) -> bytes:
+def write_zip(folder: Path, target: IO[bytes]) -> None:
     paths = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not (name.startswith(".") or name == "node_modules")]
         paths += [Path(parent, name).relative_to(folder).as_posix() for name in names]
     chosen = sorted(select(str(folder), paths))
     check_size(str(folder), sum((folder / path).stat().st_size for path in chosen))
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as bundle:
+    with zipfile.ZipFile(target, "w") as bundle:
         for path in chosen:
             bundle.writestr(path.encode(errors="replace").decode(), (folder / path).read_bytes())
-    return buffer.getvalue()

@@ -1,4 +1,6 @@
-"""Stores what a file holds, once all of it has been read. Each conversation goes in whole or not at all."""
+"""Stores what a file holds, once all of it has been read."""
+
+from typing import IO
 
 import msgspec
 
@@ -7,12 +9,13 @@ from fireside.chat.library_items import Item
 from fireside.chat.presets import Defaults, adopt_defaults
 from fireside.chat.records import MAX_SCRIPTS, Listing, Preset
 from fireside.chat.roleplay import library
-from fireside.chat.store import bulk, conversations, pending_links, preferences, profiles, quick_replies, scripts
+from fireside.chat.store import pending_links, preferences, profiles, quick_replies, scripts
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.transfer import archive, linking, pictures, projects
+from fireside.chat.transfer import linking, projects
 from fireside.chat.transfer.importers.base import ParsedFile
 from fireside.chat.transfer.isolation import read_file
+from fireside.chat.transfer.storing import store_conversations
 
 MAX_REPORT_LINES = 100
 
@@ -29,23 +32,18 @@ class Report(msgspec.Struct, frozen=True):
     quick_replies: list[str] = []
 
 
-def import_file(database: Database, person: str, name: str, data: bytes) -> Report:
-    parsed = read_file(name, data)
-    items, personas, stored = [], [], []
+def import_file(database: Database, person: str, name: str, data: bytes | IO[bytes]) -> Report:
+    parsed, items = read_file(name, data, database.folder.path), []
     for record in parsed.library:
         with database.write() as db:
             items.append(library.add(db, person, record))
-    with database.write() as db:
-        gained = projects.store(db, person, list(parsed.projects.values()), parsed.conversations)
-    for part in bulk.in_parts(parsed.conversations, lambda each: len(each.messages)):
-        with database.write() as db:
-            for archived in part:
-                archived = pictures.stored(db, person, archived)
-                archived = msgspec.structs.replace(archived, project=projects.own_id(db, person, archived.project))
-                id = archive.store(db, person, linking.with_own_ids(db, person, archived), parsed.skip)
-                stored.append(id)
-                if id and archived.id in parsed.links:
-                    personas.append(linking.link_by_name(db, person, id, archived, parsed.links[archived.id]))
+    gained = projects.store(database, person, parsed.projects.values(), parsed.conversations)
+    imported: dict[str, Listing] = {}
+    personas, known = [], 0
+    for listing, persona in store_conversations(database, person, parsed):
+        imported |= {listing.id: listing} if listing else {}
+        personas += [persona] if persona else []
+        known += not listing
     with database.write() as db:
         linking.resolve(db, person)
         if parsed.profile:
@@ -56,15 +54,15 @@ def import_file(database: Database, person: str, name: str, data: bytes) -> Repo
             _add_quick_replies(db, person, parsed),
         )
         _adopt_defaults(db, person, parsed.default_presets)
-        imported = conversations.listings(db, person, [id for id in stored if id])
+    with database.read() as db:
         for kind, wanted in pending_links.waiting(db, imported):
             parsed.skip(f"The {kind} {wanted}, which joins the scene once you import it")
     skipped = [what if count == 1 else f"{what} ({count})" for what, count in parsed.skipped.items()]
     if (more := len(skipped) - MAX_REPORT_LINES) > 0:
         skipped[MAX_REPORT_LINES:] = [f"{more:,} more"]
-    added = list(filter(None, items + personas))
+    added = [*filter(None, items), *personas]
     repeated = len(parsed.presets) + len(parsed.scripts) + len(parsed.quick_replies) - sum(map(len, others))
-    duplicates = [*stored, *items].count(None) + repeated
+    duplicates = known + items.count(None) + repeated
     return Report(parsed.formats, list(imported.values()), added, duplicates, skipped, gained, *others)
 
 

@@ -1,17 +1,15 @@
 """Ties imported conversations to the library, whether their cards and lorebooks come before them or after."""
 
 import secrets
-from functools import cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from fireside.chat import presets
 from fireside.chat.library_items import Item, Persona
-from fireside.chat.records import MAX_CAST, MAX_LOREBOOKS, Audience, CastMember, Scene, Settings
+from fireside.chat.records import MAX_CAST, MAX_LOREBOOKS, CastMember, Scene, Settings
 from fireside.chat.roleplay import library, scenes
 from fireside.chat.roleplay.fields import one_line
-from fireside.chat.roleplay.library import own_id
 from fireside.chat.store import conversations, pending_links
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
@@ -30,40 +28,40 @@ class Links(NamedTuple):
     background: str | None = None
 
 
-def with_own_ids(db: Transaction, person: str, archived: Archived) -> Archived:
-    """The person's copies of what it names by id may have other ids."""
-    ids = {message.speaker for message in archived.messages if message.speaker}
-    own = {id: own_id(db, person, "character", id) or own_id(db, person, "persona", id) or id for id in ids}
-    own_audience = cache(partial(scenes.own_audience, db, person))
-    return replace(
-        archived,
-        messages=tuple(
-            replace(each, speaker=each.speaker and own[each.speaker], audience=own_audience(each.audience))
-            for each in archived.messages
-        ),
-        away=own_audience(Audience(absent=archived.away)).absent,
-        persona=archived.persona and own_id(db, person, "persona", archived.persona),
-        scene=archived.scene and scenes.owned_part(db, person, archived.scene),
-    )
-
-
-def link_by_name(db: Transaction, person: str, id: str, archived: Archived, links: Links) -> Item | None:
-    """Notes the cards and the lorebook that conversation `id` wants. Returns the persona, if one had to be made."""
+def unknown_speakers(archived: Archived) -> list[str]:
+    """Their names, in the order in which they first spoke."""
     unknown = (each for each in archived.messages if each.role == "assistant" and not (each.hidden or each.speaker))
-    for name in dict.fromkeys(each.name for each in unknown):
+    return list(dict.fromkeys(each.name for each in unknown if each.name))
+
+
+def make_persona(db: Transaction, person: str, links: Links) -> Item | None:
+    """For the player, unless there is one of that name."""
+    if (player := one_line(links.player or "")) in ("", _UNNAMED_PLAYER) or rows.named(db, person, "persona", player):
+        return None
+    library.edit(db, person, "persona", id := secrets.token_urlsafe(12), Persona(name=player))
+    return rows.item(db, person, "persona", id)
+
+
+def speakers(
+    db: Transaction, person: str, archived: Archived, names: list[str], links: Links
+) -> dict[tuple[str, str | None], str]:
+    """By role and name, those whom the library has. Set as the messages are stored, they spare `resolve` a rewrite."""
+    room = MAX_CAST - len(archived.scene.cast if archived.scene else ())
+    cards = [(name, id) for name in names if (id := rows.named(db, person, "character", name))]
+    found: dict[tuple[str, str | None], str] = {("assistant", name): id for name, id in cards[:room]}
+    if persona := rows.named(db, person, "persona", player := one_line(links.player or "")):
+        found["user", player] = persona
+    return found
+
+
+def link_by_name(db: Transaction, person: str, id: str, names: list[str], links: Links) -> None:
+    """Notes the cards and the lorebook that conversation `id` wants."""
+    for name in names:
         pending_links.add(db, id, "character", name)
     _take_default_preset(db, person, id)
     pending_links.add(db, id, "lorebook", one_line(links.lorebook or ""))
-    player = one_line(links.player or "")
-    if not (persona := rows.named(db, person, "persona", player)) and player in ("", _UNNAMED_PLAYER):
-        return None
-    made = None
-    if not persona:
-        library.edit(db, person, "persona", persona := secrets.token_urlsafe(12), Persona(name=player))
-        made = rows.item(db, person, "persona", persona)
-    rows.set_persona(db, person, id, persona)
-    pending_links.set_speaker(db, id, "user", player, persona)
-    return made
+    if persona := rows.named(db, person, "persona", one_line(links.player or "")):
+        rows.set_persona(db, person, id, persona)
 
 
 def resolve(db: Transaction, person: str) -> None:
@@ -73,7 +71,7 @@ def resolve(db: Transaction, person: str) -> None:
         if kind == "lorebook":
             scene = replace(scene, lorebooks=tuple(dict.fromkeys((*scene.lorebooks, item)))[:MAX_LOREBOOKS])
         elif item not in scene.characters and len(scene.cast) < MAX_CAST:
-            pending_links.set_speaker(db, conversation, "assistant", name, item)
+            pending_links.set_speaker(db, conversation, name, item)
             order = {speaker: place for place, speaker in enumerate(pending_links.speakers(db, conversation))}
             cast = sorted((*scene.cast, CastMember(item)), key=lambda member: order.get(member.character, len(order)))
             scene = replace(scene, cast=scenes.with_colours(tuple(cast)))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import AttachedPicture, Attachment, Attachments
-from fireside.chat.store import pictures, uploads
+from fireside.chat.store import pictures
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.archive import Archived
 from fireside.errors import PictureError
@@ -40,16 +40,12 @@ def cleaned(archived: Archived, skip: Callable[[str], None]) -> Archived:
     return replace(_changed(archived, renamed), pictures={each.digest: each.read() for each in read.values()})
 
 
-def stored(db: Transaction, person: str, archived: Archived) -> Archived:
-    """Stores those of a `cleaned` conversation as the person's own, and gives their attachments the new ids."""
-
-    def added(old: AttachedPicture) -> AttachedPicture:
-        picture = Picture(old.id, old.width, old.height, lambda: archived.pictures[old.id])
-        return pictures.add(db, person, picture)
-
-    archived = _changed(archived, added)
-    uploads.claim(db, person, (each for each in _attachments(archived) if each.picture))
-    return archived
+def stored(db: Transaction, person: str, archived: Archived, attachment: Attachment) -> Attachment:
+    """Stores its picture, if it has one, as the person's own. `archived` is its conversation, `cleaned`."""
+    if not (old := attachment.picture):
+        return attachment
+    picture = Picture(old.id, old.width, old.height, lambda: archived.pictures[old.id])
+    return replace(attachment, picture=pictures.add(db, person, picture))
 
 
 def _attachments(archived: Archived) -> list[Attachment]:

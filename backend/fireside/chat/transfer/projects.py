@@ -1,6 +1,6 @@
 """Projects outside the database, which is also what another program's folders become."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from typing import Annotated
 
 import msgspec
@@ -10,7 +10,8 @@ from msgspec.structs import asdict, replace
 from fireside.chat.ids import stable_id
 from fireside.chat.records import Attachment, Id, Ids, Name, Prose, Settings
 from fireside.chat.retrieval.passages import store_document
-from fireside.chat.store import collections, documents, projects, uploads
+from fireside.chat.store import bulk, collections, documents, projects, uploads
+from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.archive import Archived
 
@@ -39,29 +40,41 @@ def own_id(db: Transaction, person: str, id: str | None) -> str | None:
     return next((each for each in (id, stable_id(person, id)) if each and projects.owner_of(db, each) == person), None)
 
 
-def store(db: Transaction, person: str, given: Sequence[ArchivedProject], chats: Sequence[Archived]) -> list[str]:
+def store(database: Database, person: str, given: Collection[ArchivedProject], chats: Iterable[Archived]) -> list[str]:
     """Add what is not there yet, and return the names of those that gained something."""
-    new = {each.id for each in given if not own_id(db, person, each.id)}
+    if not given:
+        return []
+    held = [(chat.id, chat.project) for chat in chats if chat.project]
+    with database.write() as db:
+        new = {each.id for each in given if not own_id(db, person, each.id)}
+        for each in given:
+            if each.id in new:
+                id = stable_id(person, each.id) if projects.owner_of(db, each.id) else each.id
+                projects.create(db, person, id, each.name.strip() or "Untitled")
+        for id, project in held:  # those that an earlier import brought without their folders
+            if project in new and (ids := projects.unfiled(db, person, [id, stable_id(person, id)])):
+                projects.file(db, person, ids, own_id(db, person, project))
+        gained = {each.id for each in given if _describe(db, person, each, is_new=each.id in new)}
     for each in given:
-        if each.id in new:
-            id = stable_id(person, each.id) if projects.owner_of(db, each.id) else each.id
-            projects.create(db, person, id, each.name.strip() or "Untitled")
-    for chat in chats:  # those that an earlier import brought without their folders
-        if chat.project in new:
-            ids = projects.unfiled(db, person, [chat.id, stable_id(person, chat.id)])
-            projects.file(db, person, ids, own_id(db, person, chat.project))
-    return [each.name for each in given if _fill(db, person, each, is_new=each.id in new)]
+        for part in bulk.in_parts(each.documents, lambda document: len(document.text)):
+            with database.write() as db:
+                gained |= {each.id} if _add_documents(db, person, each.id, part) else set()
+    return [each.name for each in given if each.id in gained]
 
 
-def _fill(db: Transaction, person: str, given: ArchivedProject, *, is_new: bool) -> bool:
-    project = projects.get(db, person, own_id(db, person, given.id) or "")
-    before = project.instructions, collections.get(db, person, project.id)
+def _describe(db: Transaction, person: str, given: ArchivedProject, *, is_new: bool) -> bool:
+    project = before = projects.get(db, person, own_id(db, person, given.id) or "")
     if is_new:
         drawn = [id for each in given.collections if (id := own_id(db, person, each))]
         project = replace(project, settings=given.settings, collections=drawn)
     project = replace(project, instructions=project.instructions or given.instructions)
     projects.save(db, person, project)
-    stored = [store_document(db, person, each) for each in given.documents if each.text.strip()]
+    return is_new or project != before
+
+
+def _add_documents(db: Transaction, person: str, project: str, given: list[Attachment]) -> bool:
+    before = collections.get(db, person, id := own_id(db, person, project) or "")
+    stored = [store_document(db, person, each) for each in given if each.text.strip()]
     uploads.claim(db, person, stored)
-    collections.add_documents(db, project.id, stored)
-    return is_new or before != (project.instructions, collections.get(db, person, project.id))
+    collections.add_documents(db, id, stored)
+    return collections.get(db, person, id) != before

@@ -1,6 +1,6 @@
 """Many things of the library at once, and the scenes of one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Annotated
 
 from msgspec import Meta
@@ -9,7 +9,7 @@ from fireside.chat.commands import Command
 from fireside.chat.library_items import Item
 from fireside.chat.records import Id, Listing, Name
 from fireside.chat.roleplay import library, scenes
-from fireside.chat.store import catalogue, conversations
+from fireside.chat.store import bulk, catalogue, conversations
 from fireside.chat.store import library as rows
 from fireside.chat.transfer.exporting import File, export_items
 from fireside.errors import OptionError
@@ -21,7 +21,7 @@ from fireside.server.routing import Routes
 routes = Routes("catalogue", "/api")
 
 MAX_CHOSEN = 20_000
-ITEMS_PER_COMMIT = 50  # so that other people's changes get a turn
+ITEM_SIZE = bulk.PART_SIZE // 50
 
 Tags = Annotated[tuple[Name, ...], Meta(max_length=100)]
 
@@ -42,7 +42,7 @@ def change(collection: Collection, body: ItemsChange) -> None:
     if body.add_tags or body.remove_tags:
         if collection != "characters":
             raise OptionError("Only characters have tags.")
-        for part in _in_parts(ids):
+        for part in bulk.in_parts(ids, lambda _: ITEM_SIZE):
             with services().database.write() as db:
                 for id in part:
                     library.retag(db, person(), id, body.add_tags, body.remove_tags)
@@ -53,7 +53,7 @@ def change(collection: Collection, body: ItemsChange) -> None:
 
 @routes.on(f"DELETE {COLLECTION}", Who.PERSON)
 def delete(collection: Collection, body: Chosen) -> None:
-    for part in _in_parts(_checked(collection, body, rows.item)):
+    for part in bulk.in_parts(_checked(collection, body, rows.item), lambda _: ITEM_SIZE):
         with services().database.write() as db:
             for id in part:
                 scenes.delete_item(db, rows.item(db, person(), kind_of(collection), id).id)
@@ -79,7 +79,3 @@ def _checked(collection: Collection, chosen: Chosen, find: Callable[..., Item]) 
     """Before any is changed, so that one wrong id changes none."""
     with services().database.read() as db:
         return [find(db, person(), kind_of(collection), id).id for id in dict.fromkeys(chosen.ids)]
-
-
-def _in_parts(ids: list[str]) -> Iterator[list[str]]:
-    return (ids[start : start + ITEMS_PER_COMMIT] for start in range(0, len(ids), ITEMS_PER_COMMIT))

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import msgspec
 from flask import Response, current_app
 
 from fireside import __version__
-from fireside.chat.transfer.exporting import File
+from fireside.chat.transfer.exporting import Download, File
 from fireside.engine_api.settings import Sampling
 from fireside.options import ModelOptions
 from fireside.server.errors import Refusal
@@ -20,6 +20,7 @@ routes = Routes("description", "/api")
 Schema = dict[str, Any]
 
 _PART = re.compile(r"<(?:[^:>]+:)?(\w+)>")
+_RAW = bytes, IO[bytes], File, Download, Response
 _BYTES: Schema = {"*/*": {}}
 # Objects that hold only some of another shape's fields, and are checked against it by their route.
 _PARTIAL = {("Settings", "sampling"): Sampling, ("ChosenModel", "options"): ModelOptions | None}
@@ -47,7 +48,7 @@ def describe() -> dict[str, Any]:
 def openapi(title: str, operations: Sequence[Operation], partial: Mapping[tuple[str, str], Any]) -> Schema:
     """`partial` gives the shapes of fields that their structs leave open, by the struct's name and the field's."""
     used = [shape for each in operations for shape in (each.gives, each.streams, *each.takes.values())]
-    shapes = [Refusal, *partial.values(), *(shape for shape in used if shape not in (File, Response))]
+    shapes = [Refusal, *partial.values(), *(shape for shape in used if shape not in _RAW)]
     references, schemas = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
     schema_of = dict(zip(shapes, references, strict=True))
     for (holder, field), shape in partial.items():
@@ -66,7 +67,7 @@ def openapi(title: str, operations: Sequence[Operation], partial: Mapping[tuple[
 
 def _described(operation: Operation, schema_of: dict[Any, Schema], schemas: dict[str, Schema]) -> Schema:
     def content(shape: Any, media_type: str = "application/json") -> Schema:
-        return _BYTES if shape in (bytes, File, Response) else {media_type: {"schema": schema_of[shape]}}
+        return _BYTES if shape in _RAW else {media_type: {"schema": schema_of[shape]}}
 
     _, rule, takes, gives, status, streams = operation
     parameters = [

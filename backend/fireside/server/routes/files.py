@@ -1,6 +1,6 @@
 """Files in and out: attachments, imports and exports."""
 
-from typing import Annotated
+from typing import IO, Annotated
 
 from msgspec import Meta
 
@@ -8,7 +8,7 @@ from fireside.chat.commands import Command
 from fireside.chat.documents.reading import document_text
 from fireside.chat.records import MAX_NAME, Attachment, Draft, Id
 from fireside.chat.transfer import folders
-from fireside.chat.transfer.exporting import File, Format, export
+from fireside.chat.transfer.exporting import Download, Format, export
 from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
 from fireside.picture import is_picture, read_picture
@@ -47,7 +47,7 @@ def read_attachment(query: Attached, body: bytes) -> Attachment:
 
 
 @routes.on("POST /import", Who.UNMANAGED)
-def upload(query: Named, body: bytes) -> Report:
+def upload(query: Named, body: IO[bytes]) -> Report:
     report = import_file(services().database, person(), query.name, body)
     services().indexer.wake()
     services().notifier.people_changed(person())
@@ -66,6 +66,5 @@ def list_formats() -> list[str]:
 
 
 @routes.on("GET /export", Who.PERSON)
-def download(query: ExportQuery) -> File:
-    with services().database.read() as db:
-        return export(db, person(), query.format, query.conversation)
+def download(query: ExportQuery) -> Download:
+    return export(services().database, person(), query.format, query.conversation)

@@ -1,7 +1,7 @@
-"""Carries an answer that may take minutes from a thread of its own to the client, piece by piece."""
+"""Carries an answer from the thread that makes it to the client, piece by piece."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from typing import Any, cast
@@ -12,6 +12,7 @@ from werkzeug.wsgi import ClosingIterator
 
 from fireside.server.transport.loop import Loop
 
+_AHEAD_BYTES = 2**20
 _ENDING = "fireside.ending"
 
 
@@ -20,12 +21,38 @@ def ending() -> Future[None]:
     return cast(Future[None], request.environ[_ENDING])
 
 
-def run_app(app: WSGIApplication, environ: WSGIEnvironment, send: Callable[[Any], None]) -> None:
-    """Sends the status with the headers, and then each chunk of the body."""
-    start = cast(StartResponse, lambda status, headers, *_: send((status, headers)))
-    with closing(ClosingIterator(app(environ, start))) as chunks:
+def _run_app(
+    app: WSGIApplication, environ: WSGIEnvironment, start: Callable[[Any], None]
+) -> Generator[bytes, None, None]:
+    """`start` is given the status with the headers."""
+    begin = cast(StartResponse, lambda status, headers, *_: start((status, headers)))
+    with environ["wsgi.input"], closing(ClosingIterator(app(environ, begin))) as chunks:
+        yield from chunks
+
+
+def pull(app: WSGIApplication, loop: Loop, buffered: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+    """Runs on the loop. A shared thread makes the answer. Of a long one, it makes a piece once the last is sent."""
+    head: list[Any] = []
+    chunks = _run_app(app, buffered, head.extend)
+
+    def take() -> tuple[bytes, bool]:
+        taken, size = [], 0
         for chunk in chunks:
-            send(chunk)
+            taken.append(chunk)
+            if (size := size + len(chunk)) > _AHEAD_BYTES:
+                break
+        return b"".join(taken), size > _AHEAD_BYTES
+
+    def pieces(piece: bytes, has_more: bool) -> Iterator[bytes]:
+        with closing(chunks):
+            while has_more:
+                yield piece
+                piece, has_more = loop.offload(take)
+            yield piece
+
+    first, has_more = loop.offload(take)
+    start(*head)
+    return pieces(first, has_more) if has_more else [first]
 
 
 def relay(
@@ -43,7 +70,8 @@ def relay(
 
     def answer() -> None:
         try:
-            run_app(app, buffered, send)
+            for chunk in _run_app(app, buffered, send):
+                send(chunk)
         finally:
             send(None)
 

@@ -5,7 +5,7 @@ import time
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -23,6 +23,7 @@ from fireside.chat.store.profiles import Profile
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage
 from fireside.chat.transfer.linking import Links
 from fireside.chat.transfer.projects import ArchivedProject
+from fireside.chat.transfer.spool import Spool
 from fireside.engine_api.settings import Sampling
 from fireside.invalid_value import explain
 
@@ -47,14 +48,14 @@ class ParsedFile:
     """All that a file holds, checked and ready to be stored."""
 
     formats: list[str] = field(default_factory=list)
-    conversations: list[Archived] = field(default_factory=list)
+    conversations: list[Archived] | Spool[Archived] = field(default_factory=list)
     presets: list[Preset] = field(default_factory=list)
     profile: Profile | None = None
     projects: dict[str, ArchivedProject] = field(default_factory=dict)  # by id
     scripts: list[Script] = field(default_factory=list)
     quick_replies: list[QuickReply] = field(default_factory=list)
     default_presets: Defaults = field(default_factory=Defaults)
-    library: list[ValidRecord] = field(default_factory=list)
+    library: list[ValidRecord] | Spool[ValidRecord] = field(default_factory=list)
     links: dict[str, Links] = field(default_factory=dict)  # for conversations that know the library only by name
     skipped: Counter[str] = field(default_factory=Counter)
 
@@ -86,6 +87,7 @@ class Importer(ABC):
 
     name: ClassVar[str]
     list_key: ClassVar[str] = ""  # where a file's object may list its items
+    long_lists: ClassVar[tuple[str, ...]] = ()  # other keys of that object. In a large file all these hold spools
 
     def __init__(self, parsed: ParsedFile, title: str, folders: Sequence[str] = ()) -> None:
         """`title` is the file's name without its suffix, and `folders` are those that hold it in a ZIP."""
@@ -102,19 +104,19 @@ class Importer(ABC):
         """Raises ValidationError, as `convert` does, for one that cannot be read."""
 
     @classmethod
-    def unwrap(cls, objects: list[Document]) -> list[Any]:
-        lists = (each[cls.list_key] if isinstance(each.get(cls.list_key), list) else [each] for each in objects)
-        return [item for listed in lists for item in listed]
+    def unwrap(cls, objects: Iterable[Document]) -> Iterator[Any]:
+        for each in objects:
+            yield from each[cls.list_key] if isinstance(each.get(cls.list_key), list | Spool) else [each]
 
-    def read(self, objects: list[Document]) -> None:
+    def read(self, objects: Iterable[Document]) -> None:
         """One unreadable item does not cost the rest, but a file with none that can be read is an error."""
-        items, problems = self.unwrap(objects), []
-        for number, item in enumerate(items, start=1):
+        number, problems = 0, []
+        for number, item in enumerate(self.unwrap(objects), start=1):
             try:
                 self.read_item(convert(item, Document))
             except msgspec.ValidationError as error:
                 problems.append(f"item {number}: {explain(error)}")
-        if problems and len(problems) == len(items):
+        if problems and len(problems) == number:
             raise msgspec.ValidationError(problems[0])
         for problem in problems:
             self.skip(f"Unreadable {problem}")
@@ -220,7 +222,11 @@ class Importer(ABC):
             messages=tuple(kept),
             **fields,
         )
-        self.parsed.conversations.append(archived)
+        self.parsed.conversations.append(self.completed(archived))
+        return archived
+
+    def completed(self, archived: Archived) -> Archived:
+        """For what is known only once its tree is built."""
         return archived
 
 

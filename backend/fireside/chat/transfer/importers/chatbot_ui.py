@@ -1,5 +1,6 @@
 """An export of chatbot-ui's first version, which kept its history in the browser. It has no dates."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -39,7 +40,7 @@ class ChatbotUI(Importer):
         }
         return item.keys() >= {"history", "folders"} or is_bare_conversation
 
-    def read(self, objects: list[Document]) -> None:
+    def read(self, objects: Iterable[Document]) -> None:
         self.skip("Saved prompts", sum(len(convert(each.get("prompts") or [], list[Any])) for each in objects))
         folders = (folder for each in objects for folder in convert(each.get("folders") or [], list[_Folder]))
         self._folder_names: dict[object, str | None] = {folder.id: folder.name for folder in folders}

@@ -1,5 +1,6 @@
 """A chat from Chub. It is SillyTavern's, except that a text may be wrapped in an object."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from fireside.chat.roleplay.fields import Document
@@ -13,7 +14,7 @@ class Chub(SillyTavern):
     def recognizes(item: Document) -> bool:
         return "mes" in item and _flattened(item) != item
 
-    def read(self, objects: list[Document]) -> None:
+    def read(self, objects: Iterable[Document]) -> None:
         super().read([_flattened(line) for line in objects])
 
 

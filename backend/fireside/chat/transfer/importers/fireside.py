@@ -1,6 +1,7 @@
 """Fireside's own JSON export."""
 
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -15,46 +16,47 @@ from fireside.chat.transfer import archive, pictures
 from fireside.chat.transfer.archive import Archived
 from fireside.chat.transfer.importers.base import Importer, convert
 from fireside.chat.transfer.projects import ArchivedProject
+from fireside.chat.transfer.spool import Spool
 from fireside.errors import OptionError
 from fireside.text.chat_format import parse_format_name
 
+T = TypeVar("T")
 HasSettings = TypeVar("HasSettings", Archived, ArchivedProject, Preset)
+
+_LIBRARY = "lorebooks", "characters", "personas", "backgrounds"
 
 
 class _Export(msgspec.Struct):
-    conversations: list[Document]
+    conversations: Any
     presets: list[Preset] = []
     profile: Profile | None = None
     projects: list[ArchivedProject] = []
     scripts: Scripts = ()
     quick_replies: list[QuickReply] = []
     default_presets: Defaults = Defaults()
-    lorebooks: list[Record] = []
-    characters: list[Record] = []
-    personas: list[Record] = []
-    backgrounds: list[Record] = []
 
 
 class Fireside(Importer):
     name = "Fireside"
+    long_lists = ("conversations", *_LIBRARY)
 
     @staticmethod
     def recognizes(item: Document) -> bool:
         return item.get("format") == archive.FORMAT
 
-    def read(self, objects: list[Document]) -> None:
+    def read(self, objects: Iterable[Document]) -> None:
         for item in objects:
             if convert(item.get("version"), int) > archive.VERSION:
                 raise msgspec.ValidationError("a newer Fireside wrote it, so upgrade this one")
             export = convert(item, _Export)
-            super().read(export.conversations)
+            super().read(_listed(export.conversations, Document))
             self.parsed.presets += map(self._with_usable_settings, export.presets)
             self.parsed.profile = export.profile or self.parsed.profile
             self.parsed.projects |= {each.id: self._with_usable_settings(each) for each in export.projects}
             self.parsed.scripts += export.scripts
             self.parsed.quick_replies += export.quick_replies
             self.parsed.default_presets = export.default_presets
-            for record in (*export.lorebooks, *export.characters, *export.personas, *export.backgrounds):
+            for record in (each for kind in _LIBRARY for each in _listed(item.get(kind, []), Record)):
                 self.parsed.library.append(library.validate(record, record.name, self.skip)._replace(keeps_id=True))
 
     def read_item(self, item: Document) -> None:
@@ -69,3 +71,7 @@ class Fireside(Importer):
             self.skip("The setting prompt_format, whose value cannot be used")
             settings = replace(settings, prompt_format=None)
         return replace(holder, settings=replace(settings, sampling=self.usable_sampling(settings.sampling)))
+
+
+def _listed(value: Any, shape: type[T]) -> Iterator[T]:
+    return (convert(each, shape) for each in (value if isinstance(value, Spool) else convert(value, list[Any])))

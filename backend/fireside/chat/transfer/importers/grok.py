@@ -1,6 +1,7 @@
 """`prod-grok-backend.json` from an xAI data export."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -58,7 +59,7 @@ class Grok(Importer):
     def recognizes(item: Document) -> bool:
         return isinstance(item.get("conversation"), dict) and "responses" in item
 
-    def read(self, objects: list[Document]) -> None:
+    def read(self, objects: Iterable[Document]) -> None:
         self.skip(
             "Projects and their instructions", sum(len(convert(o.get("projects") or [], list[Any])) for o in objects)
         )

@@ -1,6 +1,7 @@
 """A SillyTavern chat: a header line, which group chats may lack, and then a line for each message."""
 
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -12,6 +13,7 @@ from fireside.chat.records import Note, Prose, Role, Scene
 from fireside.chat.roleplay.fields import Document, Field, read_fields
 from fireside.chat.roleplay.lorebooks import ROLES
 from fireside.chat.roleplay.macros import Macros
+from fireside.chat.transfer.archive import Archived
 from fireside.chat.transfer.importers.base import FILES, Importer, Node, Timestamp, convert
 from fireside.chat.transfer.linking import Links
 
@@ -75,10 +77,11 @@ class SillyTavern(Importer):
         return "mes" in item or "chat_metadata" in item or item.keys() >= {"user_name", "character_name"}
 
     @classmethod
-    def unwrap(cls, objects: list[Document]) -> list[Any]:
+    def unwrap(cls, objects: Iterable[Document]) -> Iterator[Any]:
         """The whole file is one chat."""
-        has_header = "mes" not in objects[0]
-        return [(objects[0] if has_header else {}) | {"lines": objects[has_header:]}]
+        lines = list(objects)
+        header = {} if "mes" in lines[0] else lines.pop(0)
+        yield header | {"lines": lines}
 
     def read_item(self, item: Document) -> None:
         chat = convert(item, _Chat)
@@ -108,12 +111,13 @@ class SillyTavern(Importer):
         added = self.add_conversation(
             [identity], self.title, nodes, leaf, created=created, scene=scene, settings=settings
         )
-        last = max((message.created for message in added.messages), default=0)
-        self.parsed.conversations[-1] = msgspec.structs.replace(
-            added, scene=msgspec.structs.replace(scene, imported_until=last)
-        )
         portrait = metadata.persona or next((line.force_avatar for line in reversed(chat.lines) if line.is_user), None)
         self.parsed.links[added.id] = Links(user, metadata.world_info, str(portrait), str(metadata.custom_background))
+
+    def completed(self, archived: Archived) -> Archived:
+        last = max((message.created for message in archived.messages), default=0)
+        scene = msgspec.structs.replace(archived.scene or Scene(), imported_until=last)
+        return msgspec.structs.replace(archived, scene=scene)
 
     def _note(self, chat: _Chat, metadata: _Metadata) -> Note:
         note = read_fields(chat.chat_metadata or {}, Note, _NOTE, self.skip)

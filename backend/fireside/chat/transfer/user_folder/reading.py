@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import Literal
 from urllib.parse import unquote
@@ -34,6 +36,7 @@ from fireside.invalid_value import explain
 FORMAT_NAME = "SillyTavern user folder"
 PRESET_IN_USE = "As in SillyTavern"
 
+Unpack = Callable[[], bytes]
 ReadPart = Callable[[str, bytes, ParsedFile], bool]  # False for a file in no known format
 
 _ORDERS: dict[int, Literal["fixed", "manual"]] = {1: "fixed", 2: "manual"}  # the others leave it to the model
@@ -56,11 +59,11 @@ class _Group(msgspec.Struct):
 class UserFolder:
     """A file that cannot be read is reported, and costs no other."""
 
-    def __init__(self, files: Mapping[str, bytes], parsed: ParsedFile, read_part: ReadPart) -> None:
+    def __init__(self, files: Mapping[str, Unpack], parsed: ParsedFile, read_part: ReadPart) -> None:
         """`files` are by their paths within the folder."""
         self._parsed, self._read_part = parsed, read_part
-        self._folders: dict[str, dict[str, bytes]] = defaultdict(dict)
-        for path, data in sorted(files.items()):
+        self._folders: dict[str, dict[str, Unpack]] = defaultdict(dict)
+        for path, data in sorted(files.items(), key=lambda file: file[0]):
             folder, _, name = path.rpartition("/")
             self._folders[folder][name] = data
         self._settings = UserSettings()
@@ -84,9 +87,9 @@ class UserFolder:
         self._read_personas()
         for name, data in self._folders["backgrounds"].items():
             with self._reporting(f"backgrounds/{name}"):
-                self._backgrounds[name] = library.background(name, data)
+                self._backgrounds[name] = library.background(name, data())
         for items in (self._worlds, self._cards, self._personas, self._backgrounds):
-            self._parsed.library += [each._replace(keeps_id=True) for each in items.values()]
+            self._parsed.library.extend(each._replace(keeps_id=True) for each in items.values())
         self._read_chats()
         self._parsed.formats[:] = [FORMAT_NAME]
 
@@ -99,22 +102,22 @@ class UserFolder:
         except msgspec.ValidationError as error:
             self._parsed.skip(f"The file {path}: {explain(error)}")
 
-    def _read(self, path: str, data: bytes) -> ParsedFile:
+    def _read(self, path: str, data: Unpack) -> ParsedFile:
         """Its presets and the like are taken at once. Its items and chats are left to the caller."""
         whole = self._parsed
         part = ParsedFile(skipped=whole.skipped, presets=whole.presets, quick_replies=whole.quick_replies)
         with self._reporting(path):
-            if not self._read_part(path, data, part):
+            if not self._read_part(path, data(), part):
                 whole.skip(f"The file {path}, which is in no known format")
         return part
 
     def _items(self, folder: str, kind: str) -> Iterator[tuple[str, ValidRecord]]:
         for name, data in self._folders[folder].items():
             found = self._read(f"{folder}/{name}", data).library
-            yield from ((PurePosixPath(name).stem, each) for each in found[:1] if each.record.kind == kind)
+            yield from ((PurePosixPath(name).stem, each) for each in islice(found, 1) if each.record.kind == kind)
 
     def _read_settings(self) -> None:
-        document = _object(SETTINGS, self._folders[""][SETTINGS])
+        document = _object(SETTINGS, self._folders[""][SETTINGS]())
         self._settings = read_settings(document, self._parsed.skip)
         self._parsed.scripts += read_scripts(self._settings.scripts, self._parsed.skip)
         self._parsed.skip("Global worlds in new scenes: attach them there", bool(self._settings.global_worlds))
@@ -148,7 +151,8 @@ class UserFolder:
         worlds += [name for each in self._settings.extra_books if each.name == stem for name in each.extra_books]
         record = replace(record, document=write_card(record.document, card), lorebooks=self._world_ids(worlds))
         folder = next((name for name in (f"characters/{card.name}", f"characters/{stem}") if name in self._folders), "")
-        sprites = [card_assets.named("emotion", *file) for file in self._folders[folder].items()] if folder else []
+        files = self._folders[folder] if folder else {}
+        sprites = [card_assets.named("emotion", name, data()) for name, data in files.items()]
         with self._reporting(folder):
             record = replace(record, assets=card_assets.check((*record.assets, *sprites), folder, self._parsed.skip))
         return valid._replace(record=record, content=card)
@@ -163,9 +167,8 @@ class UserFolder:
             record = Record(id=stable_id(file, document), kind="persona", name=one_line(name), document=document)
             with self._reporting(f"User Avatars/{file}"):
                 self._personas[file] = library.validate(record, file)  # so that a bad picture costs only itself
-                self._personas[file] = library.validate(
-                    replace(record, picture=self._folders["User Avatars"].get(file)), file
-                )
+                if picture := self._folders["User Avatars"].get(file):
+                    self._personas[file] = library.validate(replace(record, picture=picture()), file)
 
     def _read_chats(self) -> None:
         for folder in [name for name in self._folders if name.startswith("chats/")]:
@@ -175,23 +178,23 @@ class UserFolder:
         unclaimed = dict(self._folders["group chats"])
         for name, data in self._folders["groups"].items():
             with self._reporting(f"groups/{name}"):
-                given = {key: value for key, value in _object(name, data).items() if value is not None}
+                given = {key: value for key, value in _object(name, data()).items() if value is not None}
                 self._read_group(convert(given, _Group), unclaimed)
         for name, data in unclaimed.items():
             self._add_chats(self._read(f"group chats/{name}", data), [], None)
 
-    def _read_group(self, group: _Group, unclaimed: dict[str, bytes]) -> None:
+    def _read_group(self, group: _Group, unclaimed: dict[str, Unpack]) -> None:
         cards = self._members(group.members)
         self._parsed.skip("Members of groups whose cards are missing", len(set(group.members)) - len(cards))
         self._parsed.skip(f"Members of a group after the first {MAX_CAST}", max(len(cards) - MAX_CAST, 0))
         self._parsed.skip("A group's setting that a character may answer itself", group.allow_self_responses)
         chats = [id for id in dict.fromkeys(map(str, [*group.chats, group.chat_id])) if f"{id}.jsonl" in unclaimed]
         for id in chats:
-            data = unclaimed.pop(f"{id}.jsonl")
+            data = unclaimed.pop(f"{id}.jsonl")()
             metadata = group.chat_metadata if id == str(group.chat_id) else group.past_metadata.get(id)
             if metadata and b'"chat_metadata"' not in data.partition(b"\n")[0]:
                 data = msgspec.json.encode({"chat_metadata": metadata}) + b"\n" + data
-            self._add_chats(self._read(f"group chats/{id}.jsonl", data), cards[:MAX_CAST], group)
+            self._add_chats(self._read(f"group chats/{id}.jsonl", partial(bytes, data)), cards[:MAX_CAST], group)
         if not chats:  # a scene is all that Fireside has for a group
             empty = ParsedFile()
             SillyTavern(empty, "").read([{"chat_metadata": {}}])
