@@ -34,6 +34,8 @@ void dispatch(const Kind* operation, Workspace& workspace) {
         case Kind::quantize: return run(*reinterpret_cast<const Quantize*>(operation), workspace);
         case Kind::previous_rows: return run(*reinterpret_cast<const PreviousRows*>(operation), workspace);
         case Kind::short_conv: return run(*reinterpret_cast<const ShortConv*>(operation), workspace);
+        case Kind::await_flag: return run(*reinterpret_cast<const AwaitFlag*>(operation), workspace);
+        case Kind::raise_flag: return run(*reinterpret_cast<const RaiseFlag*>(operation), workspace);
     }
 }
 

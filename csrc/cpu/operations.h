@@ -8,7 +8,7 @@ namespace fireside {
 
 enum class Kind : int64_t {
     pack, embed, linear, gate, add_normalized, attend, soft_cap, grouped_gemm, route, add_weighted,
-    delta_net, short_conv, quantize, previous_rows
+    delta_net, short_conv, quantize, previous_rows, await_flag, raise_flag
 };
 enum class Format : int64_t { int4, int8, float16, bfloat16, float8, blocks };
 enum class ScaleFormat : int64_t { float16, e8m0, e4m3 };
@@ -162,6 +162,18 @@ struct Quantize {
     int64_t outputs, columns, bits, reach_count;
 };
 
+// Waits until a GPU has raised the flag, and lowers it. Whichever side loses patience first sets `abandoned`.
+struct AwaitFlag {
+    Kind kind;
+    int32_t *flag, *abandoned;
+    float patience_seconds;
+};
+
+struct RaiseFlag {
+    Kind kind;
+    int32_t* flag;
+};
+
 class Workspace;
 
 #pragma GCC visibility push(default)
@@ -196,5 +208,7 @@ void run(const DeltaNet&, Workspace&);
 void run(const ShortConv&, Workspace&);
 void run(const PreviousRows&, Workspace&);
 void run(const Quantize&, Workspace&);
+void run(const AwaitFlag&, Workspace&);
+void run(const RaiseFlag&, Workspace&);
 
 }  // namespace fireside

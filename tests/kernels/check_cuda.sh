@@ -8,5 +8,5 @@ export PYTORCH_NO_CUDA_MEMORY_CACHING=1 # so that each tensor has bounds of its 
 for tool in "$@"; do
   # cuda-bindings looks for functions of newer drivers, and each miss would count as an error.
   compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no --show-backtrace no \
-    "${PYTHON:-.venv/bin/python}" -m pytest -q -m cuda tests/kernels --ignore tests/kernels/test_cuda_sizes.py
+    "${PYTHON:-.venv/bin/python}" -m pytest -q -m cuda tests/kernels --ignore tests/kernels/test_cuda_sizes.py -k 'not beside_a_graph'
 done

@@ -13,6 +13,7 @@ from fireside.kernels.cuda.formats import INVERT, ROW, format_of
 from fireside.kernels.cuda.packing import REPACK, layout_of, most_columns, pack
 from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.target import RTX_SHARED_BYTES, Target, kernel
+from fireside.kernels.offload import handover, streaming
 from fireside.kernels.weights import GROUP_SIZES, DenseWeight
 from fireside.quantization.ggml_types import BY_NAME
 from tests.kernels.cases import block_weight, dense_weight, quantized_weight
@@ -77,6 +78,9 @@ def test_every_kernel_compiles(name):
         grouped_gemm.plan_grouping(16, 128),
         embedding.plan_embedding(layout(block_weight(1, 256, "Q6_K"), 4096, 32000)),
         REPACK,
+        handover.plan_send(torch.bfloat16),
+        handover.plan_receive(torch.bfloat16, add=False),
+        streaming.plan_transcode(12),
         *attention_kernels(card, attention.Shape(32, 8, 128, 16, 64)),
         attention.plan_decode(card, attention.Shape(9, 3, 80, 8, 7, *[True] * 9), store=True, most_warps=16),
         *attention_kernels(card, attention.Shape(16, 2, 512, 8, 64, *[True] * 9))[1:],

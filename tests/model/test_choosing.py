@@ -76,8 +76,9 @@ def test_a_token_reads_only_its_own_experts_on_the_device_that_has_them(tmp_path
     chosen = experts * moe.top_k // moe.experts
     plan = place(needs, ModelOptions(), {"cpu": 2**40, "cuda:0": 2**40}).plan
     assert reads_of(needs, plan) == {"cuda:0": others + chosen}
-    offloaded = replace(plan, cpu_experts_from=0)
-    assert reads_of(needs, offloaded) == {"cuda:0": others, "cpu": chosen}
+    assert reads_of(needs, replace(plan, offloaded_from=0)) == {"cuda:0": others, "cpu": chosen}
+    half = replace(plan, offloaded_from=0, hot_experts=moe.experts // 2)
+    assert reads_of(needs, half) == {"cuda:0": others + chosen / 2, "cpu": chosen / 2}
 
 
 def test_a_search_puts_first_what_can_run(hub, tiny, monkeypatch):

@@ -6,17 +6,15 @@ import pytest
 import torch
 
 import fireside
-from fireside.kernels.cpu import CpuKernels
 from fireside.kernels.weights import DenseWeight
-from fireside.loader import loading
 from fireside.model import decoder as decoder_module
 from fireside.quantization.grouping import take_inputs
 from fireside.quantization.rtn import quantize
 from tests.model.checkpoint_files import stored_matrices
 from tests.model.gguf_writer import write_gguf
-from tests.model.oracle import COMPILED, EXACT, ROUNDED, TOKENS, error, load, logits, run
+from tests.model.oracle import EXACT, ROUNDED, TOKENS, error, load, logits, run
 from tests.model.test_adapters import EVERYWHERE, UNEVEN, write_adapter
-from tests.model.test_experts import as_gptq, assert_kernels_match_the_reference, assert_replayed_steps_match_plain_ones
+from tests.model.test_experts import as_gptq
 from tests.support.families import write_family
 from tests.support.tiny import write_tiny_model
 
@@ -90,24 +88,6 @@ def test_ranks_deal_out_the_tiled_heads_of_a_gguf_file(tmp_path):
 def test_gptq_experts(tmp_path):
     as_gptq(tmp_path, "mixtral")
     assert error(logits(tmp_path, tensor_parallel=2), logits(tmp_path)) < EXACT
-
-
-@pytest.mark.parametrize("device", COMPILED)
-@pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma4_moe"])
-def test_experts_run_on_the_cpu_beside_the_rest_of_their_layer(tmp_path, family, device, monkeypatch):
-    write_family(tmp_path, family)
-    options = {"device": device, "bits": 16}
-    if device == "cuda":
-        options |= {"context": 128, "cache_tokens": 128, "prefill_chunk": 64}
-        whole = fireside.plan(tmp_path, **options).placements[0].total_bytes
-        options["gpu_split"] = ((whole - 600_000) / 1e9,)  # a layer's experts take 442 kB
-    else:  # A second set of CPU kernels stands in for the other device.
-        assemble, others = loading._assemble, dict.fromkeys((2, 3), CpuKernels(1))
-        monkeypatch.setattr(loading, "_assemble", lambda *arguments: assemble(*arguments[:-1], others))
-    decoder, _ = load(tmp_path, **options)
-    assert [layer.expert_kernels is layer.kernels for layer in decoder.layers] == [True, True, False, False]
-    assert_kernels_match_the_reference(tmp_path, **options)
-    assert_replayed_steps_match_plain_ones(tmp_path, **options)
 
 
 def test_adapters(tmp_path):

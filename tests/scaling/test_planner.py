@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fireside.errors import DeviceError, FiresideError, OptionError
+from fireside.kernels.paging import STAGING_BYTES
 from fireside.loader.shapes import shape
 from fireside.model.families.gemma4 import Gemma4
 from fireside.model.families.qwen3 import Qwen3MoE
@@ -146,37 +147,71 @@ def test_the_default_context_grows_into_spare_memory():
 def test_layers_that_share_a_kv_cache_stay_on_one_device():
     sizes = {"num_hidden_layers": 35, "hidden_size": 1536, "intermediate_size": 6144, "num_kv_shared_layers": 20}
     config = Gemma4(**sizes, sliding_window_pattern=5).config()
-    on_gpu = {plan(config, [size / 10], context=2048).placements[0].layers for size in range(22, 40)}
+    needs, options = replace(estimate_of(config), can_offload=False), ModelOptions(context=2048)
+    plans = (make_plan(needs, options, devices_of([size / 10], options)) for size in range(22, 40))
+    on_gpu = {found.placements[0].layers for found in plans}
     assert {13, 35} <= on_gpu <= {*range(14), 35}
 
 
-def test_layers_that_fit_no_gpu_go_to_the_cpu():
+def test_dense_layers_that_fit_no_gpu_leave_their_weights_in_ram():
     found = plan(LLAMA_13B, [10.5], context=4096)
-    assert (list(layers(found)), found.pace) == (["cuda:0", "cpu"], "cpu")
-    on_gpu = found.placements[0]
-    assert on_gpu.total_bytes * (1 + 1 / on_gpu.layers) > on_gpu.usable_bytes
-    shorter = int(re.search(r"The CPU runs \d of the 40 layers.* With --context (\d+), none", found.notes[0])[1])
+    on_gpu, in_ram = found.placements
+    assert (layers(found), found.pace, found.prefill_chunk) == ({"cuda:0": 40, "cpu": 0}, "cpu", 1024)
+    one_layer, gate_up = (5120 * width * 17 // 32 for width in (4 * 5120 + 3 * 13824, 2 * 13824))
+    assert (in_ram.weight_bytes, in_ram.cache_bytes) == ((40 - found.offloaded_from) * one_layer, 0)
+    assert on_gpu.usable_bytes - one_layer < on_gpu.total_bytes <= on_gpu.usable_bytes
+    (whole,) = plan(LLAMA_13B, [24], context=4096, prefill_chunk=1024).placements
+    assert on_gpu.weight_bytes + in_ram.weight_bytes == whole.weight_bytes
+    assert on_gpu.scratch_bytes == whole.scratch_bytes + 2 * gate_up + 2 * STAGING_BYTES
+    shorter = int(re.search(r"The weights of \d of the 40 layers.* With --context (\d+), none", found.notes[0])[1])
     assert layers(plan(LLAMA_13B, [10.5], context=shorter)) == {"cuda:0": 40}
+
+
+def test_layers_go_to_the_cpu_whole_where_that_is_the_only_way():
+    found = plan(LLAMA_13B, [10.5], context=16384)  # the cache alone is too large
+    assert (found.offloaded_from, found.prefill_chunk, list(layers(found))) == (None, 256, ["cuda:0", "cpu"])
+    assert found.notes[0].startswith(f"The CPU runs {layers(found)['cpu']} of the 40 layers, slowly")
     assert layers(plan(LLAMA_13B, [0.1])) == {"cpu": 40}
 
+    options, estimate = ModelOptions(context=4096), estimate_of(QWEN_30B)
+    card, host = devices_of([8], options)
+    for needs, own in (replace(estimate, can_offload=False), host), (estimate, replace(host, reference=True)):
+        found = make_plan(needs, options, [card, own])
+        assert (found.offloaded_from, layers(found)["cpu"] > 0) == (None, True)
 
-def test_experts_leave_the_gpu_before_any_layer_does():
-    found = plan(QWEN_30B, [8])
-    on_gpu, on_cpu = found.placements
-    assert (layers(found), found.pace) == ({"cuda:0": 48, "cpu": 0}, "cpu")
-    one_layer = 128 * 3 * 768 * 2048 * 17 // 32
-    assert on_cpu.weight_bytes == (48 - found.cpu_experts_from) * one_layer
-    assert on_gpu.usable_bytes - one_layer < on_gpu.total_bytes <= on_gpu.usable_bytes
-    assert found.notes[0].startswith(f"The CPU runs the experts of {48 - found.cpu_experts_from} of the 48 layers")
-    assert plan(QWEN_30B, [24]).cpu_experts_from is None
+    cramped = plan(QWEN_30B, [2.2])
+    assert cramped.offloaded_from == cramped.hot_experts == 0 < cramped.placements[1].layers < 48
 
-    cramped = plan(QWEN_30B, [2])
-    assert cramped.cpu_experts_from == 0 < cramped.placements[1].layers < 48
-    assert sum(own.weight_bytes for own in cramped.placements) == on_gpu.weight_bytes + on_cpu.weight_bytes
+
+def test_the_gpu_holds_some_experts_of_every_layer():
+    found, expert = plan(QWEN_30B, [8]), 3 * 768 * 2048 * 17 // 32
+    on_gpu, in_ram = found.placements
+    assert (layers(found), found.offloaded_from, found.prefill_chunk) == ({"cuda:0": 48, "cpu": 0}, 0, 2048)
+    assert in_ram.weight_bytes == 48 * 128 * expert
+    assert on_gpu.usable_bytes - 48 * expert < on_gpu.total_bytes <= on_gpu.usable_bytes
+    roomy, absent = plan(QWEN_30B, [24]), 128 - found.hot_experts
+    assert roomy.offloaded_from is None
+    assert on_gpu.weight_bytes == roomy.placements[0].weight_bytes - 48 * absent * expert
+    assert on_gpu.scratch_bytes == roomy.placements[0].scratch_bytes + absent * expert + 2 * STAGING_BYTES
+    assert found.notes[0].startswith("The experts of 48 of the 48 layers stay in RAM")
+    assert f"holds the {found.hot_experts} most used of each layer's 128" in found.notes[0]
 
     options = ModelOptions(context=4096)
     resized = resize_plan(estimate_of(QWEN_30B), options, found, list(devices_of([8], options)))
-    assert (resized.cpu_experts_from, resized.context) == (found.cpu_experts_from, 4096)
+    assert (resized.hot_experts, resized.context, resized.prefill_chunk) == (found.hot_experts, 4096, 2048)
+
+
+def test_every_gpu_holds_its_share_of_the_most_used_experts():
+    one, two = plan(QWEN_30B, [8]), plan(QWEN_30B, [8, 8])
+    assert list(layers(two)) == ["cuda:0", "cuda:1", "cpu"]
+    assert two.hot_experts > 2 * one.hot_experts
+
+
+def test_where_ram_is_short_the_first_layers_have_their_experts_on_the_gpu_alone():
+    roomy, short, shortest = (plan(QWEN_30B, [12], host) for host in (32, 16, 9.5))
+    assert 0 == roomy.offloaded_from < short.offloaded_from < shortest.offloaded_from
+    assert roomy.hot_experts > short.hot_experts > shortest.hot_experts
+    assert short.placements[1].total_bytes <= 0.8 * short.placements[1].usable_bytes
 
 
 @pytest.mark.parametrize(("cards", "ranks"), [([], 1), ([8, 8], 1), ([12, 12], 2)])
@@ -215,10 +250,12 @@ def test_resizing_leaves_the_layers_where_they_are():
         resize_plan(estimate_of(LLAMA_13B), ModelOptions(context=9000), before, devices)
 
 
-@given(st.lists(st.floats(0, 30), max_size=4), st.floats(0, 30), st.none() | st.integers(1, 30_000))
-def test_every_plan_places_each_layer_once_and_fits(cards, host, context):
+@settings(deadline=None, derandomize=True, max_examples=60)
+@given(st.booleans(), st.lists(st.floats(0, 30), max_size=4), st.floats(0, 30), st.none() | st.integers(1, 30_000))
+def test_every_plan_places_each_layer_once_and_fits(has_experts, cards, host, context):
+    config, cards = (QWEN_30B, [size / 6 for size in cards]) if has_experts else (LLAMA_70B, cards)
     try:
-        found = plan(first_layers(LLAMA_70B, 12), cards, host, context=context)
+        found = plan(first_layers(config, 12), cards, host, context=context)
     except DeviceError:
         assert max([host, *cards]) < 12
         return

@@ -48,6 +48,7 @@ class Executor:
         self._device, self._driver, self._vocabulary = decoder.kernels.device, decoder.driver, decoder.config.vocabulary
         # A step with layers on the CPU is all but over once it is launched, so running ahead would only delay tokens.
         self._is_mixed = len(decoder.device_types) > 1
+        self._offloading = decoder.offloading
         self.runner = runner = ModelRunner(decoder, sizes)
         self.pictures = PictureEncoder(decoder.vision, decoder.tower) if decoder.vision and decoder.tower else None
         self._sampler: DeviceSampler | None = None
@@ -70,6 +71,10 @@ class Executor:
 
     def forward(self, plan: Plan) -> Tensor:
         """Launch the model, and return the logits of the plan's outputs."""
+        # Where an expert runs changes its rounding, so none moves during a reply that is meant to be repeatable.
+        for kernels in self._offloading:
+            if not any(work.sequence.is_seeded for work in plan):
+                kernels.adapt(sum(work.rows for work in plan))
         spans = [Span(work.sequence.slot, work.start, work.rows) for work in plan]
         step = StepInput(spans, [work.sequence.adapter for work in plan], [], [])
         for work in plan:

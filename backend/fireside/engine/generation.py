@@ -68,6 +68,7 @@ class Generation(Job):
             user=request.user,
             cache_salt=f"{adapter} {salt}" if info.adapters else salt,
             adapter=adapter,
+            is_seeded=settings.seed is not None,
             owner=request.owner,
             cache_ttl=request.cache_ttl,
             restore_points=request.restore_points,

@@ -14,6 +14,7 @@ Outputs = list[Sample] | Floats
 @dataclass(eq=False, kw_only=True)
 class Job(Sequence, ABC):
     adapter: int = -1  # its place among the decoder's; the cache salt must tell adapters apart too
+    is_seeded: bool = False
     done: bool = False
     rewound: bool = False  # it has taken back tokens, whose pages others may share, so it needs its blocks anew
     queue_position: int = 0

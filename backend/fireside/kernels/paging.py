@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 PAGE_TOKENS = 32
 SLOTS = 64  # sequences that run at once, and also the most rows in a decode step
+STAGING_BYTES = 2**24  # of weights that are sent to a GPU at once, in each of two streams
 
 
 class Span(NamedTuple):

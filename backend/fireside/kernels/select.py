@@ -1,12 +1,15 @@
 """Chooses the kernels for a device."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from fireside.errors import DeviceError
 from fireside.kernels.interface import Kernels
 from fireside.kernels.reference import ReferenceKernels
+
+if TYPE_CHECKING:
+    from fireside.kernels.offload.backend import OffloadKernels
 
 
 def select_kernels(device_name: str, kernels: str, threads: int | None) -> tuple[Kernels[Any], tuple[str, ...]]:
@@ -26,3 +29,10 @@ def select_kernels(device_name: str, kernels: str, threads: int | None) -> tuple
         return CpuKernels(threads), ()
     except DeviceError as error:
         return ReferenceKernels(device), (f"Running on plain PyTorch, which is many times slower. {error}",)
+
+
+def offload_kernels(device: torch.device, host: Any, hot_experts: int) -> "OffloadKernels":
+    """For a GPU whose layers keep weights in RAM. It and the `host` have compiled kernels."""
+    from fireside.kernels.offload.backend import OffloadKernels
+
+    return OffloadKernels(device, host, hot_experts)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import torch
@@ -17,7 +17,7 @@ from fireside.distributed.messages import Load, Loaded
 from fireside.errors import FiresideError, OptionError
 from fireside.host_memory import return_freed_memory
 from fireside.kernels.interface import Kernels
-from fireside.kernels.select import select_kernels
+from fireside.kernels.select import offload_kernels, select_kernels
 from fireside.loader.device_memory import device_memory, free_for_each, measure, measure_all
 from fireside.loader.info import ModelInfo
 from fireside.loader.opening import OpenModel
@@ -29,9 +29,12 @@ from fireside.model.weight_loader import WeightLoader
 from fireside.options import ModelOptions
 from fireside.placement.devices import Candidate, candidate_devices
 from fireside.placement.estimate import RESERVE_BYTES, DeviceMemory, MemoryEstimate
-from fireside.placement.plan import Plan
+from fireside.placement.plan import Placement, Plan
 from fireside.placement.planner import make_plan, resize_plan
 from fireside.progress import OnProgress, Progress, ignore_progress
+
+if TYPE_CHECKING:
+    from fireside.kernels.offload.backend import OffloadKernels
 
 Parts = Sequence[tuple[Kernels[Any], range]]  # the layers of each stage
 
@@ -86,7 +89,7 @@ def replan(decoder: Decoder, plan: Plan, options: ModelOptions) -> Plan:
     devices = [placement.device for placement in plan.placements]
     kernels = [stage.kernels for stage in decoder.stages] * decoder.config.ranks
     if not plan.placements[-1].layers:
-        kernels.append(decoder.layers[-1].expert_kernels)
+        kernels.append(decoder.offloading[0].host)
     memories = []
     for placement, own, free in zip(
         plan.placements, kernels, free_for_each(measure_all(devices, decoder.driver)), strict=True
@@ -126,9 +129,9 @@ class _Loader:
         without = make_plan(plain, self._options, memories)
         with suppress(FiresideError):
             plan = make_plan(self._estimate, self._options, self._device_memories())
-            is_reachable = len(plan.placements) == 1 or not mtp.shares_cache
+            is_reachable = plan.placements[0].layers == len(plain.config.layers) or not mtp.shares_cache
             # With experts on the CPU, each draft token costs nearly a whole step.
-            is_as_fast = plan.pace == without.pace and plan.cpu_experts_from is None
+            is_as_fast = plan.pace == without.pace and (plan.offloaded_from is None or not plain.config.experts)
             if is_reachable and is_as_fast and 2 * plan.context >= without.context:
                 return plan
         if self._options.draft:
@@ -140,11 +143,7 @@ class _Loader:
     def load(self, plan: Plan) -> tuple[Decoder, ModelInfo]:
         opened, driver, shown = self._opened, self._driver, f"{self._opened.name}\n{plan}"
         placements = plan.placements[:1] if driver else plan.placements
-        parts = [
-            (self._kernels(placement.device), placement.layer_range) for placement in placements if placement.layers
-        ]
-        offloaded = () if plan.cpu_experts_from is None else range(plan.cpu_experts_from, len(opened.config.layers))
-        expert_kernels = {layer: self._kernels("cpu") for layer in offloaded}
+        parts, offloading = self._stages(plan, placements)
         home = parts[0][0]
         notes = [note for placement in placements for note in self._chosen[placement.device][1]]
 
@@ -159,7 +158,7 @@ class _Loader:
             order = Load(self._model, msgspec.structs.replace(self._options, context=plan.context), self._nccl)
             group = driver.form_group(home.device, order)
         decoder = _assemble(
-            opened, parts, plan.context, group, lambda *done: report(Progress(stage, *done)), expert_kernels
+            opened, parts, plan.context, group, lambda *done: report(Progress(stage, *done)), offloading
         )
         workers = driver.receive(Loaded) if driver else []
         decoder = replace(
@@ -170,6 +169,8 @@ class _Loader:
         )
         if decoder.through_host or (group and self._nccl and not group.uses_nccl):
             notes.append("What these GPUs copy to each other arrives damaged, so it goes through host memory.")
+        if not all(kernels.is_pinned for kernels in decoder.offloading):
+            notes.append("The system would not pin all the weights that stay in RAM, so prompts are read more slowly.")
         return decoder, ModelInfo(
             name=opened.name,
             path=opened.path,
@@ -196,6 +197,20 @@ class _Loader:
     def close(self) -> None:
         if self._driver:
             self._driver.close()
+
+    def _stages(self, plan: Plan, placements: Sequence[Placement]) -> tuple[Parts, dict[int, "OffloadKernels"]]:
+        """Also the layers that keep weights in RAM, each with its stage's kernels."""
+        layers, parts = self._opened.config.layers, []
+        offloading: dict[int, OffloadKernels] = {}
+        offloaded = range(len(layers) if plan.offloaded_from is None else plan.offloaded_from, len(layers))
+        held = {index for index in offloaded if any(map(self._estimate.is_offloadable, layers[index].linears()))}
+        for placement in filter(lambda each: each.layers, placements):
+            kernels = self._kernels(placement.device)
+            if placement.device != "cpu" and (own := held.intersection(placement.layer_range)):
+                kernels = offload_kernels(kernels.device, self._kernels("cpu"), plan.hot_experts)
+                offloading |= dict.fromkeys(own, kernels)
+            parts.append((kernels, placement.layer_range))
+        return parts, offloading
 
     def _kernels(self, device: str) -> Kernels[Any]:
         if device not in self._chosen:
@@ -235,9 +250,9 @@ def _assemble(
     context: int,
     group: TensorParallelGroup | None,
     on_part: Callable[[int, int], None],
-    expert_kernels: Mapping[int, Kernels[Any]],
+    offloading: Mapping[int, "OffloadKernels"],
 ) -> Decoder:
-    """`on_part` hears how many parts are done, and of how many. Some layers' experts have kernels of their own."""
+    """`on_part` hears how many parts are done, and of how many. `offloading` has the layers with weights in RAM."""
     checkpoint, adapters = opened.checkpoint, list(opened.adapters.values())
     config = opened.config.shard(group.rank, group.ranks) if group else opened.config
     total, outer = len(config.layers) + 1, WeightLoader(checkpoint, None, parts[0][0], group=group)
@@ -248,8 +263,10 @@ def _assemble(
         stages.append(Stage(config, kernels, indices, [], {}))
         for index in indices:
             on_part(index + 1, total)
-            loader = WeightLoader(checkpoint, index, kernels, expert_kernels.get(index), group, adapters)
+            loader = WeightLoader(checkpoint, index, kernels, offloading.get(index), group, adapters)
             stages[-1].layers.append(DecoderLayer(config.layers[index], loader))
+    for own in set(offloading.values()):
+        own.finish_loading()
     embed = None if config.rank else InputEmbedding(config, outer)
     tower = opened.tower.load(parts[0][0]) if opened.tower and not config.rank else None
     mtp = MultiTokenPredictor(opened.mtp, outer, head, embed.table) if opened.mtp and embed else None

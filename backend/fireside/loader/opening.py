@@ -99,6 +99,8 @@ class OpenModel:
             extra_buffers=tuple(set(buffers)),
             act_order_group=typical.group_size if self.act_order else None,
             can_quantize=typical.bits == 16 or (bool(self._quantizers) and typical.bits > 4),
+            # TQ1_0, whose digits a GPU regroups.
+            can_offload=all((each.bits, each.group_size) != (1, 256) for each in self.checkpoint.matrices.values()),
             vision=self.tower.vision if self.tower else None,
             tower_bytes=self.tower.nbytes if self.tower else 0,
             mtp_bytes=sum(matrix.nbytes for matrix in self.mtp.matrices.values()) if self.mtp else 0,

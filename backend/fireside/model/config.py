@@ -70,6 +70,11 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True):
         return Linear("head", {HEAD.role: self.vocabulary}, self.hidden_size, "final_norm", [(HEAD.role, rows)])
 
     @property
+    def experts(self) -> int:
+        """In each layer that has any."""
+        return max(linear.experts for _, linear in self.linears())
+
+    @property
     def parameters(self) -> int:
         """Those of the matrices and the embeddings; norms and biases are too few to matter."""
         in_matrices = sum(

@@ -20,7 +20,6 @@ class Scratch:
     hidden: Tensor  # the residual stream
     storage: Mapping[str, Tensor]  # flat, so that a buffer of any width is contiguous
     rope_tables: RopeTables = field(default_factory=dict)
-    host: "Scratch | None" = None  # for experts that run on the CPU
     pictures: StepPictures = field(default_factory=StepPictures)
 
     @staticmethod
@@ -33,7 +32,7 @@ class Scratch:
         return Scratch(torch.empty(rows, hidden_size, device=kernels.device), storage)
 
     def first(self, rows: int) -> "Scratch":
-        return replace(self, hidden=self.hidden[:rows], host=self.host and self.host.first(rows))
+        return replace(self, hidden=self.hidden[:rows])
 
     def __getitem__(self, buffer: Buffer) -> Tensor:
         return self.storage[buffer.name].as_strided((self.hidden.shape[0], buffer.width), (buffer.width, 1))

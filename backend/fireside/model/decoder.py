@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import torch
@@ -22,6 +22,9 @@ from fireside.model.rope import RopeTables, frequencies, rope_tables
 from fireside.model.vision.config import Vision
 from fireside.model.vision.tower import Tower
 from fireside.model.weight_loader import Projection, WeightLoader
+
+if TYPE_CHECKING:
+    from fireside.kernels.offload.backend import OffloadKernels
 
 T = TypeVar("T")
 
@@ -42,9 +45,8 @@ class InputEmbedding:
 class DecoderLayer:
     def __init__(self, layer: Layer, loader: WeightLoader) -> None:
         self._blocks = [block.load(loader) for block in layer.blocks]
-        self.packed, self.host_buffers = loader.packed, loader.host_buffers
+        self.packed, self.kernels, self.offloading = loader.packed, loader.kernels, loader.offloading
         self.buffers = [*layer.buffers(), *loader.buffers]
-        self.kernels, self.expert_kernels = loader.kernels, loader.expert_kernels
 
     def forward(self, context: ForwardContext) -> Iterator[Op]:
         """Adds each block's result to `scratch.hidden`, and the batch's tokens to the cache."""
@@ -66,11 +68,8 @@ class Stage:
         buffers = [*extra, *(buffer for layer in self.layers for buffer in layer.buffers)]
         if self.config.per_layer_embedding and not self.indices.start:
             buffers += self.config.per_layer_embedding.buffers()
-        scratch, host = Scratch.allocate(self.kernels, rows, self.config.hidden_size, buffers), None
-        if host_buffers := [buffer for layer in self.layers for buffer in layer.host_buffers]:
-            kernels = next(layer.expert_kernels for layer in self.layers if layer.host_buffers)
-            host = Scratch.allocate(kernels, rows, self.config.hidden_size, host_buffers)
-        return replace(scratch, rope_tables=self.rope_tables, host=host)
+        scratch = Scratch.allocate(self.kernels, rows, self.config.hidden_size, buffers)
+        return replace(scratch, rope_tables=self.rope_tables)
 
     def with_context(self, context: int) -> "Stage":
         return replace(self, rope_tables=rope_tables(self.config.ropes(self.indices), context, self.kernels.device))
@@ -105,7 +104,12 @@ class Decoder:
 
     @property
     def device_types(self) -> set[str]:
-        return {kernels.device.type for layer in self.layers for kernels in (layer.kernels, layer.expert_kernels)}
+        return {stage.kernels.device.type for stage in self.stages} | ({"cpu"} if self.offloading else set())
+
+    @cached_property
+    def offloading(self) -> list["OffloadKernels"]:
+        """The kernels of the GPUs whose layers have weights in RAM."""
+        return list(dict.fromkeys(layer.offloading for layer in self.layers if layer.offloading))
 
     @property
     def fingerprint(self) -> str:
@@ -114,7 +118,9 @@ class Decoder:
             "weights": self.identity,
             "adapters": self.adapters,
             "architecture": self.config,
-            "kernels": [(layer.kernels.name, layer.expert_kernels.name) for layer in self.layers],
+            "kernels": [
+                (layer.kernels.name, "cpu" if layer.offloading else layer.kernels.name) for layer in self.layers
+            ],
             # Some RoPE scalings change with the context and most do not, so the frequencies stand in for it.
             "rope": [frequencies(rope, size, self.context).tolist() for rope, size in self.config.ropes() if rope],
         }

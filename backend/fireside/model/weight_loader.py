@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -23,7 +23,11 @@ from fireside.model.ops import Op
 from fireside.quantization.fusing import fold_order, fuse
 from fireside.quantization.grouping import take_inputs
 
-GroupedProjection = Callable[[Tensor, Tensor, Tensor], None]  # of inputs, by expert ids, into outputs
+if TYPE_CHECKING:
+    from fireside.kernels.offload.backend import OffloadKernels
+
+# Of inputs, by choices, through the intermediate values into outputs. It also calls the function, when that suits it.
+Experts = Callable[[Tensor, Tensor, Tensor, Tensor, Callable[[], None]], None]
 
 
 @dataclass(frozen=True)
@@ -64,15 +68,16 @@ class WeightLoader:
         checkpoint: Checkpoint,
         layer: int | None,
         kernels: Kernels[Any],
-        expert_kernels: Kernels[Any] | None = None,
+        offloading: "OffloadKernels | None" = None,
         group: TensorParallelGroup | None = None,
         adapters: Sequence[Adapter] = (),
     ) -> None:
-        self.kernels, self.expert_kernels, self.group = kernels, expert_kernels or kernels, group
+        """With `offloading`, the layer's experts stay in RAM, or its matrices if the model has no experts."""
+        self.kernels, self.offloading, self.group = kernels, offloading, group
+        self._pack = offloading.hold if offloading and not checkpoint.config.experts else kernels.pack
         self._checkpoint, self._layer, self._adapters = checkpoint, layer, adapters
         self.packed: dict[str, list[Packed]] = defaultdict(list)  # by the name of each `Linear`
         self.buffers: list[Buffer] = []  # beyond those that the blocks declare
-        self.host_buffers: list[Buffer] = []
         self._input_norms: dict[str, Norm] = {}
 
     def vector(self, role: str, indices: Sequence[int] | None = None) -> Tensor:
@@ -93,11 +98,12 @@ class WeightLoader:
 
     def mlp(self, gate_up: Linear, down: Linear) -> tuple[Callable[[ForwardContext, Tensor, Tensor], None], Projection]:
         (gate_up, gate_and_up), (down, downs) = self._read_mlp(gate_up, down)
-        kernels, activation, second = self.kernels, gate_up.activation, self._projection(down, downs)
+        kernels, activation = self.kernels, gate_up.activation
         assert activation
         if len(fused := fuse(gate_and_up)) == 1 and not self._lora_rank(gate_up):
-            self.packed[gate_up.name].append(matrix := kernels.pack(fused[0], activation))
-            return Projection(kernels, [(matrix, slice(gate_up.width // 2))], self._input_norm(gate_up), None), second
+            self.packed[gate_up.name].append(matrix := self._pack(fused[0], activation))
+            whole = Projection(kernels, [(matrix, slice(gate_up.width // 2))], self._input_norm(gate_up), None)
+            return whole, self._projection(down, downs)
         # The activation cannot be part of the product when that is in pieces, or adapters have yet to add to it.
         first = self._projection(gate_up, fused)
         self.buffers.append(buffer := Buffer("gate_up", gate_up.width))
@@ -106,23 +112,29 @@ class WeightLoader:
             first(context, x, both := context.scratch[buffer])
             kernels.gate(both[:, : out.shape[1]], both[:, out.shape[1] :], activation, out)
 
-        return gated, second
+        return gated, self._projection(down, downs)
 
-    def experts(self, gate_up: Linear, down: Linear, buffers: list[Buffer]) -> tuple[GroupedProjection, ...]:
-        kernels, gates_and_ups, downs = self.expert_kernels, [], []
+    def experts(self, gate_up: Linear, down: Linear, top_k: int) -> Experts:
+        kernels, gates_and_ups, downs = self.kernels, [], []
         for expert in range(gate_up.experts):
             (_, gate_and_up), (_, (own_down,)) = self._read_mlp(gate_up, down, expert)
             gates_and_ups.append(gate_and_up)
             downs.append([own_down])
         norm = self._input_norm(gate_up)
-        if kernels is not self.kernels:
-            self.host_buffers += buffers
-            norm = norm and replace(norm, weight=norm.weight.to(kernels.device))
+        if self.offloading:
+            held = self.offloading.hold_experts(
+                self._apart(gates_and_ups), gate_up.activation, self._apart(downs), top_k
+            )
+            self.packed[gate_up.name], self.packed[down.name] = [held.gate_up], [held.down]
+            return partial(self.offloading.run_experts, held, norm)
         first, second = self._stack(gate_up, gates_and_ups), self._stack(down, downs)
-        return (
-            lambda x, ids, out: kernels.grouped_gemm(x, first, ids, out, norm=norm),
-            lambda x, ids, out: kernels.grouped_gemm(x, second, ids, out),
-        )
+
+        def run(x: Tensor, choices: Tensor, inner: Tensor, out: Tensor, meanwhile: Callable[[], None]) -> None:
+            meanwhile()
+            kernels.grouped_gemm(x, first, choices, inner, norm=norm)
+            kernels.grouped_gemm(inner, second, choices, out)
+
+        return run
 
     def single_op(self, run: Callable[[ForwardContext, Tensor, bool], None]) -> Forward:
         """For a block that only calls its own device's kernels."""
@@ -162,7 +174,7 @@ class WeightLoader:
     def _projection(self, linear: Linear, weights: list[Weight]) -> Projection:
         weights = fuse(weights)
         columns = [slice(*span) for span in pairwise(accumulate((weight.outputs for weight in weights), initial=0))]
-        matrices = [self.kernels.pack(weight) for weight in weights]
+        matrices = [self._pack(weight, None) for weight in weights]
         self.packed[linear.name] += matrices
         parts = list(zip(matrices, columns, strict=True))
         if len(parts) > 1 and (joined := self.kernels.join(matrices)):
@@ -170,18 +182,22 @@ class WeightLoader:
         return Projection(self.kernels, parts, self._input_norm(linear), self._lora(linear))
 
     def _stack(self, linear: Linear, experts: list[list[Weight]]) -> Packed:
-        kernels = self.expert_kernels
+        kernels = self.kernels
         if len(fused := fuse([weight for weights in experts for weight in weights])) == 1:
             stack = kernels.pack_stack(fused[0], len(experts), linear.activation)
-        elif len(apart := [weight for weights in experts for weight in fuse(weights)]) == len(experts):
-            stack = kernels.stack([kernels.pack(weight, linear.activation) for weight in apart])
         else:
+            stack = kernels.stack([kernels.pack(weight, linear.activation) for weight in self._apart(experts)])
+        self.packed[linear.name].append(stack)
+        return stack
+
+    def _apart(self, experts: list[list[Weight]]) -> list[Weight]:
+        """One matrix for each."""
+        if len(apart := [weight for weights in experts for weight in fuse(weights)]) > len(experts):
             raise ModelError(
                 f"An expert in layer {self._layer} has its gate and up matrices quantised differently, which Fireside "
                 "does not run. Choose another quantisation of the model."
             )
-        self.packed[linear.name].append(stack)
-        return stack
+        return apart
 
     def _lora(self, linear: Linear) -> tuple[Packed, Packed, Buffer] | None:
         """Each adapter's two matrices, cut and ordered as the model's own are."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from fireside.kernels.paging import SLOTS, Sizes, pages_for
+from fireside.kernels.paging import SLOTS, STAGING_BYTES, Sizes, pages_for
 from fireside.model.cache_spec import PageBytes, cache_bytes, plain_page_bytes, plan_groups
 from fireside.model.config import ModelConfig
 from fireside.model.layers.block import Buffer, Linear, WeightId, widest
@@ -43,18 +44,23 @@ class DeviceMemory:
         return spare if self.budget_bytes is None else min(spare, self.budget_bytes)
 
 
-class Assignment(NamedTuple):
-    """The tensors that a device holds: those of its layers, but the experts of its `experts`."""
+class Offload(NamedTuple):
+    """As in `Plan`."""
 
+    first_layer: int
+    hot_experts: int = 0
+
+
+class Assignment(NamedTuple):
     memory: DeviceMemory
     layers: range
-    experts: range
+    offload: Offload | None = None  # the host holds what the layers before its own offload
     rank: int = 0
 
 
 class _LayerCost(NamedTuple):
-    dense_bytes: int
-    expert_bytes: int
+    weight_bytes: int
+    offloadable_bytes: list[int]  # of each product
     buffers: list[Buffer]
 
 
@@ -67,6 +73,7 @@ class MemoryEstimate:
     extra_buffers: tuple[Buffer, ...] = ()  # for adapters, and for a gate and an up that cannot be fused
     act_order_group: int | None = None  # the size of a group, if its inputs are scattered
     can_quantize: bool = False  # fewer bits would help
+    can_offload: bool = True  # the GPU's tiles can be made from the CPU's strips
     mtp_bytes: int = 0  # the weights of `config.mtp`
     draft: "MemoryEstimate | None" = None
     vision: Vision | None = None
@@ -76,21 +83,29 @@ class MemoryEstimate:
 
     def placement(self, assignment: Assignment, sizes: Sizes) -> Placement:
         """Whoever has the first layer has the head as well, or its rank's part of that."""
-        memory, layers, experts, rank = assignment
+        memory, layers, offload, rank = assignment
         (config, costs), is_native_gpu = self._shard(rank), memory.kind == "cuda" and not memory.reference
-        weights = sum(costs[layer].dense_bytes for layer in layers) + sum(
-            costs[layer].expert_bytes for layer in experts
-        )
+        weights, streaming = sum(costs[layer].weight_bytes for layer in layers), 0
+        if offload and memory.kind == "cpu":
+            weights += sum(sum(cost.offloadable_bytes) for cost in costs[offload.first_layer : layers.start])
+        elif offload:
+            absent = self.absent_share(offload.hot_experts)
+            offloaded = costs[max(offload.first_layer, layers.start) : layers.stop]
+            if products := [round(nbytes * absent) for cost in offloaded for nbytes in cost.offloadable_bytes]:
+                weights -= sum(products)
+                # Two buffers take turns. With experts, one always has the gates and ups, and the other the downs.
+                buffered = max(products[::2]) + max(products[1::2]) if self.experts else 2 * max(products)
+                streaming = buffered + 2 * STAGING_BYTES
         is_first, per_layer = 0 in layers, config.per_layer_embedding
 
-        buffers = [buffer for layer in {*layers, *experts} for buffer in costs[layer].buffers]
+        buffers = [buffer for layer in layers for buffer in costs[layer].buffers]
         buffers += config.mtp.buffers() if config.mtp and is_first else []
         buffers = widest([*buffers, *self.extra_buffers, *(per_layer.buffers() if per_layer and is_first else ())])
         row_bytes = sum(width * (2 if is_native_gpu and dtype == "activation" else 4) for _, width, dtype in buffers)
         staged = max((width for name, width, _ in buffers if name == "expert_outputs"), default=config.hidden_size)
         row_bytes += 4 * config.hidden_size + 2 * staged  # the residual stream, and what a kernel stages
         rope_floats = sum(2 * rope.pairs(size) for rope, size in config.ropes(layers) if rope)
-        scratch = (sizes.chunk + SLOTS) * row_bytes + sizes.context * 4 * (rope_floats + SLOTS)
+        scratch = (sizes.chunk + SLOTS) * row_bytes + sizes.context * 4 * (rope_floats + SLOTS) + streaming
 
         if is_first:
             weights += self._bytes(None, [config.head, *([per_layer.projection] if per_layer else [])])
@@ -118,16 +133,26 @@ class MemoryEstimate:
         )
 
     def whole(self, memory: DeviceMemory, rank: int = 0) -> Assignment:
-        return Assignment(memory, range(len(self.config.layers)), range(len(self.config.layers)), rank)
+        return Assignment(memory, range(len(self.config.layers)), None, rank)
+
+    def absent_share(self, hot_experts: int) -> float:
+        """Of what a layer offloads."""
+        return 1 - hot_experts / (self.experts or 1)
+
+    def is_offloadable(self, linear: Linear) -> bool:
+        return bool(linear.experts or not self.experts)
+
+    @cached_property
+    def experts(self) -> int:
+        return self.config.experts
 
     def _shard(self, rank: int) -> tuple[ModelConfig, list[_LayerCost]]:
         if rank not in self._shards:
             config, costs = self.config.shard(rank, self.ranks), []
             for index, layer in enumerate(config.layers):
                 linears = layer.linears()
-                dense = self._bytes(index, (linear for linear in linears if not linear.experts)) + self.adapter_bytes
-                experts = self._bytes(index, (linear for linear in linears if linear.experts))
-                costs.append(_LayerCost(dense, experts, layer.buffers()))
+                offloadable = [self._bytes(index, [linear]) for linear in linears if self.is_offloadable(linear)]
+                costs.append(_LayerCost(self._bytes(index, linears) + self.adapter_bytes, offloadable, layer.buffers()))
             self._shards[rank] = config, costs
         return self._shards[rank]
 

@@ -32,7 +32,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     cache_tokens: int  # in whole pages
     cache_bits: int
     placements: tuple[Placement, ...]  # the first also holds the head, and picks the tokens
-    cpu_experts_from: int | None = None  # the first layer whose experts the CPU holds while a GPU holds the rest
+    # From this layer on, a GPU's layers have their experts in RAM, or their matrices if the model has no experts.
+    offloaded_from: int | None = None
+    hot_experts: int = 0  # of each of those layers, which the GPU holds as well
     notes: tuple[str, ...] = ()
 
     @property
@@ -56,7 +58,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
                 placement.total_bytes,
                 placement.usable_bytes,
             )
-            layers = f"{placement.first_layer}-{placement.layer_range[-1]}" if placement.layers else "experts"
+            layers = f"{placement.first_layer}-{placement.layer_range[-1]}" if placement.layers else "offloaded"
             table.append([device, layers, *map(spell_bytes, sizes)])
         width = max(len(row[0]) for row in table) + 1
         lines = [device.ljust(width) + "".join(f"{cell:>10}" for cell in cells) for device, *cells in table]

@@ -40,15 +40,18 @@ def tokens_per_second(reads: Mapping[str, float], rates: Rates) -> float | None:
 
 
 def reads_of(needs: MemoryEstimate, plan: Plan) -> dict[str, int]:
-    """With a short context, whose KV cache adds little. Ranks read their parts at the same time."""
+    """With a short context, whose KV cache adds little, and no favourite experts. Ranks read at the same time."""
     reads: Counter[str] = Counter()
+    first_offloaded = len(needs.config.layers) if plan.offloaded_from is None else plan.offloaded_from
     for layer, linear in needs.config.linears():
         nbytes = sum(needs.matrix_bytes[WeightId(role, layer)] for role in linear.outputs)
         device = next(each.device for each in plan.placements if (layer or 0) in each.layer_range)
         if linear.experts and layer is not None:
             top_k = next(width for name, width, _ in needs.config.layers[layer].buffers() if name == "expert_ids")
             nbytes = nbytes * top_k // linear.experts
-            device = "cpu" if plan.cpu_experts_from is not None and layer >= plan.cpu_experts_from else device
+        if layer is not None and layer >= first_offloaded and needs.is_offloadable(linear) and device != "cpu":
+            reads["cpu"] += (absent := round(nbytes * needs.absent_share(plan.hot_experts)))
+            nbytes -= absent
         reads[device] += nbytes if device == "cpu" else nbytes // needs.ranks
     return reads
 

@@ -30,11 +30,12 @@ class Costs:
         step, experts = float(decoder.head.nbytes), 0.0
         for layer, loaded in zip(config.layers, decoder.layers, strict=True):
             dense, chosen = _bytes_read(layer, loaded.packed)
-            slowness = [
-                HOST_SLOWNESS if kernels.device.type != decoder.kernels.device.type else 1
-                for kernels in (loaded.kernels, loaded.expert_kernels)
-            ]
-            step, experts = step + dense * slowness[0] + chosen * slowness[1], experts + chosen * slowness[1]
+            slowness = HOST_SLOWNESS if loaded.kernels.device.type != decoder.kernels.device.type else 1
+            if loaded.offloading and config.experts:
+                chosen *= 1 + (HOST_SLOWNESS - 1) * (1 - loaded.offloading.hot_experts / config.experts)
+            elif loaded.offloading:
+                slowness = HOST_SLOWNESS
+            step, experts = step + (dense + chosen) * slowness, experts + chosen * slowness
         state = sum(4 * spec.floats for spec in config.cache_specs if isinstance(spec, RecurrentSpec))
         mtp_token = []
         if mtp:

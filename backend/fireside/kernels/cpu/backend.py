@@ -159,6 +159,14 @@ class CpuKernels:
     def previous_rows(self, x: Tensor, state: Tensor, batch: Batch, out: Tensor) -> None:
         self._submit(mixers.previous_rows(x, state, batch, out))
 
+    def await_flag(self, flag: Tensor, abandoned: Tensor, patience_seconds: float) -> None:
+        """Waits until `flag` or `abandoned` is not 0, and lowers the first. It sets the second if it loses patience."""
+        flags = {"flag": checked(flag, 1, dtype=torch.int32), "abandoned": checked(abandoned, 1, dtype=torch.int32)}
+        self._submit(native.AwaitFlag(patience_seconds=patience_seconds, **flags))
+
+    def raise_flag(self, flag: Tensor) -> None:
+        self._submit(native.RaiseFlag(flag=checked(flag, 1, dtype=torch.int32)))
+
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         self._recording = []
         try:

@@ -141,6 +141,16 @@ class PreviousRows(Recurrence):
     KIND = 13
 
 
+class AwaitFlag(Operation):
+    KIND = 14
+    _fields_ = _fields(c_void_p, "flag abandoned") + _fields(c_float, "patience_seconds")
+
+
+class RaiseFlag(Operation):
+    KIND = 15
+    _fields_ = _fields(c_void_p, "flag")
+
+
 class Quantize(Operation):
     KIND = 12
     _fields_ = (

@@ -4,7 +4,7 @@ import ctypes
 import os
 import struct
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
@@ -122,6 +122,32 @@ def pinned_bytes(device: int, count: int) -> Tensor:
     memory = (ctypes.c_char * count).from_address(int(_check((status, address))))
     weakref.finalize(memory, driver.cuMemFreeHost, address).atexit = False
     return torch.frombuffer(memory, dtype=torch.uint8)
+
+
+def pin(device: int, memory: Tensor) -> Callable[[], None] | None:
+    """Lets copies from it run at the speed of the bus. Returns what undoes that, or None if the system refuses."""
+
+    def unpin() -> None:
+        _enter(device)
+        driver.cuCtxSynchronize()
+        driver.cuMemHostUnregister(memory.data_ptr())
+
+    _enter(device)
+    (status,) = driver.cuMemHostRegister(memory.data_ptr(), memory.nbytes, driver.CU_MEMHOSTREGISTER_PORTABLE)
+    return unpin if status == driver.CUresult.CUDA_SUCCESS else None
+
+
+def copy_to_device(target: Tensor, runs: Iterable[tuple[int, int]]) -> None:
+    """Lays runs of host memory, each an address and a size, end to end. PyTorch would take several times as long."""
+    stream, start = _enter(target.device.index), target.data_ptr()
+    for address, size in runs:
+        _check(driver.cuMemcpyHtoDAsync(start, address, size, stream))
+        start += size
+
+
+def flush(device: int) -> None:
+    """Starts what has been launched, which Windows would hold back until somebody asks after it."""
+    driver.cuStreamQuery(_enter(device))
 
 
 def _enter(device: int) -> Any:

@@ -60,6 +60,11 @@ class Layout(NamedTuple):
         return self.n_tiles * self.row_bytes
 
     @property
+    def overrun(self) -> int:
+        """The bytes past the end that are read for a last tile that is cut short."""
+        return self.format.row_bytes(self.padded_inputs) - self.row_bytes
+
+    @property
     def type_name(self) -> str:
         sizes = (self.n_tiles, self.k_tiles, self.row_bytes, self.outputs)
         flags = (self.row_scales, self.bias, self.ordered)
@@ -118,9 +123,8 @@ def pack(
     layout, device = layout_of(weight, gate, count), queue.device
     if layout.stored_columns > (most := most_columns(queue.target)):
         raise ModelError(f"This GPU takes matrices of up to {most:,} inputs, not {layout.stored_columns:,}. Use a CPU.")
-    source, (sources, codebook) = _source(weight, layout.outputs), _tables(layout.format, device)
-    overrun = layout.format.row_bytes(layout.padded_inputs) - layout.row_bytes  # of a last tile that is cut short
-    tiles = (allocate or partial(_allocate, device))(count * layout.nbytes + overrun)
+    source, (sources, _) = _source(weight, layout.outputs), _tables(layout.format, device)
+    tiles = (allocate or partial(_allocate, device))(count * layout.nbytes + layout.overrun)
     tiles[count * layout.nbytes :] = 0
 
     uploaders = [RowUploader(pieces, device) for pieces in source.arrays]
@@ -135,7 +139,12 @@ def pack(
         grid = (len(matrices) * n_tiles, ceil_div(row_words, REPACK.warps * LANES))
         shape = (blocks.shape[1], len(outputs), int(bool(gate)), n_tiles)
         queue.launch(REPACK, grid, blocks, *shape, *period, target, row_words)
-    row_factors = _row_factors(weight, layout, count, device)
+    return matrix_in(tiles, weight, layout, count, device)
+
+
+def matrix_in(tiles: Tensor, weight: Weight, layout: Layout, count: int, device: torch.device) -> CudaMatrix:
+    """Gives those tiles the weight's other fields."""
+    row_factors, (_, codebook) = _row_factors(weight, layout, count, device), _tables(layout.format, device)
     return CudaMatrix(layout, count, tiles, row_factors, _input_columns(weight, layout, device), codebook)
 
 

@@ -4,7 +4,7 @@ import { bytes, count } from "./format.js";
 
 /** @import { Computer, Plan } from "../services/shapes.js" */
 
-export const PLACES = { gpu: "On the GPU", split: "Experts on the CPU", cpu: "On the CPU" };
+export const PLACES = { gpu: "On the GPU", split: "Partly in RAM", cpu: "On the CPU" };
 
 /** @param {Plan} plan */
 export function placeOf({ placements }) {

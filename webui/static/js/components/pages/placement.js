@@ -32,7 +32,7 @@ export function PlacementOptions({ bind }) {
     <${TextField} placeholder="As few as will do" ...${GPUS} ...${bind("device")} label="GPUs"
       hint="Those to use, numbered from 0, such as 0, 2." />
     <${TextField} placeholder="All that is free" ...${BUDGETS} ...${bind("gpu_split")}
-      hint="The most GB to take on each GPU, such as 20, 7, 7. Layers that fit on none run on the CPU." />
+      hint="The most GB to take on each GPU, such as 20, 7, 7. What fits on none stays in RAM." />
     <${NumberField} min=${1} max=${64} whole placeholder="1" ...${bind("tensor_parallel")}
       hint="Processes that share every layer, each on a GPU or on some cores." />
   <//>`;
@@ -50,7 +50,7 @@ export function PlacementTable({ placements }) {
         ${placements.map(
           (placement, rank) => html`<tr>
             <th scope="row">${placement.device}${areRanks && `, rank ${rank}`}</th>
-            <td>${placement.layers ? `${placement.first_layer}–${placement.first_layer + placement.layers - 1}` : "Experts"}</td>
+            <td>${placement.layers ? `${placement.first_layer}–${placement.first_layer + placement.layers - 1}` : "Offloaded"}</td>
             ${[placement.weight_bytes, placement.cache_bytes, placement.scratch_bytes, placement.usable_bytes].map((size) => html`<td>${bytes(size)}</td>`)}
           </tr>`,
         )}
