@@ -128,7 +128,7 @@ def test_a_preview_reads_one_header_and_is_near_what_each_file_needs(hub, shelf,
         found["wide-Q4_0.gguf"].needs_bytes == estimate(str(paths["wide-Q4_0.gguf"]), ModelOptions(), ROOMY).needs_bytes
     )
     assert found["wide-Q4_0.gguf"].tokens_per_second > found["wide-Q8_0.gguf"].tokens_per_second
-    assert [(path.rpartition("/")[2], span) for _, path, span in hub.requests[1:]] == [
+    assert [(path.rpartition("/")[2], span) for _, path, span in hub.requests if "/resolve/" in path] == [
         ("wide-Q4_0.gguf", "bytes=0-65535"),
         ("wide-Q4_0.gguf", "bytes=65536-2097151"),
         ("mmproj-F16.gguf", "bytes=0-65535"),

@@ -12,7 +12,8 @@ _SIZES = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attentio
 
 def shape(*sizes: int, vocabulary: int, context: int = 4096, family: type[Llama] = Llama, **others: Any) -> Llama:
     others |= {"vocab_size": vocabulary, "max_position_embeddings": context, "tie_word_embeddings": False}
-    return family(**dict(zip(_SIZES, sizes, strict=True)) | others)
+    others |= zip(_SIZES, sizes, strict=True)
+    return family(**others)
 
 
 _QWEN: dict[str, Any] = {"vocabulary": 248_320, "context": 262_144}
