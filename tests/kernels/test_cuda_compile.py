@@ -84,7 +84,7 @@ def test_every_kernel_compiles(name):
         *attention_kernels(card, attention.Shape(32, 8, 128, 16, 64)),
         attention.plan_decode(card, attention.Shape(9, 3, 80, 8, 7, *[True] * 9), store=True, most_warps=16),
         *attention_kernels(card, attention.Shape(16, 2, 512, 8, 64, *[True] * 9))[1:],
-        *recurrent.plan_delta_net(card, recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:4],
+        *recurrent.plan_delta_net(card, recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:5],
         recurrent.plan_short_conv(2048, 3),
         kernel("embed", 8, TABLE_TYPE="fp16", VECTOR=8),
         kernel("gate", 8, GATE="swiglu_clamped", UP_TYPE="float"),
@@ -133,7 +133,7 @@ def test_every_shape_fits_shared_memory(name):
     ]
     for head_size, bits in product(range(2, 513, 2), (8, 16)):
         kernels += attention_kernels(card, attention.Shape(32, 1, head_size, bits, 0))
-    kernels += recurrent.plan_delta_net(card, recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:4]
+    kernels += recurrent.plan_delta_net(card, recurrent.Shape(16, 32, 128, 128, 4, True, 4))[:5]
     assert max(each.shared_bytes for each in kernels) <= card.shared_bytes
 
 

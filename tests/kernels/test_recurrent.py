@@ -26,6 +26,7 @@ STEPS = [
     [Rows(0, 3, 3, {}), Rows(1, 1, 4, {}), Rows(2, 20, 5, {}), Rows(3, 64, 6, {}), Rows(4, 2, 1, {})],  # restored
     [Rows(0, 4, 0, {0: 0, 1: 3, 2: 4, 3: 5}), Rows(2, 2, 2, {0: 6, 1: 2})],  # drafts, each with its own state
     [Rows(0, 1, 4, {0: 0}), Rows(2, 1, 6, {0: 2})],  # of which some were refused
+    [Rows(0, 11, 0, {0: 4, 4: 5, 5: 6, 10: 0}), Rows(2, 10, 2, {9: 2})],  # more than are read at once
     [Rows(0, 33, 0, {1: 0, 32: 3}), Rows(1, 17, 1, {16: 1}), Rows(2, 1, 2, {})],  # the entry read is written early
     [Rows(0, 1, 0, {}), Rows(1, 1, 1, {}), Rows(2, 1, 3, {}), Rows(3, 1, 5, {})],
 ]

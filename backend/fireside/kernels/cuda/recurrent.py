@@ -16,6 +16,7 @@ from fireside.kernels.state import delta_net_floats, short_conv_floats
 WARPS = 8  # of the kernels that are not chunked
 CHUNK_WARPS = 4
 MOST_SCAN_STAGES = 3
+DRAFT_ROWS = 5  # of a sequence, whose inputs are read at once
 
 # The sizes in csrc/cuda/delta_chunk.cuh.
 CHUNK = 32
@@ -37,6 +38,7 @@ class Shape(NamedTuple):
 
 class DeltaPlan(NamedTuple):
     decode: Kernel
+    decode_drafts: Kernel
     prepare: Kernel
     scan: Kernel
     norm: Kernel
@@ -51,7 +53,8 @@ def gated_delta_net(queue: Queue, x: Tensor, state: Tensor, net: DeltaNet, batch
     for first_row, rows, span in runs_of(batch):
         params = _params(x, state, net.conv, batch, out, first_row, rows)
         if not span:
-            queue.launch(plan.decode, (heads, rows), *params, *gates, *norm)
+            decode = plan.decode if batch.one_row_each else plan.decode_drafts
+            queue.launch(decode, (heads, rows), *params, *gates, *norm)
             continue
         chunks = ceil_div(rows, CHUNK)
         scratch = queue.scratch("chunks", chunks * plan.chunk_bytes)
@@ -79,8 +82,14 @@ def plan_delta_net(target: Target, shape: Shape) -> DeltaPlan:
     scan_warps = gcd(value_size // 16, CHUNK_WARPS)
     stage_bytes = key_chunk_bytes + _COEFFICIENT_BYTES + 16 * scan_warps * _CHUNK_ROW_BYTES
     stages = min(MOST_SCAN_STAGES, target.shared_bytes // stage_bytes)
+
+    def decode(rows: int) -> Kernel:
+        shared_bytes = 2 * WARPS * LANES * 16 + rows * 8 * (key_size + value_size)
+        return kernel("delta_decode", WARPS, shared_bytes, **macros, ROWS=rows)
+
     return DeltaPlan(
-        kernel("delta_decode", WARPS, 2 * WARPS * LANES * 16 + 16 * (key_size + value_size), **macros),
+        decode(1),
+        decode(DRAFT_ROWS),
         kernel("delta_prepare", CHUNK_WARPS, key_chunk_bytes + 2 * CHUNK * 4 * (CHUNK + 4), **macros),
         kernel("delta_scan", scan_warps, stages * stage_bytes, **macros, STAGES=stages),
         kernel("delta_norm", WARPS, **macros),
