@@ -4,11 +4,15 @@ python -m benchmarks.household qwen3.8-27b
 """
 
 import argparse
+import os
 import statistics
+import tempfile
+import threading
 import time
 from contextlib import closing
 from itertools import pairwise
 
+from fireside.cache_folder import CACHE_VARIABLE
 from fireside.engine.engine import Engine
 from fireside.engine_api.messages import TokenDelta
 from fireside.evaluation.benchmark import synthetic_model
@@ -35,15 +39,32 @@ def measure(engine, tokens, people, seed):
     return tokens / (end - start), [b - a for a, b in pairwise(times) if b > start and a < end]
 
 
+def compile_ahead(engine):
+    """As the server does once a model is loaded. Returns the seconds that it takes."""
+    start = time.perf_counter()
+    engine.compile_ahead()
+    engine.status()
+    for thread in threading.enumerate():
+        if thread.name == "fireside-compiler":
+            thread.join()
+    return time.perf_counter() - start
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shape")
     parser.add_argument("--tokens", type=int, default=30_000)
     arguments = parser.parse_args()
     tokens = arguments.tokens
+    cold = tempfile.TemporaryDirectory()
+    os.environ |= {CACHE_VARIABLE: cold.name, "CUDA_CACHE_DISABLE": "1"}  # so that no kernel has been compiled
     options = ModelOptions(context=tokens + 2048, cache_tokens=3 * (tokens + 2048))
-    with closing(Engine(synthetic_model(arguments.shape, options, 128, False, ignore_progress), options)) as engine:
-        for seed, label in enumerate(["First time, with kernels to compile", "Again"], 10):
+    with (
+        cold,
+        closing(Engine(synthetic_model(arguments.shape, options, 128, False, ignore_progress), options)) as engine,
+    ):
+        print(f"Kernels compiled in the background: {compile_ahead(engine):.1f} s")
+        for seed, label in enumerate(["First time", "Again"], 10):
             speed, gaps = measure(engine, tokens, 3, seed)
             median, longest = 1e3 * statistics.median(gaps), 1e3 * max(gaps)
             print(f"{label}: gaps of {median:.0f} ms, at most {longest:.0f}; the prompt at {speed:,.0f} tokens/s")

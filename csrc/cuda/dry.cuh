@@ -27,11 +27,11 @@ struct Recent {
     return bytes[starts[tokens[index]] + offset];
   }
 
-  bool is_in_breaker(int index, const unsigned char* breakers) const {
+  bool is_in_breaker(int index, const int* breakers) const {
     const int own = length(index);
     int reach = 0;
-    for (const unsigned char* each = breakers; *each; each += 1 + *each) reach = max(reach, *each - 1);
-    for (const unsigned char* each = breakers; *each; each += 1 + *each) {
+    for (const int* each = breakers; *each; each += 1 + *each) reach = max(reach, *each - 1);
+    for (const int* each = breakers; *each; each += 1 + *each) {
       for (int start = 1 - *each; start < own; start++) {
         int matched = 0;
         while (matched < *each && byte_at(index, start + matched, reach) == each[1 + matched]) matched++;
@@ -46,7 +46,8 @@ struct Recent {
 // The whole block calls this, and `repeats` starts as zeros.
 inline void find_repeats(const Recent& recent, const Settings& settings, int first_token, u32* repeats) {
   const int back = threadIdx.x + 1, last = recent.count - 1;
-  const bool breaks = back > min(LONGEST_REPEAT, last) || recent.is_in_breaker(recent.count - back, settings.breakers);
+  const bool breaks =
+      back > min(LONGEST_REPEAT, last) || recent.is_in_breaker(recent.count - back, settings.breakers());
   const int longest = blockDim.x - across_block<Max>(breaks ? int(blockDim.x - threadIdx.x) : 0);
   for (int index = 1 + threadIdx.x; index <= last; index += blockDim.x) {
     const u32 token = recent.tokens[index] - first_token;
@@ -58,6 +59,6 @@ inline void find_repeats(const Recent& recent, const Settings& settings, int fir
 }
 
 inline float dry_penalty(const Recent& recent, const Settings& settings, u32 repeat) {
-  if (!repeat || recent.is_in_breaker(repeat % (1 << INDEX_BITS), settings.breakers)) return 0;
+  if (!repeat || recent.is_in_breaker(repeat % (1 << INDEX_BITS), settings.breakers())) return 0;
   return settings.dry_multiplier * powf(settings.dry_base, int(repeat >> INDEX_BITS) - settings.dry_allowed_length);
 }

@@ -1,82 +1,97 @@
 // The sampler's second half: a block samples one row's token. The draw is the highest of score plus noise.
 #include "truncation.cuh"
 
-// Where no sampler follows top-p, its edge need not be found. The highest of all is taken, and then checked. If top-p
-// drops it, it drops every lower score too, and the search is repeated above it.
-inline int draw_by_rejection(const Candidates& all, float top_p, float min_p) {
-  const float lowest_tempered = logf(min_p);
-  for (float dropped = NEGATIVE_INFINITY;;) {
-    Best best;
-    float total = 0;
-    all.row.for_each([&](int token, float score, float noise) {
-      if (!(score >= all.lowest)) return;
-      const float tempered = all.tempered(score);
-      total += __expf(tempered);
-      if (score > dropped && tempered >= lowest_tempered) best.offer(tempered + noise, token);
-    });
-    const int token = best.of_block().token;
-    dropped = all.row.scores[token];
-    if (top_p >= 1 || !(dropped < all.peak)) return token;
-
-    float above = 0;
-    all.row.for_each([&](int, float score, float) { above += score > dropped ? __expf(all.tempered(score)) : 0; });
-    if (across_block<Sum>(above - top_p * total) < 0) return token;
+// Where no sampler follows top-p, its edge need not be found. The draw from all tokens is checked. If it is dropped, so
+// is every lower score, and the draw is repeated above it.
+inline int draw_by_rejection(Candidates& all, int token, Noise noise, float top_p, float total, float min_p) {
+  all.floor = logf(min_p);
+  while (true) {
+    const float drawn = all.scores[token];
+    if (!(drawn < all.peak)) return token;
+    if (drawn >= all.lowest && all.tempered(drawn) >= all.floor) {
+      if (top_p >= 1) return token;
+      float above = 0;
+      all.for_each([&](int, float score, float plain) { above += plain > drawn ? __expf(score) : 0; }, drawn);
+      if (across_block<Sum>(above) < top_p * total) return token;
+    }
+    token = all.draw(noise, drawn);
   }
 }
 
-// `surprise` is set only under Mirostat, which takes the place of top-k, top-p, min-p and typical sampling.
-inline int draw_token(const Row& row, const Settings& settings, float peak, int position, float surprise_limit,
+// `chunk` is this thread's. `surprise` is set only under Mirostat, which takes the place of top-k, top-p, min-p and
+// typical sampling.
+inline int draw_token(Candidates left, const Summary& chunk, const Settings& settings, Noise noise, float surprise_limit,
                       const bool* ends_line, float& surprise) {
-  Candidates left = {row, peak, min(1 / settings.temperature, 1e30f), peak - REACH * settings.temperature};
-  const bool excludes = Noise(settings.seed, position).coin() < settings.xtc_probability;
+  const bool excludes = noise.coin() < settings.xtc_probability;
+  float total = across_block<Sum>(chunk.mass * __expf(left.tempered(chunk.best.value)));
   if (settings.mirostat_tau) {
-    left.limit_surprise(surprise_limit);
+    left.limit_surprise(surprise_limit, total);
   } else {
     const bool is_typical = 0 < settings.typical && settings.typical < 1;
-    const int top_k = settings.top_k;
-    if (0 < top_k && top_k < row.tokens) left.lowest = max(left.lowest, kth_highest(row, top_k));
-    if (!is_typical && !excludes) return draw_by_rejection(left, settings.top_p, settings.min_p);
-    if (settings.top_p < 1) left.keep_top_p(settings.top_p);
+    if (settings.top_k) left.keep_top_k(settings.top_k), total = left.mass();
+    if (!is_typical && !excludes) {
+      const Best drawn = {left.tempered(chunk.best.value) + chunk.drawn.value, chunk.drawn.token};
+      return draw_by_rejection(left, drawn.of_block().token, noise, settings.top_p, total, settings.min_p);
+    }
+    if (settings.top_p < 1) left.keep_top_p(settings.top_p, total);
     left.floor = max(left.floor, logf(settings.min_p));
     if (is_typical) left.keep_typical(settings.typical);
   }
   if (excludes) left.exclude_top_choices(settings.xtc_threshold, ends_line);
 
-  Best best;
-  left.for_each([&](int token, float score, float noise) { best.offer(score + noise, token); });
-  const int token = best.of_block().token;
-  if (settings.mirostat_tau) surprise = (logf(left.mass()) - left.tempered(row.scores[token])) * LOG2_E;
+  const int token = left.draw(noise);
+  if (settings.mirostat_tau) surprise = (logf(left.mass()) - left.tempered(left.scores[token])) * LOG2_E;
   return token;
 }
 
-// Each thread keeps the best of its tokens that has not been reported, and the block looks for the winner's next.
-inline void report_logprobs(const float* logits, int vocabulary, int token, int alternatives, Result& result) {
-  u64 own = 0;
-  for (int i = threadIdx.x; i < vocabulary; i += blockDim.x) own = max(own, rank_of(logits[i], i));
-  const float peak = from_sortable(across_block<Max>(own) >> 32);
-  float total = 0;
-  for (int i = threadIdx.x; i < vocabulary; i += blockDim.x) total += __expf(logits[i] - peak);
-  const float log_total = logf(across_block<Sum>(total));
-  if (threadIdx.x == 0) result.logprob = logits[token] - peak - log_total;
-  for (int place = 0; place < min(alternatives, vocabulary); place++) {
-    const u64 top = across_block<Max>(own);
-    const int found = index_in(top), owner = found % blockDim.x;
-    if (threadIdx.x == 0) result.likeliest[place] = found, result.logprobs[place] = logits[found] - peak - log_total;
-    u64 next = 0;
-    for (int i = owner + threadIdx.x * blockDim.x; i < vocabulary; i += blockDim.x * blockDim.x) {
-      if (rank_of(logits[i], i) < top) next = max(next, rank_of(logits[i], i));
+// The likeliest tokens lie in as many chunks at most: those whose own likeliest lead. A warp searches each of them.
+inline void report_logprobs(const float* logits, int vocabulary, const Summary& chunk, int token, int alternatives,
+                            Result& result) {
+  constexpr int MOST_FOUND = MAX_ALTERNATIVES * MAX_ALTERNATIVES;
+  __shared__ u64 of_chunk[MOST_CHUNKS], leaders[MAX_ALTERNATIVES], found[MOST_FOUND];
+  const int chunks = ceil_div(vocabulary, CHUNK_TOKENS), self = threadIdx.x;
+  const u64 own = chunk.likeliest;
+  if (self < chunks) of_chunk[self] = own;
+  const float peak = value_in(across_block<Max>(own));
+  const float log_total = logf(across_block<Sum>(own ? chunk.logits_mass * __expf(value_in(own) - peak) : 0));
+  if (self == 0) result.logprob = logits[token] - peak - log_total;
+  if (!alternatives) return;
+
+  if (self < MOST_FOUND) found[self] = 0;
+  if (const int place = own ? count_above(own, of_chunk, chunks) : alternatives; place < alternatives) {
+    leaders[place] = own;
+  }
+  __syncthreads();
+  if (warp() < min(alternatives, chunks)) {
+    const int first = index_in(leaders[warp()]) / CHUNK_TOKENS * CHUNK_TOKENS + lane();
+    const u64 least = alternatives <= chunks ? leaders[alternatives - 1] : 1;
+    u64 top = leaders[warp()];
+    ROLLED for (int place = warp(); place < alternatives && top >= least; place++) {
+      if (lane() == 0) found[warp() * alternatives + place] = top;
+      u64 next = 0;
+#pragma unroll 8
+      for (int i = 0; i < CHUNK_TOKENS; i += LANES) {
+        const int other = min(first + i, vocabulary - 1);
+        if (const u64 rank = rank_of(logits[other], other); rank < top) next = max(next, rank);
+      }
+      top = across_lanes<Max>(next);
     }
-    next = across_block<Max>(next);
-    if (threadIdx.x == owner) own = next;
+  }
+  __syncthreads();
+  if (const u64 rank = self < MOST_FOUND ? found[self] : 0) {
+    if (const int place = count_above(rank, found, alternatives * alternatives); place < alternatives) {
+      result.likeliest[place] = index_in(rank), result.logprobs[place] = value_in(rank) - peak - log_total;
+    }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(1024, 1)
-sample_token(const float* logits, int logits_stride, int vocabulary, const Draw* draws, int* token_table,
-             int token_stride, const Settings* all_settings, const float* scores, const float* noise, const Best* bests,
-             const bool* ends_line, Result* results) {
-  const int chunks = ceil_div(vocabulary, CHUNK_TOKENS), tokens = chunks * CHUNK_TOKENS, slot = draws[blockIdx.x].slot;
-  const Settings& settings = all_settings[slot];
+sample_token(const float* logits, int logits_stride, int vocabulary, const Draw* draws, const int* positions,
+             int* token_table, int token_stride, const float* scores, const Summary* summaries, const bool* ends_line,
+             Result* results) {
+  __shared__ float chunk_peaks[MOST_CHUNKS];
+  const int chunks = ceil_div(vocabulary, CHUNK_TOKENS), slot = draws[blockIdx.x].slot;
+  const Settings& settings = *draws[blockIdx.x].settings;
   // Mirostat's limit follows from the token before, so one block takes all of such a sequence's rows in turn.
   const auto follows = [&](int i) { return settings.mirostat_tau && 0 < i && i < gridDim.x && draws[i].slot == slot; };
   float surprise_limit = draws[blockIdx.x].surprise_limit;
@@ -85,28 +100,30 @@ sample_token(const float* logits, int logits_stride, int vocabulary, const Draw*
 
   for (int index = blockIdx.x; index == blockIdx.x || follows(index); index++) {
     const Draw& draw = draws[index];
-    const Row row = {scores + size_t(index) * tokens, noise + size_t(index) * tokens, tokens};
-    Best best;
-    for (int i = index * chunks + threadIdx.x; i < (index + 1) * chunks; i += blockDim.x) {
-      best.offer(bests[i].value, bests[i].token);
-    }
-    best = best.of_block();
+    const int position = draw.position_among(positions);
+    const Summary chunk = threadIdx.x < chunks ? summaries[index * chunks + threadIdx.x] : Summary();
+    __syncthreads();
+    if (threadIdx.x < chunks) chunk_peaks[threadIdx.x] = chunk.best.value;
+    const Best best = chunk.best.of_block();
     // Damaged weights give logits that are not finite, among which a search would never end.
     const bool is_sound = isfinite(best.value);
     float surprise = 0;
     int token = best.token;
     if (is_sound && settings.temperature > 0) {
-      token = draw_token(row, settings, best.value, draw.position, surprise_limit, ends_line, surprise);
+      const float* row = scores + size_t(index) * chunks * CHUNK_TOKENS;
+      const float lowest = best.value - REACH * settings.temperature;
+      const Candidates all = {row, chunk_peaks, chunks, best.value, settings.coldness(), lowest};
+      token = draw_token(all, chunk, settings, Noise(settings.seed, position), surprise_limit, ends_line, surprise);
     }
     surprise_limit -= settings.mirostat_eta * (surprise - settings.mirostat_tau);
     Result& result = results[draw.result];
     if (threadIdx.x == 0) {
       // The next step may already be launched, so the table gets a real token even then.
-      token_table[size_t(slot) * token_stride + draw.position + 1] = token;
+      token_table[size_t(slot) * token_stride + position + 1] = token;
       result.token = is_sound ? token : -1, result.surprise = surprise;
     }
     if (settings.alternatives >= 0) {
-      report_logprobs(logits + size_t(draw.row) * logits_stride, vocabulary, token, settings.alternatives, result);
+      report_logprobs(logits + size_t(draw.row) * logits_stride, vocabulary, chunk, token, settings.alternatives, result);
     }
   }
 }

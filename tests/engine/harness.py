@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import threading
 from dataclasses import dataclass, field, replace
 from queue import SimpleQueue
 
@@ -104,6 +105,14 @@ def ask(engine, prompt, **settings):
     return send(engine, prompt, **settings).wait()
 
 
+def hold(engine):
+    """Stops the engine's thread until the returned event is set, so that requests arrive together."""
+    release, held = threading.Event(), threading.Event()
+    send(engine, [5], max_tokens=1, cache_salt="hold", listener=lambda _: (held.set(), release.wait()))
+    held.wait()
+    return release
+
+
 def assert_matches_cold_run(engine, answer, backend):
     """The log-probabilities that a reply reported are those of its tokens read from cold, in one piece."""
     prompt = answer.request.prompt
@@ -133,7 +142,9 @@ class _TableSampler:
     def configure(self, slot, settings):
         self._settings[slot] = settings
 
-    def launch(self, logits, draws):
+    def launch(self, logits, draws, positions=None):
+        if positions is not None:
+            draws = [draw._replace(position=int(positions[draw.row])) for draw in draws]
         samples, limits = [], {}
         for row, slot, position, mask, limit in draws:
             sample = self._sample(logits[row].numpy(), slot, position, mask, limits.setdefault(slot, limit))

@@ -1,7 +1,5 @@
 """Whatever else the engine is doing, a reply is the one that it would have been alone."""
 
-import threading
-
 import pytest
 
 from fireside.engine.scheduler import SLOTS
@@ -10,17 +8,9 @@ from fireside.errors import ContextLengthError, FiresideError, OptionError
 from fireside.kernels.paging import PAGE_TOKENS
 from fireside.model.cache_spec import pages_to_run
 from fireside.model.families import read_family
-from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
+from tests.engine.harness import ask, assert_matches_cold_run, hold, random_prompt, send
 from tests.support.families import write_family
 from tests.support.tiny import write_tiny_model
-
-
-def hold(engine):
-    """Stops the engine's thread until the returned event is set, so that requests arrive together."""
-    release, held = threading.Event(), threading.Event()
-    send(engine, [5], max_tokens=1, cache_salt="hold", listener=lambda _: (held.set(), release.wait()))
-    held.wait()
-    return release
 
 
 def test_batched_logits_match_a_cold_run(start, backend):

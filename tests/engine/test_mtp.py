@@ -1,5 +1,7 @@
 """Multi-token prediction drafts what its definition says, and changes nothing but the number of steps."""
 
+import copy
+import random
 import shutil
 from functools import partial
 
@@ -8,13 +10,16 @@ import pytest
 import torch
 
 import fireside
+from fireside.engine.mtp import MtpProposer
 from fireside.engine.speculative import speculator
 from fireside.engine.speculative.costs import Costs
 from fireside.engine_api.messages import Reasoning
 from fireside.errors import ModelError
+from fireside.kernels.weights import DenseWeight
+from fireside.quantization.rtn import quantize
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
 from tests.model.checkpoint_files import edit_tensors
-from tests.support.families import write_family
+from tests.support.families import steady, write_family
 from tests.support.mtp import Assistant, add_qwen_mtp, assert_as_defined, collect_drafts
 
 FAMILIES = ["qwen3_5", "qwen3_5_moe", "gemma4_e", "gemma4_12b"]
@@ -27,7 +32,9 @@ def models(tmp_path_factory):
     """Each family's options, and what computes its drafts' logits."""
     found = {}
     for family in FAMILIES:
-        folder = write_family(tmp_path_factory.mktemp(family), family)
+        # Each token takes every expert, since rounding would settle a near tie between two differently.
+        experts = {"num_experts": 3, "num_experts_per_tok": 3} if family.endswith("moe") else {}
+        folder = write_family(tmp_path_factory.mktemp(family), family, steady, **experts)
         if family.startswith("qwen"):
             model, mtp = add_qwen_mtp(folder)
             found[family] = {"model": folder}, partial(mtp.drafts, model)
@@ -72,6 +79,47 @@ def test_replies_are_those_without_it(start, models, drafts, family, backend):
     assert drafts
 
 
+@pytest.mark.parametrize("backend", ["run-ahead", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("family", ["qwen3_5", "gemma4_e"])
+def test_a_device_drafts_before_the_host_has_seen_the_last_step(start, models, drafts, family, backend, monkeypatch):
+    late, launch = [], MtpProposer.launch
+
+    def note_late(proposer, plan):
+        before = proposer._drafts
+        launch(proposer, plan)
+        late.extend(work.start for work in plan if proposer._drafts is not before)
+
+    monkeypatch.setattr(MtpProposer, "launch", note_late)
+    options, oracle = models[family]
+    answer = ask(start(backend, **options), random_prompt(20), **HOT | {"max_tokens": 60})
+    assert len(answer.pieces) < 50
+    assert len([position for position in late if position < 70]) == 1  # the first, and none at the end of a block
+    assert_as_defined(
+        [next(each for each in drafts if len(each[0]) >= length) for length in range(28, 34)], oracle, backend
+    )
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "gemma4_e"])
+def test_replies_stay_the_same_whatever_is_drafted_for_each(start, models, family, monkeypatch):
+    chance = random.Random(0)
+
+    def at_random(self, core, choose=speculator.Speculator._choose):
+        replies, length = choose(self, core)[0], chance.randint(1, 4)
+        matched = {reply: 3 * bool(self._proposals[reply].ngram.chances(1)) for reply in replies}
+        return matched, {reply: length for reply in filter(core.mtp.can_draft, replies) if chance.random() < 0.8}
+
+    def replies(engine):
+        sampling = HOT | {"logit_bias": dict.fromkeys(range(3, 7), 50.0)}
+        answers = [
+            send(engine, [3, 4, 5, 6] * (n + 1), seed=n, **sampling | {"max_tokens": 20 + 9 * n}) for n in range(5)
+        ]
+        return [answer.wait().tokens for answer in answers]
+
+    monkeypatch.setattr(speculator.Speculator, "_choose", at_random)
+    options = models[family][0] | {"context": 96, "cache_tokens": 192}
+    assert replies(start("run-ahead", **options)) == replies(start(speculate=False, **options))
+
+
 def test_a_restored_conversation_drafts_as_well_without_its_prompt(start, models, drafts, backend, tmp_path):
     options, oracle = models["qwen3_5"]
     first = start(backend, cache_folder=tmp_path, **options)
@@ -85,12 +133,14 @@ def test_a_restored_conversation_drafts_as_well_without_its_prompt(start, models
 def test_a_short_head_serves_while_the_text_keeps_to_its_tokens(start, models, drafts, backend, monkeypatch):
     monkeypatch.setattr("fireside.model.families.qwen3_5._COMMONEST_TOKENS", 128)
     options, oracle = models["qwen3_5"]
-    engine = start(backend, **options)
-    for tokens, width in [(range(3, 50), 128), (range(203, 250), 300)]:
+    engine, rounded = start(backend, **options), copy.deepcopy(oracle.args[0])
+    rounded.lm_head.weight = torch.nn.Parameter(quantize(DenseWeight(rounded.lm_head.weight.data.half()), 4).expand())
+    short = partial(oracle.func, rounded)
+    for tokens, width, expected in [(range(3, 50), 128, short), (range(203, 250), 300, oracle)]:
         drafts.clear()
         ask(engine, list(tokens), logit_bias=dict.fromkeys(tokens, 50.0), **HOT)
         assert {logits.shape[1] for *_, logits in drafts} == {width}
-        assert_as_defined(drafts, oracle, backend)
+        assert_as_defined(drafts, expected, backend)
 
 
 def test_it_backs_off_where_drafts_are_wrong(start, models, drafts, monkeypatch):

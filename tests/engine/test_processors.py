@@ -146,6 +146,7 @@ EVERY_SETTING = [
     STORY | {"banned_phrases": ("aa", "bab"), "logit_bias": {100: 6, 101: 6}},
     {"typical": 0.5, "logprobs": 3, "token_healing": True, "max_tokens": 40},
     {"grammar": "start: /[a-f]{30}/", "reasoning": Reasoning(end=(301, 302), budget=5), "max_tokens": 60},
+    {"dry_multiplier": 1, "dry_breakers": ("e", *(letter * 256 for letter in "é中ab")), "max_tokens": 40},
 ]
 
 

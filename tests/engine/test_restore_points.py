@@ -12,7 +12,7 @@ from fireside.kernels.paging import PAGE_TOKENS, pages_for
 from fireside.model.cache_spec import AttentionSpec, cache_bytes, plain_page_bytes, plan_groups
 from tests.engine.conversation import FOOTER, HEADER, Conversation
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
-from tests.support.families import write_family
+from tests.support.families import steady, write_family
 
 WINDOW = 70
 SHAPES = {
@@ -34,7 +34,7 @@ def models(tmp_path_factory):
     def model(family):
         if family not in written:
             folder = tmp_path_factory.mktemp(family)
-            written[family] = write_family(folder, family, max_position_embeddings=8192, **SHAPES[family])
+            written[family] = write_family(folder, family, steady, max_position_embeddings=8192, **SHAPES[family])
         return written[family]
 
     return model

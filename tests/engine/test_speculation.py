@@ -2,9 +2,11 @@
 
 import pytest
 
+from fireside.engine.executor import Executor
+from fireside.engine.speculative.costs import ROW_COST, STALL_COST, Costs
 from fireside.engine.speculative.ngram import NgramProposer
 from fireside.errors import ModelError
-from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
+from tests.engine.harness import ask, assert_matches_cold_run, hold, random_prompt, send
 from tests.support.tiny import write_tiny_model
 
 # With only these to choose from, a random model repeats itself, though not exactly.
@@ -29,6 +31,22 @@ def test_ngram_drafts_leave_every_reply_in_a_batch_as_it_was(start, backend, sam
     assert [answer.tokens for answer in speculated] == [answer.tokens for answer in plain]
     assert all(len(answer.pieces) == 200 for answer in plain)
     assert any(len(answer.pieces) < 200 for answer in speculated)
+
+
+def test_one_replys_ngrams_stop_a_batch_from_running_ahead_only_if_the_whole_gains(start, monkeypatch):
+    monkeypatch.setattr(Costs, "of", lambda *_: Costs(ROW_COST["cuda"], STALL_COST["cuda"], []))
+    steps, sample = [], Executor.sample
+    monkeypatch.setattr(Executor, "sample", lambda *call: steps.append(sample(*call)) or steps[-1])
+    engine = start("run-ahead", cache_tokens=2048)
+    release = hold(engine)
+    repeating = send(engine, [40] * 20, logit_bias={40: 100.0}, max_tokens=40)
+    for n in range(39):
+        send(engine, [n + 50], seed=n, temperature=5, max_tokens=12)
+    release.set()
+    repeating.wait()
+    runs_ahead = {size: {step.can_run_ahead for step in steps if len(step.works) == size} for size in (40, 1)}
+    assert runs_ahead[40] == {True}
+    assert False in runs_ahead[1]
 
 
 def test_verified_drafts_have_the_logits_of_a_cold_run_and_leave_a_sound_cache(start, backend):

@@ -25,7 +25,7 @@ SETTINGS = {
     "repetition": {"repetition_penalty": 1.5, "repetition_range": 30, "repetition_decay": 200},
     "presence and frequency": {"presence_penalty": 1.5, "frequency_penalty": -0.4},
     "biases": {"logit_bias": {5: 9, 2000: 12, 3: -4}, "banned_tokens": tuple(range(10, 70)), "repetition_penalty": 1.2},
-    "many biases": {"logit_bias": dict.fromkeys(range(100, 1100), 5.0)},
+    "many biases": {"logit_bias": dict.fromkeys(range(100, 1900), 5.0)},
     "many bans": {"banned_tokens": tuple(range(50, 1900))},
     "typical": {"temperature": 1.5, "typical": 0.3, "top_p": 1},
     "typical of nearly all": {"temperature": 1.5, "typical": 0.9999999, "top_p": 1},
@@ -88,9 +88,11 @@ def test_samples_match_the_host(cuda_kernels, name):
     assert draws.on_device() == draws.on_host()
 
 
-@pytest.mark.parametrize("name", ["top-p", "all three", "story", "typical", "Mirostat"])
-def test_a_large_vocabulary(cuda_kernels, name):
-    draws = Draws(cuda_kernels, SETTINGS[name], 128256)
+@pytest.mark.parametrize("name", ["top-p", "all three", "story", "XTC after typical", "Mirostat"])
+@pytest.mark.parametrize("vocabulary", [128256, 262208])
+def test_a_large_vocabulary(cuda_kernels, name, vocabulary):
+    draws = Draws(cuda_kernels, SETTINGS[name], vocabulary)
+    draws.logits[:, -50:] += 7
     assert draws.on_device() == draws.on_host()
 
 
@@ -107,7 +109,7 @@ def test_ties_all_stay(cuda_kernels, name):
     assert draws.on_device() == draws.on_host()
 
 
-@pytest.mark.parametrize("breakers", [(), ("\n", ":"), ("ab", "wcw", "abc")], ids=str)
+@pytest.mark.parametrize("breakers", [(), ("\n", ":"), ("ab", "中" * 256, "wcw", "abc")], ids=len)
 @pytest.mark.parametrize("reach", [0, 1, 30, 2048])
 def test_dry_finds_the_same_repeats(cuda_kernels, breakers, reach):
     settings = {"dry_multiplier": 2, "dry_base": 1.1, "dry_breakers": breakers, "dry_range": reach, "temperature": 0}
@@ -132,10 +134,12 @@ def test_each_row_has_its_own_mask(cuda_kernels):
     assert draws.on_device() == draws.on_host()
 
 
-@pytest.mark.parametrize(("vocabulary", "count"), [(2001, 0), (2001, 20), (128256, 5)])
+@pytest.mark.parametrize(("vocabulary", "count"), [(2001, 0), (2001, 20), (128256, 5), (128256, 20)])
 def test_log_probabilities_are_the_models_own(cuda_kernels, vocabulary, count):
     draws = Draws(cuda_kernels, {"logprobs": count, "repetition_penalty": 1.5, "temperature": 2}, vocabulary)
-    draws.logits[:, [3, 3 + 1024]] = 5  # a tie, and in one thread
+    draws.logits[::2, :100] -= 7  # which leaves the likeliest scattered
+    draws.logits[:, [3, 35, 1027, vocabulary - 1]] = 5
+    draws.logits[1, 1024:2048] = -torch.inf
     tokens = draws.on_device()
     for logits, token, sample in zip(draws.logits.numpy(), tokens, draws.samples, strict=True):
         expected = logprobs_of(logits, token, count)

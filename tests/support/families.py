@@ -1,5 +1,7 @@
 """Tiny random models of every family, saved by transformers, with real head sizes and every feature on."""
 
+import re
+
 import pytest
 import torch
 
@@ -131,9 +133,25 @@ def _randomize(family, name, values):
         values *= len(values) ** -0.25  # its scores have no other scale
 
 
-def write_family(folder, family, **changes):
+def steady(model):
+    """For tests that bound the rounding of every single token, which a random model piles up as no trained one does.
+
+    Each block adds half as much. A delta net's queries lean to their keys, or its norm would blow up outputs near zero.
+    """
+    tensors = model.state_dict()
+    is_gemma = any("post_feedforward_layernorm" in name for name in tensors)
+    for name, values in tensors.items():
+        if re.search(r"post_\w+norm\.weight" if is_gemma else r"(o|out|down)_proj", name):
+            values.copy_((values / 2).half())
+        elif name.endswith(("linear_attn.in_proj_qkv.weight", "linear_attn.conv1d.weight")):
+            size = model.config.linear_num_key_heads * model.config.linear_key_head_dim
+            values[:size] = (values[:size] + 2 * values[size : 2 * size]) / 5**0.5
+    return model
+
+
+def write_family(folder, family, edit=lambda model: model, **changes):
     """With a tokenizer and a chat template, so that it can chat."""
-    random_model(family, **changes).save_pretrained(folder)
+    edit(random_model(family, **changes)).save_pretrained(folder)
     write_tokenizer(folder, SHAPE["vocab_size"])
     write_json(folder / "generation_config.json", {"bos_token_id": 1, "eos_token_id": [2, 0]})
     return folder

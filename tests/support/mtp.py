@@ -2,7 +2,6 @@
 
 import copy
 import shutil
-import statistics
 
 import pytest
 import torch
@@ -15,6 +14,7 @@ from fireside.engine.speculative.costs import Costs
 from fireside.engine.speculative.ngram import NgramProposer
 from fireside.model.mtp import MtpRunner
 from tests.model.oracle import ROUNDED, error
+from tests.support.families import steady
 
 CPU_ERROR = 0.01  # of logits, since its KV cache has 16 bits
 
@@ -79,6 +79,7 @@ class Assistant:
         text |= {"num_kv_shared_layers": 4, "final_logit_softcapping": None, "architectures": None}
         config = transformers.Gemma4AssistantConfig(text_config=text, backbone_hidden_size=128)
         self.own = _randomize(transformers.Gemma4AssistantForCausalLM(config)).eval()
+        steady(self.own)
         self.own.save_pretrained(folder)
         shutil.copy(target / "tokenizer.json", folder)
 
@@ -102,19 +103,18 @@ def collect_drafts(monkeypatch):
     monkeypatch.setattr(speculator, "DRAFT_PRIOR_WEIGHT", 1000)
     monkeypatch.setattr(speculator, "DRAFT_MEMORY", 1000)
     monkeypatch.setattr(NgramProposer, "chances", lambda *_: [])
-    found, logits, draft, with_drafts = [], [], MtpRunner.draft, MtpProposer.with_drafts
+    found, by_depth, draft, with_drafts = [], {}, MtpRunner.draft, MtpProposer.with_drafts
 
-    def keep_logits(*call):
-        result = draft(*call)
-        logits.append(result.cpu().clone())
+    def keep_logits(runner, depth, *call):
+        result = draft(runner, depth, *call)
+        by_depth[depth] = result.cpu().clone()
         return result
 
     def keep_drafts(proposer, plan):
-        plan = with_drafts(proposer, plan)
-        for row, work in enumerate(sorted((work for work in plan if work.draft), key=lambda work: -work.rows)):
-            own = torch.stack([each[row] for each in logits[: len(work.draft)]])
+        rows, plan = proposer._drafts.rows, with_drafts(proposer, plan)
+        for work in filter(lambda work: work.draft, plan):
+            own = torch.stack([by_depth[depth][rows[work.sequence.blocks]] for depth in range(len(work.draft))])
             found.append((work.sequence.tokens.copy(), work.draft, own))
-        logits.clear()
         return plan
 
     monkeypatch.setattr(MtpRunner, "draft", keep_logits)
@@ -124,10 +124,8 @@ def collect_drafts(monkeypatch):
 
 def assert_as_defined(drafts, oracle, backend):
     assert max(len(draft) for _, draft, _ in drafts) >= 3
-    chosen = drafts[:14] if backend == "cuda" else [*drafts[:3], *drafts[-3:]]
-    errors = [error(logits, oracle(tokens, draft)[:, : logits.shape[1]]) for tokens, draft, logits in chosen]
-    # With 16-bit activations, a single draft may choose other experts, or pile up its rounding from token to token.
-    assert statistics.median(errors) < ROUNDED if backend == "cuda" else max(errors) < CPU_ERROR
+    chosen, bound = (drafts, ROUNDED) if backend == "cuda" else ([*drafts[:3], *drafts[-3:]], CPU_ERROR)
+    assert max(error(logits, oracle(tokens, draft)[:, : logits.shape[1]]) for tokens, draft, logits in chosen) < bound
 
 
 def _randomize(module):

@@ -58,6 +58,9 @@ class EngineCore:
     def warm_up(self) -> None:
         self._executor.warm_up()
 
+    def compile_ahead(self) -> None:
+        self._executor.runner.compile_ahead()
+
     def forget(self, owners: set[str]) -> None:
         self.cache.forget(owners)
         if self._executor.pictures:

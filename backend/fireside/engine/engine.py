@@ -91,6 +91,11 @@ class Engine:
             self.close()
             raise
 
+    def compile_ahead(self) -> None:
+        """For an engine that people share, where one's first long prompt must not stop the others while it compiles."""
+        if self._gpus:
+            self._post(lambda: self._core.compile_ahead())
+
     def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         """Raises at once if the request is bad. `emit` is called on the engine's thread, and must not block."""
         if request.priority == Priority.PREFETCH and self._is_recurrent:

@@ -17,7 +17,7 @@ from fireside.engine.sampling.sampler import device_sampling
 from fireside.engine.scheduler import Work
 from fireside.engine_api.settings import Sampling
 from fireside.kernels.paging import SLOTS, Sizes, Span
-from fireside.kernels.sampling import DeviceSampler, Draw, Sample
+from fireside.kernels.sampling import MAX_VOCABULARY, DeviceSampler, Draw, Sample
 from fireside.model.decoder import Decoder
 from fireside.model.runner import ModelRunner, upload
 from fireside.text.tokenizer import Tokenizer
@@ -52,7 +52,7 @@ class Executor:
         self.runner = runner = ModelRunner(decoder, sizes)
         self.pictures = PictureEncoder(decoder.vision, decoder.tower) if decoder.vision and decoder.tower else None
         self._sampler: DeviceSampler | None = None
-        if decoder.kernels.new_sampler:
+        if decoder.kernels.new_sampler and self._vocabulary <= MAX_VOCABULARY:
             spellings = list(map(tokenizer.token_bytes, range(self._vocabulary)))
             self._sampler = decoder.kernels.new_sampler(runner.token_table, spellings, tokenizer.end_ids)
         self.mtp = MtpProposer(runner, self._sampler) if runner.mtp else None
@@ -80,7 +80,7 @@ class Executor:
         for work in plan:
             self._update_slot(work, step)
         if self.mtp:
-            self.runner.upload_block_tables(step)
+            self.runner.upload_block_tables(step.block_tables)
             step.block_tables.clear()
             self.mtp.launch(plan)
         embeddings = self.pictures.prepare(plan, step) if self.pictures else {}
@@ -110,7 +110,17 @@ class Executor:
             if work.outputs:  # a device writes a token after every draw, and only the first is sure to stand
                 job.uploaded_tokens = work.start + work.rows - work.outputs + 1 + bool(own)
         wait = sampler.launch(logits, draws) if sampler and draws else self._fence()
+        depth = max(len(work.draft) * (UNDRAFTED in work.draft) for work in plan) if self.mtp else 0
+        if depth and all(isinstance(own, slice) for _, own in works):  # drafts take the place of the logits
+            self._draft_ahead([work for work, _ in works if work.outputs], depth)
         return Step(works, wait, can_run_ahead, self._driver)
+
+    def _draft_ahead(self, sampled: Plan, tokens: int) -> None:
+        """The next step will most likely want drafts as long as this one's."""
+        assert self.mtp
+        self.mtp.begin_next(sampled)
+        self.runner.upload_block_tables([blocks for work in sampled for blocks in _new_blocks(work.sequence)])
+        self.mtp.deepen(tokens)
 
     def _fence(self) -> Callable[[], list[Sample]]:
         """What waits for a step in which the device samples nothing."""
@@ -127,10 +137,7 @@ class Executor:
         """Bring the device's tables up to date for this work."""
         job = work.sequence
         assert job.blocks
-        for group, table in enumerate(job.blocks.attention):
-            if table.uploaded < len(table.blocks):
-                step.block_tables.append((group, job.slot, table.uploaded, table.blocks[table.uploaded :]))
-                table.uploaded = len(table.blocks)
+        step.block_tables.extend(_new_blocks(job))
         if job.blocks.state:
             step.states.append(job.blocks.state.access)
         draft = () if UNDRAFTED in work.draft else work.draft
@@ -150,3 +157,14 @@ class Executor:
         for start in range(0, len(wanted), SLOTS):
             logits[start : start + SLOTS] = self.runner.compute_logits(wanted[start : start + SLOTS])
         return logits
+
+
+def _new_blocks(job: Job) -> list[tuple[int, int, int, list[int]]]:
+    """What the device's block tables lack, which the caller must upload. See `StepInput`."""
+    assert job.blocks
+    lacking = []
+    for group, table in enumerate(job.blocks.attention):
+        if table.uploaded < len(table.blocks):
+            lacking.append((group, job.slot, table.uploaded, table.blocks[table.uploaded :]))
+            table.uploaded = len(table.blocks)
+    return lacking

@@ -247,7 +247,7 @@ class Generation(Job):
         return len(self.tokens) if start is None else max(start, self._sent)
 
     def _has_ended(self) -> bool:
-        return self.reply_tokens > 0 and self.tokens[-1] in self.end_ids
+        return self.tokens[-1] in self.end_ids and self.reply_tokens > 0
 
     def _is_over(self) -> bool:
         return self._has_ended() or self.sampler.is_complete(self.tokens)

@@ -49,7 +49,7 @@ class Sequence(CachedSequence):
 S = TypeVar("S", bound=Sequence)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a frozen one takes four times as long to make
 class Work(Generic[S]):
     """One sequence's rows in a step."""
 
@@ -233,7 +233,7 @@ class Scheduler(Generic[S]):
                 wanted = min(_before_next_picture(sequence), budget // (len(sequences) - served))
                 rows = sequence.blocks.extend(sequence.computed, wanted, drafting=False)
                 budget -= rows
-                samples = _generates(sequence) and rows == _uncomputed(sequence)
+                samples = len(sequence.tokens) < sequence.limit and rows == _uncomputed(sequence)
                 plan.append(
                     Work(sequence, sequence.computed, rows, rows if sequence.wants_all_logits else int(samples))
                 )
@@ -258,7 +258,8 @@ def _precedence(sequence: Sequence) -> tuple[bool, Priority, int, int]:
 
 def _prefills(sequence: Sequence) -> bool:
     """A last token that is to give a sample counts as decoding."""
-    return _uncomputed(sequence) > _generates(sequence)
+    length = len(sequence.tokens)
+    return length - sequence.computed > (length < sequence.limit)
 
 
 def _uncomputed(sequence: Sequence) -> int:
@@ -280,10 +281,6 @@ def _reserve(sequence: Sequence, blocks: SequenceBlocks) -> bool:
     """Room for the fewest rows with which it can go on."""
     rows = _indivisible_rows(sequence) if sequence.picture_runs else 0
     return blocks.reserve(sequence.computed) and (not rows or blocks.extend(sequence.computed, rows, False) == rows)
-
-
-def _generates(sequence: Sequence) -> bool:
-    return len(sequence.tokens) < sequence.limit
 
 
 def _each_users(most: int, sequences: Iterable[S]) -> list[S]:

@@ -245,6 +245,9 @@ class Kernels(Protocol[Matrix]):
     def previous_rows(self, x: Tensor, state: Tensor, batch: Batch, out: Tensor) -> None:
         """Each row gets the one before it in its sequence, which for the first is the state. All are float32."""
 
+    def compile_ahead(self, step: Callable[[], None]) -> None:
+        """Start to compile, in the background, what the kernel calls of `step` need. None of them is made."""
+
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         """Return a function that repeats the kernel calls of `step` without paying Python for each.
 

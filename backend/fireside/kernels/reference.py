@@ -152,6 +152,9 @@ class ReferenceKernels:
     def previous_rows(self, x: Tensor, state: Tensor, batch: Batch, out: Tensor) -> None:
         _scan(_swap, x, state, batch, out)
 
+    def compile_ahead(self, step: Callable[[], None]) -> None:
+        pass
+
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         return step
 

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-MAX_BIASES = 1024
-MAX_BREAKER_BYTES = 1024
+MAX_VOCABULARY = 2**19
 MAX_ALTERNATIVES = 20
 PENDING_LAUNCHES = 16  # how many may be made before the first one's results are read
 
@@ -44,11 +43,6 @@ class DeviceSampling:
     xtc_probability: float
     xtc_threshold: float
 
-    @property
-    def fits(self) -> bool:
-        lengths = [1 + len(breaker) for breaker in self.breakers]
-        return len(self.biases) <= MAX_BIASES and sum(lengths) < MAX_BREAKER_BYTES and max(lengths, default=0) <= 256
-
 
 class Draw(NamedTuple):
     """Asks for the token after `position`. A sequence's draws are consecutive."""
@@ -73,11 +67,13 @@ class DeviceSampler(Protocol):
     def configure(self, slot: int, settings: DeviceSampling) -> None:
         """For the launches that follow."""
 
-    def launch(self, logits: Tensor, draws: Sequence[Draw]) -> Callable[[], list[Sample]]:
+    def launch(
+        self, logits: Tensor, draws: Sequence[Draw], positions: Tensor | None = None
+    ) -> Callable[[], list[Sample]]:
         """At most SLOTS draws from float32 logits, which are left as they were. The result waits for their samples.
 
         Logits narrower than the vocabulary are those of its first tokens. Even if they are not numbers, the table
-        gets a real token.
+        gets a real token. Where only the device knows the `positions`, it has one for each row, in place of the draws'.
         """
 
 

@@ -269,7 +269,7 @@ def _assemble(
         own.finish_loading()
     embed = None if config.rank else InputEmbedding(config, outer)
     tower = opened.tower.load(parts[0][0]) if opened.tower and not config.rank else None
-    mtp = MultiTokenPredictor(opened.mtp, outer, head, embed.table) if opened.mtp and embed else None
+    mtp = MultiTokenPredictor(opened.mtp, head, embed.table) if opened.mtp and embed else None
     on_part(total, total)
     return_freed_memory()
     torch.cuda.empty_cache()  # kernels and graphs cannot use what PyTorch keeps

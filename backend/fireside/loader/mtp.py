@@ -1,20 +1,23 @@
 """Finds a model's multi-token prediction layers: in its own file, or in an `mtp-` file beside that."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fireside.checkpoints.files import choose_drafters, is_gguf, read_json
 from fireside.checkpoints.folder import SafetensorsReader
 from fireside.checkpoints.gguf import GgufReader
 from fireside.checkpoints.gguf_header import read_headers
-from fireside.checkpoints.reader import TensorReader
+from fireside.checkpoints.reader import StoredMatrix, TensorReader
 from fireside.checkpoints.source import find_weights
 from fireside.errors import ModelError
+from fireside.kernels.weights import DenseWeight, Weight, take_rows
 from fireside.loader.quantize_on_load import LoadTimeQuantizer
 from fireside.model.checkpoint import Checkpoint, bind
-from fireside.model.config import ModelConfig
+from fireside.model.config import HEAD, ModelConfig, MtpConfig
 from fireside.model.families.base import Described, Family, GgufModel, Names
 from fireside.options import ModelOptions
+from fireside.quantization.rtn import quantize, quantized_bytes
 
 
 def find_mtp(
@@ -37,6 +40,23 @@ def find_mtp(
             faults.append(f"Multi-token prediction is off: {error}")
     notes += faults[:1]
     return None
+
+
+def with_short_head(mtp: Checkpoint, target: Checkpoint) -> Checkpoint:
+    """Most of a draft's time is the head's, and a draft is only a guess, so 16 bits are rounded to 4."""
+    assert isinstance(mtp.config, MtpConfig)
+    if not (rows := mtp.config.short_vocabulary):
+        return mtp
+    whole = target.matrices[HEAD]
+
+    def read() -> Weight:
+        weight = take_rows(whole.read(), slice(rows))
+        return quantize(weight, 4) if isinstance(weight, DenseWeight) else weight
+
+    nbytes = whole.nbytes * rows // target.config.vocabulary
+    if whole.bits >= 16:
+        nbytes = quantized_bytes(rows, target.config.hidden_size, 4)
+    return replace(mtp, matrices=mtp.matrices | {HEAD: StoredMatrix(whole.name, read, nbytes)})
 
 
 def _named_drafter(draft: str) -> Path | None:

@@ -17,7 +17,7 @@ from fireside.checkpoints.source import Synthetic, display_name, home_of
 from fireside.errors import ModelError
 from fireside.loader.fetching import fetch_weights
 from fireside.loader.mixing import check_mix, mix, parse_mix
-from fireside.loader.mtp import find_mtp
+from fireside.loader.mtp import find_mtp, with_short_head
 from fireside.loader.quantize_on_load import LoadTimeQuantizer
 from fireside.loader.synthetic import synthetic_checkpoint, synthetic_family, synthetic_mtp
 from fireside.model import rope
@@ -66,7 +66,8 @@ class OpenModel:
 
     def set_mtp(self, mtp: Checkpoint | None, *notes: str) -> None:
         """The multi-token prediction layers to load with it."""
-        self.mtp, self.config = mtp, structs.replace(self.config, mtp=mtp and mtp.config)
+        self.mtp = mtp and with_short_head(mtp, self.checkpoint)
+        self.config = structs.replace(self.config, mtp=mtp and mtp.config)
         self._mtp_notes += notes
 
     @property

@@ -160,8 +160,8 @@ class MtpConfig(ModelConfig, frozen=True, kw_only=True):
 
     @property
     def short_head(self) -> Linear | None:
-        """Cut from the model's."""
-        return self.head._replace(rows=[(HEAD.role, range(self.short_vocabulary))]) if self.short_vocabulary else None
+        """Cut from the model's by `with_short_head`."""
+        return replace(self, vocabulary=self.short_vocabulary).head if self.short_vocabulary else None
 
     @property
     def inputs(self) -> Buffer:

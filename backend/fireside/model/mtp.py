@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -21,13 +22,13 @@ Cache = tuple[Tensor, Tensor]  # a layer's block table, and its cache
 class MultiTokenPredictor:
     """The weights, on the device of the model's head."""
 
-    def __init__(self, own: Checkpoint, outer: WeightLoader, head: Projection, table: Packed) -> None:
-        """`outer` loaded the model's `head` and embedding `table`."""
+    def __init__(self, own: Checkpoint, head: Projection, table: Packed) -> None:
+        """`head` and the embedding `table` are the model's."""
         config = own.config
         assert isinstance(config, MtpConfig)
         assert head.norm
-        self.config, self.kernels, self._table, self._target_norm = config, outer.kernels, table, head.norm
-        loaders = [WeightLoader(own, layer, outer.kernels) for layer in (None, *range(len(config.layers)))]
+        self.config, self.kernels, self._table, self._target_norm = config, head.kernels, table, head.norm
+        loaders = [WeightLoader(own, layer, head.kernels) for layer in (None, *range(len(config.layers)))]
         loader, pairs = loaders[0], zip(config.layers, loaders[1:], strict=True)
         self._layers = [[block.load(each) for block in layer.blocks] for layer, each in pairs]
         self._input, self._norm = loader.linear(config.input), loader.norm("final_norm")
@@ -35,8 +36,7 @@ class MultiTokenPredictor:
             self._output, self.heads = loader.linear(config.output), [loader.linear(config.head)]
         else:
             self._input_norms = loader.norm("embedding_norm"), loader.norm("hidden_norm")
-            heads = [head, *([outer.linear(config.short_head)] if config.short_head else [])]
-            self.heads = [replace(each, norm=self._norm) for each in heads]  # the whole vocabulary's comes first
+            self.heads = [replace(head, norm=self._norm), *map(loader.linear, filter(None, [config.short_head]))]
         self.packed = [each.packed for each in loaders]
         self.buffers = [*config.buffers(), *(buffer for each in loaders for buffer in each.buffers)]
 
@@ -103,26 +103,42 @@ class MtpRunner:
             yield from self._mtp.follow(hidden, ForwardContext(batch, cache, self._scratch.first(len(hidden))), state)
 
     @staticmethod
-    def describe(rows: list[int], slots: list[int], positions: list[int]) -> list[int]:
+    def describe(slots: list[int], rows: list[int], positions: list[int]) -> list[int]:
         """`self.rows` for drafts from the tokens at `positions`, which follow those rows of the last step."""
         ahead = ([position + depth for position in positions] for depth in range(-1, MTP_TOKENS))
         padding = [0] * (SLOTS - len(rows))
-        return [value for line in (rows, slots, *ahead) for value in line + padding]
+        return [value for line in (slots, rows, *ahead) for value in line + padding]
+
+    def move_on(self, tokens: Tensor) -> None:
+        """Start each draft so many tokens later than was described."""
+        self.rows[1:, : len(tokens)] += tokens
+
+    def positions(self, depth: int) -> Tensor:
+        """Of the tokens that drafts of that depth follow."""
+        return self.rows[3 + depth]
 
     def draft(self, depth: int, sequences: int, head: int) -> Tensor:
         """The logits of the first so many sequences' next draft tokens. The token table must hold those before."""
         if not depth:
-            torch.index_select(self._target_hidden, 0, self.rows[0, :sequences], out=self._gathered[:sequences])
-        width, key = self.head_widths[head], (depth, sequences, head)
-        logits = self._logits.view(-1)[: sequences * width].view(sequences, width)
+            torch.index_select(self._target_hidden, 0, self.rows[1, :sequences], out=self._gathered[:sequences])
+        logits, key = self._logits_of(sequences, head), (depth, sequences, head)
         if key not in self._replays:
             self._replays[key] = record(self._draft_ops(depth, self._mtp.heads[head], logits))
         self._replays[key]()
         return logits
 
+    def every_draft(self, sequences: int) -> Iterator[Op]:
+        """Ops that have all the kernels which `draft` needs for so many."""
+        for (head, projection), depth in product(enumerate(self._mtp.heads), range(2)):
+            yield from self._draft_ops(depth, projection, self._logits_of(sequences, head))
+
+    def _logits_of(self, sequences: int, head: int) -> Tensor:
+        width = self.head_widths[head]
+        return self._logits.view(-1)[: sequences * width].view(sequences, width)
+
     def _draft_ops(self, depth: int, head: Projection, logits: Tensor) -> Iterator[Op]:
         count, config = len(logits), self._mtp.config
-        _, slots, computed, *positions = self.rows[:, :count]
+        slots, _, computed, *positions = self.rows[:, :count]
         batch = Batch(slots, positions[depth], self._token_table, self._caches[0][0], True, None)
         attending = replace(batch, positions=computed) if config.shares_cache else batch
         scratch = self._scratch.first(count)

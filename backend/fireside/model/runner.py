@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -16,8 +17,11 @@ from fireside.model.cache_spec import AttentionSpec, CacheGroup, RecurrentSpec, 
 from fireside.model.context import ForwardContext
 from fireside.model.decoder import Decoder, Stage
 from fireside.model.mtp import MtpRunner
-from fireside.model.ops import Op, execute, record
+from fireside.model.ops import Op, compile_ahead, execute, record
 from fireside.model.step_pictures import RowRotations, StepPictures
+
+_TYPICAL_ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)  # below SLOTS; those between them use the same kernels
+_COMMON_PREFILL = 256  # its kernels take the longest, and the first message needs most of them
 
 
 class ModelRunner:
@@ -26,7 +30,7 @@ class ModelRunner:
     def __init__(self, decoder: Decoder, sizes: Sizes) -> None:
         self._decoder, whole = decoder, decoder.config.shard(0, 1)
         self.groups = plan_groups(whole.cache_specs, sizes.context, sizes.chunk, sizes.pages)
-        device = decoder.kernels.device
+        device, self._chunk = decoder.kernels.device, sizes.chunk
         with self._together(Allocate(sizes)):
             self.token_table = _integers(device, SLOTS, sizes.context + 1)
             self._buffers = [_Buffers(decoder, stage, sizes, self.groups, self.token_table) for stage in decoder.stages]
@@ -44,6 +48,20 @@ class ModelRunner:
         """Record the commonest step, so that nobody waits for its kernels to compile. Returns its logits' place."""
         self._recorded(1, one_row_each=True, adapted=bool(self._decoder.adapters))
         return self._logits[:1]
+
+    def compile_ahead(self) -> None:
+        """Start on the kernels for steps of every size, so that none holds up a reply later."""
+        decoder, kinds = self._decoder, dict[object, int]()
+        for index, (layer, loaded) in enumerate(zip(decoder.config.layers, decoder.layers, strict=True)):
+            sizes = [matrix.nbytes for matrices in loaded.packed.values() for matrix in matrices]
+            kinds.setdefault((repr(layer), loaded.kernels, bool(loaded.offloading), *sizes), index)
+        prefills = range(SLOTS, self._chunk + 2 * SLOTS, SLOTS)
+        counts = [
+            min(self._chunk, _COMMON_PREFILL),
+            *_TYPICAL_ROWS,
+            *(min(rows, self._chunk + SLOTS) for rows in prefills),
+        ]
+        compile_ahead(op for rows in counts for op in self._every_step(rows, list(kinds.values())))
 
     def replay(self, step: StepInput) -> Tensor:
         """Run at most SLOTS rows. Their logits are good until the next call."""
@@ -70,9 +88,9 @@ class ModelRunner:
             execute(self._decoder.compute_logits(scratch.hidden.index_select(0, wanted), logits))
         return logits
 
-    def upload_block_tables(self, step: StepInput) -> None:
+    def upload_block_tables(self, parts: list[tuple[int, int, int, list[int]]]) -> None:
         for buffers in self._buffers:
-            for group, slot, first, blocks in step.block_tables:
+            for group, slot, first, blocks in parts:
                 upload(blocks, buffers.block_tables[group][slot, first : first + len(blocks)])
 
     def _together(self, command: Command) -> AbstractContextManager[None]:
@@ -80,8 +98,10 @@ class ModelRunner:
 
     def _upload(self, step: StepInput, embeddings: Mapping[int, Tensor] | None = None) -> tuple[int, bool]:
         """Returns how many rows there are, and whether any has an adapter."""
-        slots = [span.slot for span in step.spans for _ in range(span.length)]
-        positions = [position for span in step.spans for position in range(span.start, span.start + span.length)]
+        slots, positions = list[int](), list[int]()
+        for slot, start, length in step.spans:
+            slots += [slot] * length
+            positions += range(start, start + length)
         values, adapted = slots + positions, max(step.adapters) >= 0
         if step.states:
             pairs = list(zip(step.spans, step.states, strict=True))
@@ -89,7 +109,7 @@ class ModelRunner:
             values += [
                 writes.get(span.start + row + 1, -1) for span, (_, writes) in pairs for row in range(span.length)
             ]
-        self.upload_block_tables(step)
+        self.upload_block_tables(step.block_tables)
         for buffers in self._buffers:
             upload(values, buffers.rows[: len(values)])
             rotations = buffers.rotations.gather(step.rope_axes) if buffers.rotations and step.rope_axes else None
@@ -110,6 +130,21 @@ class ModelRunner:
             contexts = self._contexts(rows, one_row_each, None, adapted)
             self._replays[key] = record(self._step(contexts, self._logits[:rows]))
         return self._replays[key]
+
+    def _every_step(self, rows: int, indices: list[int]) -> Iterator[Op]:
+        """Those layers' ops for so many rows: of a prompt, with draft tokens, and of as many sequences."""
+        decoder, layers = self._decoder, self._decoder.layers
+        for one_row_each, spans in [(False, [Span(0, 0, rows)]), *[(False, None), (True, None)] * (rows <= SLOTS)]:
+            contexts = self._contexts(rows, one_row_each, spans, bool(decoder.adapters))
+            if decoder.embed:
+                yield Op(decoder.kernels, partial(decoder.embed, contexts[0]))
+            for index in indices:
+                yield from layers[index].forward(contexts[index])
+            if self.mtp:
+                yield from self.mtp.follow(contexts[0])
+        if rows <= SLOTS:
+            yield from decoder.compute_logits(contexts[0].scratch.hidden, self._logits[:rows])
+            yield from self.mtp.every_draft(rows) if self.mtp else ()
 
     def _forward(self, contexts: list[ForwardContext]) -> Iterator[Op]:
         yield from self._decoder.forward(contexts)

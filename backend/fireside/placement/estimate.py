@@ -109,13 +109,12 @@ class MemoryEstimate:
 
         if is_first:
             weights += self._bytes(None, [config.head, *([per_layer.projection] if per_layer else [])])
-            scratch += (3 if is_native_gpu else 1) * SLOTS * 4 * config.vocabulary  # logits, and the sampler's two
+            scratch += (2 if is_native_gpu else 1) * SLOTS * 4 * config.vocabulary  # logits, and the sampler's scores
         if is_first and rank == 0:
             weights += 0 if is_native_gpu else self.table_bytes
             weights += self.tower_bytes
             scratch += self.vision.scratch_bytes if self.vision else 0
-            if config.mtp:
-                weights += self.mtp_bytes + self._bytes(None, filter(None, [config.mtp.short_head]))
+            weights += self.mtp_bytes if config.mtp else 0
             if self.draft:
                 own = Sizes(DRAFT_CONTEXT, min(sizes.chunk, DRAFT_CONTEXT), pages_for(DRAFT_CACHE_TOKENS), 16)
                 weights += self.draft.placement(self.draft.whole(memory), own).total_bytes

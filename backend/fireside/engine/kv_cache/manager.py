@@ -42,6 +42,12 @@ class SequenceBlocks:
                 attention.pool.scrub(attention.blocks[(start + rows) // PAGE_TOKENS])
         return rows
 
+    def look_ahead(self, start: int, rows: int) -> int:
+        """Make room for the keys and values of rows that no step has yet, and return for how many."""
+        for table in self.attention:
+            rows = table.extend(start, rows, drafting=True) if rows > 0 and table.reserve(start) else 0
+        return rows
+
     def commit(self, computed: int) -> None:
         for table in self.tables:
             table.commit(computed)

@@ -17,7 +17,7 @@ from fireside.engine.sampling.reasoning import ReasoningTracker
 from fireside.engine_api.messages import TokenLogprobs
 from fireside.engine_api.settings import Sampling
 from fireside.errors import ModelError, OptionError
-from fireside.kernels.sampling import MAX_BIASES, DeviceSampling, Draw, Mask
+from fireside.kernels.sampling import DeviceSampling, Draw, Mask
 from fireside.text.tokenizer import Tokenizer
 
 NOT_NUMBERS = "The model gave logits that are not numbers. Its weights may be damaged: fetch them again."
@@ -51,12 +51,8 @@ class Sampler:
         self._mirostat = next((each for each in self._processors if isinstance(each, Mirostat)), None)
         self._unbanned = np.ones(vocabulary, bool)
         self._unbanned[self._biased] = self._biases > -np.inf
-
-        self._masks_bans = len(biases) > MAX_BIASES
-        listed = {token: bias for token, bias in biases.items() if bias > -np.inf or not self._masks_bans}
-        described = device_sampling(settings, self._seed, prompt_tokens, listed)
-        on_device = described.fits and all(processor.runs_on_device for processor in self._processors)
-        self.device_sampling = described if on_device else None
+        on_device = all(processor.runs_on_device for processor in self._processors)
+        self.device_sampling = device_sampling(settings, self._seed, prompt_tokens, biases) if on_device else None
 
     def sample(self, logits: Floats, history: list[int], only: Sequence[int] = (), never: Sequence[int] = ()) -> int:
         """The token after `history`: one of `only` if any of those can be had, and none of `never`."""
@@ -87,8 +83,6 @@ class Sampler:
             mask &= self._unbanned
             if not mask.any():
                 return None
-        elif self._masks_bans:
-            mask = self._unbanned
         return Draw(row, slot, position, mask, self.surprise_limit(position))
 
     def surprise_limit(self, position: int) -> float:

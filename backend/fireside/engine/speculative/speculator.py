@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from fireside.engine.core import EngineCore
 from fireside.engine.generation import Generation
 from fireside.engine.mtp import UNDRAFTED
-from fireside.engine.speculative.costs import Costs
+from fireside.engine.speculative.costs import STALL_GROWTH, Costs
 from fireside.engine.speculative.draft_model import DraftModel
 from fireside.engine.speculative.ngram import NgramProposer
 from fireside.kernels.paging import SLOTS
@@ -59,7 +59,7 @@ class Speculator:
             core.settle()  # a draft must follow the very latest token
             matched, drafted = self._choose(core)
         for reply, count in matched.items():
-            reply.draft = self._proposals[reply].ngram.propose(count)
+            reply.draft = self._proposals[reply].ngram.propose(count) if count else ()
         drafts = {reply: (UNDRAFTED,) * count for reply, count in drafted.items()}
         if self._draft_model and drafted:
             drafts = self._draft_model.propose(drafted)
@@ -71,10 +71,10 @@ class Speculator:
         replies = [job for job in core.scheduler.decoding() if isinstance(job, Generation) and job.reply_tokens]
         matched, drafted, row_cost = {}, {}, self._costs.row
         for reply in replies:
-            if reply not in self._proposals:
-                self._proposals[reply] = _Proposals(NgramProposer(reply.tokens))
-            self._proposals[reply].follow(reply)
-            chances = self._proposals[reply].ngram.chances(MAX_DRAFT_TOKENS)
+            if not (proposals := self._proposals.get(reply)):
+                proposals = self._proposals[reply] = _Proposals(NgramProposer(reply.tokens))
+            proposals.follow(reply)
+            chances = proposals.ngram.chances(MAX_DRAFT_TOKENS)
             matched[reply] = self._best(_reached(chances), row_cost, len(replies))[1] if chances else 0
 
         served, most, draft_cost = self._drafter(core, replies)
@@ -83,7 +83,8 @@ class Speculator:
         # The drafter takes a whole batch at the cost of one reply, so they decide together.
         reached = [_reached([self._proposals[reply].draft_chance] * most) for reply in served]
         gains = [sum(each) for each in zip(*reached, strict=True)]
-        speed, count = self._best(gains, len(served) * row_cost + draft_cost, len(replies))
+        overlap = 0 if self._draft_model else draft_cost
+        speed, count = self._best(gains, len(served) * row_cost + draft_cost, len(replies), overlap)
         for reply, own in zip(served, reached, strict=True):
             proposals = self._proposals[reply]
             from_ngrams = sum(_reached(proposals.ngram.chances(matched[reply]))) - speed * matched[reply] * row_cost
@@ -102,15 +103,17 @@ class Speculator:
             return served, min(room, MTP_TOKENS), self._costs.mtp_token[core.mtp.head_for(served)]
         return [], 0, 0
 
-    def _best(self, gains: Sequence[float], token_cost: float, replies: int) -> tuple[float, int]:
-        """The most tokens to be expected for a step's cost, and the length of draft that gives it."""
+    def _best(self, gains: Sequence[float], token_cost: float, replies: int, overlap: float = 0) -> tuple[float, int]:
+        """The most tokens to be expected for a step's cost, and the length of draft that gives it.
+
+        `overlap` is the part of a token's cost in which the host can do its own work.
+        """
         tokens, cost = float(replies), 1 + self._costs.row * (replies - 1)
-        best = tokens / cost, 0
-        cost += self._costs.stall
+        best, stall = (tokens / cost, 0), self._costs.stall * (1 + STALL_GROWTH * (replies - 1))
         for count, gain in enumerate(gains, 1):
             tokens += gain
             cost += token_cost
-            best = max(best, (tokens / cost, count))
+            best = max(best, (tokens / (cost + max(stall - count * overlap, 0)), count))
         return best
 
 

@@ -167,6 +167,9 @@ class CpuKernels:
     def raise_flag(self, flag: Tensor) -> None:
         self._submit(native.RaiseFlag(flag=checked(flag, 1, dtype=torch.int32)))
 
+    def compile_ahead(self, step: Callable[[], None]) -> None:
+        pass
+
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         self._recording = []
         try:

@@ -113,6 +113,9 @@ class CudaKernels:
         arguments = (x, x.stride(0), x.shape[1], state, batch.slots, batch.state_reads, batch.state_writes)
         self._queue.launch(kernel("previous_rows", WARPS), _grid(*x.shape), *arguments, out, out.stride(0))
 
+    def compile_ahead(self, step: Callable[[], None]) -> None:
+        self._queue.compile_ahead(step)
+
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         return self._queue.record(step)
 

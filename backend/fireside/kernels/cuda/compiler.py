@@ -2,13 +2,16 @@
 
 import contextlib
 import hashlib
+import threading
 import uuid
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from cuda.bindings import nvrtc
 
 from fireside.cache_folder import cache_folder
+from fireside.cores import usable_cores
 from fireside.errors import DeviceError
 from fireside.kernels.cuda.target import Kernel, Target
 
@@ -19,7 +22,31 @@ _DIGEST_BYTES = 32
 
 
 def compiled(kernel: Kernel, target: Target) -> bytes:
-    """The kernel's machine code. A cached file that is cut or damaged counts as absent."""
+    """The kernel's machine code. If another thread is compiling it, this waits for that."""
+    with _lock_of(kernel, target):
+        return _read_or_compile(kernel, target)
+
+
+def compile_in_background(kernels: Iterable[Kernel], target: Target) -> None:
+    """Fill the cache on disk, in this order. Half of the cores are left to the model."""
+    due = iter(dict.fromkeys(kernels))
+
+    def work() -> None:
+        for kernel in due:
+            with contextlib.suppress(DeviceError):  # which is raised again if the kernel is ever needed
+                compiled(kernel, target)
+
+    for _ in range(max(usable_cores() // 2, 1)):
+        threading.Thread(target=work, name="fireside-compiler", daemon=True).start()
+
+
+@cache
+def _lock_of(_: Kernel, __: Target) -> threading.Lock:
+    return threading.Lock()
+
+
+def _read_or_compile(kernel: Kernel, target: Target) -> bytes:
+    """A cached file that is cut or damaged counts as absent."""
     key = repr((nvrtc_version(), _options(kernel, target), _sources())).encode()
     path = cache_folder() / "kernels" / f"{kernel.name}-{hashlib.sha256(key).hexdigest()[:24]}"
     with contextlib.suppress(OSError):

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from fireside.kernels.cuda.compiler import compile_in_background
 from fireside.kernels.cuda.driver import Argument, Graph, Grid, Launch, preload
 from fireside.kernels.cuda.target import Kernel, Target
 
@@ -36,6 +37,7 @@ class Queue:
     def __init__(self, device: torch.device, target: Target) -> None:
         self.device, self.target = device, target
         self._recorded: list[_Call] | None = None
+        self._will_run = True  # whether the calls being collected ever do
         self._recorded_scratch = WeakValueDictionary[tuple[str, int], Tensor]()
 
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Argument) -> None:
@@ -64,11 +66,7 @@ class Queue:
 
     def record(self, step: Callable[[], None]) -> Graph:
         """The calls are collected first, so `step` is free to allocate."""
-        calls = self._recorded = list[_Call]()
-        try:
-            step()
-        finally:
-            self._recorded = None
+        calls = self._collect(step)
         preload(self.device.index, self.target, (call.kernel for call in calls))
         launches, upcoming = [], None
         for call in reversed(calls):
@@ -76,18 +74,33 @@ class Queue:
             upcoming = upcoming if call.streamed is None else call.streamed
         return Graph(self.device.index, launches[::-1], self.target.overlap)
 
+    def compile_ahead(self, step: Callable[[], None]) -> None:
+        self._will_run = False
+        try:
+            compile_in_background([call.kernel for call in self._collect(step)], self.target)
+        finally:
+            self._will_run = True
+
     def scratch(self, purpose: str, nbytes: int) -> Tensor:
         """Memory that is good until the next request for the same purpose.
 
         A recorded step holds its scratch for ever, so all layers and steps that need about as much share it.
         """
-        if self._recorded is None:
-            return torch.empty(nbytes, dtype=torch.uint8, device=self.device)
+        if self._recorded is None or not self._will_run:
+            return torch.empty(nbytes, dtype=torch.uint8, device=self.device if self._will_run else "meta")
         size = 1 << (nbytes - 1).bit_length()
         shared = self._recorded_scratch.get((purpose, size))
         if shared is None:
             shared = self._recorded_scratch[purpose, size] = torch.empty(size, dtype=torch.uint8, device=self.device)
         return shared
+
+    def _collect(self, step: Callable[[], None]) -> list[_Call]:
+        calls = self._recorded = list[_Call]()
+        try:
+            step()
+        finally:
+            self._recorded = None
+        return calls
 
     def _submit(self, call: _Call) -> None:
         if 0 in call.grid:

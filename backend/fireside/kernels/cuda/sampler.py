@@ -1,46 +1,51 @@
 """Samples tokens on the GPU. See `fireside.kernels.sampling.DeviceSampler`."""
 
 import struct
+from array import array
 from collections.abc import Callable, Container, Sequence
 from functools import partial
 from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fireside.kernels.cuda.compiler import compile_in_background
 from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.target import ceil_div, kernel
 from fireside.kernels.paging import SLOTS
-from fireside.kernels.sampling import (
-    MAX_ALTERNATIVES,
-    MAX_BIASES,
-    MAX_BREAKER_BYTES,
-    PENDING_LAUNCHES,
-    DeviceSampling,
-    Draw,
-    Sample,
-)
+from fireside.kernels.sampling import MAX_ALTERNATIVES, PENDING_LAUNCHES, DeviceSampling, Draw, Sample
 
 CHUNK_TOKENS = 1024
-_SIZES = {"MAX_BIASES": MAX_BIASES, "MAX_BREAKER_BYTES": MAX_BREAKER_BYTES, "MAX_ALTERNATIVES": MAX_ALTERNATIVES}
-SCORE_TOKENS = kernel("score_tokens", 16, 0, CHUNK_TOKENS=CHUNK_TOKENS, **_SIZES)
-SAMPLE_TOKEN = kernel("sample_token", 32, 0, CHUNK_TOKENS=CHUNK_TOKENS, **_SIZES)
+SCORE_TOKENS = kernel("score_tokens", 8, 0, CHUNK_TOKENS=CHUNK_TOKENS, MAX_ALTERNATIVES=MAX_ALTERNATIVES)
+SAMPLE_TOKEN = kernel("sample_token", 32, 0, CHUNK_TOKENS=CHUNK_TOKENS, MAX_ALTERNATIVES=MAX_ALTERNATIVES)
 
 # The structs of csrc/cuda/sampling.cuh.
-_SETTINGS = struct.Struct(f"I8i13f{MAX_BREAKER_BYTES}s{4 * MAX_BIASES}s{4 * MAX_BIASES}s")
-_DRAW = struct.Struct("5if")
-_RESULT = np.dtype(f"i4, f4, f4, {MAX_ALTERNATIVES}i4, {MAX_ALTERNATIVES}f4")
+_SETTINGS = struct.Struct("I8i13f")
+_DRAW = struct.Struct("P5if")
+_SUMMARY_BYTES = 32
+_RESULT = np.dtype(
+    {
+        "names": ["token", "surprise", "logprob", "likeliest", "logprobs"],
+        "formats": ["i4", "f4", "f4", f"{MAX_ALTERNATIVES}i4", f"{MAX_ALTERNATIVES}f4"],
+    }
+)
+
+
+class _Configured(NamedTuple):
+    settings: DeviceSampling
+    on_device: Tensor
 
 
 class CudaSampler:
     def __init__(self, queue: Queue, token_table: Tensor, spellings: Sequence[bytes], end_ids: Container[int]) -> None:
         self._queue, self._token_table, self._device = queue, token_table, queue.device
+        compile_in_background([SAMPLE_TOKEN, SCORE_TOKENS], queue.target)  # while the model's own kernels compile
         starts = np.cumsum([0, *map(len, spellings)], dtype=np.int32)
         self._spellings = self._constant(starts.tobytes()), self._constant(b"".join(spellings) + b"\0")
         self._ends_line = self._constant(bytes(b"\n" in text or i in end_ids for i, text in enumerate(spellings)))
-        self._settings = self._bytes(SLOTS, _SETTINGS.size)
-        self._slot_settings: dict[int, DeviceSampling] = {}
+        self._slots: dict[int, _Configured] = {}
         self._masks = self._bytes(SLOTS, ceil_div(len(spellings), CHUNK_TOKENS) * CHUNK_TOKENS // 8)
         self._draws = self._bytes(SLOTS * _DRAW.size)
         # Pending launches take turns in these. The kernel writes its results straight to the host.
@@ -49,48 +54,60 @@ class CudaSampler:
         self._results = torch.zeros(PENDING_LAUNCHES * SLOTS * _RESULT.itemsize, dtype=torch.uint8, pin_memory=True)
         self._host_results = self._results.numpy().view(_RESULT)
         self._events = [torch.cuda.Event() for _ in range(PENDING_LAUNCHES)]  # type: ignore[no-untyped-call]
-        self._replays: dict[tuple[int, int, int, int], Callable[[], None]] = {}
+        self._replays: dict[tuple[int | None, ...], Callable[[], None]] = {}
 
     def configure(self, slot: int, settings: DeviceSampling) -> None:
-        if self._slot_settings.get(slot) is not settings:
-            self._slot_settings[slot] = settings
-            self._settings[slot].copy_(_pinned(_encode(settings)), non_blocking=True)
+        if slot not in self._slots or self._slots[slot].settings is not settings:
+            self._slots[slot] = _Configured(settings, _pinned(_encode(settings)).to(self._device, non_blocking=True))
 
-    def launch(self, logits: Tensor, draws: Sequence[Draw]) -> Callable[[], list[Sample]]:
-        turn, masks = next(self._turns), list[bytes]()
-        first, host_draws = turn * SLOTS, self._host_draws[turn]
+    def launch(
+        self, logits: Tensor, draws: Sequence[Draw], positions: Tensor | None = None
+    ) -> Callable[[], list[Sample]]:
+        turn, masks, wanted = next(self._turns), list[bytes](), list[int | None]()
+        first, host_draws, vocabulary = turn * SLOTS, self._host_draws[turn], logits.shape[1]
         packed = host_draws.numpy().data
         for index, (row, slot, position, mask, limit) in enumerate(draws):
-            own_mask = -1 if mask is None else len(masks)
-            _DRAW.pack_into(packed, index * _DRAW.size, row, slot, position, first + index, own_mask, limit)
+            (settings, on_device), own_mask = self._slots[slot], -1 if mask is None else len(masks)
+            fields = on_device.data_ptr(), row, slot, position, first + index, own_mask, limit
+            _DRAW.pack_into(packed, index * _DRAW.size, *fields)
+            wanted.append(settings.logprobs and min(settings.logprobs, vocabulary))
             if mask is not None:
                 masks.append(np.packbits(mask, bitorder="little").tobytes().ljust(self._masks.shape[1], b"\0"))
         self._draws.copy_(host_draws, non_blocking=True)
         if masks:
             self._masks[: len(masks)].view(-1).copy_(_pinned(b"".join(masks)), non_blocking=True)
-        key = logits.data_ptr(), logits.stride(0), logits.shape[1], len(draws)
+        key = (
+            logits.data_ptr(),
+            logits.stride(0),
+            vocabulary,
+            len(draws),
+            None if positions is None else positions.data_ptr(),
+        )
         if key not in self._replays:
-            self._replays[key] = self._queue.record(partial(self._sample, logits, len(draws)))
+            self._replays[key] = self._queue.record(partial(self._sample, logits, len(draws), positions))
         self._replays[key]()
         self._events[turn].record(torch.cuda.current_stream(self._device))
-        wanted = [self._slot_settings[draw.slot].logprobs for draw in draws]
-        return partial(self._read, turn, [count and min(count, logits.shape[1]) for count in wanted])
+        return partial(self._read, turn, wanted)
 
-    def _sample(self, logits: Tensor, draws: int) -> None:
+    def _sample(self, logits: Tensor, draws: int, positions: Tensor | None) -> None:
         queue, table, chunks = self._queue, self._token_table, ceil_div(logits.shape[1], CHUNK_TOKENS)
-        scores, noise = (queue.scratch(purpose, 4 * draws * chunks * CHUNK_TOKENS) for purpose in ("scores", "noise"))
-        shared = (logits, logits.stride(0), logits.shape[1], self._draws, table, table.stride(0), self._settings)
-        shared_and_scratch = (*shared, scores, noise, queue.scratch("bests", 8 * draws * chunks))
+        scores = queue.scratch("scores", 4 * draws * chunks * CHUNK_TOKENS)
+        shared = (logits, logits.stride(0), logits.shape[1], self._draws, positions, table, table.stride(0))
+        shared_and_scratch = (*shared, scores, queue.scratch("summaries", _SUMMARY_BYTES * draws * chunks))
         masks = self._masks, self._masks.stride(0)
         queue.launch(SCORE_TOKENS, (chunks, draws), *shared_and_scratch, *masks, *self._spellings)
         queue.launch(SAMPLE_TOKEN, (draws,), *shared_and_scratch, self._ends_line, self._results)
 
     def _read(self, turn: int, alternatives: list[int | None]) -> list[Sample]:
         self._events[turn].synchronize()
-        samples, results = [], self._host_results[turn * SLOTS :][: len(alternatives)].tolist()
-        for (token, surprise, logprob, likeliest, logprobs), count in zip(results, alternatives, strict=True):
-            ranked = list(zip(likeliest[:count].tolist(), logprobs.tolist(), strict=False)) if count else []
-            samples.append(Sample(token, surprise, logprob, ranked))
+        results = self._host_results[turn * SLOTS :][: len(alternatives)]
+        samples = list(map(Sample, *(results[field].tolist() for field in ("token", "surprise", "logprob"))))
+        for index, count in enumerate(alternatives):
+            if count:
+                ranked = zip(
+                    *(results[field][index, :count].tolist() for field in ("likeliest", "logprobs")), strict=True
+                )
+                samples[index] = samples[index]._replace(alternatives=list(ranked))
         return samples
 
     def _bytes(self, *shape: int) -> Tensor:
@@ -105,7 +122,7 @@ def _pinned(data: bytes) -> Tensor:
 
 
 def _encode(settings: DeviceSampling) -> bytes:
-    return _SETTINGS.pack(
+    fields = _SETTINGS.pack(
         settings.seed,
         settings.prompt_tokens,
         settings.top_k,
@@ -128,7 +145,7 @@ def _encode(settings: DeviceSampling) -> bytes:
         settings.mirostat_eta,
         settings.xtc_probability,
         settings.xtc_threshold,
-        b"".join(bytes([len(breaker)]) + breaker for breaker in settings.breakers),
-        np.array(list(settings.biases), np.int32).tobytes(),
-        np.array(list(settings.biases.values()), np.float32).tobytes(),
     )
+    breakers = [number for breaker in settings.breakers for number in (len(breaker), *breaker)]
+    lists = array("i", settings.biases), array("f", settings.biases.values()), array("i", [*breakers, 0])
+    return b"".join([fields, *lists])

@@ -152,6 +152,9 @@ class OffloadKernels(CudaKernels):
             self._swap()
         self._rows_unseen += rows
 
+    def compile_ahead(self, step: Callable[[], None]) -> None:
+        self._collect("compiling", partial(super().compile_ahead, step))
+
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         """A graph for the GPU, and a program for the CPU that the calling thread runs beside it."""
         graphs = []

@@ -85,6 +85,9 @@ class Cluster:
             slot.is_ready = True
             threading.Thread(target=self._restart_when_lost, args=(slot,), name="slot", daemon=True).start()
 
+    def compile_ahead(self) -> None:
+        """Each replica has begun to."""
+
     def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         check_tokens(request.prompt, self.info.context - 1, self.info)
         self.info.adapter_index(request.sampling.adapter)
