@@ -15,9 +15,10 @@ import secrets
 import statistics
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import sync_playwright
 
 import fireside
@@ -37,6 +38,12 @@ TIMED_TOKENS = 200
 RUNS, STREAM_RUNS = 5, 3
 EXCHANGE = "How does a fire burn?", ESSAY
 SETTLE_MS = 500  # Chromium works for a while after it opens a profile
+PROCESSES = {  # by a part of the command
+    "app.py": "The web process",
+    "--type=renderer": "Chromium's renderer",
+    "--type=gpu-process": "Chromium's compositor",
+    "chromium": "The rest of Chromium",
+}
 
 # Resolves `window.shown` with the time of the first frame after the one that drew the last message.
 WATCH_FOR_END = """window.shown = new Promise((resolve) => {
@@ -91,10 +98,11 @@ SEARCH = """(query) => new Promise((resolve) => {
 })"""
 
 
-def new_tab(browser, server):
+def new_tab(browser, server, *scripts):
     """With an empty cache."""
     page = browser.new_context(**DESKTOP).new_page()
-    page.add_init_script(WATCH_FOR_END)
+    for script in scripts:
+        page.add_init_script(script)
     page.wait_for_timeout(SETTLE_MS)
     return Tab(page, server)
 
@@ -115,7 +123,7 @@ def first_load(browser, server):
 def opening(browser, server, id):
     cold, clicked = [], []
     for _ in range(RUNS):
-        tab = new_tab(browser, server)
+        tab = new_tab(browser, server, WATCH_FOR_END)
         cold.append(tab.go(f"/c/{id}").page.evaluate("shown"))
         tab.go().page.wait_for_load_state("networkidle")
         tab.listing(id).get_by_role("link").click()
@@ -211,8 +219,7 @@ def lists(browser, folder, _):
             request("Request: the sidebar's list", "GET", "/conversations?project=&archived=false")
             request("Request: search a project", "GET", f"/search?q={vocabulary()[0]}&project={projects[0]}")
         for _ in range(RUNS):
-            tab = new_tab(browser, server)
-            tab.page.add_init_script(WATCH_FOR_ROWS)
+            tab = new_tab(browser, server, WATCH_FOR_END, WATCH_FOR_ROWS)
             times["The sidebar, with an empty browser cache"].append(tab.go().page.evaluate("rows('.unfiled', 100)"))
 
             def click(name, target, where, count, page=tab.page):
@@ -251,9 +258,21 @@ def stream(browser, folder, options):
             tab.page.context.close()
 
 
+def cpu_seconds():
+    """Of what this process has started, but the engine."""
+    spent = collections.Counter()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            command = " ".join(process.cmdline())
+            if "fireside.worker" not in command:
+                name = next((name for sign, name in PROCESSES.items() if sign in command), "Playwright")
+                spent[name] += sum(process.cpu_times()[:2])
+    return spent
+
+
 def speed(browser, folder, options):
     """Turn about, on one prompt and seed. Neither speculates, so that the speed does not depend on the words."""
-    library, page = [], []
+    library, page, spent = [], [], collections.Counter()
     with (
         Server(folder / "data", options.model, "--no-speculate", "--threads", options.threads) as server,
         fireside.load(options.model, speculate=False, threads=options.threads) as llm,
@@ -261,20 +280,24 @@ def speed(browser, folder, options):
         defaults = server.api.get("/status")["model"]["sampling"]
         for run in range(RUNS + 1):
             question = f"Tell me a long story about lighthouse number {secrets.randbelow(1000)}."
-            sampling = defaults | {"ignore_eos": True, "max_tokens": TIMED_TOKENS, "seed": run}
+            sampling = {"ignore_eos": True, "max_tokens": TIMED_TOKENS, "seed": run}
             tab = ready_to_ask(browser, server, question, sampling)
+            before = cpu_seconds()
             page.append(TIMED_TOKENS / reply_seconds(tab))
+            spent += cpu_seconds() - before if run else collections.Counter()
             prompt = server.api.get(f"/conversations/{tab.id}/prompt")["text"]
             tab.page.context.close()
             prompt = prompt.partition(question)[0] + question
             llm.generate(prompt, max_tokens=1)  # the page has had it prefetched
             time.sleep(SETTLE_MS / 1000)
             started = time.perf_counter()
-            llm.generate(prompt, **sampling)
+            llm.generate(prompt, **defaults | sampling)
             library.append(TIMED_TOKENS / (time.perf_counter() - started))
     for name, speeds in [("Library", library[1:]), ("Page", page[1:])]:
         print(f"{name}: median {statistics.median(speeds):.1f} tokens/s, from {min(speeds):.1f} to {max(speeds):.1f}")
     print(f"The page gets {statistics.median(page[1:]) / statistics.median(library[1:]):.0%}")
+    for name, seconds in spent.most_common():
+        print(f"{name}: {1000 * seconds / (RUNS * TIMED_TOKENS):.2f} ms of CPU time a token")
 
 
 def main():

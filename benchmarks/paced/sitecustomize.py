@@ -9,7 +9,6 @@ if sys.orig_argv[-1] == "fireside.worker":
 
     from fireside.engine.engine import Engine
     from fireside.engine_api.messages import TokenDelta
-    from fireside.worker import host, protocol
 
     SECONDS_A_TOKEN = 1 / float(os.environ["PACED_TOKENS_A_SECOND"])
     submit = Engine.submit
@@ -26,5 +25,8 @@ if sys.orig_argv[-1] == "fireside.worker":
 
         submit(engine, request, emit_when_due)
 
-    Engine.submit = submit_paced
-    host.Ready = lambda info: protocol.Ready(replace(info, devices=("cuda:0",)))
+    def open_as_a_gpu(engine, *arguments, open_engine=Engine.__init__):
+        open_engine(engine, *arguments)
+        engine.info = replace(engine.info, devices=("cuda:0",))
+
+    Engine.submit, Engine.__init__ = submit_paced, open_as_a_gpu

@@ -22,11 +22,14 @@ from fireside.worker.protocol import Cancel, Forget, Load, Progressed, Ready, Re
 
 STATUS_SECONDS = 1.0
 BATCH_SECONDS = 1 / 60  # between frames, so that the work of streaming does not grow with the engine's speed
+# Between the pieces of a person's reply, for a model on the CPU: all that passes one on or draws it takes its cores.
+CPU_BATCH_SECONDS = 0.1
 
 
 class HostedEngine(Protocol):
     info: ModelInfo
 
+    def compile_ahead(self) -> None: ...
     def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None: ...
     def cancel(self, request_id: int) -> None: ...
     def forget(self, *owners: str) -> None: ...
@@ -47,7 +50,8 @@ class Host:
         self.engine: HostedEngine | None = None
         self._outbox: queue.SimpleQueue[protocol.Report] = queue.SimpleQueue()
         self._status_due = threading.Event()
-        self._batched_at = 0.0
+        self._batched_at, self._was_streaming = 0.0, False
+        self._is_urgent = threading.Event()  # the outbox has what should not wait for CPU_BATCH_SECONDS
 
     def handle(self, command: protocol.EngineCommand) -> None:
         """Slow work runs on other threads, so that the caller notices at once when the parent has gone."""
@@ -63,10 +67,27 @@ class Host:
     def next_reports(self) -> list[protocol.Report]:
         """Waits until there is something to say."""
         time.sleep(max(self._batched_at + BATCH_SECONDS - time.monotonic(), 0))
+        if self._was_streaming:
+            self._is_urgent.wait(self._batched_at + CPU_BATCH_SECONDS - time.monotonic())
         reports = [self._outbox.get()]
+        self._is_urgent.clear()
         reports += [self._outbox.get() for _ in range(self._outbox.qsize())]
         self._batched_at = time.monotonic()
+        self._was_streaming = any(isinstance(report, TokenDelta) for report in reports)
         return merge_deltas(reports)
+
+    def _listener(self, engine: HostedEngine, request: GenerationRequest) -> Callable[[Event], None]:
+        """A reply's first token and its end never wait."""
+        is_batched, has_begun = "cpu" in engine.info.devices and not request.from_api, False
+
+        def emit(event: Event) -> None:
+            nonlocal has_begun
+            self._outbox.put(event)
+            if not (is_batched and has_begun and isinstance(event, TokenDelta)):
+                self._is_urgent.set()
+            has_begun = isinstance(event, TokenDelta)
+
+        return emit
 
     def _forward(self, command: Resize | GenerationRequest | Cancel | Forget) -> None:
         engine = self.engine
@@ -74,7 +95,7 @@ class Host:
         match command:
             case GenerationRequest():
                 try:
-                    engine.submit(command, self._outbox.put)
+                    engine.submit(command, self._listener(engine, command))
                 except FiresideError as error:
                     self._outbox.put(Failed(command.id, str(error)))
             case Cancel(request):
@@ -94,6 +115,7 @@ class Host:
             import_engine(command.model, on_progress)
         folder = Path(command.cache_folder) if command.cache_folder else None
         self.engine = self._open_engine(command.model, command.options, on_progress, folder, self._status_due.set)
+        self.engine.compile_ahead()
         _start(self._report_status, self.engine)
         return Ready(self.engine.info)
 

@@ -23,8 +23,8 @@ import { loadToolServers } from "./tools.js";
 /** @import { Signal } from "@preact/signals" */
 /** @import { Update } from "../services/shapes.js" */
 
-/** The rest after each piece of a reply. It is longer for a model on the CPU, from which drawing takes time. */
-const REST_MS = { cpu: 100, gpu: 25 };
+/** After each piece of a reply, so that the next is drawn in a later frame. */
+const REST_MS = 25;
 
 /** Null until the first try to connect has ended. */
 export const online = signal(/** @type {boolean | null} */ (null));
@@ -67,8 +67,7 @@ export function startLive() {
     await open.tree.apply(update).catch((error) => {
       if (online.value) open.failure.value = explain(error); // otherwise the next link brings it again
     });
-    const rest = open.model.status.value?.info?.devices.includes("cpu") ? REST_MS.cpu : REST_MS.gpu;
-    if (update.growth.length) await new Promise((resolve) => setTimeout(resolve, rest));
+    if (update.growth.length) await new Promise((resolve) => setTimeout(resolve, REST_MS));
   }
 
   route.subscribe(({ message }) => {
