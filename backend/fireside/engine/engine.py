@@ -94,7 +94,7 @@ class Engine:
     def compile_ahead(self) -> None:
         """For an engine that people share, where one's first long prompt must not stop the others while it compiles."""
         if self._gpus:
-            self._post(lambda: self._core.compile_ahead())
+            self._post(self._compile_ahead)
 
     def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None:
         """Raises at once if the request is bad. `emit` is called on the engine's thread, and must not block."""
@@ -216,6 +216,12 @@ class Engine:
             self._abandon(self._core.jobs, describe_failure(error))
             for gpu in self._gpus:
                 torch.cuda.synchronize(gpu)  # raises again after a fault that only a new process can mend
+
+    def _compile_ahead(self) -> None:
+        try:
+            self._core.compile_ahead()
+        except Exception:  # a size of step that cannot run fails only the requests that come to it
+            log.exception("Kernels could not be compiled ahead")
 
     def _add(self, job: Job) -> None:
         job.limit = min(job.limit, self.info.context)
