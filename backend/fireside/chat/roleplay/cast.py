@@ -17,6 +17,7 @@ from fireside.chat.store import library as rows
 from fireside.chat.store import people, witnesses
 from fireside.chat.store.conversations import State
 from fireside.chat.store.transaction import Transaction
+from fireside.text.messages import Message
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,12 @@ class LoadedScene:
             each if audience.includes(str(each.id)) else dataclasses.replace(each, muted=True) for each in self.cast
         ]
         return dataclasses.replace(self, cast=cast)
+
+    def name_of(self, message: Message) -> str:
+        """One from before the scene, or from a plain chat's import, has none of its own."""
+        if message.role == "assistant":
+            return message.name or (self.cast[0].name if self.cast else "")
+        return message.name or self.host.name
 
     def player(self, person: str) -> Player:
         return self.players.get(person, self.host)

@@ -8,22 +8,22 @@ from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
-from itertools import accumulate, groupby, takewhile
+from itertools import accumulate
 
 import msgspec
 
 from fireside.chat import records
-from fireside.chat.library_items import Position
 from fireside.chat.prompt.branch import Witnessed
 from fireside.chat.prompt.builder import History, Prompt, Turn, longest_prompt
-from fireside.chat.records import Layout, Note, Script
+from fireside.chat.records import Layout, Script
 from fireside.chat.roleplay import layouts, prompt_text, scripting, world_info
 from fireside.chat.roleplay.cast import THE_NARRATOR, LoadedScene, Speaker
-from fireside.chat.roleplay.macros import Macros, without_comments
+from fireside.chat.roleplay.macros import without_comments
 from fireside.chat.roleplay.meanings import Meanings
-from fireside.chat.roleplay.rules import Rule
+from fireside.chat.roleplay.notes import NOTE_OVERHEAD, SceneNotes
+from fireside.chat.roleplay.scene_lore import SceneLore, texts_at
 from fireside.chat.roleplay.story_macros import StoryMacros
-from fireside.chat.roleplay.world_info import Activation, BookEntry, ScanContext
+from fireside.chat.roleplay.world_info import Activation
 from fireside.chat.store.database import Database
 from fireside.errors import ContextLengthError
 from fireside.model.vision.config import Vision
@@ -31,8 +31,6 @@ from fireside.text.chat_format import ChatFormat
 from fireside.text.messages import Message
 from fireside.text.tokenizer import Tokenizer
 
-MAX_QUERIES = 4  # messages whose meaning is compared with the lore's
-NOTE_OVERHEAD = 8  # tokens of a template around a note, about
 _TRANSCRIPT = r"{% for m in messages %}{{ m.content + ('\n\n' if m.role == 'system' else '\n') }}{% endfor %}"
 
 
@@ -93,29 +91,13 @@ class SceneHistory(History):
         return [*separators, *prompt_text.name_stop_strings([each.name for each in speakers])]
 
     @cached_property
+    def lore(self) -> SceneLore:
+        return SceneLore(self.scene, self._macros, self.scripts, self.meanings, self.model.info.context, self.count)
+
+    @cached_property
     def activations(self) -> list[Activation]:
         _ = self._opening  # first, since lore may read the variables that a card sets
-        speaking = [char for char in self.scene.cast if not self.speaker or char.id == self.speaker.id]
-        round_turns = self._round_turns
-        earlier = self.chat[: len(self.chat) - round_turns]
-        depth = earlier[-1].depth + 1 if earlier else 0
-        context = ScanContext(
-            lines=[f"{self._name(turn.message)}: {without_comments(turn.message.content)}" for turn in self.chat],
-            depth=depth,
-            replies=sum(turn.message.role == "assistant" for turn in earlier),
-            ages={hash: depth - turn.depth for turn in earlier for hash in turn.lore},
-            scan_depth=self.scene.settings.scan_depth,
-            seed=str(self.scene.settings.began),
-            round_turns=round_turns,
-            speakers=[char.card for char in speaking],
-            described=list(map(self._macros.static, speaking or self.scene.cast)) or [self._macros.static(None)],
-            related=self._related_lore(earlier),
-        )
-        fired = world_info.scan(self._lore, context, self._lore_budget, self.count)
-        rewritten = scripting.for_lore(self.scripts, self.scene, [each.text for each in fired])
-        for each, text in zip(fired, rewritten, strict=True):
-            each.text = text
-        return fired
+        return self.lore.activations(self.chat, self.speaker)
 
     def as_given(self, old: Sequence[Witnessed]) -> list[str]:
         return [
@@ -214,8 +196,8 @@ class SceneHistory(History):
             ]
             text, abuts = f"{prompt_text.whisper_mark(hearers)} {text}", False
         if self._names_turns or message.role == "system":
-            text = f"{self._name(message)}:{'' if abuts else ' '}{text}"
-        name = self._name(message) if self.state.settings.instruct else None  # for its sequences
+            text = f"{self.scene.name_of(message)}:{'' if abuts else ' '}{text}"
+        name = self.scene.name_of(message) if self.state.settings.instruct else None  # for its sequences
         if message.role != "assistant":
             return [turn._replace(message=Message("user", text, name, pictures=message.pictures))]
         return [
@@ -225,27 +207,8 @@ class SceneHistory(History):
 
     def room_for_notes(self) -> int:
         """The most that they can take. It depends on the scene alone, or the window would not stay put."""
-        cards = [(char.card.depth_prompt.text, char.card.post_history_instructions) for char in self.scene.cast]
-        notes = self._note_size(self.scene.settings.note.text) + max(
-            (sum(map(self._note_size, texts)) for texts in cards), default=0
-        )
         _ = self._layout and self._opening  # a preset's notes may be made of variables that its opening sets
-        placed, closing = self._preset_notes(self._macros.on_trial(), "")
-        notes += sum(self._note_size(note.text) for note in (*placed, *closing))
-        lore, places = 0, set()
-        for rule in (each.rule for each in self._lore):
-            if lore < self._lore_budget and not (rule.is_always_active and self._is_in_system_prompt(rule)):
-                lore += self.count(rule.entry.content) + 2
-                places.add((rule.entry.depth, rule.entry.role) if rule.entry.position == "depth" else None)
-        return min(notes + min(lore, self._lore_budget) + len(places) * NOTE_OVERHEAD, self.model.info.context // 2)
-
-    def place_of(self, fired: Activation) -> str:
-        rule = fired.source.rule
-        if rule.entry.position == "depth":
-            return f"at depth {rule.entry.depth}"
-        if self._is_in_system_prompt(rule) or self.scene.settings.lore_placement == "file":
-            return rule.entry.position.replace("_", " the ")
-        return "near the end"
+        return min(self._notes.room(self.count) + self.lore.room(NOTE_OVERHEAD), self.model.info.context // 2)
 
     def _begun_prompt(self, reply: records.Message, token_ids: Sequence[int], **changes: str) -> Prompt:
         begun = self.begin_stored_reply(reply, token_ids)
@@ -260,7 +223,9 @@ class SceneHistory(History):
         dropping = bare.start > 0
         turns = bare.messages[len(self.system_messages(bare.summary, dropping=dropping)) :]
         messages, end = [], 0
-        for note in sorted(self._notes, key=lambda note: -note.depth):
+        lore = [each for each in self.activations if each.used and not self.lore.is_in_system_prompt(each.source.rule)]
+        is_answering = bool(self.chat) and self.chat[-1].message.role != "assistant"
+        for note in sorted(self._notes.for_reply(lore, self.speaker, is_answering), key=lambda note: -note.depth):
             depth = self.chat[-min(note.depth, len(self.chat))].depth if note.depth and self.chat else self._depth
             later = len(self.turns) - bisect_left(self.turns, depth, self._has_examples, key=lambda turn: turn.depth)
             start, end = end, max(len(turns) - max(later, bool(self.speaker)), end)
@@ -271,68 +236,18 @@ class SceneHistory(History):
         )
         return [*opening, *messages, *turns[end:]]
 
-    @cached_property
-    def _notes(self) -> list[Note]:
-        settings, speaker = self.scene.settings, self.speaker
-        dynamic = [each for each in self.activations if each.used and not self._is_in_system_prompt(each.source.rule)]
-        author = self._macros.of_turn(None).expand(settings.note.text)
-        entries = [(each.text, each.source.rule.entry) for each in dynamic]
-        notes = [Note(text, entry.depth, entry.role) for text, entry in entries if entry.position == "depth"]
-        if settings.lore_placement == "end":
-            is_answering = (
-                bool(self.chat) and self.chat[-1].message.role != "assistant"
-            )  # that message has the last word
-            others = [text for text, entry in entries if entry.position != "depth"]
-            notes.append(Note(prompt_text.joined(others), int(is_answering)))
-        else:
-            author = prompt_text.joined([*_texts(dynamic, "before_note"), author, *_texts(dynamic, "after_note")])
-        notes.append(msgspec.structs.replace(settings.note, text=author))
-        alone = self.scene.cast[0] if len(self.scene.cast) == 1 and not speaker else None
-        closing: list[Note] = []
-        if char := next((char for char in self.scene.cast if speaker and char.id == speaker.id), alone):
-            macros, own = self._macros.of_turn(char), char.card.depth_prompt
-            notes.append(Note(macros.expand(own.text), own.depth, own.role))
-            placed, closing = self._preset_notes(macros, char.card.post_history_instructions)
-            notes += placed
-        merged: dict[tuple[int, str], Note] = {}
-        for note in (note for note in notes if note.text.strip()):
-            text = prompt_text.joined([merged.get((note.depth, note.role), Note()).text, note.text])
-            merged[note.depth, note.role] = msgspec.structs.replace(note, text=text)
-        placed = [note for note in merged.values() if note.depth]
-        last = [note for note in (*merged.values(), *closing) if note.text.strip() and not note.depth]
-        runs = groupby(last, key=lambda note: note.role)  # a preset's closing turns keep their order
-        return [*placed, *(Note(prompt_text.joined([note.text for note in run]), 0, role) for role, run in runs)]
-
-    def _preset_notes(self, macros: Macros, own_post_history: str) -> tuple[list[Note], list[Note]]:
-        post_history = layouts.overridden(self.state.settings.post_history, own_post_history)
-        return layouts.notes(self._layout or Layout(), macros, post_history, in_group=len(self.scene.cast) > 1)
+    @property
+    def _notes(self) -> SceneNotes:
+        return SceneNotes(self.scene, self._macros, self._layout or Layout(), self.state.settings.post_history)
 
     def _instructions(self, activations: list[Activation]) -> str:
-        placed = [each for each in activations if each.used and self._is_in_system_prompt(each.source.rule)]
-        return self._opening.text({position: _texts(placed, position) for position in layouts.POSITIONS})
+        placed = [each for each in activations if each.used and self.lore.is_in_system_prompt(each.source.rule)]
+        return self._opening.text({position: texts_at(placed, position) for position in layouts.POSITIONS})
 
     @cached_property
     def _opening(self) -> layouts.UsualOpening | layouts.LaidOutOpening:
         given = self.scene, self.state.settings, self._macros.static
         return layouts.LaidOutOpening(self._layout, *given) if self._layout else layouts.UsualOpening(*given)
-
-    @cached_property
-    def _lore(self) -> list[BookEntry]:
-        cards, sources = [char.card for char in self.scene.cast], []
-        for (_, book, rules), char in self.scene.books:
-            assert book
-            macros = {True: self._macros.static(char), False: self._macros.of_turn(char)}
-            enabled = (rule.in_cast(cards) for rule in rules if rule.entry.enabled)
-            sources += [BookEntry(rule, book, macros[self._is_in_system_prompt(rule)]) for rule in enabled]
-        return sources
-
-    def _related_lore(self, chat: Sequence[Turn]) -> list[str] | None:
-        """A check of whether one message fits has no stored turn, and must not wait for the embedding model."""
-        texts = [each.rule.entry.content for each in self._lore if each.rule.entry.by_meaning]
-        if not (texts and any(turn.id for turn in chat)):
-            return []
-        recent = chat[-min(max(self.scene.settings.scan_depth, 1), MAX_QUERIES) :]
-        return self.meanings.related([without_comments(turn.message.content) for turn in recent], texts)
 
     @cached_property
     def _macros(self) -> StoryMacros:
@@ -358,10 +273,6 @@ class SceneHistory(History):
         is_wanted = not self._layout or (self._layout.examples and not layouts.has_own_examples(self._layout))
         return is_wanted and any(char.card.mes_example.strip() for char in self.scene.cast)
 
-    def _is_in_system_prompt(self, rule: Rule) -> bool:
-        is_placed_as_asked = rule.is_always_active or self.scene.settings.lore_placement == "file"
-        return is_placed_as_asked and rule.entry.position in layouts.POSITIONS
-
     def _nudge(self, before: Turn | None, depth: int, id: str | None) -> list[Turn]:
         """A template would merge two replies in a row, or its model has never seen them, so a nudge parts them."""
         is_needed = before and before.message.role == "assistant" and self.format.name != "transcript"
@@ -372,20 +283,6 @@ class SceneHistory(History):
         return self._macros.on_trial().with_names(user=speaker.name).expand(own) or prompt_text.impersonation_nudge(
             speaker
         )
-
-    def _name(self, message: Message) -> str:
-        if message.role == "assistant":
-            return message.name or (self.scene.cast[0].name if self.scene.cast else "")
-        return message.name or self.scene.host.name
-
-    def _note_size(self, text: str) -> int:
-        return self.count(text) + NOTE_OVERHEAD if text else 0
-
-    @property
-    def _round_turns(self) -> int:
-        """How many characters have answered the last other message, while more of them still may."""
-        answers = sum(1 for _ in takewhile(lambda turn: turn.message.role == "assistant", reversed(self.chat)))
-        return answers if answers < min(len(self.scene.cast), len(self.chat)) else 0
 
     @property
     def _depth(self) -> int:
@@ -398,15 +295,6 @@ class SceneHistory(History):
     @property
     def _last_line(self) -> Turn | None:
         return self.turns[-1] if self.turns else None
-
-    @property
-    def _lore_budget(self) -> int:
-        budget, context = self.scene.settings.lore_budget, self.model.info.context
-        return context // 4 if budget is None else min(budget, context // 2)
-
-
-def _texts(activations: list[Activation], position: Position | str) -> list[str]:
-    return [each.text for each in activations if each.source.rule.entry.position == position]
 
 
 @lru_cache(maxsize=1)

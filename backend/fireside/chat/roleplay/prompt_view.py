@@ -111,6 +111,6 @@ def _shown(history: History, prompt: Prompt) -> ExactPrompt:
     for fired in history.activations:
         if fired.used and not any(fired.text in message.content for message in prompt.messages):
             fired.suppress("the context has no room for it")
-        book, placed = fired.source.book.name, history.place_of(fired)
+        book, placed = fired.source.book.name, history.lore.place_of(fired.source.rule)
         lore.append(LoreActivation(book, fired.source.title, fired.why, fired.tokens, fired.used, placed))
     return replace(shown, lore=lore, problems=history.problems, speaker=history.speaker.id if history.speaker else None)
