@@ -32,7 +32,11 @@ PATIENCE = 1200  # seconds
 EARLY_TURN, TIMED_TURNS = 50, 20
 BRIEF = {"stop": ["e", "a", "o"], "temperature": 0}  # a token or two, with the usual room kept for a reply
 SHORTEST = 60, 250  # characters of a message and of a reply
-FACTS = [line.split("\t") for line in Path(__file__).with_name("memory_facts.tsv").read_text().splitlines()]
+SETS = "short facts", "short facts written later", "facts inside long sentences"  # the ranking was chosen on none
+FACTS = {
+    name: [line.split("\t") for line in lines.splitlines()]
+    for name, lines in zip(SETS, Path(__file__).with_name("memory_facts.tsv").read_text().split("\n\n"), strict=True)
+}
 
 
 def turns_of(novel, count, facts=()):
@@ -81,7 +85,7 @@ def wait_for_text(server, story, message):
 
 
 def count_recall(server, novel, options):
-    turns = turns_of(novel, options.turns, [fact for fact, _ in FACTS])
+    turns = turns_of(novel, options.turns, [fact for facts in FACTS.values() for fact, _ in facts])
     chat = imported(server, turns[: options.imported], BRIEF)
     usages, starts, prefilled = [], set(), -count_prefilled(server)
     for turn, (message, answer) in enumerate(turns[options.imported :], options.imported + 1):
@@ -106,15 +110,16 @@ def count_recall(server, novel, options):
 
 def ask_for_facts(server, chat, asked, how):
     """Each question is an alternative to the message `asked`, so none can help another."""
-    found = 0
-    for fact, question in FACTS:
-        idle(server, PATIENCE)
-        reply = chat.ask(question, replaces=asked)
-        shown = server.api.get(f"{chat.path}/prompt", message=reply["id"])
-        assert not shown["changed"]
-        found += fact in shown["text"]
-        print(f"{'yes' if fact in shown['text'] else 'no':<4}{question}", flush=True)
-    print(f"{found} of {len(FACTS)} facts were in the prompt, {how}", flush=True)
+    for name, facts in FACTS.items():
+        found = 0
+        for fact, question in facts:
+            idle(server, PATIENCE)
+            reply = chat.ask(question, replaces=asked)
+            shown = server.api.get(f"{chat.path}/prompt", message=reply["id"])
+            assert not shown["changed"]
+            found += fact in shown["text"]
+            print(f"{'yes' if fact in shown['text'] else 'no':<4}{question}", flush=True)
+        print(f"{found} of {len(facts)} {name} were in the prompt, {how}", flush=True)
 
 
 def reuse(usages):

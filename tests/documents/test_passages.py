@@ -39,6 +39,15 @@ def test_a_text_is_as_near_as_its_nearest_vector():
     assert ranking.rank(near, {}) == ["both", "between", "far"]
 
 
+def test_vectors_that_crowd_together_are_hubs():
+    chance = np.random.default_rng(0)
+    vectors = chance.normal(size=(60, 32)).astype(np.float32)
+    vectors[:12] += 2 * chance.normal(size=32)
+    hubness = ranking.hubness([ranking.pack([each.tobytes()]) for each in vectors])
+    assert min(hubness[:12]) > 1 > max(hubness[12:])
+    assert ranking.hubness([ranking.pack([vectors[0].tobytes()])]) == [0]
+
+
 def test_the_best_match_of_words_comes_early_whatever_it_means():
     assert ranking.rank({number: -number for number in range(50)}, {49: 8.0})[:4] == [0, 1, 49, 2]
 

@@ -1,5 +1,10 @@
 """Old turns that bear on the present one come back near the end of the prompt."""
 
+from unittest.mock import Mock
+
+import pytest
+
+from fireside.chat.memory.query import query_for
 from tests.sillytavern.files import script
 from tests.support.server import wait_for
 from tests.support.stories import Story, filler
@@ -25,6 +30,30 @@ def test_words_recall_a_turn_for_one_reply_and_its_prompt_can_be_shown_again(hou
     assert shown["text"].endswith(f"{ending}<|im_start|>assistant\n")
     assert recalled(story) == [SAID[5]]
     assert story.prompt().count(HEADING) == 1
+
+
+def test_whoever_is_spoken_to_is_not_searched_for(house):
+    said = [{"content": "Maren Holt, at your service. Maren!", "name": "Maren Holt"}, *SAID[1:]]
+    story = Story(house.ann, said)
+    story.add("Maren, herons?  Are they called anything, Maren Holt?")
+    assert recalled(story) == [SAID[4]]
+    story.add("Has anybody here seen Maren?")
+    assert recalled(story) == [said[0]["content"]]
+
+
+@pytest.mark.parametrize(
+    ("draft", "questions"),
+    [
+        ("Where is Mrs. Long?", ""),
+        (
+            '*I sit down.* "Where is Mrs. Long?" I yawn. Why? Is the coach late?',
+            "Where is Mrs. Long? Is the coach late?",
+        ),
+        ("我坐下了。我的马在哪里？", "我的马在哪里？"),
+    ],
+)
+def test_a_turns_questions_are_also_searched_for_alone(draft, questions):
+    assert query_for(Mock(messages=[]), draft) == (draft, questions)
 
 
 def test_what_is_hidden_deleted_or_on_another_branch_is_not_recalled(house):

@@ -1,5 +1,6 @@
 """Searches the sentences of the messages that one view has dropped. It is built anew, in memory, at each step."""
 
+import math
 import sqlite3
 import threading
 from collections.abc import Mapping, Sequence
@@ -15,8 +16,12 @@ from fireside.chat.retrieval.passages import sentences, split
 from fireside.chat.retrieval.retriever import QUERY_PHRASES, query_phrases
 from fireside.chat.store.words import index_text
 
-CANDIDATES = 16
-LEAST_SIMILARITY = 1.5  # in standard deviations
+CANDIDATES = 24
+LEAST_SIMILARITY = 1.5  # in standard deviations, as are the next three
+HUB_PENALTY = 0.5
+LENGTH_PENALTY = 0.3  # for each factor of e, since a long sentence takes the room of several others
+WHOLE_TURN_PENALTY = 0.7  # against what its questions find
+USUAL_BYTES = 128  # of a sentence
 LEAST_WORDS_SHARE = 0.5  # of the best score by words
 _TABLE = """
     CREATE VIRTUAL TABLE words USING fts5 (
@@ -52,6 +57,7 @@ class Index:
             self.messages.append(Indexed(message.digest, made_from, parts, len(self._rows)))
             self._rows += [Hit(position, sentence) for sentence in range(len(parts))]
         self.vectors: dict[int, bytes] = {}  # by row
+        self._penalties: dict[int, float] = {}  # likewise
         self._lock = threading.Lock()
         self._words = sqlite3.connect(":memory:", check_same_thread=False)
         self._words.execute(_TABLE)
@@ -75,15 +81,33 @@ class Index:
                     more[message.first_row + number] = blob[number * width : (number + 1) * width]
         self.vectors = self.vectors | more  # a search may be going through the old one
 
-    def search(self, query: str, vector: bytes | None) -> list[Hit]:
-        """Those that stand out from the rest, the best first."""
-        from fireside.chat.retrieval import ranking  # NumPy takes memory that most servers never need
+    def penalties(self) -> dict[int, float]:
+        """What comes off the similarity of each row that has a vector, whatever the query."""
+        from fireside.chat.retrieval.ranking import hubness  # NumPy takes memory that most servers never need
 
-        phrases = " OR ".join(f'"{each}"' for each in islice(dict.fromkeys(query_phrases(query)), QUERY_PHRASES))
+        if len(penalties := self._penalties) != len(vectors := self.vectors):
+            texts = [sentence for message in self.messages for sentence in message.sentences]
+            self._penalties = penalties = {
+                row: HUB_PENALTY * hub + LENGTH_PENALTY * math.log((len(texts[row].encode()) + 16) / USUAL_BYTES)
+                for row, hub in zip(vectors, hubness(list(vectors.values())), strict=True)
+            }
+        return penalties
+
+    def search(self, turn: str, vectors: Sequence[bytes]) -> list[Hit]:
+        """Those that stand out from the rest, the best first. `vectors` are the turn's, and then its questions'."""
+        from fireside.chat.retrieval import ranking
+
+        phrases = " OR ".join(f'"{each}"' for each in islice(dict.fromkeys(query_phrases(turn)), QUERY_PHRASES))
         with self._lock:
             by_words = dict(self._words.execute(_MATCHING, (phrases,))) if phrases else {}
-        by_meaning = ranking.similarities(vector, self.vectors.items()) if vector else {}
+        near: dict[int, float] = {}
+        for vector in vectors:
+            near = {row: score - WHOLE_TURN_PENALTY for row, score in near.items()}
+            similarities, penalties = ranking.similarities(vector, self.vectors.items()), self.penalties()
+            for row, similarity in similarities.items():
+                if similarity >= LEAST_SIMILARITY:
+                    near[row] = max(similarity - penalties[row], near.get(row, -math.inf))
         least = LEAST_WORDS_SHARE * max(by_words.values(), default=1)
-        near = {row: score for row, score in by_meaning.items() if score >= LEAST_SIMILARITY}
         matching = {row: score for row, score in by_words.items() if score >= least or row in near}
-        return [self._rows[row] for row in ranking.rank(near, matching, sure_by_words=1)[:CANDIDATES]]
+        unembedded = not self.vectors.keys() >= set(ranking.surest(matching, 1))
+        return [self._rows[row] for row in ranking.rank(near, matching, sure_by_words=unembedded)[:CANDIDATES]]

@@ -11,7 +11,8 @@ from functools import lru_cache
 from itertools import islice
 
 from fireside.chat.memory.index import Hit, Index, Indexed
-from fireside.chat.memory.quoting import HEADING, QUOTE_OVERHEAD, cue_position
+from fireside.chat.memory.query import Query, query_for
+from fireside.chat.memory.quoting import HEADING, QUOTE_OVERHEAD
 from fireside.chat.prompt.builder import History
 from fireside.chat.records import Recalled
 from fireside.chat.store import memory
@@ -23,12 +24,10 @@ log = logging.getLogger(__name__)
 
 INDEXES_KEPT = 8
 SEARCHED_MESSAGES = 10_000  # the latest of those dropped
-QUERY_CHARACTERS = 600
-SHORTEST_QUERY = 16  # a turn such as "And then?" is searched for with the one before it
 QUERY_SECONDS = 1.5  # a reply goes by words alone, rather than wait for the embedding model to start
 RETRY_SECONDS = 600  # after that model could not be had
 MESSAGES_PER_COMMIT = 12
-MOST_QUOTES = 10
+MOST_QUOTES = 12
 
 
 class Recaller:
@@ -38,14 +37,17 @@ class Recaller:
         self._indexes: OrderedDict[tuple[str, int, Hashable], Index] = OrderedDict()
         self._to_embed: dict[Index, str] = {}  # with its conversation. A thread runs while there are any
         self._retry_at = 0.0
-        self._query_vector = lru_cache(8)(self._embed_soon)  # a draft's serves again when it is sent
+        self._query_vectors = lru_cache(8)(self._embed_soon)  # a draft's serve again when it is sent
 
     def prepare(self, history: History, start: int, is_busy: Callable[[], bool]) -> None:
         """Index what lies above depth `start`, and embed it whenever no reply is open."""
+        assert history.memory
         index = self._index(history, start)
-        if index.vectors and self._may_embed and (query := _query(history, None)):
-            self._query_vector(query)  # which starts the embedding model, ahead of the next turn
-        if index.lacking_vectors() and self._may_embed:
+        if index.vectors and self._may_embed and (query := query_for(history.memory.branch, None)).turn:
+            self._query_vectors(query)  # which starts the embedding model, ahead of the next turn
+        if not index.lacking_vectors():
+            index.penalties()
+        elif self._may_embed:
             with self._lock:
                 if not self._to_embed:
                     threading.Thread(target=self._embed_all, args=(is_busy,), name="recall", daemon=True).start()
@@ -53,14 +55,14 @@ class Recaller:
 
     def find(self, history: History, start: int, draft: str | None = None) -> tuple[Recalled, ...]:
         """For the reply to `history`, or to a `draft` after it, in a window that begins at depth `start`."""
-        if not (history.memory and start and (query := _query(history, draft))):
+        if not (history.memory and start and (query := query_for(history.memory.branch, draft)).turn):
             return ()
-        index, vector = self._index(history, start), None
+        index, vectors = self._index(history, start), []
         if index.vectors and self._may_embed:
             with suppress(TimeoutError, FiresideError):
-                vector = self._query_vector(query).result(QUERY_SECONDS)
+                vectors = self._query_vectors(query).result(QUERY_SECONDS)
         depths = [each.depth for each in history.memory.branch.messages[_searched(history, start)]]
-        found = _within_room(history, index.messages, index.search(query, vector))
+        found = _within_room(history, index.messages, index.search(query.turn, vectors))
         return tuple(Recalled(depths[position], each.start, each.stop) for position, each in found)
 
     @property
@@ -85,17 +87,17 @@ class Recaller:
                 self._indexes.popitem(last=False)
         return index
 
-    def _embed_soon(self, query: str) -> Future[bytes]:
+    def _embed_soon(self, query: Query) -> Future[list[bytes]]:
         def run() -> None:
             try:
-                vector.set_result(self._embedder.embed([query], "query").vectors[0])
+                vectors.set_result(self._embedder.embed([*filter(None, query)], "query").vectors)
             except FiresideError as error:
                 self._give_up(error)
-                vector.set_exception(error)
+                vectors.set_exception(error)
 
-        vector = Future[bytes]()
+        vectors = Future[list[bytes]]()
         threading.Thread(target=run, name="recall", daemon=True).start()
-        return vector
+        return vectors
 
     def _give_up(self, error: FiresideError) -> None:
         self._retry_at = time.monotonic() + RETRY_SECONDS
@@ -111,6 +113,7 @@ class Recaller:
                         time.sleep(0.2)
                     else:
                         self._embed(conversation, lacking[-MESSAGES_PER_COMMIT:], index)
+                index.penalties()
             except (ModelError, ContextLengthError) as error:
                 self._give_up(error)
             except FiresideError:  # such as a full disk, or the conversation's end
@@ -140,16 +143,6 @@ def _searched(history: History, start: int) -> slice:
     assert history.memory
     dropped = history.memory.branch.position(start)
     return slice(max(dropped - SEARCHED_MESSAGES, 0), dropped)
-
-
-def _query(history: History, draft: str | None) -> str:
-    assert history.memory
-    branch = history.memory.branch
-    said = branch.messages if draft is not None else branch.messages[: cue_position(branch) + 1]
-    texts = [*(each.text for each in said[-2:]), *([] if draft is None else [draft])]
-    if not texts or len(texts[-1].encode()) >= SHORTEST_QUERY:
-        texts = texts[-1:]
-    return "\n".join(texts[-2:])[-QUERY_CHARACTERS:].strip()
 
 
 def _within_room(history: History, messages: Sequence[Indexed], hits: Sequence[Hit]) -> list[tuple[int, range]]:

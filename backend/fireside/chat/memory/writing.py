@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -10,15 +10,17 @@ from fireside.chat.errors import ConflictError
 from fireside.chat.memory.planning import Job, chapter_tokens, contains
 from fireside.chat.memory_entries import Entry
 from fireside.chat.prompt.builder import History
-from fireside.chat.prompt.remembered import LATEST, Remembered
+from fireside.chat.prompt.remembered import LATEST, Remembered, as_text
 from fireside.chat.prompt.side_requests import ask
 from fireside.chat.prompt.stored_window import refresh_summary
 from fireside.chat.store import conversations, memory
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
-from fireside.text.messages import Message
+from fireside.text.messages import PICTURE_PLACE, Message
 
 REWRITE_TEMPERATURE = 0.7  # or it would come out the same
+COPIED_RUN, MOST_COPIED = 24, 0.25  # characters, and the share of a chapter's that may be in the earlier ones
+SPARE_TOKENS = 96  # for the template around the messages of a request
 
 _CHAPTER_REQUEST = (
     "Summarise the messages above in one short paragraph, in their own language. "
@@ -35,20 +37,16 @@ def write_chapter(database: Database, history: History, load: Load, job: Job, re
     assert history.memory
     span = history.memory.branch.span(job.place, history.view)
     last = history.memory.branch.messages[job.place.stop - 1]
+    temperature = REWRITE_TEMPERATURE if replaced else 0
     if job.parts:  # without the system message, whose later chapters would show in it
-        messages, request = [], "\n\n".join([*(each.entry.text for each in job.parts), _FOLD_REQUEST])
+        text = _summary(
+            history, [], "\n\n".join([*(each.entry.text for each in job.parts), _FOLD_REQUEST]), temperature
+        )
     else:
         above = load(last.child)
         if not (above.memory and above.memory.branch.ends_with(span)):
             return False
-        messages, request = _as_they_were_read(above, job.place), _CHAPTER_REQUEST
-    temperature = REWRITE_TEMPERATURE if replaced else 0
-    output = ask(history, messages, request, "Summary:", chapter_tokens(history), temperature=temperature)
-    if output.finish_reason == "cancelled":
-        raise ConflictError("The model was stopped before it had written the chapter.")
-    text = output.text.replace("\ufffd", "").strip()
-    if output.finish_reason != "stop" and (whole := _TO_LAST_SENTENCE.match(text)) and whole.end() > len(text) // 2:
-        text = whole[0]
+        text = _chapter(above, job.place, temperature)
     with database.write() as db:
         state, now = conversations.state(db, history.state.id), Remembered(db, history.state.id, last.id, history.view)
         is_current = now.branch.ends_with(span) and all(
@@ -75,11 +73,47 @@ def discard_folds_of(db: Transaction, conversation: str, remembered: Remembered,
     memory.delete(db, conversation, [each.entry.id for each in folds if not each.entry.is_kept])
 
 
-def _as_they_were_read(history: History, place: range) -> list[Message]:
-    """Those that the window begins with are still cached, after the system message that it has now."""
+def _chapter(history: History, place: range, temperature: float) -> str:
+    """Messages that the window begins with are still cached, after the system message that it has now.
+
+    A small model copies the chapters there, and a penalty only garbles the copy, so it is asked again without them.
+    """
     assert history.memory
     branch, window = history.memory.branch, history.state.window_state
     begins_window = place.start == branch.position(window.start)
-    start = window.start if begins_window else branch.messages[place.start].depth
-    summary = history.memory_text(start, window.edition if begins_window else LATEST)
-    return [*history.system_messages(summary, dropping=start > 0), *history.said_from(start)]
+    start, edition = (window.start, window.edition) if begins_window else (branch.messages[place.start].depth, LATEST)
+
+    def written(edition: float | None) -> str:
+        opening = history.system_messages(history.memory_text(start, edition), dropping=start > 0)
+        room = history.model.info.context - chapter_tokens(history) - history.count(_CHAPTER_REQUEST)
+        room -= history.format.fixed_tokens + sum(history.count(each.content) for each in opening) + SPARE_TOKENS
+        said = [_shortened(history, each, room) for each in history.said_from(start)]
+        return _summary(history, [*opening, *said], _CHAPTER_REQUEST, temperature)
+
+    text = written(edition)
+    return written(None) if is_copied(text, as_text(history.remembered(start, edition))) else text
+
+
+def is_copied(text: str, source: str) -> bool:
+    runs = [text[start : start + COPIED_RUN] for start in range(len(text) - COPIED_RUN + 1)]
+    return sum(run in source for run in runs) > MOST_COPIED * len(runs)
+
+
+def _shortened(history: History, message: Message, room: int) -> Message:
+    """One that does not fit in `room` tokens loses its middle, or the window would drop it whole."""
+    text = whole = message.content
+    kept = len(whole) // 2
+    while kept and (size := history.count(text)) > room:
+        kept = min(kept - 1, kept * max(room, 0) // size)
+        text = f"{whole[:kept]} […] {whole[len(whole) - kept :]}"
+    return message if text == whole else Message(message.role, text.replace(PICTURE_PLACE, ""), message.name)
+
+
+def _summary(history: History, messages: Sequence[Message], request: str, temperature: float) -> str:
+    output = ask(history, messages, request, "Summary:", chapter_tokens(history), temperature=temperature)
+    if output.finish_reason == "cancelled":
+        raise ConflictError("The model was stopped before it had written the chapter.")
+    text = output.text.replace("\ufffd", "").strip()
+    if output.finish_reason != "stop" and (whole := _TO_LAST_SENTENCE.match(text)) and whole.end() > len(text) // 2:
+        return whole[0]
+    return text

@@ -185,9 +185,9 @@ class History:
 
     @property
     def recall_room(self) -> int:
-        """In tokens. A twentieth of the context leaves nine tenths of a prompt cached, but a small one needs more."""
+        """In tokens. This share leaves nine tenths of a prompt cached, but a small context needs more."""
         context = self.model.info.context
-        return min(max(context // 20, min(context // 8, 128)), RECALL_TOKENS) if self.memory else 0
+        return min(max(context // 17, min(context // 8, 128)), RECALL_TOKENS) if self.memory else 0
 
     def count(self, text: str) -> int:
         return self.model.tokenizer.count(text, 2 * self.model.info.context)
@@ -256,9 +256,13 @@ class History:
         given = self.memory.given(start, edition, self.free_tokens // MEMORY_SHARE, self.count)
         return [each for each in given if not (each.entry.edited and self.state.is_supervised)]
 
-    def memory_text(self, start: int, edition: float) -> str:
-        """All that the system message says for a window from depth `start`, and would not for any other."""
-        parts = *self.background.for_window(start), as_text(self.remembered(start, edition))
+    def memory_text(self, start: int, edition: float | None) -> str:
+        """All that the system message says for a window from depth `start`, and would not for any other.
+
+        With no `edition`, it has no chapters or pinned facts.
+        """
+        remembered = [] if edition is None else self.remembered(start, edition)
+        parts = *self.background.for_window(start), as_text(remembered)
         return "\n\n".join(filter(None, parts))
 
     def system_messages(self, summary: str, *, dropping: bool, instructions: str | None = None) -> list[Message]:

@@ -14,8 +14,8 @@ LONGEST = 400  # in bytes of UTF-8, which follow the count of tokens across scri
 SHORTEST_SENTENCE = 30  # a shorter one says too little alone
 
 _NOT_A_TITLE = r"(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)(?<!Mrs\.)"  # nor an initial
-_SENTENCE_END = re.compile(rf"\n\s*\n|[.!?…।؟]{_NOT_A_TITLE}[\"'”’)\]]*\s+|[。！？]\s*")
-_ENDS = re.compile(r"\n\s*\n"), _SENTENCE_END, re.compile(r"\n"), re.compile(r"\s")  # where to cut, the best first
+SENTENCE_END = re.compile(rf"\n\s*\n|[.!?…।؟]{_NOT_A_TITLE}[\"'”’)\]]*\s+|[。！？]\s*")
+_ENDS = re.compile(r"\n\s*\n"), SENTENCE_END, re.compile(r"\n"), re.compile(r"\s")  # where to cut, the best first
 
 
 def store_document(db: Transaction, person: str, attachment: Attachment) -> Attachment:
@@ -41,7 +41,7 @@ def sentences(text: str) -> list[str]:
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
     cuts = [mark.end() if (mark := PLACE.match(text)) else 0]
-    for end in _SENTENCE_END.finditer(text, cuts[0]):
+    for end in SENTENCE_END.finditer(text, cuts[0]):
         if len(text[cuts[-1] : end.end()].encode()) >= SHORTEST_SENTENCE <= len(text[end.end() :].encode()):
             cuts.append(end.end())
     return [(start, end) for start, end in pairwise([*cuts, len(text)]) if text[start:end].strip()]

@@ -1,6 +1,6 @@
 """Ranks texts by meaning and by words together. It knows them only by their keys."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 WORDS_WEIGHT = 0.05  # standard deviations of similarity that a point of BM25 is worth
 SURE_BY_WORDS = 2  # always among the first, since a name or a number means little to an embedding model
+HUB_SAMPLE, HUB_NEIGHBOURS = 768, 8
 _ROWS_AT_ONCE = 512
 
 Key = TypeVar("Key", bound=Hashable)
@@ -38,8 +39,26 @@ def nearest(query: bytes, packed: Iterable[tuple[Key, bytes]]) -> dict[Key, tupl
     counts = np.array([len(blob) // len(wanted) for blob in fitting.values()])
     firsts = counts.cumsum() - counts
     best = np.lexsort((-cosines, firsts.repeat(counts)))[firsts]
-    scores = (cosines[best] - cosines[best].mean()) / max(cosines[best].std(), 1e-6)
+    scores = _standardised(cosines[best])
     return dict(zip(fitting, zip(scores.tolist(), (best - firsts).tolist(), strict=True), strict=True))
+
+
+def hubness(packed: Sequence[bytes]) -> list[float]:
+    """How near each vector is to its nearest few of a sample, in standard deviations above the mean.
+
+    A hub, such as one of many remarks on the same person, is near many a question that it does not answer.
+    """
+    codes = np.frombuffer(b"".join(packed), np.int8).reshape(len(packed), -1)
+    if len(codes) <= 2 * HUB_NEIGHBOURS:
+        return [0] * len(codes)
+    sample = _directions(codes[:: len(codes) // HUB_SAMPLE + 1].astype(np.float32))
+    mean = sample.mean(0)
+    sample, parts = _directions(sample - mean), []
+    for part in np.array_split(codes, len(codes) // _ROWS_AT_ONCE + 1):
+        cosines = _directions(_directions(part.astype(np.float32)) - mean) @ sample.T
+        parts.append(np.sort(cosines)[:, -HUB_NEIGHBOURS - 1 : -1].mean(1))  # the nearest may be itself
+    scores: list[float] = _standardised(np.concatenate(parts)).tolist()
+    return scores
 
 
 def rank(
@@ -54,6 +73,16 @@ def rank(
 def surest(by_words: Mapping[Key, float], count: int = SURE_BY_WORDS) -> list[Key]:
     """Those that their words alone put among the first."""
     return sorted(by_words, key=by_words.__getitem__, reverse=True)[:count]
+
+
+def _standardised(values: NDArray[Any]) -> NDArray[Any]:
+    scores: NDArray[Any] = (values - values.mean()) / max(values.std(), 1e-6)
+    return scores
+
+
+def _directions(rows: NDArray[Any]) -> NDArray[Any]:
+    directions: NDArray[Any] = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-6)
+    return directions
 
 
 def _centred_cosines(codes: NDArray[np.int8], wanted: NDArray[np.float32]) -> NDArray[Any]:
