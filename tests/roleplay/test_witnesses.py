@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.client import new_id
+from tests.support.client import Chat, new_id
 from tests.support.scenes import Play, in_order, stock, unread
 from tests.support.server import wait_for
 
@@ -54,6 +54,19 @@ def test_one_who_was_away_does_not_set_the_others_counters_back(house):
     play.change(away=[])
     play.reply(speaker=odo)
     assert [knowing(play, turn) for turn in ("Turn 2.", "Turn 3.")] == [["Odo"], ["Maren", "Pip"]]
+
+
+def test_a_latecomer_has_the_variables_that_the_greeting_set_and_no_others(house):
+    host, late = (
+        house.owner.api.put(f"/characters/{new_id()}", {"name": name, "first_mes": "Hi.{{setvar::gold::12}}"})["id"]
+        for name in ("Eel", "Otter")
+    )
+    chat, scene = Chat(house.owner), {"order": "manual", "note": {"text": "[{{getvar::gold}}, {{getvar::key}}]"}}
+    chat.change(scene=scene | {"cast": [{"character": host}]})
+    chat.add("Hello.{{setvar::key::brass}}")
+    chat.change(scene=scene | {"cast": [{"character": host}, {"character": late}]})
+    given = [chat.api.get(f"{chat.path}/prompt", speaker=each) for each in (host, late)]
+    assert ("[12, brass]" in given[0]["text"], "[12, ]" in given[1]["text"], given[1]["missed"]) == (True, True, 2)
 
 
 def test_the_model_chooses_only_among_those_who_heard(house):

@@ -29,8 +29,7 @@ class Knowledge:
 
     def shares_variables(self, depth: int, author: str | None, speaker: str | None) -> bool:
         """Nor does a character take them from one who knew less, whose counters would set its own back."""
-        is_character = any(not each.startswith(as_witness("")) for each in self._view)
-        knew_less = is_character and not self._knows_as_much(_writer(author, speaker), self._view, depth)
+        knew_less = _is_character(self._view) and not self._knows_as_much(_writer(author, speaker), self._view, depth)
         return self.covers_writer(depth, author, speaker) and not knew_less
 
     def _knows_as_much(self, view: View, other: View, depth: int) -> bool:
@@ -85,22 +84,27 @@ def require(db: Transaction, person: str, conversation: str, id: str) -> None:
 
 
 def variables(db: Transaction, conversation: str, until: str | None, view: View) -> dict[str, str]:
-    """As the messages of `view` down to `until` have set them."""
+    """As the messages of `view` down to `until` have set them.
+
+    A greeting's set the scene up, so a character has them however late it came.
+    """
     setting = "FROM messages WHERE conversation = ?1 AND variables != '{}'"
     if not db.one(f"SELECT 1 {setting}", conversation):  # spares most conversations the walk to the root
         return {}
     knowledge = Knowledge(db, conversation, view)
     sql = f"""
-        SELECT variables, audience, author IS NOT NULL AND model IS NULL, depth, author, speaker
+        SELECT variables, audience, model IS NULL, depth, author, speaker
         {setting} AND NOT deleted AND key IN ({messages.ANCESTRY}) ORDER BY depth
     """
-    return {
-        name: value
-        for values, audience, is_typed, *writing in db.execute(sql, (conversation, until, 0))
-        if msgspec.json.decode(audience, type=Audience).includes(*view)
-        and (is_typed or knowledge.shares_variables(*writing))
-        for name, value in msgspec.json.decode(values).items()
-    }
+    found: dict[str, str] = {}
+    for values, stored, is_written, depth, author, speaker in db.execute(sql, (conversation, until, 0)):
+        audience = msgspec.json.decode(stored, type=Audience)
+        is_greeting = is_written and not (depth or author or audience.whisper)
+        if (is_greeting and _is_character(view)) or (
+            audience.includes(*view) and ((is_written and author) or knowledge.shares_variables(depth, author, speaker))
+        ):
+            found |= msgspec.json.decode(values)
+    return found
 
 
 def count_missed(db: Transaction, conversation: str, until: str | None, view: View) -> int:
@@ -140,6 +144,10 @@ def catch_up(db: Transaction, conversation: str, witness: str) -> None:
     for stored in conversations.audiences(db, conversation):
         if witness in (audience := msgspec.json.decode(stored, type=Audience)).absent:
             db.execute(sql, (to_json(audience.including(witness)), seq, conversation, stored))
+
+
+def _is_character(view: View) -> bool:
+    return any(not each.startswith(as_witness("")) for each in view)
 
 
 def _writer(author: str | None, speaker: str | None) -> View:
