@@ -163,3 +163,16 @@ def test_a_scene_goes_back_as_sillytavern_would_have_stored_it(database):
         ("Ann", False, "> Go."),
     ]
     assert (lines[2]["swipes"], lines[2]["swipe_id"], len(lines[2]["swipe_info"])) == (["> Hm.", "> Go."], 1, 2)
+    assert [each.get("force_avatar") for each in lines[:2]] == ["/thumbnail?type=avatar&file=Ann.png", None]
+
+
+def test_what_sillytavern_writes_unasked_is_read(database):
+    sent_as = {"name": "Bo", "is_user": False, "is_system": "", "mes": "Soup?"}
+    files = {
+        "settings.json": {"power_user": {"personas": {"user-default.png": "[Unnamed Persona]"}}},
+        "chats/Bo/Soup.jsonl": sent_as,
+        "NovelAI Settings/Sparse.json": {"temperature": 0.5, "repetition_penalty_slope": 0},
+    }
+    report = bring(database, zipped({path: json.dumps(each).encode() for path, each in files.items()}), "backup.zip")
+    _, (message,), _ = scene_of((database, report), "Soup")
+    assert (message.hidden, report.library, "Sparse" in report.presets) == (False, [], True)

@@ -222,7 +222,7 @@ def _markdown_pictures(conversation: Archived, message: ArchivedMessage) -> Iter
 def _sillytavern(db: Transaction, person: str, conversation: Archived) -> File:
     """Swipes share one name there, so another speaker's are left out."""
     conversation = sillytavern_chat.as_stored_there(db, person, conversation)
-    path = conversation.path()
+    path, avatars = conversation.path(), sillytavern_chat.avatars(db, conversation)
     names = {message.role: _speaker(message) for message in reversed(path)}
     alternatives = defaultdict(list)
     for message in conversation.messages:
@@ -240,7 +240,7 @@ def _sillytavern(db: Transaction, person: str, conversation: Archived) -> File:
         swipes = alternatives[message.parent, message.role, message.name]
         is_system = message.hidden or message.role == "tool"
         line = {"name": _speaker(message), "is_user": message.role == "user", "is_system": is_system}
-        line |= {"mes": _text(message), **_swipe_info(message)}
+        line |= {"mes": _text(message), **_swipe_info(message), **avatars.get(message.speaker, {})}
         if len(swipes) > 1:
             line |= {"swipe_id": swipes.index(message), "swipes": [_text(swipe) for swipe in swipes]}
             line |= {"swipe_info": [_swipe_info(swipe) for swipe in swipes]}

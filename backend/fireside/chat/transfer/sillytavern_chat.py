@@ -1,8 +1,11 @@
-"""What a SillyTavern chat's first line says of a scene, and the texts as SillyTavern would have stored them."""
+"""What a SillyTavern chat says of a scene and its speakers, and the texts as SillyTavern would have stored them."""
+
+import re
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from fireside.chat.records import as_witness
+from fireside.chat.records import NARRATOR, as_witness
 from fireside.chat.roleplay import scripting
 from fireside.chat.roleplay.cast import LoadedScene
 from fireside.chat.roleplay.fields import Document
@@ -11,6 +14,8 @@ from fireside.chat.store import conversations
 from fireside.chat.store import library as rows
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.archive import Archived
+
+_NOT_IN_A_FILE_NAME = re.compile(r'[/?<>\\:*|"]')
 
 
 def metadata(db: Transaction, conversation: Archived) -> Document:
@@ -33,6 +38,21 @@ def metadata(db: Transaction, conversation: Archived) -> Document:
             "note_depth": note.depth,
             "note_role": role,
         }
+    return found
+
+
+def avatars(db: Transaction, conversation: Archived) -> dict[str | None, Document]:
+    """What each speaker's messages need to show a picture. A card's file is named for it when it is imported there.
+
+    A group finds whom to swipe by name, unless it is told the file, so only one with a nickname depends on that.
+    """
+    found: dict[str | None, Document] = {NARRATOR: {"force_avatar": "img/five.png"}}
+    cast = LoadedScene.load(db, conversations.state(db, conversation.id)).cast
+    for char in cast if len(cast) > 1 else ():
+        file = _NOT_IN_A_FILE_NAME.sub("", char.card.name) + ".png"
+        found[char.id] = {"force_avatar": f"/thumbnail?type=avatar&file={quote(file)}"}
+        if char.name != char.card.name:
+            found[char.id]["original_avatar"] = file
     return found
 
 

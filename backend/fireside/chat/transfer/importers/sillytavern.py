@@ -43,7 +43,7 @@ class _Line(_Swipe):
     mes: str
     name: str | None = None
     is_user: bool | None = None
-    is_system: bool | None = None
+    is_system: bool | str | None = None  # `/sendas` writes an empty string
     force_avatar: Any = None
     swipes: list[str | None] | None = None
     swipe_id: int | None = None

@@ -40,6 +40,7 @@ Unpack = Callable[[], bytes]
 ReadPart = Callable[[str, bytes, ParsedFile], bool]  # False for a file in no known format
 
 _ORDERS: dict[int, Literal["fixed", "manual"]] = {1: "fixed", 2: "manual"}  # the others leave it to the model
+_UNNAMED_PERSONA = "[Unnamed Persona]"  # made for any picture that has none, so chats go by their own name
 
 
 class _Group(msgspec.Struct):
@@ -160,6 +161,8 @@ class UserFolder:
     def _read_personas(self) -> None:
         for file, name in self._settings.personas.items():
             details = self._settings.details.get(file, PersonaDetails())
+            if name == _UNNAMED_PERSONA and not details.description:
+                continue
             self._parsed.skip(
                 "The place of a persona's description, which stays in the system prompt", details.has_own_place
             )
@@ -210,7 +213,7 @@ class UserFolder:
             links = part.links.get(chat.id, Links())
             file = self._persona_file(links)
             persona = self._personas[file].record if file else None
-            speakers = {("assistant", card.record.name): card.record.id for card in reversed(cards)}
+            speakers = {("assistant", name): card.record.id for card in reversed(cards) for name in _names(card)}
             speakers |= {("user", persona.name): persona.id} if persona else {}
             alone = cards[0].record.id if cards and not group else None  # whose name may have changed since
             messages = tuple(
@@ -259,6 +262,11 @@ class UserFolder:
         return tuple(dict.fromkeys(self._worlds[name].record.id for name in names if name in self._worlds))[
             :MAX_LOREBOOKS
         ]
+
+
+def _names(card: ValidRecord) -> list[str]:
+    assert isinstance(card.content, Character)
+    return [*filter(None, (card.record.name, card.content.nickname))]
 
 
 def _object(name: str, data: bytes) -> Document:

@@ -47,7 +47,8 @@ _KOBOLD_TEMPERATURE = 5  # in `sampler_order`
 
 
 def is_sampler_preset(document: Document) -> bool:
-    return document.keys() >= {"temp", "top_p"} or document.keys() >= {"temperature", "tail_free_sampling"}
+    of_novelai = document.keys() & {"tail_free_sampling", "repetition_penalty_slope"}  # it leaves out what is off
+    return document.keys() >= {"temp", "top_p"} or ("temperature" in document and bool(of_novelai))
 
 
 def read_sampling(preset: Document, skip: Skip) -> dict[str, Any]:
