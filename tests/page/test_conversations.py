@@ -38,6 +38,15 @@ def test_a_pinned_conversation_heads_the_list(tab):
     expect(tab.sidebar.get_by_role("list", name="September 2001").locator(f"[href='/c/{old}']")).to_be_visible()
 
 
+def test_on_a_phone_an_offer_to_undo_covers_no_row(new_tab):
+    tab = new_tab(**PHONE).open("Hi", "Hello", title="Small news")
+    tab.choose("Delete", within=tab.last)
+    notice = tab.page.locator(".notice:visible")
+    expect(notice).to_be_in_viewport(ratio=0.99)
+    for above in (tab.transcript, tab.box):
+        assert above.evaluate("each => each.getBoundingClientRect().bottom") <= notice.bounding_box()["y"]
+
+
 def test_the_trash_gives_back_until_it_is_emptied(tab):
     tab.server.api.delete("/trash")
     id = tab.open("Hi", title="Old news").id

@@ -131,6 +131,21 @@ def test_a_chapter_is_edited_turned_off_and_rewritten(house, visit):
     expect(tab.dialog).to_contain_text("They agreed to meet at the mill.")
 
 
+def test_an_edit_outlasts_the_folding_of_its_chapter(house, visit):
+    id = seed(house.owner, *LONG_HISTORY, settings={"summarize": True})
+    tab = visit(f"/c/{id}", house.owner)
+    tab.choose("Memory", "Conversation options")
+    chapters = tab.dialog.get_by_role("list", name="Chapters")
+    chapters.get_by_role("button", name=re.compile("Options for Messages 1–")).click()
+    tab.page.get_by_role("menuitem", name="Edit").click()
+    chapters.get_by_role("textbox").fill("Half a thought")
+    house.owner.api.patch(f"/conversations/{id}", {"summary": "All of it."})
+    expect(chapters).to_contain_text("Replaced while you were editing it")
+    expect(chapters.get_by_role("textbox")).to_have_value("Half a thought")
+    tab.button("Cancel").click()
+    expect(chapters).not_to_contain_text("Replaced")
+
+
 def test_a_new_scene_on_a_phone_has_the_facts_and_recalls_the_old_one(house, visit):
     id = seed(house.owner, "The heron is called Ptolemy.", "The gate is green.", settings={"summarize": True})
     tab = visit(f"/c/{id}", house.owner, **PHONE)

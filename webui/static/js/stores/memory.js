@@ -10,8 +10,12 @@ import { isManaged } from "./session.js";
 
 /** @import { Signal } from "@preact/signals" */
 /** @import { Change } from "../services/memory.js" */
-/** @import { Message, ShownEntry as Entry } from "../services/shapes.js" */
+/** @import { Message, Panel, ShownEntry } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
+/** @typedef {Omit<ShownEntry, "standing"> & { standing: ShownEntry["standing"] | "replaced" }} Entry */
+
+export const NEW_FACT = "new";
+const UNPLACED = { text: "", edited: false, message: null, first: 0, last: 0 };
 
 export const isSceneBreak = (/** @type {Message} */ { role, speaker, deleted }) =>
   role === "system" && speaker === "break" && !deleted;
@@ -20,6 +24,8 @@ export const isSceneBreak = (/** @type {Message} */ { role, speaker, deleted }) 
 export class Memory {
   #thread;
   #chosen = signal(/** @type {string | undefined} */ (undefined));
+  /** @type {Map<string, { entry: Entry, speaker?: string }>} Every chapter that has been shown, by id. */
+  #seen = new Map();
   /** The chapters that the model is writing again. */
   rewriting = signal(/** @type {string[]} */ ([]));
 
@@ -42,8 +48,24 @@ export class Memory {
     this.#chosen.value = speaker;
   }
 
-  fetch() {
-    return memory.show(this.#thread.id, this.speaker.value);
+  async fetch() {
+    const speaker = this.speaker.value;
+    const panel = await memory.show(this.#thread.id, speaker);
+    for (const entry of panel.chapters) this.#seen.set(entry.id, { entry, speaker });
+    return panel;
+  }
+
+  /**
+   * With any that has been folded or set apart while it was being edited.
+   * @param {Panel} panel
+   */
+  chaptersOf({ facts, chapters }) {
+    const listed = new Set([NEW_FACT, ...[...facts, ...chapters].map(({ id }) => id)]);
+    const replaced = Object.keys(this.typed.value ?? {}).flatMap((id) => {
+      const { entry, speaker } = this.#seen.get(id) ?? { entry: { ...UNPLACED, id }, speaker: this.speaker.value };
+      return listed.has(id) || speaker !== this.speaker.value ? [] : [{ ...entry, standing: "replaced" }];
+    });
+    return /** @type {Entry[]} */ ([...chapters, ...replaced]).sort((one, other) => one.first - other.first);
   }
 
   /** @type {(id: string, text: string | null) => void} Null ends the edit. */

@@ -7,7 +7,7 @@ import { Confirm } from "../ui/dialog.js";
 import { withValue } from "../ui/fields.js";
 import { Menu } from "../ui/menu.js";
 
-/** @import { ShownEntry as Entry } from "../../services/shapes.js" */
+/** @import { Entry } from "../../stores/memory.js" */
 /** @import { Thread } from "../../stores/thread.js" */
 /** @typedef {{ thread: Thread, entry: Entry, isChapter: boolean }} Props */
 
@@ -18,6 +18,7 @@ const STANDINGS = {
   waiting: "Not given yet",
   crowded: "No room in the context",
   outdated: "Set aside, since its messages have changed",
+  replaced: "Replaced while you were editing it",
 };
 
 /** @param {Props} props A chapter or a pinned fact. */

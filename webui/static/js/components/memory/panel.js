@@ -2,16 +2,15 @@
 
 import { html } from "htm/preact";
 import { plural } from "../../rendering/format.js";
+import { NEW_FACT } from "../../stores/memory.js";
 import { closeSheet } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Choice, Switch, withValue } from "../ui/fields.js";
 import { EntryRow } from "./entry.js";
 
-/** @import { ShownEntry as Entry } from "../../services/shapes.js" */
+/** @import { Entry } from "../../stores/memory.js" */
 /** @import { Thread } from "../../stores/thread.js" */
-
-const NEW_FACT = "new";
 
 /** @param {{ thread: Thread }} props */
 export function MemoryPanel({ thread }) {
@@ -44,7 +43,7 @@ export function MemoryPanel({ thread }) {
             </section>
             <section class="remembered">
               <h3>Chapters</h3>
-              ${list("Chapters", shown.chapters, true)}
+              ${list("Chapters", memory.chaptersOf(shown), true)}
               ${
                 shown.unsummarised > 0
                   ? html`<p class="hint" role="status">
