@@ -80,6 +80,21 @@ def test_a_scene_goes_on_unchanged_when_what_it_uses_is(house, how):
     assert not {card, book} & {each["id"] for each in ben.api.get("/offers")}
 
 
+def test_a_temporary_scene_gets_the_copy_too_and_goes_without_what_its_owner_deletes(house):
+    ann, ben = house.ann, house.ben
+    card, book = offered_card(ann, description="Tall.", first_mes="Hi."), lorebook(ben, "Alders.")
+    chat = Chat(ben, temporary=True)
+    chat.change(scene={"cast": [{"character": card}], "lorebooks": [book]})
+    before = chat.prompt()
+    ann.api.delete(f"/offers/character/{card}")
+    ann.api.put(f"/characters/{card}", {"name": "Private"})
+    assert "Tall." in chat.prompt() == before
+    assert [card] != cast_of(chat) == [chat.messages()[0]["speaker"]]
+    ben.api.delete(f"/lorebooks/{book}")
+    assert chat.conversation()["scene"]["lorebooks"] == []
+    ben.api.delete(chat.path)
+
+
 def test_an_export_holds_just_the_offered_cards_that_its_scenes_use(house):
     guest, used, unused = house.newcomer(), offered_card(house.ann), offered_card(house.ann)
     scene_with(guest, used)

@@ -146,9 +146,9 @@ def test_it_ends_once_left_for_long_or_for_too_many_others():
     watched.add(first)
     later = temporary.time.monotonic() + temporary.IDLE_SECONDS + 1
     chats.end_idle(later)
-    assert chats.parts() == [first]
+    assert list(chats.parts().values()) == [first]
     watched.clear()
     chats.end_idle(later + temporary.IDLE_SECONDS - 1)
-    assert chats.parts() == [first]
+    assert list(chats.parts().values()) == [first]
     chats.end_idle(later + temporary.IDLE_SECONDS + 1)
-    assert chats.parts() == []
+    assert list(chats.parts().values()) == []

@@ -23,13 +23,13 @@ def copy(db: Transaction, person: str, offer: Offer) -> str:
     return house_items.copy(db, person, offer.id)
 
 
-def withdraw(db: Transaction, offer: Offer) -> None:
+def withdraw(db: Transaction, offer: Offer, borrowed: house_items.Borrowed) -> None:
     if offer.kind == "preset":
         withdraw_preset(db, offer.owner, offer.id)
     elif offer.kind == "collection":
         withdraw_collection(db, offer.owner, offer.id)
     else:
-        house_items.withdraw(db, offer.id)
+        house_items.withdraw(db, offer.id, borrowed)
 
 
 def withdraw_preset(db: Transaction, owner: str, id: str) -> None:
@@ -54,10 +54,10 @@ def withdraw_collection(db: Transaction, owner: str, id: str) -> None:
     offers.remove(db, owner, "collection", id)
 
 
-def withdraw_all(db: Transaction, person: str) -> None:
+def withdraw_all(db: Transaction, person: str, borrowed: house_items.Borrowed) -> None:
     for offer in offers.listed(db, person):
         if offer.owner == person:
-            withdraw(db, offer)
+            withdraw(db, offer, borrowed)
 
 
 def _copy_collection(db: Transaction, person: str, collection: Collection) -> str:

@@ -47,7 +47,7 @@ def restore(folder: DataFolder, backup: Path | None) -> Restored:
                     indexing.rebuild(db)
                     salvage.repair_trees(db)
                 for person in revoked.people:
-                    house_library.withdraw_all(db, person)
+                    house_library.withdraw_all(db, person, {})
                 revocations.apply(db, revoked)
             return Restored(_replace(folder, staging.database), salvaged)
         finally:

@@ -7,7 +7,7 @@ import copy
 import secrets
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -32,14 +32,17 @@ from fireside.chat.prompt.builder import History
 from fireside.chat.records import Settings
 from fireside.chat.retrieval.indexer import Indexer
 from fireside.chat.retrieval.retriever import Retriever
+from fireside.chat.roleplay.house_items import Borrowed
 from fireside.chat.roleplay.meanings import Meanings
 from fireside.chat.roleplay.prompt import with_scene
 from fireside.chat.roleplay.speaking import SceneSpeakers
+from fireside.chat.roleplay.temporary_scenes import withdrawing
 from fireside.chat.store import backups, conversations, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.erasure import Eraser
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.store.temporary import TemporaryDatabase
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.tools.prompt import with_tools
 from fireside.chat.tools.toolbox import Toolbox
 from fireside.server.auth.accounts import Accounts
@@ -121,7 +124,11 @@ class Services:
 
     def with_temporary(self) -> list["Services"]:
         """The stored conversations' services, and those of each temporary chat."""
-        return [self.stored, *self.temporary.parts()]
+        return [self.stored, *self.temporary.parts().values()]
+
+    def withdrawing(self) -> AbstractContextManager[tuple[Transaction, Borrowed]]:
+        """In place of a write, where a character or a lorebook may be withdrawn or deleted."""
+        return withdrawing(self.database, [(id, own.database) for id, own in self.temporary.parts().items()])
 
     def begin_temporary(self, person: str, settings: Settings | None) -> str:
         def make(id: str) -> Services:

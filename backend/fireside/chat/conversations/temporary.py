@@ -47,8 +47,8 @@ class TemporaryChats(Generic[Parts]):
         chat.used = time.monotonic()
         return chat.parts
 
-    def parts(self) -> list[Parts]:
-        return [chat.parts for chat in self._chats.copy().values()]
+    def parts(self) -> dict[str, Parts]:
+        return {id: chat.parts for id, chat in self._chats.copy().items()}
 
     def end(self, id: str) -> None:
         with self._lock:

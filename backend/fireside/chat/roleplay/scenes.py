@@ -105,14 +105,11 @@ def owned_part(db: Transaction, person: str, scene: Scene) -> Scene:
     return replace(scene, cast=with_colours(cast), lorebooks=lorebooks)
 
 
-def delete_item(db: Transaction, id: str) -> None:
+def delete_item(db: Transaction, id: str, borrowed: house_items.Borrowed) -> None:
     """Delete something of the library. No scene may go on naming it, since anyone could take its id."""
-    house_items.withdraw(db, id)
+    house_items.withdraw(db, id, borrowed)
     for conversation in rows.conversations_naming(db, id):
-        if scene := conversations.state(db, conversation).scene:
-            cast = tuple(member for member in scene.cast if member.character != id)
-            scene = replace(scene, cast=cast, lorebooks=tuple(other for other in scene.lorebooks if other != id))
-        conversations.change(db, conversation, scene=scene)
+        house_items.replace_in_scene(db, conversation, id, None)
     rows.delete(db, id)
 
 

@@ -54,9 +54,9 @@ def change(collection: Collection, body: ItemsChange) -> None:
 @routes.on(f"DELETE {COLLECTION}", Who.PERSON)
 def delete(collection: Collection, body: Chosen) -> None:
     for part in bulk.in_parts(_checked(collection, body, rows.item), lambda _: ITEM_SIZE):
-        with services().database.write() as db:
+        with services().withdrawing() as (db, borrowed):
             for id in part:
-                scenes.delete_item(db, rows.item(db, person(), kind_of(collection), id).id)
+                scenes.delete_item(db, rows.item(db, person(), kind_of(collection), id).id, borrowed)
     services().notifier.people_changed()  # it may have been offered
 
 

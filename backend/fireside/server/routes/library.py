@@ -85,8 +85,8 @@ def save_lorebook(id: Id, query: SaveQuery, body: Lorebook) -> WholeItem:
 
 @routes.on(f"DELETE {COLLECTION}/<id>", Who.PERSON)
 def delete(collection: Collection, id: str) -> None:
-    with services().database.write() as db:
-        scenes.delete_item(db, rows.item(db, person(), kind_of(collection), id).id)
+    with services().withdrawing() as (db, borrowed):
+        scenes.delete_item(db, rows.item(db, person(), kind_of(collection), id).id, borrowed)
     services().notifier.people_changed()  # it may have been offered
 
 

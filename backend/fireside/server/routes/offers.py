@@ -34,11 +34,11 @@ def offer(kind: OfferKind, id: str) -> None:
 
 @routes.on(f"DELETE {OFFER}", Who.PERSON)
 def withdraw(kind: OfferKind, id: str) -> None:
-    with services().database.write() as db:
+    with services().withdrawing() as (db, borrowed):
         offered = offers.get(db, person(), kind, id)
         if offered.owner != person() and services().accounts.role(person()) != "administrator":
             raise ForbiddenError("Only whoever offered it, or an administrator, can withdraw it.")
-        house_library.withdraw(db, offered)
+        house_library.withdraw(db, offered, borrowed)
     services().notifier.people_changed()
 
 

@@ -60,8 +60,8 @@ def remove(member: str) -> None:
     services().accounts.lock_out(member)
     services().conversations.stop_replies_of(member)
     services().temporary.end_all_of(member)
-    with services().database.write() as db:
-        house_library.withdraw_all(db, member)
+    with services().withdrawing() as (db, borrowed):
+        house_library.withdraw_all(db, member, borrowed)
         rooms = conversations.played_by(db, member)
     services().accounts.remove(member)
     for room in rooms:
