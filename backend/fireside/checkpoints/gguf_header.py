@@ -15,6 +15,11 @@ from fireside.errors import ModelError
 
 PEEK_BYTES = 1 << 16  # enough for `peek_architecture`
 
+# Several times what the largest vocabulary needs. In a large file, a damaged count could otherwise take all memory.
+_MAX_HEADER_BYTES, _MAX_VALUES = 1 << 27, 1 << 23
+_MAX_ENTRIES = 1 << 17  # keys, tensors and arrays
+_MAX_DIMENSIONS = 4  # as in ggml
+
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
@@ -86,6 +91,7 @@ def read_floats(header: GgufHeader, name: str) -> tuple[float, ...]:
 class _Parser:
     def __init__(self, data: mmap.mmap | bytes) -> None:
         self._data, self._at = data, 0
+        self._values_left, self._entries_left = _MAX_VALUES, _MAX_ENTRIES
 
     def read(self, path: Path) -> GgufHeader:
         magic, version, tensor_count, key_count = self._unpack("4sIQQ")
@@ -93,8 +99,8 @@ class _Parser:
             raise ModelError(f"{path} is not a GGUF file. Download it again.")
         if version not in (2, 3):
             raise ModelError(f"{path} is not GGUF version 2 or 3 in little-endian order. Use a current copy.")
-        metadata = {self._string(): self._value() for _ in range(key_count)}
-        entries = [self._tensor_entry() for _ in range(tensor_count)]
+        metadata = {self._string(): self._value() for _ in self._entries(key_count)}
+        entries = [self._tensor_entry() for _ in self._entries(tensor_count)]
 
         alignment = metadata.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment < 1:
@@ -105,23 +111,34 @@ class _Parser:
 
     def architecture(self) -> str | None:
         *_, key_count = self._unpack("4sIQQ")
-        pairs = ((self._string(), self._value()) for _ in range(key_count))
+        pairs = ((self._string(), self._value()) for _ in self._entries(key_count))
         return next((str(value) for key, value in pairs if key == "general.architecture"), None)
 
     def _tensor_entry(self) -> tuple[str, tuple[int, ...], int, int]:
         name, (dimensions,) = self._string(), self._unpack("I")
+        if dimensions > _MAX_DIMENSIONS:
+            raise ValueError(dimensions)
         *shape, kind, offset = self._unpack(f"{dimensions}QIQ")
         return name, tuple(reversed(shape)), kind, offset
+
+    def _entries(self, count: int) -> range:
+        self._entries_left -= count
+        if self._entries_left < 0:
+            raise ValueError(count)
+        return range(count)
 
     def _value(self) -> Any:
         (kind,) = self._unpack("I")
         return self._values(kind, 1)[0]
 
     def _values(self, kind: int, count: int) -> list[Any]:
+        self._values_left -= count
+        if self._values_left < 0:
+            raise ValueError(count)
         if kind == _STRING:
             return self._strings(count)
         if kind == _ARRAY:
-            return [self._values(*self._unpack("IQ")) for _ in range(count)]
+            return [self._values(*self._unpack("IQ")) for _ in self._entries(count)]
         return list(self._unpack(f"{count}{_NUMBERS[kind]}"))
 
     def _string(self) -> str:
@@ -129,7 +146,8 @@ class _Parser:
 
     def _strings(self, count: int) -> list[str]:
         """A vocabulary has half a million, so the loop touches only locals."""
-        data, size, end, strings, length_at = self._data, len(self._data), self._at, [], _LENGTH.unpack_from
+        data, end, strings, length_at = self._data, self._at, [], _LENGTH.unpack_from
+        size = min(len(data), _MAX_HEADER_BYTES)
         for _ in range(count):
             start = end + 8
             end = start + length_at(data, end)[0]
