@@ -2,7 +2,11 @@
 
 import copy
 import re
+import resource
+import signal
 from contextlib import contextmanager
+
+import psutil
 
 NUMBERS = [0, 1, -1, 2, 3, 7, 16, 100, 0.5, 1e-320, 2**24, 2**31, 2**63, -(2**63), 10**30, 1e308, float("nan")]
 WORDS = [
@@ -17,6 +21,10 @@ WORDS = [
 ]  # fmt: skip
 
 
+# What one input may take. Both are far above the usual, so only a fault of another order passes them.
+MOST_CPU_SECONDS, MOST_BYTES = 10, 2**29
+
+
 def text(chance, most=6):
     return "".join(chance.choices(WORDS, k=chance.randint(1, chance.choice([1, most]))))
 
@@ -24,6 +32,13 @@ def text(chance, most=6):
 def stored_text(chance, most=6):
     """Half an emoji is mended on its way in."""
     return text(chance, most).replace("\ud83d", "\ufffd")
+
+
+def pumped(chance, words=WORDS, length=100_000):
+    """A few words over and over, which shows any work that grows faster than the text."""
+    start, middle, end = ("".join(chance.choices(words, k=chance.randint(1, 3))) for _ in range(3))
+    repeats = length // (len(middle + end) + 1)
+    return (start + middle * repeats + end * chance.choice([1, repeats])).replace("\ud83d", "\ufffd")
 
 
 def value(chance, depth=2):
@@ -116,3 +131,22 @@ def trying(what):
     except BaseException as error:
         error.add_note(f"The input was {what!a:.3000}")
         raise
+
+
+@contextmanager
+def bounded(what):
+    """`trying`, which also fails if that goes on and on, or takes much memory."""
+
+    def give_up(*_):
+        raise AssertionError(f"It took over {MOST_CPU_SECONDS} s of CPU time")
+
+    limits, handler = resource.getrlimit(resource.RLIMIT_DATA), signal.signal(signal.SIGPROF, give_up)
+    with trying(what):
+        resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + MOST_BYTES, limits[1]))
+        signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            signal.signal(signal.SIGPROF, handler)
+            resource.setrlimit(resource.RLIMIT_DATA, limits)

@@ -11,7 +11,7 @@ from fireside.text.escaping import any_of
 from fireside.text.reasoning import State, Transitions
 from fireside.text.stream import StopStrings, TextStream
 from fireside.text.tokenizer import Tokenizer
-from fireside.text.tool_calls.offer import CallFragment, CallParser, ToolOffer
+from fireside.text.tool_calls.offer import CallFragment, CallParser, ToolOffer, are_objects
 
 _FIRST_SYMBOL = 0xD800  # a marker's token stands in the text as a lone surrogate, which no text can hold
 _BEFORE_ANSWER = ("opening", "after reasoning")
@@ -162,11 +162,11 @@ class OutputParser:
             delta.fragments += self._calls.push(text)
 
     def _find_calls_in_reasoning(self) -> None:
-        """Some models end with a call without first closing their reasoning."""
+        """Some models end with a call without first closing their reasoning. No grammar has held that one."""
         if self._syntax and (offer := self._syntax.offer):
             start, marker = _find(self._reasoning, offer.triggers(self._syntax.tokenizer), is_last=True)
             fragments = (calls := CallParser(offer)).push(self._reasoning[start:])
-            if marker and calls.is_complete:
+            if marker and calls.is_complete and are_objects(fragments):
                 self._calls = calls
                 self._deltas.append(ToolCallDelta(self._choice, fragments=fragments))
 

@@ -226,7 +226,7 @@ class History:
                 records.ToolCall(offered[name].server, offered[name].name, name, msgspec.json.decode(arguments))
                 for name, arguments in map(astuple, output.calls)
             ]
-        except msgspec.DecodeError as error:  # as for half a surrogate pair, or a number out of range
+        except (msgspec.DecodeError, RecursionError) as error:  # as for half a surrogate pair, or a number out of range
             raise GenerationError(f"The model wrote arguments that cannot be read: {error}.") from None
 
     def digest(self, prompt: Prompt, prefix: str) -> records.PromptDigest:

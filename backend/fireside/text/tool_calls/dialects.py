@@ -149,21 +149,23 @@ class GemmaCall(Dialect):
         return f"{quoted(f'call:{parameters.tool.name}')} {variant(parameters.schema)}"
 
     def read_arguments(self, scanner: Scanner, parameters: Parameters) -> Fragments:
-        first = (yield from scanner.take(r'^(?:<\|"\|>|[{\[]|[^<{\[,}\]]+(?=[,}\]]))'))[0]
-        if first == self._QUOTE:
-            yield from scanner.raw_string(self._QUOTE)
-            return
-        yield first
-        if first in ("{", "["):
-            while (following := (yield from scanner.peek())) not in "}]":
-                if following == ",":
-                    yield from scanner.take(",")
-                    yield ", "
-                if first == "{":
-                    key = yield from scanner.take(r'^(.*?):(?=<\|"\|>|[{\[\d-]|true|false|null)')
-                    yield f"{quoted(key[1])}: "
-                yield from self.read_arguments(scanner, parameters)
-            yield (yield from scanner.take("."))[0]
+        enclosing: list[str] = []  # brackets. A model that repeats itself can open more than Python can recurse
+        while True:
+            first = (yield from scanner.take(r'^(?:<\|"\|>|[{\[]|[^<{\[,}\]]+(?=[,}\]]))'))[0]
+            yield from scanner.raw_string(self._QUOTE) if first == self._QUOTE else [first]
+            if first in ("{", "["):
+                enclosing.append(first)
+            while enclosing and (following := (yield from scanner.peek())) in "}]":
+                enclosing.pop()
+                yield (yield from scanner.take("."))[0]
+            if not enclosing:
+                return
+            if following == ",":
+                yield from scanner.take(",")
+                yield ", "
+            if enclosing[-1] == "{":
+                key = yield from scanner.take(r'^(.*?):(?=<\|"\|>|[{\[\d-]|true|false|null)')
+                yield f"{quoted(key[1])}: "
 
     def _written(self, value: object) -> str:
         match value:

@@ -1,8 +1,10 @@
 """The calls that one reply may make: their grammar, and a parser that reads them as they come."""
 
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, groupby
 from typing import NamedTuple
+
+import msgspec
 
 from fireside.text.grammar import TEXT, Lark, check_size, quoted
 from fireside.text.messages import Tool
@@ -19,6 +21,16 @@ class CallFragment(NamedTuple):
     call: int
     name: str | None
     arguments: str
+
+
+def are_objects(fragments: Iterable[CallFragment]) -> bool:
+    """Whether the arguments of each call add up to a JSON object."""
+    try:
+        for _, parts in groupby(fragments, lambda each: each.call):
+            msgspec.json.decode("".join(each.arguments for each in parts), type=dict)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
 
 
 class ToolOffer:
