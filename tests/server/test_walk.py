@@ -18,13 +18,17 @@ from fireside.server.services import Services
 from fireside.server.sockets import EVENTS
 from fireside.server.transport.loop import make_loop
 from fireside.server.transport.site import Site
+from tests.roleplay.test_files import png
 from tests.support.client import Chat, Tab, new_id
+from tests.support.projects import Project
 
 C = "/api/conversations/<conversation>"
 PUBLIC = {"GET /health", "GET /api/session", "POST /api/session", "POST /api/people", "POST /api/link-checks"}
 PUBLIC |= {"POST /api/password"}
 CHANGES_BY_READERS = {f"PATCH {C}", f"POST {C}/forks", f"POST {C}/leave"}  # test_rooms tries each field of the PATCH
 CHANGES_BY_READERS |= {f"POST {C}/display"}  # which changes nothing
+# These name what is no person's.
+OF_THE_HOUSE = {"GET /v1/models/<path:name>", "POST /api/tool-servers/<server>/allowances"}
 API_AT_THE_ROOT = {"GET /metrics", "GET /props", "GET /tokenizer_info"}
 API_AT_THE_ROOT |= {"POST /completion", "POST /tokenize", "POST /detokenize"}
 
@@ -53,13 +57,15 @@ def events(built):
     return set(built[0].extensions["socketio"].server.handlers["/"]) - {"disconnect"}
 
 
-def call(house, route, headers, **ids):
+def call(house, route, headers, sending=None, **ids):
     def filled(part):
         choices = re.fullmatch(r"any\((\w+).*", part[1])
         return choices[1] if choices else ids.get(part[1], "x")
 
     method, rule = route.split(" ", 1)
-    return requests.request(method, house.url + re.sub(r"<([^>]+)>", filled, rule), json={}, headers=headers)
+    return requests.request(
+        method, house.url + re.sub(r"<([^>]+)>", filled, rule), headers=headers, **sending or {"json": {}}
+    )
 
 
 def room(house):
@@ -132,6 +138,67 @@ def test_another_person_finds_nothing_of_mine(house, routes, events, who):
     assert other.api.call("PUT", f"/characters/{card}", {"name": "Mine now"}).status_code in (403, 409)
     lists = ("/conversations", "/export", "/search?q=Secret", "/presets", "/characters", "/personas", "/lorebooks")
     assert "Secret" not in str([other.api.get(path) for path in lists])
+
+
+def belongings(person):
+    """For each route that begins so, the ids of something of the person's that it could name."""
+    api, card, project = person.api, new_id(), Project(person, "Secret")
+    api.put(f"/characters/{card}", {"name": "Secret"})
+    api.put(f"/characters/{card}/portrait", data=png())
+    (asset,) = api.post(f"/characters/{card}/assets?type=emotion&name=Secret", data=png())
+    api.put(f"/presets/{card}", {"name": "Secret", "settings": {}})
+    api.put(f"/profile/facts/{card}", {"text": "Secret"})
+    document, key = project.add("Secret.txt", b"Secret"), person.make_key()
+    asked = {"input": "Secret", "max_output_tokens": 16}
+    response = requests.post(f"{api.url}/v1/responses", json=asked, headers=api.headers).json()
+    by_card = "<any(characters", "characters/", "personas/", "lorebooks/", "offers/", "presets/", "profile/facts/"
+    return {
+        "/api/projects/": {"project": project.id},
+        "/api/collections/": {"collection": project.id, "id": document},
+        "/api/documents/": {"document": document},
+        "/api/pictures/": {"id": api.post("/attachments", data=png())["picture"]["id"]},
+        "/api/passes/": {"credential": key["id"]},
+        "/v1/responses/": {"id": response["id"]},
+    } | {f"/api/{start}": {"id": card, "asset": asset["id"]} for start in by_card}
+
+
+def sound_body(route):
+    """So that it is not refused for its form before its caller is looked at."""
+    if route.startswith(("PUT", "POST")) and route.endswith(("/portrait", "/assets")):
+        return {"data": png(), "params": {"type": "emotion", "name": "Mine"} if "assets" in route else {}}
+    bodies = {
+        "/presets/": {"name": "Mine", "settings": {}},
+        "/facts/": {"text": "Mine"},
+        "/collections/": {"name": "Mine", "text": "Mine"},
+        "PUT /api/": {"name": "Mine"},
+    }
+    return {"json": next((body for part, body in bodies.items() if part in route), {})}
+
+
+def test_no_route_that_names_a_thing_reaches_another_persons(house, routes, declared):
+    """A new kind of thing fails here until `belongings` makes one."""
+    mine, other = house.newcomer(), house.appoint(house.newcomer(), "administrator")
+    things = belongings(mine)
+    naming = {
+        route for route, rule in routes.items() if rule.arguments - {"collection", "kind"} or "<collection>" in route
+    }
+    naming -= {
+        route for route in naming if declared[route] & (IN_A_CONVERSATION | Who.ADMINISTRATOR | Who.SERVER_OWNER)
+    }
+    naming -= {route for route in naming if routes[route].endpoint.startswith("page.")} | OF_THE_HOUSE
+    ids = {route: ids for route in naming for start, ids in things.items() if route.partition(" ")[2].startswith(start)}
+    assert set(ids) == naming
+    for route in naming:
+        assert not route.startswith("GET") or call(house, route, mine.api.headers, **ids[route]).ok, route
+    before = mine.api.get("/export")
+    for route in sorted(naming):
+        caller = house.ben if "<credential>" in route else other  # an administrator may revoke anyone's
+        answer = call(house, route, caller.api.headers, sound_body(route), **ids[route])
+        is_per_person = "/presets/" in route or "/facts/" in route  # whose ids are each person's own
+        assert answer.status_code in (404, 409) or (is_per_person and answer.ok), (route, answer.text)
+        assert "Secret" not in answer.text, route
+    assert mine.api.get("/export") == before
+    house.appoint(other, "member")
 
 
 @pytest.mark.parametrize(
