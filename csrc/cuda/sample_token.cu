@@ -3,25 +3,36 @@
 
 // Where no sampler follows top-p, its edge need not be found. The draw from all tokens is checked. If it is dropped, so
 // is every lower score, and the draw is repeated above it.
-inline int draw_by_rejection(Candidates& all, int token, Noise noise, float top_p, float total, float min_p) {
+inline int draw_by_rejection(Candidates& all, const Summary& chunk, Noise noise, float top_p, float total,
+                             float min_p) {
+  __shared__ float searched_peaks[MOST_CHUNKS];
   all.floor = logf(min_p);
-  while (true) {
+  const Best own = {all.tempered(chunk.best.value) + chunk.drawn.value, chunk.drawn.token};
+  for (int token = own.of_block().token;;) {
     const float drawn = all.scores[token];
     if (!(drawn < all.peak)) return token;
-    if (drawn >= all.lowest && all.tempered(drawn) >= all.floor) {
+    if (all.has(drawn)) {
       if (top_p >= 1) return token;
       float above = 0;
       all.for_each([&](int, float score, float plain) { above += plain > drawn ? __expf(score) : 0; }, drawn);
       if (across_block<Sum>(above) < top_p * total) return token;
     }
-    token = all.draw(noise, drawn);
+    // No chunk can win whose own draw is below one that still stands.
+    const bool stands = all.scores[own.token] > drawn && all.has(all.scores[own.token]);
+    const float to_beat = (stands ? own : Best()).of_block().value;
+    const float peak = own.value < to_beat ? NEGATIVE_INFINITY : chunk.best.value;
+    if (threadIdx.x < all.chunks) searched_peaks[threadIdx.x] = peak;
+    __syncthreads();
+    Candidates searched = all;
+    searched.chunk_peaks = searched_peaks;
+    token = searched.draw(noise, drawn);
   }
 }
 
 // `chunk` is this thread's. `surprise` is set only under Mirostat, which takes the place of top-k, top-p, min-p and
 // typical sampling.
-inline int draw_token(Candidates left, const Summary& chunk, const Settings& settings, Noise noise, float surprise_limit,
-                      const bool* ends_line, float& surprise) {
+inline int draw_token(Candidates left, const Summary& chunk, const Settings& settings, Noise noise,
+                      float surprise_limit, const bool* ends_line, float& surprise) {
   const bool excludes = noise.coin() < settings.xtc_probability;
   float total = across_block<Sum>(chunk.mass * __expf(left.tempered(chunk.best.value)));
   if (settings.mirostat_tau) {
@@ -29,10 +40,7 @@ inline int draw_token(Candidates left, const Summary& chunk, const Settings& set
   } else {
     const bool is_typical = 0 < settings.typical && settings.typical < 1;
     if (settings.top_k) left.keep_top_k(settings.top_k), total = left.mass();
-    if (!is_typical && !excludes) {
-      const Best drawn = {left.tempered(chunk.best.value) + chunk.drawn.value, chunk.drawn.token};
-      return draw_by_rejection(left, drawn.of_block().token, noise, settings.top_p, total, settings.min_p);
-    }
+    if (!is_typical && !excludes) return draw_by_rejection(left, chunk, noise, settings.top_p, total, settings.min_p);
     if (settings.top_p < 1) left.keep_top_p(settings.top_p, total);
     left.floor = max(left.floor, logf(settings.min_p));
     if (is_typical) left.keep_typical(settings.typical);
@@ -123,7 +131,8 @@ sample_token(const float* logits, int logits_stride, int vocabulary, const Draw*
       result.token = is_sound ? token : -1, result.surprise = surprise;
     }
     if (settings.alternatives >= 0) {
-      report_logprobs(logits + size_t(draw.row) * logits_stride, vocabulary, chunk, token, settings.alternatives, result);
+      const float* row = logits + size_t(draw.row) * logits_stride;
+      report_logprobs(row, vocabulary, chunk, token, settings.alternatives, result);
     }
   }
 }

@@ -1,4 +1,4 @@
-// The sampler's first half, which many blocks share: biases, masks, penalties and a draw for one chunk of a row's tokens.
+// The sampler's first half, which many blocks share: biases, masks, penalties and a draw for one chunk of a row.
 #include "dry.cuh"
 
 // `age` is how many tokens have come since this one last did, and `uses` how often it is in the reply.

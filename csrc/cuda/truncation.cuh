@@ -25,6 +25,11 @@ struct Candidates {
   // Never fused with what follows, so that every pass puts a token on the same side of an edge.
   float tempered(float score) const { return __fmul_rn(score - peak, coldness); }
 
+  bool has(float plain) const {
+    const float score = tempered(plain);
+    return plain >= lowest && floor <= score && score <= ceiling && fabsf(score - centre) <= radius;
+  }
+
   // Calls visit(token, tempered score, plain score). It may pass over those whose plain score is below `needed`.
   template <typename Visit>
   void for_each(Visit visit, float needed = NEGATIVE_INFINITY) {
@@ -37,10 +42,7 @@ struct Candidates {
       const auto plain = load<WIDTH>(scores + first);
       bool is_live = false;
       UNROLLED for (int i = 0; i < WIDTH; i++) {
-        const float score = tempered(plain.at[i]);
-        if (plain.at[i] >= lowest && floor <= score && score <= ceiling && fabsf(score - centre) <= radius) {
-          visit(first + i, score, plain.at[i]), is_live = true;
-        }
+        if (has(plain.at[i])) visit(first + i, tempered(plain.at[i]), plain.at[i]), is_live = true;
       }
       if (!is_live) live ^= 1ull << bit;
     }

@@ -88,7 +88,9 @@ def test_samples_match_the_host(cuda_kernels, name):
     assert draws.on_device() == draws.on_host()
 
 
-@pytest.mark.parametrize("name", ["top-p", "all three", "story", "XTC after typical", "Mirostat"])
+@pytest.mark.parametrize(
+    "name", ["top-p", "narrow top-p", "min-p", "all three", "story", "XTC after typical", "Mirostat"]
+)
 @pytest.mark.parametrize("vocabulary", [128256, 262208])
 def test_a_large_vocabulary(cuda_kernels, name, vocabulary):
     draws = Draws(cuda_kernels, SETTINGS[name], vocabulary)

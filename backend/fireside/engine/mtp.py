@@ -112,9 +112,10 @@ class MtpProposer:
         self._drafts = _Drafts(starts, self.head_for([start.reply for start in starts]))
         slots, positions = [start.reply.slot for start in starts], [start.position for start in starts]
         rows = [self._offsets[slot] + position - 1 for slot, position in zip(slots, positions, strict=True)]
-        upload(MtpRunner.describe(slots, rows, positions), self._mtp.rows.view(-1))
+        lines = self._uploaded(MtpRunner.describe(slots, rows, positions)).view(len(self._mtp.rows), len(starts))
         if longest := max((len(start.unverified) for start in starts), default=0):
-            self._mtp.move_on(self._count_accepted(starts, longest))
+            lines[1:] += self._count_accepted(starts, longest)
+        self._mtp.rows[:, : len(starts)] = lines
 
     def _count_accepted(self, starts: list[_Start], longest: int) -> Tensor:
         """The sampler has written its own tokens over each draft, so those that are still there were accepted."""
@@ -123,9 +124,13 @@ class MtpProposer:
             first, padding = reply.slot * table.stride(0) + position, longest - len(draft)
             places += [*range(first, first + len(draft)), *[0] * padding]
             drafted += [*draft, *[UNDRAFTED] * padding]
-        upload(places + drafted, both := table.new_empty(2 * len(places)))
+        both = self._uploaded(places + drafted)
         is_there = table.view(-1).index_select(0, both[: len(places)]) == both[len(places) :]
         return is_there.view(-1, longest).cumprod(1).sum(1)
+
+    def _uploaded(self, values: list[int]) -> Tensor:
+        upload(values, tensor := self._token_table.new_empty(len(values)))
+        return tensor
 
     def deepen(self, tokens: int) -> None:
         """Make each draft so long, as far as it has room."""

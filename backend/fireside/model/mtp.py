@@ -104,14 +104,11 @@ class MtpRunner:
 
     @staticmethod
     def describe(slots: list[int], rows: list[int], positions: list[int]) -> list[int]:
-        """`self.rows` for drafts from the tokens at `positions`, which follow those rows of the last step."""
-        ahead = ([position + depth for position in positions] for depth in range(-1, MTP_TOKENS))
-        padding = [0] * (SLOTS - len(rows))
-        return [value for line in (slots, rows, *ahead) for value in line + padding]
+        """The lines of `self.rows` for drafts from the tokens at `positions`, after those rows of the last step.
 
-    def move_on(self, tokens: Tensor) -> None:
-        """Start each draft so many tokens later than was described."""
-        self.rows[1:, : len(tokens)] += tokens
+        For drafts that start later, all lines but the first grow by as many tokens.
+        """
+        return [*slots, *rows, *(position + depth for depth in range(-1, MTP_TOKENS) for position in positions)]
 
     def positions(self, depth: int) -> Tensor:
         """Of the tokens that drafts of that depth follow."""

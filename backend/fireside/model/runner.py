@@ -132,9 +132,9 @@ class ModelRunner:
         return self._replays[key]
 
     def _every_step(self, rows: int, indices: list[int]) -> Iterator[Op]:
-        """Those layers' ops for so many rows: of a prompt, with draft tokens, and of as many sequences."""
+        """Those layers' ops for so many rows: of one prompt, of short runs such as drafts, and of as many sequences."""
         decoder, layers = self._decoder, self._decoder.layers
-        for one_row_each, spans in [(False, [Span(0, 0, rows)]), *[(False, None), (True, None)] * (rows <= SLOTS)]:
+        for one_row_each, spans in [(False, [Span(0, 0, rows)]), (False, None), *[(True, None)] * (rows <= SLOTS)]:
             contexts = self._contexts(rows, one_row_each, spans, bool(decoder.adapters))
             if decoder.embed:
                 yield Op(decoder.kernels, partial(decoder.embed, contexts[0]))

@@ -18,6 +18,8 @@ from fireside.kernels.paging import SLOTS
 from fireside.kernels.sampling import MAX_ALTERNATIVES, PENDING_LAUNCHES, DeviceSampling, Draw, Sample
 
 CHUNK_TOKENS = 1024
+# A longer copy goes to another engine of the GPU, and if programs share the card, 300 µs can pass before it resumes.
+INLINE_COPY_BYTES = 512
 SCORE_TOKENS = kernel("score_tokens", 8, 0, CHUNK_TOKENS=CHUNK_TOKENS, MAX_ALTERNATIVES=MAX_ALTERNATIVES)
 SAMPLE_TOKEN = kernel("sample_token", 32, 0, CHUNK_TOKENS=CHUNK_TOKENS, MAX_ALTERNATIVES=MAX_ALTERNATIVES)
 
@@ -73,7 +75,9 @@ class CudaSampler:
             wanted.append(settings.logprobs and min(settings.logprobs, vocabulary))
             if mask is not None:
                 masks.append(np.packbits(mask, bitorder="little").tobytes().ljust(self._masks.shape[1], b"\0"))
-        self._draws.copy_(host_draws, non_blocking=True)
+        for start in range(0, len(draws) * _DRAW.size, INLINE_COPY_BYTES):
+            part = slice(start, start + INLINE_COPY_BYTES)
+            self._draws[part].copy_(host_draws[part], non_blocking=True)
         if masks:
             self._masks[: len(masks)].view(-1).copy_(_pinned(b"".join(masks)), non_blocking=True)
         key = (
