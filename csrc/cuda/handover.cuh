@@ -11,3 +11,6 @@ struct Flags {
   // One read, as each crosses the bus.
   bool is_settled() const { return *reinterpret_cast<const volatile u64*>(&answered); }
 };
+
+// In the GPU's memory. Reads of one line of the host's wait for each other, so one block polls and tells the others.
+enum Relay { unclaimed, polling, settled };

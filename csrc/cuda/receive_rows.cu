@@ -6,13 +6,18 @@
 constexpr float CYCLES_A_SECOND = 2e9;  // roughly
 
 extern "C" __global__ void receive_rows(const volatile float* results, const int* choices, OUT_TYPE* out, int out_stride,
-                                        int rows, int width, Flags* flags, float patience_seconds) {
+                                        int rows, int width, Flags* flags, int* relay, float patience_seconds) {
   await_inputs();
   if (threadIdx.x == 0) {
-    const long long deadline = clock64() + static_cast<long long>(patience_seconds * CYCLES_A_SECOND);
-    while (!flags->is_settled()) {
-      if (clock64() > deadline) flags->abandoned = 1;
+    volatile int& state = *relay;
+    if (atomicCAS(relay, unclaimed, polling) == unclaimed) {
+      const long long deadline = clock64() + static_cast<long long>(patience_seconds * CYCLES_A_SECOND);
+      while (!flags->is_settled()) {
+        if (clock64() > deadline) flags->abandoned = 1;
+      }
+      state = settled;
     }
+    while (state != settled) continue;
   }
   __syncthreads();
   for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < rows * width; i += gridDim.x * blockDim.x) {

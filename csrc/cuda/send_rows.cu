@@ -4,9 +4,10 @@
 #include "handover.cuh"
 
 extern "C" __global__ void send_rows(const IN_TYPE* x, int x_stride, int rows, int width, float* host_x, int* choices,
-                                     const int* is_hot, int* uses, int count, int* host_choices, Flags* flags) {
+                                     const int* is_hot, int* uses, int count, int* host_choices, Flags* flags,
+                                     int* relay) {
   await_inputs();
-  if (threadIdx.x == 0) flags->answered = 0;
+  if (threadIdx.x == 0) flags->answered = 0, *relay = unclaimed;
   for (int i = threadIdx.x; i < rows * width; i += blockDim.x) host_x[i] = x[i / width * x_stride + i % width];
   for (int i = threadIdx.x; i < count; i += blockDim.x) {
     const int expert = choices[i], hot = is_hot[expert];

@@ -4,18 +4,21 @@ import ctypes
 import threading
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 import torch
 
 from fireside.kernels.cpu import CpuKernels
-from fireside.kernels.cuda import packing
+from fireside.kernels.cuda import CudaKernels, packing
 from fireside.kernels.cuda.target import Target
+from fireside.kernels.offload import handover, streaming
 from fireside.kernels.offload import held as held_module
+from fireside.kernels.offload.backend import OffloadKernels
 from fireside.kernels.offload.held import Holder
 from fireside.kernels.offload.hot_set import HotSet
-from fireside.kernels.offload.streaming import pieces_of
+from fireside.kernels.offload.streaming import Streamer
 from fireside.quantization.ggml_types import BY_NAME
 from tests.kernels.cases import block_weight, dense_weight, quantized_weight
 
@@ -31,32 +34,51 @@ def repack(_, grid, blocks, row_bytes, outputs, gated, n_tiles, sources, period_
     tiles.numpy()[: bits.size // 8] = np.packbits(bits.astype(np.uint8), bitorder="little")
 
 
-def transcode(held, piece):
-    """For each of the piece's places, its bands of tiles."""
-    staged = np.frombuffer(b"".join(ctypes.string_at(*run) for run in piece.copies), np.uint32)
-    transcoder = held.transcoders[held.order[piece.places.start]]
-    sources, masks, inverted = (each.numpy() for each in transcoder[2:])
-    band_words, words, turns = transcoder.band_bytes // 4, sources // 32, sources % 32
-    words = np.where(words < band_words, words, words - band_words + piece.matrix_bytes // 8)
-    for matrix in staged.reshape(len(piece.places), -1):
-        bits = matrix[band_words * np.arange(len(piece.bands))[:, None, None] + words]
-        moved = (bits << turns | bits >> -turns % 32) & masks
-        yield (np.bitwise_xor.reduce(moved, axis=1) ^ inverted).tobytes()
+def transcode(_, grid, staged, staged_words, strip_words, sources, masks, inverted, __, first_band, bands, *target):
+    table, order, first_place, matrix_words, _ = target
+    words, turns = divmod(sources.numpy(), 32)
+    words = np.where(words < strip_words, words, words - strip_words + staged_words // 2)
+    for index in range(grid[2]):
+        starts = index * staged_words + strip_words * np.arange(bands)[:, None, None]
+        bits = staged.numpy().view(np.uint32)[starts + words]
+        moved = (bits << turns | bits >> -turns % 32) & masks.numpy()
+        first = first_band * len(inverted)
+        made = (np.bitwise_xor.reduce(moved, axis=1) ^ inverted.numpy()).flatten()[: matrix_words - first]
+        ctypes.memmove(table[order[first_place + index], 0].item() + 4 * first, made.ctypes.data, made.nbytes)
 
 
-QUEUE = SimpleNamespace(device=torch.device("cpu"), target=Target(90, 132, 227 * 1024), launch=repack)
+def launch(kernel, *arguments):
+    {"repack": repack, "transcode": transcode}[kernel.name](kernel, *arguments)
 
 
-@pytest.fixture
-def hold(monkeypatch):
+QUEUE = SimpleNamespace(device=torch.device("cpu"), target=Target(90, 132, 227 * 1024), launch=launch)
+
+
+@pytest.fixture(autouse=True)
+def copies(monkeypatch):
+    """The size of each copy to the GPU, which is here made of RAM and does everything at once."""
+    sizes = []
+
     def uploader(pieces, _):
         rows = torch.cat(list(pieces))
         return SimpleNamespace(row_bytes=rows[0].nbytes, upload=lambda ranges: rows[[i for own in ranges for i in own]])
 
+    def copy_to_device(target, runs):
+        sizes.extend(size for _, size in runs)
+        staged = np.frombuffer(b"".join(ctypes.string_at(*run) for run in runs), np.uint8)
+        target.numpy()[: len(staged)] = staged
+
     monkeypatch.setattr(packing, "RowUploader", uploader)
     monkeypatch.setattr(packing, "_allocate", lambda _, nbytes: torch.empty(nbytes, dtype=torch.uint8))
     monkeypatch.setattr(held_module, "pin", lambda *_: None)
-    return lambda kernels, *arguments: Holder(QUEUE, kernels).hold(*arguments)
+    monkeypatch.setattr(streaming, "copy_to_device", copy_to_device)
+    monkeypatch.setattr(streaming, "STAGING_BYTES", 2**17)
+    monkeypatch.setattr(handover, "pinned_bytes", lambda _, nbytes: torch.empty(nbytes, dtype=torch.uint8))
+    monkeypatch.setattr(CudaKernels, "__init__", lambda self, device: vars(self).update(device=device, _queue=QUEUE))
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
+    for name in ("Stream", "stream", "current_stream", "set_stream"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    return sizes
 
 
 @pytest.fixture(scope="module")
@@ -64,45 +86,63 @@ def host():
     return CpuKernels(1)
 
 
-def assert_streams_as_it_packs(held, weights, gate, staging_bytes=2**20):
-    found = dict.fromkeys(held.streamed_places, b"")
-    for piece in pieces_of(held, held.streamed_places, staging_bytes):
-        assert sum(size for _, size in piece.copies) <= staging_bytes
-        for place, bands in zip(piece.places, transcode(held, piece), strict=True):
-            found[place] += bands
-    for place, tiles in found.items():
-        expected = packing.pack(QUEUE, weights[held.order[place]], gate)
-        assert held.card[held.order[place]].layout == expected.layout
-        assert tiles[: expected.layout.nbytes] == expected.tiles[: expected.layout.nbytes].numpy().tobytes()
+def assert_points_to(stack, packed):
+    """The stack's table leads to the tiles of each of those matrices."""
+    for index, expected in enumerate(packed):
+        address, nbytes = stack.tables[expected.layout].matrices[index, 0].item(), expected.layout.nbytes
+        assert ctypes.string_at(address, nbytes) == expected.tiles[:nbytes].numpy().tobytes()
+
+
+def assert_streams_as_it_packs(host, weights, gate):
+    held = Holder(QUEUE, host).hold(weights, gate, slots=len(weights) // 2)
+    Streamer(QUEUE, [held])
+    assert_points_to(held.stack, [packing.pack(QUEUE, weight, gate) for weight in weights])
 
 
 @pytest.mark.parametrize("name", [name for name in BY_NAME if name != "TQ1_0"])
-def test_strips_of_every_type_become_its_tiles(hold, host, name):
-    weights = [block_weight(32, 256, name)]
-    assert_streams_as_it_packs(hold(host, weights, None, 0), weights, None)
+def test_strips_of_every_type_become_its_tiles(host, name):
+    assert_streams_as_it_packs(host, [block_weight(32, 256, name)], None)
 
 
-@pytest.mark.parametrize(("gate", "staging_bytes"), [("silu", 2**20), ("silu", 7000), (None, 7000)])
-def test_the_strips_of_every_instruction_set_do(hold, cpu_kernels, gate, staging_bytes):
+@pytest.mark.parametrize(("gate", "staging_bytes"), [("silu", 2**17), ("silu", 7168), (None, 7168)])
+def test_the_strips_of_every_instruction_set_do(cpu_kernels, gate, staging_bytes, monkeypatch):
+    monkeypatch.setattr(streaming, "STAGING_BYTES", staging_bytes)
     weights = [block_weight(112, 160, "Q5_1") for _ in range(2)]  # it ends inside a tile, and if gated inside a band
-    assert_streams_as_it_packs(hold(cpu_kernels, weights, gate, 0), weights, gate, staging_bytes)
+    assert_streams_as_it_packs(cpu_kernels, weights, gate)
 
 
-def test_experts_in_formats_of_their_own(hold, host):
+def test_experts_in_formats_of_their_own(host):
     blocks = replace(block_weight(32, 256, "F8_E4M3"), scales=torch.rand(32, 2), scale_columns=128)
     weights = [quantized_weight(32, 256, 3, 64, offsets=True, order=True), dense_weight(32, 256), blocks]
-    weights += [quantized_weight(32, 256, bits, 16) for bits in (4, 4, 8)]
-    assert_streams_as_it_packs(hold(host, weights, "silu", 0), weights, "silu")
+    assert_streams_as_it_packs(host, weights + [quantized_weight(32, 256, bits, 16) for bits in (4, 4, 8)], "silu")
 
 
-def test_only_absent_experts_are_sent_and_neighbours_by_one_copy(hold, host):
-    weights = [block_weight(32, 256, "Q4_K") for _ in range(8)]
-    held = hold(host, weights, None, 2)
-    held.order, size = [6, 2, 0, 1, 3, 4, 5, 7], weights[0].nbytes
-    pieces = pieces_of(held, held.streamed_places, 4 * size)
-    assert [[nbytes / size for _, nbytes in piece.copies] for piece in pieces] == [[2, 2], [1, 1]]
-    assert_streams_as_it_packs(held, weights, None, 4 * size)
-    assert held.nbytes == 8 * size
+def test_each_product_of_a_prompt_finds_its_experts_however_they_have_moved(host, copies):
+    kernels, packed, products = OffloadKernels(QUEUE.device, host, hot_experts=2), {}, []
+    weights = [[[block_weight(32, 256, "Q4_K") for _ in range(8)] for _ in range(2)] for _ in range(3)]
+    layers = [kernels.hold_experts(first, "silu", second, top_k=1) for first, second in weights]
+    kernels.finish_loading()
+    for layer, pair in zip(layers, weights, strict=True):
+        for held, own, gate in zip((layer.gate_up, layer.down), pair, ("silu", None), strict=True):
+            packed[held.stack] = [packing.pack(QUEUE, weight, gate) for weight in own]
+    kernels.grouped_gemm = lambda _, stack, *__, **___: products.append(assert_points_to(stack, packed[stack]))
+
+    def read_prompt(experts, layers=layers):
+        """Returns the copies that it took, in experts."""
+        copies.clear()
+        for layer in layers:
+            choices = torch.tensor(experts * 24, dtype=torch.int32)
+            kernels.run_experts(layer, None, torch.empty(48, 256), choices, None, None, lambda: None)
+        return [size / weights[0][0][0].nbytes for size in copies]
+
+    assert read_prompt([3, 6]) == [6] * 6
+    for _ in range(2):
+        kernels.adapt(48)
+    assert kernels.hot_set.experts.tolist() == [[0, 1], [3, 6], [3, 6]]
+    assert read_prompt([0, 1]) == [3, 2, 1] * 4 + [6] * 2  # neighbours go together, and the first layer comes last
+    read_prompt([0, 1], layers[:1])  # as if it had failed there
+    read_prompt([0, 1])
+    assert len(products) == 20
 
 
 def test_the_cpu_waits_for_each_flag_and_answers_it(host):

@@ -1,5 +1,7 @@
 """A model with weights in RAM computes what it does on the GPU alone."""
 
+import weakref
+
 import pytest
 import torch
 from msgspec.structs import replace
@@ -109,3 +111,13 @@ def test_the_plan_keeps_to_its_budget(shape, budget_gb, monkeypatch):
     assert run(decoder, TOKENS * 14, chunk=info.plan.prefill_chunk).isfinite().all()
     held = torch.cuda.memory_allocated() - before
     assert on_gpu.weight_bytes < held < on_gpu.weight_bytes + on_gpu.scratch_bytes
+
+
+def test_closing_frees_the_gpu_and_unpins_the_ram(tmp_path):
+    with fireside.load(write_family(tmp_path, "mixtral"), **ON_GPU) as llm:
+        llm.generate(TOKENS, max_tokens=3)
+        held = llm._transport.engine._decoder.layers[1].packed["expert_down"][0]
+        memory, alive = held.host[0].packed, weakref.ref(held)
+        del held
+        assert memory.is_pinned()
+    assert (alive(), memory.is_pinned()) == (None, False)

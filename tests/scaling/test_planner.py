@@ -142,6 +142,8 @@ def test_the_default_context_grows_into_spare_memory():
 
     offloaded = plan(msgspec.structs.replace(QWEN_30B, trained_context=131_072), [8])
     assert offloaded.context - 8192 == pytest.approx((8 * GB - RESERVE_BYTES["cuda"]) / 8 / (48 * 2048), rel=0.05)
+    base, longer = (plan(llama3, [5], context=context).placements[1].weight_bytes for context in (8192, None))
+    assert base < longer < 1.2 * base
 
 
 def test_layers_that_share_a_kv_cache_stay_on_one_device():

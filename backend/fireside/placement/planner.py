@@ -19,7 +19,8 @@ STREAMED_DENSE_CHUNK = 1024  # takes about as long as sending the matrices, and 
 POOL_CONTEXTS = 16  # more would rarely be in use at once, and the lower tiers keep the rest
 POOL_SHARE = {"cuda": 0.8, "cpu": 0.25}  # of the memory that weights and scratch leave
 
-OFFLOADED_CACHE_SHARE = 1 / 8  # of GPUs that are too small, for a context beyond the base one
+# For a context beyond the base one: of GPUs that are too small or, if that is less, of the weights that they leave out.
+OFFLOADED_CACHE_SHARE = 1 / 8
 PINNED_SHARE = 0.8  # of the host's room. Beyond it, the first layers' experts are kept on the GPU alone
 
 _MOST_PAGES = 2**32
@@ -119,7 +120,8 @@ class _Planner:
             if self.longest_on_gpus is None:
                 return self._is_modest(assignments, sizes)
             before, after = (self.estimate.placement(self.estimate.whole(gpus[0]), each) for each in (base, sizes))
-            allowed = OFFLOADED_CACHE_SHARE * sum(memory.usable_bytes for memory in gpus)
+            left_out = self.estimate.placement(assignments[-1], base).weight_bytes
+            allowed = OFFLOADED_CACHE_SHARE * min(sum(memory.usable_bytes for memory in gpus), left_out)
             return after.total_bytes - before.total_bytes <= allowed and longer.fits(longer.tokens)
 
         return with_steps(_most(is_spare, -(-(trained - self.context) // SHORTEST_CONTEXT)))

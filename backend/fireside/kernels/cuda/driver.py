@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import platform
 import struct
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +24,7 @@ Grid = tuple[int, ...]
 
 _STRUCT_CODES = {int: "i", float: "f"}
 _BUFFER_FOLLOWS, _SIZE_FOLLOWS = 1, 2
+_BATCHES_LAUNCHES = sys.platform == "win32" or "microsoft" in platform.release().lower()  # WSL has the same driver
 
 
 class _Buffers(ctypes.Structure):
@@ -146,8 +149,9 @@ def copy_to_device(target: Tensor, runs: Iterable[tuple[int, int]]) -> None:
 
 
 def flush(device: int) -> None:
-    """Starts what has been launched, which Windows would hold back until somebody asks after it."""
-    driver.cuStreamQuery(_enter(device))
+    """Starts what has been launched, which the driver of Windows may hold back until somebody asks after it."""
+    if _BATCHES_LAUNCHES:
+        driver.cuStreamQuery(_enter(device))
 
 
 def _enter(device: int) -> Any:

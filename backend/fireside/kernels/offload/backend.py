@@ -194,7 +194,7 @@ class OffloadKernels(CudaKernels):
         self._is_hot.copy_(torch.from_numpy(is_hot))
         for index in {swap.layer for swap in swaps}:
             # Absent experts are in the order of RAM, so that neighbours are streamed by one copy.
-            order = [*self.hot_set.experts[index].tolist(), *np.flatnonzero(is_hot[index] == 0).tolist()]
+            order = np.concatenate((self.hot_set.experts[index], np.flatnonzero(is_hot[index] == 0)), dtype=np.int32)
             for held in self._products[2 * index : 2 * index + 2]:
                 held.arrange(order)
         self._streamer.fill(

@@ -36,6 +36,7 @@ class Handover:
         flags, self._inputs, self._results, chosen = torch.split(memory, sizes)
         self._flags, self._choices = flags.view(torch.int32), chosen.view(torch.int32)
         self._flag_values = self._flags.numpy()
+        self._signals = self._flags, torch.zeros(1, dtype=torch.int32, device=queue.device)
 
     def send(self, x: Tensor, routing: tuple[Tensor, Tensor, Tensor] | None = None) -> None:
         """`routing` is the choices, whether each expert is on the GPU, and the counts of their uses.
@@ -43,7 +44,7 @@ class Handover:
         The choices of absent experts go to the CPU, and become -1 here.
         """
         chosen = (*routing, len(routing[0]), self._choices) if routing else (None, None, None, 0, None)
-        self._queue.launch(plan_send(x.dtype), (1,), x, x.stride(0), *x.shape, self._inputs, *chosen, self._flags)
+        self._queue.launch(plan_send(x.dtype), (1,), x, x.stride(0), *x.shape, self._inputs, *chosen, *self._signals)
 
     @contextmanager
     def serving(self, x: Tensor, out: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
@@ -60,7 +61,7 @@ class Handover:
     def receive(self, out: Tensor, add: bool = False, choices: Tensor | None = None) -> None:
         """With `choices`, only the rows for which that is -1."""
         blocks = min(ceil_div(out.numel(), LANES * LANES), _MOST_RECEIVING_BLOCKS)
-        arguments = (self._results, choices, out, out.stride(0), *out.shape, self._flags, float(PATIENCE_SECONDS))
+        arguments = (self._results, choices, out, out.stride(0), *out.shape, *self._signals, float(PATIENCE_SECONDS))
         self._queue.launch(plan_receive(out.dtype, add), (blocks,), *arguments)
 
     @contextmanager

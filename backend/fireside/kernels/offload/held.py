@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fireside.kernels.cpu import CpuKernels
@@ -66,15 +67,16 @@ class Held:
             replace(each, tiles=place[: self.place_bytes]) for each, place in zip(self.card, places, strict=True)
         ]
         self.stack, self._starts = CudaStack(self.card), np.array([place.data_ptr() for place in places])
-        self._in_layouts = {own: np.array([each.layout == own for each in self.card]) for own in self.stack.tables}
+        self._tables = [(table.matrices, table.matrices.cpu().numpy()) for table in self.stack.tables.values()]
         self.device_order = torch.tensor(self.order, dtype=torch.int32, device=buffer.device)
 
-    def arrange(self, order: list[int]) -> None:
+    def arrange(self, order: NDArray[np.int32]) -> None:
         """Changes the tables in place, where recorded steps read them. It moves no weight."""
-        self.order, starts = order, self._starts[np.argsort(order)]
-        self.device_order.copy_(torch.tensor(order, dtype=torch.int32))
-        for layout, table in self.stack.tables.items():
-            table.matrices[:, 0].copy_(torch.from_numpy(starts * self._in_layouts[layout]))
+        self.order, starts = order.tolist(), self._starts[np.argsort(order)]
+        self.device_order.copy_(torch.from_numpy(order), non_blocking=True)
+        for on_gpu, table in self._tables:
+            np.copyto(table[:, 0], starts, where=table[:, 0] != 0)  # the others have another layout
+            on_gpu.copy_(torch.from_numpy(table), non_blocking=True)
 
 
 class Holder:

@@ -118,14 +118,16 @@ class Streamer:
 
     def _send(self, wanted: Sequence[tuple[Held, range]]) -> list[torch.cuda.Event]:
         """It starts once all that has been launched has run, which may still read those places."""
-        launched = torch.cuda.current_stream(self._queue.device).record_event()
+        main = torch.cuda.current_stream(self._queue.device)
+        launched = main.record_event()
         for stream, _ in self._streams:
             stream.wait_event(launched)
-        for held, places in wanted:
-            for piece in pieces_of(held, places, STAGING_BYTES):
-                self._streams.reverse()
-                stream, staging = self._streams[0]
-                with torch.cuda.stream(stream):
+        with torch.cuda.stream(main):  # which puts it back afterwards
+            for held, places in wanted:
+                for piece in pieces_of(held, places, STAGING_BYTES):
+                    self._streams.reverse()
+                    stream, staging = self._streams[0]
+                    torch.cuda.set_stream(stream)
                     copy_to_device(staging, piece.copies)
                     self._transcode(held, piece, staging)
         return [stream.record_event() for stream, _ in self._streams]
