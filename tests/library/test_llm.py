@@ -290,3 +290,15 @@ def test_loading_leaves_the_garbage_collector_as_it_was(tiny, request):
     gc.unfreeze()
     fireside.load(tiny).close()
     assert (gc.isenabled(), gc.get_freeze_count()) == (False, 0)
+
+
+def test_a_batch_is_read_while_it_is_generated(llm, monkeypatch):
+    start, order = llm._transport.start, []
+
+    def watched(request):
+        events, cancel = start(request)
+        return (order.append(request.prompt) or event for event in events), cancel
+
+    monkeypatch.setattr(llm._transport, "start", watched)
+    llm.generate(["a", "b", "c"], max_tokens=4, ignore_eos=True)
+    assert order[:6] == ["a", "b", "c"] * 2

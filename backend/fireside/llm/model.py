@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, overload
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 Prompt = str | list[int] | Sequence[MessageLike]
 Batch = list[str] | list[list[int]] | list[list[Any]]
+
+READ_AT_ONCE = 64  # of a batch's replies; no more run at once, and waiting for a later one would hold up the rest
 
 
 class LLM:
@@ -110,20 +113,28 @@ def _generate(call: Call, prompt: Any, shared: Mapping[str, Any]) -> Any:
         n = plain(settings.pop("n"))
         questions.append(question := Question(each, settings, 1 if n is None else n))
         answers.append(question.results[0] if n is None else question.results)
-    errors = []
     with call:
-        for question, events in [(question, call.submit(question.request())) for question in questions]:
-            try:
-                for _ in record(events, question.results):
-                    pass
-            except FiresideError as error:
-                errors.append(error)
-                for result in question.results:
-                    result.finish_reason, result.error = "error", error
-    if errors:
+        _read_in_turn([(question, record(call.submit(question.request()), question.results)) for question in questions])
+    if errors := [error for question in questions if (error := question.results[0].error)]:
         # What befalls every prompt is no prompt's own fault, unless it is their length.
         if not batch or (len(errors) == len(questions) and not isinstance(errors[0], ContextLengthError)):
             raise errors[0]
         count = f"{len(errors):,} of {len(questions):,} prompts failed"
         warnings.warn(f"{count}: see each result's error. The first: {errors[0]}", stacklevel=3)
     return answers if batch else answers[0]
+
+
+def _read_in_turn(replies: list[tuple[Question, Events]]) -> None:
+    """One after another, most would be read only once the model had finished. A failure goes into its results."""
+    reading, waiting = deque(replies[:READ_AT_ONCE]), deque(replies[READ_AT_ONCE:])
+    while reading:
+        question, events = reply = reading.popleft()
+        try:
+            if next(events, None) is not None:
+                reading.append(reply)
+                continue
+        except FiresideError as error:
+            for result in question.results:
+                result.finish_reason, result.error = "error", error
+        if waiting:
+            reading.append(waiting.popleft())

@@ -1,7 +1,6 @@
 """The one way to generate: rendered prompts go to an engine, and typed events come back."""
 
 import queue
-import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +23,7 @@ from fireside.engine_api.messages import (
 )
 from fireside.engine_api.settings import Sampling
 from fireside.errors import FiresideError
+from fireside.randomness import random_bits
 from fireside.text.output_parser import Delta, OutputParser, ReasoningDelta, TextDelta, ToolCallDelta
 from fireside.text.pictures import split_pictures
 from fireside.text.prompt import RenderedPrompt
@@ -198,7 +198,7 @@ def _request(prompt: RenderedPrompt, sampling: Sampling, choice: int, fields: di
     )
     token_ids, pictures = split_pictures(prompt.token_ids)
     return GenerationRequest(
-        id=secrets.randbits(63),
+        id=random_bits(63),
         prompt=token_ids,
         pictures=pictures,
         sampling=sampling,

@@ -1,8 +1,8 @@
 """One reply's settings and random state, ready to apply to logits. A device sampler must give the same tokens."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from fireside.engine_api.messages import TokenLogprobs
 from fireside.engine_api.settings import Sampling
 from fireside.errors import ModelError, OptionError
 from fireside.kernels.sampling import DeviceSampling, Draw, Mask
+from fireside.randomness import random_bits
 from fireside.text.tokenizer import Tokenizer
 
 NOT_NUMBERS = "The model gave logits that are not numbers. Its weights may be damaged: fetch them again."
@@ -43,16 +44,22 @@ class Sampler:
 
         self._temperature, self._prompt_tokens, self._constraint = settings.temperature, prompt_tokens, constraint
         self._reasoning = reasoning or ReasoningTracker(None, prompt_tokens)
-        self._seed = secrets.randbits(32) if settings.seed is None else (settings.seed ^ settings.seed >> 32) % 2**32
+        self._seed = random_bits(32) if settings.seed is None else (settings.seed ^ settings.seed >> 32) % 2**32
         self._biased = np.array(list(biases), np.intp)
         self._biases = np.array(list(biases.values()), np.float32)
         processors = (each(settings, tokenizer, prompt_tokens, self._seed) for each in processor_classes())
         self._processors = [processor for processor in processors if processor.is_on()]
         self._mirostat = next((each for each in self._processors if isinstance(each, Mirostat)), None)
-        self._unbanned = np.ones(vocabulary, bool)
-        self._unbanned[self._biased] = self._biases > -np.inf
+        self._vocabulary = vocabulary
         on_device = all(processor.runs_on_device for processor in self._processors)
         self.device_sampling = device_sampling(settings, self._seed, prompt_tokens, biases) if on_device else None
+
+    @cached_property
+    def _unbanned(self) -> Mask:
+        """Made late, since NumPy would let the engine's thread start on a batch that is half submitted."""
+        mask = np.ones(self._vocabulary, bool)
+        mask[self._biased] = self._biases > -np.inf
+        return mask
 
     def sample(self, logits: Floats, history: list[int], only: Sequence[int] = (), never: Sequence[int] = ()) -> int:
         """The token after `history`: one of `only` if any of those can be had, and none of `never`."""
