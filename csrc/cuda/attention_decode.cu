@@ -112,10 +112,13 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
   };
   Rotation rotation;
   rotation.read(params.rotations, params.query_scales, row, position);
+  // Drafting may store a few tokens within one recorded step, but a tile further back is from an earlier step.
+  const bool is_old = OVERLAP && STORE && start / TILE_TOKENS < last_tile - 1;
+  if (is_old) fetch(page, start, KEYS), fetch(page, start, VALUES);
   await_inputs();
 
   const bool awaits_store = STORE && start / TILE_TOKENS == last_tile;
-  if (!awaits_store) fetch(page, start, KEYS), fetch(page, start, VALUES);
+  if (!awaits_store && !is_old) fetch(page, start, KEYS), fetch(page, start, VALUES);
   const bool stores = STORE && (last_tile - first_tile) / TEAMS % blocks == blockIdx.x;
   for (int i = warp(); i < queries + (stores ? 2 : 0); i += WARPS) {
     const int part = i - queries;
@@ -170,7 +173,7 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
   for (int i = threadIdx.x * MERGED; i < queries * HEAD_SIZE; i += THREADS * MERGED) {
     const int query = i / HEAD_SIZE, column = i % HEAD_SIZE;
     Merged merged;
-#pragma unroll 8
+#pragma unroll 16
     for (int other = 0; other < blocks; other++) merged.add(partials[other * QUERIES + query], column);
     merged.write(params, row, first_head + query, column);
   }

@@ -1,6 +1,7 @@
 // Matrices times one row. Every block runs the prologue for itself, which takes less time than another launch would.
 //
-// Compiled with GROUPED: each blockIdx.y then multiplies a row by the matrix that it chose from a stack.
+// Compiled with GROUPED: each blockIdx.y then multiplies a row by the matrix that it chose from a stack. With EARLY,
+// the kernel before was this one with the same choices, so they can be read before `await_inputs`.
 #include "gemv.cuh"
 #include "prologue.cuh"
 
@@ -39,10 +40,12 @@ inline void multiply_row(P, const Matrix& matrix, int block, const IN_TYPE* x, c
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 gemv(const Matrix* stack, int stack_size, const int* choices, int repeats, const IN_TYPE* x, int x_stride,
      const float* norm_weights, float epsilon, OUT_TYPE* out, int out_stride) {
-  if (blockIdx.x + blockIdx.y == 0 && threadIdx.x < stack_size) prefetch_line(stack + threadIdx.x);
-  await_inputs();
-  const Matrix matrix = chosen_matrix(stack, choices[blockIdx.y]);
-  if (!matrix.tiles) return;
+  if (!EARLY) {
+    if (blockIdx.x + blockIdx.y == 0 && threadIdx.x < stack_size) prefetch_line(stack + threadIdx.x);
+    await_inputs<true>();
+  }
+  const Matrix matrix = chosen_matrix(stack, __ldcg(choices + blockIdx.y));
+  if (!matrix.tiles) return await_inputs();
   multiply_row(PARTS{}, matrix, blockIdx.x, x + size_t(blockIdx.y / repeats) * x_stride, norm_weights, epsilon,
                out + size_t(blockIdx.y) * out_stride, NextMatrix(nullptr, 0, 0));
 }

@@ -1,4 +1,4 @@
-// Matrices times up to ROWS rows of bfloat16.
+// Matrices times up to ROWS rows of bfloat16 for each blockIdx.y.
 //
 // Compiled with NORM and INPUTS, a multiple of 8.
 #include "gemv.cuh"
@@ -38,9 +38,11 @@ inline void multiply_rows(Gemv<P>& product, Window& window, const bf16* x, int x
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-gemv_batch(Matrices parts, const bf16* x, int x_stride, const float* inverse_rms, int rows, OUT_TYPE* out,
+gemv_batch(Matrices parts, const bf16* x, int x_stride, const float* inverse_rms, int all_rows, OUT_TYPE* out,
            int out_stride, const Line* next_matrix, int next_lines) {
-  const NextMatrix next(next_matrix, next_lines, blockIdx.x);
+  const NextMatrix next(next_matrix, blockIdx.y == 0 ? next_lines : 0, blockIdx.x);
+  const int first_row = blockIdx.y * ROWS, rows = min(ROWS, all_rows - first_row);
+  x += size_t(first_row) * x_stride, out += size_t(first_row) * out_stride, inverse_rms += first_row;
   parts.visit(blockIdx.x, [&](auto part, const Matrix& matrix, int block, int first_output) {
     using P = decltype(part);
     static_assert(sizeof(Shared<P>) + P::Codes::CODEBOOK_BYTES <= SHARED_BYTES && ROWS % 8 == 0);

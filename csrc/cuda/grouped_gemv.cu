@@ -92,7 +92,7 @@ grouped_gemv(const bf16* x, int x_stride, const float* inverse_rms, OUT_TYPE* ou
   }
   if (warp() == 0) find_tasks(shared, stack, group_choices, members, groups);
   __syncthreads();
-  const int tasks = shared.task_count;
+  const int tasks = __shfl_sync(ALL_LANES, shared.task_count, 0);  // so that the compiler knows it to be uniform
   if (tasks == 0) return await_inputs();
   const Turn first(shared, 0);
   L::fetch_codebook(shared.tasks[0].matrix);

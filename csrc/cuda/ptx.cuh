@@ -19,8 +19,8 @@ inline Layout& shared_memory() {
 inline u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // In a recorded step a kernel starts as soon as there is room for it, and waits here for the one before to end.
-// Until then it may read only what no kernel writes (weights, settings, and a batch's positions and pages), and may
-// write nothing. What it fetches meanwhile keeps the memory bus busy across the gap between the two.
+// Until then it may read only what the step does not write (weights, settings, a batch's positions and pages, and
+// older tokens), and may write nothing. What it fetches meanwhile keeps the memory bus busy between the two.
 //
 // With HOLD_NEXT, later kernels start only after this wait, so they may also read at once what this one waited for.
 template <bool HOLD_NEXT = false>

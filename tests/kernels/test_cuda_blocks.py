@@ -38,7 +38,7 @@ def awkward_width(name):
     return 1280 + max(BY_NAME[name].values, 7)
 
 
-def assert_multiplies(kernels, matrix, weights, gate=None, counts=(1, 5, 20)):
+def assert_multiplies(kernels, matrix, weights, gate=None, counts=(1, 5, 20, 70)):
     x, exact_x = activations(kernels, torch.randn(max(counts), weights[0].inputs))
     expected = [torch.empty(len(x), weight.outputs // (2 if gate else 1)) for weight in weights]
     for weight, out in zip(weights, expected, strict=True):
@@ -60,7 +60,7 @@ def embedded(kernels, table, tokens):
 @every_type
 def test_every_kernel(cuda_kernels, name):
     weight = block_weight(140, awkward_width(name), name, bias=True)
-    assert_multiplies(cuda_kernels, cuda_kernels.pack(weight), [weight], counts=(1, 5, 12, 20, 130))
+    assert_multiplies(cuda_kernels, cuda_kernels.pack(weight), [weight], counts=(1, 5, 12, 20, 70, 130))
 
 
 @every_type

@@ -62,10 +62,11 @@ def test_a_recorded_product_follows_new_choices(kernels):
         assert_close(out, expected, max(rounding(kernels), 1e-3))
 
 
+@pytest.mark.parametrize("rows", [2, 26])
 @pytest.mark.parametrize(("name", "width"), [("Q4_K", 1280), ("Q6_K", 256), ("IQ3_S", 512), ("Q5_0", 704)])
-def test_a_recorded_batch_of_experts_shares_its_groups_only_while_they_hold(cuda_kernels, name, width):
+def test_a_recorded_batch_of_experts_shares_its_groups_only_while_they_hold(cuda_kernels, name, width, rows):
     """Some experts have no row, and some several groups. The second layer routes anew in the same buffers."""
-    rows, experts, hidden = 26, 20, 512
+    experts, hidden = 20, 512
     up, reference_up = stacks(cuda_kernels, [block_weight(2 * width, hidden, name) for _ in range(experts)], "silu")
     down, reference_down = stacks(
         cuda_kernels, [block_weight(hidden - 24, width, name, bias=True) for _ in range(experts)]

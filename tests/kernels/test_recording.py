@@ -1,6 +1,7 @@
 """A recorded step does what the same calls do when made one by one."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -83,6 +84,24 @@ def test_a_replay_follows_its_tensors(kernels, steps):
         batch.positions.copy_(wanted.positions)
         replay()
         assert_close(hidden, eager.run(wanted), rounding(kernels))
+
+
+@pytest.mark.parametrize("rows", [5, 40])
+def test_products_share_a_normed_input_only_until_it_changes(cuda_kernels, rows):
+    kernels, start = cuda_kernels, torch.randn(rows, WIDTH)
+    matrix = kernels.pack(quantized_weight(WIDTH, WIDTH))
+    first, second = (moved(random_norm(WIDTH), kernels) for _ in range(2))
+
+    def step(hidden, outs):
+        for norm, out in zip((first, first, second), outs[:3], strict=True):
+            kernels.linear(hidden, matrix, out, norm=norm)
+        kernels.linear(hidden, matrix, hidden, norm=second, add=True)
+        kernels.linear(hidden, matrix, outs[3], norm=second)
+
+    eager, recorded = ([blank(kernels, rows, WIDTH) for _ in range(4)] for _ in range(2))
+    step(moved(start, kernels), eager)
+    kernels.record(partial(step, moved(start, kernels), recorded))()
+    assert torch.cat(recorded).equal(torch.cat(eager))
 
 
 def test_a_recording_that_fails_leaves_the_kernels_usable(kernels):

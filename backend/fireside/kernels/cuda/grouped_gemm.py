@@ -48,7 +48,7 @@ class _Groups(NamedTuple):
 
     choices: Tensor
     members: Tensor
-    count: int  # at most
+    most: int
     reused: bool  # from an earlier product of the step
 
 
@@ -70,7 +70,8 @@ def grouped_gemm(
         repeats = rows // x.shape[0]
 
         if _ungrouped(rows, stack.count, layout):
-            plan = plan_gemv(target, (layout,), input_of(x, norm), sink, min(1 << (rows - 1).bit_length(), 16))
+            early = target.overlap and queue.follows("gemv", choices)
+            plan = plan_gemv(target, (layout,), input_of(x, norm), sink, min(1 << (rows - 1).bit_length(), 16), early)
             if plan.kernel.shared_bytes <= target.shared_bytes:
                 arguments = (choices, repeats, x, x.stride(0), *norm_arguments(norm), out, out.stride(0))
                 queue.launch(plan.kernel, (plan.column_blocks, rows), table.matrices, stack.count, *arguments)
@@ -94,10 +95,10 @@ def _gemv_groups(queue: Queue, product: _Product) -> None:
     groups = _group(queue, choices, GEMV_GROUP_ROWS, len(table))
     early = groups.reused and queue.target.overlap
     plan = plan_grouped_gemv(queue.target, layout, x.width, repeats, x.scaled, sink, vector_width(out, 4), early)
-    tasks = groups.count * plan.column_blocks
+    tasks = groups.most * plan.column_blocks
     blocks = max(min(tasks, queue.target.multiprocessors * plan.resident), ceil_div(tasks, LANES))
     arguments = (x.rows, x.stride, x.inverse_rms, out, out.stride(0), table, len(table))
-    queue.launch(plan.kernel, (blocks,), *arguments, groups.choices, groups.members, groups.count)
+    queue.launch(plan.kernel, (blocks,), *arguments, groups.choices, groups.members, groups.most)
 
 
 def _gemm_groups(queue: Queue, product: _Product) -> None:
@@ -106,15 +107,15 @@ def _gemm_groups(queue: Queue, product: _Product) -> None:
     plan = plan_grouped_gemm(queue.target, layout, shape, x.width, x.scaled, sink, vector_width(out, 4))
     groups = _group(queue, choices, plan.block_rows, len(table))
     arguments = (*[None] * 4, x.rows, x.stride, x.inverse_rms, len(choices), out, out.stride(0), None, table)
-    queue.launch(plan.kernel, (plan.column_blocks, groups.count), *arguments, groups.choices, groups.members, repeats)
+    queue.launch(plan.kernel, (plan.column_blocks, groups.most), *arguments, groups.choices, groups.members, repeats)
 
 
 def _group(queue: Queue, choices: Tensor, group_rows: int, matrices: int) -> _Groups:
     rows = len(choices)
-    count = min(rows, rows // group_rows + matrices)
-    grouping = queue.scratch("group_choices", 4 * count), queue.scratch("members", 4 * count * group_rows)
-    reused = queue.launch_unless_fresh(plan_grouping(group_rows, matrices), (1,), choices, rows, *grouping, count)
-    return _Groups(*grouping, count, reused)
+    most = min(rows, rows // group_rows + matrices)
+    grouping = queue.scratch("group_choices", 4 * most), queue.scratch("members", 4 * most * group_rows)
+    reused = queue.launch_unless_fresh(plan_grouping(group_rows, matrices), (1,), choices, rows, *grouping, most)
+    return _Groups(*grouping, most, reused)
 
 
 def plan_grouping(group_rows: int, matrices: int) -> Kernel:

@@ -19,10 +19,12 @@ from fireside.kernels.cuda.matmul_plans import (
 )
 from fireside.kernels.cuda.packing import CudaMatrix, Layout
 from fireside.kernels.cuda.queue import Queue
-from fireside.kernels.cuda.target import LANES, ceil_div, vector_width
+from fireside.kernels.cuda.target import LANES, Target, ceil_div, vector_width
 from fireside.kernels.interface import Norm
 
-MOST_BATCH_ROWS = 16
+MOST_BATCH_ROWS = 16  # of a block of `gemv_batch`
+MOST_ROW_BLOCKS = 4
+SMALL_PRODUCT_TILES = 80  # for each multiprocessor
 
 
 class JoinedMatrix(NamedTuple):
@@ -55,19 +57,19 @@ def linear(queue: Queue, x: Tensor, parts: tuple[CudaMatrix, ...], out: Tensor, 
             queue.launch_streaming(plan.kernel, (plan.column_blocks,), *_fields(parts), x, *norm_arguments(norm), out)
             return
 
-    first_output = 0
+    first_output, few = 0, _suits_gemv_batch(queue.target, layouts, rows)
 
     def input_form(part: CudaMatrix) -> tuple[bool, int, int]:
-        int8 = rows > MOST_BATCH_ROWS and multiplies_int8(queue.target, part.layout)
+        int8 = not few and multiplies_int8(queue.target, part.layout)
         return int8, id(part.input_columns), part.layout.k_tiles
 
     for (int8, *_), run in groupby(parts, input_form):
         alike = tuple(run)
         prepared = prepare(queue, x, alike[0].layout, norm, int8, alike[0].input_columns)
-        for together in [alike] if rows <= MOST_BATCH_ROWS else [(part,) for part in alike]:
+        for together in [alike] if few else [(part,) for part in alike]:
             width = sum(part.layout.outputs for part in together)
             own = out if width == outputs else out[:, first_output : first_output + width]
-            if rows <= MOST_BATCH_ROWS:
+            if few:
                 _gemv_batch(queue, prepared, together, own, sink)
             else:
                 _gemm(queue, prepared, together[0], own, sink)
@@ -105,11 +107,19 @@ def norm_arguments(norm: Norm | None) -> tuple[Tensor | None, float]:
     return (norm.weight, float(norm.epsilon)) if norm else (None, 0.0)
 
 
+def _suits_gemv_batch(target: Target, layouts: tuple[Layout, ...], rows: int) -> bool:
+    """Reading a small matrix again for each block of rows takes less time than `gemm` needs to start and end."""
+    row_blocks = ceil_div(rows, MOST_BATCH_ROWS)
+    tiles = row_blocks * sum(layout.n_tiles * layout.k_tiles for layout in layouts)
+    return row_blocks <= (MOST_ROW_BLOCKS if tiles <= SMALL_PRODUCT_TILES * target.multiprocessors else 1)
+
+
 def _gemv_batch(queue: Queue, x: Prepared, parts: tuple[CudaMatrix, ...], out: Tensor, sink: Output) -> None:
     rows, layouts = out.shape[0], tuple(part.layout for part in parts)
-    plan = plan_gemv_batch(queue.target, layouts, 8 if rows <= 8 else 16, x.width, x.scaled, sink)
+    row_blocks = ceil_div(rows, MOST_BATCH_ROWS)
+    plan = plan_gemv_batch(queue.target, layouts, 8 if rows <= 8 else 16, x.width, x.scaled, sink, row_blocks)
     arguments = (x.rows, x.stride, x.inverse_rms, rows, out, out.stride(0))
-    queue.launch_streaming(plan.kernel, (plan.column_blocks,), *_fields(parts), *arguments)
+    queue.launch_streaming(plan.kernel, (plan.column_blocks, row_blocks), *_fields(parts), *arguments)
 
 
 def _gemm(queue: Queue, x: Prepared, matrix: CudaMatrix, out: Tensor, sink: Output) -> None:

@@ -18,7 +18,6 @@ SUMS_PADDING = 4  # floats after each row of sums in shared memory
 GEMV_GROUP_ROWS = 8
 TASKS_BYTES = 64 * LANES + 16  # in grouped_gemv.cu
 
-GEMM_WARPS = 8
 MOST_LOOKAHEAD = 6
 INT8_TILE_BYTES = TILE_COLUMNS + 16  # the size of Int8Inputs in csrc/cuda/int8.cuh
 GEMM_BLOCK_COST = 48  # what a block costs beside its products, as so many more rows
@@ -52,6 +51,7 @@ class GemmShape(NamedTuple):
     rows: int
     warp_tiles: int
     resident: int = 1  # blocks on a multiprocessor
+    warps: int = 8
 
 
 PREFILL_SHAPES = [GemmShape(128, 2), GemmShape(128, 1), GemmShape(64, 1)]
@@ -72,10 +72,12 @@ def plan_prepare(target: Target, layout: Layout, source: Input, grouped: bool = 
 
 
 @cache
-def plan_gemv(target: Target, layouts: tuple[Layout, ...], source: Input, sink: Output, choices: int = 0) -> Plan:
+def plan_gemv(
+    target: Target, layouts: tuple[Layout, ...], source: Input, sink: Output, choices: int = 0, early: bool = False
+) -> Plan:
     """With `choices`, about so many products with a stack's matrices share the card.
 
-    Those cannot fetch their weights early, so several small blocks to a multiprocessor hide each other's waits.
+    Few of those can fetch their weights `early`, so several small blocks to a multiprocessor hide each other's waits.
     """
     input_bytes, resident = max(map(_input_row_bytes, layouts)), 1
     if choices:
@@ -83,15 +85,19 @@ def plan_gemv(target: Target, layouts: tuple[Layout, ...], source: Input, sink: 
         resident = max(1, min(2 if choices <= 8 else 3, fitting))
         target = target._replace(multiprocessors=max(1, target.multiprocessors * resident // min(choices, 8)))
     warps = _gemv_warps(layouts[0], many=(target.data_centre or target.turing) and not choices)
-    macros = _input_macros(layouts[0], source) | _output_macros(layouts[0], sink) | {"GROUPED": choices > 0}
+    macros = _input_macros(layouts[0], source) | _output_macros(layouts[0], sink)
+    macros |= {"GROUPED": choices > 0, "EARLY": early}
     return _plan_gemv("gemv", target, layouts, 1, warps, resident, input_bytes, macros)
 
 
 @cache
 def plan_gemv_batch(
-    target: Target, layouts: tuple[Layout, ...], rows: int, width: int, norm: bool, sink: Output
+    target: Target, layouts: tuple[Layout, ...], rows: int, width: int, norm: bool, sink: Output, row_blocks: int = 1
 ) -> Plan:
-    warps = _gemv_warps(layouts[0], many=target.data_centre and rows <= 8 and not layouts[0].format.split)
+    """`rows` are those of each of the row blocks, which share out the card."""
+    target = target._replace(multiprocessors=max(1, target.multiprocessors // row_blocks))
+    deep = layouts[0].k_tiles > 32 and sum(layout.n_tiles for layout in layouts) <= 4 * target.multiprocessors
+    warps = _gemv_warps(layouts[0], many=target.data_centre and rows <= 8 and (deep or not layouts[0].format.split))
     if target.turing and rows > 8:
         warps = min(warps, 6)  # or their windows and 16-bit tiles would not fit
     macros = _output_macros(layouts[0], sink) | {"INPUTS": width, "NORM": norm}
@@ -186,18 +192,36 @@ def plan_gemm(target: Target, layout: Layout, rows: int, width: int, norm: bool,
     Where even those would leave some idle, K is split among them too.
     """
     macros = _gemm_macros(layout, width, norm, sink, vector)
-    if rows <= MOST_SPLIT_ROWS:
-        shape = GemmShape(rows, 1, 2 if target.data_centre and rows <= 64 else 1)
-        blocks = ceil_div(layout.n_tiles, GEMM_WARPS)
-        splits = max(1, min(target.multiprocessors * shape.resident // blocks, layout.k_tiles // FEWEST_SPLIT_TILES))
-        if plan := _plan_gemm(target, layout, shape, macros, splits=splits):
-            return plan
+    if rows <= MOST_SPLIT_ROWS and (plan := _plan_batch_gemm(target, layout, rows, macros)):
+        return plan
     costs = {}
     for shape in PREFILL_SHAPES:
         if plan := _plan_gemm(target, layout, shape, macros):
             waves = ceil_div(ceil_div(rows, shape.rows) * plan.column_blocks, target.multiprocessors)
             costs[plan] = waves * (shape.rows * shape.warp_tiles + GEMM_BLOCK_COST)
     return min(costs, key=costs.__getitem__) if costs else _first_fitting(target, layout, [SMALLEST_SHAPE], macros)
+
+
+def _plan_batch_gemm(target: Target, layout: Layout, rows: int, macros: Macros) -> Plan | None:
+    """The busiest multiprocessor sets the time. Blocks of four warps are dealt out more evenly, but read more input."""
+
+    def blocks(shape: GemmShape) -> int:
+        return ceil_div(layout.n_tiles, shape.warps)
+
+    def busiest_warps(shape: GemmShape) -> int:
+        return ceil_div(blocks(shape), target.multiprocessors) * shape.warps
+
+    def splits(shape: GemmShape) -> int:
+        return min(target.multiprocessors * shape.resident // blocks(shape), layout.k_tiles // FEWEST_SPLIT_TILES)
+
+    shape = GemmShape(rows, 1, 2 if target.data_centre and rows <= 64 else 1)
+    small = GemmShape(rows, 1, 4, warps=4) if target.data_centre and rows <= 32 else shape
+    if splits(shape) > shape.resident:  # fewer would leave the busiest as much to do
+        return _plan_gemm(target, layout, small, macros, splits=splits(small))
+    if shape.warps < busiest_warps(small) < 0.9 * busiest_warps(shape):
+        shape = small
+    resident = min(shape.resident, busiest_warps(shape) // shape.warps)
+    return _plan_gemm(target, layout, shape._replace(resident=resident), macros)
 
 
 def grouped_shape(rows_each: int) -> GemmShape:
@@ -223,7 +247,7 @@ def _plan_gemm(
     target: Target, layout: Layout, shape: GemmShape, macros: Macros, splits: int = 1, grouped: bool = False
 ) -> Plan | None:
     """With fewer blocks on a multiprocessor if need be, and None if even one does not fit."""
-    block_tiles = GEMM_WARPS * shape.warp_tiles
+    block_tiles = shape.warps * shape.warp_tiles
     int8 = multiplies_int8(target, layout)
     input_bytes = shape.rows * (INT8_TILE_BYTES if int8 else 2 * TILE_COLUMNS)
     ahead_bytes, in_use_bytes = input_bytes + block_tiles * layout.format.stage_bytes, input_bytes << target.warpgroups
@@ -241,9 +265,9 @@ def _plan_gemm(
     modes: Macros = {"WGMMA": target.warpgroups, "INT8": int8, "GROUPED": grouped, "SPLIT_K": splits > 1}
     modes["LEVELS"] = ",".join(map(str, layout.format.int8_levels or ()))
     shared_bytes = max(in_use_bytes + lookahead * ahead_bytes, sum_rows * sum_row_bytes) + fixed_bytes
-    if splits > 1:
+    if splits > 1 or (shape.rows <= 32 and not grouped):
         shared_bytes = _claimed(target, shared_bytes, resident)
-    specialised = kernel("gemm", GEMM_WARPS, shared_bytes, **macros, **sizes, **modes, SUM_ROWS=sum_rows)
+    specialised = kernel("gemm", shape.warps, shared_bytes, **macros, **sizes, **modes, SUM_ROWS=sum_rows)
     reduction = kernel("reduce_split_k", 8, 0, **macros, SPLITS=splits) if splits > 1 else None
     return Plan(specialised, shape.rows, ceil_div(layout.n_tiles, block_tiles), reduction, splits)
 

@@ -64,6 +64,11 @@ class Queue:
         self._submit(call)
         return False
 
+    def follows(self, name: str, given: Tensor) -> bool:
+        """Whether this is a recording whose last call was to that kernel, with that tensor."""
+        last = self._recorded[-1] if self._recorded else None
+        return last is not None and last.kernel.name == name and last.is_given(given)
+
     def record(self, step: Callable[[], None]) -> Graph:
         """The calls are collected first, so `step` is free to allocate."""
         calls = self._collect(step)
