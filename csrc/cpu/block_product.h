@@ -70,15 +70,10 @@ public:
           strips_(op.shape),
           signed_codes_(!kDotsAreUnsigned && shape_.top > 127),
           unpack_(op.shape, op.grid, signed_codes_),
-          in_place_(op.rows <= kMostTileRows ? plane_product(op.shape) : nullptr),
-          kept_(!in_place_ && op.rows > kTileRows),
-          chunk_records_(kChunkColumns / shape_.record_columns),
-          records_(strips_.columns / shape_.record_columns),
-          record_groups_(shape_.record_columns / shape_.group_size),
-          panel_columns_(kept_ ? strips_.columns : kChunkColumns) {}
+          in_place_(plane_product(op.shape)),
+          record_groups_(shape_.record_columns / shape_.group_size) {}
 
-    int64_t tile_rows() const { return in_place_ ? kMostTileRows : kTileRows; }
-    int64_t panel_floats() const { return Panel::vectors(shape_, panel_columns_) * kLanes; }
+    int64_t tile_rows(int64_t rows) const { return is_in_place(rows) ? kPlaneRows : kTileRows; }
 
     INLINE void encode(const float* inputs, Block& block) const {
         block.encode(inputs, signed_codes_ ? 0 : uint32_t(shape_.zero));
@@ -88,47 +83,33 @@ public:
             block.codes[i] = plain.codes[i / 16 * 16 + kGridOrder[i % 16]];
     }
 
-    // The first tile fills the panel, and any others find it filled.
-    void multiply(const Pair& pair, const Block* blocks, int64_t height, Floats (*out)[2]) const {
-        Panel panel = Panel::in(pair.panel, shape_, panel_columns_);
-        if (!pair.first_tile) return from_panel(panel, records_ * record_groups_, blocks, height, out);
-        const uint8_t* strip = pair.strip;
-        const int64_t apart = strips_.half_bytes();
-        for (int64_t left = records_; left > 0; left -= chunk_records_) {
-            const int64_t records = std::min(left, chunk_records_), groups = records * record_groups_;
-            if (in_place_) {
-                unpack_.scales(strip, records, panel);
-                const int64_t scale_bytes = unpack_.scales(strip + apart, records, panel.second_side());
-                const Planes planes{{panel}, strip, apart, scale_bytes, record_groups_, unpack_.levels};
-                const int64_t rows = height > kPlaneRows ? (height + 1) / 2 : height;
-                in_place_(shape_, planes, groups, blocks, rows, height, out);
-                if (rows < height) in_place_(shape_, planes, groups, blocks + rows, height - rows, height, out + rows);
-            } else {
-                unpack_.all(strip, records, panel);
-                unpack_.all(strip + apart, records, panel.second_side());
-                from_panel(panel, groups, blocks, height, out);
-            }
-            strip += chunk_records_ * shape_.record_bytes * kLanes, blocks += kChunkColumns / Columns * height;
-            if (kept_) panel = {panel.codes + kChunkColumns / 2, panel.scales + 2 * groups, panel.offsets + 2 * groups};
+    INLINE void multiply(const Chunk<Block>& chunk, const Tiles& tiles, Floats (*out)[2]) const {
+        alignas(kLineBytes) float memory[Panel::kMostFloats];
+        const Panel panel = Panel::in(memory, shape_, kChunkColumns);
+        const int64_t apart = strips_.half_bytes(), groups = chunk.records * record_groups_;
+        if (is_in_place(tiles.rows)) {
+            unpack_.scales(chunk.strip, chunk.records, panel);
+            const int64_t scale_bytes = unpack_.scales(chunk.strip + apart, chunk.records, panel.second_side());
+            const Planes planes{{panel}, chunk.strip, apart, scale_bytes, record_groups_, unpack_.levels};
+            in_place_(shape_, planes, groups, chunk, tiles, out);
+        } else {
+            unpack_.all(chunk.strip, chunk.records, panel);
+            unpack_.all(chunk.strip + apart, chunk.records, panel.second_side());
+            multiply_tiles<kTileRows, PanelReader<Top, Columns>>(shape_, panel, groups, chunk, tiles, out);
         }
     }
 
 private:
-    using PlaneProduct = void (*)(const Shape&, const Planes&, int64_t, const Block*, int64_t, int64_t, Floats (*)[2]);
+    using PlaneProduct = void (*)(const Shape&, const Planes&, int64_t, const Chunk<Block>&, const Tiles&,
+                                  Floats (*)[2]);
 
-    INLINE void from_panel(const Panel& panel, int64_t groups, const Block* blocks, int64_t height,
-                           Floats (*out)[2]) const {
-        using Reader = PanelReader<Top, Columns>;
-        with_constant<kTileRows>(
-            height, [&](auto rows) { multiply_codes<rows(), Reader>(shape_, panel, groups, blocks, rows(), out); });
-    }
+    bool is_in_place(int64_t rows) const { return in_place_ && rows <= 2 * kPlaneRows; }
 
     template <int Width, bool HasLevels = false, int OwnTop = (1 << Width) - 1>
-    static void from_strips(const Shape& shape, const Planes& planes, int64_t groups, const Block* blocks,
-                            int64_t count, int64_t height, Floats (*out)[2]) {
+    static void from_strips(const Shape& shape, const Planes& planes, int64_t groups, const Chunk<Block>& chunk,
+                            const Tiles& tiles, Floats (*out)[2]) {
         using Reader = PlaneReader<Width, HasLevels, top_class(OwnTop)>;
-        with_constant<kPlaneRows>(
-            count, [&](auto rows) { multiply_codes<rows(), Reader>(shape, planes, groups, blocks, height, out); });
+        multiply_tiles<kPlaneRows, Reader>(shape, planes, groups, chunk, tiles, out);
     }
 
     // Null for grids and for rare layouts.
@@ -149,8 +130,7 @@ private:
     const bool signed_codes_;
     const Unpacker unpack_;
     const PlaneProduct in_place_;
-    const bool kept_;  // more tiles than one read the panel, so it holds all the columns
-    const int64_t chunk_records_, records_, record_groups_, panel_columns_;
+    const int64_t record_groups_;
 };
 
 }  // namespace fireside

@@ -6,7 +6,7 @@
 namespace fireside {
 
 template <Floats (*Widen)(const void*), int Bytes>
-struct DenseProduct : PlainProduct {
+struct DenseProduct {
     struct Block {
         static constexpr int kColumns = 16;
         float inputs[kColumns];
@@ -15,19 +15,25 @@ struct DenseProduct : PlainProduct {
     const Strips strips;
 
     explicit DenseProduct(const Linear& op) : shape(op.shape), strips(shape) {}
+    int64_t tile_rows(int64_t) const { return kTileRows; }
     INLINE void encode(const float* inputs, Block& block) const { std::copy_n(inputs, Block::kColumns, block.inputs); }
 
-    INLINE void multiply(const Pair& pair, const Block* blocks, int64_t height, Floats (*out)[2]) const {
-        with_constant<kTileRows>(height, [&](auto rows) { multiply_rows<rows()>(pair.strip, blocks, out); });
+    INLINE void multiply(const Chunk<Block>& chunk, const Tiles& tiles, Floats (*out)[2]) const {
+        tiles.each([&](int64_t first, int64_t height) {
+            with_constant<kTileRows>(height, [&](auto rows) {
+                multiply_rows<rows()>(chunk.strip, chunk.tile(first), chunk.row_blocks * Block::kColumns, out + first);
+            });
+        });
     }
 
-    // out[row][side] = the strip on that side times that row. `blocks` is [block][row].
+    // out[row][side] += the strip on that side times that row. `blocks` is [block][row].
     template <int Rows>
-    NOINLINE void multiply_rows(const uint8_t* strip, const Block* blocks, Floats (*out)[2]) const {
+    NOINLINE void multiply_rows(const uint8_t* strip, const Block* blocks, int64_t columns, Floats (*out)[2]) const {
         constexpr int kColumns = Block::kColumns, kColumnBytes = Bytes * kLanes;
         const int64_t apart = strips.half_bytes();
-        Floats sums[Rows][2] = {}, scales[2] = {splat(kFloat8Scale), splat(kFloat8Scale)};
-        for (int64_t first = 0, next_scales = 0; first < strips.columns; first += kColumns, blocks += Rows) {
+        Floats sums[Rows][2], scales[2] = {splat(kFloat8Scale), splat(kFloat8Scale)};
+        UNROLL for (int row = 0; row < Rows; ++row) sums[row][0] = out[row][0], sums[row][1] = out[row][1];
+        for (int64_t first = 0, next_scales = 0; first < columns; first += kColumns, blocks += Rows) {
             if (Bytes == 1 && shape.group_size && first == next_scales) {
                 scales[0] = load<Floats>(strip) * kFloat8Scale, scales[1] = load<Floats>(strip + apart) * kFloat8Scale;
                 strip += sizeof(Floats), next_scales += shape.group_size;

@@ -27,7 +27,7 @@ void unpack_row(const Embed& op, const uint8_t* row, float* out) {
     const Unpacker unpack(shape, op.grid, false);
     Repacker repacker(op.moves);
     alignas(kLineBytes) uint8_t record[kMostRecordBytes * kLanes] = {};
-    alignas(kLineBytes) float memory[kChunkColumns * kLanes];
+    alignas(kLineBytes) float memory[Panel::kMostFloats];
     const Panel panel = Panel::in(memory, shape, shape.record_columns);
     for (int64_t first = 0; first < blocks; first += kLanes) {
         const int lanes = int(std::min<int64_t>(kLanes, blocks - first));

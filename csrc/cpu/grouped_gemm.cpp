@@ -1,37 +1,34 @@
 // Products whose matrix differs from row to row, for experts and adapters.
-#include <algorithm>
+#include <numeric>
 #include <vector>
 
-#include "operations.h"
+#include "linear.h"
+#include "simd.h"
 #include "workspace.h"
 
 namespace fireside {
 
-// The rows that chose a matrix are gathered into one ordinary product, so it is read once, and only if chosen.
+// A matrix is read once for all the rows that chose it. Neighbours of one shape, as all experts are, make one job.
 void run(const GroupedGemm& op, Workspace& workspace) {
-    std::vector<std::vector<int64_t>> members(op.count);
+    std::vector<int32_t> starts(op.count + 1), rows(op.rows);  // a counting sort
     for (int64_t row = 0; row < op.rows; ++row)
-        if (op.choices[row] >= 0) members[checked(op.choices[row], op.count)].push_back(row);
+        if (op.choices[row] >= 0) ++starts[checked(op.choices[row], op.count)];
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    for (int32_t row = int32_t(op.rows); row-- > 0;)
+        if (op.choices[row] >= 0) rows[--starts[op.choices[row]]] = row;
+    std::vector<Group> groups;
+    for (int64_t i = 0; i < op.count; ++i) {
+        if (starts[i] == starts[i + 1]) continue;
+        groups.push_back({op.matrices[i], {rows.data() + starts[i], rows.data() + starts[i + 1]}});
+        fetch_lines(op.matrices[i], sizeof(Linear));
+    }
 
-    for (int64_t matrix = 0; matrix < op.count; ++matrix) {
-        const std::vector<int64_t>& rows = members[matrix];
-        if (rows.empty()) continue;
-        Linear product = *op.matrices[matrix];
-        const int64_t inputs = product.shape.inputs, count = std::ssize(rows);
-        float* const results = workspace.gathered.take<float>(count * (op.width + inputs));
-        float* const x = results + count * op.width;
-        for (int64_t i = 0; i < count; ++i)
-            std::copy_n(op.x + rows[i] / op.repeats * op.x_stride, inputs, x + i * inputs);
-
-        product.rows = count, product.norm = op.norm, product.epsilon = op.epsilon;
-        product.x = x, product.x_stride = inputs, product.out = results, product.out_stride = op.width;
-        run(product, workspace);
-
-        for (int64_t i = 0; i < count; ++i) {
-            const float* result = results + i * op.width;
-            float* out = op.out + rows[i] * op.out_stride;
-            for (int64_t j = 0; j < op.width; ++j) out[j] = op.add ? out[j] + result[j] : result[j];
-        }
+    for (auto first = groups.begin(), end = first; first != groups.end(); first = end) {
+        Linear all = *first->matrix;
+        all.x = op.x, all.x_stride = op.x_stride, all.norm = op.norm, all.epsilon = op.epsilon;
+        all.out = op.out, all.out_stride = op.out_stride, all.add = op.add;
+        while (end != groups.end() && end->matrix->shape == all.shape && end->matrix->grid == all.grid) ++end;
+        multiply(all, op.repeats, {first, end}, workspace);
     }
 }
 

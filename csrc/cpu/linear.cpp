@@ -1,7 +1,13 @@
-// out = matrix @ norm(x), in two jobs: encode the rows, then multiply tiles of them by pairs of strips.
+// out = matrix @ norm(x), for one matrix or many in one job.
 //
-// One kernel serves decoding and prompts, and does the same arithmetic for a row in a tile of any height.
-// So a row's result does not depend on the batch, nor on the threads.
+// A matrix's rows are cut into parts whose encoded inputs stay in a core's L2 cache, and a task takes one part through
+// a few pairs of strips. One kernel serves decoding and prompts, and does the same arithmetic for a row in a tile of
+// any height. So a row's result does not depend on the batch, nor on the threads.
+#include "linear.h"
+
+#include <numeric>
+#include <vector>
+
 #include "block_product.h"
 #include "dense_product.h"
 #include "workspace.h"
@@ -9,30 +15,21 @@
 namespace fireside {
 namespace {
 
-constexpr int64_t kTaskBytes = 128 << 10;  // of weights, which stay in a core's L2 cache from one tile to the next
-constexpr int64_t kPanelBytes = 256 << 10;  // likewise, once unpacked
-constexpr int64_t kTasksPerThread = 4;  // at least, where the matrix is large enough
-
-// Rows are dealt evenly into the fewest tiles, since a low tile costs nearly as much as a full one.
-struct Tiles {
-    int64_t rows, count, height;
-
-    Tiles(int64_t rows, int64_t most) : rows(rows), count(divide_up(rows, most)), height(divide_up(rows, count)) {}
-    int64_t height_from(int64_t first) const { return std::min(height, rows - first); }
-};
+constexpr int64_t kPartRows = 128;
+constexpr int64_t kTaskBytes = 32 << 10;  // of weights; few, since all wait for the last task
 
 // One row's inputs, normalised and in the order of the stored columns. `spare` holds the inputs and the columns.
-const float* arrange(const Linear& op, int64_t row, int64_t padded_columns, float* spare) {
+const float* arrange(const Linear& op, const int32_t* order, int64_t row, int64_t padded_columns, float* spare) {
     const float* inputs = op.x + row * op.x_stride;
     const Shape& shape = op.shape;
     if (op.norm) {
         normalize(inputs, op.norm, op.epsilon, shape.inputs, spare);
         inputs = spare;
     }
-    if (!op.order && padded_columns == shape.columns) return inputs;
+    if (!order && padded_columns == shape.columns) return inputs;
     float* columns = spare + shape.inputs;
-    if (op.order) {
-        for (int64_t i = 0; i < shape.columns; ++i) columns[i] = op.order[i] < 0 ? 0 : inputs[op.order[i]];
+    if (order) {
+        for (int64_t i = 0; i < shape.columns; ++i) columns[i] = order[i] < 0 ? 0 : inputs[order[i]];
     } else {
         std::copy_n(inputs, shape.columns, columns);
     }
@@ -41,27 +38,28 @@ const float* arrange(const Linear& op, int64_t row, int64_t padded_columns, floa
 }
 
 // A store that misses the cache would hold up those that the next product makes.
-void fetch_outputs(const Linear& op, int64_t half, int64_t output, int64_t first_row, int64_t rows) {
-    for (int64_t row = first_row; row < first_row + rows; ++row) {
+void fetch_outputs(const Linear& op, const Group& part, int64_t half, int64_t output) {
+    for (const int64_t row : part.rows) {
         fetch_line(op.out + row * op.out_stride + output);
         if (op.shape.gate == Activation::none) fetch_line(op.out + row * op.out_stride + half + output);
     }
 }
 
-// Applies the scales, the bias and the gate, and writes what a pair of strips gave for some rows.
-void finish(const Linear& op, int64_t half, int64_t output, int64_t first_row, int64_t rows, const Floats (*sums)[2]) {
+// Applies the scales, the bias and the gate, and writes what a pair of strips gave.
+void finish(const Linear& op, const Group& part, int64_t half, int64_t output, const Floats (*sums)[2]) {
     const int64_t left[2] = {std::min(half, op.shape.outputs) - output, op.shape.outputs - half - output};
+    const Linear& matrix = *part.matrix;
     Floats scales[2] = {splat(1.0f), splat(1.0f)}, bias[2] = {};
     for (int side = 0; side < 2 && left[side] > 0; ++side) {
-        if (op.row_scales) scales[side] = load_up_to(op.row_scales + side * half + output, left[side]);
-        if (op.bias) bias[side] = load_up_to(op.bias + side * half + output, left[side]);
+        if (matrix.row_scales) scales[side] = load_up_to(matrix.row_scales + side * half + output, left[side]);
+        if (matrix.bias) bias[side] = load_up_to(matrix.bias + side * half + output, left[side]);
     }
 
     const auto write = [&](float* to, Floats values, int64_t count) {
         if (count > 0) store_up_to(to, op.add ? values + load_up_to(to, count) : values, count);
     };
-    for (int64_t row = 0; row < rows; ++row) {
-        float* to = op.out + (first_row + row) * op.out_stride + output;
+    for (int64_t row = 0; row < std::ssize(part.rows); ++row) {
+        float* to = op.out + part.rows[row] * op.out_stride + output;
         const Floats first = sums[row][0] * scales[0] + bias[0], second = sums[row][1] * scales[1] + bias[1];
         if (op.shape.gate != Activation::none) {
             write(to, gated(first, second, op.shape.gate), left[0]);
@@ -72,78 +70,167 @@ void finish(const Linear& op, int64_t half, int64_t output, int64_t first_row, i
     }
 }
 
+struct Job {
+    const Linear& op;
+    int64_t repeats;
+    std::vector<Group> parts;
+    int64_t tallest = 0;  // the most rows in a part
+};
+
 template <class Product>
-void run_with(const Linear& op, Workspace& workspace) {
+class Multiplication {
     using Block = typename Product::Block;
-    const Product product(op);
-    const Strips strips(op.shape);
-    const Tiles tiles(op.rows, product.tile_rows());
-    const int64_t columns = strips.columns, row_blocks = columns / Block::kColumns;
-    Block* const blocks = workspace.shared.take<Block>(op.rows * row_blocks);  // [tile][block][row of the tile]
-    const ThreadFloats spare = workspace.thread_floats(op.shape.inputs + columns);
 
-    workspace.pool.run(tiles.count, [&](int64_t tile, int thread) {
-        const int64_t first = tile * tiles.height, height = tiles.height_from(first);
-        for (int64_t row = 0; row < height; ++row) {
-            const float* inputs = arrange(op, first + row, columns, spare[thread]);
-            Block* to = blocks + first * row_blocks + row;
-            for (int64_t block = 0; block < row_blocks; ++block)
-                product.encode(inputs + block * Block::kColumns, to[block * height]);
+public:
+    explicit Multiplication(const Job& job)
+        : job_(job),
+          op_(job.op),
+          product_(job.op),
+          strips_(op_.shape),
+          row_blocks_(strips_.columns / Block::kColumns),
+          record_blocks_(op_.shape.record_columns / Block::kColumns),
+          chunk_records_(kChunkColumns / op_.shape.record_columns),
+          chunk_blocks_(chunk_records_ * record_blocks_) {}
+
+    // Each thread encodes the parts that it meets, unless many would repeat much of that work.
+    void run(Workspace& workspace) const {
+        const int64_t parts = std::ssize(job_.parts), threads = workspace.pool.threads();
+        const bool shared = parts < threads && job_.tallest > kTileRows;
+        const int64_t part_blocks = round_up(job_.tallest * row_blocks_, kLineBytes);
+        Block* const blocks = workspace.shared.take<Block>((shared ? parts : threads) * part_blocks);
+        const ThreadFloats spare = workspace.thread_floats(op_.shape.inputs + strips_.columns);
+        if (shared) {
+            workspace.pool.run(parts * threads, [&](int64_t task, int thread) {
+                const int64_t part = task / threads;
+                encode(job_.parts[part], task % threads, threads, blocks + part * part_blocks, spare[thread]);
+            });
         }
-    });
 
-    const bool kept = tiles.count > 1;
-    const int64_t panel_floats = product.panel_floats();
-    const int64_t fitting =
-        kept && panel_floats ? kPanelBytes / (4 * panel_floats) : kTaskBytes / (2 * strips.strip_bytes);
-    const int64_t shared_out = strips.pairs / (kTasksPerThread * workspace.pool.threads());
-    // Whole cache lines of `out`, so that two threads do not write to one.
-    const int64_t task_pairs = round_up(std::max<int64_t>(1, std::min(fitting, shared_out)), kMostLanes / kLanes);
-    const ThreadFloats panels = workspace.thread_floats((kept ? task_pairs : 1) * panel_floats);
-    workspace.pool.run(divide_up(strips.pairs, task_pairs), [&](int64_t task, int thread) {
-        const int64_t end = std::min((task + 1) * task_pairs, strips.pairs);
-        for (int64_t first = 0; first < op.rows; first += tiles.height) {
-            const int64_t height = tiles.height_from(first);
-            for (int64_t pair = task * task_pairs; pair < end; ++pair) {
-                float* const panel = panels[thread] + (kept ? pair - task * task_pairs : 0) * panel_floats;
-                Floats sums[kMostTileRows][2];
-                UNROLL for (int row = 0; row < kMostTileRows; ++row) sums[row][0] = sums[row][1] = Floats{};
-                fetch_outputs(op, strips.half, pair * kLanes, first, height);
-                const Pair both{op.packed + pair * strips.strip_bytes, panel, first == 0};
-                product.multiply(both, blocks + first * row_blocks, height, sums);
-                finish(op, strips.half, pair * kLanes, first, height, sums);
+        // Whole cache lines of `out`, so that two threads do not write to one.
+        const int64_t task_pairs = round_up(divide_up(kTaskBytes, 2 * strips_.strip_bytes), kMostLanes / kLanes);
+        const int64_t part_tasks = divide_up(strips_.pairs, task_pairs);
+        struct alignas(kLineBytes) Place {
+            int64_t part = -1, pair = 0;
+        };
+        std::vector<Place> places(threads);  // where each thread's last task ended
+        workspace.pool.run(parts * part_tasks, [&](int64_t task, int thread) {
+            const int64_t index = task / part_tasks, first = task % part_tasks * task_pairs;
+            const Group& part = job_.parts[index];
+            Block* const inputs = blocks + (shared ? index : thread) * part_blocks;
+            Place& place = places[thread];
+            if (place.part != index || place.pair != first) fetch_start(strip_of(part, first));
+            if (place.part != index && !shared) encode(part, 0, 1, inputs, spare[thread]);
+            place = {index, std::min(first + task_pairs, strips_.pairs)};
+            const Tiles tiles = tiles_of(part);
+            for (int64_t pair = first; pair < place.pair; ++pair) multiply(part, tiles, pair, inputs);
+        });
+    }
+
+private:
+    Tiles tiles_of(const Group& part) const {
+        return {std::ssize(part.rows), product_.tile_rows(std::ssize(part.rows))};
+    }
+    const uint8_t* strip_of(const Group& part, int64_t pair) const {
+        return part.matrix->packed + pair * strips_.strip_bytes;
+    }
+
+    // What a kernel would have asked for, had it come here from the strips before.
+    INLINE void fetch_start(const uint8_t* strip) const {
+        fetch_lines(strip, kAheadBytes), fetch_lines(strip + strips_.half_bytes(), kAheadBytes);
+    }
+
+    // Takes one in every `stride` of the part's tiles. `blocks` is [chunk][tile][block][row of the tile].
+    void encode(const Group& part, int64_t first_tile, int64_t stride, Block* blocks, float* spare) const {
+        const Tiles tiles = tiles_of(part);
+        tiles.each([&](int64_t first, int64_t height) {
+            if (first / tiles.height % stride != first_tile) return;
+            for (int64_t row = 0; row < height; ++row) {
+                const int64_t source = part.rows[first + row] / job_.repeats;
+                const float* inputs = arrange(op_, part.matrix->order, source, strips_.columns, spare);
+                for (int64_t start = 0; start < row_blocks_; start += chunk_blocks_) {
+                    const int64_t count = std::min(chunk_blocks_, row_blocks_ - start);
+                    Block* const to = blocks + start * tiles.rows + first * count + row;
+                    for (int64_t block = 0; block < count; ++block)
+                        product_.encode(inputs + (start + block) * Block::kColumns, to[block * height]);
+                }
             }
+        });
+    }
+
+    INLINE void multiply(const Group& part, const Tiles& tiles, int64_t pair, const Block* blocks) const {
+        Floats sums[kPartRows][2];
+        for (int64_t row = 0; row < tiles.rows; ++row) sums[row][0] = sums[row][1] = Floats{};
+        fetch_outputs(op_, part, strips_.half, pair * kLanes);
+        const uint8_t* strip = strip_of(part, pair);
+        for (int64_t left = strips_.records; left > 0; left -= chunk_records_) {
+            const int64_t records = std::min(left, chunk_records_);
+            product_.multiply({strip, records, blocks, records * record_blocks_}, tiles, sums);
+            strip += records * op_.shape.record_bytes * kLanes, blocks += records * record_blocks_ * tiles.rows;
         }
-    });
+        finish(op_, part, strips_.half, pair * kLanes, sums);
+    }
+
+    const Job& job_;
+    const Linear& op_;
+    const Product product_;
+    const Strips strips_;
+    const int64_t row_blocks_, record_blocks_, chunk_records_, chunk_blocks_;
+};
+
+template <class Product>
+void run_with(const Job& job, Workspace& workspace) {
+    Multiplication<Product>(job).run(workspace);
 }
 
 template <int Bits>
-void run_groups(const Linear& op, Workspace& workspace) {
-    if (op.shape.group_size == 16) return run_with<GroupProduct<Bits, 16>>(op, workspace);
-    run_with<GroupProduct<Bits, 32>>(op, workspace);
+void run_groups(const Job& job, Workspace& workspace) {
+    if (job.op.shape.group_size == 16) return run_with<GroupProduct<Bits, 16>>(job, workspace);
+    run_with<GroupProduct<Bits, 32>>(job, workspace);
 }
 
 template <int Columns, int Top, int... Larger>
-void run_blocks(const Linear& op, Workspace& workspace) {
+void run_blocks(const Job& job, Workspace& workspace) {
     if constexpr (sizeof...(Larger) > 0)
-        if (op.shape.top > Top) return run_blocks<Columns, Larger...>(op, workspace);
-    run_with<BlockProduct<top_class(Top), Columns>>(op, workspace);
+        if (job.op.shape.top > Top) return run_blocks<Columns, Larger...>(job, workspace);
+    run_with<BlockProduct<top_class(Top), Columns>>(job, workspace);
+}
+
+void run_job(const Job& job, Workspace& workspace) {
+    const Shape& shape = job.op.shape;
+    switch (shape.format) {
+        case Format::int4:  // which is also a block layout, and worth unpacking for many rows
+            if (shape.group_size > 16 && job.tallest > 2 * kTileRows) return run_blocks<32, 15>(job, workspace);
+            return run_groups<4>(job, workspace);
+        case Format::float16: return run_with<DenseProduct<widen_halves, 2>>(job, workspace);
+        case Format::int8: return run_groups<8>(job, workspace);
+        case Format::bfloat16: return run_with<DenseProduct<widen_bfloats, 2>>(job, workspace);
+        case Format::float8: return run_with<DenseProduct<widen_float8s, 1>>(job, workspace);
+        case Format::blocks:
+            if (shape.group_size == 16) return run_blocks<16, 31, 63, 127>(job, workspace);
+            return run_blocks<32, 15, 31, 127, 255>(job, workspace);
+    }
 }
 
 }  // namespace
 
+void multiply(const Linear& op, int64_t repeats, std::span<const Group> groups, Workspace& workspace) {
+    Job job{op, repeats, {}};
+    for (const Group& group : groups) {
+        const Tiles parts(std::ssize(group.rows), kPartRows);
+        parts.each([&](int64_t first, int64_t count) {
+            job.parts.push_back({group.matrix, group.rows.subspan(first, count)});
+        });
+        job.tallest = std::max(job.tallest, parts.height);
+    }
+    run_job(job, workspace);
+}
+
 void run(const Linear& op, Workspace& workspace) {
     if (op.rows == 0) return;
-    switch (op.shape.format) {
-        case Format::int4: return run_groups<4>(op, workspace);
-        case Format::int8: return run_groups<8>(op, workspace);
-        case Format::float16: return run_with<DenseProduct<widen_halves, 2>>(op, workspace);
-        case Format::bfloat16: return run_with<DenseProduct<widen_bfloats, 2>>(op, workspace);
-        case Format::float8: return run_with<DenseProduct<widen_float8s, 1>>(op, workspace);
-        case Format::blocks:
-            if (op.shape.group_size == 16) return run_blocks<16, 31, 63, 127>(op, workspace);
-            return run_blocks<32, 15, 31, 127, 255>(op, workspace);
-    }
+    std::vector<int32_t> rows(op.rows);
+    std::iota(rows.begin(), rows.end(), 0);
+    const Group all{&op, rows};
+    multiply(op, 1, {&all, 1}, workspace);
 }
 
 }  // namespace fireside

@@ -32,6 +32,8 @@ struct Shape {
     int64_t zero, top;  // an unpacked code is its level plus `zero`, and at most `top`
     float sub_scale_step, first_sub_scale;
     int8_t levels[16];
+
+    bool operator==(const Shape&) const = default;
 };
 
 // Packs consecutive rows of one matrix, or of several that lie end to end.

@@ -96,11 +96,12 @@ int64_t Pool::take_tasks(int thread) {
     int64_t done = 0;
     for (int step = 0; step < threads(); ++step) {
         std::atomic<uint64_t>& range = shares_[(thread + step) % threads()].range;
-        while (has_task(range.load(std::memory_order_relaxed))) {
-            const uint64_t claim = range.fetch_add(1, std::memory_order_acquire);
-            if (!has_task(claim)) break;
-            call_(body_, uint32_t(claim), thread);
-            ++done;
+        for (uint64_t left = range.load(std::memory_order_relaxed); has_task(left);) {
+            const uint64_t rest = step == 0 ? left + 1 : left - (uint64_t(1) << 32);
+            if (!range.compare_exchange_weak(left, rest, std::memory_order_acquire, std::memory_order_relaxed))
+                continue;
+            call_(body_, step == 0 ? uint32_t(left) : rest >> 32, thread);
+            ++done, left = range.load(std::memory_order_relaxed);
         }
     }
     return done;

@@ -33,7 +33,7 @@ private:
     using Call = void (*)(const void* body, int64_t task, int thread);
 
     // A thread starts on consecutive tasks of its own, which keeps its reads in one stream, and then helps with
-    // the others' shares. The end is in the high half and the next task in the low, so one addition claims a task.
+    // the others' shares from their ends. The end is in the high half of a range, and the next task in the low.
     struct alignas(128) Share {
         std::atomic<uint64_t> range{0};
     };

@@ -15,14 +15,18 @@ namespace fireside {
 template <class Input, int Columns>
 struct InputBlock {
     static constexpr int kColumns = Columns;
+    // A sum below 2^22 that starts from the bits of 1.5 * 2^23 is a float as it stands, which saves converting it.
+    static constexpr float kShift = sizeof(Input) == 1 && kFusesMultiplyAdd ? 0x1.8p23f : 0;
 
     Input codes[Columns];
-    float scale;
-    int32_t correction;  // cancels the zero point of the weights' codes, at no cost to the inner loop
-    float total;         // of the inputs, which is what a group's offset multiplies
+    int32_t first;  // term of a dot product, which cancels the zero point of the weights' codes and adds the shift
+    float scale, unshift;
+    float total;  // of the inputs, which is what a group's offset multiplies
 
     INLINE void encode(const float* inputs, uint32_t zero) {
-        const float step = scale_for(inputs, Columns, std::numeric_limits<Input>::max()), inverse = 1 / step;
+        // Without its last two bits, its product with the shift is exact.
+        const float ideal = scale_for(inputs, Columns, std::numeric_limits<Input>::max());
+        const float step = std::bit_cast<float>(std::bit_cast<uint32_t>(ideal) & ~3u), inverse = 1 / step;
         Words sums{};  // unsigned, so that the codes of a NaN may wrap around
         UNROLL for (int i = 0; i < Columns; i += kLanes) {
             const Ints rounded = round_to_ints(load<Floats>(inputs + i) * inverse);
@@ -30,22 +34,24 @@ struct InputBlock {
             sums += Words(rounded);
         }
         const uint32_t sum = fold(sums, plus);
-        scale = step;
-        correction = int32_t(-sum * zero);
+        first = int32_t(std::bit_cast<uint32_t>(kShift) - sum * zero);
+        scale = step, unshift = -kShift * step;
         total = step * float(int32_t(sum));
+    }
+
+    INLINE Floats decode(Ints dots) const {
+        return kShift == 0 ? to_floats(dots) * scale : multiply_add(Floats(dots), splat(scale), splat(unshift));
     }
 };
 
 // Each code is read once for all the rows, and each input is broadcast once for both strips.
 template <int Rows, class Reader, class Block>
-INLINE void add_block(const Reader& reader, int part, const Floats (&scales)[2], const Block* blocks,
-                      Floats (&sums)[Rows][2]) {
+INLINE void add_codes(const Reader& reader, int part, const Block* blocks, typename Reader::Sum (&dots)[Rows][2]) {
     constexpr int kStepColumns = 4 / sizeof blocks->codes[0];  // what one lane takes at once
     constexpr int kSteps = Block::kColumns / kStepColumns;
-    typename Reader::Sum dots[Rows][2];
     UNROLL for (int row = 0; row < Rows; ++row) {
-        dots[row][0].start(blocks[row].correction);
-        dots[row][1].start(blocks[row].correction);
+        dots[row][0].start(blocks[row].first);
+        dots[row][1].start(blocks[row].first);
     }
     UNROLL for (int step = 0; step < kSteps; ++step) {
         const Words first = reader.codes(0, part * kSteps + step), second = reader.codes(1, part * kSteps + step);
@@ -55,58 +61,66 @@ INLINE void add_block(const Reader& reader, int part, const Floats (&scales)[2],
             dots[row][1].add(second, inputs);
         }
     }
+}
+
+// `group` is the reader as it was at the start of the blocks' group.
+template <bool HasOffsets, int Rows, class Reader, class Block>
+INLINE void add_scaled(const Reader& group, const typename Reader::Sum (&dots)[Rows][2], const Block* blocks,
+                       Floats (&sums)[Rows][2]) {
     UNROLL for (int row = 0; row < Rows; ++row) {
         UNROLL for (int side = 0; side < 2; ++side) {
-            const Floats dot = to_floats(dots[row][side].finish(blocks[row].correction));
-            sums[row][side] = multiply_add(dot, scales[side] * blocks[row].scale, sums[row][side]);
+            const Block& block = blocks[row];
+            Floats& sum = sums[row][side];
+            if (HasOffsets) sum = multiply_add(group.offset(side), splat(block.total), sum);
+            sum = multiply_add(block.decode(dots[row][side].finish(block.first)), group.scale(side), sum);
         }
     }
 }
 
-template <int Rows, class Reader, class Block>
-INLINE void add_offsets(const Reader& reader, const Block* blocks, int64_t group_blocks, int64_t height,
-                        Floats (&sums)[Rows][2]) {
-    const Floats first = reader.offset(0), second = reader.offset(1);
-    UNROLL for (int row = 0; row < Rows; ++row) {
-        float total = blocks[row].total;
-        for (int64_t block = 1; block < group_blocks; ++block) total += blocks[block * height + row].total;
-        sums[row][0] = multiply_add(first, splat(total), sums[row][0]);
-        sums[row][1] = multiply_add(second, splat(total), sums[row][1]);
-    }
-}
-
-// out[row][side] += so many groups of the strip on that side, times that row. `blocks` is [block][height].
+// out[row][side] += so many groups of the strip on that side, times that row. `blocks` is [block][row].
 //
 // A reader moves on by its kColumns, which are a block, or else two blocks that are a group each.
 template <int Rows, class Reader, class Start, class Block>
 NOINLINE void multiply_codes(const Shape& shape, const Start& start, int64_t groups, const Block* blocks,
-                             int64_t height, Floats (*out)[2]) {
+                             Floats (*out)[2]) {
     constexpr int kParts = Reader::kColumns / Block::kColumns;
     const int64_t group_blocks = Block::kColumns == 16 ? 1 : uint64_t(shape.group_size) / Block::kColumns;
     const bool has_offsets = shape.has_offsets;
     Reader reader{start};
     Floats sums[Rows][2];
     UNROLL for (int row = 0; row < Rows; ++row) sums[row][0] = out[row][0], sums[row][1] = out[row][1];
-    for (int64_t group = 0; group < groups; group += kParts) {
+    for (int64_t left = groups; left > 0; left -= kParts) {
         UNROLL for (int part = 0; part < kParts; ++part) {
-            const Floats scales[2] = {reader.scale(0), reader.scale(1)};
-            if (has_offsets) add_offsets<Rows>(reader, blocks, group_blocks, height, sums);
+            const Reader group = reader;
             reader.pass_scales(has_offsets);
-            int64_t left = group_blocks;
+            int64_t blocks_left = group_blocks;
             do {
                 if (part == 0) reader.fetch();
-                add_block<Rows>(reader, part, scales, blocks, sums);
+                typename Reader::Sum dots[Rows][2];
+                add_codes(reader, part, blocks, dots);
+                if (has_offsets) add_scaled<true>(group, dots, blocks, sums);
+                if (!has_offsets) add_scaled<false>(group, dots, blocks, sums);
                 if (part == kParts - 1) reader.pass_codes();
-                blocks += height;
-            } while (--left);
+                blocks += Rows;
+            } while (--blocks_left);
         }
     }
     UNROLL for (int row = 0; row < Rows; ++row) out[row][0] = sums[row][0], out[row][1] = sums[row][1];
 }
 
+template <int MostRows, class Reader, class Start, class Block>
+INLINE void multiply_tiles(const Shape& shape, const Start& start, int64_t groups, const Chunk<Block>& chunk,
+                           const Tiles& tiles, Floats (*out)[2]) {
+    tiles.each([&](int64_t first, int64_t height) {
+        with_constant<MostRows>(height, [&](auto rows) {
+            multiply_codes<rows(), Reader>(shape, start, groups, chunk.tile(first), out + first);
+        });
+    });
+}
+
 // For 4- and 8-bit codes with a float16 scale to each group, which need no unpacking beforehand.
 template <int Bits, int Columns>
-class GroupProduct : public PlainProduct {
+class GroupProduct {
     using Input = std::conditional_t<Bits == 4, int8_t, int16_t>;
 
     struct Reader {
@@ -129,13 +143,12 @@ public:
     using Block = InputBlock<Input, Columns>;
 
     explicit GroupProduct(const Linear& op) : shape_(op.shape), strips_(op.shape) {}
+    int64_t tile_rows(int64_t) const { return kTileRows; }
     INLINE void encode(const float* inputs, Block& block) const { block.encode(inputs, 1 << (Bits - 1)); }
 
-    INLINE void multiply(const Pair& pair, const Block* blocks, int64_t height, Floats (*out)[2]) const {
-        const Reader reader{pair.strip, strips_.half_bytes()};
-        with_constant<kTileRows>(height, [&](auto rows) {
-            multiply_codes<rows(), Reader>(shape_, reader, strips_.columns / shape_.group_size, blocks, rows(), out);
-        });
+    INLINE void multiply(const Chunk<Block>& chunk, const Tiles& tiles, Floats (*out)[2]) const {
+        const Reader reader{chunk.strip, strips_.half_bytes()};
+        multiply_tiles<kTileRows, Reader>(shape_, reader, chunk.records, chunk, tiles, out);
     }
 
 private:

@@ -32,16 +32,15 @@ void run(const SoftCap& op, Workspace& workspace) {
     });
 }
 
-void run(const Route& op, Workspace&) {
-    for (int64_t row = 0; row < op.rows; ++row) {
+void run(const Route& op, Workspace& workspace) {
+    workspace.pool.run(op.rows, [&](int64_t row, int) {
         const float* scores = op.scores + row * op.experts;
         int32_t* choices = op.choices + row * op.chosen;
-        for (int64_t place = 0; place < op.chosen; ++place) {
-            int32_t best = -1;  // some expert is taken whatever the scores are, NaN included
-            for (int32_t expert = 0; expert < op.experts; ++expert)
-                if ((best < 0 || scores[expert] > scores[best]) && !std::count(choices, choices + place, expert))
-                    best = expert;
-            choices[place] = best;
+        for (int32_t expert = 0; expert < op.experts; ++expert) {  // fills every place, even among NaNs
+            int64_t place = std::min<int64_t>(expert, op.chosen);
+            for (; place > 0 && scores[expert] > scores[choices[place - 1]]; --place)
+                if (place < op.chosen) choices[place] = choices[place - 1];
+            if (place < op.chosen) choices[place] = expert;
         }
         const auto odds = [&](int64_t expert) { return std::exp(scores[expert] - scores[choices[0]]); };
         float total = 0;
@@ -49,17 +48,22 @@ void run(const Route& op, Workspace&) {
             total += odds(op.renormalize ? choices[i] : i);
         for (int64_t i = 0; i < op.chosen; ++i)
             op.weights[row * op.chosen + i] = odds(choices[i]) / total * (op.scales ? op.scales[choices[i]] : 1);
-    }
+    });
 }
 
 void run(const AddWeighted& op, Workspace& workspace) {
-    workspace.pool.run(op.rows, [&](int64_t row, int) {
+    // One row is shared out too, since its parts lie in other cores' caches, from which they come slowly.
+    const int64_t pieces = divide_up(workspace.pool.threads(), std::max<int64_t>(op.rows, 1));
+    const int64_t piece_width = round_up(divide_up(op.width, pieces), kMostLanes);
+    workspace.pool.run(op.rows * pieces, [&](int64_t task, int) {
+        const int64_t row = task / pieces, first = task % pieces * piece_width;
+        const int64_t end = std::min(first + piece_width, op.width);
         float* out = op.out + row * op.out_stride;
-        if (!op.add) std::fill_n(out, op.width, 0.0f);
+        for (int64_t i = first; i < end && !op.add; ++i) out[i] = 0;
         for (int64_t part = row * op.parts; part < (row + 1) * op.parts; ++part) {
             const float weight = op.sigmoid ? sigmoid(op.weights[part]) : op.weights[part];
             const float* x = op.x + part * op.x_stride;
-            for (int64_t i = 0; i < op.width; ++i) out[i] += weight * x[i];
+            for (int64_t i = first; i < end; ++i) out[i] += weight * x[i];
         }
     });
 }

@@ -2,7 +2,7 @@
 // instruction set adds, in a file of its own, the few things that those cannot say:
 //
 //   kTileRows             rows that a kernel works on at once, as many as the registers hold
-//   multiply_add          a * b + c, fused where the hardware can
+//   multiply_add          a * b + c, rounded once if kFusesMultiplyAdd
 //   widen_to_ints,        load kLanes narrower numbers
 //   widen_to_shorts,
 //   widen_halves,
@@ -58,6 +58,9 @@ INLINE void store(void* to, V vector) {
 
 // Only as far as the L2 cache, which can await several times as many lines as L1 can.
 INLINE void fetch_line(const void* address) { __builtin_prefetch(address, 0, 2); }
+INLINE void fetch_lines(const void* start, int64_t bytes) {
+    for (int64_t at = 0; at < bytes; at += kLineBytes) fetch_line(static_cast<const char*>(start) + at);
+}
 
 INLINE Floats splat(float value) { return value - Floats{}; }
 INLINE Ints splat(int32_t value) { return value - Ints{}; }

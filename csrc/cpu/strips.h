@@ -22,40 +22,52 @@ namespace fireside {
 struct Strips {
     int64_t half;  // the first output of the second half
     int64_t pairs;
-    int64_t columns;  // padded with zeros to whole records
+    int64_t records, columns;  // padded with zeros to whole records
     int64_t strip_bytes;
 
     explicit Strips(const Shape& shape) {
         half = shape.gate == Activation::none ? round_up(shape.outputs, 2 * kMostLanes) / 2 : shape.outputs / 2;
         pairs = round_up(half, kMostLanes) / kLanes;
-        columns = round_up(shape.columns, shape.record_columns);
-        strip_bytes = columns / shape.record_columns * shape.record_bytes * kLanes;
+        records = divide_up(shape.columns, shape.record_columns);
+        columns = records * shape.record_columns;
+        strip_bytes = records * shape.record_bytes * kLanes;
     }
 
     int64_t half_bytes() const { return pairs * strip_bytes; }
     int64_t total_bytes() const { return 2 * half_bytes(); }
 };
 
-constexpr int kMostTileRows = 8;
+// A pair of strips meets all the rows a chunk at a time: whole records, and as many as unpack to 8 KB of codes.
+constexpr int64_t kChunkColumns = 256 * kMostLanes / kLanes;
 
-// A pair of strips as a product meets it, once for each tile of rows.
-struct Pair {
-    const uint8_t* strip;
-    float* panel;  // for a product that unpacks it
-    bool first_tile;
+// Rows are dealt evenly into the fewest tiles, since a low tile costs nearly as much as a full one.
+struct Tiles {
+    int64_t rows, height;
+
+    Tiles(int64_t rows, int64_t most) : rows(rows), height(divide_up(rows, divide_up(rows, most))) {}
+
+    template <class Body>
+    INLINE void each(Body body) const {
+        for (int64_t first = 0; first < rows; first += height) body(first, std::min(height, rows - first));
+    }
 };
 
-// What linear.cpp asks of a product besides `encode` and `multiply`, as most answer it.
-struct PlainProduct {
-    int64_t tile_rows() const { return kTileRows; }
-    int64_t panel_floats() const { return 0; }
+template <class Block>
+struct Chunk {
+    const uint8_t* strip;  // on the first side
+    int64_t records;
+    const Block* blocks;  // the inputs, as [tile][block][row of the tile]
+    int64_t row_blocks;
+
+    const Block* tile(int64_t first_row) const { return blocks + first_row * row_blocks; }
 };
 
 // Hardware prefetchers stop at each 4 KB boundary and start slowly after it, so kernels ask for their strips ahead.
+constexpr int kAheadBytes = 4096;
+
 template <int Bytes>
 INLINE void fetch_ahead(const uint8_t* strip) {
-    constexpr int kAhead = 4096;
-    UNROLL for (int line = 0; line < Bytes; line += kLineBytes) fetch_line(strip + kAhead + line);
+    UNROLL for (int line = 0; line < Bytes; line += kLineBytes) fetch_line(strip + kAheadBytes + line);
 }
 
 constexpr int kVectorBytes = sizeof(Words);

@@ -1,22 +1,17 @@
 // Unpacks records of any block layout into a panel: a byte for each code, and float32 scales and offsets.
-// A prompt then unpacks each weight once however many rows it has, and one product serves every layout.
+// A prompt then unpacks each weight once for dozens of rows, and one product serves every layout.
 #pragma once
 
 #include "strips.h"
 
 namespace fireside {
 
-// Whole records, and as many as make a panel of 8 KB of codes, which stays in the L1 cache.
-constexpr int64_t kChunkColumns = 256 * kMostLanes / kLanes;
-
 // A pair of strips, unpacked. Each array alternates between the two.
 struct Panel {
     Words* codes;              // four columns in a lane
     Floats *scales, *offsets;  // of each group
 
-    static int64_t vectors(const Shape& shape, int64_t columns) {
-        return 2 * (columns / 4 + columns / shape.group_size * (shape.has_offsets ? 2 : 1));
-    }
+    static constexpr int64_t kMostFloats = 2 * (kChunkColumns / 4 + 2 * kChunkColumns / 16) * kLanes;
 
     static Panel in(float* memory, const Shape& shape, int64_t columns) {
         Floats* const scales = reinterpret_cast<Floats*>(memory) + 2 * (columns / 4);

@@ -52,7 +52,6 @@ public:
     std::mutex callers;  // held for a whole run
     Pool pool;
     Scratch shared;
-    Scratch gathered;  // for an operation that runs others
 
 private:
     Scratch per_thread_;

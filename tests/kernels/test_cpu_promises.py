@@ -14,6 +14,7 @@ from tests.kernels.cases import (
     Rows,
     assert_close,
     blank,
+    block_weight,
     dense_weight,
     make_attention,
     make_batch,
@@ -41,16 +42,23 @@ def read(kernels, qkv, attention, chunk, bits=16):
     return out
 
 
-@pytest.mark.parametrize("bits", [4, 8, 16])
-def test_a_product_is_the_same_in_any_batch_on_any_threads(cpu_kernels, bits):
-    weight = dense_weight(200, 256) if bits == 16 else quantized_weight(200, 256, bits, 64, offsets=True)
-    matrix, norm, x = cpu_kernels.pack(weight, "silu"), random_norm(256), torch.randn(21, 256)
-    together, alone = blank(cpu_kernels, 21, 100), blank(cpu_kernels, 21, 100)
-    cpu_kernels.linear(x, matrix, together, norm=norm)
-    one_thread = with_threads(cpu_kernels, 1)
-    for row, out in zip(x.split(1), alone.split(1), strict=True):
-        one_thread.linear(row, matrix, out, norm=norm)
-    assert torch.equal(together, alone)
+@pytest.mark.parametrize("kind", [4, 8, 16, "Q4_K", "Q6_K"])
+def test_a_product_is_the_same_in_any_batch_on_any_threads(cpu_kernels, kind):
+    """The rows make two parts, which two threads encode for themselves and three share."""
+    if isinstance(kind, str):
+        weight = block_weight(200, 1280, kind)
+    else:
+        weight = dense_weight(200, 1280) if kind == 16 else quantized_weight(200, 1280, kind, 64, offsets=True)
+    matrix, norm, x = cpu_kernels.pack(weight, "silu"), random_norm(1280), torch.randn(141, 1280)
+
+    def product(threads, rows):
+        kernels, out = with_threads(cpu_kernels, threads), blank(cpu_kernels, 141, 100)
+        for some, own in zip(x.split(rows), out.split(rows), strict=True):
+            kernels.linear(some, matrix, own, norm=norm)
+        return out
+
+    alone = product(1, 1)
+    assert all(product(threads, rows).equal(alone) for threads, rows in ((2, 141), (3, 141), (2, 21), (2, 7)))
 
 
 @pytest.mark.parametrize("bits", [16, 8])

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 
+from fireside.kernels.cpu import CpuKernels
 from fireside.quantization.fusing import fuse_experts
 from tests.kernels.cases import (
     REFERENCE,
@@ -102,3 +103,15 @@ def test_experts_are_packed_together_from_their_gates_and_ups(cpu_kernels, name)
     cpu_kernels.grouped_gemm(x, cpu_kernels.pack_stack(weight, 5, "silu"), choices, out)
     REFERENCE.grouped_gemm(x, REFERENCE.pack_stack(weight, 5, "silu"), choices, expected)
     assert_close(out, expected, 2e-5)
+
+
+def test_an_expert_gives_the_same_whatever_the_other_rows_choose(cpu_kernels):
+    matrices = [cpu_kernels.pack(block_weight(72, 768, "Q4_K", bias=True), "silu") for _ in range(4)]
+    choices = torch.tensor([0] * 133 + [1] * 2 + [3] * 15, dtype=torch.int32)[torch.randperm(150)]
+    x, out, alone = torch.randn(150, 768), blank(cpu_kernels, 150, 36), blank(cpu_kernels, 150, 36)
+    for row, choice in enumerate(choices):
+        cpu_kernels.linear(x[row : row + 1], matrices[choice], alone[row : row + 1])
+    for threads in (2, 5):
+        kernels = CpuKernels(threads, cpu_kernels.library.instruction_set)
+        kernels.grouped_gemm(x, kernels.stack(matrices), choices, out.fill_(0))
+        assert out.equal(alone)

@@ -8,6 +8,7 @@ namespace fireside {
 
 constexpr int kTileRows = 4;
 
+constexpr bool kFusesMultiplyAdd = true;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
 INLINE __m128i eight_bytes(const int8_t* from) { return _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)); }

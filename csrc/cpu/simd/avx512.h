@@ -14,6 +14,7 @@ namespace fireside {
 
 constexpr int kTileRows = 8;
 
+constexpr bool kFusesMultiplyAdd = true;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
 INLINE Vector<int16_t> widen_to_shorts(const int8_t* from) {

@@ -7,6 +7,7 @@ namespace fireside {
 
 constexpr int kTileRows = 6;
 
+constexpr bool kFusesMultiplyAdd = true;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 
 INLINE Vector<int16_t> widen_to_shorts(const int8_t* from) {

@@ -5,6 +5,7 @@ namespace fireside {
 
 constexpr int kTileRows = 4;
 
+constexpr bool kFusesMultiplyAdd = false;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 
 template <class T>
