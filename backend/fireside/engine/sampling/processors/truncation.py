@@ -1,7 +1,5 @@
 """Top-k, top-p and min-p, which all cut below some score. Ties all stay."""
 
-import math
-
 import numpy as np
 
 from fireside.engine.sampling.noise import Floats, Ids
@@ -27,9 +25,10 @@ class Truncation(LogitsProcessor):
 
 
 def _nucleus_edge(scores: Floats, top_p: float) -> float:
-    total = float(np.exp(scores).sum(dtype=np.float64))
-    # All the scores below this together weigh less than what top-p drops, and they are most, so they go unsorted.
-    negligible = math.log((1 - top_p) * total / len(scores) / 2)
-    ranked = np.sort(scores[scores >= negligible])[::-1]
-    mass = np.exp(ranked).cumsum(dtype=np.float64)
-    return float(ranked[mass[:-1].searchsorted(top_p * total)])
+    wanted = top_p * float(np.exp(scores).sum(dtype=np.float64))
+    for floor in (-6, -10, -14, -np.inf):  # the nucleus is seldom deep, and sorting all the scores takes a millisecond
+        ranked = np.sort(scores.compress(scores >= floor))[::-1]
+        mass = np.exp(ranked).cumsum(dtype=np.float64)
+        if len(mass) and mass[-1] >= wanted:
+            break
+    return float(ranked[mass[:-1].searchsorted(wanted)])
