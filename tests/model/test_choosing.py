@@ -41,6 +41,7 @@ def shelf(hub, tmp_path):
         (0, 5, "Qwen3.5-4B-GGUF:Q4_K_M cpu", "Qwen3.5-4B-GGUF:Q4_K_M cpu"),
         (0, 12, "gemma-4-E4B-it-GGUF:Q4_0 cpu", "gemma-4-E4B-it-GGUF:Q4_0 cpu"),
         (0, 60, "Qwen3.6-35B-A3B-GGUF:Q4_K_M cpu", "gemma-4-26B-A4B-it-GGUF:Q4_0 cpu"),
+        (4, 10, "gemma-4-E4B-it-GGUF:Q4_0 split", "gemma-4-E4B-it-GGUF:Q4_0 split"),
         (8, 5, "Qwen3.5-9B-GGUF:Q4_K_M gpu", "gemma-4-E4B-it-GGUF:Q4_0 gpu"),
         (8, 28, "Qwen3.6-35B-A3B-GGUF:Q4_K_M split", "gemma-4-26B-A4B-it-GGUF:Q4_0 split"),
         (16, 12, "Qwen3.8-27B-GGUF:UD-Q3_K_XL gpu", "gemma-4-26B-A4B-it-GGUF:Q4_0 split"),

@@ -37,25 +37,30 @@ def read_candidates() -> list[Candidate]:
 def recommend(options: ModelOptions, free_bytes: Mapping[str, int], rates: Rates) -> dict[Use, list[Recommendation]]:
     """For each use, the best few that fit, each in its best quantisation."""
     devices = device_memories(options, free_bytes)
-    fitting = [(each.uses, found) for each in read_candidates() if (found := _fit(each, devices, rates))]
-    fitting.sort(key=lambda pair: -min(pair[1].tokens_per_second or READING_SPEED, READING_SPEED))
+    fitting = [(each, found) for each in read_candidates() if (found := _fit(each, devices, rates))]
+    fitting.sort(key=lambda pair: _drawbacks(*pair))
 
     def best(use: Use) -> list[Recommendation]:
         by_name: dict[str, Recommendation] = {}
-        for found in (found for uses, found in fitting if use in uses):
+        for found in (found for each, found in fitting if use in each.uses):
             by_name.setdefault(found.name, found)
         return list(by_name.values())[:_SHOWN]
 
     return {use: best(use) for use in get_args(Use)}
 
 
+def _drawbacks(candidate: Candidate, found: Recommendation) -> tuple[float, bool]:
+    """Being slower than a reader, and then being a dense model that spills from the GPU."""
+    speed = min(found.tokens_per_second or READING_SPEED, READING_SPEED)
+    return -speed, found.place == "split" and candidate.active == 1
+
+
 def _fit(candidate: Candidate, devices: list[DeviceMemory], rates: Rates) -> Recommendation | None:
-    """Where there is a GPU, only a mixture of experts is worth running partly on the CPU."""
     weights = (candidate.memory_gb or candidate.gb) * GB
     needs, room = weights + _BESIDE_WEIGHTS, sum(each.usable_bytes for each in devices)
     on_gpus = sum(each.usable_bytes for each in devices if each.kind != "cpu")
     place: Place = "gpu" if needs <= on_gpus else "split" if on_gpus >= 2 * _BESIDE_WEIGHTS else "cpu"
-    if needs > room or (place == "split" and candidate.active == 1):
+    if needs > room:
         return None
     # Of a split one, all is taken to be read by the CPU, which errs on the slow side.
     speed = tokens_per_second({devices[0].device if place == "gpu" else "cpu": weights * candidate.active}, rates)
