@@ -4,9 +4,15 @@ import json
 import re
 
 import pytest
+import torch
 
+import fireside
+from fireside.cli import kernel_check
+from fireside.gpus import Gpu
+from fireside.kernels import select
 from tests.page.driver import archive_of
 from tests.support.server import run
+from tests.support.tiny import write_tiny_model
 
 SECRET = "Marguerite"
 
@@ -55,3 +61,13 @@ def test_kernels_that_cannot_run(tmp_path, monkeypatch):
     assert problems == ["cpu"]
     assert "no instruction set 'mmx'" in findings["cpu"]
     assert not (tmp_path / "unmade").exists()
+
+
+def test_a_card_that_torch_cannot_use_is_named_here_and_on_loading(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(select, "visible_gpus", lambda: [Gpu("RTX 3060", "GPU-0", 12 << 30, 12 << 30, "550.54")])
+    kernel_check.main()
+    assert re.search("cuda\tPROBLEM: .* RTX 3060 with driver 550.54", capsys.readouterr().out)
+    with pytest.warns(UserWarning, match="cannot use the RTX 3060"):
+        fireside.load(write_tiny_model(tmp_path)).close()

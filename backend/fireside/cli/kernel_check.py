@@ -54,6 +54,10 @@ def main() -> None:
     if _report("PyTorch", _torch):
         import torch
 
+        from fireside.kernels.select import unusable_card_note
+
+        if note := unusable_card_note():
+            _report("cuda", lambda: PROBLEM + note)
         for device in ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]:
             _report(device, partial(_multiply, device))
 

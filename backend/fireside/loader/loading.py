@@ -17,7 +17,7 @@ from fireside.distributed.messages import Load, Loaded
 from fireside.errors import FiresideError, OptionError
 from fireside.host_memory import return_freed_memory
 from fireside.kernels.interface import Kernels
-from fireside.kernels.select import offload_kernels, select_kernels
+from fireside.kernels.select import offload_kernels, select_kernels, unusable_card_note
 from fireside.loader.device_memory import device_memory, free_for_each, measure, measure_all
 from fireside.loader.info import ModelInfo
 from fireside.loader.opening import OpenModel
@@ -146,6 +146,8 @@ class _Loader:
         parts, offloading = self._stages(plan, placements)
         home = parts[0][0]
         notes = [note for placement in placements for note in self._chosen[placement.device][1]]
+        if self._options.device == "auto" and (note := unusable_card_note()):
+            notes.append(note)
 
         def report(progress: Progress) -> None:
             if driver:
