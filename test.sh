@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Sets up whatever is missing, then runs every check and test. Arguments go to pytest.
-# --quick runs every check, and the tests that cover most in the least time.
+# --quick checks the types for this system alone, and runs the tests that cover most in the least time.
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname "$0")/scripts/setup.sh"
@@ -18,6 +18,14 @@ check() {
   "$@" || failed="$failed"$'\n'"  $*"
 }
 
+mypy_for() { mypy --platform "$1" --cache-dir ".mypy_cache/$1"; }
+mypy_for_windows_and_macos() { wait "$other_systems"; }
+
+# In the background, since the other checks use one core.
+if [ "${1:-}" != --quick ]; then
+  { mypy_for win32 && mypy_for darwin; } &
+  other_systems=$!
+fi
 check ruff check
 check ruff format --check
 check mypy
@@ -30,6 +38,7 @@ if [ "${1:-}" = --quick ]; then
 fi
 # Files go in order, so that a folder's tests share its server and browser.
 check pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder "$@"
+[ -z "${other_systems:-}" ] || check mypy_for_windows_and_macos
 
 [ -z "$failed" ] || fail "These checks failed:$failed"
 say "All checks passed."

@@ -5,8 +5,10 @@ if(NOT (SKBUILD AND FIRESIDE_BUILD_PAGE))
   return()
 endif()
 
+find_program(NPM NAMES npm.cmd npm NAMES_PER_DIR NO_CMAKE_PATH)
+
 function(npm)
-  execute_process(COMMAND npm ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} TIMEOUT 300 RESULT_VARIABLE status)
+  execute_process(COMMAND ${NPM} ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} TIMEOUT 300 RESULT_VARIABLE status)
   set(npm_status ${status} PARENT_SCOPE)
 endfunction()
 

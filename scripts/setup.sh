@@ -1,86 +1,62 @@
 # shellcheck shell=bash
-# The steps that start.sh and test.sh share. Each is skipped while its inputs are as they were when it last succeeded,
-# so a second run starts at once and needs no network.
+# What start.sh and test.sh share. It makes .venv, as start.cmd does on Windows, and install.py does the rest.
 
 root=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 python=$venv/bin/python
-# shellcheck source=scripts/system.sh
-source "$root/scripts/system.sh"
+oldest=11
+[[ $OSTYPE != darwin* ]] || oldest=12 # gevent has no wheel for 3.11 there
 
-# set_up EXTRAS, as "" or "[test]". They are remembered, so that the two scripts do not undo each other's stamp.
+say() { printf '==> %s\n' "$*" >&2; }
+
+fail() {
+  printf 'Error: %s\n' "$*" >&2
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null; }
+
+# set_up EXTRAS, as "" or "[test]"
 set_up() {
   cd "$root" || exit
   "$python" -c '' 2>/dev/null || make_venv
-  [ -z "$1" ] && [ -f "$venv/extras" ] || echo "$1" >"$venv/extras"
-  [ -d node_modules ] || rm -f "$venv/stamps/fetch_libraries"
-  [ -d webui/static/built ] || rm -f "$venv/stamps/build_page"
-  step fetch_libraries package.json package-lock.json
-  step build_page package-lock.json webui/build.js webui/static/css webui/static/icons webui/static/js
-  step install_fireside constraints.txt pyproject.toml CMakeLists.txt csrc/cpu "$venv/extras"
-}
-
-# step FUNCTION INPUT...
-step() {
-  local stamp=$venv/stamps/$1 inputs
-  inputs=$(echo "$root"; find "${@:2}" -type f -exec cksum {} + | sort)
-  [ "$(cat "$stamp" 2>/dev/null)" != "$inputs" ] || return 0
-  rm -f "$stamp"
-  "$1"
-  mkdir -p "$venv/stamps"
-  echo "$inputs" >"$stamp"
+  "$python" scripts/install.py "$1"
 }
 
 make_venv() {
-  local system_python
-  system_python=$(find_python) || exit
-  need_venv_module "$system_python"
+  local found
+  found=$(find_python) || exit
   say "Making .venv"
-  "$system_python" -m venv --clear "$venv"
-}
-
-pip_install() { "$python" -m pip install --disable-pip-version-check --constraint constraints.txt "$@"; }
-
-pip_quietly() { pip_install --quiet --quiet "$@"; }
-
-pin() { sed -n "s/^$1==\([^ ;]*\).*/\1/p" constraints.txt; }
-
-fetch_libraries() {
-  need_node
-  say "Fetching the page's libraries"
-  npm ci --silent --fetch-retries=1 || fail "npm could not fetch the page's libraries. Check the network, and try again."
-}
-
-build_page() {
-  say "Building the page"
-  npm run --silent build
-}
-
-install_torch() {
-  local version
-  version=$(pin torch)
-  if [ "$(uname)" = Linux ] && ! has_nvidia_card; then
-    ! "$python" -m pip list --format=freeze 2>/dev/null | grep -E "^torch==$version(\+.*)?$" >/dev/null || return 0
-    say "Installing PyTorch for the CPU"
-    # First from wherever pip is set up to look, and then from PyTorch's own index, which uv knows.
-    pip_quietly --retries 1 --timeout 15 "torch==$version+cpu" 2>/dev/null && return
-    pip_quietly uv && UV_HTTP_TIMEOUT=20 UV_HTTP_RETRIES=1 "$python" -m uv pip install --quiet --python "$python" \
-      --torch-backend cpu --no-deps "torch==$version" 2>/dev/null && return
-    say "No CPU build is in reach, so taking the usual one, which runs as well but is several GB larger"
+  if [ -n "$found" ] && "$found" -c 'import ensurepip, venv' 2>/dev/null; then
+    "$found" -m venv --clear "$venv"
+  elif has uv; then
+    uv venv --quiet --seed --clear --python "${found:-3.13}" "$venv"  # which fetches that Python if need be
+  elif [ -n "$found" ]; then
+    apt_install python3-venv ||
+      fail "Python cannot make a virtual environment. Install uv, or on Debian or Ubuntu run: sudo apt install python3-venv"
+    "$found" -m venv --clear "$venv"
+  else
+    fail "Fireside needs Python 3.$oldest to 3.14, or uv. Install either, and name a Python in PYTHON if it is not on the PATH."
   fi
-  say "Installing PyTorch"
-  pip_install "torch===$version"  # three signs, so that no CPU build will do
 }
 
-install_fireside() {
-  need_compiler
-  "$python" -c 'import pip' 2>/dev/null || "$python" -m ensurepip >/dev/null
-  { pip_quietly cmake ninja scikit-build-core && install_torch; } ||
-    fail "pip could not fetch Fireside's dependencies. Check the network and the free disk space, and try again."
-  say "Installing Fireside and building its kernels, which takes a minute or two"
-  PATH="$venv/bin:$PATH" pip_quietly --no-build-isolation --editable ".$(cat "$venv/extras")" \
-    --config-settings build-dir=.venv/build --config-settings cmake.define.FIRESIDE_BUILD_PAGE=OFF ||
-    fail "Fireside could not be installed. The cause is above."
+# Prints nothing if there is none.
+find_python() {
+  local candidate
+  for candidate in ${PYTHON:+"$PYTHON"} python3 python3.14 python3.13 python3.12 python3.11; do
+    if "$candidate" -c "import sys; sys.exit(not (3, $oldest) <= sys.version_info < (3, 15))" 2>/dev/null; then
+      echo "$candidate"
+      return
+    fi
+    [ -z "${PYTHON:-}" ] || fail "PYTHON=$PYTHON is not Python 3.$oldest to 3.14. Point it at one that is, or unset it."
+  done
+}
+
+# Works only for root on Debian and its kin, as in a container. Nobody else's system is changed unasked.
+apt_install() {
+  [ "$(id -u)" = 0 ] && has apt-get || return 1
+  say "Installing $*"
+  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
 # The reverse proxy's test skips without it.

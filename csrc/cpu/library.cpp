@@ -39,20 +39,41 @@ void dispatch(const Kind* operation, Workspace& workspace) {
     }
 }
 
+#if defined(__x86_64__)
+// __builtin_cpu_supports would need a runtime library that zig does not have.
+struct Cpuid {
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+
+    Cpuid(unsigned leaf, unsigned subleaf) { __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx); }
+};
+
+constexpr unsigned kAvxVnniBit = 1 << 4;  // older compilers do not know it by name
+constexpr unsigned kAvxState = 0x06, kAvx512State = 0xe0;
+
+// The registers that the system keeps when it switches threads.
+unsigned saved_registers() {
+    unsigned low, high;
+    asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    return low;
+}
+
+bool has(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+#endif
+
 }  // namespace
 
 bool fireside_supports(const char* instruction_set) {
     const std::string_view name = instruction_set;
 #if defined(__x86_64__)
-    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");  // F16C came before both
+    const Cpuid basic(1, 0), extended(7, 0), more(7, 1);
+    if (!has(basic.ecx, bit_OSXSAVE)) return name == "portable";
+    const bool avx2 =
+        has(saved_registers(), kAvxState) && has(basic.ecx, bit_FMA | bit_F16C) && has(extended.ebx, bit_AVX2);
+    const bool avx512 = avx2 && has(saved_registers(), kAvx512State) && has(extended.ecx, bit_AVX512VNNI) &&
+                        has(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
     if (name == "avx2") return avx2;
-    constexpr unsigned kAvxVnniBit = 1 << 4;  // older compilers do not know it by name
-    unsigned features, unused;
-    if (name == "avxvnni")
-        return avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & kAvxVnniBit;
-    if (name == "avx512")
-        return avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-               __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+    if (name == "avxvnni") return avx2 && has(more.eax, kAvxVnniBit);
+    if (name == "avx512") return avx512;
 #elif defined(__aarch64__) && defined(__APPLE__)
     int present = 0;
     size_t size = sizeof present;

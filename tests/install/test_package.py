@@ -4,47 +4,82 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
+from packaging.requirements import Requirement
 from playwright.sync_api import expect, sync_playwright
 
+from fireside.kernels.cpu.library import INSTRUCTION_SETS, supported_instruction_sets
 from tests.page.driver import PATIENCE_MS, Tab, launch
 from tests.support.server import Server
 
-SOURCE = os.environ.get("FIRESIDE_TEST_INSTALL", "wheel")  # or "git", which installs the last commit
+# "wheel" or "git" (the last commit) is installed by `uv tool install`, with all that it depends on.
+SOURCE = os.environ.get("FIRESIDE_TEST_INSTALL")
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
 
-def run(*command, **options):
-    ended = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, **options)
+def run(*command, cwd=None, **variables):
+    ended = subprocess.run(command, cwd=cwd, env=ENVIRONMENT | variables, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     return ended.stdout
 
 
 def build_wheel(root, folder):
-    """From a copy, without what has been built in the checkout."""
+    """From a copy, without what has been built in the checkout. It has only the kernels that this processor loads."""
     listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=root).split("\0")
     for name in (name for name in listed if (root / name).is_file()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(root / name, folder / name)
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ".", cwd=folder)
+    kernels = ";".join({"portable", supported_instruction_sets()[0]})
+    quickly = {
+        "SKBUILD_BUILD_TARGETS": kernels,
+        "SKBUILD_INSTALL_COMPONENTS": kernels,
+        "SKBUILD_CMAKE_DEFINE": "CMAKE_CXX_FLAGS_RELEASE=-Og",
+    }
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ".", cwd=folder, **quickly)
     (wheel,) = folder.glob("fireside-*-py3-none-*.whl")
     return wheel
 
 
+def needed(requirements, extras, found):
+    """Those installed packages and what they require in turn, by name and extras."""
+    for each in map(Requirement, requirements):
+        is_wanted = not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in ("", *extras))
+        if is_wanted and (key := (each.name, *sorted(each.extras))) not in found:
+            found[key] = metadata.distribution(each.name)
+            needed(found[key].requires or [], each.extras, found)
+    return found
+
+
+def install_by_links(wheel, venv):
+    """The declared dependencies are links to this environment's files, which saves minutes of unpacking."""
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    (packages,) = venv.glob("lib/*/site-packages")
+    (fireside,) = metadata.distributions(path=[str(wheel)])
+    files = {name: name.locate() for each in needed(fireside.requires, [], {}).values() for name in each.files}
+    for name, path in files.items():
+        if ".." not in name.parts:
+            (packages / name).parent.mkdir(parents=True, exist_ok=True)
+            (packages / name).symlink_to(path)
+    run(sys.executable, "-m", "pip", "--python", venv, "install", "--no-index", "--no-compile", wheel)
+
+
 @pytest.fixture
 def installed(pytestconfig, tmp_path):
-    """The environment's folder. Its gigabyte is not left for pytest to keep."""
-    root, venv = pytestconfig.rootpath, tmp_path / "install" / "venv"
+    """The environment's folder, which is not left for pytest to keep."""
+    root, folder = pytestconfig.rootpath, tmp_path / "install"
     if not (root / ".git").exists():
         pytest.skip("needs a git checkout")
-    run(sys.executable, "-m", "venv", venv)
-    package = f"git+{root.as_uri()}" if SOURCE == "git" else build_wheel(root, venv.with_name("source"))
-    steps = 'source scripts/setup.sh; python=$1; install_torch && pip_install "$2"'
-    run("bash", "-c", steps, "bash", venv / "bin/python", package, cwd=root)
-    shutil.rmtree(venv.with_name("source"), ignore_errors=True)
-    yield venv
-    shutil.rmtree(venv.parent)
+    package = f"git+{root.as_uri()}" if SOURCE == "git" else build_wheel(root, folder / "source")
+    if SOURCE:
+        places = {"UV_TOOL_DIR": str(folder), "UV_TOOL_BIN_DIR": str(folder / "bin"), "UV_PYTHON": sys.executable}
+        run("uv", "tool", "install", "--constraints", root / "constraints.txt", package, **places)
+    else:
+        install_by_links(package, folder / "fireside")
+    shutil.rmtree(folder / "source", ignore_errors=True)
+    yield folder / "fireside"
+    shutil.rmtree(folder)
 
 
 @pytest.mark.timeout(1200)
@@ -55,7 +90,9 @@ def test_the_installed_command_serves_the_page_and_answers(installed, pytestconf
         assert [name for name in names if not (place / name).exists()] == []
 
     program = [installed / "bin/fireside"]
-    assert "installed as a package" in run(*program, "doctor", "--sessions-dir", tmp_path)
+    report = run(*program, "doctor", "--sessions-dir", tmp_path, cwd=tmp_path)
+    assert "installed as a package" in report
+    assert INSTRUCTION_SETS[supported_instruction_sets()[0]] in report
     server = Server(tmp_path / "data", small_model, "--device", "cpu", environment=ENVIRONMENT, program=program)
     with server, sync_playwright() as playwright:
         assert server.api.get("/status")["model"]["info"]["kernels"] == "cpu"

@@ -41,7 +41,7 @@ def test_without_a_library_that_loads_the_fallback_says_why(monkeypatch, tmp_pat
     monkeypatch.setattr("fireside.kernels.cpu.__path__", [str(tmp_path)])
     kernels, (note,) = select_kernels("cpu", "auto", None)
     assert kernels.name == "reference"
-    assert "Install a C++ compiler" in note
+    assert "Install Fireside again" in note
 
     (tmp_path / "libfireside_portable.so").write_bytes(b"not a library")
     with pytest.raises(DeviceError, match="Install Fireside again"):

@@ -100,7 +100,7 @@ def _packages() -> str:
 def _page() -> str:
     from fireside.server.routes.page import is_built  # late, as Flask may be what is broken
 
-    return "built" if is_built() else f"{PROBLEM}It is not built. Install Node.js, then install Fireside again."
+    return "built" if is_built() else f"{PROBLEM}It is not built. Install Fireside again, with a network."
 
 
 def _disk_usage(folder: Path) -> str:

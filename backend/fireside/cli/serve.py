@@ -152,7 +152,7 @@ class _StatusPrinter:
             if site.is_shared:
                 _print_sharing(site, url, services.accounts.owner_secret)
             if not page.is_built():
-                click.echo("The page is not built. Install Node.js, then install Fireside again.", err=True)
+                click.echo("The page is not built. Install Fireside again, with a network.", err=True)
             if self._open_page:
                 self._open_page(url)
         if not state.progress:

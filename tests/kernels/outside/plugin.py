@@ -23,7 +23,10 @@ def pytest_load_initial_conftests(early_config):
     """Before conftest.py asks which paths there are."""
     options = early_config.known_args_namespace
     names = options.instruction_sets.split(",") if options.instruction_sets else library.supported_instruction_sets()
-    runners = {name: Runner([*shlex.split(options.runner), options.build / f"libfireside_{name}.so"]) for name in names}
+    paths = {
+        name: options.build / f"libfireside_{name}.{'dll' if '.exe' in options.runner else 'so'}" for name in names
+    }
+    runners = {name: Runner([*shlex.split(options.runner), path]) for name, path in paths.items()}
     for runner in runners.values():
         early_config.add_cleanup(runner.close)
 

@@ -1,7 +1,14 @@
 // Runs programs for plugin.py, which describes what they send each other. Usage: runner LIBRARY
+#if defined(_WIN32)
+#include <fcntl.h>
+#include <io.h>
+#include <windows.h>
+#else
 #include <dlfcn.h>
+#endif
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <vector>
 
@@ -24,12 +31,25 @@ static std::vector<Bytes> read_pieces() {
     return pieces;
 }
 
+template <class Function>
+static Function* find(const char* path, const char* name) {
+#if defined(_WIN32)
+    void* found = reinterpret_cast<void*>(GetProcAddress(LoadLibraryA(path), name));
+#else
+    void* library = dlopen(path, RTLD_NOW);
+    void* found = library ? dlsym(library, name) : nullptr;
+#endif
+    if (!found) std::exit(std::fprintf(stderr, "%s does not load, or lacks %s\n", path, name));
+    return reinterpret_cast<Function*>(found);
+}
+
 int main(int, char** arguments) {
-    void* library = dlopen(arguments[1], RTLD_NOW);
-    if (!library) return std::fprintf(stderr, "%s\n", dlerror());
-    const auto open = reinterpret_cast<decltype(&fireside::fireside_open)>(dlsym(library, "fireside_open"));
-    const auto run = reinterpret_cast<decltype(&fireside::fireside_run)>(dlsym(library, "fireside_run"));
-    const auto close = reinterpret_cast<decltype(&fireside::fireside_close)>(dlsym(library, "fireside_close"));
+#if defined(_WIN32)
+    for (FILE* pipe : {stdin, stdout}) _setmode(_fileno(pipe), _O_BINARY);
+#endif
+    const auto open = find<decltype(fireside::fireside_open)>(arguments[1], "fireside_open");
+    const auto run = find<decltype(fireside::fireside_run)>(arguments[1], "fireside_run");
+    const auto close = find<decltype(fireside::fireside_close)>(arguments[1], "fireside_close");
 
     while (const int64_t threads = read_number()) {
         std::vector<Bytes> regions = read_pieces(), operations = read_pieces();

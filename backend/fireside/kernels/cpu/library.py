@@ -89,7 +89,7 @@ def _load(instruction_set: str) -> ctypes.CDLL:
     paths = (Path(folder, f"libfireside_{instruction_set}{suffix}") for folder in folders)
     path = next((path for path in paths if path.exists()), None)
     if path is None:
-        raise DeviceError("The CPU kernels have not been built. Install a C++ compiler, then install Fireside again.")
+        raise DeviceError("The CPU kernels have not been built. Install Fireside again.")
     try:
         native = ctypes.CDLL(str(path.absolute()))
     except OSError as error:
