@@ -50,7 +50,9 @@ class Story:
         assert writing.write_chapter(self.database, self.history(), self.history, Job(range(position, position + 1)))
         with self.database.read() as db:
             chapter = max(memory.entries(db, "story"), key=lambda each: each.seq)
-        return ["".join(each.content for each in call.args[1]) for call in self.ask.call_args_list], chapter.text
+        return [
+            "".join(each.content for each in call.args[1]) + call.args[2] for call in self.ask.call_args_list
+        ], chapter.text
 
 
 @pytest.fixture
@@ -76,15 +78,15 @@ def test_a_chapter_that_copies_an_earlier_one_is_written_again_without_it(story)
     given, chapter = story.write(2, f"User: {SECOND}", "They parted.")
     assert ([SECOND in each for each in given], chapter) == ([True, False], "They parted.")
     assert "Good night." in given[1]
+    story.add("c", "Farewell.")
+    assert story.write(3, "Farewell, farewell to you. " * 4, "She left.")[1] == "She left."
 
 
 def test_a_message_longer_than_the_context_is_summarised_from_its_beginning_and_end(story):
     story.add("a", f"At dawn. {'On and on. ' * 900}At dusk.")
     (given,), _ = story.write(1, FIRST)
     assert ("At dawn." in given, "At dusk." in given) == (True, True)
-    assert (
-        CONTEXT // 2 < len(given) < CONTEXT - sum(map(len, story.ask.call_args.args[2:4])) - story.ask.call_args.args[4]
-    )
+    assert CONTEXT // 2 < len(given) < CONTEXT - story.ask.call_args.args[4]
 
 
 def test_a_title_is_written_from_no_whisper_nor_a_fact_pinned_from_one(story):

@@ -10,7 +10,7 @@ from fireside.chat.errors import ConflictError
 from fireside.chat.memory.planning import Job, chapter_tokens, contains
 from fireside.chat.memory_entries import Entry
 from fireside.chat.prompt.builder import History
-from fireside.chat.prompt.remembered import LATEST, Remembered, as_text
+from fireside.chat.prompt.remembered import LATEST, Remembered
 from fireside.chat.prompt.side_requests import ask
 from fireside.chat.prompt.stored_window import refresh_summary
 from fireside.chat.store import conversations, memory
@@ -19,14 +19,14 @@ from fireside.chat.store.transaction import Transaction
 from fireside.text.messages import PICTURE_PLACE, Message
 
 REWRITE_TEMPERATURE = 0.7  # or it would come out the same
-COPIED_RUN, MOST_COPIED = 24, 0.25  # characters, and the share of a chapter's that may be in the earlier ones
+COPIED_RUN, MOST_COPIED = 24, 0.25  # characters, and the share of a chapter's that may be copied
 SPARE_TOKENS = 96  # for the template around the messages of a request
 
 _CHAPTER_REQUEST = (
     "Summarise the messages above in one short paragraph, in their own language. "
     "Say who did what, and keep names, facts and decisions. Do not repeat an earlier summary."
 )
-_FOLD_REQUEST = "Summarise this in one short paragraph, in its own language. Keep names, facts and decisions."
+_TEXT_REQUEST = "Summarise this in one short paragraph, in its own language. Keep names, facts and decisions."
 _TO_LAST_SENTENCE = re.compile(r".*[.!?。！？।؟][\"'”’)*]*", re.DOTALL)
 
 Load = Callable[[str | None], History]  # the same view of the conversation, above a message
@@ -40,7 +40,7 @@ def write_chapter(database: Database, history: History, load: Load, job: Job, re
     temperature = REWRITE_TEMPERATURE if replaced else 0
     if job.parts:  # without the system message, whose later chapters would show in it
         text = _summary(
-            history, [], "\n\n".join([*(each.entry.text for each in job.parts), _FOLD_REQUEST]), temperature
+            history, [], "\n\n".join([*(each.entry.text for each in job.parts), _TEXT_REQUEST]), temperature
         )
     else:
         above = load(last.child)
@@ -76,37 +76,40 @@ def discard_folds_of(db: Transaction, conversation: str, remembered: Remembered,
 def _chapter(history: History, place: range, temperature: float) -> str:
     """Messages that the window begins with are still cached, after the system message that it has now.
 
-    A small model copies the chapters there, and a penalty only garbles the copy, so it is asked again without them.
+    A small model copies that, or goes on playing its part, and a penalty only garbles the copy. It is then given the
+    messages alone, as one text.
     """
     assert history.memory
     branch, window = history.memory.branch, history.state.window_state
     begins_window = place.start == branch.position(window.start)
     start, edition = (window.start, window.edition) if begins_window else (branch.messages[place.start].depth, LATEST)
-
-    def written(edition: float | None) -> str:
-        opening = history.system_messages(history.memory_text(start, edition), dropping=start > 0)
-        room = history.model.info.context - chapter_tokens(history) - history.count(_CHAPTER_REQUEST)
-        room -= history.format.fixed_tokens + sum(history.count(each.content) for each in opening) + SPARE_TOKENS
-        said = [_shortened(history, each, room) for each in history.said_from(start)]
-        return _summary(history, [*opening, *said], _CHAPTER_REQUEST, temperature)
-
-    text = written(edition)
-    return written(None) if is_copied(text, as_text(history.remembered(start, edition))) else text
-
-
-def is_copied(text: str, source: str) -> bool:
-    runs = [text[start : start + COPIED_RUN] for start in range(len(text) - COPIED_RUN + 1)]
-    return sum(run in source for run in runs) > MOST_COPIED * len(runs)
+    opening = history.system_messages(history.memory_text(start, edition), dropping=start > 0)
+    system, said = "".join(each.content for each in opening), history.said_from(start)
+    room = history.model.info.context - chapter_tokens(history) - history.count(_CHAPTER_REQUEST)
+    room -= history.format.fixed_tokens + SPARE_TOKENS
+    if max((history.count(each.content) for each in said), default=0) <= room - history.count(system):
+        text = _summary(history, [*opening, *said], _CHAPTER_REQUEST, temperature)
+        if not _is_copied(text, system):
+            return text
+    lines = (each.content if history.has_cast else f"{each.role.title()}: {each.content}" for each in said)
+    transcript = _shortened(history, "\n".join(lines).replace(PICTURE_PLACE, ""), room)
+    return _summary(history, [], f"{transcript}\n\n{_TEXT_REQUEST}", temperature)
 
 
-def _shortened(history: History, message: Message, room: int) -> Message:
-    """One that does not fit in `room` tokens loses its middle, or the window would drop it whole."""
-    text = whole = message.content
-    kept = len(whole) // 2
+def _is_copied(text: str, source: str) -> bool:
+    """From `source`, or from its own beginning."""
+    starts = range(len(text) - COPIED_RUN + 1)
+    copied = sum(text[start : start + COPIED_RUN] in source + text[:start] for start in starts)
+    return copied > MOST_COPIED * len(starts)
+
+
+def _shortened(history: History, whole: str, room: int) -> str:
+    """What does not fit in `room` tokens loses its middle."""
+    text, kept = whole, len(whole) // 2
     while kept and (size := history.count(text)) > room:
         kept = min(kept - 1, kept * max(room, 0) // size)
         text = f"{whole[:kept]} […] {whole[len(whole) - kept :]}"
-    return message if text == whole else Message(message.role, text.replace(PICTURE_PLACE, ""), message.name)
+    return text
 
 
 def _summary(history: History, messages: Sequence[Message], request: str, temperature: float) -> str:
