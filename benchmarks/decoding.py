@@ -12,6 +12,7 @@ from pathlib import Path
 import fireside
 from fireside.engine.engine import Engine, LoadedModel
 from fireside.evaluation.benchmark import synthetic_model
+from fireside.llm.local import LocalTransport
 from fireside.loader.loading import load_model
 from fireside.options import DEFAULT_MODEL, ModelOptions
 from fireside.progress import ignore_progress
@@ -86,7 +87,7 @@ def main():
     if arguments.synthetic:
         options = ModelOptions(context=CONTEXT, speculate=False)
         model = synthetic_model(arguments.synthetic, options, 128, False, ignore_progress)
-        compare_samplers(fireside.LLM(Engine(model, options)), arguments.rounds)
+        compare_samplers(fireside.LLM(LocalTransport(Engine(model, options))), arguments.rounds)
         return
 
     # One copy of the weights serves all, since two copies can differ in speed by more than what is measured here.
@@ -94,7 +95,7 @@ def main():
     model = LoadedModel(decoder, info, load_tokenizer(Path(info.path)))
 
     def engine(**options):
-        return fireside.LLM(Engine(model, ModelOptions(context=CONTEXT, **options)))
+        return fireside.LLM(LocalTransport(Engine(model, ModelOptions(context=CONTEXT, **options))))
 
     plain = engine(speculate=False)
     compare_speculation(plain, engine(), "n-grams", arguments.rounds)
