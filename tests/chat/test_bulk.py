@@ -11,13 +11,15 @@ from fireside.chat.commands import Fork
 from fireside.chat.conversations.forking import make_fork
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER, Message
-from fireside.chat.store import backups, bulk, conversations, erasure, file, messages, people, trash, tree
+from fireside.chat.store import backups, bulk, conversations, erasure, file, messages, people, trash, tree, unfinished
 from fireside.chat.store.database import Database
 from fireside.chat.store.search import search
 from fireside.chat.transfer.importing import import_file
+from tests.faults.stored import column
 from tests.support.history import export, exported
 from tests.support.server import wait_for
 
+DUE = f"{unfinished.CONVERSATIONS} UNION SELECT 1 FROM pending_erasure"
 PART = 10  # messages, at the most
 
 
@@ -99,7 +101,8 @@ def test_between_its_transactions_and_after_a_kill_at_any_it_is_all_or_nothing(d
             with closing(file.connect(backups.make(reopened.folder, "manual"), "mode=ro")) as backup:
                 assert backup.one("SELECT count(*) FROM messages") == whole
             with closing(erasure.Eraser(reopened)):
-                wait_for(lambda whole=whole: count_rows(reopened) == whole and not erasure.is_pending(reopened))
+                wait_for(lambda: not column(reopened.path, DUE))
+            assert count_rows(reopened) == whole
             assert seen(reopened) == view
             held = b"".join(path.read_bytes() for path in folder.glob("fireside.db*"))
             assert (b"xq20 " in held) == (whole > 20)

@@ -4,8 +4,7 @@ import base64
 import re
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain, islice
@@ -36,7 +35,6 @@ MAX_ITEMS_BYTES = 512 * 2**20  # of chosen cards, which the page holds in memory
 
 T = TypeVar("T")
 
-_STORIES = "story", "epub"
 _SPEAKERS = {"user": "User", "assistant": "Assistant", "system": "System", "tool": "Tool"}
 
 
@@ -65,13 +63,16 @@ def export(database: Database, person: str, format: Format, conversation: str | 
             lists: dict[str, Iterable[object]] = {
                 "conversations": _each(database, ids, partial(_archived, person=person))
             }
+            record = partial(_record, person=person, starred=catalogue.favourites(db, person))
             for kind, items in _library(db, person, conversation).items():
-                lists[f"{kind}s"] = _each(database, items, partial(_record, person=person, kind=kind))
+                lists[f"{kind}s"] = _each(database, items, partial(record, kind=kind))
             return _own_file(stem, lists, {"presets": []} if conversation else _personal(db, person))
     files = _each(database, ids, partial(_written, person=person, format=format, is_asked_for=bool(conversation)))
     match list(islice(files, 2)):
         case []:
-            raise NotFoundError(f"There are no {'scenes' if format in _STORIES else 'conversations'} to export.")
+            raise NotFoundError(
+                f"There are no {'scenes' if format in ('story', 'epub') else 'conversations'} to export."
+            )
         case [only]:
             return Download(only.name, only.media_type, iter([only.data]))
         case first:
@@ -79,37 +80,31 @@ def export(database: Database, person: str, format: Format, conversation: str | 
 
 
 def _each(database: Database, ids: list[str], take: Callable[[Transaction, str], T | None]) -> Iterator[T]:
-    """Without those that have gone meanwhile."""
+    """`take` gives None for one that has gone meanwhile."""
     for id in ids:
-        taken = None
-        with suppress(NotFoundError), database.read() as db:
+        with database.read() as db:
             taken = take(db, id)
         if taken is not None:
             yield taken
 
 
-def _archived(db: Transaction, id: str, person: str) -> Archived:
-    return pictures.with_bytes(db, archive.load(db, person, id))
+def _archived(db: Transaction, id: str, person: str) -> Archived | None:
+    return pictures.with_bytes(db, archive.load(db, person, id)) if conversations.listings(db, person, [id]) else None
 
 
-def _record(db: Transaction, id: str, person: str, kind: ItemKind) -> Record:
-    return replace(
-        rows.take(db, rows.usable(db, person, kind, id).id), favourite=id in catalogue.favourites(db, person)
-    )
+def _record(db: Transaction, id: str, person: str, kind: ItemKind, starred: Container[str]) -> Record | None:
+    return replace(rows.take(db, id), favourite=id in starred) if rows.is_usable(db, person, kind, id) else None
 
 
 def _written(db: Transaction, id: str, person: str, format: Format, is_asked_for: bool) -> File | None:
     """Unless it is asked for by name, one that the format does not suit is left out."""
-    state = conversations.state(db, id)
-    suits = (
-        bool(state.scene and state.scene.cast) if format in _STORIES else state.kind == "chat" or format == "markdown"
-    )
-    if not (suits or is_asked_for):
+    if not (archived := _archived(db, id, person)):
         return None
-    archived = _archived(db, id, person)
-    if format in _STORIES:
-        return _story(db, person, archived, format)
-    return _markdown(archived) if format == "markdown" else _sillytavern(db, person, archived)
+    if format == "markdown":
+        return _markdown(archived)
+    if format == "sillytavern":
+        return _sillytavern(db, person, archived) if is_asked_for or archived.kind == "chat" else None
+    return _story(db, person, archived, format) if is_asked_for or (archived.scene and archived.scene.cast) else None
 
 
 def export_item(db: Transaction, person: str, kind: ItemKind, id: str, format: ItemFormat) -> File:
