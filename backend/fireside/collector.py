@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector away from torch's many lasting objects, in processes that are ours."""
+"""Keeps Python's garbage collector away from the many lasting objects of imports, in processes that are ours."""
 
 import gc
 from collections.abc import Iterator

@@ -36,6 +36,6 @@ def share_one_heap() -> None:
 
 
 def return_freed_memory() -> None:
-    """glibc keeps what loading has freed, which can come to a gigabyte, until it is told to let go."""
+    """glibc keeps what a large job has freed, which can come to a gigabyte, until it is told to let go."""
     with contextlib.suppress(AttributeError, OSError, TypeError):  # other C libraries
         ctypes.CDLL(None).malloc_trim(0)

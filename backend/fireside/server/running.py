@@ -3,12 +3,14 @@
 import errno
 import socket
 import ssl
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fireside.chat.store.folder import DataFolder
+from fireside.collector import collector_paused
 from fireside.errors import ModelError, OptionError
 from fireside.host_memory import share_one_heap
 from fireside.server.app import create_app
@@ -16,6 +18,9 @@ from fireside.server.services import Services
 from fireside.server.transport.loop import Mode, Tls, make_loop
 from fireside.server.transport.site import Site
 from fireside.worker.state import State
+
+# A request gives up the GIL at each of its hundred or so calls to SQLite. Beside a busy thread, each takes this long.
+SWITCH_SECONDS = 0.0005
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,7 @@ def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> 
     if config.tls:
         _check(config.tls)
     share_one_heap()
+    sys.setswitchinterval(SWITCH_SECONDS)
     loop = make_loop(config.mode)
     must_load = False
 
@@ -68,7 +74,8 @@ def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> 
             )
         )
         config.folder.advertise(site.local_url, services.terminal_secret)
-        app = create_app(services, loop)
+        with collector_paused():  # a collection holds up every thread
+            app = create_app(services, loop)
         # If the last model used has gone, the page is the place to choose another. Any other first model must load.
         must_load = bool(config.model or not services.saved_models.remembered())
         services.supervisor.load(services.saved_models.start(config.model, config.flags))

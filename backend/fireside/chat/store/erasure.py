@@ -13,6 +13,7 @@ import time
 from fireside.chat.errors import StorageError
 from fireside.chat.store import bulk, file, indexing, uploads
 from fireside.chat.store.database import Database
+from fireside.host_memory import return_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +76,9 @@ def erase(database: Database, *, yields: bool) -> None:
     needed = 2 * file.size(database.path)  # a copy in a temporary file, and one in the log
     if shutil.disk_usage(database.path.resolve().parent).free < needed:
         raise StorageError(f"Rewriting it needs {(needed >> 20) + 1:,} MB free in {database.folder.path}.")
+    patience_ms = 100 if yields else 500
     with database.exclusive(yields=yields) as db:
-        file.empty_log(db)  # a long read would stop the last step, and is better met before the work
+        file.empty_log(db, patience_ms)  # a long read would stop the last step, and is better met before the work
         db.execute("BEGIN IMMEDIATE")
         uploads.delete_unused(db)
         indexing.rebuild(db)
@@ -86,5 +88,6 @@ def erase(database: Database, *, yields: bool) -> None:
             db.execute("VACUUM")
         finally:
             db.execute("PRAGMA temp_store = MEMORY")
-        file.empty_log(db)
+        file.empty_log(db, patience_ms)
         db.execute("DELETE FROM pending_erasure")
+    return_freed_memory()

@@ -62,9 +62,10 @@ def open_for_writing(path: Path) -> Transaction:
     return db
 
 
-def empty_log(db: Transaction) -> None:
+def empty_log(db: Transaction, patience_ms: int) -> None:
+    """Writers wait for as long as it waits for readers."""
     usual = db.one("PRAGMA busy_timeout")
-    db.execute("PRAGMA busy_timeout = 500")  # writers wait meanwhile
+    db.execute(f"PRAGMA busy_timeout = {patience_ms}")
     try:
         if db.one("PRAGMA wal_checkpoint(TRUNCATE)"):
             raise RetryError("The log is still being read.")

@@ -13,6 +13,7 @@ from cuda.bindings import nvrtc
 from fireside.cache_folder import cache_folder
 from fireside.cores import usable_cores
 from fireside.errors import DeviceError
+from fireside.host_memory import return_freed_memory
 from fireside.kernels.cuda.target import Kernel, Target
 
 _HERE = Path(__file__).parent
@@ -55,6 +56,7 @@ def _read_or_compile(kernel: Kernel, target: Target) -> bytes:
         if hashlib.sha256(code).digest() == digest:
             return code
     code, _ = compile_kernel(kernel, target)
+    return_freed_memory()
     draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
     with contextlib.suppress(OSError):  # without a cache, the next start compiles again
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ from fireside.chat.transfer import folders
 from fireside.chat.transfer.exporting import Download, Format, export
 from fireside.chat.transfer.importers import format_names
 from fireside.chat.transfer.importing import Report, import_file
+from fireside.host_memory import return_freed_memory
 from fireside.picture import is_picture, read_picture
 from fireside.server.calls import person, services
 from fireside.server.permissions import Who
@@ -49,6 +50,7 @@ def read_attachment(query: Attached, body: bytes) -> Attachment:
 @routes.on("POST /import", Who.UNMANAGED)
 def upload(query: Named, body: IO[bytes]) -> Report:
     report = import_file(services().database, person(), query.name, body)
+    return_freed_memory()
     services().indexer.wake()
     services().notifier.people_changed(person())
     return report
