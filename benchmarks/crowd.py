@@ -1,12 +1,15 @@
 """A full house on loopback: 200 signed-in sockets follow 32 replies at once, while page requests are timed.
 
-python -m benchmarks.crowd [--async-mode eventlet]
+python -m benchmarks.crowd [--hybrid] [--async-mode eventlet]
+
+With --hybrid the model is a tiny Qwen3.5, whose recurrent states must not cross either.
 """
 
+import argparse
 import json
+import math
 import selectors
 import statistics
-import sys
 import tempfile
 import threading
 import time
@@ -17,12 +20,14 @@ import requests
 import websocket
 
 from tests.support.client import Chat
+from tests.support.families import write_family
 from tests.support.people import House
 from tests.support.server import wait_for
 from tests.support.tiny import write_tiny_model
 
 CLIENTS, ROOMS, PEOPLE = 200, 32, 16
 FIRST_WORD, COMMON_WORDS = 259, 8  # of the tiny model's vocabulary
+COMPARED_TOKENS, MOST_GAP = 32, 0.01
 TIMED_SECONDS, LONGEST_SECONDS = 10, 120
 
 
@@ -75,6 +80,14 @@ def words_of(room):
     return {*range(FIRST_WORD, FIRST_WORD + COMMON_WORDS), FIRST_WORD + COMMON_WORDS + room}
 
 
+def gap_from_a_reply_alone(room, reply, tokens):
+    """The largest difference in log-probability from the same reply, asked for again now that nothing else runs."""
+    room.configure(sampling={"max_tokens": min(len(tokens), COMPARED_TOKENS)})
+    alone = room.api.get(f"{room.path}/messages/{room.reply(replaces=reply)['id']}/tokens")
+    assert [each["id"] for each in alone] == [each["id"] for each in tokens[: len(alone)]], "a reply differs alone"
+    return max(abs(math.log(a["probability"] / b["probability"])) for a, b in zip(tokens, alone, strict=False))
+
+
 def time_pages(house, room):
     """Milliseconds for each request, made one after another while every reply is being written."""
     paths = ["/", "/static/js/main.js", "/api/conversations", f"/api{room.path}", "/api/search?q=go"]
@@ -94,7 +107,7 @@ def run(house, pool):
     rooms, clients = [], []
     for number in range(ROOMS):
         bias = dict.fromkeys(map(str, words_of(number)), 100)
-        sampling = {"logit_bias": bias, "max_tokens": 2**24, "logprobs": None}
+        sampling = {"logit_bias": bias, "max_tokens": 2**24, "logprobs": 0, "seed": number}
         rooms.append(Chat(people[number % PEOPLE], sampling=sampling))
     for number in range(CLIENTS):
         room, person = rooms[number % ROOMS], people[(number + number // ROOMS) % PEOPLE]
@@ -111,7 +124,7 @@ def run(house, pool):
     try:
         when(lambda client: client.updates)
         started = time.perf_counter()
-        replies = list(pool.map(lambda room: room.send("Go on"), rooms))
+        replies = list(pool.map(lambda room: room.send(f"{room.id}, go on"), rooms))
         when(lambda client: client.streamed)
         times = time_pages(house, rooms[0])
         assert not any(client.final for client in clients), "a reply ended early"
@@ -120,24 +133,33 @@ def run(house, pool):
         seconds = time.perf_counter() - started
     finally:
         done.set()
-    written = 0
+    written, gaps = 0, []
     for number, (room, reply) in enumerate(zip(rooms, replies, strict=True)):
         tokens = room.api.get(f"{room.path}/messages/{reply}/tokens")
         written += len(tokens)
         assert len(tokens) == clients[number].final["usage"]["reply_tokens"], "a token was lost"
         assert {token["id"] for token in tokens} <= words_of(number), "a token crossed"
         assert {client.streamed for client in clients[number::ROOMS]} == {"".join(token["text"] for token in tokens)}
+        gaps.append(gap_from_a_reply_alone(room, reply, tokens))
+    assert max(gaps) < MOST_GAP, "a reply was computed from another's cache"
 
     cuts = statistics.quantiles(times, n=100, method="inclusive")
     print(f"{CLIENTS} clients, {ROOMS} replies, {written:,} tokens: none lost or crossed, in {seconds:.1f} s")
+    print(f"Log-probabilities are within {max(gaps):.1e} of those of the same replies alone")
     print(f"Updates for each client: {statistics.mean(client.updates for client in clients) / seconds:.1f} a second")
     print(f"{len(times)} page requests: median {cuts[49]:.0f} ms, 95% {cuts[94]:.0f} ms, slowest {max(times):.0f} ms")
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hybrid", action="store_true")
+    given, for_the_server = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(4) as pool:
-        model = write_tiny_model(Path(scratch, "model"), context=2048)
-        with House(Path(scratch, "data"), model, "--threads", "1", "--no-speculate", *sys.argv[1:]) as house:
+        if given.hybrid:
+            model = write_family(Path(scratch, "model"), "qwen3_5", max_position_embeddings=2048)
+        else:
+            model = write_tiny_model(Path(scratch, "model"), context=2048)
+        with House(Path(scratch, "data"), model, "--threads", "1", "--no-speculate", *for_the_server) as house:
             run(house, pool)
 
 

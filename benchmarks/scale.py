@@ -60,14 +60,14 @@ def seconds(work):
     return time.perf_counter() - started, None
 
 
-def beside_a_chat(name, server, work):
+def beside_a_chat(name, server, work, pause=0.05):
     """Its figures, and the longest that someone who went on chatting had to wait."""
     chat, waits = Chat(server), []
     with ThreadPoolExecutor(1) as pool:
         figures = pool.submit(measured, server, work)
         while not figures.done():
             waits.append(seconds(lambda: chat.add("Meanwhile")))
-            time.sleep(0.05)
+            time.sleep(pause)
     yield name, figures.result()
     yield "  the longest wait of another's message", max(waits)
 
@@ -157,13 +157,13 @@ def large_file(server, times, conversation=as_ours):
         def bring_in():
             assert len(api.post("/import", data=file)["imported"]) == written
 
-        yield from beside_a_chat("Import", server, bring_in)
+        yield from beside_a_chat("Import", server, bring_in, pause=1)
 
     def take_out():
         size = sum(map(len, api.call("GET", "/export", stream=True).iter_content(MB)))
         assert size > times * MB * (100 if conversation is as_ours else 30)
 
-    yield from beside_a_chat("Export", server, take_out)
+    yield from beside_a_chat("Export", server, take_out, pause=1)
 
 
 def large_chatgpt_file(server, times):
