@@ -16,7 +16,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from fireside.chat.store import file
+from fireside.chat.store import file, messages
 from fireside.chat.store.database import Database
 from tests.documents.test_embedding_model import write_encoder
 from tests.faults import forking
@@ -130,6 +130,8 @@ class Kills:
 
 def _contents(folder):
     with closing(Database(folder)) as database:
+        with database.write() as db:
+            messages.interrupt_all(db)  # as the server does, if it gets so far
         return [json.loads(exported(database, person=id).data) for id in column(database.path, "SELECT id FROM people")]
 
 
