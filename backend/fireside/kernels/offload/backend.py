@@ -17,7 +17,7 @@ from fireside.kernels.interface import Activation, Norm
 from fireside.kernels.offload.handover import Handover
 from fireside.kernels.offload.held import Held, Holder
 from fireside.kernels.offload.hot_set import HotSet
-from fireside.kernels.offload.streaming import Streamer
+from fireside.kernels.offload.streaming import Streamer, plan_transcode
 from fireside.kernels.paging import SLOTS
 from fireside.kernels.weights import Weight
 
@@ -153,7 +153,12 @@ class OffloadKernels(CudaKernels):
         self._rows_unseen += rows
 
     def compile_ahead(self, step: Callable[[], None]) -> None:
-        self._collect("compiling", partial(super().compile_ahead, step))
+        def with_streaming() -> None:
+            for moves in {len(each.masks) for held in self._products for each in held.transcoders}:
+                self._queue.launch(plan_transcode(moves), (1,))
+            step()
+
+        self._collect("compiling", partial(super().compile_ahead, with_streaming))
 
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         """A graph for the GPU, and a program for the CPU that the calling thread runs beside it."""
