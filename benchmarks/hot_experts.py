@@ -2,7 +2,7 @@
 
     python -m benchmarks.hot_experts [SHAPE] [--gpu-split 8] [--threads 8]
 
-Random weights choose experts evenly, which trained ones do not. So each router's rows are scaled by log-normal factors.
+Random weights favour no expert for long. So each router's rows are scaled by log-normal factors.
 """
 
 import time
