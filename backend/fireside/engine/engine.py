@@ -201,7 +201,10 @@ class Engine:
         elif not core.awaited and (core.cache.back_up_next(volatile=False) or self._tiers.writing):
             self._tiers.finish_writes(until=lambda: not self._inbox.empty())
         elif core.busy:
-            self._step()
+            if not core.scheduler.running:
+                time.sleep(1e-4)  # hands the GIL back to a thread that is half way through submitting a batch
+            if self._inbox.empty():
+                self._step()
         elif not core.cache.preload_next():
             with suppress(Empty):
                 self._inbox.get(timeout=until_expiry)()
