@@ -7,29 +7,18 @@
 // each blockIdx.z takes a part of the columns, and leaves its sums to reduce_split_k.cu.
 //
 // Also compiled with LAYOUT, LOOKAHEAD (how many tiles along K are on their way), RESIDENT (the blocks that share a
-// multiprocessor), SUM_ROWS (how many are written at a time), WGMMA, INT8 and with it LEVELS (the lowest and highest),
-// OUT_VECTOR, NORM and INPUTS, a multiple of 8.
+// multiprocessor), SUM_ROWS (how many are written at a time), WGMMA, INT8, OUT_VECTOR, NORM and INPUTS, a multiple
+// of 8.
 #include "epilogue.cuh"
-#include "int8.cuh"
-#if WGMMA
-#include "wgmma.cuh"
+#if INT8
+#include "gemm_int8.cuh"
+#else
+#include "gemm_16_bit.cuh"
 #endif
 
-using L = LAYOUT;
-constexpr int THREADS = WARPS * LANES;
 constexpr int BLOCK_TILES = WARPS * WARP_TILES;
 // Weights move to registers at once. The input is read in place, by a warpgroup even after it has started on the next.
 constexpr int INPUT_STAGES = LOOKAHEAD + 1 + WGMMA;
-
-#if INT8
-using InputTile = Int8Inputs[ROWS];
-#else
-// 128 columns of the input. Vector v of row r lies at v ^ (r % 8), which spreads a column over all the banks.
-struct InputTile {
-  uint4 halves[2][ROWS][8];
-  uint4& at(u32 row, u32 vector) { return halves[vector / 8][row][vector % 8 ^ row % 8]; }
-};
-#endif
 
 struct Stages {
   InputTile inputs[INPUT_STAGES];
@@ -44,199 +33,43 @@ struct Shared {
   float inverse_rms[ROWS];
   int out_rows[ROWS];
 };
-static_assert(sizeof(Shared) + L::Codes::CODEBOOK_BYTES <= SHARED_BYTES);
+static_assert(sizeof(Shared) + L::Codes::CODEBOOK_BYTES <= SHARED_BYTES && ROWS <= THREADS);
 
-// Which rows a block has: consecutive ones, or the members of a group.
-struct BlockRows {
-  const int* members;
-  int first, count, repeats;
-
-  int out_row(int row) const { return GROUPED ? members[first + row] : row < count ? first + row : -1; }
-  int in_row(int out_row) const { return GROUPED ? out_row / repeats : out_row; }
-};
-
-// A stage is fetched a quarter at a time, since the tensor cores would run dry while the whole was being asked for.
-constexpr bool SPREAD = LOOKAHEAD > 1;  // or the next stage is needed too soon
-
-// One thread's part in copying a block's rows into the stages. Nothing in the loaders is a branch: given one in the
-// main loop, the assembler makes each wgmma wait for the one before.
-#if INT8
-class InputLoader {
+// One thread's part in copying a block's rows, and its warp's tiles, into the stages. Nothing here is a branch: given
+// one in the main loop, the assembler makes each wgmma wait for the one before.
+class Pipeline {
  public:
-  InputLoader(u32 end, const void* x, int x_stride, const BlockRows& rows) : x(static_cast<const uint4*>(x)), end(end) {
-    UNROLLED for (int i = 0; i < PASSES; i++) {
-      const int vector = i * THREADS + threadIdx.x, row = vector / ROW_VECTORS;
-      const int member = row < ROWS ? rows.out_row(row) : -1;
-      starts[i] = member < 0 ? -1 : rows.in_row(member) * L::K_TILES * ROW_VECTORS + vector % ROW_VECTORS;
-    }
-  }
-
-  void fetch(InputTile& stage, u32 k_tile, int quarter) const {
-    UNROLLED for (int i = 0; i < PASSES; i++) {
-      uint4* target = reinterpret_cast<uint4*>(stage) + i * THREADS + threadIdx.x;
-      const bool exists = k_tile < end && starts[i] >= 0;
-      if (quarter == SPREAD * 4 * i / PASSES) copy_if(target, x + k_tile * ROW_VECTORS + starts[i], exists);
-    }
-  }
-
- private:
-  static constexpr int ROW_VECTORS = sizeof(Int8Inputs) / sizeof(uint4), PASSES = ceil_div(ROWS * ROW_VECTORS, THREADS);
-  const uint4* x;
-  const u32 end;
-  int starts[PASSES];  // of each of this thread's vectors in the input, or -1
-};
-#else
-class InputLoader {
- public:
-  InputLoader(u32 end, const Operand* x, int x_stride, const BlockRows& rows)
-      : end(end),
-        own_input(x + (GROUPED ? 0 : size_t(rows.first + own_row()) * x_stride) + 8 * own_vector()),
-        x_stride(x_stride),
-        rows_left(rows.count - own_row()) {
-    UNROLLED for (int i = 0; i < PASSES && GROUPED; i++) {
-      const int member = rows.out_row(i * ROWS_AT_ONCE + own_row());
-      gathered[i] = member < 0 ? -1 : rows.in_row(member) * x_stride;
-    }
-  }
-
-  void fetch(InputTile& stage, u32 k_tile, int quarter) const {
-    uint4* target = &stage.at(own_row(), own_vector());
-    const Operand* source = own_input + k_tile * TILE_COLUMNS;
-    const u32 end_column = SPLIT_K ? min(end * TILE_COLUMNS, INPUTS) : INPUTS;
-    const bool has_columns = k_tile * TILE_COLUMNS + 8 * own_vector() < end_column;
-    const int rows = has_columns ? rows_left : 0;
-    UNROLLED for (int i = 0; i < PASSES; i++) {
-      const int row = i * ROWS_AT_ONCE;
-      const bool exists = GROUPED ? has_columns && gathered[i] >= 0 : row < rows;
-      const Operand* from = GROUPED ? source + gathered[i] : source;
-      if (quarter == SPREAD * 4 * i / PASSES) copy_or_zero(target + 8 * row, from, exists);
-      if (!GROUPED) source += ROWS_AT_ONCE * x_stride;
-    }
-  }
-
- private:
-  static constexpr int ROW_VECTORS = TILE_COLUMNS / 8, ROWS_AT_ONCE = THREADS / ROW_VECTORS;
-  static constexpr int PASSES = ROWS / ROWS_AT_ONCE;
-  static int own_row() { return threadIdx.x / ROW_VECTORS; }
-  static int own_vector() { return threadIdx.x % ROW_VECTORS; }
-
-  const u32 end;
-  const Operand* own_input;
-  const int x_stride, rows_left;
-  int gathered[PASSES];  // where each of this thread's rows starts in the input, or -1
-};
-#endif
-
-// Its part in copying the rows, and its warp's tiles.
-class Loader {
- public:
-  Loader(const Matrix& matrix, int first_tile, u32 end, const Operand* x, int x_stride, const BlockRows& rows)
-      : own_tiles(L::lane_start(matrix, first_tile + warp() * WARP_TILES)),
+  Pipeline(Stages& stages, const Matrix& matrix, int first_tile, u32 end, const Operand* x, int x_stride,
+           const BlockRows& rows)
+      : stages(stages),
+        rows(rows),
+        own_tiles(L::lane_start(matrix, first_tile + warp() * WARP_TILES)),
         tiles_left(L::N_TILES - first_tile - warp() * WARP_TILES),
         end(end),
-        input(end, x, x_stride, rows) {}
+        loader(end, x, x_stride, rows) {}
 
-  void fetch_input(Shared& shared, u32 k_tile, int quarter) const {
-    input.fetch(shared.stages.inputs[k_tile % INPUT_STAGES], k_tile, quarter);
-  }
+  InputTile& input(u32 k_tile) const { return stages.inputs[k_tile % INPUT_STAGES]; }
+  L::Tile& weights(u32 k_tile, int i) const { return stages.tiles[k_tile % LOOKAHEAD][warp()][i]; }
+  int count_rows() const { return __syncthreads_count(threadIdx.x < ROWS && rows.out_row(threadIdx.x) >= 0); }
 
-  void fetch_weights(Shared& shared, u32 k_tile, int quarter) const {
+  void fetch_input(u32 k_tile, int quarter) const { loader.fetch(input(k_tile), k_tile, quarter); }
+
+  void fetch_weights(u32 k_tile, int quarter) const {
     UNROLLED for (int i = 0; i < WARP_TILES; i++) {
       const bool exists = k_tile < end && (L::N_TILES % BLOCK_TILES == 0 || i < tiles_left);
       const char* source = own_tiles + L::offset(k_tile) + i * L::STRIDE;
-      L::Tile& target = shared.stages.tiles[k_tile % LOOKAHEAD][warp()][i];
-      if (quarter == SPREAD * (2 * i + 1)) L::fetch<false>(target, source, exists);
+      if (quarter == SPREAD * (2 * i + 1)) L::fetch<false>(weights(k_tile, i), source, exists);
     }
   }
 
  private:
+  Stages& stages;
+  const BlockRows& rows;
   const char* own_tiles;
   const int tiles_left;
   const u32 end;
-  const InputLoader input;
+  const InputLoader loader;
 };
-
-using Sums = float[WARP_TILES][ROWS / 8][4];
-
-#if INT8
-inline void multiply(Sums& sums, Shared& shared, const Loader& loader, u32 begin, u32 end) {
-  if (L::Codes::CODEBOOK_BYTES) await_copies<LOOKAHEAD - 1>(), __syncthreads();
-  ROLLED for (u32 k_tile = begin; k_tile < end; k_tile++) {
-    // A warp's tiles are its own, so it rounds them while others may still keep the tensor cores busy.
-    await_copies<LOOKAHEAD - 1>();
-    __syncwarp();
-    Int8Weights<L, LEVELS> weights[WARP_TILES];
-    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
-      Fragment<L> fragment;
-      fragment.read(shared.stages.tiles[k_tile % LOOKAHEAD][warp()][i], k_tile, lane());
-      weights[i].round(fragment);
-    }
-    __syncthreads();
-    UNROLLED for (int quarter = 0; quarter < 4; quarter++) {
-      loader.fetch_input(shared, k_tile + LOOKAHEAD, quarter);
-      loader.fetch_weights(shared, k_tile + LOOKAHEAD, quarter);
-      UNROLLED for (int eight = quarter * ROWS / 32; eight < (quarter + 1) * ROWS / 32; eight++) {
-        multiply_eight(sums, weights, shared.stages.inputs[k_tile % INPUT_STAGES], eight);
-      }
-    }
-    commit_copies();
-  }
-}
-#else
-using SlicePair = u32[WARP_TILES][2][4];  // a quarter of a warp's tiles, dequantised
-
-inline void multiply_pair(Sums& sums, SlicePair& weights, InputTile& input, int pair) {
-#if WGMMA
-  UNROLLED for (int i = 0; i < WARP_TILES * 8; i++) fence_operand(weights[i / 8][i / 4 % 2][i % 4]);
-  wgmma_fence();
-  const u64 rows = matrix_descriptor(&input);
-  UNROLLED for (int slice = 0; slice < 2; slice++) {
-    const int vectors_in = pair / 2 * ROWS * 8 + pair % 2 * 4 + slice * 2;
-    UNROLLED for (int i = 0; i < WARP_TILES; i++) wgmma(sums[i], weights[i][slice], rows + vectors_in);
-  }
-  wgmma_commit();
-  wgmma_wait<1>();  // frees the registers of the pair before, into which the next is dequantised
-#else
-  UNROLLED for (int eight = 0; eight < ROWS / 8; eight++) {
-    u32 x[4];
-    load_matrices(x, &input.at(8 * eight + lane() % 8, 4 * pair + lane() / 8));
-    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
-      mma(sums[i][eight], weights[i][0], x[0], x[1]);
-      mma(sums[i][eight], weights[i][1], x[2], x[3]);
-    }
-  }
-#endif
-}
-
-inline void multiply(Sums& sums, Shared& shared, const Loader& loader, u32 begin, u32 end) {
-  SlicePair weights[2];
-  ROLLED for (u32 k_tile = begin; k_tile < end; k_tile++) {
-    await_copies<LOOKAHEAD - 1>();
-#if WGMMA
-    fence_async_proxy();
-#endif
-    __syncthreads();
-    Fragment<L> fragments[WARP_TILES];
-    UNROLLED for (int i = 0; i < WARP_TILES; i++) {
-      fragments[i].read(shared.stages.tiles[k_tile % LOOKAHEAD][warp()][i], k_tile, lane());
-    }
-    __syncwarp();
-    UNROLLED for (int pair = 0; pair < SLICES / 2; pair++) {
-      UNROLLED for (int i = 0; i < WARP_TILES; i++) fragments[i].dequantize(weights[pair % 2][i], pair);
-      multiply_pair(sums, weights[pair % 2], shared.stages.inputs[k_tile % INPUT_STAGES], pair);
-      loader.fetch_input(shared, k_tile + LOOKAHEAD, pair);
-      loader.fetch_weights(shared, k_tile + LOOKAHEAD, pair);
-    }
-    commit_copies();
-  }
-#if WGMMA
-  wgmma_wait<0>();
-  UNROLLED for (int i = 0; i < WARP_TILES * ROWS / 2; i++) {
-    fence_operand(sums[i / (ROWS / 2)][i % (ROWS / 2) / 4][i % 4]);
-  }
-#endif
-}
-#endif
 
 // The sums go through shared memory so that each row of the output is written in whole lines.
 inline void transpose(Shared& shared, const Sums& sums, int first_row) {
@@ -277,16 +110,16 @@ gemm(Matrix matrix, const Operand* x, int x_stride, const float* inverse_rms, in
   const BlockRows rows{members, row_block * ROWS, all_rows - row_block * ROWS, repeats};
   const u32 begin = SPLIT_K ? blockIdx.z * L::K_TILES / gridDim.z : 0;
   const u32 end = SPLIT_K ? (blockIdx.z + 1) * L::K_TILES / gridDim.z : L::K_TILES;
-  const Loader loader(matrix, first_tile, end, x, x_stride, rows);
+  const Pipeline pipeline(shared.stages, matrix, first_tile, end, x, x_stride, rows);
 
   // A decode step's weights can come while the kernel before is still running. Prefill's would delay the first stage.
   constexpr bool EARLY_WEIGHTS = OVERLAP && !GROUPED && ROWS <= 64;
   L::fetch_codebook(matrix);
-  UNROLLED for (int i = 0; i < 4 * LOOKAHEAD && EARLY_WEIGHTS; i++) loader.fetch_weights(shared, begin + i / 4, i % 4);
+  UNROLLED for (int i = 0; i < 4 * LOOKAHEAD && EARLY_WEIGHTS; i++) pipeline.fetch_weights(begin + i / 4, i % 4);
   await_inputs();
   UNROLLED for (int i = 0; i < 4 * LOOKAHEAD; i++) {
-    loader.fetch_input(shared, begin + i / 4, i % 4);
-    if (!EARLY_WEIGHTS) loader.fetch_weights(shared, begin + i / 4, i % 4);
+    pipeline.fetch_input(begin + i / 4, i % 4);
+    if (!EARLY_WEIGHTS) pipeline.fetch_weights(begin + i / 4, i % 4);
     if (i % 4 == 3) commit_copies();
   }
   if (threadIdx.x < ROWS) {
@@ -295,7 +128,7 @@ gemm(Matrix matrix, const Operand* x, int x_stride, const float* inverse_rms, in
   }
 
   Sums sums = {};
-  multiply(sums, shared, loader, begin, end);
+  multiply(sums, pipeline, begin, end);
   await_copies<0>();
 
   UNROLLED for (int first_row = 0; first_row < ROWS; first_row += SUM_ROWS) {

@@ -7,8 +7,8 @@
 constexpr int TILE_TOKENS = 16;  // what a warp fetches and multiplies at a time
 constexpr int CACHE_GROUP = 32;   // the numbers that share a scale at 8 bits
 
-// Queries, keys and values are divided by this on their way to being operands. In float16 they then saturate at 4 million
-// instead of 65,504, and the smallest are off by 2e-6.
+// Queries, keys and values are divided by this on their way to being operands. In float16 they then saturate at
+// 4 million instead of 65,504, and the smallest are off by 2e-6.
 constexpr float HEADROOM = SM_75 ? 64 : 1;
 
 // The sums of a wide head do not fit one warp's registers, so a team of SLICES warps shares out its columns.

@@ -2,7 +2,7 @@
 //
 // Compiled with PADDED_INPUTS, REORDERED and GROUPED, for a stack whose matrices each have their own order:
 // a block then takes a choice, and `repeats` of them share a row. With INT8, the row is rounded to bytes.
-#include "int8.cuh"
+#include "int8_inputs.cuh"
 #include "prologue.cuh"
 
 static_assert(sizeof(InputRow<PADDED_INPUTS>) == SHARED_BYTES);
@@ -20,8 +20,8 @@ prepare_input(const IN_TYPE* x, int x_stride, const float* norm_weights, float e
   await_inputs();
   prologue.prepare(x + size_t(GROUPED ? blockIdx.x / repeats : blockIdx.x) * x_stride);
   if (INT8) {
-    constexpr int K_TILES = PADDED_INPUTS / TILE_COLUMNS;
-    round_row<K_TILES>(row.values, reinterpret_cast<Int8Inputs*>(prepared) + size_t(blockIdx.x) * K_TILES);
+    Int8Inputs* target = reinterpret_cast<Int8Inputs*>(prepared) + blockIdx.x;
+    round_row<PADDED_INPUTS / TILE_COLUMNS>(row.values, target, gridDim.x);
   } else {
     uint4* target = prepared + size_t(blockIdx.x) * PADDED_INPUTS / 8;
     const auto* source = reinterpret_cast<const uint4*>(row.values);

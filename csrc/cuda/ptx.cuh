@@ -60,7 +60,10 @@ inline void stream_if(u32 target, const void* source, bool exists) {
                : "memory");
 }
 
-inline void copy_if(void* target, const void* source, bool exists) { stream_if(shared_address(target), source, exists); }
+inline void copy_if(void* target, const void* source, bool exists) {
+  stream_if(shared_address(target), source, exists);
+}
+
 inline void commit_copies() {}
 template <int PENDING>
 inline void await_copies() {}
@@ -146,7 +149,7 @@ inline void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #endif
 }
 
-// The same for a[16x32] * b[32x8] in signed bytes. A word holds columns 4t to 4t + 3, and the later words 16 further on.
+// The same for a[16x32] * b[32x8] in signed bytes. A word holds columns 4t to 4t + 3, or 16 further on.
 inline void mma_bytes(int (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #if SM_75
   for (int i = 0; i < 4; i++) {
@@ -263,6 +266,12 @@ inline u32 halves_fma(u32 a, u32 b, u32 c) {
 inline float half_to_float(unsigned short bits) {
   float out;
   asm("cvt.f32.f16 %0, %1;" : "=f"(out) : "h"(bits));
+  return out;
+}
+
+inline float fast_inverse(float x) {
+  float out;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(out) : "f"(x));
   return out;
 }
 

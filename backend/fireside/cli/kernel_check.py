@@ -6,7 +6,8 @@ from functools import partial
 from fireside.errors import FiresideError
 
 PROBLEM = "PROBLEM: "
-TOLERANCE = 0.03  # of the product's norm; the kernels round their inputs to 8 bits
+TOLERANCE = 0.03  # of a row's norm; the kernels round their inputs to 8 bits
+ROWS = [1, 3, 40]  # a GPU has a kernel for each
 
 
 def attempt(check: Callable[[], str]) -> str:
@@ -42,10 +43,12 @@ def _multiply(device: str) -> str:
         return PROBLEM + " ".join(notes)
     torch.manual_seed(0)
     weight = quantize(DenseWeight(torch.randn(256, 512).half()), bits=4)
-    x, product = torch.randn(3, 512).to(kernels.activation_dtype), torch.empty(3, 256, device=device)
-    kernels.linear(x.to(device), kernels.pack(weight), product)
+    x, product = torch.randn(sum(ROWS), 512).to(kernels.activation_dtype), torch.empty(sum(ROWS), 256, device=device)
+    matrix = kernels.pack(weight)
+    for some, out in zip(x.to(device).split(ROWS), product.split(ROWS), strict=True):
+        kernels.linear(some, matrix, out)
     expected = x.float() @ weight.expand().T
-    if (product.cpu() - expected).norm() < TOLERANCE * expected.norm():
+    if ((product.cpu() - expected).norm(dim=1) < TOLERANCE * expected.norm(dim=1)).all():
         return f"{kernels.description}: a 4-bit product is right"
     return f"{PROBLEM}{kernels.description}: a 4-bit product is wrong. Use --kernels reference, and report this."
 

@@ -32,9 +32,10 @@ class CudaKernels:
     activation_dtype = torch.bfloat16
 
     def __init__(self, device: torch.device, *, architecture: str | None = None) -> None:
-        target, self.description = describe(device)
+        target, card = describe(device)
         if architecture := architecture or os.environ.get(ARCHITECTURE_VARIABLE):
-            target, self.description = target.acting_as(architecture), f"{self.description} as {architecture}"
+            target = target.acting_as(architecture)
+        self.description = f"{card}, {'acting as ' if architecture else ''}sm_{target.capability}"
         nvrtc_version()  # fails now if NVRTC is missing, while the caller can still fall back
         self.device = torch.empty(0, device=device).device  # with its index
         self.target, self._queue = target, Queue(self.device, target)

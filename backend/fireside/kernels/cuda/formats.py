@@ -75,7 +75,7 @@ def format_of(kind: BlockType, scale_format: str | None = None, split: bool = Tr
 
 
 def _int8_levels(kind: BlockType) -> tuple[int, int] | None:
-    """Weights of 8 bits or more would lose by it, and sign bits lack the bias that csrc/cuda/int8.cuh works from."""
+    """Weights of 8 bits or more would lose by it, and sign bits lack the bias that gemm_int8.cuh works from."""
     if kind.bits >= 8 or kind.code_bits == 1:
         return None
     levels = kind.levels or range(-kind.zero, (2**kind.code_bits if kind.trit_powers is None else 3) - kind.zero)

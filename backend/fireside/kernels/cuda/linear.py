@@ -39,7 +39,7 @@ class Prepared(NamedTuple):
     """Rows as `gemv_batch` and `gemm` read them."""
 
     rows: Tensor
-    stride: int
+    stride: int  # from a row to the next, or in int8 from a tile of it to the next
     inverse_rms: Tensor | None
     width: int
     scaled: bool = False  # whether their products must be multiplied by `inverse_rms`
@@ -57,12 +57,13 @@ def linear(queue: Queue, x: Tensor, parts: tuple[CudaMatrix, ...], out: Tensor, 
             queue.launch_streaming(plan.kernel, (plan.column_blocks,), *_fields(parts), x, *norm_arguments(norm), out)
             return
 
-    first_output, few = 0, _suits_gemv_batch(queue.target, layouts, rows)
+    few = _suits_gemv_batch(queue.target, layouts, rows)
 
     def input_form(part: CudaMatrix) -> tuple[bool, int, int]:
         int8 = not few and multiplies_int8(queue.target, part.layout)
         return int8, id(part.input_columns), part.layout.k_tiles
 
+    first_output = 0
     for (int8, *_), run in groupby(parts, input_form):
         alike = tuple(run)
         prepared = prepare(queue, x, alike[0].layout, norm, int8, alike[0].input_columns)
@@ -96,7 +97,7 @@ def prepare(
     grouping = (*chosen, rows // x.shape[0]) if chosen else (None, None, 1)
     launch = queue.launch if chosen else queue.launch_unless_fresh
     launch(specialised, (rows,), x, x.stride(0), *norm_arguments(norm), columns, prepared, inverse_rms, *grouping)
-    return Prepared(prepared, width, inverse_rms, width, scaled)
+    return Prepared(prepared, rows if int8 else width, inverse_rms, width, scaled)
 
 
 def input_of(x: Tensor, norm: Norm | None) -> Input:

@@ -19,7 +19,7 @@ GEMV_GROUP_ROWS = 8
 TASKS_BYTES = 64 * LANES + 16  # in grouped_gemv.cu
 
 MOST_LOOKAHEAD = 6
-INT8_TILE_BYTES = TILE_COLUMNS + 16  # the size of Int8Inputs in csrc/cuda/int8.cuh
+INT8_TILE_BYTES = TILE_COLUMNS + 16  # the size of Int8Inputs in csrc/cuda/int8_inputs.cuh
 GEMM_BLOCK_COST = 48  # what a block costs beside its products, as so many more rows
 MOST_SPLIT_ROWS = 128
 FEWEST_SPLIT_TILES = 4
@@ -55,6 +55,8 @@ class GemmShape(NamedTuple):
 
 
 PREFILL_SHAPES = [GemmShape(128, 2), GemmShape(128, 1), GemmShape(64, 1)]
+# With two blocks to a multiprocessor, one rounds its weights or writes its results while the other multiplies.
+INT8_SHAPES = [GemmShape(128, 2, 2, warps=4), GemmShape(96, 2, 2, warps=4), *PREFILL_SHAPES]
 SMALLEST_SHAPE = GemmShape(32, 1)  # for 16-bit weights in 64 KB
 GROUPED_SHAPES = [(8, GemmShape(16, 1, 3)), (24, GemmShape(32, 1, 3)), (96, GemmShape(64, 1, 2))]
 
@@ -84,7 +86,7 @@ def plan_gemv(
         fitting = target.shared_bytes // (input_bytes + layouts[0].format.codebook_bytes + RING_BYTES // 3)
         resident = max(1, min(2 if choices <= 8 else 3, fitting))
         target = target._replace(multiprocessors=max(1, target.multiprocessors * resident // min(choices, 8)))
-    warps = _gemv_warps(layouts[0], many=(target.data_centre or target.turing) and not choices)
+    warps = _gemv_warps(layouts[0], many=_needs_many_warps(target, layouts) and not choices)
     macros = _input_macros(layouts[0], source) | _output_macros(layouts[0], sink)
     macros |= {"GROUPED": choices > 0, "EARLY": early}
     return _plan_gemv("gemv", target, layouts, 1, warps, resident, input_bytes, macros)
@@ -97,15 +99,21 @@ def plan_gemv_batch(
     """`rows` are those of each of the row blocks, which share out the card."""
     target = target._replace(multiprocessors=max(1, target.multiprocessors // row_blocks))
     deep = layouts[0].k_tiles > 32 and sum(layout.n_tiles for layout in layouts) <= 4 * target.multiprocessors
-    warps = _gemv_warps(layouts[0], many=target.data_centre and rows <= 8 and (deep or not layouts[0].format.split))
+    many = _needs_many_warps(target, layouts) and rows <= 8 and (deep or not layouts[0].format.split)
+    warps = _gemv_warps(layouts[0], many)
     if target.turing and rows > 8:
         warps = min(warps, 6)  # or their windows and 16-bit tiles would not fit
     macros = _output_macros(layouts[0], sink) | {"INPUTS": width, "NORM": norm}
     return _plan_gemv("gemv_batch", target, layouts, rows, warps, 1, warps * rows * 2 * (TILE_COLUMNS + 8), macros)
 
 
+def _needs_many_warps(target: Target, layouts: tuple[Layout, ...]) -> bool:
+    """To keep up with a data-centre card's memory, or where a warp has only one small tile on its way."""
+    return target.data_centre or (target.turing and all(each.format.stage_bytes < 1800 for each in layouts))
+
+
 def _gemv_warps(layout: Layout, many: bool) -> int:
-    """Only a data-centre card's memory needs 16 to keep up with it, and most batches leave registers for only 8.
+    """Most batches leave registers for only 8.
 
     A narrow matrix gets fewer if some would have half the work of the others, or none.
     """
@@ -144,11 +152,8 @@ def _plan_gemv(
     for layout, count in zip(layouts, blocks, strict=True):
         block_tiles, stage_bytes = ceil_div(layout.n_tiles, count), layout.format.stage_bytes
         stages = (SPLIT_RING_TILES if layout.format.split else RING_BYTES // stage_bytes) // (resident * warps)
-        stages = (
-            1
-            if target.turing
-            else max(2, min(stages, warp_room // stage_bytes, block_tiles * ceil_div(layout.k_tiles, warps)))
-        )
+        stages = min(stages, warp_room // stage_bytes, block_tiles * ceil_div(layout.k_tiles, warps))
+        stages = 1 if target.turing else max(2, stages)
         warp_bytes = max(warp_bytes, stages * stage_bytes, 4 * rows * (block_tiles * TILE_OUTPUTS + SUMS_PADDING))
         parts.append(template("Part", layout.type_name, count, stages))
     shared_bytes = warps * warp_bytes + fixed_bytes
@@ -195,9 +200,9 @@ def plan_gemm(target: Target, layout: Layout, rows: int, width: int, norm: bool,
     if rows <= MOST_SPLIT_ROWS and (plan := _plan_batch_gemm(target, layout, rows, macros)):
         return plan
     costs = {}
-    for shape in PREFILL_SHAPES:
+    for shape in _prefill_shapes(target, layout):
         if plan := _plan_gemm(target, layout, shape, macros):
-            waves = ceil_div(ceil_div(rows, shape.rows) * plan.column_blocks, target.multiprocessors)
+            waves = ceil_div(ceil_div(rows, shape.rows) * plan.column_blocks, target.multiprocessors * shape.resident)
             costs[plan] = waves * (shape.rows * shape.warp_tiles + GEMM_BLOCK_COST)
     return min(costs, key=costs.__getitem__) if costs else _first_fitting(target, layout, [SMALLEST_SHAPE], macros)
 
@@ -224,6 +229,12 @@ def _plan_batch_gemm(target: Target, layout: Layout, rows: int, macros: Macros) 
     return _plan_gemm(target, layout, shape._replace(resident=resident), macros)
 
 
+def _prefill_shapes(target: Target, layout: Layout) -> list[GemmShape]:
+    if multiplies_int8(target, layout):
+        return INT8_SHAPES
+    return PREFILL_SHAPES if target.data_centre else PREFILL_SHAPES[1:]  # the first would have too few stages
+
+
 def grouped_shape(rows_each: int) -> GemmShape:
     """For a stack whose matrices are each chosen about so many times."""
     return next((shape for most, shape in GROUPED_SHAPES if rows_each <= most), PREFILL_SHAPES[0])
@@ -234,7 +245,10 @@ def plan_grouped_gemm(
     target: Target, layout: Layout, shape: GemmShape, width: int, norm: bool, sink: Output, vector: int
 ) -> Plan:
     macros = _gemm_macros(layout, width, norm, sink, vector)
-    return _first_fitting(target, layout, [shape, *PREFILL_SHAPES[1:], SMALLEST_SHAPE], macros, grouped=True)
+    shapes = _prefill_shapes(target, layout) if shape == PREFILL_SHAPES[0] else [shape]
+    if shape.rows == 64 and multiplies_int8(target, layout):
+        shapes = [GemmShape(64, 2, 3, warps=4), shape]
+    return _first_fitting(target, layout, [*shapes, SMALLEST_SHAPE], macros, grouped=True)
 
 
 def _first_fitting(
@@ -246,14 +260,14 @@ def _first_fitting(
 def _plan_gemm(
     target: Target, layout: Layout, shape: GemmShape, macros: Macros, splits: int = 1, grouped: bool = False
 ) -> Plan | None:
-    """With fewer blocks on a multiprocessor if need be, and None if even one does not fit."""
+    """With fewer blocks on a multiprocessor if need be, and None if not even 8 warps fit."""
     block_tiles = shape.warps * shape.warp_tiles
     int8 = multiplies_int8(target, layout)
     input_bytes = shape.rows * (INT8_TILE_BYTES if int8 else 2 * TILE_COLUMNS)
     ahead_bytes, in_use_bytes = input_bytes + block_tiles * layout.format.stage_bytes, input_bytes << target.warpgroups
     sum_row_bytes = 4 * (block_tiles * TILE_OUTPUTS + SUMS_PADDING)
     fixed_bytes = 8 * shape.rows + layout.format.codebook_bytes
-    for resident in range(shape.resident, 0, -1):
+    for resident in range(shape.resident, 8 // shape.warps - 1, -1):
         room = _shared_room(target, resident) - fixed_bytes
         if in_use_bytes + ahead_bytes <= room:
             break
