@@ -4,6 +4,9 @@ cmake_minimum_required(VERSION 3.19)
 set(arm_dot_products -march=armv8.2-a+dotprod)
 include(scripts/zig.cmake)
 project(fireside LANGUAGES CXX)
+if(ZIG AND APPLE)
+  set(CMAKE_SHARED_MODULE_CREATE_CXX_FLAGS -dynamiclib)  # zig does not know -bundle
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
