@@ -14,7 +14,7 @@ cd "$(dirname "$0")/../.."
 
 mode=${1:-}
 build=build/kernels-$mode
-compiler=("${CXX:-c++}") flags="" launcher="" runner=$build/runner libraries=(-ldl) configure=() options=()
+compiler=("${CXX:-c++}") flags="" launcher="" runner=runner libraries=(-ldl) configure=() options=()
 PATH=$PWD/.venv/bin:$PATH
 
 # use_zig TARGET
@@ -56,8 +56,9 @@ esac
 CXX=${compiler[0]} cmake -S . -B "$build" -G Ninja -DCMAKE_CXX_FLAGS="$flags" "${configure[@]}" >/dev/null
 cmake --build "$build" --parallel "${JOBS:-2}"
 [ "$mode" != macos ] || exit 0
+# In the same folder, or zig would compile its own libraries again.
 # shellcheck disable=SC2086 # the flags are several words
-"${compiler[@]}" -std=c++20 $flags tests/kernels/outside/runner.cpp -o "$runner" "${libraries[@]}"
+(cd "$build" && "${compiler[@]}" -std=c++20 $flags ../../tests/kernels/outside/runner.cpp -o "$runner" "${libraries[@]}")
 
 if [ "$mode" = address ]; then
   # These operations hold tables of pointers, which cannot travel to the runner.
@@ -67,5 +68,5 @@ if [ "$mode" = address ]; then
 fi
 
 exec python -m pytest -p tests.kernels.outside.plugin -m "not cuda" \
-  --runner="$launcher $runner" --build="$build" "${options[@]}" \
+  --runner="$launcher $build/$runner" --build="$build" "${options[@]}" \
   tests/kernels/test_{linear,block_layouts,rounding,attention,recurrent,rowwise,recording,cpu_promises}.py "${@:2}"
