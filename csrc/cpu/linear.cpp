@@ -198,8 +198,8 @@ void run_blocks(const Job& job, Workspace& workspace) {
 void run_job(const Job& job, Workspace& workspace) {
     const Shape& shape = job.op.shape;
     switch (shape.format) {
-        case Format::int4:  // which is also a block layout, and worth unpacking for many rows
-            if (shape.group_size > 16 && job.tallest > 2 * kTileRows) return run_blocks<32, 15>(job, workspace);
+        case Format::int4:  // which is also a block layout, and worth unpacking for many low tiles
+            if (kTileRows <= 4 && shape.group_size > 16 && job.tallest > 32) return run_blocks<32, 15>(job, workspace);
             return run_groups<4>(job, workspace);
         case Format::float16: return run_with<DenseProduct<widen_halves, 2>>(job, workspace);
         case Format::int8: return run_groups<8>(job, workspace);
