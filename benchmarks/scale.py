@@ -13,9 +13,9 @@ import sys
 import tempfile
 import threading
 import time
-from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import cache
 from itertools import starmap
 from pathlib import Path
 
@@ -108,13 +108,17 @@ def story(server, times):
     yield from beside_a_chat("Delete", server, lambda: api.delete("/conversations/fork"))
 
 
+@cache
+def tokens_of(text):
+    return msgspec.Raw(msgspec.json.encode([[1000, word.encode(), -0.123456789, []] for word in text.split()]))
+
+
 def as_ours(number, texts):
     """Each reply has its tokens, as one that was written here does."""
 
     def message(index, text):
         place = {"id": f"m{index}", "parent": f"m{index - 1}" if index else None, "created": 1, "content": text}
-        tokens = [[1000, b64encode(word.encode()).decode(), -0.123456789, []] for word in text.split()]
-        return place | ({"role": "assistant", "tokens": tokens} if index % 2 else {"role": "user"})
+        return place | ({"role": "assistant", "tokens": tokens_of(text)} if index % 2 else {"role": "user"})
 
     return {
         "id": f"c{number}",
