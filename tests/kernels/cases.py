@@ -19,9 +19,9 @@ def rounding(kernels):
     return max(2 * torch.finfo(kernels.activation_dtype).eps, 1e-5)
 
 
-def gated_rounding(cuda_kernels):
+def gated_rounding(cuda_kernels, rows):
     """Without wgmma, many rows are multiplied in bytes, which are off by 1%, and a gate compounds two such errors."""
-    return rounding(cuda_kernels) * (1 if cuda_kernels.target.warpgroups else 2)
+    return rounding(cuda_kernels) * (1 if cuda_kernels.target.warpgroups or rows <= 16 else 2)
 
 
 def assert_close(actual, expected, tolerance):

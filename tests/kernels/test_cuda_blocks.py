@@ -118,4 +118,4 @@ def test_experts(cuda_kernels, name, inputs, tokens, monkeypatch):
         results.append(out := blank(kernels, 2 * tokens, 84))
         stack = kernels.pack_stack(weight, 9, "swiglu_clamped")
         kernels.grouped_gemm(moved(x, kernels), stack, moved(choices, kernels), out, norm=moved(norm, kernels))
-    assert_close(*results, gated_rounding(cuda_kernels))
+    assert_close(*results, gated_rounding(cuda_kernels, len(choices)))

@@ -61,7 +61,8 @@ def test_real_matrices(cuda_kernels, name):
     for rows in (1, 8, 16, 32, 33, 128, 300, 2000):
         results[rows] = blank(cuda_kernels, rows, width, torch.float32)
         cuda_kernels.linear(x[:rows], matrix, results[rows], norm=norm)
-        assert_close(results[rows], expected[:rows].cpu(), (gated_rounding if gate else rounding)(cuda_kernels))
+        tolerance = gated_rounding(cuda_kernels, rows) if gate else rounding(cuda_kernels)
+        assert_close(results[rows], expected[:rows].cpu(), tolerance)
     # Running the prologue apart from the product, as a batch does, changes nothing but the order of a GGUF's sums.
     assert_close(results[1], results[8][:1].cpu(), 1e-4 if isinstance(weight, BlockWeight) else 0)
 
