@@ -3,7 +3,7 @@
     python -m benchmarks.random_gguf qwen3-30b-a3b Q4_K_M FILE.gguf
 
 The shapes are those of `fireside bench --synthetic`, and each mix has the types that `llama-quantize` gives it.
-Random routers choose experts evenly, which real ones do not.
+Rows differ in size, so replies keep to the tokens with large ones, and routers have favourites.
 """
 
 import math

@@ -33,6 +33,7 @@ SAMPLING: dict[str, Any] = {
 }
 SHORT_PROMPT_TOKENS = 8
 SWEEP_STEP = 128
+BATCH_WARM_UPS = 3  # on a GPU, a batch meets new sizes of step in its first runs, with kernels to compile
 
 
 class Speed(msgspec.Struct, frozen=True):
@@ -73,6 +74,8 @@ class Stopwatch:
     def generate(self, tokens: int, conversations: int = 1) -> Speed:
         """After prompts that are cached, in total over the conversations."""
         prompts = self._prompts(tokens, conversations)
+        for _ in range(BATCH_WARM_UPS if conversations > 1 and self.engine.info.kernels == "cuda" else 0):
+            self._generate(prompts, self.reply_tokens)
         seconds = self._median(lambda: self._generate(prompts, self.reply_tokens))
         self._empty_cache()
         return Speed(tokens, conversations * self.reply_tokens / seconds, conversations)
