@@ -179,15 +179,16 @@ def _describe(writer, config, head_size, tensors):
         writer.add_tensor("rope_factors_short.weight", np.array(rope["short_factor"], np.float32))
 
 
-def write_projector(path, hidden_size):
-    """The header of a SmolVLM mmproj file, with none of the tower's matrices."""
+def write_projector(path, hidden_size, tensors=None):
+    """A SmolVLM mmproj file, by default with none of the tower's matrices."""
     writer = gguf.GGUFWriter(path, "clip")
     writer.add_string("clip.projector_type", "idefics3")
     sizes = {"projection_dim": hidden_size, "embedding_length": 64, "feed_forward_length": 96, "block_count": 2}
     sizes |= {"attention.head_count": 2, "patch_size": 4, "image_size": 32, "projector.scale_factor": 2}
     for key, size in sizes.items():
         writer.add_uint32(f"clip.vision.{key}", size)
-    writer.add_tensor("v.position_embd.weight", np.zeros((64, 64), np.float32))
+    for name, values in (tensors or {"v.position_embd.weight": np.zeros((64, 64), np.float32)}).items():
+        writer.add_tensor(name, values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

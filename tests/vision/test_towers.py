@@ -1,21 +1,25 @@
 """Whole replies about pictures, through the engine, against transformers and its image processors."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import closing
 from functools import cache
 from pathlib import Path
 
+import gguf
 import pytest
 import torch
+from msgspec.structs import replace
 
+from fireside.checkpoints.gguf_header import read_headers
 from fireside.engine.engine import Engine, LoadedModel
 from fireside.engine_api.settings import Sampling
 from fireside.kernels.select import select_kernels
 from fireside.loader.loading import load_model
 from fireside.model.families import read_family
-from fireside.model.vision.finding import find_vision
+from fireside.model.vision.finding import find_vision, read_projector
 from fireside.model.vision.opening import OpenTower
 from fireside.options import ModelOptions
 from fireside.picture import open_picture
@@ -24,6 +28,7 @@ from fireside.text.messages import Message
 from fireside.text.pictures import PictureToken
 from fireside.text.pipeline import Generation
 from fireside.text.tokenizer import load_tokenizer
+from tests.model.gguf_writer import write_projector
 from tests.model.oracle import COMPILED, EXACT, REFERENCE, ROUNDED, error
 from tests.support.vision import IDS, SEEING, blotches, write_seeing
 
@@ -140,6 +145,22 @@ def test_a_converted_mmproj_file_matches_transformers(case, written, converted):
 
 def test_a_quantised_mmproj_file_is_read_too(written, converted):
     assert EXACT < reply_error("qwen3_5", written, converted["q8_0"], **REFERENCE) < ROUNDED
+
+
+@pytest.mark.parametrize("mlp", [("ffn_up", "ffn_down"), ("ffn_down", "ffn_up")], ids=["usual", "swapped"])
+def test_an_mmproj_file_may_name_its_mlps_matrices_either_way(written, tmp_path, mlp):
+    folder, model = written("smolvlm")
+    names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, 2), {}
+    for name, values in model.state_dict().items():
+        if name.startswith(("model.vision_model", "model.connector")):
+            own = names.get_name(name, (".weight", ".bias"))
+            tensors[re.sub("ffn_(up|down)", mlp["fc2" in name], own)] = values.numpy()
+    config, (kernels, _) = read_family(folder / "model.safetensors").config(), select_kernels("cpu", "reference", None)
+    path = write_projector(tmp_path / "mmproj.gguf", config.hidden_size, tensors)
+    vision = read_projector(read_headers(path), {"general.architecture": "llama"}, config)
+    tower = OpenTower(replace(vision, longest_edge=64), path).load(kernels)
+    expected = OpenTower(*find_vision(folder / "model.safetensors", config)).load(kernels)
+    assert tower(IMAGES[0], 1).equal(expected(IMAGES[0], 1))
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,7 @@ class Idefics3Vision(Vision, frozen=True, kw_only=True):
 
     image_size: Annotated[int, Meta(ge=8, le=2048)]  # of a tile
     longest_edge: Annotated[int, Meta(ge=8, le=4096)]  # to which every picture is scaled
+    swapped_mlp: bool = False  # the first mmproj files call the up projection ffn_down, and the down one ffn_up
 
     def __post_init__(self) -> None:
         super().__post_init__()

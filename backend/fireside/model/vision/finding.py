@@ -109,7 +109,8 @@ def _restated(kind: str, header: GgufHeader, model: Mapping[str, Any], config: M
     own = {ours: keys[key] for key, ours in _GGUF_KEYS.items() if key in keys} | {"output_size": config.hidden_size}
     positions = header.tensors["v.position_embd.weight"].shape[-2]
     if kind == "idefics3":
-        return _idefics3(own)
+        down = header.tensors.get("v.blk.0.ffn_down.weight")
+        return _idefics3(own | {"swapped_mlp": down is not None and down.shape[0] != own["hidden_size"]})
     if kind == "qwen3vl_merger":
         if any(keys.get("is_deepstack_layers", ())):
             raise ValueError("it feeds later layers of the model too")

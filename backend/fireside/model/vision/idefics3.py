@@ -28,7 +28,7 @@ class Idefics3Tower:
         positions = _ROOT + "embeddings.position_embedding", "v.position_embd"
         self._positions = weights.tensor(positions, (vision.image_size // size) ** 2, width)
         self._layers = [
-            EncoderLayer(vision, weights, index, _ROOT + "encoder.layers.{}.", _LAYER)
+            EncoderLayer(vision, weights, index, _ROOT + "encoder.layers.{}.", _LAYER, vision.swapped_mlp)
             for index in range(vision.num_hidden_layers)
         ]
         self._norm = weights.layer_norm((_ROOT + "post_layernorm", "v.post_ln"), width, vision.layer_norm_eps)

@@ -81,7 +81,15 @@ class TowerWeights:
 class EncoderLayer:
     """A vision transformer's usual layer: layer norms, attention and an MLP, all with biases."""
 
-    def __init__(self, vision: Vision, weights: TowerWeights, index: int, prefix: str, names: dict[str, str]) -> None:
+    def __init__(
+        self,
+        vision: Vision,
+        weights: TowerWeights,
+        index: int,
+        prefix: str,
+        names: dict[str, str],
+        swapped_mlp: bool = False,
+    ) -> None:
         """`names` gives the name in safetensors for each in GGUF."""
         own = {gguf: (prefix.format(index) + name, f"v.blk.{index}.{gguf}") for gguf, name in names.items()}
         width, inner = vision.hidden_size, vision.intermediate_size
@@ -90,10 +98,8 @@ class EncoderLayer:
         projections = [name for name in own if name in ("attn_q", "attn_k", "attn_v", "attn_qkv")]
         self._qkv = [weights.linear(own[name], 3 * width // len(projections), width) for name in projections]
         self._output = weights.linear(own["attn_out"], width, width)
-        self._up, self._down = (
-            weights.linear(own["ffn_up"], inner, width),
-            weights.linear(own["ffn_down"], width, inner),
-        )
+        up, down = ("ffn_down", "ffn_up") if swapped_mlp else ("ffn_up", "ffn_down")
+        self._up, self._down = weights.linear(own[up], inner, width), weights.linear(own[down], width, inner)
 
     def __call__(self, x: Tensor, angles: Tensor | None = None) -> Tensor:
         normed = self._norms[0](x)
