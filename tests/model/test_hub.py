@@ -219,6 +219,15 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights_are_fetched(hub, 
     assert "only pickled weights" in refusal("owner/tiny")
 
 
+def test_safetensors_with_no_config_beside_them_are_refused_before_they_are_fetched(hub, tiny):
+    (tiny / "original").mkdir()
+    (tiny / "original" / "model.safetensors").write_text("in its maker's own layout")
+    assert "need a config.json" in refusal("owner/tiny:original")
+    (tiny / "config.json").unlink()
+    assert "need a config.json" in refusal("owner/tiny")
+    assert weight_ranges(hub) == []
+
+
 def test_the_catalog_lists_the_cache_and_folders_without_the_network(hub, tiny, tmp_path):
     fetch_weights("owner/tiny")
     shelf = tmp_path / "shelf"

@@ -70,6 +70,11 @@ def download(
         # The weights come last, so that a snapshot which has them all is known to be complete.
         parts: list[str] = []
         if not first.endswith(".gguf"):
+            if "/" in first or "config.json" not in names:
+                raise ModelError(
+                    f"{first} of {repo} cannot run: safetensors need a config.json beside them, at the top of the "
+                    "repository. Choose another upload of the model."
+                )
             for name in filter(names.__contains__, companions):
                 path = fetch(name)
                 if name == "config.json":
