@@ -16,6 +16,8 @@ from fireside.engine.speculative.costs import Costs
 from fireside.engine_api.messages import Reasoning
 from fireside.errors import ModelError
 from fireside.kernels.weights import DenseWeight
+from fireside.loader.estimating import estimate
+from fireside.options import ModelOptions
 from fireside.quantization.rtn import quantize
 from tests.engine.harness import ask, assert_matches_cold_run, random_prompt, send
 from tests.model.checkpoint_files import edit_tensors
@@ -178,6 +180,12 @@ def test_a_damaged_layer_is_left_out_with_a_note(start, models, tmp_path):
     engine = start(model=folder)
     assert any("is off" in note and "mtp.fc" in note for note in engine.info.notes)
     assert len(ask(engine, [5]).tokens) == 8
+
+
+def test_a_drafter_that_is_no_whole_model_here_does_not_stop_the_estimate(models):
+    options, _ = models["gemma4_e"]
+    for draft in (options["draft"], "owner/not-downloaded"):
+        assert estimate(str(options["model"]), ModelOptions(draft=draft), {"cpu": 2**40}).fits
 
 
 def test_an_assistant_for_another_family_is_refused(start, models):

@@ -43,7 +43,8 @@ def estimate(model: str, options: ModelOptions, free_bytes: Mapping[str, int]) -
     """Of a model on this computer. `free_bytes` names the CPU and every GPU."""
     needs = _local_needs(model, options)
     if draft := options.draft_in_use:
-        needs = replace(needs, draft=_local_needs(draft, ModelOptions(vision=False)))
+        with contextlib.suppress(ModelError):  # it is a Gemma's assistant or yet to be downloaded, or loading says why
+            needs = replace(needs, draft=_local_needs(draft, ModelOptions(vision=False)))
     return place(needs, options, free_bytes)
 
 
