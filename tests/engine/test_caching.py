@@ -207,6 +207,11 @@ def test_a_damaged_page_is_dropped_and_computed_again(start, tmp_path, damage, w
     assert_matches_cold_run(engine, answer, "cpu")
 
 
+def test_an_engine_starts_while_another_deletes_pages(start, tmp_path):
+    (tmp_path / "listed.page").symlink_to(tmp_path / "gone")  # is listed, but is not there when it is looked at
+    assert len(ask(start(cache_folder=tmp_path), [5]).tokens) == 8
+
+
 def test_a_folder_that_cannot_be_written_costs_only_the_disk_tier(start, tmp_path):
     (tmp_path / "file").touch()
     engine = start(cache_folder=tmp_path / "file" / "pages", **SMALL_POOL)

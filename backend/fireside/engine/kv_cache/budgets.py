@@ -1,5 +1,6 @@
 """How much host memory and disk go to cached pages, when the options do not say."""
 
+from contextlib import suppress
 from pathlib import Path
 from shutil import disk_usage
 
@@ -26,5 +27,8 @@ def choose_budgets(plan: Plan, options: ModelOptions, folder: Path | None) -> Bu
 def _default_disk_bytes(folder: Path) -> int:
     """Never so much that pages could crowd out the conversations themselves."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    held = sum(path.stat().st_size for path in folder.glob("*.page"))
+    held = 0
+    for page in folder.glob("*.page"):
+        with suppress(FileNotFoundError):  # engines share the folder, and another has just deleted it
+            held += page.stat().st_size
     return min(DISK_BYTES, (disk_usage(existing).free + held) // 4)
