@@ -1,17 +1,23 @@
 """Models that LM Studio, llama.cpp and Ollama hold, in a home folder of the test's own."""
 
 import json
+import os
 import shutil
+import sys
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 from huggingface_hub import constants
 
 from fireside.checkpoints import other_programs
 from fireside.checkpoints.source import find_weights
+from fireside.errors import ModelError
 from fireside.loader.catalog import list_models, program_of
+from fireside.loader.embedding_model import EmbeddingModel, fetch_embedding_model
 from fireside.model.families import read_family
 from fireside.model.vision.finding import find_vision
+from fireside.progress import ignore_progress
 from fireside.text.builtin_formats import guess_format
 from tests.model.gguf_writer import write_gguf, write_projector
 from tests.model.oracle import load, logits, refusal
@@ -113,3 +119,19 @@ def test_what_ollama_holds_besides_chat_models_is_left_out_or_explained(home, gg
         True,
         True,
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf_8_does_not_spoil_the_list(home, gguf):
+    for name in (b"caf\xe9.gguf", b"fox.gguf"):
+        put(gguf, home / "llama.cpp" / os.fsdecode(name))
+    fox, cafe = json.loads(msgspec.json.encode(list_models()))
+    assert (fox["name"], fox["problem"]) == ("fox", None)
+    assert (cafe["name"][-9:], "not valid UTF-8" in cafe["problem"]) == ("caf?.gguf", True)
+
+
+def test_a_gguf_embedding_model_is_refused_for_its_format(home, gguf):
+    add_to_ollama(home / ".ollama/models", f"{LIBRARY}/embed/latest", model=gguf)
+    for model in ("ollama:embed", str(gguf)):
+        with pytest.raises(ModelError, match="model in safetensors"):
+            EmbeddingModel(fetch_embedding_model(model, ignore_progress))

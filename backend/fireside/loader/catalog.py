@@ -43,6 +43,8 @@ def list_models(folders: Iterable[Path] = (), described: Callable[[str], LocalMo
 
 
 def describe(model: str) -> LocalModel:
+    if (spelled := model.encode(errors="replace").decode()) != model:  # or no list that has it could be sent
+        return LocalModel(spelled, spelled, "", 0, "Its path is not valid UTF-8. Rename it.")
     name, path, disk_bytes = model, "", 0
     try:
         weights = find_weights(model)

@@ -9,10 +9,10 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from fireside.checkpoints.files import read_json, weight_files
+from fireside.checkpoints.files import is_blob, is_gguf, read_json, weight_files
 from fireside.checkpoints.hub_client import download
 from fireside.checkpoints.hub_id import parse_hub_id
-from fireside.checkpoints.source import NotDownloadedError, find_weights
+from fireside.checkpoints.source import NotDownloadedError, find_weights, home_of
 from fireside.checkpoints.tensors import TensorFiles
 from fireside.errors import ContextLengthError, ModelError
 from fireside.model.encoders.base import Encoder
@@ -33,7 +33,7 @@ def fetch_embedding_model(model: str, on_progress: OnProgress) -> Path:
     """Returns its weights."""
     with suppress(NotDownloadedError):
         weights = find_weights(model)
-        if (weights.parent / _POOLING).exists() or Path(model).expanduser().exists():
+        if (weights.parent / _POOLING).exists() or is_blob(weights) or Path(model).expanduser().exists():
             return weights
     hub_id = parse_hub_id(model)
     assert hub_id
@@ -43,8 +43,8 @@ def fetch_embedding_model(model: str, on_progress: OnProgress) -> Path:
 class EmbeddingModel:
     def __init__(self, weights: Path, dtype: torch.dtype | None = None) -> None:
         folder = weights.parent
-        config = read_json(folder / "config.json")
-        encoder_type = _encoder_type(config, str(folder))
+        config = {} if is_gguf(weights) else read_json(folder / "config.json")
+        encoder_type = _encoder_type(config, str(home_of(weights)))
         self._is_mean = _is_mean_pooled(folder)
         self._prompts = _optional_json(folder / _PROMPTS).get("prompts") or {}
         longest = _optional_json(folder / _LENGTH).get("max_seq_length") or config["max_position_embeddings"] - 2
