@@ -8,7 +8,7 @@ import torch
 
 from fireside.kernels.weights import BlockWeight, split_rows, take_rows
 from fireside.quantization.blocks import from_mxfp4, has_finite_scales
-from fireside.quantization.fusing import fuse, fuse_experts
+from fireside.quantization.fusing import fuse
 from fireside.quantization.ggml_types import BLOCK_TYPES, BY_NAME
 from fireside.quantization.grouping import take_inputs
 from tests.kernels.cases import block_weight
@@ -67,7 +67,8 @@ def test_rows_and_inputs_move_unchanged(name, inputs):
 
 def test_experts_fuse_only_if_alike():
     gates, ups = block_weight(12, 256, "Q4_K", bias=True), block_weight(12, 256, "Q4_K", bias=True)
-    second = split_rows(fuse_experts(gates, ups, 3), 3)[1]
+    (fused,) = fuse([part for pair in zip(split_rows(gates, 3), split_rows(ups, 3), strict=True) for part in pair])
+    second = split_rows(fused, 3)[1]
     assert second.expand().equal(torch.cat((gates.expand()[4:8], ups.expand()[4:8])))
     assert second.bias.equal(torch.cat((gates.bias[4:8], ups.bias[4:8])))
-    assert fuse_experts(gates, block_weight(12, 256, "Q5_K"), 3) is None
+    assert len(fuse([gates, block_weight(12, 256, "Q5_K")])) == 2

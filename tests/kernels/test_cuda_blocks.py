@@ -7,8 +7,8 @@ import torch
 
 from fireside.kernels.cuda import packing
 from fireside.kernels.paging import Span
-from fireside.kernels.weights import take_rows
-from fireside.quantization.fusing import fuse, fuse_experts
+from fireside.kernels.weights import split_rows, take_rows
+from fireside.quantization.fusing import fuse
 from fireside.quantization.ggml_types import BY_NAME
 from fireside.quantization.grouping import take_inputs
 from tests.kernels.cases import (
@@ -111,7 +111,8 @@ def test_joined_matrices(cuda_kernels):
 def test_experts(cuda_kernels, name, inputs, tokens, monkeypatch):
     """The last is chosen by nobody, and the first by half."""
     monkeypatch.setattr(packing, "CHUNK_BYTES", 4 * 168 * inputs)
-    weight = fuse_experts(*(block_weight(9 * 84, inputs, name, bias=True) for _ in range(2)), 9)
+    gates, ups = (split_rows(block_weight(9 * 84, inputs, name, bias=True), 9) for _ in range(2))
+    (weight,) = fuse([part for pair in zip(gates, ups, strict=True) for part in pair])
     x, norm, results = torch.randn(tokens, inputs), random_norm(inputs), []
     choices = torch.randint(-7, 8, (2 * tokens,), dtype=torch.int32).clamp(min=0)
     for kernels in (cuda_kernels, REFERENCE):

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from fireside.kernels.cpu import CpuKernels
-from fireside.quantization.fusing import fuse_experts
+from fireside.kernels.weights import split_rows
+from fireside.quantization.fusing import fuse
 from tests.kernels.cases import (
     REFERENCE,
     activations,
@@ -97,7 +98,8 @@ def test_a_recorded_batch_of_experts_shares_its_groups_only_while_they_hold(cuda
 
 @pytest.mark.parametrize("name", ["Q8_0", "Q4_K", "IQ3_S", "NVFP4"])
 def test_experts_are_packed_together_from_their_gates_and_ups(cpu_kernels, name):
-    weight = fuse_experts(*(block_weight(5 * 40, 512, name, bias=True) for _ in range(2)), count=5)
+    gates, ups = (split_rows(block_weight(5 * 40, 512, name, bias=True), 5) for _ in range(2))
+    (weight,) = fuse([part for pair in zip(gates, ups, strict=True) for part in pair])
     x, choices = torch.randint(-1, 2, (20, 512)).float(), torch.randint(5, (40,), dtype=torch.int32)
     out, expected = torch.empty(2, 40, 40)
     cpu_kernels.grouped_gemm(x, cpu_kernels.pack_stack(weight, 5, "silu"), choices, out)

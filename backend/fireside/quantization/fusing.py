@@ -22,11 +22,6 @@ def fuse(weights: Sequence[Weight]) -> list[Weight]:
     return [_stack(run) if len(run) > 1 else run[0] for run in runs]
 
 
-def fuse_experts(gates: Weight, ups: Weight, count: int) -> Weight | None:
-    """For `pack_stack`: each expert's gate rows and then its up rows. None if the two are quantised differently."""
-    return _stack([gates, ups], count) if _alike(gates, ups) else None
-
-
 def fold_order(gate: Weight, up: Weight, down: Weight) -> tuple[Weight, Weight, Weight]:
     """Make gate and up write in the order that down reads, so that its act-order is free at run time."""
     if isinstance(down, QuantizedWeight) and down.order is not None and down.columns == down.inputs:
@@ -52,7 +47,7 @@ def _format(weight: QuantizedWeight | BlockWeight) -> tuple[object, ...]:
     return weight.bits, weight.group_size
 
 
-def _stack(weights: Sequence[Weight], count: int = 1) -> Weight:
+def _stack(weights: Sequence[Weight]) -> Weight:
     stacked: dict[str, Any] = {}
     for name in ROW_FIELDS:
         parts = [getattr(weight, name, None) for weight in weights]
@@ -62,14 +57,13 @@ def _stack(weights: Sequence[Weight], count: int = 1) -> Weight:
                 model.new_zeros(weight.outputs, *model.shape[1:]) if part is None else part
                 for weight, part in zip(weights, parts, strict=True)
             ]
-            stacked[name] = _concatenate(filled, count)
+            stacked[name] = _concatenate(filled)
     if blocks := [weight for weight in weights if isinstance(weight, BlockWeight)]:
-        runs = [[each.pieces] if count == 1 else [(run,) for run in each.blocks.chunk(count)] for each in blocks]
-        stacked["pieces"] = tuple(piece for matrix in zip(*runs, strict=True) for run in matrix for piece in run)
+        stacked["pieces"] = tuple(piece for weight in blocks for piece in weight.pieces)
     return replace(weights[0], **stacked)
 
 
-def _concatenate(parts: Sequence[Tensor], count: int) -> Tensor:
+def _concatenate(parts: Sequence[Tensor]) -> Tensor:
     """On one thread. torch's would gain little on a copy, and on a busy computer they wait long for each other."""
-    joined = np.concatenate([part.flatten().view(torch.uint8).view(count, -1).numpy() for part in parts], axis=1)
+    joined = np.concatenate([part.flatten().view(torch.uint8).numpy() for part in parts])
     return torch.from_numpy(joined).view(parts[0].dtype).view(-1, *parts[0].shape[1:])
