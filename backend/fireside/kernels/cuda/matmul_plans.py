@@ -70,7 +70,8 @@ def multiplies_int8(target: Target, layout: Layout) -> bool:
 def plan_prepare(target: Target, layout: Layout, source: Input, grouped: bool = False, int8: bool = False) -> Kernel:
     macros = _input_macros(layout, source)
     macros |= {"PADDED_INPUTS": layout.padded_inputs, "REORDERED": layout.ordered, "INT8": int8}
-    return kernel("prepare_input", 16 if target.data_centre else 8, _input_row_bytes(layout), **macros, GROUPED=grouped)
+    warps = 16 if _needs_many_warps(target, (layout,)) else 8  # as `gemv` has, so that both sum a norm in one order
+    return kernel("prepare_input", warps, _input_row_bytes(layout), **macros, GROUPED=grouped)
 
 
 @cache
