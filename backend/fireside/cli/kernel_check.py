@@ -45,7 +45,7 @@ def _multiply(device: str) -> str:
     weight = quantize(DenseWeight(torch.randn(256, 512).half()), bits=4)
     x, product = torch.randn(sum(ROWS), 512).to(kernels.activation_dtype), torch.empty(sum(ROWS), 256, device=device)
     matrix = kernels.pack(weight)
-    for some, out in zip(x.to(device).split(ROWS), product.split(ROWS), strict=True):
+    for some, out in zip(torch.split(x.to(device), ROWS), torch.split(product, ROWS), strict=True):
         kernels.linear(some, matrix, out)
     expected = x.float() @ weight.expand().T
     if ((product.cpu() - expected).norm(dim=1) < TOLERANCE * expected.norm(dim=1)).all():
