@@ -25,7 +25,7 @@ def sql(script):
     ("harm", "words"),
     [
         (damage_a_page, "is damaged"),
-        (lambda path: path.write_bytes(path.read_bytes()[: 30 * PAGE_BYTES]), "is damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[: -3 * PAGE_BYTES]), "is damaged"),
         (lambda path: path.write_bytes(b"x" * 100 + path.read_bytes()[100:]), "is damaged"),
         (lambda path: path.write_bytes(b""), "is damaged"),
         (sql("PRAGMA user_version = 999"), "newer Fireside"),

@@ -72,7 +72,7 @@ def test_the_trash_gives_back_until_it_is_emptied(tab):
 def test_search_jumps_to_a_message_far_back_and_the_reader_can_scroll_on(tab):
     turns = [f"Line number {index}" for index in range(400)]
     turns[30] = "The <b>quince</b> tree is in flower"
-    seed(tab.server, *turns, title="Orchard")
+    seed(tab.server, *turns, title="Walled garden")
     tab.go().button("Search").click()
     tab.page.keyboard.type("quince")
     expect(tab.page.get_by_role("option")).to_contain_text([turns[30]])

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.page.cards import book, card, rested
 from tests.page.driver import PHONE, look, seed
-from tests.support.server import wait_for
+from tests.support.server import idle, wait_for
 
 LONG_HISTORY = [f"Turn {index}. " + "word " * 90 for index in range(12)]
 NOTE_PROGRESS = """new MutationObserver(() => {
@@ -26,6 +26,7 @@ def test_history_and_draft_are_read_ahead_and_the_reply_says_so(tab):
     def read():
         return tab.server.api.get("/status")["engine"]["read_tokens"]
 
+    idle(tab.server)  # what earlier tests left it to do would be counted too
     before = read()
     tab.open("Ahead of time. " * 20, "Noted.")
     wait_for(lambda: read() >= before + 250)

@@ -15,7 +15,8 @@ THE = {"logit_bias": {"261": 100}, "max_tokens": 13}  # its only word
 def server(tmp_path_factory):
     model = write_tool_model(tmp_path_factory.mktemp("models") / "thinker", context=2048)
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    with Server(tmp_path_factory.mktemp("data"), model, "--threads", 1, environment=environment) as server:
+    arguments = "--threads", 1, "--no-speculate"  # or all its reasoning may come in one step, and take no time
+    with Server(tmp_path_factory.mktemp("data"), model, *arguments, environment=environment) as server:
         yield server
 
 

@@ -7,7 +7,7 @@ import pytest
 import requests
 import websocket
 
-from tests.support.client import ENDLESS, WORDS, Chat, Tab, new_id
+from tests.support.client import ENDLESS, Chat, Tab, new_id
 from tests.support.server import Server, wait_for
 
 
@@ -108,17 +108,19 @@ def test_a_reply_outlives_its_tab_and_a_tab_that_returns_catches_up(server):
 
 
 def test_a_client_that_stops_reading_holds_up_nobody_and_is_queued_nothing(server):
-    chat = Chat(server, sampling=WORDS | {"max_tokens": 600})
+    chat = Chat(server, sampling=ENDLESS)
     with Tab(server, chat) as stalled, Tab(server, chat) as lively:
         wait_for(lambda: stalled.updates)
         stalled.reading.clear()
         before = len(stalled.updates)  # opening it may have brought a second, with its token count
         id = chat.send("Go on")
+        wait_for(lambda: len(lively.updates) > 20)
+        chat.stop()
         whole = lively.ended(id)
         assert len(stalled.updates) <= before + 1
         stalled.reading.set()
         assert stalled.ended(id) == whole
-        assert len(stalled.updates) < 6 < len(lively.updates)
+        assert len(stalled.updates) < before + 5
 
 
 def test_two_tabs_send_at_once_and_both_messages_are_answered(server):
@@ -157,9 +159,8 @@ def test_a_long_conversation_opens_at_its_end_and_pages_upwards(server):
         for n in range(1000)
     ]
     whole = {"id": chat.id, "title": "", "created": 1, "updated": 1, "leaf": "m999", "messages": listed}
+    server.api.post("/import", {"format": "fireside", "version": 1, "conversations": [whole]})
     with Tab(server, chat) as tab:
-        wait_for(lambda: tab.updates)
-        server.api.post("/import", {"format": "fireside", "version": 1, "conversations": [whole]})
         wait_for(lambda: tab.messages)
     assert list(tab.messages) == [f"m{n}" for n in range(950, 1000)]
     above = server.api.get(f"{chat.path}/messages", until="m949", limit=3)
