@@ -53,6 +53,22 @@ def test_changes_that_are_being_saved_are_not_called_discarded(server, tab):
     assert stored(server, "personality") == [["Bold"]]
 
 
+def test_a_card_whose_save_fails_after_escape_is_still_in_its_editor(server, tab):
+    stock(server, "characters", name="Ann")
+    held = []
+    tab.go("/characters").button("Edit Ann").click()
+    tab.dialog.get_by_label("Personality").fill("Bold")
+    tab.page.route("**/api/characters/*?base=*", lambda route: held.append(route), times=1)
+    tab.button("Save").click()
+    expect(tab.button("Save")).to_be_disabled()
+    tab.page.keyboard.press("Escape")
+    held[0].abort()
+    expect(tab.dialog.get_by_role("alert")).to_contain_text("cannot be reached")
+    tab.button("Save").click()
+    expect(tab.page.locator("dialog")).to_have_count(0)
+    assert stored(server, "personality") == [["Bold"]]
+
+
 def test_keys_are_parted_by_commas_and_a_bad_pattern_is_named(server, tab):
     tab.go("/lorebooks").button("New lorebook").click()
     tab.dialog.get_by_label("Name").fill("Caves")

@@ -23,7 +23,10 @@ export function Modal({ label, class: variant, onClose, children }) {
     const { left, right, top, bottom } = dialog.current.getBoundingClientRect();
     if (x < left || x > right || y < top || y > bottom) onClose();
   };
-  return html`<dialog ref=${dialog} class=${variant} aria-label=${label} onCancel=${onClose} onMouseDown=${onMouseDown}>
+  // Escape closes the element, even where `onClose` leaves it drawn.
+  const reopen = () => dialog.current?.showModal();
+  return html`<dialog ref=${dialog} class=${variant} aria-label=${label} onCancel=${onClose} onClose=${reopen}
+    onMouseDown=${onMouseDown}>
     ${children}<${Notices} />
   </dialog>`;
 }
