@@ -253,3 +253,21 @@ def test_a_second_click_on_a_slow_link_creates_nothing_more(tab):
     held[0].fallback()
     expect(tab.page.get_by_role("textbox", name="Notepad")).to_be_visible()
     assert len(held) == 1
+
+
+def test_a_fact_that_is_submitted_twice_on_a_slow_link_is_stored_once(tab):
+    held = []
+    tab.open("Hi", "Hello").page.route(
+        re.compile("/api/.*/(memory|facts/)"),
+        lambda route: route.fallback() if route.request.method == "GET" else held.append(route),
+    )
+    tab.choose("Remember across chats", within=tab.last)
+    for _ in range(2):
+        tab.button("Save").press("Enter")
+    tab.button("Cancel").click()
+    tab.choose("Memory", "Conversation options")
+    tab.dialog.get_by_label("New fact").press_sequentially("Ann is ten.\n\n")
+    held[-1].fallback()
+    expect(tab.dialog.get_by_role("listitem")).to_have_text(["Ann is ten."])
+    assert [route.request.method for route in held] == ["PUT", "POST"]
+    held[0].abort()

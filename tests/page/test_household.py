@@ -79,6 +79,20 @@ def test_a_reset_link_is_announced_and_works_where_the_person_is_signed_in(house
     expect(rae.link("Kept")).to_be_visible()
 
 
+def test_a_reset_link_that_comes_late_is_not_shown_as_another_persons(house, visit):
+    slow, other, held = house.newcomer(), house.newcomer(), []
+    olive = visit("/people", house.owner)
+    olive.page.route("**/reset-links", lambda route: held.append(route), times=1)
+    olive.choose("Reset password", f"Options for {slow.name}")
+    olive.button("Make the link").click()
+    olive.button("Close").click()
+    olive.choose("Reset password", f"Options for {other.name}")
+    olive.button("Make the link").click()
+    held[0].fallback()
+    secret = olive.dialog.locator("code").text_content().partition("#")[2]
+    assert house.owner.api.post("/link-checks", {"secret": secret})["reset"]["name"] == other.name
+
+
 def test_a_managed_member_uses_what_is_chosen_and_is_offered_nothing_that_is_refused(house, visit):
     kit, giver, refused = house.newcomer(secret=house.invite(role="managed")), house.newcomer("Hob"), []
     giver.api.put("/presets/calm", {"name": "Calm", "settings": {"system_prompt": "Obey.", "sampling": {"top_k": 7}}})

@@ -2,7 +2,6 @@
 
 import { signal } from "@preact/signals";
 import * as api from "../services/people.js";
-import { oneAtATime } from "./clicks.js";
 import { attempt } from "./notices.js";
 import { session } from "./session.js";
 
@@ -35,7 +34,7 @@ export const removePerson = (id) => attempt(() => api.people.remove(id));
 export const revoke = (id) => attempt(() => api.credentials.revoke(id));
 /** @param {string} name */
 export const makeKey = (name) => attempt(() => api.credentials.makeKey(name));
-export const invite = oneAtATime((/** @type {{ seconds: number, places: number, role: string }} */ terms) =>
-  attempt(() => api.credentials.invite(terms)),
-);
-export const makeResetLink = oneAtATime((/** @type {string} */ id) => attempt(() => api.credentials.makeResetLink(id)));
+/** @param {{ seconds: number, places: number, role: string }} terms */
+export const invite = (terms) => attempt(() => api.credentials.invite(terms));
+/** @param {string} id */
+export const makeResetLink = (id) => attempt(() => api.credentials.makeResetLink(id));

@@ -7,6 +7,7 @@ import { closeSheet } from "../../stores/view.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Choice, Switch, withValue } from "../ui/fields.js";
+import { useSubmit } from "../ui/submit.js";
 import { EntryRow } from "./entry.js";
 
 /** @import { Entry } from "../../stores/memory.js" */
@@ -76,10 +77,9 @@ export function MemorySwitch({ settings }) {
 /** @param {{ thread: Thread }} props */
 function NewFact({ thread: { memory, scene } }) {
   const text = memory.typed.value?.[NEW_FACT] ?? "";
-  const onSubmit = async (/** @type {SubmitEvent} */ event) => {
-    event.preventDefault();
+  const onSubmit = useSubmit(async () => {
     if (await memory.pin({ text })) memory.type(NEW_FACT, null);
-  };
+  });
   return html`<form class="new-fact" onSubmit=${onSubmit}>
       <input class="input" dir="auto" aria-label="New fact" placeholder="Something it must never forget" maxlength="2000"
         value=${text} onInput=${withValue((typed) => memory.type(NEW_FACT, typed || null))} />

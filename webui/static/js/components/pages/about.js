@@ -6,6 +6,7 @@ import { Dialog } from "../ui/dialog.js";
 import { Pending } from "../ui/fetched.js";
 import { Switch, TextField } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
+import { useSubmit } from "../ui/submit.js";
 import { Page } from "./page.js";
 
 /** @import { ProfileFact as Fact } from "../../services/shapes.js" */
@@ -50,10 +51,9 @@ export function AboutPage() {
 /** @param {{ id?: string, text?: string, onClose: () => void }} props */
 export function FactDialog({ id, text: first = "", onClose }) {
   const [text, setText] = useState(first.slice(0, 500));
-  const onSubmit = async (/** @type {SubmitEvent} */ event) => {
-    event.preventDefault();
+  const onSubmit = useSubmit(async () => {
     if (await saveFact(text.trim(), id)) onClose();
-  };
+  });
   return html`<${Dialog} title="Remember across chats" onClose=${onClose}>
     <form class="stack" onSubmit=${onSubmit}>
       <${TextField} label="Fact" rows=${3} placeholder="My daughter Ida is allergic to nuts." value=${text}

@@ -6,6 +6,7 @@ import { moment, plural } from "../../rendering/format.js";
 import { invite, makeResetLink } from "../../stores/people.js";
 import { Dialog } from "../ui/dialog.js";
 import { Choice } from "../ui/fields.js";
+import { useSubmit } from "../ui/submit.js";
 import { Scannable } from "./credentials.js";
 import { RoleChoice } from "./manage.js";
 
@@ -47,13 +48,14 @@ export function ResetLink({ account: { id, name }, onClose }) {
 /** @param {{ title: string, note: string, make: () => Promise<Link>, onClose: () => void, children: unknown }} props */
 function LinkDialog({ title, note, make, onClose, children }) {
   const [made, setMade] = useState(/** @type {Link} */ (undefined));
+  const onMake = useSubmit(async () => setMade(await make()));
   return html`<${Dialog} title=${title} onClose=${onClose}>
     ${
       made
         ? html`<${Scannable} code=${made}>Scan this, or send the link. ${note} It lasts until ${moment(made.expires ?? 0)}.<//>
           <p class="hint">It is not kept, so it cannot be shown again.</p>`
         : html`${children}
-          <div class="buttons"><button class="button primary" onClick=${async () => setMade(await make())}>Make the link</button></div>`
+          <div class="buttons"><button class="button primary" onClick=${onMake}>Make the link</button></div>`
     }
   <//>`;
 }
