@@ -94,6 +94,28 @@ def test_quick_replies_and_a_default_preset(tab):
     look(tab, "quick-replies")
 
 
+def test_changing_quick_replies_keeps_those_of_another_device(tab):
+    def add_elsewhere(text):
+        replies = [*tab.server.api.get("/quick-replies"), {"id": text, "label": text, "text": text}]
+        tab.server.api.put("/quick-replies", {"replies": replies})
+
+    add_elsewhere("One")
+    tab.go().open_settings("Quick replies")
+    rows = tab.settings.get_by_role("list", name="Your quick replies").get_by_role("listitem")
+    expect(rows).to_have_text(["One"])
+    add_elsewhere("Two")
+    tab.button("New quick reply").click()
+    tab.dialog.get_by_label("Text", exact=True).fill("Three")
+    tab.button("Save").click()
+    expect(rows).to_have_text(["One", "Two", "Three"])
+    add_elsewhere("Four")
+    tab.button("Move Three up").click()
+    expect(rows).to_have_text(["One", "Three", "Two", "Four"])
+    add_elsewhere("Five")
+    tab.button("Delete One").click()
+    expect(rows).to_have_text(["Three", "Two", "Four", "Five"])
+
+
 def test_a_whisper_and_an_absence_keep_words_from_a_character(new_tab, server):
     play = Play(server, ["Maren", "Odo"], order="fixed")
     play.change(settings={"system_prompt": "Play.", "sampling": {"max_tokens": 4}})

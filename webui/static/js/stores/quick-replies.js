@@ -10,10 +10,10 @@ export async function loadQuickReplies() {
   quickReplies.value = await api.quickReplies.list();
 }
 
-/** @param {QuickReply[]} replies */
-export function saveQuickReplies(replies) {
+/** @param {(all: QuickReply[]) => QuickReply[]} change It is given the server's list, which another device may have changed. */
+export function changeQuickReplies(change) {
   return attempt(async () => {
-    quickReplies.value = await api.quickReplies.save(replies);
+    quickReplies.value = await api.quickReplies.save(change(await api.quickReplies.list()));
     return true;
   });
 }

@@ -3,12 +3,13 @@ import { ArrowUp, Plus, Trash2 } from "lucide";
 import { useState } from "preact/hooks";
 import { newId } from "../../services/http.js";
 import { notify } from "../../stores/notices.js";
-import { quickReplies, saveQuickReplies } from "../../stores/quick-replies.js";
+import { changeQuickReplies, quickReplies } from "../../stores/quick-replies.js";
 import { isManaged } from "../../stores/session.js";
 import { binder, LineField } from "../story/fields.js";
 import { Dialog } from "../ui/dialog.js";
 import { Choice, Fold, TextField } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
+import { useSubmit } from "../ui/submit.js";
 
 /** @import { QuickReply } from "../../services/shapes.js" */
 
@@ -17,17 +18,16 @@ const PLACES = Object.entries({ all: "Everywhere", scenes: "In scenes", chats: "
 
 export function QuickReplySettings() {
   const [edited, setEdited] = useState(/** @type {QuickReply | null} */ (null));
-  const all = quickReplies.value;
   const row = (/** @type {QuickReply} */ reply, /** @type {number} */ place) => {
     const name = reply.label || reply.text;
-    const others = all.toSpliced(place, 1);
+    const without = (/** @type {QuickReply[]} */ all) => all.filter(({ id }) => id !== reply.id);
+    const putAt = (/** @type {number} */ index) => changeQuickReplies((all) => without(all).toSpliced(index, 0, reply));
     const remove = async () => {
-      const undo = () => saveQuickReplies(quickReplies.value.toSpliced(place, 0, reply));
-      if (await saveQuickReplies(others)) notify({ text: "Quick reply deleted.", undo });
+      if (await changeQuickReplies(without)) notify({ text: "Quick reply deleted.", undo: () => putAt(place) });
     };
     return html`<li key=${reply.id}>
       <button class="link grows clipped" onClick=${() => setEdited(reply)}><bdi>${name}</bdi></button>
-      ${place > 0 && html`<${IconButton} icon=${ArrowUp} label="Move ${name} up" onClick=${() => saveQuickReplies(others.toSpliced(place - 1, 0, reply))} />`}
+      ${place > 0 && html`<${IconButton} icon=${ArrowUp} label="Move ${name} up" onClick=${() => putAt(place - 1)} />`}
       <${IconButton} icon=${Trash2} label="Delete ${name}" onClick=${remove} />
     </li>`;
   };
@@ -35,7 +35,7 @@ export function QuickReplySettings() {
   return html`<${Fold} title="Quick replies">
     <p class="hint">Buttons above the text box, in all your conversations.</p>
     <div class="listed">
-      <ul class="rows quick-reply-list" aria-label="Your quick replies">${all.map(row)}</ul>
+      <ul class="rows quick-reply-list" aria-label="Your quick replies">${quickReplies.value.map(row)}</ul>
       <button class="button" onClick=${add}><${Icon} of=${Plus} />New quick reply</button>
     </div>
     ${edited && html`<${Editor} value=${edited} onChange=${setEdited} onClose=${() => setEdited(null)} />`}
@@ -45,12 +45,13 @@ export function QuickReplySettings() {
 /** @param {{ value: QuickReply, onChange: (value: any) => void, onClose: () => void }} props */
 function Editor({ value, onChange, onClose }) {
   const bind = binder({ value, onChange });
-  const onSubmit = async (/** @type {SubmitEvent} */ event) => {
-    event.preventDefault();
-    const all = quickReplies.value;
+  const put = (/** @type {QuickReply[]} */ all) => {
     const place = all.findIndex(({ id }) => id === value.id);
-    if (await saveQuickReplies(place < 0 ? [...all, value] : all.with(place, value))) onClose();
+    return place < 0 ? [...all, value] : all.with(place, value);
   };
+  const onSubmit = useSubmit(async () => {
+    if (await changeQuickReplies(put)) onClose();
+  });
   return html`<${Dialog} title="Quick reply" onClose=${onClose}>
     <form class="stack" onSubmit=${onSubmit}>
       <${TextField} label="Text" rows=${3} ...${bind("text")} />
