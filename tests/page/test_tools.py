@@ -40,6 +40,8 @@ def test_a_server_is_added_turned_on_approved_and_removed(new_tab, screen, tmp_p
     tab.send("Will it rain?")
     look(tab, "tools-approval", tab.button("Always allow"))
     expect(tab.last.get_by_label("Arguments")).to_contain_text(tab.stored()[-1]["call"]["arguments"]["city"])
+    ink = tab.page.evaluate("getComputedStyle(document.body).color")
+    expect(tab.last.get_by_label("Arguments").locator("code").first).to_have_css("color", ink)
     assert calls(tmp_path) == []
     tab.server.api.patch(f"/conversations/{tab.id}", {"settings": tab.stored_settings() | {"sampling": ANSWERING}})
     tab.button("Always allow").click()
