@@ -1,5 +1,6 @@
 // What this browser remembers by itself. Storage may be full or switched off, and the page works without it.
 
+import { signal } from "@preact/signals";
 import { namesTemporary } from "./temporary.js";
 
 /** @typedef {"localStorage" | "sessionStorage"} Store By name, because merely reading the property can throw. */
@@ -28,6 +29,16 @@ export function remember(key, value, store = "localStorage") {
   } catch {
     // The value lives on in memory.
   }
+}
+
+/**
+ * A signal whose value outlasts a reload.
+ * @type {<T>(key: string, otherwise: T) => import("@preact/signals").Signal<T>}
+ */
+export function storedSignal(key, otherwise) {
+  const stored = signal(recall(key, otherwise));
+  stored.subscribe((value) => value !== recall(key, otherwise) && remember(key, value));
+  return stored;
 }
 
 /** @param {RegExp} pattern */

@@ -1,30 +1,21 @@
-// How this browser likes the page. Each choice is an attribute of the root, which boot.js sets before the first paint.
+// How this browser likes the page. The styles read it from the root, where boot.js puts it before the first paint.
 
-import { computed, signal } from "@preact/signals";
-import { recall, remember } from "../services/local.js";
+import { computed, effect } from "@preact/signals";
+import { storedSignal } from "../services/local.js";
 import { media } from "./view.js";
 
-/**
- * @template T
- * @param {string} name
- * @param {T} usual
- */
-function choice(name, usual) {
-  const current = signal(recall(name, usual));
-  const choose = (/** @type {T} */ value) => {
-    document.documentElement.dataset[name] = String(value);
-    current.value = value;
-    remember(name, value);
-  };
-  return { current, choose };
-}
+export const theme = storedSignal("theme", "system");
+export const textSize = storedSignal("text", "medium");
+export const columnWidth = storedSignal("column", "medium");
+export const largePortrait = storedSignal("portrait", true);
 
-export const theme = choice("theme", "system");
-export const textSize = choice("text", "medium");
-export const columnWidth = choice("column", "medium");
-export const largePortrait = choice("portrait", true);
+effect(() => {
+  Object.assign(document.documentElement.dataset, {
+    theme: theme.value,
+    text: textSize.value,
+    column: columnWidth.value,
+  });
+});
 
 const systemIsDark = media("(prefers-color-scheme: dark)");
-export const isDark = computed(() =>
-  theme.current.value === "system" ? systemIsDark.value : theme.current.value === "dark",
-);
+export const isDark = computed(() => (theme.value === "system" ? systemIsDark.value : theme.value === "dark"));

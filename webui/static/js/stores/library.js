@@ -3,7 +3,7 @@
 import { signal } from "@preact/signals";
 import { download, pickFiles, save } from "../services/files.js";
 import { newId, Refusal } from "../services/http.js";
-import { recall, remember } from "../services/local.js";
+import { storedSignal } from "../services/local.js";
 import { library } from "../services/story.js";
 import { isBorrowed, offers, takeCopy } from "./house.js";
 import { attempt, notify } from "./notices.js";
@@ -18,7 +18,7 @@ import { attempt, notify } from "./notices.js";
 /** Counts changes, for the views that fetch a list. */
 export const libraryRevision = signal(0);
 export const editing = signal(/** @type {Edit | null} */ (null));
-export const libraryOrder = signal(recall("library-order", "name"));
+export const libraryOrder = storedSignal("library-order", "name");
 /** Stars that were set in this tab. They show without a new list. */
 const stars = signal(/** @type {Record<string, boolean>} */ ({}));
 
@@ -34,12 +34,6 @@ export const exportItem = (item, format) => download(library.exportUrl(item, for
 
 /** @param {Item[]} items */
 export const exportItems = (items) => attempt(async () => save(await library.zipped(items), `${items[0].kind}s.zip`));
-
-/** @param {string} order */
-export function chooseOrder(order) {
-  libraryOrder.value = order;
-  remember("library-order", order);
-}
 
 /** @param {CatalogueItem} item */
 export const isFavourite = ({ id, favourite }) => stars.value[id] ?? favourite;

@@ -1,15 +1,20 @@
 // Choosing a model. What comes of each request arrives as a status.
 
-import { computed } from "@preact/signals";
-import { models } from "../services/api.js";
+import { computed, signal } from "@preact/signals";
+import { hub, models } from "../services/api.js";
+import { storedSignal } from "../services/local.js";
 import { attempt } from "./notices.js";
 import { refreshStatus, status } from "./status.js";
 
-/** @import { ModelOptions, ModelProfile } from "../services/shapes.js" */
+/** @import { ModelOptions, ModelProfile, ModelUse } from "../services/shapes.js" */
 
 /** How many; what lists models is fetched again when it changes. */
 export const endedDownloads = computed(() => status.value?.downloads.filter(({ state }) => state !== "running").length);
 
+export const modelUse = signal(/** @type {ModelUse} */ ("chat"));
+export const isOfferDeclined = storedSignal("model-offer-declined", false);
+
+export const { recommendations, search: searchHub, preview: previewRepository } = hub;
 export const listModels = models.list;
 /** @type {(model: string, options?: ModelOptions) => Promise<unknown>} */
 export const loadModel = (model, options) => attempt(() => models.load(model, options));

@@ -1,7 +1,7 @@
 // What is open in this tab.
 
 import { effect, signal } from "@preact/signals";
-import { recall, remember } from "../services/local.js";
+import { recall, remember, storedSignal } from "../services/local.js";
 import { route } from "./route.js";
 
 /** @param {string} query */
@@ -18,7 +18,7 @@ export const narrow = media("(max-width: 800px)");
 export const roomForPanel = media("(min-width: 1180px)");
 export const touch = media("(pointer: coarse)");
 
-export const probabilitiesShown = signal(recall("probabilities", false));
+export const probabilitiesShown = storedSignal("probabilities", false);
 export const sidebarOpen = signal(false);
 export const settingsOpen = signal(false);
 export const sceneOpen = signal(false);
@@ -52,7 +52,6 @@ export function toggleScene() {
 
 export function toggleProbabilities() {
   probabilitiesShown.value = !probabilitiesShown.value;
-  remember("probabilities", probabilitiesShown.value);
 }
 
 export function startView() {

@@ -1,8 +1,7 @@
 import { html } from "htm/preact";
 import { bytes } from "../../rendering/format.js";
 import { expectedSpeed } from "../../rendering/outlook.js";
-import { declineOffer, isOfferDeclined, recommendations } from "../../stores/hub.js";
-import { loadModel } from "../../stores/models.js";
+import { isOfferDeclined, loadModel, recommendations } from "../../stores/models.js";
 import { isAdministrator } from "../../stores/session.js";
 import { model } from "../../stores/status.js";
 import { FactLine } from "../ui/facts.js";
@@ -29,7 +28,7 @@ function Offer() {
       <p class="hint"><${FactLine} facts=${facts} /> · <a href="/models">Others</a></p>
     </div>
     <div class="buttons">
-      <button class="button" onClick=${declineOffer}>No thanks</button>
+      <button class="button" onClick=${() => (isOfferDeclined.value = true)}>No thanks</button>
       <button class="button primary" onClick=${() => loadModel(best.model)}>${best.downloaded ? "Use it" : "Download and use"}</button>
     </div>
     <${Problem}>${model.value?.error}<//>

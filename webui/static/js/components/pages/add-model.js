@@ -1,8 +1,7 @@
 import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { plural, shortName } from "../../rendering/format.js";
-import { searchHub } from "../../stores/hub.js";
-import { downloadModel, loadModel } from "../../stores/models.js";
+import { downloadModel, loadModel, searchHub } from "../../stores/models.js";
 import { FactLine } from "../ui/facts.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { withValue } from "../ui/fields.js";

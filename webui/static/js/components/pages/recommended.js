@@ -2,8 +2,7 @@ import { html } from "htm/preact";
 import { ListTree } from "lucide";
 import { bytes } from "../../rendering/format.js";
 import { basisOf, expectedSpeed, PLACES } from "../../rendering/outlook.js";
-import { modelUse, recommendations } from "../../stores/hub.js";
-import { endedDownloads } from "../../stores/models.js";
+import { endedDownloads, modelUse, recommendations } from "../../stores/models.js";
 import { FactLine } from "../ui/facts.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { IconButton } from "../ui/icon.js";
@@ -16,7 +15,7 @@ const USES = { chat: "Chat", stories: "Stories", pictures: "Pictures" };
 export function Recommended({ onFiles }) {
   const { value, error } = useFetched(recommendations, [endedDownloads.value]);
   if (!value) return html`<${Pending} error=${error} />`;
-  const models = value.models[modelUse.current.value];
+  const models = value.models[modelUse.value];
   return html`<${Segments} label="Recommended for this computer" names=${USES} of=${modelUse} />
     ${
       models.length

@@ -2,7 +2,7 @@ import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { bytes, count, shortName } from "../../rendering/format.js";
 import { basisOf, expectedSpeed, placeOf } from "../../rendering/outlook.js";
-import { previewRepository } from "../../stores/hub.js";
+import { previewRepository } from "../../stores/models.js";
 import { CopyButton } from "../ui/copy-button.js";
 import { Dialog } from "../ui/dialog.js";
 import { FactLine } from "../ui/facts.js";

@@ -16,7 +16,7 @@ export function Appearance() {
     <p class="content sample">The fire has burnt low, and there is time for one more story.</p>
     ${!narrow.value && html`<${Segments} label="Column width" names=${WIDTHS} of=${columnWidth} />`}
     <${Switch} label="Large portrait" hint="In a scene, shows whoever spoke last."
-      value=${largePortrait.current.value} onChange=${largePortrait.choose} />
+      value=${largePortrait.value} onChange=${(/** @type {boolean} */ shown) => (largePortrait.value = shown)} />
     <p class="hint">These hold for this browser.</p>
   <//>`;
 }

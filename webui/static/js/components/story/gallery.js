@@ -4,7 +4,7 @@ import { useCallback, useMemo, useRef, useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { offerOf } from "../../stores/house.js";
 import { imports } from "../../stores/imports.js";
-import { chooseOrder, isFavourite, libraryOrder, libraryRevision, listItems } from "../../stores/library.js";
+import { isFavourite, libraryOrder, libraryRevision, listItems } from "../../stores/library.js";
 import { playStarter, startScene } from "../../stores/scene.js";
 import { isManaged } from "../../stores/session.js";
 import { Pending, useFetched } from "../ui/fetched.js";
@@ -67,7 +67,7 @@ export function Gallery({ kind, name, about }) {
     <${TagFilter} items=${tagged} filter=${filter} onChange=${setFilter} />
     <div class="gallery-head">
       <p class="hint grows" role="status">${shown.length ? plural(shown.length, kind) : "Nothing matches."}</p>
-      <select class="input" aria-label="Order" onChange=${withValue(chooseOrder)}>
+      <select class="input" aria-label="Order" onChange=${withValue((chosen) => (libraryOrder.value = chosen))}>
         ${Object.entries(ORDERS).map(([each, label]) => html`<option value=${each} selected=${each === order}>${label}</option>`)}
       </select>
       <button ref=${selectButton} class="button plain" aria-pressed=${!!selected} onClick=${() => setSelected(selected ? null : new Set())}>

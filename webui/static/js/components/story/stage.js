@@ -20,7 +20,7 @@ export function Stage({ thread, children }) {
   const what = saved && [saved.background, ...saved.cast.map(({ character }) => character)].join();
   useFetched(async () => saved && scene.loadStage(), [what, libraryRevision.value, online.value]);
   const { background, pictures } = scene.stage.value;
-  const hasFigure = largePortrait.current.value && pictures.some(({ type }) => ["portrait", "emotion"].includes(type));
+  const hasFigure = largePortrait.value && pictures.some(({ type }) => ["portrait", "emotion"].includes(type));
   return html`<div class="stage-frame">
     <div class="stage ${background ? "set" : ""} ${hasFigure ? "cast" : ""}">
       ${background && html`<img key=${background} class="backdrop" src=${background} alt="" />`}
