@@ -75,8 +75,7 @@ export class Dictation {
     try {
       const { text } = await transcribe(recording);
       if (!text) return this.#fail("No words were heard. Check the microphone, and try again.");
-      const { content } = this.#draft.current.value;
-      this.#draft.edit({ content: content + (/\S$/.test(content) ? " " : "") + text });
+      this.#draft.append(text);
       this.phase.value = "idle";
     } catch (error) {
       this.kept.value = recording;

@@ -80,6 +80,12 @@ export class Draft {
     if (this.#id) this.#saver.schedule();
   }
 
+  /** @param {string} words */
+  append(words) {
+    const { content } = this.current.value;
+    this.edit({ content: content + (/\S$/.test(content) ? " " : "") + words });
+  }
+
   /** @param {string} content What the server has saved by itself, as it does while the model writes in a notepad. */
   noteSaved(content) {
     if (this.#unsaved.peek()) return;

@@ -42,7 +42,9 @@ export class OpenProject {
     change: (change) => this.edit({ settings: { ...this.settings.current.value, ...change } }),
     /** @type {(name: string, value: unknown) => void} */
     changeSampling: (name, value) =>
-      this.settings.change(withSampling(this.settings.current.value, name, value, this.model.value?.sampling)),
+      this.settings.change({
+        sampling: withSampling(this.settings.current.value.sampling, name, value, this.model.value?.sampling),
+      }),
   };
 
   /** @param {string} id */

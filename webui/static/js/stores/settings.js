@@ -8,7 +8,7 @@ import { Saver } from "./saver.js";
 import { probabilitiesShown } from "./view.js";
 
 /** @import { Signal } from "@preact/signals" */
-/** @import { SettingField, Settings as Values } from "../services/shapes.js" */
+/** @import { Sampling, SettingField, Settings as Values } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
 
 const SAVE_AFTER_MS = 300;
@@ -37,11 +37,11 @@ export async function loadSamplingFields() {
   samplingFields.value = await models.samplingFields();
 }
 
-/** @type {(values: Values, name: string, value: unknown, defaults?: Values["sampling"]) => Partial<Values>} The model's default is left unsaid. */
-export function withSampling({ sampling }, name, value, defaults) {
+/** @type {(sampling: Sampling, name: string, value: unknown, defaults?: Sampling) => Sampling} The model's default is left unsaid. */
+export function withSampling(sampling, name, value, defaults) {
   const { [name]: _, ...others } = sampling;
   const isDefault = value === null || JSON.stringify(value) === JSON.stringify(defaults?.[name]);
-  return { sampling: isDefault ? others : { ...others, [name]: value } };
+  return isDefault ? others : { ...others, [name]: value };
 }
 
 /** A conversation's settings. A change shows at once, and this tab keeps it until the server has it. */
@@ -79,7 +79,8 @@ export class Settings {
 
   /** @type {(name: string, value: unknown) => void} */
   changeSampling(name, value) {
-    this.change(withSampling(this.current.value, name, value, this.#thread.model.status.value?.sampling));
+    const defaults = this.#thread.model.status.value?.sampling;
+    this.change({ sampling: withSampling(this.current.value.sampling, name, value, defaults) });
   }
 
   /** Where recording probabilities would slow the model, they are asked for only while they are shown. */

@@ -42,7 +42,7 @@ import { AudienceEditor } from "./witnesses.js";
 export function Actions({ thread, message }) {
   const { id, hidden, content, usage } = message;
   const isReply = message.role === "assistant" || !!message.model; // in a scene, the model writes others too
-  const fork = !thread.isTemporary && { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
+  const { fork, hide, remove } = commonItems(thread, message);
   const changeable = mayChange(thread, message);
   const isEditable = changeable && (message.role === "user" || !isManaged.value);
   const [dialog, setDialog] = useState(/** @type {"prompt" | "steer" | "fact" | "audience" | null} */ (null));
@@ -65,12 +65,8 @@ export function Actions({ thread, message }) {
       !hidden && { label: "Pin to memory", icon: Pin, run: () => thread.memory.pinMessage(message) },
     hasPrompt && { label: "Show its prompt", icon: ScrollText, run: () => setDialog("prompt") },
     thread.witnesses.areSeveral.value && { label: "Who witnessed this", icon: Ear, run: () => setDialog("audience") },
-    {
-      label: hidden ? "Show to the model" : "Hide from the model",
-      icon: hidden ? Eye : EyeOff,
-      run: () => thread.toggleHidden(message),
-    },
-    { label: "Delete", icon: Trash2, danger: true, run: () => thread.remove(message) },
+    hide,
+    remove,
   ];
   return html`<div class="actions">
     <${BranchSwitcher} thread=${thread} message=${message} />
@@ -89,6 +85,21 @@ export function Actions({ thread, message }) {
     ${dialog === "audience" && html`<${AudienceEditor} thread=${thread} message=${message} onClose=${close} />`}
   </div>`;
 }
+
+/**
+ * The menu items that a tool call has too.
+ * @param {Props["thread"]} thread
+ * @param {Props["message"]} message
+ */
+export const commonItems = (thread, message) => ({
+  fork: !thread.isTemporary && { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) },
+  hide: {
+    label: message.hidden ? "Show to the model" : "Hide from the model",
+    icon: message.hidden ? Eye : EyeOff,
+    run: () => thread.toggleHidden(message),
+  },
+  remove: { label: "Delete", icon: Trash2, danger: true, run: () => thread.remove(message) },
+});
 
 /** @param {Props} props */
 export function BranchSwitcher({ thread, message }) {

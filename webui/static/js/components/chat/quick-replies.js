@@ -15,8 +15,7 @@ export function QuickReplies({ thread }) {
   const actions = {
     send: (text) => thread.say(text),
     insert: (text) => {
-      const { content } = thread.draft.current.value;
-      thread.draft.edit({ content: content + (/\S$/.test(content) ? " " : "") + text });
+      thread.draft.append(text);
       focusWriting();
     },
     direct: (direction) => thread.reply({ replaces: last?.id, direction }),

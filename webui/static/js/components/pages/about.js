@@ -2,11 +2,10 @@ import { html } from "htm/preact";
 import { Pencil, Trash2 } from "lucide";
 import { useState } from "preact/hooks";
 import { changeProfile, forgetFact, profile, saveFact } from "../../stores/profile.js";
-import { Dialog } from "../ui/dialog.js";
+import { FormDialog } from "../ui/dialog.js";
 import { Pending } from "../ui/fetched.js";
 import { Switch, TextField } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
-import { useSubmit } from "../ui/submit.js";
 import { Page } from "./page.js";
 
 /** @import { ProfileFact as Fact } from "../../services/shapes.js" */
@@ -51,17 +50,9 @@ export function AboutPage() {
 /** @param {{ id?: string, text?: string, onClose: () => void }} props */
 export function FactDialog({ id, text: first = "", onClose }) {
   const [text, setText] = useState(first.slice(0, 500));
-  const onSubmit = useSubmit(async () => {
-    if (await saveFact(text.trim(), id)) onClose();
-  });
-  return html`<${Dialog} title="Remember across chats" onClose=${onClose}>
-    <form class="stack" onSubmit=${onSubmit}>
-      <${TextField} label="Fact" rows=${3} placeholder="My daughter Ida is allergic to nuts." value=${text}
-        hint="You can change or delete it under About you." read=${atMost(500)} onChange=${setText} />
-      <div class="buttons">
-        <button type="button" class="button" onClick=${onClose}>Cancel</button>
-        <button class="button primary" disabled=${!text.trim()}>Save</button>
-      </div>
-    </form>
+  const save = () => saveFact(text.trim(), id);
+  return html`<${FormDialog} title="Remember across chats" canSave=${!!text.trim()} onSave=${save} onClose=${onClose}>
+    <${TextField} label="Fact" rows=${3} placeholder="My daughter Ida is allergic to nuts." value=${text}
+      hint="You can change or delete it under About you." read=${atMost(500)} onChange=${setText} />
   <//>`;
 }

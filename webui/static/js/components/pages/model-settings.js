@@ -3,7 +3,7 @@
 import { html } from "htm/preact";
 import { listPeople } from "../../stores/people.js";
 import { session } from "../../stores/session.js";
-import { samplingFields } from "../../stores/settings.js";
+import { samplingFields, withSampling } from "../../stores/settings.js";
 import { SamplingField } from "../settings/sampling-fields.js";
 import { useFetched } from "../ui/fetched.js";
 import { Fold, NumberField, Switch, TextField } from "../ui/fields.js";
@@ -27,12 +27,10 @@ export function IdleTime(props) {
 export function ModelSettings(props) {
   const { recommended, settings } = props.profile;
   const field = (/** @type {import("../../services/shapes.js").SettingField} */ field) => {
-    const { [field.name]: own, ...others } = settings.sampling;
-    const onChange = (/** @type {unknown} */ value) => {
-      const isDefault = value === null || JSON.stringify(value) === JSON.stringify(recommended[field.name]);
-      bind(props, "sampling").onChange(isDefault ? others : { ...others, [field.name]: value });
-    };
-    return html`<${SamplingField} key=${field.name} field=${field} value=${own ?? recommended[field.name]} onChange=${onChange} />`;
+    const onChange = (/** @type {unknown} */ value) =>
+      bind(props, "sampling").onChange(withSampling(settings.sampling, field.name, value, recommended));
+    return html`<${SamplingField} key=${field.name} field=${field} onChange=${onChange}
+      value=${settings.sampling[field.name] ?? recommended[field.name]} />`;
   };
   return html`
     ${session.value.shared && html`<${Users} ...${props} />`}

@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { bytes, count, shortName } from "../../rendering/format.js";
 import { basisOf, expectedSpeed, placeOf } from "../../rendering/outlook.js";
 import { previewRepository } from "../../stores/models.js";
-import { CopyButton } from "../ui/copy-button.js";
+import { Copyable } from "../people/credentials.js";
 import { Dialog } from "../ui/dialog.js";
 import { FactLine } from "../ui/facts.js";
 import { Pending, useFetched } from "../ui/fetched.js";
@@ -56,7 +56,7 @@ function Gate({ repo, command, onRetry }) {
       <li><${PageLink} path="settings/tokens">Make a token<//> of the type “Read”.</li>
       <li>Run this on the computer that runs Fireside, and paste the token there.</li>
     </ol>
-    <p class="copyable"><code>${command}</code><${CopyButton} text=${command} label="Copy the command" /></p>
+    <${Copyable} text=${command} label="Copy the command" />
     <div class="buttons"><button class="button" onClick=${onRetry}>Check again</button></div>
   </section>`;
 }

@@ -7,6 +7,7 @@ import { createProject, moveTo, projects } from "../../stores/projects.js";
 import { navigate } from "../../stores/route.js";
 import { closeSheet } from "../../stores/view.js";
 import { AskName, Dialog } from "../ui/dialog.js";
+import { useDropTarget } from "../ui/drop.js";
 import { Icon } from "../ui/icon.js";
 
 /** @import { Listing } from "../../services/shapes.js" */
@@ -19,17 +20,7 @@ export const dragging = (listings) => ({
 });
 
 /** @param {string | null} project Where conversations go that are dropped on the element with these handlers. */
-export function useFiling(project) {
-  const [over, setOver] = useState(false);
-  /** @type {(now: boolean) => (event: DragEvent) => void} */
-  const track = (now) => (event) => {
-    if (!event.dataTransfer?.types.includes(TYPE)) return;
-    event.preventDefault();
-    setOver(now);
-    if (event.type === "drop") moveTo(JSON.parse(event.dataTransfer.getData(TYPE)), project);
-  };
-  return { over, handlers: { onDragOver: track(true), onDragLeave: track(false), onDrop: track(false) } };
-}
+export const useFiling = (project) => useDropTarget(TYPE, (data) => moveTo(JSON.parse(data.getData(TYPE)), project));
 
 /** @param {{ listings: Listing[], onClose: () => void }} props */
 export function MoveDialog({ listings, onClose }) {

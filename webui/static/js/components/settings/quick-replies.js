@@ -6,10 +6,9 @@ import { notify } from "../../stores/notices.js";
 import { changeQuickReplies, quickReplies } from "../../stores/quick-replies.js";
 import { isManaged } from "../../stores/session.js";
 import { binder, LineField } from "../story/fields.js";
-import { Dialog } from "../ui/dialog.js";
+import { FormDialog } from "../ui/dialog.js";
 import { Choice, Fold, TextField } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
-import { useSubmit } from "../ui/submit.js";
 
 /** @import { QuickReply } from "../../services/shapes.js" */
 
@@ -45,23 +44,15 @@ export function QuickReplySettings() {
 /** @param {{ value: QuickReply, onChange: (value: any) => void, onClose: () => void }} props */
 function Editor({ value, onChange, onClose }) {
   const bind = binder({ value, onChange });
-  const put = (/** @type {QuickReply[]} */ all) => {
-    const place = all.findIndex(({ id }) => id === value.id);
-    return place < 0 ? [...all, value] : all.with(place, value);
-  };
-  const onSubmit = useSubmit(async () => {
-    if (await changeQuickReplies(put)) onClose();
-  });
-  return html`<${Dialog} title="Quick reply" onClose=${onClose}>
-    <form class="stack" onSubmit=${onSubmit}>
-      <${TextField} label="Text" rows=${3} ...${bind("text")} />
-      <${LineField} label="Label" hint="On the button, if the text is too long for it." ...${bind("label")} />
-      <${Choice} label="A click" choices=${ACTIONS.filter(([action]) => action !== "direct" || !isManaged.value)} ...${bind("action")} />
-      <${Choice} label="Shown" choices=${PLACES} ...${bind("shown_in")} />
-      <div class="buttons">
-        <button type="button" class="button" onClick=${onClose}>Cancel</button>
-        <button class="button primary" disabled=${!value.text.trim()}>Save</button>
-      </div>
-    </form>
+  const save = () =>
+    changeQuickReplies((all) => {
+      const place = all.findIndex(({ id }) => id === value.id);
+      return place < 0 ? [...all, value] : all.with(place, value);
+    });
+  return html`<${FormDialog} title="Quick reply" canSave=${!!value.text.trim()} onSave=${save} onClose=${onClose}>
+    <${TextField} label="Text" rows=${3} ...${bind("text")} />
+    <${LineField} label="Label" hint="On the button, if the text is too long for it." ...${bind("label")} />
+    <${Choice} label="A click" choices=${ACTIONS.filter(([action]) => action !== "direct" || !isManaged.value)} ...${bind("action")} />
+    <${Choice} label="Shown" choices=${PLACES} ...${bind("shown_in")} />
   <//>`;
 }

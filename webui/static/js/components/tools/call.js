@@ -1,11 +1,11 @@
 // A tool call and its result. Neither is trusted, so both are drawn as plain text.
 
 import { html } from "htm/preact";
-import { ChevronRight, Eye, EyeOff, GitFork, RefreshCw, Trash2, Wrench } from "lucide";
+import { ChevronRight, EyeOff, RefreshCw, Wrench } from "lucide";
 import { useState } from "preact/hooks";
 import { mayChange } from "../../stores/room.js";
 import { decide, toolServers } from "../../stores/tools.js";
-import { BranchSwitcher } from "../chat/actions.js";
+import { BranchSwitcher, commonItems } from "../chat/actions.js";
 import { Icon } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
 import { Problem } from "../ui/notices.js";
@@ -100,19 +100,10 @@ function Approval({ thread, message, call }) {
 
 /** @param {Props} props */
 function CallMenu({ thread, message }) {
-  const fork = !thread.isTemporary && { label: "Fork from here", icon: GitFork, run: () => thread.fork(message) };
+  const { fork, hide, remove } = commonItems(thread, message);
   const caller = thread.tree.path.value
     .map((each) => each.peek())
     .findLast(({ role, depth }) => role === "assistant" && depth < message.depth);
-  const items = [
-    !!caller && { label: "Regenerate", icon: RefreshCw, run: () => thread.reply({ replaces: caller.id }) },
-    fork,
-    {
-      label: message.hidden ? "Show to the model" : "Hide from the model",
-      icon: message.hidden ? Eye : EyeOff,
-      run: () => thread.toggleHidden(message),
-    },
-    { label: "Delete", icon: Trash2, danger: true, run: () => thread.remove(message) },
-  ];
-  return html`<${Menu} label="More" items=${mayChange(thread, message) ? items : [fork]} />`;
+  const again = !!caller && { label: "Regenerate", icon: RefreshCw, run: () => thread.reply({ replaces: caller.id }) };
+  return html`<${Menu} label="More" items=${mayChange(thread, message) ? [again, fork, hide, remove] : [fork]} />`;
 }

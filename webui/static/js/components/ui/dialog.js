@@ -3,6 +3,7 @@ import { X } from "lucide";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { IconButton } from "./icon.js";
 import { Notices } from "./notices.js";
+import { useSubmit } from "./submit.js";
 
 /**
  * Open for as long as it is drawn. All else is inert meanwhile, so it shows the notices itself.
@@ -56,23 +57,33 @@ export function Confirm({ title, action, onConfirm, onClose, children }) {
   <//>`;
 }
 
+/**
+ * It closes once `onSave` has given a true value.
+ * @param {{ title: string, canSave?: boolean, onSave: () => unknown, onClose: () => void, children: unknown }} props
+ */
+export function FormDialog({ title, canSave = true, onSave, onClose, children }) {
+  const onSubmit = useSubmit(async () => (await onSave()) && onClose());
+  return html`<${Dialog} title=${title} onClose=${onClose}>
+    <form class="stack" onSubmit=${onSubmit}>
+      ${children}
+      <div class="buttons">
+        <button type="button" class="button" onClick=${onClose}>Cancel</button>
+        <button class="button primary" disabled=${!canSave}>Save</button>
+      </div>
+    </form>
+  <//>`;
+}
+
 /** @param {{ title: string, name: string, onSave: (name: string) => unknown, onClose: () => void }} props */
 export function AskName({ title, name, onSave, onClose }) {
   const input = useRef(/** @type {HTMLInputElement | null} */ (null));
   useLayoutEffect(() => input.current?.select(), []);
-  const onSubmit = (/** @type {SubmitEvent} */ event) => {
-    event.preventDefault();
+  const save = () => {
     onSave(input.current?.value.trim() ?? "");
     onClose();
   };
-  return html`<${Dialog} title=${title} onClose=${onClose}>
-    <form class="stack" onSubmit=${onSubmit}>
-      <input ref=${input} class="input" aria-label="Name" dir="auto" defaultValue=${name} autofocus
-        required pattern=".*\\S.*" maxlength="200" />
-      <div class="buttons">
-        <button type="button" class="button" onClick=${onClose}>Cancel</button>
-        <button class="button primary">Save</button>
-      </div>
-    </form>
+  return html`<${FormDialog} title=${title} onSave=${save} onClose=${onClose}>
+    <input ref=${input} class="input" aria-label="Name" dir="auto" defaultValue=${name} autofocus
+      required pattern=".*\\S.*" maxlength="200" />
   <//>`;
 }
