@@ -106,7 +106,7 @@ export class Settings {
 
   async #save() {
     const { id, tree } = this.#thread;
-    await tree.arrival; // the changes go on top of its settings
+    await tree.reaches(); // the changes go on top of its settings
     const changes = this.#unsaved.value;
     const sent = changes.value;
     const { settings } = await conversations.change(id, { settings: this.current.value }).catch((error) => {

@@ -20,9 +20,6 @@ export class Tree {
   reading = signal(/** @type {Update["reading"]} */ (null));
   waiting = signal(/** @type {Update["waiting"]} */ (null));
 
-  /** Resolves once the server has sent the conversation. */
-  arrival = new Promise((resolve) => this.conversation.subscribe((conversation) => conversation && resolve(null)));
-
   /** What I may do here. A chat that is not stored yet is mine. */
   access = computed(() => this.conversation.value?.access ?? "own");
 

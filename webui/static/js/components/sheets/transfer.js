@@ -62,7 +62,7 @@ function gains({ imported, projects, library, presets, scripts, quick_replies })
     ...scripts.map(() => "regex script"),
     ...quick_replies.map(() => "quick-reply button"),
   ];
-  const each = [...new Set(kinds)].map((kind) => plural(kinds.filter((other) => other === kind).length, kind));
+  const each = [...Map.groupBy(kinds, (kind) => kind)].map(([kind, all]) => plural(all.length, kind));
   return each.join(", ") || "nothing new";
 }
 

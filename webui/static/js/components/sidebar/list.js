@@ -23,12 +23,10 @@ export function useListings(place, step) {
 /** @param {{ list: ListingList, empty?: string, label?: string }} props With a `label` it has no headings. */
 export function ConversationList({ list, empty, label }) {
   const selected = list.selected.value && new Set(list.selected.value);
-  /** @type {Map<string, Listing[]>} */
-  const groups = new Map();
-  for (const listing of list.shown.value ?? []) {
-    const heading = label ?? (listing.pinned ? "Pinned" : period(listing.updated));
-    if (!groups.get(heading)?.push(listing)) groups.set(heading, [listing]);
-  }
+  const groups = Map.groupBy(
+    list.shown.value ?? [],
+    (each) => label ?? (each.pinned ? "Pinned" : period(each.updated)),
+  );
   const row = (/** @type {Listing} */ listing) => html`<${Row} key=${listing.id} list=${list} listing=${listing}
     open=${listing.id === routedId.value} ticked=${selected?.has(listing)} />`;
   return html`
