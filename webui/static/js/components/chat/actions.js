@@ -107,7 +107,7 @@ export function BranchSwitcher({ thread, message }) {
   if (siblings.length < 2) return null;
   const place = siblings.indexOf(id) + 1;
   // `disabled` would take the focus away from an arrow that has just reached the end.
-  return html`<div role="group" aria-label="Alternatives">
+  return html`<div class="alternatives" role="group" aria-label="Alternatives">
     <${IconButton} icon=${ChevronLeft} label="Previous alternative" data-repeats aria-disabled=${place === 1}
       onClick=${() => thread.step(message, -1)} />
     <button class="place" title="Compare them" aria-live="polite" onClick=${() => thread.compare(siblings)}>${place} / ${siblings.length}</button>

@@ -81,7 +81,7 @@ function NewFact({ thread: { memory, scene } }) {
     if (await memory.pin({ text })) memory.type(NEW_FACT, null);
   });
   return html`<form class="new-fact" onSubmit=${onSubmit}>
-      <input class="input" dir="auto" aria-label="New fact" placeholder="Something it must never forget" maxlength="2000"
+      <input class="input grows" dir="auto" aria-label="New fact" placeholder="Something it must never forget" maxlength="2000"
         value=${text} onInput=${withValue((typed) => memory.type(NEW_FACT, typed || null))} />
       <button class="button" disabled=${!text.trim()}>Pin</button>
     </form>

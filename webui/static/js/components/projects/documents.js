@@ -41,7 +41,7 @@ export function ProjectDocuments({ project }) {
       html`<${Fold} title=${drawn.length ? `Other documents (${drawn.length})` : "Other documents"}>
         <div>${others.map(
           ({ id, name, documents }) => html`<div key=${id} class="other-collection">
-            <label class="row">
+            <label class="row grows">
               <input type="checkbox" checked=${drawn.includes(id)} onChange=${() => project.toggle(id)} />
               <span class="clipped" dir="auto">${name}</span><span class="hint nowrap">${plural(documents.length, "file")}</span>
               <${HouseBadge} thing=${{ kind: "collection", id }} />

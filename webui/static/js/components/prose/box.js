@@ -37,7 +37,6 @@ const BASE = `@layer base {
   th, td { padding: 0.25em 0.6em; text-align: start; }
   hr { border: 0; border-top: 1px solid var(--edge); }
   summary { cursor: pointer; }
-  progress, meter, input { accent-color: var(--accent); }
   :focus-visible { outline: 2px solid var(--accent) !important; outline-offset: -2px !important; }
   [data-ink="light"] { color: #f0e6d9 !important; }
   [data-ink="dark"] { color: #2c221b !important; }

@@ -26,5 +26,5 @@ export function useFetched(fetch, inputs) {
 
 /** @param {{ error?: string }} props What stands in for a value that has not come. */
 export function Pending({ error }) {
-  return error ? html`<${Problem}>${error}<//>` : html`<p class="loading-note" role="status">Loading…</p>`;
+  return error ? html`<${Problem}>${error}<//>` : html`<p class="loading-note muted" role="status">Loading…</p>`;
 }

@@ -26,7 +26,7 @@ export function VoiceButtons({ dictation }) {
   return html`
     ${isReading.value && html`<${IconButton} icon=${VolumeX} label="Stop reading" onClick=${stopReading} />`}
     <${IconButton} icon=${isRecording ? Check : Mic} label=${isRecording ? "Finish dictating" : "Dictate"}
-      class=${isRecording ? "recording" : ""} aria-disabled=${phase === "transcribing"} onClick=${press} />
+      class=${isRecording ? "in-use" : ""} aria-disabled=${phase === "transcribing"} onClick=${press} />
   `;
 }
 
