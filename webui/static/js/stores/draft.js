@@ -15,7 +15,6 @@ import { Saver } from "./saver.js";
  */
 
 const MAX_ATTACHMENTS = 20;
-const SAVE_AFTER_MS = 400;
 /** @type {Content} */
 const EMPTY = { content: "", attachments: [] };
 const MOST_UNANSWERED = 20;
@@ -33,7 +32,7 @@ export class Draft {
   /** @type {Signal<(Content & { base: Base }) | null>} */
   #unsaved;
   #base;
-  #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
+  #saver = new Saver(() => this.#save());
   current = signal(EMPTY);
   empty = computed(() => !this.current.value.content.trim() && !this.current.value.attachments.length);
   hasPicture = computed(() => this.current.value.attachments.some(({ picture }) => picture));

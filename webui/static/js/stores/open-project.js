@@ -12,14 +12,12 @@ import { model } from "./status.js";
 /** @import { Setup } from "../services/projects.js" */
 /** @import { Attachment, Collection, Project, Settings } from "../services/shapes.js" */
 
-const SAVE_AFTER_MS = 400;
-
 /** The project whose page is shown. A change shows at once, and this tab keeps it until the server has it. */
 export class OpenProject {
   #stored = signal(/** @type {Project | null} */ (null));
   /** @type {Signal<Partial<Setup> | null>} */
   #unsaved;
-  #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
+  #saver = new Saver(() => this.#save());
 
   current = computed(() => this.#stored.value && { ...this.#stored.value, ...this.#unsaved.value });
   /** All that may be drawn on, its own among them. */

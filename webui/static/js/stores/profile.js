@@ -10,8 +10,6 @@ import { Saver } from "./saver.js";
 /** @import { Signal } from "@preact/signals" */
 /** @import { Profile, ProfileFact as Fact } from "../services/shapes.js" */
 
-const SAVE_AFTER_MS = 400;
-
 const stored = signal(/** @type {Profile | null} */ (null));
 /** @type {Signal<Partial<Profile> | null>} */
 const changed = unsaved("profile.own");
@@ -20,7 +18,7 @@ const saver = new Saver(async () => {
   const saved = await attempt(() => api.change(sent ?? {}));
   if (saved) stored.value = { ...saved, facts: stored.value?.facts ?? saved.facts };
   if (saved && changed.value === sent) changed.value = null;
-}, SAVE_AFTER_MS);
+});
 
 export const profile = computed(() => stored.value && { ...stored.value, ...changed.value });
 

@@ -1,25 +1,22 @@
+const SAVE_AFTER_MS = 400;
+
 /** Saves soon after the last change, one request at a time, and keeps what failed for the next try. */
 export class Saver {
   #save;
-  #delayMs;
   #dirty = false;
   #timer = 0;
   /** @type {Promise<unknown>} */
   #queue = Promise.resolve();
 
-  /**
-   * @param {() => Promise<unknown>} save
-   * @param {number} delayMs
-   */
-  constructor(save, delayMs) {
+  /** @param {() => Promise<unknown>} save */
+  constructor(save) {
     this.#save = save;
-    this.#delayMs = delayMs;
   }
 
   schedule() {
     this.#dirty = true;
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.flush().catch(() => {}), this.#delayMs);
+    this.#timer = setTimeout(() => this.flush().catch(() => {}), SAVE_AFTER_MS);
   }
 
   /** Resolves once every change so far is saved. */

@@ -13,7 +13,6 @@ import { Saver } from "./saver.js";
 /** @import { Thread } from "./thread.js" */
 /** @typedef {{ name: string, portrait?: string | null, colour?: string }} Look */
 
-const SAVE_AFTER_MS = 300;
 export const NARRATOR = "narrator";
 
 /** @type {Values} */
@@ -45,7 +44,7 @@ export class Scene {
   #thread;
   /** @type {Signal<{ scene?: Values, persona?: string | null } | null>} */
   #changed;
-  #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
+  #saver = new Saver(() => this.#save());
   #shown = computed(() => ({ ...this.#thread.tree.conversation.value, ...this.#changed.value }));
   #players = signal(/** @type {Participant[]} */ ([]));
   #speaker = signal(/** @type {string | undefined} */ (undefined));

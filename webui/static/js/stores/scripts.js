@@ -11,7 +11,6 @@ import { Saver } from "./saver.js";
 /** @import { Tree } from "./tree.js" */
 /** @typedef {{ asked: string, answer: Signal<{ given: string, shown: string } | null> }} Slot */
 
-const SAVE_AFTER_MS = 400;
 const PAUSE_MS = 150; // between requests, while a reply grows
 const MOST_TEXTS = 200;
 /** @type {Record<string, ScriptSource>} */
@@ -22,7 +21,7 @@ export const ownScripts = signal(/** @type {Content[] | null} */ (null));
 const saver = new Saver(async () => {
   await attempt(() => api.save(ownScripts.value ?? []));
   libraryRevision.value++;
-}, SAVE_AFTER_MS);
+});
 
 export async function loadScripts() {
   await saver.flush();

@@ -11,7 +11,6 @@ import { probabilitiesShown } from "./view.js";
 /** @import { Sampling, SettingField, Settings as Values } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
 
-const SAVE_AFTER_MS = 300;
 const ALTERNATIVES = 8;
 
 /** @type {Values} */
@@ -49,7 +48,7 @@ export class Settings {
   #thread;
   /** @type {Signal<Signal<Partial<Values> | null>>} The inner one is replaced when a new chat is stored. */
   #unsaved;
-  #saver = new Saver(() => this.#save(), SAVE_AFTER_MS);
+  #saver = new Saver(() => this.#save());
 
   current = computed(() => ({
     ...(this.#thread.tree.conversation.value?.settings ?? chatDefault.value ?? DEFAULT_SETTINGS),
