@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER, Attachment, Draft, Message, Settings
 from fireside.chat.roleplay.cast import LoadedScene
-from fireside.chat.store import conversations, messages, tree
+from fireside.chat.store import conversations, erasure, messages, tree
 from fireside.chat.store.search import search
 
 
@@ -180,6 +180,20 @@ def test_a_notepad_is_found_by_its_present_text(database, find):
         assert bool(find("krakow")) == ("Once" in text)
     (hit,) = search(database, OWNER, "gdansk", 0, 30)
     assert (hit.conversation.id, hit.source, hit.snippet[0][0], hit.snippet[1]) == ("pad", "notepad", "…", "Gdańsk")
+
+
+def test_a_chat_that_gets_a_deleted_notepads_key_keeps_its_draft_out_of_the_index(database):
+    with database.write() as db:
+        conversations.create(db, OWNER, "pad", "notepad", "", Settings())
+        conversations.save_draft(db, OWNER, "pad", Draft("Not searched yet"))
+        conversations.delete(db, "pad")
+        start(db)
+        conversations.save_draft(db, OWNER, "c", Draft("0xqunsent"))
+    assert search(database, OWNER, "0xqunsent", 0, 30) == []
+    with database.write() as db:
+        conversations.delete(db, "c")
+    erasure.erase(database, yields=False)
+    assert b"0xqunsent" not in database.path.read_bytes()
 
 
 def test_search_follows_changes_and_leaves_out_what_is_not_yours(database, find):

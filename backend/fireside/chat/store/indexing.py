@@ -20,12 +20,13 @@ _MESSAGES = (
     """,
     "DELETE FROM unindexed",
 )
+# A deleted notepad's key may still be in the queue when a chat is given it.
 _NOTEPADS = (
     """
     INSERT OR REPLACE INTO notepad_words (rowid, text)
     SELECT key, index_text(coalesce(json_extract(draft, '$.content'), ''))
     FROM unindexed_notepads JOIN conversations c USING (key) JOIN members ON conversation = c.id
-    WHERE json_valid(draft)
+    WHERE kind = 'notepad' AND json_valid(draft)
     """,
     "DELETE FROM unindexed_notepads",
 )
