@@ -1,28 +1,18 @@
 """Messages as rows: reading paths and changes, and writing one at a time. `tree` decides where they go."""
 
-import sqlite3
 from collections.abc import Container, Sequence
 
 import msgspec
 
 from fireside.chat.errors import NotFoundError
-from fireside.chat.records import (
-    Attachment,
-    Audience,
-    Message,
-    PromptDigest,
-    Source,
-    Token,
-    ToolCall,
-    generated_ids,
-)
+from fireside.chat.records import Message, Token, generated_ids
 from fireside.chat.store import conversations
-from fireside.chat.store.transaction import Transaction, to_json
+from fireside.chat.store.transaction import Transaction, decoded, to_json
 from fireside.chat.store.words import index_text
-from fireside.engine_api.messages import Usage
 
 PAGE = 50
 _COLUMNS = (*(name for name in Message.__struct_fields__ if name != "siblings"), "search_text")
+_JSON = ("attachments", "audience", "call", "usage", "prompt", "sources", "lore", "variables")
 
 # The keys of message ?2 of conversation ?1 and of its ancestors, up to depth ?3.
 ANCESTRY = """
@@ -69,9 +59,8 @@ def first_messages(db: Transaction, conversation: str) -> list[Message]:
 
 
 def changed_since(db: Transaction, conversation: str, seq: int, limit: int) -> list[Message]:
-    return with_siblings(
-        db, conversation, _select(db, "conversation = ? AND seq > ? LIMIT ?", conversation, seq, limit)
-    )
+    changed = _select(db, "conversation = ? AND seq > ? LIMIT ?", conversation, seq, limit)
+    return with_siblings(db, conversation, changed)
 
 
 def being_written(db: Transaction, conversation: str) -> list[Message]:
@@ -161,41 +150,10 @@ def _token_column(db: Transaction, column: str, conversation: str, id: str) -> b
 
 def _columns(message: Message) -> dict[str, object]:
     words = index_text(searchable(message))
-    return msgspec.structs.asdict(message) | {
-        "attachments": to_json(message.attachments),
-        "audience": to_json(message.audience),
-        "call": to_json(message.call),
-        "usage": to_json(message.usage),
-        "prompt": to_json(message.prompt),
-        "sources": to_json(message.sources),
-        "lore": to_json(message.lore),
-        "variables": to_json(message.variables),
-        "search_text": None if words == message.content else words,
-    }
+    encoded = {name: to_json(getattr(message, name)) for name in _JSON}
+    return msgspec.structs.asdict(message) | encoded | {"search_text": None if words == message.content else words}
 
 
 def _select(db: Transaction, condition: str, *values: object) -> list[Message]:
-    sql = f"SELECT * FROM messages WHERE {conversations.NOT_STAGED} AND {condition}"
-    return [from_row(row) for row in db.execute(sql, values)]
-
-
-def from_row(row: sqlite3.Row) -> Message:
-    plain = ("id", "parent", "depth", "role", "name", "speaker", "content", "created", "status", "error", "model")
-    return Message(
-        **{name: row[name] for name in plain},
-        author=row["author"],
-        audience=msgspec.json.decode(row["audience"], type=Audience),
-        direction=row["direction"],
-        reasoning=row["reasoning"],
-        reasoning_seconds=row["reasoning_seconds"],
-        hidden=bool(row["hidden"]),
-        deleted=bool(row["deleted"]),
-        probabilities=bool(row["probabilities"]),
-        attachments=msgspec.json.decode(row["attachments"], type=tuple[Attachment, ...]),
-        sources=msgspec.json.decode(row["sources"], type=tuple[Source, ...]),
-        lore=tuple(msgspec.json.decode(row["lore"])),
-        variables=msgspec.json.decode(row["variables"]),
-        prompt=msgspec.json.decode(row["prompt"], type=PromptDigest | None),
-        call=msgspec.json.decode(row["call"], type=ToolCall | None),
-        usage=msgspec.json.decode(row["usage"], type=Usage | None),
-    )
+    rows = db.execute(f"SELECT * FROM messages WHERE {conversations.NOT_STAGED} AND {condition}", values)
+    return [msgspec.convert(decoded(row, *_JSON), Message, strict=False) for row in rows]

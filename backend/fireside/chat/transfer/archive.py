@@ -49,7 +49,7 @@ class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     created: Time
     hidden: bool = False
     deleted: bool = False
-    status: MessageStatus = "done"
+    status: MessageStatus = msgspec.field(default_factory=lambda: "done")  # so that an export always has it
     error: str | None = None
     model: str | None = None
     usage: Usage | None = None
