@@ -216,10 +216,11 @@ class Turns:
         if new.whisper or not replaced:
             message = replace(message, audience=audiences.of_message(db, person, state, new.whisper))
         message = tree.add(db, state.id, rooms.attributed(db, state.id, person, message, replaced), beside=replaced)
-        tree.copy_after_leaf(db, state.id, later.round, state.id)
+        tree.append_copies(db, state.id, tree.worth_copying(later.round), state.id)
         audience = audiences.following(state, message)
         task = self._add_due_reply(db, person, state, new.reply, audience) if new.reply else None
-        tree.copy_after_leaf(db, state.id, later.rest if task else [*later.answer, *later.rest], state.id)
+        rest = later.rest if task else [*later.answer, *later.rest]
+        tree.append_copies(db, state.id, tree.worth_copying(rest), state.id)
         if not replaced and new.base in (None, conversations.draft(db, person, state.id).digest()):
             conversations.save_draft(db, person, state.id, Draft())
         return task

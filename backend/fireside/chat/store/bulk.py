@@ -10,7 +10,7 @@ from typing import TypeVar
 from fireside.chat.errors import StorageError
 from fireside.chat.store import conversations, unfinished
 from fireside.chat.store.database import Database
-from fireside.chat.store.transaction import Transaction, to_json
+from fireside.chat.store.transaction import AMONG, Transaction, to_json
 
 # Work is counted in the characters of text that take as long to store and index.
 PART_SIZE = 200_000
@@ -106,9 +106,8 @@ def _delete(database: Database, condition: str, *values: object) -> list[str]:
 
 
 def _discard(database: Database, ids: Collection[str]) -> None:
-    among = "IN (SELECT value FROM json_each(?))"
     with database.read() as db:
-        sql = f"SELECT conversation FROM ({unfinished.CONVERSATIONS}) WHERE conversation {among}"
+        sql = f"SELECT conversation FROM ({unfinished.CONVERSATIONS}) WHERE conversation {AMONG}"
         found = {id: unfinished.is_hidden(db, id) for id in db.column(sql, to_json(list(ids)))}
     for id, is_hidden in found.items():
         with database.read() as db:
@@ -116,13 +115,13 @@ def _discard(database: Database, ids: Collection[str]) -> None:
             vectors = sizes_of_vectors(db, id)
         for messages in keys_in_parts(doomed):
             with database.write() as db:
-                db.execute(f"DELETE FROM messages WHERE conversation = ? AND id {among}", (id, to_json(messages)))
+                db.execute(f"DELETE FROM messages WHERE conversation = ? AND id {AMONG}", (id, to_json(messages)))
                 if not is_hidden:
                     db.execute("INSERT OR IGNORE INTO pending_erasure VALUES (1)")
         if is_hidden:
             for digests in keys_in_parts(vectors):
                 with database.write() as db:
-                    sql = f"DELETE FROM message_vectors WHERE conversation = ? AND message {among}"
+                    sql = f"DELETE FROM message_vectors WHERE conversation = ? AND message {AMONG}"
                     db.execute(sql, (id, to_json(digests)))
             with database.write() as db:
                 if unfinished.is_hidden(db, id):  # unless it has gone with its owner

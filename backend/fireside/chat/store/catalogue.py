@@ -57,8 +57,6 @@ def favourites(db: Transaction, person: str) -> set[str]:
 
 
 def set_favourite(db: Transaction, person: str, ids: Iterable[str], *, favourite: bool) -> None:
-    add, remove = (
-        "INSERT OR IGNORE INTO favourites VALUES (?, ?)",
-        "DELETE FROM favourites WHERE (item, person) = (?, ?)",
-    )
+    add = "INSERT OR IGNORE INTO favourites VALUES (?, ?)"
+    remove = "DELETE FROM favourites WHERE (item, person) = (?, ?)"
     db.executemany(add if favourite else remove, ((id, person) for id in ids))

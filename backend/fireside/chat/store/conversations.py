@@ -23,7 +23,7 @@ from fireside.chat.records import (
     View,
     as_witness,
 )
-from fireside.chat.store.transaction import Transaction, decoded, to_json
+from fireside.chat.store.transaction import AMONG, Transaction, decoded, to_json
 from fireside.chat.store.words import index_text
 
 NOT_STAGED = "NOT EXISTS (SELECT 1 FROM staged WHERE message = messages.key)"  # see `unfinished`
@@ -112,7 +112,7 @@ def forgotten(db: Transaction) -> list[str]:
 
 def mark_forgotten(db: Transaction, ids: list[str]) -> None:
     """One statement, since each waits its turn behind any busy thread, and a stop waits for this."""
-    db.execute("DELETE FROM forgotten WHERE conversation IN (SELECT value FROM json_each(?))", (to_json(ids),))
+    db.execute(f"DELETE FROM forgotten WHERE conversation {AMONG}", (to_json(ids),))
 
 
 def owner_of(db: Transaction, id: str) -> str | None:
@@ -158,8 +158,7 @@ def get(db: Transaction, person: str, id: str) -> Conversation:
     sql = f"SELECT answers, away, settings, leaf, memory, scene, persona, {_LISTED} WHERE c.id = ?"
     row = _found(db.execute(sql, (person, id)).fetchone())
     fields = decoded(row, "settings", "memory", "scene", "away") | {"members": members(db, id)}
-    absent = (msgspec.json.decode(each, type=Audience).absent for each in audiences(db, id))
-    fields["absentees"] = sorted(set().union(*absent))
+    fields["absentees"] = sorted({witness for each in audiences(db, id) for witness in each.absent})
     if first_missed(db, id, (as_witness(person),)) is not None:  # the model may be given more than they know
         fields["memory"] = {"start": msgspec.convert(fields["memory"], Memory).start}
     return msgspec.convert(fields, Conversation, strict=False)
@@ -189,18 +188,16 @@ def save_window(db: Transaction, id: str, view: View, window_state: WindowState)
     change(db, id, window_state=window_state, view_windows=to_json(apart))
 
 
-def audiences(db: Transaction, id: str) -> dict[str, int]:
-    """Each that leaves someone out, as it is stored, with the least depth at which a message has it."""
+def audiences(db: Transaction, id: str) -> dict[Audience, int]:
+    """Each that leaves someone out, with the least depth at which a message has it."""
     sql = "SELECT audience, min(depth) FROM messages WHERE conversation = ? AND audience != '{}'"
-    return dict(db.execute(f"{sql} AND {NOT_STAGED} GROUP BY audience", (id,)).fetchall())
+    rows = db.execute(f"{sql} AND {NOT_STAGED} GROUP BY audience", (id,))
+    return {msgspec.json.decode(stored, type=Audience): depth for stored, depth in rows}
 
 
 def first_missed(db: Transaction, id: str, view: View) -> int | None:
     """The least depth, on any branch, of a message that is not in the view."""
-    rows = audiences(db, id).items()
-    return min(
-        (depth for each, depth in rows if not msgspec.json.decode(each, type=Audience).includes(*view)), default=None
-    )
+    return min((depth for each, depth in audiences(db, id).items() if not each.includes(*view)), default=None)
 
 
 def listed(
@@ -227,7 +224,7 @@ def listed_ids(db: Transaction, person: str, *, with_trash: bool) -> list[str]:
 
 
 def listings(db: Transaction, person: str, ids: Collection[str]) -> dict[str, Listing]:
-    found = _listings(db, "c.id IN (SELECT value FROM json_each(?))", person, to_json(list(ids)))
+    found = _listings(db, f"c.id {AMONG}", person, to_json(list(ids)))
     return {listing.id: listing for listing in found}
 
 

@@ -8,9 +8,7 @@ import msgspec
 from fireside.chat.records import Attachment, Passage, View
 from fireside.chat.store import uploads
 from fireside.chat.store.messages import ANCESTRY
-from fireside.chat.store.transaction import Transaction, to_json
-
-_AMONG = "document IN (SELECT value FROM json_each(?))"
+from fireside.chat.store.transaction import AMONG, Transaction, to_json
 
 
 class Unembedded(NamedTuple):
@@ -71,7 +69,7 @@ def with_text(db: Transaction, attachments: Iterable[Attachment]) -> tuple[Attac
 
 def count_embedded(db: Transaction, ids: Collection[str], model: str | None) -> tuple[int, int]:
     """How many of their passages that model has embedded, and how many there are."""
-    sql = f"SELECT count(*) FILTER (WHERE embedded_by = ?), count(*) FROM passages WHERE {_AMONG}"
+    sql = f"SELECT count(*) FILTER (WHERE embedded_by = ?), count(*) FROM passages WHERE document {AMONG}"
     done, total = db.execute(sql, (model, to_json(list(ids)))).fetchone()
     return done, total
 
@@ -92,7 +90,9 @@ def save_vectors(db: Transaction, id: str, model: str, by_start: Iterable[tuple[
 
 def vectors(db: Transaction, ids: Collection[str], model: str | None) -> Iterator[tuple[tuple[str, int], bytes]]:
     """By document and start."""
-    sql = f"SELECT document, start, vectors FROM passages WHERE {_AMONG} AND embedded_by = ? AND length(vectors)"
+    sql = (
+        f"SELECT document, start, vectors FROM passages WHERE document {AMONG} AND embedded_by = ? AND length(vectors)"
+    )
     return (((id, start), blob) for id, start, blob in db.execute(sql, (to_json(list(ids)), model)))
 
 
@@ -101,7 +101,7 @@ def matching(db: Transaction, ids: Collection[str], phrases: Sequence[str], limi
     sql = f"""
         SELECT document, start, -bm25(passage_words) AS score
         FROM passage_words CROSS JOIN passages ON key = passage_words.rowid
-        WHERE passage_words MATCH ? AND {_AMONG} ORDER BY score DESC LIMIT ?
+        WHERE passage_words MATCH ? AND document {AMONG} ORDER BY score DESC LIMIT ?
     """
     rows = db.execute(sql, (" OR ".join(f'"{each}"' for each in phrases), to_json(list(ids)), limit)) if phrases else ()
     return {(id, start): score for id, start, score in rows}

@@ -148,9 +148,8 @@ def linked_to_world(db: Transaction, person: str, name: str, only: str | None) -
 
 def delete(db: Transaction, id: str) -> None:
     if db.one("SELECT kind FROM library WHERE id = ?", id) == "lorebook":
-        sql = "SELECT id, lorebooks FROM library WHERE instr(lorebooks, ?)"
-        for character, lorebooks in db.execute(sql, (to_json(id),)).fetchall():
-            set_lorebooks(db, character, tuple(other for other in msgspec.json.decode(lorebooks) if other != id))
+        for character in characters_with(db, id):
+            set_lorebooks(db, character.id, tuple(other for other in character.lorebooks if other != id))
     db.execute("DELETE FROM library WHERE id = ?", (id,))
 
 

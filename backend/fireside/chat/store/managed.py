@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from fireside.chat.store import models
-from fireside.chat.store.transaction import Transaction, to_json
+from fireside.chat.store.transaction import AMONG, Transaction, to_json
 
 DEFAULT_INSTRUCTIONS = (
     "You are talking with a young person. Keep everything suitable for a child: no sexual content, no graphic "
@@ -54,7 +54,7 @@ def choose_copy(db: Transaction, person: str, id: str, copy: str) -> None:
 
 
 def unchoose(db: Transaction, kind: str, id: str, *, but: Sequence[str]) -> None:
-    sql = "DELETE FROM choices WHERE kind = ? AND id = ? AND person NOT IN (SELECT value FROM json_each(?))"
+    sql = f"DELETE FROM choices WHERE kind = ? AND id = ? AND person NOT {AMONG}"
     db.execute(sql, (kind, id, to_json(but)))
 
 

@@ -6,9 +6,9 @@ import msgspec
 
 from fireside.chat.memory_entries import Entry, message_digest
 from fireside.chat.store import conversations
-from fireside.chat.store.transaction import Transaction, decoded, to_json
+from fireside.chat.store.transaction import AMONG, Transaction, decoded, to_json
 
-_AMONG = "IN (SELECT value FROM json_each(?))"
+_VECTORS = "FROM message_vectors WHERE conversation = ?"
 
 
 def entries(db: Transaction, conversation: str) -> list[Entry]:
@@ -28,7 +28,7 @@ def save(db: Transaction, conversation: str, entry: Entry) -> None:
 
 def delete(db: Transaction, conversation: str, ids: Collection[str]) -> None:
     conversations.touch(db, conversation)
-    db.execute(f"DELETE FROM memory_entries WHERE conversation = ? AND id {_AMONG}", (conversation, to_json(list(ids))))
+    db.execute(f"DELETE FROM memory_entries WHERE conversation = ? AND id {AMONG}", (conversation, to_json(list(ids))))
 
 
 def discard_written(db: Transaction, conversation: str) -> None:
@@ -38,7 +38,7 @@ def discard_written(db: Transaction, conversation: str) -> None:
 
 def erase_traces(db: Transaction, conversation: str, keys: Collection[int]) -> None:
     """Delete what was made from the deleted messages with these keys, before their text goes."""
-    if not (known := entries(db, conversation)) and not db.one(_vectors_of("1"), conversation):
+    if not (known := entries(db, conversation)) and not db.one(f"SELECT 1 {_VECTORS}", conversation):
         return
     erased, living = set[int](), set[int]()
     below: dict[str | None, int] = {}  # by message, the last seq at which one above it can have been deleted
@@ -56,13 +56,13 @@ def erase_traces(db: Transaction, conversation: str, keys: Collection[int]) -> N
         return not entry.edited and entry.seq <= stale_until.get(entry.span.last, entry.seq)
 
     _discard(db, conversation, list(filter(is_trace, known)))
-    sql = f"DELETE FROM message_vectors WHERE conversation = ? AND message {_AMONG}"
+    sql = f"DELETE FROM message_vectors WHERE conversation = ? AND message {AMONG}"
     db.execute(sql, (conversation, to_json(list(gone))))
 
 
 def vectors(db: Transaction, conversation: str) -> dict[tuple[int, int], bytes]:
     """By the message's digest and what they were made from."""
-    rows = db.execute(_vectors_of("message, made_from, vectors"), (conversation,))
+    rows = db.execute(f"SELECT message, made_from, vectors {_VECTORS}", (conversation,))
     return {(message, made_from): blob for message, made_from, blob in rows}
 
 
@@ -73,12 +73,8 @@ def save_vectors(db: Transaction, conversation: str, packed: Mapping[tuple[int, 
 
 
 def copy_vectors(db: Transaction, source: str, target: str, digests: Collection[int]) -> None:
-    sql = f"INSERT INTO message_vectors {_vectors_of('?, message, made_from, vectors')} AND message {_AMONG}"
+    sql = f"INSERT INTO message_vectors SELECT ?, message, made_from, vectors {_VECTORS} AND message {AMONG}"
     db.execute(sql, (target, source, to_json(list(digests))))
-
-
-def _vectors_of(columns: str) -> str:
-    return f"SELECT {columns} FROM message_vectors WHERE conversation = ?"
 
 
 def _discard(db: Transaction, conversation: str, unwanted: Collection[Entry]) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from fireside.chat.records import Id
-from fireside.chat.store.transaction import Transaction, to_json
+from fireside.chat.store.transaction import AMONG, Transaction, to_json
 from fireside.options import ModelOptions
 from fireside.worker.choice import ModelSettings
 
@@ -52,7 +52,7 @@ def save_users(db: Transaction, model: str, saved: ModelUsers) -> None:
     """Anyone who has been removed meanwhile is left out."""
     _update(db, model, "for_everyone", saved.everyone)
     db.execute("DELETE FROM model_users WHERE model = ?", (model,))
-    sql = "INSERT INTO model_users SELECT ?, id FROM people WHERE id IN (SELECT value FROM json_each(?))"
+    sql = f"INSERT INTO model_users SELECT ?, id FROM people WHERE id {AMONG}"
     db.execute(sql, (model, to_json(saved.people)))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from fireside.chat.store import conversations
-from fireside.chat.store.transaction import Transaction, to_json
+from fireside.chat.store.transaction import AMONG, Transaction, to_json
 
 
 def add(db: Transaction, conversation: str, kind: str, name: str | None) -> None:
@@ -26,7 +26,7 @@ def take_resolved(db: Transaction, person: str) -> list[tuple[str, str, str, str
 
 def waiting(db: Transaction, ids: Collection[str]) -> list[tuple[str, str]]:
     """The kinds and names that these conversations still lack."""
-    sql = "SELECT DISTINCT kind, name FROM pending_links WHERE conversation IN (SELECT value FROM json_each(?))"
+    sql = f"SELECT DISTINCT kind, name FROM pending_links WHERE conversation {AMONG}"
     return [tuple(row) for row in db.execute(sql, (to_json(list(ids)),))]
 
 

@@ -86,10 +86,9 @@ def lock_out(db: Transaction, id: str) -> None:
 
 def remove(db: Transaction, id: str) -> None:
     """With all that is theirs; what they said in others' rooms stays."""
-    owned = db.column("SELECT id FROM conversations WHERE owner = ?", id)
     for conversation in db.column("SELECT conversation FROM members WHERE person = ?", id):
         conversations.touch(db, conversation)
-    for conversation in owned:
+    for conversation in db.column("SELECT id FROM conversations WHERE owner = ?", id):
         conversations.delete(db, conversation)
     db.execute("INSERT OR IGNORE INTO forgotten VALUES (?)", (API_PREFIX + id,))  # the pages of their API calls
     db.execute("DELETE FROM people WHERE id = ?", (id,))

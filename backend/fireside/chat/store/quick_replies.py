@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fireside.chat.records import QuickReply
-from fireside.chat.store.transaction import Transaction, to_json
+from fireside.chat.store.transaction import AMONG, Transaction, to_json
 
 MAX_QUICK_REPLIES = 500
 
@@ -15,7 +15,7 @@ def listed(db: Transaction, person: str) -> list[QuickReply]:
 
 def replace_all(db: Transaction, person: str, replies: Sequence[QuickReply]) -> None:
     """Only those that are gone are deleted, since a deletion has the whole file rewritten."""
-    sql = "DELETE FROM quick_replies WHERE owner = ? AND id NOT IN (SELECT value FROM json_each(?))"
+    sql = f"DELETE FROM quick_replies WHERE owner = ? AND id NOT {AMONG}"
     db.execute(sql, (person, to_json([each.id for each in replies])))
     db.executemany(
         "INSERT OR REPLACE INTO quick_replies VALUES (?, ?, ?, ?, ?, ?, ?)",

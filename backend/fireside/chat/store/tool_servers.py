@@ -7,7 +7,7 @@ import msgspec
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import OWNER, ToolCall
 from fireside.chat.store import people
-from fireside.chat.store.transaction import Transaction, decoded, to_json
+from fireside.chat.store.transaction import AMONG, Transaction, decoded, to_json
 from fireside.text.messages import Tool
 
 
@@ -73,7 +73,7 @@ def change(db: Transaction, name: str, column: str, value: int) -> None:
 
 def set_people(db: Transaction, name: str, ids: Collection[str]) -> None:
     db.execute("DELETE FROM tool_users WHERE server = ?", (name,))
-    sql = "INSERT INTO tool_users SELECT ?, id FROM people WHERE id IN (SELECT value FROM json_each(?))"
+    sql = f"INSERT INTO tool_users SELECT ?, id FROM people WHERE id {AMONG}"
     db.execute(sql, (name, to_json(list(ids))))
 
 
@@ -86,12 +86,9 @@ def allowed(db: Transaction, person: str, server: str) -> list[str]:
 
 
 def set_allowed(db: Transaction, person: str, server: str, tool: str, is_allowed: bool) -> None:
-    db.execute(
-        "INSERT OR IGNORE INTO allowed_tools VALUES (?, ?, ?)"
-        if is_allowed
-        else "DELETE FROM allowed_tools WHERE person = ? AND server = ? AND tool = ?",
-        (person, server, tool),
-    )
+    add = "INSERT OR IGNORE INTO allowed_tools VALUES (?, ?, ?)"
+    remove = "DELETE FROM allowed_tools WHERE person = ? AND server = ? AND tool = ?"
+    db.execute(add if is_allowed else remove, (person, server, tool))
 
 
 def needs_approval(db: Transaction, person: str, members: Sequence[str], call: ToolCall) -> bool:

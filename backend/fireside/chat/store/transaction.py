@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+AMONG = "IN (SELECT value FROM json_each(?))"  # of a JSON array, which unlike parameters may be of any length
+
 
 class Transaction(sqlite3.Connection):
     """What the store's functions are given. Several of them in one `with` happen together or not at all."""

@@ -45,12 +45,8 @@ def add(db: Transaction, conversation: str, message: Message, *, beside: Message
     return message
 
 
-def copy_after_leaf(db: Transaction, source: str, copied: Iterable[Message], target: str) -> None:
-    """Append copies of a run of messages, such as the rest of a path after a corrected one."""
-    append_copies(db, source, worth_copying(copied), target)
-
-
 def append_copies(db: Transaction, source: str, copied: Iterable[Message], target: str) -> None:
+    """Append copies of a run of messages, such as the rest of a path after a corrected one."""
     leaf = conversations.state(db, target).leaf
     first_depth = messages.get(db, target, leaf).depth + 1 if leaf else 0
     copies = {}

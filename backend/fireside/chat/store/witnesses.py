@@ -20,8 +20,7 @@ class Knowledge:
 
     def __init__(self, db: Transaction, conversation: str, view: View) -> None:
         self._view = view
-        stored = conversations.audiences(db, conversation).items()
-        self._audiences = [(msgspec.json.decode(each, type=Audience), depth) for each, depth in stored]
+        self._audiences = conversations.audiences(db, conversation).items()
 
     def covers_writer(self, depth: int, author: str | None, speaker: str | None) -> bool:
         """Whether the view witnessed all that the writer of a message at `depth` had."""
@@ -141,9 +140,9 @@ def catch_up(db: Transaction, conversation: str, witness: str) -> None:
     """They now know all that they were absent for. Whispers stay as they are."""
     sql = "UPDATE messages SET audience = ?, seq = ? WHERE conversation = ? AND audience = ? AND audience != '{}'"
     seq = conversations.touch(db, conversation)
-    for stored in conversations.audiences(db, conversation):
-        if witness in (audience := msgspec.json.decode(stored, type=Audience)).absent:
-            db.execute(sql, (to_json(audience.including(witness)), seq, conversation, stored))
+    for audience in conversations.audiences(db, conversation):
+        if witness in audience.absent:
+            db.execute(sql, (to_json(audience.including(witness)), seq, conversation, to_json(audience)))
 
 
 def _is_character(view: View) -> bool:
