@@ -15,7 +15,7 @@ def title(history: History) -> str:
     """The model's title for the first exchange, or else the words that it opens with."""
     public = [turn for turn in history.turns if turn.audience == Audience()]  # since every member sees the title
     exchange = [turn.message for turn in public if not (turn.call or turn.message.calls)][:2]
-    known = history.memory_text(0, None)  # no pinned fact, which may be from a whisper
+    known = history.background.for_window(0)  # no pinned fact, which may be from a whisper
     messages = [*history.system_messages(known, dropping=False), *exchange]
     written = ask(history, messages, _TITLE_REQUEST, 'Title: "', TITLE_TOKENS, stop=('"', "\n")).text
     return headline(written) or headline(public[0].message.content if public else "") or "Untitled"

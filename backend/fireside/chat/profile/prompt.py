@@ -12,7 +12,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from fireside.chat.prompt.background import today_is
+from fireside.chat.prompt.background import paragraphs, today_is
 from fireside.chat.prompt.builder import History, Turn
 from fireside.chat.roleplay import clock
 from fireside.chat.store import conversations, messages, people, profiles
@@ -70,12 +70,12 @@ def _with_person(history: History, profile: Profile) -> History:
     # A managed account writes nothing into the system message.
     turns, start = list(history.turns), history.state.window_state.start
     for index in [index for index, turn in enumerate(turns) if turn.message.role == "user" and turn.depth >= start][:1]:
-        turns[index] = _reworded(turns[index], *background.for_window(start), turns[index].message.content)
+        turns[index] = _reworded(turns[index], background.for_window(start), turns[index].message.content)
     return dataclasses.replace(history, turns=turns)
 
 
-def _reworded(turn: Turn, *paragraphs: str) -> Turn:
-    return turn._replace(message=replace(turn.message, content="\n\n".join(filter(None, paragraphs))))
+def _reworded(turn: Turn, *texts: str) -> Turn:
+    return turn._replace(message=replace(turn.message, content=paragraphs(*texts)))
 
 
 def _with_days(history: History, start: datetime) -> History:

@@ -17,15 +17,16 @@ class Background(NamedTuple):
         """What changes least comes first, so that most of it stays cached."""
         return [self.documents, self.instructions, own]
 
-    def for_window(self, start: int) -> list[str]:
+    def for_window(self, start: int) -> str:
         """What follows those, for a window from depth `start`. A fact joins once its message has left the window."""
         facts = "".join(f"\n- {text}" for depth, text in self.facts if depth < start)
         days = [day for depth, day in self.days if depth <= start] or [day for _, day in self.days[:1]]
-        return [
-            self.about,
-            facts and f"In other chats, the user asked you to remember these words of theirs:{facts}",
-            *map(today_is, days[-1:]),
-        ]
+        asked = facts and f"In other chats, the user asked you to remember these words of theirs:{facts}"
+        return paragraphs(self.about, asked, *map(today_is, days[-1:]))
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 def today_is(day: datetime) -> str:

@@ -11,7 +11,7 @@ import msgspec
 import xxhash
 
 from fireside.chat import records, supervision
-from fireside.chat.prompt.background import Background
+from fireside.chat.prompt.background import Background, paragraphs
 from fireside.chat.prompt.branch import Witnessed
 from fireside.chat.prompt.message_text import result_text, with_attachments
 from fireside.chat.prompt.pictures import with_pictures
@@ -256,14 +256,9 @@ class History:
         given = self.memory.given(start, edition, self.free_tokens // MEMORY_SHARE, self.count)
         return [each for each in given if not (each.entry.edited and self.state.is_supervised)]
 
-    def memory_text(self, start: int, edition: float | None) -> str:
-        """All that the system message says for a window from depth `start`, and would not for any other.
-
-        With no `edition`, it has no chapters or pinned facts.
-        """
-        remembered = [] if edition is None else self.remembered(start, edition)
-        parts = *self.background.for_window(start), as_text(remembered)
-        return "\n\n".join(filter(None, parts))
+    def memory_text(self, start: int, edition: float) -> str:
+        """All that the system message says for a window from depth `start`, and would not for any other."""
+        return paragraphs(self.background.for_window(start), as_text(self.remembered(start, edition)))
 
     def system_messages(self, summary: str, *, dropping: bool, instructions: str | None = None) -> list[Message]:
         """The system message, if there is one to give."""
@@ -280,9 +275,8 @@ class History:
             if prompt.start != self.state.window_state.start:
                 prompt = prompt._replace(edition=self.state.seq)
                 # What is dropped decides the system message, which in turn takes room.
-                if self.memory_text(prompt.start, prompt.edition) != prompt.summary or bool(prompt.start) != bool(
-                    start
-                ):
+                is_same_memory = self.memory_text(prompt.start, prompt.edition) == prompt.summary
+                if not is_same_memory or bool(prompt.start) != bool(start):
                     prompt = self._fit(prompt.start, prompt.edition, continue_last)
         except ContextLengthError:
             if not (self.reserved or self.memory):
