@@ -9,7 +9,7 @@ from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.memory import panel
 from fireside.chat.memory.panel import EntryChange, NewFact, Panel
 from fireside.chat.memory.planning import job_for
-from fireside.chat.memory.writing import Load, discard_folds_of, write_chapter
+from fireside.chat.memory.writing import discard_folds_of, write_chapter
 from fireside.chat.prompt.remembered import Remembered
 from fireside.chat.prompt.stored_window import refresh_summary
 from fireside.chat.records import View, as_witness
@@ -65,17 +65,15 @@ class MemoryService:
         with self._context.models.hold(self._context.state(conversation), threading.Event()) as model:
             if not model:
                 raise ConflictError("A chapter is written by the model, and none is ready.")
-            self._rewrite(partial(self._context.history, model, conversation, person, view=view), id)
+            load = partial(self._context.history, model, conversation, person, view=view)
+            if not (history := load(None)).memory:
+                raise ConflictError("Memory is turned off. Turn it on first.")
+            chapter = panel.placed(history.memory, id)
+            if chapter.entry.kind != "chapter" or not chapter.place:
+                raise ConflictError("Only a chapter that covers messages can be rewritten.")
+            if not write_chapter(self._database, history, load, job_for(history.memory, chapter), chapter.entry):
+                raise ConflictError("The chapter or its messages changed while it was being rewritten. Try again.")
         self._prefetcher.prepare(person, conversation)
-
-    def _rewrite(self, load: Load, id: str) -> None:
-        if not (history := load(None)).memory:
-            raise ConflictError("Memory is turned off. Turn it on first.")
-        chapter = panel.placed(history.memory, id)
-        if chapter.entry.kind != "chapter" or not chapter.place:
-            raise ConflictError("Only a chapter that covers messages can be rewritten.")
-        if not write_chapter(self._database, history, load, job_for(history.memory, chapter), chapter.entry):
-            raise ConflictError("The chapter or its messages changed while it was being rewritten. Try again.")
 
     def _view(self, person: str, conversation: str, speaker: str | None) -> View:
         return *((speaker,) if speaker else self._context.views(conversation)[0]), as_witness(person)

@@ -26,7 +26,6 @@ from fireside.chat.store import bulk, conversations, messages, pictures, project
 from fireside.chat.store.library import last_persona
 from fireside.chat.store.transaction import Transaction
 from fireside.picture import Picture
-from fireside.worker.remote import RemoteModel
 
 EXACT_COUNT_CHARACTERS = 200_000
 
@@ -155,7 +154,7 @@ class ConversationService:
 
     def count_tokens(self, person: str, draft: Draft, conversation: str | None = None) -> int | None:
         """None with no model. For a very long text it is scaled up from the beginning."""
-        model = self._model_of(conversation) if conversation else self._models.peek(person)
+        model = self._models.of(self._context.state(conversation)) if conversation else self._models.peek(person)
         if not model:
             return None
         text = with_attachments(draft.content, draft.attachments)
@@ -167,7 +166,7 @@ class ConversationService:
         return tokens
 
     def exact_prompt(self, person: str, id: str, speaker: str | None, reply: str | None) -> ExactPrompt:
-        model = self._model_of(id)
+        model = self._models.of(self._context.state(id))
         if not model:
             raise ConflictError("The prompt depends on the model, and none is ready.")
         with self._database.read() as db:
@@ -190,11 +189,6 @@ class ConversationService:
                 return self.exact_prompt(person, id, shown.speaker, None)
         with self._database.read() as db:
             return prompt_view.with_omissions(db, shown, history, stored.parent if reply else history.state.leaf)
-
-    def _model_of(self, id: str) -> RemoteModel | None:
-        with self._database.read() as db:
-            state = conversations.state(db, id)
-        return self._models.of(state)
 
 
 def _created(db: Transaction, person: str, new: NewConversation) -> Conversation:

@@ -73,11 +73,7 @@ class Reply:
     """Its own thread runs it. Others may `stop` it and read its public fields. `text` and `reasoning` only grow."""
 
     def __init__(
-        self,
-        context: ChatContext,
-        task: ReplyTask,
-        on_growth: Callable[[str], None],
-        next_steps: NextSteps,
+        self, context: ChatContext, task: ReplyTask, on_growth: Callable[[str], None], next_steps: NextSteps
     ) -> None:
         self.conversation, self.person, self.id = task.conversation, task.person, task.message.id
         self.batch = task.batch if self.id in task.batch else (self.id,)

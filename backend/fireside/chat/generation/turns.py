@@ -136,17 +136,20 @@ class Turns:
 
     def answer_round(self, conversation: str) -> None:
         """After a player has gone, who may have been the last that a round was waiting for."""
+        state = self._context.state(conversation)
         try:
-            self._replies.check_daily_limit(self._context.state(conversation).owner)
-        except DailyLimitError:  # the round waits until someone asks
+            self._replies.check_daily_limit(state.owner)
+            self._models.require(state)
+        except (DailyLimitError, ConflictError):  # the round waits until someone asks
             return
         with self._in_order:
             with self._database.write() as db:
-                state, task = conversations.state(db, conversation), None
-                if state.answers == "round" and self._models.can_answer(state):
-                    task = self._add_due_reply(
-                        db, state.owner, state, secrets.token_urlsafe(12), Audience(absent=state.away)
-                    )
+                state = conversations.state(db, conversation)
+                if state.answers != "round":
+                    return
+                task = self._add_due_reply(
+                    db, state.owner, state, secrets.token_urlsafe(12), Audience(absent=state.away)
+                )
             if task:  # the owner has not asked for it, so it runs no tool unapproved
                 self._start(task._replace(unattended_calls=MAX_UNATTENDED_CALLS))
 

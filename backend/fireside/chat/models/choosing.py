@@ -85,12 +85,6 @@ class Models:
         """Raise ConflictError unless some model will answer in the conversation."""
         self._choose_for(state)
 
-    def can_answer(self, state: State) -> bool:
-        with suppress(ConflictError):
-            self.require(state)
-            return True
-        return False
-
     def hold(self, state: State, give_up: threading.Event) -> AbstractContextManager[RemoteModel | None]:
         """For a reply: the conversation's model, loaded if need be. No switch takes it away until the block ends."""
         return self._hold(state, Asker.PERSON, give_up)
