@@ -155,8 +155,9 @@ def test_a_model_that_cannot_load_fails_its_own_requests_and_unloads_nothing(hou
 
 def test_a_models_own_template_and_sampling_hold_at_once_and_a_bad_one_changes_nothing(house):
     template = "{% for message in messages %}[{{ message.role }}] {{ message.content }}\n{% endfor %}[assistant]"
-    settings = {"chat_template": template, "sampling": {"max_tokens": 2}}
+    settings = {"chat_template": template, "sampling": {"max_tokens": 2, "logit_bias": {"260": 100}}}
     change(house, "first", settings=settings)
+    assert house.owner.api.get("/status")["model"]["sampling"]["logit_bias"] == {"260": 100}
     for part in {"chat_template": "{% for"}, {"chat_template": "Hello"}, {"sampling": {"top_p": 2}}, {"idle": 1}:
         refused = house.owner.api.call("PATCH", "/model-profile", {"model": path_of(house, "first"), "settings": part})
         assert refused.status_code == 400

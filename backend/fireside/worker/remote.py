@@ -4,13 +4,12 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-
 from fireside.engine_api.messages import Event, Failed, Finished, GenerationRequest
 from fireside.engine_api.settings import Sampling
 from fireside.loader.info import ModelInfo
 from fireside.text.chat_format import ChatFormat, load_chat_format
 from fireside.text.tokenizer import load_tokenizer
+from fireside.validation import parse
 from fireside.worker.child import Child
 from fireside.worker.choice import Choice, ModelSettings
 from fireside.worker.protocol import Cancel
@@ -41,9 +40,7 @@ class RemoteModel:
     def sampling(self) -> Sampling:
         """What a conversation starts from."""
         logprobs = CPU_ALTERNATIVES if self.info.devices == ("cpu",) else None
-        return msgspec.convert(
-            {"logprobs": logprobs, **self.info.sampling_defaults, **self._settings.sampling}, Sampling
-        )
+        return parse(Sampling, {"logprobs": logprobs, **self.info.sampling_defaults, **self._settings.sampling})
 
     def chat_format(self, name: str | None) -> ChatFormat:
         formats = self._formats
