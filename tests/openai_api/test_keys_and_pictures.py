@@ -99,3 +99,12 @@ def test_each_api_shows_the_model_the_same_picture(house):
     assert response.usage.input_tokens_details.cached_tokens == chat.usage.prompt_tokens - 1
     assert message.usage.cache_read_input_tokens == chat.usage.prompt_tokens - 1
     assert chat.usage.prompt_tokens > caller.chat([{"role": "user", "content": "What?"}]).usage.prompt_tokens + 16
+
+
+def test_a_request_that_may_be_answered_is_not_too_large_to_count(house):
+    messages = anthropic_client(house, house.ann.make_key()["secret"]).messages
+    padded = data_url(file_of(blotches(40, 30)) + bytes(7 * 2**20))
+    source = {"type": "base64", "media_type": "image/png", "data": padded.partition(",")[2]}
+    asked = {"model": "any", "messages": [{"role": "user", "content": [{"type": "image", "source": source}]}]}
+    usage = messages.create(max_tokens=1, **asked).usage
+    assert messages.count_tokens(**asked).input_tokens == usage.input_tokens + usage.cache_read_input_tokens

@@ -31,7 +31,8 @@ _CUT_SHORT = "The request was cut short. Send it again."
 _IMPORT = "/api/import"
 _FILE_LIMITS = {_IMPORT: MAX_IMPORT_BYTES, "/api/attachments": MAX_FILE_BYTES}
 _FILE_LIMITS |= dict.fromkeys(["/api/dictation", "/v1/audio/transcriptions"], MAX_AUDIO_BYTES)
-_WITH_PICTURES = "/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/library/replies"
+_WITH_PICTURES = ["/v1/chat/completions", "/v1/responses", "/v1/library/replies"]
+_WITH_PICTURES += ["/v1/messages", "/v1/messages/count_tokens"]
 _FILE_LIMITS |= dict.fromkeys(_WITH_PICTURES, MAX_PICTURES_BYTES)
 
 
