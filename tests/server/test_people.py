@@ -126,6 +126,18 @@ def test_signing_a_device_out_closes_its_sockets_and_no_others(either_house, tra
     assert phone.api.call("GET", "/conversations").status_code == 401
 
 
+def test_a_socket_event_records_its_devices_use_no_more_often_than_a_request(house):
+    chat, phone = Chat(house.ann), Person(house, house.sign_in(house.ann.name))
+
+    def last_use():
+        return next(each["used"] for each in house.ann.api.get("/passes") if each["id"] == phone.device)
+
+    with Tab(phone, chat) as tab:
+        first = last_use()
+        assert tab.socket.call("typing", {"conversation": chat.id}) == {}
+        assert last_use() == first is not None
+
+
 def test_a_removed_person_takes_their_things_along_and_leaves_their_words(house):
     guest, room = house.newcomer(), Chat(house.ann)
     guest.api.put(f"/personas/{(persona := new_id())}", {"name": "Mask"})

@@ -96,7 +96,7 @@ def authorize(
     if Who.UNMANAGED in who and role == "managed":
         raise ForbiddenError("A managed account cannot do that. Ask an administrator.")
     if caller.credential:
-        services.accounts.record_use(caller.credential)
+        services.accounts.record_use(caller.credential.id)
 
 
 def _authorize_in_conversation(

@@ -74,11 +74,11 @@ class Accounts:
     def listed(self) -> list[Credential]:
         return [each for each in self._credentials.values() if self.get(each.id)]
 
-    def record_use(self, used: Credential) -> None:
+    def record_use(self, id: str) -> None:
         now = time.time()
-        if now - (used.used or 0) > USE_RECORDED_SECONDS:
+        if (used := self.get(id)) and now - (used.used or 0) > USE_RECORDED_SECONDS:
             with suppress(StorageError), self._changing() as db:  # on a full disk, people can still read
-                credentials.record_use(db, used.id, now, used.expires and now + IDLE_DEVICE_SECONDS)
+                credentials.record_use(db, id, now, used.expires and now + IDLE_DEVICE_SECONDS)
 
     def make_key(self, person: str, name: str) -> Issued:
         with self._changing() as db:
