@@ -12,6 +12,7 @@ from tests.support.client import ENDLESS, Chat, Tab, new_id
 from tests.support.history import export
 from tests.support.people import HOST, PASSWORD, House, Person
 from tests.support.server import APP, Server, wait_for
+from tests.support.vision import blotches, file_of
 
 
 def run(house, *arguments, typed=""):
@@ -136,6 +137,14 @@ def test_a_socket_event_records_its_devices_use_no_more_often_than_a_request(hou
         first = last_use()
         assert tab.socket.call("typing", {"conversation": chat.id}) == {}
         assert last_use() == first is not None
+
+
+def test_a_browser_keeps_one_persons_pictures_from_the_next_who_signs_in(house):
+    api, data = house.ann.api, file_of(blotches(48, 48))
+    background = api.post("/backgrounds", params={"name": "Sky"}, data=data)
+    shown = api.call("GET", f"/backgrounds/{background['id']}/portrait")
+    api.delete(f"/backgrounds/{background['id']}")
+    assert ("private" in shown.headers["Cache-Control"], "Cookie" in shown.headers["Vary"]) == (True, True)
 
 
 def test_a_removed_person_takes_their_things_along_and_leaves_their_words(house):

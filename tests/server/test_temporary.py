@@ -35,6 +35,7 @@ def use_fully(chat, word, seed):
     api.put(f"{chat.path}/draft", {"content": f"{word}draft"})
     shown = api.call("GET", f"/pictures/{picture['picture']['id']}", params=held)
     assert ("no-store" in shown.headers["Cache-Control"]) == chat.id.startswith("temporary-")
+    assert ("Cookie" in shown.headers["Vary"]) != chat.id.startswith("temporary-")
     words = [word + each for each in ("system", "photo", "file", "key", "question", "draft")]
     return {each.encode() for each in (*words, chat.id, document["document"])} | {shown.content[100:132]}
 

@@ -29,7 +29,6 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
-    "Vary": "Accept-Encoding",
 }
 _TOO_DEEP = "The request is nested too deeply. Flatten it."
 _COMPRESSED_FROM_BYTES = 4096
@@ -101,7 +100,10 @@ def _erase_deleted(response: Response) -> Response:
 def _finish(response: Response) -> Response:
     response.headers.update(_HEADERS)
     response.headers.setdefault("Content-Security-Policy", _POLICY)  # the preview's frame has its own
-    if request.blueprint != page.routes.name and not response.cache_control.private:
+    response.vary.add("Accept-Encoding")
+    if response.cache_control.private:
+        response.vary.add("Cookie")  # another person may sign in to this browser
+    elif request.blueprint != page.routes.name:
         response.cache_control.no_store = True
         is_large = not response.direct_passthrough and (response.content_length or 0) > _COMPRESSED_FROM_BYTES
         if is_large and request.accept_encodings["gzip"]:

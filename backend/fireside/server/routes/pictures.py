@@ -21,5 +21,4 @@ def show(id: str) -> Response:
     response = Response(data, mimetype=media_type(data))
     if not db.is_temporary:
         response.cache_control.private, response.cache_control.max_age = True, CACHED_SECONDS
-    response.vary.add("Cookie")  # another person may sign in to this browser
     return response
