@@ -10,6 +10,7 @@ from fireside.chat.errors import OWN_FAULT
 from fireside.errors import FiresideError, OptionError
 from fireside.server.access import authorize
 from fireside.server.api.routes import BLUEPRINTS
+from fireside.server.api.serving import ApiState
 from fireside.server.calls import SERVICES, caller, json_body, services
 from fireside.server.errors import error_body, error_response, refusal
 from fireside.server.gateway import authenticated, on_threads
@@ -36,7 +37,7 @@ _COMPRESSED_FROM_BYTES = 4096
 
 def create_app(services: Services, loop: Loop) -> Flask:
     app = Flask(__name__, static_folder=None)
-    app.extensions["fireside"] = services
+    app.extensions.update(fireside=services, api=ApiState(services))
     for blueprint in (*BLUEPRINTS, *all_routes()):
         app.register_blueprint(blueprint)
     app.before_request(_check_access)

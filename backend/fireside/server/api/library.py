@@ -12,7 +12,7 @@ from fireside.llm.protocol import PlainMessage, Request
 from fireside.llm.rendering import Rendered
 from fireside.server.api.errors import MAX_COUNTED_TOKENS, ApiError, too_long_to_count
 from fireside.server.api.fields import GenerationOptions, converted
-from fireside.server.api.queueing import described_model, enter_queue, held_model
+from fireside.server.api.queueing import described_model, enter_queue, held_model, reserve_replies
 from fireside.server.api.responder import Adapter, server_event
 from fireside.server.api.serving import api_routes, serve
 from fireside.server.calls import answer, json_body, person, services
@@ -65,7 +65,8 @@ class LibraryAdapter(Adapter):
 def reply() -> Response:
     _require_model()
     model, call = held_model(), replace(converted(json_body(), Call), stream=True)
-    return serve(model, call, lambda: LibraryAdapter(call.request, model), call.request.n)
+    reserve_replies(call.request.n)
+    return serve(model, call, LibraryAdapter(call.request, model))
 
 
 @routes.post("/v1/library/info")

@@ -30,6 +30,11 @@ def enter_queue() -> Request:
     return cast(Request, g.call)
 
 
+def reserve_replies(count: int) -> None:
+    """Each takes a place in the queue. Before their prompts are rendered, which a full queue makes needless."""
+    services().admission.widen(enter_queue(), count)
+
+
 def held_model() -> RemoteModel:
     """The model that the call names, once its turn has come and that is loaded."""
     call = enter_queue()

@@ -1,11 +1,9 @@
 """What the routes of every API share. Each is relayed: it has a thread of its own, and may wait as a reply does."""
 
 import time
-from collections.abc import Callable
 from typing import cast
 
 from flask import Response, current_app, request
-from flask.blueprints import BlueprintSetupState
 
 from fireside.chat.generation.admission import RETRY_SECONDS
 from fireside.engine_api.messages import API_PREFIX
@@ -15,7 +13,7 @@ from fireside.server.api.generated_ids import GeneratedIds
 from fireside.server.api.metrics import Metrics
 from fireside.server.api.queueing import enter_queue, leave_queue
 from fireside.server.api.responder import Adapter, Responder
-from fireside.server.calls import answer, caller, person, services
+from fireside.server.calls import answer, caller, person
 from fireside.server.errors import error_response
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -38,7 +36,6 @@ class ApiState:
 
 def api_routes(name: str) -> Routes:
     routes = Routes(name, who=Who.UNMANAGED)
-    routes.record_once(_open)
     routes.register_error_handler(ApiError, _refuse)
     routes.after_request(_count)
     routes.after_request(leave_queue)
@@ -46,7 +43,7 @@ def api_routes(name: str) -> Routes:
 
 
 def api_state() -> ApiState:
-    return cast(ApiState, current_app.extensions[__name__])
+    return cast(ApiState, current_app.extensions["api"])
 
 
 def owner() -> str:
@@ -55,10 +52,9 @@ def owner() -> str:
     return API_PREFIX + (credential.id if credential and credential.kind == "key" else person())
 
 
-def serve(model: RemoteModel, options: GenerationOptions, adapt: Callable[[], Adapter], replies: int = 1) -> Response:
+def serve(model: RemoteModel, options: GenerationOptions, adapter: Adapter) -> Response:
     """`model` is the one that `held_model` gave."""
-    services().admission.widen(call := enter_queue(), replies)
-    adapter = adapt()
+    call = enter_queue()
     generation = Generation(
         model,
         adapter.prompts,
@@ -83,11 +79,6 @@ def serve(model: RemoteModel, options: GenerationOptions, adapt: Callable[[], Ad
 def _prompt_text(model: RemoteModel, adapter: Adapter) -> str | list[str]:
     texts = [model.tokenizer.spelled(prompt.token_ids).decode(errors="replace") for prompt in adapter.prompts]
     return texts if len(texts) > 1 else texts[0]
-
-
-def _open(setup: BlueprintSetupState) -> None:
-    if __name__ not in setup.app.extensions:
-        setup.app.extensions[__name__] = ApiState(setup.app.extensions["fireside"])
 
 
 def _refuse(error: ApiError) -> Response:

@@ -34,7 +34,7 @@ OPERATIONS = [
 def create() -> Response:
     model = held_model()
     body, sampling = read(json_body(), MessagesRequest, model.sampling)
-    return serve(model, body, lambda: MessagesAdapter(_turn(body, sampling, model)))
+    return serve(model, body, MessagesAdapter(_turn(body, sampling, model)))
 
 
 @routes.post("/v1/messages/count_tokens")

@@ -7,7 +7,7 @@ from fireside.server.api.errors import MAX_COUNTED_TOKENS, too_long_to_count
 from fireside.server.api.fields import converted, without_nulls
 from fireside.server.api.llama_cpp.adapter import LlamaAdapter
 from fireside.server.api.llama_cpp.requests import DetokenizeRequest, TokenizeRequest, read_completion
-from fireside.server.api.queueing import described_model, held_model
+from fireside.server.api.queueing import described_model, held_model, reserve_replies
 from fireside.server.api.raw_prompts import listed
 from fireside.server.api.serving import api_routes, serve
 from fireside.server.calls import answer, json_body
@@ -20,7 +20,8 @@ routes = api_routes("llama_cpp")
 def complete() -> Response:
     model = held_model()
     body, sampling = read_completion(json_body(), model)
-    return serve(model, body, lambda: LlamaAdapter(body, sampling, model), body.n * len(listed(body.prompt, body.n)))
+    reserve_replies(body.n * len(listed(body.prompt, body.n)))
+    return serve(model, body, LlamaAdapter(body, sampling, model))
 
 
 @routes.post("/tokenize")

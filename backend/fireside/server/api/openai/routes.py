@@ -11,7 +11,7 @@ from fireside.server.api.openai.completions import CompletionAdapter
 from fireside.server.api.openai.embeddings import EmbeddingRequest, Embeddings, embed
 from fireside.server.api.openai.requests import ChatRequest, CompletionRequest
 from fireside.server.api.openai.transcriptions import transcribe
-from fireside.server.api.queueing import described_model, enter_queue, held_model
+from fireside.server.api.queueing import described_model, enter_queue, held_model, reserve_replies
 from fireside.server.api.raw_prompts import listed
 from fireside.server.api.serving import api_routes, api_state, serve
 from fireside.server.calls import answer, json_body, person, services
@@ -47,7 +47,8 @@ def get_model(name: str) -> Response:
 def chat() -> Response:
     model = held_model()
     body, sampling = read(json_body(), ChatRequest, model.sampling)
-    return serve(model, body, lambda: ChatAdapter(body, ChatTurn(body, sampling, model)), body.n)
+    reserve_replies(body.n)
+    return serve(model, body, ChatAdapter(body, ChatTurn(body, sampling, model)))
 
 
 @routes.post("/v1/embeddings")
@@ -66,9 +67,8 @@ def transcriptions() -> Response:
 def complete() -> Response:
     model = held_model()
     body, sampling = read(json_body(), CompletionRequest, model.sampling)
-    return serve(
-        model, body, lambda: CompletionAdapter(body, sampling, model), body.n * len(listed(body.prompt, body.n))
-    )
+    reserve_replies(body.n * len(listed(body.prompt, body.n)))
+    return serve(model, body, CompletionAdapter(body, sampling, model))
 
 
 def _listing(named: NamedModel) -> Model:

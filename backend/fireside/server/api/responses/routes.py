@@ -31,15 +31,11 @@ OPERATIONS = [
 def create() -> Response:
     model = held_model()
     body, sampling = read(json_body(), ResponseRequest, model.sampling)
-
-    def adapt() -> ResponseAdapter:
-        items = _history().conversation(person(), owner(), body)
-        with renaming(CHAT_FIELDS):
-            turn = ChatTurn(as_chat(body, items), sampling, model)
-        keep = partial(_history().add, person(), owner(), items)
-        return ResponseAdapter(body, turn, keep if body.store else lambda _: None)
-
-    return serve(model, body, adapt)
+    items = _history().conversation(person(), owner(), body)
+    with renaming(CHAT_FIELDS):
+        turn = ChatTurn(as_chat(body, items), sampling, model)
+    keep = partial(_history().add, person(), owner(), items)
+    return serve(model, body, ResponseAdapter(body, turn, keep if body.store else lambda _: None))
 
 
 @routes.get("/v1/responses/<id>")
