@@ -45,7 +45,7 @@ class LocalTransport:
     def info(self) -> ModelInfo:
         return self.engine.info
 
-    def chat_format(self, name: None) -> ChatFormat:
+    def chat_format(self) -> ChatFormat:
         return self._chat_format
 
     def start(self, request: Request[Message]) -> Replies:

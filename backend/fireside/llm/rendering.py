@@ -36,13 +36,13 @@ class Model(Protocol):
     @property
     def tokenizer(self) -> Tokenizer: ...
 
-    def chat_format(self, name: None) -> ChatFormat: ...
+    def chat_format(self) -> ChatFormat: ...
 
 
 class Rendered:
     def __init__(self, request: Request[Message], model: Model, defaults: Sampling) -> None:
         info, is_chat = model.info, request.prompt is None
-        reasons = is_chat and model.chat_format(None).can_reason and request.settings.get("reasoning_effort") != "none"
+        reasons = is_chat and model.chat_format().can_reason and request.settings.get("reasoning_effort") != "none"
         max_tokens = defaults.max_tokens or (REASONING_MAX_TOKENS if reasons else DEFAULT_MAX_TOKENS)
         settings = parse(Settings, asdict(defaults) | {"max_tokens": max_tokens} | request.settings)
         rule, window_start = _answer_rule(settings), 0
@@ -99,7 +99,7 @@ def _chat_prompt(
     messages, context, continues = request.messages, model.info.context, request.continues
     if not messages:
         raise OptionError("A chat needs at least one message.")
-    chat_format = model.chat_format(None).with_reasoning(settings.reasoning_effort, settings.reasoning_budget)
+    chat_format = model.chat_format().with_reasoning(settings.reasoning_effort, settings.reasoning_budget)
     tools = read_tools(settings.tools, settings.tool_choice, parallel=settings.parallel_tool_calls)
     if request.window_start is None:
         if is_far_too_long(chat_format, messages, tools, context):

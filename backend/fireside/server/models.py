@@ -228,5 +228,5 @@ def _status_of(phase: Phase, state: ModelState | None) -> ModelStatus:
         info=model.info if model else None,
         sampling=model.sampling if model else Sampling(),
         is_starter=bool(state and state.choice.model == DEFAULT_MODEL),
-        can_reason=bool(model and model.chat_format(None).can_reason),
+        can_reason=bool(model and model.chat_format().can_reason),
     )

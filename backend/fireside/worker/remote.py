@@ -42,7 +42,7 @@ class RemoteModel:
         logprobs = CPU_ALTERNATIVES if self.info.devices == ("cpu",) else None
         return parse(Sampling, {"logprobs": logprobs, **self.info.sampling_defaults, **self._settings.sampling})
 
-    def chat_format(self, name: str | None) -> ChatFormat:
+    def chat_format(self, name: str | None = None) -> ChatFormat:
         formats = self._formats
         if name not in formats:
             formats[name] = self._load_format(name, self._settings)

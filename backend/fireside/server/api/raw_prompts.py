@@ -44,7 +44,7 @@ def render_raw(prompt: RawPrompt, model: RemoteModel, rule: str | None, suffix: 
         raise ApiError(f"There is no token {max(ids)}: this model's ids end at {info.vocabulary - 1}.", "prompt")
     ids = ids or [min(tokenizer.end_ids, default=0)]  # what comes between documents in training
     # A client that writes the model's template itself goes back to the same places as a chat does.
-    return RenderedPrompt(ids, stop, rule and f"start: {rule}", model.chat_format(None).message_ends(ids))
+    return RenderedPrompt(ids, stop, rule and f"start: {rule}", model.chat_format().message_ends(ids))
 
 
 def _infill(prefix: RawPrompt, suffix: str, model: RemoteModel) -> tuple[list[int], tuple[str, ...]]:
