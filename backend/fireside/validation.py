@@ -22,10 +22,10 @@ def parse(kind: type[Settings], values: Mapping[str, object]) -> Settings:
     return parsed
 
 
-def convert(value: object, kind: Any, name: str = "request") -> Any:
+def convert(value: object, kind: Any, name: str = "request", *, strict: bool = True) -> Any:
     """Unlike `parse`, it takes any type and passes over unknown fields. `name` is what an error calls the value."""
     try:
-        return msgspec.convert(value, kind, str_keys=True)
+        return msgspec.convert(value, kind, strict=strict, str_keys=True)
     except msgspec.ValidationError as error:
         raise InvalidValueError(error, kind, name) from None
 

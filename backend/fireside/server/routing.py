@@ -9,15 +9,13 @@ import io
 from collections.abc import Callable
 from typing import IO, Any, get_type_hints
 
-import msgspec
 from flask import Blueprint, Flask, Response, request, send_file
 
 from fireside.chat.transfer.exporting import Download, File
-from fireside.invalid_value import InvalidValueError
 from fireside.server import managed
 from fireside.server.calls import answer, json_body, person, services
 from fireside.server.permissions import Who
-from fireside.validation import parse
+from fireside.validation import convert, parse
 
 
 class View:
@@ -83,7 +81,4 @@ def _argument(name: str, shape: Any, path: dict[str, str]) -> object:
         return request.environ["wsgi.input"]
     if name == "body":
         return request.get_data() if shape is bytes else parse(shape, json_body())
-    try:
-        return msgspec.convert(request.args.to_dict() if name == "query" else path[name], shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidValueError(error, shape, name) from None
+    return convert(request.args.to_dict() if name == "query" else path[name], shape, name, strict=False)

@@ -299,7 +299,7 @@ def _special_tokens(tokenizer: Tokenizer, own: bool) -> dict[str, str]:
     vocabulary = tokenizer.vocabulary
     ids = {
         "bos_token": tokenizer.bos_id if own or tokenizer.wants_bos else None,
-        "eos_token": min(tokenizer.end_ids, default=None) if vocabulary.eos_id is None else vocabulary.eos_id,
+        "eos_token": tokenizer.eos_id,
         "unk_token": vocabulary.unknown_id,
         "pad_token": vocabulary.pad_id,
     }

@@ -34,6 +34,7 @@ class Tokenizer:
         if {"<|channel|>", "<|return|>", "<|end|>"} <= added.keys():  # in Harmony it parts the messages of one reply
             end_ids.discard(added["<|end|>"].id)
         self.end_ids = frozenset(end for end in end_ids if end is not None and end in range(self.size))
+        self.eos_id = min(self.end_ids, default=None) if vocabulary.eos_id is None else vocabulary.eos_id
         self._added_ids = frozenset(self._spellings.keys() - {vocabulary.unknown_id})
         self._added_pattern = re.compile(f"(?:{any_of(added)})(?!{ESCAPE})")
 

@@ -63,11 +63,11 @@ def properties() -> Response:
 
 
 def _tokenizer_info(model: RemoteModel) -> dict[str, str | None]:
-    tokenizer, eos_id = model.tokenizer, model.tokenizer.vocabulary.eos_id
+    tokenizer = model.tokenizer
     return {
         "chat_template": model.chat_format().source,
         "bos_token": tokenizer.spelling(tokenizer.bos_id) or None,
-        "eos_token": tokenizer.spelling(min(tokenizer.end_ids, default=None) if eos_id is None else eos_id) or None,
+        "eos_token": tokenizer.spelling(tokenizer.eos_id) or None,
     }
 
 

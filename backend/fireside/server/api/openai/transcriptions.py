@@ -9,11 +9,12 @@ from flask import Response, request
 from msgspec import Meta
 from werkzeug.formparser import parse_form_data
 
-from fireside.errors import ModelError, OptionError
-from fireside.invalid_value import InvalidValueError
+from fireside.errors import ModelError
 from fireside.server.api.errors import ApiError, unavailable
+from fireside.server.api.responder import server_event
 from fireside.server.calls import answer
 from fireside.speech.messages import Segment, Transcript
+from fireside.validation import convert
 from fireside.worker.transcriber import Transcriber
 
 
@@ -34,10 +35,7 @@ def transcribe(transcriber: Transcriber) -> Response:
         raise ApiError("Send a recording as the part `file` of a multipart form.", param="file")
     if "word" in form.getlist("timestamp_granularities[]"):
         raise ApiError("Only segments have timestamps. Leave out `word`.", param="timestamp_granularities")
-    try:
-        asked = msgspec.convert(form.to_dict(), TranscriptionRequest, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidValueError(error, TranscriptionRequest, "request") from None
+    asked = convert(form.to_dict(), TranscriptionRequest, strict=False)
     language = asked.language.lower().partition("-")[0] or None  # a browser says en-GB
     try:
         transcript = transcriber.transcribe(audio, language, asked.prompt or None, asked.temperature)
@@ -45,8 +43,6 @@ def transcribe(transcriber: Transcriber) -> Response:
         raise (
             unavailable(str(error)) if transcriber.model else ApiError(str(error), code="not_found", status=404)
         ) from None
-    except OptionError as error:
-        raise ApiError(str(error)) from None
     return _written(transcript, asked)
 
 
@@ -54,7 +50,7 @@ def _written(transcript: Transcript, asked: TranscriptionRequest) -> Response:
     text = transcript.text
     if asked.stream:
         events = {"type": "transcript.text.delta", "delta": text}, {"type": "transcript.text.done", "text": text}
-        return Response([b"data: %b\n\n" % msgspec.json.encode(each) for each in events], mimetype="text/event-stream")
+        return Response(list(map(server_event, events)), mimetype="text/event-stream")
     usage = {"type": "duration", "seconds": math.ceil(transcript.duration)}
     match asked.response_format:
         case "json":
