@@ -32,11 +32,11 @@ def person() -> str:
 
 
 @contextmanager
-def changing_own() -> Iterator[Transaction]:
-    """For something of the person's own that their other tabs list, and fetch again after this."""
+def changing(whose: str | None = None) -> Iterator[Transaction]:
+    """A write to something that pages list. That person's, or else everyone's, fetch their lists again after it."""
     with services().database.write() as db:
         yield db
-    services().notifier.people_changed(person())
+    services().notifier.people_changed(whose)
 
 
 def json_body() -> dict[str, Any]:

@@ -14,7 +14,7 @@ from fireside.chat.store.credentials import Credential
 from fireside.chat.store.managed import Choice, ChoiceKind
 from fireside.chat.store.people import Person, PersonRole
 from fireside.chat.store.transaction import Transaction
-from fireside.server.calls import person, services
+from fireside.server.calls import changing, person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
@@ -66,12 +66,11 @@ def change(member: str, body: AccountChange) -> None:
         raise NotFoundError(f"There is no such {missing.kind} to choose. It may have been withdrawn.")
     if body.role:
         services().accounts.set_role(member, body.role)
-    with services().database.write() as db:
+    with changing() as db:
         if body.daily_limit is not UNSET:
             daily_use.set_limit(db, member, body.daily_limit)
         if body.chosen is not None:
             managed.set_choices(db, member, [choices[each] for each in body.chosen])
-    services().notifier.people_changed()
 
 
 @routes.on("GET /house", Who.PERSON)
@@ -81,9 +80,8 @@ def show_house(db: Transaction) -> House:
 
 @routes.on("PUT /house", Who.ADMINISTRATOR)
 def change_house(body: House) -> None:
-    with services().database.write() as db:
+    with changing() as db:
         managed.set_instructions(db, body.instructions.strip())
-    services().notifier.people_changed()
 
 
 def _account(db: Transaction, whose: Person) -> Account:

@@ -11,6 +11,7 @@ from fireside.chat.records import Id, Listing, Name
 from fireside.chat.roleplay import library, scenes
 from fireside.chat.store import bulk, catalogue, conversations
 from fireside.chat.store import library as rows
+from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.exporting import File, export_items
 from fireside.errors import OptionError
 from fireside.server.calls import person, services
@@ -67,11 +68,10 @@ def download(collection: Collection, body: Chosen) -> File:
 
 
 @routes.on(f"GET {COLLECTION}/<id>/scenes", Who.PERSON)
-def list_scenes(collection: Collection, id: str) -> list[Listing]:
+def list_scenes(db: Transaction, collection: Collection, id: str) -> list[Listing]:
     kind = kind_of(collection)
-    with services().database.read() as db:
-        ids = catalogue.scenes(db, person(), kind, rows.usable(db, person(), kind, id).id)
-        found = conversations.listings(db, person(), ids)
+    ids = catalogue.scenes(db, person(), kind, rows.usable(db, person(), kind, id).id)
+    found = conversations.listings(db, person(), ids)
     return [found[each] for each in ids]
 
 

@@ -57,10 +57,9 @@ class WholeItem(Item, frozen=True, kw_only=True):
 
 
 @routes.on(f"GET {COLLECTION}", Who.PERSON)
-def listed(collection: Collection, query: LibraryQuery) -> list[catalogue.CatalogueItem]:
+def listed(db: Transaction, collection: Collection, query: LibraryQuery) -> list[catalogue.CatalogueItem]:
     kind = kind_of(collection)
-    with services().database.read() as db:
-        return catalogue.arranged(db, person(), kind, rows.listed(db, person(), kind, query.q, query.tag), query.order)
+    return catalogue.arranged(db, person(), kind, rows.listed(db, person(), kind, query.q, query.tag), query.order)
 
 
 @routes.on(f"GET {COLLECTION}/<id>", Who.PERSON)

@@ -6,7 +6,7 @@ from fireside.chat import house_library
 from fireside.chat.store import offers
 from fireside.chat.store.offers import Offer, OfferKind
 from fireside.chat.store.transaction import Transaction
-from fireside.server.calls import person, services
+from fireside.server.calls import changing, person, services
 from fireside.server.errors import ForbiddenError
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
@@ -27,9 +27,8 @@ def listed(db: Transaction) -> list[Offer]:
 
 @routes.on(f"PUT {OFFER}", Who.PERSON)
 def offer(kind: OfferKind, id: str) -> None:
-    with services().database.write() as db:
+    with changing() as db:
         offers.add(db, person(), kind, id)
-    services().notifier.people_changed()
 
 
 @routes.on(f"DELETE {OFFER}", Who.PERSON)
@@ -44,7 +43,5 @@ def withdraw(kind: OfferKind, id: str) -> None:
 
 @routes.on(f"POST {OFFER}/copies", Who.UNMANAGED)
 def copy(kind: OfferKind, id: str) -> Copy:
-    with services().database.write() as db:
-        own = house_library.copy(db, person(), offers.get(db, person(), kind, id))
-    services().notifier.people_changed(person())
-    return Copy(own)
+    with changing(person()) as db:
+        return Copy(house_library.copy(db, person(), offers.get(db, person(), kind, id)))

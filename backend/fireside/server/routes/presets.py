@@ -11,7 +11,7 @@ from fireside.chat.settings import checked
 from fireside.chat.store import preferences, quick_replies
 from fireside.chat.store.transaction import Transaction
 from fireside.errors import OptionError
-from fireside.server.calls import person, services
+from fireside.server.calls import changing, person
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
@@ -38,19 +38,17 @@ def listed(db: Transaction, query: PresetQuery) -> list[Preset]:
 
 
 @routes.on("PUT /presets/<id>", Who.PERSON)
-def save(id: Id, body: PresetBody) -> Preset:
+def save(db: Transaction, id: Id, body: PresetBody) -> Preset:
     preset = Preset(id, body.name, checked(body.settings), body.kind)
-    with services().database.write() as db:
-        preferences.save_preset(db, person(), preset)
+    preferences.save_preset(db, person(), preset)
     return preset
 
 
 @routes.on("DELETE /presets/<id>", Who.PERSON)
 def delete(id: str) -> None:
-    with services().database.write() as db:
+    with changing() as db:  # it may have been offered
         house_library.withdraw_preset(db, person(), id)
         preferences.delete_preset(db, person(), id)
-    services().notifier.people_changed()  # it may have been offered
 
 
 @routes.on("GET /default-presets", Who.PERSON)
@@ -70,9 +68,8 @@ def list_quick_replies(db: Transaction) -> list[QuickReply]:
 
 
 @routes.on("PUT /quick-replies", Who.PERSON)
-def save_quick_replies(body: QuickReplies) -> list[QuickReply]:
+def save_quick_replies(db: Transaction, body: QuickReplies) -> list[QuickReply]:
     if len({each.id for each in body.replies}) < len(body.replies):
         raise OptionError("Two quick replies have the same id. Give each its own.")
-    with services().database.write() as db:
-        quick_replies.replace_all(db, person(), body.replies)
+    quick_replies.replace_all(db, person(), body.replies)
     return body.replies

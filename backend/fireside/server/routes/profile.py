@@ -7,7 +7,7 @@ from fireside.chat.records import Id, Name
 from fireside.chat.store import profiles
 from fireside.chat.store.profiles import About, FactText, Profile, ProfileFact, UtcOffset
 from fireside.chat.store.transaction import Transaction
-from fireside.server.calls import changing_own, person, services
+from fireside.server.calls import changing, person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
@@ -32,7 +32,7 @@ def show(db: Transaction) -> Profile:
 
 @routes.on("PATCH ", Who.PERSON)
 def change(body: ProfileChange) -> Profile:
-    with changing_own() as db:
+    with changing(person()) as db:
         changed = replace(profiles.get(db, person()), **body.given())
         profiles.save(db, person(), changed)
     if body.about == "":
@@ -42,11 +42,11 @@ def change(body: ProfileChange) -> Profile:
 
 @routes.on("PUT /facts/<id>", Who.PERSON)
 def save_fact(id: Id, body: FactChange) -> None:
-    with changing_own() as db:
+    with changing(person()) as db:
         profiles.save_fact(db, person(), ProfileFact(id, body.text))
 
 
 @routes.on("DELETE /facts/<id>", Who.PERSON)
 def delete_fact(id: str) -> None:
-    with changing_own() as db:
+    with changing(person()) as db:
         profiles.delete_fact(db, person(), id)

@@ -12,7 +12,7 @@ from fireside.chat.store.collections import Collection
 from fireside.chat.store.projects import Project, ProjectListing
 from fireside.chat.store.transaction import Transaction
 from fireside.errors import OptionError
-from fireside.server.calls import changing_own, person, services
+from fireside.server.calls import changing, person, services
 from fireside.server.permissions import Who
 from fireside.server.routing import Routes
 
@@ -41,7 +41,7 @@ def listed(db: Transaction) -> list[ProjectListing]:
 
 @routes.on("POST /projects", Who.PERSON)
 def create(body: NewProject) -> Project:
-    with changing_own() as db:
+    with changing(person()) as db:
         projects.create(db, person(), body.id, _usable_name(body.name))
         return projects.get(db, person(), body.id)
 
@@ -63,10 +63,9 @@ def set_up(project: str, body: Setup) -> Project:
 
 @routes.on("DELETE /projects/<project>", Who.PERSON)
 def delete(project: str) -> None:
-    with changing_own() as db:
+    with changing() as db:  # it may have been offered
         house_library.withdraw_collection(db, person(), projects.get(db, person(), project).id)
         collections.delete(db, project)
-    services().notifier.people_changed()  # it may have been offered
 
 
 @routes.on("GET /collections", Who.PERSON)
@@ -76,7 +75,7 @@ def list_collections(db: Transaction) -> list[Collection]:
 
 @routes.on("POST /collections/<collection>/documents", Who.PERSON)
 def add_document(collection: str, body: Attachment) -> Collection:
-    with changing_own() as db:
+    with changing(person()) as db:
         collections.require_own(db, person(), collection)
         if body.picture or not (body.document or body.text.strip()):
             raise OptionError(f"{body.name} has no text. A project takes documents, so attach a picture to a message.")
@@ -90,13 +89,13 @@ def add_document(collection: str, body: Attachment) -> Collection:
 
 @routes.on("DELETE /collections/<collection>/documents/<id>", Who.PERSON)
 def remove_document(collection: str, id: str) -> None:
-    with changing_own() as db:
+    with changing(person()) as db:
         collections.require_own(db, person(), collection)
         collections.remove_document(db, collection, id)
 
 
 def _changed(id: str, change: Command) -> Project:
-    with changing_own() as db:
+    with changing(person()) as db:
         project = replace(projects.get(db, person(), id), **change.given())
         projects.save(db, person(), replace(project, name=_usable_name(project.name)))
         return projects.get(db, person(), id)
