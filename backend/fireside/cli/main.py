@@ -10,24 +10,24 @@ import click
 from fireside import __version__
 from fireside.errors import FiresideError, suggest
 
-# Each command's module in this package, and its line in `fireside --help`.
+# Each is a module in this package, and has this line in `fireside --help`.
 COMMANDS = {
-    "serve": ("serve", "Chat in the browser. This is the default."),
-    "chat": ("chat", "Chat in the terminal."),
-    "ask": ("ask", "Answer one question, about files or piped text."),
-    "generate": ("generate", "Continue a prompt."),
-    "status": ("status", "Show what the running server is doing."),
-    "models": ("models", "List the models on this computer."),
-    "pull": ("pull", "Download a model."),
-    "bench": ("bench", "Measure speed and memory."),
-    "perplexity": ("perplexity", "Measure how well a model predicts a text."),
-    "quantize": ("quantize", "Write a GPTQ copy of a model."),
-    "import": ("import_", "Bring in conversations from files."),
-    "export": ("export", "Write conversations out."),
-    "backup": ("backup", "Copy all that is stored, even while serving."),
-    "restore": ("restore", "Go back to a backup."),
-    "password": ("password", "Reset the password of someone on a shared server."),
-    "doctor": ("doctor", "Check the installation, for a bug report."),
+    "serve": "Chat in the browser. This is the default.",
+    "chat": "Chat in the terminal.",
+    "ask": "Answer one question, about files or piped text.",
+    "generate": "Continue a prompt.",
+    "status": "Show what the running server is doing.",
+    "models": "List the models on this computer.",
+    "pull": "Download a model.",
+    "bench": "Measure speed and memory.",
+    "perplexity": "Measure how well a model predicts a text.",
+    "quantize": "Write a GPTQ copy of a model.",
+    "import": "Bring in conversations from files.",
+    "export": "Write conversations out.",
+    "backup": "Copy all that is stored, even while serving.",
+    "restore": "Go back to a backup.",
+    "password": "Reset the password of someone on a shared server.",
+    "doctor": "Check the installation, for a bug report.",
 }
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 
@@ -39,12 +39,13 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"fireside.cli.{COMMANDS[cmd_name][0]}").command
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = importlib.import_module(f"fireside.cli.{module}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+            formatter.write_dl(list(COMMANDS.items()))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not args or args[0] not in (*COMMANDS, *ctx.help_option_names, "--version"):

@@ -5,7 +5,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -59,20 +59,17 @@ def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> 
         stack.enter_context(config.folder.held())
         listener = stack.enter_context(_listen(config.site.host, config.site.port))
         site = replace(config.site, port=listener.getsockname()[1])
-        services = stack.enter_context(
-            closing(
-                Services(
-                    config.folder,
-                    config.model_folders,
-                    site,
-                    loop,
-                    on_model_change,
-                    config.embedding_model,
-                    config.most_models,
-                    config.speech_model,
-                )
-            )
+        services = Services(
+            config.folder,
+            config.model_folders,
+            site,
+            loop,
+            on_model_change,
+            config.embedding_model,
+            config.most_models,
+            config.speech_model,
         )
+        stack.callback(services.close)
         config.folder.advertise(site.local_url, services.terminal_secret)
         with collector_paused():  # a collection holds up every thread
             app = create_app(services, loop)

@@ -51,14 +51,13 @@ class ReplyFormat:
         reasoning = Reasoning(end=end, start=opening, budget=self.budget, before_end=before_end)
         transitions = self._transitions(answer, offer)
         is_plain = state == "answer" and "answer" not in transitions
+        continues = bool(begun and begun.reasoning)
         return RenderedPrompt(
             token_ids,
             grammar=self._grammar(state, answer, offer, is_marked) if answer or offer else None,
             banned_tokens=start if is_marked and not self.may_reason and len(start) == 1 else (),
             reasoning=reasoning if is_marked and self.may_reason else None,
-            syntax=None
-            if is_plain
-            else OutputSyntax(tokenizer, state, transitions, offer, bool(begun and begun.reasoning)),
+            syntax=None if is_plain else OutputSyntax(tokenizer, state, transitions, offer, continues),
         )
 
     def _state_after(self, prompt: str) -> State:

@@ -181,14 +181,11 @@ class _AddChecks(NodeTransformer):
         self.generic_visit(node)
         return node if getattr(node, "ctx", "load") != "load" else self._through("_checked", node)
 
-    visit_Tuple = visit_Dict = visit_List
+    visit_Tuple = visit_Dict = visit_Compare = visit_List
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         self.generic_visit(node)
         return self._through("join", nodes.List(node.nodes, lineno=node.lineno))
-
-    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
-        return self.visit_List(node)
 
     @staticmethod
     def _through(name: str, node: nodes.Node) -> nodes.Filter:

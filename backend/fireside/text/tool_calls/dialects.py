@@ -131,11 +131,8 @@ class GemmaCall(Dialect):
                     return f"{quote} {parameters.raw_text(schema)} {quote}"
                 case "array":
                     parameters.check_keywords(schema, "items", "minItems", "maxItems")
-                    item, least, most = (
-                        value(schema.get("items", ANY)),
-                        schema.get("minItems", 0),
-                        schema.get("maxItems"),
-                    )
+                    item = value(schema.get("items", ANY))
+                    least, most = schema.get("minItems", 0), schema.get("maxItems")
                     count = f"{{{max(least - 1, 0)},{'' if most is None else most - 1}}}"
                     more = "" if most == 1 else f'("," {item}){count}'
                     return '"[]"' if most == 0 else f'"[" ({item} {more}){"" if least else "?"} "]"'

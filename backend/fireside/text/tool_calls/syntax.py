@@ -77,13 +77,9 @@ def find_call_syntax(template: ChatTemplate, reasoning: ReasoningSyntax, tokeniz
     if reasoning is HARMONY:
         return CallSyntax(HarmonyCall(), "", None, "")
     if (one := turn_with(1)) == "":
-        return (
-            HERMES
-            if HERMES.opening in before
-            else _LFM2
-            if "<|tool_call_start|>" in tokenizer.vocabulary.added
-            else None
-        )
+        if HERMES.opening in before:
+            return HERMES
+        return _LFM2 if "<|tool_call_start|>" in tokenizer.vocabulary.added else None
     for dialect in _DIALECTS:
         if len(around := re.split(dialect.sample, one or "")) == 2:
             several = re.split(dialect.sample, turn_with(2) or "")
