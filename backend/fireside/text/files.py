@@ -1,5 +1,6 @@
 """Reads a model's small text files, with errors that name the file."""
 
+import json
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,8 +11,6 @@ from fireside.errors import ModelError
 from fireside.invalid_value import explain
 
 Shape = TypeVar("Shape")
-
-UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def folder_of(path: Path) -> Path:
@@ -31,7 +30,7 @@ def read_bytes(path: Path) -> bytes:
 def read_text(path: Path) -> str:
     content = read_bytes(path)
     try:
-        return content.decode("utf-16" if content.startswith(UTF16_BOMS) else "utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         raise damaged(path, "it is not UTF-8 text") from None
 
