@@ -38,6 +38,16 @@ def test_a_pinned_conversation_heads_the_list(tab):
     expect(tab.sidebar.get_by_role("list", name="September 2001").locator(f"[href='/c/{old}']")).to_be_visible()
 
 
+def test_a_dialog_from_the_sidebar_has_the_heading_of_any_other(tab):
+    tab.open("Hi", title="Misnamed")
+    sizes = set()
+    for menu in ("Conversation options", "Options for Misnamed"):
+        tab.choose("Rename", menu)
+        sizes.add(tab.dialog.get_by_role("heading").evaluate("heading => getComputedStyle(heading).fontSize"))
+        tab.button("Cancel").click()
+    assert len(sizes) == 1
+
+
 def test_on_a_phone_an_offer_to_undo_covers_no_row(new_tab):
     tab = new_tab(**PHONE).open("Hi", "Hello", title="Small news")
     tab.choose("Delete", within=tab.last)

@@ -105,6 +105,7 @@ def test_the_portrait_follows_what_is_said_and_the_background_is_chosen(tab):
     expect(tab.dialog.get_by_role("radio", name="Harbour")).to_be_checked()
     expect(backdrop).not_to_have_attribute("src", brought)
     look(tab, "backgrounds")
+    assert len({round(each.bounding_box()["height"]) for each in tab.dialog.locator("img, .blank").all()}) == 1
     tab.dialog.get_by_role("radio", name="None").check()
     expect(backdrop).to_have_count(0)
 
