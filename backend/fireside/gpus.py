@@ -10,7 +10,7 @@ import pynvml
 class Gpu(NamedTuple):
     name: str
     uuid: str
-    total_bytes: int
+    total_bytes: int  # both are 0 if the driver does not say
     free_bytes: int
     driver: str
     bandwidth: int | None = None  # of its memory as rated, in bytes a second
@@ -20,13 +20,25 @@ def list_gpus() -> list[Gpu]:
     with suppress(pynvml.NVMLError), ExitStack() as stack:  # as when there is no driver
         pynvml.nvmlInit()
         stack.callback(pynvml.nvmlShutdown)
-        driver, gpus = pynvml.nvmlSystemGetDriverVersion(), []
-        for card in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())):
-            name, uuid = pynvml.nvmlDeviceGetName(card), pynvml.nvmlDeviceGetUUID(card)
-            memory = pynvml.nvmlDeviceGetMemoryInfo(card)
-            gpus.append(Gpu(name, uuid, memory.total, memory.free, driver, _bandwidth(card)))
-        return gpus
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        return [_describe(index, driver) for index in range(pynvml.nvmlDeviceGetCount())]
     return []
+
+
+def _describe(index: int, driver: str) -> Gpu:
+    """A card that refuses a query is still listed, or those after it would get the wrong numbers."""
+    name, uuid, total, free, bandwidth = f"GPU {index}", "", 0, 0, None
+    with suppress(pynvml.NVMLError):
+        card = pynvml.nvmlDeviceGetHandleByIndex(index)
+        with suppress(pynvml.NVMLError):
+            name = pynvml.nvmlDeviceGetName(card)
+        with suppress(pynvml.NVMLError):
+            uuid = pynvml.nvmlDeviceGetUUID(card)
+        with suppress(pynvml.NVMLError):
+            memory = pynvml.nvmlDeviceGetMemoryInfo(card)
+            total, free = memory.total, memory.free
+        bandwidth = _bandwidth(card)
+    return Gpu(name, uuid, total, free, driver, bandwidth)
 
 
 def _bandwidth(card: object) -> int | None:

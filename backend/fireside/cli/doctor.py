@@ -86,6 +86,8 @@ def _processor() -> str:
 def _driver() -> str:
     return "; ".join(
         f"{gpu.name}, {_gigabytes(gpu.total_bytes)}, {_gigabytes(gpu.free_bytes)} free, driver {gpu.driver}"
+        if gpu.total_bytes
+        else f"{gpu.name}, memory not reported, driver {gpu.driver}"
         for gpu in list_gpus()
     )
 
