@@ -336,6 +336,15 @@ def test_api_calls_keep_to_short_steps_only_for_a_while_after_a_person_has_typed
     assert rows[-1] >= SLOTS
 
 
+@pytest.mark.parametrize(("picture", "waits"), [([7], True), ([8], False), ([7, *[0] * 2 * PAGE_TOKENS, 9], True)])
+def test_a_prompt_waits_for_anothers_page_only_if_their_pictures_are_the_same(picture, waits):
+    scheduler = Machine(18, 9, Budgets()).scheduler
+    for hashed in ([7], picture):
+        scheduler.add(Sequence(tokens=[0] * 3 * PAGE_TOKENS, hashed_prefix=hashed, limit=CONTEXT))
+    scheduler.plan()
+    assert len(scheduler.waiting) == waits
+
+
 def test_a_shared_chunk_follows_the_time_that_its_steps_take():
     def seconds(rows, row_seconds):
         return 0.008 + rows * row_seconds

@@ -209,7 +209,7 @@ class Scheduler(Generic[S]):
             prefills = (
                 end <= len(other.tokens) and other.keeps_pages and _precedence(other)[:2] == _precedence(sequence)[:2]
             )
-            if prefills and other.cache_salt == sequence.cache_salt and other.tokens[:end] == sequence.tokens[:end]:
+            if prefills and other.cache_salt == sequence.cache_salt and other.cache_ids(end) == sequence.cache_ids(end):
                 return True
         return False
 

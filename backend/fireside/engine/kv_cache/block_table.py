@@ -29,6 +29,10 @@ class CachedSequence:
     def __post_init__(self) -> None:
         self.prompt_tokens = len(self.tokens)
 
+    def cache_ids(self, end: int) -> list[int]:
+        """What the cache knows the tokens before `end` by."""
+        return self.hashed_prefix[:end] + self.tokens[len(self.hashed_prefix) : end]
+
 
 class BlockTable(ABC):
     """It is matched, claimed and loaded once; reserved, extended and committed for each step; and at last freed."""
