@@ -1,6 +1,7 @@
 """Downloading and listing models, with the real client and a stand-in for Hugging Face."""
 
 import os
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -15,15 +16,19 @@ from fireside.errors import ModelError
 from fireside.loader.catalog import list_models
 from fireside.loader.estimating import estimate
 from fireside.loader.fetching import fetch_weights
+from fireside.model.families import read_family
+from fireside.model.vision.finding import find_vision
 from fireside.options import ModelOptions
 from tests.model.checkpoint_files import edit_config
-from tests.model.gguf_writer import write_gguf
+from tests.model.gguf_writer import write_gguf, write_projector
 from tests.model.oracle import load, logits, refusal
 from tests.support.tiny import write_tiny_model
 
 
 def weight_ranges(hub):
-    return [wanted for method, path, wanted in hub.requests if method == "GET" and path.endswith(".safetensors")]
+    """Besides a look at the header."""
+    spans = [span for method, path, span in hub.requests if method == "GET" and path.endswith(".safetensors")]
+    return [span for span in spans if span != "bytes=0-65535"]
 
 
 def test_only_the_needed_files_are_fetched_and_only_once(hub, tmp_path):
@@ -159,6 +164,18 @@ def test_a_variant_picks_one_gguf(hub, tiny, tmp_path):
     assert fetch_weights("owner/gguf:q4_k_m").name == "tiny.Q4_K_M.gguf"
     assert [load(f"owner/gguf:{kind}")[1].name for kind in ("BF16", "F16")] == ["tiny-BF16", "tiny-F16"]
     assert fetch_weights("owner/gguf:F16").with_name("mmproj-F16.gguf").exists()
+
+
+@pytest.mark.parametrize(("own", "projectors"), [("F16", ""), ("a/b", ""), ("a/b", "a"), ("F16", "F16")])
+def test_a_model_in_a_subfolder_finds_the_projector_that_came_with_it(hub, tiny, tmp_path, own, projectors):
+    folder = hub.repos["owner/gguf"] = tmp_path / "gguf"
+    (folder / own).mkdir(parents=True)
+    (folder / "other").mkdir()
+    write_gguf(tiny, folder / own / "tiny-F16.gguf")
+    shutil.copy(write_projector(folder / projectors / "mmproj-F32.gguf", 128), folder / "other" / "mmproj-F16.gguf")
+    weights = fetch_weights("owner/gguf")
+    _, path = find_vision(weights, read_family(weights).config())
+    assert path.parts[path.parts.index("snapshots") + 2 :] == (*filter(None, [projectors]), "mmproj-F32.gguf")
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,11 @@ def is_blob(path: Path) -> bool:
     return bool(re.fullmatch(r"sha256-[0-9a-f]{64}", path.name))
 
 
+def is_snapshot(folder: Path) -> bool:
+    """One commit of a repository in the Hugging Face cache."""
+    return folder.match("models--*/snapshots/*")
+
+
 def is_gguf(path: Path) -> bool:
     return (path.suffix.lower() == ".gguf" or is_blob(path)) and not path.is_dir()
 
@@ -146,7 +151,7 @@ def first_shards(names: Iterable[str], suffix: str) -> list[str]:
 
 
 def choose_projectors(names: Collection[str], model: str) -> list[str]:
-    """Among the files beside a GGUF model, the mmproj files that may be its own, the best first.
+    """The mmproj files in a GGUF model's folder or above it that may be its own, the nearest and best first.
 
     One that is named after another of the models there is left out, since it might well have the right shape.
     """
@@ -157,16 +162,18 @@ def choose_projectors(names: Collection[str], model: str) -> list[str]:
     def is_for(projector: str, name: str) -> bool:
         return subject(projector) in subject(name)
 
+    def rank(name: str) -> tuple[int, int, bool, str]:
+        return -name.count("/"), -len(subject(name)) if is_for(name, model) else 1, "16" not in name, name
+
     models = first_shards(names, ".gguf")
     projectors = [
         name
         for name in names
-        if re.fullmatch(r"(?!\.)[^/]*mmproj[^/]*\.gguf", name)
+        if re.fullmatch(r"(?!\.).*mmproj.*\.gguf", PurePosixPath(name).name)
+        and PurePosixPath(name).parent in PurePosixPath(model).parents
         and (is_for(name, model) or not any(is_for(name, other) for other in models))
     ]
-    return sorted(
-        projectors, key=lambda name: (-len(subject(name)) if is_for(name, model) else 1, "16" not in name, name)
-    )
+    return sorted(projectors, key=rank)
 
 
 def choose_drafters(names: Iterable[str], model: str) -> list[str]:

@@ -6,7 +6,16 @@ from pathlib import Path
 import msgspec
 
 from fireside.checkpoints import ollama
-from fireside.checkpoints.files import INDEX, choose_weights, is_blob, is_gguf, is_pickle, refuse_pickle, shards_of
+from fireside.checkpoints.files import (
+    INDEX,
+    choose_weights,
+    is_blob,
+    is_gguf,
+    is_pickle,
+    is_snapshot,
+    refuse_pickle,
+    shards_of,
+)
 from fireside.checkpoints.hub_id import HubId, parse_hub_id
 from fireside.errors import ModelError
 
@@ -56,7 +65,7 @@ def display_name(weights: Path) -> str:
     if is_gguf(weights):
         return re.sub(r"-\d{5}-of-\d{5}$", "", weights.stem)
     home = weights.parent
-    if home.parent.name == "snapshots" and home.parent.parent.name.startswith("models--"):
+    if is_snapshot(home):
         return home.parent.parent.name.removeprefix("models--").replace("--", "/")
     return home.resolve().name
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fireside.checkpoints import ollama
-from fireside.checkpoints.files import choose_projectors, is_blob, is_gguf, read_json
+from fireside.checkpoints.files import choose_projectors, is_blob, is_gguf, is_snapshot, read_json
 from fireside.checkpoints.gguf_header import GgufHeader, read_headers
 from fireside.errors import ModelError
 from fireside.model.config import ModelConfig
@@ -95,11 +95,13 @@ def _beside(weights: Path, config: ModelConfig) -> FoundVision | None:
 
 
 def _projectors(weights: Path) -> Iterator[Path]:
-    """Repositories keep a large model's parts in a folder of their own, with the projector above that."""
+    """Repositories keep models in subfolders, with the projector above. Outside the cache, only split ones count."""
     if is_blob(weights):
         yield from ollama.projectors_of(weights)
         return
-    for folder in weights.parents[: 2 if "-of-" in weights.name else 1]:
+    usual = 2 if "-of-" in weights.name else 1
+    depth = next((depth for depth, folder in enumerate(weights.parents, 1) if is_snapshot(folder)), usual)
+    for folder in weights.parents[:depth]:
         names = choose_projectors([path.name for path in folder.glob("*.gguf")], weights.name)
         yield from (folder / name for name in names)
 
