@@ -148,12 +148,12 @@ def test_a_preview_of_a_split_file_is_exact(shelf, tmp_path, family):
     assert (found.problem, found.plan) == (None, local.plan)
 
 
-def test_a_preview_of_safetensors_reads_only_the_configuration(hub, tmp_path):
+def test_a_preview_of_safetensors_reads_only_the_configuration_and_one_header(hub, tmp_path):
     folder = hub.repos["owner/sharded"] = write_tiny_model(tmp_path / "sharded", shards=3)
     (found,) = preview("owner/sharded").values()
     assert (found.model, found.bytes) == ("owner/sharded", sum(path.stat().st_size for path in folder.glob("model-*")))
     assert found.plan == estimate(str(folder), ModelOptions(), ROOMY).plan
-    assert not [path for _, path, _ in hub.requests if path.endswith(".safetensors")]
+    assert [span for _, path, span in hub.requests if path.endswith(".safetensors")] == ["bytes=0-65535"]
     edit_config(folder, model_type="gpt2")
     assert preview("owner/sharded")["model.safetensors"].problem.startswith("owner/sharded/config.json has the arch")
 

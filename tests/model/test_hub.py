@@ -7,19 +7,22 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import torch
 from huggingface_hub import constants
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
 from fireside.checkpoints import hub as hub_cache
 from fireside.checkpoints import hub_blobs, hub_client
+from fireside.checkpoints.hub_id import HubId
 from fireside.errors import ModelError
 from fireside.loader.catalog import list_models
 from fireside.loader.estimating import estimate
 from fireside.loader.fetching import fetch_weights
+from fireside.loader.previewing import preview
 from fireside.model.families import read_family
 from fireside.model.vision.finding import find_vision
 from fireside.options import ModelOptions
-from tests.model.checkpoint_files import edit_config
+from tests.model.checkpoint_files import edit_config, edit_tensors
 from tests.model.gguf_writer import write_gguf, write_projector
 from tests.model.oracle import load, logits, refusal
 from tests.support.tiny import write_tiny_model
@@ -29,6 +32,10 @@ def weight_ranges(hub):
     """Besides a look at the header."""
     spans = [span for method, path, span in hub.requests if method == "GET" and path.endswith(".safetensors")]
     return [span for span in spans if span != "bytes=0-65535"]
+
+
+def previews(repo):
+    return preview(HubId(repo), ModelOptions(), {"cpu": 2**40}, {"cpu": None})[0]
 
 
 def test_only_the_needed_files_are_fetched_and_only_once(hub, tmp_path):
@@ -234,6 +241,26 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights_are_fetched(hub, 
     assert weight_ranges(hub) == []
     (tiny / "model.safetensors").rename(tiny / "pytorch_model.bin")
     assert "only pickled weights" in refusal("owner/tiny")
+
+
+@pytest.mark.parametrize(
+    ("method", "suffix", "name"),
+    [("bitsandbytes", "absmax", "bitsandbytes"), (None, "biases", "MLX"), (None, "q_weight", "exl2")],
+)
+def test_a_quantisation_that_is_not_read_is_known_without_the_weights(hub, tiny, method, suffix, name):
+    edit_config(tiny, quantization_config={"quant_method": method})
+    edit_tensors(tiny, {f"model.layers.0.mlp.up_proj.{suffix}": torch.zeros(2)})
+    assert f"owner/tiny is quantised as {name}" in refusal("owner/tiny")
+    assert [(each.plan, name in each.problem) for each in previews("owner/tiny")] == [(None, True)]
+    assert weight_ranges(hub) == []
+    assert [name in each.problem for each in list_models([tiny])] == [True]
+
+
+def test_a_repository_with_no_tokenizer_is_refused_before_its_weights_are_fetched(hub, tiny):
+    (tiny / "tokenizer.json").unlink()
+    assert "no tokenizer" in refusal("owner/tiny")
+    assert [(each.plan, "no tokenizer" in each.problem) for each in previews("owner/tiny")] == [(None, True)]
+    assert weight_ranges(hub) == []
 
 
 def test_safetensors_with_no_config_beside_them_are_refused_before_they_are_fetched(hub, tiny):

@@ -59,8 +59,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server.hub, unquote(urlsplit(self.path).path)
         hub.requests.append((self.command, path, self.headers["Range"]))
+        is_weights = path.endswith(WEIGHTS) and not self.headers["Range"]
         for status in hub.busy:
-            if (kind := (self.command, path.startswith("/api/"), path.endswith(WEIGHTS), status)) not in hub.refused:
+            if (kind := (self.command, path.startswith("/api/"), is_weights, status)) not in hub.refused:
                 hub.refused.add(kind)
                 self._answer(status, {})
                 return

@@ -13,12 +13,11 @@ from fireside.errors import ModelError
 INDEX = "model.safetensors.index.json"
 FETCH_AGAIN = "Download it again."
 TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tekken.json")
+QUANTIZATION_FILES = ("quantize_config.json", "quant_config.json", "quantization_config.json")
 COMPANIONS = (
     "config.json",
     "generation_config.json",
-    "quantize_config.json",
-    "quant_config.json",
-    "quantization_config.json",
+    *QUANTIZATION_FILES,
     *TOKENIZERS,
     "tokenizer_config.json",
     "special_tokens_map.json",

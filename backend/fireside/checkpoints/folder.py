@@ -4,19 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
-from fireside.checkpoints.files import identify, read_json, weight_files
+from fireside.checkpoints.files import identify, weight_files
 from fireside.checkpoints.generation_config import read_sampling_defaults
 from fireside.checkpoints.packed import PackedMatrices
+from fireside.checkpoints.quantization_config import read_quantization_settings
 from fireside.checkpoints.reader import StoredMatrix, StoredTable, squeezed
 from fireside.checkpoints.tensors import TensorFiles, to_16_bits
 from fireside.kernels.weights import DenseWeight, Weight
 from fireside.quantization.blocks import from_mxfp4
 
-_QUANTIZATION_FILES = ("quantize_config.json", "quant_config.json", "quantization_config.json")
 _VALUES = (".weight", "", ".qweight", ".weight_packed", "_blocks")  # what follows a name, in each format
 
 
@@ -24,7 +23,7 @@ class SafetensorsReader:
     """See `fireside.checkpoints.reader.TensorReader`."""
 
     def __init__(self, weights: Path) -> None:
-        paths, settings = weight_files(weights), _quantization_settings(weights.parent)
+        paths, settings = weight_files(weights), read_quantization_settings(weights.parent)
         is_mxfp4 = settings.get("quant_method") == "mxfp4"
         self.sampling_defaults = read_sampling_defaults(weights.parent)
         self.notes: list[str] = []
@@ -86,10 +85,3 @@ class SafetensorsReader:
 
     def _tensor_name(self, name: str) -> str:
         return name if name in self._files else f"{name}.weight"
-
-
-def _quantization_settings(folder: Path) -> dict[str, Any]:
-    config = read_json(folder / "config.json")
-    inside = config.get("quantization_config") or config.get("compression_config")
-    beside = next((read_json(folder / name) for name in _QUANTIZATION_FILES if (folder / name).exists()), {})
-    return (inside if isinstance(inside, dict) else {}) | beside

@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fireside.checkpoints.files import COMPANIONS, INDEX, read_json, shards_of, weight_files
+from fireside.checkpoints.files import COMPANIONS, INDEX, TOKENIZERS, read_json, shards_of, weight_files
 from fireside.checkpoints.gguf_header import PEEK_BYTES, peek_architecture
 from fireside.checkpoints.hub import delete_partial_files, free_disk_bytes, record_revision
 from fireside.checkpoints.hub_blobs import Blob, progress_bar
 from fireside.checkpoints.hub_id import HubId
+from fireside.checkpoints.quantization_config import check_quantization
 from fireside.errors import ModelError
 from fireside.progress import OnProgress, Progress
 
@@ -67,23 +68,24 @@ def download(
             file = _retried(partial(get_hf_file_metadata, hf_hub_url(repo, name, revision=commit)))
             return Blob(repo, commit, name, file.size or 0, file.etag or "")
 
+        def peek(name: str) -> bytes:
+            return _retried(partial(read_range, repo, commit, name, 0, PEEK_BYTES))
+
         # The weights come last, so that a snapshot which has them all is known to be complete.
         parts: list[str] = []
         if not first.endswith(".gguf"):
-            if "/" in first or "config.json" not in names:
-                raise ModelError(
-                    f"{first} of {repo} cannot run: safetensors need a config.json beside them, at the top of the "
-                    "repository. Choose another upload of the model."
-                )
+            check_layout(repo, first, names, companions)
             for name in filter(names.__contains__, companions):
                 path = fetch(name)
                 if name == "config.json":
                     check_config(read_json(path), repo)
-        elif architecture := peek_architecture(_retried(partial(read_range, repo, commit, first, 0, PEEK_BYTES))):
+        elif architecture := peek_architecture(peek(first)):
             check_architecture(architecture, repo)
             parts = gguf_companions(names, first, architecture)
         parts += [path.name for path in weight_files(fetch(INDEX))] if first == INDEX else shards_of(first)
         check_parts(repo, parts, names)
+        if not first.endswith(".gguf"):
+            check_quantization(fetch("config.json").parent, peek(parts[0]), repo)
 
         blobs = [*map(blob_of, parts)]
         delete_partial_files()
@@ -101,6 +103,18 @@ def download(
             path = _retried(partial(blob.fetch, partial(report, blob)))
             report(blob, blob.size)
         return path.with_name(Path(first).name)
+
+
+def check_layout(repo: str, first: str, names: Collection[str], companions: Sequence[str] = COMPANIONS) -> None:
+    """That a repository has what safetensors need beside them."""
+    if "/" in first or "config.json" not in names:
+        raise ModelError(
+            f"{first} of {repo} cannot run: safetensors need a config.json beside them, at the top of the "
+            "repository. Choose another upload of the model."
+        )
+    tokenizers = [name for name in TOKENIZERS if name in companions]
+    if not any(name in names for name in tokenizers):
+        raise ModelError(f"{repo} has no tokenizer ({' or '.join(tokenizers)}). Choose another upload of the model.")
 
 
 def check_parts(repo: str, parts: list[str], names: Collection[str]) -> None:

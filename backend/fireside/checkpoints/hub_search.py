@@ -58,8 +58,8 @@ class Repository(NamedTuple):
     def open(cls, wanted: HubId) -> "Repository":
         return cls(wanted.repo, *list_files(wanted))
 
-    def read(self, name: str) -> bytes:
-        return read_range(self.repo, self.commit, name, 0, _MOST_JSON_BYTES)
+    def read(self, name: str, most_bytes: int = _MOST_JSON_BYTES) -> bytes:
+        return read_range(self.repo, self.commit, name, 0, most_bytes)
 
     def read_headers(self, first: str) -> GgufHeader:
         return join_headers([self._read_header(name) for name in shards_of(first)])

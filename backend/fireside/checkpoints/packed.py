@@ -5,45 +5,34 @@ files with no config, and those that quantise each module differently, need noth
 """
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from fireside.checkpoints.quantization_config import QuantizationConfig
 from fireside.checkpoints.reader import StoredMatrix
 from fireside.checkpoints.small_floats import FP8, fp8_matrix, nvfp4_matrix
 from fireside.checkpoints.tensors import INTEGERS, TensorFiles
-from fireside.errors import ModelError
 from fireside.kernels.weights import QuantizedWeight
 from fireside.quantization.grouping import from_words, pack, plan_groups, unpack
 
-WHAT_WORKS = "Choose an unquantised, GPTQ, AWQ, W4A16, W8A16, FP8, NVFP4 or GGUF copy of the model."
-
 _WORDS = ("I32",)
-_FLOAT_METHODS = ("fp8", "fbgemm_fp8", "modelopt", "modelopt_fp4")
-_COMPRESSED_LAYOUTS = (
-    "pack-quantized",
-    "float-quantized",
-    "naive-quantized",
-    "nvfp4-pack-quantized",
-    "mixed-precision",
-)
 _AWQ_FIELDS = [0, 4, 1, 5, 2, 6, 3, 7]  # where each of eight neighbouring outputs sits in a word
 
 
 class PackedMatrices:
     def __init__(self, files: TensorFiles, settings: Mapping[str, Any], notes: list[str]) -> None:
         """`settings` is the quantisation config, which may be empty."""
-        self._files, self._settings, self._notes = files, settings, notes
-        self._layout = str(self._setting("checkpoint_format", "format", "version") or "").lower()
-        self.format = self._recognize()
+        self._files, self._notes = files, notes
+        self._config = QuantizationConfig(settings, files.names(), files.where)
+        self.format = self._config.format
 
     def find(self, name: str, outputs: int, inputs: int) -> StoredMatrix | None:
         """None where the module was left unquantised."""
         if self._files.dtype(f"{name}.weight") in FP8:
-            block = self._settings.get("weight_block_size")
+            block = self._config.settings.get("weight_block_size")
             is_stated = isinstance(block, list) and [type(size) for size in block] == [int, int]
             return fp8_matrix(self._files, name, outputs, inputs, block if block and is_stated else (0, 0))
         if self._files.dtype(f"{name}.weight_scale") in FP8:
@@ -57,7 +46,7 @@ class PackedMatrices:
     def _gptq(self, name: str, outputs: int, inputs: int) -> StoredMatrix:
         files = self._files
         if f"{name}.zeros" in files:
-            raise self._refusal("GPTQ-for-LLaMa's first layout")
+            raise self._config.refusal("GPTQ-for-LLaMa's first layout")
         bits = self._width(f"{name}.qweight", 0, inputs, (4, 8, 3, 2))
         groups = self._length(f"{name}.scales", 0)
         files.expect(f"{name}.qweight", (_words(inputs, bits), outputs), _WORDS)
@@ -68,15 +57,15 @@ class PackedMatrices:
             zeros = self._gptq_zeros(files.read(f"{name}.qzeros"), bits, outputs)
             return files.read(f"{name}.qweight"), files.read(f"{name}.scales"), zeros
 
-        symmetric = self._settings.get("sym") is True
+        symmetric = self._config.settings.get("sym") is True
         return self._stored(name, read, outputs, bits, self._group_of(f"{name}.g_idx", inputs, groups), symmetric)
 
     def _gptq_zeros(self, words: Tensor, bits: int, outputs: int) -> Tensor:
         """Version 2 stores the zero points, and version 1 one less."""
         stored, middle = unpack(words.T, bits)[:outputs].T, 2 ** (bits - 1)
-        version_2 = self._layout == "gptq_v2"
+        version_2 = self._config.layout == "gptq_v2"
         mislabelled = middle - 1 if version_2 else middle
-        if self._settings.get("sym", True) and bool((stored == mislabelled).all()):
+        if self._config.settings.get("sym", True) and bool((stored == mislabelled).all()):
             label, truth = ("2", "1") if version_2 else ("1", "2")
             self._notes.append(
                 f"Read as GPTQ v{truth}, which its zero points show it to be, although labelled v{label}."
@@ -84,7 +73,7 @@ class PackedMatrices:
             return torch.full_like(stored, middle)
         if version_2:
             return stored
-        if bits != 3 and "gptqmodel" in str(self._settings.get("meta", "")).lower():
+        if bits != 3 and "gptqmodel" in str(self._config.settings.get("meta", "")).lower():
             # This writer subtracts from the whole word, so a zero point of 0 borrows from the next.
             ones = sum(1 << shift for shift in range(0, 32, bits))
             return unpack((words + ones).T, bits)[:outputs].T
@@ -163,7 +152,7 @@ class PackedMatrices:
                 return listed
         # With a short last group, several sizes give this many groups. Writers use powers of two.
         least = math.ceil(inputs / groups)
-        stated = self._setting("group_size", "q_group_size")
+        stated = self._config.get("group_size", "q_group_size")
         likely = (stated, least if inputs % groups == 0 and least % 16 == 0 else None, 1 << (least - 1).bit_length())
         for size in (*likely, least):
             if isinstance(size, int) and 0 < size <= 2**24 and math.ceil(inputs / size) == groups:
@@ -182,62 +171,6 @@ class PackedMatrices:
         if len(shape) != 2 or 0 in shape:
             raise self._files.fault(f"has {name} of shape {list(shape)} where a matrix is expected")
         return shape[dimension]
-
-    def _recognize(self) -> str:
-        suffixes = {name.rpartition(".")[2] for name in self._files.names()}
-        method = str(self._setting("quant_method", "method") or "").lower()
-        if method == "auto-round":  # Its own packing is refused; these two are the usual ones under its name.
-            packing = self._setting("packing_format")
-            method = {"auto_round:auto_gptq": "gptq", "auto_round:auto_awq": "awq"}.get(str(packing), method)
-        elif not method and "qweight" in suffixes:
-            method = "awq" if "zero_point" in self._settings or self._layout == "gemm" else "gptq"
-        elif not method:
-            signs = {"weight_packed": "compressed-tensors", "q_weight": "exl2", "trellis": "exl3", "biases": "MLX"}
-            method = next((signs[suffix] for suffix in signs if suffix in suffixes), "safetensors")
-
-        if method == "gptq":
-            layout = "marlin" if self._settings.get("is_marlin_format") else self._layout
-            if not re.fullmatch(r"gptq(_v2)?|[\d.]*", layout):
-                raise self._refusal(f"GPTQ in the {layout} layout")
-            if self._settings.get("pack_dtype", "int32") != "int32":
-                raise self._refusal(f"GPTQ packed into {self._settings['pack_dtype']}")
-        elif method == "awq":
-            if not re.fullmatch(r"gemm|[\d.]*", self._layout):
-                raise self._refusal(f"AWQ in the {self._layout} layout")
-            if (bits := self._setting("bits", "w_bit", "wbits")) not in (4, None):
-                raise self._refusal(f"AWQ at {bits} bits")
-        elif method == "compressed-tensors":
-            self._check_compressed()
-        elif method not in ("safetensors", *_FLOAT_METHODS):
-            raise self._refusal(method)
-        if "pre_quant_scale" in suffixes:
-            raise self._refusal("ModelOpt's AWQ")
-        if suffixes & {"weight_scale_2", "weight_global_scale"}:
-            return "nvfp4"
-        if suffixes & {"weight_scale", "weight_scale_inv"} and "weight_packed" not in suffixes:
-            return "fp8"
-        return method if suffixes & {"qweight", "weight_packed"} else "safetensors"
-
-    def _check_compressed(self) -> None:
-        if self._layout not in ("", *_COMPRESSED_LAYOUTS):
-            raise self._refusal(f"compressed-tensors in the {self._layout} layout")
-        if self._settings.get("transform_config"):
-            raise self._refusal("compressed-tensors with transforms")
-        schemes = self._settings.get("config_groups")
-        for scheme in schemes.values() if isinstance(schemes, dict) else ():
-            weights = scheme.get("weights") if isinstance(scheme, dict) else None
-            if not isinstance(weights, dict) or (weights.get("type") != "float" and scheme.get("input_activations")):
-                raise self._refusal("compressed-tensors with integer activations")
-            if weights.get("block_structure"):
-                self._settings = {"weight_block_size": weights["block_structure"], **self._settings}
-            if weights.get("group_size"):
-                self._settings = {"group_size": weights["group_size"], **self._settings}
-
-    def _setting(self, *spellings: str) -> Any:
-        return next((self._settings[key] for key in spellings if self._settings.get(key) is not None), None)
-
-    def _refusal(self, kind: str) -> ModelError:
-        return ModelError(f"{self._files.where} is quantised as {kind}, which Fireside does not read. {WHAT_WORKS}")
 
 
 def _words(values: int, bits: int) -> int:

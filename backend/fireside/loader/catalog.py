@@ -7,11 +7,12 @@ from pathlib import Path
 import msgspec
 
 from fireside.checkpoints import ollama
-from fireside.checkpoints.files import choose_weights, disk_size, first_shards, is_gguf, read_json
+from fireside.checkpoints.files import choose_weights, disk_size, first_shards, is_gguf, read_json, weight_files
 from fireside.checkpoints.generation_config import gguf_sampling_defaults, read_sampling_defaults
 from fireside.checkpoints.gguf_header import PEEK_BYTES, peek_architecture, read_headers
 from fireside.checkpoints.hub import list_cached
 from fireside.checkpoints.other_programs import model_folders
+from fireside.checkpoints.quantization_config import check_quantization
 from fireside.checkpoints.source import display_name, find_weights, home_of
 from fireside.errors import ModelError
 from fireside.model.families import read_family, read_gguf_config
@@ -55,6 +56,8 @@ def describe(model: str) -> LocalModel:
             sampling = gguf_sampling_defaults(header)
         else:
             read_family(weights)
+            with weight_files(weights)[0].open("rb") as file:
+                check_quantization(weights.parent, file.read(PEEK_BYTES), path)
             sampling = read_sampling_defaults(weights.parent)
     except ModelError as error:
         return LocalModel(model, name, path, disk_bytes, str(error))

@@ -10,12 +10,13 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from fireside.checkpoints.files import INDEX, first_shards, shards_of, weight_files
-from fireside.checkpoints.gguf_header import GgufHeader
+from fireside.checkpoints.files import INDEX, QUANTIZATION_FILES, first_shards, shards_of, weight_files
+from fireside.checkpoints.gguf_header import PEEK_BYTES, GgufHeader
 from fireside.checkpoints.hub import find_cached
-from fireside.checkpoints.hub_client import GatedError, check_parts, explained
+from fireside.checkpoints.hub_client import GatedError, check_layout, check_parts, explained
 from fireside.checkpoints.hub_id import USUAL_VARIANT, HubId
 from fireside.checkpoints.hub_search import HubModel, Repository, search_hub
+from fireside.checkpoints.quantization_config import check_quantization
 from fireside.errors import ModelError
 from fireside.loader.estimating import file_needs, place, rough_needs, with_tower
 from fireside.loader.fetching import companions
@@ -127,15 +128,19 @@ class _Files:
         return needs
 
     def _folder_needs(self, first: str) -> MemoryEstimate:
+        repo = self._wanted.repo
+        check_layout(repo, first, self._sizes)
         with tempfile.TemporaryDirectory() as folder:
-            for name in {"config.json", "preprocessor_config.json", INDEX} & self._sizes.keys():
+            for name in {"config.json", "preprocessor_config.json", INDEX, *QUANTIZATION_FILES} & self._sizes.keys():
                 Path(folder, name).write_bytes(self._repository.read(name))
             try:
                 if first == INDEX:
                     self._indexed = [path.name for path in weight_files(Path(folder, INDEX))]
+                check_parts(repo, parts := self._parts(first), self._sizes)
+                check_quantization(Path(folder), self._repository.read(parts[0], PEEK_BYTES), repo)
                 return file_needs(Path(folder, INDEX), self._size(first), self._options)
             except ModelError as error:
-                raise ModelError(str(error).replace(folder, self._wanted.repo)) from None
+                raise ModelError(str(error).replace(folder, repo)) from None
 
     def _parts(self, first: str) -> list[str]:
         return self._indexed if first == INDEX else shards_of(first)
