@@ -173,6 +173,34 @@ def test_a_variant_picks_one_gguf(hub, tiny, tmp_path):
     assert fetch_weights("owner/gguf:F16").with_name("mmproj-F16.gguf").exists()
 
 
+@pytest.mark.parametrize("commit", ["c0ffee", "1"])
+def test_a_plain_id_takes_what_is_on_disk_and_then_keeps_to_it(hub, tiny, tmp_path, commit):
+    folder = hub.repos["owner/gguf"] = tmp_path / "gguf"
+    folder.mkdir()
+    for kind in ("Q8_0", "Q4_K_M"):
+        write_gguf(tiny, folder / f"tiny-{kind}.gguf")
+    first = fetch_weights("owner/gguf:Q8_0")
+    hub.requests.clear()
+    assert (fetch_weights("owner/gguf"), hub.requests) == (first, [])
+    hub.commits["main"] = commit.ljust(40, "0")
+    fetch_weights("owner/gguf:Q4_K_M")
+    assert fetch_weights("owner/gguf") == first
+    first.unlink()
+    assert fetch_weights("owner/gguf").name == first.name
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_safetensors_can_be_had_beside_a_gguf_that_the_plain_id_means(hub, tiny, tmp_path, shards):
+    folder = hub.repos["owner/both"] = write_tiny_model(tmp_path / "both", shards=shards)
+    write_gguf(tiny, folder / "tiny-F16.gguf")
+    gguf = fetch_weights("owner/both:F16")
+    assert fetch_weights("owner/both") == gguf
+    (other,) = (each for each in previews("owner/both") if not each.downloaded)
+    assert fetch_weights(other.model).name.startswith("model.safetensors")
+    assert fetch_weights("owner/both") == gguf
+    assert {each.model for each in list_models() if not each.problem} == {other.model, "owner/both:tiny-F16.gguf"}
+
+
 @pytest.mark.parametrize(("own", "projectors"), [("F16", ""), ("a/b", ""), ("a/b", "a"), ("F16", "F16")])
 def test_a_model_in_a_subfolder_finds_the_projector_that_came_with_it(hub, tiny, tmp_path, own, projectors):
     folder = hub.repos["owner/gguf"] = tmp_path / "gguf"

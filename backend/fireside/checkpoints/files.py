@@ -11,6 +11,7 @@ from typing import Any
 from fireside.errors import ModelError
 
 INDEX = "model.safetensors.index.json"
+USUAL_WEIGHTS = ("model.safetensors", INDEX)
 FETCH_AGAIN = "Download it again."
 TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tekken.json")
 QUANTIZATION_FILES = ("quantize_config.json", "quant_config.json", "quantization_config.json")
@@ -70,7 +71,7 @@ def shards_of(name: str) -> list[str]:
 def choose_weights(names: Collection[str], where: str) -> str:
     """Among the files of a folder or a repository, the one that holds, lists or begins the weights."""
     if "config.json" in names:
-        for usual in ("model.safetensors", INDEX):
+        for usual in USUAL_WEIGHTS:
             if usual in names:
                 return usual
     safetensors, ggufs = (first_shards(names, suffix) for suffix in (".safetensors", ".gguf"))

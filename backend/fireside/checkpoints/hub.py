@@ -6,11 +6,12 @@ import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import quote
 
 from filelock import FileLock
 from huggingface_hub import constants
 
-from fireside.checkpoints.files import TOKENIZERS, first_shards, weight_files
+from fireside.checkpoints.files import TOKENIZERS, USUAL_WEIGHTS, first_shards, weight_files
 from fireside.checkpoints.hub_id import MAIN, HubId
 from fireside.errors import ModelError
 
@@ -19,6 +20,7 @@ PARTIAL_SECONDS = 14 * 24 * 3600
 
 def find_cached(wanted: HubId) -> Path | None:
     """The first weights file of a model that has been downloaded whole, at the latest commit that has it."""
+    wanted = pinned(wanted)
     for snapshot in _snapshots(wanted.repo).get(wanted.revision, ()):
         names = _files(snapshot)
         with contextlib.suppress(ModelError):
@@ -29,15 +31,36 @@ def find_cached(wanted: HubId) -> Path | None:
     return None
 
 
+def pin(wanted: HubId, weights: Path) -> None:
+    """Keep an id with no variant to the file that it first meant, since choices are saved under it."""
+    snapshots = repo_folder(wanted.repo) / "snapshots"
+    if not pinned(wanted).variant and weights.is_relative_to(snapshots):  # a folder here may be named like an id
+        with contextlib.suppress(OSError):  # a shared cache may be read-only
+            _pin_file(wanted).write_text("/".join(weights.relative_to(snapshots).parts[1:]), "utf-8")
+
+
+def pinned(wanted: HubId) -> HubId:
+    with contextlib.suppress(OSError, UnicodeError):
+        return wanted._replace(variant=wanted.variant or _pin_file(wanted).read_text("utf-8") or None)
+    return wanted
+
+
+def _pin_file(wanted: HubId) -> Path:
+    return repo_folder(wanted.repo) / f".fireside-{quote(wanted.revision, safe='')}"
+
+
 def list_cached() -> Iterator[HubId]:
     """Whole or not, and perhaps more than once."""
     for folder in Path(constants.HF_HUB_CACHE).glob("models--*--*"):
         repo = _repo_of(folder)
         for revision, snapshots in _snapshots(repo).items():
-            for names in map(_files, snapshots):
+            listings = [*map(_files, snapshots)]
+            has_gguf = any(first_shards(names, ".gguf") for names in listings)
+            for names in listings:
                 yield from (HubId(repo, revision, name) for name in first_shards(names, ".gguf"))
-                if "config.json" in names and first_shards(names, ".safetensors"):
-                    yield HubId(repo, revision)
+                if "config.json" in names and (found := first_shards(names, ".safetensors")):
+                    usual = next((name for name in USUAL_WEIGHTS if name in names), found[0])
+                    yield HubId(repo, revision, usual if has_gguf else None)  # or the id might mean a GGUF file
 
 
 def record_revision(wanted: HubId, commit: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from fireside.checkpoints.files import COMPANIONS, INDEX, TOKENIZERS, read_json, shards_of, weight_files
 from fireside.checkpoints.gguf_header import PEEK_BYTES, peek_architecture
-from fireside.checkpoints.hub import delete_partial_files, free_disk_bytes, record_revision
+from fireside.checkpoints.hub import delete_partial_files, free_disk_bytes, pinned, record_revision
 from fireside.checkpoints.hub_blobs import Blob, progress_bar
 from fireside.checkpoints.hub_id import HubId
 from fireside.checkpoints.quantization_config import check_quantization
@@ -58,7 +58,7 @@ def download(
     repo = wanted.repo
     with explained(wanted):
         commit, names = _retried(partial(list_files, wanted))
-        first = wanted.choose(names)
+        first = pinned(wanted).choose(names)
 
         def fetch(name: str) -> Path:
             bar = progress_bar(lambda _: None)

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
-from fireside.checkpoints.files import choose_weights, first_shards, shards_of
+from fireside.checkpoints.files import INDEX, choose_weights, first_shards, shards_of
 from fireside.errors import ModelError
 
 MAIN = "main"
@@ -27,6 +27,8 @@ class HubId(NamedTuple):
 
     def choose(self, names: Collection[str]) -> str:
         """Among the files of its repository, the one that holds, lists or begins the weights."""
+        if self.variant == INDEX and INDEX in names:
+            return INDEX
         models = first_shards(names, ".gguf") + first_shards(names, ".safetensors")
         if self.variant is None:
             try:

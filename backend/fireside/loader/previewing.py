@@ -95,7 +95,8 @@ class _Files:
         return self._gguf_needs(group) if group[0].endswith(".gguf") else {group[0]: self._folder_needs(group[0])}
 
     def describe(self, name: str, problem: str | None) -> FilePreview:
-        hub_id = self._wanted._replace(variant=name) if name.endswith(".gguf") else self._wanted
+        # Where there are GGUF files, the plain id may mean one of them even beside safetensors.
+        hub_id = self._wanted._replace(variant=name) if first_shards(self._sizes, ".gguf") else self._wanted
         beside = self._companions.get(name, [])
         try:
             check_parts(hub_id.repo, self._parts(name), self._sizes)
