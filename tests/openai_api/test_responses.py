@@ -75,19 +75,20 @@ def test_a_streams_events_add_up_to_the_unstreamed_response(tagged, fields, kind
 
 
 def test_a_history_resent_referred_to_or_continued_is_the_chat_completions_prompt(tagged):
+    asked = [{"role": "user", "content": "Howdy"}]  # its own: a block that is copied from a longer page is not cached
     choice = {"type": "function", "name": "weather"}
-    first = respond(tagged, HELLO, tools=FUNCTIONS, tool_choice=choice, **THOUGHTFUL)
+    first = respond(tagged, asked, tools=FUNCTIONS, tool_choice=choice, **THOUGHTFUL)
     thought, call = first.output
     jsonschema.validate(json.loads(call.arguments), CITY)
     result = {"type": "function_call_output", "call_id": call.call_id, "output": "9"}
     references = [{"type": "item_reference", "id": thought.id}, {"id": call.id}]
     answers = [
-        respond(tagged, [*HELLO, *first.output, result], tools=FUNCTIONS),
-        respond(tagged, [*HELLO, *references, result], tools=FUNCTIONS),
+        respond(tagged, [*asked, *first.output, result], tools=FUNCTIONS),
+        respond(tagged, [*asked, *references, result], tools=FUNCTIONS),
         respond(tagged, [result], tools=FUNCTIONS, previous_response_id=first.id),
     ]
     past = {"id": call.call_id, "function": {"name": "weather", "arguments": call.arguments}}
-    history = [*HELLO, {"role": "assistant", "tool_calls": [past]}]
+    history = [*asked, {"role": "assistant", "tool_calls": [past]}]
     history += [{"role": "tool", "tool_call_id": call.call_id, "content": "9"}]
     chat = tagged.chat(history, tools=TOOLS, max_tokens=8, logit_bias=WORDS)
     expected = chat.usage.prompt_tokens, chat.choices[0].message.content
