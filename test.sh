@@ -9,6 +9,7 @@ set_up "[test]"
 install_browser
 install_proxy
 PATH="$venv/bin:$PATH"
+unset PYTHONDONTWRITEBYTECODE # containers set it, and each of hundreds of servers would compile the source again
 
 quick=(tests/text tests/chat tests/roleplay tests/model/test_families.py tests/surface tests/install/test_docs.py)
 
