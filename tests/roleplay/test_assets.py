@@ -107,6 +107,20 @@ def test_assets_inside_a_json_or_a_png_are_found(database, way):
     assert files["assets/emotion/images/fear.gif"] == picture("GIF")
 
 
+def test_no_picture_is_lost_to_another_of_a_like_name(database):
+    names = ["joy", "joy", "😀", "😢"]
+    drawn = [picture(size=(side, side)) for side in range(1, 6)]
+    uris = [f"data:image/png;base64,{base64.b64encode(each).decode()}" for each in drawn[:4]]
+    card = card_with(*({"type": "emotion", "name": name, "uri": uri} for name, uri in zip(names, uris, strict=True)))
+    (item,) = bring(database, card).library
+    assert bring(database, card).duplicates == 1
+    with database.write() as db:
+        card_assets.put(db, item.id, card_assets.named("emotion", "😠", drawn[4]))
+    card, files = unpacked(exported(database, item, "charx"))
+    listed = [(each["name"], files[each["uri"].removeprefix("embeded://")]) for each in card["data"]["assets"]]
+    assert listed == list(zip([*names, "😠"], drawn, strict=True))
+
+
 @pytest.mark.parametrize("card", [V1, V2])
 def test_an_older_card_becomes_a_charx_of_version_3(database, card):
     (item,) = bring(database, png(chara=card)).library

@@ -3,8 +3,9 @@
 import io
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from itertools import chain, count
 from pathlib import PurePosixPath
 
 import msgspec
@@ -35,7 +36,7 @@ def named(type: str, name: str, data: bytes) -> Asset:
 def gather(card: Document, files: Mapping[str, bytes], skip: Skip) -> tuple[bytes | None, tuple[Asset, ...]]:
     """The portrait that the card names, and its other assets. A file that it does not name is kept with no type."""
     portrait, unnamed = None, dict(files)
-    found: dict[str, Asset] = {}
+    found: dict[str | Asset, Asset] = {}
     icon = _main_icon(_entries(card))
     for entry in _entries(card):
         uri, path = str(entry.get("uri")), _path(entry)
@@ -48,20 +49,26 @@ def gather(card: Document, files: Mapping[str, bytes], skip: Skip) -> tuple[byte
             portrait = data
         elif data is not None:
             asset = named(one_line(type), name, data)
-            asset = msgspec.structs.replace(asset, path=path) if uri.startswith(_EMBEDDED) else asset
-            found.setdefault(asset.path, asset)
+            if uri.startswith(_EMBEDDED):
+                found.setdefault(path, msgspec.structs.replace(asset, path=path))
+            else:
+                found[asset] = asset
         elif path:
             skip("Assets that a card names and its file lacks")
     return portrait, (*found.values(), *(Asset(path, "", "", data) for path, data in unnamed.items()))
 
 
 def check(assets: tuple[Asset, ...], file: str, skip: Skip) -> tuple[Asset, ...]:
-    """Without those whose path would lead out of the folder where an export is unpacked."""
+    """Each at a path of its own, and without those that would lead out of the folder where an export is unpacked."""
     _check_room([len(asset.data) for asset in assets], file)
-    safe = tuple(asset for asset in assets if _is_safe(asset.path))
-    for _ in range(len(assets) - len(safe)):
-        skip("Assets whose path is not a plain one inside the card")
-    return safe
+    safe: dict[str, Asset] = {}
+    for asset in dict.fromkeys(assets):
+        if _is_safe(asset.path):
+            asset = _at_free_path(asset, safe)
+            safe[asset.path] = asset
+        else:
+            skip("Assets whose path is not a plain one inside the card")
+    return tuple(safe.values())
 
 
 def store(db: Transaction, item: str, assets: tuple[Asset, ...]) -> None:
@@ -72,10 +79,11 @@ def store(db: Transaction, item: str, assets: tuple[Asset, ...]) -> None:
 def put(db: Transaction, item: str, asset: Asset) -> None:
     """In place of any of its type and name."""
     for old in rows.listed(db, item):
-        if old.path == asset.path or (old.type, old.name) == (asset.type, asset.name):
+        if (old.type, old.name) == (asset.type, asset.name):
             rows.delete(db, item, old.id)
-    _check_room([len(asset.data), *(each.size for each in rows.listed(db, item))], "This card")
-    store(db, item, (asset,))
+    sizes = {each.path: each.size for each in rows.listed(db, item)}
+    _check_room([len(asset.data), *sizes.values()], "This card")
+    store(db, item, (_at_free_path(asset, sizes),))
 
 
 def as_charx(record: Record) -> bytes:
@@ -101,6 +109,14 @@ def as_charx(record: Record) -> bytes:
         for asset in reversed(files.values()):
             bundle.writestr(asset.path, asset.data)
     return buffer.getvalue()
+
+
+def _at_free_path(asset: Asset, taken: Collection[str]) -> Asset:
+    """A card may have several pictures of one name, and `named` gives `joy!` and `joy?` the same path."""
+    path = PurePosixPath(asset.path)
+    numbered = (str(path.with_stem(f"{path.stem}_{number}")) for number in count(len(taken)))
+    free = next(each for each in chain([asset.path], numbered) if each not in taken)
+    return msgspec.structs.replace(asset, path=free)
 
 
 def _entries(card: Document) -> list[Document]:
