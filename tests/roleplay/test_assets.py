@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import TooLargeError
 from fireside.chat.records import OWNER
-from fireside.chat.roleplay import card_assets, library
+from fireside.chat.roleplay import card_assets, library, pictures
 from fireside.chat.store import assets, catalogue
 from fireside.chat.store import library as rows
 from fireside.chat.store.database import Database
@@ -105,6 +105,14 @@ def test_assets_inside_a_json_or_a_png_are_found(database, way):
     card, files = unpacked(exported(database, item, "charx"))
     assert card["data"]["assets"][-1] == entry("emotion", "fear", "assets/emotion/images/fear.gif")
     assert files["assets/emotion/images/fear.gif"] == picture("GIF")
+
+
+def test_the_assets_in_a_png_do_not_count_towards_its_portraits_size(database, monkeypatch):
+    monkeypatch.setattr(pictures, "MAX_PICTURE_BYTES", 1000)
+    card = card_with({"type": "x_music", "name": "theme", "uri": "__asset:0"})
+    file = png(ccv3=card, **{"chara-ext-asset_:0": base64.b64encode(bytes(2000)).decode()})
+    (item,) = bring(database, file).library
+    assert list(unpacked(exported(database, item, "charx"))[1].values()) == [picture(), bytes(2000)]
 
 
 def test_no_picture_is_lost_to_another_of_a_like_name(database):

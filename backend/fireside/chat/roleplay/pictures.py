@@ -85,15 +85,20 @@ def split_card(png: bytes, name: str, max_bytes: int) -> tuple[bytes | None, byt
     return None, png
 
 
-def embedded_files(png: bytes) -> dict[str, bytes]:
-    """The assets that RisuAI puts in a card's PNG, by path. One that is damaged is left out."""
-    files = {}
-    for kind, body, _ in _chunks(png):
+def split_assets(png: bytes) -> tuple[dict[str, bytes], bytes]:
+    """The files that RisuAI puts in a card's PNG, by path and without any that is damaged, and the portrait.
+
+    That keeps them if it has room, so that the card's export as PNG has them too.
+    """
+    files, pixels = {}, [PNG]
+    for kind, body, whole in _chunks(png):
         if kind == b"tEXt" and body.startswith(_ASSET_KEYWORD):
             path, _, text = body.removeprefix(_ASSET_KEYWORD).partition(b"\0")
             with suppress(ValueError):
                 files[path.decode()] = from_base64(text)
-    return files
+        else:
+            pixels.append(whole)
+    return files, png if len(png) <= MAX_PICTURE_BYTES else b"".join(pixels)
 
 
 def with_card(picture: bytes | None, card: bytes, keywords: Sequence[bytes]) -> bytes:

@@ -26,7 +26,7 @@ class Cards(Importer):
         self._add(item, {})
 
     def read_png(self, text: bytes, picture: bytes) -> None:
-        self._add(self._parse(text), pictures.embedded_files(picture), picture)
+        self._add(self._parse(text), *pictures.split_assets(picture))
 
     def read_charx(self, bundle: zipfile.ZipFile) -> None:
         """zipfile yields no more than an entry declares."""
