@@ -95,6 +95,13 @@ def test_a_sillytavern_group_chat_has_no_header():
     assert said(read_one("a.jsonl", headless)[0].path()) == said(read_one("sillytavern.jsonl")[0].path())
 
 
+def test_the_clock_of_a_scene_whose_file_has_no_date_of_its_own_does_not_stand_at_1970():
+    lines = [{"chat_metadata": {}}, {"name": "Ann", "mes": "Hi.", "send_date": 1.7e12}]
+    assert read_one("a.jsonl", "\n".join(map(json.dumps, lines)).encode())[0].scene.began == 1.7e9
+    undated, _ = read_one("koboldai.json")
+    assert undated.scene.began == undated.created
+
+
 def test_exllama_takes_its_title_from_the_file_and_reports_a_bad_setting():
     chat, parsed = read_one("exllama.json")
     assert said(chat.path()) == [

@@ -16,7 +16,7 @@ import msgspec
 
 from fireside.chat.ids import stable_id
 from fireside.chat.presets import Defaults
-from fireside.chat.records import Attachment, Preset, QuickReply, Role, Script, Settings
+from fireside.chat.records import Attachment, Preset, QuickReply, Role, Scene, Script, Settings
 from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.store.profiles import Profile
@@ -183,6 +183,7 @@ class Importer(ABC):
         *,
         created: Timestamp = None,
         updated: Timestamp = None,
+        scene: Scene | None = None,
         **fields: Any,
     ) -> Archived:
         """`identity` tells it from the program's other conversations, so that a second import does not double it.
@@ -220,6 +221,7 @@ class Importer(ABC):
             updated=self.time(updated) or max((message.created for message in kept), default=began),
             leaf=shown.id if shown else None,
             messages=tuple(kept),
+            scene=scene and msgspec.structs.replace(scene, began=began),
             **fields,
         )
         self.parsed.conversations.append(self.completed(archived))

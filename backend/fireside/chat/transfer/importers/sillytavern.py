@@ -104,12 +104,11 @@ class SillyTavern(Importer):
                 nodes = [_greeting(node, user, metadata.variables if node.id == leaf else None) for node in nodes]
         # A chat has no id, and its branches share their beginnings, so only all of its words tell it from others.
         identity = [(line.name, line.mes, line.swipes) for line in chat.lines] or chat.create_date
-        created = self.time(chat.create_date)
-        scene = Scene(note=self._note(chat, metadata), scenario=metadata.scenario or "", began=created or 0)
+        scene = Scene(note=self._note(chat, metadata), scenario=metadata.scenario or "")
         self.skip("A chat's own example dialogue", bool(metadata.mes_example))
         settings = self.settings(metadata.system_prompt)
         added = self.add_conversation(
-            [identity], self.title, nodes, leaf, created=created, scene=scene, settings=settings
+            [identity], self.title, nodes, leaf, created=chat.create_date, scene=scene, settings=settings
         )
         portrait = metadata.persona or next((line.force_avatar for line in reversed(chat.lines) if line.is_user), None)
         self.parsed.links[added.id] = Links(user, metadata.world_info, str(portrait), str(metadata.custom_background))
