@@ -53,10 +53,12 @@ def test_random_is_drawn_for_each_moment_and_pick_once_for_the_story():
     assert {replace(macros(), seed=str(seed)).expand("{{pick:a,b}}") for seed in range(30)} == {"a", "b"}
 
 
-def test_a_comment_is_for_the_reader_and_a_hidden_key_for_the_scan():
-    shown = macros().expand("a{{comment: psst}}{{hidden_key:k}}", keep="comment")
-    assert (shown, without_comments(shown)) == ("a{{comment: psst}}", "a")
-    assert macros().expand("a{{comment: psst}}{{hidden_key:k}}", keep="hidden_key") == "ak"
+@pytest.mark.parametrize("comment", ["{{comment: psst}}", "{{comment psst}}", "{{comment: {a} {{unknown}}}}"])
+def test_a_comment_is_for_the_reader_and_a_hidden_key_for_the_scan(comment):
+    text = "a" + comment + "{{hidden_key:k}}"
+    shown = macros().expand(text, keep="comment")
+    assert (shown, without_comments(shown)) == ("a" + comment, "a")
+    assert macros().expand(text, keep="hidden_key") == "ak"
 
 
 def test_the_time_in_another_zone():

@@ -216,6 +216,13 @@ def test_a_greetings_variables_follow_its_swipe_and_its_words_the_persona(server
     assert in_order(play.prompt(), "Hold on, Kim.", "The sea is wild.")
 
 
+def test_a_note_that_quotes_the_latest_messages_leaves_out_their_comments(server):
+    note = {"text": "{{lastCharMessage}}|{{lastUserMessage}}|{{lastMessage}}|"}
+    play = Play(server, [{"name": "Ann", "first_mes": "Hi.{{comment: She lies.}}"}], note=note)
+    play.add("Ho.{{comment: So do I.}}")
+    assert "Hi.|Ho.|Ho.|" in play.prompt()
+
+
 def test_lore_works_in_an_ordinary_chat(server):
     play = Play(server, [], lore=[{"keys": ["moon"], "content": "It is cheese."}])
     play.add("The moon?")

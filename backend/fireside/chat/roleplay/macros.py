@@ -21,7 +21,7 @@ _SHORTHAND = re.compile(r"\s*([.$])([^\W\d_](?:[\w-]{0,200}[^\W_])?)\s*(\+\+|--|
 _VARIABLE = re.compile(r"(get|set|add|inc|dec|has|delete)(global)?var")
 _OPERATIONS = {"get": "", "set": "=", "add": "+=", "inc": "++", "dec": "--", "delete": "="}
 _DICE = re.compile(r"(?:(\d{0,2})d)?([1-9]\d{0,8})([+-]\d{1,9})?")
-_COMMENT = re.compile(r"\{\{\s*comment\s*:[^{}]*\}\}", re.IGNORECASE)
+_COMMENT = re.compile(r"\{\{\s*comment[\s:](?:[^{}]|\{[^{}]*\}|\{\{[^{}]*\}\})*\}\}", re.IGNORECASE)
 _TRIM = "\ud803"  # no stored text can hold a lone surrogate
 _TRIMMED = re.compile(f"(?<!\n)\n*{_TRIM}[\n{_TRIM}]*")
 _CHARACTERS = {"newline": "\n", "space": " ", "trim": _TRIM, "noop": ""}

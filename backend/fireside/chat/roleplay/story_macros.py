@@ -7,7 +7,7 @@ from dataclasses import replace
 from fireside.chat.prompt.builder import Turn
 from fireside.chat.roleplay import clock
 from fireside.chat.roleplay.cast import CastCharacter, LoadedScene
-from fireside.chat.roleplay.macros import Macros
+from fireside.chat.roleplay.macros import Macros, without_comments
 from fireside.chat.roleplay.variables import Variables
 
 _IDLE = ("idleduration", "idle_duration")
@@ -20,9 +20,9 @@ class StoryMacros:
         latest = {turn.message.role: turn.message.content for turn in chat}
         self._names = dict.fromkeys(_IDLE, "just now") | {
             "model": model,
-            "lastmessage": chat[-1].message.content if chat else "",
-            "lastusermessage": latest.get("user", ""),
-            "lastcharmessage": latest.get("assistant", ""),
+            "lastmessage": without_comments(chat[-1].message.content) if chat else "",
+            "lastusermessage": without_comments(latest.get("user", "")),
+            "lastcharmessage": without_comments(latest.get("assistant", "")),
             "lastmessageid": str(chat[-1].depth) if chat else "",
         }
         said = [turn.created for turn in chat[:-1] if turn.message.role == "user"]
