@@ -37,3 +37,9 @@ def test_titles_become_harmless_and_distinct_file_names(database):
     file = history.exported(database, "markdown")
     names = {name.lower() for name in zipfile.ZipFile(io.BytesIO(file.data)).namelist()}
     assert names == {"etc passwd.md", "a b c d.md", "same.md", "same [2].md", "untitled.md", "x" * 60 + ".md"}
+
+
+def test_a_file_name_keeps_the_vowels_that_are_written_as_marks(database):
+    with database.write() as db:
+        conversations.create(db, OWNER, "a", "chat", "❤️ नमस्ते สวัสดี", Settings())
+    assert history.exported(database, "markdown", "a").name == "नमस्ते สวัสดี.md"

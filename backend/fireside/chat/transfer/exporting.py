@@ -1,7 +1,7 @@
 """Writes conversations as JSON, which loses nothing, or their shown branch as Markdown, a story or for SillyTavern."""
 
 import base64
-import re
+import unicodedata
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
@@ -270,7 +270,11 @@ def _iso_date(seconds: float) -> str:
 
 def _file_stem(title: str) -> str:
     """A name that is one harmless path component on every system."""
-    return " ".join(re.sub(r"[^\w ,'()-]", " ", title).split())[:60].strip() or "Untitled"
+    kept = ""
+    for each in title:
+        is_mark = unicodedata.category(each).startswith("M") and kept[-1:].strip()  # such as a vowel of Hindi or Thai
+        kept += each if each.isalnum() or is_mark or each in "_,'()-" else " "
+    return " ".join(kept.split())[:60].strip() or "Untitled"
 
 
 class _Sink(list[bytes]):
