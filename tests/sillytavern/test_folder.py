@@ -9,7 +9,7 @@ from fireside.chat.errors import FormatError
 from fireside.chat.presets import STORY
 from fireside.chat.records import OWNER, Note
 from fireside.chat.roleplay.cast import LoadedScene
-from fireside.chat.store import assets, conversations, messages, preferences, scripts
+from fireside.chat.store import assets, conversations, messages, people, preferences, scripts
 from fireside.chat.store.database import Database
 from fireside.chat.transfer import folders
 from fireside.chat.transfer.files import read_file
@@ -87,6 +87,17 @@ def test_a_chat_finds_its_own_card_and_persona_among_namesakes(imported):
     assert scene.books[1].parsed.rules[0].is_for([ann.card])
     assert (scene.settings.scan_depth, scene.settings.variables) == (5, {"$seen": "true"})
     assert scene.settings.background == imported[1].library[-1].id
+
+
+def test_a_second_person_with_the_same_backup_takes_their_background_along(database, tmp_path):
+    with database.write() as db:
+        people.save(db, replace(people.get(db, OWNER), id="ben", name="Ben"), "")
+    for person in (OWNER, "ben"):
+        import_file(database, person, "backup.zip", zipped(FILES))
+    (tmp_path / "other").mkdir()
+    with closing(Database(tmp_path / "other")) as other:
+        report = bring(other, exported(database, person="ben").data)
+        assert scene_of((other, report), "Voyage")[0].settings.background == report.library[-1].id
 
 
 def test_a_group_keeps_its_order_its_muting_and_members_who_never_spoke(imported):

@@ -102,7 +102,8 @@ def owned_part(db: Transaction, person: str, scene: Scene) -> Scene:
     owned = {usable_id("character", member.character): member for member in scene.cast}
     cast = tuple(replace(member, character=id) for id, member in owned.items() if id)
     lorebooks = tuple(filter(None, (usable_id("lorebook", id) for id in scene.lorebooks)))
-    return replace(scene, cast=with_colours(cast), lorebooks=lorebooks)
+    background = scene.background and (own_id(db, person, "background", scene.background) or scene.background)
+    return replace(scene, cast=with_colours(cast), lorebooks=lorebooks, background=background)
 
 
 def delete_item(db: Transaction, id: str, borrowed: house_items.Borrowed) -> None:
