@@ -1,5 +1,6 @@
 import io
 import json
+import zipfile
 from contextlib import closing
 
 import pytest
@@ -129,6 +130,14 @@ def test_damaged_settings_cost_no_chat(settings):
     parsed = read_file("a.zip", zipped(FILES | {"settings.json": settings}))
     assert len(parsed.conversations) == 4
     assert any("settings.json" in line or "setting tags" in line for line in parsed.skipped)
+
+
+@pytest.mark.parametrize(("path", "chats"), [("characters/Bo/joy.png", 4), ("group chats/g1.jsonl", 3)])
+def test_a_file_that_cannot_be_unpacked_is_named_and_costs_only_itself(path, chats):
+    data = bytearray(zipped(FILES))
+    data[zipfile.ZipFile(io.BytesIO(data)).getinfo(path).header_offset] = 0
+    parsed = read_file("a.zip", bytes(data))
+    assert (len(parsed.conversations), sum(path in line for line in parsed.skipped)) == (chats, 1)
 
 
 def test_the_users_folder_is_found_inside_sillytaverns_but_not_among_several():

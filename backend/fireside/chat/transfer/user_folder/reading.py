@@ -152,8 +152,10 @@ class UserFolder:
         worlds += [name for each in self._settings.extra_books if each.name == stem for name in each.extra_books]
         record = replace(record, document=write_card(record.document, card), lorebooks=self._world_ids(worlds))
         folder = next((name for name in (f"characters/{card.name}", f"characters/{stem}") if name in self._folders), "")
-        files = self._folders[folder] if folder else {}
-        sprites = [card_assets.named("emotion", name, data()) for name, data in files.items()]
+        sprites = []
+        for name, data in self._folders[folder].items() if folder else ():
+            with self._reporting(f"{folder}/{name}"):
+                sprites.append(card_assets.named("emotion", name, data()))
         with self._reporting(folder):
             record = replace(record, assets=card_assets.check((*record.assets, *sprites), folder, self._parsed.skip))
         return valid._replace(record=record, content=card)
@@ -193,11 +195,9 @@ class UserFolder:
         self._parsed.skip("A group's setting that a character may answer itself", group.allow_self_responses)
         chats = [id for id in dict.fromkeys(map(str, [*group.chats, group.chat_id])) if f"{id}.jsonl" in unclaimed]
         for id in chats:
-            data = unclaimed.pop(f"{id}.jsonl")()
             metadata = group.chat_metadata if id == str(group.chat_id) else group.past_metadata.get(id)
-            if metadata and b'"chat_metadata"' not in data.partition(b"\n")[0]:
-                data = msgspec.json.encode({"chat_metadata": metadata}) + b"\n" + data
-            self._add_chats(self._read(f"group chats/{id}.jsonl", partial(bytes, data)), cards[:MAX_CAST], group)
+            data = partial(_with_header, unclaimed.pop(f"{id}.jsonl"), metadata)
+            self._add_chats(self._read(f"group chats/{id}.jsonl", data), cards[:MAX_CAST], group)
         if not chats:  # a scene is all that Fireside has for a group
             empty = ParsedFile()
             SillyTavern(empty, "").read([{"chat_metadata": {}}])
@@ -262,6 +262,13 @@ class UserFolder:
         return tuple(dict.fromkeys(self._worlds[name].record.id for name in names if name in self._worlds))[
             :MAX_LOREBOOKS
         ]
+
+
+def _with_header(chat: Unpack, metadata: Document | None) -> bytes:
+    data = chat()
+    if metadata and b'"chat_metadata"' not in data.partition(b"\n")[0]:
+        return msgspec.json.encode({"chat_metadata": metadata}) + b"\n" + data
+    return data
 
 
 def _names(card: ValidRecord) -> list[str]:
