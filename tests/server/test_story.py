@@ -74,8 +74,10 @@ def test_chapters_end_at_a_break_or_once_they_are_long(house):
         ("<status><b><p>a</p></b></status>\n\n<li>b</li><td>c</td><ul>loose<li>d</li></ul>", None),
         ("| a |\n| --- |\n| b |", "<table><tr><th>a</th></tr><tr><td>b</td></tr></table>"),
         ("<div>" * 5000 + "deep", None),
+        ("<b>a</b>\n<i>b</i> `<c>`", "<p><strong>a</strong> <em>b</em> <code>&lt;c&gt;</code></p>"),
+        ("```\n<Health>\n<Mana>\n```", "<pre><code>&lt;Health&gt;\n&lt;Mana&gt;</code></pre>"),
     ],
-    ids=["text", "addresses", "misplaced", "table", "deep"],
+    ids=["text", "addresses", "misplaced", "table", "deep", "inline", "fenced"],
 )
 def test_any_message_becomes_well_formed_xhtml_with_no_attributes(text, xhtml):
     written = as_xhtml(text) or "<div/>"

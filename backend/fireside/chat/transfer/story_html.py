@@ -6,13 +6,13 @@ import re
 import lxml.html
 from lxml import etree
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 _MARKDOWN = (
     MarkdownIt("commonmark", {"breaks": True}).enable(["table", "strikethrough"]).disable(["html_block", "code"])
 )
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _UNSEEN = re.compile(r"<(style|script)\b.*?(</\1\s*>|\Z)|<!--.*?(-->|\Z)", re.DOTALL | re.IGNORECASE)
-_BETWEEN_TAGS = re.compile(r">[ \t]*\n[ \t]*<")
 _LONE_WORD = re.compile(r"<([a-z][\w ]*)>", re.IGNORECASE)
 
 _INLINE = {"b": "strong", "i": "em"} | {tag: tag for tag in ("strong", "em", "s", "code", "sub", "sup", "br")}
@@ -35,13 +35,10 @@ def escaped(text: str) -> str:
 
 def as_xhtml(text: str) -> str:
     """Empty if it has no words."""
-
-    def lone_word(found: re.Match[str]) -> str:
-        tag = found[1].partition(" ")[0]
-        return found[0] if tag.lower() in ("br", "hr") or f"</{tag}" in text else f"\\{found[0]}"
-
-    source = _LONE_WORD.sub(lone_word, _BETWEEN_TAGS.sub("> <", _UNSEEN.sub("", text)))
-    rendered = _NOT_XML.sub("", _MARKDOWN.render(_NOT_XML.sub("", source)))
+    blocks = _MARKDOWN.parse(_NOT_XML.sub("", _UNSEEN.sub("", text)))
+    for block in blocks:
+        _tidy_tags(block.children or [], text)
+    rendered = _NOT_XML.sub("", _MARKDOWN.renderer.render(blocks, _MARKDOWN.options, {}))
     root = lxml.html.document_fromstring(f"<html><body>{rendered}</body></html>").body
     _clean(root)
     if not root.text_content().strip():
@@ -49,6 +46,18 @@ def as_xhtml(text: str) -> str:
     root.tag, root.tail = "div", None
     root.attrib.clear()
     return str(etree.tostring(root, encoding="unicode"))
+
+
+def _tidy_tags(tokens: list[Token], text: str) -> None:
+    """A line break between two tags is only layout, and a word such as `<sigh>` that is never closed is no tag."""
+    for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        if token.type in ("softbreak", "hardbreak") and before.type == after.type == "html_inline":
+            token.type, token.content = "text", " "
+    for token in tokens:
+        if token.type == "html_inline" and (word := _LONE_WORD.fullmatch(token.content)):
+            tag = word[1].partition(" ")[0]
+            if tag.lower() not in ("br", "hr") and f"</{tag}" not in text:
+                token.type = "text"
 
 
 def _clean(root: lxml.html.HtmlElement) -> None:
