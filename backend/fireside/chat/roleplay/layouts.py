@@ -13,6 +13,11 @@ from fireside.chat.roleplay.story_macros import StoryMacros
 
 Lore = Mapping[str, Sequence[str]]  # texts by position
 POSITIONS = ("before_character", "after_character", "before_examples", "after_examples")
+USUAL = Layout(
+    example_separator=prompt_text.EXAMPLE_SEPARATOR,
+    chat_start=prompt_text.CHAT_START,
+    group_chat_start=prompt_text.CHAT_START,
+)
 
 _ORIGINAL = re.compile(r"\{\{original\}\}", re.IGNORECASE)
 # What a layout's parts may name besides the usual macros. The last two are for extensions, and stay empty.
@@ -50,9 +55,10 @@ class LaidOutOpening:
         own = scene.cast[0].card.system_prompt if len(scene.cast) == 1 else ""
         instruction = overridden(settings.system_prompt.strip() or prompt_text.usual_instruction(scene), own)
         variables = replace(macros.variables, sets_defaults=False)  # a preset's switches must take effect
-        macros = replace(macros, texts={**macros.texts, "system": instruction}, variables=variables)
-        self._macros = replace(macros.with_names(**fields), variables=variables.copy())
-        self._expanded(macros.with_names(**fields), "", "")
+        texts = {**macros.texts, "system": instruction}
+        macros = replace(macros.with_names(**fields), texts=texts, variables=variables)
+        self._macros = macros.dry_run()
+        self._expanded(macros, "", "")  # which sets the variables
 
     def text(self, lore: Lore) -> str:
         """Lore for which the layout has no place comes last."""
@@ -60,17 +66,12 @@ class LaidOutOpening:
         unplaced = [
             text for text, side in ((before, "before"), (after, "after")) if not _names(self._parts, f"(wi|lore){side}")
         ]
-        macros = replace(self._macros, variables=self._macros.variables.copy())
-        return joined([*self._expanded(macros, before, after), *unplaced, *others])
+        return joined([*self._expanded(self._macros.dry_run(), before, after), *unplaced, *others])
 
     def _expanded(self, macros: Macros, before: str, after: str) -> list[str]:
-        names = dict.fromkeys(NAMES[1:], "") | {
-            "wibefore": before,
-            "lorebefore": before,
-            "wiafter": after,
-            "loreafter": after,
-        }
-        return list(map(macros.with_names(**names).expand, self._parts))
+        macros = macros.with_names(**dict.fromkeys(NAMES[1:], ""))
+        macros = macros.with_names(wibefore=before, lorebefore=before, wiafter=after, loreafter=after)
+        return list(map(macros.expand, self._parts))
 
 
 def has_own_examples(layout: Layout) -> bool:

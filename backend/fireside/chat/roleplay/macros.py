@@ -40,6 +40,10 @@ class Macros:
     def with_names(self, **names: str) -> "Macros":
         return replace(self, names={**self.names, **names})
 
+    def dry_run(self) -> "Macros":
+        """With a copy of the variables, so that these stay as they are."""
+        return replace(self, variables=self.variables.copy())
+
     def expand(self, text: str, *, keep: str = "") -> str:
         """`keep` is "comment" for the reader, or "hidden_key" for a scan. An unknown macro stays as typed."""
         return self.expand_counting(text, keep)[0]

@@ -53,7 +53,7 @@ class SceneNotes:
             return sum(count(text) + NOTE_OVERHEAD for text in texts if text)
 
         cards = (size(char.card.depth_prompt.text, char.card.post_history_instructions) for char in self.scene.cast)
-        placed, closing = self._of_preset(self.macros.on_trial(), "")
+        placed, closing = self._of_preset(self.macros.dry_run(), "")
         return size(*(note.text for note in (self.scene.settings.note, *placed, *closing))) + max(cards, default=0)
 
     def _of_preset(self, macros: Macros, own_post_history: str) -> tuple[list[Note], list[Note]]:

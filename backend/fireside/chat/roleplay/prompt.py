@@ -42,17 +42,15 @@ def with_scene(database: Database, history: History, person: str, meanings: Mean
         scene = LoadedScene.load(db, msgspec.structs.replace(history.state, leaf=history.leaf), history.view)
         scripts = scripting.in_force(db, history.state, scene)
     chat, problems = scripting.for_prompt(scripts, scene, history.turns)
-    state = msgspec.structs.replace(
-        history.state, settings=msgspec.structs.replace(history.state.settings, pin_system=True)
-    )
+    settings = msgspec.structs.replace(history.state.settings, pin_system=True)
     loaded = {each.name: getattr(history, each.name) for each in fields(History)}
-    loaded.update(state=state, turns=[])
+    loaded.update(state=msgspec.structs.replace(history.state, settings=settings), turns=[])
     history = SceneHistory(
         **loaded, scene=scene, person=person, chat=chat, scripts=scripts, problems=problems, meanings=meanings
     )
     turns = history.example_turns()
     for turn in history.chat:
-        turns += history.lines(turn, turns[-1] if turns else None)
+        turns += history.lines(turn, turns)
     return replace(history, turns=turns, reserved=history.reserved + history.room_for_notes())
 
 
@@ -87,8 +85,7 @@ class SceneHistory(History):
     @property
     def stop_strings(self) -> list[str]:
         speakers = (*self.scene.players.values(), *self.scene.cast, *[THE_NARRATOR] * self.has_cast)
-        separators = self._layout.stop if self._layout else ()
-        return [*separators, *prompt_text.name_stop_strings([each.name for each in speakers])]
+        return [*self._layout.stop, *prompt_text.name_stop_strings([each.name for each in speakers])]
 
     @cached_property
     def lore(self) -> SceneLore:
@@ -100,10 +97,7 @@ class SceneHistory(History):
         return self.lore.activations(self.chat, self.speaker)
 
     def as_given(self, old: Sequence[Witnessed]) -> list[str]:
-        return [
-            without_comments(text)
-            for text in scripting.for_recall(self.scripts, self.scene, old, super().as_given(old))
-        ]
+        return list(map(without_comments, scripting.for_recall(self.scripts, self.scene, old, super().as_given(old))))
 
     @property
     def rewriting(self) -> Hashable:
@@ -121,7 +115,7 @@ class SceneHistory(History):
             message = msgspec.structs.replace(message, name=self.scene.player(self.person).name)
         turn = Turn(id, self._depth, message)
         (turn,) = scripting.for_prompt(self.scripts, self.scene, [turn])[0] or [turn]
-        return replace(self, turns=self.turns + self.lines(turn, self._last_line), chat=[*self.chat, turn])
+        return replace(self, turns=self.turns + self.lines(turn, self.turns), chat=[*self.chat, turn])
 
     def begin_reply(
         self, speaker: Speaker, text: str = "", ids: Sequence[int] = (), id: str | None = None
@@ -131,9 +125,7 @@ class SceneHistory(History):
         turns = self.turns
         if speaker.role != "assistant" and self.format.name != "transcript":
             turns = [*turns, Turn(id, self._depth, Message("user", self._impersonation_nudge(speaker)))]
-        return replace(
-            self, turns=turns + self.lines(turn, turns[-1] if turns else None, is_open=True), speaker=speaker
-        )
+        return replace(self, turns=turns + self.lines(turn, turns, is_open=True), speaker=speaker)
 
     def begin_stored_reply(self, reply: records.Message, token_ids: Sequence[int]) -> "SceneHistory":
         speaker = Speaker(reply.speaker, reply.name or "", reply.role)
@@ -149,8 +141,7 @@ class SceneHistory(History):
 
     def prompt(self, *, continue_last: bool = False) -> Prompt:
         """With no speaker it ends where the next one's name goes."""
-        nudge = [] if continue_last else self._nudge(self._last_line, self._depth, None)
-        if nudge:
+        if not continue_last and (nudge := self._nudge(self.turns, self._depth, None)):
             return replace(self, turns=self.turns + nudge).prompt()
         try:
             bare = super().prompt(continue_last=continue_last)
@@ -167,23 +158,21 @@ class SceneHistory(History):
         if messages == bare.messages:
             return bare
         tokens = self.format.encode(messages, continue_last=continue_last)
-        if len(tokens) <= longest_prompt(self):
-            return bare._replace(tokens=tokens, messages=messages)
-        return bare
+        return bare._replace(tokens=tokens, messages=messages) if len(tokens) <= longest_prompt(self) else bare
 
     def example_turns(self) -> list[Turn]:
         """Example dialogues are a turn and not part of the system prompt, so they are the first to be dropped."""
         if not self._has_examples:
             return []
-        layout = self._layout
-        separator = layout.example_separator if layout else prompt_text.EXAMPLE_SEPARATOR
+        separator = self._layout.example_separator
         samples = prompt_text.examples(self.scene, self._macros.static, separator) if self._gives_examples else []
         sizes = accumulate(map(self.count, samples))
         kept = [sample for sample, size in zip(samples, sizes, strict=True) if size <= self.model.info.context // 5]
         text = prompt_text.joined([*kept, self._macros.static(None).expand(self._chat_start)])
         return [Turn(None, 0, Message("user", text or prompt_text.CHAT_START))]
 
-    def lines(self, turn: Turn, before: Turn | None, *, is_open: bool = False) -> list[Turn]:
+    def lines(self, turn: Turn, before: list[Turn], *, is_open: bool = False) -> list[Turn]:
+        """What the model reads for one message, after the turns `before`."""
         message = turn.message
         text = message.content if is_open else without_comments(message.content).rstrip()
         if not self.scene.cast or (message.role == "system" and not message.name):
@@ -207,7 +196,8 @@ class SceneHistory(History):
 
     def room_for_notes(self) -> int:
         """The most that they can take. It depends on the scene alone, or the window would not stay put."""
-        _ = self._layout and self._opening  # a preset's notes may be made of variables that its opening sets
+        if self._layout is not layouts.USUAL:
+            _ = self._opening  # a preset's notes may be made of variables that its opening sets
         return min(self._notes.room(self.count) + self.lore.room(NOTE_OVERHEAD), self.model.info.context // 2)
 
     def _begun_prompt(self, reply: records.Message, token_ids: Sequence[int], **changes: str) -> Prompt:
@@ -238,7 +228,7 @@ class SceneHistory(History):
 
     @property
     def _notes(self) -> SceneNotes:
-        return SceneNotes(self.scene, self._macros, self._layout or Layout(), self.state.settings.post_history)
+        return SceneNotes(self.scene, self._macros, self._layout, self.state.settings.post_history)
 
     def _instructions(self, activations: list[Activation]) -> str:
         placed = [each for each in activations if each.used and self.lore.is_in_system_prompt(each.source.rule)]
@@ -247,15 +237,16 @@ class SceneHistory(History):
     @cached_property
     def _opening(self) -> layouts.UsualOpening | layouts.LaidOutOpening:
         given = self.scene, self.state.settings, self._macros.static
-        return layouts.LaidOutOpening(self._layout, *given) if self._layout else layouts.UsualOpening(*given)
+        is_usual = self._layout is layouts.USUAL
+        return layouts.UsualOpening(*given) if is_usual else layouts.LaidOutOpening(self._layout, *given)
 
     @cached_property
     def _macros(self) -> StoryMacros:
         return StoryMacros(self.scene, self.chat, self.model.info.name, self.now)
 
     @property
-    def _layout(self) -> Layout | None:
-        return self.state.settings.layout if self.scene.cast else None
+    def _layout(self) -> Layout:
+        return (self.state.settings.layout if self.scene.cast else None) or layouts.USUAL
 
     @property
     def _names_turns(self) -> bool:
@@ -264,25 +255,22 @@ class SceneHistory(History):
 
     @property
     def _chat_start(self) -> str:
-        if not (layout := self._layout):
-            return prompt_text.CHAT_START
-        return layout.group_chat_start if len(self.scene.cast) > 1 else layout.chat_start
+        return self._layout.group_chat_start if len(self.scene.cast) > 1 else self._layout.chat_start
 
     @property
     def _gives_examples(self) -> bool:
-        is_wanted = not self._layout or (self._layout.examples and not layouts.has_own_examples(self._layout))
+        is_wanted = self._layout.examples and not layouts.has_own_examples(self._layout)
         return is_wanted and any(char.card.mes_example.strip() for char in self.scene.cast)
 
-    def _nudge(self, before: Turn | None, depth: int, id: str | None) -> list[Turn]:
+    def _nudge(self, before: list[Turn], depth: int, id: str | None) -> list[Turn]:
         """A template would merge two replies in a row, or its model has never seen them, so a nudge parts them."""
-        is_needed = before and before.message.role == "assistant" and self.format.name != "transcript"
+        is_needed = before and before[-1].message.role == "assistant" and self.format.name != "transcript"
         return [Turn(id, depth, Message("user", prompt_text.CONTINUE_NUDGE))] if is_needed and self.scene.cast else []
 
     def _impersonation_nudge(self, speaker: Speaker) -> str:
-        own = self._layout.impersonation if self._layout and speaker.role == "user" else ""
-        return self._macros.on_trial().with_names(user=speaker.name).expand(own) or prompt_text.impersonation_nudge(
-            speaker
-        )
+        own = self._layout.impersonation if speaker.role == "user" else ""
+        macros = self._macros.dry_run().with_names(user=speaker.name)
+        return macros.expand(own) or prompt_text.impersonation_nudge(speaker)
 
     @property
     def _depth(self) -> int:
@@ -291,10 +279,6 @@ class SceneHistory(History):
     @property
     def _has_examples(self) -> bool:
         return self.has_cast and self.is_whole and (bool(self._chat_start.strip()) or self._gives_examples)
-
-    @property
-    def _last_line(self) -> Turn | None:
-        return self.turns[-1] if self.turns else None
 
 
 @lru_cache(maxsize=1)

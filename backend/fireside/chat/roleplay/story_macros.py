@@ -39,7 +39,7 @@ class StoryMacros:
         macros = self.static(char).with_names(**self._idle)
         return replace(macros, moment=str(self._depth), time=self._now, variables=self._of_turn)
 
-    def on_trial(self) -> Macros:
+    def dry_run(self) -> Macros:
         """They change no variable, and give nothing of the latest messages."""
         return self._scene.macros(None, self._static.copy(), **dict.fromkeys(self._names, ""))
 

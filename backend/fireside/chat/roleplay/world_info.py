@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fireside.chat.library_items import Character, Entry, Lorebook
@@ -187,9 +187,8 @@ class _Scan:
 
     def _description(self, name: str) -> str:
         if name not in self._descriptions:
-            self._descriptions[name] = "\n".join(
-                _on_trial(each).constant(name) or "" for each in self._context.described
-            )
+            texts = (each.dry_run().constant(name) or "" for each in self._context.described)
+            self._descriptions[name] = "\n".join(texts)
         return self._descriptions[name]
 
     def _finds(self, key: str, text: str, entry: Entry) -> bool:
@@ -204,7 +203,7 @@ class _Scan:
 
     def _key(self, source: BookEntry, key: str) -> str:
         if "{{" in key and (id(source.macros), key) not in self._spelled:
-            self._spelled[id(source.macros), key] = self._expanded(_on_trial(source.macros), key)
+            self._spelled[id(source.macros), key] = self._expanded(source.macros.dry_run(), key)
         return self._spelled.get((id(source.macros), key), key)
 
     def _expanded(self, macros: Macros, text: str, keep: str = "") -> str:
@@ -249,10 +248,10 @@ class _Scan:
     def _admit(self, fired: Activation) -> None:
         """Its macros change variables only if it is used."""
         entry, book = fired.source.rule.entry, fired.source.book
-        trial, scanned = _on_trial(fired.source.macros), None
+        trial, scanned = fired.source.macros.dry_run(), None
         try:
             if fired.used and "hidden_key" in entry.content.lower():
-                scanned = self._expanded(_on_trial(trial), entry.content, keep="hidden_key")
+                scanned = self._expanded(trial.dry_run(), entry.content, keep="hidden_key")
             fired.text = self._expanded(trial, entry.content).strip()
             fired.tokens = self._count(fired.text)
         except OverflowError:
@@ -276,10 +275,6 @@ class _Scan:
 
     def _dice(self, what: str) -> random.Random:
         return random.Random(f"{self._context.seed} {self._context.depth} {what}")
-
-
-def _on_trial(macros: Macros) -> Macros:
-    return replace(macros, variables=macros.variables.copy())
 
 
 def _importance(fired: Activation) -> tuple[bool, bool, float]:
