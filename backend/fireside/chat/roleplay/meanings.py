@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from statistics import NormalDist
 
 import xxhash
+from cachetools import LRUCache
 
 from fireside.errors import FiresideError
 from fireside.worker.embedder import Embedder
@@ -47,7 +48,7 @@ class Meanings:
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
         self._lock = threading.Lock()
-        self._vectors: dict[int, bytes] = {}  # by a hash of the text, the least recently used first
+        self._vectors = LRUCache[int, bytes](MAX_VECTORS)  # by a hash of the text
 
     def related(self, messages: Sequence[str], texts: Collection[str]) -> list[str] | None:
         """The nearest first. None if there is no embedding model to be had."""
@@ -75,6 +76,5 @@ class Meanings:
         if missing := {key: text for key, text in zip(keys, texts, strict=True) if key not in known}:
             known.update(zip(missing, self._embedder.embed(list(missing.values()), role).vectors, strict=True))
         with self._lock:
-            others = [(key, vector) for key, vector in self._vectors.items() if key not in known]
-            self._vectors = dict([*others, *known.items()][-MAX_VECTORS:])
+            self._vectors.update(known)
         return [known[key] for key in keys]

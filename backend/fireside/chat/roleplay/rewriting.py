@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 import xxhash
+from cachetools import LRUCache
 
 from fireside.chat.records import Script, ScriptSource
 from fireside.chat.roleplay import keys, patterns
@@ -18,7 +19,7 @@ from fireside.chat.roleplay.regex_worker import NOT_TRIED
 from fireside.chat.roleplay.scripts import REFERENCE, group_of, search_for
 
 MAX_GROWTH = 200_000  # characters that scripts may add to one text
-MAX_REMEMBERED = 200_000  # answers, and matches in them
+MAX_CACHED = 200_000  # answers, and matches in them
 
 # What a pattern captured is a message's text, and must not be read as a macro. No text holds a lone surrogate.
 _MASK = str.maketrans("{}<", "\ud804\ud805\ud806")
@@ -62,7 +63,7 @@ def rewrite(scripts: Sequence[Script], subjects: Sequence[Subject]) -> Rewritten
             return Rewritten(texts, [*problems, "The regex scripts ran out of time."])
         chosen = [index for index, subject in enumerate(subjects) if texts[index] and _applies(script, subject)]
         searches = [search_for(_pattern(script, subjects[index]), script, texts[index]) for index in chosen]
-        answers, spent = _memory().run(searches, deadline - time.thread_time())
+        answers, spent = _cache().run(searches, deadline - time.thread_time())
         deadline -= spent
         for index, search, answer in zip(chosen, searches, answers, strict=True):
             problem = PROBLEMS.get(answer.outcome)
@@ -91,9 +92,8 @@ def _applies(script: Script, subject: Subject) -> bool:
 def _pattern(script: Script, subject: Subject) -> str:
     if script.macros_in_find == "none":
         return script.find
-    return subject.macros().expand_counting(
-        script.find, escape=keys.escape if script.macros_in_find == "escaped" else str
-    )[0]
+    escape = keys.escape if script.macros_in_find == "escaped" else str
+    return subject.macros().expand_counting(script.find, escape=escape)[0]
 
 
 def _replaced(script: Script, subject: Subject, search: Search, answer: Answer, deadline: float) -> str:
@@ -123,7 +123,7 @@ def _without(text: str, unwanted: Iterable[str]) -> str:
     return text
 
 
-class _Memory:
+class _AnswerCache:
     """Where patterns matched, by hashes of the searches.
 
     So a turn searches only its new messages, and a pattern near the time limit cannot make the prompt flicker.
@@ -131,8 +131,7 @@ class _Memory:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._answers: dict[int, Answer] = {}
-        self._size = 0
+        self._answers = LRUCache[int, Answer](MAX_CACHED, getsizeof=lambda answer: 1 + len(answer.matches))
 
     def run(self, searches: Sequence[Search], seconds: float) -> tuple[list[Answer], float]:
         hashes = {search: xxhash.xxh3_128_intdigest(msgspec.msgpack.encode(search)) for search in searches}
@@ -141,12 +140,9 @@ class _Memory:
         fresh, spent = patterns.run_within((search for search in searches if search not in known), seconds)
         with self._lock:
             for search, answer in fresh.items():
-                if answer.outcome != NOT_TRIED and hashes[search] not in self._answers:
-                    self._answers[hashes[search]] = answer
-                    self._size += 1 + len(answer.matches)
-            if self._size > MAX_REMEMBERED:
-                self._answers, self._size = {}, 0
+                if answer.outcome != NOT_TRIED:
+                    self._answers.setdefault(hashes[search], answer)
         return [known.get(search) or fresh[search] for search in searches], spent
 
 
-_memory = cache(_Memory)
+_cache = cache(_AnswerCache)
