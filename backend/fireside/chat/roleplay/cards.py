@@ -6,7 +6,7 @@ from fireside.chat.library_items import Character
 from fireside.chat.records import Note
 from fireside.chat.roleplay.fields import Document, Field, Skip, ignore, look_up, read_fields, with_value, write_fields
 from fireside.chat.roleplay.lorebooks import ROLES, read_book, write_book
-from fireside.chat.roleplay.scripts import read_scripts, write_scripts
+from fireside.chat.roleplay.scripts import read_scripts, write_script
 
 _OLDER_NAMES = {
     "name": "char_name",
@@ -78,7 +78,7 @@ def write_card(document: Document, new: Character) -> Document:
         for name, field in _NOTE.items():
             data = with_value(data, field.paths, getattr(new.depth_prompt, name))
     if new.scripts != old.scripts:
-        data = with_value(data, _SCRIPTS, write_scripts(new.scripts))
+        data = with_value(data, _SCRIPTS, list(map(write_script, new.scripts)))
     if new.lore:
         book = data["character_book"] if old.lore else {"entries": [], "extensions": {}}
         data = data | {"character_book": write_book(book, new.lore)}

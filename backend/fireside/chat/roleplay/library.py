@@ -138,7 +138,8 @@ def add(db: Transaction, person: str, valid: ValidRecord) -> Item | None:
     if id is None:
         id = record.id if keeps_id and not rows.find(db, record.id) else stable_id(person, record.id)
         id = secrets.token_urlsafe(12) if own else id
-        record = replace(record, id=id, lorebooks=own_ids(db, person, "lorebook", record.lorebooks))
+        lorebooks = (own_id(db, person, "lorebook", each) for each in record.lorebooks)
+        record = replace(record, id=id, lorebooks=tuple(filter(None, lorebooks)))
         _save(db, person, valid._replace(record=record))
         if not keeps_id:
             _link_world(db, person, record)
@@ -170,10 +171,6 @@ def own_id(db: Transaction, person: str, kind: ItemKind, id: str) -> str | None:
         if (stored := rows.find(db, candidate)) and (stored.owner, stored.kind) == (person, kind):
             return candidate
     return None
-
-
-def own_ids(db: Transaction, person: str, kind: ItemKind, ids: Iterable[str]) -> tuple[str, ...]:
-    return tuple(filter(None, (own_id(db, person, kind, id) for id in ids)))
 
 
 def as_json(record: Record) -> bytes:

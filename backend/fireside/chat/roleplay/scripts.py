@@ -1,7 +1,6 @@
 """Regex scripts in SillyTavern's spelling, alone, in a card or in a preset."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -52,10 +51,6 @@ def read_scripts(listed: Any, skip: Skip = ignore) -> tuple[Script, ...]:
     return scripts
 
 
-def write_scripts(scripts: Sequence[Script]) -> list[Document]:
-    return [_written(script) for script in scripts]
-
-
 def search_for(pattern: str, script: Script, text: str) -> Search:
     """The whole match comes first, and then each group that the replacement names, in its order."""
     slashed = SLASHED.fullmatch(pattern.strip())
@@ -78,7 +73,7 @@ def _read(source: Document, skip: Skip) -> Script:
     return replace(script, sources=sources, target=_TARGETS[for_display, for_prompt], source=rest)
 
 
-def _written(script: Script) -> Document:
+def write_script(script: Script) -> Document:
     for_display, for_prompt = next(flags for flags, target in _TARGETS.items() if target == script.target)
     return (
         {"runOnEdit": True}

@@ -1,12 +1,12 @@
 """Who may speak next. Where that leaves more than one, the model chooses."""
 
+import random
 import re
 from collections.abc import Sequence
 from itertools import takewhile
 
 from fireside.chat.generation.context import Round
 from fireside.chat.prompt.builder import Turn
-from fireside.chat.roleplay import talkativeness
 from fireside.chat.roleplay.cast import CastCharacter, LoadedScene, Speaker
 from fireside.chat.store.words import whole_word
 
@@ -36,17 +36,14 @@ def candidates(scene: LoadedScene, chat: Sequence[Turn], round: Round) -> list[S
     others = [char for char in unmuted if char != last] or unmuted
     seed = f"{scene.settings.began} {chat[-1].depth - (round.taken if may_end else 0) if chat else 0}"  # of the round
     heard = [_character_of(scene, turn) for turn in since_player[: round.taken]]
-    if may_end and (eager := talkativeness.eager([char for char in others if char not in heard], seed)):
+    if may_end and (eager := [char for char in others if char not in heard and _willingness(char, seed) > 1]):
         return [*eager]
-    addressed = [
-        char for turn, _ in _asking(chat, since_player, False) for char in mentioned(scene.cast, turn.message.content)
-    ]
-    willing = talkativeness.willing(others, addressed, seed)
-    return (
-        [*willing, *scene.players.values()]
-        if may_end
-        else [*(willing or talkativeness.willing(unmuted, (), seed) or others)]
-    )
+    asking = (turn.message.content for turn, _ in _asking(chat, since_player, False))
+    addressed = [char for text in asking for char in mentioned(scene.cast, text)]
+    willing = [char for char in others if char in addressed or _willingness(char, seed) > 0]
+    if may_end:
+        return [*willing, *scene.players.values()]
+    return [*(willing or [char for char in unmuted if _willingness(char, seed) > 0] or others)]
 
 
 def mentioned(cast: Sequence[CastCharacter], text: str) -> list[CastCharacter]:
@@ -57,6 +54,14 @@ def mentioned(cast: Sequence[CastCharacter], text: str) -> list[CastCharacter]:
     pattern = "|".join(map(whole_word, sorted(names, key=len, reverse=True)))
     found = [names[name] for name in re.findall(pattern, text.casefold())]
     return [char for index, char in enumerate(found) if char not in found[:index]]
+
+
+def _willingness(char: CastCharacter, seed: str) -> float:
+    """Up to 0 it sits the round out unless it is addressed, and above 1 the round does not end until it has spoken.
+
+    At the usual talkativeness of one half neither happens, so the model alone decides.
+    """
+    return 2 * char.card.talkativeness - random.Random(f"{seed} {char.id}").random()
 
 
 def _asking(chat: Sequence[Turn], since_player: list[Turn], may_end: bool) -> list[tuple[Turn, list[Turn]]]:

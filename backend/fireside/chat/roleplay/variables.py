@@ -23,7 +23,7 @@ class Variables:
     def copy(self) -> "Variables":
         return Variables(self.stored, dict(self.changed), self.sets_defaults)
 
-    def operate(self, name: str, operation: str, operand: Callable[[], str] = str) -> str:
+    def operate(self, name: str, operation: str, operand: Callable[[], str]) -> str:
         """What `{{.name operation operand}}` gives. The operand is evaluated only if it is needed."""
         value = self.get(name)
         match operation:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from fireside.chat.errors import NotFoundError
-from fireside.chat.records import AttachedPicture, Attachment, Attachments
+from fireside.chat.records import AttachedPicture, Attachment
 from fireside.chat.store import pictures
 from fireside.chat.store.transaction import Transaction
 from fireside.chat.transfer.archive import Archived
@@ -27,17 +27,28 @@ def with_bytes(db: Transaction, archived: Archived) -> Archived:
 
 def cleaned(archived: Archived, skip: Callable[[str], None]) -> Archived:
     """Each is read like any upload, and named by its digest. One that is missing or cannot be read leaves a note."""
-    read: dict[str, Picture] = {}
-    for id in {each.picture.id for each in _attachments(archived) if each.picture}:
+    ids, read = {each.picture.id for each in _attachments(archived) if each.picture}, {}
+    if not ids:
+        return replace(archived, pictures={})
+    for id in ids:
         try:
             read[id] = read_picture(archived.pictures.get(id, b""))
         except PictureError:
             skip("A picture that is missing, damaged or too large")
 
-    def renamed(old: AttachedPicture) -> AttachedPicture | None:
-        return AttachedPicture(new.digest, new.width, new.height) if (new := read.get(old.id)) else None
+    def renamed(attachment: Attachment) -> Attachment:
+        if not attachment.picture:
+            return attachment
+        if not (new := read.get(attachment.picture.id)):
+            return Attachment(attachment.name, _LOST)
+        return replace(attachment, picture=AttachedPicture(new.digest, new.width, new.height))
 
-    return replace(_changed(archived, renamed), pictures={each.digest: each.read() for each in read.values()})
+    return replace(
+        archived,
+        draft=replace(archived.draft, attachments=tuple(map(renamed, archived.draft.attachments))),
+        messages=tuple(replace(each, attachments=tuple(map(renamed, each.attachments))) for each in archived.messages),
+        pictures={each.digest: each.read() for each in read.values()},
+    )
 
 
 def stored(db: Transaction, person: str, archived: Archived, attachment: Attachment) -> Attachment:
@@ -50,22 +61,3 @@ def stored(db: Transaction, person: str, archived: Archived, attachment: Attachm
 
 def _attachments(archived: Archived) -> list[Attachment]:
     return [*archived.draft.attachments, *(each for message in archived.messages for each in message.attachments)]
-
-
-def _changed(archived: Archived, change: Callable[[AttachedPicture], AttachedPicture | None]) -> Archived:
-    def changed(attachment: Attachment) -> Attachment:
-        if not attachment.picture:
-            return attachment
-        picture = change(attachment.picture)
-        return replace(attachment, picture=picture) if picture else Attachment(attachment.name, _LOST)
-
-    def all_changed(attachments: Attachments) -> Attachments:
-        return tuple(map(changed, attachments))
-
-    if not any(each.picture for each in _attachments(archived)):
-        return archived
-    return replace(
-        archived,
-        draft=replace(archived.draft, attachments=all_changed(archived.draft.attachments)),
-        messages=tuple(replace(each, attachments=all_changed(each.attachments)) for each in archived.messages),
-    )
