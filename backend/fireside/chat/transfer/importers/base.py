@@ -1,6 +1,5 @@
 """What importers share: the base class, and a way to build a sound tree from whatever a file links."""
 
-import re
 import time
 import unicodedata
 from abc import ABC, abstractmethod
@@ -10,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, TypeVar
-from urllib.parse import quote
 
 import msgspec
 
@@ -22,6 +20,7 @@ from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.store.profiles import Profile
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage
 from fireside.chat.transfer.linking import Links
+from fireside.chat.transfer.markdown import paragraphs
 from fireside.chat.transfer.projects import ArchivedProject
 from fireside.chat.transfer.spool import Spool
 from fireside.engine_api.settings import Sampling
@@ -33,7 +32,6 @@ Timestamp = str | float | None
 TOOL_CALLS, MEDIA, FILES = "Tool calls and their results", "Pictures and other media", "Attached files"
 NO_TIME_ZONE = "The time zone, which the file does not give, so its dates are read as local time"
 
-_URL_PUNCTUATION = "%/:?#@!$&'*+,;="
 _ROLES: dict[str, Role] = {
     "user": "user",
     "human": "user",
@@ -151,7 +149,7 @@ class Importer(ABC):
 
     def settings(self, system_prompt: str | None, sampling: Mapping[str, Any] = {}, **others: Any) -> Settings:
         """`sampling` has the names of `Sampling`. What is None in it is not set."""
-        usable = self.usable_sampling({name: value for name, value in sampling.items() if value is not None})
+        usable = self.usable_sampling(without_nulls(sampling))
         if usable.get("top_p") == 0:  # their way to turn it off
             usable["top_p"] = 1.0
         return convert({"system_prompt": system_prompt or "", "sampling": usable, **others}, Settings)
@@ -242,14 +240,8 @@ def pick(source: Mapping[str, Any], *same: str, **renamed: str) -> dict[str, Any
     return {name: source.get(name) for name in same} | {ours: source.get(theirs) for ours, theirs in renamed.items()}
 
 
-def link(url: str, title: str | None = None) -> str:
-    """A citation, in Markdown."""
-    label = " ".join(re.sub(r"[\[\]\\]", " ", title or "").split()) or url.split("//")[-1].partition("/")[0]
-    return f"([{label}]({quote(url, safe=_URL_PUNCTUATION)}))"
-
-
-def paragraphs(*texts: str | None) -> str:
-    return "\n\n".join(text for text in texts if text and text.strip())
+def without_nulls(source: Mapping[str, Any]) -> Document:
+    return {name: value for name, value in source.items() if value is not None}
 
 
 def _message(node: Node, role: Role, reasoning: str, above: ArchivedMessage | None, began: float) -> ArchivedMessage:

@@ -33,11 +33,8 @@ class ChatbotUI(Importer):
 
     @staticmethod
     def recognizes(item: Document) -> bool:
-        is_bare_conversation = item.keys() >= {"id", "name", "messages", "prompt"} or item.keys() == {
-            "id",
-            "name",
-            "messages",
-        }
+        least = {"id", "name", "messages"}
+        is_bare_conversation = item.keys() == least or item.keys() >= {*least, "prompt"}
         return item.keys() >= {"history", "folders"} or is_bare_conversation
 
     def read(self, objects: Iterable[Document]) -> None:

@@ -8,16 +8,8 @@ from fireside.chat.prompt.message_text import with_attachments
 from fireside.chat.records import MAX_ATTACHMENTS, MAX_NAME, Attachment, Prose
 from fireside.chat.roleplay.fields import Document, look_up, one_line
 from fireside.chat.store.collections import MAX_DOCUMENTS
-from fireside.chat.transfer.importers.base import (
-    FILES,
-    TOOL_CALLS,
-    Importer,
-    Node,
-    Timestamp,
-    convert,
-    link,
-    paragraphs,
-)
+from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, Timestamp, convert
+from fireside.chat.transfer.markdown import link, paragraphs
 from fireside.chat.transfer.projects import ArchivedProject
 
 

@@ -6,16 +6,8 @@ from typing import Any
 import msgspec
 
 from fireside.chat.roleplay.fields import Document, look_up
-from fireside.chat.transfer.importers.base import (
-    FILES,
-    TOOL_CALLS,
-    Importer,
-    Node,
-    Timestamp,
-    convert,
-    link,
-    paragraphs,
-)
+from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, Timestamp, convert
+from fireside.chat.transfer.markdown import link, paragraphs
 
 _CITATION = re.compile(r"\[(?:citation|reference):([0-9]{1,6})\]")
 

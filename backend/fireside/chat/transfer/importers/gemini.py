@@ -3,7 +3,8 @@
 import msgspec
 
 from fireside.chat.roleplay.fields import Document, look_up
-from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, Timestamp, convert, link, pick
+from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, Timestamp, convert, pick
+from fireside.chat.transfer.markdown import link
 
 _FILE_KEYS = ("drive", "inline", "youtube")  # such as driveDocument, driveImage and inlineFile
 _TOOL_KEYS = ("function", "executableCode", "codeExecution")

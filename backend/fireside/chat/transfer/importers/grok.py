@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from fireside.chat.roleplay.fields import Document, look_up
-from fireside.chat.transfer.importers.base import FILES, MEDIA, Importer, Node, Timestamp, convert, link
+from fireside.chat.transfer.importers.base import FILES, MEDIA, Importer, Node, Timestamp, convert
+from fireside.chat.transfer.markdown import link
 
 _CARD = re.compile(r'<grok:render card_id="([^"<>]*)"[^<>]*>(?:\s*<argument[^<>]*>[^<]*</argument>)*\s*</grok:render>')
 

@@ -7,14 +7,16 @@ import msgspec
 
 from fireside.chat.records import Draft, Role, Scene
 from fireside.chat.roleplay.fields import Document, look_up
-from fireside.chat.transfer.importers.base import Importer, Node, convert, paragraphs, pick
+from fireside.chat.transfer.importers.base import Importer, Node, convert, pick
 from fireside.chat.transfer.importers.lorebooks import add_lorebook, world_file
 from fireside.chat.transfer.linking import Links
+from fireside.chat.transfer.markdown import paragraphs
 
 _CHAT_MODE = "3"
 _TURN_MARK = re.compile(r"\{\{\[(INPUT|OUTPUT|SYSTEM)\]\}\}")
 _END_MARK = re.compile(r"\{\{\[(?:INPUT|OUTPUT|SYSTEM)_END\]\}\}")
 _ROLES: dict[str, Role] = {"INPUT": "user", "OUTPUT": "assistant", "SYSTEM": "system"}
+_ENTRY = ("key", "keysecondary", "content", "comment", "selective", "constant", "probability")
 _SAMPLING = {"typical": "typ_s", "repetition_penalty": "rep_pen", "max_tokens": "max_length"}
 
 
@@ -50,7 +52,8 @@ class KoboldAI(Importer):
         self.skip("Texts that were undone or retried", bool(save.actions_metadata))
         books: tuple[str, ...] = ()
         if save.worldinfo:
-            books = (add_lorebook(self, world_file(map(_entry, save.worldinfo))),)
+            entries = (pick(each, *_ENTRY, disable="widisabled") for each in save.worldinfo)
+            books = (add_lorebook(self, world_file(entries)),)
         identity = [text, save.memory, note]
         if not nodes:
             self.skip("A story's use of its world info, since a notepad has no lore", len(books))
@@ -71,20 +74,6 @@ def _as_first_version(save: Document) -> Document:
         "authorsnote": save.get("authornote"),
         "worldinfo": list(convert(look_up(save, "worldinfo_v2.entries") or {}, Document).values()),
     }
-
-
-def _entry(source: Document) -> Document:
-    return pick(
-        source,
-        "key",
-        "keysecondary",
-        "content",
-        "comment",
-        "selective",
-        "constant",
-        "probability",
-        disable="widisabled",
-    )
 
 
 def _turns(text: str, settings: _Settings) -> list[Node]:

@@ -5,16 +5,8 @@ from typing import Any
 import msgspec
 
 from fireside.chat.roleplay.fields import Document, look_up
-from fireside.chat.transfer.importers.base import (
-    FILES,
-    TOOL_CALLS,
-    Importer,
-    Node,
-    Timestamp,
-    convert,
-    paragraphs,
-    pick,
-)
+from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, Timestamp, convert, pick
+from fireside.chat.transfer.markdown import paragraphs
 
 
 class _Message(msgspec.Struct, rename="camel"):

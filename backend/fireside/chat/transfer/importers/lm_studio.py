@@ -6,16 +6,8 @@ import msgspec
 
 from fireside.chat.records import Draft
 from fireside.chat.roleplay.fields import Document, look_up
-from fireside.chat.transfer.importers.base import (
-    FILES,
-    TOOL_CALLS,
-    Importer,
-    Node,
-    Timestamp,
-    convert,
-    paragraphs,
-    pick,
-)
+from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, Timestamp, convert, pick
+from fireside.chat.transfer.markdown import paragraphs
 
 _SAMPLING = {
     "top_k": "topKSampling",

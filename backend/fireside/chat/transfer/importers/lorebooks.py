@@ -9,7 +9,7 @@ from fireside.chat.library_items import Record
 from fireside.chat.roleplay import library
 from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.lorebooks import is_book
-from fireside.chat.transfer.importers.base import Importer
+from fireside.chat.transfer.importers.base import Importer, without_nulls
 
 
 class Lorebooks(Importer):
@@ -28,11 +28,8 @@ class Lorebooks(Importer):
 def world_file(entries: Iterable[Document], **settings: object) -> Document:
     """`entries` have SillyTavern's names, and are read as leniently as its own. Null leaves the default."""
     blank = {"key": [], "keysecondary": [], "content": ""}
-    numbered = {
-        str(uid): blank | {name: value for name, value in entry.items() if value is not None} | {"uid": uid}
-        for uid, entry in enumerate(entries)
-    }
-    return {name: value for name, value in settings.items() if value is not None} | {"entries": numbered}
+    numbered = {str(uid): blank | without_nulls(entry) | {"uid": uid} for uid, entry in enumerate(entries)}
+    return without_nulls(settings) | {"entries": numbered}
 
 
 def add_lorebook(importer: Importer, document: Document) -> str:

@@ -14,7 +14,7 @@ from fireside.chat.roleplay.fields import Document, Field, read_fields
 from fireside.chat.roleplay.lorebooks import ROLES
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.transfer.archive import Archived
-from fireside.chat.transfer.importers.base import FILES, Importer, Node, Timestamp, convert
+from fireside.chat.transfer.importers.base import FILES, Importer, Node, Timestamp, convert, without_nulls
 from fireside.chat.transfer.linking import Links
 
 _NOTE = {"text": Field("note_prompt"), "depth": Field("note_depth"), "role": Field("note_role", ROLES)}
@@ -149,8 +149,7 @@ def spelled_variables(variables: dict[str, Any]) -> dict[str, str]:
     """As JavaScript would write them, so that `true` stays true."""
     return {
         name: value if isinstance(value, str) else msgspec.json.encode(value).decode()
-        for name, value in variables.items()
-        if value is not None
+        for name, value in without_nulls(variables).items()
     }
 
 

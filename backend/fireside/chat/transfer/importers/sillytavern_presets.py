@@ -1,7 +1,7 @@
 """SillyTavern's presets of five kinds, alone or several in one file, and its regex scripts and quick replies."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -10,10 +10,10 @@ from fireside.chat.records import MAX_NAME, Preset, PresetKind, Prose, QuickRepl
 from fireside.chat.roleplay import layouts
 from fireside.chat.roleplay.fields import Document, look_up, one_line
 from fireside.chat.roleplay.scripts import is_script, read_scripts
-from fireside.chat.transfer.importers.base import Importer, convert
+from fireside.chat.transfer.importers.base import Importer, convert, without_nulls
 from fireside.chat.transfer.importers.presets.chat_completion import is_chat_completion_preset, read_prompts
 from fireside.chat.transfer.importers.presets.samplers import is_sampler_preset, read_sampling
-from fireside.chat.transfer.importers.presets.templates import read_context, read_instruct, without_nulls
+from fireside.chat.transfer.importers.presets.templates import read_context, read_instruct
 
 _SECTIONS = ("preset", "instruct", "context", "sysprompt")  # of a master export
 _OF_MESSAGES_AND_LORE = ("role", "id", "uid", "key", "keys", "messages")  # which may have a name and a content too
@@ -117,12 +117,10 @@ class QuickReplies(Importer):
                 self.skip("Quick replies that run slash commands")
                 continue
             label = one_line(button.label or button.message[:MAX_NAME])
-            reply = QuickReply(
-                stable_id(label, button.message), label, button.message, "insert" if buttons.disable_send else "send"
-            )
-            self.parsed.quick_replies.append(
-                msgspec.structs.replace(reply, shown_in="none" if button.is_hidden else "scenes")
-            )
+            action: Literal["insert", "send"] = "insert" if buttons.disable_send else "send"
+            shown_in: Literal["none", "scenes"] = "none" if button.is_hidden else "scenes"
+            id = stable_id(label, button.message)
+            self.parsed.quick_replies.append(QuickReply(id, label, button.message, action, shown_in))
 
 
 def _kind(item: Document) -> PresetKind | None:

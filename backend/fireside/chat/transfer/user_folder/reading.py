@@ -24,7 +24,7 @@ from fireside.chat.roleplay.lorebooks import TAG_IDS, write_book
 from fireside.chat.roleplay.scripts import read_scripts
 from fireside.chat.roleplay.variables import GLOBAL
 from fireside.chat.transfer.decoding import decode_text, parse_json
-from fireside.chat.transfer.importers.base import ParsedFile, convert
+from fireside.chat.transfer.importers.base import ParsedFile, convert, without_nulls
 from fireside.chat.transfer.importers.sillytavern import SillyTavern, spelled_variables
 from fireside.chat.transfer.importers.sillytavern_presets import Presets
 from fireside.chat.transfer.linking import Links
@@ -130,13 +130,9 @@ class UserFolder:
         assert isinstance(book, Lorebook)
         entries = []
         for entry in book.entries:
-            names = [cards[stem].record.name for stem in entry.characters if stem in cards]
-            tags = self._settings.tag_names(list(entry.character_tags))
-            entries.append(
-                replace(
-                    entry, characters=_union(entry.characters, names), character_tags=_union(entry.character_tags, tags)
-                )
-            )
+            names = _union(entry.characters, (cards[stem].record.name for stem in entry.characters if stem in cards))
+            tags = _union(entry.character_tags, self._settings.tag_names(entry.character_tags))
+            entries.append(replace(entry, characters=names, character_tags=tags))
         self._parsed.skipped.pop(TAG_IDS, None)
         document = write_book(world.record.document, replace(book, entries=tuple(entries)))
         return world._replace(record=replace(world.record, document=document))
@@ -183,8 +179,7 @@ class UserFolder:
         unclaimed = dict(self._folders["group chats"])
         for name, data in self._folders["groups"].items():
             with self._reporting(f"groups/{name}"):
-                given = {key: value for key, value in _object(name, data()).items() if value is not None}
-                self._read_group(convert(given, _Group), unclaimed)
+                self._read_group(convert(without_nulls(_object(name, data())), _Group), unclaimed)
         for name, data in unclaimed.items():
             self._add_chats(self._read(f"group chats/{name}", data), [], None)
 
@@ -216,22 +211,16 @@ class UserFolder:
             speakers = {("assistant", name): card.record.id for card in reversed(cards) for name in _names(card)}
             speakers |= {("user", persona.name): persona.id} if persona else {}
             alone = cards[0].record.id if cards and not group else None  # whose name may have changed since
-            messages = tuple(
-                replace(
-                    each,
-                    speaker=speakers.get(
-                        (each.role, each.name or ""), alone if each.role == "assistant" and not each.hidden else None
-                    ),
-                )
-                for each in chat.messages
-            )
+            messages = []
+            for each in chat.messages:
+                usual = alone if each.role == "assistant" and not each.hidden else None
+                messages.append(replace(each, speaker=speakers.get((each.role, each.name or ""), usual)))
             own_world = self._settings.details.get(file or "", PersonaDetails()).lorebook
             scene = self._scene(chat.scene or Scene(), cards, group, links, own_world)
             title = one_line(" - ".join(filter(None, [group.name, chat.title]))) if group else chat.title
             id = chat.id if messages else stable_id(scene.characters, title)  # it has no words to be known by
-            self._parsed.conversations.append(
-                replace(chat, id=id, title=title, scene=scene, messages=messages, persona=persona and persona.id)
-            )
+            chat = replace(chat, id=id, title=title, scene=scene, messages=tuple(messages))
+            self._parsed.conversations.append(replace(chat, persona=persona and persona.id))
             lacks_world = links.lorebook not in self._worlds
             self._parsed.links[id] = Links(None if persona else links.player, links.lorebook if lacks_world else None)
 
@@ -259,9 +248,8 @@ class UserFolder:
         return next((file for file in (_file_in(links.portrait), *named) if file in self._personas), None)
 
     def _world_ids(self, names: Iterable[str | None]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self._worlds[name].record.id for name in names if name in self._worlds))[
-            :MAX_LOREBOOKS
-        ]
+        ids = dict.fromkeys(self._worlds[name].record.id for name in names if name in self._worlds)
+        return tuple(ids)[:MAX_LOREBOOKS]
 
 
 def _with_header(chat: Unpack, metadata: Document | None) -> bytes:

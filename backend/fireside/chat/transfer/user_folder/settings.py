@@ -1,6 +1,7 @@
 """What is read of `settings.json`. It also holds addresses and passwords, which are not."""
 
 import json
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
@@ -51,7 +52,7 @@ class UserSettings(msgspec.Struct):
     scripts: list[Document] = []
     variables: dict[str, Any] = {}
 
-    def tag_names(self, ids: list[Any]) -> list[str]:
+    def tag_names(self, ids: Container[object]) -> list[str]:
         return [tag.name for tag in self.tags if tag.id in ids]
 
 

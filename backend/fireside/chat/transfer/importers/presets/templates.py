@@ -8,7 +8,7 @@ import msgspec
 from fireside.chat.records import Layout
 from fireside.chat.roleplay.fields import Document, Skip, one_line
 from fireside.chat.roleplay.macros import Macros
-from fireside.chat.transfer.importers.base import convert
+from fireside.chat.transfer.importers.base import convert, without_nulls
 from fireside.text.instruct import NAMES, Frame, Instruct
 
 # What models use to mark turns. Older context templates hold the system turn's own.
@@ -57,14 +57,8 @@ class _Context(msgspec.Struct):
 
 
 def read_instruct(document: Document, name: str, skip: Skip) -> Instruct:
-    given = convert(
-        {
-            key: _sequence(value, skip)
-            for key, value in without_nulls(document).items()
-            if key in _Instruct.__struct_fields__
-        },
-        _Instruct,
-    )
+    known = {key: _sequence(value, skip) for key, value in document.items() if key in _Instruct.__struct_fields__}
+    given = convert(without_nulls(known), _Instruct)
     newline = "\n" * given.wrap
 
     def opened(sequence: str) -> str:
@@ -125,10 +119,6 @@ def read_context(document: Document, name: str, skip: Skip) -> Layout:
         "stop": stop * given.use_stop_strings,
     }
     return convert(fields, Layout)
-
-
-def without_nulls(document: Document) -> Document:
-    return {key: value for key, value in document.items() if value is not None}
 
 
 def _sequence(value: Any, skip: Skip) -> Any:
