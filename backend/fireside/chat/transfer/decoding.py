@@ -23,7 +23,7 @@ def not_unicode(name: str) -> FormatError:
 
 
 def parse_json(text: str | bytes) -> Any:
-    """Raises ValueError. Half an emoji, which JavaScript leaves when it cuts a string, becomes U+FFFD."""
+    """Raises ValueError. A lone surrogate, which JavaScript leaves when it cuts a string, becomes U+FFFD."""
     try:
         try:
             return msgspec.json.decode(text)

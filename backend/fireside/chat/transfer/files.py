@@ -126,7 +126,7 @@ def _read_zip(name: str, file: IO[bytes], parsed: ParsedFile, scratch: Path | No
         return
     with _unpacking(name):
         packed_size, bundle = size_of(file), zipfile.ZipFile(file)
-        entries = [entry for entry in cards.files_in(bundle) if not is_litter(entry.filename)]
+        entries = [entry for entry in cards.files_in(bundle) if not is_ignored(entry.filename)]
         root = user_folder.find_root(name, [entry.filename for entry in entries])
         wanted = _wanted(bundle, entries, root)
     check_size(name, size := sum(entry.file_size for entry in wanted))  # zipfile yields no more than is declared
@@ -179,8 +179,8 @@ def _read_part(name: str, data: bytes, parsed: ParsedFile) -> bool:
         return False  # it only began as JSON does
 
 
-def is_litter(path: str) -> bool:
-    """With it goes the file in which SillyTavern keeps API keys."""
+def is_ignored(path: str) -> bool:
+    """Hidden files, and the one in which SillyTavern keeps API keys."""
     name = PurePosixPath(path).name
     return path.startswith("__MACOSX/") or name.startswith(".") or name.lower() == "secrets.json"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from fireside.chat.errors import FormatError
-from fireside.chat.transfer.files import check_size, is_litter
+from fireside.chat.transfer.files import check_size, is_ignored
 from fireside.chat.transfer.user_folder import paths as user_folder
 
 _IMPORTED = re.compile(r".*\.(jsonl?|lorebook|png|charx)", re.IGNORECASE | re.DOTALL)
@@ -16,7 +16,7 @@ _IMPORTED = re.compile(r".*\.(jsonl?|lorebook|png|charx)", re.IGNORECASE | re.DO
 
 def select(name: str, paths: Collection[str]) -> list[str]:
     """`paths` have `/` between their parts."""
-    paths = [path for path in paths if not is_litter(path)]
+    paths = [path for path in paths if not is_ignored(path)]
     root = user_folder.find_root(name, paths)
     chosen = [
         path for path in paths if (_IMPORTED.fullmatch(path) if root is None else user_folder.is_wanted(root, path))

@@ -19,7 +19,7 @@ from fireside.chat.transfer.spool import PIECE_BYTES, Spool
 Event = tuple[str, Any]
 
 _END_OF_LIST, _END_OF_OBJECT = ("end_array", None), ("end_map", None)
-_HALF_EMOJI = re.compile(r"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
+_LONE_SURROGATE = re.compile(r"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
 
 
 def read_values(name: str, file: IO[bytes], long_lists: Collection[str], scratch: Path) -> list[Any] | Spool[Any]:
@@ -27,7 +27,7 @@ def read_values(name: str, file: IO[bytes], long_lists: Collection[str], scratch
     encoding = json.detect_encoding(file.read(4))
     file.seek(0)
     text = io.TextIOWrapper(file, encoding)
-    events = ijson.basic_parse(ijson.from_iter(_mended(text)), multiple_values=True)
+    events = ijson.basic_parse(ijson.from_iter(_without_lone_surrogates(text)), multiple_values=True)
     try:
         if (start := next(events))[0] == "start_array":
             return Spool(scratch, chain(_items(events), (_value(each, events) for each in events)))
@@ -66,13 +66,13 @@ def _value(event: Event, events: Iterator[Event]) -> Any:
     return value
 
 
-def _mended(text: IO[str]) -> Iterator[bytes]:
-    """ijson garbles half an emoji, so that becomes U+FFFD first. Each piece ends at a quote, and so in no escape."""
+def _without_lone_surrogates(text: IO[str]) -> Iterator[bytes]:
+    """ijson garbles them, so they become U+FFFD first. Each piece ends at a quote, and so in no escape."""
     held: list[str] = []
     while piece := text.read(PIECE_BYTES):
         before, quote, after = piece.rpartition('"')
         if quote:
-            yield _HALF_EMOJI.sub(_whole, "".join([*held, before, quote])).encode()
+            yield _LONE_SURROGATE.sub(_whole, "".join([*held, before, quote])).encode()
             held.clear()
         held.append(after)
     if rest := "".join(held):

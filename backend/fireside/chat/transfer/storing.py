@@ -37,15 +37,15 @@ def store_conversations(database: Database, person: str, parsed: ParsedFile) -> 
         for batch in _without_repeats(part):
             with bulk.working_on(database, [id for each in batch for id in (each.id, stable_id(person, each.id))]):
                 with database.read() as db:
-                    arrivals = [_Arrival(db, person, each, parsed) for each in batch]
-                for arrival in arrivals:
-                    arrival.stage(database)
+                    imports = [_ConversationImport(db, person, each, parsed) for each in batch]
+                for each in imports:
+                    each.stage(database)
                 with database.write() as db:
-                    ids = [arrival.finish(db) for arrival in arrivals]
+                    ids = [each.finish(db) for each in imports]
                     if parsed.links:
                         linking.resolve(db, person)
                     listings = conversations.listings(db, person, [id for id in ids if id])
-            yield from (Stored(listings.get(id or ""), each.persona) for id, each in zip(ids, arrivals, strict=True))
+            yield from (Stored(listings.get(id or ""), each.persona) for id, each in zip(ids, imports, strict=True))
 
 
 def _without_repeats(part: list[Archived]) -> Iterator[list[Archived]]:
@@ -71,7 +71,7 @@ def _message_size(archived: Archived, message: ArchivedMessage) -> int:
     return size + len(message.reasoning) // bulk.BYTES_PER_CHARACTER
 
 
-class _Arrival:
+class _ConversationImport:
     """What a file adds to one conversation. That is worked out by reading alone, so nobody waits for it."""
 
     def __init__(self, db: Transaction, person: str, archived: Archived, parsed: ParsedFile) -> None:
@@ -216,7 +216,7 @@ class _Arrival:
             return id
         title = (archived.title or "Notepad")[: MAX_NAME - len(_SECOND_COPY)] + _SECOND_COPY
         second = replace(archived, id=stable_id(id, theirs), title=title)
-        return _Arrival(db, self._person, second, self._parsed).finish(db)
+        return _ConversationImport(db, self._person, second, self._parsed).finish(db)
 
 
 def _pruned(new: list[ArchivedMessage]) -> set[str]:
