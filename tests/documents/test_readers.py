@@ -117,10 +117,11 @@ def test_an_opendocument_spreadsheet_is_read():
         ("a.html", '<meta charset="windows-1250"><p>Łódź'.encode("cp1250"), "Łódź"),
         ("a.html", '<meta charset="windows-1250"><p>Łódź'.encode("utf-16"), "Łódź"),
         ("a.html", b'<p>10<sup>3</sup> <img src="data:," alt="A cat"> <a href="/b">c</a>', "10^3^ (Picture: A cat) c"),
+        ("a.html", b"<!doctype html><title>Tab</title><header>Top</header><p>Text", "Top\n\nText"),
         ("app.html", b'<script src="a.js"></script>', '<script src="a.js"></script>'),
         ("a.epub", epub(encryption=encryption("b/a.ttf")), "[Section 1]\n# Café\n\nIt began.\n\n[Section 2]\nThe end."),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_markup_becomes_text(name, data, text):
     assert read(name, data) == text

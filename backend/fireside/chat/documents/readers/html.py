@@ -9,7 +9,8 @@ from markdownify import ATX, MarkdownConverter
 from fireside.chat.errors import FormatError
 from fireside.chat.transfer.decoding import decode_text
 
-_UNSEEN = "head, script, style, template, svg, [hidden]"
+# Not all of `head`: lxml leaves newer elements such as `main` there when a page has no `body` tag.
+_UNSEEN = "title, script, style, template, svg, [hidden]"
 
 
 def read(name: str, data: bytes) -> str:
