@@ -46,6 +46,7 @@ def test_changes_that_are_being_saved_are_not_called_discarded(server, tab):
     tab.page.route("**/api/characters/*?base=*", lambda route: held.append(route))
     tab.button("Save").click()
     expect(tab.button("Save")).to_be_disabled()
+    expect(tab.dialog.get_by_label("Personality")).to_be_disabled()  # more typing would be lost as it closes
     tab.page.keyboard.press("Escape")
     held[0].continue_()
     expect(tab.page.locator("dialog")).to_have_count(0)

@@ -37,7 +37,7 @@ export function ItemEditor() {
     ${isBorrowed(edit) ? "Save as my copy" : "Save"}
   </button>`;
   return html`<${Dialog} title="${isNew ? "New" : whose} ${kind}" wide onClose=${discardEdit}>
-    <fieldset class="unboxed" disabled=${isLocked}>
+    <fieldset class="unboxed" disabled=${isLocked || edit.isSaving}>
       <div class="identity">
         ${kind !== "lorebook" && html`<${PortraitField} edit=${edit} />`}
         <div class="stack grows">
