@@ -43,3 +43,22 @@ def test_a_folder_is_brought_in_and_its_presets_and_scripts_are_used_on_a_phone(
     expect(tab.contents.first.locator("div > b")).to_have_text("Ahoy from Ann")
     look(tab, "script-editor")
     assert tab.stored()[0]["content"] == "> Ahoy."
+
+
+def test_changing_scripts_keeps_those_of_another_device(tab):
+    api = tab.server.api
+
+    def names():
+        return [each["name"] for each in api.get("/scripts")]
+
+    api.put("/scripts", {"scripts": [{"name": "Old"}]})
+    tab.open("Hi")
+    api.patch(f"/conversations/{tab.id}", {"scene": {"cast": []}})
+    panel = open_scene(tab, "Regex scripts")
+    tab.button("New script").click()
+    wait_for(lambda: names() == ["Old", ""])
+    api.put("/scripts", {"scripts": [*api.get("/scripts"), {"name": "Theirs"}]})
+    panel.get_by_label("Script name").fill("Mine")
+    wait_for(lambda: "Mine" in names())
+    assert names() == ["Old", "Mine", "Theirs"]
+    expect(panel.get_by_role("list", name="Regex scripts")).to_contain_text("Theirs")

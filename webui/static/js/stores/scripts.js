@@ -18,14 +18,33 @@ const SOURCES = { user: "player", assistant: "character", system: "narrator" };
 
 export const ownScripts = signal(/** @type {Content[] | null} */ (null));
 
+/** The server's scripts when this tab last saw them, as JSON, since they have no ids. */
+let seen = new Set();
+
+/** @param {Content[]} scripts */
+function see(scripts) {
+  seen = new Set(scripts.map((each) => JSON.stringify(each)));
+  return scripts;
+}
+
+/** The list is saved whole, so what another device has added or changed meanwhile joins it first. */
+async function saveScripts() {
+  const known = seen;
+  const added = see(await api.list()).filter((each) => !known.has(JSON.stringify(each)));
+  const all = [...(ownScripts.value ?? []), ...added];
+  ownScripts.value = all;
+  await api.save(all);
+  see((await api.list()).slice(0, all.length)); // with their defaults filled in
+}
+
 const saver = new Saver(async () => {
-  await attempt(() => api.save(ownScripts.value ?? []));
+  await attempt(saveScripts);
   libraryRevision.value++;
 });
 
 export async function loadScripts() {
   await saver.flush();
-  ownScripts.value = (await attempt(api.list)) ?? null;
+  ownScripts.value = (await attempt(() => api.list().then(see))) ?? null;
 }
 
 /** @param {Content[]} scripts */
