@@ -270,3 +270,11 @@ def test_the_starter_scene_plays_and_moves_whole_to_another_data_folder(server, 
         import_file(database, OWNER, "all.json", written)
         assert json.loads(exported(database, "json", id).data) == json.loads(written)
     assert [len(json.loads(written)[collection]) for collection in ("characters", "lorebooks")] == [3, 1]
+
+
+@pytest.mark.parametrize("cleared", ["scene", "persona"])
+def test_the_context_meter_follows_what_is_cleared(server, cleared):
+    play = Play(server, ["Ann"])
+    before = wait_for(lambda: play.conversation()["memory"]["tokens"])
+    play.change(**{cleared: None})
+    wait_for(lambda: play.conversation()["memory"]["tokens"] < before)

@@ -79,8 +79,8 @@ class ConversationService:
             is_moved
             or change.settings
             or change.select
-            or change.scene
-            or change.persona
+            or change.scene is not UNSET
+            or change.persona is not UNSET
             or change.catch_up
             or change.away is not None
             or change.summary is not None
