@@ -170,3 +170,9 @@ def test_a_failed_download_is_not_taken_for_text(data):
 def test_too_long_a_text_is_refused():
     with pytest.raises(TooLargeError, match="more than 10,000,000 characters"):
         reading.document_text("a.txt", b"a" * (reading.MAX_CHARACTERS + 1))
+
+
+@pytest.mark.parametrize(("tag", "end"), [("font", "\n\n# End"), ("div", "End")])
+def test_html_with_hundreds_of_unclosed_tags_is_read(tag, end):
+    text = reading.document_text("old.html", (f"<{tag}>word " * 600 + "<h1>End</h1>").encode())
+    assert (text.split().count("word"), text.endswith(end)) == (600, True)

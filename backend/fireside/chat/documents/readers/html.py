@@ -11,6 +11,8 @@ from fireside.chat.transfer.decoding import decode_text
 
 # Not all of `head`: lxml leaves newer elements such as `main` there when a page has no `body` tag.
 _UNSEEN = "title, script, style, template, svg, [hidden]"
+_MAX_INLINE_DEPTH, _MAX_DEPTH = 100, 150
+_INLINE = {"a", "b", "big", "em", "font", "i", "nobr", "small", "span", "strong", "tt", "u"}
 
 
 def read(name: str, data: bytes) -> str:
@@ -36,6 +38,7 @@ def markdown(source: str) -> str:
         unseen.decompose()
     for picture in page.select("img"):
         picture.replace_with(f"(Picture: {picture['alt']})" if picture.get("alt") else "")
+    _limit_depth(page)
     converter = MarkdownConverter(
         heading_style=ATX,
         bullets="-",
@@ -46,3 +49,15 @@ def markdown(source: str) -> str:
         table_infer_header=True,
     )
     return converter.convert_soup(page).strip()
+
+
+def _limit_depth(page: BeautifulSoup) -> None:
+    """Unclosed tags nest, and the converter recurses. Inline ones go first, to leave room for lists and tables."""
+    depths = {id(page): 0}
+    for tag in page.select("*"):
+        depths[id(tag)] = depth = depths[id(tag.parent)] + 1
+        if tag.name in _INLINE and depth > _MAX_INLINE_DEPTH:
+            tag.unwrap()
+        elif depth > _MAX_DEPTH:
+            tag.insert_before("\n")
+            tag.unwrap()
