@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
@@ -68,3 +69,18 @@ def test_a_request_counts_against_the_daily_limit_while_it_is_open_and_a_refused
     with pytest.raises(NotFoundError):
         admission.cancel(admitted.id)
     call(admission, "kit")  # that one wrote nothing
+
+
+def test_a_reserved_place_counts_once_against_the_daily_limit_but_ends_no_round(admission):
+    def reserve():
+        with admission.reserved("kit"):
+            pass
+
+    with ThreadPoolExecutor(1) as other, admission.reserved("kit"):
+        admission.enter(Request("kit"), is_stored=True)
+        other.submit(reserve).result()
+    with ThreadPoolExecutor(1) as other, admission.reserved("kit"):
+        for ask in (reserve, lambda: call(admission, "kit")):
+            assert isinstance(other.submit(ask).exception(), DailyLimitError)
+        other.submit(admission.daily_limit.check, "kit").result()
+    reserve()

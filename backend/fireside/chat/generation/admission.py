@@ -3,7 +3,7 @@
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from fireside.chat.errors import BusyError, NotFoundError
@@ -37,12 +37,11 @@ class Admission:
 
     def enter(self, request: Request, *, is_stored: bool = False) -> None:
         """A reply that `is_stored` already is counted, and never refused."""
-        if not is_stored:
-            self.daily_limit.check(request.person)
-        with self._lock:
-            self._take(_queue_of(request), request.person, request.places, may_refuse=not is_stored)
-            self._open[request.id] = request
-        self.daily_limit.begin(request)
+        with nullcontext() if is_stored else self.daily_limit.reserved(request.person):
+            with self._lock:
+                self._take(_queue_of(request), request.person, request.places, may_refuse=not is_stored)
+                self._open[request.id] = request
+            self.daily_limit.begin(request)
 
     def wait_turn(self, call: Request) -> None:
         """Until few enough of the person's calls have started, or it is abandoned."""
@@ -73,14 +72,14 @@ class Admission:
     @contextmanager
     def reserved(self, person: str) -> Iterator[None]:
         """While a reply in the page is stored and started."""
-        self.daily_limit.check(person)
-        with self._lock:
-            self._take(PAGE_QUEUE, person, 1)
-        try:
-            yield
-        finally:
+        with self.daily_limit.reserved(person):
             with self._lock:
-                self._places[PAGE_QUEUE][person] -= 1
+                self._take(PAGE_QUEUE, person, 1)
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._places[PAGE_QUEUE][person] -= 1
 
     def cancel(self, id: str) -> None:
         if not (request := self._open.get(id)):
