@@ -27,6 +27,8 @@ def used(*arguments, **options):
         ({"case_sensitive": True}, "a fox", "a Fox"),
         ({"whole_words": True}, "a fox!", "a foxglove"),
         ({"whole_words": True, "keys": ("狐",)}, "白い狐が", "犬"),
+        ({"whole_words": True, "keys": ("राम",)}, "❤️राम।", "रामायण"),
+        ({"whole_words": True, "keys": ("सीता",)}, "सीता ने", "सीताफल"),
         ({"keys": ("{{user}}", "")}, "Sam waves", "Kim waves"),
         ({"keys": (r"/fox(es)?\b/i",)}, "FOXES", "foxglove"),
         ({"keys": ("f.x",), "use_regex": True}, "FIX", "fx"),

@@ -9,11 +9,10 @@ from fireside.chat.library_items import Entry
 from fireside.chat.roleplay import patterns
 from fireside.chat.roleplay.patterns import PROBLEMS, SLASHED, Search
 from fireside.chat.roleplay.regex_worker import MATCH
-from fireside.chat.store.words import UNSPACED
+from fireside.chat.store.words import LETTER
 
 _SYNTAX = re.compile(r"[\\^$.|?*+()\[\]{}/]")
 _LISTED_KEY = re.compile(r"[ \t]*(/(?:\\.|[^\\/\n]){1,1000}/[dgimsuvy]*(?=\s*(?:,|$))|[^,\n]+)")
-_LETTER = re.compile(rf"[^\W_{UNSPACED}]")  # in scripts without spaces there is no telling where a word ends
 
 
 class Matcher:
@@ -73,7 +72,7 @@ def _normalized(text: str, keeps_case: bool) -> str:
 
 def _has_word(text: str, word: str) -> bool:
     def splits_a_word(position: int) -> bool:
-        return position > 0 and bool(_LETTER.match(text, position - 1) and _LETTER.match(text, position))
+        return position > 0 and bool(LETTER.match(text, position - 1) and LETTER.match(text, position))
 
     start = text.find(word)
     while start >= 0 and (splits_a_word(start) or splits_a_word(start + len(word))):

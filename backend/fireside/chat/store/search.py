@@ -14,7 +14,7 @@ from fireside.chat.records import Id, Listing
 from fireside.chat.store import conversations, indexing, messages
 from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import Transaction
-from fireside.chat.store.words import UNSPACED, folded, query_words
+from fireside.chat.store.words import LETTER, UNSPACED, folded, query_words
 
 MAX_TERMS = 16
 LEADING_HITS = 10  # of titles, and of notepads. The rest of them come after the messages
@@ -104,7 +104,7 @@ def _pattern(terms: list[list[str]]) -> re.Pattern[str]:
     """Finds the terms in folded text, at the start of a word unless their script has no spaces."""
     phrases = (r"[\W_]*".join(map(re.escape, words)) for words in terms)
     longest_first = "|".join(sorted(phrases, key=len, reverse=True))
-    return re.compile(rf"(?:(?<![^\W_{UNSPACED}])|(?=[{UNSPACED}]))(?:{longest_first})", re.IGNORECASE)
+    return re.compile(rf"(?:(?<!{LETTER.pattern})|(?=[{UNSPACED}]))(?:{longest_first})", re.IGNORECASE)
 
 
 def _snippet(text: str, pattern: re.Pattern[str]) -> list[str]:

@@ -11,7 +11,10 @@ UNSPACED = (
 )
 
 UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
-_LETTER = re.compile(rf"[^\W_{UNSPACED}]")
+# Such as Indic vowel signs, which `\w` lacks. The variation selectors from U+FE00 on follow emoji.
+_MARKS = "".join(each for each in map(chr, range(0x300, 0xFE00)) if unicodedata.category(each) in ("Mn", "Mc"))
+# In scripts without spaces there is no telling where a word ends.
+LETTER = re.compile(rf"(?:[^\W_{UNSPACED}]|[{UNSPACED_RUN.sub('', _MARKS)}])")
 # Latin, its accents, Greek and Cyrillic. In other scripts, different words would come out the same.
 _TO_ASCII = {
     code: re.sub(r"\W", "", anyascii(chr(code)))
@@ -36,6 +39,6 @@ def query_words(term: str) -> list[str]:
 
 def whole_word(word: str) -> str:
     """A pattern for `word` where it is not part of a longer one. In those scripts there is no telling, so it is any."""
-    before = f"(?<!{_LETTER.pattern})" if _LETTER.match(word) else ""
-    after = f"(?!{_LETTER.pattern})" if _LETTER.match(word[-1]) else ""
+    before = f"(?<!{LETTER.pattern})" if LETTER.match(word) else ""
+    after = f"(?!{LETTER.pattern})" if LETTER.match(word[-1]) else ""
     return before + re.escape(word) + after
