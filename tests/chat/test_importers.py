@@ -10,7 +10,7 @@ import pytest
 from fireside.chat.errors import FormatError, TooLargeError
 from fireside.chat.records import OWNER
 from fireside.chat.store import conversations, messages
-from fireside.chat.transfer import decoding, files, importers
+from fireside.chat.transfer import decoding, files, importers, projects
 from fireside.chat.transfer.files import read_file
 from fireside.chat.transfer.importers.base import NO_TIME_ZONE
 from fireside.chat.transfer.importing import import_file
@@ -242,6 +242,30 @@ def test_a_zip_reports_its_other_files_and_a_list_its_unreadable_items(database)
     assert any(line.startswith("Unreadable item 1") for line in report.skipped)
 
 
+def test_a_damaged_file_in_a_zip_costs_only_itself():
+    damaged = {"a.json": "{", "b.charx": zipped(**{"card.json": "{"}), "c.charx": b"PK cut short"}
+    parsed = read_file("all.zip", zipped(**damaged, **{"d.json": sample("exui.json")}))
+    assert (parsed.formats, len(parsed.conversations)) == (["ExUI"], 1)
+    assert [line.partition(":")[0] for line in parsed.skipped if ":" in line] == [f"The file {n}" for n in damaged]
+
+
+def test_presets_and_projects_with_one_id_in_a_zip_are_all_kept(database):
+    def export(name):
+        preset = {"id": "preset-id", "name": name, "settings": {}}
+        project = {"id": "project-id", "name": "Tax", "instructions": name, "documents": [{"name": name, "text": name}]}
+        held = {"conversations": [], "presets": [preset], "projects": [project]}
+        return json.dumps({"format": "fireside", "version": 1, **held})
+
+    data = zipped(**{"a.json": export("Old"), "b.json": export("New")})
+    report = import_file(database, OWNER, "all.zip", data)
+    with database.read() as db:
+        (project,) = projects.load_all(db, OWNER)
+    assert (report.presets, sorted(each.text for each in project.documents)) == (["Old", "New"], ["New", "Old"])
+    assert (project.instructions, report.skipped) == ("Old", ["Other instructions for the project Tax"])
+    again = import_file(database, OWNER, "all.zip", data)
+    assert (again.presets, again.projects) == ([], [])
+
+
 def test_half_an_emoji_a_loop_of_parents_and_a_missing_one_cost_only_themselves():
     history = {
         "a": {"role": "user", "content": "cut \ud83d"},
@@ -272,7 +296,8 @@ def test_half_an_emoji_a_loop_of_parents_and_a_missing_one_cost_only_themselves(
         (b'{"mes": "fine"}\n{"mes": 3}', "SillyTavern's format, but"),
         (b'{"format": "fireside", "version": 99, "conversations": []}', "newer Fireside"),
         (zipped(**{"a.json": sample("exui.json")})[:-30], "cannot be unpacked"),
-        (zipped(**{"a.json": sample("exui.json"), "b.json": "{"}), "b.json is not valid JSON"),
+        (zipped(**{"a.json": "{}", "b.json": "{"}), "b.json is not valid JSON"),
+        (zipped(**{"a.jsonl": '{"mes": "fine"}\n{"mes": 3}'}), "SillyTavern's format, but"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -116,11 +116,19 @@ def _read_charx(name: str, file: IO[bytes], parsed: ParsedFile) -> bool:
 
 
 def _read_zip(name: str, file: IO[bytes], parsed: ParsedFile, scratch: Path | None) -> None:
-    """Of the archives inside it only a CHARX is opened."""
+    """Of the archives inside it only a CHARX is opened. A damaged file is skipped, unless no other is read."""
 
     def unpack(entry: zipfile.ZipInfo) -> bytes:
         with _unpacking(name):
             return bundle.read(entry)
+
+    def read(entry: zipfile.ZipInfo) -> bool:
+        path = entry.filename
+        if not (scratch and entry.file_size > WHOLE_BYTES and _SUFFIX.search(path)):
+            return _read_part(path, unpack(entry), parsed)
+        with _unpacking(name), bundle.open(entry) as opened:
+            values = large_json.read_values(path, opened, _long_lists(*all_importers()), scratch)
+        return _read_values(path, values, parsed)
 
     if _read_charx(name, file, parsed):
         return
@@ -137,20 +145,20 @@ def _read_zip(name: str, file: IO[bytes], parsed: ParsedFile, scratch: Path | No
         inside = {entry.filename.removeprefix(root): partial(unpack, entry) for entry in wanted}
         UserFolder(inside, parsed, _read_part).read()
         return
+    first_error: Exception | None = None
     for entry in wanted:
-        path = entry.filename
-        if scratch and entry.file_size > WHOLE_BYTES and _SUFFIX.search(path):
-            with _unpacking(name), bundle.open(entry) as opened:
-                values = large_json.read_values(path, opened, _long_lists(*all_importers()), scratch)
-            is_known = _read_values(path, values, parsed)
-        else:
-            is_known = _read_part(path, unpack(entry), parsed)
-        if not is_known:
-            parsed.skip(
-                f"The file {path}, which is in no known format" if _SUFFIX.search(path) else "Other files in the ZIP"
-            )
+        path, formats = entry.filename, parsed.formats.copy()
+        try:
+            if not read(entry):
+                unknown = f"The file {path}, which is in no known format"
+                parsed.skip(unknown if _SUFFIX.search(path) else "Other files in the ZIP")
+        except (FormatError, TooLargeError) as error:
+            parsed.skip(f"The file {path}: {error}")
+            parsed.formats, first_error = formats, first_error or error
         if isinstance(parsed.library, Spool):
             check_size(name, parsed.library.size)  # a CHARX unpacks further
+    if first_error and not parsed.formats:
+        raise first_error
 
 
 def _wanted(bundle: zipfile.ZipFile, entries: list[zipfile.ZipInfo], root: str | None) -> list[zipfile.ZipInfo]:

@@ -67,13 +67,14 @@ def import_file(database: Database, person: str, name: str, data: bytes | IO[byt
 
 
 def _add_presets(db: Transaction, person: str, presets: list[Preset]) -> list[str]:
-    """One that differs from the person's own with that id is added beside it."""
+    """One that differs from the person's own with that id, or from an earlier one, is added beside it."""
     known = {preset.id: preset for preset in preferences.presets(db, person)}
     added = {}
     for preset in presets:
         id = preset.id if known.get(preset.id, preset) == preset else stable_id(preset)
         if id not in known:
-            preferences.save_preset(db, person, msgspec.structs.replace(preset, id=id))
+            known[id] = msgspec.structs.replace(preset, id=id)
+            preferences.save_preset(db, person, known[id])
             added[id] = preset.name
     return list(added.values())
 

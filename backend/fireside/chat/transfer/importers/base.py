@@ -17,6 +17,7 @@ from fireside.chat.presets import Defaults
 from fireside.chat.records import Attachment, Preset, QuickReply, Role, Scene, Script, Settings
 from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.library import ValidRecord
+from fireside.chat.store.collections import MAX_DOCUMENTS
 from fireside.chat.store.profiles import Profile
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage
 from fireside.chat.transfer.linking import Links
@@ -171,6 +172,19 @@ class Importer(ABC):
         id = stable_id(self.name, identity)
         name = one_line(name or "") or one_line(f"{self.name}: {chat_title or 'Untitled'}")
         return self.parsed.projects.setdefault(id, ArchivedProject(id, name)).id
+
+    def add_project(self, project: ArchivedProject) -> None:
+        """One that comes again, as in two exports, gains what it lacks, as it would from a second import."""
+        first = self.parsed.projects.get(project.id, project)
+        if first == ArchivedProject(first.id, first.name):  # so far only named by a conversation
+            first = project
+        instructions = first.instructions or project.instructions
+        self.skip(f"Other instructions for the project {first.name}", project.instructions not in ("", instructions))
+        documents = tuple(dict.fromkeys((*first.documents, *project.documents)))
+        self.skip(f"A project's documents after its first {MAX_DOCUMENTS}", len(documents[MAX_DOCUMENTS:]))
+        self.parsed.projects[first.id] = msgspec.structs.replace(
+            first, instructions=instructions, documents=documents[:MAX_DOCUMENTS]
+        )
 
     def add_conversation(
         self,

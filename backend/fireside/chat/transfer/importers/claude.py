@@ -7,7 +7,6 @@ import msgspec
 from fireside.chat.prompt.message_text import with_attachments
 from fireside.chat.records import MAX_ATTACHMENTS, MAX_NAME, Attachment, Prose
 from fireside.chat.roleplay.fields import Document, look_up, one_line
-from fireside.chat.store.collections import MAX_DOCUMENTS
 from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, Timestamp, convert
 from fireside.chat.transfer.markdown import link, paragraphs
 from fireside.chat.transfer.projects import ArchivedProject
@@ -84,10 +83,9 @@ class Claude(Importer):
 
     def _read_project(self, project: _Project) -> None:
         documents = [Attachment(one_line(each.filename or "Text"), each.content or "") for each in project.docs or []]
-        self.skip(f"A project's documents after its first {MAX_DOCUMENTS}", max(len(documents) - MAX_DOCUMENTS, 0))
         if id := self.project(project.uuid, project.name):
             name, instructions = one_line(project.name or ""), project.prompt_template or ""
-            self.parsed.projects[id] = ArchivedProject(id, name, instructions, documents=(*documents[:MAX_DOCUMENTS],))
+            self.add_project(ArchivedProject(id, name, instructions, documents=tuple(documents)))
 
     def _node(self, message: _Message, parent: str | None, chat: _Conversation) -> Node:
         blocks, role = message.content or [_Block(text=message.text)], self.role(message.sender)

@@ -52,7 +52,8 @@ class Fireside(Importer):
             super().read(_listed(export.conversations, Document))
             self.parsed.presets += map(self._with_usable_settings, export.presets)
             self.parsed.profile = export.profile or self.parsed.profile
-            self.parsed.projects |= {each.id: self._with_usable_settings(each) for each in export.projects}
+            for project in export.projects:
+                self.add_project(self._with_usable_settings(project))
             self.parsed.scripts += export.scripts
             self.parsed.quick_replies += export.quick_replies
             self.parsed.default_presets = export.default_presets
