@@ -102,7 +102,7 @@ class ScriptedEngine:
         self._tokenizer, self._text, self._random = tokenizer, text, Random(seed)
 
     def submit(self, request, emit):
-        stream, ids = TextStream(self._tokenizer, request.prompt, request.sampling.stop), self._cut()
+        stream, ids = TextStream(self._tokenizer, request.prompt, request.stop), self._cut()
         self.token_ids = ids
         while ids:
             count = self._random.choice([1, 1, 2, 9])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fireside.text.grammar import SchemaError, json_rule
 from fireside.text.messages import Message, Tool, ToolCall
 from fireside.text.output_parser import ToolCallDelta
+from fireside.text.prompt import RenderedPrompt
 from fireside.text.render import Tools, render_chat
 from fireside.text.window import fit
 from tests.text.families import TEMPLATES, allows, chat_format, random_reply, recite
@@ -178,6 +179,13 @@ def test_with_tools_a_stop_string_still_ends_the_answer(family):
 
     assert said("One. Stop" + written(family, CALLS)) == ("Stop.", "One. ", [])
     assert said("One!") == ("Stop.", "One!", [])
+
+
+def test_no_stop_string_is_dropped_for_the_formats_own():
+    prompt, tokenizer = RenderedPrompt([1], stop=("END",)), chat_format("llama").tokenizer
+    for last in ("END", "<63>"):
+        output, _ = recite(prompt, tokenizer, f"One{last}two", stop=tuple(f"<{n}>" for n in range(64)))
+        assert output.text == "One"
 
 
 def test_harmony_may_name_the_recipient_before_the_channel():

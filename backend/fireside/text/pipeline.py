@@ -28,8 +28,6 @@ from fireside.text.output_parser import Delta, OutputParser, ReasoningDelta, Tex
 from fireside.text.pictures import split_pictures
 from fireside.text.prompt import RenderedPrompt
 
-MAX_STOP_STRINGS = 64
-
 
 class EngineClient(Protocol):
     """An engine in this process, in a child or on a cluster."""
@@ -189,10 +187,11 @@ class Generation:
 
 
 def _request(prompt: RenderedPrompt, sampling: Sampling, choice: int, fields: dict[str, Any]) -> GenerationRequest:
+    stop = (*prompt.stop, *sampling.stop)
     sampling = replace(
         sampling,
         seed=None if sampling.seed is None else sampling.seed ^ choice,
-        stop=(*prompt.stop, *sampling.stop)[:MAX_STOP_STRINGS],
+        stop=(),
         banned_tokens=(*prompt.banned_tokens, *sampling.banned_tokens),
         token_healing=sampling.token_healing and not prompt.syntax,  # the parser takes each token's text whole
     )
@@ -202,6 +201,7 @@ def _request(prompt: RenderedPrompt, sampling: Sampling, choice: int, fields: di
         prompt=token_ids,
         pictures=pictures,
         sampling=sampling,
+        stop=stop,
         grammar=prompt.grammar,
         reasoning=prompt.reasoning,
         restore_points=prompt.restore_points,
