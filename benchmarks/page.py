@@ -35,7 +35,7 @@ from tests.support.server import Server
 MESSAGES, CONVERSATIONS = 5000, 10_000
 STREAMED_TOKENS = 3000
 TIMED_TOKENS = 200
-RUNS, STREAM_RUNS = 5, 3
+RUNS, STREAM_RUNS, SPEED_RUNS = 5, 3, 15
 EXCHANGE = "How does a fire burn?", ESSAY
 SETTLE_MS = 500  # Chromium works for a while after it opens a profile
 PROCESSES = {  # by a part of the command
@@ -278,7 +278,7 @@ def speed(browser, folder, options):
         fireside.load(options.model, speculate=False, threads=options.threads) as llm,
     ):
         defaults = server.api.get("/status")["model"]["sampling"]
-        for run in range(RUNS + 1):
+        for run in range(SPEED_RUNS + 1):
             question = f"Tell me a long story about lighthouse number {secrets.randbelow(1000)}."
             sampling = {"ignore_eos": True, "max_tokens": TIMED_TOKENS, "seed": run}
             tab = ready_to_ask(browser, server, question, sampling)
@@ -295,9 +295,10 @@ def speed(browser, folder, options):
             library.append(TIMED_TOKENS / (time.perf_counter() - started))
     for name, speeds in [("Library", library[1:]), ("Page", page[1:])]:
         print(f"{name}: median {statistics.median(speeds):.1f} tokens/s, from {min(speeds):.1f} to {max(speeds):.1f}")
-    print(f"The page gets {statistics.median(page[1:]) / statistics.median(library[1:]):.0%}")
+    shares = [shown / plain for shown, plain in zip(page[1:], library[1:], strict=True)]
+    print(f"The page gets {statistics.median(shares):.0%}, from {min(shares):.0%} to {max(shares):.0%}")
     for name, seconds in spent.most_common():
-        print(f"{name}: {1000 * seconds / (RUNS * TIMED_TOKENS):.2f} ms of CPU time a token")
+        print(f"{name}: {1000 * seconds / (SPEED_RUNS * TIMED_TOKENS):.2f} ms of CPU time a token")
 
 
 def main():

@@ -212,11 +212,12 @@ def test_search_follows_changes_and_leaves_out_what_is_not_yours(database, find)
     assert find("cafe") == {}
     with database.write() as db:
         conversations.delete(db, "c")
+    erasure.erase(database, yields=False)
     with database.read() as db:
         assert db.one("SELECT count(*) FROM message_words WHERE message_words MATCH 'cafe OR 北'") == 1
 
 
-def test_the_index_holds_exactly_the_finished_messages_after_any_changes(database):
+def test_the_index_finds_exactly_the_finished_messages_after_any_changes(database):
     chance, words = random.Random(0), ["ash", "birch", "cedar", "elm"]
     for number in range(150):
         with database.write() as db:
@@ -230,12 +231,15 @@ def test_the_index_holds_exactly_the_finished_messages_after_any_changes(databas
                     messages.save_reply(db, id, replace(chance.choice(stored), **fields), announce=True)
                 else:
                     conversations.delete(db, id)
+        if chance.random() < 0.1:
+            erasure.erase(database, yields=False)
+        living = "WHERE rowid IN (SELECT key FROM messages)" if erasure.is_pending(database) else ""
         with database.read() as db:
             for word in words:
                 finished = db.column(
                     "SELECT key FROM messages WHERE content = ? AND status = 'done' ORDER BY key", word
                 )
-                assert db.column("SELECT rowid FROM message_words(?) ORDER BY rowid", word) == finished
+                assert db.column(f"SELECT rowid FROM message_words(?) {living} ORDER BY rowid", word) == finished
 
 
 def test_a_scene_that_is_deleted_while_its_prompt_is_made_is_not_found(database):

@@ -219,7 +219,8 @@ def assert_sound(folder, scratch):
         assert (db.one("PRAGMA integrity_check"), db.one("PRAGMA foreign_key_check")) == ("ok", None)
         for index in ("message_words", "title_words"):
             db.execute(f"INSERT INTO {index} ({index}) VALUES ('integrity-check')")
-        indexed = db.column("SELECT rowid FROM message_words ORDER BY rowid")
+        to_be_erased = "1 IN pending_erasure AND rowid NOT IN (SELECT key FROM messages)"
+        indexed = db.column(f"SELECT rowid FROM message_words WHERE NOT ({to_be_erased}) ORDER BY rowid")
         assert indexed == db.column("SELECT key FROM messages WHERE status != 'writing' ORDER BY key")
         absent = "NOT EXISTS (SELECT 1 FROM messages m WHERE m.conversation = {} AND m.id = {})"
         assert not db.one(

@@ -13,7 +13,7 @@ from fireside.chat.store.database import Database
 from fireside.chat.store.transaction import AMONG, Transaction, to_json
 
 # Work is counted in the characters of text that take as long to store and index.
-PART_SIZE = 200_000
+PART_SIZE = 100_000
 MESSAGE_SIZE, CONVERSATION_SIZE = 700, 5000  # besides their text
 BYTES_PER_CHARACTER = 10  # of what is not indexed, such as a picture
 
@@ -116,8 +116,7 @@ def _discard(database: Database, ids: Collection[str]) -> None:
         for messages in keys_in_parts(doomed):
             with database.write() as db:
                 db.execute(f"DELETE FROM messages WHERE conversation = ? AND id {AMONG}", (id, to_json(messages)))
-                if not is_hidden:
-                    db.execute("INSERT OR IGNORE INTO pending_erasure VALUES (1)")
+                db.execute("INSERT OR IGNORE INTO pending_erasure VALUES (1)")
         if is_hidden:
             for digests in keys_in_parts(vectors):
                 with database.write() as db:

@@ -3,15 +3,24 @@
 An index is written out after every statement that has touched it, and merging many small parts takes longer the more
 there are. So triggers only note what has changed, and each transaction indexes its messages at its end. A notepad is
 saved whole twice a second while it is written in, so it is indexed only before a search.
+
+While an erasure is due, deleted messages stay in the index until that rebuilds it, and searches pass over their keys.
+Taking them out would stall every writer: FTS5 limits a merge by the pages that it writes, and where deletions cancel
+insertions it writes none.
 """
 
 from fireside.chat.store.transaction import Transaction
 
+# For a new message. A deleted one's key is not given again while the index has its words.
+NEXT_KEY = """
+    1 + max(coalesce((SELECT max(key) FROM messages), 0), coalesce((SELECT max(id) FROM message_words_docsize), 0))
+"""
 # In the order of the keys, since going back to a lower one also writes the index out.
 _MESSAGES = (
     """
     INSERT INTO message_words (message_words, rowid, text)
-    SELECT 'delete', key, indexed FROM unindexed WHERE indexed IS NOT NULL ORDER BY key
+    SELECT 'delete', key, indexed FROM unindexed
+    WHERE indexed IS NOT NULL AND (key IN (SELECT key FROM messages) OR 1 NOT IN pending_erasure) ORDER BY key
     """,
     """
     INSERT INTO message_words (rowid, text)
@@ -61,5 +70,5 @@ def index_notepads(db: Transaction) -> None:
 
 
 def rebuild(db: Transaction) -> None:
-    """Deleting only marks words as gone. This leaves them out."""
+    """Leaves out the words of what has been deleted."""
     db.run(_REBUILD)

@@ -7,6 +7,7 @@ import msgspec
 from fireside.chat.errors import NotFoundError
 from fireside.chat.records import Message, Token, generated_ids
 from fireside.chat.store import conversations
+from fireside.chat.store.indexing import NEXT_KEY
 from fireside.chat.store.transaction import Transaction, decoded, to_json
 from fireside.chat.store.words import index_text
 
@@ -77,7 +78,7 @@ def insert(db: Transaction, conversation: str, new: Sequence[Message], pruned: C
     place = {"conversation": conversation, "seq": conversations.touch(db, conversation)}
     names = (*place, "pruned", *_COLUMNS)
     db.executemany(
-        f"INSERT INTO messages ({', '.join(names)}) VALUES (:{', :'.join(names)})",
+        f"INSERT INTO messages (key, {', '.join(names)}) VALUES ({NEXT_KEY}, :{', :'.join(names)})",
         (_columns(message) | place | {"pruned": message.id in pruned} for message in new),
     )
 
