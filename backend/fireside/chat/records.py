@@ -160,7 +160,7 @@ class QuickReply(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     shown_in: Literal["all", "scenes", "chats", "none"] = "all"
 
 
-class Audience(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Audience(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """Who witnessed a message: those in `whisper` alone, or else everyone but the `absent`."""
 
     whisper: Witnesses = ()
@@ -295,7 +295,8 @@ class ToolCall(msgspec.Struct, frozen=True):
     arguments: dict[str, Any]
 
 
-class Message(msgspec.Struct, frozen=True, kw_only=True):
+# Kept from the collector, which would hold up every thread to walk the thousands that a large job holds.
+class Message(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     id: str
     parent: str | None = None
     depth: int = 0

@@ -30,7 +30,7 @@ LATEST_TIME = 2.0**35  # past the year 3000
 Time = Annotated[float, Meta(ge=0, le=LATEST_TIME)]
 
 
-class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ArchivedMessage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     id: Id
     parent: Id | None
     role: records.MessageRole
