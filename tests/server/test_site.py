@@ -115,6 +115,7 @@ def test_on_the_lan_it_answers_to_this_computer_and_finds_its_address_without_a_
         "wl": "192.168.1.7",
     }
     entries = {name: [SimpleNamespace(family=socket.AF_INET, address=each)] for name, each in interfaces.items()}
+    entries["wl"] += [SimpleNamespace(family=socket.AF_INET6, address=each) for each in ("fe80::7%wl", "fd00::7")]
     monkeypatch.setattr(psutil, "net_if_addrs", lambda: entries)
     monkeypatch.setattr(
         psutil, "net_if_stats", lambda: {name: SimpleNamespace(isup=name != "eth0") for name in entries}
@@ -123,6 +124,7 @@ def test_on_the_lan_it_answers_to_this_computer_and_finds_its_address_without_a_
     monkeypatch.delattr(socket, "socket")
     site = Site(host="0.0.0.0", port=8451)
     assert (site.is_shared, site.url, site.local_url) == (True, "http://192.168.1.7:8451", "http://127.0.0.1:8451")
+    assert Site(host="::", port=8451).url == "http://[fd00::7]:8451"  # it does not listen on IPv4
 
     def check(host, **more):
         environ = {"HTTP_HOST": host, "wsgi.url_scheme": "http", "REMOTE_ADDR": "192.168.1.9"} | more

@@ -49,7 +49,8 @@ class Site:
         if self.allowed_hosts and (parts := _ADDRESS.fullmatch(self.allowed_hosts[0].lower())):
             own = self._url(_name(parts), parts["port"])
             return parts[0].rstrip("/") if parts["scheme"] else own
-        return self._url(lan_address() or "127.0.0.1") if self.host in ("0.0.0.0", "::") else self.local_url
+        family = {"0.0.0.0": socket.AF_INET, "::": socket.AF_INET6}.get(self.host)
+        return self._url(address) if family and (address := lan_address(family)) else self.local_url
 
     def url_like(self, environ: WSGIEnvironment) -> str:
         """The address that a request used, unless that would work only on this computer."""
@@ -106,13 +107,13 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if (address := _ip(host)) else host == "localhost"
 
 
-def lan_address() -> str | None:
+def lan_address(family: socket.AddressFamily) -> str | None:
     """The likeliest of this computer's addresses, read from its interfaces: a home network's before a container's."""
     is_up = {name: stats.isup for name, stats in psutil.net_if_stats().items()}
     ranked = [
         (name.startswith(_VIRTUAL_INTERFACES), not address.is_private, not str(address).startswith("192.168."), address)
         for name, entries in psutil.net_if_addrs().items()
-        for address in (ipaddress.IPv4Address(each.address) for each in entries if each.family == socket.AF_INET)
+        for address in (ipaddress.ip_address(each.address) for each in entries if each.family == family)
         if is_up.get(name) and not (address.is_loopback or address.is_link_local)
     ]
     return str(min(ranked)[-1]) if ranked else None
