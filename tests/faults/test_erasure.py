@@ -94,6 +94,7 @@ def test_a_long_read_or_a_waiting_writer_puts_it_off_until_later_or_the_next_sta
 def test_what_format_1_left_behind_goes_and_its_text_is_found_as_new_text_is(tmp_path):
     shutil.copy(HERE / "1.db", tmp_path / "fireside.db")
     with closing(file.connect(tmp_path / "fireside.db", "mode=rw")) as db:
+        db.execute("CREATE TEMP TABLE pending_erasure (due)")  # which today's indexing reads
         for text in ("0xqword", "Łódź"):
             db.execute("UPDATE messages SET content = ? WHERE hidden", (text,))
             indexing.index_messages(db)

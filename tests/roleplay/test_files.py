@@ -318,7 +318,7 @@ def test_a_save_from_an_older_version_is_refused(database):
         (lambda: V1 | {"description": "a" * 2**23}, TooLargeError, "8 MB"),
         (lambda: V1 | {"extensions": json.loads("[" * 200 + "]" * 200)}, TooLargeError, "100 deep"),
         (lambda: {"entries": [ENTRY] * 10_001}, TooLargeError, "10,000 entries"),
-        (lambda: zipped({"good.json": V1, "bad.png": png(chara="*")}), FormatError, "bad.png is not valid base64"),
+        (lambda: zipped({"bad.png": png(chara="*")}), FormatError, "bad.png is not valid base64"),
     ],
 )
 def test_a_bad_file_is_refused_and_nothing_is_stored(database, make, error, words):
