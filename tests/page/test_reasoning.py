@@ -22,16 +22,16 @@ def server(tmp_path_factory):
 
 @pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
 def test_thinking_is_switched_limited_and_timed(new_tab, screen):
-    tab = new_tab(**screen)
-    tab.open("Hi", "Hello", settings={"sampling": THE}).open_settings()
+    tab, budget = new_tab(**screen), 600  # a few tokens may all come in one piece, and so take no time
+    tab.open("Hi", "Hello", settings={"sampling": THE | {"max_tokens": budget + 5}}).open_settings()
     tab.settings.get_by_label("Thinking", exact=True).select_option(label="High")
-    tab.settings.get_by_label("Thinking budget").fill("8")
-    wait_for(lambda: tab.stored_settings()["reasoning_budget"] == 8)
+    tab.settings.get_by_label("Thinking budget").fill(str(budget))
+    wait_for(lambda: tab.stored_settings()["reasoning_budget"] == budget)
     look(tab, "thinking-settings")
     tab.page.reload()
     tab.ask("Why?")
     tab.last.get_by_text("Thought for").click()
-    expect(tab.last.locator(".reasoning p")).to_have_text(" ".join(["the"] * 8))
+    expect(tab.last.locator(".reasoning p")).to_have_text(" ".join(["the"] * budget))
     assert tab.stored()[-1]["content"] == "the the the"
     look(tab, "thinking")
 

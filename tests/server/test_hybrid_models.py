@@ -24,4 +24,4 @@ def test_a_turn_a_swipe_an_edit_and_a_restart_prefill_little(tmp_path, family):
         idle(server)
         server.restart()
         assert read(chat.ask("More")) <= TURN_TOKENS + PAGE_TOKENS
-        assert read(chat.ask("Instead", replaces=questions[-1])) <= TURN_TOKENS + PAGE_TOKENS
+        assert read(chat.ask("No", replaces=questions[-1])) <= TURN_TOKENS + PAGE_TOKENS
