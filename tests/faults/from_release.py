@@ -27,6 +27,11 @@ import fireside
 assert fireside.__file__.startswith({tree!r}), fireside.__file__
 runpy.run_path({tree!r} + "/app.py", run_name="__main__")
 """
+# An editable install's finder comes before PYTHONPATH, in the engine's process too.
+_SITECUSTOMIZE = """
+import sys
+sys.meta_path[:] = [each for each in sys.meta_path if not type(each).__module__.startswith("_editable_")]
+"""
 
 
 def server_on(folder, model, **options):
@@ -51,6 +56,7 @@ def main(commit=RELEASE):
         tree.mkdir()
         archive = subprocess.check_output(["git", "archive", commit, "app.py", "backend"], cwd=APP.parent)
         subprocess.run(["tar", "x", "-C", tree], input=archive, check=True)
+        (tree / "backend/sitecustomize.py").write_text(_SITECUSTOMIZE)
         model = write_tiny_model(Path(scratch, "model"), **LARGE_ENOUGH_TO_CACHE)
         program = sys.executable, "-c", _OLD_APP.format(tree=str(tree))
         with server_on(old, model, program=program, environment={"PYTHONPATH": str(tree / "backend")}) as server:
