@@ -18,6 +18,7 @@ from tests.support.stories import Story, filler
 from tests.tools.support import ANSWERING, CALLING, calls
 
 LONG, SHORT = 100, 4  # messages
+MOST_TRASHED = 60  # conversations. Emptying the trash is mostly cut short, so it would grow without end
 GONE = (requests.ConnectionError, requests.exceptions.ChunkedEncodingError)
 _FILES_OF_A_FOLDER = {"fireside.db", "backups", "cache", "revocations.json", "writer.lock", "server.url"}
 _FILES = {length: export([length], "NAME").replace(b'"content": "', b'"content": "inNAME ') for length in (LONG, SHORT)}
@@ -107,18 +108,23 @@ class Household:
         """A long conversation, and through the trash all else, so that the folder stays small."""
         long = next((id for id in self.sizes if id != self.source and self.sizes[id] == {LONG}), None)
         long = long or self._import(LONG)
+        self.api.patch(f"/conversations/{long}", {"trashed": False})  # an earlier round may have left it in the trash
         others = [id for id in self.stored if id not in (self.source, long)]
         if others:
             self.api.patch("/conversations", {"ids": others, "trashed": True})
 
-        def delete():
-            for path, ids in ((f"/conversations/{long}", [long]), ("/trash", others)):
+        def delete(steps):
+            for path, ids in steps:
                 for id in ids:
                     self.sizes[id] = {None, len(self.stored[id]["messages"]) if id in self.stored else LONG}
                 self.api.delete(path)
                 self.sizes |= {id: {None} for id in ids}
 
-        yield delete
+        steps = [(f"/conversations/{long}", [long]), ("/trash", others)]
+        if len(others) > MOST_TRASHED:
+            delete([steps.pop()])
+        self.chance.shuffle(steps)  # a kill seldom comes late enough for the second
+        yield lambda: delete(steps)
 
     def summarising(self):
         story, seen = Story(self, texts := filler(40)), {}
