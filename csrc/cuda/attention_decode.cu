@@ -15,6 +15,7 @@ constexpr int QUERY_BLOCKS = ceil_div(GROUP_HEADS, QUERIES);
 // Columns that a thread merges at a time: as many as leave work for every thread.
 constexpr int THREAD_COLUMNS = QUERIES * HEAD_SIZE / THREADS;
 constexpr int MERGED = THREAD_COLUMNS >= 4 && HEAD_SIZE % 4 == 0 ? 4 : THREAD_COLUMNS >= 2 ? 2 : 1;
+constexpr int MERGE_BATCH = 16;  // of blocks
 
 // One query's attention to some of the keys.
 struct alignas(16) Partial {
@@ -37,9 +38,10 @@ static_assert(sizeof(Shared) == SHARED_BYTES);
 struct Merged {
   float sums[MERGED] = {}, maximum = -1e30f, total = 0;
 
-  void add(const Partial& partial, int column) {
+  void add(const Partial& partial, int column, bool counts = true) {
     const auto more = load<MERGED>(partial.sums + column);
-    const float its_maximum = partial.maximum, its_total = partial.total, higher = max(maximum, its_maximum);
+    const float stored_maximum = partial.maximum, its_maximum = counts ? stored_maximum : NEGATIVE_INFINITY;
+    const float its_total = partial.total, higher = max(maximum, its_maximum);
     const float old_share = fast_exp2(maximum - higher), new_share = fast_exp2(its_maximum - higher);
     UNROLLED for (int i = 0; i < MERGED; i++) sums[i] = sums[i] * old_share + more.at[i] * new_share;
     total = total * old_share + its_total * new_share;
@@ -173,8 +175,12 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
   for (int i = threadIdx.x * MERGED; i < queries * HEAD_SIZE; i += THREADS * MERGED) {
     const int query = i / HEAD_SIZE, column = i % HEAD_SIZE;
     Merged merged;
-#pragma unroll 16
-    for (int other = 0; other < blocks; other++) merged.add(partials[other * QUERIES + query], column);
+    // Always in whole batches: with a branch between them, each load would wait for the one before.
+    ROLLED for (int first = 0; first < blocks; first += MERGE_BATCH) {
+      UNROLLED for (int other = first; other < first + MERGE_BATCH; other++) {
+        merged.add(partials[min(other, blocks - 1) * QUERIES + query], column, other < blocks);
+      }
+    }
     merged.write(params, row, first_head + query, column);
   }
 }

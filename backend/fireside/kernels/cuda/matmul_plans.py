@@ -166,7 +166,10 @@ def _plan_gemv(
 
 def _most_block_tiles(layout: Layout, rows: int, resident_warps: int) -> int:
     """Their sums must fit in registers, beside the input's sum for each group."""
-    crowded = rows * resident_warps > 64 and layout.format.group_size < 64
+    own = layout.format
+    if resident_warps <= 8 and own.group_size == 32 and own.lane_words <= 8 and not own.split:
+        return 16  # narrow codes and plain scales leave just enough, and one wave of blocks is quicker than two
+    crowded = rows * resident_warps > 64 and own.group_size < 64
     return 8 if crowded or resident_warps > 16 else 16
 
 
