@@ -3,7 +3,7 @@
     python -m benchmarks.random_gguf qwen3-30b-a3b Q4_K_M FILE.gguf
 
 The shapes are those of `fireside bench --synthetic`, and each mix has the types that `llama-quantize` gives it.
-Rows differ in size, so replies keep to the tokens with large ones, and routers have favourites.
+No token is likelier than another, so routers choose experts evenly, and a batch reads as many as it ever could.
 """
 
 import math
@@ -22,7 +22,7 @@ from fireside.model.families.base import Names
 from fireside.model.families.gemma4 import Gemma4
 from fireside.model.families.qwen3_5 import Qwen35
 from fireside.quantization.ggml_types import BY_NAME
-from tests.support.blocks import random_blocks
+from tests.support.blocks import even_blocks, random_blocks
 
 # Each mix's usual type, and the roles that differ. llama-quantize also varies a few early layers, which this omits.
 MIXES = {
@@ -79,8 +79,8 @@ def tensors_of(family, mix):
 
     @cache
     def blocks(role, kind, spread, *shape):
-        values = BY_NAME[kind].values
-        some = random_blocks(kind, min(DISTINCT_BLOCKS, math.prod(shape) // values), values, spread).blocks.numpy()
+        values, draw = BY_NAME[kind].values, even_blocks if role in ("embedding", "head") else random_blocks
+        some = draw(kind, min(DISTINCT_BLOCKS, math.prod(shape) // values), values, spread).blocks.numpy()
         return np.resize(some, (*shape[:-1], shape[-1] // values * BY_NAME[kind].nbytes))
 
     def matrix(role, layer, spread, *shape):

@@ -1,4 +1,6 @@
+import gguf
 import pytest
+import torch
 from msgspec.structs import replace
 
 from benchmarks import random_gguf
@@ -50,3 +52,14 @@ def test_unknown_shapes_and_groups_are_refused():
         load_model(Synthetic("llama7b"), ModelOptions())
     with pytest.raises(OptionError, match="group size"):
         load_model(Synthetic("tiny", group_size=100), ModelOptions())
+
+
+@pytest.mark.parametrize("mix", ["Q4_K_M", "Q4_0"])
+def test_replies_from_a_random_file_have_no_favourite_tokens(mix):
+    """Those would give routers favourites, and flatter a mixture's speed."""
+    torch.manual_seed(0)
+    tensors = random_gguf.tensors_of(shape(1, 1024, 256, 8, 8, vocabulary=8000), mix)
+    found = {name: torch.from_numpy(gguf.dequantize(array, kind)) for name, array, kind in tensors if kind}
+    states = torch.nn.functional.rms_norm(found["token_embd.weight"][:500], [1024])
+    following = (states @ found["output.weight"].T).argmax(1)
+    assert len(following.unique()) > 470  # of 500 even draws from 8,000, about 485 differ

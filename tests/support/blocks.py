@@ -34,6 +34,25 @@ def random_blocks(name, outputs, inputs, spread=None):
     return weight
 
 
+def even_blocks(name, outputs, inputs, spread):
+    """As `random_blocks`, but all of one size and with no mean, so that no row or direction stands out."""
+    weight, kind = random_blocks(name, outputs, inputs), BY_NAME[name]
+    blocks = weight.blocks.view(-1, kind.nbytes)
+    for field in (kind.sub_scales, kind.sub_offsets):
+        if field is not None:
+            _write(blocks, field, torch.full((len(blocks), len(field)), -1))
+
+    def scale_by(scales):
+        _write(blocks, kind.scales, scales.half().view(torch.int16))
+        if kind.sub_offsets is not None:
+            _write(blocks, kind.offsets, (scales * (2**kind.code_bits - 1) / 2).half().view(torch.int16))
+
+    signs = torch.randn(len(blocks), 1).sign()
+    scale_by(signs)
+    scale_by(signs * spread / take_rows(weight, slice(256)).expand().square().mean().sqrt())
+    return weight
+
+
 def _write(blocks, bits, values):
     for (field, place), bit in np.ndenumerate(bits):
         byte, shift = divmod(int(bit), 8)
