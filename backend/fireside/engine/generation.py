@@ -238,8 +238,7 @@ class Generation(Job):
             return ""
         held, skipped = self._text.flush(), self._healed_bytes if self._sent == self.prompt_tokens else 0
         before = self.tokens[self._sent - 1 : self._sent]
-        stop = (*self.request.stop, *self.request.sampling.stop)
-        self._text, self._is_answering = TextStream(self._tokenizer, before, stop, skipped), True
+        self._text, self._is_answering = TextStream(self._tokenizer, before, self.request.stop, skipped), True
         return held
 
     def _first_revocable(self) -> int:

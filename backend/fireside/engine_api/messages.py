@@ -48,7 +48,7 @@ class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     id: int  # chosen by the sender, unique among its open requests
     prompt: list[int]
     sampling: Sampling = Sampling()
-    stop: tuple[str, ...] = ()  # beside the sampling's, whose number is limited since a person gives them
+    stop: tuple[str, ...] = ()  # the format's and the sampling's together; the engine looks at no others
     priority: Priority = Priority.INTERACTIVE
     grammar: str | None = None  # in llguidance's dialect of Lark; the reply ends when nothing more can follow
     reasoning: Reasoning | None = None
