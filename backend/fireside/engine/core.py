@@ -28,11 +28,11 @@ class Totals:
 class EngineCore:
     def __init__(self, decoder: Decoder, plan: Plan, tiers: Tiers, tokenizer: Tokenizer) -> None:
         sizes = Sizes(plan.context, plan.prefill_chunk, plan.pages, plan.cache_bits)
-        self._executor = Executor(decoder, sizes, tokenizer)
+        self.executor = Executor(decoder, sizes, tokenizer)
         fingerprint = f"{decoder.fingerprint} {plan.cache_bits}"
-        self.cache = KVCacheManager(self._executor.runner.groups, self._executor.stores, tiers, fingerprint)
+        self.cache = KVCacheManager(self.executor.runner.groups, self.executor.stores, tiers, fingerprint)
         self.scheduler = Scheduler[Job](self.cache, plan.prefill_chunk, FAIR_ROWS[plan.pace])
-        self.mtp = self._executor.mtp
+        self.mtp = self.executor.mtp
         self.totals = Totals()
         self._in_flight: Step | None = None
         self._is_timed = plan.pace == "cuda"  # a CPU takes longer than anyone would like even for one row
@@ -55,23 +55,17 @@ class EngineCore:
     def running_ahead(self) -> bool:
         return self._in_flight is not None
 
-    def warm_up(self) -> None:
-        self._executor.warm_up()
-
-    def compile_ahead(self) -> None:
-        self._executor.runner.compile_ahead()
-
     def forget(self, owners: set[str]) -> None:
         self.cache.forget(owners)
-        if self._executor.pictures:
-            self._executor.pictures.forget()
+        if self.executor.pictures:
+            self.executor.pictures.forget()
 
     def close(self) -> None:
         """Once settled: give up the jobs, move the pages to the lower tiers, and free the device's memory."""
         for job in self.jobs:
             self.scheduler.remove(job)
         self.cache.close()
-        del self._executor, self.mtp
+        del self.executor, self.mtp
 
     def advance(self) -> None:
         """Launch the model, attend to the step before, and launch the sampler, so that a GPU never waits for Python."""
@@ -79,10 +73,10 @@ class EngineCore:
             self._step_began = time.perf_counter()
         plan = self.scheduler.plan()
         self._report_queue()
-        logits = self._executor.forward(plan) if plan else None
+        logits = self.executor.forward(plan) if plan else None
         self.settle()
         if logits is not None:
-            self._in_flight = self._executor.sample(plan, logits)
+            self._in_flight = self.executor.sample(plan, logits)
             if not self._in_flight.can_run_ahead:
                 self.settle()
 

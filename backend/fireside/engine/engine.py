@@ -68,7 +68,8 @@ class Engine:
             _load(model, options, on_progress, launcher) if isinstance(model, str) else model
         )
         self._options, self._driver = options, self._decoder.driver
-        self._device, self._gpus = self._decoder.kernels.device, _gpus_of(self._decoder)
+        self._device = self._decoder.kernels.device
+        self._gpus = {stage.kernels.device for stage in self._decoder.stages if stage.kernels.device.type == "cuda"}
         self._is_recurrent = any(isinstance(spec, RecurrentSpec) for spec in self._decoder.config.cache_specs)
         self._inbox = SimpleQueue[Callable[[], None]]()
         # So that nothing enters the inbox behind the order to stop. Reentrant, because the garbage collector may
@@ -86,7 +87,7 @@ class Engine:
         try:
             if self._gpus:
                 on_progress(Progress("compiling"))
-                self._call(lambda: self._core.warm_up())
+                self._call(lambda: self._core.executor.warm_up())
         except BaseException:
             self.close()
             raise
@@ -105,9 +106,8 @@ class Engine:
 
     def cancel(self, request_id: int) -> None:
         """Does nothing if the request has ended."""
-        with self._inbox_lock:
-            if self._open:
-                self._inbox.put(lambda: self._cancel(lambda job: job.request.id == request_id))
+        with suppress(FiresideError):  # closing has ended it
+            self._post(lambda: self._cancel(lambda job: job.request.id == request_id))
 
     def logits(self, tokens: list[int], adapter: str | None = None) -> Floats:
         job = Scoring(tokens, self.info, adapter)
@@ -222,7 +222,7 @@ class Engine:
 
     def _compile_ahead(self) -> None:
         try:
-            self._core.compile_ahead()
+            self._core.executor.runner.compile_ahead()
         except Exception:  # a size of step that cannot run fails only the requests that come to it
             log.exception("Kernels could not be compiled ahead")
 
@@ -334,7 +334,3 @@ def _load(model: str, options: ModelOptions, on_progress: OnProgress, launcher: 
     except BaseException:
         decoder.close()
         raise
-
-
-def _gpus_of(decoder: Decoder) -> set[torch.device]:
-    return {stage.kernels.device for stage in decoder.stages if stage.kernels.device.type == "cuda"}

@@ -14,7 +14,7 @@ from fireside.model.decoder import Decoder
 ROW_COST = {"cuda": 0.03, "cpu": 0.15}
 STALL_COST = {"cuda": 0.12, "cpu": 0.0}  # a GPU cannot run ahead of a step with draft tokens
 STALL_GROWTH = 0.08  # with each further reply, as the host's work does
-MTP_OVERHEAD = {"cuda": 0.02, "cpu": 0.02}  # of a draft token, beyond reading weights
+MTP_OVERHEAD = 0.02  # of a draft token, beyond reading weights
 OTHER_EXPERTS = 0.8  # the share of a row's experts that the rows before it have not read
 HOST_SLOWNESS = 10  # of a CPU's reading beside a GPU's
 
@@ -43,7 +43,7 @@ class Costs:
             outer, *packed = mtp.packed
             own = sum(sum(_bytes_read(*pair)) for pair in zip(mtp.config.layers, packed, strict=True))
             own += sum(matrix.nbytes for name in outer.keys() - {"head"} for matrix in outer[name])
-            mtp_token = [(own + head.nbytes) / step + MTP_OVERHEAD[pace] for head in mtp.heads]
+            mtp_token = [(own + head.nbytes) / step + MTP_OVERHEAD for head in mtp.heads]
         return cls(ROW_COST[pace] + (OTHER_EXPERTS * experts + state) / step, STALL_COST[pace], mtp_token)
 
 

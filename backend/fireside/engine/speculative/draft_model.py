@@ -33,9 +33,8 @@ class DraftModel:
         decoder, self.info = load_model(model, own, on_progress)
         theirs = load_tokenizer(Path(self.info.path))
         shared = range(min(tokenizer.size, theirs.size, target.vocabulary, self.info.vocabulary))
-        if len(shared) < 0.99 * tokenizer.size or any(
-            tokenizer.token_bytes(i) != theirs.token_bytes(i) for i in shared
-        ):
+        are_alike = all(tokenizer.token_bytes(token) == theirs.token_bytes(token) for token in shared)
+        if len(shared) < 0.99 * tokenizer.size or not are_alike:
             raise ModelError(
                 f"{self.info.name} cannot draft for {target.name}, because their tokens differ. "
                 "Choose a smaller model of the same family."
