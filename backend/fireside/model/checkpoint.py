@@ -87,11 +87,8 @@ def _parts(
                 continue
             read = partial(_unpermuted, partial(_read_rows, read_once, whole, rows), pairs)
             nbytes = whole.nbytes * count // (height * (linear.experts if is_stacked else 1))
-            yield (
-                role,
-                expert,
-                replace(whole, read=read, nbytes=nbytes, part=f"{role}{'' if expert is None else expert}"),
-            )
+            part = role if expert is None else f"{role}{expert}"
+            yield role, expert, replace(whole, read=read, nbytes=nbytes, part=part)
 
 
 def _read_rows(read: Callable[[StoredMatrix], Weight], stored: StoredMatrix, rows: slice) -> Weight:

@@ -1,11 +1,11 @@
 """Gemma 2: sandwich norms, soft caps, and a sliding window in every other layer."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from msgspec.structs import replace
 
 from fireside.model.config import ModelConfig
-from fireside.model.families.base import GgufModel, Index, Size, TensorNames, of_layer, with_unit_offset
+from fireside.model.families.base import Index, Size, TensorNames, of_layer, with_unit_offset
 from fireside.model.families.llama import Llama
 from fireside.model.layers.attention import Attention
 from fireside.model.layers.block import Block
@@ -23,6 +23,7 @@ class Gemma2(Llama, kw_only=True):
     model_types = ("gemma2",)
     gguf_architecture = "gemma2"
     gguf_permutes_qk = False
+    gguf_implies = {"query_pre_attn_scalar": None}
     gguf_keys = Llama.gguf_keys | {key: key for key in ("attn_logit_softcapping", "final_logit_softcapping")}
     layers_of_27b: ClassVar[int] = 46  # nothing else in its GGUF file says that it scales scores differently
 
@@ -34,10 +35,6 @@ class Gemma2(Llama, kw_only=True):
     query_pre_attn_scalar: Factor | None = 256
     attn_logit_softcapping: Factor | None = 50.0
     final_logit_softcapping: Factor | None = 30.0
-
-    @classmethod
-    def restate_gguf(cls, file: GgufModel, where: str) -> dict[str, Any]:
-        return super().restate_gguf(file, where) | {"query_pre_attn_scalar": None}
 
     def config(self) -> ModelConfig:
         return replace(super().config(), embedding_scale=self.hidden_size**0.5, logit_cap=self.final_logit_softcapping)

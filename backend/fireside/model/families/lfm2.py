@@ -1,11 +1,10 @@
 """LFM2 and 2.5: gated short convolutions in most layers, and attention in the others."""
 
 import math
-from typing import Any
 
 from msgspec.structs import replace
 
-from fireside.model.families.base import Epsilon, GgufModel, Index, Size, TensorNames, of_layer
+from fireside.model.families.base import Epsilon, Index, Size, TensorNames, of_layer
 from fireside.model.families.llama import Llama
 from fireside.model.layers.block import Block, Mixer
 from fireside.model.layers.mlp import Mlp
@@ -17,6 +16,7 @@ class Lfm2(Llama, kw_only=True):
     model_types = ("lfm2",)
     gguf_architecture = "lfm2"
     gguf_permutes_qk = False
+    gguf_implies = {"block_auto_adjust_ff_dim": False}
     gguf_keys = Llama.gguf_keys | {"shortconv.l_cache": "conv_width"}
     aliases = {
         "norm_eps": "rms_norm_eps",
@@ -34,10 +34,6 @@ class Lfm2(Llama, kw_only=True):
     block_auto_adjust_ff_dim: bool = True
     block_ffn_dim_multiplier: Factor | None = 1.0
     block_multiple_of: Size = 256
-
-    @classmethod
-    def restate_gguf(cls, file: GgufModel, where: str) -> dict[str, Any]:
-        return super().restate_gguf(file, where) | {"block_auto_adjust_ff_dim": False}
 
     def slides(self, index: int) -> bool:
         return True

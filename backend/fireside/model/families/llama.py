@@ -33,6 +33,7 @@ class Llama(Family, kw_only=True):
     gguf_architecture = "llama"
     layer_prefixes = ("model.layers.{}.", "blk.{}.")
     gguf_permutes_qk: ClassVar[bool] = True
+    gguf_implies: ClassVar[dict[str, Any]] = {}  # the keys of config.json that are the same for every GGUF file
     gguf_keys: ClassVar[dict[str, str]] = {
         "block_count": "num_hidden_layers",
         "context_length": "max_position_embeddings",
@@ -178,7 +179,7 @@ class Llama(Family, kw_only=True):
             scaling["rope_type"] = "default"
         tied = "output.weight" not in tensors
         sizes = {"vocab_size": embedding.shape[0], "tie_word_embeddings": tied, "rope_scaling": scaling}
-        return file.renamed(cls.gguf_keys) | sizes
+        return file.renamed(cls.gguf_keys) | sizes | cls.gguf_implies
 
 
 def expert_names(module: str) -> TensorNames:

@@ -1,10 +1,8 @@
 """Qwen3, dense and with experts."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
-from fireside.model.families.base import ExpertCount, GgufModel, Index, Size
+from fireside.model.families.base import ExpertCount, Index, Size
 from fireside.model.families.qwen2 import Qwen2
 from fireside.model.layers.attention import Attention
 from fireside.model.layers.block import Block
@@ -24,6 +22,7 @@ class Qwen3(Qwen2, kw_only=True):
 class Qwen3MoE(Qwen3, kw_only=True):
     model_types = ("qwen3_moe",)
     gguf_architecture = "qwen3moe"
+    gguf_implies = {"norm_topk_prob": True}  # as llama.cpp takes it to be
     aliases = {"num_local_experts": "num_experts"}
 
     head_dim: Size | None = None
@@ -33,10 +32,6 @@ class Qwen3MoE(Qwen3, kw_only=True):
     norm_topk_prob: bool = False
     decoder_sparse_step: Size = 1
     mlp_only_layers: list[Index] | None = None
-
-    @classmethod
-    def restate_gguf(cls, file: GgufModel, where: str) -> dict[str, Any]:
-        return super().restate_gguf(file, where) | {"norm_topk_prob": True}  # as llama.cpp takes it to be
 
     def slides(self, index: int) -> bool:
         return self.use_sliding_window and self.listed_as("sliding_attention", index, default=True)

@@ -1,7 +1,5 @@
 """Qwen3.5, 3.6 and 3.8: three gated delta nets to each layer of gated attention, dense or with experts."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from fireside.model.config import Layer, ModelConfig, MtpConfig
@@ -31,6 +29,7 @@ class Qwen35(Qwen3, kw_only=True):
     model_types = ("qwen3_5",)
     gguf_architecture = "qwen35"
     has_mtp = True
+    gguf_implies = {"tiled_value_heads": True}
     gguf_keys = Qwen3.gguf_keys | {
         "full_attention_interval": "full_attention_interval",
         "attention.recurrent_layers": "recurrent_layers",
@@ -54,10 +53,6 @@ class Qwen35(Qwen3, kw_only=True):
     recurrent_layers: list[bool] | None = None  # these three come only from GGUF
     linear_value_dim: Size | None = None
     tiled_value_heads: bool = False
-
-    @classmethod
-    def restate_gguf(cls, file: GgufModel, where: str) -> dict[str, Any]:
-        return super().restate_gguf(file, where) | {"tiled_value_heads": True}
 
     def mixer(self, index: int) -> Mixer:
         usual = of_layer(self.recurrent_layers or (index + 1) % self.full_attention_interval > 0, index)

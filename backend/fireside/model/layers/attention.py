@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from fireside.kernels import interface
 from fireside.model.cache_spec import AttentionSpec, CacheSpec, SharedSpec
-from fireside.model.layers.block import Linear, Mixer, Shape, channels_of, split
+from fireside.model.layers.block import Linear, Mix, Mixer, Shape, channels_of, split
 from fireside.model.rope_config import Rope
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Attention(Mixer, frozen=True, kw_only=True):
         shapes = super().vectors() | dict.fromkeys(self._qk_norms(), (self.head_size,))
         return shapes | ({"sinks": (self.heads,)} if self.sinks else {})
 
-    def load_kernel(self, loader: WeightLoader) -> Callable[[ForwardContext, Tensor, Tensor], None]:
+    def load_kernel(self, loader: WeightLoader) -> Mix:
         norms = {role: loader.norm(role, self._rotary_rows(range(1))) for role in self._qk_norms()}
         attention = partial(
             interface.Attention,

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 Shape = tuple[int, ...]
 # Emits the ops that write a block's result to a tensor, or add it there if the flag is set.
 Forward = Callable[["ForwardContext", "Tensor", bool], Iterator[Op]]
+# A mixer's kernel, from the projected rows to the mixed ones.
+Mix = Callable[["ForwardContext", "Tensor", "Tensor"], None]
 
 _SHARD_UNITS = (128, 32, 1)  # whole groups of quantised weights, wherever there are enough to go round
 
@@ -89,10 +91,6 @@ class Block(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     output_scale: str | None = None  # the role of a scalar that then multiplies the sum; needs `post_norm`
     rank: int = 0
     ranks: int = 1
-
-    @property
-    def cache(self) -> CacheSpec | None:
-        return None
 
     def shard(self, rank: int, ranks: int) -> Self:
         """One rank's part. Each computes a term of the result, which an all-reduce then completes."""
@@ -168,7 +166,7 @@ class Mixer(Block, frozen=True, kw_only=True):
 
         return loader.single_op(run)
 
-    def load_kernel(self, loader: WeightLoader) -> Callable[[ForwardContext, Tensor, Tensor], None]:
+    def load_kernel(self, loader: WeightLoader) -> Mix:
         raise NotImplementedError
 
 

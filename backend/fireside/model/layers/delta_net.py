@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fireside.kernels.interface import DeltaNet
 from fireside.kernels.state import delta_net_floats
 from fireside.model.cache_spec import CacheSpec, RecurrentSpec
-from fireside.model.layers.block import Linear, Mixer, Shape, channels_of, split
+from fireside.model.layers.block import Linear, Mix, Mixer, Shape, channels_of, split
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from fireside.model.context import ForwardContext
     from fireside.model.weight_loader import WeightLoader
 
 _MOST_HEADS = 1024
@@ -71,7 +68,7 @@ class GatedDeltaNet(Mixer, frozen=True, kw_only=True):
         own = {"conv": (self.conv_channels, self.conv_width), "delta_norm": (self.value_size,)}
         return super().vectors() | own | dict.fromkeys(("decay", "dt_bias"), (self.value_heads,))
 
-    def load_kernel(self, loader: WeightLoader) -> Callable[[ForwardContext, Tensor, Tensor], None]:
+    def load_kernel(self, loader: WeightLoader) -> Mix:
         kernels, heads = loader.kernels, self.own_value_heads
         net = DeltaNet(
             key_heads=len(self.own_key_heads),

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fireside.kernels import interface
 from fireside.kernels.state import short_conv_floats
 from fireside.model.cache_spec import CacheSpec, RecurrentSpec
-from fireside.model.layers.block import Linear, Mixer, Shape
+from fireside.model.layers.block import Linear, Mix, Mixer, Shape
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from fireside.model.context import ForwardContext
     from fireside.model.weight_loader import WeightLoader
 
 
@@ -39,7 +35,7 @@ class ShortConv(Mixer, frozen=True, kw_only=True):
     def vectors(self) -> dict[str, Shape]:
         return super().vectors() | {"conv": (self.hidden_size, self.width)}
 
-    def load_kernel(self, loader: WeightLoader) -> Callable[[ForwardContext, Tensor, Tensor], None]:
+    def load_kernel(self, loader: WeightLoader) -> Mix:
         kernels = loader.kernels
         conv = interface.ShortConv(loader.vector("conv", self.own_channels(self.hidden_size)).T.contiguous())
         return lambda context, x, out: kernels.short_conv(x, context.cache, conv, context.batch, out)

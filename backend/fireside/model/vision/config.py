@@ -118,23 +118,19 @@ class Qwen35Vision(Vision, frozen=True, kw_only=True):
 
     placeholder = "<|vision_start|><|image_pad|><|vision_end|>"
     token = "<|image_pad|>"
-    fewest_tokens: ClassVar[int] = 64
-    most_tokens: ClassVar[int] = 1024  # a million pixels; the tower's time grows with the square of this
+    shortest_run: ClassVar[int] = 64
+    longest_run: ClassVar[int] = 1024  # a million pixels; the tower's time grows with the square of this
 
     num_position_embeddings: Size
-
-    @property
-    def longest_run(self) -> int:
-        return self.most_tokens
 
     def grid(self, width: int, height: int) -> tuple[int, int]:
         unit = self.token_pixels
         columns, rows = round(width / unit), round(height / unit)
-        if columns * rows > self.most_tokens:
-            scale = math.sqrt(width * height / (self.most_tokens * unit**2))
+        if columns * rows > self.longest_run:
+            scale = math.sqrt(width * height / (self.longest_run * unit**2))
             columns, rows = (max(math.floor(side / scale / unit), 1) for side in (width, height))
-        elif columns * rows < self.fewest_tokens:
-            scale = math.sqrt(self.fewest_tokens * unit**2 / (width * height))
+        elif columns * rows < self.shortest_run:
+            scale = math.sqrt(self.shortest_run * unit**2 / (width * height))
             columns, rows = (math.ceil(side * scale / unit) for side in (width, height))
         return columns, rows
 
@@ -147,23 +143,19 @@ class Gemma4Vision(Vision, frozen=True, kw_only=True):
 
     placeholder = "<|image|>"
     token = "<pad>"  # which also picks the per-layer embeddings
-    most_tokens: ClassVar[int] = 280
+    longest_run: ClassVar[int] = 280
 
     position_embedding_size: Size
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.position_embedding_size < self.most_tokens * (self.merge if self.num_hidden_layers else 1):
+        if self.position_embedding_size < self.longest_run * (self.merge if self.num_hidden_layers else 1):
             raise ValueError(f"its {self.position_embedding_size} positions are too few for a long picture")
 
-    @property
-    def longest_run(self) -> int:
-        return self.most_tokens
-
     def grid(self, width: int, height: int) -> tuple[int, int]:
-        scale = math.sqrt(self.most_tokens * self.token_pixels**2 / (width * height))
+        scale = math.sqrt(self.longest_run * self.token_pixels**2 / (width * height))
         columns, rows = (math.floor(scale * side / self.token_pixels) for side in (width, height))
-        return min(max(columns, 1), self.most_tokens), min(max(rows, 1), self.most_tokens)
+        return min(max(columns, 1), self.longest_run), min(max(rows, 1), self.longest_run)
 
     def layout(self, width: int, height: int) -> Layout:
         return ["<|image>", math.prod(self.grid(width, height)), "<image|>"]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +17,8 @@ from fireside.model.vision.config import Vision
 
 Name = tuple[str, str]  # in safetensors and in GGUF
 Function = Callable[[Tensor], Tensor]
-
-
-class Tower(Protocol):
-    def __call__(self, image: Image.Image, run: int) -> Tensor:
-        """The embeddings of one run of the picture's tokens, as float32 [tokens, the decoder's hidden size]."""
+# The embeddings of one run of a picture's tokens, as float32 [tokens, the decoder's hidden size].
+Tower = Callable[[Image.Image, int], Tensor]
 
 
 @dataclass(frozen=True)
