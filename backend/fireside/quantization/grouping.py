@@ -112,20 +112,12 @@ def unpack(words: Tensor, bits: int) -> Tensor:
 
 def pack(values: Tensor, bits: int) -> Tensor:
     """The inverse of `unpack`."""
-    if bits == 3:  # 32 values fill three words
-        runs = torch.cat((values, values.new_zeros(-len(values) % 32, values.shape[1]))).view(-1, 32, values.shape[1])
-        words = values.new_zeros(len(runs), 3, values.shape[1])
-        for field in range(32):
-            word, shift = divmod(3 * field, 32)
-            words[:, word] |= runs[:, field] << shift
-            if shift > 29:
-                words[:, word + 1] |= runs[:, field] >> (32 - shift)
-        return words.flatten(0, 1)[: -(-len(values) * 3 // 32)]
-    per_word = 32 // bits
-    words = values.new_zeros(-(-len(values) // per_word), values.shape[1])
-    for field in range(per_word):
-        rows = values[field::per_word]
-        words[: len(rows)] |= rows << (field * bits)
+    words = values.new_zeros(-(-len(values) * bits // 32), values.shape[1])
+    for field in range(32):  # so many values fill `bits` words
+        rows, (word, shift) = values[field::32], divmod(field * bits, 32)
+        words[word::bits][: len(rows)] |= rows << shift
+        if shift + bits > 32:
+            words[word + 1 :: bits][: len(rows)] |= rows >> (32 - shift)
     return words
 
 
