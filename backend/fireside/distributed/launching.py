@@ -17,13 +17,9 @@ class Process(Protocol):
 
 
 class Launcher(Protocol):
-    @property
-    def host(self) -> str:
-        """The address at which workers can reach the driver, and the only one on which it listens."""
-
-    @property
-    def shares_devices(self) -> bool:
-        """Whether workers see the driver's GPUs and cores. If not, each rank takes the first GPU that it sees."""
+    host: str  # the address at which workers can reach the driver, and the only one on which it listens
+    # Whether workers see the driver's GPUs and cores. If not, each rank takes the first GPU that it sees.
+    shares_devices: bool
 
     def start(self, rank: int, rendezvous: str) -> Process:
         """Have a new process call `fireside.worker.tensor_parallel.run_worker(rendezvous)`, and do not wait for it."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from fireside.progress import Progress
 from fireside.worker.on_demand import OnDemand
 from fireside.worker.protocol import Embed, Embedded, EmbeddingRole
 
@@ -10,19 +9,14 @@ DEFAULT_EMBEDDING_MODEL = "ibm-granite/granite-embedding-97m-multilingual-r2"
 TURN_CHARACTERS = 32_000  # callers take turns, so that a question does not wait for a whole book
 
 
-class Embedder:
+class Embedder(OnDemand):
     def __init__(self, model: str | None) -> None:
-        self.model = model
-        self._process = OnDemand("fireside.worker.embedding_host", "embedding model")
-
-    @property
-    def download(self) -> Progress | None:
-        return self._process.download
+        super().__init__("fireside.worker.embedding_host", "embedding model", model)
 
     def embed(self, texts: Sequence[str], role: EmbeddingRole | None = None) -> Embedded:
         """Blocks. Raises ModelError if the model cannot be had, and OptionError for a text that is too long."""
         assert self.model
-        parts = [self._process.ask(Embed(self.model, turn, role)).result() for turn in _turns(texts)]
+        parts = [self.ask(Embed(self.model, turn, role)).result() for turn in _turns(texts)]
         return Embedded([vector for part in parts for vector in part.vectors], sum(part.tokens for part in parts))
 
 

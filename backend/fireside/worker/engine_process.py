@@ -8,27 +8,14 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Literal, Protocol
 
-from fireside.engine_api.messages import Status
+from fireside.engine_api.messages import Event, Status
 from fireside.errors import FiresideError
 from fireside.loader.info import ModelInfo
 from fireside.progress import Progress
-from fireside.speech.messages import Transcript
 from fireside.worker.child import Child
 from fireside.worker.choice import Choice, ModelSettings
 from fireside.worker.memory import EVERYTHING, need_of
-from fireside.worker.protocol import (
-    BadInput,
-    Check,
-    Done,
-    Embedded,
-    Forget,
-    Load,
-    Progressed,
-    Ready,
-    Refused,
-    Report,
-    Resize,
-)
+from fireside.worker.protocol import Check, Done, Forget, Load, Progressed, Ready, Refused, Report, Resize
 from fireside.worker.remote import RemoteModel
 from fireside.worker.switching import Asker
 
@@ -118,9 +105,7 @@ class EngineProcess:
                     self._on_report(report)
                 case Progressed() | Status() | Refused():
                     self._on_report(report)
-                case Embedded() | Transcript() | BadInput():  # only a small model's child sends these
-                    pass
-                case _ if self.model:
+                case _ if self.model and isinstance(report, Event):
                     self.model.deliver(report)
         with self._owner.changed:
             self._fail(f"The model's process {self._child.exit_reason()}.")

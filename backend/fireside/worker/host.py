@@ -9,36 +9,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-from fireside.engine_api.messages import Event, Failed, GenerationRequest, Status, TokenDelta
+from fireside.engine_api.messages import Event, Failed, GenerationRequest, TokenDelta
 from fireside.errors import FiresideError
-from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions
 from fireside.progress import OnProgress
 from fireside.worker import protocol
 from fireside.worker.local import import_engine
 from fireside.worker.protocol import Cancel, Forget, Load, Progressed, Ready, Refused, Resize
 
+if TYPE_CHECKING:
+    from fireside.worker.engines import AnyEngine
+
 STATUS_SECONDS = 1.0
 BATCH_SECONDS = 1 / 60  # between frames, so that the work of streaming does not grow with the engine's speed
 # Between the pieces of a person's reply, for a model on the CPU: all that passes one on or draws it takes its cores.
 CPU_BATCH_SECONDS = 0.1
 
-
-class HostedEngine(Protocol):
-    info: ModelInfo
-
-    def compile_ahead(self) -> None: ...
-    def submit(self, request: GenerationRequest, emit: Callable[[Event], None]) -> None: ...
-    def cancel(self, request_id: int) -> None: ...
-    def forget(self, *owners: str) -> None: ...
-    def resize(self, context: int | None, prefill_chunk: int | None) -> ModelInfo: ...
-    def status(self) -> Status: ...
-    def close(self) -> None: ...
-
-
-OpenEngine = Callable[[str, ModelOptions, OnProgress, Path | None, Callable[[], None]], HostedEngine]
+OpenEngine = Callable[[str, ModelOptions, OnProgress, Path | None, Callable[[], None]], "AnyEngine"]
 
 
 class Host:
@@ -47,7 +36,7 @@ class Host:
     def __init__(self, open_engine: OpenEngine) -> None:
         threading.excepthook = _exit_on_thread_error
         self._open_engine = open_engine
-        self.engine: HostedEngine | None = None
+        self.engine: AnyEngine | None = None
         self._outbox: queue.SimpleQueue[protocol.Report] = queue.SimpleQueue()
         self._status_due = threading.Event()
         self._batched_at, self._was_streaming = 0.0, False
@@ -76,7 +65,7 @@ class Host:
         self._was_streaming = any(isinstance(report, TokenDelta) for report in reports)
         return merge_deltas(reports)
 
-    def _listener(self, engine: HostedEngine, request: GenerationRequest) -> Callable[[Event], None]:
+    def _listener(self, engine: "AnyEngine", request: GenerationRequest) -> Callable[[Event], None]:
         """A reply's first token and its end never wait."""
         is_batched, has_begun = "cpu" in engine.info.devices and not request.from_api, False
 
@@ -105,9 +94,9 @@ class Host:
             case Resize(context, prefill_chunk):
                 self._answer(lambda: Ready(engine.resize(context, prefill_chunk)))
 
-    def _forget(self, engine: HostedEngine, command: Forget) -> None:
+    def _forget(self, engine: "AnyEngine", command: Forget) -> None:
         with suppress(FiresideError):  # the engine has closed, and the next one will be asked
-            engine.forget(*command.conversations)
+            engine.forget(*command.owners)
             self._outbox.put(command)
 
     def _load(self, command: Load, on_progress: OnProgress) -> Ready:
@@ -125,7 +114,7 @@ class Host:
         except FiresideError as error:
             self._outbox.put(Refused(str(error)))
 
-    def _report_status(self, engine: HostedEngine) -> None:
+    def _report_status(self, engine: "AnyEngine") -> None:
         """Each second while there is work, and never while there is none. Asking waits for the step to end."""
         with suppress(FiresideError):  # the engine has closed
             while self._status_due.wait():

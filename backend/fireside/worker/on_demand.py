@@ -23,7 +23,8 @@ Answerer = Callable[[Any], protocol.Report]
 
 
 class OnDemand:
-    def __init__(self, module: str, name: str) -> None:
+    def __init__(self, module: str, name: str, model: str | None) -> None:
+        self.model = model
         self.download: Progress | None = None
         self._module, self._name = module, name
         self._requests: queue.SimpleQueue[tuple[Request, Future[Any]]] = queue.SimpleQueue()

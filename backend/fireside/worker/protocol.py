@@ -54,7 +54,7 @@ class Cancel(msgspec.Struct, frozen=True, tag=True):
 class Forget(msgspec.Struct, frozen=True, tag=True):
     """Sent back once their pages are gone."""
 
-    conversations: list[str]
+    owners: list[str]
 
 
 class Embed(msgspec.Struct, frozen=True, tag=True):

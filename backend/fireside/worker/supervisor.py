@@ -75,9 +75,9 @@ class Supervisor:
         self._working: Choice | None = None
         self._is_due = False  # `_wanted` is to be loaded even if no request waits for it
         self._error: str | None = None
-        self._with_company: EngineProcess | None = None  # the last that was told to load beside others
+        self._last_beside_others: EngineProcess | None = None  # the last that was told to load beside others
         self._backoff, self._start_after = Backoff(), 0.0
-        self._crowded: set[Choice] = set()  # that failed beside others, and so get all the memory next time
+        self._needs_all_memory: set[Choice] = set()  # that failed beside others, and so get all the memory next time
         self._closed = self._has_changed = False
         self._forgetter = Forgetter(cache_folder, self._engines, hooks.on_forgotten)
         self._thread = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
@@ -193,10 +193,10 @@ class Supervisor:
         self._hooks.on_change()
 
     def note_failure(self, process: EngineProcess | None, choice: Choice, error: str) -> None:
-        if process and process is self._with_company and not process.model:
-            self._crowded.add(choice)
+        if process and process is self._last_beside_others and not process.model:
+            self._needs_all_memory.add(choice)
             return
-        self._crowded.discard(choice)
+        self._needs_all_memory.discard(choice)
         is_restart = choice == self._wanted == self._working
         for claim in self._claims:
             follows = claim.choice is None and is_restart and claim.asker is Asker.API
@@ -226,7 +226,7 @@ class Supervisor:
     def _announce(self, choice: Choice, model: RemoteModel) -> None:
         if self._past.get(choice.model) != (loaded := ModelState(choice, model=model)):
             self._past[choice.model] = loaded
-            self._crowded.discard(choice)
+            self._needs_all_memory.discard(choice)
             self._hooks.on_loaded()
 
     def _answer(self, claim: _Claim) -> None:
@@ -311,14 +311,14 @@ class Supervisor:
         if any(each.stage == "loading" for each in engines):  # what is free is not known until that has ended
             return math.inf
         loaded = {self._resident(each, demand): each for each in engines if each.is_loaded}
-        need = EVERYTHING if choice in self._crowded else process.need
+        need = EVERYTHING if choice in self._needs_all_memory else process.need
         free = _free_bytes(engines, going=[each for each in engines if not each.is_loaded])
         switch = plan_switch(demand.asker, demand.since, need, list(loaded), free, self._most_models)
         if switch.at > now:
             return switch.at
         self._leaving |= {loaded[resident]: demand.asker for resident in switch.leaving}
         if not switch.leaving and len(loaded) == len(engines):
-            self._with_company = process if loaded else None
+            self._last_beside_others = process if loaded else None
             process.load()
         return math.inf
 

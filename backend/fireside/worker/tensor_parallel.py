@@ -45,8 +45,8 @@ def run_worker(rendezvous: str) -> NoReturn:
         time.sleep(messages.HEARTBEAT_SECONDS)
 
     # On threads of their own, so that the driver's end is noticed even while loading or inside a collective.
-    _while_linked(lambda: commands.put(channel.receive()))
-    _while_linked(beat)
+    _while_connected(lambda: commands.put(channel.receive()))
+    _while_connected(beat)
     worker = _Worker(invited, connection.getsockname()[0])
     try:
         while True:
@@ -61,7 +61,7 @@ def run_worker(rendezvous: str) -> NoReturn:
     os._exit(1)
 
 
-def _while_linked(action: Callable[[], None]) -> None:
+def _while_connected(action: Callable[[], None]) -> None:
     def repeat() -> None:
         try:
             while True:

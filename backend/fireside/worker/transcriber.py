@@ -10,8 +10,7 @@ MAX_AUDIO_BYTES = 25 * 2**20
 
 class Transcriber(OnDemand):
     def __init__(self, model: str | None) -> None:
-        super().__init__("fireside.worker.speech_host", "speech model")
-        self.model = model
+        super().__init__("fireside.worker.speech_host", "speech model", model)
 
     def transcribe(
         self, audio: bytes, language: str | None = None, prompt: str | None = None, temperature: float = 0

@@ -50,9 +50,8 @@ class Actor:
         return read_tokenizer_files(Path(home))
 
     def _open_engine(self, model: str, options: ModelOptions, on_progress: OnProgress, *_: object) -> "Engine":
-        from fireside.engine.engine import (
-            Engine,  # late, as the web server's child imports this file and needs no torch
-        )
+        # Late, as the web server's child imports this file and needs no torch.
+        from fireside.engine.engine import Engine
 
         self._engine = Engine(model, options, on_progress, None, self._launcher)
         return self._engine

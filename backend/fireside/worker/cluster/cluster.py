@@ -114,15 +114,15 @@ class Cluster:
             parts = [slot.earlier for slot in self._slots] + [replica.status for replica in alive]
             return replace(add_up(parts), replicas=tuple(map(_status_of, self._slots)))
 
-    def forget(self, *conversations: str) -> None:
+    def forget(self, *owners: str) -> None:
         with self._lock:
             alive = self._alive()
-            holders = {replica for each in conversations for replica in self._router.forget(each, alive)}
+            holders = {replica for each in owners for replica in self._router.forget(each, alive)}
         for replica in holders:
             with suppress(ReplicaLostError):  # and its pages with it
-                replica.ask(Forget(list(conversations)))
+                replica.ask(Forget(list(owners)))
         if self._cache_folder:  # from a time when the model ran here
-            PageFiles(self._cache_folder).forget(*conversations)
+            PageFiles(self._cache_folder).forget(*owners)
 
     def resize(self, context: int | None, prefill_chunk: int | None) -> ModelInfo:
         """If one replica has no room, all stay as they were."""

@@ -23,9 +23,8 @@ class RayLauncher:
 class RankWorker:
     def run(self, handshake: Handshake, rendezvous: str) -> None:
         handshake.accept()
-        from fireside.worker.tensor_parallel import (
-            run_worker,  # late, as the driver imports this file and needs no torch
-        )
+        # Late, as the driver imports this file and needs no torch.
+        from fireside.worker.tensor_parallel import run_worker
 
         run_worker(rendezvous)
 

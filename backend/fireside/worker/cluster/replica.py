@@ -10,17 +10,7 @@ from msgspec.structs import replace
 from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup
 
-from fireside.engine_api.messages import (
-    Event,
-    Failed,
-    Finished,
-    GenerationRequest,
-    PrefillProgress,
-    Priority,
-    Status,
-    TokenDelta,
-    Waiting,
-)
+from fireside.engine_api.messages import Event, Failed, Finished, GenerationRequest, Priority, Status
 from fireside.errors import FiresideError
 from fireside.loader.info import ModelInfo
 from fireside.options import ModelOptions
@@ -56,7 +46,7 @@ class Replica:
 
     @property
     def open_requests(self) -> int:
-        """Reading ahead gives way to everything, so it does not count."""
+        """A prefetch gives way to everything, so it does not count."""
         with self._lock:
             return sum(request.priority != Priority.PREFETCH for request, _ in self._open.values())
 
@@ -146,7 +136,7 @@ class Replica:
             case Status():
                 self.status = report
                 self._on_change()
-            case Waiting() | PrefillProgress() | TokenDelta() | Finished() | Failed():
+            case _ if isinstance(report, Event):
                 with self._lock:
                     if report.request in self._open:
                         self._open[report.request][1](report)

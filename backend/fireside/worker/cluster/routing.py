@@ -1,8 +1,9 @@
 """Which replica a request goes to."""
 
-from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
+
+from cachetools import LRUCache
 
 from fireside.engine.kv_cache.pages import digest, page_key
 from fireside.engine_api.messages import API_PREFIX, GenerationRequest
@@ -19,12 +20,12 @@ class Router(Generic[Target]):
 
     def __init__(self) -> None:
         self._by_conversation: dict[str, Target] = {}
-        self._pages: OrderedDict[bytes, Target] = OrderedDict()
+        self._pages: LRUCache[bytes, Target] = LRUCache(REMEMBERED_PAGES)
         self._round_robin = 0
 
     def choose(self, request: GenerationRequest, open_requests: Mapping[Target, int]) -> Target:
         """`open_requests` lists the replicas that are alive."""
-        if _is_named(request.owner):
+        if _is_conversation(request.owner):
             if self._by_conversation.get(request.owner) not in open_requests:
                 self._by_conversation[request.owner] = self._least_busy(open_requests)
             return self._by_conversation[request.owner]
@@ -34,17 +35,13 @@ class Router(Generic[Target]):
         cached_on = (self._pages[key] for key in reversed(keys) if key in self._pages)
         target = next((each for each in cached_on if open_requests.get(each, most + 1) <= most), None)
         target = self._least_busy(open_requests) if target is None else target
-        for key in keys:
-            self._pages[key] = target
-            self._pages.move_to_end(key)
-        while len(self._pages) > REMEMBERED_PAGES:
-            self._pages.popitem(last=False)
+        self._pages.update(dict.fromkeys(keys, target))
         return target
 
-    def forget(self, conversation: str, alive: list[Target]) -> list[Target]:
+    def forget(self, owner: str, alive: list[Target]) -> list[Target]:
         """Returns the replicas that may hold its pages."""
-        home = self._by_conversation.pop(conversation, None)
-        return [target for target in alive if target == home or not _is_named(conversation)]
+        home = self._by_conversation.pop(owner, None)
+        return [target for target in alive if target == home or not _is_conversation(owner)]
 
     def _least_busy(self, open_requests: Mapping[Target, int]) -> Target:
         """Equals take turns, so that a quiet server still fills every cache."""
@@ -54,8 +51,8 @@ class Router(Generic[Target]):
         return equals[(self._round_robin - 1) % len(equals)]
 
 
-def _is_named(conversation: str) -> bool:
-    return bool(conversation) and not conversation.startswith(API_PREFIX)
+def _is_conversation(owner: str) -> bool:
+    return bool(owner) and not owner.startswith(API_PREFIX)
 
 
 def _page_keys(request: GenerationRequest) -> list[bytes]:
