@@ -77,16 +77,16 @@ def open_picture(source: PictureSource) -> Picture:
         raise PictureError(f"{source} cannot be read ({error.strerror}). Give the path of a picture.") from None
 
 
-def read_data_url(url: str, name: str = "The picture") -> Picture:
+def read_data_url(url: str) -> Picture:
     """Any other address is refused, never fetched."""
     header, _, content = url.partition(",")
     if not (header[:5].lower() == "data:" and header.lower().endswith(";base64")):
-        raise PictureError(f"{name} must be given as data:image/...;base64,... since Fireside fetches no address.")
+        raise PictureError("The picture must be given as data:image/...;base64,... since Fireside fetches no address.")
     try:
         data = base64.b64decode(content + "==")
     except ValueError:
-        raise PictureError(f"{name} is not valid base64. Encode it again.") from None
-    return read_picture(data, name)
+        raise PictureError("The picture is not valid base64. Encode it again.") from None
+    return read_picture(data)
 
 
 def _open(data: bytes) -> Image.Image:

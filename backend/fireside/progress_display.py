@@ -3,12 +3,12 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 from msgspec.structs import replace
 from rich import filesize
 from rich.console import Console
-from rich.progress import BarColumn, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
 
 from fireside.progress import OnProgress, Progress
@@ -21,16 +21,17 @@ PATIENCE_SECONDS = 2.0  # within which a tiny model is through them all
 def progress_display() -> Iterator[OnProgress]:
     """Yield a listener that draws the current stage as a bar, as one line in a notebook, or as a log in a pipe."""
     console = Console(stderr=True, highlight=False)
-    if console.is_jupyter:
-        with closing(_Line()) as line:
-            yield _with_plans(console, line.show)
-        return
-    if not console.is_interactive:
-        yield _with_plans(console, _Log(console).show)
-        return
-    columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[amount]}"), TimeRemainingColumn()
-    with Bars(*columns, console=console, transient=True, redirect_stdout=False) as bars:
-        yield _with_plans(console, _Bar(bars).show)
+    display = _line if console.is_jupyter else _bar if console.is_interactive else _log
+    printed: set[str] = set()
+    with display(console) as show:
+
+        def listen(progress: Progress) -> None:
+            if progress.plan and progress.plan not in printed:
+                printed.add(progress.plan)
+                console.print(progress.plan, style="dim", markup=False, emoji=False, soft_wrap=True)
+            show(progress)
+
+        yield listen
 
 
 @contextmanager
@@ -49,63 +50,53 @@ def slow_progress_display() -> Iterator[OnProgress]:
         yield listen
 
 
-def _with_plans(console: Console, show: OnProgress) -> OnProgress:
-    printed: set[str] = set()
+@contextmanager
+def _bar(console: Console) -> Iterator[OnProgress]:
+    columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[amount]}"), TimeRemainingColumn()
+    with Bars(*columns, console=console, transient=True, redirect_stdout=False) as bars:
 
-    def listen(progress: Progress) -> None:
-        if progress.plan and progress.plan not in printed:
-            printed.add(progress.plan)
-            console.print(progress.plan, style="dim", markup=False, emoji=False, soft_wrap=True)
-        show(progress)
+        def show(progress: Progress) -> None:
+            if bars.tasks and bars.tasks[0].description != progress.stage.capitalize():
+                bars.remove_task(bars.task_ids[0])
+            if not bars.tasks:
+                bars.add_task(progress.stage.capitalize(), total=None, amount="")
+            (task,) = bars.task_ids
+            bars.update(task, completed=progress.done, total=progress.total or None, amount=_amount(progress))
 
-    return listen
-
-
-class _Bar:
-    def __init__(self, bars: Bars) -> None:
-        self._bars = bars
-        self._stage = ""
-        self._task: TaskID | None = None
-
-    def show(self, progress: Progress) -> None:
-        if self._task is None or progress.stage != self._stage:
-            if self._task is not None:
-                self._bars.remove_task(self._task)
-            self._stage = progress.stage
-            self._task = self._bars.add_task(progress.stage.capitalize(), total=None, amount="")
-        self._bars.update(self._task, completed=progress.done, total=progress.total or None, amount=_amount(progress))
+        yield show
 
 
-class _Line:
+@contextmanager
+def _line(_: Console) -> Iterator[OnProgress]:
     """Writes over itself. In a notebook, rich would make each line an output of its own, and its bars need widgets."""
+    shown = ""
 
-    def __init__(self) -> None:
-        self._text = ""
-
-    def show(self, progress: Progress) -> None:
-        text = describe_progress(progress).ljust(len(self._text))
-        if text != self._text:
-            self._text = text
+    def show(progress: Progress) -> None:
+        nonlocal shown
+        if (text := describe_progress(progress).ljust(len(shown))) != shown:
+            shown = text
             print(f"\r{text}", end="", file=sys.stderr, flush=True)
 
-    def close(self) -> None:
-        if self._text:
+    try:
+        yield show
+    finally:
+        if shown:
             print(file=sys.stderr, flush=True)
 
 
-class _Log:
+@contextmanager
+def _log(console: Console) -> Iterator[OnProgress]:
     """One line for each stage, and one for each tenth of a slow one."""
+    logged: set[tuple[str, int]] = set()
 
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self._logged: set[tuple[str, int]] = set()
-
-    def show(self, progress: Progress) -> None:
+    def show(progress: Progress) -> None:
         measured = progress.stage in SLOW_STAGES and progress.total > 0
         step = progress.stage, 10 * progress.done // progress.total if measured else -1
-        if step not in self._logged:
-            self._logged.add(step)
-            self._console.print(progress.stage.capitalize() + (f" {_amount(progress)}" if measured else "..."))
+        if step not in logged:
+            logged.add(step)
+            console.print(progress.stage.capitalize() + (f" {_amount(progress)}" if measured else "..."))
+
+    yield show
 
 
 def describe_progress(progress: Progress) -> str:

@@ -30,7 +30,7 @@ COMPANIONS = (
 
 _SHARD = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.\w+)")
 _NOT_A_MODEL = r"mmproj|(^|/)(\.|mtp-|dflash-|dspark-|imatrix)"
-_PICKLES = (".bin", ".pt", ".pth", ".ckpt")
+PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def choose_weights(names: Collection[str], where: str) -> str:
         return found[0]
     if found:
         raise ModelError(f"{where} holds several models. Name one of its files: {', '.join(found)}.")
-    if any(name.endswith(_PICKLES) for name in names):
+    if any(name.endswith(PICKLES) for name in names):
         raise refuse_pickle(where)
     raise ModelError(f"{where} holds no .safetensors or .gguf file. Name the folder of one model.")
 
@@ -104,10 +104,6 @@ def is_snapshot(folder: Path) -> bool:
 
 def is_gguf(path: Path) -> bool:
     return (path.suffix.lower() == ".gguf" or is_blob(path)) and not path.is_dir()
-
-
-def is_pickle(path: Path) -> bool:
-    return path.suffix in _PICKLES
 
 
 def weight_files(first: Path) -> list[Path]:

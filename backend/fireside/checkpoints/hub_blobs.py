@@ -4,8 +4,9 @@ import hashlib
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from fireside.checkpoints.hub import blob_lock, partial_file, repo_folder
 from fireside.errors import ModelError
@@ -78,12 +79,9 @@ class Blob(NamedTuple):
 def progress_bar(on_bytes: Callable[[int], None]) -> Any:
     """The class that the client takes for tqdm. With `update_transfer`, Xet makes one bar for a file and not two."""
 
-    class Bar:
+    class Bar(AbstractContextManager["Bar"]):
         def __init__(self, total: int | None = None, initial: int = 0, **_: Any) -> None:
             self.total, self.n = total, initial
-
-        def __enter__(self) -> Self:
-            return self
 
         def update(self, count: int) -> None:
             self.n += count

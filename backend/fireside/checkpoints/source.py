@@ -8,10 +8,10 @@ import msgspec
 from fireside.checkpoints import ollama
 from fireside.checkpoints.files import (
     INDEX,
+    PICKLES,
     choose_weights,
     is_blob,
     is_gguf,
-    is_pickle,
     is_snapshot,
     refuse_pickle,
     shards_of,
@@ -76,6 +76,6 @@ def _local_weights(path: Path) -> Path:
     if path.is_dir() or path.name in ("config.json", INDEX):
         folder = path if path.is_dir() else path.parent
         return folder / choose_weights([file.name for file in folder.iterdir()], str(folder))
-    if is_pickle(path):
+    if path.suffix in PICKLES:
         raise refuse_pickle(str(path))
     raise ModelError(f"{path} is not a model. Name a model's folder, a .safetensors file or a .gguf file.")

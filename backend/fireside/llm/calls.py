@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+from contextlib import AbstractContextManager
+from typing import TypeVar
 
 from fireside.llm.protocol import Event, Request, Transport
 from fireside.text.messages import Message
@@ -11,7 +12,7 @@ from fireside.text.messages import Message
 T = TypeVar("T")
 
 
-class Call:
+class Call(AbstractContextManager["Call", None]):
     """However its `with` block is left, Ctrl-C included, no request stays open."""
 
     def __init__(self, transport: Transport) -> None:
@@ -48,9 +49,6 @@ class Call:
             await asyncio.gather(done, return_exceptions=True)
             on_cancel()
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.cancel()

@@ -5,7 +5,7 @@ import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -24,7 +24,7 @@ from fireside.options import DEFAULT_MODEL, ModelOptions
 from fireside.placement.plan import Plan
 from fireside.progress import OnProgress
 from fireside.progress_display import slow_progress_display
-from fireside.text.chat_format import ChatFormat, load_chat_format
+from fireside.text.chat_format import load_chat_format
 from fireside.text.messages import Message
 from fireside.text.output_parser import Delta
 from fireside.text.pipeline import Done, Generation
@@ -39,14 +39,14 @@ class LocalTransport:
         self.engine, self.tokenizer = engine, engine.tokenizer
         self._close = weakref.finalize(self, engine.close)
         self._options = options or ModelOptions()
+        # Read late, so that a model with a broken template still continues raw prompts.
+        home, name = Path(self.info.path), self._options.prompt_format
+        self.chat_format = cache(partial(load_chat_format, home, self.tokenizer, name, self.info.vision))
         self.loaded.add(self)
 
     @property
     def info(self) -> ModelInfo:
         return self.engine.info
-
-    def chat_format(self) -> ChatFormat:
-        return self._chat_format
 
     def start(self, request: Request[Message]) -> Replies:
         try:
@@ -70,11 +70,6 @@ class LocalTransport:
 
     def __str__(self) -> str:
         return f"{self.info.name}, {self.info.bits} bits, on {', '.join(self.info.devices)}"
-
-    @cached_property
-    def _chat_format(self) -> ChatFormat:
-        """Read late, so that a model with a broken template still continues raw prompts."""
-        return load_chat_format(Path(self.info.path), self.tokenizer, self._options.prompt_format, self.info.vision)
 
 
 def _events(rendered: Rendered, generation: Generation) -> Iterator[Event]:

@@ -4,8 +4,9 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from fireside.errors import ContextLengthError, FiresideError
 from fireside.llm.arguments import MessageLike, is_batch, plain, takes_settings, with_own_settings
@@ -28,7 +29,7 @@ Batch = list[str] | list[list[int]] | list[list[Any]]
 READ_AT_ONCE = 64  # of a batch's replies; no more run at once, and waiting for a later one would hold up the rest
 
 
-class LLM:
+class LLM(AbstractContextManager["LLM", None]):
     """A model, here or on a server. Any number of threads and tasks may use it at once."""
 
     def __init__(self, transport: Transport) -> None:
@@ -95,9 +96,6 @@ class LLM:
     def close(self) -> None:
         """Stop all replies, and free the memory of a model that was loaded here."""
         self._transport.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -21,7 +21,7 @@ class Result:
     token_ids: list[int] = field(default_factory=list, repr=False)
     finish_reason: Literal["stop", "length", "tool_calls", "cancelled", "error"] = "cancelled"
     prompt_tokens: int = 0
-    cached_tokens: int = 0  # of the prompt's, which were not read again
+    cached_tokens: int = 0  # of the prompt's, which needed no prefill
     first_token_seconds: float = 0.0
     tokens_per_second: float = 0.0
     logprobs: list[TokenLogprobs] = field(default_factory=list, repr=False)  # one for each token, if asked for

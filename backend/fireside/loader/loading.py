@@ -1,8 +1,10 @@
 """From a model's name to a decoder that is ready to run: open, plan, and only then read."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -70,8 +72,7 @@ def plan_model(model: str | Synthetic, options: ModelOptions, on_progress: OnPro
 
 def check_model(model: str, options: ModelOptions, on_progress: OnProgress) -> Vision | None:
     """The first step of loading, which takes none of a device's memory."""
-    with closing(_Loader(model, options, on_progress, Subprocesses())) as loader:
-        return loader.vision
+    return _Loader(model, options, on_progress, Subprocesses()).estimate.vision
 
 
 def load_shard(model: str | Synthetic, options: ModelOptions, device: str, group: TensorParallelGroup) -> Decoder:
@@ -110,25 +111,22 @@ class _Loader:
             options = msgspec.structs.replace(options, threads=max(usable_cores() // ranks, 1))
         self._model, self._options, self._on_progress, self._launcher = model, options, on_progress, launcher
         self._opened = OpenModel(model, options, on_progress)
-        self._estimate = self._opened.estimate
-        self.vision = self._estimate.vision
+        self.estimate = self._opened.estimate
         if (draft := options.draft_in_use) and not self._opened.mtp:
-            self._estimate = replace(
-                self._estimate,
-                draft=OpenModel(draft, ModelOptions(vision=False, speculate=False), on_progress).estimate,
-            )
-        self._chosen: dict[str, tuple[Kernels[Any], tuple[str, ...]]] = {}  # kernels and their notes, by device
+            drafter = OpenModel(draft, ModelOptions(vision=False, speculate=False), on_progress)
+            self.estimate = replace(self.estimate, draft=drafter.estimate)
+        self._select = cache(lambda device: select_kernels(device, options.kernels, options.threads))
         self._driver: Driver | None = None
         self._nccl = False
 
     def plan(self) -> Plan:
         memories = self._rank_memories() if self._options.tensor_parallel > 1 else self._device_memories()
-        if not (mtp := self._estimate.config.mtp):
-            return make_plan(self._estimate, self._options, memories)
-        plain = replace(self._estimate, config=msgspec.structs.replace(self._estimate.config, mtp=None))
+        if not (mtp := self.estimate.config.mtp):
+            return make_plan(self.estimate, self._options, memories)
+        plain = replace(self.estimate, config=msgspec.structs.replace(self.estimate.config, mtp=None))
         without = make_plan(plain, self._options, memories)
         with suppress(FiresideError):
-            plan = make_plan(self._estimate, self._options, self._device_memories())
+            plan = make_plan(self.estimate, self._options, self._device_memories())
             is_reachable = plan.placements[0].layers == len(plain.config.layers) or not mtp.shares_cache
             # With experts on the CPU, each draft token costs nearly a whole step.
             is_as_fast = plan.pace == without.pace and (plan.offloaded_from is None or not plain.config.experts)
@@ -136,7 +134,7 @@ class _Loader:
                 return plan
         if self._options.draft:
             raise OptionError(f"There is no room for {self._options.draft} on the model's device. Leave out --draft.")
-        self._estimate = plain
+        self.estimate = plain
         self._opened.set_mtp(None, "Multi-token prediction is off, because it needs more room on the model's device.")
         return without
 
@@ -145,7 +143,7 @@ class _Loader:
         placements = plan.placements[:1] if driver else plan.placements
         parts, offloading = self._stages(plan, placements)
         home = parts[0][0]
-        notes = [note for placement in placements for note in self._chosen[placement.device][1]]
+        notes = [note for placement in placements for note in self._select(placement.device)[1]]
         if self._options.device == "auto" and (note := unusable_card_note()):
             notes.append(note)
 
@@ -164,7 +162,7 @@ class _Loader:
         )
         workers = driver.receive(Loaded) if driver else []
         decoder = replace(
-            _PlannedDecoder(**vars(decoder), estimate=self._estimate),
+            _PlannedDecoder(**vars(decoder), estimate=self.estimate),
             identity=" ".join([decoder.identity, *(worker.identity for worker in workers)]),
             through_host=len(parts) > 1 and not copies_arrive([kernels.device for kernels, _ in parts]),
             driver=driver,
@@ -205,7 +203,7 @@ class _Loader:
         layers, parts = self._opened.config.layers, []
         offloading: dict[int, OffloadKernels] = {}
         offloaded = range(len(layers) if plan.offloaded_from is None else plan.offloaded_from, len(layers))
-        held = {index for index in offloaded if any(map(self._estimate.is_offloadable, layers[index].linears()))}
+        held = {index for index in offloaded if any(map(self.estimate.is_offloadable, layers[index].linears()))}
         for placement in filter(lambda each: each.layers, placements):
             kernels = self._kernels(placement.device)
             if placement.device != "cpu" and (own := held.intersection(placement.layer_range)):
@@ -215,15 +213,12 @@ class _Loader:
         return parts, offloading
 
     def _kernels(self, device: str) -> Kernels[Any]:
-        if device not in self._chosen:
-            self._chosen[device] = select_kernels(device, self._options.kernels, self._options.threads)
-        return self._chosen[device][0]
+        return self._select(device)[0]
 
     def _device_memories(self) -> Iterator[DeviceMemory]:
+        sharers = Counter(candidate.device for candidate in self._candidates)
         for candidate in self._candidates:
-            free_bytes = measure(candidate.device).free_bytes // sum(
-                each.device == candidate.device for each in self._candidates
-            )
+            free_bytes = measure(candidate.device).free_bytes // sharers[candidate.device]
             bare = DeviceMemory(candidate.device, free_bytes, candidate.budget_bytes, candidate.optional)
             # A GPU that is full could not even load the kernels.
             yield device_memory(candidate, free_bytes, self._kernels(candidate.device)) if bare.usable_bytes else bare

@@ -39,7 +39,7 @@ class OpenModel:
         self._options = options
         self._parts: list[Checkpoint | LoadTimeQuantizer] = []  # the model, and any that lends it layers
         self._lent_layers: frozenset[int] = frozenset()
-        self._tower_notes: list[str] = []
+        self._notes: list[str] = []  # of a tower or multi-token prediction layers that are left out
         self.tower: OpenTower | None = None
         if isinstance(model, Synthetic):
             self.name, self.path, family = f"synthetic {model.shape}", "", synthetic_family(model)
@@ -56,19 +56,18 @@ class OpenModel:
         self.checkpoint = self._combined()
         self.config = self.checkpoint.config
         self.adapters = open_adapters(options.lora, self.config, Names(family, is_gguf=False))
-        self._mtp_notes: list[str] = []
         if not (family.has_mtp and options.speculate) or options.tensor_parallel > 1:
             self.set_mtp(None)
         elif isinstance(model, Synthetic):
             self.set_mtp(synthetic_mtp(model, family, self.config))
         else:
-            self.set_mtp(find_mtp(family, self.config, weights, options, self._mtp_notes))
+            self.set_mtp(find_mtp(family, self.config, weights, options, self._notes))
 
     def set_mtp(self, mtp: Checkpoint | None, *notes: str) -> None:
         """The multi-token prediction layers to load with it."""
         self.mtp = mtp and with_short_head(mtp, self.checkpoint)
         self.config = structs.replace(self.config, mtp=mtp and mtp.config)
-        self._mtp_notes += notes
+        self._notes += notes
 
     @property
     def typical(self) -> StoredMatrix:
@@ -120,7 +119,7 @@ class OpenModel:
         options, notes = self._options, [note for notes in self.checkpoint.notes for note in notes]
         if options.bits != "auto" and self.path and not self._quantizers and self.typical.bits < 16:
             notes.append("It runs at the width of its file: --bits applies to unquantised checkpoints.")
-        return notes + self._tower_notes + self._mtp_notes
+        return notes + self._notes
 
     @property
     def trained_context(self) -> int | None:
@@ -151,7 +150,7 @@ class OpenModel:
             found = find_vision(weights, family.config())
             return OpenTower(*found) if found else None
         except ModelError as error:
-            self._tower_notes.append(f"It sees no pictures. {error}")
+            self._notes.append(f"It sees no pictures. {error}")
             return None
 
     def _combined(self) -> Checkpoint:

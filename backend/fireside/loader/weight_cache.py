@@ -80,7 +80,7 @@ class WeightCache:
         try:
             with safe_open(self._path(name), "pt", backend="pread") as file:
                 tensors: dict[str, Tensor] = file.get_tensors()
-                return tensors if file.metadata() == _seal(name, key, tensors) else {}
+                return tensors if file.metadata() == _metadata(name, key, tensors) else {}
         except (SafetensorError, OSError):
             return {}
 
@@ -89,7 +89,7 @@ class WeightCache:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / _ORIGIN).write_bytes(msgspec.msgpack.encode(self._origin))
-            save_file(tensors, draft, _seal(name, key, tensors))
+            save_file(tensors, draft, _metadata(name, key, tensors))
             draft.replace(self._path(name))
         except (SafetensorError, OSError) as error:
             self.failure = getattr(error, "strerror", None) or str(error)
@@ -101,7 +101,7 @@ class WeightCache:
         return self.folder / f"{name}.safetensors"
 
 
-def _seal(name: str, key: str, tensors: Mapping[str, Tensor]) -> dict[str, str]:
+def _metadata(name: str, key: str, tensors: Mapping[str, Tensor]) -> dict[str, str]:
     sums = {part: f"{tensor.dtype} {list(tensor.shape)} {_checksum(tensor)}" for part, tensor in tensors.items()}
     return {"key": key, "name": name} | sums
 

@@ -1,13 +1,13 @@
 """The memory that some of a model's layers would take on a device, counted before any weight is read."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from fireside.kernels.paging import SLOTS, STAGING_BYTES, Sizes, pages_for
 from fireside.model.cache_spec import PageBytes, cache_bytes, plain_page_bytes, plan_groups
-from fireside.model.config import ModelConfig
+from fireside.model.config import Layer, ModelConfig
 from fireside.model.layers.block import Buffer, Linear, WeightId, widest
 from fireside.model.vision.config import Vision
 from fireside.options import ModelOptions
@@ -79,12 +79,11 @@ class MemoryEstimate:
     vision: Vision | None = None
     tower_bytes: int = 0
     ranks: int = 1
-    _shards: dict[int, tuple[ModelConfig, list[_LayerCost]]] = field(default_factory=dict, init=False, compare=False)
 
     def placement(self, assignment: Assignment, sizes: Sizes) -> Placement:
         """Whoever has the first layer has the head as well, or its rank's part of that."""
         memory, layers, offload, rank = assignment
-        (config, costs), is_native_gpu = self._shard(rank), memory.kind == "cuda" and not memory.reference
+        (config, costs), is_native_gpu = self._shards[rank], memory.kind == "cuda" and not memory.reference
         weights, streaming = sum(costs[layer].weight_bytes for layer in layers), 0
         if offload and memory.kind == "cpu":
             weights += sum(sum(cost.offloadable_bytes) for cost in costs[offload.first_layer : layers.start])
@@ -145,15 +144,15 @@ class MemoryEstimate:
     def experts(self) -> int:
         return self.config.experts
 
-    def _shard(self, rank: int) -> tuple[ModelConfig, list[_LayerCost]]:
-        if rank not in self._shards:
-            config, costs = self.config.shard(rank, self.ranks), []
-            for index, layer in enumerate(config.layers):
-                linears = layer.linears()
-                offloadable = [self._bytes(index, [linear]) for linear in linears if self.is_offloadable(linear)]
-                costs.append(_LayerCost(self._bytes(index, linears) + self.adapter_bytes, offloadable, layer.buffers()))
-            self._shards[rank] = config, costs
-        return self._shards[rank]
+    @cached_property
+    def _shards(self) -> list[tuple[ModelConfig, list[_LayerCost]]]:
+        configs = (self.config.shard(rank, self.ranks) for rank in range(self.ranks))
+        return [(config, [self._cost(*each) for each in enumerate(config.layers)]) for config in configs]
+
+    def _cost(self, index: int, layer: Layer) -> _LayerCost:
+        linears = layer.linears()
+        offloadable = [self._bytes(index, [linear]) for linear in linears if self.is_offloadable(linear)]
+        return _LayerCost(self._bytes(index, linears) + self.adapter_bytes, offloadable, layer.buffers())
 
     def _bytes(self, layer: int | None, linears: Iterable[Linear]) -> int:
         total = 0.0

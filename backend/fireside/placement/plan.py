@@ -31,7 +31,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     prefill_chunk: int
     cache_tokens: int  # in whole pages
     cache_bits: int
-    placements: tuple[Placement, ...]  # the first also holds the head, and picks the tokens
+    placements: tuple[Placement, ...]  # the first also holds the head, and samples the tokens
     # From this layer on, a GPU's layers have their experts in RAM, or their matrices if the model has no experts.
     offloaded_from: int | None = None
     hot_experts: int = 0  # of each of those layers, which the GPU holds as well

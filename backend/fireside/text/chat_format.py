@@ -54,6 +54,7 @@ class ChatFormat:
         vision: Vision | None = None,
     ) -> None:
         self.name = name
+        self.source = source
         self.vision = vision
         self.tokenizer = tokenizer
         with _template_errors():
@@ -76,10 +77,6 @@ class ChatFormat:
         self._variables: dict[str, object] = {}
         # How the template writes tool calls. With None, it must be given `without_tool_roles`.
         self.call_syntax: CallSyntax | None = find_call_syntax(self._template, self._reply.syntax, tokenizer)
-
-    @property
-    def source(self) -> str:
-        return self._template.source
 
     @property
     def can_reason(self) -> bool:

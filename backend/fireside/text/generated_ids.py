@@ -1,7 +1,7 @@
 """Finds the ids that a model generated within a message's text.
 
 A model often cuts its text into other tokens than the tokenizer would. The cache holds the model's own, so the next
-prompt must use them too, or everything from that reply on would be read again.
+prompt must use them too, or everything from that reply on would be prefilled again.
 """
 
 from bisect import bisect_right

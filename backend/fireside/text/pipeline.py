@@ -3,8 +3,9 @@
 import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -92,7 +93,7 @@ class Done(NamedTuple):
 Event = Waiting | PrefillProgress | Delta | Done
 
 
-class Generation:
+class Generation(AbstractContextManager["Generation", None]):
     """`n` replies to each prompt, submitted at once. Leaving its `with` block cancels those that are still open."""
 
     def __init__(
@@ -163,9 +164,6 @@ class Generation:
     def abort(self) -> None:
         """Make `events` raise. Unlike `cancel`, this never blocks."""
         self._receive(Failed(0, "The reply was abandoned.", "lost"))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.cancel()

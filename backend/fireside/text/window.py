@@ -1,6 +1,6 @@
 """Chooses which messages of a long conversation the model sees.
 
-Dropping a message changes every position after it, so all that remains must be read again. The window therefore
+Dropping a message changes every position after it, so all that remains must be prefilled again. So the window
 keeps its start for as long as it can, and then takes one large step. Where it will step to depends only on the
 messages that the step drops: it is the first user turn that lies half a window past the start. That is known half a
 window before it is needed and does not change as the conversation goes on, so the next window can be prefetched.
