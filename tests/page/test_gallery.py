@@ -57,6 +57,16 @@ def test_cards_are_narrowed_starred_and_changed_by_the_dozen(server, tab):
     assert len(left) == 127
 
 
+def test_a_star_set_here_gives_way_to_another_devices(server, tab):
+    stock(server, 1)
+    star = tab.go("/characters").button("Favourite: Card 000")
+    star.click()
+    expect(star).to_have_attribute("aria-pressed", "true")
+    server.api.patch("/characters", {"ids": [server.api.get("/characters")[0]["id"]], "favourite": False})
+    tab.page.get_by_role("searchbox").fill("Card")
+    expect(star).to_have_attribute("aria-pressed", "false")
+
+
 def test_a_card_has_its_scenes_and_its_pictures_on_a_phone(server, new_tab):
     stock(server, 2)
     tab = new_tab(**SMALL_PHONE).go("/characters")

@@ -62,6 +62,20 @@ def test_a_child_joins_plays_a_chosen_character_and_meets_the_limit(house, visit
     expect(olive.button("Open Wren")).to_have_count(0)
 
 
+def test_a_new_limit_keeps_what_was_chosen_elsewhere_meanwhile(house, visit):
+    child, api = house.newcomer("Noor"), house.owner.api
+    olive = visit("/people", house.owner)
+    olive.choose("Role and limits", "Options for Noor")
+    model = api.get(f"/people/{child.id}/choices")[0]
+    api.patch(f"/people/{child.id}", {"role": "managed", "chosen": [model]})
+    olive.dialog.get_by_label("Replies a day").fill("7")
+    olive.button("Save", olive.dialog).click()
+    expect(olive.dialog).to_have_count(0)
+    account = child.api.get("/account")
+    assert (account["role"], account["daily_limit"]) == ("managed", 7)
+    assert [each["id"] for each in account["chosen"]] == [model["id"]]
+
+
 def test_a_reset_link_is_announced_and_works_where_the_person_is_signed_in(house, visit):
     person = house.newcomer("Rae")
     Chat(person, title="Kept")

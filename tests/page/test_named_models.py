@@ -45,8 +45,11 @@ def test_two_conversations_on_two_models_alternate(new_tab):
     desk.dialog.get_by_label("Your own template").fill("")
     desk.dialog.get_by_label("Unload when idle").fill("0.01")
     look(desk, "model-settings")
+    model = {"model": next(each["model"] for each in desk.server.api.get("/models") if each["name"] == "storyteller")}
+    desk.server.api.patch("/model-profile", model | {"users": {"everyone": True}})  # as from another device
     desk.button("Save").click()
     expect(row.locator(".badge")).to_have_text("Fits")
+    assert desk.server.api.get("/model-profile", **model)["users"]["everyone"]
 
 
 def test_status_lists_a_request_and_cancels_it(new_tab):

@@ -62,3 +62,13 @@ def test_changing_scripts_keeps_those_of_another_device(tab):
     wait_for(lambda: "Mine" in names())
     assert names() == ["Old", "Mine", "Theirs"]
     expect(panel.get_by_role("list", name="Regex scripts")).to_contain_text("Theirs")
+
+    api.put("/scripts", {"scripts": [api.get("/scripts")[1], {"name": "Theirs, changed"}]})
+    for name in ("Mine again", "Mine at last"):
+        panel.get_by_label("Script name").fill(name)
+        wait_for(lambda name=name: name in names())
+        assert names() == [name, "Theirs, changed"]
+    tab.button("Delete Mine at last").click()
+    wait_for(lambda: names() == ["Theirs, changed"])
+    tab.button("Undo").click()
+    wait_for(lambda: names() == ["Mine at last", "Theirs, changed"])

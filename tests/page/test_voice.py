@@ -5,7 +5,7 @@ import base64
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.driver import DESKTOP, ENDLESS, PHONE, look
+from tests.page.driver import DESKTOP, ENDLESS, PHONE, Tab, look
 from tests.page.reciter import GREETING
 from tests.support.server import Server
 from tests.support.speech import SENTENCE, SPOKEN, words
@@ -112,3 +112,16 @@ def test_each_character_has_a_voice(tab):
         tab.messages.nth(index).hover()
         tab.button("Read aloud", tab.messages.nth(index)).click()
     assert [voice for voice, _ in tab.page.evaluate("said")] == ["Ada", "Bo", "Cy"]
+
+
+def test_a_choice_in_one_tab_keeps_the_voices_chosen_in_another(tab):
+    tabs = [with_script(each, VOICES).open("Hi") for each in (tab, Tab(tab.page.context.new_page(), tab.server))]
+    for each in tabs:
+        each.choose("Voice", "Conversation options")
+    voice = tab.dialog.get_by_label("Assistant")
+    chosen = voice.select_option(index=1)
+    tabs[1].dialog.get_by_label("Speed").select_option("2×")
+    tab.page.reload()
+    tab.choose("Voice", "Conversation options")
+    expect(tab.dialog.get_by_label("Speed").locator(":checked")).to_have_text("2×")
+    expect(voice).to_have_value(chosen[0])

@@ -8,7 +8,7 @@ import { library } from "../services/story.js";
 import { isBorrowed, offers, takeCopy } from "./house.js";
 import { attempt, notify } from "./notices.js";
 
-/** @import { CardAsset, CatalogueItem, Content, Item, Kind, WholeItem } from "../services/shapes.js" */
+/** @import { CardAsset, Content, Item, Kind, WholeItem } from "../services/shapes.js" */
 /**
  * @typedef {{ kind: Kind, id: string, content: Content, portrait: string | null, version?: string }} Version
  * @typedef {Version & { before: Version, isNew: boolean, isSaving?: boolean, picture?: File,
@@ -19,9 +19,6 @@ import { attempt, notify } from "./notices.js";
 export const libraryRevision = signal(0);
 export const editing = signal(/** @type {Edit | null} */ (null));
 export const libraryOrder = storedSignal("library-order", "name");
-/** Stars that were set in this tab. They show without a new list. */
-const stars = signal(/** @type {Record<string, boolean>} */ ({}));
-
 offers.subscribe(() => libraryRevision.value++);
 
 export const listItems = library.list;
@@ -35,16 +32,6 @@ export const exportItem = (item, format) => download(library.exportUrl(item, for
 /** @param {Item[]} items */
 export const exportItems = (items) => attempt(async () => save(await library.zipped(items), `${items[0].kind}s.zip`));
 
-/** @param {CatalogueItem} item */
-export const isFavourite = ({ id, favourite }) => stars.value[id] ?? favourite;
-
-/** @type {(items: Item[], favourite: boolean) => Promise<unknown>} */
-export const setFavourite = (items, favourite) =>
-  attempt(async () => {
-    await library.change(items, { favourite });
-    stars.value = { ...stars.value, ...Object.fromEntries(items.map(({ id }) => [id, favourite])) };
-  });
-
 /** @type {<T>(change: () => Promise<T>) => Promise<T | undefined>} Part of it may hold even if it fails. */
 async function revise(change) {
   const outcome = await attempt(change);
@@ -54,6 +41,8 @@ async function revise(change) {
 
 /** @param {Item[]} items */
 export const destroyItems = (items) => revise(() => library.destroy(items));
+/** @type {(items: Item[], favourite: boolean) => Promise<unknown>} */
+export const setFavourite = (items, favourite) => revise(() => library.change(items, { favourite }));
 
 /** @type {(items: Item[], added: string[], removed: string[]) => Promise<unknown>} */
 export const retag = (items, added, removed) =>

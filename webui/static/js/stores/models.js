@@ -23,9 +23,8 @@ export const cancelSwitch = () => attempt(models.cancelSwitch);
 /** @param {string} [model] With none, there is then no current model. */
 export const unloadModel = (model) => attempt(() => models.unload(model));
 export const { profile: modelProfile, requests: listRequests } = models;
-/** @type {(profile: ModelProfile, options?: ModelOptions) => Promise<unknown>} */
-export const saveProfile = ({ model, settings, users }, options) =>
-  attempt(() => models.changeProfile({ model, settings, users, options }));
+/** @param {Partial<ModelProfile>} change With the `model`, and only what has changed of it. */
+export const saveProfile = (change) => attempt(() => models.changeProfile(change));
 /** @param {string} id */
 export const cancelRequest = (id) => attempt(() => models.cancelRequest(id).then(refreshStatus));
 /** @param {string} model */

@@ -18,23 +18,29 @@ const SOURCES = { user: "player", assistant: "character", system: "narrator" };
 
 export const ownScripts = signal(/** @type {Content[] | null} */ (null));
 
-/** The server's scripts when this tab last saw them, as JSON, since they have no ids. */
-let seen = new Set();
+/** @type {Map<Content, string>} Each script as the server had it when this tab last looked, since they have no ids. */
+let seen = new Map();
 
-/** @param {Content[]} scripts */
-function see(scripts) {
-  seen = new Set(scripts.map((each) => JSON.stringify(each)));
-  return scripts;
-}
+/** @param {Content} script */
+const asJson = (script) => JSON.stringify(script);
 
-/** The list is saved whole, so what another device has added or changed meanwhile joins it first. */
+/** @type {(shown: Content[], stored: Content[]) => [Content, string][]} */
+const paired = (shown, stored) => shown.map((each, index) => [each, asJson(stored[index])]);
+
+/**
+ * The list is saved whole, so what another device has added, changed or deleted meanwhile is taken over first.
+ * One that has gone stays on show, or the rows would move under the one that is being typed in.
+ */
 async function saveScripts() {
-  const known = seen;
-  const added = see(await api.list()).filter((each) => !known.has(JSON.stringify(each)));
-  const all = [...(ownScripts.value ?? []), ...added];
-  ownScripts.value = all;
-  await api.save(all);
-  see((await api.list()).slice(0, all.length)); // with their defaults filled in
+  const stored = await api.list();
+  const [before, now] = [new Set(seen.values()), new Set(stored.map(asJson))];
+  const gone = new Map([...seen].filter(([, json]) => !now.has(json)));
+  const added = stored.filter((each) => !before.has(asJson(each)));
+  seen = new Map([...seen, ...paired(added, added)]);
+  ownScripts.value = [...(ownScripts.value ?? []), ...added];
+  const kept = ownScripts.value.filter((each) => !gone.has(each));
+  await api.save(kept);
+  seen = new Map([...gone, ...paired(kept, await api.list())]); // with their defaults filled in
 }
 
 const saver = new Saver(async () => {
@@ -44,7 +50,9 @@ const saver = new Saver(async () => {
 
 export async function loadScripts() {
   await saver.flush();
-  ownScripts.value = (await attempt(() => api.list().then(see))) ?? null;
+  const stored = await attempt(api.list);
+  if (stored) seen = new Map(paired(stored, stored));
+  ownScripts.value = stored ?? null;
 }
 
 /** @param {Content[]} scripts */

@@ -22,9 +22,10 @@ export const choices = signal(
   /** @type {Choices} */ ({ readsAloud: false, rate: 1, language: null, voices: {}, ...recall("voice", {}) }),
 );
 
-/** @param {Partial<Choices>} change */
+/** @param {Partial<Choices>} change It goes on top of what is stored, which another tab may have changed. */
 export function choose(change) {
-  choices.value = { ...choices.value, ...change };
+  const stored = { ...choices.value, ...recall("voice", {}) };
+  choices.value = { ...stored, ...change, voices: { ...stored.voices, ...change.voices } };
   remember("voice", choices.value);
 }
 

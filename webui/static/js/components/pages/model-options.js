@@ -28,14 +28,16 @@ export function ModelOptionsDialog({ model, options, onClose }) {
     onChange: (/** @type {ModelOptions[string]} */ value) => setValues({ ...values, [name]: value }),
   });
   const { value: saved } = useFetched(() => modelProfile(model), [model]);
-  const [changed, setChanged] = useState(/** @type {ModelProfile | null} */ (null));
-  const profile = changed ?? saved;
+  const [changed, setChanged] = useState(/** @type {Partial<ModelProfile> | null} */ (null));
+  const profile = saved && { ...saved, ...changed };
+  const change = (/** @type {Partial<ModelProfile>} */ part) => setChanged({ ...changed, ...part });
   const onSubmit = async (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
-    if ((!changed || (await saveProfile(changed))) && (await loadModel(model, values))) onClose();
+    if ((!changed || (await saveProfile({ model, ...changed }))) && (await loadModel(model, values))) onClose();
   };
   const save = async (/** @type {{ currentTarget: HTMLButtonElement }} */ event) => {
-    if (profile && event.currentTarget.form?.reportValidity() && (await saveProfile(profile, values))) onClose();
+    const isValid = event.currentTarget.form?.reportValidity();
+    if (isValid && (await saveProfile({ model, options: values, ...changed }))) onClose();
   };
   const loaded = current.value?.state === "ready" && current.value.name === model;
   const automatic = [null, "Automatic"];
@@ -52,9 +54,9 @@ export function ModelOptionsDialog({ model, options, onClose }) {
         hint="Automatic takes a GPU where there is one." />
       <${Choice} choices=${[automatic, [4, "4 bits"], [8, "8 bits"], [16, "16 bits"]]} ...${bind("bits")}
         hint="Fewer bits are smaller and faster, and more are truer. For unquantised models." />
-      ${profile && html`<${IdleTime} profile=${profile} onChange=${setChanged} />`}
+      ${profile && html`<${IdleTime} profile=${profile} onChange=${change} />`}
       <div>
-        ${profile && html`<${ModelSettings} profile=${profile} onChange=${setChanged} />`}
+        ${profile && html`<${ModelSettings} profile=${profile} onChange=${change} />`}
         <${PlacementOptions} bind=${bind} />
         <${Fold} title="Advanced">
           <${Choice} choices=${[automatic, ...promptFormats.value]} ...${bind("prompt_format")}

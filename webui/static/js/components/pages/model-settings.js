@@ -9,12 +9,12 @@ import { useFetched } from "../ui/fetched.js";
 import { Fold, NumberField, Switch, TextField } from "../ui/fields.js";
 
 /** @import { ModelProfile } from "../../services/shapes.js" */
-/** @typedef {{ profile: ModelProfile, onChange: (profile: ModelProfile) => void }} Props */
+/** @typedef {{ profile: ModelProfile, onChange: (part: Partial<ModelProfile>) => void }} Props */
 
 /** @type {(props: Props, name: keyof ModelProfile["settings"]) => { value: any, onChange: (value: unknown) => void }} */
 const bind = ({ profile, onChange }, name) => ({
   value: profile.settings[name],
-  onChange: (value) => onChange({ ...profile, settings: { ...profile.settings, [name]: value } }),
+  onChange: (value) => onChange({ settings: { ...profile.settings, [name]: value } }),
 });
 
 /** @param {Props} props */
@@ -49,8 +49,7 @@ export function ModelSettings(props) {
 function Users({ profile, onChange }) {
   const { value: everyone = [] } = useFetched(listPeople, []);
   const { users } = profile;
-  const change = (/** @type {Partial<typeof users>} */ fields) =>
-    onChange({ ...profile, users: { ...users, ...fields } });
+  const change = (/** @type {Partial<typeof users>} */ fields) => onChange({ users: { ...users, ...fields } });
   const row = (/** @type {{ id: string, name: string }} */ { id, name }) => {
     const others = users.people.filter((each) => each !== id);
     return html`<${Switch} key=${id} label=${name} hint="" value=${users.people.includes(id)}

@@ -35,28 +35,34 @@ export function RoleChoice({ roles, value, onChange }) {
 
 /** @param {{ account: Account, onClose: () => void }} props */
 export function Manage({ account, onClose }) {
-  const [role, setRole] = useState(account.role);
-  const [limit, setLimit] = useState(account.daily_limit);
-  const [chosen, setChosen] = useState(account.chosen);
+  // Only these are sent, since the rest may have been changed elsewhere meanwhile.
+  const [changes, setChanges] = useState(/** @type {Partial<Account>} */ ({}));
+  const shown = { ...account, ...changes };
+  const { role } = shown;
+  /** @param {keyof Account} name */
+  const bind = (name) => ({
+    value: shown[name],
+    onChange: (/** @type {unknown} */ value) => setChanges({ ...changes, [name]: value }),
+  });
   const save = async () => {
-    await changePerson(account.id, { role, daily_limit: limit, chosen });
+    await changePerson(account.id, changes);
     onClose();
   };
   return html`<${Dialog} title=${account.name} onClose=${onClose}>
     <${Form} action="Save" onSubmit=${save}>
-      <${RoleChoice} roles=${Object.keys(ROLES)} value=${role} onChange=${setRole} />
+      <${RoleChoice} roles=${Object.keys(ROLES)} ...${bind("role")} />
       ${
         role !== "administrator" &&
-        html`<${NumberField} label="Replies a day" min=${0} max=${1_000_000} whole placeholder="No limit" value=${limit}
-          onChange=${setLimit} hint="In the page and through the APIs together. The day ends at the server’s midnight." />`
+        html`<${NumberField} label="Replies a day" min=${0} max=${1_000_000} whole placeholder="No limit" ...${bind("daily_limit")}
+          hint="In the page and through the APIs together. The day ends at the server’s midnight." />`
       }
-      ${role === "managed" && html`<${Choices} person=${account.id} chosen=${chosen} onChange=${setChosen} />`}
+      ${role === "managed" && html`<${Choices} person=${account.id} ...${bind("chosen")} />`}
     <//>
   <//>`;
 }
 
-/** @param {{ person: string, chosen: Chosen[], onChange: (chosen: Chosen[]) => void }} props */
-function Choices({ person, chosen, onChange }) {
+/** @param {{ person: string, value: Chosen[], onChange: (chosen: Chosen[]) => void }} props */
+function Choices({ person, value: chosen, onChange }) {
   const { value: all, error } = useFetched(() => listChoices(person), []);
   if (!all) return html`<${Pending} error=${error} />`;
   const box = (/** @type {Chosen} */ choice) => {

@@ -5,7 +5,7 @@ import { Download, Drama, Star, StarOff, Tags, Trash2, X } from "lucide";
 import { useMemo, useState } from "preact/hooks";
 import { count, plural } from "../../rendering/format.js";
 import { isBorrowed } from "../../stores/house.js";
-import { destroyItems, exportItems, isFavourite, retag, setFavourite } from "../../stores/library.js";
+import { destroyItems, exportItems, retag, setFavourite } from "../../stores/library.js";
 import { startScene } from "../../stores/scene.js";
 import { BackupNote } from "../pages/backup-note.js";
 import { Confirm, Dialog } from "../ui/dialog.js";
@@ -35,7 +35,7 @@ export function BulkBar({ items, all, onSelect, onStop }) {
   };
   const areCards = all[0]?.kind === "character";
   const areOwn = !items.some(isBorrowed);
-  const starred = items.length > 0 && items.every(isFavourite);
+  const starred = items.length > 0 && items.every(({ favourite }) => favourite);
   const isAll = items.length === all.length;
   return html`<section class="bulk-bar" aria-label="Selection">
     <strong role="status">${busy ? "Working…" : `${count(items.length)} selected`}</strong>

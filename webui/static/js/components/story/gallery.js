@@ -4,7 +4,7 @@ import { useCallback, useMemo, useRef, useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { offerOf } from "../../stores/house.js";
 import { imports } from "../../stores/imports.js";
-import { isFavourite, libraryOrder, libraryRevision, listItems } from "../../stores/library.js";
+import { libraryOrder, libraryRevision, listItems } from "../../stores/library.js";
 import { playStarter, startScene } from "../../stores/scene.js";
 import { isManaged } from "../../stores/session.js";
 import { Pending, useFetched } from "../ui/fetched.js";
@@ -41,7 +41,7 @@ export function Gallery({ kind, name, about }) {
     [query, order, libraryRevision.value, importing],
   );
   const tagged = useMemo(() => found?.items.filter((item) => hasTags(item, filter.tags)) ?? [], [found, filter]);
-  const shown = tagged.filter((item) => (!filter.favourites || isFavourite(item)) && (!filter.house || offerOf(item)));
+  const shown = tagged.filter((item) => (!filter.favourites || item.favourite) && (!filter.house || offerOf(item)));
   const [drawn, more] = useGrowing(shown, JSON.stringify([query, order, filter]));
   const { selected, setSelected, toggle } = useSelection(shown);
   const selectButton = useRef(/** @type {HTMLElement | null} */ (null));

@@ -1,7 +1,7 @@
 import { html } from "htm/preact";
 import { useState } from "preact/hooks";
 import { count } from "../../rendering/format.js";
-import { isFavourite, listItems } from "../../stores/library.js";
+import { listItems } from "../../stores/library.js";
 import { isManaged } from "../../stores/session.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
@@ -29,10 +29,7 @@ export function Picker({ kind, title, action, taken = [], onPick, onClose }) {
   const [picked, setPicked] = useState(/** @type {string[]} */ ([]));
   const { value: items, error } = useFetched(() => listItems(kind, query), [query]);
   const free = items?.filter(({ id }) => !taken.includes(id));
-  const [drawn, more] = useGrowing(
-    free?.toSorted((a, b) => Number(isFavourite(b)) - Number(isFavourite(a))) ?? [],
-    query,
-  );
+  const [drawn, more] = useGrowing(free?.toSorted((a, b) => Number(b.favourite) - Number(a.favourite)) ?? [], query);
   const room = MAX_PICKS[kind] - taken.length - picked.length;
   const row = (/** @type {Item} */ item) => {
     const checked = picked.includes(item.id);

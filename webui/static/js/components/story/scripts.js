@@ -31,7 +31,9 @@ export function OwnScripts() {
   useEffect(() => void loadScripts(), []);
   const change = (/** @type {Content[]} */ next) => {
     const before = ownScripts.value ?? [];
-    if (next.length < before.length) notify({ text: "The script was deleted.", undo: () => changeScripts(before) });
+    const place = before.findIndex((each) => !next.includes(each));
+    const undo = () => changeScripts((ownScripts.value ?? []).toSpliced(place, 0, before[place]));
+    if (next.length < before.length) notify({ text: "The script was deleted.", undo });
     changeScripts(next);
   };
   return html`<p class="hint">These act in all your scenes. A card’s own scripts are in its editor.</p>

@@ -4,7 +4,7 @@ import { useState } from "preact/hooks";
 import { count, moment, plural } from "../../rendering/format.js";
 import { withoutMarkup, withoutOpenTag } from "../../rendering/markup-syntax.js";
 import { isBorrowed } from "../../stores/house.js";
-import { destroyItems, editItem, exportItem, isFavourite, listScenes, setFavourite } from "../../stores/library.js";
+import { destroyItems, editItem, exportItem, listScenes, setFavourite } from "../../stores/library.js";
 import { titleOf } from "../../stores/listings.js";
 import { startScene } from "../../stores/scene.js";
 import { HouseBadge, houseActions } from "../people/house.js";
@@ -27,10 +27,9 @@ const colourOf = (name) =>
 export function Tile({ item, selected, onToggle }) {
   const [open, setOpen] = useState(/** @type {"scenes" | "assets" | "delete" | null} */ (null));
   const close = () => setOpen(null);
-  const { id, name, kind, blurb, scenes } = item;
+  const { id, name, kind, blurb, scenes, favourite } = item;
   const isCharacter = kind === "character";
   const isOwn = !isBorrowed(item);
-  const starred = isFavourite(item);
   const items = [
     isCharacter && isOwn && { label: "Expressions and assets", icon: Images, run: () => setOpen("assets") },
     isCharacter && { label: "Export as PNG", icon: Image, run: () => exportItem(item, "png") },
@@ -51,8 +50,8 @@ export function Tile({ item, selected, onToggle }) {
     </button>
     <${HouseBadge} thing=${item} />
     <p class="hint" dir="auto">${withoutMarkup(withoutOpenTag(blurb))}</p>
-    <${IconButton} icon=${Star} class="star" label="Favourite: ${name}" title="Favourite" aria-pressed=${starred}
-      inert=${isSelecting} onClick=${() => setFavourite([item], !starred)} />
+    <${IconButton} icon=${Star} class="star" label="Favourite: ${name}" title="Favourite" aria-pressed=${favourite}
+      inert=${isSelecting} onClick=${() => setFavourite([item], !favourite)} />
     <div class="buttons" inert=${isSelecting}>
       ${
         isCharacter &&

@@ -19,7 +19,7 @@ export function VoiceSettings({ thread }) {
   const speakers = [{ id: ASSISTANT, name: cast.length ? "Narrator" : "Assistant" }, ...cast];
   /** @type {(speaker: { id: string, name: string }, voice: string) => void} */
   const pick = ({ id, name }, voice) => {
-    choose({ voices: { ...choices.value.voices, [id]: voice } });
+    choose({ voices: { [id]: voice } });
     stopReading();
     say(name, voiceOf(id, cast));
   };
