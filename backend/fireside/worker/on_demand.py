@@ -46,6 +46,8 @@ class OnDemand:
                 self._serve(Child(request, self._module), request, answer)
             except OSError as error:
                 answer.set_exception(ModelError(f"The {self._name}'s process cannot start ({error})."))
+            except UnicodeError:
+                answer.set_exception(ModelError(f"The path of the {self._name} is not valid UTF-8. Rename it."))
 
     def _serve(self, child: Child, request: Request, answer: Future[Any]) -> None:
         """Until the child has exited."""
