@@ -1,10 +1,9 @@
 """Copying and withdrawing whatever is offered to the household."""
 
-import secrets
-
 from msgspec.structs import replace
 
 from fireside.chat import presets
+from fireside.chat.ids import new_id
 from fireside.chat.roleplay import house_items
 from fireside.chat.store import collections, offers, people, preferences, projects
 from fireside.chat.store.collections import Collection
@@ -16,7 +15,7 @@ def copy(db: Transaction, person: str, offer: Offer) -> str:
     """Returns the id of the person's own copy."""
     if offer.kind == "preset":
         (preset,) = (each for each in preferences.presets(db, offer.owner) if each.id == offer.id)
-        preferences.save_preset(db, person, replace(preset, id=(id := secrets.token_urlsafe(12))))
+        preferences.save_preset(db, person, replace(preset, id=(id := new_id())))
         return id
     if offer.kind == "collection":
         return _copy_collection(db, person, collections.get(db, person, offer.id))
@@ -62,6 +61,6 @@ def withdraw_all(db: Transaction, person: str, borrowed: house_items.Borrowed) -
 
 def _copy_collection(db: Transaction, person: str, collection: Collection) -> str:
     """As a new project's. The passages are shared, so nothing is indexed again."""
-    projects.create(db, person, id := secrets.token_urlsafe(12), collection.name)
+    projects.create(db, person, id := new_id(), collection.name)
     collections.add_documents(db, id, collection.documents)
     return id

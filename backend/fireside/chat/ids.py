@@ -1,8 +1,13 @@
-"""Ids that are made from content."""
+"""Ids, made at random or from content."""
 
 import hashlib
+import secrets
 
 import msgspec
+
+
+def new_id() -> str:
+    return secrets.token_urlsafe(12)
 
 
 def stable_id(*parts: object) -> str:

@@ -28,6 +28,7 @@ from fireside.chat.store.transaction import Transaction
 from fireside.picture import Picture
 
 EXACT_COUNT_CHARACTERS = 200_000
+_NOT_IN_THE_PROMPT = "title", "pinned", "trashed", "archived", "answers"
 
 
 class ConversationService:
@@ -73,18 +74,9 @@ class ConversationService:
             if change.select is not None:
                 tree.select(db, id, messages.get(db, id, change.select).id)
             changed = conversations.get(db, person, id)
-        if is_moved := change.project is not UNSET:
+        if change.project is not UNSET:
             self.purge_cache()
-        if (
-            is_moved
-            or change.settings
-            or change.select
-            or change.scene is not UNSET
-            or change.persona is not UNSET
-            or change.catch_up
-            or change.away is not None
-            or change.summary is not None
-        ):
+        if replace(change, **dict.fromkeys(_NOT_IN_THE_PROMPT)) != ConversationChange():
             self._prefetcher.prepare(person, id)
         return changed
 

@@ -5,7 +5,6 @@ A call that waits for approval is only a row, with no thread, so it outlasts a r
 """
 
 import logging
-import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 
 from fireside.chat.errors import OWN_FAULT, ConflictError
 from fireside.chat.generation.reply import Reply, ReplyTask, reply_row
+from fireside.chat.ids import new_id
 from fireside.chat.records import Message, MessageStatus, ToolCall
 from fireside.chat.store import conversations, messages, tool_servers, tree, witnesses
 from fireside.chat.store.database import Database
@@ -113,7 +113,7 @@ class Calls:
 
 
 def _call_row(call: ToolCall, status: MessageStatus) -> Message:
-    return Message(id=secrets.token_urlsafe(12), role="tool", content="", call=call, created=time.time(), status=status)
+    return Message(id=new_id(), role="tool", content="", call=call, created=time.time(), status=status)
 
 
 def _is_latest(db: Transaction, conversation: str, id: str) -> bool:
@@ -131,4 +131,4 @@ def _add_answer(db: Transaction, conversation: str, call: str) -> Message | None
         if message.status in ("pending", "writing") and not message.deleted:
             return None
         id = message.parent
-    return tree.add(db, conversation, reply_row(secrets.token_urlsafe(12)))
+    return tree.add(db, conversation, reply_row(new_id()))

@@ -1,7 +1,6 @@
 """One reply, from waiting its turn to its last save."""
 
 import logging
-import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +14,7 @@ from fireside.chat.errors import OWN_FAULT, NotFoundError, StorageError
 from fireside.chat.generation import audiences, tokens
 from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.generation.requests import Request
+from fireside.chat.ids import new_id
 from fireside.chat.memory.quoting import with_recalled
 from fireside.chat.prompt.builder import History, Prompt
 from fireside.chat.prompt.direction import with_direction, with_room_for
@@ -157,7 +157,7 @@ class Reply:
         self._save(self._message)
         with self._context.database.read() as db:
             audience = audiences.following(conversations.state(db, self.conversation), self._message)
-        row = reply_row(secrets.token_urlsafe(12)).heard_by(audience)
+        row = reply_row(new_id()).heard_by(audience)
         view = self._context.view_of(self.conversation, self.person, row)
         history = self._context.history(model, self.conversation, self.person, view=view)
         if history.state.leaf == self.id and history.has_cast:

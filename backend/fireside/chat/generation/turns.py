@@ -1,6 +1,5 @@
 """Adds to a conversation: messages, replies and their alternatives. Nothing that was said is overwritten."""
 
-import secrets
 import threading
 import time
 
@@ -15,6 +14,7 @@ from fireside.chat.generation.context import ChatContext, Round
 from fireside.chat.generation.prefetch import Prefetcher
 from fireside.chat.generation.replies import Replies
 from fireside.chat.generation.reply import Cursor, NextSteps, Reply, ReplyTask, reply_row
+from fireside.chat.ids import new_id
 from fireside.chat.prompt.builder import History
 from fireside.chat.prompt.message_text import with_attachments
 from fireside.chat.prompt.pictures import with_pictures
@@ -147,9 +147,7 @@ class Turns:
                 state = conversations.state(db, conversation)
                 if state.answers != "round":
                     return
-                task = self._add_due_reply(
-                    db, state.owner, state, secrets.token_urlsafe(12), Audience(absent=state.away)
-                )
+                task = self._add_due_reply(db, state.owner, state, new_id(), Audience(absent=state.away))
             if task:  # the owner has not asked for it, so it runs no tool unapproved
                 self._start(task._replace(unattended_calls=MAX_UNATTENDED_CALLS))
 
@@ -265,9 +263,7 @@ def _add_versions(
 ) -> list[Message]:
     """Alternatives of one another, of which the first is shown."""
     first = tree.add(db, conversation, row, beside=beside)
-    others = [
-        tree.add(db, conversation, replace(first, id=secrets.token_urlsafe(12)), beside=first) for _ in range(count - 1)
-    ]
+    others = [tree.add(db, conversation, replace(first, id=new_id()), beside=first) for _ in range(count - 1)]
     if others:
         tree.select(db, conversation, first.id)
     return [first, *others]

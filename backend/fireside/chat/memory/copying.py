@@ -1,12 +1,12 @@
 """Carries memory into forks and exports, as far as the person who asks has witnessed it."""
 
-import secrets
 import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError
+from fireside.chat.ids import new_id
 from fireside.chat.memory_entries import SUMMARY, Entry
 from fireside.chat.prompt.remembered import Remembered
 from fireside.chat.records import SCENE_BREAK, Message, as_witness
@@ -30,7 +30,7 @@ def break_scene(db: Transaction, conversation: str) -> None:
     """From here on, the model has what went before only as memory."""
     if conversations.state(db, conversation).kind != "chat":
         raise ConflictError("A notepad has no scenes. Fork it instead.")
-    id, now = secrets.token_urlsafe(12), time.time()
+    id, now = new_id(), time.time()
     tree.add(
         db, conversation, Message(id=id, role="system", speaker=SCENE_BREAK, content="* * *", created=now, hidden=True)
     )

@@ -3,12 +3,13 @@
 import logging
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
+
+from cachetools import LRUCache
 
 from fireside.chat.memory.index import Hit, Index, Indexed
 from fireside.chat.memory.query import Query, query_for
@@ -34,7 +35,7 @@ class Recaller:
     def __init__(self, database: Database, embedder: Embedder) -> None:
         self._database, self._embedder = database, embedder
         self._lock = threading.Lock()
-        self._indexes: OrderedDict[tuple[str, int, Hashable], Index] = OrderedDict()
+        self._indexes = LRUCache[tuple[str, int, Hashable], Index](INDEXES_KEPT)
         self._to_embed: dict[Index, str] = {}  # with its conversation. A thread runs while there are any
         self._retry_at = 0.0
         self._query_vectors = lru_cache(8)(self._embed_soon)  # a draft's serve again when it is sent
@@ -81,11 +82,7 @@ class Recaller:
             with self._database.read() as db:
                 index.take_vectors(memory.vectors(db, history.state.id))
         with self._lock:
-            index = self._indexes.setdefault(key, index)
-            self._indexes.move_to_end(key)
-            if len(self._indexes) > INDEXES_KEPT:
-                self._indexes.popitem(last=False)
-        return index
+            return self._indexes.setdefault(key, index)
 
     def _embed_soon(self, query: Query) -> Future[list[bytes]]:
         def run() -> None:
@@ -134,7 +131,7 @@ class Recaller:
         with self._database.write() as db:
             memory.save_vectors(db, conversation, packed)
         with self._lock:
-            others = [other for (id, *_), other in self._indexes.items() if id == conversation]
+            others = [self._indexes[key] for key in self._indexes if key[0] == conversation]
         for each in {index, *others}:
             each.take_vectors(packed)
 

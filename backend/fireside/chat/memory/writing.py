@@ -1,15 +1,16 @@
 """Has the model write chapters."""
 
 import re
-import secrets
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError
+from fireside.chat.ids import new_id
 from fireside.chat.memory.planning import Job, chapter_tokens, contains
 from fireside.chat.memory_entries import Entry
 from fireside.chat.prompt.builder import History
+from fireside.chat.prompt.message_text import paragraphs
 from fireside.chat.prompt.remembered import LATEST, Remembered
 from fireside.chat.prompt.side_requests import ask
 from fireside.chat.prompt.stored_window import refresh_summary
@@ -39,9 +40,7 @@ def write_chapter(database: Database, history: History, load: Load, job: Job, re
     last = history.memory.branch.messages[job.place.stop - 1]
     temperature = REWRITE_TEMPERATURE if replaced else 0
     if job.parts:  # without the system message, whose later chapters would show in it
-        text = _summary(
-            history, [], "\n\n".join([*(each.entry.text for each in job.parts), _TEXT_REQUEST]), temperature
-        )
+        text = _summary(history, [], paragraphs(*(each.entry.text for each in job.parts), _TEXT_REQUEST), temperature)
     else:
         above = load(last.child)
         if not (above.memory and above.memory.branch.ends_with(span)):
@@ -61,9 +60,7 @@ def write_chapter(database: Database, history: History, load: Load, job: Job, re
             refresh_summary(db, state.id, history.view)
         elif all(each.place != job.place or each.entry.kind == "fact" for each in now.entries):
             seq = conversations.touch(db, state.id)
-            memory.save(
-                db, state.id, Entry(id=secrets.token_urlsafe(12), kind="chapter", text=text, span=span, seq=seq)
-            )
+            memory.save(db, state.id, Entry(id=new_id(), kind="chapter", text=text, span=span, seq=seq))
     return True
 
 

@@ -70,20 +70,27 @@ class Models:
             return state.model
         return found.model if (found := state.models.get(choice.model)) else None
 
-    def peek(self, person: str, name: str | None = None) -> RemoteModel | None:
-        """As `known`."""
+    def peek(self, person: str) -> RemoteModel | None:
+        """As `known`, of the model that answers the person where none is named."""
         with suppress(ConflictError):
-            return self.known(self.choose(person, name))
+            return self.known(self.choose(person, None))
         return None
 
     def of(self, state: State) -> RemoteModel | None:
         with suppress(ConflictError):
-            return self.known(self._choose_for(state))
+            return self.known(self.require(state))
         return None
 
-    def require(self, state: State) -> None:
-        """Raise ConflictError unless some model will answer in the conversation."""
-        self._choose_for(state)
+    def require(self, state: State) -> Choice | None:
+        """One that its owner may use, and each managed account in it, unless it is an administrator's.
+
+        Raises ConflictError unless some model will answer in the conversation.
+        """
+        if permitted := self.permitted(state.owner):
+            with self._database.read() as db:
+                others = managed.members(db, state.id)
+            permitted = permitted.intersection(*(self.permitted(each) or () for each in others))
+        return self._choose(permitted, state.settings.model)
 
     def hold(self, state: State, give_up: threading.Event) -> AbstractContextManager[RemoteModel | None]:
         """For a reply: the conversation's model, loaded if need be. No switch takes it away until the block ends."""
@@ -101,16 +108,8 @@ class Models:
         self, state: State, asker: Asker, give_up: threading.Event | None
     ) -> AbstractContextManager[RemoteModel | None]:
         with suppress(ConflictError):
-            return self._supervisor.hold(self._choose_for(state), asker, give_up)
+            return self._supervisor.hold(self.require(state), asker, give_up)
         return nullcontext()
-
-    def _choose_for(self, state: State) -> Choice | None:
-        """One that its owner may use, and each managed account in it, unless it is an administrator's."""
-        if permitted := self.permitted(state.owner):
-            with self._database.read() as db:
-                others = managed.members(db, state.id)
-            permitted = permitted.intersection(*(self.permitted(each) or () for each in others))
-        return self._choose(permitted, state.settings.model)
 
     def _choose(self, permitted: set[str] | None, name: str | None) -> Choice | None:
         if (found := self.find(name)) and (permitted is None or found.model in permitted):

@@ -12,8 +12,9 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from fireside.chat.prompt.background import paragraphs, today_is
+from fireside.chat.prompt.background import today_is
 from fireside.chat.prompt.builder import History, Turn
+from fireside.chat.prompt.message_text import paragraphs
 from fireside.chat.roleplay import clock
 from fireside.chat.store import conversations, messages, people, profiles
 from fireside.chat.store.database import Database

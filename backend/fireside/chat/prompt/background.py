@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from fireside.chat.prompt.message_text import paragraphs
+
 
 class Background(NamedTuple):
     documents: str = ""  # a project's, where they are given whole
@@ -23,10 +25,6 @@ class Background(NamedTuple):
         days = [day for depth, day in self.days if depth <= start] or [day for _, day in self.days[:1]]
         asked = facts and f"In other chats, the user asked you to remember these words of theirs:{facts}"
         return paragraphs(self.about, asked, *map(today_is, days[-1:]))
-
-
-def paragraphs(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))
 
 
 def today_is(day: datetime) -> str:

@@ -11,9 +11,9 @@ import msgspec
 import xxhash
 
 from fireside.chat import records, supervision
-from fireside.chat.prompt.background import Background, paragraphs
+from fireside.chat.prompt.background import Background
 from fireside.chat.prompt.branch import Witnessed
-from fireside.chat.prompt.message_text import result_text, with_attachments
+from fireside.chat.prompt.message_text import paragraphs, result_text, with_attachments
 from fireside.chat.prompt.pictures import with_pictures
 from fireside.chat.prompt.remembered import Placed, Remembered, as_text
 from fireside.chat.records import NARRATOR, SCENE_BREAK, Audience, Recalled, Settings, View
@@ -202,10 +202,9 @@ class History:
         return None
 
     def generate(self, prompt: RenderedPrompt, sampling: Sampling, person: str, priority: Priority) -> Generation:
-        fields = {"user": person, "cache_salt": self.state.cache_salt, "owner": self.state.id}
-        return Generation(
-            self.model, [prompt], sampling, 1, priority=priority, cache_ttl=self.state.cache_ttl, **fields
-        )
+        state = self.state
+        fields = {"user": person, "cache_salt": state.cache_salt, "cache_ttl": state.cache_ttl, "owner": state.id}
+        return Generation(self.model, [prompt], sampling, 1, priority=priority, **fields)
 
     def reply_prompt(self, reply: records.Message, token_ids: Sequence[int]) -> Prompt:
         """For a reply that is stored as far as it has got."""
@@ -264,7 +263,7 @@ class History:
         """The system message, if there is one to give."""
         settings = self.state.settings
         parts = self.background.around((instructions or self.instructions) * (settings.pin_system or not dropping))
-        text = "\n\n".join(part for part in (*parts, summary, self.state.house_instructions) if part.strip())
+        text = paragraphs(*parts, summary, self.state.house_instructions)
         return [Message("system", text)] if text else []
 
     def prompt(self, *, continue_last: bool = False) -> Prompt:

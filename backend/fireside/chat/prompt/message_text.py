@@ -1,4 +1,4 @@
-"""The text that stands for a message's files, and for a tool call's result."""
+"""Puts a message's text together: its paragraphs, and what stands for its files and for a tool call's result."""
 
 import re
 from collections.abc import Sequence
@@ -24,6 +24,10 @@ def with_attachments(content: str, attachments: Sequence[Attachment]) -> str:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", attachment.text))])
         blocks.append(f"{attachment.name}:\n{fence}\n{attachment.text.rstrip()}\n{fence}")
     return "\n\n".join([*blocks, content] if content else blocks)
+
+
+def paragraphs(*texts: str | None) -> str:
+    return "\n\n".join(text for text in texts if text and text.strip())
 
 
 def result_text(status: records.MessageStatus, content: str, error: str | None) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from fireside.chat.memory_entries import Entry
 from fireside.chat.prompt.branch import Branch
+from fireside.chat.prompt.message_text import paragraphs
 from fireside.chat.records import View
 from fireside.chat.store import memory
 from fireside.chat.store.transaction import Transaction
@@ -86,10 +87,8 @@ def overlap(one: range, other: range) -> bool:
 def as_text(given: Sequence[Placed]) -> str:
     facts = "\n".join(f"- {each.entry.text.strip()}" for each in given if each.entry.kind == "fact")
     chapters = _joined([each for each in given if each.entry.kind == "chapter"])
-    return "\n\n".join(
-        f"{heading}\n{text}" for heading, text in ((FACTS_HEADING, facts), (SUMMARY_HEADING, chapters)) if text
-    )
+    return paragraphs(facts and f"{FACTS_HEADING}\n{facts}", chapters and f"{SUMMARY_HEADING}\n{chapters}")
 
 
 def _joined(chapters: Sequence[Placed]) -> str:
-    return "\n\n".join(text for each in chapters if not each.entry.off and (text := each.entry.text.strip()))
+    return paragraphs(*(each.entry.text.strip() for each in chapters if not each.entry.off))

@@ -1,10 +1,10 @@
 """The opening message of a scene, whose swipes are every greeting of the cast."""
 
-import secrets
 import time
 
 from msgspec.structs import replace
 
+from fireside.chat.ids import new_id
 from fireside.chat.records import Message
 from fireside.chat.roleplay.cast import CastCharacter, LoadedScene
 from fireside.chat.roleplay.message_macros import expand_message
@@ -22,7 +22,7 @@ def scene_at_start(db: Transaction, conversation: str) -> LoadedScene:
 def add(db: Transaction, conversation: str, scene: LoadedScene) -> None:
     first = None
     for char, text in _texts(scene):
-        blank = Message(id=secrets.token_urlsafe(12), role="assistant", content=text, created=time.time())
+        blank = Message(id=new_id(), role="assistant", content=text, created=time.time())
         greeting = expand_message(scene, replace(blank, name=char.name, speaker=char.id), scene.host)
         first = first or greeting
         tree.add(db, conversation, greeting, beside=None if first is greeting else first)

@@ -1,9 +1,8 @@
 """Copying and withdrawing the characters and lorebooks of the house library."""
 
-import secrets
-
 from msgspec.structs import replace
 
+from fireside.chat.ids import new_id
 from fireside.chat.roleplay import library
 from fireside.chat.store import catalogue, conversations, default_presets, managed, offers, recasting
 from fireside.chat.store import library as rows
@@ -20,7 +19,7 @@ def copy(db: Transaction, person: str, id: str) -> str:
     if stored.kind == "lorebook" and (same := rows.find_duplicate(db, person, record)):
         return same
     lorebooks = tuple(dict.fromkeys(copy(db, person, book) for book in record.lorebooks))
-    record = replace(record, id=secrets.token_urlsafe(12), lorebooks=lorebooks)
+    record = replace(record, id=new_id(), lorebooks=lorebooks)
     thumbnail = rows.thumbnail(db, id) if stored.portrait else None
     library.add(db, person, library.ValidRecord(record, library.parsed(stored).content, thumbnail, keeps_id=True))
     return record.id

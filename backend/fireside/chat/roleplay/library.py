@@ -1,7 +1,6 @@
 """A person's characters, personas and lorebooks: reading, editing, adding and writing them out."""
 
 import hashlib
-import secrets
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain
@@ -12,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError, TooLargeError
-from fireside.chat.ids import stable_id
+from fireside.chat.ids import new_id, stable_id
 from fireside.chat.library_items import Background, Character, Content, Item, ItemKind, Lorebook, Persona, Record
 from fireside.chat.roleplay import card_assets, pictures
 from fireside.chat.roleplay.cards import data_of, read_card, write_card
@@ -137,7 +136,7 @@ def add(db: Transaction, person: str, valid: ValidRecord) -> Item | None:
     is_new = id is None
     if id is None:
         id = record.id if keeps_id and not rows.find(db, record.id) else stable_id(person, record.id)
-        id = secrets.token_urlsafe(12) if own else id
+        id = new_id() if own else id
         lorebooks = (own_id(db, person, "lorebook", each) for each in record.lorebooks)
         record = replace(record, id=id, lorebooks=tuple(filter(None, lorebooks)))
         _save(db, person, valid._replace(record=record))

@@ -45,7 +45,7 @@ class Display(msgspec.Struct, frozen=True):
 def in_force(db: Transaction, state: State, scene: LoadedScene) -> list[Script]:
     """The owner's, the preset's and the cards', in that order."""
     layout, cards = state.settings.layout, (script for char in scene.cast for script in char.card.scripts)
-    owners = [] if state.is_supervised else rows.of_owner(db, state.id)
+    owners = [] if state.is_supervised else rows.of_person(db, state.owner)
     listed = [*owners, *(layout.scripts if layout else ()), *cards]
     return list({rows.identity(script): script for script in listed if script.enabled}.values())
 

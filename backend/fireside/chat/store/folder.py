@@ -3,14 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
 
 from fireside.chat.errors import StorageError
-
-_ADDRESS = "server.url"
 
 
 class FolderInUseError(StorageError):
@@ -23,29 +20,15 @@ class FolderInUseError(StorageError):
         self.url = url
 
 
-@dataclass(frozen=True)
 class DataFolder:
-    path: Path
-
-    @property
-    def database(self) -> Path:
-        return self.path / "fireside.db"
-
-    @property
-    def backups(self) -> Path:
-        return self.path / "backups"
-
-    @property
-    def revocations(self) -> Path:
-        return self.path / "revocations.json"
-
-    @property
-    def cache(self) -> Path:
-        return self.path / "cache"
-
-    @property
-    def models(self) -> Path:
-        return self.path / "models"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.database = path / "fireside.db"
+        self.backups = path / "backups"
+        self.revocations = path / "revocations.json"
+        self.cache = path / "cache"
+        self.models = path / "models"
+        self._address = path / "server.url"
 
     def require_database(self) -> None:
         if not os.path.isfile(self.database):  # noqa: PTH113  (Path.is_file raises in a folder that is not ours)
@@ -54,24 +37,24 @@ class DataFolder:
     def advertise(self, url: str, secret: str) -> None:
         """Say where the server listens, and how to prove to it that one can read its folder."""
         with suppress(OSError):  # on a full disk, conversations can still be read
-            (self.path / _ADDRESS).write_text(f"{url}\n{secret}", "utf-8")
+            self._address.write_text(f"{url}\n{secret}", "utf-8")
 
     def has_address(self) -> bool:
         """A server advertises one, or did before it was killed."""
-        return os.path.isfile(self.path / _ADDRESS)  # noqa: PTH113
+        return os.path.isfile(self._address)  # noqa: PTH113
 
     @contextmanager
     def held(self) -> Iterator[None]:
         """Be the folder's only writer."""
-        address = self.path / _ADDRESS
         lock = filelock.FileLock(self.path / "writer.lock", timeout=0)
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.acquire()
-            address.unlink(missing_ok=True)
-            address.touch(mode=0o600)
+            self._address.unlink(missing_ok=True)
+            self._address.touch(mode=0o600)
         except filelock.Timeout:
-            raise FolderInUseError(self.path, address.read_text("utf-8") if address.exists() else "") from None
+            advertised = self._address.read_text("utf-8") if self._address.exists() else ""
+            raise FolderInUseError(self.path, advertised) from None
         except OSError as error:
             raise StorageError(
                 f"Cannot write to {self.path} ({error.strerror}). Make it a writable folder, or give --sessions-dir."
@@ -80,5 +63,5 @@ class DataFolder:
             yield
         finally:
             with suppress(OSError):
-                address.unlink()
+                self._address.unlink()
             lock.release()

@@ -1,13 +1,12 @@
 """What has been revoked, in a file apart from the database, so that going back to a backup does not undo it."""
 
-import os
 from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store import credentials, file, people
+from fireside.chat.store import backups, credentials, file, people
 from fireside.chat.store.folder import DataFolder
 from fireside.chat.store.people import PersonRole
 from fireside.chat.store.transaction import Transaction
@@ -37,15 +36,11 @@ def record(path: Path, latest: Revocations) -> None:
     if new == old:
         return
     partial = path.with_suffix(".partial")
-    try:
+    with backups.writing(path):
         partial.touch(mode=0o600)
-        with partial.open("wb") as opened:
-            opened.write(msgspec.json.encode(new))
-            opened.flush()
-            os.fsync(opened.fileno())
+        partial.write_bytes(msgspec.json.encode(new))
+        backups.flush(partial)
         partial.replace(path)
-    except OSError as error:
-        raise StorageError(f"Cannot write to {path} ({error.strerror}). Make room, or make it writable.") from None
 
 
 def record_from_format_1(folder: DataFolder) -> None:

@@ -17,10 +17,6 @@ def of_person(db: Transaction, person: str) -> list[Script]:
     return msgspec.json.decode(db.one("SELECT scripts FROM scripts WHERE owner = ?", person) or "[]", type=list[Script])
 
 
-def of_owner(db: Transaction, conversation: str) -> list[Script]:
-    return of_person(db, db.one("SELECT owner FROM conversations WHERE id = ?", conversation))
-
-
 def save(db: Transaction, person: str, scripts: Sequence[Script]) -> None:
     if len(scripts) < len(of_person(db, person)):  # which has the old ones erased
         db.execute("DELETE FROM scripts WHERE owner = ?", (person,))

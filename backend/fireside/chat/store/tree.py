@@ -1,12 +1,12 @@
 """The shape of a conversation: where a message goes, which branch is shown, and what deleting one means."""
 
-import secrets
 import time
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from fireside.chat.errors import ConflictError
+from fireside.chat.ids import new_id
 from fireside.chat.records import Audience, Message
 from fireside.chat.store import conversations, messages
 from fireside.chat.store.transaction import Transaction, to_json
@@ -52,7 +52,7 @@ def append_copies(db: Transaction, source: str, copied: Iterable[Message], targe
     copies = {}
     for depth, message in enumerate(copied, start=first_depth):
         status = "stopped" if message.status in ("writing", "pending") else message.status  # or a call could run twice
-        copies[message.id] = replace(message, id=secrets.token_urlsafe(12), parent=leaf, depth=depth, status=status)
+        copies[message.id] = replace(message, id=new_id(), parent=leaf, depth=depth, status=status)
         leaf = copies[message.id].id
     messages.insert(db, target, list(copies.values()))
     for original, copy in copies.items():

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -31,6 +32,11 @@ def parse_json(text: str | bytes) -> Any:
             return _sanitized(json.loads(text))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def without_nulls(source: Mapping[str, Any]) -> dict[str, Any]:
+    """Null is as good as absent."""
+    return {name: value for name, value in source.items() if value is not None}
 
 
 def _sanitized(value: Any) -> Any:

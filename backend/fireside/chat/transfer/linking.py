@@ -1,11 +1,11 @@
 """Ties imported conversations to the library, whether their cards and lorebooks come before them or after."""
 
-import secrets
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from fireside.chat import presets
+from fireside.chat.ids import new_id
 from fireside.chat.library_items import Item, Persona
 from fireside.chat.records import MAX_CAST, MAX_LOREBOOKS, CastMember, Scene, Settings
 from fireside.chat.roleplay import library, scenes
@@ -38,7 +38,7 @@ def make_persona(db: Transaction, person: str, links: Links) -> Item | None:
     """For the player, unless there is one of that name."""
     if (player := one_line(links.player or "")) in ("", _UNNAMED_PLAYER) or rows.named(db, person, "persona", player):
         return None
-    library.edit(db, person, "persona", id := secrets.token_urlsafe(12), Persona(name=player))
+    library.edit(db, person, "persona", id := new_id(), Persona(name=player))
     return rows.item(db, person, "persona", id)
 
 

@@ -10,7 +10,3 @@ def link(url: str, title: str | None = None) -> str:
     """A citation, in Markdown."""
     label = " ".join(re.sub(r"[\[\]\\]", " ", title or "").split()) or url.split("//")[-1].partition("/")[0]
     return f"([{label}]({quote(url, safe=_URL_PUNCTUATION)}))"
-
-
-def paragraphs(*texts: str | None) -> str:
-    return "\n\n".join(text for text in texts if text and text.strip())

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import fields
 
+from fireside.chat.transfer.decoding import without_nulls
 from fireside.engine_api.settings import Sampling
 from fireside.invalid_value import InvalidValueError
 from fireside.server.api.constraints import Constraints
@@ -55,11 +56,6 @@ def read(body: dict[str, Any], shape: type[Request], defaults: Sampling) -> tupl
         given["mirostat_tau"] = given.get("mirostat_tau", _MIROSTAT_TAU) if mode else 0
     sampling = {name: given[name] for name in sampling_fields(shape) if name in given}
     return converted(given, shape), converted(msgspec.structs.asdict(defaults) | sampling, Sampling)
-
-
-def without_nulls(body: dict[str, Any]) -> dict[str, Any]:
-    """Null is as good as absent."""
-    return {name: value for name, value in body.items() if value is not None}
 
 
 def converted(values: dict[str, object], shape: type[Shape]) -> Shape:

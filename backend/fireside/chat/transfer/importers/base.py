@@ -14,14 +14,15 @@ import msgspec
 
 from fireside.chat.ids import stable_id
 from fireside.chat.presets import Defaults
+from fireside.chat.prompt.message_text import paragraphs
 from fireside.chat.records import Attachment, Preset, QuickReply, Role, Scene, Script, Settings
 from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.store.collections import MAX_DOCUMENTS
 from fireside.chat.store.profiles import Profile
 from fireside.chat.transfer.archive import LATEST_TIME, Archived, ArchivedMessage
+from fireside.chat.transfer.decoding import without_nulls
 from fireside.chat.transfer.linking import Links
-from fireside.chat.transfer.markdown import paragraphs
 from fireside.chat.transfer.projects import ArchivedProject
 from fireside.chat.transfer.spool import Spool
 from fireside.engine_api.settings import Sampling
@@ -252,10 +253,6 @@ def convert(value: Any, shape: type[T]) -> T:
 def pick(source: Mapping[str, Any], *same: str, **renamed: str) -> dict[str, Any]:
     """Values of `source` under our names. Each of `renamed` is our name for one of theirs."""
     return {name: source.get(name) for name in same} | {ours: source.get(theirs) for ours, theirs in renamed.items()}
-
-
-def without_nulls(source: Mapping[str, Any]) -> Document:
-    return {name: value for name, value in source.items() if value is not None}
 
 
 def _message(node: Node, role: Role, reasoning: str, above: ArchivedMessage | None, began: float) -> ArchivedMessage:

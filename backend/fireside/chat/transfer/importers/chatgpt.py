@@ -5,9 +5,10 @@ from typing import Any
 
 import msgspec
 
+from fireside.chat.prompt.message_text import paragraphs
 from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.transfer.importers.base import FILES, MEDIA, TOOL_CALLS, Importer, Node, Timestamp, convert
-from fireside.chat.transfer.markdown import link, paragraphs
+from fireside.chat.transfer.markdown import link
 
 # A citation or another widget between private-use characters, an older citation, or a stray one of those characters.
 _MARK = re.compile("\ue200[^\ue200\ue201]*\ue201|【[^【】†]*†[^【】]*】|[\ue200-\ue206]")

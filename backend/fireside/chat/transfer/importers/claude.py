@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
-from fireside.chat.prompt.message_text import with_attachments
+from fireside.chat.prompt.message_text import paragraphs, with_attachments
 from fireside.chat.records import MAX_ATTACHMENTS, MAX_NAME, Attachment, Prose
 from fireside.chat.roleplay.fields import Document, look_up, one_line
 from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, Timestamp, convert
-from fireside.chat.transfer.markdown import link, paragraphs
+from fireside.chat.transfer.markdown import link
 from fireside.chat.transfer.projects import ArchivedProject
 
 

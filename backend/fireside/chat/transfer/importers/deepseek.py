@@ -5,9 +5,10 @@ from typing import Any
 
 import msgspec
 
+from fireside.chat.prompt.message_text import paragraphs
 from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, Timestamp, convert
-from fireside.chat.transfer.markdown import link, paragraphs
+from fireside.chat.transfer.markdown import link
 
 _CITATION = re.compile(r"\[(?:citation|reference):([0-9]{1,6})\]")
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
+from fireside.chat.prompt.message_text import paragraphs
 from fireside.chat.records import Draft, Role, Scene
 from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.transfer.importers.base import Importer, Node, convert, pick
 from fireside.chat.transfer.importers.lorebooks import add_lorebook, world_file
 from fireside.chat.transfer.linking import Links
-from fireside.chat.transfer.markdown import paragraphs
 
 _CHAT_MODE = "3"
 _TURN_MARK = re.compile(r"\{\{\[(INPUT|OUTPUT|SYSTEM)\]\}\}")

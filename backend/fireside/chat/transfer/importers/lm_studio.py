@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
+from fireside.chat.prompt.message_text import paragraphs
 from fireside.chat.records import Draft
 from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, Timestamp, convert, pick
-from fireside.chat.transfer.markdown import paragraphs
 
 _SAMPLING = {
     "top_k": "topKSampling",

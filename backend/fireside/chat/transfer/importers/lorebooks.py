@@ -9,7 +9,8 @@ from fireside.chat.library_items import Record
 from fireside.chat.roleplay import library
 from fireside.chat.roleplay.fields import Document, one_line
 from fireside.chat.roleplay.lorebooks import is_book
-from fireside.chat.transfer.importers.base import Importer, without_nulls
+from fireside.chat.transfer.decoding import without_nulls
+from fireside.chat.transfer.importers.base import Importer
 
 
 class Lorebooks(Importer):

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from fireside.chat.prompt.message_text import paragraphs
 from fireside.chat.roleplay.fields import Document, look_up
 from fireside.chat.transfer.importers.base import FILES, TOOL_CALLS, Importer, Node, convert, pick
-from fireside.chat.transfer.markdown import paragraphs
 
 _DETAILS = re.compile(r'<details type="(\w+)"[^<>]*>\s*(?:<summary>[^<>]*</summary>)?([^<]*)</details>\s*')
 _SAMPLING = ("temperature", "top_p", "min_p", "top_k", "seed", "max_tokens", "presence_penalty", "frequency_penalty")

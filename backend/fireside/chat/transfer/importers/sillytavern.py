@@ -14,7 +14,8 @@ from fireside.chat.roleplay.fields import Document, Field, read_fields
 from fireside.chat.roleplay.lorebooks import ROLES
 from fireside.chat.roleplay.macros import Macros
 from fireside.chat.transfer.archive import Archived
-from fireside.chat.transfer.importers.base import FILES, Importer, Node, Timestamp, convert, without_nulls
+from fireside.chat.transfer.decoding import without_nulls
+from fireside.chat.transfer.importers.base import FILES, Importer, Node, Timestamp, convert
 from fireside.chat.transfer.linking import Links
 
 _NOTE = {"text": Field("note_prompt"), "depth": Field("note_depth"), "role": Field("note_role", ROLES)}

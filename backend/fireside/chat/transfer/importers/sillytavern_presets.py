@@ -10,7 +10,8 @@ from fireside.chat.records import MAX_NAME, Preset, PresetKind, Prose, QuickRepl
 from fireside.chat.roleplay import layouts
 from fireside.chat.roleplay.fields import Document, look_up, one_line
 from fireside.chat.roleplay.scripts import is_script, read_scripts
-from fireside.chat.transfer.importers.base import Importer, convert, without_nulls
+from fireside.chat.transfer.decoding import without_nulls
+from fireside.chat.transfer.importers.base import Importer, convert
 from fireside.chat.transfer.importers.presets.chat_completion import is_chat_completion_preset, read_prompts
 from fireside.chat.transfer.importers.presets.samplers import is_sampler_preset, read_sampling
 from fireside.chat.transfer.importers.presets.templates import read_context, read_instruct

@@ -23,8 +23,8 @@ from fireside.chat.roleplay.library import ValidRecord
 from fireside.chat.roleplay.lorebooks import TAG_IDS, write_book
 from fireside.chat.roleplay.scripts import read_scripts
 from fireside.chat.roleplay.variables import GLOBAL
-from fireside.chat.transfer.decoding import decode_text, parse_json
-from fireside.chat.transfer.importers.base import ParsedFile, convert, without_nulls
+from fireside.chat.transfer.decoding import decode_text, parse_json, without_nulls
+from fireside.chat.transfer.importers.base import ParsedFile, convert
 from fireside.chat.transfer.importers.sillytavern import SillyTavern, spelled_variables
 from fireside.chat.transfer.importers.sillytavern_presets import Presets
 from fireside.chat.transfer.linking import Links

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from fireside.chat.transfer.decoding import without_nulls
 from fireside.engine_api.settings import Sampling, Tokens
 from fireside.server.api.errors import MAX_COUNTED_TOKENS, renaming
-from fireside.server.api.fields import GenerationOptions, Stop, read, without_nulls
+from fireside.server.api.fields import GenerationOptions, Stop, read
 from fireside.server.api.openai.requests import Alternatives
 from fireside.server.api.raw_prompts import RawPrompts
 from fireside.text.openai_format import Choices

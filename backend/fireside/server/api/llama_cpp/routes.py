@@ -2,9 +2,10 @@
 
 from flask import Response
 
+from fireside.chat.transfer.decoding import without_nulls
 from fireside.kernels.paging import SLOTS
 from fireside.server.api.errors import MAX_COUNTED_TOKENS, too_long_to_count
-from fireside.server.api.fields import converted, without_nulls
+from fireside.server.api.fields import converted
 from fireside.server.api.llama_cpp.adapter import LlamaAdapter
 from fireside.server.api.llama_cpp.requests import DetokenizeRequest, TokenizeRequest, read_completion
 from fireside.server.api.queueing import described_model, held_model, reserve_replies

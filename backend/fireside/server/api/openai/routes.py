@@ -3,7 +3,8 @@
 from flask import Response
 
 from fireside.chat.models.choosing import NamedModel
-from fireside.server.api.fields import converted, read, without_nulls
+from fireside.chat.transfer.decoding import without_nulls
+from fireside.server.api.fields import converted, read
 from fireside.server.api.openai.answers import Answer, ChatChoice, ChunkChoice, Model, Models, TextChoice
 from fireside.server.api.openai.chat import ChatAdapter
 from fireside.server.api.openai.chat_turn import ChatTurn

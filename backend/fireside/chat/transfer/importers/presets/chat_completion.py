@@ -7,7 +7,8 @@ import msgspec
 from fireside.chat.records import Layout
 from fireside.chat.roleplay.fields import Document, Skip, look_up, one_line
 from fireside.chat.roleplay.scripts import read_scripts
-from fireside.chat.transfer.importers.base import convert, without_nulls
+from fireside.chat.transfer.decoding import without_nulls
+from fireside.chat.transfer.importers.base import convert
 
 _SHARED_ORDER = "100001"  # the `character_id` of the order that is in use
 _IN_CHAT = 1

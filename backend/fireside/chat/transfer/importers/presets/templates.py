@@ -8,7 +8,8 @@ import msgspec
 from fireside.chat.records import Layout
 from fireside.chat.roleplay.fields import Document, Skip, one_line
 from fireside.chat.roleplay.macros import Macros
-from fireside.chat.transfer.importers.base import convert, without_nulls
+from fireside.chat.transfer.decoding import without_nulls
+from fireside.chat.transfer.importers.base import convert
 from fireside.text.instruct import NAMES, Frame, Instruct
 
 # What models use to mark turns. Older context templates hold the system turn's own.
