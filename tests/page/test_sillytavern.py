@@ -23,7 +23,8 @@ def test_a_folder_is_brought_in_and_its_presets_and_scripts_are_used_on_a_phone(
     chooser.value.set_files(write(tmp_path / "default-user"))
     look(tab, "folder-import", tab.dialog.get_by_text("4 conversations, 2 lorebooks, 3 characters"))
     tab.page.set_viewport_size(PHONE["viewport"])
-    tab.go(f"/c/{next(each['id'] for each in tab.server.api.get('/conversations') if each['title'] == 'Voyage')}")
+    listed = tab.server.api.get("/conversations", limit=10_000)  # it is old, and other tests have left newer ones
+    tab.go(f"/c/{next(each['id'] for each in listed if each['title'] == 'Voyage')}")
 
     tab.open_settings("From SillyTavern")
     tab.settings.get_by_label("Instruct template").select_option(label="Hashes")

@@ -14,7 +14,7 @@ export function TopBar({ title, subtitle, children }) {
   return html`
     <div class="top-bar">
       ${!sidebarShown && html`<${IconButton} icon=${PanelLeft} label="Show the sidebar" onClick=${toggleSidebar} />`}
-      <div class="titles"><h1 dir="auto">${title}</h1>${subtitle}</div>
+      <div class="titles"><h1 class="clipped" dir="auto">${title}</h1>${subtitle}</div>
       ${children}
     </div>
     <div role="status">

@@ -13,6 +13,17 @@ export function ignoreDoubleClicks() {
 }
 
 /**
+ * Ticks a row, or takes its tick away, and does the same to all between it and the `anchor`, if that is listed.
+ * @type {(ticked: Set<string> | null, ids: string[], id: string, anchor?: string) => Set<string>}
+ */
+export function toggledRange(ticked, ids, id, anchor = id) {
+  const ends = [ids.indexOf(id), ids.indexOf(anchor)].filter((end) => end >= 0);
+  const range = new Set(ids.slice(Math.min(...ends), Math.max(...ends) + 1));
+  const all = [...(ticked ?? [])];
+  return new Set(ticked?.has(id) ? all.filter((each) => !range.has(each)) : [...all, ...range]);
+}
+
+/**
  * While one call is under way, as it may long be on a slow link, further calls share its outcome.
  * @template {unknown[]} Arguments, T
  * @param {(...parts: Arguments) => Promise<T>} action

@@ -3,7 +3,7 @@ import { merge } from "../rendering/merge.js";
 import { conversations, messages } from "../services/api.js";
 import { Refusal } from "../services/http.js";
 import { unsaved } from "../services/unsaved.js";
-import { attempt, explain, notify } from "./notices.js";
+import { attempt, notify } from "./notices.js";
 import { Saver } from "./saver.js";
 
 /** @import { Signal } from "@preact/signals" */
@@ -41,7 +41,7 @@ export class Draft {
   loaded = signal(false);
   tokens = signal(/** @type {number | null} */ (null));
   /** Why the last save failed. */
-  problem = signal("");
+  problem = this.#saver.problem;
 
   /** @param {string | null} id Null for a chat that the server has not heard of. */
   static of(id) {
@@ -176,17 +176,11 @@ export class Draft {
   }
 
   async #save() {
-    try {
-      await this.#push().catch(async (error) => {
-        if (!(error instanceof Refusal && error.code === "conflict")) throw error;
-        await this.#pull();
-        await this.#push();
-      });
-      this.problem.value = "";
-    } catch (error) {
-      this.problem.value = explain(error);
-      throw error;
-    }
+    await this.#push().catch(async (error) => {
+      if (!(error instanceof Refusal && error.code === "conflict")) throw error;
+      await this.#pull();
+      await this.#push();
+    });
   }
 
   async #push() {

@@ -1,5 +1,6 @@
 import { computed, signal } from "@preact/signals";
 import { conversations } from "../services/api.js";
+import { toggledRange } from "./clicks.js";
 import { attempt } from "./notices.js";
 
 /** @import { Listing } from "../services/shapes.js" */
@@ -68,11 +69,7 @@ export class ListingList {
   /** @type {(id: string, isRange: boolean) => void} */
   toggle(id, isRange) {
     const ids = (this.shown.value ?? []).map((each) => each.id);
-    const ends = [ids.indexOf(id), isRange ? ids.indexOf(this.#lastToggled ?? id) : -1].filter((end) => end >= 0);
-    const ticked = new Set(this.#ticked.value);
-    const action = ticked.has(id) ? "delete" : "add";
-    for (const each of ids.slice(Math.min(...ends), Math.max(...ends) + 1)) ticked[action](each);
-    this.#ticked.value = ticked;
+    this.#ticked.value = toggledRange(this.#ticked.value, ids, id, isRange ? this.#lastToggled : id);
     this.#lastToggled = id;
   }
 }

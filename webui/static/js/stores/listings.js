@@ -5,10 +5,9 @@ import { plural } from "../rendering/format.js";
 import { archive, conversations } from "../services/api.js";
 import { download } from "../services/files.js";
 import { newId } from "../services/http.js";
-import { oneAtATime } from "./clicks.js";
 import { ListingList } from "./listing-list.js";
-import { attempt, notify } from "./notices.js";
-import { navigate, routedId } from "./route.js";
+import { attempt, attempting, notify } from "./notices.js";
+import { navigate, opening, routedId } from "./route.js";
 
 /** @import { Hit, Listing, SearchFilters } from "../services/shapes.js" */
 
@@ -49,8 +48,7 @@ export function takeListings(event) {
   revision.value++;
 }
 
-/** @type {(id: string, change: Record<string, unknown>) => Promise<unknown>} */
-const change = (id, fields) => attempt(() => conversations.change(id, fields));
+const change = attempting(conversations.change);
 
 /** @type {(id: string, title: string) => Promise<unknown>} */
 export const rename = (id, title) => change(id, { title });
@@ -98,9 +96,8 @@ export async function moveToTrash(...listings) {
   if ((await changeMany(listings, "trashed", true, "in the trash")) && listings.some(isOpen)) navigate("/");
 }
 
-/** @param {string} id */
-export const destroy = (id) => attempt(() => conversations.destroy(id));
-export const emptyTrash = () => attempt(conversations.emptyTrash);
+export const destroy = attempting(conversations.destroy);
+export const emptyTrash = attempting(conversations.emptyTrash);
 export const listTrash = () => conversations.list({ trashed: true, limit: 1000 });
 export const trashDetails = conversations.trash;
 
@@ -114,13 +111,8 @@ export async function search(q, pages, filters) {
   return { q, hits: found.flatMap((hits) => hits.slice(0, HITS_PER_PAGE)), hasMore: found[pages - 1].length === limit };
 }
 
-export const newNotepad = oneAtATime(() =>
-  attempt(async () => navigate(`/c/${(await conversations.create({ id: newId(), kind: "notepad" })).id}`)),
-);
-
-export const newTemporaryChat = oneAtATime(() =>
-  attempt(async () => navigate(`/c/${(await conversations.beginTemporary()).id}`)),
-);
+export const newNotepad = opening(() => conversations.create({ id: newId(), kind: "notepad" }));
+export const newTemporaryChat = opening(conversations.beginTemporary);
 
 /** @param {number} step Places to move down the list. */
 export function openNeighbour(step) {

@@ -3,9 +3,8 @@ import { conversations } from "../services/api.js";
 import { newId } from "../services/http.js";
 import { memory } from "../services/memory.js";
 import { unsaved } from "../services/unsaved.js";
-import { oneAtATime } from "./clicks.js";
 import { attempt, notify } from "./notices.js";
-import { navigate } from "./route.js";
+import { opening } from "./route.js";
 import { isManaged } from "./session.js";
 
 /** @import { Signal } from "@preact/signals" */
@@ -105,13 +104,10 @@ export class Memory {
     return attempt(() => memory.remove(this.#thread.id, id, this.speaker.value));
   }
 
-  goOnInNewScene = oneAtATime(() =>
-    attempt(async () => {
-      const { id, tree } = this.#thread;
-      await this.#thread.scene.flush();
-      await this.#thread.settings.flush();
-      const message = tree.last.value?.id ?? "";
-      navigate(`/c/${(await conversations.fork(id, { id: newId(), message, new_scene: true })).id}`);
-    }),
-  );
+  goOnInNewScene = opening(async () => {
+    const { id, tree, scene, settings } = this.#thread;
+    await scene.flush();
+    await settings.flush();
+    return conversations.fork(id, { id: newId(), message: tree.last.value?.id ?? "", new_scene: true });
+  });
 }

@@ -3,10 +3,10 @@
 import { computed, signal } from "@preact/signals";
 import { hub, models } from "../services/api.js";
 import { storedSignal } from "../services/local.js";
-import { attempt } from "./notices.js";
+import { attempt, attempting } from "./notices.js";
 import { refreshStatus, status } from "./status.js";
 
-/** @import { ModelOptions, ModelProfile, ModelUse } from "../services/shapes.js" */
+/** @import { ModelUse } from "../services/shapes.js" */
 
 /** How many; what lists models is fetched again when it changes. */
 export const endedDownloads = computed(() => status.value?.downloads.filter(({ state }) => state !== "running").length);
@@ -16,18 +16,14 @@ export const isOfferDeclined = storedSignal("model-offer-declined", false);
 
 export const { recommendations, search: searchHub, preview: previewRepository } = hub;
 export const listModels = models.list;
-/** @type {(model: string, options?: ModelOptions) => Promise<unknown>} */
-export const loadModel = (model, options) => attempt(() => models.load(model, options));
+export const loadModel = attempting(models.load);
 /** Also dismisses the error of a switch that has failed. */
-export const cancelSwitch = () => attempt(models.cancelSwitch);
-/** @param {string} [model] With none, there is then no current model. */
-export const unloadModel = (model) => attempt(() => models.unload(model));
+export const cancelSwitch = attempting(models.cancelSwitch);
+/** With no model named, there is then no current one. */
+export const unloadModel = attempting(models.unload);
 export const { profile: modelProfile, requests: listRequests } = models;
-/** @param {Partial<ModelProfile>} change With the `model`, and only what has changed of it. */
-export const saveProfile = (change) => attempt(() => models.changeProfile(change));
+export const saveProfile = attempting(models.changeProfile);
 /** @param {string} id */
 export const cancelRequest = (id) => attempt(() => models.cancelRequest(id).then(refreshStatus));
-/** @param {string} model */
-export const downloadModel = (model) => attempt(() => models.download(model));
-/** @param {string} model */
-export const cancelDownload = (model) => attempt(() => models.cancelDownload(model));
+export const downloadModel = attempting(models.download);
+export const cancelDownload = attempting(models.cancelDownload);

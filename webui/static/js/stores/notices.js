@@ -41,3 +41,8 @@ export async function attempt(action) {
     notify({ text: explain(error), error: true });
   }
 }
+
+/** @type {<Parts extends unknown[], T>(action: (...parts: Parts) => Promise<T>) => (...parts: Parts) => Promise<T | undefined>} */
+export function attempting(action) {
+  return (...parts) => attempt(() => action(...parts));
+}

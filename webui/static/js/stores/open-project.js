@@ -1,31 +1,26 @@
 import { computed, signal } from "@preact/signals";
 import { messages } from "../services/api.js";
 import { collections, projects } from "../services/projects.js";
-import { unsaved } from "../services/unsaved.js";
 import { choices, statusOf } from "./chosen-model.js";
 import { attempt, explain } from "./notices.js";
-import { Saver } from "./saver.js";
+import { Changes } from "./saver.js";
 import { DEFAULT_SETTINGS, withSampling } from "./settings.js";
 import { model } from "./status.js";
 
-/** @import { Signal } from "@preact/signals" */
 /** @import { Setup } from "../services/projects.js" */
 /** @import { Attachment, Collection, Project, Settings } from "../services/shapes.js" */
 
 /** The project whose page is shown. A change shows at once, and this tab keeps it until the server has it. */
 export class OpenProject {
   #stored = signal(/** @type {Project | null} */ (null));
-  /** @type {Signal<Partial<Setup> | null>} */
-  #unsaved;
-  #saver = new Saver(() => this.#save());
+  /** @type {Changes<Setup>} */
+  changes;
 
-  current = computed(() => this.#stored.value && { ...this.#stored.value, ...this.#unsaved.value });
+  current = computed(() => this.#stored.value && { ...this.#stored.value, ...this.changes.unsaved.value });
   /** All that may be drawn on, its own among them. */
   collections = signal(/** @type {Collection[]} */ ([]));
   /** How many files are being read. */
   arriving = signal(0);
-  /** Why it could not be fetched or saved. */
-  problem = signal("");
 
   /** The one that its new chats would get. */
   model = computed(() => {
@@ -37,7 +32,7 @@ export class OpenProject {
     current: computed(() => this.current.value?.settings ?? DEFAULT_SETTINGS),
     sampling: computed(() => ({ ...this.model.value?.sampling, ...this.current.value?.settings.sampling })),
     /** @type {(change: Partial<Settings>) => void} */
-    change: (change) => this.edit({ settings: { ...this.settings.current.value, ...change } }),
+    change: (change) => this.changes.add({ settings: { ...this.settings.current.value, ...change } }),
     /** @type {(name: string, value: unknown) => void} */
     changeSampling: (name, value) =>
       this.settings.change({
@@ -48,26 +43,23 @@ export class OpenProject {
   /** @param {string} id */
   constructor(id) {
     this.id = id;
-    this.#unsaved = unsaved(`project.${id}`);
+    this.changes = new Changes(`project.${id}`, async (changes) => {
+      this.#stored.value = await projects.setUp(id, changes);
+    });
+    /** Why it could not be fetched or saved. */
+    this.problem = this.changes.problem;
   }
 
-  load() {
-    return this.#reporting(async () => {
-      await this.#saver.exclusively(async () => {
+  async load() {
+    try {
+      await this.changes.exclusively(async () => {
         [this.#stored.value, this.collections.value] = await Promise.all([projects.get(this.id), collections.list()]);
       });
-      if (this.#unsaved.peek()) this.#saver.schedule();
-    }).catch(() => {});
-  }
-
-  /** @param {Partial<Setup>} change */
-  edit(change) {
-    this.#unsaved.value = { ...this.#unsaved.value, ...change };
-    this.#saver.schedule();
-  }
-
-  flush() {
-    return this.#saver.flush();
+      this.problem.value = "";
+      this.changes.resume();
+    } catch (error) {
+      this.problem.value = explain(error);
+    }
   }
 
   /** @param {File[]} files */
@@ -90,25 +82,6 @@ export class OpenProject {
     const others = project.collections.filter((other) => other !== id);
     const chosen = others.length < project.collections.length ? others : [...others, id];
     this.#stored.value = { ...project, collections: chosen };
-    return attempt(() => this.#saver.exclusively(() => projects.change(this.id, { collections: chosen })));
-  }
-
-  #save() {
-    const sent = this.#unsaved.value;
-    return this.#reporting(async () => {
-      this.#stored.value = await projects.setUp(this.id, sent ?? {});
-      if (this.#unsaved.value === sent) this.#unsaved.value = null;
-    });
-  }
-
-  /** @param {() => Promise<void>} action */
-  async #reporting(action) {
-    try {
-      await action();
-      this.problem.value = "";
-    } catch (error) {
-      this.problem.value = explain(error);
-      throw error;
-    }
+    return attempt(() => this.changes.exclusively(() => projects.change(this.id, { collections: chosen })));
   }
 }

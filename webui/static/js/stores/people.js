@@ -2,7 +2,7 @@
 
 import { signal } from "@preact/signals";
 import * as api from "../services/people.js";
-import { attempt } from "./notices.js";
+import { attempting } from "./notices.js";
 import { session } from "./session.js";
 
 /** @import { Account } from "../services/shapes.js" */
@@ -28,13 +28,8 @@ export const { get: getHouse, save: saveHouse } = api.house;
 export const { list: listPeople, address } = api.people;
 export const listCredentials = api.credentials.list;
 
-/** @param {string} id */
-export const removePerson = (id) => attempt(() => api.people.remove(id));
-/** @param {string} id */
-export const revoke = (id) => attempt(() => api.credentials.revoke(id));
-/** @param {string} name */
-export const makeKey = (name) => attempt(() => api.credentials.makeKey(name));
-/** @param {{ seconds: number, places: number, role: string }} terms */
-export const invite = (terms) => attempt(() => api.credentials.invite(terms));
-/** @param {string} id */
-export const makeResetLink = (id) => attempt(() => api.credentials.makeResetLink(id));
+export const removePerson = attempting(api.people.remove);
+export const revoke = attempting(api.credentials.revoke);
+export const makeKey = attempting(api.credentials.makeKey);
+export const invite = attempting(api.credentials.invite);
+export const makeResetLink = attempting(api.credentials.makeResetLink);

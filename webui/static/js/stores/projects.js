@@ -4,10 +4,9 @@ import { computed, signal } from "@preact/signals";
 import { conversations } from "../services/api.js";
 import { newId } from "../services/http.js";
 import * as api from "../services/projects.js";
-import { oneAtATime } from "./clicks.js";
 import { changeMany } from "./listings.js";
 import { attempt } from "./notices.js";
-import { navigate, route } from "./route.js";
+import { navigate, opening, route } from "./route.js";
 
 /** @import { Listing, ProjectListing } from "../services/shapes.js" */
 
@@ -40,9 +39,7 @@ export const deleteProject = (id) =>
   });
 
 /** It is stored at once, so that the model reads the project's documents while the first message is typed. */
-export const newChatIn = oneAtATime((/** @type {string} */ project) =>
-  attempt(async () => navigate(`/c/${(await conversations.create({ id: newId(), project })).id}`)),
-);
+export const newChatIn = opening((/** @type {string} */ project) => conversations.create({ id: newId(), project }));
 
 /** @type {(listings: Listing[], project: string | null) => Promise<void>} */
 export async function moveTo(listings, project) {

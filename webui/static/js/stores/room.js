@@ -3,11 +3,11 @@
 import { signal } from "@preact/signals";
 import { conversations } from "../services/api.js";
 import { members } from "../services/people.js";
-import { attempt } from "./notices.js";
+import { attempt, attempting } from "./notices.js";
 import { me } from "./session.js";
 import { asWitness } from "./witnesses.js";
 
-/** @import { Access, Conversation, Message, Presence } from "../services/shapes.js" */
+/** @import { Conversation, Message, Presence } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
 
 const TYPING_EVERY_MS = 2500; // the server forgets after twice as long
@@ -62,11 +62,8 @@ export function awaited({ tree }, conversation) {
     : [];
 }
 
-/** @type {(id: string, person: string, access: Access | null, late: boolean) => Promise<unknown>} */
-export const setAccess = (id, person, access, late) => attempt(() => members.set(id, person, access, late));
-
-/** @param {string} id */
-export const leave = (id) => attempt(() => members.leave(id));
+export const setAccess = attempting(members.set);
+export const leave = attempting(members.leave);
 
 /** @type {(id: string, answers: Conversation["answers"]) => Promise<unknown>} */
 export const chooseAnswers = (id, answers) => attempt(() => conversations.change(id, { answers }));

@@ -1,4 +1,6 @@
 import { computed, signal } from "@preact/signals";
+import { oneAtATime } from "./clicks.js";
+import { attempting } from "./notices.js";
 
 const read = () => ({ path: location.pathname, message: location.hash.slice(1) });
 
@@ -11,6 +13,13 @@ export function navigate(url, { replace = false } = {}) {
   history[replace || url === location.pathname ? "replaceState" : "pushState"](null, "", url);
   route.value = read();
 }
+
+/**
+ * An action that makes a conversation and goes to it.
+ * @type {<Parts extends unknown[]>(make: (...parts: Parts) => Promise<{ id: string }>) => (...parts: Parts) => Promise<void>}
+ */
+export const opening = (make) =>
+  oneAtATime(attempting(async (...parts) => navigate(`/c/${(await make(...parts)).id}`)));
 
 /** Follows the page's own links, and the Back button, without a reload. */
 export function startRouting() {

@@ -1,3 +1,7 @@
+import { signal } from "@preact/signals";
+import { unsaved } from "../services/unsaved.js";
+import { explain } from "./notices.js";
+
 const SAVE_AFTER_MS = 400;
 
 /** Saves soon after the last change, one request at a time, and keeps what failed for the next try. */
@@ -7,6 +11,8 @@ export class Saver {
   #timer = 0;
   /** @type {Promise<unknown>} */
   #queue = Promise.resolve();
+  /** Why the last save failed. */
+  problem = signal("");
 
   /** @param {() => Promise<unknown>} save */
   constructor(save) {
@@ -24,10 +30,14 @@ export class Saver {
     return this.exclusively(async () => {
       if (!this.#dirty) return;
       this.#dirty = false;
-      await this.#save().catch((error) => {
+      try {
+        await this.#save();
+        this.problem.value = "";
+      } catch (error) {
         this.#dirty = true;
+        this.problem.value = explain(error);
         throw error;
-      });
+      }
     });
   }
 
@@ -40,5 +50,36 @@ export class Saver {
     const result = this.#queue.then(action);
     this.#queue = result.catch(() => {});
     return result;
+  }
+}
+
+/**
+ * Changes to some fields of a thing. This tab keeps them until the server has them.
+ * @template T
+ */
+export class Changes extends Saver {
+  /**
+   * @param {Parameters<typeof unsaved>[0]} key
+   * @param {(changes: Partial<T>) => Promise<unknown>} send
+   */
+  constructor(key, send) {
+    super(async () => {
+      const sent = this.unsaved.value;
+      await send(sent ?? {});
+      if (this.unsaved.value === sent) this.unsaved.value = null;
+    });
+    /** @type {import("@preact/signals").Signal<Partial<T> | null>} */
+    this.unsaved = unsaved(key);
+  }
+
+  /** @param {Partial<T>} change */
+  add(change) {
+    this.unsaved.value = { ...this.unsaved.value, ...change };
+    this.schedule();
+  }
+
+  /** Saves those that were left by a reload or an outage. */
+  resume() {
+    if (this.unsaved.peek()) this.schedule();
   }
 }

@@ -2,13 +2,10 @@ import { computed, signal } from "@preact/signals";
 import { conversations } from "../services/api.js";
 import { newId, Refusal } from "../services/http.js";
 import { scenes } from "../services/story.js";
-import { unsaved } from "../services/unsaved.js";
-import { oneAtATime } from "./clicks.js";
-import { attempt, notify } from "./notices.js";
-import { navigate } from "./route.js";
-import { Saver } from "./saver.js";
+import { notify } from "./notices.js";
+import { opening } from "./route.js";
+import { Changes } from "./saver.js";
 
-/** @import { Signal } from "@preact/signals" */
 /** @import { CastMember, Participant, Scene as Values, Stage } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
 /** @typedef {{ name: string, portrait?: string | null, colour?: string }} Look */
@@ -32,20 +29,17 @@ const BARE = {
 };
 const joining = (/** @type {string} */ character) => ({ character, colour: null, muted: false });
 
-export const playStarter = oneAtATime(() => attempt(async () => navigate(`/c/${(await scenes.starter(newId())).id}`)));
-
-export const startScene = oneAtATime((/** @type {string[]} */ characters) => {
-  const scene = { ...BARE, cast: characters.map(joining) };
-  return attempt(async () => navigate(`/c/${(await conversations.create({ id: newId(), scene })).id}`));
-});
+export const playStarter = opening(() => scenes.starter(newId()));
+export const startScene = opening((/** @type {string[]} */ characters) =>
+  conversations.create({ id: newId(), scene: { ...BARE, cast: characters.map(joining) } }),
+);
 
 /** A conversation's cast, lore and note. A change shows at once and is saved soon after. */
 export class Scene {
   #thread;
-  /** @type {Signal<{ scene?: Values, persona?: string | null } | null>} */
-  #changed;
-  #saver = new Saver(() => this.#save());
-  #shown = computed(() => ({ ...this.#thread.tree.conversation.value, ...this.#changed.value }));
+  /** @type {Changes<{ scene: Values, persona: string | null }>} */
+  #changes;
+  #shown = computed(() => ({ ...this.#thread.tree.conversation.value, ...this.#changes.unsaved.value }));
   #players = signal(/** @type {Participant[]} */ ([]));
   #speaker = signal(/** @type {string | undefined} */ (undefined));
 
@@ -68,8 +62,8 @@ export class Scene {
   /** @param {Thread} thread */
   constructor(thread) {
     this.#thread = thread;
-    this.#changed = unsaved(`scene.${thread.id}`);
-    if (this.#changed.peek()) this.#saver.schedule();
+    this.#changes = new Changes(`scene.${thread.id}`, (changes) => this.#save(changes));
+    this.#changes.resume();
   }
 
   /** @param {string | null} id */
@@ -100,15 +94,13 @@ export class Scene {
 
   /** @param {Partial<Values>} change */
   change(change) {
-    this.#changed.value = { ...this.#changed.value, scene: { ...this.current.value, ...change } };
-    this.#saver.schedule();
+    this.#changes.add({ scene: { ...this.current.value, ...change } });
   }
 
   /** @param {string | null} persona */
   playAs(persona) {
     if (!this.exists.value) this.change({});
-    this.#changed.value = { ...this.#changed.value, persona };
-    this.#saver.schedule();
+    this.#changes.add({ persona });
   }
 
   /** @param {string[]} characters */
@@ -135,21 +127,20 @@ export class Scene {
   }
 
   flush() {
-    return this.#saver.flush();
+    return this.#changes.flush();
   }
 
-  async #save() {
-    const changed = this.#changed.value;
+  /** @param {Record<string, unknown>} changes */
+  async #save(changes) {
     const { id, tree } = this.#thread;
     try {
       await this.#thread.store();
-      const { scene, persona } = await conversations.change(id, changed ?? {});
+      const { scene, persona } = await conversations.change(id, changes);
       if (tree.conversation.value) tree.conversation.value = { ...tree.conversation.value, scene, persona };
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       notify({ text: error.message, error: true });
       if (error.code === "storage") throw error;
     }
-    if (this.#changed.value === changed) this.#changed.value = null;
   }
 }

@@ -9,7 +9,7 @@ import { Edit } from "./edit.js";
 import { Memory } from "./memory.js";
 import { attempt, dismissErrors, notify } from "./notices.js";
 import { mayChange } from "./room.js";
-import { navigate } from "./route.js";
+import { opening } from "./route.js";
 import { Scene } from "./scene.js";
 import { Display } from "./scripts.js";
 import { Settings } from "./settings.js";
@@ -185,9 +185,7 @@ export class Thread {
     if (await mark(true)) notify({ text: "Message deleted.", undo: () => mark(false) });
   }
 
-  fork = oneAtATime((/** @type {Message} */ { id }) =>
-    attempt(async () => navigate(`/c/${(await conversations.fork(this.id, { id: newId(), message: id })).id}`)),
-  );
+  fork = opening((/** @type {Message} */ { id }) => conversations.fork(this.id, { id: newId(), message: id }));
 
   /** @param {Message} message */
   tokens({ id }) {

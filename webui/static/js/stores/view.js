@@ -20,8 +20,7 @@ export const touch = media("(pointer: coarse)");
 
 export const probabilitiesShown = storedSignal("probabilities", false);
 export const sidebarOpen = signal(false);
-export const settingsOpen = signal(false);
-export const sceneOpen = signal(false);
+export const sidePanel = signal(/** @type {"settings" | "scene" | null} */ (null));
 export const sheet = signal(
   /** @type {"appearance" | "search" | "project" | "share" | "shortcuts" | "transfer" | "prompt" | "voice" | "memory" | null} */ (
     null
@@ -40,15 +39,12 @@ export function toggleSidebar() {
   if (!narrow.value) remember("sidebar", sidebarOpen.value);
 }
 
-export function toggleSettings() {
-  settingsOpen.value = !settingsOpen.value;
-  sceneOpen.value = false;
-}
-
-export function toggleScene() {
-  sceneOpen.value = !sceneOpen.value;
-  settingsOpen.value = false;
-}
+/** @param {typeof sidePanel.value} name */
+const toggling = (name) => () => {
+  sidePanel.value = sidePanel.value === name ? null : name;
+};
+export const toggleSettings = toggling("settings");
+export const toggleScene = toggling("scene");
 
 export function toggleProbabilities() {
   probabilitiesShown.value = !probabilitiesShown.value;

@@ -31,7 +31,7 @@ import { CopyButton } from "../ui/copy-button.js";
 import { Facts } from "../ui/facts.js";
 import { IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
-import { Popover, usePopover } from "../ui/popover.js";
+import { WithPopover } from "../ui/popover.js";
 import { Steer } from "./steering.js";
 import { AudienceEditor } from "./witnesses.js";
 
@@ -45,9 +45,11 @@ export function Actions({ thread, message }) {
   const { fork, hide, remove } = commonItems(thread, message);
   const changeable = mayChange(thread, message);
   const isEditable = changeable && (message.role === "user" || !isManaged.value);
-  const [dialog, setDialog] = useState(/** @type {"prompt" | "steer" | "fact" | "audience" | null} */ (null));
-  const close = () => setDialog(null);
-  const steer = isReply && changeable && { label: "Steer", icon: Compass, run: () => setDialog("steer") };
+  const [isSteering, setSteering] = useState(false); // kept here, since its button moves when a tablet is turned
+  const steer = isReply && changeable && { label: "Steer", icon: Compass, run: () => setSteering(true) };
+  const remembering = html`<${FactDialog} text=${content} />`;
+  const prompt = html`<${PromptView} thread=${thread} message=${id} />`;
+  const audience = html`<${AudienceEditor} thread=${thread} message=${message} />`;
   const hasPrompt = !!message.model && thread.tree.access.value === "own";
   const isPrivate = !(thread.isTemporary || thread.scene.exists.value || thread.tree.conversation.value?.shared);
   const items = [
@@ -60,17 +62,17 @@ export function Actions({ thread, message }) {
         run: () => thread.edit.begin(message, { opening: true }),
       },
     fork,
-    isPrivate && { label: "Remember across chats", icon: Bookmark, run: () => setDialog("fact") },
+    isPrivate && { label: "Remember across chats", icon: Bookmark, opens: remembering },
     thread.memory.isMine.value &&
       !hidden && { label: "Pin to memory", icon: Pin, run: () => thread.memory.pinMessage(message) },
-    hasPrompt && { label: "Show its prompt", icon: ScrollText, run: () => setDialog("prompt") },
-    thread.witnesses.areSeveral.value && { label: "Who witnessed this", icon: Ear, run: () => setDialog("audience") },
+    hasPrompt && { label: "Show its prompt", icon: ScrollText, opens: prompt },
+    thread.witnesses.areSeveral.value && { label: "Who witnessed this", icon: Ear, opens: audience },
     hide,
     remove,
   ];
-  return html`<div class="actions">
+  return html`<div class="actions beside nowrap">
     <${BranchSwitcher} thread=${thread} message=${message} />
-    <div class="quiet">
+    <div class="quiet beside">
       <${CopyButton} label="Copy" text=${isReply ? splitReasoning(content).answer : content} />
       ${isEditable && html`<${IconButton} icon=${Pencil} label="Edit" onClick=${() => thread.edit.begin(message)} />`}
       ${isReply && changeable && html`<${IconButton} icon=${RefreshCw} label="Regenerate" onClick=${() => thread.reply({ replaces: id })} />`}
@@ -79,10 +81,7 @@ export function Actions({ thread, message }) {
       <${Menu} label="More" items=${changeable ? items : [fork]} />
       ${usage && html`<${ReplyStats} usage=${usage} />`}
     </div>
-    ${dialog === "prompt" && html`<${PromptView} thread=${thread} message=${id} onClose=${close} />`}
-    ${dialog === "fact" && html`<${FactDialog} text=${content} onClose=${close} />`}
-    ${dialog === "steer" && html`<${Steer} thread=${thread} message=${message} onClose=${close} />`}
-    ${dialog === "audience" && html`<${AudienceEditor} thread=${thread} message=${message} onClose=${close} />`}
+    ${isSteering && html`<${Steer} thread=${thread} message=${message} onClose=${() => setSteering(false)} />`}
   </div>`;
 }
 
@@ -107,7 +106,7 @@ export function BranchSwitcher({ thread, message }) {
   if (siblings.length < 2) return null;
   const place = siblings.indexOf(id) + 1;
   // `disabled` would take the focus away from an arrow that has just reached the end.
-  return html`<div class="alternatives" role="group" aria-label="Alternatives">
+  return html`<div class="beside nowrap" role="group" aria-label="Alternatives">
     <${IconButton} icon=${ChevronLeft} label="Previous alternative" data-repeats aria-disabled=${place === 1}
       onClick=${() => thread.step(message, -1)} />
     <button class="place" title="Compare them" aria-live="polite" onClick=${() => thread.compare(siblings)}>${place} / ${siblings.length}</button>
@@ -118,7 +117,6 @@ export function BranchSwitcher({ thread, message }) {
 
 /** @param {{ usage: Usage }} props */
 function ReplyStats({ usage }) {
-  const { anchor, close, trigger } = usePopover();
   const rate = usage.tokens_per_second > 0 && speed(usage.tokens_per_second);
   const rows = [
     ["Tokens read", count(usage.prompt_tokens - usage.cached_tokens)],
@@ -127,13 +125,8 @@ function ReplyStats({ usage }) {
     ["First token after", duration(usage.first_token_seconds)],
     ["Speed", rate || "–"],
   ];
-  return html`
-    <button class="reply-stats" title="Figures for this reply" ...${trigger}>${rate || plural(usage.reply_tokens, "token")}</button>
-    ${
-      anchor &&
-      html`<${Popover} anchor=${anchor} label="Figures for this reply" onClose=${close}>
-        <div class="popover-text"><${Facts} rows=${rows} /></div>
-      <//>`
-    }
-  `;
+  return html`<${WithPopover} label="Figures for this reply">
+    <button class="reply-stats" title="Figures for this reply">${rate || plural(usage.reply_tokens, "token")}</button>
+    <div class="popover-text"><${Facts} rows=${rows} /></div>
+  <//>`;
 }

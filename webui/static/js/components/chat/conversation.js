@@ -5,9 +5,8 @@ import { reopen } from "../../stores/live.js";
 import {
   narrow,
   probabilitiesShown,
-  sceneOpen,
-  settingsOpen,
   showSheet,
+  sidePanel,
   toggleProbabilities,
   toggleScene,
   toggleSettings,
@@ -63,7 +62,7 @@ export function Conversation({ thread }) {
       <${TopBar} title=${title} subtitle=${html`<${ModelMenu} thread=${thread} />`}>
         <${thread.isTemporary ? EndTemporary : RoomButton} thread=${thread} />
         ${!thread.stored.value && html`<${BeginTemporary} />`}
-        ${sceneInBar && html`<${IconButton} icon=${Drama} label="Scene" aria-expanded=${sceneOpen.value} onClick=${toggleScene} />`}
+        ${sceneInBar && html`<${IconButton} icon=${Drama} label="Scene" aria-expanded=${sidePanel.value === "scene"} onClick=${toggleScene} />`}
         ${
           isChat &&
           !tight &&
@@ -72,7 +71,7 @@ export function Conversation({ thread }) {
         }
         ${
           isMine &&
-          html`<${IconButton} icon=${SlidersHorizontal} label="Settings" aria-expanded=${settingsOpen.value}
+          html`<${IconButton} icon=${SlidersHorizontal} label="Settings" aria-expanded=${sidePanel.value === "settings"}
           onClick=${toggleSettings} />`
         }
         ${conversation && html`<${ConversationMenu} listing=${conversation} label="Conversation options" extra=${extra} />`}
@@ -91,14 +90,14 @@ export function Conversation({ thread }) {
       <${Body} thread=${thread} />
     </main>
     ${
-      settingsOpen.value &&
+      sidePanel.value === "settings" &&
       isMine &&
       html`<${SidePanel} thread=${thread} title="Settings" onClose=${toggleSettings}>
         <${SettingsPanel} settings=${thread.settings} model=${thread.model.status.value} isChat=${isChat} />
       <//>`
     }
     ${
-      sceneOpen.value &&
+      sidePanel.value === "scene" &&
       hasScene &&
       html`<${SidePanel} thread=${thread} title="Scene" onClose=${toggleScene}><${ScenePanel} thread=${thread} /><//>`
     }

@@ -80,7 +80,7 @@ export function MessageView({ thread, source, last, found, afterCall, beforeCall
       <${DirectionMark} message=${message} />
       ${hidden && html`<p class="aside"><${Icon} of=${EyeOff} />Hidden from the model</p>`}
       ${!editing && !onlyCalls && html`<${Ending} thread=${thread} message=${message} last=${last} />`}
-      ${onlyCalls && message.siblings.length > 1 && html`<div class="actions"><${BranchSwitcher} thread=${thread} message=${message} /></div>`}
+      ${onlyCalls && message.siblings.length > 1 && html`<div class="actions beside"><${BranchSwitcher} thread=${thread} message=${message} /></div>`}
       ${!writing && !onlyCalls && html`<${Actions} thread=${thread} message=${message} />`}
     </div>
   </article>`;

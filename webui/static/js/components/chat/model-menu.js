@@ -5,7 +5,7 @@ import { choices, loadChoices, statusOf } from "../../stores/chosen-model.js";
 import { isAdministrator } from "../../stores/session.js";
 import { model as current } from "../../stores/status.js";
 import { Icon } from "../ui/icon.js";
-import { Popover, usePopover } from "../ui/popover.js";
+import { WithPopover } from "../ui/popover.js";
 
 /** @import { ModelChoice } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
@@ -15,7 +15,6 @@ import { Popover, usePopover } from "../ui/popover.js";
  * @param {{ thread: Thread }} props
  */
 export function ModelMenu({ thread }) {
-  const { anchor, close, trigger } = usePopover();
   const { status, name, choice } = thread.model;
   if (!status.value) return null;
   const look = `model-link ${status.value.presence}`;
@@ -25,25 +24,15 @@ export function ModelMenu({ thread }) {
     return html`<a class=${look} href=${isAdministrator.value ? "/models" : "/status"}>${label}</a>`;
 
   const row = (/** @type {ModelChoice} */ each) => {
-    const choose = () => {
-      close();
-      thread.model.choose(isCurrent(each) ? null : each.name);
-    };
+    const choose = () => thread.model.choose(isCurrent(each) ? null : each.name);
     const isChosen = each === (choice.value ?? (current.value?.name ? choices.value[0] : null));
     const note = isCurrent(each) ? "Default" : statusOf(each)?.presence === "loaded" && "Loaded";
     return html`<button key=${each.model} role="menuitemradio" aria-checked=${isChosen} class="menu-item" title=${each.name}
       onClick=${choose}><span class="grows clipped">${shortName(each.name)}</span>${note && html`<span class="hint">${note}</span>`}</button>`;
   };
-  return html`
-    <button class=${look} aria-haspopup="menu" aria-label="Model: ${name.value}" ...${trigger} onFocus=${loadChoices}>
-      ${label}<${Icon} of=${ChevronDown} />
-    </button>
-    ${
-      anchor &&
-      html`<${Popover} anchor=${anchor} role="menu" label="Model" onClose=${close}>
-        ${choices.value.map(row)}
-        ${isAdministrator.value && html`<a role="menuitem" class="menu-item manage" href="/models"><${Icon} of=${Boxes} />Manage models</a>`}
-      <//>`
-    }
-  `;
+  return html`<${WithPopover} role="menu" label="Model">
+    <button class=${look} aria-label="Model: ${name.value}" onFocus=${loadChoices}>${label}<${Icon} of=${ChevronDown} /></button>
+    ${choices.value.map(row)}
+    ${isAdministrator.value && html`<a role="menuitem" class="menu-item manage" href="/models"><${Icon} of=${Boxes} />Manage models</a>`}
+  <//>`;
 }

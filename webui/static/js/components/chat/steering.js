@@ -14,6 +14,7 @@ import { Pending } from "../ui/fetched.js";
 import { withValue } from "../ui/fields.js";
 import { Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
+import { useSubmit } from "../ui/submit.js";
 
 /** @import { Message } from "../../services/shapes.js" */
 /** @import { Thread } from "../../stores/thread.js" */
@@ -26,10 +27,8 @@ const COUNTS = [1, 2, 3, 4];
 export function Steer({ thread, message, onClose }) {
   const [direction, setDirection] = useState(isManaged.value ? "" : message.direction);
   const [versions, setVersions] = useState(1);
-  const onSubmit = async (/** @type {SubmitEvent} */ event) => {
-    event.preventDefault();
-    if (await thread.reply({ replaces: message.id, direction, versions })) onClose();
-  };
+  const write = () => thread.reply({ replaces: message.id, direction, versions });
+  const onSubmit = useSubmit(async () => (await write()) && onClose());
   const suggestions = SUGGESTIONS[thread.scene.cast.value.length ? "scene" : "chat"];
   const field = html`
     <input class="input" aria-label="Direction" placeholder="What should be different?" dir="auto" autofocus

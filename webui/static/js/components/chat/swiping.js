@@ -5,7 +5,7 @@ import { chord } from "../../stores/shortcuts.js";
 /** @import { Thread } from "../../stores/thread.js" */
 
 const SWIPE_PIXELS = 64;
-const STEPS = new Map([
+export const STEPS = new Map([
   ["ArrowLeft", -1],
   ["ArrowRight", 1],
 ]);

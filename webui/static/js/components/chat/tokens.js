@@ -7,14 +7,10 @@ import { isManaged } from "../../stores/session.js";
 import { useFetched } from "../ui/fetched.js";
 import { Problem } from "../ui/notices.js";
 import { Popover } from "../ui/popover.js";
+import { STEPS } from "./swiping.js";
 
 /** @import { ShownToken } from "../../services/shapes.js" */
 /** @import { Props } from "./message.js" */
-
-const STEPS = new Map([
-  ["ArrowLeft", -1],
-  ["ArrowRight", 1],
-]);
 
 /** @param {string} text */
 const visible = (text) => text.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "⇥") || "∅";
@@ -54,7 +50,7 @@ export function Tokens({ thread, message, children }) {
     thread.reply({ replaces: message.id, token: { index, id } });
   };
   return html`
-    <div class="tokens" dir="auto" onClick=${onClick} onKeyDown=${onKeyDown}>${spans}</div>
+    <div class="tokens pre-wrap" dir="auto" onClick=${onClick} onKeyDown=${onKeyDown}>${spans}</div>
     ${
       chosen &&
       html`<${Popover} anchor=${chosen} role="menu" label="Branch with another token" onClose=${() => setChosen(null)}>

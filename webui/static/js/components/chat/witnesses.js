@@ -8,10 +8,10 @@ import { me } from "../../stores/session.js";
 import { focusWriting } from "../../stores/view.js";
 import { asWitness, includes } from "../../stores/witnesses.js";
 import { Portrait } from "../story/portrait.js";
-import { Dialog } from "../ui/dialog.js";
+import { FormDialog } from "../ui/dialog.js";
 import { Switch } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
-import { Popover, usePopover } from "../ui/popover.js";
+import { WithPopover } from "../ui/popover.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
 /** @import { Witness } from "../../stores/witnesses.js" */
@@ -31,18 +31,12 @@ function Ticks({ all, ticked, role, onChange }) {
 
 /** @param {{ thread: Thread }} props */
 export function WhisperMenu({ thread: { witnesses } }) {
-  const { anchor, close, trigger } = usePopover();
   if (!witnesses.areSeveral.value) return null;
-  return html`
-    <${IconButton} icon=${Ear} label="Whisper" aria-haspopup="menu" ...${trigger} />
-    ${
-      anchor &&
-      html`<${Popover} anchor=${anchor} role="menu" label="Whisper to" onClose=${close}>
-        <${Ticks} all=${witnesses.others.value} ticked=${witnesses.whisper.value} role="menuitemcheckbox"
-          onChange=${(/** @type {string[]} */ ids) => witnesses.whisperTo(ids)} />
-      <//>`
-    }
-  `;
+  return html`<${WithPopover} role="menu" label="Whisper to">
+    <${IconButton} icon=${Ear} label="Whisper" />
+    <${Ticks} all=${witnesses.others.value} ticked=${witnesses.whisper.value} role="menuitemcheckbox"
+      onChange=${(/** @type {string[]} */ ids) => witnesses.whisperTo(ids)} />
+  <//>`;
 }
 
 /** @param {{ thread: Thread }} props At the top of the text box, unless everyone will hear what it sends. */
@@ -91,19 +85,14 @@ export function AudienceEditor({ thread: { witnesses }, message, onClose }) {
   const ids = all.map(({ id }) => id);
   const [ticked, setTicked] = useState(ids.filter((id) => includes(message.audience, id)));
   const [isWhisper, setWhisper] = useState(!!message.audience.whisper);
-  const save = async () => {
+  const save = () => {
     const absent = [...(message.audience.absent ?? []), ...ids].filter((id) => !ticked.includes(id));
-    if (await witnesses.setAudience(message, isWhisper ? { whisper: [asWitness(me.value), ...ticked] } : { absent }))
-      onClose();
+    return witnesses.setAudience(message, isWhisper ? { whisper: [asWitness(me.value), ...ticked] } : { absent });
   };
-  return html`<${Dialog} title="Who witnessed this" onClose=${onClose}>
+  return html`<${FormDialog} title="Who witnessed this" onSave=${save} onClose=${onClose}>
     <div role="group" aria-label="Witnesses"><${Ticks} all=${all} ticked=${ticked} role="checkbox" onChange=${setTicked} /></div>
     <${Switch} label="It was whispered" value=${isWhisper} onChange=${setWhisper}
       hint="Then nobody learns it by catching up, or by joining later." />
-    <div class="buttons">
-      <button class="button" onClick=${onClose}>Cancel</button>
-      <button class="button primary" onClick=${save}>Save</button>
-    </div>
   <//>`;
 }
 

@@ -1,6 +1,6 @@
 import { html } from "htm/preact";
 import { Check, Eye, EyeOff, MessageSquare, Pencil, RefreshCw, Trash2 } from "lucide";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useRef } from "preact/hooks";
 import { count } from "../../rendering/format.js";
 import { closeSheet } from "../../stores/view.js";
 import { Confirm } from "../ui/dialog.js";
@@ -24,7 +24,6 @@ const STANDINGS = {
 /** @param {Props} props A chapter or a pinned fact. */
 export function EntryRow({ thread, entry, isChapter }) {
   const { memory } = thread;
-  const [isDeleting, setIsDeleting] = useState(false);
   const { id, text, standing, message, first, last } = entry;
   const title = isChapter && (first ? `Messages ${count(first)}–${count(last)}` : "Earlier summary");
   const isOff = standing === "off";
@@ -32,6 +31,9 @@ export function EntryRow({ thread, entry, isChapter }) {
     closeSheet();
     if (message) thread.reveal(message);
   };
+  const deleting = html`<${Confirm} title="Delete this ${isChapter ? "chapter" : "fact"}?" action="Delete" onConfirm=${() => memory.remove(entry)}>
+    It cannot be brought back.${isChapter && first > 0 && " The model will summarise its messages afresh."}
+  <//>`;
   const changes = [
     { label: "Edit", icon: Pencil, run: () => memory.type(id, text) },
     isChapter &&
@@ -42,7 +44,7 @@ export function EntryRow({ thread, entry, isChapter }) {
       icon: isOff ? Eye : EyeOff,
       run: () => memory.change(entry, { off: !isOff }),
     },
-    entry.edited && { label: "Delete", icon: Trash2, danger: true, run: () => setIsDeleting(true) },
+    entry.edited && { label: "Delete", icon: Trash2, danger: true, opens: deleting },
   ];
   const items = [
     !!message && { label: "Show in the conversation", icon: MessageSquare, run: showMessage },
@@ -57,16 +59,9 @@ export function EntryRow({ thread, entry, isChapter }) {
   return html`<li class=${standing === "given" ? "" : "unused"}>
     <div class="grows">
       ${(title || notes.length > 0) && html`<p>${title && html`<strong>${title}</strong>`}<span class="hint">${notes.join(" · ")}</span></p>`}
-      ${typed === undefined ? html`<p class="words" dir="auto">${text}</p>` : html`<${Editor} thread=${thread} entry=${entry} typed=${typed} />`}
+      ${typed === undefined ? html`<p class="words pre-wrap" dir="auto">${text}</p>` : html`<${Editor} thread=${thread} entry=${entry} typed=${typed} />`}
     </div>
     ${typed === undefined && items.some(Boolean) && html`<${Menu} label=${`Options for ${title || "this fact"}`} items=${items} />`}
-    ${
-      isDeleting &&
-      html`<${Confirm} title=${`Delete this ${isChapter ? "chapter" : "fact"}?`} action="Delete"
-        onConfirm=${() => memory.remove(entry)} onClose=${() => setIsDeleting(false)}>
-        It cannot be brought back.${isChapter && first > 0 && " The model will summarise its messages afresh."}
-      <//>`
-    }
   </li>`;
 }
 

@@ -1,7 +1,7 @@
 import { html } from "htm/preact";
 import { Pencil, Trash2 } from "lucide";
 import { useState } from "preact/hooks";
-import { changeProfile, forgetFact, profile, saveFact } from "../../stores/profile.js";
+import { forgetFact, profile, profileChanges, saveFact } from "../../stores/profile.js";
 import { FormDialog } from "../ui/dialog.js";
 import { Pending } from "../ui/fetched.js";
 import { Switch, TextField } from "../ui/fields.js";
@@ -23,7 +23,7 @@ export function AboutPage() {
   /** @param {"name" | "about" | "tells_date"} name */
   const bind = (name) => ({
     value: now[name],
-    onChange: (/** @type {unknown} */ value) => changeProfile({ [name]: value }),
+    onChange: (/** @type {unknown} */ value) => profileChanges.add({ [name]: value }),
   });
   const row = (/** @type {Fact} */ fact) => html`<li key=${fact.id}>
     <p class="grows" dir="auto">${fact.text}</p>

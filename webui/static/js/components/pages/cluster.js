@@ -1,11 +1,7 @@
-// The options that put a model on a Ray cluster, and how its replicas are doing.
+// The options that put a model on a Ray cluster.
 
 import { html } from "htm/preact";
-import { count } from "../../rendering/format.js";
-import { Facts } from "../ui/facts.js";
 import { Fold, NumberField, TextField } from "../ui/fields.js";
-
-/** @import { ReplicaStatus } from "../../services/shapes.js" */
 
 /** @param {{ bind: (name: string) => { value: unknown } }} props */
 export function ClusterOptions({ bind }) {
@@ -17,23 +13,4 @@ export function ClusterOptions({ bind }) {
     <${NumberField} min=${1} max=${64} whole placeholder="1" ...${bind("replicas")}
       hint="Copies of the model on the cluster. More serve more people at once." />
   <//>`;
-}
-
-/** @param {{ replicas?: ReplicaStatus[] }} props */
-export function Replicas({ replicas = [] }) {
-  return replicas.map((replica, index) => {
-    const title = `Replica ${index + 1}`;
-    const rows = [
-      ["State", replica.state === "ready" ? "Ready" : "Starting"],
-      ["Machine", replica.machine ?? "Waiting for one"],
-      ["Requests", `${count(replica.running)} running, ${count(replica.waiting)} waiting`],
-      ["Tokens written", count(replica.generated_tokens)],
-      ["Restarts", count(replica.restarts)],
-    ];
-    return html`<section class="card" aria-label=${title}>
-      <h2>${title}</h2>
-      <${Facts} rows=${rows} />
-      ${replica.error && html`<p class="hint">${replica.error}</p>`}
-    </section>`;
-  });
 }

@@ -7,6 +7,7 @@ import { model as current, promptFormats } from "../../stores/status.js";
 import { Dialog } from "../ui/dialog.js";
 import { useFetched } from "../ui/fetched.js";
 import { Choice, Fold, NumberField } from "../ui/fields.js";
+import { useSubmit } from "../ui/submit.js";
 import { ClusterOptions } from "./cluster.js";
 import { IdleTime, ModelSettings } from "./model-settings.js";
 import { PlacementOptions } from "./placement.js";
@@ -31,10 +32,9 @@ export function ModelOptionsDialog({ model, options, onClose }) {
   const [changed, setChanged] = useState(/** @type {Partial<ModelProfile> | null} */ (null));
   const profile = saved && { ...saved, ...changed };
   const change = (/** @type {Partial<ModelProfile>} */ part) => setChanged({ ...changed, ...part });
-  const onSubmit = async (/** @type {SubmitEvent} */ event) => {
-    event.preventDefault();
+  const onSubmit = useSubmit(async () => {
     if ((!changed || (await saveProfile({ model, ...changed }))) && (await loadModel(model, values))) onClose();
-  };
+  });
   const save = async (/** @type {{ currentTarget: HTMLButtonElement }} */ event) => {
     const isValid = event.currentTarget.form?.reportValidity();
     if (isValid && (await saveProfile({ model, options: values, ...changed }))) onClose();

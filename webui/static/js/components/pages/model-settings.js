@@ -4,9 +4,10 @@ import { html } from "htm/preact";
 import { listPeople } from "../../stores/people.js";
 import { session } from "../../stores/session.js";
 import { samplingFields, withSampling } from "../../stores/settings.js";
+import { WhoMayUse } from "../people/manage.js";
 import { SamplingField } from "../settings/sampling-fields.js";
 import { useFetched } from "../ui/fetched.js";
-import { Fold, NumberField, Switch, TextField } from "../ui/fields.js";
+import { Fold, NumberField, TextField } from "../ui/fields.js";
 
 /** @import { ModelProfile } from "../../services/shapes.js" */
 /** @typedef {{ profile: ModelProfile, onChange: (part: Partial<ModelProfile>) => void }} Props */
@@ -46,18 +47,9 @@ export function ModelSettings(props) {
 }
 
 /** @param {Props} props */
-function Users({ profile, onChange }) {
-  const { value: everyone = [] } = useFetched(listPeople, []);
-  const { users } = profile;
-  const change = (/** @type {Partial<typeof users>} */ fields) => onChange({ users: { ...users, ...fields } });
-  const row = (/** @type {{ id: string, name: string }} */ { id, name }) => {
-    const others = users.people.filter((each) => each !== id);
-    return html`<${Switch} key=${id} label=${name} hint="" value=${users.people.includes(id)}
-      onChange=${(/** @type {boolean} */ may) => change({ people: may ? [...others, id] : others })} />`;
-  };
-  return html`<${Fold} title="Who may use it">
-    <${Switch} label="Everyone" value=${users.everyone} onChange=${(/** @type {boolean} */ may) => change({ everyone: may })}
-      hint="Administrators always may, and anyone while it is the default. Managed accounts are set under People." />
-    ${!users.everyone && everyone.filter(({ role }) => role === "member").map(row)}
-  <//>`;
+function Users({ profile: { users }, onChange }) {
+  const members = useFetched(listPeople, []).value?.filter(({ role }) => role === "member") ?? [];
+  return html`<${WhoMayUse} title="Who may use it" among=${members} users=${users}
+    hint="Administrators always may, and anyone while it is the default. Managed accounts are set under People."
+    onChange=${(/** @type {Partial<typeof users>} */ change) => onChange({ users: { ...users, ...change } })} />`;
 }

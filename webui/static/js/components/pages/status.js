@@ -6,7 +6,6 @@ import { refreshStatus, SPEED_SECONDS, speeds, status } from "../../stores/statu
 import { ModelState } from "../chat/model-state.js";
 import { Facts } from "../ui/facts.js";
 import { Bar } from "../ui/progress.js";
-import { Replicas } from "./cluster.js";
 import { Page } from "./page.js";
 import { PlacementTable } from "./placement.js";
 import { Requests } from "./requests.js";
@@ -67,18 +66,19 @@ export function StatusPage() {
           { done: engine.active_tokens + engine.cached_tokens, total: engine.pool_tokens },
         )
       }
-      <${Replicas} replicas=${engine?.replicas} />
+      ${engine?.replicas?.map(replicaTile)}
     </div>
     ${isAdministrator.value && html`<${Requests} />`}
     ${info && html`<section class="card stack" aria-label="Placement"><h2>Placement</h2><${PlacementTable} placements=${info.plan.placements} /></section>`}
   <//>`;
 }
 
-/** @type {(title: string, rows: [string, string][], use?: { done: number, total: number }) => unknown} */
-const tile = (title, rows, use) => html`<section class="card" aria-label=${title}>
+/** @type {(title: string, rows: [string, string][], use?: { done: number, total: number }, note?: string | null) => unknown} */
+const tile = (title, rows, use, note) => html`<section class="card" aria-label=${title}>
   <h2>${title}</h2>
   ${use && html`<${Bar} label="${title} in use" ...${use} />`}
   <${Facts} rows=${rows} />
+  ${note && html`<p class="hint">${note}</p>`}
 </section>`;
 
 /** @type {(title: string, model: import("../../services/shapes.js").ModelStatus) => unknown} */
@@ -91,6 +91,19 @@ const modelTile = (title, { info, presence }) =>
     ["Device", presence === "unloaded" ? "None until it is needed" : info.devices.join(", ")],
     ["Kernels", info.kernels_description],
   ]);
+
+/** @type {(replica: import("../../services/shapes.js").ReplicaStatus, index: number) => unknown} */
+function replicaTile(replica, index) {
+  /** @type {[string, string][]} */
+  const rows = [
+    ["State", replica.state === "ready" ? "Ready" : "Starting"],
+    ["Machine", replica.machine ?? "Waiting for one"],
+    ["Requests", `${count(replica.running)} running, ${count(replica.waiting)} waiting`],
+    ["Tokens written", count(replica.generated_tokens)],
+    ["Restarts", count(replica.restarts)],
+  ];
+  return tile(`Replica ${index + 1}`, rows, undefined, replica.error);
+}
 
 function SpeedPlot() {
   const [, redraw] = useState({});

@@ -1,9 +1,8 @@
 import { html } from "htm/preact";
 import { Trash2 } from "lucide";
-import { useState } from "preact/hooks";
 import { moment, plural } from "../../rendering/format.js";
 import { destroy, emptyTrash, listTrash, restore, revision, titleOf, trashDetails } from "../../stores/listings.js";
-import { Confirm } from "../ui/dialog.js";
+import { Confirm, WithDialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { BackupNote } from "./backup-note.js";
@@ -14,22 +13,20 @@ import { Page } from "./page.js";
 export function TrashPage() {
   const { value: trashed, error } = useFetched(listTrash, [revision.value]);
   const erasable = useFetched(trashDetails, [revision.value]).value?.deleted_messages;
-  const [deleting, setDeleting] = useState(/** @type {{ what: string, run: () => unknown } | null} */ (null));
-  const all = { what: "Everything in the trash", run: emptyTrash };
-  const row = (/** @type {Listing} */ listing) => {
-    const one = { what: `“${titleOf(listing)}”`, run: () => destroy(listing.id) };
-    return html`<li key=${listing.id}>
-      <div class="grows">
-        <a class="title-link" href="/c/${listing.id}" dir="auto">${titleOf(listing)}</a>
-        <p class="hint">${moment(listing.updated)}</p>
-      </div>
-      <button class="button" onClick=${() => restore(listing.id)}>Restore</button>
-      <${IconButton} icon=${Trash2} label="Delete for good" onClick=${() => setDeleting(one)} />
-    </li>`;
-  };
+  const row = (/** @type {Listing} */ listing) => html`<li key=${listing.id}>
+    <div class="grows">
+      <a class="title-link" href="/c/${listing.id}" dir="auto">${titleOf(listing)}</a>
+      <p class="hint">${moment(listing.updated)}</p>
+    </div>
+    <button class="button" onClick=${() => restore(listing.id)}>Restore</button>
+    <${WithDialog}>
+      <${IconButton} icon=${Trash2} label="Delete for good" />
+      ${confirming(`“${titleOf(listing)}”`, () => destroy(listing.id))}
+    <//>
+  </li>`;
   const tools =
     !!(trashed?.length || erasable) &&
-    html`<button class="button" onClick=${() => setDeleting(all)}>Empty the trash</button>`;
+    html`<${WithDialog}><button class="button">Empty the trash</button>${confirming("Everything in the trash", emptyTrash)}<//>`;
   return html`<${Page} title="Trash" tools=${tools}>
     ${!trashed && html`<${Pending} error=${error} />`}
     ${!!trashed?.length && html`<ul class="rows card" aria-label="In the trash">${trashed.map(row)}</ul>`}
@@ -45,11 +42,10 @@ export function TrashPage() {
         <p>What you move here stays until you delete it for good.</p>
       </div>`
     }
-    ${
-      deleting &&
-      html`<${Confirm} title="Delete for good?" action="Delete" onConfirm=${deleting.run} onClose=${() => setDeleting(null)}>
-        ${deleting.what} will be gone. This cannot be undone. <${BackupNote} />
-      <//>`
-    }
   <//>`;
 }
+
+/** @type {(what: string, run: () => unknown) => unknown} */
+const confirming = (what, run) => html`<${Confirm} title="Delete for good?" action="Delete" onConfirm=${run}>
+  ${what} will be gone. This cannot be undone. <${BackupNote} />
+<//>`;

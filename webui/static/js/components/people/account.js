@@ -75,5 +75,5 @@ function Managed() {
   return html`<h2>Your account is managed</h2>
     <p class="muted">An administrator chooses your models and characters, and sees how many replies you get. Fireside shows
       your conversations to nobody unless you share them. ${house?.instructions && "The model is always told this:"}</p>
-    ${house?.instructions && html`<p class="card house-instructions" dir="auto">${house.instructions}</p>`}`;
+    ${house?.instructions && html`<p class="card pre-wrap" dir="auto">${house.instructions}</p>`}`;
 }

@@ -7,10 +7,10 @@ import { notify } from "../../stores/notices.js";
 import { changePerson, getHouse, listChoices, saveHouse } from "../../stores/people.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
-import { Choice, NumberField, TextField } from "../ui/fields.js";
+import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
 import { Form } from "./form.js";
 
-/** @import { Account, Choice as Chosen, PersonRole } from "../../services/shapes.js" */
+/** @import { Account, Choice as Chosen, ModelUsers, Person, PersonRole } from "../../services/shapes.js" */
 
 export const ROLES = {
   member: ["Member", "Has their own conversations, characters and API keys."],
@@ -31,6 +31,22 @@ const KINDS = {
 export function RoleChoice({ roles, value, onChange }) {
   return html`<${Choice} label="Role" hint=${ROLES[value][1]} value=${value} onChange=${onChange}
     choices=${roles.map((role) => [role, ROLES[role][0]])} />`;
+}
+
+/**
+ * Grants a model or a tool server to everyone, or to some `among` the people.
+ * @param {{ title: string, hint: string, among: Person[], users: ModelUsers, onChange: (change: Partial<ModelUsers>) => void }} props
+ */
+export function WhoMayUse({ title, hint, among, users: { everyone, people }, onChange }) {
+  const row = (/** @type {Person} */ { id, name }) => {
+    const others = people.filter((each) => each !== id);
+    return html`<${Switch} key=${id} label=${name} hint="" value=${people.includes(id)}
+      onChange=${(/** @type {boolean} */ may) => onChange({ people: may ? [...others, id] : others })} />`;
+  };
+  return html`<${Fold} title=${title}>
+    <${Switch} label="Everyone" hint=${hint} value=${everyone} onChange=${(/** @type {boolean} */ may) => onChange({ everyone: may })} />
+    ${!everyone && among.map(row)}
+  <//>`;
 }
 
 /** @param {{ account: Account, onClose: () => void }} props */

@@ -40,7 +40,7 @@ export function ProjectDocuments({ project }) {
       others.length > 0 &&
       html`<${Fold} title=${drawn.length ? `Other documents (${drawn.length})` : "Other documents"}>
         <div>${others.map(
-          ({ id, name, documents }) => html`<div key=${id} class="other-collection">
+          ({ id, name, documents }) => html`<div key=${id} class="beside">
             <label class="row grows">
               <input type="checkbox" checked=${drawn.includes(id)} onChange=${() => project.toggle(id)} />
               <span class="clipped" dir="auto">${name}</span><span class="hint nowrap">${plural(documents.length, "file")}</span>

@@ -1,6 +1,6 @@
 import { html } from "htm/preact";
 import { Pencil, SquarePen, Trash2 } from "lucide";
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useMemo } from "preact/hooks";
 import { choices } from "../../stores/chosen-model.js";
 import { attempt } from "../../stores/notices.js";
 import { OpenProject } from "../../stores/open-project.js";
@@ -24,15 +24,18 @@ export function ProjectPage() {
   const project = useMemo(() => new OpenProject(id), [id]);
   useEffect(() => void project.load(), [project, changes.value]);
   const list = useListings({ project: id, archived: false });
-  const [asking, setAsking] = useState(/** @type {"name" | "delete" | null} */ (null));
   const current = project.current.value;
   if (!current) return html`<${Page} title="Project"><${Pending} error=${project.problem.value} /><//>`;
 
-  const close = () => setAsking(null);
-  const begin = () => attempt(() => project.flush().then(() => newChatIn(id)));
+  const begin = () => attempt(() => project.changes.flush().then(() => newChatIn(id)));
+  const renaming = html`<${AskName} title="Rename" name=${current.name}
+    onSave=${(/** @type {string} */ name) => renameProject(id, name)} />`;
+  const deleting = html`<${Confirm} title="Delete “${current.name}”?" action="Delete" onConfirm=${() => deleteProject(id)}>
+    Its conversations stay. Its instructions and documents will be gone, and this cannot be undone. <${BackupNote} />
+  <//>`;
   const items = [
-    { label: "Rename", icon: Pencil, run: () => setAsking("name") },
-    { label: "Delete the project", icon: Trash2, danger: true, run: () => setAsking("delete") },
+    { label: "Rename", icon: Pencil, opens: renaming },
+    { label: "Delete the project", icon: Trash2, danger: true, opens: deleting },
   ];
   const tools = html`
     <button class="button primary" onClick=${begin}><${Icon} of=${SquarePen} />New chat</button>
@@ -45,7 +48,7 @@ export function ProjectPage() {
         !isManaged.value &&
         html`<${TextField} label="Instructions" rows=${3} placeholder="We are planning a vegetable garden on clay…"
           hint="Every chat in this project is told this first." value=${current.instructions}
-          onChange=${(/** @type {string} */ instructions) => project.edit({ instructions })} />`
+          onChange=${(/** @type {string} */ instructions) => project.changes.add({ instructions })} />`
       }
       <${ProjectDocuments} project=${project} />
       ${!isManaged.value && html`<${Fold} title="Settings for new chats"><${ProjectSettings} project=${project} /><//>`}
@@ -53,17 +56,6 @@ export function ProjectPage() {
     <div class="listings">
       <${ConversationList} list=${list} empty="No conversations yet. Begin one, or move some here from their menus." />
     </div>
-    ${
-      asking === "name" &&
-      html`<${AskName} title="Rename" name=${current.name} onClose=${close}
-        onSave=${(/** @type {string} */ name) => renameProject(id, name)} />`
-    }
-    ${
-      asking === "delete" &&
-      html`<${Confirm} title="Delete “${current.name}”?" action="Delete" onConfirm=${() => deleteProject(id)} onClose=${close}>
-        Its conversations stay. Its instructions and documents will be gone, and this cannot be undone. <${BackupNote} />
-      <//>`
-    }
   <//>`;
 }
 

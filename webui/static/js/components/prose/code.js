@@ -47,7 +47,7 @@ export function Code({ code, language }) {
   const coloured = useHighlighting(code, language);
   const lines = code.split(/(?<=\n)/).map((text, index) => h(CodeLine, { text, spans: coloured[index] ?? [] }));
   return html`<div class="code" dir="ltr">
-    <div class="code-head">
+    <div class="code-head beside">
       <span class="grows clipped">${language || "text"}</span>
       ${canPreview(code, language) && html`<${IconButton} icon=${Eye} label="Preview" onClick=${() => setPreviewing(true)} />`}
       <${IconButton} icon=${Download} label="Download code" onClick=${() => save(new Blob([code], { type: "application/octet-stream" }), fileName(language))} />

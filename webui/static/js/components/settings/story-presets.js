@@ -1,17 +1,16 @@
 // Presets from SillyTavern, which each stand for only some of the settings, and the layout that one may bring.
 
 import { html } from "htm/preact";
-import { useState } from "preact/hooks";
 import { notify } from "../../stores/notices.js";
 import { nameOf, presets } from "../../stores/presets.js";
 import { DEFAULT_SETTINGS } from "../../stores/settings.js";
 import { binder, CountedField } from "../story/fields.js";
 import { Scripts } from "../story/scripts.js";
-import { SwitchRow } from "../story/switch-row.js";
+import { SwitchRow, useSwitchRows } from "../story/switch-row.js";
 import { Choice, Fold } from "../ui/fields.js";
 import { fingerprint, PresetActions } from "./presets.js";
 
-/** @import { Content, Layout, LayoutPart, Preset, Settings as Values } from "../../services/shapes.js" */
+/** @import { Content, Layout, Preset, Settings as Values } from "../../services/shapes.js" */
 /** @import { Settings } from "../../stores/settings.js" */
 /** @import { Bound } from "../story/fields.js" */
 
@@ -57,14 +56,11 @@ function KindChoice({ settings, kind, label, fields }) {
 
 /** @param {Bound<Layout | null> & { value: Layout }} props */
 function LayoutFields({ value: layout, onChange }) {
-  const [open, setOpen] = useState(-1);
-  const rows = layout.parts.map((part, index) => {
-    const place = { system: "In the system prompt", depth: `At depth ${part.depth}`, end: "After the story" }[
-      part.place
-    ];
-    const change = (/** @type {LayoutPart} */ next) => onChange({ ...layout, parts: layout.parts.with(index, next) });
-    return html`<${SwitchRow} key=${index} title=${part.name || "Untitled prompt"} summary=${place} form=${PartForm}
-      isOpen=${index === open} onToggle=${() => setOpen(index === open ? -1 : index)} value=${part} onChange=${change} />`;
+  const { bindRow } = useSwitchRows({ value: layout.parts, onChange: (parts) => onChange({ ...layout, parts }) });
+  const rows = layout.parts.map(({ name, place, depth }, index) => {
+    const where = { system: "In the system prompt", depth: `At depth ${depth}`, end: "After the story" }[place];
+    return html`<${SwitchRow} key=${index} title=${name || "Untitled prompt"} summary=${where} form=${PartForm}
+      ...${bindRow(index)} onRemove=${undefined} />`;
   });
   return html`<div class="listed">
       <p class="hint">A scene’s prompt is laid out by <bdi>${layout.name}</bdi>.${" "}

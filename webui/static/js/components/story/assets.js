@@ -1,9 +1,8 @@
 import { html } from "htm/preact";
 import { Plus, Trash2 } from "lucide";
-import { useState } from "preact/hooks";
 import { bytes } from "../../rendering/format.js";
 import { addAssets, destroyAsset, libraryRevision, listAssets } from "../../stores/library.js";
-import { Confirm, Dialog } from "../ui/dialog.js";
+import { Confirm, Dialog, WithDialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Icon, IconButton } from "../ui/icon.js";
 
@@ -18,11 +17,15 @@ const GROUPS = {
 /** @param {{ item: Item, onClose: () => void }} props A card's files besides its portrait. */
 export function Assets({ item, onClose }) {
   const { value: assets, error } = useFetched(() => listAssets(item), [libraryRevision.value]);
-  const [doomed, setDoomed] = useState(/** @type {CardAsset | null} */ (null));
   const thumb = (/** @type {CardAsset} */ asset) => html`<li key=${asset.id} class="thumb">
     ${asset.url ? html`<img src=${asset.url} alt="" loading="lazy" />` : html`<span class="blank">${bytes(asset.size)}</span>`}
     <bdi class="clipped" title=${asset.path}>${asset.name || asset.path}</bdi>
-    <${IconButton} icon=${Trash2} label="Delete ${asset.name || asset.path}" onClick=${() => setDoomed(asset)} />
+    <${WithDialog}>
+      <${IconButton} icon=${Trash2} label="Delete ${asset.name || asset.path}" />
+      <${Confirm} title="Delete for good?" action="Delete" onConfirm=${() => destroyAsset(item, asset)}>
+        “${asset.name || asset.path}” leaves the card.
+      <//>
+    <//>
   </li>`;
   const group = (/** @type {[string, string[]]} */ [type, [title, hint]]) => {
     const shown = (assets ?? []).filter((asset) => (Object.hasOwn(GROUPS, asset.type) ? asset.type : "other") === type);
@@ -37,11 +40,5 @@ export function Assets({ item, onClose }) {
   };
   return html`<${Dialog} title="Pictures of ${item.name}" wide onClose=${onClose}>
     ${assets ? Object.entries(GROUPS).map(group) : html`<${Pending} error=${error} />`}
-    ${
-      doomed &&
-      html`<${Confirm} title="Delete for good?" action="Delete" onConfirm=${() => destroyAsset(item, doomed)} onClose=${() => setDoomed(null)}>
-        “${doomed.name || doomed.path}” leaves the card.
-      <//>`
-    }
   <//>`;
 }

@@ -3,7 +3,7 @@ import { ImagePlus, Trash2 } from "lucide";
 import { useId, useState } from "preact/hooks";
 import { addBackgrounds, destroyItems } from "../../stores/library.js";
 import { BackupNote } from "../pages/backup-note.js";
-import { Confirm, Dialog } from "../ui/dialog.js";
+import { Confirm, Dialog, WithDialog } from "../ui/dialog.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { useItems } from "./fields.js";
 
@@ -28,7 +28,6 @@ export function BackgroundField({ scene }) {
 /** @param {{ scene: Scene, onClose: () => void }} props */
 function Backgrounds({ scene, onClose }) {
   const group = useId();
-  const [doomed, setDoomed] = useState(/** @type {Item | null} */ (null));
   const { background, pictures } = scene.stage.value;
   const own = useItems("background") ?? [];
   const brought = pictures.filter(({ type }) => type === "background");
@@ -37,6 +36,12 @@ function Backgrounds({ scene, onClose }) {
     ids.find((id) => id === scene.current.value.background) ??
     brought.find(({ url }) => url === background)?.id ??
     NONE;
+  const deleting = (/** @type {Item} */ item) => html`<${WithDialog}>
+    <${IconButton} icon=${Trash2} label="Delete ${item.name}" />
+    <${Confirm} title="Delete for good?" action="Delete" onConfirm=${() => destroyItems([item])}>
+      “${item.name}” leaves every scene that has it. <${BackupNote} />
+    <//>
+  <//>`;
   /** @type {(id: string, name: string, url?: string | null, item?: Item) => unknown} */
   const option = (id, name, url, item) => html`<div key=${id} class="thumb">
     <label>
@@ -44,7 +49,7 @@ function Backgrounds({ scene, onClose }) {
       ${url ? html`<img src=${url} alt="" loading="lazy" />` : html`<span class="blank" />`}
       <bdi class="clipped">${name}</bdi>
     </label>
-    ${item && html`<${IconButton} icon=${Trash2} label="Delete ${name}" onClick=${() => setDoomed(item)} />`}
+    ${item && deleting(item)}
   </div>`;
   const add = async () => {
     const last = await addBackgrounds();
@@ -60,11 +65,5 @@ function Backgrounds({ scene, onClose }) {
       <button class="button" onClick=${add}><${Icon} of=${ImagePlus} />Add pictures</button>
       <button class="button primary" onClick=${onClose}>Done</button>
     </div>
-    ${
-      doomed &&
-      html`<${Confirm} title="Delete for good?" action="Delete" onConfirm=${() => destroyItems([doomed])} onClose=${() => setDoomed(null)}>
-        “${doomed.name}” leaves every scene that has it. <${BackupNote} />
-      <//>`
-    }
   <//>`;
 }

@@ -8,7 +8,7 @@ import { isBorrowed } from "../../stores/house.js";
 import { destroyItems, exportItems, retag, setFavourite } from "../../stores/library.js";
 import { startScene } from "../../stores/scene.js";
 import { BackupNote } from "../pages/backup-note.js";
-import { Confirm, Dialog } from "../ui/dialog.js";
+import { Confirm, FormDialog } from "../ui/dialog.js";
 import { IconButton } from "../ui/icon.js";
 import { useGrowing } from "../ui/more.js";
 import { TagsField } from "./fields.js";
@@ -77,7 +77,7 @@ function Retag({ items, onSave, onClose }) {
     onClose();
     onSave(retag(items, added, removed));
   };
-  return html`<${Dialog} title="Tags of ${plural(items.length, "character")}" onClose=${onClose}>
+  return html`<${FormDialog} title="Tags of ${plural(items.length, "character")}" canSave=${added.length + removed.length > 0} onSave=${save} onClose=${onClose}>
     <${TagsField} label="Add" value=${added} onChange=${setAdded} />
     ${
       tags.length > 0 &&
@@ -89,9 +89,5 @@ function Retag({ items, onSave, onClose }) {
         </div>
       </div>`
     }
-    <div class="buttons">
-      <button class="button" onClick=${onClose}>Cancel</button>
-      <button class="button primary" disabled=${!added.length && !removed.length} onClick=${save}>Save</button>
-    </div>
   <//>`;
 }

@@ -9,11 +9,12 @@ import { NARRATOR } from "../../stores/scene.js";
 import { isManaged } from "../../stores/session.js";
 import { focusWriting, narrow } from "../../stores/view.js";
 import { WhisperMenu } from "../chat/witnesses.js";
-import { Dialog } from "../ui/dialog.js";
+import { Dialog, WithDialog } from "../ui/dialog.js";
 import { useFetched } from "../ui/fetched.js";
 import { NumberField } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
-import { Popover, usePopover } from "../ui/popover.js";
+import { WithPopover } from "../ui/popover.js";
+import { useSubmit } from "../ui/submit.js";
 import { Portrait } from "./portrait.js";
 
 /** @import { Thread } from "../../stores/thread.js" */
@@ -22,7 +23,6 @@ import { Portrait } from "./portrait.js";
 /** @param {Props} props */
 export function CastBar({ thread }) {
   const { scene, tree } = thread;
-  const [asking, setAsking] = useState(false);
   const saved = tree.conversation.value;
   // Another person's persona is first heard of when they speak as it.
   const lastPersona = tree.path.value.findLast((message) => message.peek().role === "user")?.peek().speaker;
@@ -32,7 +32,7 @@ export function CastBar({ thread }) {
 
   const speaking = tree.last.value?.status === "writing" ? tree.last.value.speaker : null;
   const crowded = scene.cast.value.length > (narrow.value ? 1 : 4); // names would not fit, so portraits stand alone
-  return html`<div class="cast-bar" role="group" aria-label="Cast">
+  return html`<div class="cast-bar beside" role="group" aria-label="Cast">
     <div class=${crowded ? "cast-members crowded" : "cast-members"}>
       ${scene.cast.value.map((member) => {
         const isAway = thread.witnesses.away.value.includes(member.id);
@@ -48,19 +48,17 @@ export function CastBar({ thread }) {
     <${WhisperMenu} thread=${thread} />
     <${IconButton} icon=${Feather} label="Have the narrator speak" onClick=${() => thread.reply({ speaker: NARRATOR })} />
     <${IconButton} icon=${Play} label="Have the cast go on" onClick=${() => thread.reply()} />
-    <${IconButton} icon=${FastForward} label="Let the scene run" onClick=${() => setAsking(true)} />
-    ${asking && html`<${Run} thread=${thread} onClose=${() => setAsking(false)} />`}
+    <${WithDialog}><${IconButton} icon=${FastForward} label="Let the scene run" /><${Run} thread=${thread} /><//>
   </div>`;
 }
 
 /** @param {Props & { onClose: () => void }} props */
 function Run({ thread, onClose }) {
   const [turns, setTurns] = useState(/** @type {number | null} */ (6));
-  const onSubmit = (/** @type {SubmitEvent} */ event) => {
-    event.preventDefault();
+  const onSubmit = useSubmit(() => {
     onClose();
     thread.reply({ turns: turns ?? 1 });
-  };
+  });
   return html`<${Dialog} title="Let the scene run" onClose=${onClose}>
     <form class="stack" onSubmit=${onSubmit}>
       <${NumberField} label="Turns" whole min=${1} max=${100} slider=${[1, 30, 1]} value=${turns} onChange=${setTurns}
@@ -73,13 +71,11 @@ function Run({ thread, onClose }) {
 /** @param {Props} props */
 export function SpeakerMenu({ thread }) {
   const { scene } = thread;
-  const { anchor, close, trigger } = usePopover();
   const own = { name: "You", ...scene.player(scene.persona.value), id: undefined };
   const voices = isManaged.value ? [own] : [own, ...scene.cast.value, { id: NARRATOR, name: "Narrator" }];
   const chosen = voices.find(({ id }) => id === scene.speaker.value) ?? own;
   const row = (/** @type {(typeof voices)[number]} */ voice) => {
     const choose = () => {
-      close();
       scene.speakAs(voice.id);
       focusWriting();
     };
@@ -88,10 +84,12 @@ export function SpeakerMenu({ thread }) {
     </button>`;
   };
   return html`
-    <button class="chip voice" aria-label="Speak as: ${chosen.name}" title="Speak as" aria-haspopup="menu" ...${trigger}>
-      <${Portrait} of=${chosen} /><bdi class="clipped">${chosen.name}</bdi>
-    </button>
-    ${anchor && html`<${Popover} anchor=${anchor} role="menu" label="Speak as" onClose=${close}>${voices.map(row)}<//>`}
+    <${WithPopover} role="menu" label="Speak as">
+      <button class="chip voice" aria-label="Speak as: ${chosen.name}" title="Speak as">
+        <${Portrait} of=${chosen} /><bdi class="clipped">${chosen.name}</bdi>
+      </button>
+      ${voices.map(row)}
+    <//>
     <${IconButton} icon=${WandSparkles} label="Write my turn for me" onClick=${() => thread.reply({ speaker: "player" })} />
   `;
 }

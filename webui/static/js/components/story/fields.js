@@ -6,6 +6,7 @@ import { useEffect, useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { countTokens, libraryRevision, listItems } from "../../stores/library.js";
 import { model } from "../../stores/status.js";
+import { WithDialog } from "../ui/dialog.js";
 import { useFetched } from "../ui/fetched.js";
 import { Choice, NumberField, TextField } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
@@ -91,7 +92,6 @@ export function NoteFields({ value, onChange, ...words }) {
 export function AttachedBooks({ value, onChange }) {
   const ids = value ?? [];
   const books = useItems("lorebook");
-  const [picking, setPicking] = useState(false);
   const row = (/** @type {string} */ id) => {
     const name = books?.find((book) => book.id === id)?.name ?? "Another player’s lorebook";
     return html`<li key=${id}>
@@ -101,11 +101,10 @@ export function AttachedBooks({ value, onChange }) {
   };
   return html`<div class="listed">
     <ul class="rows" aria-label="Attached lorebooks">${books && ids.map(row)}</ul>
-    <button class="button" onClick=${() => setPicking(true)}><${Icon} of=${Plus} />Attach lorebooks</button>
-    ${
-      picking &&
-      html`<${Picker} kind="lorebook" title="Attach lorebooks" action="Attach" taken=${ids}
-        onPick=${(/** @type {string[]} */ picked) => onChange([...ids, ...picked])} onClose=${() => setPicking(false)} />`
-    }
+    <${WithDialog}>
+      <button class="button"><${Icon} of=${Plus} />Attach lorebooks</button>
+      <${Picker} kind="lorebook" title="Attach lorebooks" action="Attach" taken=${ids}
+        onPick=${(/** @type {string[]} */ picked) => onChange([...ids, ...picked])} />
+    <//>
   </div>`;
 }

@@ -2,6 +2,7 @@ import { html } from "htm/preact";
 import { Drama, ListChecks } from "lucide";
 import { useCallback, useMemo, useRef, useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
+import { toggledRange } from "../../stores/clicks.js";
 import { offerOf } from "../../stores/house.js";
 import { imports } from "../../stores/imports.js";
 import { libraryOrder, libraryRevision, listItems } from "../../stores/library.js";
@@ -93,12 +94,9 @@ function useSelection(shown) {
   latest.shown = shown;
   const toggle = useCallback((/** @type {string} */ id, /** @type {boolean} */ asRange) => {
     const ids = latest.shown.map((item) => item.id);
-    const ends = [ids.indexOf(id), ids.indexOf(asRange && ids.includes(latest.anchor) ? latest.anchor : id)];
-    const range = new Set(ids.slice(Math.min(...ends), Math.max(...ends) + 1));
+    const anchor = asRange ? latest.anchor : id;
     latest.anchor = id;
-    setSelected(
-      (now) => new Set(now?.has(id) ? [...now].filter((each) => !range.has(each)) : [...(now ?? []), ...range]),
-    );
+    setSelected((now) => toggledRange(now, ids, id, anchor));
   }, []);
   return { selected, setSelected, toggle };
 }

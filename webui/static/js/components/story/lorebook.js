@@ -8,7 +8,7 @@ import { ENTRY_DEFAULTS, ENTRY_FOLDS } from "./entry-fields.js";
 import { binder, CountedField, LineField, WHOLE_NUMBER } from "./fields.js";
 import { KeysField } from "./keys.js";
 import { SearchBox } from "./picker.js";
-import { SwitchRow } from "./switch-row.js";
+import { SwitchRow, useSwitchRows } from "./switch-row.js";
 
 /** @import { Content } from "../../services/shapes.js" */
 /** @import { Bound } from "./fields.js" */
@@ -33,30 +33,20 @@ export function LorebookForm(form) {
 
 /** @param {Bound<Content[]>} props One is open at a time, and a long book is drawn a page at a time. */
 function Entries({ value: entries, onChange }) {
-  const [open, setOpen] = useState(-1);
+  const { open, add, bindRow } = useSwitchRows({ value: entries, onChange });
   const [query, setQuery] = useState("");
   const [limit, setLimit] = useState(PAGE);
   const holds = (/** @type {Content} */ { title, keys, content }) =>
     !query || [title, keys, content].join(" ").toLowerCase().includes(query.toLowerCase());
   const matches = [...entries.keys()].filter((index) => index === open || holds(entries[index]));
   const shown = matches.filter((index, place) => place < limit || index === open);
-  const add = () => {
-    setOpen(entries.length);
-    onChange([...entries, {}]);
-  };
 
   const row = (/** @type {number} */ index) => {
     const entry = entries[index];
     const keys = entry.keys?.join(", ");
     const title = entry.title || keys || "Untitled entry";
-    const change = (/** @type {Content} */ next) => onChange(entries.with(index, next));
-    const remove = () => {
-      setOpen(-1);
-      onChange(entries.toSpliced(index, 1));
-    };
     return html`<${SwitchRow} key=${index} title=${title} summary=${entry.constant ? "Always in the prompt" : keys || "No keys"}
-      isOpen=${index === open} onToggle=${() => setOpen(index === open ? -1 : index)} form=${EntryForm}
-      value=${entry} onChange=${change} onRemove=${remove} />`;
+      form=${EntryForm} ...${bindRow(index)} />`;
   };
 
   return html`<div class="listed">
@@ -66,7 +56,7 @@ function Entries({ value: entries, onChange }) {
       matches.length > shown.length &&
       html`<button class="link" onClick=${() => setLimit(limit + PAGE)}>Show more of the ${count(matches.length)}</button>`
     }
-    <button class="button" onClick=${add}><${Icon} of=${Plus} />New entry</button>
+    <button class="button" onClick=${() => add({})}><${Icon} of=${Plus} />New entry</button>
   </div>`;
 }
 

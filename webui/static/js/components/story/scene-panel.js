@@ -1,9 +1,9 @@
 import { html } from "htm/preact";
 import { ArrowDown, ArrowUp, Pencil, Plus, Volume2, VolumeX, X } from "lucide";
-import { useState } from "preact/hooks";
 import { createItem, editItem } from "../../stores/library.js";
 import { isManaged } from "../../stores/session.js";
 import { AwayBadge, absenceItems } from "../chat/witnesses.js";
+import { WithDialog } from "../ui/dialog.js";
 import { Choice, Fold, NumberField, Switch, withValue } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
@@ -67,7 +67,6 @@ function SceneSettings({ thread, scene }) {
 
 /** @param {{ thread: Thread, scene: Scene }} props */
 function Cast({ thread, scene }) {
-  const [picking, setPicking] = useState(false);
   const own = useItems("character");
   const cast = scene.cast.value;
   const rows = cast.map((member, place) => {
@@ -92,13 +91,11 @@ function Cast({ thread, scene }) {
   });
   return html`<div class="listed">
     <ul class="rows" aria-label="Characters">${rows}</ul>
-    <button class="button" onClick=${() => setPicking(true)}><${Icon} of=${Plus} />Add characters</button>
-    ${
-      picking &&
-      html`<${Picker} kind="character" title="Add characters" action="Add" onClose=${() => setPicking(false)}
-        taken=${scene.current.value.cast.map(({ character }) => character)}
-        onPick=${(/** @type {string[]} */ ids) => scene.add(ids)} />`
-    }
+    <${WithDialog}>
+      <button class="button"><${Icon} of=${Plus} />Add characters</button>
+      <${Picker} kind="character" title="Add characters" action="Add" taken=${scene.current.value.cast.map(({ character }) => character)}
+        onPick=${(/** @type {string[]} */ ids) => scene.add(ids)} />
+    <//>
   </div>`;
 }
 

@@ -2,7 +2,7 @@
 
 import { html } from "htm/preact";
 import { Plus } from "lucide";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect } from "preact/hooks";
 import { notify } from "../../stores/notices.js";
 import { changeScripts, loadScripts, ownScripts } from "../../stores/scripts.js";
 import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
@@ -10,7 +10,7 @@ import { Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
 import { binder, LineField, WHOLE_NUMBER } from "./fields.js";
 import { isValidPattern } from "./keys.js";
-import { SwitchRow } from "./switch-row.js";
+import { SwitchRow, useSwitchRows } from "./switch-row.js";
 
 /** @import { Content } from "../../services/shapes.js" */
 /** @import { Bound } from "./fields.js" */
@@ -40,25 +40,16 @@ export function OwnScripts() {
     ${ownScripts.value && html`<${Scripts} value=${ownScripts.value} onChange=${change} />`}`;
 }
 
-/** @param {Bound<Content[]>} props */
-export function Scripts({ value: scripts, onChange }) {
-  const [open, setOpen] = useState(-1);
-  const add = () => {
-    setOpen(scripts.length);
-    onChange([...scripts, { ...DEFAULTS, sources: ["character"] }]);
-  };
-  const rows = scripts.map((script, index) => {
-    const remove = () => {
-      setOpen(-1);
-      onChange(scripts.toSpliced(index, 1));
-    };
-    return html`<${SwitchRow} key=${index} title=${script.name || script.find || "Untitled script"} form=${ScriptForm}
-      summary=${TARGETS[script.target]} isOpen=${index === open} onToggle=${() => setOpen(index === open ? -1 : index)}
-      value=${script} onChange=${(/** @type {Content} */ next) => onChange(scripts.with(index, next))} onRemove=${remove} />`;
-  });
+/** @param {Bound<Content[]>} list */
+export function Scripts(list) {
+  const { add, bindRow } = useSwitchRows(list);
+  const rows = list.value.map(
+    ({ name, find, target }, index) => html`<${SwitchRow} key=${index} title=${name || find || "Untitled script"}
+      summary=${TARGETS[target]} form=${ScriptForm} ...${bindRow(index)} />`,
+  );
   return html`<div class="listed">
     <ul class="rows" aria-label="Regex scripts">${rows}</ul>
-    <button class="button" onClick=${add}><${Icon} of=${Plus} />New script</button>
+    <button class="button" onClick=${() => add({ ...DEFAULTS, sources: ["character"] })}><${Icon} of=${Plus} />New script</button>
   </div>`;
 }
 

@@ -1,7 +1,7 @@
 // A scene's background and its large portrait: beside the story where there is room, and otherwise above it.
 
 import { html } from "htm/preact";
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useMemo } from "preact/hooks";
 import { chooseExpression } from "../../rendering/expression.js";
 import { splitReasoning } from "../../rendering/reasoning.js";
 import { largePortrait } from "../../stores/appearance.js";
@@ -51,7 +51,7 @@ function Figure({ thread: { scene, tree } }) {
       ) ?? own[0]
     );
   }, [text, id, scene.stage.value]);
-  const shown = useLoaded(wanted);
+  const { value: shown } = useFetched(() => onceLoaded(wanted), [wanted.url]); // the one before stays meanwhile
   if (!shown) return html`<div class="figure" />`;
   const { name, colour } = scene.cast.value.find((member) => member.id === shown.character) ?? { name: "" };
   return html`<figure class="figure ${shown.type}-picture" style=${{ "--voice": colour }}>
@@ -60,23 +60,9 @@ function Figure({ thread: { scene, tree } }) {
   </figure>`;
 }
 
-/**
- * The picture before stays until this one can be drawn.
- * @template {{ url: string }} Picture
- * @param {Picture} wanted
- */
-function useLoaded(wanted) {
-  const [loaded, setLoaded] = useState(/** @type {Picture | null} */ (null));
-  useEffect(() => {
-    const image = new Image();
-    image.onload = () => setLoaded(wanted);
-    image.src = wanted.url;
-    return () => {
-      image.onload = null;
-    };
-  }, [wanted.url]);
-  return loaded;
-}
+/** @type {<Picture extends { url: string }>(picture: Picture) => Promise<Picture>} */
+const onceLoaded = (picture) =>
+  new Promise((resolve) => Object.assign(new Image(), { onload: () => resolve(picture), src: picture.url }));
 
 /**
  * Those that a message's HTML may show, its speaker's first. With no cast there are none, and HTML stays text.

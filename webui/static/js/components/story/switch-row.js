@@ -1,9 +1,33 @@
 import { html } from "htm/preact";
 import { Trash2 } from "lucide";
+import { useState } from "preact/hooks";
 import { IconButton } from "../ui/icon.js";
 
 /** @import { Content } from "../../services/shapes.js" */
 /** @import { Bound } from "./fields.js" */
+
+/**
+ * For a list of such rows, of which one is open at a time. `bindRow` makes the props that tie a row to its item.
+ * @param {Bound<any[]>} list
+ */
+export function useSwitchRows({ value: items, onChange }) {
+  const [open, setOpen] = useState(-1);
+  const add = (/** @type {Content} */ item) => {
+    setOpen(items.length);
+    onChange([...items, item]);
+  };
+  const bindRow = (/** @type {number} */ index) => ({
+    value: items[index],
+    onChange: (/** @type {Content} */ next) => onChange(items.with(index, next)),
+    isOpen: index === open,
+    onToggle: () => setOpen(index === open ? -1 : index),
+    onRemove: () => {
+      setOpen(-1);
+      onChange(items.toSpliced(index, 1));
+    },
+  });
+  return { open, add, bindRow };
+}
 
 /**
  * A row of a list whose items can each be turned off, and opened to edit. With no `onRemove` it cannot be deleted.

@@ -1,6 +1,5 @@
 import { html } from "htm/preact";
 import { Download, History, Image, Images, MessageCircle, Package, Star, Trash2 } from "lucide";
-import { useState } from "preact/hooks";
 import { count, moment, plural } from "../../rendering/format.js";
 import { withoutMarkup, withoutOpenTag } from "../../rendering/markup-syntax.js";
 import { isBorrowed } from "../../stores/house.js";
@@ -8,7 +7,7 @@ import { destroyItems, editItem, exportItem, listScenes, setFavourite } from "..
 import { titleOf } from "../../stores/listings.js";
 import { startScene } from "../../stores/scene.js";
 import { HouseBadge, houseActions } from "../people/house.js";
-import { Dialog } from "../ui/dialog.js";
+import { Dialog, WithDialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
@@ -25,18 +24,17 @@ const colourOf = (name) =>
 
 /** @param {{ item: Item, selected?: boolean, onToggle: (id: string, asRange: boolean) => void }} props */
 export function Tile({ item, selected, onToggle }) {
-  const [open, setOpen] = useState(/** @type {"scenes" | "assets" | "delete" | null} */ (null));
-  const close = () => setOpen(null);
   const { id, name, kind, blurb, scenes, favourite } = item;
   const isCharacter = kind === "character";
   const isOwn = !isBorrowed(item);
+  const deleting = html`<${ConfirmDelete} items=${[item]} onConfirm=${() => destroyItems([item])} />`;
   const items = [
-    isCharacter && isOwn && { label: "Expressions and assets", icon: Images, run: () => setOpen("assets") },
+    isCharacter && isOwn && { label: "Expressions and assets", icon: Images, opens: html`<${Assets} item=${item} />` },
     isCharacter && { label: "Export as PNG", icon: Image, run: () => exportItem(item, "png") },
     isCharacter && { label: "Export as CHARX", icon: Package, run: () => exportItem(item, "charx") },
     { label: "Export as JSON", icon: Download, run: () => exportItem(item, "json") },
     ...houseActions(item),
-    isOwn && { label: "Delete", icon: Trash2, danger: true, run: () => setOpen("delete") },
+    isOwn && { label: "Delete", icon: Trash2, danger: true, opens: deleting },
   ];
   const isSelecting = selected !== undefined;
   const cover = isSelecting
@@ -61,14 +59,14 @@ export function Tile({ item, selected, onToggle }) {
       }
       ${
         scenes > 0 &&
-        html`<button class="icon-button counted" aria-label="${plural(scenes, "scene")} with ${name}" title=${plural(scenes, "scene")}
-          onClick=${() => setOpen("scenes")}><${Icon} of=${History} />${count(scenes)}</button>`
+        html`<${WithDialog}>
+          <button class="icon-button counted" aria-label="${plural(scenes, "scene")} with ${name}"
+            title=${plural(scenes, "scene")}><${Icon} of=${History} />${count(scenes)}</button>
+          <${Scenes} item=${item} />
+        <//>`
       }
       <${Menu} label="Options for ${name}" items=${items} />
     </div>
-    ${open === "scenes" && html`<${Scenes} item=${item} onClose=${close} />`}
-    ${open === "assets" && html`<${Assets} item=${item} onClose=${close} />`}
-    ${open === "delete" && html`<${ConfirmDelete} items=${[item]} onConfirm=${() => destroyItems([item])} onClose=${close} />`}
   </li>`;
 }
 

@@ -44,7 +44,7 @@ export function CallView({ thread, message, last, found }) {
     aria-label="Call of ${call.tool}" aria-busy=${status === "writing"}>
     <div class="message-body">
       <div class="call ${status}">
-        <div class="call-head">
+        <div class="call-head beside">
           <button aria-expanded=${open} onClick=${() => setChosen({ id, open: !open })}>
             <${Icon} of=${Wrench} /><b class="clipped">${spelled(call.tool)}</b>
             <span class="clipped gist">${open ? call.server : preview}</span>

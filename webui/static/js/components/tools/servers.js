@@ -2,7 +2,6 @@
 
 import { html } from "htm/preact";
 import { RefreshCw, Trash2 } from "lucide";
-import { useState } from "preact/hooks";
 import { plural } from "../../rendering/format.js";
 import { changes, listPeople } from "../../stores/people.js";
 import { me, ownsServer, session } from "../../stores/session.js";
@@ -18,7 +17,8 @@ import {
 import { BackupNote } from "../pages/backup-note.js";
 import { Page } from "../pages/page.js";
 import { Form } from "../people/form.js";
-import { Confirm, Dialog } from "../ui/dialog.js";
+import { WhoMayUse } from "../people/manage.js";
+import { Confirm, Dialog, WithDialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Choice, Fold, Switch } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
@@ -38,9 +38,8 @@ const TIME_LIMITS = [15, 60, 300, 900, 3600];
 const DESCRIPTION_CHARACTERS = 240;
 
 export function ToolsPage() {
-  const [adding, setAdding] = useState(false);
   const servers = toolServers.value;
-  const add = html`<button class="button primary" onClick=${() => setAdding(true)}>Add servers</button>`;
+  const add = html`<${WithDialog}><button class="button primary">Add servers</button><${AddServers} /><//>`;
   const none = ownsServer.value
     ? "Add an MCP server, and the model can use its tools: to search, to read files, to act in other programs. It asks before each call."
     : "The owner of this Fireside has shared no tool server with you.";
@@ -48,7 +47,6 @@ export function ToolsPage() {
     ${!servers ? html`<${Pending} />` : !servers.length && html`<p class="card">${none}</p>`}
     ${servers?.map((server) => html`<${ServerCard} key=${server.name} server=${server} />`)}
     ${!!servers?.length && html`<p class="hint">Turn a server on for a chat with the wrench beside the text box.</p>`}
-    ${adding && html`<${AddServers} onClose=${() => setAdding(false)} />`}
   <//>`;
 }
 
@@ -67,22 +65,26 @@ function AddServers({ onClose }) {
 
 /** @param {{ server: ShownToolServer }} props */
 function ServerCard({ server: { name, tools, setup } }) {
-  const [removing, setRemoving] = useState(false);
   const isConnecting = connecting.value.includes(name);
   const facts = [setup?.target, isConnecting ? "connecting…" : plural(tools.length, "tool")];
   return html`<section class="card stack tool-server" aria-label=${name}>
-    <div class="tool-server-head">
+    <div class="beside">
       <div class="grows"><h3 dir="auto">${name}</h3><p class="hint">${facts.filter(Boolean).join(" · ")}</p></div>
       ${
         setup &&
         html`<${IconButton} icon=${RefreshCw} label="List its tools again" disabled=${isConnecting} onClick=${() => connect(name)} />
-          <${IconButton} icon=${Trash2} label="Remove" onClick=${() => setRemoving(true)} />`
+          <${WithDialog}>
+            <${IconButton} icon=${Trash2} label="Remove" />
+            <${Confirm} title="Remove ${name}?" action="Remove" onConfirm=${() => removeToolServer(name)}>
+              Its settings and keys will be gone for good. Past calls stay in their conversations. <${BackupNote} />
+            <//>
+          <//>`
       }
     </div>
     ${
       setup?.problem &&
       !isConnecting &&
-      html`<${Problem}>${setup.problem}<//>${setup.log && html`<pre class="server-log" tabindex="0">${setup.log}</pre>`}`
+      html`<${Problem}>${setup.problem}<//>${setup.log && html`<pre class="verbatim server-log" tabindex="0">${setup.log}</pre>`}`
     }
     ${
       tools.length > 0 &&
@@ -94,12 +96,6 @@ function ServerCard({ server: { name, tools, setup } }) {
       <//>`
     }
     ${setup && html`<${Setup} name=${name} setup=${setup} />`}
-    ${
-      removing &&
-      html`<${Confirm} title="Remove ${name}?" action="Remove" onConfirm=${() => removeToolServer(name)} onClose=${() => setRemoving(false)}>
-        Its settings and keys will be gone for good. Past calls stay in their conversations. <${BackupNote} />
-      <//>`
-    }
   </section>`;
 }
 
@@ -120,19 +116,8 @@ function Setup({ name, setup }) {
 /** @param {{ name: string, setup: ToolServerSetup }} props */
 function Users({ name, setup: { everyone, people } }) {
   const others = useFetched(listPeople, [changes.value]).value?.filter(({ id }) => id !== me.value) ?? [];
-  /** @type {(id: string, may: boolean) => unknown} */
-  const choose = (id, may) =>
-    changeToolServer(name, { people: may ? [...people, id] : people.filter((other) => other !== id) });
   const who = everyone ? "everyone" : people.length ? `me and ${plural(people.length, "other")}` : "only me";
-  return html`<${Fold} title="Who may use it: ${who}">
-    <${Switch} label="Everyone" hint="Also those who join later. They act with this server’s rights, and never see its keys."
-      value=${everyone} onChange=${(/** @type {boolean} */ everyone) => changeToolServer(name, { everyone })} />
-    ${
-      !everyone &&
-      others.map(
-        (person) => html`<${Switch} label=${person.name} hint="" value=${people.includes(person.id)}
-          onChange=${(/** @type {boolean} */ may) => choose(person.id, may)} />`,
-      )
-    }
-  <//>`;
+  return html`<${WhoMayUse} title="Who may use it: ${who}" among=${others} users=${{ everyone, people }}
+    hint="Also those who join later. They act with this server’s rights, and never see its keys."
+    onChange=${(/** @type {Partial<ToolServerSetup>} */ change) => changeToolServer(name, change)} />`;
 }

@@ -1,6 +1,7 @@
 import { html } from "htm/preact";
 import { X } from "lucide";
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { cloneElement } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { IconButton } from "./icon.js";
 import { Notices } from "./notices.js";
 import { useSubmit } from "./submit.js";
@@ -40,6 +41,15 @@ export function Dialog({ title, wide, onClose, children }) {
       ${children}
     </div>
   <//>`;
+}
+
+/** @param {{ children: import("preact").VNode[] }} props A button, and the dialog that it opens. */
+export function WithDialog({ children: [button, dialog] }) {
+  const [isOpen, setOpen] = useState(false);
+  return html`
+    ${cloneElement(button, { onClick: () => setOpen(true) })}
+    ${isOpen && cloneElement(dialog, { onClose: () => setOpen(false) })}
+  `;
 }
 
 /** @param {{ title: string, action: string, onConfirm: () => unknown, onClose: () => void, children: unknown }} props */

@@ -1,30 +1,25 @@
 import { html } from "htm/preact";
 import { Ellipsis } from "lucide";
+import { cloneElement } from "preact";
+import { useState } from "preact/hooks";
 import { Icon, IconButton } from "./icon.js";
-import { Popover, usePopover } from "./popover.js";
+import { WithPopover } from "./popover.js";
 
+/** @import { VNode } from "preact" */
 /** @import { Drawing } from "./icon.js" */
-/** @typedef {{ label: string, icon: Drawing, run: () => unknown, danger?: boolean }} Item */
+/** @typedef {{ label: string, icon: Drawing, danger?: boolean, run?: () => unknown, opens?: VNode }} Item */
 
-/** @param {{ label: string, items: (Item | false)[] }} props */
+/** @param {{ label: string, items: (Item | false)[] }} props The dialog that an item `opens` is given its `onClose`. */
 export function Menu({ label, items }) {
-  const { anchor, close, trigger } = usePopover();
-  const row = (/** @type {Item} */ item) => {
-    const choose = () => {
-      close();
-      item.run();
-    };
-    return html`<button role="menuitem" class=${item.danger ? "menu-item danger" : "menu-item"} onClick=${choose}>
-      <${Icon} of=${item.icon} />${item.label}
-    </button>`;
-  };
+  const [opened, setOpened] = useState(/** @type {Item | null} */ (null));
+  const shown = items.filter((item) => !!item);
+  const dialog = opened && (shown.find((item) => item.label === opened.label) ?? opened).opens; // with its latest props
+  const row = (
+    /** @type {Item} */ item,
+  ) => html`<button role="menuitem" class=${item.danger ? "menu-item danger" : "menu-item"}
+    onClick=${() => (item.run ? item.run() : setOpened(item))}><${Icon} of=${item.icon} />${item.label}</button>`;
   return html`
-    <${IconButton} icon=${Ellipsis} label=${label} aria-haspopup="menu" ...${trigger} />
-    ${
-      anchor &&
-      html`<${Popover} anchor=${anchor} role="menu" label=${label} onClose=${close}>
-        ${items.map((item) => item && row(item))}
-      <//>`
-    }
+    <${WithPopover} role="menu" label=${label}><${IconButton} icon=${Ellipsis} label=${label} />${shown.map(row)}<//>
+    ${dialog && cloneElement(dialog, { onClose: () => setOpened(null) })}
   `;
 }

@@ -25,5 +25,5 @@ function More({ onMore }) {
     if (button.current) observer.observe(button.current);
     return () => observer.disconnect();
   }, [onMore]);
-  return html`<button ref=${button} class="button" onClick=${onMore}>Show more</button>`;
+  return html`<button ref=${button} type="button" class="button" onClick=${onMore}>Show more</button>`;
 }

@@ -1,4 +1,5 @@
 import { html } from "htm/preact";
+import { cloneElement } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 const GAP = 6;
@@ -9,14 +10,15 @@ const STEPS = new Map([
 ]);
 
 /**
- * The state of a button that opens a popover.
- * @returns {{ anchor: HTMLElement | null, close: () => void, trigger: Record<string, unknown> }}
+ * The first child is a button, which shows the others in a popover. Choosing an item closes it, unless that is a tick.
+ * @param {{ label: string, role?: "menu", children: import("preact").VNode[] }} props
  */
-export function usePopover() {
+export function WithPopover({ label, role, children: [button, ...content] }) {
   const [anchor, setAnchor] = useState(/** @type {HTMLElement | null} */ (null));
   // Pressing the button closes an open popover before the click arrives, which must not open it again.
   const wasOpen = useRef(false);
   const trigger = {
+    "aria-haspopup": role,
     "aria-expanded": anchor !== null,
     onPointerDown: () => {
       wasOpen.current = anchor !== null;
@@ -26,14 +28,19 @@ export function usePopover() {
       wasOpen.current = false;
     },
   };
-  return { anchor, close: () => setAnchor(null), trigger };
+  const close = () => setAnchor(null);
+  const onClick = (/** @type {{ target: Element }} */ { target }) => target.closest(".menu-item:not(.tick)") && close();
+  return html`
+    ${cloneElement(button, trigger)}
+    ${anchor && html`<${Popover} anchor=${anchor} label=${label} role=${role} onClick=${onClick} onClose=${close}>${content}<//>`}
+  `;
 }
 
 /**
  * A panel beside an element. It closes on Escape or a click elsewhere, and the arrows move among its items.
- * @param {{ anchor: HTMLElement, label: string, role?: string, onClose: () => void, children: unknown }} props
+ * @param {{ anchor: HTMLElement, label: string, role?: string, onClick?: unknown, onClose: () => void, children: unknown }} props
  */
-export function Popover({ anchor, label, role = "dialog", onClose, children }) {
+export function Popover({ anchor, label, role = "dialog", onClick, onClose, children }) {
   const panel = useRef(/** @type {HTMLElement | null} */ (null));
   const items = () => [.../** @type {HTMLElement} */ (panel.current).querySelectorAll("button:enabled, a")];
 
@@ -60,7 +67,7 @@ export function Popover({ anchor, label, role = "dialog", onClose, children }) {
   const onToggle = (/** @type {ToggleEvent} */ event) => event.newState === "closed" && onClose();
 
   return html`<div ref=${panel} class="popover" popover="auto" role=${role} aria-label=${label} tabindex="-1"
-    onKeyDown=${onKeyDown} onToggle=${onToggle}>${children}</div>`;
+    onClick=${onClick} onKeyDown=${onKeyDown} onToggle=${onToggle}>${children}</div>`;
 }
 
 /** @type {(panel: HTMLElement, anchor: DOMRect) => void} */
