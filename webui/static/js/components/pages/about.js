@@ -4,7 +4,7 @@ import { useState } from "preact/hooks";
 import { forgetFact, profile, profileChanges, saveFact } from "../../stores/profile.js";
 import { FormDialog } from "../ui/dialog.js";
 import { Pending } from "../ui/fetched.js";
-import { Switch, TextField } from "../ui/fields.js";
+import { binding, Switch, TextField } from "../ui/fields.js";
 import { IconButton } from "../ui/icon.js";
 import { Page } from "./page.js";
 
@@ -20,11 +20,7 @@ export function AboutPage() {
   const [editing, setEditing] = useState(/** @type {Partial<Fact> | null} */ (null));
   const now = profile.value;
   if (!now) return html`<${Page} title="About you"><${Pending} /><//>`;
-  /** @param {"name" | "about" | "tells_date"} name */
-  const bind = (name) => ({
-    value: now[name],
-    onChange: (/** @type {unknown} */ value) => profileChanges.add({ [name]: value }),
-  });
+  const bind = binding(now, (change) => profileChanges.add(change));
   const row = (/** @type {Fact} */ fact) => html`<li key=${fact.id}>
     <p class="grows" dir="auto">${fact.text}</p>
     <${IconButton} icon=${Pencil} label="Edit “${fact.text}”" onClick=${() => setEditing(fact)} />

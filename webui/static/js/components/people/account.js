@@ -4,7 +4,7 @@ import { notify } from "../../stores/notices.js";
 import { changes, getAccount, getHouse, listCredentials, makeKey } from "../../stores/people.js";
 import { changePassword, isManaged, me, session, signOut } from "../../stores/session.js";
 import { Page } from "../pages/page.js";
-import { AskName, Dialog } from "../ui/dialog.js";
+import { AskName, Dialog, WithDialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
 import { Avatar } from "./avatar.js";
 import { Copyable, Credentials } from "./credentials.js";
@@ -16,30 +16,25 @@ export function AccountPage() {
   const { shared, person } = session.value;
   const { value: credentials, error } = useFetched(listCredentials, [changes.value]);
   const { value: account } = useFetched(getAccount, [changes.value]);
-  const [asking, setAsking] = useState(/** @type {"password" | "key" | null} */ (null));
   const [secret, setSecret] = useState("");
   const mine = (/** @type {string} */ kind) =>
     credentials?.filter((credential) => credential.kind === kind && credential.person === me.value);
-  const close = () => setAsking(null);
   const make = async (/** @type {string} */ name) => setSecret((await makeKey(name))?.secret ?? "");
-  const change = async (/** @type {Record<string, string>} */ fields) => {
-    await changePassword(fields);
-    close();
-    notify({ text: "Your password is changed, and your other devices are signed out." });
-  };
 
   const keys = html`<h2>API keys</h2>
     <p class="muted">A key lets any OpenAI client use the model as you, at this address.</p>
     <${Copyable} label="Copy the API’s address" text="${location.origin}/v1" />
     ${credentials ? html`<${Credentials} label="API keys" credentials=${mine("key")} />` : html`<${Pending} error=${error} />`}
-    <div class="buttons"><button class="button primary" onClick=${() => setAsking("key")}>New key</button></div>`;
+    <div class="buttons">
+      <${WithDialog}><button class="button primary">New key</button><${AskName} title="What is the key for?" name="" onSave=${make} /><//>
+    </div>`;
 
   return html`<${Page} title="Account">
     ${
       shared
         ? html`<div class="card current-head">
             <${Avatar} person=${person} /><h2 class="grows" dir="auto">${person?.name}</h2>
-            <button class="button" onClick=${() => setAsking("password")}>Change password</button>
+            <${WithDialog}><button class="button">Change password</button><${ChangePassword} /><//>
             <button class="button" onClick=${signOut}>Sign out</button>
           </div>
           ${account && html`<div class="card"><${Use} account=${account} /></div>`}
@@ -50,16 +45,6 @@ export function AccountPage() {
             your network, start it with <code>--lan</code>.</p>`
     }
     ${isManaged.value ? html`<${Managed} />` : keys}
-    ${asking === "key" && html`<${AskName} title="What is the key for?" name="" onSave=${make} onClose=${close} />`}
-    ${
-      asking === "password" &&
-      html`<${Dialog} title="Change password" onClose=${close}>
-        <${Form} action="Change" onSubmit=${change}>
-          <${Entry} label="Present password" name="old" type="password" autocomplete="current-password" autofocus />
-          <${NewPassword} label="New password" name="new" />
-        <//>
-      <//>`
-    }
     ${
       secret &&
       html`<${Dialog} title="Your new key" onClose=${() => setSecret("")}>
@@ -67,6 +52,21 @@ export function AccountPage() {
         <p class="hint">Copy it now. It is not kept, so it cannot be shown again.</p>
       <//>`
     }
+  <//>`;
+}
+
+/** @param {{ onClose: () => void }} props */
+function ChangePassword({ onClose }) {
+  const change = async (/** @type {Record<string, string>} */ fields) => {
+    await changePassword(fields);
+    onClose();
+    notify({ text: "Your password is changed, and your other devices are signed out." });
+  };
+  return html`<${Dialog} title="Change password" onClose=${onClose}>
+    <${Form} action="Change" onSubmit=${change}>
+      <${Entry} label="Present password" name="old" type="password" autocomplete="current-password" autofocus />
+      <${NewPassword} label="New password" name="new" />
+    <//>
   <//>`;
 }
 

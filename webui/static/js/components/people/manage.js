@@ -7,7 +7,7 @@ import { notify } from "../../stores/notices.js";
 import { changePerson, getHouse, listChoices, saveHouse } from "../../stores/people.js";
 import { Dialog } from "../ui/dialog.js";
 import { Pending, useFetched } from "../ui/fetched.js";
-import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
+import { binding, Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
 import { Form } from "./form.js";
 
 /** @import { Account, Choice as Chosen, ModelUsers, Person, PersonRole } from "../../services/shapes.js" */
@@ -55,11 +55,7 @@ export function Manage({ account, onClose }) {
   const [changes, setChanges] = useState(/** @type {Partial<Account>} */ ({}));
   const shown = { ...account, ...changes };
   const { role } = shown;
-  /** @param {keyof Account} name */
-  const bind = (name) => ({
-    value: shown[name],
-    onChange: (/** @type {unknown} */ value) => setChanges({ ...changes, [name]: value }),
-  });
+  const bind = binding(shown, (change) => setChanges({ ...changes, ...change }));
   const save = async () => {
     await changePerson(account.id, changes);
     onClose();

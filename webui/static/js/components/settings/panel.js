@@ -3,14 +3,14 @@ import { isManaged } from "../../stores/session.js";
 import { samplingFields } from "../../stores/settings.js";
 import { promptFormats } from "../../stores/status.js";
 import { MemorySwitch } from "../memory/panel.js";
-import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
+import { binding, Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
 import { DefaultPresets } from "./default-presets.js";
 import { Presets } from "./presets.js";
 import { QuickReplySettings } from "./quick-replies.js";
 import { SamplingField } from "./sampling-fields.js";
 import { StoryPresets } from "./story-presets.js";
 
-/** @import { ModelStatus, Settings as Values } from "../../services/shapes.js" */
+/** @import { ModelStatus } from "../../services/shapes.js" */
 /** @import { Settings } from "../../stores/settings.js" */
 
 const EFFORTS = [
@@ -23,11 +23,7 @@ const EFFORTS = [
 
 /** @param {{ settings: Settings, model: ModelStatus | null, isChat: boolean }} props */
 export function SettingsPanel({ settings, model, isChat }) {
-  /** @param {keyof Values} name */
-  const bind = (name) => ({
-    value: settings.current.value[name],
-    onChange: (/** @type {unknown} */ value) => settings.change({ [name]: value }),
-  });
+  const bind = binding(settings.current.value, (change) => settings.change(change));
   const mayInstruct = isChat && !isManaged.value;
   const fields = model ? samplingFields.value : [];
   /** @param {string} group */

@@ -7,7 +7,7 @@ import { DEFAULT_SETTINGS } from "../../stores/settings.js";
 import { binder, CountedField } from "../story/fields.js";
 import { Scripts } from "../story/scripts.js";
 import { SwitchRow, useSwitchRows } from "../story/switch-row.js";
-import { Choice, Fold } from "../ui/fields.js";
+import { binding, Choice, Fold } from "../ui/fields.js";
 import { fingerprint, PresetActions } from "./presets.js";
 
 /** @import { Content, Layout, Preset, Settings as Values } from "../../services/shapes.js" */
@@ -28,7 +28,7 @@ export function StoryPresets({ settings }) {
   const { layout, post_history } = settings.current.value;
   const kinds = KINDS.filter(([kind]) => presets.value.some((preset) => preset.kind === kind));
   if (!(kinds.length || layout || post_history)) return null;
-  const bind = binder({ value: settings.current.value, onChange: (next) => settings.change(next) });
+  const bind = binding(settings.current.value, (change) => settings.change(change));
   return html`<${Fold} title="From SillyTavern">
     ${kinds.map(([kind, label, fields]) => html`<${KindChoice} key=${kind} ...${{ settings, kind, label, fields }} />`)}
     <${CountedField} label="Post-history instructions" hint="In a scene, read after the last message." ...${bind("post_history")} />

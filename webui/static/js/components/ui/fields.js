@@ -13,6 +13,14 @@ import { Problem } from "./notices.js";
 export const withValue = (take) => (event) => take(event.currentTarget.value);
 
 /**
+ * Makes the props that tie a control to one of the `values`. `change` is given only the one that has changed.
+ * @type {<T>(values: T, change: (part: Partial<T>) => void) => (name: keyof T) => { value: any, onChange: (value: any) => void }}
+ */
+export function binding(values, change) {
+  return (name) => ({ value: values[name], onChange: (value) => change(/** @type {any} */ ({ [name]: value })) });
+}
+
+/**
  * @param {Words & { beside?: Draw, below?: Draw, problem?: string }} props
  * @typedef {(attributes: object) => unknown} Draw
  */
