@@ -15,7 +15,6 @@ constexpr int QUERY_BLOCKS = ceil_div(GROUP_HEADS, QUERIES);
 // Columns that a thread merges at a time: as many as leave work for every thread.
 constexpr int THREAD_COLUMNS = QUERIES * HEAD_SIZE / THREADS;
 constexpr int MERGED = THREAD_COLUMNS >= 4 && HEAD_SIZE % 4 == 0 ? 4 : THREAD_COLUMNS >= 2 ? 2 : 1;
-constexpr int MERGE_BATCH = 16;  // of blocks
 
 // One query's attention to some of the keys.
 struct alignas(16) Partial {
@@ -175,9 +174,13 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
   for (int i = threadIdx.x * MERGED; i < queries * HEAD_SIZE; i += THREADS * MERGED) {
     const int query = i / HEAD_SIZE, column = i % HEAD_SIZE;
     Merged merged;
-    // Always in whole batches: with a branch between them, each load would wait for the one before.
-    ROLLED for (int first = 0; first < blocks; first += MERGE_BATCH) {
-      UNROLLED for (int other = first; other < first + MERGE_BATCH; other++) {
+    int first = 0;
+    ROLLED for (; first + 16 <= blocks; first += 16) {
+      UNROLLED for (int j = 0; j < 16; j++) merged.add(partials[(first + j) * QUERIES + query], column);
+    }
+    // The rest in whole batches too: with a branch between them, each load would wait for the one before.
+    ROLLED for (; first < blocks; first += 8) {
+      UNROLLED for (int other = first; other < first + 8; other++) {
         merged.add(partials[min(other, blocks - 1) * QUERIES + query], column, other < blocks);
       }
     }
