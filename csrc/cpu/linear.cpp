@@ -73,8 +73,8 @@ void finish(const Linear& op, const Group& part, int64_t half, int64_t output, c
 struct Job {
     const Linear& op;
     int64_t repeats;
-    std::vector<Group> parts;
-    int64_t tallest = 0;  // the most rows in a part
+    std::span<const Group> parts;
+    int64_t tallest;  // the most rows in a part
 };
 
 template <class Product>
@@ -109,20 +109,17 @@ public:
         // Whole cache lines of `out`, so that two threads do not write to one.
         const int64_t task_pairs = round_up(divide_up(kTaskBytes, 2 * strips_.strip_bytes), kMostLanes / kLanes);
         const int64_t part_tasks = divide_up(strips_.pairs, task_pairs);
-        struct alignas(kLineBytes) Place {
-            int64_t part = -1, pair = 0;
-        };
-        std::vector<Place> places(threads);  // where each thread's last task ended
-        workspace.pool.run(parts * part_tasks, [&](int64_t task, int thread) {
+        // Captured by value, since each pointer that another core follows costs it a cache miss.
+        workspace.pool.run_after(parts * part_tasks, [=, *this](int64_t task, int thread, int64_t previous) {
             const int64_t index = task / part_tasks, first = task % part_tasks * task_pairs;
             const Group& part = job_.parts[index];
             Block* const inputs = blocks + (shared ? index : thread) * part_blocks;
-            Place& place = places[thread];
-            if (place.part != index || place.pair != first) fetch_start(strip_of(part, first));
-            if (place.part != index && !shared) encode(part, 0, 1, inputs, spare[thread]);
-            place = {index, std::min(first + task_pairs, strips_.pairs)};
+            const bool is_new_part = previous < 0 || previous / part_tasks != index;
+            if (is_new_part || previous != task - 1) fetch_start(strip_of(part, first));
+            if (is_new_part && !shared) encode(part, 0, 1, inputs, spare[thread]);
             const Tiles tiles = tiles_of(part);
-            for (int64_t pair = first; pair < place.pair; ++pair) multiply(part, tiles, pair, inputs);
+            const int64_t end = std::min(first + task_pairs, strips_.pairs);
+            for (int64_t pair = first; pair < end; ++pair) multiply(part, tiles, pair, inputs);
         });
     }
 
@@ -170,7 +167,7 @@ private:
         finish(op_, part, strips_.half, pair * kLanes, sums);
     }
 
-    const Job& job_;
+    const Job job_;
     const Linear& op_;
     const Product product_;
     const Strips strips_;
@@ -214,15 +211,14 @@ void run_job(const Job& job, Workspace& workspace) {
 }  // namespace
 
 void multiply(const Linear& op, int64_t repeats, std::span<const Group> groups, Workspace& workspace) {
-    Job job{op, repeats, {}};
+    std::vector<Group> parts;
+    int64_t tallest = 0;
     for (const Group& group : groups) {
-        const Tiles parts(std::ssize(group.rows), kPartRows);
-        parts.each([&](int64_t first, int64_t count) {
-            job.parts.push_back({group.matrix, group.rows.subspan(first, count)});
-        });
-        job.tallest = std::max(job.tallest, parts.height);
+        const Tiles cut(std::ssize(group.rows), kPartRows);
+        cut.each([&](int64_t at, int64_t rows) { parts.push_back({group.matrix, group.rows.subspan(at, rows)}); });
+        tallest = std::max(tallest, cut.height);
     }
-    run_job(job, workspace);
+    run_job({op, repeats, parts, tallest}, workspace);
 }
 
 void run(const Linear& op, Workspace& workspace) {

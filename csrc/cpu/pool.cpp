@@ -73,7 +73,7 @@ void Pool::stop() {
 
 void Pool::run(int64_t count, const void* body, Call call) {
     if (count <= 1 || threads() == 1) {
-        for (int64_t task = 0; task < count; ++task) call(body, task, 0);
+        for (int64_t task = 0; task < count; ++task) call(body, task, 0, task - 1);
         return;
     }
     body_ = body;
@@ -93,15 +93,16 @@ void Pool::run(int64_t count, const void* body, Call call) {
 
 // Works until no task is left to claim, and returns how many it did.
 int64_t Pool::take_tasks(int thread) {
-    int64_t done = 0;
+    int64_t done = 0, previous = -1;
     for (int step = 0; step < threads(); ++step) {
         std::atomic<uint64_t>& range = shares_[(thread + step) % threads()].range;
         for (uint64_t left = range.load(std::memory_order_relaxed); has_task(left);) {
             const uint64_t rest = step == 0 ? left + 1 : left - (uint64_t(1) << 32);
             if (!range.compare_exchange_weak(left, rest, std::memory_order_acquire, std::memory_order_relaxed))
                 continue;
-            call_(body_, step == 0 ? uint32_t(left) : rest >> 32, thread);
-            ++done, left = range.load(std::memory_order_relaxed);
+            const int64_t task = step == 0 ? uint32_t(left) : rest >> 32;
+            call_(body_, task, thread, previous);
+            ++done, previous = task, left = range.load(std::memory_order_relaxed);
         }
     }
     return done;

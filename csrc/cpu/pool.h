@@ -24,13 +24,19 @@ public:
     // Calls body(task, thread) for each task below `count`, and returns when all are done.
     template <class Body>
     void run(int64_t count, const Body& body) {
-        run(count, &body, [](const void* erased, int64_t task, int thread) {
-            (*static_cast<const Body*>(erased))(task, thread);
+        run_after(count, [body](int64_t task, int thread, int64_t) { body(task, thread); });
+    }
+
+    // The same, with a third argument: the task of this job that the thread did last, or -1.
+    template <class Body>
+    void run_after(int64_t count, const Body& body) {
+        run(count, &body, [](const void* erased, int64_t task, int thread, int64_t previous) {
+            (*static_cast<const Body*>(erased))(task, thread, previous);
         });
     }
 
 private:
-    using Call = void (*)(const void* body, int64_t task, int thread);
+    using Call = void (*)(const void* body, int64_t task, int thread, int64_t previous);
 
     // A thread starts on consecutive tasks of its own, which keeps its reads in one stream, and then helps with
     // the others' shares from their ends. The end is in the high half of a range, and the next task in the low.
