@@ -35,7 +35,11 @@ def _offloaded(monkeypatch, request):
 
     def offloading(estimate, options, devices):
         plan = make_plan(estimate, options, devices)
-        return replace(plan, offloaded_from=0, hot_experts=estimate.experts // 3) if plan.pace == "cuda" else plan
+        return (
+            replace(plan, offloaded_from=0, hot_experts=estimate.experts // 3)
+            if plan.slowest_device == "cuda"
+            else plan
+        )
 
     if "budget" not in request.node.name:
         monkeypatch.setattr(loading, "make_plan", offloading)

@@ -158,7 +158,7 @@ def test_layers_that_share_a_kv_cache_stay_on_one_device():
 def test_dense_layers_that_fit_no_gpu_leave_their_weights_in_ram():
     found = plan(LLAMA_13B, [10.5], context=4096)
     on_gpu, in_ram = found.placements
-    assert (layers(found), found.pace, found.prefill_chunk) == ({"cuda:0": 40, "cpu": 0}, "cpu", 1024)
+    assert (layers(found), found.slowest_device, found.prefill_chunk) == ({"cuda:0": 40, "cpu": 0}, "cpu", 1024)
     one_layer, gate_up = (5120 * width * 17 // 32 for width in (4 * 5120 + 3 * 13824, 2 * 13824))
     assert (in_ram.weight_bytes, in_ram.cache_bytes) == ((40 - found.offloaded_from) * one_layer, 0)
     assert on_gpu.usable_bytes - one_layer < on_gpu.total_bytes <= on_gpu.usable_bytes

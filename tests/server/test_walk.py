@@ -14,7 +14,7 @@ from fireside.server.auth.accounts import Caller
 from fireside.server.errors import ForbiddenError
 from fireside.server.permissions import IN_A_CONVERSATION, Who
 from fireside.server.routing import who_may_call
-from fireside.server.services import Services
+from fireside.server.services import ServerConfig, Services
 from fireside.server.sockets import EVENTS
 from fireside.server.transport.loop import make_loop
 from fireside.server.transport.site import Site
@@ -37,7 +37,8 @@ API_AT_THE_ROOT |= {"POST /completion", "POST /tokenize", "POST /detokenize"}
 def built(tmp_path_factory):
     site = Site(host="127.0.0.1", port=0)
     loop = make_loop("gevent")
-    with closing(Services(DataFolder(tmp_path_factory.mktemp("data")), [], site, loop, lambda _: None)) as services:
+    config = ServerConfig(folder=DataFolder(tmp_path_factory.mktemp("data")), site=site, flags={})
+    with closing(Services(config, loop, lambda _: None)) as services:
         yield create_app(services, loop), services
 
 

@@ -70,7 +70,7 @@ def test_a_long_chat_never_rereads_what_could_be_read_ahead(
         messages.append(Message("assistant", reply, token_ids=ids))
         start, next_start, cached = window.start, window.next_start, [window.prompt + ids]
         if next_start is not None:
-            cached.append(prefetch_prompt(chat_format, messages, next_start, pin_system=pin_system))
+            cached.append(prefetch_prompt(chat_format, [SYSTEM] * pin_system + messages[next_start:]))
     assert 5 < len(steps) < 25
     assert 0.35 * 1024 < sum(steps) / len(steps) < 0.6 * 1024
 

@@ -19,8 +19,8 @@ from fireside.progress import OnProgress
 from fireside.progress_display import progress_display
 from fireside.server.browser import open_tab, open_window
 from fireside.server.routes import page
-from fireside.server.running import ServerConfig, serve
-from fireside.server.services import Services
+from fireside.server.running import serve
+from fireside.server.services import ServerConfig, Services
 from fireside.server.transport.loop import Mode, Tls
 from fireside.server.transport.site import Site
 from fireside.worker.embedder import DEFAULT_EMBEDDING_MODEL

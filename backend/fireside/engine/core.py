@@ -31,11 +31,11 @@ class EngineCore:
         self.executor = Executor(decoder, sizes, tokenizer)
         fingerprint = f"{decoder.fingerprint} {plan.cache_bits}"
         self.cache = KVCacheManager(self.executor.runner.groups, self.executor.stores, tiers, fingerprint)
-        self.scheduler = Scheduler[Job](self.cache, plan.prefill_chunk, FAIR_ROWS[plan.pace])
+        self.scheduler = Scheduler[Job](self.cache, plan.prefill_chunk, FAIR_ROWS[plan.slowest_device])
         self.mtp = self.executor.mtp
         self.totals = Totals()
         self._in_flight: Step | None = None
-        self._is_timed = plan.pace == "cuda"  # a CPU takes longer than anyone would like even for one row
+        self._is_timed = plan.slowest_device == "cuda"  # a CPU takes longer than anyone would like even for one row
         self._step_began = 0.0
 
     @property

@@ -57,7 +57,7 @@ def place(needs: MemoryEstimate, options: ModelOptions, free_bytes: Mapping[str,
         plan = make_plan(needs, options, devices)
     except DeviceError:
         return Estimate(needs_bytes)
-    return Estimate(needs_bytes, plan, spills=plan.pace == "cpu" != devices[0].device)
+    return Estimate(needs_bytes, plan, spills=plan.slowest_device == "cpu" != devices[0].device)
 
 
 def device_memories(options: ModelOptions, free_bytes: Mapping[str, int]) -> list[DeviceMemory]:

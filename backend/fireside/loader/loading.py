@@ -129,7 +129,9 @@ class _Loader:
             plan = make_plan(self.estimate, self._options, self._device_memories())
             is_reachable = plan.placements[0].layers == len(plain.config.layers) or not mtp.shares_cache
             # With experts on the CPU, each draft token costs nearly a whole step.
-            is_as_fast = plan.pace == without.pace and (plan.offloaded_from is None or not plain.config.experts)
+            is_as_fast = plan.slowest_device == without.slowest_device and (
+                plan.offloaded_from is None or not plain.config.experts
+            )
             if is_reachable and is_as_fast and 2 * plan.context >= without.context:
                 return plan
         if self._options.draft:

@@ -42,7 +42,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return self.cache_tokens // PAGE_TOKENS
 
     @property
-    def pace(self) -> str:
+    def slowest_device(self) -> str:
         """The kind of device that sets the speed: one layer on a CPU takes longer than all the others."""
         return "cpu" if any(placement.device == "cpu" for placement in self.placements) else "cuda"
 

@@ -4,37 +4,20 @@ import errno
 import socket
 import ssl
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
-from fireside.chat.store.folder import DataFolder
 from fireside.collector import collector_paused
 from fireside.errors import ModelError, OptionError
 from fireside.host_memory import share_one_heap
 from fireside.server.app import create_app
-from fireside.server.services import Services
-from fireside.server.transport.loop import Mode, Tls, make_loop
-from fireside.server.transport.site import Site
+from fireside.server.services import ServerConfig, Services
+from fireside.server.transport.loop import Tls, make_loop
 from fireside.worker.state import State
 
 # A request gives up the GIL at each of its hundred or so calls to SQLite. Beside a busy thread, each takes this long.
 SWITCH_SECONDS = 0.0005
-
-
-@dataclass(frozen=True, kw_only=True)
-class ServerConfig:
-    folder: DataFolder
-    site: Site
-    tls: Tls | None
-    mode: Mode
-    model: str | None
-    flags: Mapping[str, object]  # the model options that were given
-    model_folders: Sequence[Path]
-    embedding_model: str | None
-    most_models: int
-    speech_model: str | None
 
 
 def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> None:
@@ -59,16 +42,7 @@ def serve(config: ServerConfig, on_state: Callable[[Services, State], None]) -> 
         stack.enter_context(config.folder.held())
         listener = stack.enter_context(_listen(config.site.host, config.site.port))
         site = replace(config.site, port=listener.getsockname()[1])
-        services = Services(
-            config.folder,
-            config.model_folders,
-            site,
-            loop,
-            on_model_change,
-            config.embedding_model,
-            config.most_models,
-            config.speech_model,
-        )
+        services = Services(replace(config, site=site), loop, on_model_change)
         stack.callback(services.close)
         config.folder.advertise(site.local_url, services.terminal_secret)
         with collector_paused():  # a collection holds up every thread

@@ -6,8 +6,9 @@ A temporary chat gets a copy of them, in which those of `_open_chats` are its ow
 import copy
 import secrets
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -48,7 +49,7 @@ from fireside.chat.tools.toolbox import Toolbox
 from fireside.server.auth.accounts import Accounts
 from fireside.server.models import ModelManager
 from fireside.server.realtime.notifier import Notifier
-from fireside.server.transport.loop import Loop
+from fireside.server.transport.loop import Loop, Mode, Tls
 from fireside.server.transport.site import Site
 from fireside.worker.choice import Choice
 from fireside.worker.downloads import Downloads
@@ -59,21 +60,26 @@ from fireside.worker.transcriber import Transcriber
 LAST_SAVE_SECONDS = 0.5
 
 
+@dataclass(frozen=True, kw_only=True)
+class ServerConfig:
+    folder: DataFolder
+    site: Site
+    tls: Tls | None = None
+    mode: Mode = "gevent"
+    model: str | None = None
+    flags: Mapping[str, object]  # the model options that were given
+    model_folders: Sequence[Path] = ()
+    embedding_model: str | None = None
+    most_models: int = MOST_MODELS
+    speech_model: str | None = None
+
+
 class Services:
-    def __init__(
-        self,
-        folder: DataFolder,
-        model_folders: Sequence[Path],
-        site: Site,
-        loop: Loop,
-        on_model_change: Callable[["Services"], None],
-        embedding_model: str | None = None,
-        most_models: int = MOST_MODELS,
-        speech_model: str | None = None,
-    ) -> None:
+    def __init__(self, config: ServerConfig, loop: Loop, on_model_change: Callable[["Services"], None]) -> None:
+        folder = config.folder
         self._on_model_change = on_model_change
         self.stored = self  # also in a temporary chat's copy
-        self.site = site
+        self.site = config.site
         self.terminal_secret = secrets.token_urlsafe(24)
         self.notifier = Notifier(loop)
         self.database = Database(folder.path, on_change=self.notifier.conversation_changed)
@@ -82,16 +88,16 @@ class Services:
         with self.database.write() as db:
             messages.interrupt_all(db)
         self.saved_models = saved = SavedModels(self.database)
-        self._on_disk = ModelsOnDisk([folder.models, *model_folders], saved.remembered)
+        self._on_disk = ModelsOnDisk([folder.models, *config.model_folders], saved.remembered)
         hooks = Hooks(self._on_model_state, self._on_current, self._on_loaded, self._on_forgotten, saved.settings)
-        self.supervisor = Supervisor(folder.cache, hooks, most_models)
+        self.supervisor = Supervisor(folder.cache, hooks, config.most_models)
         self.models = Models(self.database, self.supervisor, saved, self._on_disk)
         self.downloads = Downloads(self._on_download)
         self.toolbox = Toolbox(self.database)
-        self.embedder = Embedder(embedding_model)
+        self.embedder = Embedder(config.embedding_model)
         self._meanings = Meanings(self.embedder)
         # Two processes, so that a program's hour of audio does not hold up a person's sentence.
-        self.dictation, self.transcriber = Transcriber(speech_model), Transcriber(speech_model)
+        self.dictation, self.transcriber = Transcriber(config.speech_model), Transcriber(config.speech_model)
         self.temporary = TemporaryChats(self.notifier.presence.presences.__contains__, self._on_temporary_end)
         self._open_chats()
         self.model_manager = ModelManager(

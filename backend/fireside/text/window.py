@@ -51,12 +51,9 @@ def fit(
     return history.last_resort()
 
 
-def prefetch_prompt(
-    chat_format: ChatFormat, messages: Sequence[Message], next_start: int, *, pin_system: bool = True
-) -> list[int]:
-    """A prompt that begins as the one after the next step will. Prefetch it while nothing else runs."""
-    pinned = _count_pinned(messages) if pin_system else 0
-    return chat_format.encode([*messages[:pinned], *messages[max(next_start, pinned) :], Message("user", "")])
+def prefetch_prompt(chat_format: ChatFormat, kept: Sequence[Message]) -> list[int]:
+    """A prompt that begins as the next will, once only those messages are left. Prefetch it while nothing else runs."""
+    return chat_format.encode([*kept, Message("user", "")])
 
 
 def _with_reasoning_cut(chat_format: ChatFormat, reply: Message, most: int) -> Message:

@@ -287,7 +287,7 @@ class History:
     def next_window(self, next_start: int) -> list[int]:
         """What the prompt will begin with after the step to `next_start`."""
         opening = self.system_messages(self.memory_text(next_start, self.state.seq), dropping=True)
-        return prefetch_prompt(self.format, [*opening, *self.turns_from(next_start)], 0)
+        return prefetch_prompt(self.format, [*opening, *self.turns_from(next_start)])
 
     def _fit(self, start: int, edition: int, continue_last: bool) -> Prompt:
         summary = self.memory_text(start, edition)

@@ -15,7 +15,7 @@ DISK_BYTES = 20 * GB
 
 
 def choose_budgets(plan: Plan, options: ModelOptions, folder: Path | None) -> Budgets:
-    host_bytes = min(HOST_BYTES[plan.pace], free_host_bytes() // 4)
+    host_bytes = min(HOST_BYTES[plan.slowest_device], free_host_bytes() // 4)
     if options.host_cache_gb is not None:
         host_bytes = int(options.host_cache_gb * GB)
     if folder is None:

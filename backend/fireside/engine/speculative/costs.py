@@ -26,7 +26,7 @@ class Costs:
     mtp_token: list[float]  # with each of its heads
 
     @classmethod
-    def of(cls, decoder: Decoder, pace: str) -> "Costs":
+    def of(cls, decoder: Decoder, device_kind: str) -> "Costs":
         config, mtp = decoder.config, decoder.mtp
         step, experts = float(decoder.head.nbytes), 0.0
         for layer, loaded in zip(config.layers, decoder.layers, strict=True):
@@ -44,7 +44,7 @@ class Costs:
             own = sum(sum(_bytes_read(*pair)) for pair in zip(mtp.config.layers, packed, strict=True))
             own += sum(matrix.nbytes for name in outer.keys() - {"head"} for matrix in outer[name])
             mtp_token = [(own + head.nbytes) / step + MTP_OVERHEAD for head in mtp.heads]
-        return cls(ROW_COST[pace] + (OTHER_EXPERTS * experts + state) / step, STALL_COST[pace], mtp_token)
+        return cls(ROW_COST[device_kind] + (OTHER_EXPERTS * experts + state) / step, STALL_COST[device_kind], mtp_token)
 
 
 def _bytes_read(layer: Layer, packed: Mapping[str, Sequence[Packed]]) -> tuple[float, float]:

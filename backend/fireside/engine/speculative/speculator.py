@@ -47,9 +47,11 @@ class _Proposals:
 
 class Speculator:
     def __init__(self, decoder: Decoder, info: ModelInfo, draft_model: DraftModel | None) -> None:
-        self._costs, self._draft_model = Costs.of(decoder, info.plan.pace), draft_model
+        self._costs, self._draft_model = Costs.of(decoder, info.plan.slowest_device), draft_model
         if draft_model:
-            self._draft_cost = draft_model.info.weight_bytes / info.weight_bytes + DRAFT_OVERHEAD[info.plan.pace]
+            self._draft_cost = (
+                draft_model.info.weight_bytes / info.weight_bytes + DRAFT_OVERHEAD[info.plan.slowest_device]
+            )
         self._proposals = WeakKeyDictionary[Generation, _Proposals]()
 
     def propose(self, core: EngineCore) -> None:
