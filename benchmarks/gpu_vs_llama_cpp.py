@@ -117,6 +117,7 @@ def draw(ours, theirs, path):
                 bars = axes.barh(place + shift, speed, 0.4, color=colour, label=None if place else label)
                 axes.bar_label(bars, [rounded(speed)], padding=2, fontsize=7)
         axes.set(title=column, xlabel="tokens a second", xmargin=0.16)
+        axes.locator_params("x", nbins=4)
         axes.spines[["top", "right"]].set_visible(False)
     labels = [f"{shape} in {SMALL_CARD_GB} GB" if setting == SMALL else shape for shape, setting in theirs]
     axes.set_yticks(range(len(labels)), labels)
