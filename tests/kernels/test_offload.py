@@ -44,7 +44,9 @@ def transcode(_, grid, staged, staged_words, strip_words, sources, masks, invert
         moved = (bits << turns | bits >> -turns % 32) & masks.numpy()
         first = first_band * len(inverted)
         made = (np.bitwise_xor.reduce(moved, axis=1) ^ inverted.numpy()).flatten()[: matrix_words - first]
-        ctypes.memmove(table[order[first_place + index], 0].item() + 4 * first, made.ctypes.data, made.nbytes)
+        tiles = table[order[first_place + index], 0].item()
+        assert tiles, "the table is another layout's"
+        ctypes.memmove(tiles + 4 * first, made.ctypes.data, made.nbytes)
 
 
 def launch(kernel, *arguments):
@@ -115,6 +117,14 @@ def test_experts_in_formats_of_their_own(host):
     blocks = replace(block_weight(32, 256, "F8_E4M3"), scales=torch.rand(32, 2), scale_columns=128)
     weights = [quantized_weight(32, 256, 3, 64, offsets=True, order=True), dense_weight(32, 256), blocks]
     assert_streams_as_it_packs(host, weights + [quantized_weight(32, 256, bits, 16) for bits in (4, 4, 8)], "silu")
+
+
+def test_experts_of_one_format_of_which_only_some_have_an_order(host):
+    """Act-order leaves the inputs in place for an expert that calibration never chose."""
+    weights = [quantized_weight(32, 256) for _ in range(6)]
+    for index in (0, 3, 5):
+        weights[index] = replace(weights[index], order=torch.randperm(256, dtype=torch.int32))
+    assert_streams_as_it_packs(host, weights, "silu")
 
 
 def test_each_product_of_a_prompt_finds_its_experts_however_they_have_moved(host, copies):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from fireside.kernels.cuda.driver import copy_to_device
+from fireside.kernels.cuda.packing import Layout
 from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.target import LANES, Kernel, ceil_div, kernel
 from fireside.kernels.offload.held import Held
@@ -19,7 +20,7 @@ _THREAD_BANDS = 16  # for which a thread reads its moves once
 
 
 class Piece(NamedTuple):
-    """As much as is staged at once: some whole matrices of one format, or some bands of one."""
+    """As much as is staged at once: some whole matrices of one layout, or some bands of one."""
 
     places: range
     bands: range
@@ -27,22 +28,22 @@ class Piece(NamedTuple):
     matrix_bytes: int  # when staged
 
 
-def pieces_of(held: Held, places: range, staging_bytes: int) -> Iterator[Piece]:
-    for _, alike in groupby(places, lambda place: id(held.transcoders[held.order[place]])):
+def _pieces_of(held: Held, places: range) -> Iterator[Piece]:
+    def form(place: int) -> tuple[Layout, int]:
+        """A launch has one transcoder, and the stack's table for one layout, in which the others are null."""
+        return held.card[held.order[place]].layout, id(held.transcoders[held.order[place]])
+
+    for (layout, _), alike in groupby(places, form):
         run = list(alike)
         first = held.order[run[0]]
-        layout, band_bytes = held.card[first].layout, held.transcoders[first].band_bytes
-        size, bands, halves = (
-            len(held.host[first].packed),
-            range(ceil_div(layout.outputs, BAND_OUTPUTS)),
-            1 + bool(layout.gate),
-        )
-        if size <= staging_bytes:
-            for own in _batches(range(run[0], run[-1] + 1), staging_bytes // size):
+        size, band_bytes = len(held.host[first].packed), held.transcoders[first].band_bytes
+        bands, halves = range(ceil_div(layout.outputs, BAND_OUTPUTS)), 1 + bool(layout.gate)
+        if size <= STAGING_BYTES:
+            for own in _batches(range(run[0], run[-1] + 1), STAGING_BYTES // size):
                 yield Piece(own, bands, _joined([held.addresses[held.order[place]] for place in own], size), size)
             continue
         for place in run:
-            for own in _batches(bands, staging_bytes // (halves * band_bytes)):
+            for own in _batches(bands, STAGING_BYTES // (halves * band_bytes)):
                 start, length = held.addresses[held.order[place]] + own.start * band_bytes, len(own) * band_bytes
                 copies = [(start + half * size // 2, length) for half in range(halves)]
                 yield Piece(range(place, place + 1), own, copies, halves * length)
@@ -124,7 +125,7 @@ class Streamer:
             stream.wait_event(launched)
         with torch.cuda.stream(main):  # which puts it back afterwards
             for held, places in wanted:
-                for piece in pieces_of(held, places, STAGING_BYTES):
+                for piece in _pieces_of(held, places):
                     self._streams.reverse()
                     stream, staging = self._streams[0]
                     torch.cuda.set_stream(stream)
