@@ -1,7 +1,7 @@
 """The in-memory weights that every checkpoint reader produces and every backend packs."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ ROW_FIELDS = ("values", "codes", "scales", "offsets", "bias")  # those of a weig
 class DenseWeight:
     values: Tensor  # [outputs, inputs], float16 or bfloat16
     bias: Tensor | None = None  # [outputs], float32
+    order: ClassVar[None] = None
 
     @property
     def outputs(self) -> int:
@@ -25,6 +26,8 @@ class DenseWeight:
     @property
     def inputs(self) -> int:
         return self.values.shape[1]
+
+    columns = inputs
 
     def expand(self) -> Tensor:
         """The matrix as float32 [outputs, inputs]."""
@@ -101,10 +104,6 @@ class BlockWeight:
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in (*self.pieces, self.scales, self.order, self.bias) if part is not None)
-
-    @property
-    def is_cpu(self) -> bool:
-        return self.pieces[0].is_cpu
 
     def expand(self) -> Tensor:
         """The matrix as float32 [outputs, inputs]."""

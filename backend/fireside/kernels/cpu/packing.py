@@ -57,8 +57,8 @@ def pack(library: Library, slabs: Slabs, weight: Weight, count: int, gate: Activ
     require(outputs > 0 and weight.inputs > 0 and not rest, "a matrix is empty or not whole")
     require(not gate or outputs % 2 == 0, "a gated matrix has an odd number of rows")
     layout, pieces = _sources(weight)
-    columns, order = (weight.inputs, None) if isinstance(weight, DenseWeight) else (weight.columns, _order(weight))
-    shape = native.Shape(native.ACTIVATIONS[gate], outputs, weight.inputs, columns, **layout.shape)
+    order = _order(weight)
+    shape = native.Shape(native.ACTIVATIONS[gate], outputs, weight.inputs, weight.columns, **layout.shape)
     row_scales, bias = _by_matrix(_row_scales(weight), count, outputs), _by_matrix(weight.bias, count, outputs)
 
     packed, moves = slabs.take(count * library.packed_bytes(shape)), torch.from_numpy(layout.moves)
@@ -135,7 +135,7 @@ def _by_matrix(values: Tensor | None, count: int, outputs: int) -> Sequence[Tens
     return [None] * count if values is None else checked(values.contiguous(), count * outputs).chunk(count)
 
 
-def _order(weight: QuantizedWeight | BlockWeight) -> Tensor | None:
+def _order(weight: Weight) -> Tensor | None:
     if weight.order is None:
         require(weight.columns == weight.inputs, "the columns are not the inputs, and there is no order")
         return None

@@ -72,7 +72,8 @@ class Shape(NamedTuple):
 
 
 def page_bytes(kv_heads: int, head_size: int, bits: int) -> int:
-    return kv_heads * 2 * PAGE_TOKENS // TILE_TOKENS * _kv_tile_bytes(head_size, bits)
+    width = _padded_size(head_size)
+    return kv_heads * 2 * PAGE_TOKENS * (2 * width if bits == 16 else width + 2 * width // CACHE_GROUP)
 
 
 class PagedAttention:
@@ -182,8 +183,3 @@ def _params(qkv: Tensor, cache: Tensor, attention: Attention, batch: Batch, out:
 def _padded_size(head_size: int) -> int:
     unit = CACHE_GROUP if head_size <= 256 else 128  # wider heads are always cut into slices
     return ceil_div(head_size, unit) * unit
-
-
-def _kv_tile_bytes(head_size: int, bits: int) -> int:
-    width = _padded_size(head_size)
-    return TILE_TOKENS * (2 * width if bits == 16 else width + 2 * width // CACHE_GROUP)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fireside.kernels.cuda.linear import Prepared, input_of, norm_arguments, prepare
+from fireside.kernels.cuda.linear import input_of, norm_arguments, prepare
 from fireside.kernels.cuda.matmul_plans import (
     GEMV_GROUP_ROWS,
     Output,
@@ -33,25 +33,6 @@ class _Table(NamedTuple):
     orders: list[Tensor | None]  # the different ones among their `input_columns`
 
 
-class _Product(NamedTuple):
-    x: Prepared
-    repeats: int  # the choices that share a row of x
-    layout: Layout
-    table: Tensor
-    choices: Tensor
-    out: Tensor
-    sink: Output
-
-
-class _Groups(NamedTuple):
-    """See group_choices.cu."""
-
-    choices: Tensor
-    members: Tensor
-    most: int
-    reused: bool  # from an earlier product of the step
-
-
 class CudaStack:
     def __init__(self, matrices: Sequence[CudaMatrix]) -> None:
         self.matrices = matrices
@@ -64,58 +45,50 @@ def grouped_gemm(
     queue: Queue, x: Tensor, stack: CudaStack, choices: Tensor, out: Tensor, norm: Norm | None, add: bool
 ) -> None:
     target, rows, sink = queue.target, choices.shape[0], Output(out.dtype, add)
+    count, vector = stack.count, vector_width(out, 4)
     for layout, table in stack.tables.items():
         if x.shape[1] != layout.inputs or out.shape != (rows, layout.outputs) or rows % x.shape[0]:
             raise ValueError(f"Matrices of {layout.outputs} x {layout.inputs} cannot take {x.shape} to {out.shape}.")
         repeats = rows // x.shape[0]
 
-        if _ungrouped(rows, stack.count, layout):
+        if _ungrouped(rows, count, layout):
             early = target.overlap and queue.follows("gemv", choices)
             plan = plan_gemv(target, (layout,), input_of(x, norm), sink, min(1 << (rows - 1).bit_length(), 16), early)
             if plan.kernel.shared_bytes <= target.shared_bytes:
                 arguments = (choices, repeats, x, x.stride(0), *norm_arguments(norm), out, out.stride(0))
-                queue.launch(plan.kernel, (plan.column_blocks, rows), table.matrices, stack.count, *arguments)
+                queue.launch(plan.kernel, (plan.column_blocks, rows), table.matrices, count, *arguments)
                 continue
 
-        few = rows <= min(MOST_GEMV_CHOICES, GEMV_ROWS_EACH * stack.count)
+        few = rows <= min(MOST_GEMV_CHOICES, GEMV_ROWS_EACH * count)
         int8 = not few and multiplies_int8(target, layout)
         if len(table.orders) == 1:
             prepared = prepare(queue, x, layout, norm, int8, table.orders[0])
         else:
             prepared, repeats = prepare(queue, x, layout, norm, int8, None, (table.matrices, choices)), 1
-        product = _Product(prepared, repeats, layout, table.matrices, choices, out, sink)
+        inputs = (prepared.rows, prepared.stride, prepared.inverse_rms)
+
         if few:
-            _gemv_groups(queue, product)
+            grouping, groups, reused = _group(queue, choices, GEMV_GROUP_ROWS, count)
+            early = reused and target.overlap
+            plan = plan_grouped_gemv(target, layout, prepared.width, repeats, prepared.scaled, sink, vector, early)
+            tasks = groups * plan.column_blocks
+            blocks = max(min(tasks, target.multiprocessors * plan.resident), ceil_div(tasks, LANES))
+            queue.launch(plan.kernel, (blocks,), *inputs, out, out.stride(0), table.matrices, count, *grouping, groups)
         else:
-            _gemm_groups(queue, product)
+            shape = grouped_shape(ceil_div(rows, count))
+            plan = plan_grouped_gemm(target, layout, shape, prepared.width, prepared.scaled, sink, vector)
+            grouping, groups, _ = _group(queue, choices, plan.block_rows, count)
+            arguments = (*[None] * 4, *inputs, rows, out, out.stride(0), None, table.matrices, *grouping, repeats)
+            queue.launch(plan.kernel, (plan.column_blocks, groups), *arguments)
 
 
-def _gemv_groups(queue: Queue, product: _Product) -> None:
-    x, repeats, layout, table, choices, out, sink = product
-    groups = _group(queue, choices, GEMV_GROUP_ROWS, len(table))
-    early = groups.reused and queue.target.overlap
-    plan = plan_grouped_gemv(queue.target, layout, x.width, repeats, x.scaled, sink, vector_width(out, 4), early)
-    tasks = groups.most * plan.column_blocks
-    blocks = max(min(tasks, queue.target.multiprocessors * plan.resident), ceil_div(tasks, LANES))
-    arguments = (x.rows, x.stride, x.inverse_rms, out, out.stride(0), table, len(table))
-    queue.launch(plan.kernel, (blocks,), *arguments, groups.choices, groups.members, groups.most)
-
-
-def _gemm_groups(queue: Queue, product: _Product) -> None:
-    x, repeats, layout, table, choices, out, sink = product
-    shape = grouped_shape(ceil_div(len(choices), len(table)))
-    plan = plan_grouped_gemm(queue.target, layout, shape, x.width, x.scaled, sink, vector_width(out, 4))
-    groups = _group(queue, choices, plan.block_rows, len(table))
-    arguments = (*[None] * 4, x.rows, x.stride, x.inverse_rms, len(choices), out, out.stride(0), None, table)
-    queue.launch(plan.kernel, (plan.column_blocks, groups.most), *arguments, groups.choices, groups.members, repeats)
-
-
-def _group(queue: Queue, choices: Tensor, group_rows: int, matrices: int) -> _Groups:
+def _group(queue: Queue, choices: Tensor, group_rows: int, matrices: int) -> tuple[tuple[Tensor, Tensor], int, bool]:
+    """The outputs of group_choices.cu, the most groups there can be, and whether an earlier product has made them."""
     rows = len(choices)
     most = min(rows, rows // group_rows + matrices)
     grouping = queue.scratch("group_choices", 4 * most), queue.scratch("members", 4 * most * group_rows)
     reused = queue.launch_unless_fresh(plan_grouping(group_rows, matrices), (1,), choices, rows, *grouping, most)
-    return _Groups(*grouping, most, reused)
+    return grouping, most, reused
 
 
 def plan_grouping(group_rows: int, matrices: int) -> Kernel:

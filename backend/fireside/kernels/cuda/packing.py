@@ -101,11 +101,10 @@ class _Source(NamedTuple):
 
 def layout_of(weight: Weight, gate: Activation | None = None, count: int = 1) -> Layout:
     outputs = weight.outputs // count // (2 if gate else 1)
-    columns = weight.inputs if isinstance(weight, DenseWeight) else weight.columns
     format_ = _source(weight, outputs).format
-    ordered = _order(weight) is not None or format_.codebook is not None
+    ordered = weight.order is not None or format_.codebook is not None
     row_scales = _row_scales(weight) is not None
-    return Layout(format_, weight.inputs, columns, outputs, gate, ordered, row_scales, weight.bias is not None)
+    return Layout(format_, weight.inputs, weight.columns, outputs, gate, ordered, row_scales, weight.bias is not None)
 
 
 def most_columns(target: Target) -> int:
@@ -242,10 +241,6 @@ def _tables(format_: Format, device: torch.device) -> tuple[Tensor, Tensor | Non
     return torch.from_numpy(format_.sources).to(device), codebook
 
 
-def _order(weight: Weight) -> Tensor | None:
-    return None if isinstance(weight, DenseWeight) else weight.order
-
-
 def _row_scales(weight: Weight) -> Tensor | None:
     return weight.scales if isinstance(weight, BlockWeight) and weight.scale_columns is None else None
 
@@ -262,7 +257,7 @@ def _row_factors(weight: Weight, layout: Layout, count: int, device: torch.devic
 
 def _input_columns(weight: Weight, layout: Layout, device: torch.device) -> Tensor | None:
     """[inputs], in 16 bits: the column that multiplies each, or -1."""
-    if (order := _order(weight)) is None:
+    if (order := weight.order) is None:
         return _codebook_columns(layout.inputs, device) if layout.ordered else None
     (used,) = torch.where(order >= 0)
     columns = used if layout.format.codebook is None else _codebook_order(used)

@@ -108,10 +108,8 @@ class CudaSampler:
         samples = list(map(Sample, *(results[field].tolist() for field in ("token", "surprise", "logprob"))))
         for index, count in enumerate(alternatives):
             if count:
-                ranked = zip(
-                    *(results[field][index, :count].tolist() for field in ("likeliest", "logprobs")), strict=True
-                )
-                samples[index] = samples[index]._replace(alternatives=list(ranked))
+                tokens, logprobs = (results[field][index, :count].tolist() for field in ("likeliest", "logprobs"))
+                samples[index] = samples[index]._replace(alternatives=list(zip(tokens, logprobs, strict=True)))
         return samples
 
     def _bytes(self, *shape: int) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -55,7 +55,7 @@ class OffloadKernels(CudaKernels):
         self.hot_experts, self.host, self._holder = hot_experts, host, Holder(self._queue, host)
         self._products: list[Held] = []
         self._experts: list[HeldExperts] = []
-        self._host_norms: dict[Norm, Norm] = {}
+        self._on_host = cache(lambda norm: norm and replace(norm, weight=norm.weight.cpu()))
         self._mode: _Mode = "running"
         self._rows_unseen = 0
 
@@ -205,8 +205,3 @@ class OffloadKernels(CudaKernels):
         self._streamer.fill(
             [(self._products[2 * index + half], range(slot, slot + 1)) for index, slot, _ in swaps for half in (0, 1)]
         )
-
-    def _on_host(self, norm: Norm | None) -> Norm | None:
-        if norm and norm not in self._host_norms:
-            self._host_norms[norm] = replace(norm, weight=norm.weight.cpu())
-        return norm and self._host_norms[norm]

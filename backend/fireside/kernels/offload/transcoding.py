@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fireside.kernels.weights import BlockWeight, DenseWeight, QuantizedWeight, Weight, take_rows
+from fireside.kernels.weights import BlockWeight, Weight, take_rows
 
 BAND_OUTPUTS = 16
 
@@ -68,13 +68,9 @@ def _probes(weight: Weight, rows: int) -> tuple[Weight, int]:
 
 def _packed_arrays(weight: Weight) -> dict[str, Tensor]:
     """Those whose bits go into strips and tiles, by their fields' names."""
-    match weight:
-        case DenseWeight():
-            arrays: dict[str, Tensor | None] = {"values": weight.values}
-        case QuantizedWeight():
-            arrays = {"codes": weight.codes, "scales": weight.scales, "offsets": weight.offsets}
-        case BlockWeight():
-            arrays = {"pieces": weight.blocks, "scales": weight.scales if weight.scale_columns else None}
+    arrays = {name: getattr(weight, name, None) for name in ("values", "codes", "scales", "offsets")}
+    if isinstance(weight, BlockWeight):
+        arrays = {"pieces": weight.blocks, "scales": weight.scales if weight.scale_columns else None}
     return {name: array for name, array in arrays.items() if array is not None}
 
 
