@@ -10,7 +10,7 @@ from fireside.errors import DeviceError, ModelError, OptionError
 from fireside.kernels.cuda import CudaKernels, attention, compiler, embedding, grouped_gemm, recurrent, sampler
 from fireside.kernels.cuda import matmul_plans as plans
 from fireside.kernels.cuda.formats import INVERT, ROW, format_of
-from fireside.kernels.cuda.packing import REPACK, layout_of, most_columns, pack
+from fireside.kernels.cuda.packing import REPACK, layout_of, matrix_in, most_columns, pack
 from fireside.kernels.cuda.queue import Queue
 from fireside.kernels.cuda.target import RTX_SHARED_BYTES, Target, kernel
 from fireside.kernels.offload import handover, streaming
@@ -141,6 +141,21 @@ def test_every_shape_fits_shared_memory(name):
 def test_a_matrix_too_wide_for_shared_memory_is_refused(name, most):
     with pytest.raises(ModelError, match=f"up to {most:,} inputs, not {most + 1:,}"):
         pack(Queue(torch.device("cpu"), CARDS[name]), DenseWeight(torch.empty(1, most + 1, dtype=torch.float16)))
+
+
+def test_more_inputs_than_a_grouped_product_can_index_are_refused():
+    queue, weight = Queue(torch.device("meta"), CARDS["H100"]), dense_weight(16, 4096)
+    stack = grouped_gemm.CudaStack([matrix_in(torch.empty(0), weight, layout_of(weight), 2, queue.device)])
+
+    def kernels_for(rows):
+        x, out = (torch.empty(rows, width, dtype=torch.bfloat16, device="meta") for width in (4096, 16))
+        choices = torch.empty(rows, dtype=torch.int32, device="meta")
+        calls = queue._collect(lambda: grouped_gemm.grouped_gemm(queue, x, stack, choices, out, None, False))
+        return [call.kernel.name for call in calls]
+
+    assert kernels_for(2**31 // 4096) == ["group_choices", "gemm"]
+    with pytest.raises(OptionError, match="Lower --prefill-chunk"):
+        kernels_for(2**31 // 4096 + 1)
 
 
 def test_a_card_runs_the_code_of_older_ones_only():

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fireside.errors import OptionError
 from fireside.kernels.cuda.linear import input_of, norm_arguments, prepare
 from fireside.kernels.cuda.matmul_plans import (
     GEMV_GROUP_ROWS,
@@ -23,6 +24,7 @@ from fireside.kernels.cuda.target import LANES, Kernel, ceil_div, kernel, vector
 from fireside.kernels.interface import Norm
 
 MOST_GEMV_CHOICES = 2**15  # it numbers them in 16 bits
+MOST_GATHERED_INPUTS = 2**31  # gemm_16_bit.cuh keeps where a row starts in an int
 GEMV_ROWS_EACH = 4  # if a matrix is chosen more often on average, `gemm` is quicker than `grouped_gemv`
 
 
@@ -75,11 +77,13 @@ def grouped_gemm(
             blocks = max(min(tasks, target.multiprocessors * plan.resident), ceil_div(tasks, LANES))
             queue.launch(plan.kernel, (blocks,), *inputs, out, out.stride(0), table.matrices, count, *grouping, groups)
         else:
+            if not int8 and rows // repeats * prepared.stride > MOST_GATHERED_INPUTS:
+                raise OptionError("A step this long is too much for experts or adapters. Lower --prefill-chunk.")
             shape = grouped_shape(ceil_div(rows, count))
             plan = plan_grouped_gemm(target, layout, shape, prepared.width, prepared.scaled, sink, vector)
             grouping, groups, _ = _group(queue, choices, plan.block_rows, count)
-            arguments = (*[None] * 4, *inputs, rows, out, out.stride(0), None, table.matrices, *grouping, repeats)
-            queue.launch(plan.kernel, (plan.column_blocks, groups), *arguments)
+            gathering = (*[None] * 4, *inputs, rows, out, out.stride(0), None, table.matrices, *grouping, repeats)
+            queue.launch(plan.kernel, (plan.column_blocks, groups), *gathering)
 
 
 def _group(queue: Queue, choices: Tensor, group_rows: int, matrices: int) -> tuple[tuple[Tensor, Tensor], int, bool]:
