@@ -11,6 +11,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from toolchain import has_compiler, has_node, output
 ROOT = Path(__file__).resolve().parents[1]
 VENV = Path(sys.executable).parents[1]
 EXTRAS = VENV / "extras"  # remembered, so that start.sh and test.sh do not undo each other's stamp
+STAMPS = VENV / "stamps"
 CUDA_13_DRIVER = 580  # the first that runs the build of PyTorch that is pinned
 NO_NETWORK = "Check the network and the free disk space, and try again."
 
@@ -32,13 +34,16 @@ def set_up(extras: str) -> None:
     kernel_sources = ["CMakeLists.txt", "scripts/zig.cmake", "csrc/cpu"]
     step(fetch_libraries, "package.json", "package-lock.json", makes="node_modules")
     step(build_page, "package-lock.json", *page_sources, makes="webui/static/built")
+    # `pip install .` leaves a copy, which would follow neither an edit nor a pull, and has another data folder.
+    if Path(sysconfig.get_path("purelib", "venv", {"base": VENV}), "fireside/__init__.py").exists():
+        (STAMPS / install_fireside.__name__).unlink(missing_ok=True)
     step(install_fireside, "constraints.txt", "pyproject.toml", *kernel_sources, str(EXTRAS))
 
 
 def step(action: Callable[[], None], *inputs: str, makes: str = ".") -> None:
     files = [path for each in map(Path, inputs) for path in (each, *sorted(each.rglob("*"))) if path.is_file()]
     digest = hashlib.sha256(repr([ROOT, *((path, path.read_bytes()) for path in files)]).encode()).digest()
-    stamp = VENV / "stamps" / action.__name__
+    stamp = STAMPS / action.__name__
     if not (Path(makes).is_dir() and stamp.exists() and stamp.read_bytes() == digest):
         stamp.unlink(missing_ok=True)
         action()

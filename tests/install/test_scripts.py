@@ -3,7 +3,9 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tomllib
+from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
@@ -92,6 +94,17 @@ def test_a_changed_input_redoes_its_step(checkout, changed, redone, skipped):
     checkout.start()
     assert redone in checkout.calls
     assert skipped not in checkout.calls
+
+
+def test_a_copy_that_pip_has_put_in_place_of_the_checkout_is_replaced(checkout):
+    package = Path(sysconfig.get_path("purelib", "venv", {"base": checkout.root / ".venv"}), "fireside")
+    checkout.start()
+    package.mkdir(parents=True)  # an editable install keeps its kernels there
+    checkout.start()
+    assert "--editable" not in checkout.calls
+    (package / "__init__.py").touch()
+    checkout.start()
+    assert "--editable" in checkout.calls
 
 
 def test_a_failed_step_is_tried_again(checkout):
