@@ -1,6 +1,7 @@
 """`fireside import` and `fireside export`."""
 
 import json
+import zipfile
 from pathlib import Path
 
 from tests.support.client import WORDS, Chat
@@ -34,6 +35,14 @@ def test_json_loses_nothing_on_its_way_through_another_folder(server, tmp_path):
     assert (imported.returncode, len(imported.stderr.splitlines())) == (1, 1)
     everything = json.loads(run("export", "--format", "json", "--sessions-dir", tmp_path / "other").stdout)
     assert {name: everything[name] for name in exported} == exported  # it also has the person's own settings
+
+
+def test_an_export_says_so_when_its_name_hides_that_it_is_a_zip(tmp_path):
+    run("import", SAMPLES / "exui.json", SAMPLES / "exllama.json", "--sessions-dir", tmp_path)
+    for name, is_told in {"chats.md": True, "chats.zip": False}.items():
+        result = run("export", "--format", "markdown", "--output", tmp_path / name, "--sessions-dir", tmp_path)
+        assert zipfile.is_zipfile(tmp_path / name)
+        assert (result.returncode, f"{name} is a ZIP" in result.stderr) == (0, is_told)
 
 
 def test_importing_beside_a_running_server_goes_through_it(server):

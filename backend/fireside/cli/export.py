@@ -31,6 +31,8 @@ def command(format: Format, conversation: str | None, output: Path | None, folde
         file = export(database, OWNER, format, conversation)
         if output:
             _write(file.pieces, output)
+            if file.media_type == "application/zip" and output.suffix.lower() != ".zip":
+                click.echo(f"{output} is a ZIP, with a file for each conversation. Name it .zip to open it.", err=True)
         elif file.media_type.endswith("zip") and sys.stdout.isatty():
             raise click.UsageError(
                 f"{file.name} is a ZIP. Give --output, or for one conversation as text, --conversation."
