@@ -114,6 +114,18 @@ def test_a_search_leads_to_a_file_and_its_companion_or_explains_the_token(new_ta
     }
 
 
+def test_a_size_that_a_mirror_does_not_give_is_left_out(new_tab, hub):
+    def without_sizes(route):
+        preview = route.fetch().json()
+        route.fulfill(json=preview | {"files": [file | {"bytes": 0} for file in preview["files"]]})
+
+    tab = new_tab().go("/models")
+    tab.page.route("**/api/hub/previews", without_sizes)
+    tab.page.get_by_label("Search words").fill("hearth/Ember-GGUF")
+    tab.button("Files").click()
+    expect(tab.dialog.get_by_role("listitem").first).to_contain_text(re.compile("Fitswith pictures · On the"))
+
+
 def test_a_model_of_ollama_is_listed_and_answers(new_tab, server):
     tab = new_tab().go("/models")
     expect(tab.page.get_by_role("listitem").filter(has_text="hare:8b")).to_contain_text("Ollama · ")

@@ -72,7 +72,7 @@ def test_the_trash_gives_back_until_it_is_emptied(tab):
     backups.make(DataFolder(tab.server.data_folder), "daily")
     tab.button("Delete for good").click()
     expiry = date.today() + timedelta(30)
-    expect(tab.dialog).to_contain_text(f"backup that can hold it goes by {expiry:%B} {expiry.day}, {expiry.year}.")
+    expect(tab.dialog).to_contain_text(f"in automatic backups until {expiry:%B} {expiry.day}, {expiry.year}.")
     look(tab, "delete")
     tab.button("Delete").click()
     expect(tab.page.get_by_text("The trash is empty")).to_be_visible()

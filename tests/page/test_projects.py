@@ -42,6 +42,7 @@ def test_a_project_is_set_up_and_chatted_in_on_a_phone(new_tab):
     attach(tab, tab.button("Add files"), "beds.txt", b"Leeks in the north bed.")
     look(tab, "project", tab.button("Remove beds.txt"))
     tab.page.get_by_text("Settings for new chats").click()
+    expect(tab.page.get_by_text("Settings hold for")).to_contain_text("each chat that begins in this project.")
     tab.page.get_by_role("textbox", name="Temperature", exact=True).fill("0.3")
     tab.button("New chat").click()
     expect(tab.page.get_by_role("heading", name="Garden")).to_be_visible()

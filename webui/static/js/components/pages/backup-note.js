@@ -8,8 +8,8 @@ export function BackupNote() {
   if (!value) return null;
   const { backed_up_until: until, manual_backups: manual } = value;
   const parts = [
-    until && `The last automatic backup that can hold it goes by ${day(Math.max(until, Date.now() / 1000))}.`,
-    manual > 0 && `It can stay in ${plural(manual, "backup")} made by hand, until deleted from the data folder.`,
+    until && `What is deleted can stay in automatic backups until ${day(Math.max(until, Date.now() / 1000))}.`,
+    manual > 0 && `The data folder has ${plural(manual, "backup")} made by hand, where what is deleted can stay.`,
   ];
-  return parts.filter(Boolean).join(" ") || "No backup in the data folder holds it.";
+  return parts.filter(Boolean).join(" ") || "No backup in the data folder holds what is deleted.";
 }

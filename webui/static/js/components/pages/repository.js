@@ -32,7 +32,8 @@ export function RepositoryDialog({ model, onClose }) {
 function Row({ file, preview, onGet }) {
   const { name, plan, problem, needs_bytes: needs } = file;
   const extras = file.companions.map((each) => (each.includes("mmproj") ? "pictures" : "drafting"));
-  const size = bytes(file.bytes) + (extras.length ? ` with ${extras.join(" and ")}` : "");
+  const beside = extras.length > 0 && `with ${extras.join(" and ")}`;
+  const size = [file.bytes > 0 && bytes(file.bytes), beside].filter(Boolean).join(" "); // a mirror may list no sizes
   const outlook = plan
     ? [placeOf(plan), `${count(plan.context)}-token context`, expectedSpeed(file.tokens_per_second)]
     : [needs !== null && `needs about ${bytes(needs)}`];

@@ -68,6 +68,6 @@ function ProjectSettings({ project: { settings, model } }) {
       html`<${Choice} label="Model" hint="The one that answers." choices=${names} value=${settings.current.value.model}
         onChange=${(/** @type {string | null} */ name) => settings.change({ model: name })} />`
     }
-    <${SettingsPanel} settings=${settings} model=${model.value} isChat />
+    <${SettingsPanel} settings=${settings} model=${model.value} isChat reach="each chat that begins in this project" />
   `;
 }

@@ -21,8 +21,8 @@ const EFFORTS = [
   ["high", "High"],
 ];
 
-/** @param {{ settings: Settings, model: ModelStatus | null, isChat: boolean }} props */
-export function SettingsPanel({ settings, model, isChat }) {
+/** @param {{ settings: Settings, model: ModelStatus | null, isChat: boolean, reach?: string }} props */
+export function SettingsPanel({ settings, model, isChat, reach = "this conversation only" }) {
   const bind = binding(settings.current.value, (change) => settings.change(change));
   const mayInstruct = isChat && !isManaged.value;
   const fields = model ? samplingFields.value : [];
@@ -43,7 +43,7 @@ export function SettingsPanel({ settings, model, isChat }) {
 
   return html`
     <div class="stack">
-      <${Presets} settings=${settings} />
+      <${Presets} settings=${settings} reach=${reach} />
       ${
         mayInstruct &&
         html`<${TextField} label="System prompt" rows=${4} placeholder="You are a patient tutor who…"

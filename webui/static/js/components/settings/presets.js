@@ -26,8 +26,8 @@ const DEFAULTS = {
 export const fingerprint = ({ sampling: { logprobs: _, ...sampling }, model: _model, ...rest }) =>
   JSON.stringify([rest, sampling].map((part) => Object.entries(part).sort()));
 
-/** @param {{ settings: Settings }} props */
-export function Presets({ settings }) {
+/** @param {{ settings: Settings, reach: string }} props */
+export function Presets({ settings, reach }) {
   const [naming, setNaming] = useState(false);
   useEffect(() => void refreshPresets(), []);
   const current = settings.current.value;
@@ -38,7 +38,7 @@ export function Presets({ settings }) {
     settings.change({ ...preset.settings, model: current.model });
     if (!match) notify({ text: "Your settings were replaced.", undo: () => settings.change(current) });
   };
-  const hint = html`Settings hold for this conversation only.${" "}
+  const hint = html`Settings hold for ${reach}.${" "}
     ${!match && html`<button class="link" onClick=${() => setNaming(true)}>Save as a preset</button>`}
     ${match?.id && match.id !== BUILT_IN && html`<${PresetActions} preset=${match} label="Delete this preset" />`}`;
   return html`
