@@ -113,7 +113,7 @@ attention_decode(const Params params, int first_row, Partial* all_partials, u32*
   };
   Rotation rotation;
   rotation.read(params.rotations, params.query_scales, row, position);
-  // Drafting may store a few tokens within one recorded step, but a tile further back is from an earlier step.
+  // A tile this far back is from an earlier step, so no kernel that is still running writes it.
   const bool is_old = OVERLAP && STORE && start / TILE_TOKENS < last_tile - 1;
   if (is_old) fetch(page, start, KEYS), fetch(page, start, VALUES);
   await_inputs();

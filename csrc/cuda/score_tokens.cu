@@ -86,6 +86,7 @@ score_tokens(const float* logits, int logits_stride, int vocabulary, const Draw*
   __syncthreads();
 
   if (settings.alternatives >= 0) summarize_logits(own, summaries[chunk]);
+  else if (threadIdx.x == 0) summaries[chunk].likeliest = 0, summaries[chunk].logits_mass = 0;  // it is read whole
   UNROLLED for (int i = 0; i < OWN_TOKENS; i++) {
     const int token = own_token(i), place = token - first;
     const bool is_allowed = draw.mask < 0 || masks[size_t(draw.mask) * mask_stride + token / 8] >> token % 8 & 1;
