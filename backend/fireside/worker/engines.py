@@ -29,7 +29,7 @@ def check_options(options: ModelOptions) -> None:
     """Refuses a slip before a long load."""
     parse_format_name(options.prompt_format)
     if options.ray and not find_spec("ray"):
-        raise OptionError("--ray needs Ray. In Fireside's folder, run: pip install '.[ray]'")
+        raise OptionError("--ray needs Ray. Install it with: pip install ray")
     if options.replicas > 1 and not options.ray:
         raise OptionError("Replicas run on a Ray cluster. Name one with --ray, or leave out --replicas.")
 

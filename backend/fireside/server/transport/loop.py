@@ -176,7 +176,7 @@ class _Eventlet(Loop):
                 import eventlet.tpool
                 import eventlet.wsgi
         except ImportError:
-            raise OptionError("eventlet is not installed. Install fireside[eventlet], or drop --async-mode.") from None
+            raise OptionError("eventlet is not installed. Run `pip install eventlet`, or drop --async-mode.") from None
 
         super().__init__()
         self._eventlet = eventlet
