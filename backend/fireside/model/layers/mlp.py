@@ -22,7 +22,7 @@ class Mlp(Block, frozen=True, kw_only=True):
         return gated_linears(self, self.intermediate_size, self.activation)
 
     def buffers(self) -> list[Buffer]:
-        return [*super().buffers(), Buffer("intermediate", len(self.own_channels(self.intermediate_size)))]
+        return [*super().buffers(), Buffer("projected", len(self.own_channels(self.intermediate_size)))]
 
     def load_branch(self, loader: WeightLoader) -> Forward:
         (gate_up, down), buffer = loader.mlp(*self.linears()), self.buffers()[-1]

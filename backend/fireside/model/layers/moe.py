@@ -97,6 +97,6 @@ class MoE(Block, frozen=True, kw_only=True):
             return []
         return [
             Buffer("shared_weight", 1, "float32"),
-            Buffer("intermediate", len(self.own_channels(self.shared_size))),
+            Buffer("projected", len(self.own_channels(self.shared_size))),
             Buffer("shared_output", self.hidden_size, "float32"),
         ]
