@@ -108,6 +108,26 @@ def test_between_its_transactions_and_after_a_kill_at_any_it_is_all_or_nothing(d
             assert (b"xq20 " in held) == (whole > 20)
 
 
+@pytest.mark.parametrize("job", ["import", "import again", "fork"])
+def test_no_leaf_dangles_while_a_job_that_was_cut_short_is_discarded(database, job):
+    length, work = JOBS[job]
+    if length:
+        import_file(database, OWNER, "a.json", story(length))
+    sql = "SELECT id FROM conversations c WHERE leaf NOT IN (SELECT id FROM messages WHERE conversation = c.id)"
+    dangling = []
+
+    def look():
+        dangling.append(column(database.path, f"{sql} AND leaf NOTNULL"))
+        if len(dangling) == 4:
+            raise KeyboardInterrupt
+
+    after_each_commit(database, look)
+    with pytest.raises(KeyboardInterrupt):
+        work(database)
+    assert len(dangling) > 5
+    assert not any(dangling)
+
+
 def test_in_parts_a_conversation_comes_out_as_it_does_at_once(database, tmp_path, monkeypatch):
     def tree_after_both_imports(database):
         for length in (11, 60):  # both end with a deleted message

@@ -115,6 +115,8 @@ def _discard(database: Database, ids: Collection[str]) -> None:
             vectors = sizes_of_vectors(db, id)
         for messages in keys_in_parts(doomed):
             with database.write() as db:
+                if is_hidden:  # a half-made fork has a leaf, which must not outlive its message
+                    db.execute("UPDATE conversations SET leaf = NULL WHERE id = ?", (id,))
                 db.execute(f"DELETE FROM messages WHERE conversation = ? AND id {AMONG}", (id, to_json(messages)))
                 db.execute("INSERT OR IGNORE INTO pending_erasure VALUES (1)")
         if is_hidden:
