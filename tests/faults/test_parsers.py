@@ -81,14 +81,14 @@ def everything(database):
 
 
 def test_imports(database, chance):
-    outcomes, empty = Counter(), everything(database)
+    outcomes, before = Counter(), everything(database)
     for _ in range(300):
         with odd.trying(data := odd_file(chance)):
             try:
                 report = import_file(database, OWNER, "odd.json", data)
             except (FormatError, TooLargeError) as error:
                 outcomes[type(error)] += 1
-                assert everything(database) == empty
+                assert everything(database) == before
                 continue
             outcomes["read"] += 1
             again = import_file(database, OWNER, "odd.json", data)
@@ -99,6 +99,7 @@ def test_imports(database, chance):
             clear(database)
             assert not [line for line in import_file(database, OWNER, "own", written).skipped if "Unreadable" in line]
             clear(database)
+            before = everything(database)  # a project or a profile stays
     assert min(outcomes["read"], outcomes[FormatError]) > 30
 
 
