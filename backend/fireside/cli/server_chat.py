@@ -1,7 +1,6 @@
 """A conversation that the running server holds, just as it holds those of the page."""
 
 import queue
-import secrets
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,6 +9,7 @@ import msgspec
 import socketio
 
 from fireside.chat.conversations.updates import Update
+from fireside.chat.ids import new_id
 from fireside.client import CONNECT_SECONDS, Client
 from fireside.errors import FiresideError
 
@@ -17,17 +17,15 @@ from fireside.errors import FiresideError
 class ServerChat:
     def __init__(self, server: Client, settings: dict[str, Any]) -> None:
         self._server, self._settings = server, settings
-        self._id, self._has_begun = secrets.token_urlsafe(12), False
+        self._id, self._has_begun = new_id(), False
 
     def reply(self, question: str) -> Generator[tuple[bool, str], None, None]:
         """Each piece, after whether it is reasoning. To close it early is to stop the reply."""
-        server, path, reply = self._server, f"/api/conversations/{self._id}", secrets.token_urlsafe(12)
+        server, path, reply = self._server, f"/api/conversations/{self._id}", new_id()
         if not self._has_begun:
             self._begin()
         try:
-            server.call(
-                "POST", f"{path}/messages", {"id": secrets.token_urlsafe(12), "content": question, "reply": reply}
-            )
+            server.call("POST", f"{path}/messages", {"id": new_id(), "content": question, "reply": reply})
             with self._updates() as updates:
                 yield from _pieces(updates, reply)
         except (KeyboardInterrupt, GeneratorExit):
