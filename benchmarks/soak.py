@@ -16,12 +16,14 @@ from pathlib import Path
 import psutil
 import requests
 
+from fireside.gpus import visible_gpus
 from tests.support.client import ENDLESS, WORDS, Chat, Tab
 from tests.support.history import export, sentence
 from tests.support.server import Server, wait_for
 from tests.support.tiny import write_tiny_model
 
 ROUND_SECONDS = 4
+MEMORIES = "web process", "engine", "GPU"
 MOST_GROWTH = 0.03  # from the middle third of the run to the last; the first warms it up
 # Small, so that every tier fills early and pages move between them throughout.
 CACHES = "--cache-tokens", "4096", "--host-cache-gb", "0.002", "--disk-cache-gb", "0.01"
@@ -73,6 +75,12 @@ def bring_in(server, chance):
     time.sleep(0.5)
 
 
+def fill_the_database(server, pool):
+    """SQLite keeps up to 2 MB for each connection. In an empty folder those would fill too slowly to tell from a leak."""
+    listings = server.api.post("/import", data=export([500] * 20, "old"))["imported"]
+    list(pool.map(lambda listing: server.api.get("/export", conversation=listing["id"]), listings * 3))
+
+
 def one_round(server, pool, chance):
     end = time.monotonic() + ROUND_SECONDS
 
@@ -88,7 +96,7 @@ def one_round(server, pool, chance):
 
 
 def at_rest(server):
-    """Megabytes of each process, and the web process's threads and open files, once all work has ended."""
+    """Megabytes of each of `MEMORIES`, and the web process's threads and open files, once all work has ended."""
     since = time.time()
 
     def is_idle():
@@ -98,7 +106,8 @@ def at_rest(server):
     assert wait_for(is_idle)["active_tokens"] == 0, "a page is held though nothing runs"
     assert "fireside_open_replies 0.0" in requests.get(f"{server.url}/metrics").text, "a place in the queue is lost"
     web = psutil.Process(server.process.pid)
-    return own_megabytes(web), own_megabytes(server.engine()), web.num_threads(), web.num_fds()
+    on_gpus = sum(gpu.total_bytes - gpu.free_bytes for gpu in visible_gpus()) / 2**20  # other programs' too
+    return own_megabytes(web), own_megabytes(server.engine()), on_gpus, web.num_threads(), web.num_fds()
 
 
 def own_megabytes(process):
@@ -119,19 +128,20 @@ def soak(server, minutes, cores):
     server.api.put("/lorebooks/woods", {"entries": [{"keys": [key], "content": key * 9} for key in "abcdef"]})
     chance, done, rests, engine, started = random.Random(0), Counter(), [], server.engine(), time.monotonic()
     used_before = cpu_seconds()
-    print("minutes  web MB  engine MB  threads  files")
+    print("minutes  web MB  engine MB  GPU MB  threads  files")
     with ThreadPoolExecutor(5) as pool:
+        fill_the_database(server, pool)
         while len(rests) < 3 or time.monotonic() < started + 60 * minutes:
             done += one_round(server, pool, chance)
             rests.append(at_rest(server))
             elapsed = time.monotonic() - started
-            print("{:7.1f} {:7.1f} {:10.1f} {:8} {:6}".format(elapsed / 60, *rests[-1]), flush=True)
+            print("{:7.1f} {:7.1f} {:10.1f} {:7.0f} {:8} {:6}".format(elapsed / 60, *rests[-1]), flush=True)
             time.sleep(max((cpu_seconds() - used_before) / cores - elapsed, 0))
     print(", ".join(f"{name} {count:,} times" for name, count in done.items()))
     assert server.engine() == engine, "the engine was restarted"
     assert "Traceback" not in server.output(), server.output()
     third = len(rests) // 3
-    for column, name in enumerate(("web process", "engine")):
+    for column, name in enumerate(MEMORIES):
         middle, last = (
             statistics.median(rest[column] for rest in part) for part in (rests[third:-third], rests[-third:])
         )
