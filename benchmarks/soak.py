@@ -76,8 +76,8 @@ def bring_in(server, chance):
 
 
 def fill_the_database(server, pool):
-    """SQLite keeps up to 2 MB for each connection. In an empty folder those would fill too slowly to tell from a leak."""
-    listings = server.api.post("/import", data=export([500] * 20, "old"))["imported"]
+    """SQLite keeps up to 2 MB for each connection. From an empty folder that would grow slowly, like a leak."""
+    listings = server.api.post("/import", data=export([250] * 20, "old"))["imported"]
     list(pool.map(lambda listing: server.api.get("/export", conversation=listing["id"]), listings * 3))
 
 
