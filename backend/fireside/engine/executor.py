@@ -91,7 +91,7 @@ class Executor:
 
     def sample(self, plan: Plan, logits: Tensor) -> Step:
         """Follows `forward` once the jobs have had the outputs of the step before, on which their masks depend."""
-        sampler = self._sampler if len(logits) <= SLOTS else None
+        sampler = self._sampler if self._sampler and len(logits) <= SLOTS else None
         works, draws, row, can_run_ahead = list[tuple[Work[Job], Tensor | slice]](), list[Draw](), 0, bool(sampler)
         for work in self.mtp.with_drafts(plan) if self.mtp else plan:
             job, row = work.sequence, row + work.outputs
@@ -143,8 +143,7 @@ class Executor:
         draft = () if UNDRAFTED in work.draft else work.draft
         if job.uploaded_tokens < len(job.tokens) or draft:
             start = min(job.uploaded_tokens, len(job.tokens))
-            new_tokens = [*job.tokens[start:], *draft]
-            upload(new_tokens, self.runner.token_table[job.slot, start : start + len(new_tokens)])
+            upload([*job.tokens[start:], *draft], self.runner.token_table, job.slot, start)
             job.uploaded_tokens = len(job.tokens)
 
     def _compute_logits(self, plan: Plan) -> Tensor:

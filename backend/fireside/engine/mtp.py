@@ -156,7 +156,7 @@ class MtpProposer:
         for row, (reply, own) in enumerate(zip(replies, logits.cpu().numpy(), strict=True)):
             history = reply.tokens + [each[row].token for each in earlier]
             samples.append(Sample(reply.sampler.draft(own, history)))
-            upload([samples[row].token], self._token_table[reply.slot, len(history) : len(history) + 1])
+            upload([samples[row].token], self._token_table, reply.slot, len(history))
         return partial(list, samples)
 
 

@@ -22,7 +22,7 @@ def stream_logits(decoder: Decoder, tokens: Sequence[int], *, chunk: int, cache_
     tables = [(number, 0, 0, [page % group.blocks for page in range(pages)]) for number, group in enumerate(attention)]
     if any(group.blocks < pages for group in attention):
         chunk = min(chunk, WINDOW_CHUNK)
-    upload(list(tokens), runner.token_table[0, :length])
+    upload(list(tokens), runner.token_table, row=0)
     pending = []
     for start in range(0, length, chunk):
         span = Span(0, start, min(chunk, length - start))

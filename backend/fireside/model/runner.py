@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from types import EllipsisType
 
 import numpy as np
 import torch
@@ -91,7 +92,7 @@ class ModelRunner:
     def upload_block_tables(self, parts: list[tuple[int, int, int, list[int]]]) -> None:
         for buffers in self._buffers:
             for group, slot, first, blocks in parts:
-                upload(blocks, buffers.block_tables[group][slot, first : first + len(blocks)])
+                upload(blocks, buffers.block_tables[group], slot, first)
 
     def _together(self, command: Command) -> AbstractContextManager[None]:
         return self._decoder.driver.executing(command) if self._decoder.driver else nullcontext()
@@ -111,12 +112,12 @@ class ModelRunner:
             ]
         self.upload_block_tables(step.block_tables)
         for buffers in self._buffers:
-            upload(values, buffers.rows[: len(values)])
+            upload(values, buffers.rows)
             rotations = buffers.rotations.gather(step.rope_axes) if buffers.rotations and step.rope_axes else None
             buffers.pictures = StepPictures(embeddings or {}, rotations, step.bidirectional)
             if adapted:
                 each = zip(step.spans, step.adapters, strict=True)
-                upload([adapter for span, adapter in each for _ in range(span.length)], buffers.adapters[: len(slots)])
+                upload([adapter for span, adapter in each for _ in range(span.length)], buffers.adapters)
         return len(slots), adapted
 
     def _contexts(self, rows: int, one_row_each: bool, spans: list[Span] | None, adapted: bool) -> list[ForwardContext]:
@@ -207,10 +208,14 @@ class _Buffers:
         return [ForwardContext(batches[group], cache, scratch) for group, cache in layers]
 
 
-def upload(values: list[int] | Tensor, target: Tensor) -> None:
-    """From pinned memory, since a copy from any other would wait for the steps already launched."""
-    source = torch.from_numpy(np.asarray(values, np.int32))  # NumPy reads a long list several times as fast
-    target.copy_(source.pin_memory() if target.is_cuda else source, non_blocking=True)
+def upload(values: list[int], table: Tensor, row: int | EllipsisType = ..., start: int = 0) -> None:
+    """Write part of a vector, or of a table's row."""
+    place = row, slice(start, start + len(values))
+    if table.is_cpu:  # a step has just flushed the caches, and NumPy has far less code to fetch than PyTorch
+        table.numpy()[place] = values
+    else:  # from pinned memory, since a copy from any other would wait for the steps already launched
+        source = torch.from_numpy(np.asarray(values, np.int32))  # NumPy reads a long list several times as fast
+        table[place].copy_(source.pin_memory(), non_blocking=True)
 
 
 def _integers(device: torch.device, *shape: int) -> Tensor:
