@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from tests.page.cards import open_scene
 from tests.page.driver import Tab, seed
 from tests.page.reciter import GREETING
+from tests.support.projects import Project
 from tests.support.server import wait_for
 
 
@@ -57,14 +58,46 @@ def test_a_message_sent_before_its_conversation_has_come_leaves_the_settings_alo
     assert tab.stored_settings()["system_prompt"] == "Kept"
 
 
-def test_a_scene_changed_while_offline_is_saved_once_the_link_is_back(tab):
-    panel = open_scene(tab.open("Hi", "Hello"))
+def saved_after_an_outage(tab, change_here, change_elsewhere):
     go_offline(tab)
-    with tab.page.expect_event("requestfailed", lambda request: request.method == "PATCH"):
-        panel.get_by_label("Scenario").fill("A storm")
+    with tab.page.expect_event("requestfailed", lambda request: "/api/" in request.url):
+        change_here()
+    change_elsewhere()
     with tab.page.expect_response(lambda response: response.request.method == "PATCH") as saved:
         tab.page.context.set_offline(False)
-    assert saved.value.json()["scene"]["scenario"] == "A storm"
+    return saved.value.json()
+
+
+def test_a_scene_changed_while_offline_is_saved_beside_another_devices_change(tab):
+    panel = open_scene(tab.open("Hi", "Hello"))
+    scene = saved_after_an_outage(
+        tab,
+        lambda: panel.get_by_label("Scenario").fill("A storm"),
+        lambda: tab.server.api.patch(f"/conversations/{tab.id}", {"scene": {"note": {"text": "Be grim"}}}),
+    )["scene"]
+    assert (scene["scenario"], scene["note"]["text"]) == ("A storm", "Be grim")
+
+
+@pytest.mark.parametrize("of_project", [False, True])
+def test_settings_changed_while_offline_are_saved_beside_another_devices_change(tab, of_project):
+    before = {"sampling": {"top_p": 0.5}}
+    if of_project:
+        project = Project(tab.server, settings=before)
+        path = f"{project.path}/setup"
+        tab.go(project.path).page.get_by_text("Settings for new chats").click()
+    else:
+        path = f"/conversations/{(id := seed(tab.server, 'Hi', 'Hello', settings=before))}"
+        tab.go(f"/c/{id}").button("Settings").click()
+    temperature = tab.page.get_by_role("textbox", name="Temperature", exact=True)
+    expect(temperature).to_be_visible()
+    elsewhere = {"stop_at_newline": True, "sampling": {"top_p": 0.6}}
+    settings = saved_after_an_outage(
+        tab, lambda: temperature.fill("0.3"), lambda: tab.server.api.patch(path, {"settings": elsewhere})
+    )["settings"]
+    assert settings["stop_at_newline"]
+    assert settings["sampling"] == {"top_p": 0.6, "temperature": 0.3}
+    if of_project:
+        tab.server.api.delete(project.path)
 
 
 @pytest.mark.parametrize("arrives", [True, False])

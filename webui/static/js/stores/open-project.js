@@ -4,19 +4,21 @@ import { collections, projects } from "../services/projects.js";
 import { choices, statusOf } from "./chosen-model.js";
 import { attempt, explain } from "./notices.js";
 import { Changes } from "./saver.js";
-import { DEFAULT_SETTINGS, withSampling } from "./settings.js";
+import { addToPatch, DEFAULT_SETTINGS, patched, withSampling } from "./settings.js";
 import { model } from "./status.js";
 
-/** @import { Setup } from "../services/projects.js" */
 /** @import { Attachment, Collection, Project, Settings } from "../services/shapes.js" */
 
 /** The project whose page is shown. A change shows at once, and this tab keeps it until the server has it. */
 export class OpenProject {
   #stored = signal(/** @type {Project | null} */ (null));
-  /** @type {Changes<Setup>} */
+  /** @type {Changes<{ instructions: string, settings: Partial<Settings> }>} */
   changes;
 
-  current = computed(() => this.#stored.value && { ...this.#stored.value, ...this.changes.unsaved.value });
+  current = computed(() => {
+    const [stored, unsaved] = [this.#stored.value, this.changes.unsaved.value];
+    return stored && { ...stored, ...unsaved, settings: patched(stored.settings, unsaved?.settings) };
+  });
   /** All that may be drawn on, its own among them. */
   collections = signal(/** @type {Collection[]} */ ([]));
   /** How many files are being read. */
@@ -32,7 +34,10 @@ export class OpenProject {
     current: computed(() => this.current.value?.settings ?? DEFAULT_SETTINGS),
     sampling: computed(() => ({ ...this.model.value?.sampling, ...this.current.value?.settings.sampling })),
     /** @type {(change: Partial<Settings>) => void} */
-    change: (change) => this.changes.add({ settings: { ...this.settings.current.value, ...change } }),
+    change: (change) =>
+      this.changes.add({
+        settings: addToPatch(this.changes.unsaved.value?.settings, this.settings.current.value, change),
+      }),
     /** @type {(name: string, value: unknown) => void} */
     changeSampling: (name, value) =>
       this.settings.change({
@@ -43,8 +48,9 @@ export class OpenProject {
   /** @param {string} id */
   constructor(id) {
     this.id = id;
-    this.changes = new Changes(`project.${id}`, async (changes) => {
-      this.#stored.value = await projects.setUp(id, changes);
+    this.changes = new Changes(`project.${id}`, async ({ instructions, settings: patch }) => {
+      const settings = patch && patched((await projects.get(id)).settings, patch);
+      this.#stored.value = await projects.setUp(id, { instructions, settings });
     });
     /** Why it could not be fetched or saved. */
     this.problem = this.changes.problem;

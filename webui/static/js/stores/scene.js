@@ -9,6 +9,7 @@ import { Changes } from "./saver.js";
 /** @import { CastMember, Participant, Scene as Values, Stage } from "../services/shapes.js" */
 /** @import { Thread } from "./thread.js" */
 /** @typedef {{ name: string, portrait?: string | null, colour?: string }} Look */
+/** @typedef {{ scene: Partial<Values>, persona: string | null }} Patch Only what was changed here. */
 
 export const NARRATOR = "narrator";
 
@@ -37,7 +38,7 @@ export const startScene = opening((/** @type {string[]} */ characters) =>
 /** A conversation's cast, lore and note. A change shows at once and is saved soon after. */
 export class Scene {
   #thread;
-  /** @type {Changes<{ scene: Values, persona: string | null }>} */
+  /** @type {Changes<Patch>} */
   #changes;
   #shown = computed(() => ({ ...this.#thread.tree.conversation.value, ...this.#changes.unsaved.value }));
   #players = signal(/** @type {Participant[]} */ ([]));
@@ -45,7 +46,11 @@ export class Scene {
 
   stage = signal(/** @type {Stage} */ ({ background: null, pictures: [] }));
   exists = computed(() => !!this.#shown.value.scene);
-  current = computed(() => this.#shown.value.scene ?? BARE);
+  current = computed(() => ({
+    ...BARE,
+    ...this.#thread.tree.conversation.value?.scene,
+    ...this.#changes.unsaved.value?.scene,
+  }));
   persona = computed(() => this.#shown.value.persona ?? null);
   cast = computed(() =>
     this.current.value.cast.flatMap((member) => {
@@ -94,7 +99,7 @@ export class Scene {
 
   /** @param {Partial<Values>} change */
   change(change) {
-    this.#changes.add({ scene: { ...this.current.value, ...change } });
+    this.#changes.add({ scene: { ...this.#changes.unsaved.value?.scene, ...change } });
   }
 
   /** @param {string | null} persona */
@@ -130,12 +135,13 @@ export class Scene {
     return this.#changes.flush();
   }
 
-  /** @param {Record<string, unknown>} changes */
-  async #save(changes) {
+  /** @param {Partial<Patch>} patch */
+  async #save(patch) {
     const { id, tree } = this.#thread;
     try {
       await this.#thread.store();
-      const { scene, persona } = await conversations.change(id, changes);
+      const whole = patch.scene && { ...BARE, ...(await conversations.get(id)).scene, ...patch.scene };
+      const { scene, persona } = await conversations.change(id, { ...patch, scene: whole });
       if (tree.conversation.value) tree.conversation.value = { ...tree.conversation.value, scene, persona };
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;

@@ -43,6 +43,26 @@ export function withSampling(sampling, name, value, defaults) {
   return isDefault ? others : { ...others, [name]: value };
 }
 
+/**
+ * A patch names only what was changed here, so that saving it keeps what another device has changed meanwhile.
+ * In its `sampling`, null takes a field out.
+ * @type {(settings: Values, patch?: Partial<Values> | null) => Values}
+ */
+export function patched(settings, patch) {
+  const kept = Object.entries({ ...settings.sampling, ...patch?.sampling }).filter(
+    ([name]) => patch?.sampling?.[name] !== null,
+  );
+  return { ...settings, ...patch, sampling: Object.fromEntries(kept) };
+}
+
+/** @type {(patch: Partial<Values> | null | undefined, shown: Values, change: Partial<Values>) => Partial<Values>} */
+export function addToPatch(patch, shown, change) {
+  const [before, after] = [shown.sampling, change.sampling ?? shown.sampling];
+  const changed = Object.keys({ ...before, ...after }).filter((name) => before[name] !== after[name]);
+  const sampling = Object.fromEntries(changed.map((name) => [name, after[name] ?? null]));
+  return { ...patch, ...change, sampling: { ...patch?.sampling, ...sampling } };
+}
+
 /** A conversation's settings. A change shows at once, and this tab keeps it until the server has it. */
 export class Settings {
   #thread;
@@ -50,10 +70,10 @@ export class Settings {
   #unsaved;
   #saver = new Saver(() => this.#save());
 
-  current = computed(() => ({
-    ...(this.#thread.tree.conversation.value?.settings ?? chatDefault.value ?? DEFAULT_SETTINGS),
-    ...this.#unsaved.value.value,
-  }));
+  current = computed(() => {
+    const stored = this.#thread.tree.conversation.value?.settings;
+    return patched(stored ?? chatDefault.value ?? DEFAULT_SETTINGS, this.#unsaved.value.value);
+  });
   /** Every sampling field, with the model's default where the conversation has none of its own. */
   sampling = computed(() => ({ ...this.#thread.model.status.value?.sampling, ...this.current.value.sampling }));
 
@@ -72,7 +92,7 @@ export class Settings {
     const { known, stored, tree } = this.#thread;
     if (!known.value || tree.access.value !== "own") return;
     const changes = this.#unsaved.value;
-    changes.value = { ...changes.value, ...change };
+    changes.value = addToPatch(changes.value, this.current.value, change);
     if (stored.value) this.#saver.schedule();
   }
 
@@ -105,14 +125,16 @@ export class Settings {
 
   async #save() {
     const { id, tree } = this.#thread;
-    await tree.reaches(); // the changes go on top of its settings
     const changes = this.#unsaved.value;
     const sent = changes.value;
-    const { settings } = await conversations.change(id, { settings: this.current.value }).catch((error) => {
+    try {
+      const latest = await conversations.get(id);
+      const { settings } = await conversations.change(id, { settings: patched(latest.settings, sent) });
+      tree.conversation.value &&= { ...tree.conversation.value, settings };
+    } catch (error) {
       if (error instanceof Refusal) notify({ text: error.message, error: true });
       throw error;
-    });
-    tree.conversation.value &&= { ...tree.conversation.value, settings };
+    }
     if (changes.value === sent) changes.value = null;
   }
 }

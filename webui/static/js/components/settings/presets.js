@@ -24,7 +24,13 @@ const DEFAULTS = {
  * @param {Values} values
  */
 export const fingerprint = ({ sampling: { logprobs: _, ...sampling }, model: _model, ...rest }) =>
-  JSON.stringify([rest, sampling].map((part) => Object.entries(part).sort()));
+  JSON.stringify(
+    [rest, sampling].map((part) =>
+      Object.entries(part)
+        .filter(([, value]) => value !== null)
+        .sort(),
+    ),
+  );
 
 /** @param {{ settings: Settings, reach: string }} props */
 export function Presets({ settings, reach }) {

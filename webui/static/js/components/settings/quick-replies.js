@@ -5,7 +5,7 @@ import { newId } from "../../services/http.js";
 import { notify } from "../../stores/notices.js";
 import { changeQuickReplies, quickReplies } from "../../stores/quick-replies.js";
 import { isManaged } from "../../stores/session.js";
-import { binder, LineField } from "../story/fields.js";
+import { formBinding, LineField } from "../story/fields.js";
 import { FormDialog } from "../ui/dialog.js";
 import { Choice, Fold, TextField } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
@@ -43,7 +43,7 @@ export function QuickReplySettings() {
 
 /** @param {{ value: QuickReply, onChange: (value: any) => void, onClose: () => void }} props */
 function Editor({ value, onChange, onClose }) {
-  const bind = binder({ value, onChange });
+  const bind = formBinding({ value, onChange });
   const save = () =>
     changeQuickReplies((all) => {
       const place = all.findIndex(({ id }) => id === value.id);

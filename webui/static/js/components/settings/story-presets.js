@@ -4,7 +4,7 @@ import { html } from "htm/preact";
 import { notify } from "../../stores/notices.js";
 import { nameOf, presets } from "../../stores/presets.js";
 import { DEFAULT_SETTINGS } from "../../stores/settings.js";
-import { binder, CountedField } from "../story/fields.js";
+import { CountedField, formBinding } from "../story/fields.js";
 import { Scripts } from "../story/scripts.js";
 import { SwitchRow, useSwitchRows } from "../story/switch-row.js";
 import { binding, Choice, Fold } from "../ui/fields.js";
@@ -75,5 +75,5 @@ function LayoutFields({ value: layout, onChange }) {
 
 /** @param {Bound<Content>} form */
 function PartForm(form) {
-  return html`<div class="stack"><${CountedField} label="Text" rows=${4} ...${binder(form)("text")} /></div>`;
+  return html`<div class="stack"><${CountedField} label="Text" rows=${4} ...${formBinding(form)("text")} /></div>`;
 }

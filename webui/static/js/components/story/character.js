@@ -3,7 +3,7 @@ import { Plus } from "lucide";
 import { isManaged } from "../../stores/session.js";
 import { Fold, NumberField, TextField } from "../ui/fields.js";
 import { Icon } from "../ui/icon.js";
-import { AttachedBooks, binder, CountedField, LineField, NoteFields } from "./fields.js";
+import { AttachedBooks, CountedField, formBinding, LineField, NoteFields } from "./fields.js";
 import { LorebookForm } from "./lorebook.js";
 import { Scripts } from "./scripts.js";
 
@@ -14,12 +14,12 @@ import { Scripts } from "./scripts.js";
 export function PersonaForm(form) {
   if (isManaged.value) return null;
   return html`<${CountedField} label="Description" rows=${5} hint="What the characters know of you."
-    ...${binder(form)("description")} />`;
+    ...${formBinding(form)("description")} />`;
 }
 
 /** @param {Bound<Content>} form */
 export function CharacterForm(form) {
-  const bind = binder(form, {
+  const bind = formBinding(form, {
     creator_notes: "",
     talkativeness: 0.5,
     lore: {},

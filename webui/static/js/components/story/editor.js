@@ -7,7 +7,7 @@ import { isManaged } from "../../stores/session.js";
 import { Dialog } from "../ui/dialog.js";
 import { Icon } from "../ui/icon.js";
 import { CharacterForm, PersonaForm } from "./character.js";
-import { binder, LineField, TagsField, TokenCount } from "./fields.js";
+import { formBinding, LineField, TagsField, TokenCount } from "./fields.js";
 import { LorebookForm } from "./lorebook.js";
 import { Portrait } from "./portrait.js";
 
@@ -29,7 +29,7 @@ export function ItemEditor() {
   if (!edit) return null;
   const { kind, content, isNew } = edit;
   const form = { value: content, onChange: (/** @type {Content} */ next) => changeEdit({ content: next }) };
-  const bind = binder(form);
+  const bind = formBinding(form);
   const alwaysRead = kind === "character" ? ALWAYS_READ.flatMap((name) => content[name] || []).join("\n") : "";
   const isLocked = isManaged.value && kind !== "persona";
   const whose = isBorrowed(edit) ? `${offerOf(edit)?.owner_name}’s` : isLocked ? "The" : "Edit the";

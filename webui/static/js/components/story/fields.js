@@ -8,7 +8,7 @@ import { countTokens, libraryRevision, listItems } from "../../stores/library.js
 import { model } from "../../stores/status.js";
 import { WithDialog } from "../ui/dialog.js";
 import { useFetched } from "../ui/fetched.js";
-import { Choice, NumberField, TextField } from "../ui/fields.js";
+import { binding, Choice, NumberField, TextField } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Picker } from "./picker.js";
 
@@ -28,15 +28,11 @@ export const ROLES = [
 ];
 
 /**
- * Makes the props that tie a field to one part of `value`. A part that is missing or emptied is its default.
+ * A `binding` for a form, which is given its whole value at each change.
  * @type {(form: Bound<Content>, defaults?: Content) => (name: string) => Bound<any>}
  */
-export const binder =
-  ({ value, onChange }, defaults = {}) =>
-  (name) => ({
-    value: value[name] ?? defaults[name] ?? null,
-    onChange: (part) => onChange({ ...value, [name]: part ?? defaults[name] ?? null }),
-  });
+export const formBinding = ({ value, onChange }, defaults) =>
+  binding(value, (part) => onChange({ ...value, ...part }), defaults);
 
 /** @param {Kind} kind */
 export const useItems = (kind) => useFetched(() => listItems(kind), [kind, libraryRevision.value]).value;
@@ -80,7 +76,7 @@ export function TagsField({ value, ...field }) {
 
 /** @param {Bound<Content | Note | null> & { label: string, hint: string }} props */
 export function NoteFields({ value, onChange, ...words }) {
-  const bind = binder({ value: value ?? {}, onChange }, { text: "", depth: 0, role: "system" });
+  const bind = formBinding({ value: value ?? {}, onChange }, { text: "", depth: 0, role: "system" });
   return html`
     <${CountedField} ...${words} rows=${3} ...${bind("text")} />
     <${NumberField} label="Depth" hint="How many messages come after it. 0 is the strongest." ...${WHOLE_NUMBER} ...${bind("depth")} />

@@ -5,7 +5,7 @@ import { count } from "../../rendering/format.js";
 import { Fold, NumberField, Switch } from "../ui/fields.js";
 import { Icon } from "../ui/icon.js";
 import { ENTRY_DEFAULTS, ENTRY_FOLDS } from "./entry-fields.js";
-import { binder, CountedField, LineField, WHOLE_NUMBER } from "./fields.js";
+import { CountedField, formBinding, LineField, WHOLE_NUMBER } from "./fields.js";
 import { KeysField } from "./keys.js";
 import { SearchBox } from "./picker.js";
 import { SwitchRow, useSwitchRows } from "./switch-row.js";
@@ -17,7 +17,7 @@ const PAGE = 50;
 
 /** @param {Bound<Content>} form */
 export function LorebookForm(form) {
-  const bind = binder(form, { recursive: true, entries: [] });
+  const bind = formBinding(form, { recursive: true, entries: [] });
   return html`
     <${Entries} ...${bind("entries")} />
     <${Fold} title="The whole book">
@@ -62,7 +62,7 @@ function Entries({ value: entries, onChange }) {
 
 /** @param {Bound<Content>} form */
 function EntryForm(form) {
-  const bind = binder(form, ENTRY_DEFAULTS);
+  const bind = formBinding(form, ENTRY_DEFAULTS);
   return html`<div class="stack">
     <${LineField} label="Title" ...${bind("title")} />
     <${KeysField} label="Keys" rows=${2} hint="Any of them in a recent message brings the entry in."

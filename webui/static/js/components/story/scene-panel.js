@@ -4,11 +4,11 @@ import { createItem, editItem } from "../../stores/library.js";
 import { isManaged } from "../../stores/session.js";
 import { AwayBadge, absenceItems } from "../chat/witnesses.js";
 import { WithDialog } from "../ui/dialog.js";
-import { Choice, Fold, NumberField, Switch, withValue } from "../ui/fields.js";
+import { binding, Choice, Fold, NumberField, Switch, withValue } from "../ui/fields.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { Menu } from "../ui/menu.js";
 import { BackgroundField } from "./backgrounds.js";
-import { AttachedBooks, binder, CountedField, NoteFields, useItems, WHOLE_NUMBER } from "./fields.js";
+import { AttachedBooks, CountedField, NoteFields, useItems, WHOLE_NUMBER } from "./fields.js";
 import { Picker } from "./picker.js";
 import { Portrait } from "./portrait.js";
 import { OwnScripts } from "./scripts.js";
@@ -31,7 +31,7 @@ export function ScenePanel({ thread }) {
 /** @param {{ thread: Thread, scene: Scene }} props */
 function SceneSettings({ thread, scene }) {
   const values = scene.current.value;
-  const bind = binder({ value: values, onChange: (change) => scene.change(change) }, { scan_depth: 2 });
+  const bind = binding(values, (change) => scene.change(change), { scan_depth: 2 });
   const place = (/** @type {boolean} */ asked) => scene.change({ lore_placement: asked ? "file" : "end" });
   return html`
     <div class="stack">

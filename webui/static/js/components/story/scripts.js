@@ -8,7 +8,7 @@ import { changeScripts, loadScripts, ownScripts } from "../../stores/scripts.js"
 import { Choice, Fold, NumberField, Switch, TextField } from "../ui/fields.js";
 import { Icon } from "../ui/icon.js";
 import { Problem } from "../ui/notices.js";
-import { binder, LineField, WHOLE_NUMBER } from "./fields.js";
+import { formBinding, LineField, WHOLE_NUMBER } from "./fields.js";
 import { isValidPattern } from "./keys.js";
 import { SwitchRow, useSwitchRows } from "./switch-row.js";
 
@@ -55,7 +55,7 @@ export function Scripts(list) {
 
 /** @param {Bound<Content>} form */
 function ScriptForm(form) {
-  const [bind, { find, sources, macros_in_find }] = [binder(form, DEFAULTS), form.value];
+  const [bind, { find, sources, macros_in_find }] = [formBinding(form, DEFAULTS), form.value];
   const switches = Object.entries(SOURCES).map(([source, label]) => {
     const others = sources.filter((/** @type {string} */ other) => other !== source);
     return html`<${Switch} label=${label} value=${sources.includes(source)}

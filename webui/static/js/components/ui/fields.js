@@ -14,10 +14,14 @@ export const withValue = (take) => (event) => take(event.currentTarget.value);
 
 /**
  * Makes the props that tie a control to one of the `values`. `change` is given only the one that has changed.
- * @type {<T>(values: T, change: (part: Partial<T>) => void) => (name: keyof T) => { value: any, onChange: (value: any) => void }}
+ * One that is missing or emptied is its default.
+ * @type {<T>(values: T, change: (part: Partial<T>) => void, defaults?: Partial<T>) => (name: keyof T) => { value: any, onChange: (value: any) => void }}
  */
-export function binding(values, change) {
-  return (name) => ({ value: values[name], onChange: (value) => change(/** @type {any} */ ({ [name]: value })) });
+export function binding(values, change, defaults = {}) {
+  return (name) => ({
+    value: values[name] ?? defaults[name] ?? null,
+    onChange: (value) => change(/** @type {any} */ ({ [name]: value ?? defaults[name] ?? null })),
+  });
 }
 
 /**
