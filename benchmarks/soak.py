@@ -44,6 +44,15 @@ def talk(server, chance):
         server.api.delete(chat.path)
 
 
+def outgrow_the_context(server, chance):
+    """Until messages leave the window. The first recall loads NumPy, which must not be left to chance in a long run."""
+    chat = Chat(server, title="", summarize=True, sampling=WORDS | {"max_tokens": 30})
+    while not server.api.get(chat.path)["conversation"]["memory"]["start"]:
+        chat.ask(sentence(chance, 60))
+    chat.ask(sentence(chance, 10))
+    server.api.delete(chat.path)
+
+
 def reconnect(server, chance):
     """A tab comes and goes during a reply, which is then stopped."""
     chat = Chat(server, sampling=ENDLESS)
@@ -91,7 +100,7 @@ def one_round(server, pool, chance):
             count += 1
         return Counter({job.__name__: count})
 
-    jobs = talk, talk, reconnect, hang_up, bring_in
+    jobs = talk, talk, outgrow_the_context, reconnect, hang_up, bring_in
     return sum(pool.map(repeat, jobs, [chance.random() for _ in jobs]), Counter())
 
 
@@ -129,7 +138,7 @@ def soak(server, minutes, cores):
     chance, done, rests, engine, started = random.Random(0), Counter(), [], server.engine(), time.monotonic()
     used_before = cpu_seconds()
     print("minutes  web MB  engine MB  GPU MB  threads  files")
-    with ThreadPoolExecutor(5) as pool:
+    with ThreadPoolExecutor(6) as pool:
         fill_the_database(server, pool)
         while len(rests) < 3 or time.monotonic() < started + 60 * minutes:
             done += one_round(server, pool, chance)
