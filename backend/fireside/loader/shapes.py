@@ -22,6 +22,7 @@ _GEMMA |= {"attention_k_eq_v": True, "hidden_size_per_layer_input": 0, "final_lo
 _MOE: dict[str, Any] = {"enable_moe_block": True, "num_experts": 128, "top_k_experts": 8, "moe_intermediate_size": 704}
 
 SHAPES = {
+    "smollm2-135m": shape(30, 576, 1536, 9, 3, vocabulary=49_152, context=8192),
     "smollm2-1.7b": shape(24, 2048, 8192, 32, 32, vocabulary=49_152, context=8192),
     "llama-7b": shape(32, 4096, 11008, 32, 32, vocabulary=32_000),
     "llama3-8b": shape(32, 4096, 14336, 32, 8, vocabulary=128_256, context=131_072),
