@@ -43,7 +43,7 @@ def library(model):
     heard = []
     with fireside.load(model, threads=1, on_progress=heard.append) as llm:
         session, stream = llm.session("Be brief."), llm.stream("a")
-        result = llm.generate("a", max_tokens=1, logprobs=1)
+        result = llm.generate("a", max_tokens=1, logprobs=1, ignore_eos=True)
         for thing in (llm, session, stream, result):
             kind, names = type(thing).__name__, [name for name in dir(thing) if not name.startswith("_")]
             yield f"python {kind}", names
