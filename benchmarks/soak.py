@@ -1,4 +1,4 @@
-"""Chat, cancels, imports and reconnects all at once. Memory must stay flat, and no cache page or message may be lost.
+"""Chat, recall, cancels, imports and reconnects at once. Memory must stay flat, and no page or message be lost.
 
 python -m benchmarks.soak [--minutes 30] [--cores 0.25] [--async-mode eventlet]
 """
@@ -84,6 +84,9 @@ def bring_in(server, chance):
     time.sleep(0.5)
 
 
+JOBS = talk, talk, outgrow_the_context, reconnect, hang_up, bring_in
+
+
 def fill_the_database(server, pool):
     """SQLite keeps up to 2 MB for each connection. From an empty folder that would grow slowly, like a leak."""
     listings = server.api.post("/import", data=export([250] * 20, "old"))["imported"]
@@ -100,8 +103,7 @@ def one_round(server, pool, chance):
             count += 1
         return Counter({job.__name__: count})
 
-    jobs = talk, talk, outgrow_the_context, reconnect, hang_up, bring_in
-    return sum(pool.map(repeat, jobs, [chance.random() for _ in jobs]), Counter())
+    return sum(pool.map(repeat, JOBS, [chance.random() for _ in JOBS]), Counter())
 
 
 def at_rest(server):
@@ -138,7 +140,7 @@ def soak(server, minutes, cores):
     chance, done, rests, engine, started = random.Random(0), Counter(), [], server.engine(), time.monotonic()
     used_before = cpu_seconds()
     print("minutes  web MB  engine MB  GPU MB  threads  files")
-    with ThreadPoolExecutor(6) as pool:
+    with ThreadPoolExecutor(len(JOBS)) as pool:
         fill_the_database(server, pool)
         while len(rests) < 3 or time.monotonic() < started + 60 * minutes:
             done += one_round(server, pool, chance)

@@ -91,6 +91,7 @@ class Executor:
 
     def sample(self, plan: Plan, logits: Tensor) -> Step:
         """Follows `forward` once the jobs have had the outputs of the step before, on which their masks depend."""
+        # A CPU has no sampler, and so skips `len`: its first call into PyTorch after a step is slow.
         sampler = self._sampler if self._sampler and len(logits) <= SLOTS else None
         works, draws, row, can_run_ahead = list[tuple[Work[Job], Tensor | slice]](), list[Draw](), 0, bool(sampler)
         for work in self.mtp.with_drafts(plan) if self.mtp else plan:
