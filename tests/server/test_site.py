@@ -1,11 +1,13 @@
 """Host names, origins, HTTPS and a reverse proxy. Every socket here is on loopback."""
 
 import http.client
+import json
 import re
 import shutil
 import socket
 import ssl
 import subprocess
+from contextlib import closing
 from types import SimpleNamespace
 
 import psutil
@@ -95,11 +97,16 @@ def test_a_strangers_upload_is_refused_before_it_is_sent(house):
 
 
 def test_an_oversized_event_ends_only_its_own_socket(either_house):
-    with Tab(either_house.ann) as tab:
-        tab.socket.emit("watch", {"conversation": "x" * MAX_EVENT_BYTES})
-        wait_for(lambda: not tab.socket.connected, seconds=10)
-    with Tab(either_house.ann, Chat(either_house.ann)) as tab:
-        wait_for(lambda: tab.conversation)
+    """On a bare WebSocket, since Python's Socket.IO client can miss a close that comes while it is acknowledging."""
+    house = either_house
+    address, cookie = f"ws://127.0.0.1:{house.port}{WEBSOCKET}", house.ann.api.headers["Cookie"]
+    with Tab(house.ann) as other, closing(websocket.create_connection(address, cookie=cookie, timeout=30)) as link:
+        link.send("40")
+        link.send("42" + json.dumps(["watch", {"conversation": "x" * MAX_EVENT_BYTES}]))
+        last = next(frame for frame in iter(link.recv_frame, None) if frame.opcode == frame.OPCODE_CLOSE)
+        assert int.from_bytes(last.data[:2]) == websocket.STATUS_MESSAGE_TOO_BIG
+        chat = Chat(house.ann)
+        wait_for(lambda: chat.id in str(other.listings))
 
 
 def test_a_proxy_is_no_way_round_signing_in(server):
