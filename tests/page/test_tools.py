@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from tests.openai_api.models import write_tool_model
 from tests.page.driver import DESKTOP, PHONE, look
+from tests.page.outage import saved_after_an_outage
 from tests.support.server import Server, wait_for
 from tests.tools.mcp_server import MARKUP
 from tests.tools.support import ANSWERING, CALLING, calls, stdio
@@ -58,6 +59,23 @@ def test_a_server_is_added_turned_on_approved_and_removed(new_tab, screen, tmp_p
     wait_for(lambda: not tab.server.api.get("/tool-servers"))
     tab.open("Hi", "Hello")
     expect(tab.button("Use tools")).to_have_count(0)
+
+
+def test_turning_one_server_on_does_not_bring_back_another_that_was_turned_off_elsewhere(tab, tmp_path):
+    tab.go("/tools").button("Add servers").click()
+    servers = dict.fromkeys(["forecasts", "almanac"], stdio(tmp_path, "weather"))
+    tab.dialog.get_by_role("textbox").fill(json.dumps({"mcpServers": servers}))
+    tab.button("Add").click()
+    expect(tab.page.get_by_text("without asking me: none")).to_have_count(2)
+    tab.open("Hi", "Hello", settings={"tools": ["almanac"]}).button("Using 1 tool").click()
+    settings = saved_after_an_outage(
+        tab,
+        tab.page.get_by_role("switch", name="forecasts").check,
+        lambda: tab.server.api.patch(f"/conversations/{tab.id}", {"settings": {"tools": []}}),
+    )["settings"]
+    for name in servers:
+        tab.server.api.delete(f"/tool-servers/{name}")
+    assert settings["tools"] == ["forecasts"]
 
 
 def test_arguments_and_results_stay_text(tab):

@@ -1,18 +1,18 @@
 """What is typed or set, but not stored yet, is neither lost nor laid over what is."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.cards import open_scene
+from tests.page.cards import open_scene, pick
 from tests.page.driver import Tab, seed
+from tests.page.outage import go_offline, saved_after_an_outage
 from tests.page.reciter import GREETING
 from tests.support.projects import Project
 from tests.support.server import wait_for
 
-
-def go_offline(tab):
-    tab.page.context.set_offline(True)
-    expect(tab.page.get_by_text("Not connected")).to_be_visible()
+NOTHING_UNSAVED = r"!Object.keys(localStorage).some((key) => /^fireside\.(settings|scene|project)\./.test(key))"
 
 
 def test_an_edit_outlasts_another_page_a_reload_and_a_slip_of_the_hand(tab):
@@ -58,16 +58,6 @@ def test_a_message_sent_before_its_conversation_has_come_leaves_the_settings_alo
     assert tab.stored_settings()["system_prompt"] == "Kept"
 
 
-def saved_after_an_outage(tab, change_here, change_elsewhere):
-    go_offline(tab)
-    with tab.page.expect_event("requestfailed", lambda request: "/api/" in request.url):
-        change_here()
-    change_elsewhere()
-    with tab.page.expect_response(lambda response: response.request.method == "PATCH") as saved:
-        tab.page.context.set_offline(False)
-    return saved.value.json()
-
-
 def test_a_scene_changed_while_offline_is_saved_beside_another_devices_change(tab):
     panel = open_scene(tab.open("Hi", "Hello"))
     scene = saved_after_an_outage(
@@ -98,6 +88,178 @@ def test_settings_changed_while_offline_are_saved_beside_another_devices_change(
     assert settings["sampling"] == {"top_p": 0.6, "temperature": 0.3}
     if of_project:
         tab.server.api.delete(project.path)
+
+
+@pytest.fixture
+def cast(server):
+    """Ann, Bo and Cy, and the lorebooks Sea and Sky, are in the library. Makes a cast of the given ids."""
+    paths = [f"/characters/{name}" for name in ("Ann", "Bo", "Cy")] + [f"/lorebooks/{name}" for name in ("Sea", "Sky")]
+    for path in paths:
+        server.api.put(path, {"name": path.rpartition("/")[2]})
+    yield lambda *ids: [{"character": id} for id in ids]
+    for kind in ("characters", "lorebooks"):
+        for item in server.api.get(f"/{kind}"):
+            server.api.delete(f"/{kind}/{item['id']}")
+
+
+def test_a_cast_lore_and_a_note_are_saved_part_by_part(tab, cast):
+    before = {"cast": cast("Ann", "Bo"), "lorebooks": ["Sea"]}
+    panel = open_scene(tab.open("Hi", "Hello", scene=before), "Author’s note", "Lore")
+    expect(tab.button("Mute Ann")).to_be_visible()
+    expect(tab.button("Detach Sea")).to_be_visible()
+
+    def change_here():
+        tab.button("Mute Ann").click()
+        tab.choose("Move up", "Options for Bo")
+        tab.button("Detach Sea").click()
+        panel.get_by_label("Depth", exact=True).fill("3")
+
+    members = [{"character": "Ann", "colour": "#112233"}, *cast("Bo", "Cy")]
+    elsewhere = {"scene": {"cast": members, "lorebooks": ["Sea", "Sky"], "note": {"text": "Be grim"}}}
+    scene = saved_after_an_outage(
+        tab, change_here, lambda: tab.server.api.patch(f"/conversations/{tab.id}", elsewhere)
+    )["scene"]
+    assert [(each["character"], each["muted"]) for each in scene["cast"]] == [
+        ("Bo", False),
+        ("Ann", True),
+        ("Cy", False),
+    ]
+    assert (scene["cast"][1]["colour"], scene["lorebooks"]) == ("#112233", ["Sky"])
+    assert scene["note"] == {"text": "Be grim", "depth": 3, "role": "system"}
+
+
+def test_a_change_to_a_member_does_not_bring_back_one_who_has_left(tab, cast):
+    open_scene(tab.open("Hi", "Hello", scene={"cast": cast("Ann", "Bo")}))
+    expect(tab.button("Mute Ann")).to_be_visible()
+    scene = saved_after_an_outage(
+        tab,
+        tab.button("Mute Ann").click,
+        lambda: tab.server.api.patch(f"/conversations/{tab.id}", {"scene": {"cast": cast("Bo")}}),
+    )["scene"]
+    assert [each["character"] for each in scene["cast"]] == ["Bo"]
+
+
+def test_a_character_that_cannot_be_added_does_not_take_the_scenario_with_it(tab, cast):
+    panel = open_scene(tab.open("Hi", "Hello", scene={"cast": cast("Ann")}))
+    tab.button("Add characters").click()
+    expect(tab.page.get_by_role("checkbox", name="Bo", exact=True)).to_be_visible()
+
+    def change_here():
+        pick(tab, "Bo", action="Add")
+        panel.get_by_label("Scenario").fill("A storm")
+
+    assert "error" in saved_after_an_outage(tab, change_here, lambda: tab.server.api.delete("/characters/Bo"))
+    tab.until(NOTHING_UNSAVED)
+    scene = tab.server.api.get(f"/conversations/{tab.id}")["conversation"]["scene"]
+    assert ([each["character"] for each in scene["cast"]], scene["scenario"]) == (["Ann"], "A storm")
+
+
+def hold_the_first_change(tab, path):
+    """The list that its route will be in."""
+    held = []
+    tab.page.route(
+        f"**/api{path}",
+        lambda route: held.append(route) if route.request.method == "PATCH" and not held else route.fallback(),
+    )
+    return held
+
+
+def arrived(tab, held):
+    wait_for(lambda: tab.page.evaluate("true") and held)  # routes are handled only during a call to the browser
+    return held[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "elsewhere", "ours"),
+    [
+        ("settings", "System prompt", {"stop_at_newline": True}, "system_prompt"),
+        ("scene", "Scenario", {"scan_depth": 7}, "scenario"),
+        ("project", "System prompt", {"stop_at_newline": True}, "system_prompt"),
+    ],
+)
+def test_a_save_keeps_a_change_that_was_stored_while_it_was_on_its_way(tab, kind, field, elsewhere, ours):
+    """Two tabs come back from an outage at the same moment."""
+    if kind == "project":
+        project = Project(tab.server)
+        path, part = f"{project.path}/setup", "settings"
+        tab.go(project.path).page.get_by_text("Settings for new chats").click()
+    else:
+        path, part = f"/conversations/{tab.open('Hi', 'Hello').id}", kind
+        tab.button(kind.title()).click()
+    held = hold_the_first_change(tab, path)
+    tab.page.get_by_label(field, exact=True).fill("Ours")
+    slow = arrived(tab, held)
+    tab.server.api.patch(path, {part: elsewhere})
+    with tab.page.expect_response(lambda response: response.request.method == "PATCH" and response.ok) as saved:
+        slow.fallback()
+    assert saved.value.json()[part].items() >= (elsewhere | {ours: "Ours"}).items()
+    if kind == "project":
+        tab.server.api.delete(project.path)
+
+
+@pytest.mark.parametrize(("base", "status"), [({"scene": {}}, 409), ({"scenery": None}, 400), ({"scene": None}, 200)])
+def test_a_change_is_stored_only_on_its_base(server, base, status):
+    path = f"/conversations/{seed(server, 'Hi', title='Old')}"
+    assert server.api.call("PATCH", path, {"title": "New", "base": base}).status_code == status
+    assert server.api.get(path)["conversation"]["title"] == ("New" if status == 200 else "Old")
+
+
+def test_settings_with_a_seed_that_the_browser_rounds_can_be_changed(tab):
+    tab.open("Hi", "Hello", settings={"sampling": {"seed": 2**60 + 1}}).open_settings()
+    with tab.page.expect_response(lambda response: response.request.method == "PATCH") as saved:
+        tab.page.get_by_label("System prompt", exact=True).fill("Ours")
+    assert saved.value.json()["settings"]["system_prompt"] == "Ours"
+
+
+def test_a_new_chat_has_the_settings_and_the_draft_that_the_first_release_left(tab):
+    settings = {"system_prompt": "Old", "pin_system": False, "summarize": False, "sampling": {"temperature": 0.25}}
+    left = {"fireside.settings.new": json.dumps(settings), "fireside.draft.new": json.dumps({"content": "Kept"})}
+    tab.go("/status").page.evaluate("(left) => void Object.assign(localStorage, left)", left)
+    expect(tab.go().box).to_have_value("Kept")
+    tab.ask("Hi")
+    assert tab.stored_settings().items() >= settings.items()
+
+
+@pytest.mark.parametrize(("panel", "field"), [("Settings", "System prompt"), ("Scene", "Scenario")])
+def test_a_slow_save_does_not_undo_an_edit_made_after_coming_back(tab, panel, field):
+    tab.page.clock.install()
+    id = tab.open("Hi", "Hello").id
+    held, box = hold_the_first_change(tab, f"/conversations/{id}"), tab.page.get_by_label(field, exact=True)
+    tab.button(panel).click()
+    box.fill("Earlier")
+    slow = arrived(tab, held)
+    tab.link("New chat").first.click()
+    tab.listing(id).get_by_role("link").click()
+    expect(tab.contents).to_have_text(["Hi", "Hello"])
+    box.fill("Later")
+    tab.page.clock.run_for(1000)
+    for _ in range(3):  # as many round trips as a save that did not wait would need
+        tab.page.evaluate(f"fetch('/api/conversations/{id}').then((response) => response.status)")
+    with tab.page.expect_response(lambda response: response.request == slow.request):
+        slow.fallback()
+    tab.until(NOTHING_UNSAVED)
+    assert "Later" in str(tab.server.api.get(f"/conversations/{id}"))
+
+
+@pytest.mark.parametrize(
+    ("panel", "field", "elsewhere"),
+    [
+        ("Settings", "System prompt", {"settings": {"system_prompt": "Theirs"}}),
+        ("Scene", "Scenario", {"scene": {"scenario": "Theirs"}}),
+    ],
+)
+def test_a_late_answer_to_a_save_does_not_hide_a_newer_change(tab, panel, field, elsewhere):
+    path = f"/conversations/{tab.open('Hi', 'Hello').id}"
+    held, box = hold_the_first_change(tab, path), tab.page.get_by_label(field, exact=True)
+    tab.button(panel).click()
+    box.fill("Ours")
+    box.blur()
+    answer = arrived(tab, held).fetch()
+    tab.server.api.patch(path, elsewhere | {"title": "Renamed"})
+    expect(tab.title).to_have_text("Renamed")
+    held[0].fulfill(response=answer)
+    tab.until(NOTHING_UNSAVED)
+    expect(box).to_have_value("Theirs")
 
 
 @pytest.mark.parametrize("arrives", [True, False])

@@ -1,10 +1,12 @@
 """What a client may ask of a conversation. These are the bodies of the routes."""
 
+import json
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
+from fireside.chat.errors import ConflictError
 from fireside.chat.records import (
     Answers,
     Attachments,
@@ -19,6 +21,7 @@ from fireside.chat.records import (
     Witness,
     Witnesses,
 )
+from fireside.errors import OptionError
 
 MAX_VERSIONS = 8
 
@@ -27,6 +30,20 @@ class Command(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def given(self) -> dict[str, Any]:
         """The fields of a change, without those that are left as they are."""
         return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+
+
+def require_unchanged(now: msgspec.Struct, base: dict[str, Any]) -> None:
+    """`base` has some of its fields, as they were when a change to them began."""
+    for name, value in base.items():
+        if name not in now.__struct_fields__:
+            raise OptionError(f"`base` has an unknown field, `{name}`. Leave it out.")
+        if _as_a_browser_reads(value) != _as_a_browser_reads(getattr(now, name)):
+            raise ConflictError(f"`{name}` has been changed elsewhere. Fetch it again, and make your change on that.")
+
+
+def _as_a_browser_reads(value: object) -> object:
+    """It rounds a large integer, such as a seed."""
+    return json.loads(msgspec.json.encode(value), parse_int=float)
 
 
 class NewConversation(Command, frozen=True):
@@ -53,6 +70,7 @@ class ConversationChange(Command, frozen=True):
     persona: Id | UnsetType | None = UNSET
     project: Id | UnsetType | None = UNSET
     archived: bool | None = None
+    base: dict[str, Any] = {}  # fields that must still be as the change found them
 
 
 class BulkChange(Command, frozen=True):

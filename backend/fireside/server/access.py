@@ -25,7 +25,7 @@ _FOR_THE_TERMINAL = {"sessions.reset_password", "files.upload", "connect.info", 
 _FOR_THE_TERMINAL |= {"models.status", "models.listed", "models.download", "models.cancel_download"}
 _FOR_THE_TERMINAL |= {"conversations.create", "conversations.change", "messages.send", "messages.stop"}
 _FOR_THE_TERMINAL |= {"socket.connect", "socket.watch"}
-_CHANGES = dict.fromkeys(["pinned", "project", "archived"], Who.READER)  # a field that is not here is the owner's
+_CHANGES = dict.fromkeys(["pinned", "project", "archived", "base"], Who.READER)  # any field not here is the owner's
 _CHANGES |= dict.fromkeys(["persona", "select"], Who.PLAYER)
 _GRANTS = {"read": {Who.READER}, "play": {Who.READER, Who.PLAYER}}
 

@@ -8,7 +8,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from fireside.chat import presets
-from fireside.chat.commands import BulkChange, ConversationChange, Fork, NewConversation
+from fireside.chat.commands import BulkChange, ConversationChange, Fork, NewConversation, require_unchanged
 from fireside.chat.conversations.forking import make_fork
 from fireside.chat.errors import ConflictError, StorageError
 from fireside.chat.generation.context import ChatContext
@@ -50,6 +50,8 @@ class ConversationService:
         if change.trashed:
             self._replies.stop(id)
         with self._database.write() as db:
+            if change.base:
+                require_unchanged(conversations.get(db, person, id), change.base)
             if change.title is not None:
                 conversations.change(db, id, title=change.title.strip())
             if change.pinned is not None:

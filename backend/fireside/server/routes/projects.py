@@ -1,9 +1,11 @@
 """Projects, and the collections that hold their documents."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from fireside.chat import house_library
-from fireside.chat.commands import Command
+from fireside.chat.commands import Command, require_unchanged
 from fireside.chat.records import Attachment, Id, Ids, Name, Prose, Settings
 from fireside.chat.retrieval.passages import store_document
 from fireside.chat.settings import checked
@@ -32,6 +34,7 @@ class ProjectChange(Command, frozen=True):
 class Setup(Command, frozen=True):
     instructions: Prose | None = None
     settings: Settings | None = None
+    base: dict[str, Any] = {}  # fields that must still be as the change found them
 
 
 @routes.on("GET /projects", Who.PERSON)
@@ -96,7 +99,9 @@ def remove_document(collection: str, id: str) -> None:
 
 def _changed(id: str, change: Command) -> Project:
     with changing(person()) as db:
-        project = replace(projects.get(db, person(), id), **change.given())
+        before, given = projects.get(db, person(), id), change.given()
+        require_unchanged(before, given.pop("base", {}))
+        project = replace(before, **given)
         projects.save(db, person(), replace(project, name=_usable_name(project.name)))
         return projects.get(db, person(), id)
 

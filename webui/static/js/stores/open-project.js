@@ -3,16 +3,17 @@ import { messages } from "../services/api.js";
 import { collections, projects } from "../services/projects.js";
 import { choices, statusOf } from "./chosen-model.js";
 import { attempt, explain } from "./notices.js";
-import { Changes } from "./saver.js";
+import { amend, Changes } from "./saver.js";
 import { addToPatch, DEFAULT_SETTINGS, patched, withSampling } from "./settings.js";
 import { model } from "./status.js";
 
 /** @import { Attachment, Collection, Project, Settings } from "../services/shapes.js" */
+/** @import { Patch } from "./settings.js" */
 
 /** The project whose page is shown. A change shows at once, and this tab keeps it until the server has it. */
 export class OpenProject {
   #stored = signal(/** @type {Project | null} */ (null));
-  /** @type {Changes<{ instructions: string, settings: Partial<Settings> }>} */
+  /** @type {Changes<{ instructions: string, settings: Patch }>} */
   changes;
 
   current = computed(() => {
@@ -49,8 +50,11 @@ export class OpenProject {
   constructor(id) {
     this.id = id;
     this.changes = new Changes(`project.${id}`, async ({ instructions, settings: patch }) => {
-      const settings = patch && patched((await projects.get(id)).settings, patch);
-      this.#stored.value = await projects.setUp(id, { instructions, settings });
+      this.#stored.value = await amend(
+        async () => (await projects.get(id)).settings,
+        (settings) =>
+          projects.setUp(id, { instructions, settings: patch && patched(settings, patch), base: { settings } }),
+      );
     });
     /** Why it could not be fetched or saved. */
     this.problem = this.changes.problem;

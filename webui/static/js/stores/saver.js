@@ -1,22 +1,46 @@
 import { signal } from "@preact/signals";
+import { Refusal } from "../services/http.js";
 import { unsaved } from "../services/unsaved.js";
 import { explain } from "./notices.js";
 
 const SAVE_AFTER_MS = 400;
 
+/**
+ * Writes a change that is made on what the server has. If another tab gets in between, it is made again on that.
+ * @type {<Base, Answer>(read: () => Promise<Base>, write: (base: Base) => Promise<Answer>) => Promise<Answer>}
+ */
+export async function amend(read, write) {
+  for (let base = await read(); ; ) {
+    try {
+      return await write(base);
+    } catch (error) {
+      if (!(error instanceof Refusal && error.code === "conflict")) throw error;
+      const latest = await read();
+      if (JSON.stringify(latest) === JSON.stringify(base)) throw error; // the conflict is with something else
+      base = latest;
+    }
+  }
+}
+
 /** Saves soon after the last change, one request at a time, and keeps what failed for the next try. */
 export class Saver {
+  /** @type {Map<string, { last: Promise<unknown> }>} A thing that is opened again has a new saver, which must not overtake the old. */
+  static #queues = new Map();
   #save;
   #dirty = false;
   #timer = 0;
-  /** @type {Promise<unknown>} */
-  #queue = Promise.resolve();
+  #queue;
   /** Why the last save failed. */
   problem = signal("");
 
-  /** @param {() => Promise<unknown>} save */
-  constructor(save) {
+  /**
+   * @param {() => Promise<unknown>} save
+   * @param {string} [key] Savers with the same one take turns.
+   */
+  constructor(save, key = "") {
     this.#save = save;
+    this.#queue = Saver.#queues.get(key) ?? { last: Promise.resolve() };
+    if (key) Saver.#queues.set(key, this.#queue);
   }
 
   schedule() {
@@ -47,8 +71,8 @@ export class Saver {
    * @param {() => Promise<T>} action
    */
   exclusively(action) {
-    const result = this.#queue.then(action);
-    this.#queue = result.catch(() => {});
+    const result = this.#queue.last.then(action);
+    this.#queue.last = result.catch(() => {});
     return result;
   }
 }
@@ -67,7 +91,7 @@ export class Changes extends Saver {
       const sent = this.unsaved.value;
       await send(sent ?? {});
       if (this.unsaved.value === sent) this.unsaved.value = null;
-    });
+    }, key);
     /** @type {import("@preact/signals").Signal<Partial<T> | null>} */
     this.unsaved = unsaved(key);
   }

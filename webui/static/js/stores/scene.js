@@ -2,14 +2,26 @@ import { computed, signal } from "@preact/signals";
 import { conversations } from "../services/api.js";
 import { newId, Refusal } from "../services/http.js";
 import { scenes } from "../services/story.js";
+import { addToListPatch, patchedList } from "./list-patch.js";
 import { notify } from "./notices.js";
 import { opening } from "./route.js";
 import { Changes } from "./saver.js";
 
 /** @import { CastMember, Participant, Scene as Values, Stage } from "../services/shapes.js" */
+/** @import { ListPatch } from "./list-patch.js" */
 /** @import { Thread } from "./thread.js" */
 /** @typedef {{ name: string, portrait?: string | null, colour?: string }} Look */
-/** @typedef {{ scene: Partial<Values>, persona: string | null }} Patch Only what was changed here. */
+/**
+ * Only what was changed here, so that saving it keeps what another device has changed meanwhile.
+ * @typedef {object} ScenePatch
+ * @property {Partial<Omit<Values, "cast" | "lorebooks" | "note">>} [fields]
+ * @property {Partial<Values["note"]>} [note]
+ * @property {ListPatch} [lorebooks]
+ * @property {ListPatch} [cast]
+ * @property {Record<string, Partial<CastMember>>} [members] By their characters.
+ * @property {string[]} [sequence] The cast from the top down, once someone has been moved.
+ */
+/** @typedef {{ scene: ScenePatch, persona: string | null }} Patch */
 
 export const NARRATOR = "narrator";
 
@@ -29,6 +41,22 @@ const BARE = {
   imported_until: 0,
 };
 const joining = (/** @type {string} */ character) => ({ character, colour: null, muted: false });
+const charactersOf = (/** @type {Values} */ { cast }) => cast.map(({ character }) => character);
+
+/** @type {(stored?: Values | null, patch?: ScenePatch) => Values} */
+function patched(stored, { fields, note, lorebooks, cast, members, sequence = [] } = {}) {
+  const scene = stored ?? BARE;
+  const present = patchedList(charactersOf(scene), cast);
+  const ordered = new Set([...sequence.filter((id) => present.includes(id)), ...present]);
+  const member = (/** @type {string} */ id) => scene.cast.find(({ character }) => character === id) ?? joining(id);
+  return {
+    ...scene,
+    ...fields,
+    note: { ...scene.note, ...note },
+    lorebooks: patchedList(scene.lorebooks, lorebooks),
+    cast: [...ordered].map((id) => ({ ...member(id), ...members?.[id] })),
+  };
+}
 
 export const playStarter = opening(() => scenes.starter(newId()));
 export const startScene = opening((/** @type {string[]} */ characters) =>
@@ -46,11 +74,7 @@ export class Scene {
 
   stage = signal(/** @type {Stage} */ ({ background: null, pictures: [] }));
   exists = computed(() => !!this.#shown.value.scene);
-  current = computed(() => ({
-    ...BARE,
-    ...this.#thread.tree.conversation.value?.scene,
-    ...this.#changes.unsaved.value?.scene,
-  }));
+  current = computed(() => patched(this.#thread.tree.conversation.value?.scene, this.#patch));
   persona = computed(() => this.#shown.value.persona ?? null);
   cast = computed(() =>
     this.current.value.cast.flatMap((member) => {
@@ -97,9 +121,15 @@ export class Scene {
     this.#speaker.value = id;
   }
 
-  /** @param {Partial<Values>} change */
-  change(change) {
-    this.#changes.add({ scene: { ...this.#changes.unsaved.value?.scene, ...change } });
+  /** @param {Partial<Omit<Values, "cast">>} change */
+  change({ note, lorebooks, ...fields }) {
+    const [patch, shown] = [this.#patch, this.current.value];
+    const edited = Object.entries(note ?? {}).filter(([name, value]) => value !== Reflect.get(shown.note, name));
+    this.#addToPatch({
+      fields: { ...patch.fields, ...fields },
+      note: { ...patch.note, ...Object.fromEntries(edited) },
+      lorebooks: addToListPatch(patch.lorebooks, shown.lorebooks, lorebooks ?? shown.lorebooks),
+    });
   }
 
   /** @param {string | null} persona */
@@ -110,43 +140,65 @@ export class Scene {
 
   /** @param {string[]} characters */
   add(characters) {
-    this.change({ cast: [...this.current.value.cast, ...characters.map(joining)] });
+    const shown = charactersOf(this.current.value);
+    this.#addToPatch({ cast: addToListPatch(this.#patch.cast, shown, [...shown, ...characters]) });
   }
 
   /** @type {(id: string, change: Partial<CastMember>) => void} */
   changeMember(id, change) {
-    const { cast } = this.current.value;
-    this.change({ cast: cast.map((member) => (member.character === id ? { ...member, ...change } : member)) });
+    const { members } = this.#patch;
+    this.#addToPatch({ members: { ...members, [id]: { ...members?.[id], ...change } } });
   }
 
   /** @type {(id: string, step: number) => void} */
   move(id, step) {
-    const { cast } = this.current.value;
-    const place = cast.findIndex(({ character }) => character === id);
-    this.change({ cast: cast.toSpliced(place, 1).toSpliced(place + step, 0, cast[place]) });
+    const shown = charactersOf(this.current.value);
+    const place = shown.indexOf(id);
+    this.#addToPatch({ sequence: shown.toSpliced(place, 1).toSpliced(place + step, 0, id) });
   }
 
   /** @param {string} id */
   remove(id) {
-    this.change({ cast: this.current.value.cast.filter(({ character }) => character !== id) });
+    this.#addToPatch({ cast: addToListPatch(this.#patch.cast, [id], []) });
   }
 
   flush() {
     return this.#changes.flush();
   }
 
+  /** @returns {ScenePatch} */
+  get #patch() {
+    return this.#changes.unsaved.value?.scene ?? {};
+  }
+
+  /** @param {ScenePatch} parts */
+  #addToPatch(parts) {
+    this.#changes.add({ scene: { ...this.#patch, ...parts } });
+  }
+
   /** @param {Partial<Patch>} patch */
   async #save(patch) {
-    const { id, tree } = this.#thread;
     try {
       await this.#thread.store();
-      const whole = patch.scene && { ...BARE, ...(await conversations.get(id)).scene, ...patch.scene };
-      const { scene, persona } = await conversations.change(id, { ...patch, scene: whole });
-      if (tree.conversation.value) tree.conversation.value = { ...tree.conversation.value, scene, persona };
+      await this.#thread.tree.save(["scene", "persona"], ({ scene }) => ({
+        persona: patch.persona,
+        scene: patch.scene && patched(scene, patch.scene),
+      }));
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       notify({ text: error.message, error: true });
       if (error.code === "storage") throw error;
+      await this.#saveWithoutAdditions(patch);
     }
+  }
+
+  /**
+   * What was added from the library may have been deleted since, which must not cost what was typed.
+   * @param {Partial<Patch>} refused
+   */
+  async #saveWithoutAdditions({ scene, persona }) {
+    if (!scene || !(persona || scene.cast?.added.length || scene.lorebooks?.added.length)) return;
+    const [cast, lorebooks] = [scene.cast, scene.lorebooks].map((list) => list && { ...list, added: [] });
+    await this.#save({ scene: { ...scene, cast, lorebooks } });
   }
 }

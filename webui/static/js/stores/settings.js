@@ -1,7 +1,8 @@
 import { computed, signal } from "@preact/signals";
-import { conversations, models } from "../services/api.js";
+import { models } from "../services/api.js";
 import { Refusal } from "../services/http.js";
 import { unsaved } from "../services/unsaved.js";
+import { addToListPatch, patchedList } from "./list-patch.js";
 import { notify } from "./notices.js";
 import { chatDefault } from "./presets.js";
 import { Saver } from "./saver.js";
@@ -9,7 +10,9 @@ import { probabilitiesShown } from "./view.js";
 
 /** @import { Signal } from "@preact/signals" */
 /** @import { Sampling, SettingField, Settings as Values } from "../services/shapes.js" */
+/** @import { ListPatch } from "./list-patch.js" */
 /** @import { Thread } from "./thread.js" */
+/** @typedef {Partial<Omit<Values, "tools">> & { tools?: ListPatch }} Patch */
 
 const ALTERNATIVES = 8;
 
@@ -46,29 +49,35 @@ export function withSampling(sampling, name, value, defaults) {
 /**
  * A patch names only what was changed here, so that saving it keeps what another device has changed meanwhile.
  * In its `sampling`, null takes a field out.
- * @type {(settings: Values, patch?: Partial<Values> | null) => Values}
+ * @type {(settings: Values, patch?: Patch | null) => Values}
  */
 export function patched(settings, patch) {
   const kept = Object.entries({ ...settings.sampling, ...patch?.sampling }).filter(
     ([name]) => patch?.sampling?.[name] !== null,
   );
-  return { ...settings, ...patch, sampling: Object.fromEntries(kept) };
+  return {
+    ...settings,
+    ...patch,
+    tools: patchedList(settings.tools, patch?.tools),
+    sampling: Object.fromEntries(kept),
+  };
 }
 
-/** @type {(patch: Partial<Values> | null | undefined, shown: Values, change: Partial<Values>) => Partial<Values>} */
+/** @type {(patch: Patch | null | undefined, shown: Values, change: Partial<Values>) => Patch} */
 export function addToPatch(patch, shown, change) {
   const [before, after] = [shown.sampling, change.sampling ?? shown.sampling];
   const changed = Object.keys({ ...before, ...after }).filter((name) => before[name] !== after[name]);
   const sampling = Object.fromEntries(changed.map((name) => [name, after[name] ?? null]));
-  return { ...patch, ...change, sampling: { ...patch?.sampling, ...sampling } };
+  const tools = addToListPatch(patch?.tools, shown.tools, change.tools ?? shown.tools);
+  return { ...patch, ...change, tools, sampling: { ...patch?.sampling, ...sampling } };
 }
 
 /** A conversation's settings. A change shows at once, and this tab keeps it until the server has it. */
 export class Settings {
   #thread;
-  /** @type {Signal<Signal<Partial<Values> | null>>} The inner one is replaced when a new chat is stored. */
+  /** @type {Signal<Signal<Patch | null>>} The inner one is replaced when a new chat is stored. */
   #unsaved;
-  #saver = new Saver(() => this.#save());
+  #saver;
 
   current = computed(() => {
     const stored = this.#thread.tree.conversation.value?.settings;
@@ -83,6 +92,7 @@ export class Settings {
   /** @param {Thread} thread */
   constructor(thread) {
     this.#thread = thread;
+    this.#saver = new Saver(() => this.#save(), `settings.${thread.id}`);
     this.#unsaved = signal(unsaved(`settings.${thread.stored.peek() ? thread.id : "new"}`));
     if (thread.stored.peek() && this.#unsaved.peek().peek()) this.#saver.schedule();
   }
@@ -124,13 +134,10 @@ export class Settings {
   }
 
   async #save() {
-    const { id, tree } = this.#thread;
     const changes = this.#unsaved.value;
     const sent = changes.value;
     try {
-      const latest = await conversations.get(id);
-      const { settings } = await conversations.change(id, { settings: patched(latest.settings, sent) });
-      tree.conversation.value &&= { ...tree.conversation.value, settings };
+      await this.#thread.tree.save(["settings"], ({ settings }) => ({ settings: patched(settings, sent) }));
     } catch (error) {
       if (error instanceof Refusal) notify({ text: error.message, error: true });
       throw error;

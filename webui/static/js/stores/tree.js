@@ -1,5 +1,6 @@
 import { batch, computed, signal } from "@preact/signals";
-import { messages } from "../services/api.js";
+import { conversations, messages } from "../services/api.js";
+import { amend } from "./saver.js";
 import { isMissed } from "./witnesses.js";
 
 /** @import { Signal } from "@preact/signals" */
@@ -82,6 +83,27 @@ export class Tree {
     }
     this.seq = update.seq;
     if (conversation) this.#rejoinIfShared();
+  }
+
+  /**
+   * Saves a change to those fields, which is made on what the server has of them.
+   * @template {keyof Conversation} Name
+   * @param {Name[]} names
+   * @param {(base: Pick<Conversation, Name>) => Partial<Conversation>} change
+   */
+  save(names, change) {
+    const fields = (/** @type {Conversation | null} */ conversation) =>
+      /** @type {Pick<Conversation, Name>} */ (Object.fromEntries(names.map((name) => [name, conversation?.[name]])));
+    const held = () => JSON.stringify(fields(this.conversation.value));
+    return amend(
+      async () => fields(await conversations.get(this.id)),
+      async (base) => {
+        const older = [held(), JSON.stringify(base)];
+        const saved = fields(await conversations.change(this.id, { ...change(base), base }));
+        // An update that has overtaken the answer may be newer, and if it is not, another follows.
+        if (older.includes(held())) this.conversation.value &&= { ...this.conversation.value, ...saved };
+      },
+    );
   }
 
   /**

@@ -20,17 +20,19 @@ const DEFAULTS = {
 };
 
 /**
- * The same text for the same settings, whatever the order of their keys. `logprobs` and the model have their own controls.
+ * The same text for the same settings, whatever the order of their keys and tools. `logprobs` and the model have their own controls.
  * @param {Values} values
  */
-export const fingerprint = ({ sampling: { logprobs: _, ...sampling }, model: _model, ...rest }) =>
+export const fingerprint = ({ sampling: { logprobs: _, ...sampling }, model: _model, tools, ...rest }) =>
   JSON.stringify(
-    [rest, sampling].map((part) =>
+    [{ ...rest, tools: tools.toSorted() }, sampling].map((part) =>
       Object.entries(part)
         .filter(([, value]) => value !== null)
         .sort(),
     ),
   );
+
+const withoutModel = (/** @type {Values} */ { model: _, ...rest }) => rest;
 
 /** @param {{ settings: Settings, reach: string }} props */
 export function Presets({ settings, reach }) {
@@ -41,8 +43,8 @@ export function Presets({ settings, reach }) {
   const match = [DEFAULTS, ...whole].findLast((preset) => fingerprint(preset.settings) === fingerprint(current));
   const choices = [DEFAULTS, ...whole].map((preset) => [preset, nameOf(preset)]);
   const apply = (/** @type {Preset} */ preset) => {
-    settings.change({ ...preset.settings, model: current.model });
-    if (!match) notify({ text: "Your settings were replaced.", undo: () => settings.change(current) });
+    settings.change(withoutModel(preset.settings));
+    if (!match) notify({ text: "Your settings were replaced.", undo: () => settings.change(withoutModel(current)) });
   };
   const hint = html`Settings hold for ${reach}.${" "}
     ${!match && html`<button class="link" onClick=${() => setNaming(true)}>Save as a preset</button>`}
