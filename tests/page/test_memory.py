@@ -87,6 +87,13 @@ def test_a_long_read_shows_its_progress_and_fills_the_meter(tab):
     expect(tab.dialog).to_contain_text(re.compile(r"2,1\d\d of 4,096 tokens"))
 
 
+def test_the_meter_says_what_it_counts(tab):
+    tab.open("Hi", "Hello").page.get_by_role("button", name="Context:").click()
+    expect(tab.dialog).to_contain_text("Counts the conversation and an empty next message.")
+    with_one_more_token = tab.server.api.get(f"/conversations/{seed(tab.server, 'Hi', 'Hello', '?')}/prompt")
+    expect(tab.dialog).to_contain_text(f"Context{with_one_more_token['tokens'] - 1} of 4,096 tokens")
+
+
 def test_a_line_marks_where_memory_begins_and_the_pin_keeps_the_system_prompt(tab):
     tab.open(*LONG_HISTORY, settings={"system_prompt": "Remember the harvest."})
     remembered = tab.page.locator(".memory-line + article .content")

@@ -28,6 +28,7 @@ export function ContextMeter({ thread }) {
       <p><strong>Context</strong><span class="muted">${amount}</span></p>
       <${Bar} label="Context in use" done=${memory.tokens} total=${context} />
       <p class="hint">
+        ${thread.replying.value ? "Counts the prompt of this reply." : "Counts the conversation and an empty next message."}${" "}
         ${memory.start ? "The oldest messages no longer fit. A line marks where the model begins to read word for word." : "The model sees the whole conversation."}
       </p>
     </div>
