@@ -64,6 +64,7 @@ class BlockProduct {
 
 public:
     using Block = InputBlock<int8_t, Columns>;
+    static constexpr bool kHasPanel = true;
 
     explicit BlockProduct(const Linear& op)
         : shape_(op.shape),

@@ -11,6 +11,7 @@ struct DenseProduct {
         static constexpr int kColumns = 16;
         float inputs[kColumns];
     };
+    static constexpr bool kHasPanel = false;
     const Shape& shape;
     const Strips strips;
 

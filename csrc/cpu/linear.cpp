@@ -89,7 +89,7 @@ public:
           strips_(op_.shape),
           row_blocks_(strips_.columns / Block::kColumns),
           record_blocks_(op_.shape.record_columns / Block::kColumns),
-          chunk_records_(kChunkColumns / op_.shape.record_columns),
+          chunk_records_(is_chunked(job) ? kChunkColumns / op_.shape.record_columns : strips_.records),
           chunk_blocks_(chunk_records_ * record_blocks_) {}
 
     // Each thread encodes the parts that it meets, unless many would repeat much of that work.
@@ -109,8 +109,9 @@ public:
         // Whole cache lines of `out`, so that two threads do not write to one.
         const int64_t task_pairs = round_up(divide_up(kTaskBytes, 2 * strips_.strip_bytes), kMostLanes / kLanes);
         const int64_t part_tasks = divide_up(strips_.pairs, task_pairs);
+        const bool are_even = job_.tallest <= kTileRows;
         // Captured by value, since each pointer that another core follows costs it a cache miss.
-        workspace.pool.run_after(parts * part_tasks, [=, *this](int64_t task, int thread, int64_t previous) {
+        workspace.pool.run_after(parts * part_tasks, are_even, [=, *this](int64_t task, int thread, int64_t previous) {
             const int64_t index = task / part_tasks, first = task % part_tasks * task_pairs;
             const Group& part = job_.parts[index];
             Block* const inputs = blocks + (shared ? index : thread) * part_blocks;
@@ -124,6 +125,9 @@ public:
     }
 
 private:
+    // Chunks bound a panel, and keep weights in the L1 cache from tile to tile. Otherwise they only cost calls.
+    static bool is_chunked(const Job& job) { return Product::kHasPanel || job.tallest > kTileRows; }
+
     Tiles tiles_of(const Group& part) const {
         return {std::ssize(part.rows), product_.tile_rows(std::ssize(part.rows))};
     }

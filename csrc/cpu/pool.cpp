@@ -15,6 +15,8 @@ constexpr auto kWorkerSpin = 10us;
 // Covers the gap between two steps, while offering the core to whoever else wants it. A thread that slept
 // there would be slow to wake, and might be woken on the caller's core.
 constexpr auto kWorkerYield = 3ms;
+// Each claim is an atomic operation, so even tasks are claimed many at first, and singly near a share's end.
+constexpr int64_t kClaimDivisor = 8;
 
 void relax() {
 #if defined(__x86_64__)
@@ -71,13 +73,14 @@ void Pool::stop() {
     for (std::thread& worker : workers_) worker.join();
 }
 
-void Pool::run(int64_t count, const void* body, Call call) {
+void Pool::run(int64_t count, bool are_even, const void* body, Call call) {
     if (count <= 1 || threads() == 1) {
         for (int64_t task = 0; task < count; ++task) call(body, task, 0, task - 1);
         return;
     }
     body_ = body;
     call_ = call;
+    are_even_.store(are_even, std::memory_order_relaxed);
     unfinished_.store(count, std::memory_order_relaxed);
     for (int thread = 0; thread < threads(); ++thread) {
         const uint64_t first = count * thread / threads(), end = count * (thread + 1) / threads();
@@ -97,12 +100,15 @@ int64_t Pool::take_tasks(int thread) {
     for (int step = 0; step < threads(); ++step) {
         std::atomic<uint64_t>& range = shares_[(thread + step) % threads()].range;
         for (uint64_t left = range.load(std::memory_order_relaxed); has_task(left);) {
-            const uint64_t rest = step == 0 ? left + 1 : left - (uint64_t(1) << 32);
+            const int64_t next = uint32_t(left), end = left >> 32;
+            const int64_t count = 1 + (are_even_.load(std::memory_order_relaxed) ? (end - next) / kClaimDivisor : 0);
+            const bool from_start = step == 0 || next == previous + 1;
+            const uint64_t rest = from_start ? left + count : left - (count << 32);
             if (!range.compare_exchange_weak(left, rest, std::memory_order_acquire, std::memory_order_relaxed))
                 continue;
-            const int64_t task = step == 0 ? uint32_t(left) : rest >> 32;
-            call_(body_, task, thread, previous);
-            ++done, previous = task, left = range.load(std::memory_order_relaxed);
+            const int64_t first = from_start ? next : end - count;
+            for (int64_t task = first; task < first + count; previous = task++) call_(body_, task, thread, previous);
+            done += count, left = range.load(std::memory_order_relaxed);
         }
     }
     return done;

@@ -24,13 +24,14 @@ public:
     // Calls body(task, thread) for each task below `count`, and returns when all are done.
     template <class Body>
     void run(int64_t count, const Body& body) {
-        run_after(count, [body](int64_t task, int thread, int64_t) { body(task, thread); });
+        run_after(count, false, [body](int64_t task, int thread, int64_t) { body(task, thread); });
     }
 
     // The same, with a third argument: the task of this job that the thread did last, or -1.
+    // Tasks that `are_even` take about equally long, so a thread may claim several at once.
     template <class Body>
-    void run_after(int64_t count, const Body& body) {
-        run(count, &body, [](const void* erased, int64_t task, int thread, int64_t previous) {
+    void run_after(int64_t count, bool are_even, const Body& body) {
+        run(count, are_even, &body, [](const void* erased, int64_t task, int thread, int64_t previous) {
             (*static_cast<const Body*>(erased))(task, thread, previous);
         });
     }
@@ -39,7 +40,9 @@ private:
     using Call = void (*)(const void* body, int64_t task, int thread, int64_t previous);
 
     // A thread starts on consecutive tasks of its own, which keeps its reads in one stream, and then helps with
-    // the others' shares from their ends. The end is in the high half of a range, and the next task in the low.
+    // the others' shares from their ends, which leaves their streams whole. Where the next thread has not begun, as
+    // when another program has its core, it reads straight on into that share.
+    // The end is in the high half of a range, and the next task in the low.
     struct alignas(128) Share {
         std::atomic<uint64_t> range{0};
     };
@@ -57,7 +60,7 @@ private:
         std::condition_variable woken_;
     };
 
-    void run(int64_t count, const void* body, Call call);
+    void run(int64_t count, bool are_even, const void* body, Call call);
     int64_t take_tasks(int thread);
     void serve(int thread);
     void stop();
@@ -68,6 +71,7 @@ private:
     alignas(128) std::atomic<uint64_t> jobs_{0};
     const void* body_ = nullptr;  // read only while holding a task, which keeps the job from ending
     Call call_ = nullptr;
+    std::atomic<bool> are_even_{false};
     std::atomic<bool> stopping_{false};
 
     alignas(128) std::atomic<int64_t> unfinished_{0};

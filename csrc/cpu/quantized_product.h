@@ -141,6 +141,7 @@ class GroupProduct {
 
 public:
     using Block = InputBlock<Input, Columns>;
+    static constexpr bool kHasPanel = false;
 
     explicit GroupProduct(const Linear& op) : shape_(op.shape), strips_(op.shape) {}
     int64_t tile_rows(int64_t) const { return kTileRows; }

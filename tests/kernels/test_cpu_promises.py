@@ -125,6 +125,24 @@ def test_more_threads_than_cores_lose_no_task(cpu_kernels):
     assert (out == 3000).all()
 
 
+@pytest.mark.parametrize("threads", [2, 8])
+def test_tasks_that_are_claimed_together_are_each_done_once(cpu_kernels, threads):
+    """A row through 128 tasks. With more threads than cores, some shares are never begun by their own."""
+    matrix, x = cpu_kernels.pack(dense_weight(2048, 1024)), torch.randn(1, 1024)
+
+    def total(kernels):
+        out = torch.zeros(1, 2048)
+
+        def step():
+            for _ in range(30):
+                kernels.linear(x, matrix, out, add=True)
+
+        kernels.record(step)()
+        return out
+
+    assert total(with_threads(cpu_kernels, threads)).equal(total(with_threads(cpu_kernels, 1)))
+
+
 @pytest.mark.parametrize(
     ("field", "index", "value"),
     [
