@@ -68,6 +68,42 @@ def test_a_scene_changed_while_offline_is_saved_beside_another_devices_change(ta
     assert (scene["scenario"], scene["note"]["text"]) == ("A storm", "Be grim")
 
 
+@pytest.mark.parametrize("is_reloaded", [False, True])
+def test_a_scene_that_was_begun_while_offline_is_stored(tab, is_reloaded):
+    panel = open_scene(tab.go())
+    expect(panel.get_by_label("Scenario")).to_be_visible()
+    go_offline(tab)
+    with tab.page.expect_event("requestfailed", lambda request: request.url.endswith("/api/conversations")):
+        panel.get_by_label("Scenario").fill("A storm")
+    if is_reloaded:
+        tab.page.goto("about:blank")
+    tab.page.context.set_offline(False)
+    if is_reloaded:
+        tab.go()
+    tab.page.wait_for_url("**/c/*")
+    tab.until(NOTHING_UNSAVED)
+    assert tab.server.api.get(f"/conversations/{tab.id}")["conversation"]["scene"]["scenario"] == "A storm"
+
+
+def test_a_scene_that_is_left_while_it_is_being_stored_is_saved_and_can_be_played(tab):
+    held = []
+    panel = open_scene(tab.go())
+    tab.page.route(
+        "**/api/conversations", lambda route: held.append(route) if route.request.method == "POST" else route.fallback()
+    )
+    panel.get_by_label("Scenario").fill("A storm")
+    id = arrived(tab, held).request.post_data_json["id"]
+    tab.listing(seed(tab.server, "Hi", "Hello")).get_by_role("link").click()
+    expect(tab.contents).to_have_text(["Hi", "Hello"])
+    held[0].fallback()
+    tab.until(NOTHING_UNSAVED)
+    assert tab.server.api.get(f"/conversations/{id}")["conversation"]["scene"]["scenario"] == "A storm"
+    tab.listing(id).get_by_role("link").click()
+    expect(tab.contents).to_have_count(0)
+    tab.ask("Hi")
+    assert tab.id == id
+
+
 @pytest.mark.parametrize("of_project", [False, True])
 def test_settings_changed_while_offline_are_saved_beside_another_devices_change(tab, of_project):
     before = {"sampling": {"top_p": 0.5}}

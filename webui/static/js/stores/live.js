@@ -87,6 +87,9 @@ export function startLive() {
     (all) => all.some(({ report }) => report) && attempt(() => Promise.all([loadPresets(), loadQuickReplies()])),
   );
 
+  // A change to its scene stores a new chat, unless the link is down.
+  online.subscribe((linked) => linked && Promise.allSettled([thread.peek().scene.flush()]));
+
   effect(() => {
     const open = thread.value;
     if (!open.stored.value || !online.value) return;

@@ -3,6 +3,9 @@ import { Refusal } from "../services/http.js";
 import { unsaved } from "../services/unsaved.js";
 import { explain } from "./notices.js";
 
+/** @import { Signal } from "@preact/signals" */
+/** @typedef {Parameters<typeof unsaved>[0]} Key */
+
 const SAVE_AFTER_MS = 400;
 
 /**
@@ -29,18 +32,19 @@ export class Saver {
   #save;
   #dirty = false;
   #timer = 0;
-  #queue;
+  #queue = { last: /** @type {Promise<unknown>} */ (Promise.resolve()) };
   /** Why the last save failed. */
   problem = signal("");
 
-  /**
-   * @param {() => Promise<unknown>} save
-   * @param {string} [key] Savers with the same one take turns.
-   */
-  constructor(save, key = "") {
+  /** @param {() => Promise<unknown>} save */
+  constructor(save) {
     this.#save = save;
-    this.#queue = Saver.#queues.get(key) ?? { last: Promise.resolve() };
-    if (key) Saver.#queues.set(key, this.#queue);
+  }
+
+  /** @param {string} key Savers with the same one take turns. */
+  joinQueue(key) {
+    this.#queue = Saver.#queues.get(key) ?? this.#queue;
+    Saver.#queues.set(key, this.#queue);
   }
 
   schedule() {
@@ -82,18 +86,25 @@ export class Saver {
  * @template T
  */
 export class Changes extends Saver {
+  /** @type {Signal<Signal<Partial<T> | null>>} The inner one is replaced when they move. */
+  #unsaved;
+
   /**
-   * @param {Parameters<typeof unsaved>[0]} key
+   * @param {Key} key
    * @param {(changes: Partial<T>) => Promise<unknown>} send
    */
   constructor(key, send) {
     super(async () => {
       const sent = this.unsaved.value;
-      await send(sent ?? {});
+      if (sent) await send(sent);
       if (this.unsaved.value === sent) this.unsaved.value = null;
-    }, key);
-    /** @type {import("@preact/signals").Signal<Partial<T> | null>} */
-    this.unsaved = unsaved(key);
+    });
+    this.#unsaved = signal(unsaved(key));
+    this.joinQueue(key);
+  }
+
+  get unsaved() {
+    return this.#unsaved.value;
   }
 
   /** @param {Partial<T>} change */
@@ -104,6 +115,16 @@ export class Changes extends Saver {
 
   /** Saves those that were left by a reload or an outage. */
   resume() {
-    if (this.unsaved.peek()) this.schedule();
+    if (this.#unsaved.peek().peek()) this.schedule();
+  }
+
+  /** @param {Key} key Of the conversation that a new chat has become, so that the next one starts afresh. */
+  moveTo(key) {
+    const [before, after] = [this.unsaved, unsaved(key)];
+    after.value = before.value;
+    this.#unsaved.value = after;
+    before.value = null;
+    this.joinQueue(key);
+    this.resume();
   }
 }

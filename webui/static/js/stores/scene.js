@@ -91,7 +91,7 @@ export class Scene {
   /** @param {Thread} thread */
   constructor(thread) {
     this.#thread = thread;
-    this.#changes = new Changes(`scene.${thread.id}`, (changes) => this.#save(changes));
+    this.#changes = new Changes(`scene.${thread.stored.peek() ? thread.id : "new"}`, (patch) => this.#save(patch));
     this.#changes.resume();
   }
 
@@ -164,6 +164,10 @@ export class Scene {
 
   flush() {
     return this.#changes.flush();
+  }
+
+  markStored() {
+    this.#changes.moveTo(`scene.${this.#thread.id}`);
   }
 
   /** @returns {ScenePatch} */

@@ -1,14 +1,12 @@
 import { computed, signal } from "@preact/signals";
 import { models } from "../services/api.js";
 import { Refusal } from "../services/http.js";
-import { unsaved } from "../services/unsaved.js";
 import { addToListPatch, patchedList } from "./list-patch.js";
 import { notify } from "./notices.js";
 import { chatDefault } from "./presets.js";
-import { Saver } from "./saver.js";
+import { Changes } from "./saver.js";
 import { probabilitiesShown } from "./view.js";
 
-/** @import { Signal } from "@preact/signals" */
 /** @import { Sampling, SettingField, Settings as Values } from "../services/shapes.js" */
 /** @import { ListPatch } from "./list-patch.js" */
 /** @import { Thread } from "./thread.js" */
@@ -75,35 +73,33 @@ export function addToPatch(patch, shown, change) {
 /** A conversation's settings. A change shows at once, and this tab keeps it until the server has it. */
 export class Settings {
   #thread;
-  /** @type {Signal<Signal<Patch | null>>} The inner one is replaced when a new chat is stored. */
-  #unsaved;
-  #saver;
+  /** @type {Changes<Patch>} */
+  #changes;
 
   current = computed(() => {
     const stored = this.#thread.tree.conversation.value?.settings;
-    return patched(stored ?? chatDefault.value ?? DEFAULT_SETTINGS, this.#unsaved.value.value);
+    return patched(stored ?? chatDefault.value ?? DEFAULT_SETTINGS, this.#changes.unsaved.value);
   });
   /** Every sampling field, with the model's default where the conversation has none of its own. */
   sampling = computed(() => ({ ...this.#thread.model.status.value?.sampling, ...this.current.value.sampling }));
 
   /** To store a new chat with. If none were changed the server chooses, as this tab may not know the default yet. */
-  chosen = computed(() => (this.#unsaved.value.value ? this.current.value : undefined));
+  chosen = computed(() => (this.#changes.unsaved.value ? this.current.value : undefined));
 
   /** @param {Thread} thread */
   constructor(thread) {
     this.#thread = thread;
-    this.#saver = new Saver(() => this.#save(), `settings.${thread.id}`);
-    this.#unsaved = signal(unsaved(`settings.${thread.stored.peek() ? thread.id : "new"}`));
-    if (thread.stored.peek() && this.#unsaved.peek().peek()) this.#saver.schedule();
+    this.#changes = new Changes(`settings.${thread.stored.peek() ? thread.id : "new"}`, (patch) => this.#save(patch));
+    if (thread.stored.peek()) this.#changes.resume();
   }
 
   /** @param {Partial<Values>} change */
   change(change) {
     const { known, stored, tree } = this.#thread;
     if (!known.value || tree.access.value !== "own") return;
-    const changes = this.#unsaved.value;
+    const changes = this.#changes.unsaved;
     changes.value = addToPatch(changes.value, this.current.value, change);
-    if (stored.value) this.#saver.schedule();
+    if (stored.value) this.#changes.schedule();
   }
 
   /** @type {(name: string, value: unknown) => void} */
@@ -121,27 +117,20 @@ export class Settings {
   }
 
   flush() {
-    return this.#saver.flush();
+    return this.#changes.flush();
   }
 
-  /** A new chat has been stored with these settings, so the next one starts afresh. */
   markStored() {
-    const [before, after] = [this.#unsaved.value, unsaved(`settings.${this.#thread.id}`)];
-    after.value = before.value;
-    this.#unsaved.value = after;
-    before.value = null;
-    if (after.value) this.#saver.schedule();
+    this.#changes.moveTo(`settings.${this.#thread.id}`);
   }
 
-  async #save() {
-    const changes = this.#unsaved.value;
-    const sent = changes.value;
+  /** @param {Patch} patch */
+  async #save(patch) {
     try {
-      await this.#thread.tree.save(["settings"], ({ settings }) => ({ settings: patched(settings, sent) }));
+      await this.#thread.tree.save(["settings"], ({ settings }) => ({ settings: patched(settings, patch) }));
     } catch (error) {
       if (error instanceof Refusal) notify({ text: error.message, error: true });
       throw error;
     }
-    if (changes.value === sent) changes.value = null;
   }
 }

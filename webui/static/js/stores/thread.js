@@ -62,14 +62,15 @@ export class Thread {
   /** Stores a new chat ahead of its first message. */
   async store() {
     if (this.stored.value) return;
-    await conversations.create({ id: this.id, settings: this.settings.chosen.value });
-    this.#markStored();
-    await this.tree.reaches(null);
+    const created = await conversations.create({ id: this.id, settings: this.settings.chosen.value });
+    this.tree.conversation.value ??= created; // the socket says nothing of a chat that has been left meanwhile
+    if (!this.stored.value) this.#markStored();
   }
 
   #markStored() {
     this.draft.moveTo(this.id);
     this.settings.markStored();
+    this.scene.markStored();
     this.stored.value = true;
   }
 
