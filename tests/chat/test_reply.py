@@ -1,3 +1,5 @@
+import gc
+import weakref
 from contextlib import closing
 
 import pytest
@@ -18,6 +20,26 @@ from tests.support.server import wait_for
 from tests.support.tiny import write_tiny_model
 
 
+def stored_task(database, max_tokens):
+    with database.write() as db:
+        conversations.create(db, OWNER, "c", "chat", "", Settings(sampling=WORDS | {"max_tokens": max_tokens}))
+        tree.add(db, "c", Message(id="q", role="user", content="Go on", created=1))
+        row = tree.add(db, "c", Message(id="r", role="assistant", content="", created=1, status="writing"))
+    return ReplyTask("c", OWNER, row)
+
+
+def context_of(database, supervisor):
+    return ChatContext(
+        database,
+        Models(database, supervisor, None, None),
+        lambda database, history, person: history,
+        SceneSpeakers(),
+        toolbox=None,
+        retriever=None,
+        recaller=Recaller(database, Embedder(None)),
+    )
+
+
 @pytest.mark.parametrize("max_tokens", [700, None])
 def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(database, tmp_path, max_tokens):
     model, prompts = str(write_tiny_model(tmp_path / "tiny")), []
@@ -30,24 +52,27 @@ def test_a_reply_outlives_a_context_that_shrinks_after_its_prompt_was_made(datab
                 wait_for(lambda: history.model.info.context == 128)
             return super()._generate(history, prompt, *rest)
 
-    with database.write() as db:
-        conversations.create(db, OWNER, "c", "chat", "", Settings(sampling=WORDS | {"max_tokens": max_tokens}))
-        tree.add(db, "c", Message(id="q", role="user", content="Go on", created=1))
-        row = tree.add(db, "c", Message(id="r", role="assistant", content="", created=1, status="writing"))
+    task = stored_task(database, max_tokens)
     with closing(Supervisor(tmp_path / "cache", Hooks())) as supervisor:
         supervisor.load(Choice(model, ModelOptions(context=512)))
-        context = ChatContext(
-            database,
-            Models(database, supervisor, None, None),
-            lambda database, history, person: history,
-            SceneSpeakers(),
-            toolbox=None,
-            retriever=None,
-            recaller=Recaller(database, Embedder(None)),
-        )
-        Overtaken(context, ReplyTask("c", OWNER, row), lambda _: None, None).run([])
+        Overtaken(context_of(database, supervisor), task, lambda _: None, None).run([])
     with database.read() as db:
         reply = messages.get(db, "c", "r")
     assert prompts[1] >= 128
     assert (reply.status, reply.error) == ("length", None)
     assert reply.usage.reply_tokens == (max_tokens or 512 - prompts[0])
+
+
+def test_an_ended_reply_is_freed_without_the_garbage_collector(database, tmp_path):
+    with closing(Supervisor(tmp_path / "cache", Hooks())) as supervisor:
+        supervisor.load(Choice(str(write_tiny_model(tmp_path / "tiny")), ModelOptions(context=512)))
+        reply = Reply(context_of(database, supervisor), stored_task(database, 4), lambda _: None, None)
+        reply.run([])
+    assert reply.text
+    held = weakref.ref(reply), weakref.ref(reply.request)
+    gc.disable()
+    try:
+        del reply
+        assert [each() for each in held] == [None, None]
+    finally:
+        gc.enable()

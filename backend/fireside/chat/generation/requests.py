@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from typing import Literal
+from weakref import WeakMethod
 
 import msgspec
 
@@ -36,7 +37,7 @@ class Request:
     def __init__(
         self, person: str, route: str = PAGE, key: str | None = None, stop: Callable[[], None] | None = None
     ) -> None:
-        """`stop` ends it in a gentler way than `abandon`."""
+        """`stop` is a method that ends it in a gentler way than `abandon`."""
         self.id = secrets.token_urlsafe(9)
         self.person, self.route, self.key = person, route, key
         self.places = 1  # one for each of its replies
@@ -45,7 +46,8 @@ class Request:
         self.is_cancelled = False
         self.abandoned = threading.Event()
         self.may_go_on = threading.Event()  # its turn has come, or it is abandoned
-        self._stop = stop or self.abandon
+        # Weakly, or each ended reply would keep its prompt and tokens until a full garbage collection.
+        self._stop = WeakMethod(stop or self.abandon)
         self._began = time.time()
         self._generations: list[Generation] = []
 
@@ -61,7 +63,8 @@ class Request:
 
     def cancel(self) -> None:
         self.is_cancelled = True
-        self._stop()
+        if stop := self._stop():
+            stop()
 
     def abandon(self) -> None:
         """Never blocks."""
