@@ -91,6 +91,19 @@ def test_a_long_read_or_a_waiting_writer_puts_it_off_until_later_or_the_next_sta
         assert word not in stored(tmp_path)
 
 
+def test_one_that_is_put_off_still_returns_its_memory(database, monkeypatch):
+    returned = threading.Event()
+    monkeypatch.setattr(erasure, "return_freed_memory", returned.set)
+    import_file(database, OWNER, "all.json", export([1]))
+    with database.read() as reading:
+        conversations.state(reading, "c0")
+        with database.write() as db:
+            conversations.delete(db, "c0")
+        with closing(erasure.Eraser(database)):
+            assert returned.wait(60)
+        assert erasure.is_pending(database)
+
+
 def test_what_format_1_left_behind_goes_and_its_text_is_found_as_new_text_is(tmp_path):
     shutil.copy(HERE / "1.db", tmp_path / "fireside.db")
     with closing(file.connect(tmp_path / "fireside.db", "mode=rw")) as db:

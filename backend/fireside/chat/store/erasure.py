@@ -58,7 +58,10 @@ class Eraser:
                         self._changed.wait_for(lambda: self._is_due or self._is_closed)
                         began, has_warned = time.monotonic(), False
                         continue
-                erase(self._database, yields=self._is_large() and time.monotonic() - began < YIELDING_SECONDS)
+                try:
+                    erase(self._database, yields=self._is_large() and time.monotonic() - began < YIELDING_SECONDS)
+                finally:  # one that yields has used memory too
+                    return_freed_memory()
             except StorageError as error:
                 if not (has_warned or isinstance(error, file.RetryError)):
                     log.warning("What was deleted is still in the database's file. %s", error)
@@ -90,4 +93,3 @@ def erase(database: Database, *, yields: bool) -> None:
             db.execute("PRAGMA temp_store = MEMORY")
         file.empty_log(db, patience_ms)
         db.execute("DELETE FROM pending_erasure")
-    return_freed_memory()
