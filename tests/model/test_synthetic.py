@@ -38,6 +38,13 @@ def test_it_runs_as_a_gptq_model(group_size, act_order, device):
     assert error(run(decoder), run(load_model(model, ModelOptions(**REFERENCE))[0])) < ROUNDED
 
 
+@pytest.mark.parametrize("device", COMPILED)
+def test_rows_need_not_be_whole_groups(device, monkeypatch):
+    monkeypatch.setitem(SHAPES, "narrow", shape(2, 192, 512, 3, 1, vocabulary=512))
+    decoder, _ = load_model(Synthetic("narrow"), ModelOptions(device=device))
+    assert error(run(decoder), run(load_model(Synthetic("narrow"), ModelOptions(**REFERENCE))[0])) < ROUNDED
+
+
 def test_a_deep_model_has_separate_layers_and_lifelike_logits(monkeypatch):
     monkeypatch.setitem(SHAPES, "deep", shape(40, 256, 512, 4, 2, vocabulary=512))
     decoder, _ = load_model(Synthetic("deep"), ModelOptions(**REFERENCE))

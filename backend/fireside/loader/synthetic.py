@@ -47,8 +47,9 @@ def synthetic_checkpoint(model: Synthetic, config: ModelConfig, copies: bool) ->
         if role == HEAD.role or role.endswith("router"):
             spread = (LOGIT_SPREAD if role == HEAD.role else 1) / inputs**0.5
             return StoredMatrix(role, lambda: DenseWeight(_table(role, outputs, inputs, spread)), 2 * outputs * inputs)
-        nbytes = outputs * inputs // 2 + 4 * outputs * inputs // model.group_size
-        return StoredMatrix(role, partial(read, role, outputs, inputs), nbytes, 4, model.group_size, model.act_order)
+        group_size = _group_size(model, inputs)
+        nbytes = outputs * inputs // 2 + 4 * outputs * inputs // group_size
+        return StoredMatrix(role, partial(read, role, outputs, inputs), nbytes, 4, group_size, model.act_order)
 
     matrices = {
         weight: matrix(weight.role, linear.outputs[weight.role], linear.inputs)
@@ -69,16 +70,22 @@ def synthetic_mtp(model: Synthetic, family: Family, target: ModelConfig) -> Chec
     return synthetic_checkpoint(model, layout.config(), copies=False) if layout else None
 
 
+def _group_size(model: Synthetic, inputs: int) -> int:
+    """Smaller where a row would not be whole groups, as with SmolLM2-135M's 576 values."""
+    return math.gcd(model.group_size, inputs)
+
+
 def _quantized(model: Synthetic, role: str, outputs: int, inputs: int) -> QuantizedWeight:
     """A matrix that keeps the size of its input, with no mean that could pile up over the layers."""
-    groups, generator = (outputs, inputs // model.group_size), _seeded(role)
+    group_size, generator = _group_size(model, inputs), _seeded(role)
+    groups = outputs, inputs // group_size
     scales = (0.75 + 0.5 * torch.rand(groups, generator=generator)) / (_CODE_SPREAD * inputs**0.5)
     zeros = torch.randint(7, 9, groups, generator=generator)
     # As in real files, matrices that share an input share an order.
     order = torch.randperm(inputs, generator=Generator().manual_seed(inputs), dtype=torch.int32)
     return QuantizedWeight(
         bits=4,
-        group_size=model.group_size,
+        group_size=group_size,
         inputs=inputs,
         codes=_random_bytes(outputs, inputs // 2, generator),
         scales=scales.half(),
