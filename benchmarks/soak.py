@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+import pynvml
 import requests
 
-from fireside.gpus import visible_gpus
 from tests.support.client import ENDLESS, WORDS, Chat, Tab
 from tests.support.history import export, sentence
 from tests.support.server import Server, wait_for
@@ -116,15 +116,26 @@ def at_rest(server):
 
     assert wait_for(is_idle)["active_tokens"] == 0, "a page is held though nothing runs"
     assert "fireside_open_replies 0.0" in requests.get(f"{server.url}/metrics").text, "a place in the queue is lost"
-    web = psutil.Process(server.process.pid)
-    on_gpus = sum(gpu.total_bytes - gpu.free_bytes for gpu in visible_gpus()) / 2**20  # other programs' too
-    return own_megabytes(web), own_megabytes(server.engine()), on_gpus, web.num_threads(), web.num_fds()
+    web, engine = psutil.Process(server.process.pid), server.engine()
+    return own_megabytes(web), own_megabytes(engine), gpu_megabytes(engine), web.num_threads(), web.num_fds()
 
 
 def own_megabytes(process):
     """Without mapped files, which the system may drop meanwhile, and so hide a growth."""
     memory = process.memory_info()
     return (memory.rss - getattr(memory, "shared", 0)) / 2**20
+
+
+def gpu_megabytes(process):
+    """As the driver counts them, with graphs and compiled kernels."""
+    if not any(file.path.startswith("/dev/nvidia") for file in process.memory_maps()):
+        return 0
+    pynvml.nvmlInit()
+    cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+    users = [user for card in cards for user in pynvml.nvmlDeviceGetComputeRunningProcesses(card)]
+    used = sum(user.usedGpuMemory or 0 for user in users if user.pid == process.pid)
+    assert used, "the driver does not say what the engine uses, as in a container without --pid=host"
+    return used / 2**20
 
 
 def cpu_seconds():
