@@ -16,7 +16,7 @@ from fireside.chat.transfer import folders
 from fireside.chat.transfer.files import read_file
 from fireside.chat.transfer.importing import import_file
 from tests.roleplay.test_files import bring, zipped
-from tests.sillytavern.folder import FILES, SECRET, SETTINGS, write
+from tests.sillytavern.folder import FILES, GROUP, SECRET, SETTINGS, write
 from tests.support.history import exported
 from tests.support.server import run
 
@@ -196,3 +196,11 @@ def test_what_sillytavern_writes_unasked_is_read(database):
     report = bring(database, zipped({path: json.dumps(each).encode() for path, each in files.items()}), "backup.zip")
     _, (message,), _ = scene_of((database, report), "Soup")
     assert (message.hidden, report.library, "Sparse" in report.presets) == (False, [], True)
+
+
+def test_bad_metadata_in_a_groups_file_does_not_cost_its_chat():
+    group = GROUP | {"chat_metadata": {"scenario": ["On deck."]}}
+    parsed = read_file("backup.zip", zipped(FILES | {"groups/17.json": group}))
+    (chat,) = (each for each in parsed.conversations if each.title == "Deck - g1")
+    assert ([each.content for each in chat.messages], len(chat.scene.cast)) == (["All hands.", "Aye."], 2)
+    assert "The file groups/17.json: item 1: scenario must be text or empty" in parsed.skipped

@@ -178,12 +178,12 @@ class UserFolder:
                 self._add_chats(self._read(f"{folder}/{name}", data), cards, None)
         unclaimed = dict(self._folders["group chats"])
         for name, data in self._folders["groups"].items():
-            with self._reporting(f"groups/{name}"):
-                self._read_group(convert(without_nulls(_object(name, data())), _Group), unclaimed)
+            with self._reporting(path := f"groups/{name}"):
+                self._read_group(path, convert(without_nulls(_object(name, data())), _Group), unclaimed)
         for name, data in unclaimed.items():
             self._add_chats(self._read(f"group chats/{name}", data), [], None)
 
-    def _read_group(self, group: _Group, unclaimed: dict[str, Unpack]) -> None:
+    def _read_group(self, path: str, group: _Group, unclaimed: dict[str, Unpack]) -> None:
         cards = self._members(group.members)
         self._parsed.skip("Members of groups whose cards are missing", len(set(group.members)) - len(cards))
         self._parsed.skip(f"Members of a group after the first {MAX_CAST}", max(len(cards) - MAX_CAST, 0))
@@ -191,12 +191,13 @@ class UserFolder:
         chats = [id for id in dict.fromkeys(map(str, [*group.chats, group.chat_id])) if f"{id}.jsonl" in unclaimed]
         for id in chats:
             metadata = group.chat_metadata if id == str(group.chat_id) else group.past_metadata.get(id)
-            data = partial(_with_header, unclaimed.pop(f"{id}.jsonl"), metadata)
+            data = unclaimed.pop(f"{id}.jsonl")
+            with self._reporting(path):
+                _empty_chat(metadata or {})  # tried alone, so that a fault in it does not cost the chat
+                data = partial(_with_header, data, metadata)
             self._add_chats(self._read(f"group chats/{id}.jsonl", data), cards[:MAX_CAST], group)
         if not chats:  # a scene is all that Fireside has for a group
-            empty = ParsedFile()
-            SillyTavern(empty, "").read([{"chat_metadata": {}}])
-            self._add_chats(empty, cards[:MAX_CAST], group)
+            self._add_chats(_empty_chat({}), cards[:MAX_CAST], group)
 
     def _members(self, files: Sequence[str]) -> list[ValidRecord]:
         known = {card.record.name: card for card in self._cards.values()} | self._cards
@@ -250,6 +251,12 @@ class UserFolder:
     def _world_ids(self, names: Iterable[str | None]) -> tuple[str, ...]:
         ids = dict.fromkeys(self._worlds[name].record.id for name in names if name in self._worlds)
         return tuple(ids)[:MAX_LOREBOOKS]
+
+
+def _empty_chat(metadata: Document) -> ParsedFile:
+    parsed = ParsedFile()
+    SillyTavern(parsed, "").read([{"chat_metadata": metadata}])
+    return parsed
 
 
 def _with_header(chat: Unpack, metadata: Document | None) -> bytes:
