@@ -100,5 +100,5 @@ def test_a_title_is_written_from_no_whisper_nor_a_fact_pinned_from_one(story):
     history = story.history()
     assert "heir" in str(history.turns)
     assert "heir" in history.memory_text(0, 0)
-    assert "heir" not in titles.title(history) + str(story.ask.call_args.args[1])
-    assert "Fine day." in str(story.ask.call_args.args[1])
+    assert "heir" not in titles.title(history) + str(story.ask.call_args.args[1:])
+    assert "Fine day." in str(story.ask.call_args.args[1:])

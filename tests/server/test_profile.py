@@ -16,7 +16,7 @@ from fireside.chat.store import conversations, profiles, tree
 from fireside.chat.store.database import Database
 from fireside.text.chat_format import ChatFormat
 from fireside.text.tokenizer import load_tokenizer
-from tests.support.client import WORDS, Chat, new_id
+from tests.support.client import WORDS, Chat, Tab, new_id
 from tests.support.server import wait_for
 
 DAY = 86_400
@@ -117,6 +117,21 @@ def test_it_enters_no_room_story_or_other_persons_prompt(house, cat):
     Chat(cat, temporary=True).add("Remember that I am hiding.")
     assert "zqx" not in story.prompt().lower()
     assert (facts(cat), facts(house.ben)) == (["zqxfact"], [])
+
+
+def test_nor_does_it_shape_a_title_which_a_room_would_see(cat):
+    def title(said="Hello", **settings):
+        chat = Chat(cat, title="", **settings)
+        chat.add(said)
+        chat.add("Good day.", role="assistant")
+        with Tab(cat, chat):
+            return wait_for(lambda: chat.conversation()["title"])
+
+    plain = title()
+    assert title("Goodbye") != plain != "Hello"
+    cat.api.patch("/profile", {"name": "Zqx", "about": "I snore.", "utc_offset": 0})
+    cat.api.put("/profile/facts/a", {"text": "I am vegan."})
+    assert title(system_prompt="Help {{user}}.") == plain
 
 
 def test_a_managed_accounts_words_stay_out_of_the_system_message(house):

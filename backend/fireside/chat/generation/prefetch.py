@@ -105,7 +105,8 @@ class Prefetcher:
             generation for each, prompt in windows for generation in self._read_ahead(viewer, each, prompt, draft)
         ]
         if lacks_title:
-            self._give_title(conversation, titles.title(history))
+            stored = History.load(self._database, model, conversation, view=history.view)
+            self._give_title(conversation, titles.title(stored))
         for each, prompt in windows:
             if each.memory and (start := prompt.next_start or prompt.start):
                 self._context.recaller.prepare(each, start, lambda: bool(self._replies.open_in()))
