@@ -5,14 +5,18 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from fireside.cache_folder import CACHE_VARIABLE
 from fireside.kernels.weights import DenseWeight
-from fireside.loader import quantize_on_load
+from fireside.loader import calibration, quantize_on_load
+from fireside.loader.opening import OpenModel
 from fireside.loader.shapes import shape
 from fireside.loader.weight_cache import WeightCache, evict_stale_weights
+from fireside.model.layers.block import WeightId
 from fireside.options import ModelOptions
 from fireside.placement.estimate import load_time_bits
+from fireside.progress import ignore_progress
 from fireside.quantization.rtn import Emphasis, quantize, quantized_bytes
 from tests.model.oracle import error, load, logits, run
 from tests.support.tiny import write_tiny_model
@@ -69,6 +73,29 @@ def test_a_model_without_tokenizer_json_is_calibrated_too(tiny):
     with_text = error(logits(tiny, bits=4), logits(tiny))
     (tiny / "tokenizer.json").unlink()
     assert error(logits(tiny, bits=4), logits(tiny)) == pytest.approx(with_text, rel=0.2)
+
+
+def test_the_massive_value_of_a_first_token_meets_finer_weights(tmp_path, monkeypatch):
+    folder = write_tiny_model(tmp_path, hidden_size=1024, layers=1)
+    tensors = load_file(folder / "model.safetensors")
+    embedding = tensors["model.embed_tokens.weight"]
+    first = calibration.calibration_tokens(folder, len(embedding))[0]
+    embedding[first, 5] = 1000
+    save_file(tensors, folder / "model.safetensors")
+
+    def gate_error():
+        opened = OpenModel(str(folder), ModelOptions(bits=4), ignore_progress)
+        opened.prepare(torch.device("cpu"), ignore_progress)
+        matrices, vectors = opened.checkpoint.matrices, opened.checkpoint.vectors
+        found = matrices[WeightId("gate", 0)].read().expand() * vectors[WeightId("ffn_norm", 0)]()
+        exact = (
+            tensors["model.layers.0.mlp.gate_proj.weight"] * tensors["model.layers.0.post_attention_layernorm.weight"]
+        )
+        return error(found[:, 5], exact[:, 5].float())
+
+    weighted = gate_error()
+    monkeypatch.setattr(calibration, "_FIRST_TOKEN_WEIGHT", 0)
+    assert weighted < 0.7 * gate_error()
 
 
 @pytest.fixture

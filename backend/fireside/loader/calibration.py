@@ -32,6 +32,9 @@ from fireside.model.weight_loader import WeightLoader
 from fireside.progress import OnProgress, Progress
 
 _TOKENS = 512
+# The first token is an attention sink, whose normalised state is one massive value. Counted once, that value's column
+# is rounded so coarsely that what follows a one-token prompt is nonsense. More than this costs the other tokens.
+_FIRST_TOKEN_WEIGHT = 0.03
 
 
 class _ObservedKernels(ReferenceKernels):
@@ -125,7 +128,10 @@ def input_name(linear: Linear) -> str:
 def measure_inputs(
     checkpoint: Checkpoint, tokens: list[int], device: torch.device, on_progress: OnProgress
 ) -> dict[str, Tensor]:
-    """The mean square of every input to the layers' matrices, under keys such as "0.ffn_norm"."""
+    """The mean square of every input to the layers' matrices, under keys such as "0.ffn_norm".
+
+    After a norm, the first token counts for more than the others.
+    """
     # The CPU's kernels multiply 16-bit weights as they are, where PyTorch would first make a float32 copy.
     products = select_kernels("cpu", "auto", None)[0] if device.type == "cpu" else None
     runner, layers = LayerRunner(checkpoint, len(tokens), device, products), len(checkpoint.config.layers)
@@ -133,7 +139,10 @@ def measure_inputs(
     squares: dict[str, Tensor] = {}
     for index in range(layers):
         on_progress(Progress("calibrating", index, layers))
-        squares |= {f"{index}.{name}": x.square().mean(0).cpu() for name, x in runner.load(index, checkpoint)().items()}
+        norms = {linear.norm for linear in checkpoint.config.layers[index].linears()}
+        for name, x in runner.load(index, checkpoint)().items():
+            first = _FIRST_TOKEN_WEIGHT * x[0].square() if name in norms else 0
+            squares[f"{index}.{name}"] = (x.square().mean(0) + first).cpu()
         return_freed_memory()
     return squares
 

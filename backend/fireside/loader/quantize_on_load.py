@@ -28,7 +28,7 @@ from fireside.model.layers.block import Linear, WeightId
 from fireside.progress import OnProgress
 from fireside.quantization.rtn import GROUP_SIZE, Emphasis, quantize, quantized_bytes
 
-RECIPE = 2  # keys what is cached, so raise it with any change to the results
+RECIPE = 3  # keys what is cached, so raise it with any change to the results
 CACHED_PARAMETERS = 20_000_000  # smaller models are rounded about as quickly as they are read
 
 _SMOOTHING_POWER = 0.2  # of an input's mean square
