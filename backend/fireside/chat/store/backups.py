@@ -6,7 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import date, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -143,9 +143,12 @@ def new_name(place: Path, kind: Kind) -> Path:
 
 def flush(path: Path) -> None:
     """Windows cannot open a folder, and some file systems cannot flush one."""
-    is_folder = path.is_dir()
-    with suppress(OSError) if is_folder else nullcontext():
-        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    if not path.is_dir():
+        with path.open("r+b") as opened:  # not `os.open`, whose text mode on Windows cuts off a last byte of 0x1A
+            os.fsync(opened)
+        return
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
