@@ -8,7 +8,8 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -144,6 +145,33 @@ def time_upkeep(server: Server) -> None:
         with database.write() as db:
             conversations.delete(db, "c1")
         show("Erase what was deleted", cpu_seconds(lambda: erasure.erase(database, yields=True)))
+        show("The longest that a change waits beside that", f"{1000 * longest_wait_beside_erasure(database):.0f} ms")
+
+
+def longest_wait_beside_erasure(database: Database) -> float:
+    """The first change puts an erasure off, so each comes at another moment of one, and most of them near its end."""
+
+    def erase() -> float:
+        started = time.perf_counter()
+        with suppress(file.RetryError):
+            erasure.erase(database, yields=True)
+        return time.perf_counter() - started
+
+    waits = []
+    with ThreadPoolExecutor(1) as pool:
+        whole = erase()
+        for number, percent in enumerate((1, 25, 50, *range(70, 106, 3)), start=2):
+            with database.write() as db:
+                conversations.delete(db, f"c{number}")
+            erasing = pool.submit(erase)
+            time.sleep(whole * percent / 100)
+            while not erasing.done():
+                started = time.perf_counter()
+                with database.write() as db:
+                    conversations.change(db, "c0", updated=time.time())
+                waits.append(time.perf_counter() - started)
+                time.sleep(0.05)
+    return max(waits)
 
 
 def main() -> None:

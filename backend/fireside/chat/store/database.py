@@ -4,7 +4,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fireside.chat.errors import StorageError
@@ -25,9 +25,11 @@ class Database:
         self.folder = DataFolder(folder)
         self.path = self.folder.database
         self.claims = Claims()
+        self.is_stopping = False
         self._on_change = on_change
         self._idle_readers: queue.SimpleQueue[Transaction] = queue.SimpleQueue()
         self._write_lock = threading.Lock()
+        self._second_lock = threading.Lock()
         self._next_writer = threading.Lock()  # held while waiting, so that whoever has just written cannot push in
         self._waiting_writers: set[int] = set()  # their threads
         self._writer: Transaction | None = None
@@ -76,19 +78,30 @@ class Database:
             self._on_change(conversation, people)
 
     @contextmanager
-    def exclusive(self, *, yields: bool = False) -> Iterator[Transaction]:
-        """The writing connection, in no transaction. If it `yields`, another writer's coming raises RetryError."""
+    def exclusive(self) -> Iterator[Transaction]:
+        """The writing connection, in no transaction."""
         with self._turn(), self._explained():
             if not (writer := self._writer):
                 raise file.RetryError(file.STOPPING)
             if self._is_damaged:
                 raise file.DamagedError(self.path)
-            writer.set_progress_handler((lambda: bool(self._waiting_writers)) if yields else None, 10_000)
             try:
                 yield writer
             finally:
-                writer.set_progress_handler(None, 0)
                 writer.rollback()
+
+    @contextmanager
+    def second_connection(self) -> Iterator[Transaction]:
+        """For upkeep that takes no writer's turn. `close` waits for the block, which must heed `is_stopping`."""
+        with self._second_lock, self._explained():
+            if self.is_stopping:
+                raise file.RetryError(file.STOPPING)
+            with closing(file.connect(self.path, "mode=rw")) as db:
+                yield db
+
+    @property
+    def has_waiting_writers(self) -> bool:
+        return bool(self._waiting_writers)
 
     def mark_damaged(self) -> None:
         """From now on changes are refused, since they could be lost or spread the damage."""
@@ -96,7 +109,7 @@ class Database:
 
     def abort_long_write(self) -> None:
         """Before stopping. Nobody has been told that it is stored, and others may be waiting to save."""
-        seconds = LONG_WRITE_SECONDS
+        self.is_stopping, seconds = True, LONG_WRITE_SECONDS
         while not self._write_lock.acquire(timeout=seconds):
             seconds = 0.001  # it notices only while a statement runs
             if writer := self._writer:
@@ -104,9 +117,11 @@ class Database:
         self._write_lock.release()
 
     def close(self) -> None:
-        while not self._idle_readers.empty():
-            self._idle_readers.get().close()
-        with self._write_lock:
+        """The writer goes last, and so moves the log into the file."""
+        self.is_stopping = True
+        with self._second_lock, self._write_lock:
+            while not self._idle_readers.empty():
+                self._idle_readers.get().close()
             if self._writer:
                 self._writer.close()
             self._writer = None

@@ -6,12 +6,11 @@ size. So triggers note that it is due, and a thread does it.
 """
 
 import logging
-import shutil
 import threading
 import time
 
 from fireside.chat.errors import StorageError
-from fireside.chat.store import bulk, file, indexing, uploads
+from fireside.chat.store import bulk, file, indexing, rewriting, uploads
 from fireside.chat.store.database import Database
 from fireside.host_memory import return_freed_memory
 
@@ -21,6 +20,8 @@ QUICK_BYTES = 8 * 2**20  # a database this small is rewritten before anyone noti
 YIELDING_SECONDS = 900  # for so long, a larger one is rewritten only while nobody has anything to save
 WAIT_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 120
+
+_IN_LOG = 0  # in `pending_erasure`, until the rewritten pages have replaced the file's. A deletion adds a 1
 
 
 class Eraser:
@@ -76,20 +77,19 @@ def is_pending(database: Database) -> bool:
 
 
 def erase(database: Database, *, yields: bool) -> None:
-    needed = 2 * file.size(database.path)  # a copy in a temporary file, and one in the log
-    if shutil.disk_usage(database.path.resolve().parent).free < needed:
-        raise StorageError(f"Rewriting it needs {(needed >> 20) + 1:,} MB free in {database.folder.path}.")
+    """If it `yields`, another writer's coming raises RetryError."""
     patience_ms = 100 if yields else 500
-    with database.exclusive(yields=yields) as db:
-        file.empty_log(db, patience_ms)  # a long read would stop the last step, and is better met before the work
-        db.execute("BEGIN IMMEDIATE")
-        uploads.delete_unused(db)
-        indexing.rebuild(db)
-        db.commit()
-        db.execute("PRAGMA temp_store = FILE")
-        try:
-            db.execute("VACUUM")
-        finally:
-            db.execute("PRAGMA temp_store = MEMORY")
+    with database.read() as db:
+        is_rewritten = db.column("SELECT due FROM pending_erasure") == [_IN_LOG]
+    with rewriting.checkpointed_beside_writers(database):
+        if not is_rewritten:
+            with rewriting.replaced_by_copy(database, patience_ms, yields=yields) as copy:
+                copy.execute("BEGIN")
+                uploads.delete_unused(copy)
+                indexing.rebuild(copy)
+                copy.execute("DELETE FROM pending_erasure")
+                copy.execute("INSERT INTO pending_erasure VALUES (?)", (_IN_LOG,))
+                copy.run(["COMMIT", "VACUUM"])
+    with database.exclusive() as db:
         file.empty_log(db, patience_ms)
-        db.execute("DELETE FROM pending_erasure")
+        db.execute("DELETE FROM pending_erasure WHERE due = ?", (_IN_LOG,))

@@ -40,9 +40,17 @@ def address(path: Path, mode: Mode) -> str:
 
 
 def connect(path: Path, mode: Mode) -> Transaction:
+    return _connect(address(path, mode))
+
+
+def connect_to_scratch() -> Transaction:
+    """An empty database in a temporary file with no name, so that not even a kill leaves it behind."""
+    return _connect("")
+
+
+def _connect(uri: str) -> Transaction:
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         raise StorageError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with 3.37 or later.")
-    uri = address(path, mode)
     connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, factory=Transaction)
     for pragma in ("fullfsync", "checkpoint_fullfsync"):  # on macOS, fsync leaves the data in the drive's cache
         connection.execute(f"PRAGMA {pragma} = ON")

@@ -69,7 +69,7 @@ class TemporaryDatabase(Database):
             yield self._writer
 
     @contextmanager
-    def exclusive(self, *, yields: bool = False) -> Iterator[Transaction]:
+    def exclusive(self) -> Iterator[Transaction]:
         with self.read() as db:
             try:
                 yield db
