@@ -7,6 +7,7 @@ The last two take some minutes and 6 GB of disk, and run only when they are name
 
 import http.client
 import json
+import os
 import random
 import statistics
 import sys
@@ -60,14 +61,14 @@ def seconds(work):
     return time.perf_counter() - started, None
 
 
-def beside_a_chat(name, server, work, pause=0.05):
+def beside_a_chat(name, server, work):
     """Its figures, and the longest that someone who went on chatting had to wait."""
     chat, waits = Chat(server), []
     with ThreadPoolExecutor(1) as pool:
         figures = pool.submit(measured, server, work)
         while not figures.done():
             waits.append(seconds(lambda: chat.add("Meanwhile")))
-            time.sleep(pause)
+            time.sleep(0.05)
     yield name, figures.result()
     yield "  the longest wait of another's message", max(waits)
 
@@ -157,17 +158,18 @@ def large_file(server, times, conversation=as_ours):
             written += 1
         file.write(end)
         file.seek(0)
+        os.fsync(file.fileno())  # as a download long since is, or commits would wait for this process's gigabyte
 
         def bring_in():
             assert len(api.post("/import", data=file)["imported"]) == written
 
-        yield from beside_a_chat("Import", server, bring_in, pause=1)
+        yield from beside_a_chat("Import", server, bring_in)
 
     def take_out():
         size = sum(map(len, api.call("GET", "/export", stream=True).iter_content(MB)))
         assert size > times * MB * (100 if conversation is as_ours else 30)
 
-    yield from beside_a_chat("Export", server, take_out, pause=1)
+    yield from beside_a_chat("Export", server, take_out)
 
 
 def large_chatgpt_file(server, times):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import pickle
 import tracemalloc
 
@@ -89,6 +90,14 @@ def test_memory_does_not_grow_with_the_file(database, tmp_path, monkeypatch):
         sizes, pieces = [], export(database, OWNER, format, None).pieces
         assert peak_bytes(lambda: sizes.extend(map(len, pieces))) < len(data) / 10  # noqa: B023
         assert len(sizes) > 200
+
+
+def test_a_large_scratch_file_is_written_out_in_steps(tmp_path, monkeypatch):
+    flushed = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.append(os.fstat(descriptor).st_size >> 20))
+    with spool.Scratch(tmp_path) as file:
+        file.receive(io.BytesIO(bytes(27 << 20)), 27 << 20)
+    assert flushed == [8, 16, 24]
 
 
 def test_a_stalled_export_holds_up_no_erasure_and_leaves_out_what_went_meanwhile(database):

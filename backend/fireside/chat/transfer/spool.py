@@ -1,6 +1,7 @@
 """Keeps what is too large for memory in files that have no name, so that not even a kill leaves one behind."""
 
 import io
+import os
 import pickle
 import tempfile
 import weakref
@@ -12,6 +13,7 @@ from typing import IO, Any, Generic, TypeVar
 from fireside.chat.store.backups import writing
 
 PIECE_BYTES = 2**20
+FLUSH_BYTES = 8 * 2**20  # or the system writes out a gigabyte at once, and others' commits wait behind it
 
 T = TypeVar("T")
 
@@ -25,9 +27,11 @@ class Scratch(tempfile.SpooledTemporaryFile[bytes]):
 
     def add(self, data: bytes) -> None:
         with writing(self.folder):
-            self.seek(0, io.SEEK_END)
+            start = self.seek(0, io.SEEK_END)
             self.write(data)
             self.flush()
+            if start // FLUSH_BYTES < self.tell() // FLUSH_BYTES:
+                os.fsync(self.fileno())
 
     def receive(self, source: IO[bytes], size: int) -> None:
         while size:
