@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fireside.llm.results import Result, Stream
     from fireside.llm.session import Session
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "LLM",
     "ContextLengthError",
