@@ -76,7 +76,7 @@ def routes(url):
                 yield f"{method.upper()} {whole}", [min(operation["responses"]), *queries]
         for name, schema in described["components"]["schemas"].items():
             fields = schema.get("properties", {})
-            chosen = [f"{field}={choice}" for field, shape in fields.items() for choice in choices(shape)]
+            chosen = [f"{field}={each}".replace(" ", "_") for field, shape in fields.items() for each in choices(shape)]
             yield f"{prefix} {name}", [*(field + "?" * (field not in schema["required"]) for field in fields), *chosen]
 
 
