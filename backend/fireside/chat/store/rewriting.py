@@ -24,7 +24,7 @@ def replaced_by_copy(database: Database, patience_ms: int, *, yields: bool) -> I
     `VACUUM` does as much, but cannot be interrupted while it copies back. If this `yields`, another writer's coming
     raises RetryError and nothing has changed.
     """
-    needed = 2 * file.size(database.path)  # the copy, and first the copy's own `VACUUM` and then the log
+    needed = 2 * file.size(database.path)  # the copy, and as much again for its `VACUUM` and later for the log
     lack = f"Rewriting it needs {(needed >> 20) + 1:,} MB free in"
     if shutil.disk_usage(database.path.resolve().parent).free < needed:
         raise StorageError(f"{lack} {database.folder.path}.")
